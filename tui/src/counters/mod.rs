@@ -9,7 +9,7 @@ mod verdict;
 
 use std::collections::BTreeMap;
 
-use trace::{Estimates, Job, NameId, Total, Totals, View, WorkKey};
+use trace::{Estimates, Job, Launches, NameId, Total, Totals, View};
 use wire::Kind;
 
 use crate::tables::kernels::{By, Part};
@@ -21,9 +21,6 @@ const WIDEST_ERROR: f64 = 0.25;
 const UNRELIABLE: &str = "the samples cannot tell it from its neighbours: record for longer, lower --counter-interval, \
     or use --counter-mode exact";
 const NOT_SAMPLED: &str = "no counts or samples cover it: see the notes";
-
-/// Some work with its launches and GPU time.
-type Launches = (WorkKey, u64, u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {

@@ -33,7 +33,7 @@ mod view;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub use estimate::{Estimate, Estimates};
+pub use estimate::{Estimate, Estimates, Launches};
 pub use feed::{Error, Feed};
 pub use find::{Direction, Spot};
 pub use frames::{Frames, FramesFrom};

@@ -22,6 +22,7 @@ pub struct Sampled {
     pub spans: Vec<Span>,
     /// By counter id: for each span the count, or the average times the span's ns.
     pub series: BTreeMap<u32, Vec<f64>>,
+    /// In order of their starts.
     pub work: Vec<Work>,
 }
 
@@ -80,9 +81,10 @@ fn work_during(view: &View, device: u16, spans: &[Span]) -> Vec<Work> {
     let stretches =
         Span::union(spans.iter().map(|span| Span::new(span.start.saturating_sub(MARGIN_NS), span.end + MARGIN_NS)));
     let is_sampled = |span: Span| span.meets(&stretches);
-    let mut work = Vec::new();
+    let mut work = Vec::<Work>::new();
     for entry in view.state.blocks.matching(&is_sampled).filter(|entry| entry.gpu_span().is_some_and(is_sampled)) {
         work.extend(view.chunk(entry).all_work().filter(|work| work.device == device && is_sampled(work.span)));
     }
+    work.sort_by_key(|work| work.span.start);
     work
 }

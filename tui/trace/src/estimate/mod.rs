@@ -8,12 +8,13 @@ mod model;
 mod solve;
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 
 use wire::measure::{Span, Total};
 
 use crate::{Job, View, WorkKey};
 use model::Model;
-use solve::Fit;
+use solve::{Fit, Rows};
 
 /// What a rate cannot describe repeats with every step and so does not average out, as noise would. Against Nsight
 /// Compute on ResNet-50 training, errors were within this many standard errors, with this share of the value on top...
@@ -28,7 +29,7 @@ const FEWEST_SAMPLES: u32 = 10;
 
 /// Samples and kernels are timed through different mappings of the GPU's clock, so their offset is searched for.
 /// Each round tries its distances to either side of the best so far.
-const SHIFTS_NS: [&[i64]; 4] = [&[8_000, 16_000, 32_000], &[8_000], &[4_000], &[2_000]];
+const SHIFTS_NS: [&[i64]; 5] = [&[8_000, 16_000, 32_000], &[8_000], &[4_000], &[2_000], &[1_000]];
 
 /// For one launch if the counter adds up, or else on average over the kernel's time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,13 +41,22 @@ pub struct Estimate {
 
 /// The fit of each sampled GPU in a window.
 #[derive(Default)]
-pub struct Estimates(BTreeMap<u16, Fitted>);
+pub struct Estimates {
+    fits: BTreeMap<u16, Fitted>,
+    /// A screen asks again with every frame, and each answer reads all samples.
+    answers: Mutex<BTreeMap<Vec<Launches>, BTreeMap<u32, Estimate>>>,
+}
+
+/// Some work with its launches and GPU time.
+pub type Launches = (WorkKey, u64, u64);
 
 struct Fitted {
     model: Model,
-    fit: Fit,
-    /// The id of each series in the fit, and whether it adds up.
-    counters: Vec<(u32, bool)>,
+    rows: Rows,
+    /// For each column, the samples that speak of it.
+    samples: Vec<u32>,
+    /// Each with its id, and whether it adds up.
+    counters: Vec<(u32, bool, Fit)>,
 }
 
 impl View {
@@ -62,17 +72,15 @@ impl View {
     /// Its cost is bounded: of a long window, stretches spread over it are used.
     pub fn estimates(&self, span: Span, job: &Job) -> Estimates {
         let fit = |(device, sampled): (u16, gather::Sampled)| Some((device, Fitted::new(self, &sampled, job)?));
-        Estimates(gather::gather(self, span).into_iter().filter_map(fit).collect())
+        Estimates { fits: gather::gather(self, span).into_iter().filter_map(fit).collect(), ..Estimates::default() }
     }
 }
 
 impl Fitted {
     fn new(view: &View, sampled: &gather::Sampled, job: &Job) -> Option<Self> {
-        let adds_up = |id| view.facts().counters.get(id).is_some_and(|counter| counter.adds_up);
-        let counters: Vec<_> = sampled.series.keys().map(|id| (*id, adds_up(id))).collect();
-        let (model, series) = (Model::new(&sampled.work), sampled.series.values().cloned().collect::<Vec<_>>());
+        let (model, first) = (Model::new(&sampled.work), sampled.series.values().next()?);
         let misfit = |shift| {
-            let fit = (!job.is_cancelled()).then(|| Fit::new(model.rows(sampled, shift), series.get(..1)?))??;
+            let fit = (!job.is_cancelled()).then(|| Fit::plain(&model.rows(sampled, shift), first))??;
             Some(fit.misfit())
         };
         let (mut shift, mut least) = (0, misfit(0)?);
@@ -84,46 +92,55 @@ impl Fitted {
                 }
             }
         }
-        let fit = Fit::new(model.rows(sampled, shift), &series)?;
-        Some(Fitted { model, fit, counters })
+        let rows = model.rows(sampled, shift);
+        let fit = |(&id, values): (&u32, &Vec<f64>)| {
+            let adds_up = view.facts().counters.get(&id).is_some_and(|counter| counter.adds_up);
+            Some((id, adds_up, (!job.is_cancelled()).then(|| Fit::weighted(&rows, values))??))
+        };
+        let counters = sampled.series.iter().map(fit).collect::<Option<_>>()?;
+        Some(Fitted { model, samples: rows.counts(), rows, counters })
     }
 
     /// For each counter, the sum over `work` of rate times duration, and its error.
-    fn sums(&self, work: &[(WorkKey, u64, u64)]) -> Option<Vec<Estimate>> {
+    fn sums(&self, work: &[Launches]) -> Option<Vec<Estimate>> {
         let mut times = vec![0.0; self.model.columns];
         for (key, _, ns) in work {
-            let columns = self.model.columns_of(key.name, key.op)?;
-            times[columns.clone()].iter_mut().for_each(|time| *time += *ns as f64 / columns.len() as f64);
+            let spread = self.model.spread_of(key.name, key.op)?;
+            spread.iter().for_each(|(&column, share)| times[column] += *ns as f64 * share);
         }
         let widening = STANDARD_ERRORS
             * (self.model.usual_launches as f64 / CALIBRATION_LAUNCHES).sqrt().clamp(1.0, MOST_WIDENING);
-        let estimate = |(rates, (noise, doubt)): (&Vec<f64>, (f64, f64))| {
-            let parts = || rates.iter().zip(&times).map(|(rate, time)| rate * time);
-            let value: f64 = parts().sum();
-            let thin = times.iter().zip(&self.fit.samples).filter(|(_, samples)| **samples < FEWEST_SAMPLES);
+        let estimate = |(.., fit): &(u32, bool, Fit)| {
+            let (noise, doubt) = fit.errors(&self.rows, &times);
+            let value: f64 = fit.rates.iter().zip(&times).map(|(rate, time)| rate * time).sum();
+            let thin = times.iter().zip(&self.samples).filter(|(_, samples)| **samples < FEWEST_SAMPLES);
             let unseen =
                 thin.map(|(time, _)| time).sum::<f64>() * (value / times.iter().sum::<f64>()).max(f64::MIN_POSITIVE);
             Estimate { value, error: (widening * noise).hypot(LEAST_ERROR * value).hypot(doubt) + unseen }
         };
-        Some(self.fit.rates.iter().zip(self.fit.errors(&times)).map(estimate).collect())
+        Some(self.counters.iter().map(estimate).collect())
     }
 }
 
 impl Estimates {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.fits.is_empty()
     }
 
-    /// By counter id, for some `work` with its launches and GPU time. Empty unless samples cover nearly all of its shapes.
-    pub fn of(&self, work: &[(WorkKey, u64, u64)]) -> BTreeMap<u32, Estimate> {
+    /// By counter id, for some `work`. Empty unless samples cover nearly all of its shapes.
+    pub fn of(&self, work: &[Launches]) -> BTreeMap<u32, Estimate> {
+        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        answers.entry(work.to_vec()).or_insert_with(|| self.work_out(work)).clone()
+    }
+
+    fn work_out(&self, work: &[Launches]) -> BTreeMap<u32, Estimate> {
         let (mut totals, mut launches, mut ns) = (BTreeMap::<u32, (Estimate, bool)>::new(), 0, 0);
-        for (device, fitted) in &self.0 {
-            let is_fitted =
-                |key: &WorkKey| key.device == *device && fitted.model.columns_of(key.name, key.op).is_some();
+        for (device, fitted) in &self.fits {
+            let is_fitted = |key: &WorkKey| key.device == *device && fitted.model.spread_of(key.name, key.op).is_some();
             let here: Vec<_> = work.iter().filter(|(key, ..)| is_fitted(key)).copied().collect();
             let Some(sums) = fitted.sums(&here).filter(|_| !here.is_empty()) else { continue };
             (launches, ns) = here.iter().fold((launches, ns), |sum, (_, count, time)| (sum.0 + count, sum.1 + time));
-            for (&(id, adds_up), sum) in fitted.counters.iter().zip(sums) {
+            for (&(id, adds_up, _), sum) in fitted.counters.iter().zip(sums) {
                 let (total, _) = totals.entry(id).or_insert((Estimate { value: 0.0, error: 0.0 }, adds_up));
                 *total = Estimate { value: total.value + sum.value, error: total.error + sum.error };
             }

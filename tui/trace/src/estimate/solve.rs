@@ -1,8 +1,13 @@
-//! Non-negative least squares on a sparse matrix, for several series at once, with standard errors.
+//! Weighted non-negative least squares on a sparse matrix, with standard errors.
 
 /// How strongly a rate is drawn to the average of the samples that it ran in. It settles what the data leave open.
 const PULL: f64 = 1e-3;
 const SWEEPS: usize = 60;
+
+/// Rounds of sharing the squared residuals out among the columns.
+const NOISE_ROUNDS: usize = 30;
+/// Every row is granted this share of the noise of an average busy one, so that none counts without bound.
+const LEAST_NOISE: f64 = 0.1;
 
 pub struct Rows {
     pub columns: usize,
@@ -22,70 +27,93 @@ impl Rows {
         }
         product
     }
+
+    /// How much each row should count, from the residuals of a fit in which all counted alike. Each column is taken to
+    /// add a noise of its own to the rows that it is in, so an uneven kernel does not drown the quiet ones.
+    fn weights(&self, residuals: &[f64]) -> Vec<f64> {
+        let cells = self.cells.iter().map(|row| row.iter().map(|&(column, _)| (column, 1.0)).collect()).collect();
+        let present = Rows { columns: self.columns, cells };
+        let busy_rows = self.cells.iter().filter(|row| row.len() > 1).count().max(1);
+        let usual = (dot(residuals, residuals) / busy_rows as f64).max(f64::EPSILON);
+        let squares: Vec<f64> = residuals.iter().map(|residual| residual * residual / usual).collect();
+        let (counts, mut noises) = (present.transposed_times(&vec![1.0; squares.len()]), vec![1.0; self.columns]);
+        for _ in 0..NOISE_ROUNDS {
+            let excess: Vec<f64> = present.times(&noises).zip(&squares).map(|(noise, square)| square / noise).collect();
+            for ((noise, excess), count) in noises.iter_mut().zip(present.transposed_times(&excess)).zip(&counts) {
+                *noise = (*noise * excess / count.max(1.0)).max(f64::EPSILON);
+            }
+        }
+        present.times(&noises).map(|noise| 1.0 / (noise + LEAST_NOISE)).collect()
+    }
+
+    /// For each column, the rows in which it is not zero.
+    pub fn counts(&self) -> Vec<u32> {
+        let mut counts = vec![0; self.columns];
+        self.cells.iter().flatten().for_each(|&(column, _)| counts[column] += 1);
+        counts
+    }
 }
 
 pub struct Fit {
-    rows: Rows,
-    /// For each series, one for each column.
-    pub rates: Vec<Vec<f64>>,
-    /// The rows in which each column is not zero.
-    pub samples: Vec<u32>,
-    residuals: Vec<Vec<f64>>,
-    /// What the rates are drawn to, and how strongly.
-    priors: Vec<Vec<f64>>,
+    /// One for each column.
+    pub rates: Vec<f64>,
+    /// Each times its row's weight.
+    residuals: Vec<f64>,
+    /// What each rate is drawn to, times how strongly.
     pulls: Vec<f64>,
     factor: Cholesky,
 }
 
 impl Fit {
-    pub fn new(rows: Rows, series: &[Vec<f64>]) -> Option<Self> {
-        let (mut normal, mut samples) = (vec![vec![0.0; rows.columns]; rows.columns], vec![0; rows.columns]);
-        for row in &rows.cells {
+    /// All rows count alike.
+    pub fn plain(rows: &Rows, values: &[f64]) -> Option<Self> {
+        Self::new(rows, values, &vec![1.0; values.len()])
+    }
+
+    /// Noisy rows count less.
+    pub fn weighted(rows: &Rows, values: &[f64]) -> Option<Self> {
+        Self::new(rows, values, &rows.weights(&Self::plain(rows, values)?.residuals))
+    }
+
+    fn new(rows: &Rows, values: &[f64], weights: &[f64]) -> Option<Self> {
+        let mut normal = vec![vec![0.0; rows.columns]; rows.columns];
+        for (row, weight) in rows.cells.iter().zip(weights) {
             for &(a, cell) in row {
-                samples[a] += 1;
-                row.iter().for_each(|&(b, other)| normal[a][b] += cell * other);
+                row.iter().for_each(|&(b, other)| normal[a][b] += weight * cell * other);
             }
         }
-        let pulls: Vec<f64> = (0..rows.columns).map(|column| (normal[column][column] * PULL).max(1.0)).collect();
-        pulls.iter().enumerate().for_each(|(column, pull)| normal[column][column] += pull);
+        let strengths: Vec<f64> = (0..rows.columns).map(|column| (normal[column][column] * PULL).max(1.0)).collect();
+        strengths.iter().enumerate().for_each(|(column, strength)| normal[column][column] += strength);
         let factor = Cholesky::new(&normal)?;
+        let weigh = |vector: Vec<f64>| vector.iter().zip(weights).map(|(it, weight)| it * weight).collect::<Vec<_>>();
         // The first column is the background, which is expected to be nothing.
         let is_work: Vec<f64> = (0..rows.columns).map(|column| column.min(1) as f64).collect();
-        let busy = rows.transposed_times(&rows.times(&is_work).collect::<Vec<_>>());
+        let busy = rows.transposed_times(&weigh(rows.times(&is_work).collect()));
+        let sums = rows.transposed_times(&weigh(values.to_vec()));
+        let pull = |column: usize| strengths[column] * is_work[column] * sums[column] / busy[column].max(1.0);
+        let pulls: Vec<f64> = (0..rows.columns).map(pull).collect();
+        let target: Vec<f64> = sums.iter().zip(&pulls).map(|(sum, pull)| sum + pull).collect();
 
-        let (mut rates, mut priors, mut residuals) = (Vec::new(), Vec::new(), Vec::new());
-        for values in series {
-            let sums = rows.transposed_times(values);
-            let prior: Vec<f64> = (0..rows.columns).map(|it| is_work[it] * sums[it] / busy[it].max(1.0)).collect();
-            let target: Vec<f64> = (0..rows.columns).map(|it| sums[it] + pulls[it] * prior[it]).collect();
-            let mut solution: Vec<f64> = factor.solve(&target).into_iter().map(|rate| rate.max(0.0)).collect();
-            for (column, line) in std::iter::repeat_n(normal.iter().enumerate(), SWEEPS).flatten() {
-                solution[column] = (solution[column] + (target[column] - dot(line, &solution)) / line[column]).max(0.0);
-            }
-            residuals.push(values.iter().zip(rows.times(&solution)).map(|(value, fitted)| value - fitted).collect());
-            rates.push(solution);
-            priors.push(prior);
+        let mut rates: Vec<f64> = factor.solve(&target).into_iter().map(|rate| rate.max(0.0)).collect();
+        for (column, line) in std::iter::repeat_n(normal.iter().enumerate(), SWEEPS).flatten() {
+            rates[column] = (rates[column] + (target[column] - dot(line, &rates)) / line[column]).max(0.0);
         }
-        Some(Fit { rows, rates, samples, residuals, priors, pulls, factor })
+        let residuals = weigh(values.iter().zip(rows.times(&rates)).map(|(value, fitted)| value - fitted).collect());
+        Some(Fit { rates, residuals, pulls, factor })
     }
 
-    /// The squared error that is left.
+    /// The squared error that a plain fit leaves.
     pub fn misfit(&self) -> f64 {
-        self.residuals.iter().map(|residuals| dot(residuals, residuals)).sum()
+        dot(&self.residuals, &self.residuals)
     }
 
-    /// For each series, two errors of the rates' sum with these `weights`: the standard error, which allows each row a
-    /// variance of its own, and how far the sum would move if the priors were wrong by their own size.
-    pub fn errors(&self, weights: &[f64]) -> Vec<(f64, f64)> {
-        let influence = self.factor.solve(weights);
-        let of_rows: Vec<f64> = self.rows.times(&influence).collect();
-        let of_pulls: Vec<f64> = influence.iter().zip(&self.pulls).map(|(influence, pull)| influence * pull).collect();
+    /// Two errors of the sum of the rates times `factors`: the standard error, which allows each row a variance of its
+    /// own, and how far the sum would move if what the rates are drawn to were wrong by its own size.
+    pub fn errors(&self, rows: &Rows, factors: &[f64]) -> (f64, f64) {
+        let influence = self.factor.solve(factors);
+        let of_rows: Vec<f64> = rows.times(&influence).collect();
         let norm = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| (a * b).powi(2)).sum::<f64>().sqrt();
-        self.residuals
-            .iter()
-            .zip(&self.priors)
-            .map(|(residuals, prior)| (norm(&of_rows, residuals), norm(&of_pulls, prior)))
-            .collect()
+        (norm(&of_rows, &self.residuals), norm(&influence, &self.pulls))
     }
 }
 
