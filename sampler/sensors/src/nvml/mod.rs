@@ -1,6 +1,7 @@
 //! Finding GPUs through NVML. That it starts proves nothing: on a Jetson most of its answers are dummies.
 
 mod metrics;
+mod start;
 
 use std::sync::Arc;
 
@@ -25,12 +26,11 @@ pub fn search(root: Sysroot, chip: Option<&'static Chip>) -> Sensor {
             compute_capability: chip.compute_capability,
             ..Default::default()
         });
-        match Nvml::init() {
-            // Never shut down: that can hang as well, and a sensor may still be inside a call.
-            Ok(nvml) => start_gpus(Box::leak(Box::new(nvml)), &root, chip, &mut integrated, turn),
+        match start::nvml() {
+            Ok(nvml) => start_gpus(nvml, &root, chip, &mut integrated, turn),
             Err(NvmlError::LibloadingError(_)) => {}
             Err(_) if chip.is_some() => {}
-            Err(error) => turn.emit(Output::Note(Level::WARNING, why_not(&error))),
+            Err(error) => turn.emit(Output::Note(Level::WARNING, why_not(error))),
         }
         integrated.into_iter().for_each(|device| turn.emit(Output::Gpu(device)));
         turn.emit(Output::Discovered);

@@ -20,6 +20,15 @@ fn several_gpus_keep_their_identity_and_their_power_adds_up() {
 }
 
 #[test]
+fn the_blank_tables_that_nvml_writes_as_it_starts_take_no_memory() {
+    on("arm-server", &[], |board| {
+        Watch::new(&board).shows("gpu0.load", "40 %");
+        let [peak, now] = ["VmHWM", "VmRSS"].map(|field| harness::mebibytes(std::process::id(), field));
+        assert!(peak - now > 8.0, "{peak} MiB became {now}");
+    });
+}
+
+#[test]
 fn an_old_driver_gives_averaged_power_and_says_so() {
     on("arm-server", &[("STAND_IN_NVML", "old")], |board| {
         let watch = Watch::new(&board);

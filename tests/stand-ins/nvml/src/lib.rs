@@ -12,6 +12,7 @@
 
 use std::ffi::{c_char, c_int, c_uint};
 use std::io::Write;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use nvml_wrapper_sys::bindings::{
     field_id::NVML_FI_DEV_POWER_INSTANT, nvmlFieldValue_t, nvmlMemory_v2_t, nvmlProcessInfo_t,
@@ -27,6 +28,10 @@ const VERSION_MISMATCH: Status = 18;
 type Gpu = usize;
 
 const PID: u32 = 4121;
+
+/// The real library's start writes 13 MiB of these, nearly all zeros. Here one word holds the number of GPUs.
+static TABLES: [AtomicU64; 13 << 17] = [const { AtomicU64::new(0) }; 13 << 17];
+const GPU_COUNT: usize = 1 << 20;
 
 fn setting(name: &str) -> Option<String> {
     std::env::var(format!("STAND_IN_NVML{name}")).ok()
@@ -75,10 +80,12 @@ functions! {
         if is("mismatch") {
             return VERSION_MISMATCH;
         }
+        TABLES.iter().step_by(512).for_each(|word| word.store(0, Relaxed));
+        TABLES[GPU_COUNT].store(setting("_GPUS").and_then(|n| n.parse().ok()).unwrap_or(1), Relaxed);
     }
     fn nvmlShutdown() {}
     fn nvmlSystemGetDriverVersion(text: *mut c_char, room: c_uint) { copy_text("580.95.05", text, room) }
-    fn nvmlDeviceGetCount_v2(count: *mut c_uint) { *count = setting("_GPUS").and_then(|n| n.parse().ok()).unwrap_or(1) }
+    fn nvmlDeviceGetCount_v2(count: *mut c_uint) { *count = TABLES[GPU_COUNT].load(Relaxed) as c_uint }
     fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, gpu: *mut Gpu) { *gpu = index as Gpu + 1 }
     fn nvmlDeviceGetName(_gpu: Gpu, text: *mut c_char, room: c_uint) {
         copy_text(if is("orin") { "Orin (nvgpu)" } else if is("thor") { "NVIDIA Thor" } else { "Stand-in GPU" }, text, room)
