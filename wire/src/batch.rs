@@ -68,6 +68,7 @@ pub(crate) struct Gathering {
 }
 
 impl Gathering {
+    #[inline]
     pub fn push(&mut self, mut event: Event, source: &Batch) {
         if event.kind.is_labelled() {
             event.op = self.index_of(source.label(&event).unwrap_or(&Label::default()));
@@ -75,6 +76,7 @@ impl Gathering {
         self.batch.events.push(event);
     }
 
+    #[inline(never)]
     fn index_of(&mut self, label: &Label) -> u32 {
         let hash = FxBuildHasher.hash_one(label);
         if let Some(&index) = self.label_indexes.get(&hash).filter(|&&at| self.batch.labels[at as usize] == *label) {

@@ -13,6 +13,9 @@ use wire::measure::Losses;
 use wire::record::{End, Header, Hole};
 use wire::{Batch, Encoder, Record, Standing};
 
+/// A backlog of this size ends a nap. It is a small part of any sink's room.
+const ROUSING_BYTES: usize = 2 << 20;
+
 #[derive(Clone)]
 pub enum Item {
     Record(Arc<Record>),
@@ -54,6 +57,7 @@ struct Queue {
     begin_ns: u64,
     paused: Option<HoleCause>,
     is_awaited: bool,
+    is_napping: bool,
     lost_events: u64,
 }
 
@@ -64,6 +68,10 @@ impl Shared {
 }
 
 impl Queue {
+    fn may_wait(&self) -> bool {
+        self.bytes < ROUSING_BYTES && !self.items.back().is_some_and(Item::is_end)
+    }
+
     fn push(&mut self, item: Item) {
         let item = match item {
             Item::Record(record) => Item::Record(match &*record {
@@ -88,6 +96,18 @@ impl Subscription {
         let waited = self.0.filled.wait_timeout_while(self.0.lock(), patience, |queue| queue.items.is_empty());
         let mut queue = waited.unwrap_or_else(PoisonError::into_inner).0;
         queue.items.pop_front().inspect(|item| queue.bytes -= item.bytes())
+    }
+
+    /// Lets items gather until `deadline`, and takes them all. Waking for each, with cold caches, costs a good part of
+    /// what encoding them does. It returns early with an `End` or a large backlog.
+    pub fn nap(&self, deadline: Instant) -> impl Iterator<Item = Item> {
+        let (patience, mut queue) = (deadline.saturating_duration_since(Instant::now()), self.0.lock());
+        queue.is_napping = true;
+        let waited = self.0.filled.wait_timeout_while(queue, patience, |queue| queue.may_wait());
+        let mut queue = waited.unwrap_or_else(PoisonError::into_inner).0;
+        queue.is_napping = false;
+        // One at a time, so that what the sink has not reached still counts against its room.
+        std::iter::from_fn(move || self.next(deadline)).take(queue.items.len())
     }
 
     /// With a cause, has the hub drop events for that reason until this is called with `None`.
@@ -137,7 +157,9 @@ impl Feed {
         if queue.paused.is_none() && queue.bytes < limit {
             self.repay(&mut queue, standing);
             queue.push(item.clone());
-            shared.filled.notify_one();
+            if !(queue.is_napping && queue.may_wait()) {
+                shared.filled.notify_one();
+            }
         } else {
             self.owe(item, &mut queue);
         }

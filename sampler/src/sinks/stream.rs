@@ -30,15 +30,20 @@ pub fn encode_every<E>(
     // The header goes out at once, so that even a sampler that is killed right away leaves a trace.
     let mut flush_at = Instant::now();
     loop {
-        let item = subscription.next(flush_at);
-        item.iter().for_each(|item| item.encode(&mut encoder));
-        let (is_end, is_due) = (item.is_some_and(|item| item.is_end()), Instant::now() >= flush_at);
-        if is_due {
+        let mut is_end = false;
+        for item in subscription.nap(flush_at) {
+            item.encode(&mut encoder);
+            is_end = item.is_end();
+            if encoder.output().len() >= CHUNK_BYTES {
+                take(std::mem::take(encoder.output()))?;
+            }
+        }
+        if is_end || Instant::now() >= flush_at {
             encoder.flush();
             flush_at = Instant::now() + period;
-        }
-        if encoder.output().len() >= if is_end || is_due { 1 } else { CHUNK_BYTES } {
-            take(std::mem::take(encoder.output()))?;
+            if !encoder.output().is_empty() {
+                take(std::mem::take(encoder.output()))?;
+            }
         }
         if is_end {
             return Ok(());

@@ -20,7 +20,7 @@ pub(crate) struct Packer {
     signature_indexes: FxHashMap<Signature, u16>,
     /// The signature of each event, in order.
     sequence: Vec<u16>,
-    contexts: FxHashMap<[u16; 3], u32>,
+    contexts: FxHashMap<u64, u32>,
     model: Model,
     columns: [Vec<u8>; tag::COUNT],
     compressor: Compressor,
@@ -83,7 +83,8 @@ impl Packer {
         let (mut bits, mut previous) = (BitWriter::default(), 0);
         for position in 0..self.order.indexes.len() {
             let (key, fresh) = (self.context_key(position), self.contexts.len() as u32);
-            let context = *self.contexts.entry(key).or_insert(fresh);
+            let context =
+                *self.contexts.entry(key.iter().fold(0, |all, &part| all << 16 | u64::from(part))).or_insert(fresh);
             let step = if context == fresh {
                 push_varint(&mut self.columns[usize::from(tag::CONTEXTS)], key[0].into());
                 self.model.open_context(key[0].into());
