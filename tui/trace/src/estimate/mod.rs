@@ -1,6 +1,6 @@
 //! Estimates each kernel's counters from samples of the whole GPU.
 //!
-//! A sample is the sum of what ran during it. Each launch shape is given an unknown rate for each of up to four phases,
+//! A sample is the sum of what ran during it. Each launch shape is given an unknown rate for each of up to eight phases,
 //! since few kernels work evenly, and non-negative least squares finds the rates that explain all samples best.
 
 mod gather;
@@ -17,8 +17,8 @@ use model::Model;
 use solve::{Fit, Rows};
 
 /// What a rate cannot describe repeats with every step and so does not average out, as noise would. Against Nsight
-/// Compute on ResNet-50 training, errors were within this many standard errors, with this share of the value on top...
-const STANDARD_ERRORS: f64 = 8.0;
+/// Compute on three models' training, errors were within this many standard errors, with this share of the value on top...
+const STANDARD_ERRORS: f64 = 5.0;
 const LEAST_ERROR: f64 = 0.05;
 /// ...where shapes were launched about this often. The bar is widened so that more launches do not narrow it, up to a point.
 const CALIBRATION_LAUNCHES: f64 = 90.0;

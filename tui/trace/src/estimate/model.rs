@@ -12,11 +12,11 @@ use super::solve::Rows;
 use crate::NameId;
 use crate::item::Work;
 
-const PHASE_NS: u64 = 25_000;
-const MOST_PHASES: u64 = 4;
+const PHASE_NS: u64 = 12_000;
+const MOST_PHASES: u64 = 8;
 
 /// The shapes with the most time have unknowns of their own, and then sites, up to this many. Names do up to the second.
-const MOST_COLUMNS: (usize, usize) = (600, 800);
+const MOST_COLUMNS: (usize, usize) = (800, 1000);
 const FEWEST_LAUNCHES_AT_SITE: u64 = 20;
 
 /// What goes on whether or not traced work runs, and the work that has no unknown of its own.

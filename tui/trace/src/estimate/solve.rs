@@ -117,8 +117,14 @@ impl Fit {
     }
 }
 
+/// Up to the end of the shorter. Several sums side by side let the compiler use vectors.
 fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
+    let (length, mut sums) = (a.len().min(b.len()), [0.0; 8]);
+    let ((a, a_rest), (b, b_rest)) = (a[..length].as_chunks::<8>(), b[..length].as_chunks::<8>());
+    for (a, b) in a.iter().zip(b) {
+        sums = std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane]);
+    }
+    a_rest.iter().zip(b_rest).map(|(a, b)| a * b).chain(sums).sum()
 }
 
 /// The rows of a lower triangle, whose product with its transpose is the matrix.
