@@ -7,13 +7,14 @@ use std::ptr::null;
 use super::Library;
 use super::host::Config;
 use super::library::{invoke, params};
-use super::range::{RANGE_FOR_EACH_KERNEL, REPLAY_BY_CALLER, Session};
+use super::range::{RANGE_FOR_EACH_KERNEL, REPLAY_BY_CALLER, REPLAY_BY_RERUN, Session};
 use crate::Error;
 use crate::driver::Context;
 
 pub(super) struct OlderSession {
     library: Library,
     context: usize,
+    replay: u32,
     /// An image without counts.
     blank: Vec<u8>,
     /// CUPTI keeps the addresses of these two for the whole session.
@@ -48,9 +49,14 @@ pub(super) fn blank_image(library: Library, prefix: &[u8]) -> Result<Vec<u8>, Er
     }
 }
 
+/// Only a session that expects the whole program to be run again for each pass begins at the pass that it is told.
+fn replay_for(config: &Config) -> u32 {
+    if config.passes > 1 { REPLAY_BY_RERUN } else { REPLAY_BY_CALLER }
+}
+
 impl OlderSession {
-    pub fn open(library: Library, Context(context): Context, blank: Vec<u8>) -> Result<Self, Error> {
-        let mut image = blank.clone();
+    pub fn open(library: Library, Context(context): Context, blank: Vec<u8>, config: &Config) -> Result<Self, Error> {
+        let (mut image, replay) = (blank.clone(), replay_for(config));
         // SAFETY: the context is alive, each buffer has the size that was asked for, and moving a vector into the
         // session leaves its contents in place.
         unsafe {
@@ -70,11 +76,11 @@ impl OlderSession {
                 bDumpCounterDataInFile: u8 = 0,
                 pCounterDataFilePath: *const c_char = null(),
                 range: u32 = RANGE_FOR_EACH_KERNEL,
-                replayMode: u32 = REPLAY_BY_CALLER,
+                replayMode: u32 = replay,
                 maxRangesPerPass: usize = 1,
                 maxLaunchesPerPass: usize = 1,
             })?;
-            Ok(OlderSession { library, context, blank, image, scratch })
+            Ok(OlderSession { library, context, replay, blank, image, scratch })
         }
     }
 }
@@ -103,8 +109,8 @@ impl Session for OlderSession {
         Ok(())
     }
 
-    fn accepts(&self, _: &Config) -> bool {
-        true
+    fn accepts(&self, config: &Config) -> bool {
+        self.replay == replay_for(config)
     }
 
     fn begin(&mut self, config: &Config, pass: usize) -> Result<(), Error> {

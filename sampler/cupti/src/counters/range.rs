@@ -14,6 +14,7 @@ use crate::Error;
 use crate::driver::{Context, Driver};
 
 pub(super) const RANGE_FOR_EACH_KERNEL: u32 = 1;
+pub(super) const REPLAY_BY_RERUN: u32 = 1;
 pub(super) const REPLAY_BY_CALLER: u32 = 3;
 
 /// A hold on a context's counters, which ends when it is dropped.
@@ -59,7 +60,7 @@ impl Profiler {
             .session
             .take()
             .filter(|it| config.passes == 1 && it.accepts(config))
-            .map_or_else(|| self.open(), Ok)?;
+            .map_or_else(|| self.open(config), Ok)?;
         match earlier {
             Some(Image(bytes)) if bytes.len() == session.image().len() => session.image().copy_from_slice(bytes),
             _ => session.clear_image()?,
@@ -71,14 +72,14 @@ impl Profiler {
 
     /// The older session is preferred wherever it still works. It changes its configuration in place, while the newer
     /// one must be opened anew for that, which takes ten times as long as a pass.
-    fn open(&self) -> Result<Box<dyn Session>, Error> {
+    fn open(&self, config: &Config) -> Result<Box<dyn Session>, Error> {
         let (library, context, names) = (self.library, self.context, self.plan.names());
         if !library.has_range_profiler() {
             let blank = older_range::blank_image(library, &self.host.image_prefix(&names)?)?;
-            return Ok(Box::new(OlderSession::open(library, context, blank)?));
+            return Ok(Box::new(OlderSession::open(library, context, blank, config)?));
         }
         let blank = NewerSession::open(library, context, &names)?.image.clone();
-        Ok(match OlderSession::open(library, context, blank) {
+        Ok(match OlderSession::open(library, context, blank, config) {
             Ok(older) => Box::new(older),
             Err(_) => Box::new(NewerSession::open(library, context, &names)?),
         })

@@ -38,6 +38,8 @@ struct Profiler {
     /// A Range Profiler keeps its first one, and goes through its passes by itself.
     config: Option<Config>,
     pass: usize,
+    /// An older session begins at pass 0, whatever it is told, unless it replays by running the program again.
+    is_rerun: bool,
     /// From the start of a pass: what its first kernel counted.
     counted: Option<Option<usize>>,
     /// The interval, and the end of the last sample.
@@ -51,6 +53,7 @@ fn profiler() -> MutexGuard<'static, Profiler> {
         image: 0,
         config: None,
         pass: 0,
+        is_rerun: false,
         counted: None,
         sampling: (0, 0),
     });
@@ -191,11 +194,12 @@ functions! {
     };
     cuptiProfilerBeginSession: |p| {
         profiler().image = p[2];
+        profiler().is_rerun = p[7] >> 32 == 1;
         return if std::env::var_os("STAND_IN_ONLY_RANGE_PROFILER").is_some() { 27 } else { take_counters() };
     };
     cuptiProfilerSetConfig: |p| {
         let mut profiler = profiler();
-        (profiler.config, profiler.pass) = (Some((p[1] as *const Config).read_unaligned()), p[4]);
+        (profiler.config, profiler.pass) = (Some((p[1] as *const Config).read_unaligned()), if profiler.is_rerun { p[4] } else { 0 });
     };
     cuptiRangeProfilerDisable cuptiProfilerUnsetConfig: |p| profiler().config = None;
     cuptiRangeProfilerStart cuptiProfilerBeginPass: |p| begin_pass();
