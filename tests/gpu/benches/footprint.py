@@ -34,20 +34,21 @@ def start_and_stop(rig: Rig, nsys: Path, rounds: int) -> Iterator[Figure]:
 
 
 def sampler(rig: Rig) -> Iterator[Figure]:
-    process, shares = rig.start(rig.traced(rig.work("paced", WINDOWS + 3, KERNELS_A_SECOND))), []
+    process, shares, sizes = rig.start(rig.traced(rig.work("paced", WINDOWS + 3, KERNELS_A_SECOND))), [], []
     wait_for("the program", (rig.folder / "pid").exists)
     time.sleep(1)
     for _ in range(WINDOWS):
         before_s, began = cpu_seconds(process.pid), time.monotonic()
         time.sleep(1)
         shares.append(100 * (cpu_seconds(process.pid) - before_s) / (time.monotonic() - began))
-    peak_mib, own_mib = memory_mib(process.pid, "VmHWM"), memory_mib(process.pid, "RssAnon")
+        sizes.append(memory_mib(process.pid))
+    peak_mib = memory_mib(process.pid, "VmHWM")
     launched = figure(finish(process)[0], "kernels")
     assert launched >= 0.99 * KERNELS_A_SECOND * (WINDOWS + 3), f"the program could launch only {launched} kernels"
     assert tracers.kernels_in(rig) == launched, f"the sampler captured {tracers.kernels_in(rig)} of {launched}"
     yield Figure(f"at {KERNELS_A_SECOND:,} kernels a second", shares, "% of a core", 3)
-    yield Figure("its peak memory", [peak_mib], "MiB", 24)
-    yield Figure("without the libraries' pages", [own_mib], "MiB")
+    yield Figure("its most memory meanwhile", [max(sizes)], "MiB", 24)
+    yield Figure("its peak, with NVML's start", [peak_mib], "MiB")
 
 
 def size(rig: Rig) -> Iterator[Figure]:

@@ -18,6 +18,7 @@ SAMPLED = [*EXACT, "--counter-mode", "sampled"]
 INSTRUCTIONS, SECTORS, READ = "sm__inst_executed.sum", "lts__t_sectors.sum", "dram__bytes_read.sum"
 OCCUPANCY = "sm__maximum_warps_per_active_cycle_pct"
 HIT_RATE = "lts__t_sector_hit_rate.pct"
+THROUGHPUT = "sm__throughput.avg.pct_of_peak_sustained_elapsed"
 Row = dict[str, Any]
 
 
@@ -99,13 +100,15 @@ def older_interface(rig: Rig) -> str:
 
 
 @check(alone=True)
-def metric_of_two_passes(rig: Rig) -> str:
-    """A gigabyte that is read once cannot be in the cache."""
-    rig.run(rig.traced(program(rig, "traffic", 1), "--counters", HIT_RATE, "--counter-budget", 100))
-    rows = rig.report("kernels")
-    rates = {row["name"]: reading["value"] for row in rows if (reading := counter(row, HIT_RATE))}
-    assert len(rates) == len(rows) and rates["read_mib<1024>"] < 5, rates
-    return str(rates)
+def metrics_of_several_passes(rig: Rig) -> str:
+    """A gigabyte that is read once cannot be in the cache, and a kernel that only computes keeps the SMs busy."""
+    metrics = [HIT_RATE, THROUGHPUT, INSTRUCTIONS]
+    rig.run(rig.traced(program(rig, "traffic", 8), "--counters", ",".join(metrics), "--counter-budget", 100))
+    values = {row["name"]: {it["name"]: it["value"] for it in row["counters"]} for row in rig.report("kernels")}
+    assert all(set(metrics) <= each.keys() for each in values.values()), values
+    rate, throughput = values["read_mib<1024>"][HIT_RATE], values["compute_only"][THROUGHPUT]
+    assert rate < 5 and 70 < throughput < 100, values
+    return f"{rate:.2f}% of a gigabyte hits L2, and arithmetic has {throughput:.1f}% of the SMs' throughput"
 
 
 @check(alone=True)
@@ -162,10 +165,10 @@ def exact_training(rig: Rig) -> str:
 
 
 @check(alone=True)
-def sampled_transformer(rig: Rig) -> str:
-    """The error bars were set on ResNet-50, never on this model."""
-    steps(rig, rig.traced(rig.python("timed_steps.py", "vit", 3), *SAMPLED))
-    truth, _ = nsight_compute(rig, "vit", [INSTRUCTIONS, OCCUPANCY])
+def sampled_unseen_model(rig: Rig) -> str:
+    """The fit was tuned on ResNet-50, ViT and ConvNeXt, never on this model."""
+    steps(rig, rig.traced(rig.python("timed_steps.py", "llama", 3), *SAMPLED))
+    truth, _ = nsight_compute(rig, "llama", [INSTRUCTIONS, OCCUPANCY])
     rows = rig.report("kernels")
     pairs = [(row, counter(row, INSTRUCTIONS), truth.get(row["raw_name"])) for row in rows]
     shown = [(row, ours, true[INSTRUCTIONS]) for row, ours, true in pairs if ours and true]

@@ -1,6 +1,6 @@
 """Runs a model's steps for a time, and prints what each took. Nsight Compute is told to profile the sixth alone.
 
-Usage: timed_steps.py train|vit|resnet SECONDS
+Usage: timed_steps.py train|llama|resnet SECONDS
 """
 
 import json
@@ -11,18 +11,18 @@ import models
 import torch
 
 
-def vit() -> models.Step:
-    import torchvision
+def language_model() -> models.Step:
+    from transformers import LlamaConfig, LlamaForCausalLM
 
-    # The first third of ViT-B/16 has all of its kernels, and spares Nsight Compute the rest.
-    model = torchvision.models.VisionTransformer(224, 16, 4, 12, 768, 3072).cuda()
-    torch.nn.init.normal_(model.heads.head.weight, std=0.01)
-    frames = torch.randn(32, 3, 224, 224, device="cuda")
+    # Four layers have all of its kernels, and spare Nsight Compute the rest.
+    config = LlamaConfig(hidden_size=1024, intermediate_size=2816, num_hidden_layers=4, num_attention_heads=16)
+    with torch.device("cuda"):
+        model, tokens = LlamaForCausalLM(config), torch.randint(config.vocab_size, (8, 1024))
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
 
     def step() -> float:
         with torch.autocast("cuda", torch.bfloat16):
-            loss = model(frames).float().square().mean()
+            loss = model(tokens, labels=tokens, use_cache=False).loss
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -32,7 +32,7 @@ def vit() -> models.Step:
 
 
 def main(kind: str, seconds: float) -> None:
-    step, times = vit() if kind == "vit" else models.build(kind), list[float]()
+    step, times = language_model() if kind == "llama" else models.build(kind), list[float]()
     while len(times) < 6 or sum(times[6:]) < seconds:
         if len(times) == 5:
             torch.cuda.profiler.start()

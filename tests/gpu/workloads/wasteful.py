@@ -14,14 +14,14 @@ def main(is_fixed: bool) -> None:
     layers = [layer for _ in range(4) for layer in (nn.Linear(4096, 4096), nn.ReLU())]
     model = nn.Sequential(*layers, nn.Linear(4096, 10)).cuda()
     optimizer = torch.optim.SGD(model.parameters(), 1e-3)
-    batches = [torch.randn(1024, 4096) for _ in range(4)]
-    if is_fixed:
-        batches = [batch.pin_memory() for batch in batches]
+    data = torch.randn(8192, 4096)
 
     total = 0.0
-    for step in range(200):
+    for _ in range(200):
         with torch.cuda.nvtx.range("step"):
-            loss = model(batches[step % len(batches)].cuda(non_blocking=is_fixed)).square().mean()
+            batch = data[torch.randint(len(data), (1024,))]
+            batch = batch.pin_memory().cuda(non_blocking=True) if is_fixed else batch.cuda()
+            loss = model(batch).square().mean()
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
