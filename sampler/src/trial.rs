@@ -107,7 +107,7 @@ impl TryCupti {
         let needs = Needs { compute_capabilities: gpus.iter().map(|gpu| gpu.compute_capability).collect(), driver };
         let cupti = Cupti::load_best(self.cupti.as_deref(), &Places::from_environment(), &needs)?;
         println!("cupti {}, {}", cupti.release, cupti.path.display());
-        let tracing = Tracing::install(cupti, &SEEN)?;
+        let tracing = Tracing::install(cupti, false, &SEEN)?;
         tracing.check_alone()?;
         tracing.start(|_| false, false)?;
         let mut bench = cuda.bench(&gpus[0])?;

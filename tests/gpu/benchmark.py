@@ -24,7 +24,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--nsys", type=Path, help="by default the one on PATH, or Nsight Compute's")
     parser.add_argument("--processes", type=int, default=5, help="that each tracer gets for each model")
     parser.add_argument("--together", type=int, default=1, help="how many of those may hold GPU memory at a time")
-    parser.add_argument("--pairs", type=int, default=12, help="of turns where tracers alternate")
+    parser.add_argument("--pairs", type=int, default=60, help="of turns where tracers alternate")
     parser.add_argument("--list", action="store_true", help="only name the parts")
     parser.add_argument("names", nargs="*", help="run the parts whose names start with one of these")
     return parser.parse_args()
@@ -37,7 +37,7 @@ def parts(options: argparse.Namespace) -> dict[str, Callable[[Rig], Iterator[Fig
     return {
         **{f"across.{model}": partial(across, model) for model in steps.STEPS_A_TURN},
         **{f"within.{model}": partial(steps.within_process, model, options.pairs) for model in steps.NEAR_THE_FLOOR},
-        "start_and_stop": lambda rig: footprint.start_and_stop(rig, find_nsys(options.nsys), options.pairs),
+        "start_and_stop": lambda rig: footprint.start_and_stop(rig, find_nsys(options.nsys)),
         "sampler": footprint.sampler,
         "size": footprint.size,
     }

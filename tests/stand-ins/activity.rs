@@ -11,6 +11,7 @@ pub enum What {
     Copy,
     Memset,
     Call,
+    RuntimeCall,
     Overhead,
     Device,
     /// CUPTI drops `amount` records.

@@ -29,6 +29,15 @@ pub mod standby {
 pub const CPU_WAIT_METRIC: u32 = 1 << 20;
 pub const CPU_WAIT_INTERVAL_NS: u64 = 100_000_000;
 
+/// Whether a call of this name begins a capture range, or else ends one.
+pub fn switches_capture(call: &str) -> Option<bool> {
+    match call {
+        "cuProfilerStart" | "cudaProfilerStart" => Some(true),
+        "cuProfilerStop" | "cudaProfilerStop" => Some(false),
+        _ => None,
+    }
+}
+
 pub const HELLO: u32 = 96;
 pub const START: u32 = 97;
 pub const STOP: u32 = 98;

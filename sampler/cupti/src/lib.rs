@@ -4,6 +4,7 @@
 //! [`Cupti::load_best`] loads one, and [`Tracing`] turns its activity records on.
 
 mod buffers;
+mod calls;
 pub mod clock;
 pub mod counters;
 pub mod driver;
@@ -17,6 +18,7 @@ mod tracing;
 mod version;
 
 pub use buffers::Buffers;
+pub use calls::{Api, Calls};
 pub use error::{Error, LoadError, install_command};
 pub use library::Cupti;
 pub use loaded::loaded_libraries;

@@ -4,6 +4,7 @@
 use std::ffi::{CStr, c_char};
 use std::marker::PhantomData;
 
+use crate::Api;
 use crate::clock::to_monotonic;
 use crate::layout::{self, Field, Plain};
 
@@ -12,6 +13,7 @@ pub(crate) mod kind {
     pub const MEMCPY: u32 = 1;
     pub const MEMSET: u32 = 2;
     pub const DRIVER: u32 = 4;
+    pub const RUNTIME: u32 = 5;
     pub const DEVICE: u32 = 8;
     pub const CONCURRENT_KERNEL: u32 = 10;
     pub const OVERHEAD: u32 = 17;
@@ -86,6 +88,7 @@ pub enum Record<'a> {
         graph: u32,
     },
     Call {
+        api: Api,
         callback: u32,
         start: u64,
         end: u64,
@@ -219,7 +222,8 @@ impl<'a> Fields<'a> {
                 Record::Memset { work: work!(self, Memset), memory, bytes }
             }
             kind::GRAPH_TRACE => Record::Graph { work: work!(self, GraphTrace), graph: self.get(GraphTrace::graphId) },
-            kind::DRIVER => Record::Call {
+            kind @ (kind::DRIVER | kind::RUNTIME) => Record::Call {
+                api: if kind == kind::DRIVER { Api::Driver } else { Api::Runtime },
                 callback: self.get(API::cbid),
                 start: self.time(API::start),
                 end: self.time(API::end),

@@ -1,10 +1,10 @@
 //! Turning activity records on, and having them delivered.
 //!
-//! They are never turned off. After that, CUPTI 13.0 keeps about 2 KB for each launch of a graph for ever, and no
-//! later start brings the calls back.
+//! They are never turned off. After `cuptiActivityDisable`, CUPTI 13.0 keeps about 2 KB for each launch of a graph for
+//! ever, and after `cuptiFinalize` a graph that is in use faults.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
@@ -12,11 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::library::call;
 use crate::records::{NextRecord, Records, kind};
-use crate::{Buffers, Cupti, Error, Release, clock};
-
-pub(crate) const DRIVER_DOMAIN: u32 = 1;
-/// Above every driver function's callback id. There are about 800.
-pub(crate) const CALLBACK_IDS: u32 = 2048;
+use crate::{Api, Buffers, Calls, Cupti, Error, Release, clock};
 
 /// `CUPTI_ACTIVITY_ATTR_*`.
 mod attribute {
@@ -36,10 +32,11 @@ pub trait Receiver: Sync {
 pub struct Tracing {
     pub cupti: Cupti,
     pub buffers: Buffers,
+    pub calls: Calls,
+    /// Whether the driver calls that CUDA's runtime makes may go unreported, so that its own calls are recorded too.
+    pub is_blind_below_runtime: bool,
     receiver: &'static dyn Receiver,
     next_record: NextRecord,
-    /// By callback id; empty where there is no such function.
-    call_names: Vec<String>,
     has_own_clock: bool,
     has_started: AtomicBool,
 }
@@ -54,10 +51,14 @@ impl Tracing {
     }
 
     /// Prepares `cupti` to deliver to `receiver`, once for each process. Nothing is recorded until [`start`](Self::start).
-    pub fn install(cupti: Cupti, receiver: &'static dyn Receiver) -> Result<&'static Self, Error> {
+    pub fn install(
+        cupti: Cupti,
+        is_blind_below_runtime: bool,
+        receiver: &'static dyn Receiver,
+    ) -> Result<&'static Self, Error> {
         // SAFETY: `NextRecord` is this function's signature.
         let next_record = unsafe { cupti.function(c"cuptiActivityGetNextRecord") }?;
-        let call_names = (0..CALLBACK_IDS).map(|id| driver_call_name(&cupti, id).unwrap_or_default()).collect();
+        let calls = Calls::new(&cupti);
         let has_own_clock = cupti.release >= Release(11, 6);
         let (buffers, has_started) = Default::default();
         Ok(TRACING.get_or_init(|| Tracing {
@@ -65,15 +66,11 @@ impl Tracing {
             buffers,
             receiver,
             next_record,
-            call_names,
+            calls,
+            is_blind_below_runtime,
             has_own_clock,
             has_started,
         }))
-    }
-
-    /// The name of the driver function with this callback id, or an empty string.
-    pub fn call_name(&self, callback: u32) -> &str {
-        self.call_names.get(callback as usize).map_or("", String::as_str)
     }
 
     /// Fails if another tool has subscribed to CUPTI. The subscription is given back at once, so that a profiler
@@ -97,8 +94,8 @@ impl Tracing {
         })
     }
 
-    /// Records GPU work, overhead, and the driver calls whose names `wanted` accepts. A CUPTI before 12.5 cannot
-    /// select calls, and records them all. With `whole_graphs`, a graph is one record where CUPTI can do that.
+    /// Records GPU work, overhead, and the calls whose names `wanted` accepts. With `whole_graphs`, a
+    /// graph is one record where CUPTI can do that.
     pub fn start(&self, wanted: fn(&str) -> bool, whole_graphs: bool) -> Result<(), Error> {
         type Request = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
         type Complete = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
@@ -142,11 +139,9 @@ impl Tracing {
         {
             let _ = enable(kind);
         }
-        let mut calls = (0..).zip(&self.call_names).filter(|(_, name)| !name.is_empty() && wanted(name));
-        // SAFETY: the types are those of cupti_activity.h.
-        let select = |id| unsafe { call!(self.cupti, cuptiActivityEnableDriverApi(id => u32, 1 => u8)) };
-        if self.cupti.release < Release(12, 5) || calls.try_for_each(|(id, _)| select(id)).is_err() {
-            let _ = enable(kind::DRIVER);
+        self.calls.enable(&self.cupti, Api::Driver, wanted);
+        if self.is_blind_below_runtime {
+            self.calls.enable(&self.cupti, Api::Runtime, wanted);
         }
         enable(kind::CONCURRENT_KERNEL)
     }
@@ -181,15 +176,6 @@ impl Tracing {
     /// Whether records are timed by the wall clock, and it has been stepped since the last call.
     pub fn clock_was_stepped(&self) -> bool {
         !self.has_own_clock && clock::align_with_wall()
-    }
-}
-
-fn driver_call_name(cupti: &Cupti, id: u32) -> Option<String> {
-    let mut name = std::ptr::null();
-    // SAFETY: the types are those of cupti_callbacks.h. On success `name` is a static string.
-    unsafe {
-        call!(cupti, cuptiGetCallbackName(DRIVER_DOMAIN => u32, id => u32, &mut name => *mut *const c_char)).ok()?;
-        (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into_owned())
     }
 }
 

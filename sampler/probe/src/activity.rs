@@ -1,8 +1,8 @@
 //! Turns a buffer of CUPTI's records into frames.
 
-use cupti::Tracing;
 use cupti::clock::monotonic_ns;
 use cupti::records::{self, Record, Records, Work};
+use cupti::{Api, Tracing};
 use rustc_hash::FxHashMap;
 use wire::block::RowBlock;
 use wire::codes::{CallClass, Direction, Memory, Overhead, Route};
@@ -16,13 +16,17 @@ use crate::system::lock;
 /// How far outside the recording a time may lie, through the mapping of the GPU's clock, and still be believed.
 const CLOCK_TOLERANCE_NS: u64 = 1_000_000_000;
 
+const MOST_THREADS: usize = 4096;
+
 pub struct Translator {
     catalog: Catalog,
     rows: Box<RowBlock<{ 48 << 10 }>>,
     /// By the address of CUPTI's string, which is only trusted within one buffer.
     kernel_names: FxHashMap<usize, u32>,
     /// By callback id. `None` for calls that are left out.
-    call_names: FxHashMap<u32, Option<u32>>,
+    call_names: FxHashMap<(Api, u32), Option<(u32, CallClass)>>,
+    /// Each thread's last driver call, if the runtime's are recorded too. The runtime call that made it comes next.
+    driver_calls: FxHashMap<u32, (u32, CallClass)>,
     began_ns: u64,
     /// Events from this time on are left out. It is 0 between recordings, when CUPTI goes on delivering.
     ends_ns: u64,
@@ -46,6 +50,7 @@ impl Default for Translator {
             rows: Box::new(RowBlock::new(0)),
             kernel_names: FxHashMap::default(),
             call_names: FxHashMap::default(),
+            driver_calls: FxHashMap::default(),
             began_ns: 0,
             ends_ns: 0,
             earlier: 0..0,
@@ -106,6 +111,9 @@ impl Translator {
         self.catalog.make_room();
         self.kernel_names.clear();
         self.call_names.clear();
+        if self.driver_calls.len() > MOST_THREADS {
+            self.driver_calls.clear();
+        }
         let spans_clock_step = self.spans_clock_step(tracing, &records);
         let believable = self.began_ns.saturating_sub(CLOCK_TOLERANCE_NS)..monotonic_ns() + CLOCK_TOLERANCE_NS;
         let (mut parcel, mut last_thread) = (Parcel::default(), None);
@@ -158,9 +166,16 @@ impl Translator {
             }
             Record::Memset { work, memory, bytes } => on_gpu(Kind::MEMSET, work, memory.into(), bytes),
             Record::Graph { work, graph } => on_gpu(Kind::GRAPH, work, 0, graph.into()),
-            Record::Call { callback, start, end, thread: lane, correlation, status } => {
+            Record::Call { api, callback, start, end, thread: lane, correlation, status } => {
                 self.has_heard_canary |= lane == self.control_thread;
-                let op = self.call_name(callback, tracing, parcel)?;
+                let (op, class) = self.call_name(api, callback, tracing, parcel)?;
+                match api {
+                    Api::Driver if tracing.is_blind_below_runtime => {
+                        self.driver_calls.insert(lane, (correlation, class));
+                    }
+                    Api::Runtime if self.driver_calls.remove(&lane) == Some((correlation, class)) => return None,
+                    _ => {}
+                }
                 Event { kind: Kind::CALL, start, end, op, lane, correlation, value: status.into(), device: 0 }
             }
             Record::Overhead { kind, start, end, thread: lane, correlation } => {
@@ -175,10 +190,16 @@ impl Translator {
         })
     }
 
-    fn call_name(&mut self, callback: u32, tracing: &Tracing, parcel: &mut Parcel) -> Option<u32> {
-        *self.call_names.entry(callback).or_insert_with(|| {
-            let name = tracing.call_name(callback);
-            is_recorded(name).then(|| self.catalog.name(name, |name| parcel.add(&name)))
+    fn call_name(
+        &mut self,
+        api: Api,
+        callback: u32,
+        tracing: &Tracing,
+        parcel: &mut Parcel,
+    ) -> Option<(u32, CallClass)> {
+        *self.call_names.entry((api, callback)).or_insert_with(|| {
+            let name = tracing.calls.name(api, callback);
+            is_recorded(name).then(|| (self.catalog.name(name, |name| parcel.add(&name)), CallClass::of(name)))
         })
     }
 
@@ -200,9 +221,9 @@ impl Translator {
     }
 }
 
-/// Whether calls of this driver function belong in a trace. The last two bound capture ranges.
+/// Whether calls of this function belong in a trace.
 pub fn is_recorded(call: &str) -> bool {
-    CallClass::of(call) != CallClass::OTHER || ["cuProfilerStart", "cuProfilerStop"].contains(&call)
+    CallClass::of(call) != CallClass::OTHER || wire::probe::switches_capture(call).is_some()
 }
 
 fn on_gpu(kind: Kind, work: Work, op: u32, value: u64) -> Event {

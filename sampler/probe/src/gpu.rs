@@ -70,7 +70,7 @@ impl Gpu {
             return String::new();
         }
         let driver = Driver::loaded();
-        match begin(probe, settings, places, driver) {
+        match begin(probe, settings, places, driver, is_late) {
             Ok(tracing) => {
                 probe.counters.start(probe, tracing, &settings.counters, is_late);
                 system::at_exit(probe::exiting);
@@ -138,10 +138,11 @@ fn begin(
     settings: &Start,
     places: &Places,
     driver: Option<Driver>,
+    is_late: bool,
 ) -> Result<&'static Tracing, String> {
     let tracing = match probe.tracing.get() {
         Some(tracing) => tracing,
-        None => install(probe, settings, places, driver)?,
+        None => install(probe, settings, places, driver, is_late)?,
     };
     match tracing.check_alone() {
         // Some builds of PyTorch subscribe whether or not they will ever profile.
@@ -158,6 +159,7 @@ fn install(
     settings: &Start,
     places: &Places,
     driver: Option<Driver>,
+    is_late: bool,
 ) -> Result<&'static Tracing, String> {
     if Tracing::installed().is_some() {
         return Err("it was forked after CUDA had started. Start workers with spawn or exec".to_owned());
@@ -170,7 +172,9 @@ fn install(
         let path = cupti.path.display();
         probe.outbox.note(Level::INFO, &format!("it had already loaded {path}, so that is used in place of --cupti"));
     }
-    let tracing = Tracing::install(cupti, probe).map_err(|error| error.to_string())?;
+    // A recent driver reports the runtime's calls into it only to a recent CUPTI that was there when CUDA started.
+    let is_blind_below_runtime = needs.driver.is_some_and(|driver| driver.0 >= 12) && (is_late || cupti.release.0 < 12);
+    let tracing = Tracing::install(cupti, is_blind_below_runtime, probe).map_err(|error| error.to_string())?;
     Ok(probe.tracing.get_or_init(|| tracing))
 }
 

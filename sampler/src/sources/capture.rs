@@ -74,11 +74,11 @@ impl Gate {
     }
 
     pub fn define(&mut self, name: &Name<String>) {
-        if let Some(verb @ ("Start" | "Stop")) = name.text.strip_prefix("cuProfiler") {
+        if let Some(is_start) = wire::probe::switches_capture(&name.text) {
             if self.switches.len() >= MOST_WINDOWS {
                 self.switches.clear();
             }
-            self.switches.insert(name.id, verb == "Start");
+            self.switches.insert(name.id, is_start);
         }
     }
 

@@ -11,14 +11,15 @@ from rig import Rig, cpu_seconds, figure, finish, memory_mib, wait_for
 
 KERNELS_A_SECOND = 50_000
 WINDOWS = 8
+STARTS = 9
 INFERENCE_STEPS = 1000
 
 
-def start_and_stop(rig: Rig, nsys: Path, rounds: int) -> Iterator[Figure]:
+def start_and_stop(rig: Rig, nsys: Path) -> Iterator[Figure]:
     """From the command to the end of a program's only kernel, and from there until the tracer has exited."""
     chosen = [tracers.UNTRACED, tracers.floor(rig), tracers.sampler(rig), tracers.nsys(nsys)]
     program, times_ms = rig.work("steady", 0.0005, "return"), defaultdict(list)
-    for _ in range(rounds):
+    for _ in range(STARTS):
         for tracer in chosen:
             began_ns = time.monotonic_ns()
             output, said = rig.run(tracer.prefix + program, tracer.env)

@@ -65,7 +65,7 @@ def one_batch(rig: Rig, model: str, chosen: list[Tracer], copies: range) -> dict
 
 def across_processes(rig: Rig, model: str, nsys: Path, processes: int, together: int) -> Iterator[Figure]:
     chosen = [tracers.UNTRACED, tracers.floor(rig), tracers.sampler(rig), tracers.nsys(nsys), tracers.torch_profiler()]
-    chosen += [tracers.whole_graphs(rig)] if model == "graph" else []
+    chosen += tracers.whole_graphs(rig) if model == "graph" else []
     step_us: dict[str, list[float]] = defaultdict(list)
     for first in range(0, processes, together):
         for name, values in one_batch(rig, model, chosen, range(first, min(first + together, processes))).items():
@@ -90,23 +90,20 @@ def within_process(model: str, pairs: int, rig: Rig) -> Iterator[Figure]:
         STEPS_A_TURN[model],
     )
 
-    def turns() -> float:
-        return median(worker.step_us(steps) for _ in range(TURNS))
-
     def recorded() -> tuple[float, int]:
         recording = start_recording(rig, lambda: worker.step_us(1))
         try:
-            step_us = turns()
+            step_us = worker.step_us(steps)
         finally:
             stop_recording(recording)
         return step_us, tracers.kernels_in(rig)
 
     def floored() -> tuple[float, int]:
         before = figure(worker.ask("floor"), "kernels")
-        return turns(), int(figure(worker.ask("flush"), "kernels") - before)
+        return worker.step_us(steps), int(figure(worker.ask("flush"), "kernels") - before)
 
     try:
-        plain_us, points = turns(), []
+        plain_us, points = median(worker.step_us(steps) for _ in range(TURNS)), []
         recorded()
         for pair in range(pairs):
             results = {turn: turn() for turn in ((floored, recorded) if pair % 2 else (recorded, floored))}

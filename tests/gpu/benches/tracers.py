@@ -38,13 +38,17 @@ def sampler(rig: Rig) -> Tracer:
     return Tracer("sampler", rig.traced([]), count_kernels=lambda rig, _: kernels_in(rig), polls=True)
 
 
-def whole_graphs(rig: Rig) -> Tracer:
-    """What it counts are runs of graphs."""
+def whole_graphs(rig: Rig) -> list[Tracer]:
+    """The floor and the sampler. What they count are runs of graphs."""
 
     def count(rig: Rig, _: str) -> int:
         return sum(event["kind"] == "graph" for event in rig.report("events"))
 
-    return Tracer("sampler --graphs whole", rig.traced([], "--graphs", "whole"), count_kernels=count, polls=True)
+    env = rig.floor(FLOOR_COUNT="1", FLOOR_WHOLE="1")
+    return [
+        Tracer("floor, whole", env=env, count_kernels=lambda _, said: int(figure(said, "graphs"))),
+        Tracer("sampler --graphs whole", rig.traced([], "--graphs", "whole"), count_kernels=count, polls=True),
+    ]
 
 
 def find_nsys(chosen: Path | None) -> Path:

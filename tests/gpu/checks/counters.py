@@ -4,6 +4,7 @@ COUNTERS_OLDER_CUPTI names folders with CUPTI 12.6.68 or older, separated by col
 """
 
 import csv
+import itertools
 import json
 import os
 import shutil
@@ -96,6 +97,8 @@ def older_interface(rig: Rig) -> str:
     if not folders:
         raise Skipped("COUNTERS_OLDER_CUPTI is not set")
     options = [[*EXACT, "--counter-budget", "100", "--cupti", folder] for folder in folders]
+    for mode, each in itertools.product(["graphs", "threads", "reset"], options):
+        assert rig.run(rig.traced(program(rig, mode), *each))[0] == rig.run(program(rig, mode))[0], mode
     return "; ".join(read_errors(rig, each, [1024, 128, 16], 0.01) for each in options)
 
 
@@ -128,7 +131,10 @@ def results_are_unchanged(rig: Rig) -> str:
             output, said = rig.run(rig.traced(program(rig, mode), "--quiet", *options))
             assert (output, said) == (expected, ""), f"{mode} {options}: {output} {said}"
         assert any(row["counters"] for row in rig.report("kernels")), mode
-    return "graphs, threads and a device reset, in both modes"
+    for command in [rig.python("models.py", "graph", 300), rig.python("frameworks.py", "cupy")]:
+        assert rig.run(rig.traced(command, *EXACT))[0] == rig.run(command)[0], command
+        assert any(row["counters"] for row in rig.report("kernels")), command
+    return "graphs, threads and a device reset in both modes, and PyTorch's graphs and CuPy in exact mode"
 
 
 @check(alone=True)
@@ -166,8 +172,8 @@ def exact_training(rig: Rig) -> str:
 
 @check(alone=True)
 def sampled_unseen_model(rig: Rig) -> str:
-    """The fit was tuned on ResNet-50, ViT and ConvNeXt, never on this model."""
-    steps(rig, rig.traced(rig.python("timed_steps.py", "llama", 3), *SAMPLED))
+    """The fit was never tuned on this model. The interval is that of the recording which the targets were set for."""
+    steps(rig, rig.traced(rig.python("timed_steps.py", "llama", 3), *SAMPLED, "--counter-interval", "100us"))
     truth, _ = nsight_compute(rig, "llama", [INSTRUCTIONS, OCCUPANCY])
     rows = rig.report("kernels")
     pairs = [(row, counter(row, INSTRUCTIONS), truth.get(row["raw_name"])) for row in rows]

@@ -93,6 +93,7 @@ def other_cupti_releases(rig: Rig) -> str:
         summary = rig.report("summary")
         assert summary["kernels"] == 2 * (3 * 100 + 10 * 200 + 1), f"{library.name}: {said}"
         assert not summary["unknown"] and worst_lateness_ns(rig.folder / "trace.bin") == 0, f"{library.name}: {said}"
+        assert summary["devices"][0]["unknown_ns"] == 0, f"{library.name} lacks launch calls: {summary['devices']}"
         worked.append(library.name.removeprefix("libcupti.so."))
     return ", ".join(worked)
 

@@ -3,6 +3,7 @@
 import os
 import statistics
 import subprocess
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from rig import Rig, Word, check, figure, memory_mib
@@ -70,6 +71,26 @@ def standby(rig: Rig) -> str:
     assert not faulty, f"{figures}; {len(faulty)} lack something, such as: {faulty[0][-200:]}"
     assert max(stops_s) < 1 and growth < 16 and name_growth < 16 and before["graph"] < 1, figures
     return figures
+
+
+@check()
+def launch_calls_after_a_late_start(rig: Rig) -> str:
+    service = Service(rig, [rig.tools.sampler, "standby", "--"])
+    try:
+        service.ask("report")
+        sampler = start_recording(rig, lambda: service.ask("time"))
+        service.ask("time")
+        stop_recording(sampler)
+    finally:
+        service.process.kill()
+    events = rig.report("events")
+    calls = [event for event in events if event["kind"] == "call" and "Launch" in event["name"]]
+    ids, names = Counter(call["correlation"] for call in calls), Counter(call["name"] for call in calls)
+    first_ns = min(call["end_ns"] for call in calls) + 50_000_000
+    kernels = [event for event in events if event["kind"] == "kernel" and event["start_ns"] > first_ns]
+    found = Counter(ids[kernel["correlation"]] for kernel in kernels)
+    assert found.keys() == {1}, f"kernels by their number of calls: {found}; {names}"
+    return f"one call for each of {len(kernels)} kernels: {dict(names)}"
 
 
 @check()

@@ -1,5 +1,6 @@
 // The floor: an injection library that turns on the records which the probe takes, and throws them away.
 // No tracer built on CUPTI can cost less. With FLOOR_COUNT set it also counts them, and prints that at the exit.
+// With FLOOR_WHOLE, the run of a graph is one record.
 #include <cupti.h>
 
 #include <atomic>
@@ -9,7 +10,7 @@
 #include <initializer_list>
 
 static bool counting;
-static std::atomic<size_t> kernels, copies, memsets;
+static std::atomic<size_t> kernels, copies, memsets, graphs;
 
 static void CUPTIAPI requested(uint8_t **buffer, size_t *size, size_t *most_records) {
   *size = 1 << 20;
@@ -21,6 +22,7 @@ static void CUPTIAPI completed(CUcontext, uint32_t, uint8_t *buffer, size_t, siz
   CUpti_Activity *record = nullptr;
   while (counting && cuptiActivityGetNextRecord(buffer, used, &record) == CUPTI_SUCCESS) {
     kernels += record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+    graphs += record->kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE;
     copies += record->kind == CUPTI_ACTIVITY_KIND_MEMCPY;
     memsets += record->kind == CUPTI_ACTIVITY_KIND_MEMSET;
   }
@@ -30,7 +32,8 @@ static void CUPTIAPI completed(CUcontext, uint32_t, uint8_t *buffer, size_t, siz
 static void finish() {
   cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   if (counting) {
-    fprintf(stderr, "floor: kernels=%zu copies=%zu memsets=%zu\n", kernels.load(), copies.load(), memsets.load());
+    fprintf(stderr, "floor: kernels=%zu copies=%zu memsets=%zu graphs=%zu\n", kernels.load(), copies.load(),
+            memsets.load(), graphs.load());
   }
 }
 
@@ -57,6 +60,7 @@ extern "C" int InitializeInjection() {
                     CUPTI_ACTIVITY_KIND_OVERHEAD}) {
     check(cuptiActivityEnable(kind));
   }
+  if (getenv("FLOOR_WHOLE")) check(cuptiActivityEnable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE));
   for (uint32_t id = 1; id < CUPTI_DRIVER_TRACE_CBID_SIZE; id++) {
     const char *name;
     if (cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &name) != CUPTI_SUCCESS) continue;

@@ -46,6 +46,17 @@ fn passes_are_spread_over_launches_and_each_stall_is_marked() {
 }
 
 #[test]
+fn the_profiler_sleeps_while_new_kernels_keep_coming() {
+    let new: String = (0..30).map(|number| format!("kernel=k{number} launch=1 ")).collect();
+    let steps =
+        format!("{new}say-profiler launch=5 say-profiler launch=10 say-profiler kernel=late launch=1 say-profiler");
+    let machine = machine();
+    let mut sampler = machine.sampler(&format!("--counter-budget 100 --counters default -- stand-in-program {steps}"));
+    assert_eq!(succeed(&mut sampler).stdout, "asleep\nasleep\nawake\nasleep\n");
+    assert!(rows(&machine, "kernels trace.bin").iter().all(|row| row["counters"] != json!([])));
+}
+
+#[test]
 fn a_metric_of_two_passes_takes_two_launches() {
     let (_, kernels) = record("--counters lts__t_sector_hit_rate.pct", "kernel=often launch=9 kernel=once launch=1");
     assert_eq!(counter(named(&kernels, "often"), "lts__t_sector_hit_rate.pct")["value"], 10.0);

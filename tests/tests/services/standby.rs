@@ -39,6 +39,31 @@ fn a_service_is_recorded_again_and_again_and_each_trace_is_whole() {
 }
 
 #[test]
+fn a_probe_that_wakes_after_cuda_has_started_records_each_launch_call_once() {
+    for (release, below, expected) in
+        [("13", "unseen", "cudaLaunchKernel"), ("12.2", "unseen", "cudaLaunchKernel"), ("13", "seen", "cuLaunchKernel")]
+    {
+        let machine = Machine::with_cupti(release);
+        machine.install("libnvml_stand_in.so", "lib/libnvperf_host.so");
+        let steps = "launch=1 touch=up wait=go launch=9 call=cuProfilerStart launch=50 call=cuProfilerStop launch=9";
+        let mut service = machine.sampler(&format!("standby stand-in-program {steps}"));
+        let service = Running::start(service.env("STAND_IN_RUNTIME", below));
+        machine.wait_for_touch("up");
+        let counters = if release == "13" { "--counters default" } else { "" };
+        let recorder = sampler(&machine, &format!("--capture-range cudaProfilerApi {counters}"));
+        wait_for_trace(&machine, "trace.bin", |trace| {
+            records_of!(trace, Process).iter().any(|it| !it.cupti.is_empty())
+        });
+        machine.touch("go");
+        service.succeed();
+        let (said, trace) = (recorder.terminate(), read(&machine, "trace.bin"));
+        let launches: Vec<_> = names(&trace, Kind::CALL).into_iter().filter(|name| name.contains("Launch")).collect();
+        assert_eq!((launches, names(&trace, Kind::KERNEL).len()), (vec![expected; 50], 50), "{release} {below}");
+        assert_eq!(said.contains("Use --counter-mode sampled, or start"), !counters.is_empty(), "{said}");
+    }
+}
+
+#[test]
 fn a_recording_is_whole_although_another_profiler_kept_a_buffer_of_the_one_before() {
     let machine = Machine::default();
     let _service = on_standby(&machine, "launch-until=profile launch=1 take-over launch-until=end");

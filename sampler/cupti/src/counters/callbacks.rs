@@ -5,10 +5,10 @@ use std::ffi::{CStr, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
+use crate::calls::{CALLBACK_IDS, DRIVER_DOMAIN};
 use crate::driver::Context;
 use crate::library::call;
-use crate::tracing::DRIVER_DOMAIN;
-use crate::{Error, Tracing};
+use crate::{Api, Error, Tracing};
 
 const RESOURCE_DOMAIN: u32 = 3;
 const CONTEXT_IS_ENDING: u32 = 2;
@@ -119,7 +119,7 @@ impl Subscription {
     pub fn new(tracing: &'static Tracing, listener: &'static dyn Listener) -> Result<Self, Error> {
         type Callback = unsafe extern "C" fn(*const Route, u32, u32, *const c_void);
         let signature = |name: &str| Signature::of(name).map(|signature| (signature, name.ends_with("_ptsz")));
-        let signatures = (0..crate::tracing::CALLBACK_IDS).map(|id| signature(tracing.call_name(id))).collect();
+        let signatures = (0..CALLBACK_IDS).map(|id| signature(tracing.calls.name(Api::Driver, id))).collect();
         // A callback may still be running when the subscription ends.
         let route: &Route = Box::leak(Box::new(Route { listener, signatures }));
         let mut handle = null_mut();

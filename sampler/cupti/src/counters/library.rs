@@ -4,6 +4,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
 use std::ptr::null;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libloading::os::unix::{self, RTLD_LAZY, RTLD_LOCAL};
 
@@ -16,6 +17,9 @@ use crate::{Cupti, Error, Release};
 
 /// An object that NVIDIA's libraries own.
 pub(super) type Handle = *mut c_void;
+
+/// A second `cuptiProfilerDeInitialize` in a row would crash.
+static IS_AWAKE: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy)]
 pub struct Library {
@@ -46,11 +50,34 @@ impl Library {
         if gpu.compute_capability < [7, 0] {
             return Err(Refusal::OldGpu(gpu.compute_capability));
         }
-        // SAFETY: neither takes a pointer, and the name that comes back is static.
+        self.wake()?;
+        // SAFETY: it takes no pointer, and the name that comes back is static.
         unsafe {
-            invoke!(self, cuptiProfilerInitialize {})?;
             let chip = invoke!(self, cuptiDeviceGetChipName { deviceIndex: usize = gpu.ordinal, pChipName: *const c_char = null() })?;
             Ok(text(chip.pChipName))
+        }
+    }
+
+    pub(super) fn wake(self) -> Result<(), Error> {
+        if !IS_AWAKE.load(Relaxed) {
+            // SAFETY: it takes no pointer.
+            unsafe { invoke!(self, cuptiProfilerInitialize {}) }?;
+            IS_AWAKE.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// While the profiler is awake, CUDA loads each module whole and not just the kernels that run, which takes
+    /// megabytes of GPU memory for each. Earlier releases stay awake, since waking them again is untried.
+    pub fn can_sleep(self) -> bool {
+        self.cupti.release >= Release(12, 6)
+    }
+
+    /// Until the next pass. No [`Profiler`](super::Profiler) may hold the counters.
+    pub fn sleep(self) {
+        if self.can_sleep() && IS_AWAKE.swap(false, Relaxed) {
+            // SAFETY: it takes no pointer.
+            let _ = unsafe { invoke!(self, cuptiProfilerDeInitialize {}) };
         }
     }
 

@@ -40,6 +40,8 @@ pub struct Profiler {
     session: Option<Box<dyn Session>>,
     host: Box<dyn Host>,
     pub plan: Plan,
+    /// An image without counts, which takes as long to make as a session does. Empty at first.
+    blank: Vec<u8>,
 }
 
 impl Profiler {
@@ -49,11 +51,15 @@ impl Profiler {
         if plan.groups.is_empty() {
             return Err(Refusal::NothingToCount);
         }
-        Ok(Profiler { library, context, host, plan, session: None })
+        Ok(Profiler { library, context, host, plan, session: None, blank: Vec::new() })
     }
 
     /// Counts one pass of a group during the next launch. A pass after the first continues an `earlier` image.
     pub fn begin(&mut self, group: usize, pass: usize, earlier: Option<&Image>) -> Result<(), Error> {
+        self.library.wake()?;
+        if self.blank.is_empty() {
+            self.blank = self.blank_image()?;
+        }
         let config = &self.plan.groups[group].config;
         // Passes add up by the number of their launch within a session, so each gets a session of its own.
         let mut session = self
@@ -73,16 +79,19 @@ impl Profiler {
     /// The older session is preferred wherever it still works. It changes its configuration in place, while the newer
     /// one must be opened anew for that, which takes ten times as long as a pass.
     fn open(&self, config: &Config) -> Result<Box<dyn Session>, Error> {
-        let (library, context, names) = (self.library, self.context, self.plan.names());
-        if !library.has_range_profiler() {
-            let blank = older_range::blank_image(library, &self.host.image_prefix(&names)?)?;
-            return Ok(Box::new(OlderSession::open(library, context, blank, config)?));
+        match OlderSession::open(self.library, self.context, self.blank.clone(), config) {
+            Ok(older) => Ok(Box::new(older)),
+            Err(error) if !self.library.has_range_profiler() => Err(error),
+            Err(_) => Ok(Box::new(NewerSession::open(self.library, self.context, &self.plan.names())?)),
         }
-        let blank = NewerSession::open(library, context, &names)?.image.clone();
-        Ok(match OlderSession::open(library, context, blank, config) {
-            Ok(older) => Box::new(older),
-            Err(_) => Box::new(NewerSession::open(library, context, &names)?),
-        })
+    }
+
+    fn blank_image(&self) -> Result<Vec<u8>, Error> {
+        if self.library.has_range_profiler() {
+            Ok(NewerSession::open(self.library, self.context, &self.plan.names())?.image.clone())
+        } else {
+            older_range::blank_image(self.library, &self.host.image_prefix(&self.plan.names())?)
+        }
     }
 
     /// Waits for the launch, and returns all that its group has counted so far.

@@ -47,6 +47,15 @@ impl Driver {
         unsafe { call!(self, cuCtxSynchronize()) }
     }
 
+    /// Has CUDA load a kernel now, as its launch would. Of the calls that do, only this one is meant for both kinds of handle.
+    pub fn load_kernel(self, function: usize) {
+        let mut blocks = 0;
+        // SAFETY: the types are those of cuda.h, and the program is about to pass the same handle.
+        let _ = unsafe {
+            call!(self, cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks => *mut c_int, function => usize, 1 => c_int, 0 => usize))
+        };
+    }
+
     /// Also true if the driver will not say.
     pub fn is_capturing(self, stream: usize) -> bool {
         let mut status = 0;

@@ -3,7 +3,7 @@
 const SECOND: f64 = 1e9;
 
 /// First launches cannot wait for their turn, since there may be no second. They have this much to themselves.
-const FOR_FIRST_LAUNCHES_NS: f64 = 10.0 * SECOND;
+const FOR_FIRST_LAUNCHES_NS: f64 = 20.0 * SECOND;
 
 /// The most that can be saved up, and so about the longest run of stalls.
 const MOST_SAVED_NS: f64 = 0.25 * SECOND;

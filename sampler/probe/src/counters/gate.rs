@@ -190,7 +190,7 @@ impl Counters {
         } else if !is_alone || !worker.drain(call.context, DRAIN_PATIENCE) {
             lock(&self.state).schedule.back_off(now, monotonic_ns());
             Lack::GPU_NEVER_IDLE
-        } else if worker.begin_pass(call.context, ticket, BEGIN_PATIENCE) {
+        } else if worker.begin_pass(call.context, launch.function, ticket, BEGIN_PATIENCE) {
             lock(&self.state).schedule.mark_measured(call.correlation);
             return now;
         } else {

@@ -43,6 +43,10 @@ const STOP_PATIENCE: Duration = Duration::from_millis(250);
 const NO_LAUNCHES: &str = "CUPTI told of no launch that could be measured. If all kernels are in graphs, use \
     --counter-mode sampled. Otherwise this CUPTI is too old for the driver: name a newer one with --cupti";
 
+/// Launches and graph captures that go unseen would spoil the counts, and be broken by the waits.
+const TOO_LATE: &str = "CUDA had started before CUPTI was loaded, so launches cannot be held up. Use --counter-mode \
+    sampled, or start the program under the sampler";
+
 #[derive(Default)]
 pub struct Counters {
     is_on: AtomicBool,
@@ -78,6 +82,9 @@ impl Counters {
         policy: &Policy,
         is_late: bool,
     ) -> Result<(), String> {
+        if is_late && tracing.is_blind_below_runtime {
+            return Err(TOO_LATE.to_owned());
+        }
         let library = Library::load(&tracing.cupti).map_err(|refusal| refusal.to_string())?;
         let cuda = Driver::load().map_err(|error| Refusal::from(error).to_string())?;
         let schedule = Schedule::new(policy, monotonic_ns() + u64::from(is_late) * QUIET_AFTER_LATE_START_NS)?;

@@ -25,6 +25,9 @@ const MOST_PARTIALS: usize = 256;
 const LAUNCHES_IN_FLIGHT: usize = 1 << 16;
 /// However little is saved up, this many of the heaviest sites may have it, so that one rare site cannot block the rest.
 const FEWEST_CANDIDATES: usize = 4;
+/// A program has settled once it has gone without a new kernel for as many launches as it made before, less the first
+/// number, or else for the second.
+const SETTLING_LAUNCHES: (u64, u64) = (16, 256);
 const RANKING_AGE_NS: u64 = 20_000_000;
 const FAILURES_PER_SITE: u8 = 2;
 const FAILURES_IN_A_ROW: u8 = 4;
@@ -83,7 +86,7 @@ struct InFlight {
 /// Leave to measure one launch.
 pub struct Ticket {
     pub site: usize,
-    is_first_launch: bool,
+    pub is_first_launch: bool,
     is_cold: bool,
     /// What there is already: anywhere in the shape, at the site, and from warm launches at the site.
     counted: [Groups; 3],
@@ -135,6 +138,9 @@ pub struct Schedule {
     is_locked_out: bool,
     is_closed: bool,
     has_seen_kernel: bool,
+    launches: u64,
+    /// The number of launches at which the program will have settled.
+    settles_at: u64,
     began_ns: u64,
     next_census_ns: u64,
 }
@@ -158,6 +164,7 @@ impl Schedule {
         previous: u32,
         now: u64,
     ) -> (Option<usize>, u32) {
+        self.launches += 1;
         let Some(shape) = self.shape_of(call.context, launch) else { return (None, NO_SHAPE) };
         let known = self.site_numbers.get(&(shape, previous)).copied();
         let number = known.or_else(|| self.add_site(shape, previous, launch, now));
@@ -175,6 +182,8 @@ impl Schedule {
         // A handle can be reused once its module is unloaded, which the name's length nearly always reveals.
         let key = (context, launch.function, launch.name.count_bytes());
         let kernel = number_of(&mut self.kernel_numbers, &mut self.kernels, key, has_room, || {
+            let (least, most) = SETTLING_LAUNCHES;
+            self.settles_at = self.launches + self.launches.saturating_sub(least).min(most);
             let name = launch.name.to_string_lossy();
             let objection = self.selection.objection(&name);
             Kernel { hash: name_hash(&name), is_confirmed: false, objection, shapes: 0, was_tried: false }
@@ -248,8 +257,9 @@ impl Schedule {
         );
         let is_first_launch = !self.kernels[kernel].was_tried && self.budget.affords_first_launch(now);
         let may_recur = site.calls > 1 || self.kernels[kernel].shapes <= FEW_SHAPES;
-        let gpu_ns = site.gpu_ns;
-        (is_first_launch || may_recur && self.has_turn(gpu_ns, now)).then(|| {
+        // Other passes leave the profiler awake, which makes the modules of new kernels dear.
+        let (gpu_ns, has_settled) = (site.gpu_ns, self.launches >= self.settles_at);
+        (is_first_launch || may_recur && has_settled && self.has_turn(gpu_ns, now)).then(|| {
             self.kernels[kernel].was_tried = true;
             Ticket { site: number, is_first_launch, is_cold, counted, partial: self.sites[number].partial.take() }
         })

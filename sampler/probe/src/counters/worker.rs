@@ -106,9 +106,9 @@ impl Worker {
     }
 
     /// Says whether a pass may be under way, which [`end_pass`](Self::end_pass) must then end.
-    pub fn begin_pass(&self, context: Context, ticket: Ticket, patience: Duration) -> bool {
+    pub fn begin_pass(&self, context: Context, function: usize, ticket: Ticket, patience: Duration) -> bool {
         let deadline_ns = monotonic_ns() + patience.as_nanos() as u64;
-        self.ask(patience, move |bench| bench.begin(context, ticket, deadline_ns)) != Some(false)
+        self.ask(patience, move |bench| bench.begin(context, function, ticket, deadline_ns)) != Some(false)
     }
 
     /// The worker opens the gate when it is done.
@@ -168,15 +168,32 @@ impl Bench {
     fn release(&mut self) {
         let counters = &self.probe.counters;
         if !self.holds_nothing() && lock(&counters.state).gate.close_if_quiet() {
-            for (&context, profiler) in &mut self.profilers {
-                tidy_within(self.cuda, context, || profiler.release());
-            }
+            self.sleep();
             counters.change(|state| state.gate.open());
         }
     }
 
-    fn begin(&mut self, context: Context, mut ticket: Ticket, deadline_ns: u64) -> bool {
+    /// The gate must be closed.
+    fn sleep(&mut self) {
+        for (&context, profiler) in &mut self.profilers {
+            tidy_within(self.cuda, context, || profiler.release());
+        }
+        if self.holds_nothing() {
+            self.library.sleep();
+        }
+    }
+
+    /// A new kernel's module, and those that are likely to follow it, are loaded while the profiler sleeps.
+    fn sleeps_around(&self, ticket: &Ticket) -> bool {
+        ticket.is_first_launch && self.library.can_sleep()
+    }
+
+    fn begin(&mut self, context: Context, function: usize, mut ticket: Ticket, deadline_ns: u64) -> bool {
         let (began_ns, cuda) = (monotonic_ns(), self.cuda);
+        if self.sleeps_around(&ticket) {
+            self.sleep();
+            tidy_within(cuda, context, || cuda.load_kernel(function));
+        }
         let begun = cuda.within(context, || {
             let profiler = match self.profilers.entry(context) {
                 std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
@@ -217,6 +234,9 @@ impl Bench {
                 passes => Outcome::Values { group, groups, passes, values: profiler.evaluate(counted, &image)? },
             })
         });
+        if self.sleeps_around(&ticket) {
+            self.sleep();
+        }
         match outcome {
             Ok(Outcome::Values { values, .. }) if values.is_empty() => self.fail(&ticket, &Refusal::NoValues, began_ns),
             Ok(outcome) => lock(&self.probe.counters.state).schedule.finish(&ticket, outcome, began_ns, monotonic_ns()),

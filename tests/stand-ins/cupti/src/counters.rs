@@ -33,6 +33,7 @@ pub type Callback = extern "C" fn(usize, u32, u32, *const [usize; 9]);
 struct Profiler {
     subscriber: Option<(Callback, usize)>,
     is_capturing: bool,
+    is_awake: bool,
     /// The address of the image, whose words are what was counted, a bit for each pass, and the configuration.
     image: usize,
     /// A Range Profiler keeps its first one, and goes through its passes by itself.
@@ -50,6 +51,7 @@ fn profiler() -> MutexGuard<'static, Profiler> {
     static PROFILER: Mutex<Profiler> = Mutex::new(Profiler {
         subscriber: None,
         is_capturing: false,
+        is_awake: false,
         image: 0,
         config: None,
         pass: 0,
@@ -114,6 +116,7 @@ fn config(names: &[String]) -> Config {
 }
 
 fn begin_pass() {
+    assert!(profiler().is_awake, "the profiler is not initialised");
     assert!(!profiler().is_capturing, "this breaks the program's capture");
     assert!(profiler().counted.replace(None).is_none(), "a pass is under way");
 }
@@ -151,7 +154,9 @@ macro_rules! functions {
 }
 
 functions! {
-    cuptiProfilerInitialize cuptiRangeProfilerDecodeData cuptiPmSamplingStop
+    cuptiProfilerInitialize: |p| profiler().is_awake = true;
+    cuptiProfilerDeInitialize: |p| assert!(std::mem::take(&mut profiler().is_awake), "a second call crashes");
+    cuptiRangeProfilerDecodeData cuptiPmSamplingStop
         cuptiPmSamplingDisable cuptiPmSamplingGetCounterAvailability cuptiPmSamplingCounterDataImageInitialize
         cuptiRangeProfilerCounterDataImageInitialize cuptiProfilerHostGetMetricProperties
         cuptiProfilerCounterDataImageCalculateScratchBufferSize cuptiProfilerCounterDataImageInitializeScratchBuffer
@@ -220,6 +225,12 @@ functions! {
         let start = ((p[1] as *const [u64; 4]).read_unaligned()[2] + p[3] as u64 * interval).wrapping_add(offset);
         (p[4], p[5]) = (start as usize, (start + interval) as usize);
     };
+}
+
+/// Then the driver would load modules whole.
+#[unsafe(no_mangle)]
+pub extern "C" fn standInIsProfilerAwake() -> bool {
+    profiler().is_awake
 }
 
 #[unsafe(no_mangle)]

@@ -7,6 +7,7 @@ use crate::activity::{Activity, What};
 pub const MEMCPY: u32 = 1;
 pub const MEMSET: u32 = 2;
 pub const DRIVER: u32 = 4;
+pub const RUNTIME: u32 = 5;
 pub const DEVICE: u32 = 8;
 pub const KERNEL: u32 = 10;
 pub const OVERHEAD: u32 = 17;
@@ -29,7 +30,7 @@ pub static RELEASES: [Release; 6] = [
 ];
 
 /// The driver functions that tests use. A function's callback id is its place here, plus one.
-pub const CALLS: [&CStr; 29] = [
+pub const CALLS: [&CStr; 27] = [
     c"cuInit",
     c"cuProfilerStart",
     c"cuProfilerStop",
@@ -54,12 +55,24 @@ pub const CALLS: [&CStr; 29] = [
     c"cuMemsetD8_v2",
     c"cuMemsetD8Async",
     c"cuModuleLoadData",
-    c"cuProfilerStart",
-    c"cuProfilerStop",
     c"cuStreamSynchronize",
     c"cuStreamBeginCapture_v2",
     c"cuStreamEndCapture",
 ];
+
+/// Likewise for the runtime, each with the driver function that it calls.
+pub const RUNTIME_CALLS: [(&CStr, &CStr); 3] = [
+    (c"__cudaLaunchKernel_v13000", c"cuLaunchKernel"),
+    (c"cudaProfilerStart_v4000", c"cuProfilerStart"),
+    (c"cudaProfilerStop_v4000", c"cuProfilerStop"),
+];
+
+/// The call of the runtime that would have made this one.
+pub fn runtime_call(call: &Activity) -> Option<Activity> {
+    let own = (call.what == What::Call).then(|| CALLS[callback_id(call) as usize - 1])?;
+    let (name, _) = RUNTIME_CALLS.iter().find(|(_, driver)| *driver == own)?;
+    Some(Activity { what: What::RuntimeCall, name: name.as_ptr(), ..*call })
+}
 
 pub fn kind(activity: &Activity) -> u32 {
     match activity.what {
@@ -67,6 +80,7 @@ pub fn kind(activity: &Activity) -> u32 {
         What::Copy => MEMCPY,
         What::Memset => MEMSET,
         What::Call => DRIVER,
+        What::RuntimeCall => RUNTIME,
         What::Overhead => OVERHEAD,
         _ => DEVICE,
     }
@@ -75,7 +89,13 @@ pub fn kind(activity: &Activity) -> u32 {
 pub fn callback_id(call: &Activity) -> u32 {
     // SAFETY: a call's name is a C string that lives for ever.
     let name = unsafe { CStr::from_ptr(call.name) };
-    CALLS.iter().position(|known| *known == name).unwrap_or_else(|| panic!("add {name:?} to the stand-in")) as u32 + 1
+    let of_runtime = || RUNTIME_CALLS.iter().position(|(known, _)| *known == name);
+    CALLS
+        .iter()
+        .position(|known| *known == name)
+        .or_else(of_runtime)
+        .unwrap_or_else(|| panic!("add {name:?} to the stand-in")) as u32
+        + 1
 }
 
 /// Where the start of a GPU record lies. Its end follows.
@@ -115,7 +135,7 @@ impl Release {
                 put(4, &activity.route);
                 (&[(32, device), (40, lane), (44, correlation)], &[(8, amount), (16, start), (24, end)])
             }
-            What::Call => (
+            What::Call | What::RuntimeCall => (
                 &[(4, callback_id(activity)), (24, pid), (28, lane), (32, correlation), (36, low)],
                 &[(8, start), (16, end)],
             ),

@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `STAND_IN_CUPTI_SUBSCRIBED` | Another tool has subscribed |
 //! | `STAND_IN_CUPTI_NEEDS_ROOT` | As on a Jetson, other users are refused (`refuse`) or crash (`crash`) |
+//! | `STAND_IN_RUNTIME` | The program calls CUDA's runtime, whose calls into the driver are `seen` or `unseen` |
 //! | `STAND_IN_NVML_CC` | The GPU's compute capability, as for the NVML stand-in. From 8.0, release 10.2 crashes |
 #![allow(unsafe_code, non_snake_case, clippy::missing_safety_doc)]
 
@@ -42,7 +43,8 @@ static RELEASE: LazyLock<&Release> = LazyLock::new(|| {
 struct State {
     buffers: Buffers,
     kinds: BTreeSet<u32>,
-    calls: BTreeSet<u32>,
+    /// The kind of record, and the callback id.
+    calls: BTreeSet<(u32, u32)>,
     /// The client's clock minus the monotonic one.
     clock_offset: Option<u64>,
     /// Likewise for the wall clock, which stands in until the client gives one.
@@ -88,12 +90,18 @@ extern "C" fn report(activity: &Activity) {
     if counters::call_back(activity) {
         record(&Activity { name: c"WaitNs".as_ptr(), grid: [1; 3], block: [1; 3], lane: 6, ..*activity });
     }
-    record(activity);
+    static RUNTIME: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("STAND_IN_RUNTIME").ok());
+    let outer = RUNTIME.as_ref().and_then(|_| layout::runtime_call(activity));
+    if outer.is_none() || RUNTIME.as_deref() == Some("seen") {
+        record(activity);
+    }
+    outer.inspect(record);
 }
 
 fn record(activity: &Activity) {
     let mut state = state();
-    let is_selected = activity.what == What::Call && state.calls.contains(&layout::callback_id(activity));
+    let is_selected = matches!(activity.what, What::Call | What::RuntimeCall)
+        && state.calls.contains(&(layout::kind(activity), layout::callback_id(activity)));
     match activity.what {
         What::Dropped => state.dropped += activity.amount as usize,
         What::TakeOver => state.buffers.take_over(),
@@ -114,8 +122,10 @@ pub extern "C" fn cuptiGetVersion(version: &mut u32) -> u32 {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn cuptiGetCallbackName(_domain: u32, id: u32, name: &mut *const c_char) -> u32 {
-    layout::CALLS.get((id as usize).wrapping_sub(1)).map_or(INVALID_PARAMETER, |known| {
+pub extern "C" fn cuptiGetCallbackName(domain: u32, id: u32, name: &mut *const c_char) -> u32 {
+    let place = (id as usize).wrapping_sub(1);
+    let known = if domain == 1 { layout::CALLS.get(place) } else { layout::RUNTIME_CALLS.get(place).map(|it| &it.0) };
+    known.map_or(INVALID_PARAMETER, |known| {
         *name = known.as_ptr();
         0
     })
@@ -181,9 +191,18 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityEnableDriverApi(id: u32, on: u8) -> u32 {
+    select((layout::DRIVER, id), on)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityEnableRuntimeApi(id: u32, on: u8) -> u32 {
+    select((layout::RUNTIME, id), on)
+}
+
+fn select(call: (u32, u32), on: u8) -> u32 {
     since(23);
     let calls = &mut state().calls;
-    let _ = if on == 0 { calls.remove(&id) } else { calls.insert(id) };
+    let _ = if on == 0 { calls.remove(&call) } else { calls.insert(call) };
     0
 }
 

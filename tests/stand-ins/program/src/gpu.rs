@@ -25,6 +25,13 @@ pub fn forever(text: &str) -> &'static CStr {
     KNOWN.lock().expect("no panic gets this far").entry(text.to_owned()).or_insert_with(leak)
 }
 
+pub fn say_profiler() {
+    // SAFETY: this is the signature in the stand-in CUPTI.
+    let is_awake: Option<extern "C" fn() -> bool> =
+        unsafe { activity::function(c"libcupti.so.13", c"standInIsProfilerAwake") };
+    println!("{}", if is_awake.expect("the stand-in CUPTI")() { "awake" } else { "asleep" });
+}
+
 #[derive(Default)]
 pub struct Gpu {
     pub kernel: Option<&'static CStr>,

@@ -1,0 +1,66 @@
+//! The functions of CUDA's driver and runtime by CUPTI's numbers, and choosing whose calls are recorded.
+#![allow(unsafe_code)]
+
+use std::ffi::c_char;
+
+use crate::library::{call, text};
+use crate::records::kind;
+use crate::{Cupti, Release};
+
+pub(crate) const DRIVER_DOMAIN: u32 = 1;
+const RUNTIME_DOMAIN: u32 = 2;
+/// Above every function's callback id. The driver has about 800.
+pub(crate) const CALLBACK_IDS: u32 = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Api {
+    Driver,
+    Runtime,
+}
+
+/// For each API by callback id; empty where there is no such function.
+pub struct Calls([Vec<String>; 2]);
+
+impl Calls {
+    pub(crate) fn new(cupti: &Cupti) -> Self {
+        let names = |domain| (0..CALLBACK_IDS).map(move |id| name(cupti, domain, id));
+        Calls([names(DRIVER_DOMAIN).collect(), names(RUNTIME_DOMAIN).map(|name| as_written(&name)).collect()])
+    }
+
+    /// Empty if there is no such function.
+    pub fn name(&self, api: Api, callback: u32) -> &str {
+        self.0[api as usize].get(callback as usize).map_or("", String::as_str)
+    }
+
+    /// Records the calls whose names `wanted` accepts. A CUPTI before 12.5 cannot select, and records them all.
+    pub(crate) fn enable(&self, cupti: &Cupti, api: Api, wanted: fn(&str) -> bool) {
+        let mut calls = (0..).zip(&self.0[api as usize]).filter(|(_, name)| !name.is_empty() && wanted(name));
+        // SAFETY: the types are those of cupti_activity.h.
+        let select = |id| unsafe {
+            match api {
+                Api::Driver => call!(cupti, cuptiActivityEnableDriverApi(id => u32, 1 => u8)).is_ok(),
+                Api::Runtime => call!(cupti, cuptiActivityEnableRuntimeApi(id => u32, 1 => u8)).is_ok(),
+            }
+        };
+        if cupti.release < Release(12, 5) || !calls.all(|(id, _)| select(id)) {
+            let kind = if api == Api::Driver { kind::DRIVER } else { kind::RUNTIME };
+            // SAFETY: the type is that of cupti_activity.h.
+            let _ = unsafe { call!(cupti, cuptiActivityEnable(kind => u32)) };
+        }
+    }
+}
+
+fn name(cupti: &Cupti, domain: u32, id: u32) -> String {
+    let mut name = std::ptr::null();
+    // SAFETY: the types are those of cupti_callbacks.h. On success `name` is a static string.
+    unsafe {
+        let found = call!(cupti, cuptiGetCallbackName(domain => u32, id => u32, &mut name => *mut *const c_char));
+        found.map(|()| text(name)).unwrap_or_default()
+    }
+}
+
+/// CUPTI's `__cudaLaunchKernel_v13000` is the program's `cudaLaunchKernel`.
+fn as_written(name: &str) -> String {
+    let name = name.trim_start_matches('_');
+    name.rsplit_once("_v").filter(|(_, release)| release.parse::<u32>().is_ok()).map_or(name, |it| it.0).to_owned()
+}
