@@ -68,9 +68,9 @@ impl Library {
     }
 
     /// While the profiler is awake, CUDA loads each module whole and not just the kernels that run, which takes
-    /// megabytes of GPU memory for each. Earlier releases stay awake, since waking them again is untried.
+    /// megabytes of GPU memory for each. Earlier releases stay awake, since 12.6 loses kernels that way.
     pub fn can_sleep(self) -> bool {
-        self.cupti.release >= Release(12, 6)
+        self.cupti.release >= Release(13, 0)
     }
 
     /// Until the next pass. No [`Profiler`](super::Profiler) may hold the counters.
