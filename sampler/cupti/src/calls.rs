@@ -32,20 +32,43 @@ impl Calls {
         self.0[api as usize].get(callback as usize).map_or("", String::as_str)
     }
 
-    /// Records the calls whose names `wanted` accepts. A CUPTI before 12.5 cannot select, and records them all.
-    pub(crate) fn enable(&self, cupti: &Cupti, api: Api, wanted: fn(&str) -> bool) {
-        let mut calls = (0..).zip(&self.0[api as usize]).filter(|(_, name)| !name.is_empty() && wanted(name));
-        // SAFETY: the types are those of cupti_activity.h.
-        let select = |id| unsafe {
-            match api {
-                Api::Driver => call!(cupti, cuptiActivityEnableDriverApi(id => u32, 1 => u8)).is_ok(),
-                Api::Runtime => call!(cupti, cuptiActivityEnableRuntimeApi(id => u32, 1 => u8)).is_ok(),
+    /// Records the driver calls whose names `wanted` accepts. This is the cheapest way, but it works only for a CUPTI
+    /// that was there when CUDA started.
+    pub(crate) fn select(&self, cupti: &Cupti, wanted: fn(&str) -> bool) {
+        if !can_select(cupti) || !self.ids(Api::Driver, wanted).all(|id| switch(cupti, Api::Driver, id, true)) {
+            self.enable_whole(cupti, Api::Driver, wanted);
+        }
+    }
+
+    /// Records all of `api`, and then leaves out the calls that are not `wanted` if this CUPTI can.
+    pub(crate) fn enable_whole(&self, cupti: &Cupti, api: Api, wanted: fn(&str) -> bool) {
+        let kind = if api == Api::Driver { kind::DRIVER } else { kind::RUNTIME };
+        // SAFETY: the type is that of cupti_activity.h.
+        let _ = unsafe { call!(cupti, cuptiActivityEnable(kind => u32)) };
+        if can_select(cupti) {
+            for id in self.ids(api, |name| !wanted(name)) {
+                switch(cupti, api, id, false);
             }
-        };
-        if cupti.release < Release(12, 5) || !calls.all(|(id, _)| select(id)) {
-            let kind = if api == Api::Driver { kind::DRIVER } else { kind::RUNTIME };
-            // SAFETY: the type is that of cupti_activity.h.
-            let _ = unsafe { call!(cupti, cuptiActivityEnable(kind => u32)) };
+        }
+    }
+
+    fn ids(&self, api: Api, accepts: impl Fn(&str) -> bool) -> impl Iterator<Item = u32> {
+        let calls = (0..).zip(&self.0[api as usize]);
+        calls.filter(move |(_, name)| !name.is_empty() && accepts(name)).map(|(id, _)| id)
+    }
+}
+
+fn can_select(cupti: &Cupti) -> bool {
+    cupti.release >= Release(12, 5)
+}
+
+/// Says whether CUPTI agreed.
+fn switch(cupti: &Cupti, api: Api, id: u32, is_on: bool) -> bool {
+    // SAFETY: the types are those of cupti_activity.h.
+    unsafe {
+        match api {
+            Api::Driver => call!(cupti, cuptiActivityEnableDriverApi(id => u32, is_on.into() => u8)).is_ok(),
+            Api::Runtime => call!(cupti, cuptiActivityEnableRuntimeApi(id => u32, is_on.into() => u8)).is_ok(),
         }
     }
 }

@@ -139,9 +139,11 @@ impl Tracing {
         {
             let _ = enable(kind);
         }
-        self.calls.enable(&self.cupti, Api::Driver, wanted);
         if self.is_blind_below_runtime {
-            self.calls.enable(&self.cupti, Api::Runtime, wanted);
+            self.calls.enable_whole(&self.cupti, Api::Driver, wanted);
+            self.calls.enable_whole(&self.cupti, Api::Runtime, wanted);
+        } else {
+            self.calls.select(&self.cupti, wanted);
         }
         enable(kind::CONCURRENT_KERNEL)
     }

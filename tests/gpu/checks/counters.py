@@ -149,8 +149,9 @@ def sampling_cost(rig: Rig) -> str:
 
 @check(alone=True)
 def exact_training(rig: Rig) -> str:
-    plain, plain_mib = steps(rig, rig.traced(rig.python("timed_steps.py", "train", 2), "--out", "plain.bin"))
-    times, mib = steps(rig, rig.traced(rig.python("timed_steps.py", "train", 22), *EXACT, "--counter-budget", 100))
+    """Measuring can go on for 20 s behind the first steps, and the median of a mere second's steps wanders by 8%."""
+    plain, plain_mib = steps(rig, rig.traced(rig.python("timed_steps.py", "train", 4), "--out", "plain.bin"))
+    times, mib = steps(rig, rig.traced(rig.python("timed_steps.py", "train", 35), *EXACT, "--counter-budget", 100))
     rows, usual = rig.report("kernels"), statistics.median(plain[6:])
     added = sum(times) - sum(plain[:6]) - usual * len(times[6:])
     metrics = [reading["name"] for reading in rows[0]["counters"] if "__" in reading["name"]]
@@ -161,7 +162,7 @@ def exact_training(rig: Rig) -> str:
         "complete": share(rows, [row for row in rows if not row["unmeasured"]]),
         "added seconds": added,
         "time against ncu": added / theirs,
-        "later steps": statistics.median(times[-40:]) / usual,
+        "later steps": statistics.median(times[-200:]) / usual,
         "MiB": peak_mib(rig, "trace.bin") - mib - (peak_mib(rig, "plain.bin") - plain_mib),
     }
     report = ", ".join(f"{name} {value:.3f}" for name, value in figures.items())

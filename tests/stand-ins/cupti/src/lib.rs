@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `STAND_IN_CUPTI_SUBSCRIBED` | Another tool has subscribed |
 //! | `STAND_IN_CUPTI_NEEDS_ROOT` | As on a Jetson, other users are refused (`refuse`) or crash (`crash`) |
-//! | `STAND_IN_RUNTIME` | The program calls CUDA's runtime, whose calls into the driver are `seen` or `unseen` |
+//! | `STAND_IN_RUNTIME` | The program calls CUDA's runtime, whose calls into the driver are `seen` or `unseen`. As after a late start, a selected call also needs its kind |
 //! | `STAND_IN_NVML_CC` | The GPU's compute capability, as for the NVML stand-in. From 8.0, release 10.2 crashes |
 #![allow(unsafe_code, non_snake_case, clippy::missing_safety_doc)]
 
@@ -38,6 +38,8 @@ static RELEASE: LazyLock<&Release> = LazyLock::new(|| {
     let suffix = name.rsplit(".so.").next();
     layout::RELEASES.iter().find(|release| Some(release.suffix) == suffix).expect("a known file name")
 });
+
+static RUNTIME: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("STAND_IN_RUNTIME").ok());
 
 #[derive(Default)]
 struct State {
@@ -90,7 +92,6 @@ extern "C" fn report(activity: &Activity) {
     if counters::call_back(activity) {
         record(&Activity { name: c"WaitNs".as_ptr(), grid: [1; 3], block: [1; 3], lane: 6, ..*activity });
     }
-    static RUNTIME: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("STAND_IN_RUNTIME").ok());
     let outer = RUNTIME.as_ref().and_then(|_| layout::runtime_call(activity));
     if outer.is_none() || RUNTIME.as_deref() == Some("seen") {
         record(activity);
@@ -100,12 +101,17 @@ extern "C" fn report(activity: &Activity) {
 
 fn record(activity: &Activity) {
     let mut state = state();
-    let is_selected = matches!(activity.what, What::Call | What::RuntimeCall)
-        && state.calls.contains(&(layout::kind(activity), layout::callback_id(activity)));
+    let has_kind = state.kinds.contains(&layout::kind(activity));
+    let is_enabled = if matches!(activity.what, What::Call | What::RuntimeCall) {
+        (has_kind || RUNTIME.is_none())
+            && state.calls.contains(&(layout::kind(activity), layout::callback_id(activity)))
+    } else {
+        has_kind
+    };
     match activity.what {
         What::Dropped => state.dropped += activity.amount as usize,
         What::TakeOver => state.buffers.take_over(),
-        _ if is_selected || state.kinds.contains(&layout::kind(activity)) => {
+        _ if is_enabled => {
             let offset = state.clock_offset.unwrap_or_else(|| follow_wall_clock(&mut state.wall_offset));
             let times =
                 [activity.start, activity.end].map(|time| if time == 0 { 0 } else { time.wrapping_add(offset) });
@@ -180,6 +186,9 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
         std::env::var("STAND_IN_NVML_CC").is_ok_and(|capability| capability.parse::<f32>().is_ok_and(|cc| cc < 8.0));
     assert!(RELEASE.version > 12 || is_old_gpu, "CUPTI 10.2 crashes on this GPU");
     state().kinds.insert(kind);
+    if [layout::DRIVER, layout::RUNTIME].contains(&kind) {
+        state().calls.extend((1..=layout::CALLS.len() as u32).map(|id| (kind, id)));
+    }
     if kind == layout::DEVICE {
         // SAFETY: this is the signature in the stand-in driver.
         let report_devices: extern "C" fn() =
