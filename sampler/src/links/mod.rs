@@ -1,5 +1,6 @@
 //! Live links: TCP, a serial line and standard output. `docs/live.md` describes them.
 
+mod budgeted;
 mod options;
 mod output;
 mod paced;
@@ -21,10 +22,11 @@ use crate::hub::Hub;
 use crate::recording::Recording;
 use crate::signals::{self, Signal};
 use crate::sinks::Sink;
+pub use budgeted::time_to_drain;
 pub use options::{LinkOptions, budget, keygen};
 use pipe::Pipe;
+pub use stream::Origin;
 use stream::has_had_viewer;
-pub use stream::{Origin, time_to_drain};
 
 /// Links that are open, and carry nothing yet. Claiming them comes first, so that a mistake costs no earlier trace.
 pub struct Links {

@@ -1,5 +1,7 @@
 //! Standard output, replays, and files that grow.
 
+use std::fs::File;
+
 use harness::{Finished, Machine};
 use rustix::process::Signal;
 
@@ -18,6 +20,22 @@ fn the_commands_output_stays_out_of_the_stream() {
     let summary = summary(&machine, "piped.bin");
     assert!(finished.stderr.contains("hello") && !machine.path("trace.bin").exists());
     assert_eq!([&summary["kernels"], &summary["damaged_frames"]], [500, 0]);
+}
+
+#[test]
+fn a_long_end_on_a_slow_link_is_announced_and_can_be_given_up() {
+    let steps: String = (0..2000).map(|number| format!(" kernel=k{number} launch=1")).collect();
+    for signal in [Signal::INT, Signal::TERM] {
+        let machine = Machine::default();
+        let mut command = machine.sampler(&format!("--out - --budget 900 -- stand-in-program{steps}"));
+        let mut sampler = Running::start(&machine, command.stdout(File::create(machine.path("sent.bin")).unwrap()));
+        sampler.until_said("s more for the recording's end");
+        harness::wait_for("the header", || (machine.path("sent.bin").metadata().ok()?.len() > 1500).then_some(()));
+        sampler.signal(signal);
+        sampler.wait();
+        assert!(sampler.said().contains("its end is missing: it was given up"), "{}", sampler.said());
+        assert_eq!(summary(&machine, "sent.bin")["complete"], false);
+    }
 }
 
 #[test]
