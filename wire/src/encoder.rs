@@ -115,7 +115,12 @@ impl Encoder {
             Record::Outline(outline) => {
                 outline.gaps.iter().flat_map(|gap| [gap.before, gap.after]).for_each(|it| self.define_subject(it));
             }
-            Record::End(_) => self.flush(),
+            // It earns no repetition: a header behind it would open the recording again.
+            Record::End(_) => {
+                self.flush();
+                self.frames.write(record);
+                return;
+            }
             _ => {}
         }
         let bytes = self.frames.write(record);

@@ -61,6 +61,19 @@ fn a_late_reader_gets_the_header_and_the_names_in_use_from_a_small_share_of_the_
     assert!(repeated * 100 <= bytes.len() * 3, "{repeated} of {}", bytes.len());
 }
 
+/// A header behind the end would open the recording again.
+#[test]
+fn nothing_is_repeated_after_the_end() {
+    for count in 1..1000 {
+        let mut encoder = encoder(10);
+        encoder.push_batch(&calls(1, count));
+        encoder.push_record(&End { time_ns: 1 << 40 }.into());
+        encoder.flush();
+        let last = records(encoder.output()).pop();
+        assert!(matches!(last, Some(Record::End(_))), "after {count} calls: {last:?}");
+    }
+}
+
 #[test]
 fn a_checkpoint_follows_its_events_and_counts_them() {
     let mut encoder = encoder(1000);
