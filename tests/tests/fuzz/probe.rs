@@ -1,9 +1,9 @@
-//! What a probe sends to a sampler, which must go on and leave a whole trace.
+//! What probes send to a sampler, which must go on and leave a whole trace. A case is the streams of a crowd of them.
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixListener;
-use std::process::Stdio;
+use std::thread::{JoinHandle, spawn};
 
 use harness::{Finished, Machine};
 use recordings::Decoded;
@@ -13,14 +13,17 @@ use wire::probe::{CudaStarted, Hello};
 use wire::{Record, Splitter};
 
 use crate::frames::{Raw, bend_frames, golden, seal};
-use crate::{campaign, judge, limited};
+use crate::{Verdict, campaign, judge, limited};
+
+/// Starting and stopping a sampler takes far longer than reading one probe.
+const PROBES: usize = 200;
 
 /// Each takes events down other paths.
 const OPTIONS: [&str; 4] = [
     "",
     "--capture-range nvtx:step*",
     "--ring 5s --trigger 'range:*>1ms' --trigger 'period:*>1ms' --trigger 'gap>1ms'",
-    "--out - --budget 900 >trace.bin",
+    "--out - --budget 50kB >trace.bin",
 ];
 
 /// The golden trace's times, which are its first second, become those of the last moments.
@@ -40,24 +43,47 @@ fn move_to_the_present(mut input: &[u8]) -> Vec<u8> {
     seal(&frames)
 }
 
+fn play(listener: UnixListener, stream: &[u8]) {
+    let mut socket = listener.accept().unwrap().0;
+    drop(listener);
+    // The sampler may hang up at any frame.
+    let _ = socket.write_all(&move_to_the_present(stream)).and_then(|()| socket.shutdown(Shutdown::Write));
+    let _ = socket.read_to_end(&mut Vec::new());
+}
+
+fn record(input: &[u8]) -> Verdict {
+    let streams: Vec<Vec<u8>> = postcard::from_bytes(input).unwrap();
+    let (machine, options) = (Machine::default(), OPTIONS[input.len() % OPTIONS.len()]);
+    assert!(Finished::of(&mut machine.sampler("env")).status.success());
+    let start = |(number, stream): (usize, Vec<u8>)| {
+        let listener = UnixListener::bind(machine.path(&format!("run/standby/{number}.probe"))).unwrap();
+        spawn(move || play(listener, &stream))
+    };
+    let probes: Vec<_> = streams.into_iter().enumerate().map(start).collect();
+    let mut command = limited(&machine, &format!("sampler {options}"));
+    let sampler = spawn(move || Finished::of(&mut command));
+    let stop =
+        || probes.iter().all(JoinHandle::is_finished) && Finished::of(&mut machine.sampler("stop")).status.success();
+    harness::wait_for("the sampler's end", || (sampler.is_finished() || stop()).then_some(()));
+    judge(options, &sampler.join().unwrap(), 0)?;
+    probes.into_iter().for_each(|probe| probe.join().unwrap());
+    if options.contains("--ring") {
+        return Ok(());
+    }
+    let trace = Decoded::read(machine.path("trace.bin"));
+    if trace.skipped > 0 || !matches!(trace.records.last(), Some(Record::End(_))) {
+        return Err(format!("{options}: the trace is not whole"));
+    }
+    judge("summary", &Finished::of(&mut limited(&machine, "gptui summary trace.bin")), 0)
+}
+
 #[test]
 fn probe() {
     let started = CudaStarted { since_ns: 1, traced_ns: 2, cupti: "13.0".into() };
     let good = [vec![Raw::of(&Hello { pid: 7, name: "app".into() }), Raw::of(&started)], golden()].concat();
-    let check = |input: &[u8]| {
-        let (machine, options) = (Machine::default(), OPTIONS[input.len() % OPTIONS.len()]);
-        assert!(Finished::of(&mut machine.sampler("env")).status.success());
-        let listener = UnixListener::bind(machine.path("run/standby/bent.probe")).unwrap();
-        let sampler = limited(&machine, &format!("sampler {options}")).stderr(Stdio::piped()).spawn().unwrap();
-        let mut socket = listener.accept().unwrap().0;
-        // The sampler may hang up at any frame.
-        let _ = socket.write_all(&move_to_the_present(input)).and_then(|()| socket.shutdown(Shutdown::Write));
-        let _ = socket.read_to_end(&mut Vec::new());
-        harness::wait_for("the stop", || Finished::of(&mut machine.sampler("stop")).status.success().then_some(()));
-        judge(options, &sampler.wait_with_output().unwrap().into(), 0)?;
-        let trace = Decoded::read(machine.path("trace.bin"));
-        let is_whole = trace.skipped == 0 && matches!(trace.records.last(), Some(Record::End(_)));
-        if is_whole || options.contains("--ring") { Ok(()) } else { Err(format!("{options}: the trace is not whole")) }
+    let make = |dice: &mut Dice| {
+        let streams: Vec<_> = (0..PROBES).map(|_| seal(&bend_frames(dice, good.clone()))).collect();
+        postcard::to_stdvec(&streams).unwrap()
     };
-    campaign("probe", 16, |dice: &mut Dice| seal(&bend_frames(dice, good.clone())), check);
+    campaign("probe", 8, make, record);
 }
