@@ -56,7 +56,7 @@ fn record(input: &[u8]) -> Verdict {
     let (machine, options) = (Machine::default(), OPTIONS[input.len() % OPTIONS.len()]);
     assert!(Finished::of(&mut machine.sampler("env")).status.success());
     let start = |(number, stream): (usize, Vec<u8>)| {
-        let listener = UnixListener::bind(machine.path(&format!("run/standby/{number}.probe"))).unwrap();
+        let listener = UnixListener::bind(machine.path(format!("run/standby/{number}.probe"))).unwrap();
         spawn(move || play(listener, &stream))
     };
     let probes: Vec<_> = streams.into_iter().enumerate().map(start).collect();
