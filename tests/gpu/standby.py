@@ -13,9 +13,9 @@ def apart(rig: Rig) -> dict[str, str]:
     return {"GPTUI_DIR": str(rig.folder / "run")}
 
 
-def start_recording(rig: Rig, launch: Callable[[], object] = lambda: None) -> subprocess.Popen[str]:
+def start_recording(rig: Rig, *options: str, launch: Callable[[], object] = lambda: None) -> subprocess.Popen[str]:
     """Returns once kernels arrive. `launch` makes a program that would otherwise be idle run some."""
-    sampler = rig.start([rig.tools.sampler, "--force"], apart(rig))
+    sampler = rig.start([rig.tools.sampler, "--force", *options], apart(rig))
 
     def has_kernels() -> object:
         launch()
@@ -35,3 +35,7 @@ def stop_recording(sampler: subprocess.Popen[str]) -> tuple[float, str]:
     sampler.terminate()
     said = finish(sampler, limit_s=15)[1]
     return time.monotonic() - began, said
+
+
+def has_launch_calls(rig: Rig) -> bool:
+    return "Launch" in rig.run([rig.tools.gptui, "events", "trace.bin", "--format", "csv"])[0]

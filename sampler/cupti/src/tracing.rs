@@ -1,7 +1,6 @@
-//! Turning activity records on, and having them delivered.
+//! Turning activity records on and off, and having them delivered.
 //!
-//! They are never turned off. After `cuptiActivityDisable`, CUPTI 13.0 keeps about 2 KB for each launch of a graph for
-//! ever, and after `cuptiFinalize` a graph that is in use faults.
+//! CUPTI is never detached, since a graph that is in use can fault after `cuptiFinalize`.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
@@ -23,6 +22,8 @@ mod attribute {
 /// Device buffers of about 3 MB that a context may hold. The default allows 800 MB, which on a Jetson is system RAM.
 const DEVICE_BUFFERS: usize = 32;
 
+const BESIDE_KERNELS: [u32; 5] = [kind::DEVICE, kind::MEMCPY, kind::MEMCPY2, kind::MEMSET, kind::OVERHEAD];
+
 /// Gets records, on CUPTI's thread or on the one that flushes. It must not call CUDA.
 pub trait Receiver: Sync {
     fn receive(&self, records: Records<'_>);
@@ -39,6 +40,7 @@ pub struct Tracing {
     next_record: NextRecord,
     has_own_clock: bool,
     has_started: AtomicBool,
+    was_forced: AtomicBool,
 }
 
 /// CUPTI's callbacks take no argument of ours.
@@ -60,7 +62,7 @@ impl Tracing {
         let next_record = unsafe { cupti.function(c"cuptiActivityGetNextRecord") }?;
         let calls = Calls::new(&cupti);
         let has_own_clock = cupti.release >= Release(11, 6);
-        let (buffers, has_started) = Default::default();
+        let (buffers, has_started, was_forced) = Default::default();
         Ok(TRACING.get_or_init(|| Tracing {
             cupti,
             buffers,
@@ -70,13 +72,18 @@ impl Tracing {
             is_blind_below_runtime,
             has_own_clock,
             has_started,
+            was_forced,
         }))
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.has_started.load(Relaxed)
     }
 
     /// Fails if another tool has subscribed to CUPTI. The subscription is given back at once, so that a profiler
     /// inside the program can still have it. Once tracing has run, this is not tried again.
     pub fn check_alone(&self) -> Result<(), Error> {
-        if self.has_started.load(Relaxed) {
+        if self.has_started() {
             return Ok(());
         }
         type Callback = extern "C" fn(*mut c_void, u32, u32, *const c_void);
@@ -94,13 +101,15 @@ impl Tracing {
         })
     }
 
-    /// Records GPU work, overhead, and the calls whose names `wanted` accepts. With `whole_graphs`, a
-    /// graph is one record where CUPTI can do that.
-    pub fn start(&self, wanted: fn(&str) -> bool, whole_graphs: bool) -> Result<(), Error> {
+    /// Records GPU work, overhead, and the calls whose names `wanted` accepts. Without it the calls stay as they are.
+    ///
+    /// With `whole_graphs`, a graph is one record where CUPTI can do that. The program must have no graph yet: CUPTI 13.0
+    /// crashes on the next launch of one.
+    pub fn start(&self, wanted: Option<fn(&str) -> bool>, whole_graphs: bool) -> Result<(), Error> {
         type Request = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
         type Complete = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
         const SYSTEM_THREAD_IDS: u32 = 1;
-        let is_restart = self.has_started.load(Relaxed);
+        let is_restart = self.has_started();
         if is_restart {
             // Those of the time between two recordings are no loss.
             self.take_dropped();
@@ -131,21 +140,37 @@ impl Tracing {
     }
 
     /// Only kernels are essential: a kind that some release refuses must not cost the rest.
-    fn enable_all(&self, wanted: fn(&str) -> bool, whole_graphs: bool) -> Result<(), Error> {
+    fn enable_all(&self, wanted: Option<fn(&str) -> bool>, whole_graphs: bool) -> Result<(), Error> {
         // SAFETY: the type is that of cupti_activity.h.
         let enable = |kind| unsafe { call!(self.cupti, cuptiActivityEnable(kind => u32)) };
         let graphs = whole_graphs.then_some(kind::GRAPH_TRACE);
-        for kind in [kind::DEVICE, kind::MEMCPY, kind::MEMCPY2, kind::MEMSET, kind::OVERHEAD].into_iter().chain(graphs)
-        {
+        for kind in BESIDE_KERNELS.into_iter().chain(graphs) {
             let _ = enable(kind);
         }
-        if self.is_blind_below_runtime {
-            self.calls.enable_whole(&self.cupti, Api::Driver, wanted);
-            self.calls.enable_whole(&self.cupti, Api::Runtime, wanted);
-        } else {
-            self.calls.select(&self.cupti, wanted);
+        match wanted {
+            Some(wanted) if self.is_blind_below_runtime => {
+                self.calls.enable_whole(&self.cupti, Api::Driver, wanted);
+                self.calls.enable_whole(&self.cupti, Api::Runtime, wanted);
+            }
+            // Another profiler may have turned the whole kind off, which no selection undoes.
+            Some(wanted) if self.has_started() => self.calls.enable_whole(&self.cupti, Api::Driver, wanted),
+            Some(wanted) => self.calls.select(&self.cupti, wanted),
+            None => {}
         }
         enable(kind::CONCURRENT_KERNEL)
+    }
+
+    /// Stops recording GPU work, which is most of the cost, where that is safe. Before 13.0 Update 1 it can deadlock,
+    /// and together with a forced [`flush`](Self::flush) of unfinished work it corrupts the heap.
+    ///
+    /// Calls stay on, since switching one that is under way can silence its thread for ever.
+    pub fn stop_gpu_work(&self) {
+        if self.cupti.version >= 130_001 && !self.was_forced.load(Relaxed) {
+            for kind in [kind::CONCURRENT_KERNEL, kind::GRAPH_TRACE].into_iter().chain(BESIDE_KERNELS) {
+                // SAFETY: the type is that of cupti_activity.h.
+                let _ = unsafe { call!(self.cupti, cuptiActivityDisable(kind => u32)) };
+            }
+        }
     }
 
     /// Attributes are tuning, so a refusal is no reason to stop.
@@ -159,6 +184,7 @@ impl Tracing {
 
     /// Delivers every buffer whose records have all finished, or with `force` every buffer. Neither waits for the GPU.
     pub fn flush(&self, force: bool) -> Result<(), Error> {
+        self.was_forced.fetch_or(force, Relaxed);
         // SAFETY: the type is that of cupti_activity.h.
         let flushed = unsafe { call!(self.cupti, cuptiActivityFlushAll(force.into() => u32)) };
         self.buffers.adapt();

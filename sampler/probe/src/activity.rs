@@ -28,7 +28,7 @@ pub struct Translator {
     /// Each thread's last driver call, if the runtime's are recorded too. The runtime call that made it comes next.
     driver_calls: FxHashMap<u32, (u32, CallClass)>,
     began_ns: u64,
-    /// Events from this time on are left out. It is 0 between recordings, when CUPTI goes on delivering.
+    /// Events from this time on are left out. It is 0 between recordings, when CUPTI may go on delivering.
     ends_ns: u64,
     /// From the start of the first recording to that of this one.
     earlier: std::ops::Range<u64>,

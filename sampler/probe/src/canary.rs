@@ -61,6 +61,12 @@ impl Canary {
         Stream::Ours
     }
 
+    /// Proves that the records are ours at this very moment.
+    pub fn is_heard(&self, tracing: &Tracing) -> bool {
+        let before = tracing.buffers.exchanges();
+        self.sing() && tracing.flush(false).is_ok() && tracing.buffers.exchanges() != before
+    }
+
     fn sing(&self) -> bool {
         self.driver.and_then(Driver::release).is_some()
     }

@@ -31,6 +31,9 @@ const EARLIER_BUFFER_NS: u64 = 5_000_000_000;
 const TAKEN_OVER: &str = "a profiler inside the program, such as torch.profiler, took CUPTI over, so its kernels \
     are missing from here on. Turn that profiler off to record them; ranges and sensors go on";
 
+const TOO_LATE_FOR_WHOLE_GRAPHS: &str = "--graphs whole is ignored, because CUDA had started before this recording and \
+    CUPTI would crash on a graph from then. Start the sampler before the program";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     /// The program is exiting.
@@ -120,6 +123,9 @@ impl Gpu {
         // Work still in flight when the recording was asked to stop lies outside it, and so is not counted as lost.
         let untimed = if ending == Ending::Stop { HoleCause::NOT_RECORDED } else { HoleCause::UNTIMED };
         session.report_loss(probe, untimed);
+        if ending == Ending::Stop && session.canary.is_heard(session.tracing) {
+            session.tracing.stop_gpu_work();
+        }
         now
     }
 
@@ -149,8 +155,13 @@ fn begin(
         Err(error) if error.code == cupti::Error::MULTIPLE_SUBSCRIBERS && has_pytorch() => {}
         alone => alone.map_err(|error| error.to_string())?,
     }
+    if settings.whole_graphs && is_late {
+        probe.outbox.note(Level::WARNING, TOO_LATE_FOR_WHOLE_GRAPHS);
+    }
+    let has_calls = tracing.has_started() && Canary::new(tracing, driver).is_heard(tracing);
     lock(&probe.translator).begin(probe, monotonic_ns());
-    tracing.start(is_selected, settings.whole_graphs).map_err(|error| error.to_string())?;
+    let wanted = (!has_calls).then_some(is_selected as fn(&str) -> bool);
+    tracing.start(wanted, settings.whole_graphs && !is_late).map_err(|error| error.to_string())?;
     Ok(tracing)
 }
 

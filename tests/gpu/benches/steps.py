@@ -7,6 +7,7 @@ which take short turns on the GPU. The sampler and the floor also take turns ins
 import contextlib
 import itertools
 import random
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,15 +19,15 @@ from benches.figures import Figure
 from benches.tracers import Tracer
 from benches.worker import Worker
 from rig import Rig, figure
-from standby import apart, start_recording, stop_recording
+from standby import apart, has_launch_calls, start_recording, stop_recording
 
 # A turn outlasts the probe's flush period on the fastest GPU, so that flushing is paid for in it.
-STEPS_A_TURN = {"resnet": 50, "decode": 25, "train": 5, "graph": 150}
+STEPS_A_TURN = {"resnet": 50, "decode": 25, "train": 5, "big_batch": 3, "graph": 150}
 TURNS = 3
 
 LAUNCH_BOUND = ("resnet", "decode")
 NEAR_THE_FLOOR = (*LAUNCH_BOUND, "graph")
-MOST_PERCENT = {("train", "sampler"): 1, ("graph", "sampler --graphs whole"): 2}
+MOST_PERCENT = {("big_batch", "sampler"): 1, ("graph", "sampler --graphs whole"): 2}
 
 
 def take_turns(workers: list[Worker], steps: int) -> dict[Worker, list[float]]:
@@ -84,18 +85,23 @@ def across_processes(rig: Rig, model: str, nsys: Path, processes: int, together:
 
 def within_process(model: str, pairs: int, rig: Rig) -> Iterator[Figure]:
     """On standby, recordings alternate with turns in which the floor has CUPTI's records."""
-    env = {**apart(rig), "TURNS_FLOOR": str(rig.tools.compiled("floor.cpp"))}
-    worker, steps = (
-        Worker(rig, Tracer("standby", [rig.tools.sampler, "standby", "--"], env), model),
-        STEPS_A_TURN[model],
-    )
+    steps = STEPS_A_TURN[model]
+    # A token's kernels depend on its place in the sequence. So that turns match, each goes through one whole sequence.
+    env = {**apart(rig), "TURNS_FLOOR": str(rig.tools.compiled("floor.cpp")), "TURNS_TOKENS": str(steps + 1)}
+    worker = Worker(rig, Tracer("standby", [rig.tools.sampler, "standby", "--"], env), model)
+
+    def launch() -> None:
+        # Each recording switches CUPTI's calls anew, as the floor has had them, and none should be under way then.
+        time.sleep(0.1)
+        worker.step_us(1)
 
     def recorded() -> tuple[float, int]:
-        recording = start_recording(rig, lambda: worker.step_us(1))
+        recording = start_recording(rig, launch=launch)
         try:
             step_us = worker.step_us(steps)
         finally:
             stop_recording(recording)
+        assert has_launch_calls(rig), "the sampler captured no calls"
         return step_us, tracers.kernels_in(rig)
 
     def floored() -> tuple[float, int]:

@@ -78,7 +78,7 @@ def launch_calls_after_a_late_start(rig: Rig) -> str:
     service = Service(rig, [rig.tools.sampler, "standby", "--"])
     try:
         service.ask("report")
-        sampler = start_recording(rig, lambda: service.ask("time"))
+        sampler = start_recording(rig, launch=lambda: service.ask("time"))
         service.ask("time")
         stop_recording(sampler)
     finally:

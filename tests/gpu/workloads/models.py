@@ -1,6 +1,6 @@
 """PyTorch models with random weights, which give the same result on every run.
 
-Usage: models.py resnet|decode|train|graph STEPS
+Usage: models.py resnet|decode|train|big_batch|graph STEPS
 """
 
 import sys
@@ -9,13 +9,14 @@ from collections.abc import Callable
 import torch
 
 Step = Callable[[], float]
+TOKENS = 512
 
 
-def resnet(batch: int = 1, train: bool = False) -> Step:
+def resnet(batch: int = 1, train: bool = False, frames_on: str = "cpu") -> Step:
     import torchvision
 
     model = torchvision.models.resnet50().cuda().train(train)
-    frames = torch.randn(batch, 3, 224, 224)
+    frames = torch.randn(batch, 3, 224, 224, device=frames_on)
     optimizer = torch.optim.SGD(model.parameters(), 1e-4, momentum=0.9)
 
     def step() -> float:
@@ -31,7 +32,7 @@ def resnet(batch: int = 1, train: bool = False) -> Step:
     return step
 
 
-def decode() -> Step:
+def decode(tokens: int) -> Step:
     from transformers import GPT2Config, GPT2LMHeadModel
 
     # It would plan anew for every length of sequence.
@@ -43,7 +44,7 @@ def decode() -> Step:
     def step() -> float:
         nonlocal past, token, length
         with torch.no_grad():
-            output = model(token, past_key_values=past if length % 512 else None, use_cache=True)
+            output = model(token, past_key_values=past if length % tokens else None, use_cache=True)
         past, token, length = output.past_key_values, output.logits[:, -1:].argmax(-1), length + 1
         return float(token.item())
 
@@ -69,13 +70,14 @@ def graph() -> Step:
     return step
 
 
-def build(kind: str) -> Step:
+def build(kind: str, tokens: int = TOKENS) -> Step:
     torch.manual_seed(0)
     torch.backends.cudnn.deterministic = True
     builders: dict[str, Callable[[], Step]] = {
         "resnet": resnet,
         "train": lambda: resnet(64, train=True),
-        "decode": decode,
+        "big_batch": lambda: resnet(256, train=True, frames_on="cuda"),
+        "decode": lambda: decode(tokens),
         "graph": graph,
     }
     return builders[kind]()

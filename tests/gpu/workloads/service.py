@@ -3,6 +3,7 @@
 Usage: service.py serve                    obeys lines on stdin, and answers each with one
        service.py camera nvtx|bare SLOW    150 frames at 30 a second, of which number SLOW stalls for 80 ms
        service.py capture                  three windows of cudaProfilerStart and Stop, with 100 square roots in each
+       service.py profile                  launches for ever, and runs torch.profiler once when the file `go` appears
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import models
 import torch
@@ -75,8 +77,24 @@ def capture() -> None:
         time.sleep(0.01)
 
 
+def profile() -> None:
+    values = torch.ones(1000, device="cuda")
+
+    def launch_until(file: str) -> None:
+        while not Path(file).exists():
+            values.exp().sum().item()
+
+    Path("pid").touch()
+    launch_until("go")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        values.sqrt().sum().item()
+    assert any("sqrt" in event.name for event in profiler.events()), "torch.profiler saw no kernel"
+    Path("profiled").touch()
+    launch_until("never")
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "camera":
         camera(sys.argv[2] == "nvtx", int(sys.argv[3]))
     else:
-        {"serve": serve, "capture": capture}[sys.argv[1]]()
+        {"serve": serve, "capture": capture, "profile": profile}[sys.argv[1]]()

@@ -1,6 +1,6 @@
 """Runs a model's steps when it is told to, so that several processes can take turns on one GPU.
 
-Usage: turns.py resnet|decode|train|graph
+Usage: turns.py resnet|decode|train|big_batch|graph
 
 | Line on stdin | Answer |
 |---|---|
@@ -9,7 +9,7 @@ Usage: turns.py resnet|decode|train|graph
 | `floor` | Gives CUPTI's records to the floor library that TURNS_FLOOR names, and says how many kernels that has seen |
 | `flush` | Says it again, once all records have arrived |
 
-With TURNS_PROFILE, torch.profiler records everything into that file.
+With TURNS_PROFILE, torch.profiler records everything into that file. TURNS_TOKENS is the length of a decoded sequence.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ WARM_UP_STEPS = 10
 
 
 def serve(kind: str) -> None:
-    model_step, steps = models.build(kind), 0
+    model_step, steps = models.build(kind, int(os.environ.get("TURNS_TOKENS", models.TOKENS))), 0
 
     def run(count: int) -> float:
         nonlocal steps
@@ -37,6 +37,8 @@ def serve(kind: str) -> None:
         return (time.perf_counter() - began) / count * 1e6
 
     run(WARM_UP_STEPS)
+    # The cores of a shared machine differ in speed. Only this thread is bound, and all take their turns on one core.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     for verb, *numbers in map(str.split, sys.stdin):
         if verb == "time":
             run(1)

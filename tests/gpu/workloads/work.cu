@@ -230,6 +230,22 @@ static void steady(double seconds, const std::string &ending) {
   printf("finished_ns=%lld\n", now_ns());
 }
 
+// Runs until it is killed, and spends its time where a recording's start or end could catch CUPTI in the act.
+static void busy(const std::string &where) {
+  Gpu gpu;
+  auto runnable = gpu.graph();
+  unsigned long long *log;
+  CHECK(cudaMalloc(&log, 2 * sizeof *log));
+  if (where == "launches") std::thread([&] { for (;;) gpu.launch(); }).detach();
+  for (int turn = 1;; turn++) {
+    CHECK(cudaGraphLaunch(runnable, gpu.stream));
+    for (int i = 0; i < (where == "launches" ? 1000 : 1); i++) gpu.launch();
+    if (where == "long-kernels" && turn % 300 == 0) timed<<<1, 1, 0, gpu.stream>>>(log, 200000000);
+    while (where == "polling" && cudaStreamQuery(gpu.stream) == cudaErrorNotReady) continue;
+    gpu.wait();
+  }
+}
+
 static void fault() {
   Gpu gpu;
   gpu.launch();
@@ -247,10 +263,11 @@ int main(int count, char **words) {
   else if (mode == "mixed") mixed();
   else if (mode == "tight") tight();
   else if (mode == "steady" && count == 4) steady(atof(words[2]), words[3]);
+  else if (mode == "busy" && count == 3) busy(words[2]);
   else if (mode == "fault") fault();
   else {
     fputs("usage: work storm | graph SECONDS | paced SECONDS RATE | gaps [TRUTH] | mixed | tight | fault\n"
-          "            | steady SECONDS return|_exit|reuse-descriptors\n", stderr);
+          "            | steady SECONDS return|_exit|reuse-descriptors | busy waiting|polling|launches|long-kernels\n", stderr);
     return 2;
   }
 }

@@ -13,11 +13,13 @@ mod counters;
 mod launches;
 
 use std::ffi::{CString, c_int};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
 
 use activity::{Activity, Report, What};
 
 static CUPTI: OnceLock<Report> = OnceLock::new();
+static HAS_LAUNCHED: AtomicBool = AtomicBool::new(false);
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuInit(_flags: u32) -> u32 {
@@ -47,7 +49,15 @@ pub extern "C" fn standInAttach(cupti: Report) {
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn standInHasLaunched() -> bool {
+    HAS_LAUNCHED.load(Relaxed)
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn standInReport(activity: &Activity) {
+    if activity.what == What::Kernel {
+        HAS_LAUNCHED.store(true, Relaxed);
+    }
     if let Some(cupti) = CUPTI.get() {
         cupti(activity);
     }

@@ -11,6 +11,7 @@ pub const RUNTIME: u32 = 5;
 pub const DEVICE: u32 = 8;
 pub const KERNEL: u32 = 10;
 pub const OVERHEAD: u32 = 17;
+pub const GRAPH_TRACE: u32 = 51;
 
 pub struct Release {
     /// What follows `libcupti.so.` in the name under which the stand-in is loaded.

@@ -110,7 +110,12 @@ fn record(activity: &Activity) {
     };
     match activity.what {
         What::Dropped => state.dropped += activity.amount as usize,
-        What::TakeOver => state.buffers.take_over(),
+        What::TakeOver => {
+            state.buffers.take_over();
+            // As the other profiler leaves them when it stops.
+            state.kinds.clear();
+            state.calls.clear();
+        }
         _ if is_enabled => {
             let offset = state.clock_offset.unwrap_or_else(|| follow_wall_clock(&mut state.wall_offset));
             let times =
@@ -185,8 +190,13 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
     let is_old_gpu =
         std::env::var("STAND_IN_NVML_CC").is_ok_and(|capability| capability.parse::<f32>().is_ok_and(|cc| cc < 8.0));
     assert!(RELEASE.version > 12 || is_old_gpu, "CUPTI 10.2 crashes on this GPU");
-    state().kinds.insert(kind);
+    // SAFETY: this is the signature in the stand-in driver.
+    let has_launched: extern "C" fn() -> bool =
+        unsafe { activity::function(c"libcuda.so.1", c"standInHasLaunched") }.expect("a driver");
+    assert!(kind != layout::GRAPH_TRACE || !has_launched(), "CUPTI crashes on a graph that exists already");
+    let was_off = state().kinds.insert(kind);
     if [layout::DRIVER, layout::RUNTIME].contains(&kind) {
+        assert!(was_off || RELEASE.version < 130_000, "switching calls again can silence a thread");
         state().calls.extend((1..=layout::CALLS.len() as u32).map(|id| (kind, id)));
     }
     if kind == layout::DEVICE {
@@ -196,6 +206,20 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
         report_devices();
     }
     0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityDisable(kind: u32) -> u32 {
+    assert!(RELEASE.version >= 130_001, "this release can deadlock");
+    let mut state = state();
+    assert!(state.buffers.forced_until < activity::now(), "with unfinished records flushed, CUPTI corrupts the heap");
+    state.kinds.remove(&kind);
+    0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn standInRecordsKernels() -> bool {
+    state().kinds.contains(&layout::KERNEL)
 }
 
 #[unsafe(no_mangle)]

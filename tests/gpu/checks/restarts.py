@@ -1,0 +1,78 @@
+"""One recording after another, at the moments and with the options that CUPTI takes worst."""
+
+import contextlib
+import itertools
+import subprocess
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from rig import Rig, Word, check, memory_mib, wait_for
+from standby import apart, has_launch_calls, start_recording, stop_recording
+
+STRESS_SECONDS = 25
+
+
+@contextlib.contextmanager
+def on_standby(rig: Rig, command: list[Word], first: list[str] | None) -> Iterator[subprocess.Popen[str]]:
+    """With `first`, a sampler with those options is there when CUDA starts, and records until kernels have come."""
+    sampler = rig.start([rig.tools.sampler, *first], apart(rig)) if first is not None else None
+    wait_for("the sampler", lambda: not sampler or (rig.folder / "trace.bin").exists())
+    program = rig.start([rig.tools.sampler, "standby", "--", *command], apart(rig))
+    try:
+        wait_for("the program", (rig.folder / "pid").exists)
+        if sampler:
+            time.sleep(0.5)
+            stop_recording(sampler)
+        yield program
+        assert program.poll() is None
+    except Exception as error:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            said = program.communicate(timeout=3)[1]
+            raise AssertionError(f"{rig.folder.name} ended with {program.returncode}: {said}") from error
+        raise
+    finally:
+        program.kill()
+        if sampler:
+            sampler.kill()
+
+
+@check(alone=True)
+def busy_programs(rig: Rig) -> str:
+    def stress(where: str, start: str) -> tuple[str, int, int, int]:
+        own, memory, without_calls = Rig(rig.tools, rig.folder / f"{where}-{start}"), [], 0
+        with on_standby(own, own.work("busy", where), [] if start == "early" else None) as program:
+            end = time.monotonic() + STRESS_SECONDS
+            while time.monotonic() < end:
+                stop_recording(start_recording(own))
+                without_calls += not has_launch_calls(own)
+                memory.append(memory_mib(program.pid))
+        return own.folder.name, len(memory), without_calls, round(memory[-1] - memory[len(memory) // 4])
+
+    cases = list(itertools.product(("waiting", "polling", "launches", "long-kernels"), ("early", "late")))
+    with ThreadPoolExecutor(len(cases)) as pool:
+        results = list(pool.map(lambda case: stress(*case), cases))
+    figures = f"(program, recordings, those without calls, MiB of growth): {results}"
+    assert not any(without_calls for _, _, without_calls, _ in results), figures
+    return figures
+
+
+@check()
+def whole_graphs(rig: Rig) -> str:
+    with on_standby(rig, rig.work("busy", "waiting"), ["--graphs", "whole"]):
+        assert any(event["kind"] == "graph" for event in rig.report("events"))
+        for options in ([], ["--graphs", "whole"]):
+            said = stop_recording(start_recording(rig, *options))[1]
+            assert ("--graphs whole is ignored" in said) == bool(options), said
+    return "whole from the start, then nodes, and a later wish for whole graphs is refused without harm"
+
+
+@check()
+def after_torch_profiler(rig: Rig) -> str:
+    with on_standby(rig, rig.python("service.py", "profile"), []):
+        (rig.folder / "go").touch()
+        wait_for("torch.profiler", (rig.folder / "profiled").exists)
+        for _ in range(2):
+            said = stop_recording(start_recording(rig))[1]
+            assert has_launch_calls(rig) and "nothing lost" in said, said
+    return "it works between recordings, and later ones have their kernels and calls"
