@@ -232,7 +232,7 @@ pub fn failure(facts: &Facts, totals: &Totals, names: &Names) -> Option<String> 
     };
     if let Some(kernel) = totals.last_kernel.as_ref().filter(|_| failed.is_some()) {
         let (name, start) = (quoted(names.short(kernel.name)), units::time(kernel.event.start));
-        text += &format!(" The last kernel was {name} at {start}.");
+        text += &format!(" The last recorded kernel was {name} at {start}.");
     }
     Some(text)
 }

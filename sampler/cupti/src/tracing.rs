@@ -1,6 +1,7 @@
-//! Turning activity records on and off, and having them delivered.
+//! Turning activity records on, and having them delivered.
 //!
-//! CUPTI is never detached, since a graph that is in use can fault after `cuptiFinalize`.
+//! They are never turned off. CUPTI 13.0 leaks ever faster with each `cuptiActivityDisable` and later start, and
+//! corrupts the heap if unfinished records are flushed around it. After `cuptiFinalize` a graph in use can fault.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
@@ -22,8 +23,6 @@ mod attribute {
 /// Device buffers of about 3 MB that a context may hold. The default allows 800 MB, which on a Jetson is system RAM.
 const DEVICE_BUFFERS: usize = 32;
 
-const BESIDE_KERNELS: [u32; 5] = [kind::DEVICE, kind::MEMCPY, kind::MEMCPY2, kind::MEMSET, kind::OVERHEAD];
-
 /// Gets records, on CUPTI's thread or on the one that flushes. It must not call CUDA.
 pub trait Receiver: Sync {
     fn receive(&self, records: Records<'_>);
@@ -40,7 +39,7 @@ pub struct Tracing {
     next_record: NextRecord,
     has_own_clock: bool,
     has_started: AtomicBool,
-    was_forced: AtomicBool,
+    records_runtime: AtomicBool,
 }
 
 /// CUPTI's callbacks take no argument of ours.
@@ -62,7 +61,7 @@ impl Tracing {
         let next_record = unsafe { cupti.function(c"cuptiActivityGetNextRecord") }?;
         let calls = Calls::new(&cupti);
         let has_own_clock = cupti.release >= Release(11, 6);
-        let (buffers, has_started, was_forced) = Default::default();
+        let (buffers, has_started, records_runtime) = Default::default();
         Ok(TRACING.get_or_init(|| Tracing {
             cupti,
             buffers,
@@ -72,12 +71,17 @@ impl Tracing {
             is_blind_below_runtime,
             has_own_clock,
             has_started,
-            was_forced,
+            records_runtime,
         }))
     }
 
     pub fn has_started(&self) -> bool {
         self.has_started.load(Relaxed)
+    }
+
+    /// Whether a call can come twice: as the runtime's, and as the one that this made into the driver.
+    pub fn records_runtime(&self) -> bool {
+        self.records_runtime.load(Relaxed)
     }
 
     /// Fails if another tool has subscribed to CUPTI. The subscription is given back at once, so that a profiler
@@ -101,7 +105,8 @@ impl Tracing {
         })
     }
 
-    /// Records GPU work, overhead, and the calls whose names `wanted` accepts. Without it the calls stay as they are.
+    /// Records GPU work, overhead, and the calls whose names `wanted` accepts. Without it the calls stay as they are,
+    /// which is better: switching a call that is under way can silence its thread for ever.
     ///
     /// With `whole_graphs`, a graph is one record where CUPTI can do that. The program must have no graph yet: CUPTI 13.0
     /// crashes on the next launch of one.
@@ -144,33 +149,21 @@ impl Tracing {
         // SAFETY: the type is that of cupti_activity.h.
         let enable = |kind| unsafe { call!(self.cupti, cuptiActivityEnable(kind => u32)) };
         let graphs = whole_graphs.then_some(kind::GRAPH_TRACE);
-        for kind in BESIDE_KERNELS.into_iter().chain(graphs) {
+        for kind in [kind::DEVICE, kind::MEMCPY, kind::MEMCPY2, kind::MEMSET, kind::OVERHEAD].into_iter().chain(graphs)
+        {
             let _ = enable(kind);
         }
         match wanted {
-            Some(wanted) if self.is_blind_below_runtime => {
+            // No selection undoes it if another profiler has turned a whole kind off.
+            Some(wanted) if self.is_blind_below_runtime || self.has_started() => {
+                self.records_runtime.store(true, Relaxed);
                 self.calls.enable_whole(&self.cupti, Api::Driver, wanted);
                 self.calls.enable_whole(&self.cupti, Api::Runtime, wanted);
             }
-            // Another profiler may have turned the whole kind off, which no selection undoes.
-            Some(wanted) if self.has_started() => self.calls.enable_whole(&self.cupti, Api::Driver, wanted),
             Some(wanted) => self.calls.select(&self.cupti, wanted),
             None => {}
         }
         enable(kind::CONCURRENT_KERNEL)
-    }
-
-    /// Stops recording GPU work, which is most of the cost, where that is safe. Before 13.0 Update 1 it can deadlock,
-    /// and together with a forced [`flush`](Self::flush) of unfinished work it corrupts the heap.
-    ///
-    /// Calls stay on, since switching one that is under way can silence its thread for ever.
-    pub fn stop_gpu_work(&self) {
-        if self.cupti.version >= 130_001 && !self.was_forced.load(Relaxed) {
-            for kind in [kind::CONCURRENT_KERNEL, kind::GRAPH_TRACE].into_iter().chain(BESIDE_KERNELS) {
-                // SAFETY: the type is that of cupti_activity.h.
-                let _ = unsafe { call!(self.cupti, cuptiActivityDisable(kind => u32)) };
-            }
-        }
     }
 
     /// Attributes are tuning, so a refusal is no reason to stop.
@@ -184,7 +177,6 @@ impl Tracing {
 
     /// Delivers every buffer whose records have all finished, or with `force` every buffer. Neither waits for the GPU.
     pub fn flush(&self, force: bool) -> Result<(), Error> {
-        self.was_forced.fetch_or(force, Relaxed);
         // SAFETY: the type is that of cupti_activity.h.
         let flushed = unsafe { call!(self.cupti, cuptiActivityFlushAll(force.into() => u32)) };
         self.buffers.adapt();
@@ -207,7 +199,7 @@ impl Tracing {
     }
 }
 
-/// Always gives a real buffer: declining can crash CUPTI before 12.9.
+/// Always gives a real buffer: declining can crash CUPTI before 12.9, and makes 13.0 leak.
 unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, most_records: *mut usize) {
     let (address, length) = TRACING.get().map_or((null_mut(), 0), |tracing| tracing.buffers.lend());
     // SAFETY: CUPTI passes three valid places to write to.

@@ -28,13 +28,15 @@ pub struct Translator {
     /// Each thread's last driver call, if the runtime's are recorded too. The runtime call that made it comes next.
     driver_calls: FxHashMap<u32, (u32, CallClass)>,
     began_ns: u64,
-    /// Events from this time on are left out. It is 0 between recordings, when CUPTI may go on delivering.
+    /// Events from this time on are left out. It is 0 between recordings, when CUPTI goes on delivering.
     ends_ns: u64,
     /// From the start of the first recording to that of this one.
     earlier: std::ops::Range<u64>,
     /// CUPTI may describe a device only once, and every recording needs it.
     devices: FxHashMap<u16, Device<String>>,
     untimed: u64,
+    /// Its name. After a fault CUPTI has no times for any kernel since the last flush, and this is all that tells of them.
+    pub untimed_last_kernel: Option<String>,
     /// When a step of the wall clock was last noticed, and whether it still lacks its hole.
     stepped_ns: Option<u64>,
     is_step_unmarked: bool,
@@ -56,6 +58,7 @@ impl Default for Translator {
             earlier: 0..0,
             devices: FxHashMap::default(),
             untimed: 0,
+            untimed_last_kernel: None,
             stepped_ns: None,
             is_step_unmarked: false,
             control_thread: 0,
@@ -122,10 +125,10 @@ impl Translator {
                 probe.outbox.insist(&describe(device));
                 self.devices.insert(device.ordinal as u16, describe(device));
             }
-            let was_measured = match &record {
+            let (was_measured, kernel_name) = match &record {
                 Record::Kernel(_, kernel) if probe.counters.is_own_kernel(kernel) => continue,
-                Record::Kernel(work, kernel) => probe.counters.saw_kernel(work, kernel),
-                _ => false,
+                Record::Kernel(work, kernel) => (probe.counters.saw_kernel(work, kernel), Some(kernel.name)),
+                _ => (false, None),
             };
             let Some(mut event) = self.event(record, tracing, &mut parcel) else { continue };
             if was_measured {
@@ -137,7 +140,11 @@ impl Translator {
                 continue;
             }
             let is_believable = believable.contains(&event.start) && believable.contains(&event.end);
-            if spans_clock_step || !is_believable || event.start > event.end {
+            let is_untimed = spans_clock_step || !is_believable || event.start > event.end;
+            if let Some(name) = kernel_name {
+                self.untimed_last_kernel = is_untimed.then(|| name.read().into_owned());
+            }
+            if is_untimed {
                 self.untimed += u64::from(event.kind != Kind::OVERHEAD);
                 continue;
             }
@@ -170,7 +177,7 @@ impl Translator {
                 self.has_heard_canary |= lane == self.control_thread;
                 let (op, class) = self.call_name(api, callback, tracing, parcel)?;
                 match api {
-                    Api::Driver if tracing.is_blind_below_runtime => {
+                    Api::Driver if tracing.records_runtime() => {
                         self.driver_calls.insert(lane, (correlation, class));
                     }
                     Api::Runtime if self.driver_calls.remove(&lane) == Some((correlation, class)) => return None,

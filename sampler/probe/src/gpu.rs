@@ -123,8 +123,11 @@ impl Gpu {
         // Work still in flight when the recording was asked to stop lies outside it, and so is not counted as lost.
         let untimed = if ending == Ending::Stop { HoleCause::NOT_RECORDED } else { HoleCause::UNTIMED };
         session.report_loss(probe, untimed);
-        if ending == Ending::Stop && session.canary.is_heard(session.tracing) {
-            session.tracing.stop_gpu_work();
+        let last_kernel = lock(&probe.translator).untimed_last_kernel.take();
+        if let Some(name) = last_kernel.filter(|_| ending == Ending::Exit) {
+            probe
+                .outbox
+                .note(Level::WARNING, &format!("the last kernel that CUPTI reported came without times: {name}"));
         }
         now
     }

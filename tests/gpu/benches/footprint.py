@@ -1,6 +1,5 @@
 """What a recording costs outside the program's steps: time at both ends, the sampler's own load, and disk."""
 
-import random
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,10 +19,8 @@ def start_and_stop(rig: Rig, nsys: Path) -> Iterator[Figure]:
     """From the command to the end of a program's only kernel, and from there until the tracer has exited."""
     chosen = [tracers.UNTRACED, tracers.floor(rig), tracers.sampler(rig), tracers.nsys(nsys)]
     program, times_ms = rig.work("steady", 0.0005, "return"), defaultdict(list)
-    # A start is slower after some tracers than after others.
-    dice = random.Random(0)
     for _ in range(STARTS):
-        for tracer in dice.sample(chosen, len(chosen)):
+        for tracer in chosen:
             began_ns = time.monotonic_ns()
             output, said = rig.run(tracer.prefix + program, tracer.env)
             ended_ns, finished_ns = time.monotonic_ns(), figure(output, "finished_ns")

@@ -90,13 +90,10 @@ def within_process(model: str, pairs: int, rig: Rig) -> Iterator[Figure]:
     env = {**apart(rig), "TURNS_FLOOR": str(rig.tools.compiled("floor.cpp")), "TURNS_TOKENS": str(steps + 1)}
     worker = Worker(rig, Tracer("standby", [rig.tools.sampler, "standby", "--"], env), model)
 
-    def launch() -> None:
-        # Each recording switches CUPTI's calls anew, as the floor has had them, and none should be under way then.
-        time.sleep(0.1)
-        worker.step_us(1)
-
     def recorded() -> tuple[float, int]:
-        recording = start_recording(rig, launch=launch)
+        # Each recording switches CUPTI's calls anew, as the floor has had them, and none should be under way then.
+        started = time.monotonic() + 0.3
+        recording = start_recording(rig, launch=lambda: time.monotonic() > started and worker.step_us(1))
         try:
             step_us = worker.step_us(steps)
         finally:

@@ -92,11 +92,12 @@ def descriptors_reused(rig: Rig) -> str:
 
 @check()
 def kernel_faults(rig: Rig) -> str:
-    rig.run(rig.traced(rig.work("fault")), status=3)
+    said = rig.run(rig.traced(rig.work("fault")), status=3)[1]
     summary = rig.report("summary")
     call = summary["first_failing_call"]
-    assert summary["exit"]["status"] == 3 and call and call["status"] == 700 and summary["last_kernel"], summary
-    return f"{call['name']}: {call['error']}; last kernel {summary['last_kernel']['name']}"
+    assert summary["exit"]["status"] == 3 and call and call["status"] == 700, summary
+    assert "came without times: _Z5timed" in said and summary["unknown"], said
+    return f"{call['name']}: {call['error']}, and the kernel that faulted is named"
 
 
 def explained(rig: Rig, said: str, reason: str) -> str:

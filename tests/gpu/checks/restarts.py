@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from rig import Rig, Word, check, memory_mib, wait_for
 from standby import apart, has_launch_calls, start_recording, stop_recording
 
-STRESS_SECONDS = 25
+STRESS_SECONDS = 20
 
 
 @contextlib.contextmanager
@@ -64,15 +64,19 @@ def whole_graphs(rig: Rig) -> str:
         for options in ([], ["--graphs", "whole"]):
             said = stop_recording(start_recording(rig, *options))[1]
             assert ("--graphs whole is ignored" in said) == bool(options), said
-    return "whole from the start, then nodes, and a later wish for whole graphs is refused without harm"
+    return "whole from the start, and a later wish for whole graphs is refused without harm"
 
 
 @check()
 def after_torch_profiler(rig: Rig) -> str:
-    with on_standby(rig, rig.python("service.py", "profile"), []):
+    with on_standby(rig, rig.python("service.py", "profile"), []) as program:
         (rig.folder / "go").touch()
-        wait_for("torch.profiler", (rig.folder / "profiled").exists)
+        wait_for("torch.profiler", lambda: (rig.folder / "profiled").exists() or program.poll() is not None)
+        assert program.poll() is None
         for _ in range(2):
             said = stop_recording(start_recording(rig))[1]
-            assert has_launch_calls(rig) and "nothing lost" in said, said
-    return "it works between recordings, and later ones have their kernels and calls"
+            assert "nothing lost" in said, said
+            assert has_launch_calls(rig), "a later recording has no launch calls"
+    seen = int((rig.folder / "profiled").read_text())
+    assert seen >= 5000, f"torch.profiler saw {seen} kernels of 10,000"
+    return f"between recordings it sees {seen} kernels of 10,000, and later ones have their kernels and calls"

@@ -3,6 +3,7 @@
 import os
 import statistics
 import subprocess
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ from rig import Rig, Word, check, figure, memory_mib
 from standby import apart, start_recording, stop_recording
 
 RECORDINGS = 200
-TIMING_ROUNDS = 12
+TIMING_ROUNDS = 16
 
 
 class Service:
@@ -56,6 +57,10 @@ def standby(rig: Rig) -> str:
             service.ask("names")
             named.append(memory_mib(service.process.pid))
         stop_recording(sampler)
+        service.ask("loop")
+        rested = memory_mib(service.process.pid)
+        time.sleep(5)
+        rest_growth = memory_mib(service.process.pid) - rested
         after, report = cost(plain, service), service.ask("report")
     finally:
         for each in (plain, service):
@@ -63,13 +68,14 @@ def standby(rig: Rig) -> str:
     growth, name_growth = memory[-1] - memory[RECORDINGS // 10], named[-1] - named[0]
     figures = (
         f"{RECORDINGS} recordings, slowest stop {max(stops_s):.2f} s; {growth:+.1f} MiB over the last nine tenths and "
-        f"{name_growth:+.1f} MiB over 900,000 new range names; step time in % over plain: on standby {before}, "
-        f"after recording {after}; {report.strip()}; {summary['devices'][0]['name']}"
+        f"{name_growth:+.1f} MiB over 900,000 new range names; {rest_growth:+.1f} MiB in 5 s afterwards; "
+        f"step time in % over plain: on standby {before}, after recording {after}; "
+        f"{report.strip()}; {summary['devices'][0]['name']}"
     )
     assert figure(report, "wrong") == 0 and summary["complete"] and summary["kernels"] > 0, figures
     assert summary["devices"][0]["host_ns"] > 0, f"the last recording has no launch calls: {figures}"
     assert not faulty, f"{figures}; {len(faulty)} lack something, such as: {faulty[0][-200:]}"
-    assert max(stops_s) < 1 and growth < 16 and name_growth < 16 and before["graph"] < 1, figures
+    assert max(stops_s) < 1 and max(growth, name_growth) < 16 and rest_growth < 4 and before["graph"] < 1, figures
     return figures
 
 

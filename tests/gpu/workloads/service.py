@@ -3,7 +3,7 @@
 Usage: service.py serve                    obeys lines on stdin, and answers each with one
        service.py camera nvtx|bare SLOW    150 frames at 30 a second, of which number SLOW stalls for 80 ms
        service.py capture                  three windows of cudaProfilerStart and Stop, with 100 square roots in each
-       service.py profile                  launches for ever, and runs torch.profiler once when the file `go` appears
+       service.py profile                  launches for ever, and profiles 10,000 square roots when the file `go` appears
 """
 
 import contextlib
@@ -32,6 +32,7 @@ def serve() -> None:
     graph, eager, numbers = models.build("graph"), models.build("resnet"), itertools.count()
     expected, steps, wrong = graph(), 0, 0
     eager()
+    models.keep_to_one_core()
     for line in sys.stdin:
         if line == "time\n":
             print(f"graph={median_us(graph, 0.1)} eager={median_us(eager, 0.15)}", flush=True)
@@ -87,9 +88,10 @@ def profile() -> None:
     Path("pid").touch()
     launch_until("go")
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-        values.sqrt().sum().item()
-    assert any("sqrt" in event.name for event in profiler.events()), "torch.profiler saw no kernel"
-    Path("profiled").touch()
+        for _ in range(10_000):
+            values.sqrt()
+        torch.cuda.synchronize()
+    Path("profiled").write_text(str(sum("sqrt" in event.name for event in profiler.events())))
     launch_until("never")
 
 

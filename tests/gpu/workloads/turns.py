@@ -37,8 +37,7 @@ def serve(kind: str) -> None:
         return (time.perf_counter() - began) / count * 1e6
 
     run(WARM_UP_STEPS)
-    # The cores of a shared machine differ in speed. Only this thread is bound, and all take their turns on one core.
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    models.keep_to_one_core()
     for verb, *numbers in map(str.split, sys.stdin):
         if verb == "time":
             run(1)

@@ -115,8 +115,9 @@ fn a_program_may_close_and_reuse_every_descriptor() {
 #[test]
 fn records_that_cupti_drops_or_cannot_time_are_counted_and_marked() {
     let machine = Machine::default();
-    let finished = machine.record("launch=2 dropped=40 untimed launch=2 hang");
+    let finished = machine.record("launch=2 dropped=40 untimed launch=2 kernel=stuck hang");
     assert_has(&finished.stderr, "42 events lost");
+    assert_has(&finished.stderr, "the last kernel that CUPTI reported came without times: stuck");
     let summary = summary(&machine);
     assert_eq!((&summary["kernels"], &summary["lost_events"]), (&4.into(), &42.into()));
 }

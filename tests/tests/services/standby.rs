@@ -39,22 +39,6 @@ fn a_service_is_recorded_again_and_again_and_each_trace_is_whole() {
 }
 
 #[test]
-fn kernels_are_no_longer_traced_after_a_recording_unless_that_could_harm_the_program() {
-    for (meanwhile, expected) in [("launch=1", "asleep"), ("hang", "awake")] {
-        let machine = Machine::default();
-        let steps = format!("launch-until=go {meanwhile} touch=done wait=end say-tracing");
-        let service = on_standby(&machine, &steps);
-        let recorder = sampler(&machine, "");
-        wait_for_trace(&machine, "trace.bin", has_kernels);
-        machine.touch("go");
-        machine.wait_for_touch("done");
-        recorder.terminate();
-        machine.touch("end");
-        assert_eq!(service.wait().stdout.trim(), expected, "{meanwhile}");
-    }
-}
-
-#[test]
 fn whole_graphs_are_refused_once_cuda_has_started() {
     let machine = Machine::default();
     let service = on_standby(&machine, "launch=1 touch=up launch-until=end say=unharmed");

@@ -140,9 +140,12 @@ fn a_failed_program_gets_its_signal_first_failing_call_and_last_kernel() {
     let trace = run.finish();
     let (summary, (kinds, text)) = (trace.json("summary"), findings(&trace));
     assert_eq!((kinds[0].as_str(), &summary["exit"]), ("failure", &serde_json::json!({"status": null, "signal": 6})));
-    for words in
-        ["signal 6 (SIGABRT)", "was cuCtxSynchronize at", "CUDA_ERROR_ILLEGAL_ADDRESS", "last kernel was \"overrun\""]
-    {
+    for words in [
+        "signal 6 (SIGABRT)",
+        "was cuCtxSynchronize at",
+        "CUDA_ERROR_ILLEGAL_ADDRESS",
+        "last recorded kernel was \"overrun\"",
+    ] {
         assert!(text.contains(words), "{text}");
     }
 }

@@ -20,8 +20,6 @@ struct Buffer {
 #[derive(Default)]
 pub struct Buffers {
     pub callbacks: Option<(Request, Complete)>,
-    /// The end of the last work whose record was delivered unfinished.
-    pub forced_until: u64,
     held: Vec<Buffer>,
 }
 
@@ -60,8 +58,7 @@ impl Buffers {
     fn deliver(&mut self, is_due: impl Fn(&Buffer) -> bool) {
         let Some((_, complete)) = self.callbacks else { return };
         for buffer in self.held.extract_if(.., |buffer| is_due(buffer)) {
-            for (offset, end) in buffer.unfinished.iter().filter(|(_, end)| *end > activity::now()) {
-                self.forced_until = self.forced_until.max(*end);
+            for (offset, _) in buffer.unfinished.iter().filter(|(_, end)| *end > activity::now()) {
                 buffer.bytes[offset + GPU_TIMES + 8..][..8].fill(0);
             }
             complete(std::ptr::null_mut(), 0, buffer.bytes.as_mut_ptr(), buffer.bytes.len(), buffer.used);

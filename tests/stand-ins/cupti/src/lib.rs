@@ -209,20 +209,6 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn cuptiActivityDisable(kind: u32) -> u32 {
-    assert!(RELEASE.version >= 130_001, "this release can deadlock");
-    let mut state = state();
-    assert!(state.buffers.forced_until < activity::now(), "with unfinished records flushed, CUPTI corrupts the heap");
-    state.kinds.remove(&kind);
-    0
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn standInRecordsKernels() -> bool {
-    state().kinds.contains(&layout::KERNEL)
-}
-
-#[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityEnableDriverApi(id: u32, on: u8) -> u32 {
     select((layout::DRIVER, id), on)
 }
