@@ -1,7 +1,7 @@
 //! Turning activity records on, and having them delivered.
 //!
-//! They are never turned off. CUPTI 13.0 leaks ever faster with each `cuptiActivityDisable` and later start, and
-//! corrupts the heap if unfinished records are flushed around it. After `cuptiFinalize` a graph in use can fault.
+//! They are never turned off. CUPTI 13.0 corrupts the heap if unfinished records are flushed around
+//! `cuptiActivityDisable`, which before 13.0 Update 1 can also deadlock. After `cuptiFinalize` a graph in use can fault.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
@@ -199,7 +199,7 @@ impl Tracing {
     }
 }
 
-/// Always gives a real buffer: declining can crash CUPTI before 12.9, and makes 13.0 leak.
+/// Always gives a real buffer: declining can crash CUPTI before 12.9, and makes a program grow with 13.0.
 unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, most_records: *mut usize) {
     let (address, length) = TRACING.get().map_or((null_mut(), 0), |tracing| tracing.buffers.lend());
     // SAFETY: CUPTI passes three valid places to write to.

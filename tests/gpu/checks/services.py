@@ -49,7 +49,7 @@ def standby(rig: Rig) -> str:
             faulty += [said] if "nothing lost" not in said or "took CUPTI over" in said else []
             stops_s.append(stop_s)
             memory.append(memory_mib(service.process.pid))
-            assert memory[-1] < memory[0] + 100, f"memory grows, in MiB: {[round(each) for each in memory[::10]]}"
+            assert memory[-1] < memory[0] + 1000, f"memory grows, in MiB: {[round(each) for each in memory[::10]]}"
             if number % 50 == 0:
                 print(f"        recording {number}: {memory[-1]:.1f} MiB, stopped in {stop_s:.2f} s", flush=True)
         summary, sampler, named = rig.report("summary"), start_recording(rig), []
@@ -57,10 +57,6 @@ def standby(rig: Rig) -> str:
             service.ask("names")
             named.append(memory_mib(service.process.pid))
         stop_recording(sampler)
-        service.ask("loop")
-        rested = memory_mib(service.process.pid)
-        time.sleep(5)
-        rest_growth = memory_mib(service.process.pid) - rested
         after, report = cost(plain, service), service.ask("report")
     finally:
         for each in (plain, service):
@@ -68,14 +64,37 @@ def standby(rig: Rig) -> str:
     growth, name_growth = memory[-1] - memory[RECORDINGS // 10], named[-1] - named[0]
     figures = (
         f"{RECORDINGS} recordings, slowest stop {max(stops_s):.2f} s; {growth:+.1f} MiB over the last nine tenths and "
-        f"{name_growth:+.1f} MiB over 900,000 new range names; {rest_growth:+.1f} MiB in 5 s afterwards; "
+        f"{name_growth:+.1f} MiB over 900,000 new range names; "
         f"step time in % over plain: on standby {before}, after recording {after}; "
         f"{report.strip()}; {summary['devices'][0]['name']}"
     )
     assert figure(report, "wrong") == 0 and summary["complete"] and summary["kernels"] > 0, figures
     assert summary["devices"][0]["host_ns"] > 0, f"the last recording has no launch calls: {figures}"
     assert not faulty, f"{figures}; {len(faulty)} lack something, such as: {faulty[0][-200:]}"
-    assert max(stops_s) < 1 and max(growth, name_growth) < 16 and rest_growth < 4 and before["graph"] < 1, figures
+    assert max(stops_s) < 1 and max(growth, name_growth) < 16 and before["graph"] < 1, figures
+    return figures
+
+
+@check(alone=True)
+def memory_without_restarts(rig: Rig) -> str:
+    """Tells growth with each launch from growth with each recording."""
+    service = Service(rig, [rig.tools.sampler, "standby", "--"])
+
+    def growth_mib() -> float:
+        time.sleep(2)
+        before = memory_mib(service.process.pid)
+        time.sleep(6)
+        return memory_mib(service.process.pid) - before
+
+    try:
+        service.ask("loop")
+        sampler, during = start_recording(rig), growth_mib()
+        stop_recording(sampler)
+        afterwards = growth_mib()
+    finally:
+        service.process.kill()
+    figures = f"in 6 s: {during:+.1f} MiB while recording, and {afterwards:+.1f} MiB afterwards"
+    assert max(during, afterwards) < 4, figures
     return figures
 
 

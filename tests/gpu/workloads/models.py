@@ -3,7 +3,6 @@
 Usage: models.py resnet|decode|train|big_batch|graph STEPS
 """
 
-import os
 import sys
 from collections.abc import Callable
 
@@ -82,11 +81,6 @@ def build(kind: str, tokens: int = TOKENS) -> Step:
         "graph": graph,
     }
     return builders[kind]()
-
-
-def keep_to_one_core() -> None:
-    """The cores of a shared machine differ in speed, so processes that take turns use the same. It binds one thread."""
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
 def main(kind: str, steps: int) -> None:

@@ -32,7 +32,6 @@ def serve() -> None:
     graph, eager, numbers = models.build("graph"), models.build("resnet"), itertools.count()
     expected, steps, wrong = graph(), 0, 0
     eager()
-    models.keep_to_one_core()
     for line in sys.stdin:
         if line == "time\n":
             print(f"graph={median_us(graph, 0.1)} eager={median_us(eager, 0.15)}", flush=True)

@@ -37,7 +37,6 @@ def serve(kind: str) -> None:
         return (time.perf_counter() - began) / count * 1e6
 
     run(WARM_UP_STEPS)
-    models.keep_to_one_core()
     for verb, *numbers in map(str.split, sys.stdin):
         if verb == "time":
             run(1)
