@@ -15,7 +15,7 @@ STRESS_SECONDS = 20
 
 @contextlib.contextmanager
 def on_standby(rig: Rig, command: list[Word], first: list[str] | None) -> Iterator[subprocess.Popen[str]]:
-    """With `first`, a sampler with those options is there when CUDA starts, and records until kernels have come."""
+    """With `first`, a sampler with those options is there when CUDA starts, and records for half a second."""
     sampler = rig.start([rig.tools.sampler, *first], apart(rig)) if first is not None else None
     wait_for("the sampler", lambda: not sampler or (rig.folder / "trace.bin").exists())
     program = rig.start([rig.tools.sampler, "standby", "--", *command], apart(rig))
@@ -65,6 +65,18 @@ def whole_graphs(rig: Rig) -> str:
             said = stop_recording(start_recording(rig, *options))[1]
             assert ("--graphs whole is ignored" in said) == bool(options), said
     return "whole from the start, and a later wish for whole graphs is refused without harm"
+
+
+@check()
+def whole_graphs_too_late(rig: Rig) -> str:
+    """Its graph was made without them, which is the case that crashes CUPTI."""
+    with on_standby(rig, rig.work("busy", "waiting"), None):
+        stop_recording(start_recording(rig))
+        said = stop_recording(start_recording(rig, "--graphs", "whole"))[1]
+        assert "--graphs whole is ignored" in said, said
+        # It would die in this recording at the latest.
+        stop_recording(start_recording(rig))
+    return "refused, and the program runs on"
 
 
 @check()

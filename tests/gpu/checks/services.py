@@ -49,7 +49,7 @@ def standby(rig: Rig) -> str:
             faulty += [said] if "nothing lost" not in said or "took CUPTI over" in said else []
             stops_s.append(stop_s)
             memory.append(memory_mib(service.process.pid))
-            assert memory[-1] < memory[0] + 1000, f"memory grows, in MiB: {[round(each) for each in memory[::10]]}"
+            assert memory[-1] < memory[0] + 100, f"memory grows, in MiB: {[round(each) for each in memory[::10]]}"
             if number % 50 == 0:
                 print(f"        recording {number}: {memory[-1]:.1f} MiB, stopped in {stop_s:.2f} s", flush=True)
         summary, sampler, named = rig.report("summary"), start_recording(rig), []
@@ -71,7 +71,7 @@ def standby(rig: Rig) -> str:
     assert figure(report, "wrong") == 0 and summary["complete"] and summary["kernels"] > 0, figures
     assert summary["devices"][0]["host_ns"] > 0, f"the last recording has no launch calls: {figures}"
     assert not faulty, f"{figures}; {len(faulty)} lack something, such as: {faulty[0][-200:]}"
-    assert max(stops_s) < 1 and max(growth, name_growth) < 16 and before["graph"] < 1, figures
+    assert max(stops_s) < 1 and growth < 16 and name_growth < 16 and before["graph"] < 1, figures
     return figures
 
 
