@@ -109,7 +109,7 @@ impl TryCupti {
         println!("cupti {}, {}", cupti.release, cupti.path.display());
         let tracing = Tracing::install(cupti, false, &SEEN)?;
         tracing.check_alone()?;
-        tracing.start(Some(|_| false), false)?;
+        tracing.start(|_| false, false)?;
         let mut bench = cuda.bench(&gpus[0])?;
         bench.launch(&bench.kernel("trial")?, 1)?;
         bench.copy_out()?;

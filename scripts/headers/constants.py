@@ -12,6 +12,7 @@ NAMED = {
     CUPTI + "error.rs": {
         "NOT_IMPLEMENTED": "CUPTI_ERROR_API_NOT_IMPLEMENTED",
         "INSUFFICIENT_PRIVILEGES": "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES",
+        "NOT_COMPATIBLE": "CUPTI_ERROR_NOT_COMPATIBLE",
         "MULTIPLE_SUBSCRIBERS": "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED",
     },
     CUPTI + "records.rs": {"THREAD_OBJECT": "CUPTI_ACTIVITY_OBJECT_THREAD"},
@@ -19,7 +20,7 @@ NAMED = {
         "DRIVER_DOMAIN": "CUPTI_CB_DOMAIN_DRIVER_API",
         "RUNTIME_DOMAIN": "CUPTI_CB_DOMAIN_RUNTIME_API",
     },
-    CUPTI + "tracing.rs": {"SYSTEM_THREAD_IDS": "CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM"},
+    CUPTI + "tracing/mod.rs": {"SYSTEM_THREAD_IDS": "CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM"},
     CUPTI + "counters/callbacks.rs": {
         "RESOURCE_DOMAIN": "CUPTI_CB_DOMAIN_RESOURCE",
         "CONTEXT_IS_ENDING": "CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING",
@@ -57,7 +58,7 @@ NAMED = {
 # Where a whole group has NVIDIA's names after a prefix: the file, the text that opens the group, and the prefix.
 GROUPS = [
     (CUPTI + "records.rs", "mod kind {", "CUPTI_ACTIVITY_KIND_"),
-    (CUPTI + "tracing.rs", "mod attribute {", "CUPTI_ACTIVITY_ATTR_"),
+    (CUPTI + "tracing/mod.rs", "mod attribute {", "CUPTI_ACTIVITY_ATTR_"),
     ("wire/src/codes.rs", "Memory(u8) {", "CUPTI_ACTIVITY_MEMORY_KIND_"),
 ]
 

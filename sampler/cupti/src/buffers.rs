@@ -91,6 +91,13 @@ impl Buffers {
         self.pool().written_off_ns = time_ns;
     }
 
+    /// The address and length of each buffer that CUPTI asked for from that time on, and still holds.
+    pub(crate) fn lent_since(&self, time_ns: u64) -> Vec<(*mut u8, usize)> {
+        let mut pool = self.pool();
+        let lent = pool.lent.iter_mut().filter(|(_, lent_ns)| *lent_ns >= time_ns);
+        lent.map(|(buffer, _)| (buffer.as_mut_ptr().cast(), buffer.len() * 8)).collect()
+    }
+
     /// When the buffer that holds these records was asked for. None of them was timed earlier.
     pub fn lent_ns(&self, records: &Records<'_>) -> Option<u64> {
         self.pool().lent.iter().find(|(lent, _)| lent.as_ptr().cast() == records.buffer()).map(|&(_, lent_ns)| lent_ns)

@@ -15,6 +15,7 @@ pub struct Error {
 
 impl Error {
     pub const NOT_IMPLEMENTED: u32 = 11;
+    pub const NOT_COMPATIBLE: u32 = 14;
     pub const INSUFFICIENT_PRIVILEGES: u32 = 35;
     pub const MULTIPLE_SUBSCRIBERS: u32 = 39;
 

@@ -12,21 +12,13 @@ pub struct Field<T> {
     value: PhantomData<T>,
 }
 
-/// A value that a record holds as its bytes.
-pub trait Plain: Default {
-    fn from_start_of(bytes: &[u8]) -> Option<Self>;
-}
-
-macro_rules! plain {
-    ($($type:ty),*) => {$(
-        impl Plain for $type {
-            fn from_start_of(bytes: &[u8]) -> Option<Self> {
-                bytes.first_chunk().copied().map(Self::from_ne_bytes)
-            }
-        }
-    )*};
-}
-plain!(u8, u16, u32, u64, u128);
+/// An integer, of which any bytes are a value.
+pub trait Plain: Default {}
+impl Plain for u8 {}
+impl Plain for u16 {}
+impl Plain for u32 {}
+impl Plain for u64 {}
+impl Plain for u128 {}
 
 /// A module for each struct `CUpti_Activity<NAME>`, with NVIDIA's names for the fields.
 macro_rules! records {

@@ -10,6 +10,7 @@ use crate::layout::{self, Field, Plain};
 
 /// `CUPTI_ACTIVITY_KIND_*`. `MEMCPY2` is a copy between two GPUs.
 pub(crate) mod kind {
+    pub const INVALID: u32 = 0;
     pub const MEMCPY: u32 = 1;
     pub const MEMSET: u32 = 2;
     pub const DRIVER: u32 = 4;
@@ -117,7 +118,7 @@ impl<'a> Text<'a> {
     }
 
     pub fn read(self) -> std::borrow::Cow<'a, str> {
-        // SAFETY: it came from a record, whose strings stay valid during the callback that `'a` stands for.
+        // SAFETY: it came from a record, whose strings stay valid while the buffer that `'a` stands for is lent.
         if self.0.is_null() { "".into() } else { unsafe { CStr::from_ptr(self.0) }.to_string_lossy() }
     }
 }
@@ -136,8 +137,8 @@ pub struct Records<'a> {
 
 impl Records<'_> {
     /// # Safety
-    /// `length` bytes at `buffer` must be records that the library of `next_record` and `version` has just
-    /// delivered, and the result must not outlive that callback.
+    /// `length` bytes at `buffer` must be records of the library of `next_record` and `version`, and then zeros. The
+    /// result must be dropped before that buffer is taken back.
     pub(crate) unsafe fn new(next_record: NextRecord, version: u32, buffer: *mut u8, length: usize) -> Self {
         Records { next_record, version, buffer, length, current: std::ptr::null_mut(), callback: PhantomData }
     }
@@ -151,12 +152,14 @@ impl<'a> Iterator for Records<'a> {
     type Item = Record<'a>;
 
     fn next(&mut self) -> Option<Record<'a>> {
-        // SAFETY: `new` was promised a delivered buffer, and `current` is null or what the last call left there.
+        // SAFETY: `new` was promised such a buffer, and `current` is null or what the last call left there.
         while self.length > 0 && unsafe { (self.next_record)(self.buffer, self.length, &mut self.current) } == 0 {
             let left = self.length.checked_sub(self.current.addr().checked_sub(self.buffer.addr())?)?;
-            // SAFETY: `current` lies inside the buffer, `left` bytes before the end of its records.
-            let bytes = unsafe { std::slice::from_raw_parts(self.current, left) };
-            if let Some(record) = (Fields { bytes, version: self.version }).record() {
+            let fields = Fields { start: self.current, left, version: self.version, buffer: PhantomData };
+            if fields.get(layout::Kernel::kind) == kind::INVALID {
+                break;
+            }
+            if let Some(record) = fields.record() {
                 return Some(record);
             }
         }
@@ -164,10 +167,13 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
+/// One finished record. It is no slice, since CUPTI may be writing the records behind it.
 struct Fields<'a> {
-    /// From the record's start to the end of the buffer.
-    bytes: &'a [u8],
+    start: *const u8,
+    /// Bytes from there to the end of the buffer.
+    left: usize,
     version: u32,
+    buffer: PhantomData<&'a [u8]>,
 }
 
 /// The fields that all GPU work has, each record in its own places.
@@ -198,8 +204,11 @@ macro_rules! copy {
 impl<'a> Fields<'a> {
     /// 0 for a field that this version lacks.
     fn get<T: Plain>(&self, field: Field<T>) -> T {
-        let bytes = self.bytes.get(field.offset..).filter(|_| self.version >= field.since);
-        bytes.and_then(T::from_start_of).unwrap_or_default()
+        if self.version < field.since || self.left < field.offset + size_of::<T>() {
+            return T::default();
+        }
+        // SAFETY: the field lies inside the buffer, and any bytes are a value of a `Plain` type.
+        unsafe { self.start.add(field.offset).cast::<T>().read_unaligned() }
     }
 
     fn time(&self, field: Field<u64>) -> u64 {

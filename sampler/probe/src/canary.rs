@@ -21,7 +21,7 @@ pub enum Stream {
 }
 
 pub struct Canary {
-    driver: Option<Driver>,
+    pub driver: Option<Driver>,
     exchanges: u64,
     silent_turns: u32,
     trials: u32,
@@ -59,12 +59,6 @@ impl Canary {
         }
         (self.exchanges, self.silent_turns) = (tracing.buffers.exchanges(), 0);
         Stream::Ours
-    }
-
-    /// Proves that the records are ours at this very moment.
-    pub fn is_heard(&self, tracing: &Tracing) -> bool {
-        let before = tracing.buffers.exchanges();
-        self.sing() && tracing.flush(false).is_ok() && tracing.buffers.exchanges() != before
     }
 
     fn sing(&self) -> bool {

@@ -1,8 +1,7 @@
-//! Drives CUPTI through one recording, and works out how far its records are complete.
+//! Starts tracing the GPU for a recording, and marks the time in which it cannot be traced.
 
 use std::ops::Range;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use cupti::clock::monotonic_ns;
 use cupti::driver::Driver;
@@ -11,22 +10,11 @@ use cupti::search::Places;
 use cupti::{Cupti, Needs, Receiver, Tracing};
 use wire::codes::{HoleCause, Level};
 use wire::probe::Start;
-use wire::record::Hole;
 
-use crate::canary::{Canary, Stream};
-use crate::outbox::Parcel;
+use crate::canary::Canary;
 use crate::probe::{self, Probe};
+use crate::session::{Session, mark};
 use crate::system::{self, lock};
-
-/// A copy from pageable memory starts on the GPU long before CUPTI makes its record, which it does as the call
-/// returns. Nothing shows that such a call is under way, so checkpoints stay this far behind.
-const UNRECORDED_NS: u64 = 100_000_000;
-
-/// How long the end of a recording waits for work that is under way, which would otherwise come without times.
-const IN_FLIGHT_PATIENCE: Duration = Duration::from_millis(150);
-
-/// How long a buffer from before the recording may take to come back. Another profiler may have been given it meanwhile.
-const EARLIER_BUFFER_NS: u64 = 5_000_000_000;
 
 const TAKEN_OVER: &str = "a profiler inside the program, such as torch.profiler, took CUPTI over, so its kernels \
     are missing from here on. Turn that profiler off to record them; ranges and sensors go on";
@@ -52,14 +40,6 @@ pub enum Gpu {
     Blind(u64),
 }
 
-pub struct Session {
-    tracing: &'static Tracing,
-    canary: Canary,
-    complete_ns: u64,
-    /// When tracing began, if the program was running by then.
-    joined_ns: Option<u64>,
-}
-
 impl Gpu {
     pub fn is_untried(&self) -> bool {
         matches!(self, Gpu::Untried)
@@ -77,8 +57,7 @@ impl Gpu {
             Ok(tracing) => {
                 probe.counters.start(probe, tracing, &settings.counters, is_late);
                 system::at_exit(probe::exiting);
-                let (canary, joined_ns) = (Canary::new(tracing, driver), is_late.then(monotonic_ns));
-                *self = Gpu::Traced(Session { tracing, canary, complete_ns: now, joined_ns });
+                *self = Gpu::Traced(Session::new(tracing, driver, now, is_late));
                 format!("{} {}", tracing.cupti.release, tracing.cupti.path.display())
             }
             Err(reason) => {
@@ -106,30 +85,18 @@ impl Gpu {
         }
     }
 
-    /// Like [`flush`](Self::flush), but takes unfinished records too and ends the recording.
+    /// Like [`flush`](Self::flush), but takes what it can of the buffers with unfinished records, and ends the recording.
     pub fn finish(&mut self, probe: &Probe, now: u64, ending: Ending) -> u64 {
         if ending == Ending::Stop {
             lock(&probe.translator).end_at(now);
         }
         let complete_ns = self.flush(probe, now);
         let Gpu::Traced(session) = std::mem::replace(self, Gpu::Blind(complete_ns)) else { return complete_ns };
-        if ending == Ending::Exit || !session.await_delivery(now) {
-            let _ = session.tracing.flush(true);
-        }
-        probe.counters.finish(probe, ending == Ending::Stop);
-        if !session.has_delivered(now) {
-            return self.stand_down(probe, session.tracing, complete_ns..now);
-        }
-        // Work still in flight when the recording was asked to stop lies outside it, and so is not counted as lost.
-        let untimed = if ending == Ending::Stop { HoleCause::NOT_RECORDED } else { HoleCause::UNTIMED };
-        session.report_loss(probe, untimed);
-        let last_kernel = lock(&probe.translator).untimed_last_kernel.take();
-        if let Some(name) = last_kernel.filter(|_| ending == Ending::Exit) {
-            probe
-                .outbox
-                .note(Level::WARNING, &format!("the last kernel that CUPTI reported came without times: {name}"));
-        }
-        now
+        let still_ours = match ending {
+            Ending::Exit => session.end_with_process(probe, now),
+            Ending::Stop => session.leave(probe, now),
+        };
+        if still_ours { now } else { self.stand_down(probe, session.tracing, complete_ns..now) }
     }
 
     /// CUPTI is left untouched from here: flushing or disabling would disturb the other profiler.
@@ -161,10 +128,11 @@ fn begin(
     if settings.whole_graphs && is_late {
         probe.outbox.note(Level::WARNING, TOO_LATE_FOR_WHOLE_GRAPHS);
     }
-    let has_calls = tracing.has_started() && Canary::new(tracing, driver).is_heard(tracing);
+    let is_still_ours = tracing.has_started() && tracing.is_heard(driver);
     lock(&probe.translator).begin(probe, monotonic_ns());
-    let wanted = (!has_calls).then_some(is_selected as fn(&str) -> bool);
-    tracing.start(wanted, settings.whole_graphs && !is_late).map_err(|error| error.to_string())?;
+    let started =
+        if is_still_ours { tracing.resume() } else { tracing.start(is_selected, settings.whole_graphs && !is_late) };
+    started.map_err(|error| error.to_string())?;
     Ok(tracing)
 }
 
@@ -198,66 +166,6 @@ fn is_selected(call: &str) -> bool {
 
 fn has_pytorch() -> bool {
     cupti::loaded_libraries().iter().any(|path| path.ends_with("libtorch_cpu.so"))
-}
-
-impl Session {
-    /// Returns `false` if the records now go to someone else.
-    fn flush(&mut self, probe: &Probe, now: u64) -> bool {
-        let (buffers, canary_works) = (&self.tracing.buffers, lock(&probe.translator).has_heard_canary);
-        match self.canary.flush(self.tracing, canary_works) {
-            Stream::Ours => {}
-            Stream::Silent => return true,
-            Stream::Taken => return false,
-        }
-        let was_stepped = lock(&probe.translator).take_clock_step(self.tracing);
-        if was_stepped {
-            self.mark(probe, HoleCause::CLOCK_STEP, 0);
-        }
-        // What was under way as tracing began may have no times. It lies outside the recording, and so is not lost.
-        let is_joining = self.joined_ns.is_some_and(|joined_ns| self.complete_ns <= joined_ns);
-        self.report_loss(probe, if is_joining { HoleCause::NOT_RECORDED } else { HoleCause::UNTIMED });
-        if let Some(joined_ns) = self.joined_ns.filter(|joined_ns| now > joined_ns + EARLIER_BUFFER_NS) {
-            buffers.write_off(joined_ns);
-        }
-        let delivered_ns = buffers.oldest_lent_ns().map_or(now, |lent_ns| lent_ns.min(now));
-        self.complete_ns = self.complete_ns.max(delivered_ns.saturating_sub(UNRECORDED_NS));
-        true
-    }
-
-    fn has_delivered(&self, time_ns: u64) -> bool {
-        self.tracing.buffers.oldest_lent_ns().is_none_or(|lent_ns| lent_ns >= time_ns)
-    }
-
-    /// Says whether all that was launched by `time_ns` came in time.
-    fn await_delivery(&self, time_ns: u64) -> bool {
-        let deadline = Instant::now() + IN_FLIGHT_PATIENCE;
-        while !self.has_delivered(time_ns) && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(2));
-            let _ = self.tracing.flush(false);
-        }
-        self.has_delivered(time_ns)
-    }
-
-    fn report_loss(&self, probe: &Probe, untimed_cause: HoleCause) {
-        let (dropped, untimed) = (self.tracing.take_dropped(), lock(&probe.translator).take_untimed());
-        if dropped > 0 {
-            self.mark(probe, HoleCause::CUPTI_DROPPED, dropped);
-        }
-        if untimed > 0 {
-            self.mark(probe, untimed_cause, if untimed_cause == HoleCause::UNTIMED { untimed } else { 0 });
-        }
-    }
-
-    /// A loss without times of its own lies somewhere after the last checkpoint.
-    fn mark(&self, probe: &Probe, cause: HoleCause, events: u64) {
-        mark(probe, self.complete_ns..monotonic_ns(), cause, events);
-    }
-}
-
-fn mark(probe: &Probe, span: Range<u64>, cause: HoleCause, events: u64) {
-    let mut parcel = Parcel::default();
-    parcel.add_hole(Hole { process: 0, start_ns: span.start.min(span.end), end_ns: span.end, cause, events });
-    probe.outbox.offer(parcel);
 }
 
 impl Receiver for Probe {

@@ -21,6 +21,7 @@ mod link;
 mod nvtx;
 mod outbox;
 mod probe;
+mod session;
 mod socket;
 mod standby;
 mod system;

@@ -11,6 +11,7 @@ from rig import Rig, Word, check, memory_mib, wait_for
 from standby import apart, has_launch_calls, start_recording, stop_recording
 
 STRESS_SECONDS = 20
+MOST_GROWTH_MIB = 12
 
 
 @contextlib.contextmanager
@@ -53,8 +54,36 @@ def busy_programs(rig: Rig) -> str:
     with ThreadPoolExecutor(len(cases)) as pool:
         results = list(pool.map(lambda case: stress(*case), cases))
     figures = f"(program, recordings, those without calls, MiB of growth): {results}"
-    assert not any(without_calls for _, _, without_calls, _ in results), figures
+    assert not any(without_calls or growth > MOST_GROWTH_MIB for _, _, without_calls, growth in results), figures
     return figures
+
+
+@check(alone=True)
+def flat_memory(rig: Rig) -> str:
+    """When CUPTI leaks it is for each kernel, so each program has the GPU to itself."""
+    growth = {}
+    for where, start in (("waiting", "late"), ("waiting", "early"), ("long-kernels", "late")):
+        own, memory = Rig(rig.tools, rig.folder / f"{where}-{start}"), []
+        with on_standby(own, own.work("busy", where), [] if start == "early" else None) as program:
+            for _ in range(12):
+                stop_recording(start_recording(own))
+                memory.append(memory_mib(program.pid))
+            time.sleep(2)
+            sampler = start_recording(own)
+            time.sleep(2)
+            stop_recording(sampler)
+            growth[own.folder.name] = round(memory_mib(program.pid) - memory[2], 1)
+    figures = f"MiB over ten recordings and the time between them: {growth}"
+    assert max(growth.values()) < MOST_GROWTH_MIB, figures
+    return figures
+
+
+@check(alone=True)
+def stop_during_a_long_kernel(rig: Rig) -> str:
+    with on_standby(rig, rig.work("stalled"), []):
+        counts = {row["name"].split("(")[0]: row["count"] for row in rig.report("kernels")}
+    assert counts == {"increment": 100, "timed": 1}, counts
+    return "all 101 kernels before it are kept"
 
 
 @check()

@@ -103,11 +103,18 @@ def launch_calls_after_a_late_start(rig: Rig) -> str:
     service = Service(rig, [rig.tools.sampler, "standby", "--"])
     try:
         service.ask("report")
-        sampler = start_recording(rig, launch=lambda: service.ask("time"))
-        service.ask("time")
-        stop_recording(sampler)
+        figures = []
+        for _ in range(2):
+            sampler = start_recording(rig, launch=lambda: service.ask("time"))
+            service.ask("time")
+            stop_recording(sampler)
+            figures.append(one_call_for_each_kernel(rig))
     finally:
         service.process.kill()
+    return " | ".join(figures)
+
+
+def one_call_for_each_kernel(rig: Rig) -> str:
     events = rig.report("events")
     calls = [event for event in events if event["kind"] == "call" and "Launch" in event["name"]]
     ids, names = Counter(call["correlation"] for call in calls), Counter(call["name"] for call in calls)

@@ -19,7 +19,7 @@
     exit(3);                                                               \
   }
 
-constexpr int GRAPH_NODES = 200;
+constexpr int GRAPH_NODES = 200, SCRATCH_BYTES = 1 << 20;
 
 __global__ void increment(int *count) {
   if (threadIdx.x == 0 && blockIdx.x == 0) atomicAdd(count, 1);
@@ -65,11 +65,15 @@ struct Gpu {
   void launch(int blocks = 1) { increment<<<blocks, 32, 0, stream>>>(count); }
   void wait() { CHECK(cudaStreamSynchronize(stream)); }
 
-  cudaGraphExec_t graph() {
+  cudaGraphExec_t graph(char *scratch = nullptr) {
     cudaGraph_t captured;
     cudaGraphExec_t runnable;
     CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
     for (int node = 0; node < GRAPH_NODES; node++) launch();
+    if (scratch) {
+      CHECK(cudaMemsetAsync(scratch, 0, SCRATCH_BYTES, stream));
+      CHECK(cudaMemcpyAsync(scratch, count, sizeof *count, cudaMemcpyDeviceToDevice, stream));
+    }
     CHECK(cudaStreamEndCapture(stream, &captured));
     CHECK(cudaGraphInstantiate(&runnable, captured));
     return runnable;
@@ -233,17 +237,28 @@ static void steady(double seconds, const std::string &ending) {
 // Runs until it is killed, and spends its time where a recording's start or end could catch CUPTI in the act.
 static void busy(const std::string &where) {
   Gpu gpu;
-  auto runnable = gpu.graph();
   unsigned long long *log;
-  CHECK(cudaMalloc(&log, 2 * sizeof *log));
+  CHECK(cudaMalloc(&log, SCRATCH_BYTES));
+  auto runnable = gpu.graph(reinterpret_cast<char *>(log));
   if (where == "launches") std::thread([&] { for (;;) gpu.launch(); }).detach();
   for (int turn = 1;; turn++) {
     CHECK(cudaGraphLaunch(runnable, gpu.stream));
     for (int i = 0; i < (where == "launches" ? 1000 : 1); i++) gpu.launch();
-    if (where == "long-kernels" && turn % 300 == 0) timed<<<1, 1, 0, gpu.stream>>>(log, 200000000);
+    if (where == "long-kernels" && turn % 300 == 0) timed<<<1, 1, 0, gpu.stream>>>(log, 400000000);
     while (where == "polling" && cudaStreamQuery(gpu.stream) == cudaErrorNotReady) continue;
     gpu.wait();
   }
+}
+
+// 100 kernels that end at once, and close behind them one that takes two seconds.
+static void stalled() {
+  Gpu gpu;
+  unsigned long long *log;
+  CHECK(cudaMalloc(&log, 2 * sizeof *log));
+  timed<<<1, 1, 0, gpu.stream>>>(log, 0);
+  for (int i = 0; i < 100; i++) gpu.launch();
+  timed<<<1, 1, 0, gpu.stream>>>(log, 2000000000);
+  pause();
 }
 
 static void fault() {
@@ -264,9 +279,10 @@ int main(int count, char **words) {
   else if (mode == "tight") tight();
   else if (mode == "steady" && count == 4) steady(atof(words[2]), words[3]);
   else if (mode == "busy" && count == 3) busy(words[2]);
+  else if (mode == "stalled") stalled();
   else if (mode == "fault") fault();
   else {
-    fputs("usage: work storm | graph SECONDS | paced SECONDS RATE | gaps [TRUTH] | mixed | tight | fault\n"
+    fputs("usage: work storm | graph SECONDS | paced SECONDS RATE | gaps [TRUTH] | mixed | tight | stalled | fault\n"
           "            | steady SECONDS return|_exit|reuse-descriptors | busy waiting|polling|launches|long-kernels\n", stderr);
     return 2;
   }

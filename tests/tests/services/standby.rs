@@ -39,6 +39,51 @@ fn a_service_is_recorded_again_and_again_and_each_trace_is_whole() {
 }
 
 #[test]
+fn kernels_are_no_longer_traced_after_a_recording_unless_that_could_harm_the_program() {
+    for (meanwhile, expected) in [("launch=1", "asleep"), ("hang", "awake")] {
+        let machine = Machine::default();
+        let steps = format!("launch-until=go {meanwhile} touch=done wait=end say-tracing");
+        let service = on_standby(&machine, &steps);
+        let recorder = sampler(&machine, "");
+        wait_for_trace(&machine, "trace.bin", has_kernels);
+        machine.touch("go");
+        machine.wait_for_touch("done");
+        recorder.terminate();
+        machine.touch("end");
+        assert_eq!(service.wait().stdout.trim(), expected, "{meanwhile}");
+    }
+}
+
+#[test]
+fn kernels_that_cupti_holds_behind_an_unfinished_one_are_kept_without_a_forced_flush() {
+    for release in ["13", "12", "11.4"] {
+        let machine = Machine::with_cupti(release);
+        let steps = "launch-until=go kernel=last launch=3 kernel=stuck hang touch=done wait=again kernel=later";
+        let service = on_standby(&machine, &format!("{steps} launch-until=end say=unharmed"));
+        let record = |file: &str, meanwhile: &dyn Fn()| {
+            let recorder = Running::start(machine.sampler(&format!("--out {file}")).env("STAND_IN_NVML_CC", "8.7"));
+            wait_for_trace(&machine, file, has_kernels);
+            meanwhile();
+            let said = recorder.terminate();
+            assert!(!said.contains("took CUPTI over"), "{release}: {said}");
+            read(&machine, file)
+        };
+        let first = record("first.bin", &|| {
+            machine.touch("go");
+            machine.wait_for_touch("done");
+        });
+        let rest: Vec<_> = names(&first, Kind::KERNEL).into_iter().filter(|name| *name != "_Z4tinyPf").collect();
+        assert_eq!(rest, ["last"; 3], "{release}");
+        let last_ns = first.of_kind(Kind::KERNEL).iter().map(|kernel| kernel.event.end).max().unwrap();
+        assert!(records_of!(first, Hole).iter().any(|hole| (hole.start_ns..hole.end_ns).contains(&last_ns)));
+        machine.touch("again");
+        assert!(names(&record("second.bin", &|| ()), Kind::KERNEL).iter().all(|name| *name == "later"));
+        machine.touch("end");
+        assert_eq!(service.wait().stdout, "unharmed\n");
+    }
+}
+
+#[test]
 fn whole_graphs_are_refused_once_cuda_has_started() {
     let machine = Machine::default();
     let service = on_standby(&machine, "launch=1 touch=up launch-until=end say=unharmed");

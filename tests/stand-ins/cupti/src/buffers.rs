@@ -13,13 +13,15 @@ struct Buffer {
     used: usize,
     /// The thread that writes to it, or `None` once it is full.
     writer: Option<u32>,
-    /// The offset and real end of each record that was unfinished when it was written.
-    unfinished: Vec<(usize, u64)>,
+    /// The offset, kind and real end of each unfinished record. Its kind is 0 until a flush finds it finished.
+    unfinished: Vec<(usize, u32, u64)>,
 }
 
 #[derive(Default)]
 pub struct Buffers {
     pub callbacks: Option<(Request, Complete)>,
+    /// Whether a record has been delivered unfinished.
+    pub was_forced: bool,
     held: Vec<Buffer>,
 }
 
@@ -46,7 +48,8 @@ impl Buffers {
         let buffer = &mut self.held[index];
         release.write(activity, times, &mut buffer.bytes[buffer.used..buffer.used + size]);
         if activity.end > activity::now() {
-            buffer.unfinished.push((buffer.used, activity.end));
+            buffer.unfinished.push((buffer.used, layout::kind(activity), activity.end));
+            buffer.set_kind(buffer.used, 0);
         }
         buffer.used += size;
     }
@@ -57,8 +60,11 @@ impl Buffers {
 
     fn deliver(&mut self, is_due: impl Fn(&Buffer) -> bool) {
         let Some((_, complete)) = self.callbacks else { return };
-        for buffer in self.held.extract_if(.., |buffer| is_due(buffer)) {
-            for (offset, _) in buffer.unfinished.iter().filter(|(_, end)| *end > activity::now()) {
+        self.held.iter_mut().for_each(Buffer::settle);
+        for mut buffer in self.held.extract_if(.., |buffer| is_due(buffer)) {
+            for (offset, kind, _) in std::mem::take(&mut buffer.unfinished) {
+                self.was_forced = true;
+                buffer.set_kind(offset, kind);
                 buffer.bytes[offset + GPU_TIMES + 8..][..8].fill(0);
             }
             complete(std::ptr::null_mut(), 0, buffer.bytes.as_mut_ptr(), buffer.bytes.len(), buffer.used);
@@ -77,6 +83,15 @@ impl Buffers {
 
 impl Buffer {
     fn is_finished(&self) -> bool {
-        self.unfinished.iter().all(|(_, end)| *end <= activity::now())
+        self.unfinished.is_empty()
+    }
+
+    fn settle(&mut self) {
+        let finished: Vec<_> = self.unfinished.extract_if(.., |(_, _, end)| *end <= activity::now()).collect();
+        finished.into_iter().for_each(|(offset, kind, _)| self.set_kind(offset, kind));
+    }
+
+    fn set_kind(&mut self, offset: usize, kind: u32) {
+        self.bytes[offset..][..4].copy_from_slice(&kind.to_ne_bytes());
     }
 }

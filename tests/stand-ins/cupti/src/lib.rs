@@ -1,5 +1,5 @@
 //! Stands in for CUPTI's activity interface. The name under which it is loaded, such as `libcupti.so.11.4`, chooses
-//! the release. What would crash or hang the real one aborts here.
+//! the release. What would crash or hang the real one, or make it leak, aborts here.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -25,6 +25,8 @@ use layout::Release;
 
 const INVALID_PARAMETER: u32 = 1;
 const MAX_LIMIT_REACHED: u32 = 12;
+const NOT_COMPATIBLE: u32 = 14;
+const INVALID_KIND: u32 = 21;
 const INSUFFICIENT_PRIVILEGES: u32 = 35;
 const MULTIPLE_SUBSCRIBERS: u32 = 39;
 
@@ -52,6 +54,13 @@ struct State {
     /// Likewise for the wall clock, which stands in until the client gives one.
     wall_offset: u64,
     dropped: usize,
+}
+
+impl State {
+    fn check_kinds(&self) {
+        let has_others = [layout::MEMCPY, layout::MEMSET].iter().any(|kind| self.kinds.contains(kind));
+        assert!(self.kinds.contains(&layout::KERNEL) || !has_others, "a graph that ran now would make CUPTI leak");
+    }
 }
 
 fn state() -> MutexGuard<'static, State> {
@@ -101,6 +110,7 @@ extern "C" fn report(activity: &Activity) {
 
 fn record(activity: &Activity) {
     let mut state = state();
+    assert!(!state.buffers.was_forced || activity.what != What::Kernel, "after a forced flush CUPTI leaks");
     let has_kind = state.kinds.contains(&layout::kind(activity));
     let is_enabled = if matches!(activity.what, What::Call | What::RuntimeCall) {
         (has_kind || RUNTIME.is_none())
@@ -171,7 +181,12 @@ pub extern "C" fn cuptiActivitySetAttribute(_attribute: u32, _size: *mut usize, 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityRegisterTimestampCallback(clock: extern "C" fn() -> u64) -> u32 {
     since(17);
-    state().clock_offset = Some(offset_of(|| clock()));
+    let mut state = state();
+    // As the newest 13.x does.
+    if RELEASE.version >= 130_000 && !state.kinds.is_empty() {
+        return NOT_COMPATIBLE;
+    }
+    state.clock_offset = Some(offset_of(|| clock()));
     0
 }
 
@@ -195,6 +210,7 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
         unsafe { activity::function(c"libcuda.so.1", c"standInHasLaunched") }.expect("a driver");
     assert!(kind != layout::GRAPH_TRACE || !has_launched(), "CUPTI crashes on a graph that exists already");
     let was_off = state().kinds.insert(kind);
+    state().check_kinds();
     if [layout::DRIVER, layout::RUNTIME].contains(&kind) {
         assert!(was_off || RELEASE.version < 130_000, "switching calls again can silence a thread");
         state().calls.extend((1..=layout::CALLS.len() as u32).map(|id| (kind, id)));
@@ -206,6 +222,21 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
         report_devices();
     }
     0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityDisable(kind: u32) -> u32 {
+    assert!(RELEASE.version >= 130_001, "this release can deadlock");
+    let mut state = state();
+    assert!(!state.buffers.was_forced, "with unfinished records flushed, CUPTI corrupts the heap");
+    state.kinds.remove(&kind);
+    state.check_kinds();
+    0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn standInRecordsKernels() -> bool {
+    state().kinds.contains(&layout::KERNEL)
 }
 
 #[unsafe(no_mangle)]
@@ -243,6 +274,10 @@ pub unsafe extern "C" fn cuptiActivityGetNextRecord(buffer: *mut u8, length: usi
     let next = if record.is_null() { buffer } else { unsafe { record.add(RELEASE.size(record.cast::<u32>().read())) } };
     if next.addr() >= buffer.addr() + length {
         return MAX_LIMIT_REACHED;
+    }
+    // SAFETY: a record begins here, or the zeros of a buffer that is still being filled.
+    if unsafe { next.cast::<u32>().read() } == 0 {
+        return INVALID_KIND;
     }
     *record = next;
     0

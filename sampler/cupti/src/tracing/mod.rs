@@ -1,17 +1,22 @@
-//! Turning activity records on, and having them delivered.
+//! Turning activity records on and off.
 //!
-//! They are never turned off. CUPTI 13.0 corrupts the heap if unfinished records are flushed around
-//! `cuptiActivityDisable`, which before 13.0 Update 1 can also deadlock. After `cuptiFinalize` a graph in use can fault.
+//! CUPTI is never detached, since a graph that is in use can fault after `cuptiFinalize`. Calls are never turned off,
+//! since switching one that is under way can silence its thread for ever.
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::null_mut;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+mod delivery;
+mod gpu_work;
 
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+
+pub use self::delivery::Receiver;
+use self::delivery::{deliver, lend};
+pub(crate) use self::gpu_work::enable;
 use crate::library::call;
-use crate::records::{NextRecord, Records, kind};
+use crate::records::{NextRecord, kind};
 use crate::{Api, Buffers, Calls, Cupti, Error, Release, clock};
 
 /// `CUPTI_ACTIVITY_ATTR_*`.
@@ -23,11 +28,6 @@ mod attribute {
 /// Device buffers of about 3 MB that a context may hold. The default allows 800 MB, which on a Jetson is system RAM.
 const DEVICE_BUFFERS: usize = 32;
 
-/// Gets records, on CUPTI's thread or on the one that flushes. It must not call CUDA.
-pub trait Receiver: Sync {
-    fn receive(&self, records: Records<'_>);
-}
-
 /// The activity interface of the one CUPTI in this process.
 pub struct Tracing {
     pub cupti: Cupti,
@@ -38,8 +38,12 @@ pub struct Tracing {
     receiver: &'static dyn Receiver,
     next_record: NextRecord,
     has_own_clock: bool,
-    has_started: AtomicBool,
+    /// When CUPTI was last told to deliver here, or 0. A buffer from before may have gone to another profiler.
+    started_ns: AtomicU64,
     records_runtime: AtomicBool,
+    has_whole_graphs: AtomicBool,
+    /// Held from a buffer's delivery until it has been taken back.
+    delivery: Mutex<()>,
 }
 
 /// CUPTI's callbacks take no argument of ours.
@@ -61,7 +65,7 @@ impl Tracing {
         let next_record = unsafe { cupti.function(c"cuptiActivityGetNextRecord") }?;
         let calls = Calls::new(&cupti);
         let has_own_clock = cupti.release >= Release(11, 6);
-        let (buffers, has_started, records_runtime) = Default::default();
+        let (buffers, started_ns, records_runtime, has_whole_graphs, delivery) = Default::default();
         Ok(TRACING.get_or_init(|| Tracing {
             cupti,
             buffers,
@@ -70,13 +74,15 @@ impl Tracing {
             calls,
             is_blind_below_runtime,
             has_own_clock,
-            has_started,
+            started_ns,
             records_runtime,
+            has_whole_graphs,
+            delivery,
         }))
     }
 
     pub fn has_started(&self) -> bool {
-        self.has_started.load(Relaxed)
+        self.started_ns.load(Relaxed) != 0
     }
 
     /// Whether a call can come twice: as the runtime's, and as the one that this made into the driver.
@@ -105,22 +111,18 @@ impl Tracing {
         })
     }
 
-    /// Records GPU work, overhead, and the calls whose names `wanted` accepts. Without it the calls stay as they are,
-    /// which is better: switching a call that is under way can silence its thread for ever.
+    /// Records GPU work, overhead, and the calls whose names `wanted` accepts. If the records still come here from an
+    /// earlier start, use [`resume`](Self::resume): this costs the work that is under way its times.
     ///
     /// With `whole_graphs`, a graph is one record where CUPTI can do that. The program must have no graph yet: CUPTI 13.0
     /// crashes on the next launch of one.
-    pub fn start(&self, wanted: Option<fn(&str) -> bool>, whole_graphs: bool) -> Result<(), Error> {
+    pub fn start(&self, wanted: fn(&str) -> bool, whole_graphs: bool) -> Result<(), Error> {
         type Request = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
         type Complete = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
         const SYSTEM_THREAD_IDS: u32 = 1;
-        let is_restart = self.has_started();
-        if is_restart {
-            // Those of the time between two recordings are no loss.
-            self.take_dropped();
-        }
+        let now = clock::monotonic_ns();
         // Our own clock must not move under the records that CUPTI holds.
-        if !(is_restart && self.has_own_clock) {
+        if !(self.has_started() && self.has_own_clock) {
             clock::align_with_wall();
         }
         self.set_attribute(attribute::DEVICE_BUFFER_POOL_LIMIT, DEVICE_BUFFERS);
@@ -130,12 +132,47 @@ impl Tracing {
         // SAFETY: the types are those of cupti_activity.h, and the callbacks live as long as the process.
         unsafe {
             call!(self.cupti, cuptiSetThreadIdType(SYSTEM_THREAD_IDS => u32))?;
-            if self.has_own_clock {
-                call!(self.cupti, cuptiActivityRegisterTimestampCallback(clock::timestamp => extern "C" fn() -> u64))?;
-            }
+            self.give_own_clock()?;
             call!(self.cupti, cuptiActivityRegisterCallbacks(lend => Request, deliver => Complete))?;
         }
-        self.enable_all(wanted, whole_graphs).inspect(|()| self.has_started.store(true, Relaxed))
+        for kind in [kind::DEVICE, kind::OVERHEAD] {
+            let _ = enable(&self.cupti, kind);
+        }
+        if whole_graphs {
+            self.has_whole_graphs.store(enable(&self.cupti, kind::GRAPH_TRACE).is_ok(), Relaxed);
+        }
+        self.enable_calls(wanted);
+        self.resume().inspect(|()| self.started_ns.store(now, Relaxed))
+    }
+
+    /// Records GPU work again after a [`pause`](Self::pause).
+    pub fn resume(&self) -> Result<(), Error> {
+        if self.has_started() {
+            // Neither a drop nor a step of the clock between two recordings is a loss.
+            self.take_dropped();
+            self.clock_was_stepped();
+        }
+        gpu_work::start(&self.cupti)
+    }
+
+    /// Stops recording GPU work where that is safe. Whole graphs could not be turned on again.
+    pub fn pause(&self) {
+        if !self.has_whole_graphs.load(Relaxed) {
+            gpu_work::stop(&self.cupti);
+        }
+    }
+
+    /// CUPTI 13.5 keeps its clock while any kind is on. That is ours or the wall clock, which ours is made to match; the
+    /// times of any other are not believed.
+    fn give_own_clock(&self) -> Result<(), Error> {
+        if !self.has_own_clock {
+            return Ok(());
+        }
+        // SAFETY: the type is that of cupti_activity.h, and the function lives as long as the process.
+        let given = unsafe {
+            call!(self.cupti, cuptiActivityRegisterTimestampCallback(clock::timestamp => extern "C" fn() -> u64))
+        };
+        given.or_else(|error| if error.code == Error::NOT_COMPATIBLE { Ok(()) } else { Err(error) })
     }
 
     /// Asks for the records of devices that CUDA set up before tracing began. A CUPTI before 11.7 has no such call.
@@ -144,26 +181,15 @@ impl Tracing {
         let _ = unsafe { call!(self.cupti, cuptiActivityEnableAndDump(kind::DEVICE => u32)) };
     }
 
-    /// Only kernels are essential: a kind that some release refuses must not cost the rest.
-    fn enable_all(&self, wanted: Option<fn(&str) -> bool>, whole_graphs: bool) -> Result<(), Error> {
-        // SAFETY: the type is that of cupti_activity.h.
-        let enable = |kind| unsafe { call!(self.cupti, cuptiActivityEnable(kind => u32)) };
-        let graphs = whole_graphs.then_some(kind::GRAPH_TRACE);
-        for kind in [kind::DEVICE, kind::MEMCPY, kind::MEMCPY2, kind::MEMSET, kind::OVERHEAD].into_iter().chain(graphs)
-        {
-            let _ = enable(kind);
+    fn enable_calls(&self, wanted: fn(&str) -> bool) {
+        // No selection undoes it if another profiler has turned a whole kind off.
+        if self.is_blind_below_runtime || self.has_started() {
+            self.records_runtime.store(true, Relaxed);
+            self.calls.enable_whole(&self.cupti, Api::Driver, wanted);
+            self.calls.enable_whole(&self.cupti, Api::Runtime, wanted);
+        } else {
+            self.calls.select(&self.cupti, wanted);
         }
-        match wanted {
-            // No selection undoes it if another profiler has turned a whole kind off.
-            Some(wanted) if self.is_blind_below_runtime || self.has_started() => {
-                self.records_runtime.store(true, Relaxed);
-                self.calls.enable_whole(&self.cupti, Api::Driver, wanted);
-                self.calls.enable_whole(&self.cupti, Api::Runtime, wanted);
-            }
-            Some(wanted) => self.calls.select(&self.cupti, wanted),
-            None => {}
-        }
-        enable(kind::CONCURRENT_KERNEL)
     }
 
     /// Attributes are tuning, so a refusal is no reason to stop.
@@ -175,41 +201,8 @@ impl Tracing {
         };
     }
 
-    /// Delivers every buffer whose records have all finished, or with `force` every buffer. Neither waits for the GPU.
-    pub fn flush(&self, force: bool) -> Result<(), Error> {
-        // SAFETY: the type is that of cupti_activity.h.
-        let flushed = unsafe { call!(self.cupti, cuptiActivityFlushAll(force.into() => u32)) };
-        self.buffers.adapt();
-        flushed
-    }
-
-    /// How many records CUPTI has dropped since the last call.
-    pub fn take_dropped(&self) -> u64 {
-        let mut dropped = 0;
-        // SAFETY: the types are those of cupti_activity.h; a null context means the global queue.
-        let _ = unsafe {
-            call!(self.cupti, cuptiActivityGetNumDroppedRecords(null_mut() => *mut c_void, 0 => u32, &mut dropped => *mut usize))
-        };
-        dropped as u64
-    }
-
     /// Whether records are timed by the wall clock, and it has been stepped since the last call.
     pub fn clock_was_stepped(&self) -> bool {
         !self.has_own_clock && clock::align_with_wall()
     }
-}
-
-/// Always gives a real buffer: declining can crash CUPTI before 12.9, and makes a program grow with 13.0.
-unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, most_records: *mut usize) {
-    let (address, length) = TRACING.get().map_or((null_mut(), 0), |tracing| tracing.buffers.lend());
-    // SAFETY: CUPTI passes three valid places to write to.
-    unsafe { (*buffer, *size, *most_records) = (address, length, 0) };
-}
-
-unsafe extern "C" fn deliver(_context: *mut c_void, _stream: u32, buffer: *mut u8, _size: usize, used: usize) {
-    let Some(tracing) = TRACING.get() else { return };
-    // SAFETY: CUPTI is delivering this buffer now, and the receiver cannot keep the records past its call.
-    let records = unsafe { Records::new(tracing.next_record, tracing.cupti.version, buffer, used) };
-    let _ = catch_unwind(AssertUnwindSafe(|| tracing.receiver.receive(records)));
-    tracing.buffers.take_back(buffer, used);
 }
