@@ -5,7 +5,6 @@ use std::ffi::c_char;
 
 use crate::library::{call, text};
 use crate::records::kind;
-use crate::tracing::enable;
 use crate::{Cupti, Release};
 
 pub(crate) const DRIVER_DOMAIN: u32 = 1;
@@ -44,7 +43,7 @@ impl Calls {
     /// Records all of `api`, and then leaves out the calls that are not `wanted` if this CUPTI can.
     pub(crate) fn enable_whole(&self, cupti: &Cupti, api: Api, wanted: fn(&str) -> bool) {
         let kind = if api == Api::Driver { kind::DRIVER } else { kind::RUNTIME };
-        let _ = enable(cupti, kind);
+        let _ = cupti.enable(kind);
         if can_select(cupti) {
             for id in self.ids(api, |name| !wanted(name)) {
                 switch(cupti, api, id, false);

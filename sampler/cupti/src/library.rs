@@ -73,6 +73,12 @@ impl Cupti {
         symbol.map(|symbol| *symbol).map_err(|_| missing)
     }
 
+    /// Turns a kind of activity record on.
+    pub(crate) fn enable(&self, kind: u32) -> Result<(), Error> {
+        // SAFETY: the type is that of cupti_activity.h.
+        unsafe { call!(self, cuptiActivityEnable(kind => u32)) }
+    }
+
     pub(crate) fn check(&self, call: &'static str, code: u32) -> Result<(), Error> {
         Error::check(call, code)
     }

@@ -130,9 +130,11 @@ fn begin(
     }
     let is_still_ours = tracing.has_started() && tracing.is_heard(driver);
     lock(&probe.translator).begin(probe, monotonic_ns());
-    let started =
-        if is_still_ours { tracing.resume() } else { tracing.start(is_selected, settings.whole_graphs && !is_late) };
-    started.map_err(|error| error.to_string())?;
+    if is_still_ours {
+        tracing.resume();
+    } else {
+        tracing.start(is_selected, settings.whole_graphs && !is_late).map_err(|error| error.to_string())?;
+    }
     Ok(tracing)
 }
 

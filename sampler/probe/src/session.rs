@@ -79,8 +79,7 @@ impl Session {
     /// Ends the recording of a program that runs on, which a forced flush would harm. Returns `false` if the records go
     /// to someone else.
     pub fn leave(&self, probe: &Probe, now: u64) -> bool {
-        let is_ours = || self.tracing.is_heard(self.canary.driver);
-        let is_whole = self.has_delivered(now) || is_ours() && self.await_delivery(now);
+        let is_whole = self.has_delivered(now) || self.tracing.is_heard(self.canary.driver) && self.await_delivery(now);
         if !is_whole {
             let no_delivery = self.tracing.peek(self.canary.driver);
             let mut translator = lock(&probe.translator);
@@ -93,10 +92,6 @@ impl Session {
         }
         probe.counters.finish(probe, true);
         self.report_loss(probe, HoleCause::NOT_RECORDED);
-        // Work that may never end could meet the forced flush at the exit of a later recording.
-        if is_whole && is_ours() {
-            self.tracing.pause();
-        }
         true
     }
 

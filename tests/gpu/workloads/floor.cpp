@@ -44,29 +44,22 @@ static void check(CUptiResult result) {
   }
 }
 
-static void enable_gpu_work() {
-  for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET}) {
-    check(cuptiActivityEnable(kind));
-  }
-}
-
-// For turns inside a process where the probe has turned the calls on. The GPU must be idle, so that every buffer
+// For turns inside a process where the probe has turned the records on. The GPU must be idle, so that every buffer
 // goes back to whoever lent it. The probe takes the records again at its next recording. Returns the kernels so far.
 extern "C" int floor_flush(bool take_over) {
   check(cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED));
   counting = true;
-  if (take_over) {
-    check(cuptiActivityRegisterCallbacks(requested, completed));
-    enable_gpu_work();
-  }
+  if (take_over) check(cuptiActivityRegisterCallbacks(requested, completed));
   return kernels;
 }
 
 extern "C" int InitializeInjection() {
   counting = getenv("FLOOR_COUNT");
   check(cuptiActivityRegisterCallbacks(requested, completed));
-  enable_gpu_work();
-  check(cuptiActivityEnable(CUPTI_ACTIVITY_KIND_OVERHEAD));
+  for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET,
+                    CUPTI_ACTIVITY_KIND_OVERHEAD}) {
+    check(cuptiActivityEnable(kind));
+  }
   if (getenv("FLOOR_WHOLE")) check(cuptiActivityEnable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE));
   for (uint32_t id = 1; id < CUPTI_DRIVER_TRACE_CBID_SIZE; id++) {
     const char *name;

@@ -39,22 +39,6 @@ fn a_service_is_recorded_again_and_again_and_each_trace_is_whole() {
 }
 
 #[test]
-fn kernels_are_no_longer_traced_after_a_recording_unless_that_could_harm_the_program() {
-    for (meanwhile, expected) in [("launch=1", "asleep"), ("hang", "awake")] {
-        let machine = Machine::default();
-        let steps = format!("launch-until=go {meanwhile} touch=done wait=end say-tracing");
-        let service = on_standby(&machine, &steps);
-        let recorder = sampler(&machine, "");
-        wait_for_trace(&machine, "trace.bin", has_kernels);
-        machine.touch("go");
-        machine.wait_for_touch("done");
-        recorder.terminate();
-        machine.touch("end");
-        assert_eq!(service.wait().stdout.trim(), expected, "{meanwhile}");
-    }
-}
-
-#[test]
 fn kernels_that_cupti_holds_behind_an_unfinished_one_are_kept_without_a_forced_flush() {
     for release in ["13", "12", "11.4"] {
         let machine = Machine::with_cupti(release);

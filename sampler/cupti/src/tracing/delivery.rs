@@ -24,8 +24,7 @@ pub trait Receiver: Sync {
 impl Tracing {
     /// Delivers every buffer whose records have all finished, or with `force` every buffer. Neither waits for the GPU.
     ///
-    /// Force only in a process that is about to exit. Before 13.4 Update 1, an unfinished record that is taken leaves
-    /// a slot that is never settled (see `gpu_work`), and around a pause it corrupts the heap.
+    /// Force only in a process that is about to exit: it would grow from then on.
     pub fn flush(&self, force: bool) -> Result<(), Error> {
         // SAFETY: the type is that of cupti_activity.h.
         let flushed = unsafe { call!(self.cupti, cuptiActivityFlushAll(force.into() => u32)) };

@@ -1,11 +1,14 @@
-//! Turning activity records on and off.
+//! Turning activity records on.
 //!
-//! CUPTI is never detached, since a graph that is in use can fault after `cuptiFinalize`. Calls are never turned off,
-//! since switching one that is under way can silence its thread for ever.
+//! CUPTI 13.0 stops reusing its device buffers once one slot in them is never settled, and the program then grows with
+//! every kernel. Such a slot is left by a graph that runs while copies are traced and kernels are not, by a forced flush
+//! of unfinished work, and by `cuptiActivityDisable` if a graph was made while tracing was on.
+//!
+//! So records are never turned off. Switching calls that are under way can also hide a thread's later ones, and after
+//! `cuptiFinalize` a graph in use can fault.
 #![allow(unsafe_code)]
 
 mod delivery;
-mod gpu_work;
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -14,7 +17,6 @@ use std::sync::{Mutex, OnceLock};
 
 pub use self::delivery::Receiver;
 use self::delivery::{deliver, lend};
-pub(crate) use self::gpu_work::enable;
 use crate::library::call;
 use crate::records::{NextRecord, kind};
 use crate::{Api, Buffers, Calls, Cupti, Error, Release, clock};
@@ -41,7 +43,6 @@ pub struct Tracing {
     /// When CUPTI was last told to deliver here, or 0. A buffer from before may have gone to another profiler.
     started_ns: AtomicU64,
     records_runtime: AtomicBool,
-    has_whole_graphs: AtomicBool,
     /// Held from a buffer's delivery until it has been taken back.
     delivery: Mutex<()>,
 }
@@ -65,7 +66,7 @@ impl Tracing {
         let next_record = unsafe { cupti.function(c"cuptiActivityGetNextRecord") }?;
         let calls = Calls::new(&cupti);
         let has_own_clock = cupti.release >= Release(11, 6);
-        let (buffers, started_ns, records_runtime, has_whole_graphs, delivery) = Default::default();
+        let (buffers, started_ns, records_runtime, delivery) = Default::default();
         Ok(TRACING.get_or_init(|| Tracing {
             cupti,
             buffers,
@@ -76,7 +77,6 @@ impl Tracing {
             has_own_clock,
             started_ns,
             records_runtime,
-            has_whole_graphs,
             delivery,
         }))
     }
@@ -121,6 +121,7 @@ impl Tracing {
         type Complete = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
         const SYSTEM_THREAD_IDS: u32 = 1;
         let now = clock::monotonic_ns();
+        self.resume();
         // Our own clock must not move under the records that CUPTI holds.
         if !(self.has_started() && self.has_own_clock) {
             clock::align_with_wall();
@@ -135,30 +136,23 @@ impl Tracing {
             self.give_own_clock()?;
             call!(self.cupti, cuptiActivityRegisterCallbacks(lend => Request, deliver => Complete))?;
         }
-        for kind in [kind::DEVICE, kind::OVERHEAD] {
-            let _ = enable(&self.cupti, kind);
-        }
-        if whole_graphs {
-            self.has_whole_graphs.store(enable(&self.cupti, kind::GRAPH_TRACE).is_ok(), Relaxed);
-        }
+        // Only kernels are essential: a kind that some release refuses must not cost the rest.
+        let try_all = |kinds: &[u32]| kinds.iter().for_each(|&kind| _ = self.cupti.enable(kind));
+        try_all(&[kind::DEVICE, kind::OVERHEAD]);
+        try_all(whole_graphs.then_some(kind::GRAPH_TRACE).as_slice());
         self.enable_calls(wanted);
-        self.resume().inspect(|()| self.started_ns.store(now, Relaxed))
+        // Before copies and memsets, or a graph that ran meanwhile would leave a slot unsettled.
+        self.cupti.enable(kind::CONCURRENT_KERNEL)?;
+        try_all(&[kind::MEMCPY, kind::MEMCPY2, kind::MEMSET]);
+        self.started_ns.store(now, Relaxed);
+        Ok(())
     }
 
-    /// Records GPU work again after a [`pause`](Self::pause).
-    pub fn resume(&self) -> Result<(), Error> {
+    /// Begins another recording. Neither a drop nor a step of the clock since the last one is a loss.
+    pub fn resume(&self) {
         if self.has_started() {
-            // Neither a drop nor a step of the clock between two recordings is a loss.
             self.take_dropped();
             self.clock_was_stepped();
-        }
-        gpu_work::start(&self.cupti)
-    }
-
-    /// Stops recording GPU work where that is safe. Whole graphs could not be turned on again.
-    pub fn pause(&self) {
-        if !self.has_whole_graphs.load(Relaxed) {
-            gpu_work::stop(&self.cupti);
         }
     }
 

@@ -56,13 +56,6 @@ struct State {
     dropped: usize,
 }
 
-impl State {
-    fn check_kinds(&self) {
-        let has_others = [layout::MEMCPY, layout::MEMSET].iter().any(|kind| self.kinds.contains(kind));
-        assert!(self.kinds.contains(&layout::KERNEL) || !has_others, "a graph that ran now would make CUPTI leak");
-    }
-}
-
 fn state() -> MutexGuard<'static, State> {
     static STATE: LazyLock<(u32, Mutex<State>)> = LazyLock::new(|| (std::process::id(), Mutex::default()));
     assert_eq!(STATE.0, std::process::id(), "CUPTI hangs in a forked child");
@@ -209,8 +202,9 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
     let has_launched: extern "C" fn() -> bool =
         unsafe { activity::function(c"libcuda.so.1", c"standInHasLaunched") }.expect("a driver");
     assert!(kind != layout::GRAPH_TRACE || !has_launched(), "CUPTI crashes on a graph that exists already");
+    let is_too_soon = [layout::MEMCPY, layout::MEMSET].contains(&kind) && !state().kinds.contains(&layout::KERNEL);
+    assert!(!is_too_soon, "a graph that ran before kernels are enabled would make CUPTI leak");
     let was_off = state().kinds.insert(kind);
-    state().check_kinds();
     if [layout::DRIVER, layout::RUNTIME].contains(&kind) {
         assert!(was_off || RELEASE.version < 130_000, "switching calls again can silence a thread");
         state().calls.extend((1..=layout::CALLS.len() as u32).map(|id| (kind, id)));
@@ -222,21 +216,6 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
         report_devices();
     }
     0
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn cuptiActivityDisable(kind: u32) -> u32 {
-    assert!(RELEASE.version >= 130_001, "this release can deadlock");
-    let mut state = state();
-    assert!(!state.buffers.was_forced, "with unfinished records flushed, CUPTI corrupts the heap");
-    state.kinds.remove(&kind);
-    state.check_kinds();
-    0
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn standInRecordsKernels() -> bool {
-    state().kinds.contains(&layout::KERNEL)
 }
 
 #[unsafe(no_mangle)]

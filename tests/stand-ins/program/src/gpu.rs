@@ -25,10 +25,10 @@ pub fn forever(text: &str) -> &'static CStr {
     KNOWN.lock().expect("no panic gets this far").entry(text.to_owned()).or_insert_with(leak)
 }
 
-/// Prints the answer to one of the stand-in CUPTI's questions about itself.
-pub fn say_state(question: &CStr) {
-    // SAFETY: this is the signature that those have.
-    let is_awake: Option<extern "C" fn() -> bool> = unsafe { activity::function(c"libcupti.so.13", question) };
+pub fn say_profiler() {
+    // SAFETY: this is the signature in the stand-in CUPTI.
+    let is_awake: Option<extern "C" fn() -> bool> =
+        unsafe { activity::function(c"libcupti.so.13", c"standInIsProfilerAwake") };
     println!("{}", if is_awake.expect("the stand-in CUPTI")() { "awake" } else { "asleep" });
 }
 

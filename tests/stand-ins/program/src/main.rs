@@ -11,7 +11,6 @@
 //! | `call=NAME`, `fail=STATUS` | A driver call; a `cuStreamSynchronize` that fails |
 //! | `hang`, `untimed`, `dropped=N`, `take-over` | A kernel that never ends; one without times; CUPTI's drops; another profiler |
 //! | `say-profiler` | Prints whether CUPTI 13's profiler is `awake`, in which state modules are loaded whole |
-//! | `say-tracing` | Likewise whether it records kernels |
 //! | `push=TEXT`, `pop`, `mark=TEXT`, `ranges=N`, `nvtx-tour` | NVTX: one call; N ranges with new names; every function once |
 //! | `noise=N` | N marks of 32 KB that hardly compress, to fill queues quickly |
 //! | `fork` ... `join` | A child takes the steps between, and exits; the parent waits for it |
@@ -57,8 +56,7 @@ fn main() {
             "untimed" => gpu.start_kernel(0, 0),
             "dropped" => gpu.tell(What::Dropped, number()),
             "take-over" => gpu.tell(What::TakeOver, 0),
-            "say-profiler" => gpu::say_state(c"standInIsProfilerAwake"),
-            "say-tracing" => gpu::say_state(c"standInRecordsKernels"),
+            "say-profiler" => gpu::say_profiler(),
             "push" => nvtx::push(text),
             "pop" => nvtx::pop(),
             "mark" => nvtx::mark(text),
