@@ -12,6 +12,13 @@ const RUNTIME_DOMAIN: u32 = 2;
 /// Above every function's callback id. The driver has about 800.
 pub(crate) const CALLBACK_IDS: u32 = 2048;
 
+/// CUPTI counts its reasons to hook a function, and each switching off takes one away. A function that is off but still
+/// hooked costs about 0.2 µs a call, and PyTorch calls these thousands of times a step. The rest stay hooked, as CUPTI
+/// may have reasons of its own for them.
+const GETTERS: [&str; 8] =
+    ["GetDevice", "DeviceGet", "CtxGet", "StreamGet", "GetAttribute", "GetState", "LastError", "IsCapturing"];
+const TIMES_TO_UNHOOK: u32 = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Api {
     Driver,
@@ -46,7 +53,10 @@ impl Calls {
         let _ = cupti.enable(kind);
         if can_select(cupti) {
             for id in self.ids(api, |name| !wanted(name)) {
-                switch(cupti, api, id, false);
+                let is_getter = GETTERS.iter().any(|part| self.name(api, id).contains(part));
+                for _ in 0..if is_getter { TIMES_TO_UNHOOK } else { 1 } {
+                    switch(cupti, api, id, false);
+                }
             }
         }
     }
