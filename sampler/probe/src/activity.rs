@@ -5,10 +5,11 @@ use cupti::records::{self, Record, Records, Work};
 use cupti::{Api, Tracing};
 use rustc_hash::FxHashMap;
 use wire::block::RowBlock;
-use wire::codes::{CallClass, Direction, Memory, Overhead, Route};
+use wire::codes::{CallClass, Direction, Level, Memory, Overhead, Route};
 use wire::record::{Device, Shape};
 use wire::{Catalog, Event, Kind};
 
+use crate::leak::LeakWatch;
 use crate::outbox::Parcel;
 use crate::probe::Probe;
 use crate::system::lock;
@@ -43,6 +44,7 @@ pub struct Translator {
     pub control_thread: u32,
     /// Whether a call of the control thread has been seen in this recording.
     pub has_heard_canary: bool,
+    leak: LeakWatch,
 }
 
 impl Default for Translator {
@@ -63,6 +65,7 @@ impl Default for Translator {
             is_step_unmarked: false,
             control_thread: 0,
             has_heard_canary: false,
+            leak: LeakWatch::default(),
         }
     }
 }
@@ -70,6 +73,7 @@ impl Default for Translator {
 impl Translator {
     pub fn begin(&mut self, probe: &Probe, now: u64) {
         self.catalog.clear();
+        self.leak = LeakWatch::default();
         self.earlier = if self.began_ns == 0 { now } else { self.earlier.start }..now;
         self.devices.values().for_each(|device| probe.outbox.insist(device));
         (self.began_ns, self.ends_ns, self.untimed, self.has_heard_canary) = (now, u64::MAX, 0, false);
@@ -160,11 +164,15 @@ impl Translator {
             // Its definitions went with it.
             self.catalog.clear();
         }
+        if let Some(text) = self.leak.take_warning(tracing.cupti.release) {
+            probe.outbox.note(Level::WARNING, &text);
+        }
     }
 
     fn event(&mut self, record: Record<'_>, tracing: &Tracing, parcel: &mut Parcel) -> Option<Event> {
         Some(match record {
             Record::Kernel(work, kernel) => {
+                self.leak.saw_work(kernel.graph != 0);
                 on_gpu(Kind::KERNEL, work, self.shape(&kernel, parcel), kernel.graph.into())
             }
             Record::Copy { work, direction, source, destination, bytes } => {
@@ -172,7 +180,10 @@ impl Translator {
                 on_gpu(Kind::COPY, work, Route { direction, source, destination }.to_op(), bytes)
             }
             Record::Memset { work, memory, bytes } => on_gpu(Kind::MEMSET, work, memory.into(), bytes),
-            Record::Graph { work, graph } => on_gpu(Kind::GRAPH, work, 0, graph.into()),
+            Record::Graph { work, graph } => {
+                self.leak.saw_work(true);
+                on_gpu(Kind::GRAPH, work, 0, graph.into())
+            }
             Record::Call { api, callback, start, end, thread: lane, correlation, status } => {
                 self.has_heard_canary |= lane == self.control_thread;
                 let (op, class) = self.call_name(api, callback, tracing, parcel)?;

@@ -17,6 +17,7 @@ mod counters;
 mod descriptor;
 mod entry;
 mod gpu;
+mod leak;
 mod link;
 mod nvtx;
 mod outbox;

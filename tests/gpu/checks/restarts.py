@@ -12,6 +12,8 @@ from standby import apart, has_launch_calls, start_recording, stop_recording
 
 STRESS_SECONDS = 20
 MOST_GROWTH_MIB = 12
+# One turn of `work busy long-kernels`. A recording that begins just after its launch can end before the next call.
+KERNELS_OF_A_TURN = 202
 
 
 @contextlib.contextmanager
@@ -38,23 +40,63 @@ def on_standby(rig: Rig, command: list[Word], first: list[str] | None) -> Iterat
             sampler.kill()
 
 
+def growth_under_the_floor(rig: Rig, where: str) -> int:
+    program = rig.start(rig.work("busy", where), rig.floor())
+    try:
+        wait_for("the program", (rig.folder / "pid").exists)
+        time.sleep(STRESS_SECONDS / 4)
+        before = memory_mib(program.pid)
+        time.sleep(STRESS_SECONDS * 3 / 4)
+        return round(memory_mib(program.pid) - before)
+    finally:
+        program.kill()
+
+
 @check(alone=True)
 def busy_programs(rig: Rig) -> str:
-    def stress(where: str, start: str) -> tuple[str, int, int, int]:
-        own, memory, without_calls = Rig(rig.tools, rig.folder / f"{where}-{start}"), [], 0
+    def stress(where: str, start: str) -> tuple[str, int, list[int], int]:
+        own, memory, without_calls = Rig(rig.tools, rig.folder / f"{where}-{start}"), [], []
         with on_standby(own, own.work("busy", where), [] if start == "early" else None) as program:
             end = time.monotonic() + STRESS_SECONDS
             while time.monotonic() < end:
                 stop_recording(start_recording(own))
-                without_calls += not has_launch_calls(own)
+                if not has_launch_calls(own):
+                    without_calls.append(own.report("summary")["kernels"])
                 memory.append(memory_mib(program.pid))
         return own.folder.name, len(memory), without_calls, round(memory[-1] - memory[len(memory) // 4])
 
     cases = list(itertools.product(("waiting", "polling", "launches", "long-kernels"), ("early", "late")))
-    with ThreadPoolExecutor(len(cases)) as pool:
+    rig.tools.compiled("floor.cpp")
+    with ThreadPoolExecutor(len(cases) + 1) as pool:
+        floor = pool.submit(growth_under_the_floor, Rig(rig.tools, rig.folder / "floor"), "launches")
         results = list(pool.map(lambda case: stress(*case), cases))
-    figures = f"(program, recordings, those without calls, MiB of growth): {results}"
-    assert not any(without_calls or growth > MOST_GROWTH_MIB for _, _, without_calls, growth in results), figures
+    # CUPTI 13.0 leaks in this case whoever turns it on, so only what the probe adds to that counts.
+    inherent = {"launches-early": floor.result()}
+    figures = (
+        f"(program, recordings, kernels of those without calls, MiB of growth): {results}; under the floor: {inherent}"
+    )
+    for name, _, without_calls, growth in results:
+        assert all(name.startswith("long") and kernels <= KERNELS_OF_A_TURN for kernels in without_calls), figures
+        assert growth - inherent.get(name, 0) <= MOST_GROWTH_MIB, figures
+    return figures
+
+
+@check(alone=True)
+def warning_of_the_leak(rig: Rig) -> str:
+    """It comes if and only if the program grows."""
+    sampler = rig.start(rig.traced(rig.work("busy", "launches")))
+    try:
+        wait_for("the program", (rig.folder / "pid").exists)
+        time.sleep(2)
+        pid = int((rig.folder / "pid").read_text())
+        before = memory_mib(pid)
+        time.sleep(8)
+        growth = memory_mib(pid) - before
+    finally:
+        sampler.terminate()
+    warnings = sampler.communicate(timeout=15)[1].count("can leak")
+    figures = f"{warnings} warnings, and {growth:.0f} MiB over {rig.report('summary')['kernels']} kernels"
+    assert warnings == (growth > MOST_GROWTH_MIB), figures
     return figures
 
 
