@@ -83,7 +83,7 @@ def across_processes(rig: Rig, model: str, nsys: Path, processes: int, together:
         yield Figure("sampler's overhead", ratios, "times that of nsys", 0.5 if model in LAUNCH_BOUND else None)
 
 
-def within_process(model: str, pairs: int, rig: Rig) -> Iterator[Figure]:
+def within_process(model: str, pairs: int, settle_s: float, options: list[str], rig: Rig) -> Iterator[Figure]:
     """On standby, recordings alternate with turns in which the floor has CUPTI's records."""
     steps = STEPS_A_TURN[model]
     # A token's kernels depend on its place in the sequence. So that turns match, each goes through one whole sequence.
@@ -92,8 +92,8 @@ def within_process(model: str, pairs: int, rig: Rig) -> Iterator[Figure]:
 
     def recorded() -> tuple[float, int]:
         # Each recording switches CUPTI's calls anew, as the floor has had them, and none should be under way then.
-        started = time.monotonic() + 0.3
-        recording = start_recording(rig, launch=lambda: time.monotonic() > started and worker.step_us(1))
+        started = time.monotonic() + settle_s
+        recording = start_recording(rig, *options, launch=lambda: time.monotonic() > started and worker.step_us(1))
         try:
             step_us = worker.step_us(steps)
         finally:
