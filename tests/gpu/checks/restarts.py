@@ -12,8 +12,6 @@ from standby import apart, has_launch_calls, start_recording, stop_recording
 
 STRESS_SECONDS = 20
 MOST_GROWTH_MIB = 12
-# One turn of `work busy long-kernels`. A recording that begins just after its launch can end before the next call.
-KERNELS_OF_A_TURN = 202
 
 
 @contextlib.contextmanager
@@ -76,7 +74,7 @@ def busy_programs(rig: Rig) -> str:
         f"(program, recordings, kernels of those without calls, MiB of growth): {results}; under the floor: {inherent}"
     )
     for name, _, without_calls, growth in results:
-        assert all(name.startswith("long") and kernels <= KERNELS_OF_A_TURN for kernels in without_calls), figures
+        assert not without_calls, figures
         assert growth - inherent.get(name, 0) <= MOST_GROWTH_MIB, figures
     return figures
 
