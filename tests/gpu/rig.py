@@ -156,6 +156,13 @@ def memory_mib(pid: int, field: str = "VmRSS") -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
+def growth_mib(pid: int, after_s: float, over_s: float) -> float:
+    time.sleep(after_s)
+    before = memory_mib(pid)
+    time.sleep(over_s)
+    return memory_mib(pid) - before
+
+
 def cpu_seconds(pid: int) -> float:
     """What the process's living threads have run. `stat` has it too, but only in steps of 10 ms."""
     return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9

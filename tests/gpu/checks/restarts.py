@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from rig import Rig, Word, check, memory_mib, wait_for
+from rig import Rig, Word, check, growth_mib, memory_mib, wait_for
 from standby import apart, has_launch_calls, start_recording, stop_recording
 
 STRESS_SECONDS = 20
@@ -42,10 +42,7 @@ def growth_under_the_floor(rig: Rig, where: str) -> int:
     program = rig.start(rig.work("busy", where), rig.floor())
     try:
         wait_for("the program", (rig.folder / "pid").exists)
-        time.sleep(STRESS_SECONDS / 4)
-        before = memory_mib(program.pid)
-        time.sleep(STRESS_SECONDS * 3 / 4)
-        return round(memory_mib(program.pid) - before)
+        return round(growth_mib(program.pid, after_s=STRESS_SECONDS / 4, over_s=STRESS_SECONDS * 3 / 4))
     finally:
         program.kill()
 
@@ -64,6 +61,7 @@ def busy_programs(rig: Rig) -> str:
         return own.folder.name, len(memory), without_calls, round(memory[-1] - memory[len(memory) // 4])
 
     cases = list(itertools.product(("waiting", "polling", "launches", "long-kernels"), ("early", "late")))
+    # Built first, so that the floor shares the GPU with the rest for the same time.
     rig.tools.compiled("floor.cpp")
     with ThreadPoolExecutor(len(cases) + 1) as pool:
         floor = pool.submit(growth_under_the_floor, Rig(rig.tools, rig.folder / "floor"), "launches")
@@ -84,12 +82,9 @@ def warning_of_the_leak(rig: Rig) -> str:
     """It comes if and only if the program grows."""
     sampler = rig.start(rig.traced(rig.work("busy", "launches")))
     try:
-        wait_for("the program", (rig.folder / "pid").exists)
-        time.sleep(2)
-        pid = int((rig.folder / "pid").read_text())
-        before = memory_mib(pid)
-        time.sleep(8)
-        growth = memory_mib(pid) - before
+        pid = rig.folder / "pid"
+        wait_for("the program", lambda: pid.exists() and pid.read_text())
+        growth = growth_mib(int(pid.read_text()), after_s=2, over_s=8)
     finally:
         sampler.terminate()
     warnings = sampler.communicate(timeout=15)[1].count("can leak")

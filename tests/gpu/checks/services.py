@@ -3,11 +3,10 @@
 import os
 import statistics
 import subprocess
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from rig import Rig, Word, check, figure, memory_mib
+from rig import Rig, Word, check, figure, growth_mib, memory_mib
 from standby import apart, start_recording, stop_recording
 
 RECORDINGS = 200
@@ -79,18 +78,11 @@ def standby(rig: Rig) -> str:
 def memory_without_restarts(rig: Rig) -> str:
     """Tells growth with each launch from growth with each recording."""
     service = Service(rig, [rig.tools.sampler, "standby", "--"])
-
-    def growth_mib() -> float:
-        time.sleep(2)
-        before = memory_mib(service.process.pid)
-        time.sleep(6)
-        return memory_mib(service.process.pid) - before
-
     try:
         service.ask("loop")
-        sampler, during = start_recording(rig), growth_mib()
+        sampler, during = start_recording(rig), growth_mib(service.process.pid, after_s=2, over_s=6)
         stop_recording(sampler)
-        afterwards = growth_mib()
+        afterwards = growth_mib(service.process.pid, after_s=2, over_s=6)
     finally:
         service.process.kill()
     figures = f"in 6 s: {during:+.1f} MiB while recording, and {afterwards:+.1f} MiB afterwards"
