@@ -1,18 +1,12 @@
 //! The buffers that CUPTI writes records into.
-//!
-//! CUPTI keeps a buffer for as long as one of its records is unfinished, so small buffers mean fresh data, while
-//! large ones cost the program less. The size therefore follows the rate of records.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::clock::monotonic_ns;
 use crate::records::Records;
+use crate::sizing::Sizing;
 
-const SMALLEST: usize = 16 << 10;
-const LARGEST: usize = 1 << 20;
 const SPARES: usize = 8;
-/// More requests than this between two flushes double the size.
-const REQUESTS_PER_FLUSH: u32 = 4;
 
 /// Words, because records need 8-byte alignment. All zero whenever it is handed out.
 type Buffer = Vec<u64>;
@@ -25,10 +19,7 @@ struct Pool {
     /// With the time at which CUPTI asked for each.
     lent: Vec<(Buffer, u64)>,
     spare: Vec<Buffer>,
-    /// The size is `SMALLEST` shifted left by this.
-    doublings: u32,
-    recent_requests: u32,
-    recent_bytes: usize,
+    sizing: Sizing,
     exchanges: u64,
     /// Buffers that were lent before this are not expected back.
     written_off_ns: u64,
@@ -43,11 +34,8 @@ impl Buffers {
     pub(crate) fn lend(&self) -> (*mut u8, usize) {
         let mut pool = self.pool();
         pool.exchanges += 1;
-        pool.recent_requests += 1;
-        if pool.recent_requests > REQUESTS_PER_FLUSH && SMALLEST << pool.doublings < LARGEST {
-            (pool.doublings, pool.recent_requests) = (pool.doublings + 1, 0);
-        }
-        let size = SMALLEST << pool.doublings;
+        pool.sizing.requested();
+        let size = pool.sizing.size;
         let spare = pool.spare.iter().position(|spare| spare.len() * 8 == size);
         let mut buffer = spare.map_or_else(|| vec![0; size / 8], |index| pool.spare.swap_remove(index));
         let address = buffer.as_mut_ptr().cast();
@@ -59,9 +47,9 @@ impl Buffers {
     pub(crate) fn take_back(&self, address: *mut u8, used: usize) {
         let mut pool = self.pool();
         pool.exchanges += 1;
-        pool.recent_bytes += used;
         let Some(index) = pool.lent.iter().position(|(lent, _)| lent.as_ptr().cast() == address) else { return };
-        let (mut buffer, _) = pool.lent.swap_remove(index);
+        let (mut buffer, lent_ns) = pool.lent.swap_remove(index);
+        pool.sizing.delivered(used, buffer.len() * 8, monotonic_ns() - lent_ns);
         if pool.spare.len() < SPARES {
             drop(pool);
             buffer.fill(0);
@@ -72,12 +60,9 @@ impl Buffers {
     /// Call after each periodic flush.
     pub(crate) fn adapt(&self) {
         let mut pool = self.pool();
-        if pool.recent_bytes < SMALLEST << pool.doublings {
-            pool.doublings = pool.doublings.saturating_sub(1);
-        }
-        let size = SMALLEST << pool.doublings;
+        pool.sizing.flushed();
+        let size = pool.sizing.size;
         pool.spare.retain(|spare| spare.len() * 8 == size);
-        (pool.recent_requests, pool.recent_bytes) = (0, 0);
     }
 
     /// When the oldest buffer that CUPTI still holds was asked for. Work launched earlier has all been delivered.

@@ -14,6 +14,7 @@ mod library;
 mod loaded;
 pub mod records;
 pub mod search;
+mod sizing;
 mod tracing;
 mod version;
 
