@@ -6,7 +6,6 @@ kernels is an error, and a missed target gives exit status 1.
 """
 
 import argparse
-import shlex
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -26,8 +25,6 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--processes", type=int, default=5, help="that each tracer gets for each model")
     parser.add_argument("--together", type=int, default=1, help="how many of those may hold GPU memory at a time")
     parser.add_argument("--pairs", type=int, default=60, help="of turns where tracers alternate")
-    parser.add_argument("--settle", type=float, default=0.3, help="seconds that each of their samplers gets to start")
-    parser.add_argument("--sampler-options", type=shlex.split, default="", help="for those samplers")
     parser.add_argument("--list", action="store_true", help="only name the parts")
     parser.add_argument("names", nargs="*", help="run the parts whose names start with one of these")
     return parser.parse_args()
@@ -37,12 +34,9 @@ def parts(options: argparse.Namespace) -> dict[str, Callable[[Rig], Iterator[Fig
     def across(model: str, rig: Rig) -> Iterator[Figure]:
         return steps.across_processes(rig, model, find_nsys(options.nsys), options.processes, options.together)
 
-    def within(model: str, rig: Rig) -> Iterator[Figure]:
-        return steps.within_process(model, options.pairs, options.settle, options.sampler_options, rig)
-
     return {
         **{f"across.{model}": partial(across, model) for model in steps.STEPS_A_TURN},
-        **{f"within.{model}": partial(within, model) for model in steps.NEAR_THE_FLOOR},
+        **{f"within.{model}": partial(steps.within_process, model, options.pairs) for model in steps.NEAR_THE_FLOOR},
         "start_and_stop": lambda rig: footprint.start_and_stop(rig, find_nsys(options.nsys)),
         "sampler": footprint.sampler,
         "size": footprint.size,

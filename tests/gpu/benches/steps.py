@@ -24,6 +24,7 @@ from standby import apart, has_launch_calls, start_recording, stop_recording
 # A turn outlasts the probe's flush period on the fastest GPU, so that flushing is paid for in it.
 STEPS_A_TURN = {"resnet": 50, "decode": 25, "train": 5, "big_batch": 3, "graph": 150}
 TURNS = 3
+SAMPLER_START_S = 0.3
 
 LAUNCH_BOUND = ("resnet", "decode")
 NEAR_THE_FLOOR = (*LAUNCH_BOUND, "graph")
@@ -83,27 +84,33 @@ def across_processes(rig: Rig, model: str, nsys: Path, processes: int, together:
         yield Figure("sampler's overhead", ratios, "times that of nsys", 0.5 if model in LAUNCH_BOUND else None)
 
 
-def within_process(model: str, pairs: int, settle_s: float, options: list[str], rig: Rig) -> Iterator[Figure]:
-    """On standby, recordings alternate with turns in which the floor has CUPTI's records."""
+def within_process(model: str, pairs: int, rig: Rig) -> Iterator[Figure]:
+    """On standby, recordings alternate with turns in which the floor has CUPTI's records.
+
+    The two halves of a turn are reported apart, as the probe's buffers are still growing in the first.
+    """
     steps = STEPS_A_TURN[model]
     # A token's kernels depend on its place in the sequence. So that turns match, each goes through one whole sequence.
     env = {**apart(rig), "TURNS_FLOOR": str(rig.tools.compiled("floor.cpp")), "TURNS_TOKENS": str(steps + 1)}
     worker = Worker(rig, Tracer("standby", [rig.tools.sampler, "standby", "--"], env), model)
 
-    def recorded() -> tuple[float, int]:
+    def halves_us() -> list[float]:
+        return [worker.step_us(steps), worker.step_us(steps)]
+
+    def recorded() -> tuple[list[float], int]:
         # Each recording switches CUPTI's calls anew, as the floor has had them, and none should be under way then.
-        started = time.monotonic() + settle_s
-        recording = start_recording(rig, *options, launch=lambda: time.monotonic() > started and worker.step_us(1))
+        started = time.monotonic() + SAMPLER_START_S
+        recording = start_recording(rig, launch=lambda: time.monotonic() > started and worker.step_us(1))
         try:
-            step_us = worker.step_us(steps)
+            step_us = halves_us()
         finally:
             stop_recording(recording)
         assert has_launch_calls(rig), "the sampler captured no calls"
         return step_us, tracers.kernels_in(rig)
 
-    def floored() -> tuple[float, int]:
+    def floored() -> tuple[list[float], int]:
         before = figure(worker.ask("floor"), "kernels")
-        return worker.step_us(steps), int(figure(worker.ask("flush"), "kernels") - before)
+        return halves_us(), int(figure(worker.ask("flush"), "kernels") - before)
 
     try:
         plain_us, points = median(worker.step_us(steps) for _ in range(TURNS)), []
@@ -112,7 +119,8 @@ def within_process(model: str, pairs: int, settle_s: float, options: list[str], 
             results = {turn: turn() for turn in ((floored, recorded) if pair % 2 else (recorded, floored))}
             (floor_us, expected), (our_us, captured) = results[floored], results[recorded]
             assert captured >= 0.99 * expected > 0, f"the sampler captured {captured} kernels, the floor {expected}"
-            points.append(100 * (our_us - floor_us) / plain_us)
+            points.append([100 * (ours - floor) / plain_us for ours, floor in zip(our_us, floor_us, strict=True)])
     finally:
         worker.end()
-    yield Figure("sampler", points, "points above the floor", 1)
+    for half, name in enumerate(("sampler, after a pause", "sampler, under way")):
+        yield Figure(name, [pair[half] for pair in points], "points above the floor", 1)
