@@ -12,6 +12,8 @@ from standby import apart, has_launch_calls, start_recording, stop_recording
 
 STRESS_SECONDS = 20
 MOST_GROWTH_MIB = 12
+# What `work busy long-kernels` launches before it waits for 0.4 s. A recording can begin and end within that wait.
+KERNELS_BEFORE_A_LONG_WAIT = 202
 
 
 @contextlib.contextmanager
@@ -72,7 +74,8 @@ def busy_programs(rig: Rig) -> str:
         f"(program, recordings, kernels of those without calls, MiB of growth): {results}; under the floor: {inherent}"
     )
     for name, _, without_calls, growth in results:
-        assert not without_calls, figures
+        excused = KERNELS_BEFORE_A_LONG_WAIT if name.startswith("long-kernels") else 0
+        assert all(0 < kernels <= excused for kernels in without_calls), figures
         assert growth - inherent.get(name, 0) <= MOST_GROWTH_MIB, figures
     return figures
 
