@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
@@ -64,8 +63,8 @@ pub struct Options {
     pub force: bool,
 
     /// Stop writing while the disk has less than this free [default: 200MB, or 2% of a small disk]
-    #[arg(long, value_name = "SIZE")]
-    pub min_free: Option<ByteSize>,
+    #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
+    pub min_free: Option<u64>,
 
     /// Close the trace after this long, such as 30s. COMMAND runs on
     #[arg(long, value_name = "T", value_parser = duration)]
@@ -133,9 +132,9 @@ impl Cli {
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 86_400);
-    match humantime::parse_duration(text) {
-        Ok(duration) if (Duration::from_millis(1)..=TEN_YEARS).contains(&duration) => Ok(duration),
-        Ok(_) => Err("it must lie between 1ms and ten years".to_owned()),
-        Err(_) => Err("write a number with a unit, such as 100ms, 1.5s or 10min".to_owned()),
+    let duration = quantity::duration(text)?;
+    if !(Duration::from_millis(1)..=TEN_YEARS).contains(&duration) {
+        return Err("it must lie between 1ms and ten years".to_owned());
     }
+    Ok(duration)
 }

@@ -29,9 +29,12 @@ impl std::fmt::Display for CannotRun {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let program = self.0.display();
         match self.1.kind() {
-            ErrorKind::NotFound => {
-                write!(out, "cannot run {program}: not found. Check its name, or give its full path")
-            }
+            ErrorKind::NotFound => match manual::similar_subcommand::<crate::cli::Cli>(&self.0) {
+                Some(meant) => {
+                    write!(out, "there is no tool or program named {program}. Did you mean: sampler {meant}")
+                }
+                None => write!(out, "cannot run {program}: not found. Check its name, or give its full path"),
+            },
             _ => write!(out, "cannot run {program}: {}. Check that it is an executable file", self.1),
         }
     }

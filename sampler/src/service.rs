@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
@@ -42,8 +41,8 @@ pub struct ServiceOptions {
 }
 
 pub fn size(text: &str) -> Result<u64, String> {
-    match text.parse() {
-        Ok(ByteSize(bytes @ 16_000..)) => Ok(bytes),
+    match quantity::size(text) {
+        Ok(bytes @ 16_000..) => Ok(bytes),
         _ => Err("write a size of at least 16kB, such as 100MB".to_owned()),
     }
 }

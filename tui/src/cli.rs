@@ -1,5 +1,8 @@
 //! The command line.
 
+use std::path::Path;
+
+use anyhow::{Result, bail};
 use clap::{Args, Parser, Subcommand};
 
 use crate::commands::{deploy, diff, gaps, kernels, ranges, save, show};
@@ -32,6 +35,30 @@ pub struct Cli {
     /// Also write all that arrives to this file
     #[arg(long, value_name = "FILE")]
     pub save: Option<std::path::PathBuf>,
+}
+
+impl Cli {
+    /// Exits after printing help, or a mistake that clap can explain.
+    pub fn from_arguments() -> Result<Self> {
+        let arguments = crate::links::arguments();
+        // Clap takes any unknown word for SOURCE, and would blame the word after it.
+        if let Some(word) = arguments.get(1).filter(|word| is_bare_word(Path::new(word))) {
+            let shown = word.display();
+            if let Some(meant) = manual::similar_subcommand::<Cli>(word) {
+                bail!("there is no command or file named {shown}. Did you mean: gptui {meant}");
+            }
+            if arguments.get(2).is_some_and(|next| Path::new(next).exists()) {
+                bail!("there is no command named {shown}. `gptui --help` lists them");
+            }
+        }
+        Ok(Cli::parse_from(arguments))
+    }
+}
+
+/// Whether `word` is all letters and names neither a file nor a command.
+fn is_bare_word(word: &Path) -> bool {
+    let is_letters = word.to_str().filter(|word| word.chars().all(char::is_alphabetic));
+    is_letters.is_some_and(|word| word != "help" && !Command::has_subcommand(word)) && !word.exists()
 }
 
 #[derive(Subcommand)]

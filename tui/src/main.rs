@@ -20,13 +20,11 @@ mod window;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
-
 fn main() -> ExitCode {
     if let Some(status) = manual::answer::<cli::Cli>() {
         return status;
     }
-    match commands::run(cli::Cli::parse_from(links::arguments())) {
+    match cli::Cli::from_arguments().and_then(commands::run) {
         Ok(status) => status,
         // Whoever reads our output has seen enough.
         Err(error) if error.downcast_ref().is_some_and(|io: &std::io::Error| io.kind() == ErrorKind::BrokenPipe) => {

@@ -14,7 +14,6 @@ use wire::record::End;
 
 use crate::links::{self, Handle, Leash, LinkOptions};
 use crate::progress::Meter;
-use crate::units;
 use crate::window::Bounds;
 
 #[derive(Args, Clone)]
@@ -32,7 +31,7 @@ pub struct Source {
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
-    let ns = units::parse_duration(text).filter(|&ns| ns > 0);
+    let ns = quantity::nanoseconds(text).filter(|&ns| ns > 0);
     ns.map(Duration::from_nanos).ok_or("write a time with a unit: tegrastats' --interval 100 is 100ms")
 }
 

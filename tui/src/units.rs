@@ -41,22 +41,6 @@ pub fn exact_duration(ns: u64) -> String {
     format!("{} {unit}", ns as f64 / size as f64)
 }
 
-/// Reads `1.5s`, `200us` or `2min`, exactly.
-pub fn parse_duration(text: &str) -> Option<u64> {
-    let (number, unit) =
-        text.split_at(text.find(|letter: char| !letter.is_ascii_digit() && letter != '.').unwrap_or(text.len()));
-    let size = match unit.trim_start() {
-        "" if number == "0" => 1,
-        "us" | "μs" => 1_000,
-        "m" | "min" => 60_000_000_000,
-        "h" => 3_600_000_000_000,
-        unit => TIME_UNITS.into_iter().find(|&(name, _)| name == unit)?.1,
-    };
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-    (digits.checked_mul(size.into())? / 10u128.checked_pow(fraction.len() as u32)?).try_into().ok()
-}
-
 fn scaled(value: f64, base: f64, units: &[&str]) -> String {
     let power = (1..units.len()).take_while(|&power| value.abs() >= base.powi(power as i32) * 0.9995).count();
     let number =
@@ -118,14 +102,6 @@ pub fn percent(share: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn times_are_read_exactly() {
-        assert_eq!(parse_duration("3600.000000001s"), Some(3_600_000_000_001));
-        let good = ["1.5s", "200us", "200 µs", ".5ms", "2min", "0"].map(parse_duration);
-        assert_eq!(good, [1_500_000_000, 200_000, 200_000, 500_000, 120_000_000_000, 0].map(Some));
-        assert_eq!(["", "s", "5", "1.2.3s", "5 parsecs", "99999999999999999999h"].map(parse_duration), [None; 6]);
-    }
 
     #[test]
     fn rounding_never_overstates() {

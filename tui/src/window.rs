@@ -19,7 +19,7 @@ pub struct Bounds {
 impl Bounds {
     /// The window, if there is one and it is known without reading the trace.
     pub fn plain(&self) -> Option<Span> {
-        let time = |text: &Option<String>, open: u64| text.as_deref().map_or(Some(open), units::parse_duration);
+        let time = |text: &Option<String>, open: u64| text.as_deref().map_or(Some(open), plain_time);
         Some(Span::new(time(&self.from, 0)?, time(&self.to, u64::MAX)?)).filter(|&span| span != Span::ALL)
     }
 
@@ -42,12 +42,18 @@ impl Bounds {
     }
 }
 
+/// A time that cannot be mistaken for a mark. A text such as `3D` means three days only if no mark has it.
+fn plain_time(text: &str) -> Option<u64> {
+    let could_be_a_mark = text.to_lowercase().ends_with(['d', 'w', 'y']);
+    quantity::nanoseconds(text).filter(|_| !could_be_a_mark)
+}
+
 /// A range's text stands for its start, or for its end where an end is wanted.
 fn moment(view: &View, text: &str, is_end: bool) -> Result<u64> {
-    if let Some(time) = units::parse_duration(text) {
+    if let Some(time) = plain_time(text) {
         return Ok(time);
     }
-    if let Some(before_end) = text.strip_prefix('-').and_then(units::parse_duration) {
+    if let Some(before_end) = text.strip_prefix('-').and_then(quantity::nanoseconds) {
         return Ok(view.span().end.saturating_sub(before_end).max(view.span().start));
     }
     if text == "steady" {
@@ -60,6 +66,7 @@ fn moment(view: &View, text: &str, is_end: bool) -> Result<u64> {
     match view.first_labelled(text.strip_prefix("mark:").unwrap_or(text)) {
         Some(span) => Ok(if is_end { span.end } else { span.start }),
         None if text.parse::<f64>().is_ok() => bail!("a time needs a unit, as in {text}s or {text}ms"),
-        None => bail!("no mark or range has this text, and it is not a time such as 1.5s, 200us or -30s"),
+        None => quantity::nanoseconds(text)
+            .context("no mark or range has this text, and it is not a time such as 1.5s, 200us or -30s"),
     }
 }

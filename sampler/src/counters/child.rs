@@ -38,7 +38,7 @@ pub struct CountersChild {
     counters: Vec<String>,
     #[arg(long)]
     cupti: Option<PathBuf>,
-    #[arg(long, value_parser = humantime::parse_duration)]
+    #[arg(long, value_parser = quantity::duration)]
     interval: Option<Duration>,
 }
 

@@ -204,6 +204,6 @@ fn permille(text: &str) -> Result<u32, String> {
 
 fn interval(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_micros(20)..=Duration::from_millis(100);
-    let interval = humantime::parse_duration(text).ok().filter(|interval| allowed.contains(interval));
+    let interval = quantity::duration(text).ok().filter(|interval| allowed.contains(interval));
     interval.ok_or_else(|| "write a time from 20us to 100ms".to_owned())
 }

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use bytesize::ByteSize;
 use clap::Args;
 use link::port::BITS_A_BYTE;
 use wire::budget::LEAST_BYTES_PER_SECOND;
@@ -63,8 +62,10 @@ pub struct LinkOptions {
 pub const LEAST_BAUD: i64 = (LEAST_BYTES_PER_SECOND * BITS_A_BYTE as u64) as i64;
 
 pub fn budget(text: &str) -> Result<u64, String> {
-    let bytes = text.trim_end_matches("/s").parse::<ByteSize>().ok().filter(|size| size.0 >= LEAST_BYTES_PER_SECOND);
-    bytes.map(|size| size.0).ok_or(format!("write bytes a second, such as 50kB, from {LEAST_BYTES_PER_SECOND} up"))
+    match quantity::rate(text) {
+        Ok(bytes @ LEAST_BYTES_PER_SECOND..) => Ok(bytes),
+        _ => Err(format!("write bytes a second, such as 50kB, from {LEAST_BYTES_PER_SECOND} up")),
+    }
 }
 
 fn speed(text: &str) -> Result<f64, &'static str> {

@@ -1,7 +1,7 @@
 //! Serves viewers over TCP. Each has a thread and a stream of its own, and nothing that it sends is obeyed.
 
 use std::io::{self, ErrorKind, Write};
-use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
@@ -36,9 +36,7 @@ pub struct Listener {
 impl Listener {
     pub fn bind(address: &str, options: &LinkOptions) -> Result<Self> {
         let key = options.key.as_deref().map(Key::read).transpose()?;
-        let Some(resolved) = resolve(address) else {
-            bail!("--listen {address}: write a port such as {DEFAULT_PORT}, or an address of this machine and a port")
-        };
+        let resolved = resolve(address).map_err(|mistake| anyhow!("--listen {address}: {mistake}"))?;
         if !resolved.ip().to_canonical().is_loopback() && key.is_none() && !options.insecure {
             bail!(
                 "--listen {address} would let anyone on the network read the recording. Add --key FILE \
@@ -74,11 +72,10 @@ impl Listener {
     }
 }
 
-fn resolve(address: &str) -> Option<SocketAddr> {
-    if let Ok(port) = address.trim_start_matches(':').parse() {
-        return (!address.starts_with("::")).then_some((Ipv4Addr::LOCALHOST, port).into());
-    }
-    address.to_socket_addrs().or_else(|_| format!("{address}:{DEFAULT_PORT}").to_socket_addrs()).ok()?.next()
+fn resolve(address: &str) -> Result<SocketAddr, String> {
+    let (host, port) = quantity::host_and_port(address, DEFAULT_PORT)?;
+    let found = (host.trim_matches(['[', ']']), port).to_socket_addrs().ok().and_then(|mut found| found.next());
+    found.ok_or_else(|| format!("write a port such as {DEFAULT_PORT}, or an address of this machine and a port"))
 }
 
 struct Server {

@@ -38,8 +38,8 @@ impl Rule {
     pub fn parse(text: &str) -> Result<Self, String> {
         let at = text.rfind(['>', '<']).ok_or(FORMS)?;
         let (subject, is_above, limit) = (text[..at].trim(), text[at..].starts_with('>'), text[at + 1..].trim());
-        let limit_ns = || match humantime::parse_duration(limit).map(|limit| u64::try_from(limit.as_nanos())) {
-            Ok(Ok(ns @ 1..wire::limits::TIME_NS)) if is_above => Ok(ns),
+        let limit_ns = || match quantity::nanoseconds(limit) {
+            Some(ns @ 1..wire::limits::TIME_NS) if is_above => Ok(ns),
             _ => Err("after the name, write > and a time with its unit, such as >40ms"),
         };
         let test = match subject.split_once(':').unwrap_or((subject, "")) {
@@ -52,7 +52,7 @@ impl Rule {
                 Test::Period { kernel, limit_ns: limit_ns()? }
             }
             (name, "") => {
-                let size = || limit.parse::<bytesize::ByteSize>().ok().map(|size| size.0 as f64);
+                let size = || quantity::size(limit).ok().map(|bytes| bytes as f64);
                 let limit = limit.parse().ok().filter(|limit: &f64| limit.is_finite()).or_else(size);
                 let limit = limit.ok_or("a metric's limit is a number in its own unit, or a size such as 7GB")?;
                 Test::Metric { name: WildMatch::new(name), is_above, limit }

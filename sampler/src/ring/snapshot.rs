@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
 use anyhow::{Context, Result};
-use bytesize::ByteSize;
 use wire::block::Unpacker;
 use wire::measure::Span;
 use wire::record::Trigger;
@@ -34,7 +33,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// Older snapshots go only once this one is safe.
-    pub fn save(&self, recording: u32, series: &Series, min_free: Option<ByteSize>) -> Result<PathBuf> {
+    pub fn save(&self, recording: u32, series: &Series, min_free: Option<u64>) -> Result<PathBuf> {
         let path = series.next_path();
         let written = self.write(recording, &path, min_free);
         if written.is_err() && path.metadata().is_ok_and(|file| file.len() == 0) {
@@ -47,7 +46,7 @@ impl Snapshot {
         Ok(path)
     }
 
-    fn write(&self, recording: u32, path: &Path, min_free: Option<ByteSize>) -> Result<()> {
+    fn write(&self, recording: u32, path: &Path, min_free: Option<u64>) -> Result<()> {
         let mut file = Output::claim(path, false, min_free)?.file;
         let cut_short = || format!("{} is cut short", path.display());
         let mut excerpt = Excerpt::new(recording, self.span, EncoderOptions::default());

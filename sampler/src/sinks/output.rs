@@ -6,7 +6,6 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use bytesize::ByteSize;
 
 const DEFAULT_MIN_FREE: u64 = 200_000_000;
 
@@ -26,17 +25,17 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn claim(path: &Path, force: bool, min_free: Option<ByteSize>) -> Result<Self> {
+    pub fn claim(path: &Path, force: bool, min_free: Option<u64>) -> Result<Self> {
         Self::claim_with(path, force, min_free, &move_aside)
     }
 
     /// `make_way` moves an earlier trace, and says where to.
-    pub fn claim_with(path: &Path, force: bool, min_free: Option<ByteSize>, make_way: MakeWay<'_>) -> Result<Self> {
+    pub fn claim_with(path: &Path, force: bool, min_free: Option<u64>, make_way: MakeWay<'_>) -> Result<Self> {
         let claimed = Self::try_claim(path, force, min_free, make_way);
         claimed.map_err(|error| anyhow!("cannot write {}: {error:#}. Choose another place with --out", path.display()))
     }
 
-    fn try_claim(path: &Path, force: bool, min_free: Option<ByteSize>, make_way: MakeWay<'_>) -> Result<Self> {
+    fn try_claim(path: &Path, force: bool, min_free: Option<u64>, make_way: MakeWay<'_>) -> Result<Self> {
         // Behind a link it is the file that must move aside, not the link.
         let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let mut moved_aside = None;
@@ -82,9 +81,9 @@ pub fn free_and_total(file: &File) -> Option<(u64, u64)> {
 }
 
 /// Returns the limit that applies.
-fn check_space(file: &File, asked: Option<ByteSize>, to_be_freed: u64) -> Result<u64> {
+fn check_space(file: &File, asked: Option<u64>, to_be_freed: u64) -> Result<u64> {
     let Some((free, total)) = free_and_total(file) else { return Ok(0) };
-    let min_free = asked.map_or(DEFAULT_MIN_FREE.min(total / 50), |size| size.0);
+    let min_free = asked.unwrap_or(DEFAULT_MIN_FREE.min(total / 50));
     if free + to_be_freed <= min_free {
         let [free, min_free] = [free, min_free].map(crate::report::size);
         bail!("its disk has {free} free, and --min-free is {min_free}");

@@ -1,4 +1,4 @@
-//! Man pages and shell completions, made from a program's command line so that they cannot drift from it.
+//! Man pages, shell completions and spelling hints, made from a program's command line so that they cannot drift.
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
@@ -27,4 +27,15 @@ fn completions(mut command: Command, shell: &OsStr) -> io::Result<()> {
     let (name, mut script) = (command.get_name().to_owned(), Vec::new());
     clap_complete::generate(shell, &mut command, name, &mut script);
     io::stdout().write_all(&script)
+}
+
+/// The subcommand that `word` is a slip of the finger for, if there is one.
+pub fn similar_subcommand<Cli: CommandFactory>(word: &OsStr) -> Option<String> {
+    let word = word.to_str()?;
+    let command = Cli::command();
+    let names = command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()).map(Command::get_name);
+    let distances = names.map(|name| (strsim::damerau_levenshtein(&word.to_lowercase(), name), name));
+    let (distance, name) = distances.min()?;
+    let max_distance = if name.len() > 4 { 2 } else { 1 };
+    (distance <= max_distance && name != word).then(|| name.to_owned())
 }

@@ -6,6 +6,7 @@ mod contents;
 mod faults;
 mod libraries;
 mod moments;
+mod options;
 mod output;
 mod terminal;
 

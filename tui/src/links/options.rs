@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use bytesize::ByteSize;
 use clap::Args;
 
 use super::Scheme;
@@ -33,11 +32,11 @@ pub struct LinkOptions {
     #[arg(long, help_heading = HEADING)]
     pub sudo: bool,
     /// For ssh://: keep within this rate, such as 50kB, by sending less detail
-    #[arg(long, value_name = "BYTES_PER_SECOND", help_heading = HEADING)]
-    pub budget: Option<ByteSize>,
+    #[arg(long, value_name = "BYTES_PER_SECOND", value_parser = quantity::rate, help_heading = HEADING)]
+    pub budget: Option<u64>,
     /// How much of a link's stream the viewer keeps; older time is forgotten [default: 500MB]
-    #[arg(long, value_name = "SIZE", help_heading = HEADING)]
-    pub history: Option<ByteSize>,
+    #[arg(long, value_name = "SIZE", value_parser = quantity::size, help_heading = HEADING)]
+    pub history: Option<u64>,
     /// The words after `--`, which [`arguments`] has turned into these
     #[arg(long = "remote-word", hide = true)]
     pub remote: Vec<String>,
@@ -70,7 +69,7 @@ impl LinkOptions {
     }
 
     pub fn history_bytes(&self) -> u64 {
-        self.history.map_or(500_000_000, |size| size.0.max(100_000))
+        self.history.map_or(500_000_000, |bytes| bytes.max(100_000))
     }
 
     pub(super) fn check(&self, scheme: Option<Scheme>, has_screen: bool) -> Result<()> {

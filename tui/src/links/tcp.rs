@@ -38,11 +38,8 @@ struct Connection {
 impl Tcp {
     pub fn connect(url: &str, options: &LinkOptions) -> Result<Self> {
         let address = url.trim_start_matches("tcp://").trim_end_matches('/');
-        let address = match address.rsplit_once(':') {
-            Some(("", port)) => format!("127.0.0.1:{port}"),
-            Some((_, port)) if !port.ends_with(']') => address.to_owned(),
-            _ => format!("{address}:{DEFAULT_PORT}"),
-        };
+        let (host, port) = quantity::host_and_port(address, DEFAULT_PORT).map_err(|why| anyhow!("{url}: {why}"))?;
+        let address = format!("{host}:{port}");
         let key = options.key.as_deref().map(Key::read).transpose()?;
         let connection = Connection::open(&address, key.as_ref());
         let explain = |(Setback::ForNow(why) | Setback::Refused(why) | Setback::ForGood(why))| anyhow!(why);

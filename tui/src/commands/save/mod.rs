@@ -145,7 +145,7 @@ impl Save<'_> {
     }
 
     fn has_passed_its_end(&self, view: &View) -> bool {
-        let Some(to) = self.options.bounds.to.as_deref().and_then(units::parse_duration) else { return false };
+        let Some(to) = self.options.bounds.to.as_deref().and_then(quantity::nanoseconds) else { return false };
         view.span().end > to && !view.holes().iter().any(|hole| hole.cause == HoleCause::TAIL && hole.start_ns < to)
     }
 

@@ -1,6 +1,6 @@
 //! What is run on the node. Every word of the user's is quoted, so it arrives as it was given here.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
 use crate::links::LinkOptions;
 use crate::links::shell::{FOLDERS, quoted};
@@ -20,12 +20,12 @@ impl Target {
         let rest = url.trim_start_matches("ssh://");
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (host, port) = match authority.rsplit_once(':').filter(|(_, port)| !port.contains([']', '@'])) {
-            Some((host, port)) => (host, Some(port.parse())),
+            Some((host, port)) => (host, Some(quantity::port(port).map_err(|mistake| anyhow!("{url}: {mistake}"))?)),
             None => (authority, None),
         };
-        let Some(port) = port.transpose().ok().filter(|_| !host.is_empty() && !host.starts_with('-')) else {
-            bail!("{url}: write ssh://[USER@]HOST[:PORT][/PATH]")
-        };
+        if host.is_empty() || host.starts_with('-') {
+            bail!("{url}: write ssh://[USER@]HOST[:PORT][/PATH]");
+        }
         let path = Some(path.strip_prefix("/~/").map_or(path.to_owned(), |own| format!("./{own}")));
         let (url, host) = (format!("ssh://{authority}"), host.replace(['[', ']'], ""));
         Ok(Target { url, host, port, path: path.filter(|path| path.len() > 1) })
@@ -62,7 +62,7 @@ pub fn script(task: Task, target: &Target, options: &LinkOptions) -> String {
         ("task", task.to_owned()),
         ("name", options.name.clone().unwrap_or_default()),
         ("new_name", format!("ssh-{random:04x}")),
-        ("budget", options.budget.map(|size| size.0.to_string()).unwrap_or_default()),
+        ("budget", options.budget.map(|rate| rate.to_string()).unwrap_or_default()),
         // The node's shell starts in the home folder.
         ("dir", if dir == "~" { "" } else { dir.strip_prefix("~/").unwrap_or(dir) }.to_owned()),
         ("sudo", flag(options.sudo)),

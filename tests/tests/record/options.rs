@@ -1,0 +1,55 @@
+//! Options as people type them, in both programs.
+
+use harness::{Finished, Machine};
+
+use crate::assert_has;
+
+fn gptui(machine: &Machine, arguments: &str) -> Finished {
+    Finished::of(machine.command("gptui").args(arguments.split_whitespace()))
+}
+
+#[test]
+fn both_programs_read_a_time_in_the_same_way() {
+    let machine = Machine::default();
+    for time in ["10S", "10M", "120M", "5s500ms", "1.5 Min", "1d"] {
+        let steps = ["--force", "--duration", time, "stand-in-program", "launch=3"];
+        let recorded = Finished::of(machine.sampler("").args(steps));
+        assert!(recorded.status.success(), "{time}: {}", recorded.stderr);
+        let report = Finished::of(machine.command("gptui").args(["kernels", "trace.bin", "--to", time]));
+        assert_has(&report.stdout, "tiny");
+    }
+    assert_has(&gptui(&machine, "kernels trace.bin --from 10M").stderr, "--from (600.000000 s) is after");
+}
+
+#[test]
+fn a_mark_that_looks_like_a_number_of_days_is_still_a_mark() {
+    let machine = Machine::default();
+    machine.record("kernel=early launch=1 sleep=5 mark=3D kernel=late launch=1");
+    let report = gptui(&machine, "kernels trace.bin --from 3D").stdout;
+    assert!(report.contains("late") && !report.contains("early"), "{report}");
+}
+
+#[test]
+fn a_port_out_of_range_is_named() {
+    let machine = Machine::default();
+    for address in ["99999", "127.0.0.1:99999"] {
+        let refused = Finished::of(&mut machine.sampler(&format!("--listen {address} true")));
+        assert_has(&refused.stderr, "port 99999 is out of range");
+    }
+    for url in ["tcp://127.0.0.1:99999", "ssh://127.0.0.1:99999"] {
+        assert_has(&gptui(&machine, &format!("summary {url}")).stderr, "port 99999 is out of range");
+    }
+}
+
+#[test]
+fn a_mistyped_subcommand_is_named() {
+    let machine = Machine::default();
+    machine.record("launch=1");
+    assert_has(&gptui(&machine, "sumary trace.bin").stderr, "named sumary. Did you mean: gptui summary");
+    assert_has(&gptui(&machine, "Kernel").stderr, "Did you mean: gptui kernels");
+    assert_has(&gptui(&machine, "report trace.bin").stderr, "there is no command named report");
+    assert_has(&Finished::of(&mut machine.sampler("stauts")).stderr, "Did you mean: sampler status");
+
+    std::fs::copy(machine.path("trace.bin"), machine.path("kernel")).unwrap();
+    assert_has(&gptui(&machine, "kernel").stdout, "tiny");
+}
