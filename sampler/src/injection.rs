@@ -1,6 +1,6 @@
 //! The environment variables that get the probe into a program.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use wire::probe::{SOCKET_VARIABLE, standby};
@@ -36,6 +36,11 @@ impl Injection {
             }
         }
         Injection { variables, warnings }
+    }
+
+    /// Where the command's probes connect.
+    pub fn socket(&self) -> Option<&OsStr> {
+        self.variables.iter().find(|(variable, _)| *variable == SOCKET_VARIABLE).map(|(_, path)| path.as_os_str())
     }
 
     pub fn reaches_cuda(&self) -> bool {

@@ -6,6 +6,7 @@ mod command;
 mod control;
 mod counters;
 mod doctor;
+mod helper;
 mod hub;
 mod injection;
 mod links;
@@ -24,6 +25,7 @@ mod standby;
 mod status_line;
 mod throwaway;
 mod trial;
+mod wait;
 mod workload;
 
 use std::process::ExitCode;
@@ -35,6 +37,11 @@ use command::CannotRun;
 const OWN_FAILURE: u8 = 125;
 
 fn main() -> ExitCode {
+    if command::witness::run_if_asked() || status_line::guard::run_if_asked() {
+        return ExitCode::SUCCESS;
+    }
+    // While it is ignored, the kernel throws the status of every child away.
+    signals::set_ignored(libc::SIGCHLD, false);
     if let Some(status) = manual::answer::<Cli>() {
         return status;
     }

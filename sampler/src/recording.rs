@@ -39,6 +39,14 @@ const NO_CUDA: &str = "there are no kernels because no process started CUDA. If 
 const NO_WORK: &str = "there are no kernels although CUDA was started and traced. If the program did launch some, \
     this CUPTI may not know the GPU: name a newer one with --cupti";
 
+/// How much of a recording its files and links took.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Complete,
+    Incomplete,
+    NothingWritten,
+}
+
 pub struct Recording<'a> {
     options: &'a Options,
     pub hub: Arc<Hub>,
@@ -122,16 +130,16 @@ impl<'a> Recording<'a> {
             return Ok(());
         }
         let (listener, socket) = folder.listen(&format!("{:08x}.sock", self.hub.recording))?;
-        self.injection = Injection::of(folder, Some(&socket.0));
+        self.injection = Injection::of(folder, Some(&socket.path));
         let out_of_reach = injection::out_of_reach(command);
         self.hub.lock().tally.absence_is_explained |= out_of_reach.is_some() || !self.injection.reaches_cuda();
-        self.injection.warnings.iter().chain(&out_of_reach).for_each(|warning| self.hub.note(Level::WARNING, warning));
+        self.injection.warnings.iter().chain(&out_of_reach).for_each(|warning| self.hub.warn_of_gap(warning));
         self.probes = Some((Probes::listen(listener, setup)?, Some(socket)));
         Ok(())
     }
 
     fn explain(&self, denial: &permission::Denial) {
-        self.hub.note(Level::WARNING, &denial.note);
+        self.hub.warn_of_gap(&denial.note);
         self.hub.lock().tally.absence_is_explained = true;
         self.say_notes();
         report::say("sensors and ranges are recorded. For kernels too, run:");
@@ -188,18 +196,34 @@ impl<'a> Recording<'a> {
         lines
     }
 
-    /// Closes the trace and says what it holds. `exit` is how the command ended, if it has.
-    /// Returns whether the trace is complete on disk.
-    pub fn finish(mut self, exit: Option<ExitStatus>) -> bool {
-        if let Some(exit) = exit {
-            let signal = std::os::unix::process::ExitStatusExt::signal(&exit).unwrap_or(0) as u8;
-            self.hub.publish(Exit { time_ns: self.hub.clock.now(), status: exit.code().unwrap_or(0) as u8, signal });
-        }
-        self.expect_ends();
+    pub fn note_exit(&self, exit: ExitStatus) {
+        let signal = std::os::unix::process::ExitStatusExt::signal(&exit).unwrap_or(0) as u8;
+        self.hub.publish(Exit { time_ns: self.hub.clock.now(), status: exit.code().unwrap_or(0) as u8, signal });
+    }
+
+    /// Says why the sampler has not ended with its command, and how to end it.
+    pub fn announce_wait_for(&self, processes: &str) {
+        report::say(&format!(
+            "the command has ended, but the recording goes on while its children work: {processes}. \
+             To end it sooner, press Ctrl+C or run: sampler stop --name {}",
+            self.control.name
+        ));
+    }
+
+    /// The recording ends although these descendants of the command have not.
+    pub fn note_left_running(&self, processes: &str, include_gpu_user: bool) {
+        let level = if include_gpu_user { Level::WARNING } else { Level::INFO };
+        let text = format!("still running, and not recorded from here on: {processes}");
+        self.hub.note(level, &text);
+        self.hub.lock().tally.has_warned_of_gaps |= include_gpu_user;
+    }
+
+    /// Closes the trace and says what it holds.
+    pub fn finish(mut self) -> Outcome {
         self.counters.begin_to_stop();
         if let Some((probes, socket)) = self.probes.take() {
-            drop(socket);
             probes.stop();
+            drop(socket);
             self.explain_missing_kernels();
         }
         self.counters.stop();
@@ -212,6 +236,7 @@ impl<'a> Recording<'a> {
         let tally = hub.lock().tally.clone();
         let mut lines = vec![format!("recorded {} in {seconds:.1} s", report::contents(&tally))];
         let mut is_complete = true;
+        let mut has_written = false;
         if !options.quiet {
             report::say(&lines[0]);
         }
@@ -220,17 +245,22 @@ impl<'a> Recording<'a> {
                 closing.lines.iter().for_each(|line| report::say(line));
             }
             is_complete &= !closing.failed;
+            has_written |= closing.has_written;
             lines.extend(closing.lines);
         }
         control.close(lines, is_complete);
-        is_complete
+        match (is_complete, has_written) {
+            (true, _) => Outcome::Complete,
+            (false, true) => Outcome::Incomplete,
+            (false, false) => Outcome::NothingWritten,
+        }
     }
 
     /// Where a probe could not trace, it has said why itself.
     fn explain_missing_kernels(&self) {
         let tally = self.hub.lock().tally.clone();
         let was_expected = self.options.no_cupti || self.lacks_gpu() && !self.options.command.is_empty();
-        if tally.gpu_events() > 0 || tally.absence_is_explained || was_expected {
+        if tally.gpu_events() > 0 || tally.absence_is_explained || tally.unflushed_processes > 0 || was_expected {
             return;
         }
         let (level, text) = match (tally.cuda_processes, &self.options.service.capture_range) {
@@ -283,7 +313,13 @@ fn probe_settings(options: &Options) -> Result<Start> {
     let Some(cupti) = cupti.to_str().map(str::to_owned) else {
         bail!("--cupti: the path is not UTF-8. Use a link to it")
     };
-    Ok(Start { cupti, no_cupti: options.no_cupti, whole_graphs: options.graphs == Graphs::Whole, ..Start::default() })
+    Ok(Start {
+        cupti,
+        no_cupti: options.no_cupti,
+        whole_graphs: options.graphs == Graphs::Whole,
+        watch_exit: options.flight.ring.is_some(),
+        ..Start::default()
+    })
 }
 
 fn header(options: &Options, clock: &Clock) -> Header<String> {

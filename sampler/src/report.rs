@@ -68,12 +68,18 @@ pub fn loss(tally: &Tally, by_output: u64) -> String {
     causes.extend((by_output > 0).then_some("the disk was slow or full"));
     let mut parts = Vec::new();
     if !causes.is_empty() {
-        let events = count(tally.lost_events.saturating_add(by_output), "event", "events");
+        let events = match tally.lost_events.saturating_add(by_output) {
+            0 => "some events may be".to_owned(),
+            events => count(events, "event", "events"),
+        };
         parts.push(format!("{events} lost ({})", causes.join("; ")));
     }
     if tally.unflushed_processes > 0 {
         let processes = count(tally.unflushed_processes, "process", "processes");
         parts.push(format!("the last moments of {processes} are unknown (no normal exit)"));
+    }
+    if tally.has_warned_of_gaps {
+        parts.push("some of it may be missing (see the warnings above)".to_owned());
     }
     if parts.is_empty() { "nothing lost".to_owned() } else { parts.join(", and ") }
 }

@@ -1,73 +1,164 @@
-//! Signals, as messages to the main thread.
+//! The sampler's own signals: their settings, and their arrival as messages to the main thread.
+//!
+//! The settings are changed by plain system calls, which are safe between fork and exec, and which also reach the
+//! two signals that glibc's functions hide.
+#![allow(unsafe_code)]
 
 use std::ffi::c_int;
 use std::sync::mpsc::{self, Receiver};
 
-use signal_hook::consts::*;
+use cupti::clock::monotonic_ns;
+use libc::{SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP, SIGTTIN, SIGTTOU};
+use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-/// Those that a command gets, and that end a recording which has no command.
+pub const LAST_SIGNAL: c_int = 64;
+
+/// The signals that end a recording which has no command.
 pub const ENDING: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 
-/// Those that only a command has a use for.
-const PASSED_ON: [c_int; 3] = [SIGUSR1, SIGUSR2, SIGALRM];
+/// The signals that cannot be caught, that report a fault of our own, or that must stop a job in the background.
+const NEVER_CAUGHT: [c_int; 10] =
+    [SIGKILL, SIGSTOP, SIGILL, SIGFPE, SIGSEGV, SIGBUS, SIGTRAP, SIGSYS, SIGTTIN, SIGTTOU];
 
+/// A signal that has arrived.
 #[derive(Clone, Copy)]
 pub struct Signal {
     pub number: c_int,
-    pub is_from_terminal: bool,
+    /// The sender's pid. It is 0 for the kernel, and for a process outside our pid namespace.
+    pub sender: i32,
+    /// The kernel sends a terminal's signals, and those of timers and limits.
+    pub is_from_kernel: bool,
+    /// What `sigqueue` sent with it.
+    pub value: Option<usize>,
+    pub arrived_ns: u64,
 }
 
 impl Signal {
-    pub fn is_for_command(self) -> bool {
-        ENDING.contains(&self.number) || PASSED_ON.contains(&self.number)
+    fn from_info(info: libc::siginfo_t) -> Self {
+        Signal {
+            number: info.si_signo,
+            // SAFETY: the whole struct is initialised, and any bits are a valid number.
+            sender: unsafe { info.si_pid() },
+            is_from_kernel: info.si_code == libc::SI_KERNEL,
+            // SAFETY: likewise, and the pointer is only used as a number.
+            value: (info.si_code == libc::SI_QUEUE).then(|| unsafe { info.si_value() }.sival_ptr.addr()),
+            arrived_ns: monotonic_ns(),
+        }
+    }
+
+    /// Whether the sampler's own doing caused it: a child's end, a broken pipe, a limit, or a wake-up.
+    pub fn is_about_us(self) -> bool {
+        self.number == SIGCHLD || self.sender == std::process::id() as i32 || self.is_cpu_limit()
+    }
+
+    /// Whether the sampler has used up its CPU time, and will be killed if it goes on.
+    pub fn is_cpu_limit(self) -> bool {
+        self.number == libc::SIGXCPU && self.is_from_kernel
+    }
+
+    /// Whether it ends a recording that has no command. A shell starts a script's background jobs with SIGINT ignored,
+    /// and those must still be stoppable, so only `nohup` is respected.
+    pub fn ends_recording(self) -> bool {
+        let is_under_nohup = self.number == SIGHUP && crate::command::inherited::was_ignored(SIGHUP);
+        ENDING.contains(&self.number) && !is_under_nohup
+    }
+
+    /// Sends the same signal to a process, or with a negative number to a process group.
+    pub fn send_to(self, pid: i32) {
+        // SAFETY: neither call touches our memory.
+        unsafe {
+            match self.value {
+                Some(value) => libc::sigqueue(pid, self.number, libc::sigval { sival_ptr: value as *mut _ }),
+                None => libc::kill(pid, self.number),
+            };
+        }
     }
 }
 
-/// Catches signals from now on.
-///
-/// One that the caller had ignored, as `nohup` does, is left so, because only then does the command inherit that.
-pub fn catch(has_command: bool) -> std::io::Result<Receiver<Signal>> {
-    let ignored = own_status("SigIgn:").and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0);
-    let stays_ignored = |signal: &c_int| ignored >> (signal - 1) & 1 == 1 && (has_command || *signal == SIGHUP);
-    // With SIGXFSZ caught, a file size limit is a failed write like any other.
-    let ours = [SIGTSTP, SIGXFSZ];
-    let wanted = ENDING.into_iter().chain(PASSED_ON).chain(ours).filter(|signal| !stays_ignored(signal));
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted.chain([SIGCHLD]))?;
-    let (sender, receiver) = mpsc::sync_channel(64);
-    std::thread::Builder::new().name("signals".into()).spawn(move || {
-        let describe =
-            |info: libc::siginfo_t| Signal { number: info.si_signo, is_from_terminal: info.si_code == libc::SI_KERNEL };
-        signals.forever().try_for_each(|info| sender.send(describe(info)))
-    })?;
+/// Catches every signal that can be passed on, from now on. That includes those which the caller had ignored or
+/// blocked, since a command may handle them all the same.
+pub fn catch() -> std::io::Result<Receiver<Signal>> {
+    let standard = (1..32).filter(|signal| !NEVER_CAUGHT.contains(signal));
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(standard)?;
+    for signal in libc::SIGRTMIN()..=libc::SIGRTMAX() {
+        // An emulator may keep some of these for itself.
+        let _ = signals.add_signal(signal);
+    }
+    set_blocked(0);
+    let (sender, receiver) = mpsc::sync_channel(1024);
+    let relay = move || signals.forever().try_for_each(|info| sender.send(Signal::from_info(info)));
+    std::thread::Builder::new().name("signals".into()).spawn(relay)?;
     Ok(receiver)
 }
 
 /// Has the main thread look around now, rather than at its next tick.
 pub fn wake_main_thread() {
-    let _ = signal_hook::low_level::raise(SIGCHLD);
+    let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::CHILD);
 }
 
-fn own_status(field: &str) -> Option<String> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    status.lines().find_map(|line| Some(line.strip_prefix(field)?.trim().to_owned()))
+/// Takes the signal's default action, which ends or stops the sampler. After a stop it is caught as before.
+pub fn take_default_action(signal: c_int) {
+    let before = exchange_action(signal, Some(&Action::default()));
+    let blocked = set_blocked(0);
+    let _ = signal_hook::low_level::raise(signal);
+    set_blocked(blocked);
+    exchange_action(signal, Some(&before));
 }
 
-/// The fields of `/proc/PID/stat` after the name. Unlike `getpgid`, this also works for a group outside our namespace.
-fn stat_field(pid: &str, index: usize) -> Option<i32> {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(") ")?.1.split(' ').nth(index)?.parse().ok()
+/// The bit that stands for a signal in a set of them.
+pub fn bit(signal: c_int) -> u64 {
+    1 << (signal - 1)
 }
 
-pub fn process_group(pid: &str) -> Option<i32> {
-    stat_field(pid, 2)
+/// The kernel's `struct sigaction`, which is the same on x86-64 and aarch64. The default is the default action.
+#[derive(Default)]
+#[repr(C)]
+struct Action {
+    handler: libc::sighandler_t,
+    flags_restorer_and_mask: [u64; 3],
 }
 
-pub fn leads_session() -> bool {
-    stat_field("self", 3) == Some(std::process::id() as i32)
+fn exchange_action(signal: c_int, new: Option<&Action>) -> Action {
+    let mut old = Action::default();
+    let new = new.map_or(std::ptr::null(), std::ptr::from_ref);
+    // SAFETY: both pointers are valid or null. A new handler is always the default, ignoring, or an earlier one.
+    unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, new, &raw mut old, size_of::<u64>()) };
+    old
 }
 
-pub fn is_in_foreground() -> bool {
-    stat_field("self", 5) == process_group("self")
+pub fn is_ignored(signal: c_int) -> bool {
+    exchange_action(signal, None).handler == libc::SIG_IGN
+}
+
+/// Ignores a signal, or else gives it its default action.
+pub fn set_ignored(signal: c_int, is_ignored: bool) {
+    let handler = if is_ignored { libc::SIG_IGN } else { libc::SIG_DFL };
+    exchange_action(signal, Some(&Action { handler, ..Action::default() }));
+}
+
+/// The signals that the calling thread has blocked.
+pub fn blocked() -> u64 {
+    change_mask(libc::SIG_BLOCK, 0)
+}
+
+/// Blocks exactly these signals in the calling thread, and returns those that were blocked before.
+pub fn set_blocked(signals: u64) -> u64 {
+    change_mask(libc::SIG_SETMASK, signals)
+}
+
+fn change_mask(how: c_int, signals: u64) -> u64 {
+    let mut old: u64 = 0;
+    // SAFETY: both pointers are valid for the size that is passed.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &raw const signals, &raw mut old, size_of::<u64>()) };
+    old
+}
+
+/// Runs `work` with all signals blocked. A process that it starts begins so too, and cannot run one of our handlers.
+pub fn while_blocked<T>(work: impl FnOnce() -> T) -> T {
+    let before = set_blocked(u64::MAX);
+    let result = work();
+    set_blocked(before);
+    result
 }

@@ -29,7 +29,7 @@ impl Standby {
     /// Becomes the command, so that nothing stands between it and whatever supervises it.
     pub fn run(&self) -> Result<ExitCode> {
         let mut command = std::process::Command::new(&self.command[0]);
-        command.args(&self.command[1..]);
+        command::inherited::pass_on(command.args(&self.command[1..]));
         // A service must come up even if it cannot be profiled.
         let warnings = match RuntimeDir::prepare() {
             Ok(folder) => {

@@ -48,8 +48,8 @@ impl Bench {
             encoder.flush();
             now += SAMPLE_INTERVAL_NS;
         }
-        encoder.push_record(&ProcessEnd { process, time_ns: now, flushed: true }.into());
-        encoder.push_record(&End { time_ns: now }.into());
+        encoder.push_record(&ProcessEnd::flushed(process, now).into());
+        encoder.push_record(&End::at(now).into());
         let folder = TempDir::new().unwrap();
         std::fs::write(folder.path().join("trace.bin"), encoder.output()).unwrap();
         Bench(folder)

@@ -73,7 +73,7 @@ fn play_probe(mut socket: UnixStream, events: u64, sent: &AtomicU64) {
         rows.clear();
         std::thread::sleep(Duration::from_secs_f64(total as f64 / EVENTS_A_SECOND).saturating_sub(began.elapsed()));
     }
-    add(&mut bytes, &ProcessEnd { process: 0, time_ns: now(), flushed: true });
+    add(&mut bytes, &ProcessEnd::flushed(0, now()));
     socket.write_all(&bytes).unwrap();
 }
 

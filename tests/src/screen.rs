@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::num::NonZeroU16;
 use std::os::fd::OwnedFd;
-use std::process::{Child, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
@@ -57,6 +57,15 @@ impl Screen {
         });
         let parser = vt100::Parser::new(or_else(size.1, 24), or_else(size.0, 80), 0);
         Screen { child, master, slave, output, parser, bytes: Vec::new() }
+    }
+
+    /// Runs a command on a terminal of this size, in its folder and with its variables.
+    pub fn of(command: &Command, size: (u16, u16)) -> Screen {
+        let folder = command.get_current_dir().expect("a folder").as_os_str();
+        let start = ["env".as_ref(), "-C".as_ref(), folder, command.get_program()];
+        let words: Vec<&OsStr> = start.into_iter().chain(command.get_args()).collect();
+        let variables = command.get_envs().filter_map(|(name, value)| Some((name.to_str()?, value?.to_str()?)));
+        Screen::start(&words, size, &variables.collect::<Vec<_>>())
     }
 
     pub fn pid(&self) -> u32 {

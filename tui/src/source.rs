@@ -86,7 +86,7 @@ impl Source {
             None => self.path.is_file(),
         };
         let is_arriving = !is_file && !view.is_finished() && !view.facts().closed && handle.trouble().is_none();
-        is_arriving.then(|| End { time_ns: view.span().end })
+        is_arriving.then(|| End::at(view.span().end))
     }
 
     /// Reads it to its end, but seeks past what lies far outside `bounds`.

@@ -3,6 +3,8 @@
 //! The probe speaks first, with [`Hello`]. After [`Start`] it sends records and row blocks in its own numbering:
 //! process 0, CUDA's device ordinals, its own name ids, and times on the bare monotonic clock.
 
+pub mod spool;
+
 use serde::{Deserialize, Serialize};
 
 use crate::frame::Body;
@@ -23,6 +25,11 @@ pub mod standby {
 
     /// A file in the folder, which samplers keep locked while they watch it.
     pub const PRESENCE_FILE: &str = "present";
+
+    /// The abstract name at which a probe can be reminded to make its socket again. No cleaning of folders removes it.
+    pub fn reminder_name(pid: u32) -> String {
+        format!("gptui-standby-{pid}")
+    }
 }
 
 /// The one metric that a probe samples itself: the ns that a thread has spent waiting for a CPU, in total.
@@ -43,6 +50,7 @@ pub const START: u32 = 97;
 pub const STOP: u32 = 98;
 pub const CUDA_STARTED: u32 = 99;
 pub const BUSY: u32 = 100;
+pub const JOURNAL_SENT: u32 = 101;
 
 frame_kinds! {
     HELLO => Hello,
@@ -50,8 +58,10 @@ frame_kinds! {
     STOP => Stop,
     CUDA_STARTED => CudaStarted,
     BUSY => Busy,
+    JOURNAL_SENT => JournalSent,
 }
 
+/// The descriptor of the probe's [`spool`] comes with it, if the probe could make one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hello {
     pub pid: u32,
@@ -80,6 +90,16 @@ pub struct Start {
     /// The sampler's name, for the probe to tell others.
     pub sampler: String,
     pub counters: crate::counters::Policy,
+    /// The sampler has the probe's spool, so an exit need not wait until everything has been sent.
+    pub has_spool: bool,
+    /// Note the status of an `_exit` in the spool, so that it can be told from a crash.
+    pub watch_exit: bool,
+}
+
+/// The ranges and marks in this generation of the spool's journal are now in the stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JournalSent {
+    pub generation: u32,
 }
 
 /// Tells a probe to hand over what it has, send a `ProcessEnd` and hang up.

@@ -79,6 +79,8 @@ pub struct Header<S> {
     pub driver: S,
     /// The traced command, quoted for a shell.
     pub command: S,
+    /// Which file of a rotated recording this is, from 1. It is 0 in any other stream.
+    pub part: u32,
 }
 
 impl<S: Default> Header<S> {
@@ -192,6 +194,15 @@ pub struct ProcessEnd {
     pub time_ns: u64,
     /// Whether it handed over all it had. If not, the time after its last checkpoint is unknown.
     pub flushed: bool,
+    /// Whether an end without a flush is known not to be a crash: an `_exit(0)`, or the sampler's hanging up.
+    pub on_purpose: bool,
+}
+
+impl ProcessEnd {
+    /// The end of a process that handed over all it had.
+    pub const fn flushed(process: u32, time_ns: u64) -> Self {
+        ProcessEnd { process, time_ns, flushed: true, on_purpose: false }
+    }
 }
 
 /// A span in which events of a process are missing.
@@ -263,4 +274,13 @@ pub struct Trigger<S> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct End {
     pub time_ns: u64,
+    /// Whether the recording goes on in another file.
+    pub continues: bool,
+}
+
+impl End {
+    /// The end of a recording.
+    pub const fn at(time_ns: u64) -> Self {
+        End { time_ns, continues: false }
+    }
 }

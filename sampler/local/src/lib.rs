@@ -2,8 +2,10 @@
 
 pub mod container;
 mod peer;
+mod process;
 
 pub use peer::{boot_prefix, peer_of};
+pub use process::Stat;
 
 /// By the device of its memory manager, which a container that may use the GPU has too.
 pub fn is_jetson() -> bool {

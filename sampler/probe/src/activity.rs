@@ -165,7 +165,7 @@ impl Translator {
             self.catalog.clear();
         }
         if let Some(text) = self.leak.take_warning(tracing.cupti.release) {
-            probe.outbox.note(Level::WARNING, &text);
+            probe.outbox.note(Level::INFO, &text);
         }
     }
 

@@ -10,9 +10,10 @@ use crate::descriptor::Broken;
 use crate::outbox::Next;
 use crate::probe::Probe;
 use crate::socket::{PATIENCE, Socket};
+use crate::spool::Spool;
 use crate::standby::{Listener, Settings};
-use crate::system;
 use crate::threads::Watcher;
+use crate::{exit_hook, system};
 
 /// The longest that `cuInit` waits for the call of a sampler that watches the standby folder.
 const CALL_PATIENCE: Duration = Duration::from_secs(1);
@@ -38,11 +39,11 @@ pub fn run(probe: &'static Probe, addresses: Addresses) {
         probe.standby_socket.get_or_init(|| listener.path.clone());
     }
     let starter = addresses.socket.and_then(|path| Socket::connect(&path, table_is_private));
-    let watcher = || listener.as_ref().filter(|it| it.is_watched())?.accept(Some(CALL_PATIENCE)).ok()?;
+    let watcher = || listener.as_ref().filter(|it| it.is_watched())?.accept(CALL_PATIENCE).ok()?;
     let mut threads = Watcher::default();
     attend(probe, starter.or_else(watcher), listener.as_ref(), &mut threads);
-    let Some(listener) = listener else { return };
-    while let Ok(caller) = listener.accept(None) {
+    let Some(mut listener) = listener else { return };
+    while let Ok(caller) = listener.wait_for_call() {
         match caller {
             Some(socket) if probe.control.wake(probe) => attend(probe, Some(socket), Some(&listener), &mut threads),
             Some(socket) => socket.close(),
@@ -59,7 +60,9 @@ fn attend(probe: &'static Probe, socket: Option<Socket>, listener: Option<&Liste
         let _ = system::guarded(Err(Broken), || link.serve(threads));
         socket.close();
     }
+    exit_hook::stop_reporting();
     probe.outbox.close();
+    probe.forget_annotations();
     probe.control.sampler_is_gone();
 }
 
@@ -76,21 +79,40 @@ struct Link<'a> {
 
 impl Link<'_> {
     fn serve(&mut self, threads: &mut Watcher) -> Result<(), Broken> {
-        self.send(&framed(&hello()))?;
+        self.greet()?;
         while self.sampler.is_none() {
             self.obey(true)?;
             self.probe.control.sampler_is_stopped(self.sampler.is_none() && self.socket.sampler_is_stopped());
         }
         threads.introduce(self.probe);
+        let mut chunk = Vec::new();
         loop {
-            match self.probe.outbox.next(PATIENCE) {
-                Next::Send(bytes) => self.send(&bytes)?,
+            match self.probe.outbox.next(PATIENCE, &mut chunk) {
+                Next::Send => {
+                    self.send(&chunk)?;
+                    self.probe.outbox.consume(chunk.len());
+                }
                 Next::Idle => {}
                 Next::HangUp => return Ok(()),
             }
             threads.look_if_due(self.probe);
             self.obey(false)?;
         }
+    }
+
+    /// Once the greeting is in the socket, the sampler gets all that is recorded, even if it only reads it later.
+    fn greet(&mut self) -> Result<(), Broken> {
+        let spool = Spool::create().map(|(file, journal, ring)| {
+            self.probe.outbox.move_to(ring);
+            if let Some(mut annotations) = self.probe.annotations() {
+                annotations.keep_journal(&self.probe.outbox, journal);
+            }
+            file
+        });
+        let is_shared = self.socket.send_first(&framed(&hello()), spool)?;
+        self.probe.outbox.set_outlives_process(is_shared);
+        self.probe.control.link_is_settled();
+        Ok(())
     }
 
     fn send(&mut self, mut bytes: &[u8]) -> Result<(), Broken> {
@@ -115,6 +137,10 @@ impl Link<'_> {
                 probe::START if self.sampler.is_none() => {
                     let start: Start = frame.read("Start").map_err(|_| Broken)?;
                     self.sampler = Some(start.sampler.clone());
+                    self.probe.outbox.set_outlives_process(start.has_spool);
+                    if let Some(spool) = self.probe.outbox.spool().filter(|_| start.watch_exit) {
+                        exit_hook::report_to(spool);
+                    }
                     self.probe.control.start(start);
                 }
                 // Its recording ended before it had answered our greeting.
@@ -136,7 +162,7 @@ impl Link<'_> {
         }
         self.last_refusal = Instant::now();
         if let (Some(listener), Some(sampler)) = (self.listener, &self.sampler)
-            && let Ok(Some(other)) = listener.accept(Some(Duration::ZERO))
+            && let Ok(Some(other)) = listener.accept(Duration::ZERO)
         {
             let Hello { pid, name } = hello();
             let _ = other.send(&framed(&Busy { pid, name, sampler: sampler.clone() }));
@@ -146,7 +172,7 @@ impl Link<'_> {
 }
 
 fn hello() -> Hello {
-    let name = std::fs::read_to_string("/proc/self/comm").unwrap_or_default().trim_end().to_owned();
+    let name = local::Stat::own().map(|process| process.name).unwrap_or_default();
     Hello { pid: std::process::id(), name }
 }
 

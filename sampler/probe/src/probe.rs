@@ -1,7 +1,9 @@
 //! Everything that the probe keeps for one process.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
 
 use cupti::Tracing;
 use cupti::search::Places;
@@ -12,7 +14,10 @@ use crate::nvtx::{Annotations, Strings};
 use crate::outbox::Outbox;
 use crate::system::{self, PerProcess, guarded};
 use crate::threads::Threads;
-use crate::{control, link};
+use crate::{control, exit_hook, link};
+
+/// How long a thread waits for the annotations during an exit, before it takes their lock to be held for good.
+const EXIT_LOCK_TIMEOUT: Duration = Duration::from_millis(20);
 
 static PROBE: PerProcess<Probe> = PerProcess::new();
 
@@ -22,12 +27,13 @@ pub struct Probe {
     pub control: Control,
     pub counters: crate::counters::Counters,
     pub translator: Mutex<Translator>,
-    pub annotations: Mutex<Annotations>,
+    annotations: Mutex<Annotations>,
     pub strings: Mutex<Strings>,
     pub threads: Mutex<Threads>,
     /// Made for the first recording, and used by all later ones.
     pub tracing: OnceLock<&'static Tracing>,
     pub standby_socket: OnceLock<PathBuf>,
+    is_exiting: AtomicBool,
 }
 
 impl Probe {
@@ -40,7 +46,23 @@ impl Probe {
         Probe::existing().is_some_and(|current| std::ptr::eq(current, self))
     }
 
-    /// Starts the probe on first use in each process. It never waits.
+    pub fn is_exiting(&self) -> bool {
+        self.is_exiting.load(Relaxed)
+    }
+
+    /// `None` if a signal handler has called `exit` while its thread was inside an NVTX call. What had been recorded
+    /// until then is in the journal.
+    pub fn annotations(&self) -> Option<MutexGuard<'_, Annotations>> {
+        system::lock_unless(&self.annotations, |waited| self.is_exiting() && waited > EXIT_LOCK_TIMEOUT)
+    }
+
+    pub fn forget_annotations(&self) {
+        if let Some(mut annotations) = self.annotations() {
+            annotations.forget();
+        }
+    }
+
+    /// Starts the probe on first use in each process.
     pub fn current() -> &'static Self {
         PROBE.get().unwrap_or_else(Self::start)
     }
@@ -63,6 +85,7 @@ impl Probe {
                 probe.outbox.close();
                 probe.control.sampler_is_gone();
             }
+            probe.control.wait_for_link();
         }
         probe
     }
@@ -75,12 +98,15 @@ impl Probe {
 
 extern "C" fn forget_in_child() {
     PROBE.forget();
+    exit_hook::forget_in_child();
 }
 
-/// Runs at most once for real, however often it was registered.
+/// Only the first call does anything, however often it was registered.
 pub extern "C" fn exiting() {
-    if let Some(probe) = Probe::existing() {
-        guarded((), || probe.control.exit(probe));
+    if let Some(probe) = Probe::existing()
+        && !probe.is_exiting.swap(true, Relaxed)
+    {
+        guarded((), || probe.control.exit());
         probe.standby_socket.get().map(std::fs::remove_file);
     }
 }

@@ -1,12 +1,15 @@
 //! The connection to a sampler.
 
-use std::os::fd::OwnedFd;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage};
 
 use crate::descriptor::{Broken, Descriptor};
 
@@ -39,6 +42,21 @@ impl Socket {
         Some(Socket { descriptor: Descriptor::new(socket, table_is_private)?, sampler_pid: (pid != 0).then_some(pid) })
     }
 
+    /// Sends a short first message, for which a new socket always has room. Returns whether `file` went with it.
+    pub fn send_first(&self, bytes: &[u8], file: Option<OwnedFd>) -> Result<bool, Broken> {
+        let socket = self.descriptor.checked()?;
+        if let Some(file) = file {
+            let files = [file.as_fd()];
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let mut control = SendAncillaryBuffer::new(&mut space);
+            control.push(SendAncillaryMessage::ScmRights(&files));
+            if net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL).is_ok() {
+                return Ok(true);
+            }
+        }
+        if self.send(bytes)? == bytes.len() { Ok(false) } else { Err(Broken) }
+    }
+
     /// Returns how many bytes went, which is 0 if the sampler is not reading.
     pub fn send(&self, bytes: &[u8]) -> Result<usize, Broken> {
         match net::send(self.descriptor.checked()?, bytes, SendFlags::NOSIGNAL) {
@@ -59,8 +77,7 @@ impl Socket {
 
     /// Whether the sampler is stopped by a signal or a debugger, so that waiting for it is pointless.
     pub fn sampler_is_stopped(&self) -> bool {
-        let stat = self.sampler_pid.and_then(|pid| std::fs::read_to_string(format!("/proc/{pid}/stat")).ok());
-        stat.is_some_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['T', 't'])))
+        self.sampler_pid.and_then(local::Stat::of).is_some_and(|sampler| sampler.is_stopped())
     }
 
     pub fn close(self) {

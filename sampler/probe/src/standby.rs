@@ -1,5 +1,6 @@
 //! The socket on which a sleeping probe waits for samplers. Waiting is one blocked thread, and no timer.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Flock, FlockType};
 use wire::probe::standby;
 
@@ -18,6 +19,8 @@ const BACKLOG: i32 = 16;
 
 /// How long to hold off after an error that may pass, such as a lack of memory.
 const ERROR_PAUSE: Duration = Duration::from_millis(200);
+
+const REMINDER_PAUSE: Duration = Duration::from_millis(10);
 
 /// Read on a thread of the program, since only there is the environment safe to read.
 pub struct Settings {
@@ -34,6 +37,8 @@ impl Settings {
 
 pub struct Listener {
     descriptor: Descriptor,
+    /// Where a sampler asks for the socket to be made again, after its folder has been cleaned.
+    reminders: Option<Descriptor>,
     table_is_private: bool,
     settings: Settings,
     pub path: PathBuf,
@@ -41,21 +46,32 @@ pub struct Listener {
 
 impl Listener {
     pub fn open(settings: Settings, table_is_private: bool) -> Option<Self> {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?;
         let path = settings.folder.join(own_name());
-        // It gets its name once it listens, or a sampler could clear it away as a dead one.
-        let unready = path.with_extension("new");
-        let _ = rustix::fs::unlink(&unready);
-        net::bind(&socket, &SocketAddrUnix::new(&unready).ok()?).ok()?;
-        // The sticky bit keeps systemd-tmpfiles from removing it with age.
-        let mode = if settings.guest.is_some() { 0o1666 } else { 0o1600 };
-        let _ = rustix::fs::chmod(&unready, Mode::from_raw_mode(mode));
-        if net::listen(&socket, BACKLOG).and_then(|()| rustix::fs::rename(&unready, &path)).is_err() {
-            let _ = rustix::fs::unlink(&unready);
-            return None;
+        let descriptor = Descriptor::new(listen(&path, &settings)?, table_is_private)?;
+        let reminders = bind_reminders().and_then(|socket| Descriptor::new(socket, table_is_private));
+        Some(Listener { descriptor, reminders, table_is_private, settings, path })
+    }
+
+    /// Waits without limit for the next sampler that may see this program. `None` if something else woke it.
+    pub fn wait_for_call(&mut self) -> Result<Option<Socket>, Broken> {
+        let reminders = self.reminders.as_ref().and_then(|reminders| reminders.checked().ok());
+        let sockets = [self.descriptor.checked()?].into_iter().chain(reminders);
+        let _ = poll(&mut Vec::from_iter(sockets.map(|socket| PollFd::new(socket, PollFlags::IN))), None);
+        if reminders.is_some_and(|socket| net::recv(socket, &mut [0; 1], RecvFlags::DONTWAIT).is_ok()) {
+            self.restore();
         }
-        Some(Listener { descriptor: Descriptor::new(socket, table_is_private)?, table_is_private, settings, path })
+        self.accept(Duration::ZERO)
+    }
+
+    /// Anyone can send a reminder, so it does nothing but this, and not often.
+    fn restore(&mut self) {
+        if self.path.exists() {
+            return std::thread::sleep(REMINDER_PAUSE);
+        }
+        match listen(&self.path, &self.settings).and_then(|socket| Descriptor::new(socket, self.table_is_private)) {
+            Some(new) => std::mem::replace(&mut self.descriptor, new).close(),
+            None => std::thread::sleep(REMINDER_PAUSE),
+        }
     }
 
     /// Whether a sampler is watching the folder, and so is about to call.
@@ -66,22 +82,44 @@ impl Listener {
             .is_ok_and(|lock| lock.is_some())
     }
 
-    /// The next sampler that may see this program, if one calls in time. Without a limit, waits for a call.
-    pub fn accept(&self, limit: Option<Duration>) -> Result<Option<Socket>, Broken> {
-        let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
+    /// The next sampler that may see this program, if one calls in time.
+    pub fn accept(&self, limit: Duration) -> Result<Option<Socket>, Broken> {
+        let limit = Timespec::try_from(limit).ok();
         let _ = poll(&mut [PollFd::new(self.descriptor.checked()?, PollFlags::IN)], limit.as_ref());
         match net::accept_with(self.descriptor.checked()?, SocketFlags::CLOEXEC) {
             Ok(socket) => Ok(Socket::accepted(socket, self.table_is_private, self.settings.guest)),
             Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => Ok(None),
             Err(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS) => {
-                if limit.is_none() {
-                    std::thread::sleep(ERROR_PAUSE);
-                }
+                std::thread::sleep(ERROR_PAUSE);
                 Ok(None)
             }
             Err(_) => Err(Broken),
         }
     }
+}
+
+fn listen(path: &Path, settings: &Settings) -> Option<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?;
+    // It gets its name once it listens, or a sampler could clear it away as a dead one.
+    let unready = path.with_extension("new");
+    let _ = rustix::fs::unlink(&unready);
+    net::bind(&socket, &SocketAddrUnix::new(&unready).ok()?).ok()?;
+    // The sticky bit keeps systemd-tmpfiles from removing it with age.
+    let mode = if settings.guest.is_some() { 0o1666 } else { 0o1600 };
+    let _ = rustix::fs::chmod(&unready, Mode::from_raw_mode(mode));
+    if net::listen(&socket, BACKLOG).and_then(|()| rustix::fs::rename(&unready, path)).is_err() {
+        let _ = rustix::fs::unlink(&unready);
+        return None;
+    }
+    Some(socket)
+}
+
+fn bind_reminders() -> Option<OwnedFd> {
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None).ok()?;
+    let name = standby::reminder_name(std::process::id());
+    net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes()).ok()?).ok()?;
+    Some(socket)
 }
 
 /// Unique among living processes. A name comes round again with its pid, so those of killed ones cannot pile up.

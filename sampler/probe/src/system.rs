@@ -6,7 +6,8 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::time::{Duration, Instant};
 
 /// Runs `work`, and gives `fallback` if it panics.
 pub fn guarded<T>(fallback: T, work: impl FnOnce() -> T) -> T {
@@ -16,6 +17,28 @@ pub fn guarded<T>(fallback: T, work: impl FnOnce() -> T) -> T {
 /// After a panic the data may be incomplete, which is better than panicking on every later call.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Like [`lock`], for a lock whose holder may never let go. While it waits, it asks `give_up`, with the time so far.
+pub fn lock_unless<T>(mutex: &Mutex<T>, give_up: impl Fn(Duration) -> bool) -> Option<MutexGuard<'_, T>> {
+    const SPINS: u32 = 200;
+    const PAUSE: Duration = Duration::from_micros(20);
+    let mut spins = 0;
+    let mut waiting_since = None;
+    loop {
+        match mutex.try_lock() {
+            Ok(guard) => return Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => return Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) if spins < SPINS => {
+                spins += 1;
+                std::hint::spin_loop();
+            }
+            Err(TryLockError::WouldBlock) if give_up(waiting_since.get_or_insert_with(Instant::now).elapsed()) => {
+                return None;
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(PAUSE),
+        }
+    }
 }
 
 /// A value that a forked child does not inherit, since its threads and the holders of its locks stay behind.
@@ -76,15 +99,32 @@ pub fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> bool 
         null_mut()
     }
     let job: *mut Job = Box::into_raw(Box::new((name, Box::new(work))));
-    let (mut all, mut previous, mut thread) = (MaybeUninit::uninit(), MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each pointer is valid, and each value is written by one of these calls before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), previous.as_mut_ptr());
-        let started = libc::pthread_create(thread.as_mut_ptr(), std::ptr::null(), run, job.cast()) == 0;
-        libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), null_mut());
-        started && libc::pthread_detach(thread.assume_init()) == 0
+    let mut thread = MaybeUninit::uninit();
+    // SAFETY: each pointer is valid, and `thread` is only read once it has been written.
+    without_signals(|| unsafe {
+        libc::pthread_create(thread.as_mut_ptr(), std::ptr::null(), run, job.cast()) == 0
+            && libc::pthread_detach(thread.assume_init()) == 0
+    })
+}
+
+/// Runs `work` with all signals blocked in this thread. Those that come meanwhile are handled afterwards.
+pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    struct Restore(libc::sigset_t);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: the pointer is valid for the call.
+            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, null_mut()) };
+        }
     }
+    // SAFETY: all zeros are a valid set, and each pointer is valid for its call.
+    let _restore = unsafe {
+        let mut all = std::mem::zeroed();
+        let mut previous = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
+        Restore(previous)
+    };
+    work()
 }
 
 /// Gives the calling thread an empty descriptor table of its own, and says whether that worked.

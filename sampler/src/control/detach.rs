@@ -12,7 +12,8 @@ use crate::report;
 
 /// Whatever the background sampler says until it is recording is passed on, so its failures show here.
 pub fn launch() -> Result<ExitCode> {
-    let mut child = Command::new(std::env::current_exe().context("cannot find the sampler's own file")?)
+    let mut command = Command::new(std::env::current_exe().context("cannot find the sampler's own file")?);
+    let mut child = crate::command::inherited::pass_on_signals(&mut command)
         .arg("--detached")
         .args(std::env::args_os().skip(1))
         .stdin(Stdio::null())

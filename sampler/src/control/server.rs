@@ -1,7 +1,8 @@
 //! The sampler's end of the control socket. Each client has a thread, so none holds up another or the recording.
 
 use std::io::BufReader;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -13,7 +14,7 @@ use super::protocol::{self, Reply, Request, verb};
 use crate::hub::Hub;
 use crate::links::Origin;
 use crate::ring;
-use crate::runtime_dir::{RuntimeDir, SocketFile};
+use crate::runtime_dir::{Listener, RuntimeDir, SocketFile};
 
 const MOST_CLIENTS: usize = 32;
 
@@ -92,7 +93,8 @@ impl Orders {
 pub struct Control {
     pub name: String,
     pub orders: Arc<Orders>,
-    listener: UnixListener,
+    /// Until it is served.
+    listener: Option<Listener>,
     file: SocketFile,
 }
 
@@ -106,7 +108,7 @@ impl Control {
         for name in &names {
             match folder.listen_privately(&format!("{name}{}", super::SUFFIX)) {
                 Ok((listener, file)) => {
-                    return Ok(Control { name: name.clone(), orders: Arc::default(), listener, file });
+                    return Ok(Control { name: name.clone(), orders: Arc::default(), listener: Some(listener), file });
                 }
                 Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {}
                 Err(error) => return Err(error).context(format!("cannot listen in {}", folder.path.display())),
@@ -116,12 +118,16 @@ impl Control {
         bail!("a sampler named {name} is running. End it with `sampler stop --name {name}`, or choose another --name")
     }
 
-    pub fn serve(&self, hub: &Arc<Hub>) -> std::io::Result<()> {
-        let (listener, hub, orders) = (self.listener.try_clone()?, hub.clone(), self.orders.clone());
+    pub fn serve(&mut self, hub: &Arc<Hub>) -> std::io::Result<()> {
+        let Some(mut listener) = self.listener.take() else { return Ok(()) };
+        let hub = hub.clone();
+        let orders = self.orders.clone();
         let accept = move || {
-            for socket in listener.incoming() {
-                match socket {
-                    Ok(socket) => admit(socket, &hub, &orders),
+            loop {
+                crate::wait::until_readable([listener.socket.as_fd()], Listener::CHECK_PERIOD);
+                match listener.socket.accept() {
+                    Ok((socket, _)) => admit(socket, &hub, &orders),
+                    Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => drop(listener.restore()),
                     Err(_) => std::thread::sleep(FAREWELL_PATIENCE),
                 }
             }

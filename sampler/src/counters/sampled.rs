@@ -65,7 +65,7 @@ impl Sampling {
                 .spawn()
         });
         let warn = |error: &std::io::Error| {
-            hub.note(Level::WARNING, &format!("counters cannot be sampled: no child can be started ({error})"))
+            hub.warn_of_gap(&format!("counters cannot be sampled: no child can be started ({error})"))
         };
         let mut child = spawned.inspect_err(warn).ok()?;
         // The sensors number the GPUs.
@@ -107,7 +107,7 @@ impl Drop for Sampling {
             }
             _ => return,
         };
-        self.hub.note(Level::WARNING, &format!("counter samples end early: the process that takes them {failure}"));
+        self.hub.warn_of_gap(&format!("counter samples end early: the process that takes them {failure}"));
     }
 }
 

@@ -7,7 +7,7 @@ mod devices;
 mod subscription;
 mod tally;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -46,9 +46,18 @@ pub struct State {
     standing: Standing,
     feeds: Vec<Feed>,
     processes: u32,
+    /// By process, for those that are being recorded.
+    activities: HashMap<u32, Activity>,
     note_subjects: HashSet<String>,
     unsaid: Vec<String>,
     closed: bool,
+}
+
+/// What a process has been doing, whether or not `--delay` and `--capture-range` kept it.
+#[derive(Clone, Copy)]
+pub struct Activity {
+    pub last_event: Instant,
+    pub has_gpu_work: bool,
 }
 
 impl Hub {
@@ -72,7 +81,13 @@ impl Hub {
         self.add_note(text, Note { level, text: text.to_owned(), ..Note::default() }, 2 * MOST_NOTES);
     }
 
-    /// Likewise about a program. Only the first note on each `subject` counts, so that eight ranks do not say one thing
+    /// A warning that something may be missing from the recording, which then cannot claim that nothing was lost.
+    pub fn warn_of_gap(&self, text: &str) {
+        self.note(Level::WARNING, text);
+        self.lock().tally.has_warned_of_gaps = true;
+    }
+
+    /// Like [`note`](Self::note), about a program. Only the first note on each `subject` counts, so that eight ranks do not say one thing
     /// eight times.
     pub fn note_on(&self, subject: &str, process: u32, level: Level, text: &str) {
         self.add_note(subject, Note { process, level, text: text.to_owned(), ..Note::default() }, MOST_NOTES);
@@ -112,7 +127,7 @@ impl Hub {
 
     /// Ends the recording. Every subscription gets what it was owed, and then an `End`.
     pub fn close(&self) {
-        let end = End { time_ns: self.clock.now() };
+        let end = End::at(self.clock.now());
         let state = &mut *self.lock();
         state.closed = true;
         state.feeds.drain(..).for_each(|feed| feed.close(end, &state.standing));
@@ -121,6 +136,9 @@ impl Hub {
 
 impl State {
     pub fn publish(&mut self, record: Record) {
+        if let Record::ProcessEnd(end) = &record {
+            self.activities.remove(&end.process);
+        }
         let is_early = matches!(record, Record::Hole(hole) if hole.end_ns < self.header.begin_ns);
         if !self.closed && !is_early && self.standing.absorb(&record) {
             self.tally.count_record(&record);
@@ -151,6 +169,16 @@ impl State {
     /// Those that are being recorded now.
     pub fn live_processes(&self) -> impl Iterator<Item = &wire::record::Process<String>> {
         self.standing.live_processes()
+    }
+
+    /// The same processes by their pids on the node, with what each has been doing.
+    pub fn activities(&self) -> impl Iterator<Item = (u32, Activity)> {
+        self.live_processes().filter_map(|process| Some((process.node_pid, *self.activities.get(&process.id)?)))
+    }
+
+    pub fn note_activity(&mut self, process: u32, is_gpu_work: bool) {
+        let has_gpu_work = is_gpu_work || self.activities.get(&process).is_some_and(|before| before.has_gpu_work);
+        self.activities.insert(process, Activity { last_event: Instant::now(), has_gpu_work });
     }
 
     pub fn new_process_id(&mut self) -> u32 {

@@ -228,13 +228,13 @@ mod tests {
         let theirs = Hole { process: 1, start_ns: 10, end_ns: 20, cause: HoleCause::PROBE_QUEUE, events: 7 };
         feed.deliver(&Item::Events(Arc::new(batch)), &standing);
         feed.deliver(&Item::Record(Arc::new(theirs.into())), &standing);
-        feed.close(End { time_ns: 30 }, &standing);
+        feed.close(End::at(30), &standing);
 
         let records = std::iter::from_fn(|| subscription.next(Instant::now())).filter_map(|item| match item {
             Item::Record(record) => Some(Record::clone(&record)),
             Item::Events(_) => None,
         });
         let ours = Hole { start_ns: 5, end_ns: 5, cause: HoleCause::SLOW_OUTPUT, events: 1, ..theirs };
-        assert_eq!(records.collect::<Vec<_>>(), [ours.into(), theirs.into(), End { time_ns: 30 }.into()]);
+        assert_eq!(records.collect::<Vec<_>>(), [ours.into(), theirs.into(), End::at(30).into()]);
     }
 }

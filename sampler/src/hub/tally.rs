@@ -18,7 +18,9 @@ pub struct Tally {
     pub cuda_processes: u64,
     /// Whether a note has already told why kernels are missing.
     pub absence_is_explained: bool,
-    /// Processes that could have had GPU work which they never handed over.
+    /// Whether a warning has told of something that is missing, and that nobody could count.
+    pub has_warned_of_gaps: bool,
+    /// Processes that could have had events which they never handed over.
     pub unflushed_processes: u64,
     /// Lost before they reached the sampler.
     pub lost_events: u64,
@@ -42,7 +44,7 @@ impl Tally {
 
     pub(super) fn count_record(&mut self, record: &Record) {
         if let Record::Hole(hole) = record
-            && hole.events > 0
+            && (hole.events > 0 || hole.cause != HoleCause::NOT_RECORDED)
         {
             self.lost_events = self.lost_events.saturating_add(hole.events);
             self.loss_causes.insert(hole.cause);

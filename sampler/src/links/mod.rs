@@ -20,7 +20,7 @@ use anyhow::{Context, Result};
 use crate::cli::Options;
 use crate::hub::Hub;
 use crate::recording::Recording;
-use crate::signals::{self, Signal};
+use crate::signals::Signal;
 use crate::sinks::Sink;
 pub use budgeted::time_to_drain;
 pub use options::{LinkOptions, budget, keygen};
@@ -66,7 +66,7 @@ impl Links {
 pub fn wait_for_viewer(recording: &Recording<'_>, signals: &Receiver<Signal>) -> bool {
     while !has_had_viewer() {
         let signal = signals.recv_timeout(Duration::from_millis(50));
-        if signal.is_ok_and(|signal| signals::ENDING.contains(&signal.number)) || recording.orders().stop_is_wanted() {
+        if signal.is_ok_and(Signal::ends_recording) || recording.orders().stop_is_wanted() {
             return false;
         }
         recording.tick();

@@ -73,6 +73,6 @@ impl Sink for Relay {
 
     fn finish(self: Box<Self>, _: &Tally) -> Closing {
         let _ = stdio::dup2_stderr(&self.stderr);
-        Closing { lines: vec![format!("the command's output is in {}", self.path.display())], failed: false }
+        Closing { lines: vec![format!("the command's output is in {}", self.path.display())], ..Closing::default() }
     }
 }

@@ -77,10 +77,11 @@ impl Sink for Running {
 
     fn finish(self: Box<Self>, _: &Tally) -> Closing {
         let outcome = await_outcome(&self.outcome, &self.bytes, STALL_PATIENCE);
-        let sent = format!("sent {} to {}", report::size(self.bytes.load(Relaxed)), self.name);
-        match outcome {
-            Ok(()) => Closing { lines: vec![sent], failed: false },
-            Err(error) => Closing { lines: vec![format!("{sent}; its end is missing: {error}")], failed: true },
+        let bytes = self.bytes.load(Relaxed);
+        let mut line = format!("sent {} to {}", report::size(bytes), self.name);
+        if let Err(error) = &outcome {
+            line += &format!("; its end is missing: {error}");
         }
+        Closing { lines: vec![line], failed: outcome.is_err(), has_written: bytes > 0 }
     }
 }

@@ -43,7 +43,7 @@ pub fn run(options: &Options, path: &Path) -> Result<ExitCode> {
         let (began, (coverage, unpacker)) = ((Instant::now(), position.load(Relaxed)), Default::default());
         let mut player = Player { hub: &hub, position: &position, began, speed, coverage, unpacker, stop: &stop };
         for_each_frame(path, |frame| player.play(frame))?;
-        hub.publish(End { time_ns: position.load(Relaxed) });
+        hub.publish(End::at(position.load(Relaxed)));
         hub.close();
     }
     let mut is_complete = true;

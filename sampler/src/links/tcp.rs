@@ -208,7 +208,7 @@ impl Sink for Arc<Server> {
             let is_copying = matches!(&self.origin, Origin::Whole(_, stop) if !stop.load(Relaxed)) && is_heard();
             if is_done || !(is_copying || is_slow && self.sent.load(Relaxed) > before) {
                 let sent = format!("sent {} to viewers on {}", report::size(self.sent.load(Relaxed)), self.address);
-                return Closing { lines: vec![sent], failed: false };
+                return Closing { lines: vec![sent], failed: false, has_written: self.sent.load(Relaxed) > 0 };
             }
         }
     }

@@ -42,6 +42,8 @@ const WRITE_PATIENCE: Duration = Duration::from_secs(60);
 /// How long a signal explains an abrupt end. A server takes SIGHUP as a request to reload, and runs on.
 const TOLD_TO_END_NS: u64 = 5_000_000_000;
 
+const SIGNAL_DELAY_NS: u64 = 250_000_000;
+
 const WAITING_REQUESTS: usize = 64;
 
 #[derive(Args, Clone)]
@@ -59,7 +61,7 @@ pub struct RingOptions {
     #[arg(long, value_name = "T", default_value = "2s", value_parser = duration, requires = "ring")]
     after: Duration,
 
-    /// The least time between two snapshots for one rule
+    /// The least time between two snapshots for one rule. A crash always gets one
     #[arg(long, value_name = "T", default_value = "1min", value_parser = duration, requires = "ring")]
     cooldown: Duration,
 
@@ -78,7 +80,8 @@ fn moment(kind: TriggerKind, time_ns: u64, subject: String) -> Trigger<String> {
 #[derive(Default)]
 struct Shared {
     status: Mutex<Status>,
-    ends_are_expected_until_ns: AtomicU64,
+    /// When the command was last told to end, or 0.
+    told_to_end_ns: AtomicU64,
 }
 
 #[derive(Default)]
@@ -97,6 +100,13 @@ struct Status {
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, Status> {
         self.status.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether a process that ended abruptly at this time had just been told to. A signal to a whole group can end
+    /// it a moment before the sampler hears of that signal.
+    fn was_told_to_end(&self, time_ns: u64) -> bool {
+        let told_ns = self.told_to_end_ns.load(Relaxed);
+        told_ns > 0 && (told_ns.saturating_sub(SIGNAL_DELAY_NS)..told_ns + TOLD_TO_END_NS).contains(&time_ns)
     }
 
     fn report(&self, snapshot: &Snapshot, outcome: Result<PathBuf, String>) {
@@ -141,7 +151,7 @@ impl Handle {
 
     /// For a while, a process that ends abruptly has been told to, and has not crashed.
     pub fn expect_ends(&self) {
-        self.shared.ends_are_expected_until_ns.store(self.clock.now() + TOLD_TO_END_NS, Relaxed);
+        self.shared.told_to_end_ns.store(self.clock.now(), Relaxed);
     }
 }
 
@@ -222,6 +232,6 @@ impl Sink for Ring {
         ));
         lines.extend(is_stalled.then(|| format!("the last snapshot was not on disk after {WRITE_PATIENCE:?}")));
         lines.extend(status.newest.clone().map(|path| format!("next: gptui {}", command::quoted(&[path.into()]))));
-        Closing { lines, failed: is_stalled || status.failed > 0 }
+        Closing { lines, failed: is_stalled || status.failed > 0, has_written: status.written > 0 }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError};
 use std::time::{Duration, Instant};
 
@@ -43,7 +42,7 @@ pub struct Recorder {
     buffer: Buffer,
     watch: Watch,
     open_ranges: OpenRanges,
-    /// When each rule last began a snapshot. Crashes count as the rule without a text.
+    /// When each rule last began a snapshot.
     last_fired: HashMap<String, u64>,
     /// Waits for the time after its trigger.
     pending: Option<Snapshot>,
@@ -126,7 +125,7 @@ impl Recorder {
         }
         for trigger in fired {
             let is_process_end = trigger.kind == TriggerKind::CRASH && trigger.process != wire::NODE;
-            if !(is_process_end && trigger.end_ns < self.shared.ends_are_expected_until_ns.load(Relaxed)) {
+            if !(is_process_end && self.shared.was_told_to_end(trigger.end_ns)) {
                 self.fire(trigger, None);
             }
         }
@@ -145,7 +144,7 @@ impl Recorder {
             pending.triggers.extend((pending.triggers.len() < MOST_TRIGGERS).then_some(trigger));
             return pending.askers.extend(asker);
         }
-        if trigger.kind != TriggerKind::REQUEST {
+        if !matches!(trigger.kind, TriggerKind::REQUEST | TriggerKind::CRASH) {
             let is_recent = |&last: &u64| trigger.end_ns < last + self.cooldown_ns;
             if self.last_fired.get(&trigger.rule).is_some_and(is_recent) {
                 self.shared.lock().passed_over += 1;
@@ -184,7 +183,7 @@ impl Recorder {
         }
         let Some(mut snapshot) = self.pending.take() else { return };
         snapshot.span.end = snapshot.span.end.min(end_ns).max(snapshot.span.start);
-        if may_wait {
+        if may_wait || snapshot.triggers.iter().any(|trigger| trigger.kind == TriggerKind::CRASH) {
             let _ = self.writer.send(snapshot);
         } else if let Err(TrySendError::Full(snapshot)) = self.writer.try_send(snapshot) {
             self.shared.report(&snapshot, Err("the disk is still busy with the two before it".to_owned()));

@@ -23,7 +23,7 @@ pub struct Watch {
     /// How far past its limit something that has not ended sets its rule off.
     overdue_ns: u64,
     metrics: FxHashMap<u32, Metric<String>>,
-    /// The processes whose GPU work is seen.
+    /// The processes that have started CUDA.
     traced: FxHashMap<u32, Process<String>>,
     holes: VecDeque<Span>,
     /// Until when, by process, what is slow is our own doing.
@@ -72,7 +72,7 @@ impl Watch {
         let mut fired = Vec::new();
         match record {
             Record::Metric(metric) => drop(self.metrics.insert(metric.id, metric.clone())),
-            Record::Process(it) if !it.cupti.is_empty() => drop(self.traced.insert(it.id, it.clone())),
+            Record::Process(it) if it.cuda_since_ns.is_some() => drop(self.traced.insert(it.id, it.clone())),
             Record::Hole(hole) if hole.process != NODE => self.hole(hole),
             Record::Checkpoint(_) => {
                 self.rules.iter_mut().for_each(|watched| fired.extend(watched.settle(arrived, self.overdue_ns)));
@@ -119,7 +119,7 @@ impl Watch {
         let process = self.traced.remove(&end.process)?;
         self.unknown(Span::new(end.time_ns, end.time_ns));
         let subject = format!("{} (pid {}) ended without a normal exit", process.name, process.pid);
-        (!end.flushed)
+        (!end.flushed && !end.on_purpose)
             .then(|| Trigger { process: end.process, ..super::moment(TriggerKind::CRASH, end.time_ns, subject) })
     }
 

@@ -56,7 +56,7 @@ impl Excerpt {
     }
 
     pub fn close(&mut self) {
-        self.encoder.push_record(&End { time_ns: self.span.end }.into());
+        self.encoder.push_record(&End::at(self.span.end).into());
     }
 
     pub fn take_output(&mut self) -> Vec<u8> {

@@ -115,7 +115,8 @@ impl Sink for FileSink {
             Err(error) => format!("its end is missing: {error}"),
         };
         let wrote = format!("wrote {} to {}; {loss}", self.amount(), self.path.display());
+        let has_written = self.bytes() > 0;
         let next = format!("next: gptui {}", command::quoted(&[self.path.into()]));
-        Closing { lines: vec![wrote, next], failed: written.is_err() }
+        Closing { lines: vec![wrote, next], failed: written.is_err(), has_written }
     }
 }

@@ -54,4 +54,6 @@ pub struct Closing {
     pub lines: Vec<String>,
     /// Whether something that should have been kept was not. Then the lines are shown even with `--quiet`.
     pub failed: bool,
+    /// Whether any of the recording got there.
+    pub has_written: bool,
 }

@@ -103,6 +103,9 @@ impl Census {
             return;
         }
         let setting = Setting::of(&process);
+        if matches!(setting, Setting::Standby(_)) {
+            runtime_dir::remind_probe(pid);
+        }
         known.folder = match &setting {
             Setting::Standby(folder) => folder.strip_prefix("/").ok().map(|folder| process.join("root").join(folder)),
             // A program that sets its title overwrites the environment that can be seen from outside.

@@ -1,8 +1,8 @@
 //! One probe's connection, which is one process of the recording. What it sends is untrusted.
 
-use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::net::SendFlags;
@@ -11,19 +11,22 @@ use wire::codes::{HoleCause, Level, Scope};
 use wire::frame::{self, Body};
 use wire::limits::clip;
 use wire::measure::Span;
-use wire::probe::{self, Busy, CudaStarted, Hello, Start};
+use wire::probe::{self, Busy, CudaStarted, Hello, JournalSent, Start};
 use wire::record::{Checkpoint, Hole, Metric, Process, ProcessEnd, Thread};
-use wire::{Batch, Content, Error, Frame, Record, Splitter};
+use wire::{Batch, Content, Error, Frame, Kind, Record, Splitter};
 
 use super::capture::{Gate, Passed};
 use super::probes::Setup;
 use super::renumber::Renumberer;
+use super::spool::{self, Spool};
 
 /// How long a program's `cuInit` is kept waiting for NVML to tell which GPUs there are.
 const DISCOVERY_PATIENCE: Duration = Duration::from_secs(4);
 
 /// How long work that was queued before tracing began, and so is never seen, may still be running.
 const QUEUED_NS: u64 = 5_000_000_000;
+
+const READ_BYTES: usize = 64 << 10;
 
 /// Commands are a few small frames, for which a socket always has room.
 pub fn send(socket: &UnixStream, command: &impl Body) {
@@ -45,22 +48,50 @@ pub struct Connection {
     gate: Option<Gate>,
     /// After a late start, the time in which unseen work may run. The first work that is seen ends it.
     unsure: Option<Span>,
+    splitter: Splitter,
+    spool: Option<Spool>,
+    /// The bytes of the stream that have been taken, and how many of them the greeting took.
+    taken_bytes: u64,
+    greeting_bytes: u64,
+    /// The last generation of the spool's journal that has come in the stream.
+    journal_sent: u32,
+    /// The probe's time in its last checkpoint.
+    complete_ns: u64,
+    /// Set if the sampler hangs up on a process that is still there.
+    pub was_cut_off: Arc<AtomicBool>,
 }
 
 impl Connection {
     pub fn new(socket: Arc<UnixStream>, setup: Arc<Setup>, node_pid: u32, uid: u32) -> Self {
-        let (process, renumberer) = (Process { node_pid, ..Process::default() }, Renumberer::new(setup.hub.clone()));
-        let (unpacker, gate) = (Unpacker::default(), setup.capture_range.clone().map(Gate::new));
-        Connection { socket, setup, process, unpacker, renumberer, end: None, uid, gate, unsure: None }
+        Connection {
+            socket,
+            process: Process { node_pid, ..Process::default() },
+            unpacker: Unpacker::default(),
+            renumberer: Renumberer::new(setup.hub.clone()),
+            end: None,
+            uid,
+            gate: setup.capture_range.clone().map(Gate::new),
+            unsure: None,
+            splitter: Splitter::default(),
+            spool: None,
+            taken_bytes: 0,
+            greeting_bytes: 0,
+            journal_sent: 0,
+            complete_ns: 0,
+            was_cut_off: Arc::default(),
+            setup,
+        }
     }
 
     /// Returns whether all that the probe sent made sense.
     pub fn run(mut self) -> bool {
-        let outcome = self.read_frames();
+        let outcome = self.read_socket();
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
         if self.process.id == 0 {
             return outcome.is_ok();
         }
+        let spool = self.spool.take();
+        let outcome = outcome.and_then(|()| spool.as_ref().map_or(Ok(()), |spool| self.read_spool(spool)));
         if let Err(error) = &outcome {
             self.note(
                 Level::WARNING,
@@ -69,28 +100,78 @@ impl Connection {
         }
         self.settle(cupti::clock::monotonic_ns());
         self.renumberer.release_all();
-        let unannounced = ProcessEnd { time_ns: self.setup.hub.clock.now(), ..ProcessEnd::default() };
-        let end = ProcessEnd { process: self.process.id, ..self.end.unwrap_or(unannounced) };
+        let end = self.end.unwrap_or_else(|| ProcessEnd {
+            time_ns: self.setup.hub.clock.now(),
+            // Only CUPTI holds records that are not in the spool.
+            flushed: spool.is_some() && outcome.is_ok() && self.process.cuda_since_ns.is_none(),
+            on_purpose: outcome.is_err()
+                || self.was_cut_off.load(Relaxed)
+                || spool.is_some_and(|it| it.has_exited_well()),
+            ..ProcessEnd::default()
+        });
         let mut hub = self.setup.hub.lock();
-        hub.tally.unflushed_processes += u64::from(!self.process.cupti.is_empty() && self.end.is_none());
-        hub.publish(end.into());
+        hub.tally.unflushed_processes += u64::from(!end.flushed);
+        hub.publish(ProcessEnd { process: self.process.id, ..end }.into());
         outcome.is_ok()
     }
 
-    /// A frame that the connection ends in is simply the tail of a killed program.
-    fn read_frames(&mut self) -> Result<(), Error> {
-        let (mut splitter, mut buffer) = (Splitter::default(), vec![0; 64 << 10]);
+    fn read_socket(&mut self) -> Result<(), Error> {
+        let mut buffer = vec![0; READ_BYTES];
         while self.end.is_none() {
             self.setup.hub.await_encoders();
-            let mut bytes = match (&*self.socket).read(&mut buffer) {
-                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
-                Ok(0) | Err(_) => break,
-                Ok(length) => &buffer[..length],
-            };
-            while let Some(piece) = splitter.next_piece(&mut bytes) {
-                self.take_frame(&piece.frame.map_err(|_| Error::Checksum)?)?;
+            match spool::receive(&self.socket, &mut buffer) {
+                Err(rustix::io::Errno::INTR) => {}
+                Ok((0, _)) | Err(_) => break,
+                Ok((length, spool)) => {
+                    if self.taken_bytes == 0 {
+                        self.spool = spool;
+                    }
+                    self.take_bytes(&buffer[..length])?;
+                }
             }
         }
+        Ok(())
+    }
+
+    /// Takes the rest of the stream, and then what the probe had not put into the stream yet.
+    fn read_spool(&mut self, spool: &Spool) -> Result<(), Error> {
+        let mut buffer = vec![0; READ_BYTES];
+        let end = spool.stream_end(self.stream_offset());
+        while self.end.is_none() {
+            self.setup.hub.await_encoders();
+            match spool.read_stream(self.stream_offset(), end, &mut buffer) {
+                0 => break,
+                length => self.take_bytes(&buffer[..length])?,
+            }
+        }
+        let mut batch = spool.read_journal(self.journal_sent);
+        batch.events.retain(|event| self.end.is_none_or(|end| self.time(event.end) <= end.time_ns));
+        self.take_events(Batch { process: self.process.id, ..batch });
+        if let events @ 1.. = spool.lost_events() {
+            let start_ns = self.time(self.complete_ns).max(self.process.start_ns);
+            let end_ns = self.setup.hub.clock.now();
+            let cause = HoleCause::PROBE_QUEUE;
+            self.setup.hub.publish(Hole { process: self.process.id, start_ns, end_ns, cause, events });
+        }
+        Ok(())
+    }
+
+    /// How much of the stream has been taken, as the spool counts it.
+    fn stream_offset(&self) -> u64 {
+        self.taken_bytes - self.greeting_bytes
+    }
+
+    /// A frame that the stream ends in is simply the tail of a killed program.
+    fn take_bytes(&mut self, mut bytes: &[u8]) -> Result<(), Error> {
+        self.taken_bytes += bytes.len() as u64;
+        let mut splitter = std::mem::take(&mut self.splitter);
+        while let Some(piece) = splitter.next_piece(&mut bytes) {
+            if self.process.id == 0 {
+                self.greeting_bytes = piece.offset + piece.length + 1;
+            }
+            self.take_frame(&piece.frame.map_err(|_| Error::Checksum)?)?;
+        }
+        self.splitter = splitter;
         Ok(())
     }
 
@@ -100,6 +181,7 @@ impl Connection {
             (probe::BUSY, 0) => self.refused(&frame.read("Busy")?),
             (_, 0) => return Err(Error::Malformed("greeting")),
             (probe::CUDA_STARTED, _) => self.cuda_started(frame.read("CudaStarted")?),
+            (probe::JOURNAL_SENT, _) => self.journal_sent = frame.read::<JournalSent>("JournalSent")?.generation,
             _ => match Content::parse(frame)? {
                 Content::Block(block) => {
                     let mut batch = Batch::default();
@@ -118,6 +200,7 @@ impl Connection {
         let (id, name) = (hub.lock().new_process_id(), clip(&hello.name).to_owned());
         self.process = Process { id, pid: hello.pid, name, start_ns: hub.clock.now(), ..self.process.clone() };
         hub.publish(self.process.clone());
+        hub.lock().note_activity(id, false);
         if !start.no_cupti {
             discovery.wait(DISCOVERY_PATIENCE);
         }
@@ -126,7 +209,8 @@ impl Connection {
         if is_unsafe {
             self.note(Level::WARNING, "its kernels are not recorded: on this Jetson, the process must run as root");
         }
-        send(&self.socket, &Start { compute_capabilities, no_cupti: start.no_cupti || is_unsafe, ..start.clone() });
+        let no_cupti = start.no_cupti || is_unsafe;
+        send(&self.socket, &Start { compute_capabilities, no_cupti, has_spool: self.spool.is_some(), ..start.clone() });
     }
 
     fn refused(&self, busy: &Busy) {
@@ -137,10 +221,17 @@ impl Connection {
             busy.pid
         );
         self.setup.hub.note_on(&text, wire::NODE, Level::WARNING, &text);
-        self.setup.hub.lock().tally.absence_is_explained = true;
+        let tally = &mut self.setup.hub.lock().tally;
+        tally.absence_is_explained = true;
+        tally.has_warned_of_gaps = true;
     }
 
     fn take_events(&mut self, batch: Batch) {
+        // The probe sends samples whatever the program does.
+        if batch.events.iter().any(|event| event.kind != Kind::SAMPLE) {
+            let has_gpu_work = batch.events.iter().any(|event| event.kind.is_gpu_work());
+            self.setup.hub.lock().note_activity(self.process.id, has_gpu_work);
+        }
         let starts = batch.events.iter().filter(|event| event.kind.is_gpu_work()).map(|event| event.start);
         if let Some(first) = self.unsure.and_then(|_| starts.min()) {
             self.mark_unsure(first);
@@ -157,6 +248,7 @@ impl Connection {
 
     /// Publishes what was waiting for the probe's records to be complete up to this time.
     fn settle(&mut self, complete_ns: u64) {
+        self.complete_ns = complete_ns;
         self.mark_unsure(complete_ns);
         let passed = self.gate.as_mut().map(|gate| gate.settle(complete_ns)).unwrap_or_default();
         self.pass(passed);
@@ -242,7 +334,11 @@ impl Connection {
     fn note(&self, level: Level, text: &str) {
         let (hub, Process { id, pid, name, .. }) = (&self.setup.hub, &self.process);
         hub.note_on(text, *id, level, &format!("{name} (pid {pid}): {text}"));
-        hub.lock().tally.absence_is_explained |= level == Level::WARNING;
+        if level == Level::WARNING {
+            let tally = &mut hub.lock().tally;
+            tally.absence_is_explained = true;
+            tally.has_warned_of_gaps = true;
+        }
     }
 }
 

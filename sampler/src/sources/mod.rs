@@ -6,4 +6,5 @@ mod connection;
 pub mod node;
 pub mod probes;
 mod renumber;
+mod spool;
 pub mod standby;

@@ -1,19 +1,22 @@
 //! Listens for probes, and gives each a thread.
 
 use std::net::Shutdown;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use wire::codes::Level;
 use wire::probe::{Start, Stop};
 
 use super::capture::CaptureRange;
 use super::connection::{self, Connection};
 use super::node::Discovery;
 use crate::hub::Hub;
+use crate::runtime_dir::{FolderWatch, Listener};
+use crate::wait;
 
 /// Processes that are recorded at one time.
 pub(super) const MOST_CONNECTIONS: usize = 900;
@@ -40,6 +43,7 @@ pub struct Probes {
 pub(super) struct Served {
     pub pid: u32,
     socket: Arc<UnixStream>,
+    was_cut_off: Arc<AtomicBool>,
     thread: JoinHandle<bool>,
 }
 
@@ -55,9 +59,10 @@ impl Served {
 }
 
 impl Probes {
-    pub fn listen(listener: UnixListener, setup: Setup) -> std::io::Result<Self> {
-        listener.set_nonblocking(true)?;
-        Self::spawn(move |woken| accept_until(&listener, woken, &Arc::new(setup)))
+    pub fn listen(listener: Listener, setup: Setup) -> std::io::Result<Self> {
+        let watch = FolderWatch::new();
+        watch.add(&listener.folder.path);
+        Self::spawn(move |woken| accept_until(listener, &watch, woken, &Arc::new(setup)))
     }
 
     /// `gather` serves probes until its socket becomes readable, and returns those that are left.
@@ -74,41 +79,52 @@ impl Probes {
     }
 }
 
-fn accept_until(listener: &UnixListener, woken: &UnixStream, setup: &Arc<Setup>) -> Vec<Served> {
+fn accept_until(mut listener: Listener, watch: &FolderWatch, woken: &UnixStream, setup: &Arc<Setup>) -> Vec<Served> {
     let mut served: Vec<Served> = Vec::new();
     loop {
-        let mut waiting = [PollFd::new(listener, PollFlags::IN), PollFd::new(woken, PollFlags::IN)];
-        let _ = poll(&mut waiting, None);
+        let sockets = [listener.socket.as_fd(), woken.as_fd()];
+        wait::until_readable(sockets.into_iter().chain(watch.descriptor()), Listener::CHECK_PERIOD);
+        let must_stop = wait::until_readable([woken.as_fd()], Duration::ZERO);
         served.retain(|served| !served.thread.is_finished());
         // Also on the way out: a short program may have come and gone without being accepted.
         let failure = loop {
-            match listener.accept() {
+            match listener.socket.accept() {
                 Ok((socket, _)) if served.len() < MOST_CONNECTIONS => served.extend(serve(socket, setup)),
                 Ok(_) => note_overflow(&setup.hub),
                 Err(error) => break error,
             }
         };
-        if !waiting[1].revents().is_empty() {
+        restore_folder(&mut listener, watch, &setup.hub);
+        if must_stop {
             return served;
         }
         if failure.kind() != std::io::ErrorKind::WouldBlock {
-            setup
-                .hub
-                .note(Level::WARNING, &format!("a process cannot be recorded for now: {failure}. Raise `ulimit -n`"));
+            setup.hub.warn_of_gap(&format!("a process cannot be recorded for now: {failure}. Raise `ulimit -n`"));
             std::thread::sleep(STOP_PATIENCE);
         }
     }
 }
 
-/// Waits for the alarm, at most for `limit`.
-pub(super) fn is_rung(alarm: &UnixStream, limit: Duration) -> bool {
-    let limit = Timespec::try_from(limit).ok();
-    let mut waiting = [PollFd::new(alarm, PollFlags::IN)];
-    rustix::io::retry_on_intr(|| poll(&mut waiting, limit.as_ref())).is_ok_and(|ready| ready > 0)
+/// A process that starts while the folder is gone finds no probe, and nothing tells of it.
+fn restore_folder(listener: &mut Listener, watch: &FolderWatch, hub: &Hub) {
+    watch.clear();
+    let outcome = listener.restore();
+    let folder = listener.folder.path.display();
+    match outcome {
+        Ok(false) => return,
+        Ok(true) => hub.warn_of_gap(&format!(
+            "{folder} was cleaned, and has been made again. A process that started at that moment is not recorded"
+        )),
+        Err(error) => hub.warn_of_gap(&format!(
+            "{folder} was cleaned and cannot be made again ({error}), so new processes are not recorded. \
+             Set GPTUI_DIR to a folder that the program leaves alone"
+        )),
+    }
+    watch.add(&listener.folder.path);
 }
 
 pub(super) fn note_overflow(hub: &Hub) {
-    hub.note(Level::WARNING, &format!("more than {MOST_CONNECTIONS} processes run at once; the rest are not recorded"));
+    hub.warn_of_gap(&format!("more than {MOST_CONNECTIONS} processes run at once; the rest are not recorded"));
 }
 
 /// Root records anyone, and anyone records a root that has asked for it, as a container's does.
@@ -120,8 +136,9 @@ pub(super) fn serve(socket: UnixStream, setup: &Arc<Setup>) -> Option<Served> {
     }
     let socket = Arc::new(socket);
     let connection = Connection::new(socket.clone(), setup.clone(), pid as u32, uid);
+    let was_cut_off = connection.was_cut_off.clone();
     let thread = std::thread::Builder::new().name("probe".into()).spawn(move || connection.run()).ok()?;
-    Some(Served { pid: pid as u32, socket, thread })
+    Some(Served { pid: pid as u32, socket, was_cut_off, thread })
 }
 
 fn stop_all(served: Vec<Served>) {
@@ -130,9 +147,15 @@ fn stop_all(served: Vec<Served>) {
     while served.iter().any(|served| !served.thread.is_finished()) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(2));
     }
-    for Served { socket, thread, .. } in served {
+    for served in &served {
+        served.was_cut_off.store(!has_hung_up(&served.socket), Relaxed);
         // What has been sent can still be read.
-        let _ = socket.shutdown(Shutdown::Both);
-        let _ = thread.join();
+        let _ = served.socket.shutdown(Shutdown::Both);
     }
+    served.into_iter().for_each(|served| _ = served.thread.join());
+}
+
+fn has_hung_up(socket: &UnixStream) -> bool {
+    let mut waiting = [PollFd::new(socket, PollFlags::RDHUP)];
+    rustix::io::retry_on_intr(|| poll(&mut waiting, Some(&Timespec::default()))).is_ok_and(|ready| ready > 0)
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,10 +13,15 @@ use wire::probe::standby::EXTENSION;
 
 use super::census::Census;
 use super::probes::{self, MOST_CONNECTIONS, Probes, Served, Setup};
-use crate::runtime_dir;
+use crate::runtime_dir::{self, FolderWatch};
+use crate::wait;
 
-/// A process that starts CUDA while a sampler watches waits for its call, so this adds to its start-up.
+/// A process that starts while a sampler watches waits for its call. A new socket in one of our own folders is noticed
+/// at once, and elsewhere within this time.
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
+
+/// Anyone can keep a shared folder changing.
+const MIN_LOOK_PERIOD: Duration = Duration::from_millis(5);
 
 /// Between calls to a probe that another sampler has.
 const RETRY_PERIOD: Duration = Duration::from_millis(500);
@@ -38,12 +43,14 @@ pub fn watch(setup: Setup, sysroot: &Path) -> std::io::Result<Probes> {
     let setup = Arc::new(setup);
     let mut census = Census::new(setup.hub.clone(), sysroot);
     Probes::spawn(move |alarm| {
-        let mut watcher = Watcher { setup, contacts: HashMap::new(), presence: HashMap::new() };
-        let mut is_rung = probes::is_rung(alarm, watcher.setup.hub.until_begin());
-        while !is_rung {
+        let mut watcher =
+            Watcher { setup, contacts: HashMap::new(), presence: HashMap::new(), watch: FolderWatch::new() };
+        wait::until_readable([alarm.as_fd()], watcher.setup.hub.until_begin());
+        while !wait::until_readable([alarm.as_fd()], Duration::ZERO) {
             watcher.look(census.folders());
             census.take_if_due(&watcher.reached_pids());
-            is_rung = probes::is_rung(alarm, LOOK_PERIOD);
+            std::thread::sleep(MIN_LOOK_PERIOD);
+            wait::until_readable([alarm.as_fd()].into_iter().chain(watcher.watch.descriptor()), LOOK_PERIOD);
         }
         let open = |contact| if let Contact::Open(served) = contact { Some(served) } else { None };
         watcher.contacts.into_values().filter_map(open).collect()
@@ -55,12 +62,18 @@ struct Watcher {
     contacts: HashMap<Address, Contact>,
     /// Locked files, by which a starting probe knows that a call is coming.
     presence: HashMap<PathBuf, Option<File>>,
+    watch: FolderWatch,
 }
 
 impl Watcher {
     fn look(&mut self, others: Vec<PathBuf>) {
         let own = runtime_dir::standby_folders();
+        self.watch.clear();
+        // A folder that has been cleaned and made again has a new file.
+        let is_in_place = |file: &File| file.metadata().is_ok_and(|file| file.nlink() > 0);
+        self.presence.retain(|_, file| file.as_ref().is_some_and(is_in_place));
         for folder in &own {
+            self.watch.add(folder);
             self.presence.entry(folder.clone()).or_insert_with(|| runtime_dir::announce_presence(folder));
         }
         let (mut folders, mut present) = (HashSet::new(), HashSet::new());

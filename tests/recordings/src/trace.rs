@@ -87,8 +87,8 @@ impl Recording {
             encoder.push_record(&Checkpoint { process: PROCESS, complete_ns, ..Checkpoint::default() }.into());
             encoder.flush();
         }
-        encoder.push_record(&ProcessEnd { process: PROCESS, time_ns: self.end_ns(), flushed: true }.into());
-        encoder.push_record(&End { time_ns: self.end_ns() }.into());
+        encoder.push_record(&ProcessEnd::flushed(PROCESS, self.end_ns()).into());
+        encoder.push_record(&End::at(self.end_ns()).into());
         std::mem::take(encoder.output())
     }
 

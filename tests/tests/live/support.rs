@@ -1,6 +1,5 @@
 //! Programs in the background, and what their traces say.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -104,10 +103,7 @@ pub fn has_hole(summary: &Json, cause: &str) -> bool {
 
 /// Runs the command on a terminal, in its folder and with its variables.
 pub fn on_screen(command: &Command) -> Screen {
-    let folder = ["env".as_ref(), "-C".as_ref(), command.get_current_dir().unwrap().as_os_str(), command.get_program()];
-    let words: Vec<&OsStr> = folder.into_iter().chain(command.get_args()).collect();
-    let variables = command.get_envs().filter_map(|(name, value)| Some((name.to_str()?, value?.to_str()?)));
-    Screen::start(&words, (140, 30), &variables.collect::<Vec<_>>())
+    Screen::of(command, (140, 30))
 }
 
 /// A sampler with `--listen` on a free port, and its address.

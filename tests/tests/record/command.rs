@@ -4,7 +4,7 @@ use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
-use harness::{Finished, Machine};
+use harness::{Finished, Machine, Screen};
 use recordings::records_of;
 use rustix::process::Signal;
 use wire::Kind;
@@ -44,15 +44,47 @@ fn a_signal_reaches_the_command_and_the_sampler_dies_as_it_did() {
     assert_eq!((&summary["exit"]["signal"], &summary["complete"]), (&15.into(), &true.into()));
 }
 
+/// Writes down all that a process inherits, as programs see it that are started after the words in `$@`.
+const INHERITANCE: &str = r#"
+umask 027; ulimit -Sn 200; ulimit -Sc 0; stty -ixon
+run() { env --ignore-signal="$IGNORED" --block-signal="$BLOCKED" nice -n 3 "$@" 7</dev/null; }
+for prefix in plain:env 'traced:sampler --force --' 'standby:sampler standby'; do
+    set -- ${prefix#*:}
+    {
+        run "$@" grep -E '^(SigBlk|SigIgn|Umask|NSpgid|NSsid|NoNewPrivs|Cpus_allowed):' /proc/self/status
+        run "$@" cat /proc/self/limits /proc/self/personality
+        run "$@" ls /proc/self/fd
+        run "$@" sh -c '[ -e /proc/self/fd/0 ] || echo no standard input' <&-
+        run "$@" stty -a
+        run "$@" nice
+        run "$@" pwd
+        run "$@" env | grep -vE '^(_|GPTUI_SOCKET|GPTUI_STANDBY|(CUDA|NVTX)_INJECTION64_PATH)=' | sort
+    } >"${prefix%%:*}"
+done"#;
+
 #[test]
-fn a_signal_that_was_ignored_stays_ignored_in_the_command() {
+fn the_command_inherits_exactly_what_it_would_alone() {
+    for (ignored, blocked) in [("PIPE,HUP,INT,CHLD,XFSZ,RTMIN+3", "TERM,USR1,CHLD"), ("USR2", "WINCH")] {
+        let machine = Machine::default();
+        let mut shell = machine.command("bash");
+        shell.args(["-c", INHERITANCE]).env("IGNORED", ignored).env("BLOCKED", blocked);
+        assert!(Screen::of(&shell, (200, 24)).finish().success());
+        let [plain, traced, standby] =
+            ["plain", "traced", "standby"].map(|name| std::fs::read_to_string(machine.path(name)).unwrap());
+        for part in ["SigIgn:", "Umask:\t0027", "\n7\n", "no standard input", "-ixon"] {
+            assert_has(&plain, part);
+        }
+        assert_eq!(traced, plain);
+        assert_eq!(standby, plain);
+    }
+}
+
+#[test]
+fn a_detached_command_keeps_an_ignored_sigpipe() {
     let machine = Machine::default();
-    let script = "trap '' HUP; grep SigIgn /proc/self/status; exec sampler grep SigIgn /proc/self/status";
-    let stdout = Finished::of(machine.command("sh").args(["-c", script])).stdout;
-    let [plain, traced] = stdout.lines().collect::<Vec<_>>()[..] else { panic!("{stdout}") };
-    // The signals above 31 that differ are glibc's own.
-    let mask = |line: &str| u64::from_str_radix(&line["SigIgn:\t".len()..], 16).unwrap() & 0x7fff_ffff;
-    assert_eq!((mask(traced), mask(traced) & 1), (mask(plain), 1));
+    let script = "trap '' PIPE; exec sampler --detach -- sh -c 'kill -PIPE $$; exec stand-in-program touch=alive'";
+    assert!(Finished::of(machine.command("sh").args(["-c", script])).status.success());
+    machine.wait_for_touch("alive");
 }
 
 #[test]

@@ -88,8 +88,11 @@ fn programs_start_and_exit_while_the_sampler_is_stopped() {
     machine.touch("stopped");
     machine.wait_for_touch("done");
     send(sampler.id(), Signal::CONT);
-    assert!(finish(sampler).status.success());
-    assert!(unknown_causes(&machine).contains(&HoleCause::TAIL.name().to_owned()));
+    let finished = finish(sampler);
+    assert!(finished.status.success() && !finished.stderr.contains("nothing lost"), "{}", finished.stderr);
+    assert_has(&finished.stderr, "started CUDA while the sampler was stopped");
+    assert_eq!(trace(&machine).of_kind(Kind::MARK).len(), 400, "the first program left its backlog behind");
+    assert_eq!(unknown_causes(&machine), [HoleCause::NOT_RECORDED.name()]);
 }
 
 #[test]
@@ -139,11 +142,20 @@ fn time_behind_an_unfinished_kernel_is_never_called_complete() {
 }
 
 #[test]
-fn a_child_that_outlives_the_command_is_recorded_up_to_then_and_left_running() {
+fn a_cleaned_runtime_folder_is_made_again() {
     let machine = Machine::default();
-    let script = "stand-in-program launch=4 touch=up wait=go launch=4 touch=on >&- 2>&- & stand-in-program wait=up";
-    assert!(Finished::of(machine.sampler("sh -c").arg(script)).status.success());
-    assert_eq!(trace(&machine).of_kind(Kind::KERNEL).len(), 4);
-    machine.touch("go");
-    machine.wait_for_touch("on");
+    let script = r#"stand-in-program launch=5; rm -r "$GPTUI_DIR" || exit
+        until [ -e "$CUDA_INJECTION64_PATH" ] && sampler status; do sleep 0.01; done; stand-in-program launch=500"#;
+    let finished = Finished::of(machine.sampler("sh -c").arg(script));
+    assert!(finished.status.success() && !finished.stderr.contains("nothing lost"), "{}", finished.stderr);
+    assert_has(&finished.stderr, "was cleaned, and has been made again");
+    assert_eq!(trace(&machine).of_kind(Kind::KERNEL).len(), 505);
+}
+
+#[test]
+fn kernels_that_go_unseen_are_never_called_nothing_lost() {
+    let takeover = Machine::default().record("launch=1 sleep=400 take-over launch=5 sleep=400");
+    for said in [takeover.stderr, Machine::without_cupti().record("launch=5").stderr] {
+        assert_has(&said, "some of it may be missing");
+    }
 }

@@ -3,11 +3,14 @@
 mod clock;
 mod command;
 mod contents;
+mod descendants;
+mod endings;
 mod faults;
 mod libraries;
 mod moments;
 mod options;
 mod output;
+mod signals;
 mod terminal;
 
 use std::process::{Child, Command, Stdio};

@@ -102,10 +102,12 @@ fn writing_stops_before_the_disk_is_full_and_goes_on_when_there_is_room() {
 }
 
 #[test]
-fn a_disk_that_takes_nothing_is_reported_and_the_command_keeps_its_status() {
+fn a_disk_that_takes_nothing_is_reported_and_only_a_failed_command_keeps_its_status() {
     let machine = Machine::default();
     let finished =
         Finished::of(&mut machine.sampler("--out /dev/full stand-in-program launch=100 say=unharmed exit=3"));
     assert_eq!((finished.status.code(), finished.stdout.as_str()), (Some(3), "unharmed\n"));
     assert_has(&finished.stderr, "No space left");
+    let finished = Finished::of(&mut machine.sampler("--quiet --out /dev/full stand-in-program launch=100"));
+    assert_eq!(finished.status.code(), Some(125), "a run without a trace must not pass for a success");
 }

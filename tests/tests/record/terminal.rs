@@ -1,6 +1,10 @@
 //! The sampler on a real terminal.
 
-use harness::{Machine, Screen};
+use harness::{Machine, Screen, wait_for};
+use local::Stat;
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::send;
 
 /// Prints a line for each SIGINT, and ends when told to.
 const COUNTER: &str = "
@@ -17,11 +21,7 @@ fn the_status_line_keeps_out_of_the_output_and_one_ctrl_c_is_one_sigint() {
         return;
     }
     let machine = Machine::default();
-    let sampler = machine.sampler("");
-    let variables = sampler.get_envs().filter_map(|(name, value)| Some((name.to_str()?, value?.to_str()?)));
-    let folder = machine.path("");
-    let command = ["env", "--chdir", folder.to_str().unwrap(), "sampler", "python3", "-c", COUNTER];
-    let mut screen = Screen::start(&command.map(AsRef::as_ref), (200, 12), &variables.collect::<Vec<_>>());
+    let mut screen = Screen::of(machine.sampler("python3 -c").arg(COUNTER), (200, 12));
 
     let parts = ["line 28\nline 29\nprompt>\nsampler: ", "no CUDA work yet"];
     let text = screen.until("the status line", |text| parts.iter().all(|part| text.contains(part)));
@@ -34,4 +34,87 @@ fn the_status_line_keeps_out_of_the_output_and_one_ctrl_c_is_one_sigint() {
     let text = screen.until_shown("next: gptui trace.bin");
     assert_eq!(text.matches("interrupted").count(), 1, "{text}");
     assert!(!text.contains("no CUDA work yet"), "{text}");
+}
+
+/// Stops itself as an editor does: it reads Ctrl+Z as a key, and then sends the signal that its argument names.
+const EDITOR: &str = "
+import os, signal, sys, termios, tty
+if sys.argv[1] == 'own-group':
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    os.setpgid(0, 0)
+    os.tcsetpgrp(0, os.getpid())
+modes = termios.tcgetattr(0)
+for turn in range(2):
+    tty.setraw(0)
+    print(f'editing {turn}', end='\\r\\n', flush=True)
+    os.read(0, 1)
+    termios.tcsetattr(0, termios.TCSANOW, modes)
+    if turn == 0 and sys.argv[1] == 'self': os.kill(os.getpid(), signal.SIGSTOP)
+    elif turn == 0: os.kill(0, signal.SIGTSTP)
+";
+
+fn shell(machine: &Machine) -> Screen {
+    let mut screen = Screen::of(machine.command("bash").args(["--norc", "-ib"]).env("PS1", "ready> "), (200, 12));
+    screen.until_shown("ready>");
+    screen
+}
+
+#[test]
+fn a_program_that_stops_itself_gives_the_shell_its_prompt_and_goes_on_after_fg() {
+    if !harness::have("python3") {
+        return;
+    }
+    for way in ["group", "self", "own-group"] {
+        let machine = Machine::default();
+        std::fs::write(machine.path("editor.py"), EDITOR).unwrap();
+        let mut screen = shell(&machine);
+        screen.type_keys(&format!("sampler -q python3 editor.py {way}\r")).until_shown("editing 0");
+        screen.type_keys("\x1a").until_shown("Stopped");
+        screen.type_keys("fg; echo status $?\r").until_shown("editing 1");
+        screen.type_keys("q").until_shown("status 0");
+    }
+}
+
+#[test]
+fn ctrl_z_stops_the_sampler_only_for_as_long_as_the_command_is_stopped() {
+    let machine = Machine::default();
+    let mut screen = shell(&machine);
+    screen.type_keys("sampler stand-in-program touch=up wait=go launch=7\r");
+    let command = machine.wait_for_touch("up");
+    screen.type_keys("\x1a").until_shown("Stopped");
+    send(command, Signal::CONT);
+    machine.touch("go");
+    screen.until_shown("recorded 7 kernels");
+}
+
+#[test]
+fn a_command_that_ignores_ctrl_z_runs_on() {
+    let machine = Machine::default();
+    let mut screen = shell(&machine);
+    screen.type_keys("sampler sh -c 'trap \"\" TSTP; stand-in-program touch=up wait=go'; echo status $?\r");
+    machine.wait_for_touch("up");
+    screen.type_keys("\x1a").until_shown("^Z");
+    machine.touch("go");
+    assert!(!screen.until_shown("status 0").contains("Stopped"));
+}
+
+#[test]
+fn the_last_row_is_given_back_however_the_sampler_ends() {
+    for (signal, is_for_group) in [(Signal::KILL, false), (Signal::KILL, true), (Signal::XCPU, false)] {
+        let machine = Machine::default();
+        let mut screen = shell(&machine);
+        screen.type_keys("sampler stand-in-program touch=up wait=end\r").until_shown("no CUDA work yet");
+        let command = machine.wait_for_touch("up");
+        let sampler = Stat::of(command).unwrap().group;
+        if is_for_group {
+            kill_process_group(Pid::from_raw(sampler).unwrap(), signal).unwrap();
+        } else {
+            send(sampler as u32, signal);
+        }
+        screen.until("the row to be cleared", |text| !text.contains("no CUDA work yet"));
+        machine.touch("end");
+        wait_for("the command's end", || Stat::of(command).is_none_or(|it| !it.runs_a_program()).then_some(()));
+        let text = screen.type_keys("seq 101 130\r").until_shown("130\nready>");
+        assert!(text.ends_with("130\nready>\n") && text.starts_with("120\n"), "{text}");
+    }
 }

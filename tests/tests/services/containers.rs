@@ -120,7 +120,10 @@ fn as_the_first_process_of_a_container_it_records_reaps_and_ends_on_sigterm() {
     wait_for_trace(&node.machine, "trace.bin", has_kernels);
     let children = |pid| std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
     let init: u32 = children(container.pid()).trim().parse().unwrap();
-    wait_for("the orphan to be reaped", || (children(init).split_whitespace().count() == 1).then_some(()));
+    let is_orphan = |pid| local::Stat::of(pid).is_some_and(|child| ["sh", "sleep"].contains(&child.name.as_str()));
+    wait_for("the orphan to be reaped", || {
+        (!children(init).split_whitespace().map(String::from).any(is_orphan)).then_some(())
+    });
     rustix::process::kill_process(Pid::from_raw(init as i32).unwrap(), Signal::TERM).unwrap();
     assert_eq!(container.wait().status.code(), Some(128 + 15));
     assert_eq!(summary(&node.machine, "trace.bin")["complete"], true);

@@ -117,6 +117,25 @@ fn a_crash_gives_a_snapshot_and_being_told_to_end_does_not() {
 }
 
 #[test]
+fn a_worker_that_ends_well_is_no_crash_and_every_crash_gets_its_snapshot() {
+    let machine = Machine::default();
+    let steps = "fork launch=1 _exit=0 join launch=1";
+    assert_has(&sampler(&machine, &format!("--ring 1min -- stand-in-program {steps}")).succeed(), &["0 snapshots"]);
+
+    // The last one comes just before the command ends well, and all are within the cooldown.
+    let crash = |name, ending| format!("stand-in-program kernel={name} launch=5 wait={name} {ending}");
+    let script =
+        [crash("first", "raise=6"), crash("second", "_exit=1"), crash("third", "raise=9")].join("; ") + "; true";
+    let recorder = Running::start(machine.sampler("--ring 1min --after 1ms -- sh -c").arg(script));
+    for (count, name) in [(5, "first"), (10, "second"), (15, "third")] {
+        wait_for_status(&machine, &format!(": {count} kernels"));
+        machine.touch(name);
+    }
+    assert_has(&recorder.succeed(), &["wrote 3 snapshots"]);
+    assert_eq!(names(&read(&machine, "trace.snapshot3.bin"), Kind::KERNEL).last(), Some(&"third"));
+}
+
+#[test]
 fn a_signal_that_the_command_survives_does_not_excuse_a_later_crash() {
     let machine = Machine::default();
     let script = "trap '' HUP; stand-in-program launch=1 touch=up wait=crash raise=9; stand-in-program wait=end";

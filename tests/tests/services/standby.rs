@@ -209,6 +209,28 @@ fn a_cuda_process_without_a_probe_is_named_with_the_way_to_trace_it() {
 }
 
 #[test]
+fn a_service_is_still_found_after_the_runtime_folder_has_been_cleaned() {
+    let machine = Machine::default();
+    let _service = on_standby(&machine, "launch=1 touch=up launch-until=end");
+    machine.wait_for_touch("up");
+    std::fs::remove_dir_all(machine.path("run")).unwrap();
+    let recorder = sampler(&machine, "");
+    wait_for_trace(&machine, "trace.bin", has_kernels);
+    recorder.terminate();
+}
+
+#[test]
+fn a_short_lived_worker_of_a_service_keeps_its_ranges() {
+    let machine = Machine::default();
+    let service = on_standby(&machine, "launch-until=go fork ranges=30 _exit=0 join");
+    let recorder = sampler(&machine, "");
+    wait_for_trace(&machine, "trace.bin", has_kernels);
+    machine.touch("go");
+    service.succeed();
+    assert_has(&recorder.terminate(), &["30 ranges"]);
+}
+
+#[test]
 fn the_socket_of_a_killed_service_is_cleared_away() {
     let machine = Machine::default();
     let service = on_standby(&machine, "launch=1 touch=up wait=end");

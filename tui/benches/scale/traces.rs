@@ -130,7 +130,7 @@ pub fn write(path: &Path, gpu_events: u64, streams: u32) -> std::io::Result<()> 
         encoder.flush();
         file.write_all(&std::mem::take(encoder.output()))?;
     }
-    encoder.push_record(&ProcessEnd { process: 1, time_ns: now, flushed: true }.into());
-    encoder.push_record(&End { time_ns: now }.into());
+    encoder.push_record(&ProcessEnd::flushed(1, now).into());
+    encoder.push_record(&End::at(now).into());
     file.write_all(encoder.output())
 }

@@ -63,11 +63,11 @@ pub fn write_cut(view: &View, window: Window, out: &mut dyn Write, progress: &Pr
     write_output_and_omissions(view, span, &mut output);
     for &process in facts.processes.keys() {
         output.record(Checkpoint { process, complete_ns: span.end, ..Checkpoint::default() });
-        output.record(ProcessEnd { process, time_ns: span.end, flushed: true });
+        output.record(ProcessEnd::flushed(process, span.end));
     }
     facts.exit.filter(|exit| window.contains(exit.time_ns)).into_iter().for_each(|exit| output.record(exit));
     if facts.closed || window.end < whole.end {
-        output.record(End { time_ns: span.end });
+        output.record(End::at(span.end));
     }
     output.flush()
 }

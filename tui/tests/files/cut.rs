@@ -34,7 +34,7 @@ fn trace(records: &[Record], events: Vec<Event>) -> Vec<u8> {
     let start: [Record; 2] = [Header::new().into(), Process { id: 1, ..Process::default() }.into()];
     start.iter().chain(records).for_each(|record| encoder.push_record(record));
     encoder.push_batch(&Batch { events, ..Batch::new(1) });
-    encoder.push_record(&End { time_ns: 9000 }.into());
+    encoder.push_record(&End::at(9000).into());
     std::mem::take(encoder.output())
 }
 
@@ -48,8 +48,8 @@ fn a_cut_of_a_reduced_trace_has_the_nodes_counts() {
         encoder.push_record(&Checkpoint { process, complete_ns, ..Checkpoint::default() }.into());
         encoder.round(0);
     }
-    encoder.push_record(&ProcessEnd { process, time_ns: end_ns, flushed: true }.into());
-    encoder.push_record(&End { time_ns: end_ns }.into());
+    encoder.push_record(&ProcessEnd::flushed(process, end_ns).into());
+    encoder.push_record(&End::at(end_ns).into());
     let folder = Folder::with("reduced.bin", encoder.output());
     for window in ["--from 0s", "--from -1s", "--from -1500ms --to -300ms"] {
         folder.run(&format!("gptui save reduced.bin cut.bin --force {window}"));

@@ -137,7 +137,7 @@ fn a_range_that_never_ends_has_no_total() {
 #[test]
 fn what_nobody_counted_or_timed_is_not_zero() {
     let mut run = Run::frames(20, |_, _| 3 * MS);
-    run.record(ProcessEnd { process: 1, time_ns: run.now, flushed: false });
+    run.record(ProcessEnd { process: 1, time_ns: run.now, flushed: false, on_purpose: false });
     assert_eq!(run.finish().json("summary")["unknown"][0].get("events"), Some(&Value::Null));
 
     let mut run = Run::new();

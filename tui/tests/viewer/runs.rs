@@ -150,8 +150,8 @@ impl Run {
 
     pub fn finish(mut self) -> TraceFile {
         let time_ns = self.now.max(self.gpu_free);
-        (1..=self.processes).for_each(|process| self.record(ProcessEnd { process, time_ns, flushed: true }));
-        self.record(End { time_ns });
+        (1..=self.processes).for_each(|process| self.record(ProcessEnd::flushed(process, time_ns)));
+        self.record(End::at(time_ns));
         TraceFile::new(self.encoder.output())
     }
 }

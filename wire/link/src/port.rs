@@ -16,7 +16,8 @@ pub fn holders(port: &Path) -> Vec<String> {
         let pid = process.file_name().to_str()?.parse::<u32>().ok().filter(|&pid| pid != std::process::id())?;
         let mut open = process.path().join("fd").read_dir().ok()?.flatten();
         open.find(|descriptor| descriptor.path().read_link().is_ok_and(|target| target == port))?;
-        Some(format!("{} (pid {pid})", std::fs::read_to_string(process.path().join("comm")).ok()?.trim()))
+        let name = std::fs::read(process.path().join("comm")).ok()?;
+        Some(format!("{} (pid {pid})", String::from_utf8_lossy(&name).trim()))
     };
     processes.flatten().filter_map(holder).take(4).collect()
 }

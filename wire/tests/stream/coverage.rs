@@ -26,7 +26,7 @@ fn checkpoint(process: u32, complete_ns: u64) -> Record {
 }
 
 fn end(process: u32, time_ns: u64) -> Record {
-    ProcessEnd { process, time_ns, flushed: true }.into()
+    ProcessEnd::flushed(process, time_ns).into()
 }
 
 #[test]
@@ -45,8 +45,8 @@ fn a_resumed_header_that_comes_late_still_marks_the_outage() {
 
 #[test]
 fn rotated_parts_join_without_a_seam() {
-    let first = vec![header(0), checkpoint(NODE, 90), End { time_ns: 100 }.into()];
-    let second = vec![header(100), process(1, 150), checkpoint(1, 200), End { time_ns: 200 }.into()];
+    let first = vec![header(0), checkpoint(NODE, 90), End::at(100).into()];
+    let second = vec![header(100), process(1, 150), checkpoint(1, 200), End::at(200).into()];
     assert_eq!(covering([first, second, vec![header(200)]]).holes(), []);
 }
 

@@ -96,10 +96,10 @@ proptest! {
 
 #[test]
 fn console_text_and_endless_noise_are_skipped() {
-    let frame = framed(&wire::record::End { time_ns: 5 });
+    let frame = framed(&wire::record::End::at(5));
     let noise = vec![1; limits::FRAME_BYTES * 2];
     let pieces = read(&[b"\x1b[1mnano login: \r\n", &frame[..], &noise, &frame].concat());
-    let end = Read::Record(wire::record::End { time_ns: 5 }.into());
+    let end = Read::Record(wire::record::End::at(5).into());
     assert_eq!(pieces, [Read::Skipped(Skipped::Text), end.clone(), Read::Skipped(Skipped::Damaged), end]);
 }
 

@@ -67,7 +67,7 @@ fn nothing_is_repeated_after_the_end() {
     for count in 1..1000 {
         let mut encoder = encoder(10);
         encoder.push_batch(&calls(1, count));
-        encoder.push_record(&End { time_ns: 1 << 40 }.into());
+        encoder.push_record(&End::at(1 << 40).into());
         encoder.flush();
         let last = records(encoder.output()).pop();
         assert!(matches!(last, Some(Record::End(_))), "after {count} calls: {last:?}");
@@ -95,7 +95,7 @@ fn a_reduced_stream_that_is_encoded_again_keeps_its_totals_or_calls_them_lost() 
         Name { id: 1, text: "only counted".to_owned() }.into(),
         Totals { until_ns: 50, entries: 1, work: vec![entry], ..Totals::default() }.into(),
         hole.into(),
-        End { time_ns: 50 }.into(),
+        End::at(50).into(),
     ];
     let (mut whole, mut budgeted) = (encoder(100), BudgetEncoder::new(1, 1000));
     for record in &reduced {

@@ -1,13 +1,21 @@
 //! Open ranges, and finished ones waiting to be sent.
+//!
+//! Whatever has happened since the last flush is also in the spool's journal, for a process that ends with `_exit` or
+//! is killed.
 
 use std::collections::hash_map::Entry;
 
+use cupti::clock::monotonic_ns;
 use rustc_hash::FxHashMap;
 use wire::block::RowBlock;
 use wire::codes::Level;
+use wire::probe::JournalSent;
+use wire::probe::spool;
 use wire::{Event, Kind};
 
 use crate::outbox::{Outbox, Parcel};
+use crate::spool::Journal;
+use crate::system;
 
 /// The memory that open ranges may take. A program that never closes them must not grow for ever.
 const OPEN_BYTES: usize = 4 << 20;
@@ -46,6 +54,7 @@ pub struct Annotations {
     has_warned: bool,
     last_id: u32,
     finished: Finished,
+    journal: Option<Journal>,
 }
 
 struct Finished(Box<Rows>);
@@ -53,20 +62,6 @@ struct Finished(Box<Rows>);
 impl Default for Finished {
     fn default() -> Self {
         Finished(Box::new(Rows::new(0)))
-    }
-}
-
-impl Finished {
-    fn push(&mut self, outbox: &Outbox, event: Event, domain: &str, text: &str) {
-        while !self.0.push_labelled(&event, domain, text) {
-            self.send(outbox);
-        }
-    }
-
-    fn send(&mut self, outbox: &Outbox) {
-        let mut parcel = Parcel::default();
-        parcel.take_rows(&mut self.0);
-        outbox.offer(parcel);
     }
 }
 
@@ -79,7 +74,7 @@ impl Open {
 impl Annotations {
     pub fn mark(&mut self, outbox: &Outbox, at: Moment, text: &str) {
         let event = Event { kind: Kind::MARK, start: at.time, end: at.time, lane: at.thread, ..Event::default() };
-        self.finished.push(outbox, event, at.domain, text);
+        self.finish(outbox, event, at.domain, wire::limits::clip(text));
     }
 
     /// Returns the depth of the new range, from 0.
@@ -135,6 +130,8 @@ impl Annotations {
         let event = Event { start: at.time, lane: at.thread, correlation: self.last_id, value, ..Event::default() };
         let open = Open { event, domain: at.domain, text: wire::limits::clip(text).into(), announced: false };
         self.open_bytes += open.bytes();
+        self.make_journal_room(outbox, open.domain, &open.text);
+        self.write_journal(&Event { kind: Kind::OPEN_RANGE, ..event }, open.domain, &open.text);
         Some(open)
     }
 
@@ -142,23 +139,60 @@ impl Annotations {
         if let Some(open) = open {
             self.open_bytes -= open.bytes();
             let range = Event { kind: Kind::RANGE, end: time.max(open.event.start), ..open.event };
-            self.finished.push(outbox, range, open.domain, &open.text);
+            self.finish(outbox, range, open.domain, &open.text);
         }
     }
 
-    /// Sends what has finished, and announces ranges that are still open at `now`, so that a kill cannot hide them.
-    pub fn flush(&mut self, outbox: &Outbox, now: u64) {
-        let stacked = self.stacks.values_mut().flat_map(|stack| &mut stack.ranges);
-        for open in stacked.chain(self.started.values_mut()).filter(|open| !open.announced && open.event.start <= now) {
-            open.announced = true;
-            self.finished.push(
-                outbox,
-                Event { kind: Kind::OPEN_RANGE, end: now, ..open.event },
-                open.domain,
-                &open.text,
-            );
+    fn finish(&mut self, outbox: &Outbox, event: Event, domain: &str, text: &str) {
+        self.make_journal_room(outbox, domain, text);
+        while !self.finished.0.push_labelled(&event, domain, text) {
+            self.flush_on_program_thread(outbox);
         }
-        self.finished.send(outbox);
+        self.write_journal(&event, domain, text);
+    }
+
+    fn make_journal_room(&mut self, outbox: &Outbox, domain: &str, text: &str) {
+        if self.journal.as_ref().is_some_and(|journal| !journal.has_room_for(domain, text)) {
+            self.flush_on_program_thread(outbox);
+        }
+    }
+
+    fn write_journal(&mut self, event: &Event, domain: &str, text: &str) {
+        if let Some(journal) = &mut self.journal {
+            journal.append(&spool::Entry::new(event, domain, text));
+        }
+    }
+
+    /// A handler that called `exit` in the middle of this would keep the outbox locked for good.
+    fn flush_on_program_thread(&mut self, outbox: &Outbox) {
+        system::without_signals(|| self.flush(outbox));
+    }
+
+    /// Sends what has finished, and announces the ranges that are still open, so that a kill cannot hide them.
+    pub fn flush(&mut self, outbox: &Outbox) {
+        let now = monotonic_ns();
+        let rows = &mut self.finished.0;
+        let mut parcel = Parcel::default();
+        let stacked = self.stacks.values_mut().flat_map(|stack| &mut stack.ranges);
+        for open in stacked.chain(self.started.values_mut()).filter(|open| !open.announced) {
+            open.announced = true;
+            let event = Event { kind: Kind::OPEN_RANGE, end: now.max(open.event.start), ..open.event };
+            while !rows.push_labelled(&event, open.domain, &open.text) {
+                parcel.take_rows(rows);
+            }
+        }
+        parcel.take_rows(rows);
+        // In one parcel with the events, so that the sampler gets each of them from the stream or from the journal.
+        if let Some(generation) = self.journal.as_ref().and_then(Journal::generation) {
+            parcel.add(&JournalSent { generation });
+        }
+        outbox.offer(parcel);
+        self.journal.iter_mut().for_each(Journal::start_next_generation);
+    }
+
+    pub fn keep_journal(&mut self, outbox: &Outbox, journal: Journal) {
+        self.flush(outbox);
+        self.journal = Some(journal);
     }
 
     /// Ids go on counting, so that one from an earlier recording cannot end a new range.

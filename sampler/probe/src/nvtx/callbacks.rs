@@ -14,7 +14,7 @@ use super::annotations::Moment;
 use super::strings::Registered;
 use crate::outbox::{Outbox, Parcel};
 use crate::probe::Probe;
-use crate::system::{guarded, lock};
+use crate::system::{guarded, lock, without_signals};
 
 pub type ExportTables = unsafe extern "C" fn(u32) -> *const CallbackTable;
 
@@ -136,14 +136,21 @@ impl Message for *const Attributes {
 
 /// Runs `record` if the probe is recording, and otherwise gives `asleep`.
 fn annotate<T: Copy>(domain: Handle, asleep: T, record: impl FnOnce(&mut Annotations, &Outbox, Moment) -> T) -> T {
-    guarded(asleep, || {
+    thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
+    // A signal handler may call NVTX, or `exit`, whose handlers may, while this thread holds the lock.
+    if IS_INSIDE.replace(true) {
+        return asleep;
+    }
+    let result = guarded(asleep, || {
         let probe = Probe::current();
         if !probe.outbox.is_open() {
             return asleep;
         }
         let at = Moment { time: monotonic_ns(), thread: thread_id(probe), domain: domain.map_or("", |name| name.0) };
-        record(&mut lock(&probe.annotations), &probe.outbox, at)
-    })
+        probe.annotations().map_or(asleep, |mut annotations| record(&mut annotations, &probe.outbox, at))
+    });
+    IS_INSIDE.set(false);
+    result
 }
 
 /// Saves a system call per range. A forked child has another probe, and so asks again.
@@ -151,7 +158,7 @@ fn thread_id(probe: &Probe) -> u32 {
     thread_local!(static KNOWN: Cell<(*const Probe, u32)> = const { Cell::new((std::ptr::null(), 0)) });
     if !std::ptr::eq(KNOWN.get().0, probe) {
         KNOWN.set((probe, crate::threads::current_id()));
-        lock(&probe.threads).saw(KNOWN.get().1, false);
+        without_signals(|| lock(&probe.threads).saw(KNOWN.get().1, false));
     }
     KNOWN.get().1
 }
@@ -219,8 +226,10 @@ unsafe extern "C" fn name_thread<M: Message>(thread: u32, name: M) {
     guarded((), || {
         // SAFETY: NVTX passes on what the program gave it.
         let (probe, name) = (Probe::current(), unsafe { name.text() });
-        lock(&probe.threads).name(thread, &name);
-        // Sent now as well, in case the program exits before the watcher next looks.
-        probe.outbox.offer(Parcel::of(&Thread { process: 0, id: thread, name: wire::limits::clip(&name) }));
+        without_signals(|| {
+            lock(&probe.threads).name(thread, &name);
+            // Sent now as well, in case the program exits before the watcher next looks.
+            probe.outbox.offer(Parcel::of(&Thread { process: 0, id: thread, name: wire::limits::clip(&name) }));
+        });
     });
 }

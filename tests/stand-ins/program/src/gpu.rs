@@ -77,6 +77,10 @@ impl Gpu {
         self.correlation = correlation.wrapping_add(1);
     }
 
+    pub fn call_pointer(&self, name: *const std::ffi::c_char) {
+        DRIVER(&Activity { what: What::RuntimeCall, name, ..Activity::default() });
+    }
+
     pub fn tell(&self, what: What, amount: u64) {
         DRIVER(&Activity { what, amount, ..Activity::default() });
     }

@@ -17,6 +17,7 @@
 //! | `exec` | Starts afresh in the same process, with the steps that follow |
 //! | `say=TEXT`, `touch=FILE`, `wait=FILE`, `sleep=MS` | Talk to the test |
 //! | `reuse-descriptors=FILE` | Closes every descriptor above 2, and opens the file under all those numbers |
+//! | `exit-inside=nvtx`, `exit-inside=cuda` | A signal handler calls `exit(0)` while its thread is inside such a call |
 //! | `exit=N`, `_exit=N`, `raise=SIGNAL` | End |
 #![allow(unsafe_code)]
 
@@ -75,6 +76,7 @@ fn main() {
             "wait" => until_exists(text, || {}),
             "sleep" => std::thread::sleep(Duration::from_millis(number())),
             "reuse-descriptors" => reuse_descriptors(text),
+            "exit-inside" => exit_inside(text, &gpu),
             "exit" => std::process::exit(number() as i32),
             // SAFETY: ending the process is always sound.
             "_exit" => unsafe { libc::_exit(number() as i32) },
@@ -83,6 +85,22 @@ fn main() {
             _ => panic!("unknown step {step}"),
         }
     }
+}
+
+/// The call is given a text that cannot be read, so the signal comes at the very moment at which it holds its locks.
+fn exit_inside(library: &str, gpu: &gpu::Gpu) {
+    extern "C" fn handler(_: i32) {
+        nvtx::pop();
+        std::process::exit(0);
+    }
+    let unreadable = std::ptr::dangling();
+    // SAFETY: not sound, on purpose: real programs do this.
+    unsafe { libc::signal(libc::SIGSEGV, handler as *const () as libc::sighandler_t) };
+    match library {
+        "nvtx" => nvtx::push_pointer(unreadable),
+        _ => gpu.call_pointer(unreadable),
+    }
+    panic!("the text was not read");
 }
 
 /// Eight letters at a time, since tests build this without optimisation.

@@ -52,7 +52,11 @@ fn c_text(text: &str) -> CString {
 }
 
 pub fn push(text: &str) {
-    nvtx!(CORE, 9, fn(c_text(text).as_ptr() => *const c_char) -> c_int);
+    push_pointer(c_text(text).as_ptr());
+}
+
+pub fn push_pointer(text: *const c_char) {
+    nvtx!(CORE, 9, fn(text => *const c_char) -> c_int);
 }
 
 pub fn pop() {

@@ -197,7 +197,7 @@ impl<'a> Log<'a> {
         self.place_waiting()?;
         self.unknown_told = 0;
         self.flush()?;
-        self.output.record(End { time_ns: self.clock.last() });
+        self.output.record(End::at(self.clock.last()));
         self.output.flush()
     }
 }

@@ -60,8 +60,8 @@ impl Timeline {
 
         let time_ns = since_zero(span.last);
         if self.cut_at.is_none() {
-            recorded.iter().for_each(|&(process, _)| output.record(ProcessEnd { process, time_ns, flushed: true }));
-            output.record(End { time_ns });
+            recorded.iter().for_each(|&(process, _)| output.record(ProcessEnd::flushed(process, time_ns)));
+            output.record(End::at(time_ns));
         }
         progress.set(1, 1);
         output.flush()

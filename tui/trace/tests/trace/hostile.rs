@@ -12,8 +12,8 @@ pub fn stream(producer: &str, fill: impl FnOnce(&mut Encoder)) -> Vec<u8> {
     encoder.push_record(&Process { id: 1, cuda_since_ns: Some(0), ..Process::default() }.into());
     fill(&mut encoder);
     encoder.flush();
-    encoder.push_record(&ProcessEnd { process: 1, time_ns: 1000, flushed: true }.into());
-    encoder.push_record(&End { time_ns: 1000 }.into());
+    encoder.push_record(&ProcessEnd::flushed(1, 1000).into());
+    encoder.push_record(&End::at(1000).into());
     std::mem::take(encoder.output())
 }
 

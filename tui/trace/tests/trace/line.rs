@@ -27,8 +27,8 @@ pub fn send(recording: &Recording, budget: u64, carries: impl Fn(u64) -> u64) ->
                 encoder.push_record(&Checkpoint { process, complete_ns, ..Checkpoint::default() }.into());
             }
             if handovers.peek().is_none() {
-                encoder.push_record(&ProcessEnd { process, time_ns: now, flushed: true }.into());
-                encoder.push_record(&End { time_ns: now }.into());
+                encoder.push_record(&ProcessEnd::flushed(process, now).into());
+                encoder.push_record(&End::at(now).into());
             } else if now % encoder.period().as_nanos() as u64 == TICK_NS {
                 let backlog = encoder.output().len();
                 encoder.round(backlog);

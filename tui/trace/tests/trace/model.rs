@@ -128,9 +128,9 @@ impl Run {
         }
         self.holes.iter().for_each(|&hole| encoder.push_record(&hole.into()));
         for process in [1, 2] {
-            encoder.push_record(&ProcessEnd { process, time_ns: self.end(), flushed: true }.into());
+            encoder.push_record(&ProcessEnd::flushed(process, self.end()).into());
         }
-        encoder.push_record(&End { time_ns: self.end() }.into());
+        encoder.push_record(&End::at(self.end()).into());
         std::mem::take(encoder.output())
     }
 

@@ -1,15 +1,19 @@
 //! The traced command: starting it, passing signals to it, and ending as it did.
 
+mod child;
+pub mod descendants;
+pub mod inherited;
+pub mod witness;
+
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
 
-use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
-use signal_hook::consts::SIGHUP;
+use rustix::process::{self, Resource, Rlimit};
 
-use crate::signals::Signal;
+pub use child::{Change, Child, is_in_foreground};
 
 #[derive(Debug)]
 pub struct CannotRun(OsString, std::io::Error);
@@ -66,45 +70,6 @@ pub fn quoted(command: &[OsString]) -> String {
     shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_default()
 }
 
-/// The child stays in the sampler's process group and keeps its standard streams, as if the shell had started it.
-pub struct Child(Pid);
-
-impl Child {
-    pub fn spawn(command: &[OsString], variables: &[(&str, OsString)]) -> Result<Self, CannotRun> {
-        let spawned =
-            std::process::Command::new(&command[0]).args(&command[1..]).envs(variables.iter().cloned()).spawn();
-        spawned.map(|child| Child(Pid::from_child(&child))).map_err(|error| CannotRun::new(&command[0], error))
-    }
-
-    /// As a container's first process, the sampler also inherits every orphan, and has to reap those.
-    pub fn try_wait(&self) -> Option<ExitStatus> {
-        let is_init = process::getpid().is_init();
-        loop {
-            let reaped = if is_init {
-                process::wait(WaitOptions::NOHANG)
-            } else {
-                process::waitpid(Some(self.0), WaitOptions::NOHANG)
-            };
-            let (pid, status) = reaped.ok()??;
-            if pid == self.0 {
-                return Some(ExitStatus::from_raw(status.as_raw()));
-            }
-        }
-    }
-
-    /// Sends the signal on, unless the terminal has sent it to the child as well.
-    pub fn forward(&self, signal: Signal) {
-        let shares_group = crate::signals::process_group(&self.0.to_string()) == crate::signals::process_group("self");
-        // A hang-up goes to the session's leader alone.
-        let only_for_us = signal.number == SIGHUP && crate::signals::leads_session();
-        if (!signal.is_from_terminal || !shares_group || only_for_us)
-            && let Some(signal) = process::Signal::from_named_raw(signal.number)
-        {
-            let _ = process::kill_process(self.0, signal);
-        }
-    }
-}
-
 /// Dies by the same signal if the command did: a shell stops its loop only if its child was really interrupted.
 pub fn exit_like(status: ExitStatus) -> ExitCode {
     let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(0) as u8) };
@@ -112,7 +77,7 @@ pub fn exit_like(status: ExitStatus) -> ExitCode {
     if !process::getpid().is_init() {
         // The core file that matters is the command's.
         let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-        let _ = signal_hook::low_level::emulate_default_handler(signal);
+        crate::signals::take_default_action(signal);
     }
     ExitCode::from(128 + signal as u8)
 }

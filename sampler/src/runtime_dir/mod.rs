@@ -3,10 +3,14 @@
 //! It belongs to this user, and nobody else can write to it or list it. Others may pass through it, so that a
 //! program which root starts under another account can still load the probe and reach its socket.
 
+mod listener;
+mod watch;
+
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::Write;
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -14,6 +18,9 @@ use anyhow::{Result, bail};
 use rustix::fs::{FlockOperation, Mode, OFlags, StatVfsMountFlags};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use wire::probe::standby::PRESENCE_FILE;
+
+pub use listener::{Listener, SocketFile};
+pub use watch::FolderWatch;
 
 const PROBE: &[u8] = include_bytes!(env!("PROBE_LIBRARY"));
 
@@ -27,6 +34,7 @@ const LONGEST_FOLDER: usize = 64;
 
 const STANDBY: &str = "standby";
 
+#[derive(Clone)]
 pub struct RuntimeDir {
     pub path: PathBuf,
     pub probe: PathBuf,
@@ -61,25 +69,19 @@ impl RuntimeDir {
     }
 
     /// Listens for probes, which under root may be any user's. Whoever accepts must check who is connecting.
-    pub fn listen(&self, name: &str) -> std::io::Result<(UnixListener, SocketFile)> {
-        let (listener, file) = self.listen_privately(name)?;
-        if rustix::process::geteuid().is_root() {
-            fs::set_permissions(&file.0, Permissions::from_mode(0o666))?;
-        }
-        Ok((listener, file))
+    pub fn listen(&self, name: &str) -> std::io::Result<(Listener, SocketFile)> {
+        Listener::bind(self, name, if rustix::process::geteuid().is_root() { 0o666 } else { 0o600 })
     }
 
     /// Fails with `AddrInUse` if a living sampler has the name.
-    pub fn listen_privately(&self, name: &str) -> std::io::Result<(UnixListener, SocketFile)> {
-        // Otherwise the socket of a sampler that is just about to listen could be taken for a dead one.
-        let turn = fs::File::open(&self.path)?;
-        let _ = turn.lock();
-        self.remove_dead_sockets();
-        let path = self.path.join(name);
-        let listener = UnixListener::bind(&path)?;
-        let file = SocketFile(path);
-        fs::set_permissions(&file.0, Permissions::from_mode(0o600))?;
-        Ok((listener, file))
+    pub fn listen_privately(&self, name: &str) -> std::io::Result<(Listener, SocketFile)> {
+        Listener::bind(self, name, 0o600)
+    }
+
+    /// Puts the probe and the standby folder back after the folder has been cleaned.
+    fn refill(&self) -> Result<()> {
+        extract_probe(&self.path, &self.probe.file_name().unwrap_or_default().to_string_lossy())?;
+        make_standby(&self.path).map(drop)
     }
 
     /// Those of killed samplers.
@@ -128,6 +130,17 @@ pub fn announce_presence(standby: &Path) -> Option<fs::File> {
     Some(file.into())
 }
 
+/// Asks a sleeping probe to put its socket back, in case its folder has been cleaned since it started.
+pub fn remind_probe(pid: u32) {
+    let remind = || {
+        let socket = UnixDatagram::unbound()?;
+        socket.set_nonblocking(true)?;
+        socket.send_to_addr(&[], &SocketAddr::from_abstract_name(wire::probe::standby::reminder_name(pid))?)
+    };
+    // Most processes have no probe.
+    let _: std::io::Result<usize> = remind();
+}
+
 /// Removes the socket of a killed process.
 pub fn remove_dead_probe(path: &Path) {
     static PREFIX: LazyLock<String> = LazyLock::new(local::boot_prefix);
@@ -155,15 +168,6 @@ fn make_standby(folder: &Path) -> Result<PathBuf> {
     }
     path.read_dir()?.flatten().for_each(|entry| remove_dead_probe(&entry.path()));
     Ok(path)
-}
-
-/// Removes the socket's name when it is dropped.
-pub struct SocketFile(pub PathBuf);
-
-impl Drop for SocketFile {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
-    }
 }
 
 pub fn is_our_probe(path: &Path) -> bool {

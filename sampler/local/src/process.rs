@@ -1,0 +1,70 @@
+//! What `/proc` says about a process. Linux cuts a name at 15 bytes, even inside a character, so nothing here needs
+//! the text to be valid.
+
+use std::fmt::Display;
+
+/// The fields of `/proc/PID/stat` that are used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub name: String,
+    state: char,
+    pub group: i32,
+    pub session: i32,
+    /// The process group in the foreground of its terminal, or -1 if it has no terminal.
+    pub foreground_group: i32,
+    /// CPU time of all its threads, in clock ticks.
+    pub cpu_ticks: u64,
+    /// When it started, in clock ticks since the boot.
+    pub start_ticks: u64,
+    virtual_bytes: u64,
+}
+
+impl Stat {
+    /// Linux reports times to programs in hundredths of a second on every architecture that has CUDA.
+    pub const TICKS_PER_SECOND: u64 = 100;
+
+    /// `None` if there is no such process. Unlike `getpgid`, this also works for a group outside our namespace.
+    pub fn of(pid: impl Display) -> Option<Self> {
+        let bytes = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        Self::parse(&String::from_utf8_lossy(&bytes))
+    }
+
+    pub fn own() -> Option<Self> {
+        Self::of("self")
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
+        let fields: Vec<&str> = rest.split(' ').collect();
+        Some(Stat {
+            name: name.to_owned(),
+            state: field(&fields, 3)?,
+            group: field(&fields, 5)?,
+            session: field(&fields, 6)?,
+            foreground_group: field(&fields, 8)?,
+            cpu_ticks: field::<u64>(&fields, 14)? + field::<u64>(&fields, 15)?,
+            start_ticks: field(&fields, 22)?,
+            virtual_bytes: field(&fields, 23)?,
+        })
+    }
+
+    /// By a signal or by a debugger.
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.state, 'T' | 't')
+    }
+
+    /// Whether its main thread is running, or waiting for a CPU or a disk.
+    pub fn is_running(&self) -> bool {
+        matches!(self.state, 'R' | 'D')
+    }
+
+    /// False for the kernel's own threads, and for a process that has ended.
+    pub fn runs_a_program(&self) -> bool {
+        self.virtual_bytes > 0
+    }
+}
+
+/// The field with this number in proc(5), among those after the name.
+fn field<T: std::str::FromStr>(fields: &[&str], number: usize) -> Option<T> {
+    fields.get(number - 3)?.parse().ok()
+}

@@ -1,0 +1,165 @@
+//! Finds out whether a signal was sent to the sampler alone.
+//!
+//! A signal does not say whom else it was sent to. So a helper stands where the command stands: in the same process
+//! group and cgroup, and with the command's words in its own command line. What `timeout`, systemd, Slurm or
+//! `pkill -f` send to the command, they send to this witness too, and it reports that to the sampler.
+//!
+//! It also wakes a sampler that has stopped along with its command, if only the command is continued.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, OsString, c_int};
+use std::io::{self, Read, Write};
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+use std::time::Duration;
+
+use cupti::clock::monotonic_ns;
+use local::Stat;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, Pid};
+
+use crate::helper::{self, Helper};
+
+const NAME: &CStr = c"signal-witness";
+
+/// How long the witness may take to answer. It may have been stopped.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How often the witness looks at a stopped command.
+const WATCH_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+
+/// Report all signals so far, and then a report of signal 0.
+const REPORT: u8 = b'r';
+const LEAVE_GROUP: u8 = b'l';
+const START_WATCHING: u8 = b'w';
+const STOP_WATCHING: u8 = b's';
+
+/// A signal that the witness received.
+#[derive(Clone, Copy, Default)]
+pub struct Report {
+    pub number: c_int,
+    pub sender: i32,
+    pub arrived_ns: u64,
+}
+
+impl Report {
+    fn write(self, mut socket: &UnixStream) -> io::Result<()> {
+        let fields = [self.number as u64, self.sender as u64, self.arrived_ns];
+        socket.write_all(fields.map(u64::to_ne_bytes).as_flattened())
+    }
+
+    fn read(mut socket: &UnixStream) -> io::Result<Self> {
+        let mut fields = [[0; 8]; 3];
+        socket.read_exact(fields.as_flattened_mut())?;
+        let [number, sender, arrived_ns] = fields.map(u64::from_ne_bytes);
+        Ok(Report { number: number as c_int, sender: sender as i32, arrived_ns })
+    }
+}
+
+/// The sampler's end.
+pub struct Witness {
+    helper: Helper,
+    /// Requests for a report whose answers have not been read.
+    unanswered: usize,
+}
+
+impl Witness {
+    pub fn start(command_pid: Pid, command: &[OsString]) -> io::Result<Self> {
+        let helper = Helper::start(NAME, |it| it.arg(command_pid.to_string()).args(command).stderr(Stdio::null()))?;
+        helper.socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+        Ok(Witness { helper, unanswered: 0 })
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.helper.pid()
+    }
+
+    /// The signals that have been sent to the witness since the last call, however far behind it was in reading them.
+    pub fn take_reports(&mut self) -> Vec<Report> {
+        let mut reports = Vec::new();
+        self.unanswered += usize::from(self.helper.tell(REPORT));
+        while self.unanswered > 0 {
+            match Report::read(&self.helper.socket) {
+                Ok(Report { number: 0, .. }) => self.unanswered -= 1,
+                Ok(report) => reports.push(report),
+                Err(_) => break,
+            }
+        }
+        reports
+    }
+
+    /// Call it when the command has left the sampler's process group, and so no longer gets that group's signals.
+    pub fn leave_group(&self) {
+        self.helper.tell(LEAVE_GROUP);
+    }
+
+    /// Runs `stop`, which stops the sampler. The sampler is continued as soon as the command is.
+    pub fn while_watching(&self, stop: impl FnOnce()) {
+        self.helper.tell(START_WATCHING);
+        stop();
+        self.helper.tell(STOP_WATCHING);
+    }
+}
+
+/// Does the witness's work if this process was started as one, and says whether it was.
+pub fn run_if_asked() -> bool {
+    let Some((socket, arguments)) = helper::started_as(NAME) else { return false };
+    if let Some(command_pid) = arguments.first() {
+        // An error means that the sampler has gone.
+        let _ = run(&socket, &command_pid.to_string_lossy());
+    }
+    true
+}
+
+fn run(mut socket: &UnixStream, command_pid: &str) -> io::Result<()> {
+    let signals = open_signals()?;
+    let sampler = process::getppid();
+    let mut is_watching = false;
+    loop {
+        let mut waiting = [PollFd::new(&signals, PollFlags::IN), PollFd::new(socket, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut waiting, is_watching.then_some(&WATCH_PERIOD)))?;
+        let has_message = !waiting[1].revents().is_empty();
+        while let Some(info) = next_signal(&signals) {
+            // The sampler knows by itself whom the kernel sends a signal to.
+            if info.ssi_code != libc::SI_KERNEL {
+                let number = info.ssi_signo as c_int;
+                Report { number, sender: info.ssi_pid as i32, arrived_ns: monotonic_ns() }.write(socket)?;
+            }
+        }
+        if has_message {
+            let mut message = [0];
+            socket.read_exact(&mut message)?;
+            match message[0] {
+                REPORT => Report::default().write(socket)?,
+                LEAVE_GROUP => drop(process::setpgid(None, None)),
+                other => is_watching = other == START_WATCHING,
+            }
+        } else if is_watching
+            && Stat::of(command_pid).is_none_or(|command| !command.is_stopped())
+            && let Some(sampler) = sampler
+        {
+            process::kill_process(sampler, process::Signal::CONT)?;
+        }
+    }
+}
+
+/// A descriptor from which every signal can be read. They have been blocked since before this process began.
+fn open_signals() -> io::Result<OwnedFd> {
+    // SAFETY: all zeros are a valid set, which is then filled. A descriptor that the call returns is new, and ours.
+    unsafe {
+        let mut all: libc::sigset_t = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        match libc::signalfd(-1, &all, libc::SFD_NONBLOCK) {
+            -1 => Err(io::Error::last_os_error()),
+            descriptor => Ok(OwnedFd::from_raw_fd(descriptor)),
+        }
+    }
+}
+
+fn next_signal(signals: &OwnedFd) -> Option<libc::signalfd_siginfo> {
+    let mut bytes = [0; size_of::<libc::signalfd_siginfo>()];
+    rustix::io::read(signals, &mut bytes).ok()?;
+    // SAFETY: the struct has only integers, so any bytes of its size are valid.
+    Some(unsafe { std::mem::transmute::<[u8; size_of::<libc::signalfd_siginfo>()], libc::signalfd_siginfo>(bytes) })
+}
