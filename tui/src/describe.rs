@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use trace::{Cause, Facts, Frames, FramesFrom, Idle, Item, Names, Totals, View};
+use trace::{Cause, Facts, Frames, FramesFrom, Idle, Item, MissingParts, Names, Totals, View};
 use wire::codes::{CallClass, HoleCause, Level};
 use wire::record::{Exit, Shape};
 
@@ -162,6 +162,7 @@ pub fn notes(view: &View) -> Vec<(Level, String)> {
             "the trace {how} at {end}: the recording was killed, is still running, or was copied in part"
         ));
     }
+    warnings.extend(missing_parts(view));
     if health.damaged_frames > 0 {
         let place = health.first_damage.map_or(String::new(), |offset| format!(", the first at byte {offset}"));
         warnings.push(format!("{} left out{place}", counted(health.damaged_frames, "damaged frame")));
@@ -209,6 +210,29 @@ pub fn notes(view: &View) -> Vec<(Level, String)> {
     }
     let own = facts.notes.values().map(|note| (note.level, note.text.clone()));
     own.chain(warnings.into_iter().map(|text| (Level::WARNING, text))).collect()
+}
+
+/// Says which files of a rotated recording the trace lacks, if any.
+fn missing_parts(view: &View) -> Option<String> {
+    let MissingParts { earlier, between, later } = view.facts().missing_parts;
+    let mut missing = Vec::new();
+    if earlier > 0 {
+        let start = units::time(view.span().start);
+        missing.push(format!("{} with all before {start}", counted(earlier.into(), "earlier file")));
+    }
+    if between > 0 {
+        missing.push(format!("{} in between", counted(between.into(), "file")));
+    }
+    if later && view.is_finished() {
+        missing.push(format!("the files with all after {}", units::time(view.span().end)));
+    }
+    (!missing.is_empty()).then(|| {
+        format!(
+            "this is only part of a rotated recording. Missing: {}. Unless --keep has removed them, put all its \
+             files in one folder and open the newest",
+            missing.join("; ")
+        )
+    })
 }
 
 pub fn warnings(view: &View) -> Vec<String> {

@@ -1,13 +1,16 @@
 //! The files of a rotated recording.
 
 use std::fs::{File, TryLockError};
-use std::io::{Read, Seek};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use wire::{Content, Record, Splitter, series};
+use anyhow::{Context, Result};
+use trace::Feed;
+use wire::series::{self, Head};
 
-/// A header, which comes first, is at most a few texts.
-const HEAD_BYTES: u64 = 256 << 10;
+/// A file that is shorter, and has no whole frame, may be one whose header is still being written.
+const HEADER_BYTES: u64 = 64 << 10;
 
 /// Whether a sampler is writing it. Elsewhere a lock would keep the writer out.
 pub fn is_being_written(file: &File) -> bool {
@@ -16,16 +19,54 @@ pub fn is_being_written(file: &File) -> bool {
     is_locked
 }
 
-/// The files that were rotated out before `newest`, which was opened at `path`, oldest first. Those of other
-/// recordings are passed over. A part that is named itself has none, so it opens alone.
-pub fn before(path: &Path, newest: &File) -> Vec<PathBuf> {
-    let parts = Vec::from_iter(existing(path).filter_map(|part| Some((Head::of(&File::open(&part).ok()?)?, part))));
-    let Some((last, _)) = parts.last() else { return Vec::new() };
+/// The files that were rotated out before `named`, which was opened at `path`, oldest first. Those of other
+/// recordings are passed over.
+///
+/// Only a recording's newest file has any, so another part opens alone. After a restart the newest is a part too.
+pub fn before(path: &Path, named: &File) -> Result<Vec<PathBuf>> {
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let base = series::base_of_part(&path);
+    let mut files = Vec::new();
+    for part in existing(base.as_ref().unwrap_or(&path)).chain(base.clone()) {
+        match Head::at(&part) {
+            Ok(head) => files.extend(head.map(|head| (head, part))),
+            // A sampler that is still running may have removed it. Another user's file is of another recording.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {}
+            Err(error) => return Err(error).with_context(|| format!("cannot open {}", part.display())),
+        }
+    }
     // The newest file is empty for a moment after each turn, and for good if the power failed just then.
-    let newest = Head::of(newest).unwrap_or(Head { begin_ns: None, ..*last });
-    let is_earlier =
-        |head: &Head| head.recording == newest.recording && newest.begin_ns.is_none_or(|ns| head.begin_ns < Some(ns));
-    parts.into_iter().filter(|(head, _)| is_earlier(head)).map(|(_, part)| part).collect()
+    let is_starting = base.is_none() && named.metadata()?.len() < HEADER_BYTES;
+    let latest = files.last().filter(|_| is_starting).map(|(head, _)| Head { header: None, ..*head });
+    let Some(own) = Head::of(named).or(latest) else { return Ok(Vec::new()) };
+    files.retain(|(head, part)| head.recording == own.recording && *part != path);
+    let is_earlier = |head: &Head| own.begin_ns().is_none_or(|own_ns| head.begin_ns() < Some(own_ns));
+    if base.is_some() && (own.header.is_none() || !files.iter().all(|(head, _)| is_earlier(head))) {
+        return Ok(Vec::new());
+    }
+    Ok(files.into_iter().filter(|(head, _)| is_earlier(head)).map(|(_, part)| part).collect())
+}
+
+/// Call it when the feed has read all of a rotated file, which `find` gives the path of.
+///
+/// A file that stays open can still be read after `--keep` has removed it, so as many stay open as safely can.
+pub fn done_with(feed: &mut Feed, find: impl FnOnce() -> Option<PathBuf>) {
+    static OPEN_PARTS: AtomicU64 = AtomicU64::new(0);
+    if OPEN_PARTS.fetch_add(1, Relaxed) >= open_file_limit() / 4
+        && let Some(path) = find()
+    {
+        feed.close_file(path);
+    }
+}
+
+#[cfg(unix)]
+fn open_file_limit() -> u64 {
+    rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+#[cfg(not(unix))]
+fn open_file_limit() -> u64 {
+    u64::MAX
 }
 
 pub enum Next {
@@ -42,7 +83,8 @@ pub fn after(path: &Path, recording: u32, begin_ns: u64) -> Next {
     let newest = File::open(path).ok().map(|file| (Head::of(&file), file));
     let is_starting = newest.as_ref().is_some_and(|(head, file)| head.is_none() && is_being_written(file));
     let older = existing(path).rev().filter_map(|part| File::open(part).ok()).map(|file| (Head::of(&file), file));
-    let own = |(head, file): (Option<Head>, File)| Some((head.filter(|it| it.recording == recording)?.begin_ns?, file));
+    let own =
+        |(head, file): (Option<Head>, File)| Some((head.filter(|it| it.recording == recording)?.begin_ns()?, file));
     let is_later = |(ns, _): &(u64, File)| *ns > begin_ns;
     match older.filter_map(own).take_while(is_later).last().or_else(|| newest.and_then(own).filter(is_later)) {
         Some((begin_ns, file)) => Next::Part(file, begin_ns),
@@ -51,33 +93,13 @@ pub fn after(path: &Path, recording: u32, begin_ns: u64) -> Next {
     }
 }
 
-fn existing(path: &Path) -> impl DoubleEndedIterator<Item = PathBuf> {
+/// The name that `file` has been given since it was the newest at `path`.
+pub fn rotated_name(path: &Path, file: &File) -> Option<PathBuf> {
+    let own = same_file::Handle::from_file(file.try_clone().ok()?).ok()?;
+    existing(path).rev().find(|part| same_file::Handle::from_path(part).is_ok_and(|part| part == own))
+}
+
+fn existing(path: &Path) -> impl DoubleEndedIterator<Item = PathBuf> + use<> {
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     series::existing(&path, series::PART).into_iter().map(|(_, part)| part)
-}
-
-/// What a file's first frame says.
-#[derive(Clone, Copy)]
-struct Head {
-    recording: u32,
-    /// `None` if the header is damaged.
-    begin_ns: Option<u64>,
-}
-
-impl Head {
-    /// Leaves the file at its start.
-    fn of(mut file: &File) -> Option<Head> {
-        let mut head = Vec::new();
-        file.take(HEAD_BYTES).read_to_end(&mut head).and(file.rewind()).ok()?;
-        let (mut splitter, mut bytes) = (Splitter::default(), &head[..]);
-        loop {
-            if let Ok(frame) = splitter.next_piece(&mut bytes)?.frame {
-                let begin_ns = match Content::parse(&frame) {
-                    Ok(Content::Record(Record::Header(header))) => Some(header.begin_ns),
-                    _ => None,
-                };
-                return Some(Head { recording: frame.recording, begin_ns });
-            }
-        }
-    }
 }

@@ -115,12 +115,19 @@ impl Source {
             bail!("cannot open {}: it is a folder; name a trace file in it", self.name());
         }
         let path = self.path.clone();
-        let parts = if kind.is_file() { crate::parts::before(&path, &file) } else { Vec::new() };
+        let parts = if kind.is_file() { crate::parts::before(&path, &file)? } else { Vec::new() };
         if !parts.is_empty() {
             return Ok(Box::new(move |feed| {
-                // A sampler that is still running may have removed the oldest meanwhile.
-                let mut files = parts.iter().filter_map(|part| File::open(part).ok()).chain([file.try_clone()?]);
-                files.try_for_each(|file| read_in_place(file, &options.progress, feed))?;
+                for part in parts {
+                    match File::open(&part) {
+                        Ok(earlier) => read_in_place(earlier, &options.progress, feed)?,
+                        // A sampler that is still running may have removed the oldest meanwhile.
+                        Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                        Err(error) => return Err(error).with_context(|| format!("cannot open {}", part.display())),
+                    }
+                    crate::parts::done_with(feed, || Some(part));
+                }
+                read_in_place(file.try_clone()?, &options.progress, feed)?;
                 links::follow_file(&path, file, &handle, feed)
             }));
         }

@@ -10,7 +10,7 @@ use std::time::Instant;
 use wire::block::Summary;
 use wire::codes::HoleCause;
 use wire::measure::Losses;
-use wire::record::{End, Header, Hole};
+use wire::record::{End, Header, Hole, Output};
 use wire::{Batch, Encoder, Record, Standing};
 
 /// A backlog of this size ends a nap. It is a small part of any sink's room.
@@ -27,6 +27,7 @@ impl Item {
         match self {
             Item::Record(record) => match &**record {
                 Record::Name(name) => size_of::<Record>() + name.text.len(),
+                Record::Output(output) => size_of::<Record>() + output.text.len(),
                 _ => size_of::<Record>(),
             },
             Item::Events(batch) => batch.bytes(),
@@ -132,6 +133,14 @@ pub(super) struct Feed {
     capacity_bytes: usize,
     /// While items are being dropped: what each process is owed.
     debts: Option<BTreeMap<u32, Debt>>,
+    dropped_output: DroppedOutput,
+}
+
+/// How much of the command's output has been dropped since the sink was last told, and when the last of it was.
+#[derive(Default)]
+struct DroppedOutput {
+    bytes: usize,
+    time_ns: u64,
 }
 
 #[derive(Default)]
@@ -145,7 +154,15 @@ impl Feed {
         let mut queue = Queue { begin_ns, ..Queue::default() };
         standing.records().for_each(|record| queue.push(Item::Record(record.clone())));
         let shared = Arc::new(Shared { queue: Mutex::new(queue), filled: Condvar::new() });
-        (Feed { shared: Arc::downgrade(&shared), capacity_bytes, debts: None }, Subscription(shared))
+        (
+            Feed {
+                shared: Arc::downgrade(&shared),
+                capacity_bytes,
+                debts: None,
+                dropped_output: DroppedOutput::default(),
+            },
+            Subscription(shared),
+        )
     }
 
     /// Returns `false` if the sink has gone. `standing` already includes `item`.
@@ -197,6 +214,10 @@ impl Feed {
                 Record::Checkpoint(checkpoint) => {
                     debts.entry(checkpoint.process).or_default().checkpoint = Some(record.clone());
                 }
+                Record::Output(ref output) => {
+                    self.dropped_output.bytes += output.text.len();
+                    self.dropped_output.time_ns = output.time_ns;
+                }
                 _ => {}
             },
         }
@@ -211,6 +232,10 @@ impl Feed {
             .into_values()
             .flat_map(|mut debt| debt.holes.take().map(|hole| Arc::new(hole.into())).chain(debt.checkpoint));
         others.into_iter().chain(owed).chain(ends).for_each(|record| queue.push(Item::Record(record)));
+        if let DroppedOutput { bytes: bytes @ 1.., time_ns } = std::mem::take(&mut self.dropped_output) {
+            let text = format!("\n[{bytes} bytes of output were dropped here, and are only in the node's log]\n");
+            queue.push(Item::Record(Arc::new(Output { time_ns, text }.into())));
+        }
     }
 }
 
@@ -219,6 +244,24 @@ mod tests {
     use wire::Event;
 
     use super::*;
+
+    #[test]
+    fn output_that_a_full_queue_drops_is_marked() {
+        let standing = Standing::default();
+        let (mut feed, subscription) = Feed::open(0, 1000, &standing);
+        for time_ns in 0..3 {
+            feed.deliver(&Item::Record(Arc::new(Output { time_ns, text: "x".repeat(1000) }.into())), &standing);
+        }
+        feed.close(End::at(30), &standing);
+
+        let mut text = String::new();
+        while let Some(Item::Record(record)) = subscription.next(Instant::now()) {
+            if let Record::Output(output) = &*record {
+                text += &output.text;
+            }
+        }
+        assert!(text.starts_with(&("x".repeat(1000) + "\n[2000 bytes of output were dropped")), "{text}");
+    }
 
     #[test]
     fn a_full_queue_passes_a_probes_hole_on_under_its_own_cause() {

@@ -13,7 +13,7 @@ use wire::{Batch, Content, EncoderOptions, Record, Splitter};
 
 use super::buffer::Piece;
 use crate::sinks::excerpt::Excerpt;
-use crate::sinks::output::Output;
+use crate::sinks::output::{self, Output};
 use crate::sinks::series::Series;
 
 /// Gets the path of the snapshot, or why there is none.
@@ -47,6 +47,7 @@ impl Snapshot {
     }
 
     fn write(&self, recording: u32, path: &Path, min_free: Option<u64>) -> Result<()> {
+        output::restore_folder_of(path).with_context(|| format!("cannot write {}", path.display()))?;
         let mut file = Output::claim(path, false, min_free)?.file;
         let cut_short = || format!("{} is cut short", path.display());
         let mut excerpt = Excerpt::new(recording, self.span, EncoderOptions::default());

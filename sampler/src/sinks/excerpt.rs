@@ -9,11 +9,13 @@ use wire::{Batch, Encoder, EncoderOptions, Event, Record, Standing};
 pub struct Excerpt {
     pub encoder: Encoder,
     pub span: Span,
+    /// Which file of a rotated recording it is, from 1, or else 0.
+    pub part: u32,
 }
 
 impl Excerpt {
     pub fn new(recording: u32, span: Span, options: EncoderOptions) -> Self {
-        Excerpt { encoder: Encoder::new(recording, options), span }
+        Excerpt { encoder: Encoder::new(recording, options), span, part: 0 }
     }
 
     /// Begins with all that stands, apart from the processes that have ended.
@@ -37,7 +39,9 @@ impl Excerpt {
     pub fn push_record(&mut self, record: &Record) {
         let Span { start, end } = self.span;
         let changed: Record = match record {
-            Record::Header(header) => Header { begin_ns: header.begin_ns.max(start), ..header.clone() }.into(),
+            Record::Header(header) => {
+                Header { begin_ns: header.begin_ns.max(start), part: self.part, ..header.clone() }.into()
+            }
             Record::Checkpoint(it) => Checkpoint { complete_ns: it.complete_ns.min(end), ..*it }.into(),
             Record::Hole(hole) if hole.start_ns < end => Hole { end_ns: hole.end_ns.min(end), ..*hole }.into(),
             _ if record.latest_time() > end => return,
@@ -55,8 +59,9 @@ impl Excerpt {
         }
     }
 
+    /// Ends a snapshot, or a rotated file that another will follow.
     pub fn close(&mut self) {
-        self.encoder.push_record(&End::at(self.span.end).into());
+        self.encoder.push_record(&End { time_ns: self.span.end, continues: self.part > 0 }.into());
     }
 
     pub fn take_output(&mut self) -> Vec<u8> {

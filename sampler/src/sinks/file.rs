@@ -6,9 +6,9 @@
 //! Encoded bytes are a tenth the size of events, so that is where a slow disk's backlog is kept.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -40,7 +40,7 @@ impl FileSink {
         // The file that is being written is one of those that are kept.
         let parts = Series::new(out, wire::series::PART, service.keep.map(|keep| keep - 1));
         let output = match service.rotate {
-            Some(_) => Output::claim_with(out, *force, *min_free, &|_| parts.retire_base())?,
+            Some(_) => Output::claim_with(out, *force, *min_free, &|_| parts.make_way())?,
             None => Output::claim(out, *force, *min_free)?,
         };
         if service.rotate.is_some() {
@@ -62,7 +62,7 @@ impl FileSink {
             subscription: subscription.clone(),
             outcome,
         };
-        let disk = Disk { parts, output, hub: hub.clone(), subscription: subscription.clone(), progress };
+        let disk = Disk::new(output, &parts, hub.clone(), subscription.clone(), progress);
         let hub = hub.clone();
         let encode = move || match rotate {
             Some(size) => rotation::encode(&hub, &subscription, size, &backlog),
@@ -87,7 +87,7 @@ impl FileSink {
     /// An error means that the end of the trace is missing.
     fn wait_for_disk(&self) -> std::io::Result<()> {
         self.progress.closing.store(true, Relaxed);
-        super::await_outcome(&self.outcome, &self.progress.bytes, STALL_PATIENCE)
+        super::await_outcome(&self.outcome, &self.progress.work, STALL_PATIENCE)
     }
 }
 
@@ -110,13 +110,17 @@ impl Sink for FileSink {
 
     fn finish(self: Box<Self>, tally: &Tally) -> Closing {
         let written = self.wait_for_disk();
-        let loss = match &written {
-            Ok(()) => report::loss(tally, self.subscription.lost_events()),
-            Err(error) => format!("its end is missing: {error}"),
-        };
-        let wrote = format!("wrote {} to {}; {loss}", self.amount(), self.path.display());
-        let has_written = self.bytes() > 0;
-        let next = format!("next: gptui {}", command::quoted(&[self.path.into()]));
-        Closing { lines: vec![wrote, next], failed: written.is_err(), has_written }
+        let repairs = std::mem::take(&mut *self.progress.repairs.lock().unwrap_or_else(PoisonError::into_inner));
+        // These are warnings, which --quiet does not hide.
+        repairs.news.iter().for_each(|line| report::say(line));
+        let failure = repairs.loss.or(written.err().map(|error| format!("its end is missing: {error}")));
+        let loss = failure.clone().unwrap_or_else(|| report::loss(tally, self.subscription.lost_events()));
+        let path = repairs.moved_to.unwrap_or_else(|| self.path.clone());
+        let has_written = self.bytes() > 0 && !repairs.is_gone;
+        let mut lines = vec![format!("wrote {} to {}; {loss}", self.amount(), path.display())];
+        if has_written {
+            lines.push(format!("next: gptui {}", command::quoted(&[path.into()])));
+        }
+        Closing { lines, failed: failure.is_some(), has_written }
     }
 }

@@ -4,6 +4,7 @@ mod backlog;
 mod disk;
 pub mod excerpt;
 pub mod file;
+pub mod kept_file;
 pub mod output;
 mod rotation;
 pub mod series;

@@ -1,7 +1,6 @@
 //! Takes possession of the output file without harming an earlier trace or another sampler's.
 
 use std::fs::{File, Permissions, TryLockError};
-use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -26,7 +25,7 @@ pub struct Output {
 
 impl Output {
     pub fn claim(path: &Path, force: bool, min_free: Option<u64>) -> Result<Self> {
-        Self::claim_with(path, force, min_free, &move_aside)
+        Self::claim_with(path, force, min_free, &wire::series::move_aside)
     }
 
     /// `make_way` moves an earlier trace, and says where to.
@@ -49,7 +48,7 @@ impl Output {
             if let Err(TryLockError::WouldBlock) = file.try_lock() {
                 bail!("another sampler is writing it");
             }
-            if !target.metadata().is_ok_and(|named| (named.dev(), named.ino()) == (opened.dev(), opened.ino())) {
+            if !is_at(&target, &file) {
                 continue;
             }
             let min_free = Some(check_space(&file, min_free, if force { opened.len() } else { 0 })?);
@@ -63,6 +62,21 @@ impl Output {
             moved_aside = Some(make_way(&target).context("the file there cannot be moved aside")?);
         }
     }
+}
+
+/// Whether `path` names this very file.
+pub fn is_at(path: &Path, file: &File) -> bool {
+    let identity = |file: std::fs::Metadata| (file.dev(), file.ino());
+    path.metadata().is_ok_and(|named| file.metadata().is_ok_and(|opened| identity(named) == identity(opened)))
+}
+
+/// Makes the folder of `path` again if it has been removed.
+pub fn restore_folder_of(path: &Path) -> std::io::Result<()> {
+    if let Some(folder) = std::path::absolute(path)?.parent().filter(|folder| !folder.exists()) {
+        std::fs::create_dir_all(folder)?;
+        crate::permission::give_to_caller(&File::open(folder)?);
+    }
+    Ok(())
 }
 
 /// The next file of a rotated recording, locked as the one before it was.
@@ -89,18 +103,6 @@ fn check_space(file: &File, asked: Option<u64>, to_be_freed: u64) -> Result<u64>
         bail!("its disk has {free} free, and --min-free is {min_free}");
     }
     Ok(min_free)
-}
-
-/// Reserves the name first, since `rename` would overwrite a file that appeared meanwhile.
-fn move_aside(path: &Path) -> std::io::Result<PathBuf> {
-    let mut number = 1;
-    loop {
-        let aside = wire::series::name(path, "", number);
-        match File::create_new(&aside) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
-            reserved => return reserved.and_then(|_| std::fs::rename(path, &aside)).map(|()| aside),
-        }
-    }
 }
 
 /// A new file's name survives a loss of power only once its folder has been synced. That must not delay the start.

@@ -27,7 +27,7 @@ struct Rotation<'a> {
 
 pub fn encode(hub: &Hub, subscription: &Subscription, size: u64, backlog: &Backlog) -> Result<(), SendError<Chunk>> {
     let (standing, arrived) = Default::default();
-    let current = Excerpt::new(hub.recording, Span::ALL, EncoderOptions::default());
+    let current = Excerpt { part: 1, ..Excerpt::new(hub.recording, Span::ALL, EncoderOptions::default()) };
     let mut rotation = Rotation { hub, backlog, standing, arrived, current, written: 0, next: None };
     let mut flush_at = Instant::now();
     loop {
@@ -85,6 +85,7 @@ impl Rotation<'_> {
     fn cut(&mut self) {
         let now = self.hub.clock.now();
         let mut next = Excerpt::new(self.hub.recording, Span::new(now, u64::MAX), EncoderOptions::default());
+        next.part = self.current.part.saturating_add(1);
         next.carry_on(&self.standing);
         (self.current.span.end, self.next) = (now, Some(next));
     }

@@ -43,6 +43,30 @@ fn a_trace_that_another_sampler_is_writing_is_never_touched() {
 }
 
 #[test]
+fn an_output_that_is_removed_or_replaced_is_written_again_and_the_other_file_is_kept() {
+    let cases = [
+        ("rm -r out", None),
+        ("rm -r out; mkdir out", None),
+        ("echo theirs >new; mv new out/trace.bin", Some("theirs\n")),
+        ("echo theirs >out/trace.bin", Some("theirs\n")),
+    ];
+    for (damage, theirs) in cases {
+        let machine = Machine::default();
+        std::fs::create_dir(machine.path("out")).unwrap();
+        let script = format!("stand-in-program launch=5 wait=go; {damage}; stand-in-program launch=1000");
+        let sampler = start(machine.sampler("--out out/trace.bin sh -c").arg(script));
+        harness::wait_for("the first kernels", || (kernels_in(&machine, "out/trace.bin") == 5).then_some(()));
+        machine.touch("go");
+        let finished = finish(sampler);
+        assert!(finished.status.success());
+        assert_has(&finished.stderr, "has been written again");
+        let recorded = Decoded::read(machine.path("out/trace.bin"));
+        assert_eq!((recorded.of_kind(Kind::KERNEL).len(), recorded.skipped), (1005, 0), "{damage}");
+        assert_eq!(std::fs::read_to_string(machine.path("out/trace.1.bin")).ok().as_deref(), theirs, "{damage}");
+    }
+}
+
+#[test]
 fn an_unwritable_output_fails_in_one_line_before_the_program_starts() {
     let machine = Machine::default();
     let cases = [

@@ -1,5 +1,7 @@
 //! `--rotate`, `--keep` and the placeholders in `--out`.
 
+use wire::record::{End, Header};
+
 use super::*;
 
 /// Adds to the trace until it has been rotated this often, and returns how many kernels that took.
@@ -10,18 +12,23 @@ fn rotate(machine: &Machine, options: &str, times: u64) -> u64 {
     machine.touch("end");
     let said = recorder.succeed();
     std::fs::remove_file(machine.path("end")).unwrap();
+    recorded_kernels(&said)
+}
+
+fn recorded_kernels(said: &str) -> u64 {
     said.split_once("recorded ").unwrap().1.split_once(" kernels").unwrap().0.replace(',', "").parse().unwrap()
 }
 
 #[test]
-fn each_rotated_file_is_whole_and_together_they_are_one_recording() {
+fn each_rotated_file_opens_alone_as_a_part_and_together_they_are_one_recording() {
     let machine = Machine::default();
     let kernels = rotate(&machine, "", 2);
     let parts = files(&machine, "", ".part");
     let mut in_parts = 0;
     for part in &parts {
         let (trace, report) = (read(&machine, part), summary(&machine, part));
-        assert_eq!((&report["complete"], &report["lost_events"]), (&true.into(), &0.into()), "{report}");
+        assert_eq!((&report["complete"], &report["lost_events"]), (&false.into(), &0.into()), "{report}");
+        assert_has(&report["notes"].to_string(), &["only part of a rotated recording", "the files with all after"]);
         assert!(names(&trace, Kind::KERNEL).iter().all(|name| *name == "_Z4tinyPf"));
         assert_eq!(report["kernels"], trace.of_kind(Kind::KERNEL).len());
         in_parts += report["kernels"].as_u64().unwrap();
@@ -34,6 +41,87 @@ fn each_rotated_file_is_whole_and_together_they_are_one_recording() {
     // A later run adds to the series, and opens without the earlier one.
     let later = rotate(&machine, "", 1);
     assert_eq!(summary(&machine, "trace.bin")["kernels"], later);
+    assert_whole(&summary(&machine, &format!("trace.part{}.bin", parts.len() + 1)), kernels);
+}
+
+#[track_caller]
+fn assert_whole(report: &serde_json::Value, kernels: u64) {
+    assert_eq!((&report["kernels"], &report["complete"]), (&kernels.into(), &true.into()), "{report}");
+}
+
+#[test]
+fn a_rotated_recording_moves_aside_as_a_whole() {
+    let machine = Machine::default();
+    let kernels = rotate(&machine, "", 2);
+    machine.record("launch=1");
+    assert_whole(&summary(&machine, "trace.1.bin"), kernels);
+    assert!(files(&machine, "", "trace.part").is_empty());
+
+    Finished::of(machine.command("gptui").args(["save", "trace.bin", "trace.1.bin"]));
+    assert_whole(&summary(&machine, "trace.1.1.bin"), kernels);
+}
+
+#[test]
+fn missing_files_are_named_also_in_a_copy_and_a_cut() {
+    let machine = Machine::default();
+    rotate(&machine, "", 3);
+    std::fs::copy(machine.path("trace.bin"), machine.path("alone.bin")).unwrap();
+    std::fs::remove_file(machine.path("trace.part2.bin")).unwrap();
+    Finished::of(machine.command("gptui").args(["save", "alone.bin", "copy.bin"]));
+    Finished::of(machine.command("gptui").args(["save", "alone.bin", "cut.bin", "--to", "1h"]));
+    let earlier = "earlier files with all before";
+    for (file, words) in [("alone", earlier), ("copy", earlier), ("cut", earlier), ("trace", "1 file in between")] {
+        let report = summary(&machine, &format!("{file}.bin"));
+        assert_eq!(report["complete"], false, "{file}");
+        assert_has(&report["notes"].to_string(), &[words]);
+    }
+}
+
+#[test]
+fn more_files_than_may_be_open_are_all_read() {
+    let machine = Machine::default();
+    for part in 1..=100 {
+        let begin_ns = u64::from(part) * 1000;
+        let mut encoder = wire::Encoder::new(7, wire::EncoderOptions::default());
+        encoder.push_record(&Header { begin_ns, part, ..Header::new() }.into());
+        let kernel = wire::Event { start: begin_ns, end: begin_ns + 10, ..wire::Event::default() };
+        encoder.push_batch(&wire::Batch { events: vec![kernel], ..wire::Batch::new(1) });
+        encoder.push_record(&End { time_ns: begin_ns + 1000, continues: part < 100 }.into());
+        std::fs::write(machine.path(format!("trace.part{part}.bin")), encoder.output()).unwrap();
+    }
+    std::fs::rename(machine.path("trace.part100.bin"), machine.path("trace.bin")).unwrap();
+    let script = "ulimit -n 24; gptui save trace.bin all.bin && gptui summary trace.bin --format json";
+    let finished = Finished::of(machine.command("sh").args(["-c", script]));
+    assert_whole(&serde_json::from_str(&finished.stdout).expect(&finished.stderr), 100);
+    assert_whole(&summary(&machine, "all.bin"), 100);
+}
+
+#[test]
+fn a_rotated_recording_whose_folder_is_removed_is_written_again() {
+    let machine = Machine::default();
+    std::fs::create_dir(machine.path("out")).unwrap();
+    let recorder = sampler(&machine, "--rotate 16kB --out out/trace.bin -- stand-in-program launch-until=end");
+    wait_for("two parts", || machine.path("out/trace.part2.bin").exists().then_some(()));
+    wait_for("the folder's removal", || std::fs::remove_dir_all(machine.path("out")).ok());
+    machine.touch("end");
+    let said = recorder.succeed();
+    assert_has(&said, &["has been written again", "nothing lost"]);
+    assert_whole(&summary(&machine, "out/trace.bin"), recorded_kernels(&said));
+}
+
+#[test]
+fn keep_never_removes_what_is_not_a_file_of_the_series() {
+    let machine = Machine::default();
+    machine.record("launch=5");
+    let theirs = ["model.bin", "model.part1.bin", "model.snapshot1.bin"];
+    theirs.iter().for_each(|name| std::fs::write(machine.path(name), "weights").unwrap());
+    sampler(&machine, "--rotate 1MB --keep 1 --out model.bin -- stand-in-program launch=1").succeed();
+    sampler(&machine, "--ring 1s --keep 1 --out model.bin -- stand-in-program launch=1 exit=1").wait();
+    for name in ["model.1.bin", "model.part1.bin", "model.snapshot1.bin"] {
+        assert_eq!(std::fs::read(machine.path(name)).unwrap(), b"weights", "{name}");
+    }
+    sampler(&machine, "--rotate 1MB --keep 1 -- stand-in-program launch=1").succeed();
+    assert_whole(&summary(&machine, "trace.1.bin"), 5);
 }
 
 #[test]

@@ -21,7 +21,13 @@ pub fn write_cut(view: &View, window: Window, out: &mut dyn Write, progress: &Pr
     let Window { from: from_ns, to: to_ns } = view.within_cut(window);
     let window = view.within_cut(window).span();
     let span = window.clip(whole);
-    let header = Header { magic: wire::MAGIC, version: wire::VERSION, begin_ns: span.start, ..facts.header.clone() };
+    // A cut lacks the files that its trace lacked only if it reaches out to them.
+    let part = match facts.missing_parts.earlier {
+        earlier @ 1.. if window.start < whole.start => earlier.saturating_add(1),
+        _ => 0,
+    };
+    let header =
+        Header { magic: wire::MAGIC, version: wire::VERSION, begin_ns: span.start, part, ..facts.header.clone() };
     let mut output = Output::new(header, (view.recording(), from_ns, to_ns), out);
     output.record(Cut { from_ns, to_ns: to_ns.filter(|&to_ns| to_ns < wire::limits::TIME_NS) });
     facts.devices.values().for_each(|device| output.record(device.clone()));
@@ -67,7 +73,7 @@ pub fn write_cut(view: &View, window: Window, out: &mut dyn Write, progress: &Pr
     }
     facts.exit.filter(|exit| window.contains(exit.time_ns)).into_iter().for_each(|exit| output.record(exit));
     if facts.closed || window.end < whole.end {
-        output.record(End::at(span.end));
+        output.record(End { time_ns: span.end, continues: facts.missing_parts.later && window.end > whole.end });
     }
     output.flush()
 }

@@ -23,6 +23,7 @@ pub fn follow_file(path: &Path, mut file: File, handle: &Handle, feed: &mut Feed
         begin_ns = view.facts().header.begin_ns.max(begin_ns);
         match view.recording().map_or(Next::None, |recording| parts::after(path, recording, begin_ns)) {
             Next::Part(next, next_ns) => {
+                parts::done_with(feed, || parts::rotated_name(path, &file));
                 feed.open(next.try_clone()?)?;
                 (file, begin_ns) = (next, next_ns);
             }

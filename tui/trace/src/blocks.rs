@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use wire::block::Summary;
@@ -12,8 +13,27 @@ use crate::lock;
 
 const PAGE_BLOCKS: usize = 64;
 
+/// A file that holds blocks.
+pub(crate) enum Storage {
+    Open(File),
+    /// It is opened for each read, since a recording can have more files than a process may keep open.
+    Closed(PathBuf),
+}
+
+impl Storage {
+    /// Gives `read` the file, at `offset`.
+    pub fn at<T>(&self, offset: u64, read: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        let mut file = match self {
+            Storage::Open(file) => file,
+            Storage::Closed(path) => &File::open(path)?,
+        };
+        file.seek(SeekFrom::Start(offset))?;
+        read(file)
+    }
+}
+
 pub(crate) struct Place {
-    pub file: Arc<Mutex<File>>,
+    pub file: Arc<Mutex<Storage>>,
     pub offset: u64,
     pub length: usize,
 }
@@ -21,9 +41,7 @@ pub(crate) struct Place {
 impl Place {
     pub fn read(&self, bytes: &mut Vec<u8>) -> io::Result<()> {
         bytes.resize(self.length, 0);
-        let mut file = lock(&self.file);
-        file.seek(SeekFrom::Start(self.offset))?;
-        file.read_exact(bytes)
+        lock(&self.file).at(self.offset, |mut file| file.read_exact(bytes))
     }
 }
 

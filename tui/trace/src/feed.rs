@@ -3,12 +3,13 @@
 mod skim;
 
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use wire::{Content, Piece, Record, Skipped, Splitter};
 
-use crate::blocks::{Entry, Place};
+use crate::blocks::{Entry, Place, Storage};
 use crate::history::History;
 use crate::state::State;
 use crate::{Trace, View, lock};
@@ -40,7 +41,7 @@ pub enum Error {
 /// Fills a [`Trace`]. Blocks stay packed on disk: in the file that they came from, or else in a temporary one.
 pub struct Feed {
     trace: Trace,
-    file: Option<Arc<Mutex<File>>>,
+    file: Option<Arc<Mutex<Storage>>>,
     spooling: bool,
     /// The only window that will be asked about.
     interest: Option<wire::measure::Span>,
@@ -93,8 +94,15 @@ impl Feed {
     /// Goes on with a file, which [`read`](Self::read) then takes in. Files of one recording may follow each other.
     pub fn open(&mut self, file: File) -> Result<(), Error> {
         self.end_part()?;
-        (self.file, self.spooling) = (Some(Arc::new(Mutex::new(file))), false);
+        (self.file, self.spooling) = (Some(Arc::new(Mutex::new(Storage::Open(file)))), false);
         Ok(())
+    }
+
+    /// Closes the open file's descriptor. Its blocks are read from `path` from now on.
+    pub fn close_file(&mut self, path: PathBuf) {
+        if let Some(file) = &self.file {
+            *lock(file) = Storage::Closed(path);
+        }
     }
 
     /// Takes in some more of the open file, and returns how many bytes. At 0 the file is read, until it grows.
@@ -124,9 +132,8 @@ impl Feed {
             self.spooling = true;
         }
         if let Some(file) = &self.file {
-            let mut file = lock(file);
             // After a failed write the file's end is not where these bytes belong.
-            let written = file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.write_all(bytes));
+            let written = lock(file).at(self.offset, |mut file| file.write_all(bytes));
             written.map_err(Error::Spool).or_else(&mut self.on_write_failure)?;
         }
         self.split(bytes)
@@ -172,7 +179,7 @@ impl Feed {
     }
 }
 
-fn absorb(trace: &Trace, state: &mut State, file: &Arc<Mutex<File>>, piece: Piece<'_>) -> Result<(), Error> {
+fn absorb(trace: &Trace, state: &mut State, file: &Arc<Mutex<Storage>>, piece: Piece<'_>) -> Result<(), Error> {
     let frame = match piece.frame {
         Ok(frame) => frame,
         Err(skipped) => {

@@ -42,7 +42,7 @@ pub use names::{NameId, Names, is_collective, is_pageable_copy};
 pub use picture::{Cell, Lane, Picture, Request, Row};
 pub use plan::Grain;
 pub use slice::{Cause, Level, SLICE_BYTES, Series};
-pub use state::{Facts, Health};
+pub use state::{Facts, Health, MissingParts};
 pub use steps::Steps;
 pub use totals::{
     ByCause, DeviceTotals, Distribution, Gap, GapPair, Idle, Job, RangeTotals, SeriesTotals, Totals, Wait, Window,

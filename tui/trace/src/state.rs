@@ -33,9 +33,38 @@ pub struct Facts {
     pub cut: Cut,
     /// Whether the stream was closed on purpose.
     pub closed: bool,
+    pub missing_parts: MissingParts,
+}
+
+/// The files of a rotated recording that the stream lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MissingParts {
+    /// How many come before its first.
+    pub earlier: u32,
+    /// How many lie between those that it has.
+    pub between: u32,
+    /// Whether the recording goes on after its last.
+    pub later: bool,
 }
 
 impl Facts {
+    /// Whether the stream holds its recording from the first file to a proper end.
+    pub fn is_complete(&self) -> bool {
+        self.closed && self.missing_parts == MissingParts::default()
+    }
+
+    fn begin_part(&mut self, header: Header<String>) {
+        let skipped = header.part.saturating_sub(self.header.part).saturating_sub(1);
+        let missing = &mut self.missing_parts;
+        match self.header.part {
+            0 => missing.earlier = skipped,
+            _ => missing.between = missing.between.saturating_add(skipped),
+        }
+        missing.later = false;
+        self.closed = false;
+        self.header = header;
+    }
+
     pub fn metric_named(&self, name: &str) -> Option<&Metric<String>> {
         self.metrics.values().find(|metric| metric.name == name)
     }
@@ -139,7 +168,7 @@ impl State {
     fn add_fact(&mut self, record: Record) {
         let facts = Arc::make_mut(&mut self.facts);
         match record {
-            Record::Header(header) => (facts.header, facts.closed) = (header, false),
+            Record::Header(header) => facts.begin_part(header),
             Record::Device(device) => drop(facts.devices.insert(device.id, device)),
             Record::Process(process) => drop(facts.processes.insert(process.id, process)),
             Record::Thread(thread) => drop(facts.threads.insert((thread.process, thread.id), thread.name)),
@@ -154,7 +183,10 @@ impl State {
             Record::Counts(it) => drop(Arc::make_mut(&mut facts.counts).insert((it.process, it.site), it)),
             Record::Exit(exit) => facts.exit = Some(exit),
             Record::Cut(cut) => facts.cut = cut,
-            Record::End(_) => facts.closed = true,
+            Record::End(end) => {
+                facts.closed = true;
+                facts.missing_parts.later = end.continues;
+            }
             _ => {}
         }
     }

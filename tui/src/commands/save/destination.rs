@@ -99,9 +99,7 @@ impl Destination {
             return Err(io::Error::other(IN_USE));
         }
         if !self.force && self.path.metadata().is_ok_and(|found| found.len() > 0) {
-            let numbered = |number| wire::series::name(&self.path, "", number);
-            let aside = (1..).map(numbered).find(|path| path.symlink_metadata().is_err()).expect("a free name");
-            std::fs::rename(&self.path, &aside)?;
+            let aside = wire::series::move_aside(&self.path)?;
             say(&format!("the file that had this name is now {}; --force replaces it instead", aside.display()));
         }
         Ok(partial.persist(&self.path)?)

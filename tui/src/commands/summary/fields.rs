@@ -24,7 +24,7 @@ pub fn json(analysis: &Analysis) -> Json {
     let event = |item: &Item| json!({"name": names.short(item.name), "start_ns": item.event.start, "pid": facts.pid(item.process)});
     let is_inside = |hole: &&wire::record::Hole| hole.start_ns <= totals.span.end && hole.end_ns >= totals.span.start;
     json!({
-        "complete": facts.closed,
+        "complete": facts.is_complete(),
         "duration_ns": totals.span.duration(),
         "kernels": totals.count(Kind::KERNEL),
         "copies": totals.count(Kind::COPY),

@@ -3,7 +3,7 @@
 //! Such a block is indexed by the head of its frame, and its checksum is checked only if it is needed after all.
 //! A damaged head must not hide events, so it is believed only where the checked frames around it agree.
 
-use std::io::{Read, Seek, SeekFrom};
+use std::io::Read;
 
 use wire::Splitter;
 use wire::block::Peek;
@@ -61,9 +61,8 @@ impl Feed {
     /// Fewer at the file's end.
     pub(super) fn bytes_at(&self, offset: u64, most: usize) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::with_capacity(most);
-        if let Some(mut file) = self.file.as_deref().map(lock) {
-            file.seek(SeekFrom::Start(offset))?;
-            (&mut *file).take(most as u64).read_to_end(&mut bytes)?;
+        if let Some(storage) = &self.file {
+            lock(storage).at(offset, |file| file.take(most as u64).read_to_end(&mut bytes))?;
         }
         Ok(bytes)
     }
