@@ -76,7 +76,7 @@ pub fn with_sudo(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> St
     }
     let sampler = std::env::current_exe().map_or_else(|_| "sampler".into(), OsString::from);
     let words: Vec<OsString> = [sampler].into_iter().chain(arguments.into_iter().map(Into::into)).collect();
-    format!("{line} {}", command::quoted(&words))
+    format!("{line} {}", secrets::hide(&command::quoted(&words)))
 }
 
 /// Under `sudo`, makes a file that the sampler writes the caller's. A file system without owners is no obstacle.

@@ -186,7 +186,7 @@ impl<'a> Recording<'a> {
         let age = humantime::format_duration(std::time::Duration::from_secs(seconds));
         let mut lines = vec![format!("pid {}, recording for {age}: {}", std::process::id(), report::contents(&tally))];
         if !self.options.command.is_empty() {
-            lines.push(format!("command: {}", wire::limits::clip(&command::quoted(&self.options.command))));
+            lines.push(format!("command: {}", self.hub.lock().command()));
         }
         lines.extend(
             self.hub.lock().live_processes().take(16).map(|it| format!("process: {} (pid {})", it.name, it.pid)),
@@ -331,7 +331,7 @@ fn header(options: &Options, clock: &Clock) -> Header<String> {
         host: node.host,
         board: node.board,
         system: node.system,
-        command: wire::limits::clip(&command::quoted(&options.command)).to_owned(),
+        command: command::quoted(&options.command),
         ..Header::new()
     }
 }

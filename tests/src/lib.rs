@@ -15,6 +15,6 @@ pub use build::{artifact, release_sampler, root};
 pub use cable::Cable;
 pub use cuda::{Finished, Machine};
 pub use nvml::nvml_folder;
-pub use programs::{cpu_time, have, mebibytes, wait_for};
+pub use programs::{can, cpu_time, have, mebibytes, wait_for};
 pub use screen::Screen;
 pub use sshd::Sshd;

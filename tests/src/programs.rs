@@ -12,14 +12,18 @@ pub(crate) fn installed(program: &str) -> Option<PathBuf> {
 
 /// Whether `program` is installed. If not, the test should return: this says that it skipped, or fails under CI.
 pub fn have(program: &str) -> bool {
-    if installed(program).is_some() {
-        return true;
+    can(&format!("find {program}"), installed(program).is_some())
+}
+
+/// Returns `is_possible`. If that is false the test should return: this says that it skipped, or fails under CI.
+pub fn can(what: &str, is_possible: bool) -> bool {
+    if !is_possible {
+        assert!(std::env::var_os("CI").is_none(), "CI may skip nothing, but cannot {what}");
+        // Written directly, because the test runner hides what a passing test prints.
+        let test = std::thread::current();
+        let _ = writeln!(std::io::stderr(), "skipped {}: cannot {what}", test.name().unwrap_or("a test"));
     }
-    assert!(std::env::var_os("CI").is_none(), "{program} is not installed, and CI may skip nothing");
-    // Written directly, because the test runner hides what a passing test prints.
-    let test = std::thread::current();
-    let _ = writeln!(std::io::stderr(), "skipped {}: {program} is not installed", test.name().unwrap_or("a test"));
-    false
+    is_possible
 }
 
 /// Polls until `ready` gives a value. The limit only ends a test that hangs; it is no speed target.

@@ -48,7 +48,11 @@ pub struct Loading {
 impl Source {
     /// What messages call it.
     pub fn name(&self) -> String {
-        if self.path == Path::new("-") { "standard input".into() } else { self.path.display().to_string() }
+        match self.path.to_string_lossy() {
+            name if name == "-" => "standard input".into(),
+            name if name.contains("://") => secrets::hide(&name),
+            name => name.into_owned(),
+        }
     }
 
     /// Starts reading, and returns once a link has answered. Every byte also goes to `copy`, and `prepare` gets
@@ -93,8 +97,9 @@ impl Source {
     pub fn load_for(&self, bounds: &Bounds) -> Result<View> {
         let prepare = |feed: &mut Feed| bounds.plain().into_iter().for_each(|window| feed.read_only(window));
         let Loading { trace, reader, progress, leash } = self.open_with(Handle::default(), None, prepare)?;
-        leash.0.leave_on_interrupt()?;
+        leash.0.leave_on_signal()?;
         Meter::new(format!("reading {}", self.name())).wait_for(&reader, &progress);
+        leash.0.die_if_signalled();
         if leash.0.is_live() {
             trace.view().output().lines().for_each(|line| _ = writeln!(io::stderr(), "{}", crate::text::inert(line)));
         }

@@ -31,7 +31,8 @@ impl CannotRun {
 
 impl std::fmt::Display for CannotRun {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let program = self.0.display();
+        // `sampler -- TOKEN=x python` takes the variable for the program.
+        let program = secrets::hide(&self.0.to_string_lossy());
         match self.1.kind() {
             ErrorKind::NotFound => match manual::similar_subcommand::<crate::cli::Cli>(&self.0) {
                 Some(meant) => {

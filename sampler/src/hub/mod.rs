@@ -12,6 +12,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use secrets::Secrets;
 use wire::codes::Level;
 use wire::record::{End, Header, Note};
 use wire::{Batch, Catalog, Record, Standing};
@@ -43,6 +44,8 @@ pub struct State {
     pub devices: Devices,
     pub tally: Tally,
     header: Header<String>,
+    /// Those of the command line.
+    secrets: Secrets,
     standing: Standing,
     feeds: Vec<Feed>,
     processes: u32,
@@ -61,8 +64,10 @@ pub struct Activity {
 }
 
 impl Hub {
-    pub fn new(clock: Clock, header: Header<String>) -> Arc<Self> {
+    /// The header's command line may be of any length, and may hold secrets.
+    pub fn new(clock: Clock, mut header: Header<String>) -> Arc<Self> {
         let mut state = State::default();
+        header.command = wire::limits::clip(&state.secrets.hide_command(&header.command)).to_owned();
         state.edit_header(|fresh| *fresh = header);
         let recording = RandomState::new().hash_one(std::process::id()) as u32;
         Arc::new(Hub { recording, clock, state: Mutex::new(state) })
@@ -93,8 +98,9 @@ impl Hub {
         self.add_note(subject, Note { process, level, text: text.to_owned(), ..Note::default() }, MOST_NOTES);
     }
 
-    fn add_note(&self, subject: &str, note: Note<String>, most: usize) {
+    fn add_note(&self, subject: &str, mut note: Note<String>, most: usize) {
         let mut state = self.lock();
+        state.secrets.hide_in(&mut note.text);
         if state.note_subjects.len() < most && state.note_subjects.insert(subject.to_owned()) {
             state.unsaid.push(note.text.clone());
             let (id, time_ns) = (state.note_subjects.len() as u32, self.clock.now());
@@ -135,7 +141,8 @@ impl Hub {
 }
 
 impl State {
-    pub fn publish(&mut self, record: Record) {
+    pub fn publish(&mut self, mut record: Record) {
+        self.secrets.hide_in_record(&mut record);
         if let Record::ProcessEnd(end) = &record {
             self.activities.remove(&end.process);
         }
@@ -152,6 +159,7 @@ impl State {
             batch.events.retain(|event| event.end >= self.header.begin_ns);
         }
         if !self.closed && !batch.events.is_empty() {
+            batch.labels.iter_mut().for_each(|label| self.secrets.hide_in(&mut label.text));
             self.tally.count_events(&batch);
             self.deliver(Item::Events(Arc::new(batch)));
         }
@@ -164,6 +172,11 @@ impl State {
     pub fn edit_header(&mut self, edit: impl FnOnce(&mut Header<String>)) {
         edit(&mut self.header);
         self.publish(self.header.clone().into());
+    }
+
+    /// The command line, without its secrets.
+    pub fn command(&self) -> &str {
+        &self.header.command
     }
 
     /// Those that are being recorded now.

@@ -1,6 +1,7 @@
 //! Live links: TCP, a serial line and standard output. `docs/live.md` describes them.
 
 mod budgeted;
+mod local_user;
 mod options;
 mod output;
 mod paced;

@@ -14,7 +14,7 @@ use crate::report;
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Live links")]
 pub struct LinkOptions {
-    /// Serve viewers over TCP. PORT alone is on loopback; HOST:PORT may need --key
+    /// Serve viewers over TCP. PORT alone is on loopback, for this user and root; others need --key
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
 
@@ -22,7 +22,7 @@ pub struct LinkOptions {
     #[arg(long, value_name = "FILE", requires = "listen")]
     pub key: Option<PathBuf>,
 
-    /// Let anyone who can reach ADDR read the recording
+    /// Let anyone who can reach ADDR, other users of this machine too, read the recording
     #[arg(long, requires = "listen", conflicts_with = "key")]
     pub insecure: bool,
 

@@ -8,13 +8,16 @@ use std::io::{Read, Seek, SeekFrom};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result};
 use rustix::stdio;
+use secrets::Secrets;
 use wire::limits::TEXT_BYTES;
 use wire::record::Output;
 
 use crate::hub::{Hub, Tally};
+use crate::sinks::kept_file::KeptFile;
 use crate::sinks::{Closing, Sink};
 
 pub struct Relay {
@@ -23,6 +26,8 @@ pub struct Relay {
     log: RefCell<File>,
     /// Where our own messages went before.
     stderr: OwnedFd,
+    /// The secrets in the command's environment, where `gptui --env` puts them. The hub hides those in its words.
+    variables: Secrets,
 }
 
 impl Relay {
@@ -32,7 +37,12 @@ impl Relay {
             crate::permission::give_to_caller(&written);
             let mut log = File::open(path)?;
             log.seek(SeekFrom::End(0))?;
-            Ok(Relay { path: path.to_owned(), log: log.into(), stderr: stdio::stderr().try_clone_to_owned()?, written })
+            let mut variables = Secrets::default();
+            for (name, value) in std::env::vars_os() {
+                variables.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
+            }
+            let stderr = stdio::stderr().try_clone_to_owned()?;
+            Ok(Relay { path: std::path::absolute(path)?, log: log.into(), stderr, written, variables })
         };
         start().with_context(|| format!("cannot write {}", path.display()))
     }
@@ -66,13 +76,19 @@ impl Sink for Relay {
     }
 
     fn tick(&self, hub: &Hub) {
-        if let Some(text) = self.read().ok().filter(|text| !text.is_empty()) {
-            hub.publish(Output { time_ns: hub.clock.now(), text: wire::limits::clip(&text).to_owned() });
+        if let Some(mut text) = self.read().ok().filter(|text| !text.is_empty()) {
+            self.variables.hide_in_piece(&mut text);
+            hub.publish(Output { time_ns: hub.clock.now(), text });
         }
     }
 
     fn finish(self: Box<Self>, _: &Tally) -> Closing {
         let _ = stdio::dup2_stderr(&self.stderr);
-        Closing { lines: vec![format!("the command's output is in {}", self.path.display())], ..Closing::default() }
+        let mut log = KeptFile::new(self.written, &self.path, false);
+        let line = match log.put_back(&AtomicU64::default()) {
+            Ok(_) => format!("the command's output is in {}", log.path.display()),
+            Err(error) => format!("{} was removed, and cannot be written again: {error:#}", log.path.display()),
+        };
+        Closing { lines: vec![line], ..Closing::default() }
     }
 }

@@ -71,7 +71,8 @@ impl Stream {
     }
 }
 
-fn copy(file: File, stop: &AtomicBool, mut out: impl Write) -> io::Result<()> {
+fn copy(file: File, stop: &AtomicBool, out: impl Write) -> io::Result<()> {
+    let mut out = secrets::Filter::new(out);
     while io::copy(&mut (&file).take(4096), &mut out)? > 0 {
         if stop.load(Relaxed) {
             return Err(io::Error::other("it was interrupted"));

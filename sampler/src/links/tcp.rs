@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use link::noise::Sealer;
-use link::{DEFAULT_PORT, FULL, HELLO, Key};
+use link::{DEFAULT_PORT, DENIED, FULL, HELLO, Key};
 use rustix::net::{RecvFlags, recv};
 
 use super::pipe::{Counted, STALL_PATIENCE};
@@ -31,6 +31,7 @@ const FAREWELL_PATIENCE: Duration = Duration::from_millis(700);
 pub struct Listener {
     socket: TcpListener,
     key: Option<Key>,
+    is_for_own_user: bool,
 }
 
 impl Listener {
@@ -51,13 +52,20 @@ impl Listener {
         let target = if bound.ip().is_unspecified() { format!("HOST:{}", bound.port()) } else { bound.to_string() };
         let with_key = if key.is_some() { " --key FILE" } else { "" };
         report::say(&format!("listening on {bound}; watch with: gptui tcp://{target}{with_key}"));
-        Ok(Listener { socket, key })
+        Ok(Listener { socket, is_for_own_user: key.is_none() && !options.insecure, key })
     }
 
     pub fn start(self, origin: &Origin, budget: Option<u64>) -> io::Result<Box<dyn Sink>> {
         let (address, origin, key) = (self.socket.local_addr()?, origin.clone(), self.key);
-        let server =
-            Arc::new(Server { address, origin, key, budget, connections: Mutex::default(), sent: Arc::default() });
+        let server = Arc::new(Server {
+            address,
+            origin,
+            key,
+            is_for_own_user: self.is_for_own_user,
+            budget,
+            connections: Mutex::default(),
+            sent: Arc::default(),
+        });
         let accepting = server.clone();
         let accept = move || {
             for socket in self.socket.incoming() {
@@ -82,6 +90,8 @@ struct Server {
     address: SocketAddr,
     origin: Origin,
     key: Option<Key>,
+    /// Without a key, every user of this machine could otherwise watch through loopback.
+    is_for_own_user: bool,
     budget: Option<u64>,
     /// Oldest first. Each lives as long as its thread.
     connections: Mutex<Vec<Weak<Connection>>>,
@@ -144,6 +154,9 @@ impl Server {
 
     /// A stranger's thread is gone before another starts, so a flood of connections costs no more than a few.
     fn admit(self: &Arc<Self>, mut socket: TcpStream) -> io::Result<()> {
+        if self.is_for_own_user && !super::local_user::is_trusted(&socket) {
+            return socket.write_all(DENIED).or(Ok(()));
+        }
         let mut connections = self.connections();
         if connections.len() >= MOST_CONNECTIONS {
             let Some(stranger) = connections.iter().position(|connection| !connection.is_viewer()) else {

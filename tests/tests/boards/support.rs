@@ -1,26 +1,17 @@
 //! A stand-in Jetson, an ordinary user on it, and mounts of a test's own.
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+pub use harness::can;
 use harness::{Board, Machine, artifact};
 
 pub const NOBODY: u32 = 65534;
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
-}
-
-/// Says so if the test cannot run, and then it should return. CI has root.
-pub fn can(what: &str, is_possible: bool) -> bool {
-    assert!(is_possible || std::env::var_os("CI").is_none(), "CI may skip nothing, but cannot {what}");
-    if !is_possible {
-        let _ = writeln!(std::io::stderr(), "skipped {}: cannot {what}", std::thread::current().name().unwrap());
-    }
-    is_possible
 }
 
 /// The start of a command line that runs the rest with mounts of its own.

@@ -3,6 +3,7 @@
 mod console;
 mod copies;
 mod pipes;
+mod secrets;
 mod serial;
 mod ssh;
 mod support;

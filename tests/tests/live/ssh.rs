@@ -4,6 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use harness::{Finished, Machine, Sshd, artifact, wait_for};
+use rustix::process::{Pid, Signal};
 
 use crate::support::*;
 
@@ -108,10 +109,62 @@ fn a_sampler_that_was_started_to_be_watched_is_stopped_again() {
 }
 
 #[test]
+fn a_signal_or_a_closed_terminal_stops_the_sampler_that_was_started_to_be_watched() {
+    let Some(node) = Node::start() else { return };
+    let cases = [
+        ("ssh://node", "live (p", Signal::HUP),
+        ("ssh://node", "live (p", Signal::TERM),
+        ("summary ssh://node", "or Ctrl+C", Signal::HUP),
+        ("summary ssh://node", "or Ctrl+C", Signal::INT),
+        ("save ssh://node saved.bin", "Ctrl-C ends it", Signal::HUP),
+    ];
+    for (arguments, sign, signal) in cases {
+        let mut screen = on_screen(&node.gptui(arguments));
+        screen.until_shown(sign);
+        assert!(node.has_sampler());
+        // A terminal that closes signals the whole job, which includes ssh.
+        rustix::process::kill_process_group(Pid::from_raw(screen.pid() as i32).unwrap(), signal).unwrap();
+        screen.finish();
+        wait_for(&format!("the sampler's end after {arguments}"), || (!node.has_sampler()).then_some(()));
+    }
+}
+
+#[test]
+fn a_rotated_recording_opens_whole_and_is_followed_across_files_and_a_dropped_connection() {
+    let Some(node) = Node::start() else { return };
+    let record =
+        || Running::start(&node.machine, &mut node.machine.sampler("--rotate 16kB ./program launch-until=end"));
+    let wait_for_part = |number| {
+        wait_for("another part", || node.machine.path(format!("trace.part{number}.bin")).exists().then_some(()));
+    };
+    let mut sampler = record();
+    wait_for_part(2);
+    let mut screen = on_screen(&node.gptui("ssh://nodeATtrace.bin --save followed.bin"));
+    wait_for("kernels", || (kernels_so_far(&node.machine, "followed.bin") > 0).then_some(()));
+    node.drop_connection();
+    wait_for_part(4);
+    node.machine.touch("end");
+    sampler.succeed();
+    let whole = summary(&node.machine, "trace.bin");
+    assert_eq!((&whole["complete"], &whole["notes"]), (&true.into(), &serde_json::json!([])));
+    wait_for("the whole copy", || (summary(&node.machine, "followed.bin") == whole).then_some(()));
+    assert!(screen.type_keys("q").finish().success());
+
+    // After a restart, the last file of that recording is a part too.
+    record().succeed();
+    let last = wire::series::existing(&node.machine.path("trace.bin"), wire::series::PART).pop().unwrap().0;
+    assert_eq!(summary(&node.machine, &format!("trace.part{last}.bin")), whole);
+    for file in ["trace.bin".to_owned(), "trace.part2.bin".to_owned(), format!("trace.part{last}.bin")] {
+        let remote = json(&mut node.gptui(&format!("summary ssh://nodeAT{file} --format json")));
+        assert_eq!(remote, summary(&node.machine, &file), "{file}");
+    }
+}
+
+#[test]
 fn sudo_gets_its_password_from_the_viewers_terminal() {
     let Some(node) = Node::start() else { return };
     // Stand-ins, since the tests may run as root, and may not run the real sudo.
-    let sudo = r#"[ "$1" = -S ] && read -r word && [ "$word" = sesame ] && shift 3 && VIA=sudo exec "$@"; exit 1"#;
+    let sudo = r#"echo "$@" >>sudo.log; [ "$1" = -S ] && read -r word && [ "$word" = sesame ] && shift 3 && VIA=sudo exec "$@"; exit 1"#;
     for (name, script) in [("id", "echo 1000"), ("sudo", sudo)] {
         let path = node.sshd.home().join(".local/bin").join(name);
         std::fs::write(&path, format!("#!/bin/sh\n{script}\n")).unwrap();
@@ -119,13 +172,15 @@ fn sudo_gets_its_password_from_the_viewers_terminal() {
     }
     let profile = std::fs::read_to_string(node.sshd.home().join(".profile")).unwrap();
     std::fs::write(node.sshd.home().join(".profile"), profile + "PATH=$HOME/.local/bin:$PATH\n").unwrap();
-    for (password, outcome) in [("wrong\r", "sudo refused"), ("sesame\r", "\nsudo\n")] {
-        let mut screen = on_screen(&node.gptui("summary ssh://node --sudo -- printenv VIA"));
+    for (password, outcome) in [("wrong\r", "sudo refused"), ("sesame\r", "\nsudo\n***\n")] {
+        let mut screen =
+            on_screen(&node.gptui("summary ssh://node --sudo --env HF_TOKEN=hush-hush -- printenv VIA HF_TOKEN"));
         screen.until_shown("password on node:");
         screen.type_keys(password).finish();
         let written = String::from_utf8_lossy(&screen.bytes).replace('\r', "");
         assert!(written.contains(outcome) && !written.contains("sesame"), "{written}");
     }
+    assert!(!std::fs::read_to_string(node.sshd.home().join("sudo.log")).unwrap().contains("hush"));
 }
 
 #[test]

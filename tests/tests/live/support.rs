@@ -109,7 +109,11 @@ pub fn on_screen(command: &Command) -> Screen {
 /// A sampler with `--listen` on a free port, and its address.
 pub fn listening(machine: &Machine, arguments: &str) -> (Running, String) {
     let mut sampler = Running::start(machine, &mut machine.sampler(&format!("--listen 0 {arguments}")));
-    let said = sampler.until_said("; watch with");
-    let address = said.split_once("listening on ").unwrap().1.split_once(';').unwrap().0.to_owned();
+    let address = address_of(&mut sampler);
     (sampler, address)
+}
+
+pub fn address_of(sampler: &mut Running) -> String {
+    let said = sampler.until_said("; watch with");
+    said.split_once("listening on ").unwrap().1.split_once(';').unwrap().0.to_owned()
 }

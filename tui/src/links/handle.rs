@@ -1,6 +1,6 @@
 //! What the thread that reads a source and the one that faces the user tell each other.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,29 @@ const FAREWELL_PATIENCE: Duration = Duration::from_secs(4);
 pub struct Handle {
     shared: Arc<Mutex<Shared>>,
     has_left: Arc<AtomicBool>,
+    /// The signal to die of, or 0.
+    fatal_signal: Arc<AtomicUsize>,
+}
+
+/// The signals that ask a program to end. A hang-up is one of them, unless `nohup` has had it ignored.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+pub fn ending_signals() -> Vec<i32> {
+    // SAFETY: all zeros are a valid action, and the call only reads the present one into it.
+    let is_under_nohup = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    };
+    let mut signals = signal_hook::consts::TERM_SIGNALS.to_vec();
+    if !is_under_nohup {
+        signals.push(libc::SIGHUP);
+    }
+    signals
+}
+
+#[cfg(not(unix))]
+pub fn ending_signals() -> Vec<i32> {
+    signal_hook::consts::TERM_SIGNALS.to_vec()
 }
 
 /// Dropping it ends the link, and tells the user what goes on without it. The terminal must be free by then.
@@ -68,15 +91,32 @@ impl Handle {
     }
 
     /// Ctrl+C then ends a live link, so that a report is made of what has come. A second one ends the program.
-    pub fn leave_on_interrupt(&self) -> std::io::Result<()> {
+    /// Other signals end the link too, and then the program, in [`die_if_signalled`](Self::die_if_signalled).
+    pub fn leave_on_signal(&self) -> std::io::Result<()> {
         if self.is_live() {
             signal_hook::flag::register_conditional_default(SIGINT, self.has_left.clone())?;
             signal_hook::flag::register(SIGINT, self.has_left.clone())?;
+            for &signal in ending_signals().iter().filter(|&&signal| signal != SIGINT) {
+                signal_hook::flag::register_usize(signal, self.fatal_signal.clone(), signal as usize)?;
+                signal_hook::flag::register(signal, self.has_left.clone())?;
+            }
             if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
                 crate::say("reading until the recording ends, or Ctrl+C");
             }
         }
         Ok(())
+    }
+
+    /// Has the program die of this signal once the link has said goodbye.
+    pub fn end_by_signal(&self, signal: i32) {
+        self.fatal_signal.store(signal as usize, Relaxed);
+    }
+
+    /// Call it last. It returns unless a signal has asked for the program's end.
+    pub fn die_if_signalled(&self) {
+        if let signal @ 1.. = self.fatal_signal.load(Relaxed) {
+            let _ = signal_hook::low_level::emulate_default_handler(signal as i32);
+        }
     }
 
     /// Asks the reader to stop.

@@ -18,7 +18,7 @@ use anyhow::{Result, bail};
 use trace::Feed;
 
 pub use file::follow_file;
-pub use handle::{Handle, Leash};
+pub use handle::{Handle, Leash, ending_signals};
 pub use options::{LinkOptions, arguments};
 
 /// How long a read may wait, and so how soon a link notices that the user has left.
@@ -118,7 +118,7 @@ fn relay(link: &mut dyn Link, handle: &Handle, feed: &mut Feed) -> Result<()> {
                 if view.health().other_recording_frames > 0 {
                     handle.give_up("another recording has begun there; start gptui again to watch it");
                 }
-                if view.facts().closed {
+                if view.facts().closed && link.is_live() {
                     break;
                 }
             }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use link::noise::{NOT_AUTHENTIC, Opener};
-use link::{DEFAULT_PORT, FULL, HELLO, KEY_NEEDED, Key};
+use link::{DEFAULT_PORT, DENIED, FULL, HELLO, KEY_NEEDED, Key};
 use wire::Splitter;
 
 use super::{Arrival, Handle, Link, LinkOptions, READ_PATIENCE, Setback};
@@ -175,6 +175,10 @@ fn greet(socket: &mut Until<'_>, address: &str, key: Option<&Key>) -> Result<(Op
         ))),
         ([], _) => Err(Setback::ForNow(format!("{address} hung up at once, as a tunnel to nothing does. {check}"))),
         (said, _) if said == FULL => Err(Setback::ForNow(format!("{address} has all the viewers it takes. Close one"))),
+        (said, _) if said == DENIED => Err(Setback::ForGood(format!(
+            "{address} admits only the user who runs its sampler, and root. Watch as that user, or start the sampler \
+             with --key FILE and give gptui the same"
+        ))),
         (said, None) if said == KEY_NEEDED => Err(Setback::ForGood(format!(
             "{address} needs a key. Copy the sampler's key file here, and add --key FILE"
         ))),

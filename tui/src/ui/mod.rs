@@ -77,6 +77,7 @@ pub fn run(source: &Source, bounds: &Bounds, look: Look, save: Option<&Path>) ->
     let status =
         show(source, bounds, look, Watched { trace: &trace, reader, progress, handle: &leash.0, setbacks: &setbacks });
     let end = source.end_for_copy(&leash.0, &trace.view());
+    let handle = leash.0.clone();
     drop(leash);
     if let Some((copy, path)) = copy.as_mut().zip(save).filter(|_| !setbacks.has_lost_copy()) {
         if !trace.view().facts().closed {
@@ -84,7 +85,9 @@ pub fn run(source: &Source, bounds: &Bounds, look: Look, save: Option<&Path>) ->
         }
         crate::say(&format!("saved {} to {}", crate::units::bytes(copy.bytes()), path.display()));
     }
-    if setbacks.say_all() { status.map(|_| ExitCode::from(2)) } else { status }
+    let has_failed = setbacks.say_all();
+    handle.die_if_signalled();
+    if has_failed { status.map(|_| ExitCode::from(2)) } else { status }
 }
 
 struct Watched<'a> {
@@ -143,15 +146,18 @@ fn show(source: &Source, bounds: &Bounds, look: Look, watched: Watched<'_>) -> R
             let wish = match message {
                 Message::Input(Event::Resize(..)) => Some(Wish::Redraw),
                 Message::Input(Event::Key(key)) if source.links.on_console && console::is_interrupt(key) => {
-                    return Ok(terminal.close(None).map(|()| console::INTERRUPTED.into())?);
+                    return Ok(console::INTERRUPTED.into());
                 }
                 Message::Input(event) => app.handle(event),
                 Message::Wake => None,
                 Message::Suspend => Some(Wish::Suspend),
-                Message::Quit(signal) => return Ok(terminal.close(signal).map(|()| ExitCode::SUCCESS)?),
+                Message::Quit(signal) => {
+                    signal.into_iter().for_each(|signal| handle.end_by_signal(signal));
+                    return Ok(ExitCode::SUCCESS);
+                }
             };
             match wish {
-                Some(Wish::Quit) => return Ok(terminal.close(None).map(|()| ExitCode::SUCCESS)?),
+                Some(Wish::Quit) => return Ok(ExitCode::SUCCESS),
                 // The shell knows only the console that has started us.
                 Some(Wish::Suspend) if source.links.on_console => {}
                 Some(Wish::Suspend) => terminal.suspend()?,

@@ -115,14 +115,6 @@ impl Terminal {
         take()?;
         self.refresh()
     }
-
-    /// Gives the terminal back, then ends as the signal would have ended us.
-    pub fn close(self, signal: Option<i32>) -> io::Result<()> {
-        drop(self);
-        #[cfg(unix)]
-        signal.map(signal_hook::low_level::emulate_default_handler).transpose()?;
-        signal.map_or(Ok(()), |signal| Err(io::Error::other(format!("stopped by signal {signal}"))))
-    }
 }
 
 impl Drop for Terminal {
@@ -136,7 +128,8 @@ fn forward_signals(messages: Sender<Message>) -> io::Result<()> {
     use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
     let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP])?;
     let message = |signal| if signal == SIGTSTP { Message::Suspend } else { Message::Quit(Some(signal)) };
-    std::thread::spawn(move || signals.forever().try_for_each(|signal| messages.send(message(signal))));
+    // It lives on after the screen, so that a second hang-up cannot cut a link's goodbye short.
+    std::thread::spawn(move || signals.forever().for_each(|signal| _ = messages.send(message(signal))));
     Ok(())
 }
 

@@ -72,8 +72,9 @@ impl Feed {
     }
 
     /// Also writes every byte that it takes in from now on to `copy`, which makes that a trace too.
+    /// Secrets of the command line are hidden on the way.
     pub fn copy_to(&mut self, copy: impl Write + Send + 'static) {
-        self.copy = Some(Box::new(copy));
+        self.copy = Some(Box::new(secrets::Filter::new(copy)));
     }
 
     /// A failed write ends the feed unless `decide` returns `Ok`. Then a copy is dropped, and blocks that the

@@ -120,6 +120,7 @@ pub(crate) struct State {
     pub blocks: Blocks,
     pub reduced: Reduced,
     pub output: Arc<String>,
+    secrets: secrets::Secrets,
     pub end_ns: u64,
     /// A definition arrived after events that use it were read, so what was worked out from them is void.
     pub renamed: bool,
@@ -146,7 +147,8 @@ impl State {
         self.blocks.push(entry);
     }
 
-    pub fn add_record(&mut self, record: Record) {
+    pub fn add_record(&mut self, mut record: Record) {
+        self.secrets.hide_in_record(&mut record);
         self.coverage.record(&record);
         self.end_ns = self.end_ns.max(record.latest_time());
         match record {

@@ -12,6 +12,8 @@ pub const DEFAULT_PORT: u16 = 7410;
 /// What a viewer sends, at once and then every second. Nothing else that it could send has any meaning.
 pub const HELLO: &[u8] = b"gptui\n";
 
-/// What a sampler says in place of a stream: that a handshake must follow, or that it has no room for a viewer.
+/// What a sampler says in place of a stream: that a handshake must follow, that it has no room for a viewer, or that
+/// the viewer's user may not watch.
 pub const KEY_NEEDED: &[u8; 12] = b"gptui noise\n";
 pub const FULL: &[u8; 12] = b"gptui full.\n";
+pub const DENIED: &[u8; 12] = b"gptui deny.\n";

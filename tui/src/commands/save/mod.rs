@@ -82,7 +82,7 @@ fn stop_flag() -> Result<Arc<AtomicBool>> {
     use signal_hook::{consts, flag};
     let stop = Arc::new(AtomicBool::new(false));
     flag::register_conditional_default(consts::SIGINT, stop.clone())?;
-    for &signal in consts::TERM_SIGNALS {
+    for signal in crate::links::ending_signals() {
         flag::register(signal, stop.clone())?;
     }
     source::survive_size_limit()?;

@@ -1,5 +1,6 @@
 //! `ssh://`: through the user's own `ssh`. The sampler there runs detached, so it outlives any connection.
 
+mod files;
 mod script;
 mod session;
 
@@ -11,6 +12,7 @@ use crossterm::event::{self, Event, KeyCode, KeyEventKind, KeyModifiers};
 use crossterm::terminal;
 
 use super::{Arrival, Handle, Link, LinkOptions, Setback};
+use files::Files;
 use script::{Target, Task};
 use session::Session;
 
@@ -35,7 +37,7 @@ struct Node {
     /// Whether we started the sampler, and where it writes.
     is_ours: bool,
     file: String,
-    bytes: u64,
+    files: Files,
 }
 
 impl Ssh {
@@ -45,8 +47,15 @@ impl Ssh {
             target.path.is_none() || options.remote.is_empty(),
             "{url} names a file, so it takes no command; for a folder use --cd"
         );
-        let mut node =
-            Node { target, options, follows_file, password: None, is_ours: false, file: String::new(), bytes: 0 };
+        let mut node = Node {
+            target,
+            options,
+            follows_file,
+            password: None,
+            is_ours: false,
+            file: String::new(),
+            files: Files::default(),
+        };
         let task = if node.options.remote.is_empty() { Task::Watch } else { Task::Run };
         let session = node.open(task, true)?.ok_or_else(|| anyhow!("the sampler on {} has ended", node.target.host))?;
         Ok(Ssh { node, session, heard: Instant::now() })
@@ -55,8 +64,9 @@ impl Ssh {
 
 impl Node {
     /// `None` if the sampler has ended.
-    fn open(&mut self, task: Task, is_first: bool) -> Result<Option<Session>> {
-        let read = Task::Read { offset: self.bytes, follow: self.follows_file };
+    fn open(&mut self, task: Task<'_>, is_first: bool) -> Result<Option<Session>> {
+        self.files.restart();
+        let read = Task::Read { files: &self.files, follow: self.follows_file };
         let script = script::script(if self.target.path.is_some() { read } else { task }, &self.target, &self.options);
         let (mut session, host) = (Session::start(&self.target, &script, is_first)?, self.target.host.clone());
         let deadline = (!is_first).then(|| Instant::now() + RECONNECT_PATIENCE);
@@ -97,6 +107,21 @@ impl Node {
     }
 }
 
+impl Ssh {
+    /// Says whether it worked.
+    fn stop_sampler(&mut self) -> bool {
+        if self.session.send("stop\n") {
+            let began = Instant::now();
+            while began.elapsed() < STOP_PATIENCE && self.session.read().is_some() {}
+            if self.session.finish().0 == Some(0) {
+                return true;
+            }
+        }
+        // The connection was broken, or a signal to our whole group has ended ssh.
+        matches!(self.node.open(Task::Stop, false), Ok(None))
+    }
+}
+
 impl Link for Ssh {
     fn read(&mut self, _: &Handle) -> Arrival {
         match self.session.read() {
@@ -106,9 +131,9 @@ impl Link for Ssh {
             }
             Some(bytes) => {
                 if !bytes.is_empty() {
-                    (self.heard, self.node.bytes) = (Instant::now(), self.node.bytes + bytes.len() as u64);
+                    self.heard = Instant::now();
                 }
-                Arrival::Bytes(bytes)
+                Arrival::Bytes(if self.is_live() { bytes } else { self.node.files.unwrap(&bytes) })
             }
             None if self.session.finish().0 == Some(0) && self.node.target.path.is_some() => Arrival::Over,
             None => Arrival::Broken(format!("the connection to {} dropped", self.node.target.host)),
@@ -128,12 +153,11 @@ impl Link for Ssh {
 
     /// A sampler that was started only to be watched is stopped. One with a job is not ours to end.
     fn leave(&mut self, has_ended: bool) -> Vec<String> {
-        let (node, began) = (&self.node, Instant::now());
-        let mut is_running = node.is_ours && !has_ended;
-        if is_running && node.options.remote.is_empty() && self.session.send("stop\n") {
-            while began.elapsed() < STOP_PATIENCE && self.session.read().is_some() {}
-            is_running = self.session.finish().0 != Some(0);
+        let mut is_running = self.node.is_ours && !has_ended;
+        if is_running && self.node.options.remote.is_empty() {
+            is_running = !self.stop_sampler();
         }
+        let node = &self.node;
         let advice = node.options.name.as_ref().filter(|_| is_running).map(|name| {
             let (url, sudo) = (&node.target.url, if node.options.sudo { " --sudo" } else { "" });
             format!("the sampler was left running. Watch it with `gptui {url} --name {name}{sudo}`, or end it there with `sampler stop --name {name}`")

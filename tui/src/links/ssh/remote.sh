@@ -1,9 +1,10 @@
 # shellcheck shell=sh disable=SC2154
-# Runs on the node, in a login shell's environment. The viewer has set: task (watch, run, attach or read), name,
-# new_name, budget, dir, sudo, path, offset and follow; and the functions `folders` and `start`.
+# Runs on the node, in a login shell's environment. The viewer has set: task (watch, run, attach, stop or read), name,
+# new_name, budget, dir, sudo, variables, words, path, current, offset, follow and read_script; and the function `folders`.
 # Lines on stdout that begin with gptui-link are for the viewer, and after "ready" comes the stream.
 
 tell() { printf '\ngptui-link %s\n' "$*"; }
+quoted() { printf "'%s'" "$(printf '%s' "$1" | sed "s/'/'\\\\''/g")"; }
 fail() {
     tell "failed $*"
     exit 1
@@ -11,6 +12,8 @@ fail() {
 
 # Runs `env` with these arguments, as the user who records.
 as_recorder() { env "$@" </dev/null; }
+# Likewise runs a script, which may hold secrets.
+script_as_recorder() { printf '%s\n' "$1" | sh; }
 if [ -n "$sudo" ] && [ "$(id -u)" != 0 ]; then
     command -v sudo >/dev/null || fail "it has no sudo. Log in as root: ssh://root@HOST"
     password=
@@ -22,6 +25,12 @@ if [ -n "$sudo" ] && [ "$(id -u)" != 0 ]; then
     as_recorder() {
         printf '%s\n' "$password" | sudo -S -p '' env "PATH=$PATH" "LD_LIBRARY_PATH=${LD_LIBRARY_PATH-}" "$@"
     }
+    # sudo logs its command line, so the script follows the password, which sudo may or may not read.
+    script_as_recorder() {
+        # shellcheck disable=SC2016
+        printf '%s\ngptui-script\n%s\n' "$password" "$1" | sudo -S -p '' env "PATH=$PATH" \
+            "LD_LIBRARY_PATH=${LD_LIBRARY_PATH-}" sh -c 'while read -r line; do [ "$line" != gptui-script ] || exec sh; done'
+    }
     as_recorder true >/dev/null 2>&1 || fail "sudo refused. Check the password, and that this user may use sudo"
 fi
 
@@ -31,11 +40,8 @@ if [ "$task" = read ]; then
     as_recorder test -e "$path" || path=.$path
     as_recorder test -f "$path" || fail "it has no file ${path#.}. Write ssh://HOST/FULL/PATH, or ssh://HOST/~/PATH"
     as_recorder test -r "$path" || fail "$path belongs to another user. Add --sudo"
-    # A sampler keeps its file locked while that grows.
-    as_recorder flock -n -s -E 75 "$path" true 2>/dev/null
-    [ $? = 75 ] || follow=
     tell ready
-    as_recorder tail -c "+$((offset + 1))" ${follow:+-f} -- "$path"
+    as_recorder sh -c "$read_script" sh "$path" "$current" "$offset" "$follow"
     exit
 fi
 
@@ -48,6 +54,11 @@ first_with_sampler() {
 folders first_with_sampler
 [ -n "$sampler" ] || fail "it has no sampler. Copy one there with: gptui deploy HOST"
 
+if [ "$task" = stop ]; then
+    as_recorder "$sampler" stop --name "$name" >/dev/null 2>&1
+    tell gone
+    exit
+fi
 if [ "$task" != run ]; then
     as_recorder "$sampler" status ${name:+--name "$name"} >/dev/null 2>&1
     case $?/$task in
@@ -62,7 +73,8 @@ if [ "$task" != run ]; then
 fi
 if [ "$task" = run ]; then
     name=${name:-$new_name}
-    start >&2 || fail "its sampler did not start, for the reason above"
+    script_as_recorder "exec env $variables $(quoted "$sampler") --detach --wait --send-output --name $(quoted "$name") $words </dev/null" >&2 ||
+        fail "its sampler did not start, for the reason above"
     tell "started $name"
 fi
 tell "file $(as_recorder "$sampler" status ${name:+--name "$name"} | sed -n 's/^  file: \(.*\), .*/\1/p' | head -n 1)"

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 
+use super::files::Files;
 use crate::links::LinkOptions;
 use crate::links::shell::{FOLDERS, quoted};
 
@@ -23,6 +24,9 @@ impl Target {
             Some((host, port)) => (host, Some(quantity::port(port).map_err(|mistake| anyhow!("{url}: {mistake}"))?)),
             None => (authority, None),
         };
+        if host.rsplit_once('@').is_some_and(|(user, _)| user.contains(':')) {
+            bail!("ssh takes no password in an address. Write ssh://USER@HOST, and it will ask for one");
+        }
         if host.is_empty() || host.starts_with('-') {
             bail!("{url}: write ssh://[USER@]HOST[:PORT][/PATH]");
         }
@@ -33,13 +37,15 @@ impl Target {
 }
 
 #[derive(Clone, Copy)]
-pub enum Task {
+pub enum Task<'a> {
     /// Attach to the sampler that runs, or start one.
     Watch,
     Run,
     Attach,
+    Stop,
+    /// Send a file, from where `files` has come to.
     Read {
-        offset: u64,
+        files: &'a Files,
         follow: bool,
     },
 }
@@ -48,37 +54,42 @@ fn words(words: &[String]) -> String {
     words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
 }
 
-pub fn script(task: Task, target: &Target, options: &LinkOptions) -> String {
+pub fn script(task: Task<'_>, target: &Target, options: &LinkOptions) -> String {
     let flag = |is_set: bool| if is_set { "yes" } else { "" }.to_owned();
-    let (task, offset, follow) = match task {
-        Task::Watch => ("watch", 0, false),
-        Task::Run => ("run", 0, false),
-        Task::Attach => ("attach", 0, false),
-        Task::Read { offset, follow } => ("read", offset, follow),
+    let task_name = match task {
+        Task::Watch => "watch",
+        Task::Run => "run",
+        Task::Attach => "attach",
+        Task::Stop => "stop",
+        Task::Read { .. } => "read",
     };
+    // Words that start with an option are the sampler's own, and have their own `--` before the command.
+    let dashes = if options.remote.first().is_some_and(|word| !word.starts_with('-')) { "--" } else { "" };
     let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0) as u16;
     let dir = options.cd.as_deref().unwrap_or("");
-    let settings = [
-        ("task", task.to_owned()),
+    let mut settings = vec![
+        ("task", task_name.to_owned()),
         ("name", options.name.clone().unwrap_or_default()),
         ("new_name", format!("ssh-{random:04x}")),
         ("budget", options.budget.map(|rate| rate.to_string()).unwrap_or_default()),
         // The node's shell starts in the home folder.
         ("dir", if dir == "~" { "" } else { dir.strip_prefix("~/").unwrap_or(dir) }.to_owned()),
         ("sudo", flag(options.sudo)),
-        ("path", target.path.clone().unwrap_or_default()),
-        ("offset", offset.to_string()),
-        ("follow", flag(follow)),
+        ("variables", words(&options.env)),
+        ("words", format!("{dashes} {}", words(&options.remote))),
     ];
+    if let Task::Read { files, follow } = task {
+        settings.extend([
+            ("path", target.path.clone().unwrap_or_default()),
+            ("current", files.current.clone()),
+            ("offset", files.offset.to_string()),
+            ("follow", flag(follow)),
+            ("read_script", include_str!("read.sh").replace('\r', "")),
+        ]);
+    }
     let settings: String = settings.iter().map(|(name, value)| format!("{name}={}\n", quoted(value))).collect();
-    // Words that start with an option are the sampler's own, and have their own `--` before the command.
-    let dashes = if options.remote.first().is_some_and(|word| !word.starts_with('-')) { "--" } else { "" };
-    let (variables, rest) = (words(&options.env), words(&options.remote));
-    let start =
-        format!(r#"as_recorder {variables} "$sampler" --detach --wait --send-output --name "$name" {dashes} {rest}"#);
     let body = include_str!("remote.sh").replace('\r', "");
-    let script =
-        format!("unset GPTUI_SCRIPT\n{settings}folders() {{ \"$1\" {FOLDERS}; }}\nstart() {{ {start}; }}\n{body}");
+    let script = format!("unset GPTUI_SCRIPT\n{settings}folders() {{ \"$1\" {FOLDERS}; }}\n{body}");
     if target.path.is_some() {
         return script;
     }

@@ -46,6 +46,25 @@ fn may_limit_connecting(target: &Target) -> bool {
     !String::from_utf8_lossy(&settings).lines().any(is_theirs)
 }
 
+/// Ctrl+C and a closed terminal signal ssh along with us, but we still need it to stop what we started on the node.
+/// It leaves signals ignored that it finds so, and ends when we do.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn outlive_terminal(ssh: &mut Command) {
+    let ignore = || {
+        for signal in [libc::SIGHUP, libc::SIGINT] {
+            // SAFETY: ignoring a signal installs no handler.
+            unsafe { libc::signal(signal, libc::SIG_IGN) };
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec the closure calls only `signal`, which is safe there.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(ssh, ignore) };
+}
+
+#[cfg(not(unix))]
+fn outlive_terminal(_: &mut Command) {}
+
 impl Session {
     /// Only a first connection may ask the user anything.
     pub fn start(target: &Target, script: &str, is_first: bool) -> Result<Self> {
@@ -54,6 +73,7 @@ impl Session {
         options.extend((!is_first).then_some("-oBatchMode=yes"));
         let mut command = ssh(target, &options);
         command.arg(shell::bootstrap(script)).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        outlive_terminal(&mut command);
         let mut ssh = command.spawn().context("cannot run ssh; install an OpenSSH client")?;
         let (output, messages) = ssh.stdout.take().zip(ssh.stderr.take()).context("ssh has no output")?;
         let stderr = Arc::new(Stderr { is_shown: is_first.into(), last_line: Mutex::default() });

@@ -1,0 +1,98 @@
+//! Hides secrets in a stream that is copied as bytes.
+
+use std::io::{self, Write};
+
+use wire::{Content, Frame, frame, limits};
+
+use crate::Secrets;
+
+/// Of bytes that are no frame, this many are searched for a command line.
+const MAX_SEARCHED_BYTES: usize = 2 * limits::TEXT_BYTES;
+
+/// Passes a stream on unchanged, except for the frames that hold a secret. Dropping it writes a last frame that lacks
+/// its end.
+pub struct Filter<W: Write> {
+    out: W,
+    secrets: Secrets,
+    /// What has come since the last zero.
+    piece: Vec<u8>,
+}
+
+impl<W: Write> Filter<W> {
+    pub fn new(out: W) -> Self {
+        Filter { out, secrets: Secrets::default(), piece: Vec::new() }
+    }
+
+    fn finish_piece(&mut self, ready: &mut Vec<u8>) {
+        // Blocks are nearly all of a stream, and hold no command line. A frame's kind follows its first COBS code.
+        let is_block = self.piece.get(1) == Some(&(wire::block::KIND as u8));
+        if !self.piece.is_empty() && !is_block {
+            match Frame::parse(&mut self.piece.clone()) {
+                Ok(frame) => self.rewrite(&frame),
+                Err(_) => self.overwrite(),
+            }
+        }
+        ready.append(&mut self.piece);
+    }
+
+    fn rewrite(&mut self, frame: &Frame<'_>) {
+        let Ok(Content::Record(record)) = Content::parse(frame) else { return };
+        let mut hidden = record.clone();
+        self.secrets.hide_in_record(&mut hidden);
+        if hidden != record {
+            self.piece.clear();
+            // If it fails, the frame is missing, which readers notice.
+            let _ = frame::append(frame.recording, frame.sequence, &hidden, &mut self.piece);
+            self.piece.retain(|&byte| byte != 0);
+        }
+    }
+
+    /// A console's text, or a header that is damaged or cut off, has the command line in the clear.
+    fn overwrite(&mut self) {
+        let mut secrets = self.secrets.clone();
+        let searched = &self.piece[..self.piece.len().min(MAX_SEARCHED_BYTES)];
+        let is_text = |letter: char| !letter.is_control() && letter != char::REPLACEMENT_CHARACTER;
+        for text in String::from_utf8_lossy(searched).split(|letter| !is_text(letter)) {
+            if text.len() > crate::MIN_SEARCHED_BYTES {
+                secrets.hide_command(text);
+            }
+        }
+        for value in secrets.values.iter().map(String::as_bytes) {
+            for at in 0..self.piece.len() {
+                if self.piece[at..].starts_with(value) {
+                    self.piece[at..][..value.len()].fill(b'*');
+                }
+            }
+        }
+    }
+}
+
+impl<W: Write> Write for Filter<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut ready = Vec::with_capacity(self.piece.len() + bytes.len());
+        let mut rest = bytes;
+        while let Some(zero) = memchr::memchr(0, rest) {
+            self.piece.extend_from_slice(&rest[..zero]);
+            self.finish_piece(&mut ready);
+            ready.push(0);
+            rest = &rest[zero + 1..];
+        }
+        self.piece.extend_from_slice(rest);
+        if self.piece.len() > limits::FRAME_BYTES {
+            self.finish_piece(&mut ready);
+        }
+        self.out.write_all(&ready).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
+impl<W: Write> Drop for Filter<W> {
+    fn drop(&mut self) {
+        let mut ready = Vec::new();
+        self.finish_piece(&mut ready);
+        let _ = self.out.write_all(&ready);
+    }
+}
