@@ -83,6 +83,37 @@ def sampler_stopped(rig: Rig) -> str:
 
 
 @check()
+def forked_workers_keep_their_ranges(rig: Rig) -> str:
+    said = rig.run(rig.traced(rig.python("endings.py", "loader")))[1]
+    counts = {row["name"]: row["count"] for row in rig.report("ranges")}
+    assert counts == {"load": 300} and "nothing lost" in said, f"{counts}: {said}"
+    return "all 300 ranges of three DataLoader workers"
+
+
+@check()
+def launcher_ends_first(rig: Rig) -> str:
+    said = rig.run(rig.traced(["sh", "-c", '"$@" &', "launcher", *rig.python("endings.py", "launch")]))[1]
+    assert rig.report("summary")["kernels"] == 1000 and "nothing lost" in said, said
+    return "all 1,000 kernels of a child that had not even imported PyTorch"
+
+
+@check()
+def only_a_crash_gives_a_snapshot(rig: Rig) -> str:
+    for arguments, expected in [([], "wrote 0 snapshots"), (["crash"], "wrote 1 snapshot")]:
+        command = rig.python("endings.py", "workers", *arguments)
+        said = rig.run(rig.traced(command, "--ring", "1min", "--after", "1ms"))[1]
+        assert expected in said, said
+    return "none for two workers that end with os._exit(0), and one for a third that aborts"
+
+
+@check()
+def exit_in_a_signal_handler(rig: Rig) -> str:
+    said = rig.run(rig.traced(rig.python("endings.py", "exit")), status=signal.SIGALRM)[1]
+    assert rig.report("summary")["kernels"] == 10 and "nothing lost" in said, said
+    return "nothing lost"
+
+
+@check()
 def descriptors_reused(rig: Rig) -> str:
     output, said = rig.run(rig.traced(rig.work("steady", 1, "reuse-descriptors")))
     assert "result=right" in output and (rig.folder / "reused").stat().st_size == 0, output
