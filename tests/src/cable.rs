@@ -23,6 +23,21 @@ struct Ends {
     viewer: Option<OwnedFd>,
     /// When the node's bytes were taken, and how many.
     carried: Vec<(Instant, usize)>,
+    is_jetson_console: bool,
+}
+
+/// The driver of `ttyTCU0` puts CR before every LF, below termios. Its multiplexer takes 0xFF as a command, and a
+/// terminal server on the way may take XON and XOFF.
+fn through_jetson_console(bytes: &[u8]) -> Vec<u8> {
+    let mut changed = Vec::new();
+    for &byte in bytes {
+        match byte {
+            b'\n' => changed.extend(b"\r\n"),
+            0x11 | 0x13 | 0xff => {}
+            _ => changed.push(byte),
+        }
+    }
+    changed
 }
 
 /// A raw port is as a driver leaves it to a program that has set it up. The other kind is ready for a login.
@@ -62,7 +77,10 @@ fn carry(ends: &Weak<Mutex<Ends>>, bytes_per_second: f64) {
         credit = if length < credit as usize { 0.0 } else { credit - length as f64 };
         if length > 0 {
             ends.carried.push((now, length));
-            deliver(ends.viewer.as_ref(), &bytes[..length]);
+            match ends.is_jetson_console {
+                true => deliver(ends.viewer.as_ref(), &through_jetson_console(&bytes[..length])),
+                false => deliver(ends.viewer.as_ref(), &bytes[..length]),
+            }
         }
         let length = ends.viewer.as_ref().and_then(|viewer| rustix::io::read(viewer, &mut bytes).ok()).unwrap_or(0);
         deliver(Some(&ends.node), &bytes[..length]);
@@ -74,11 +92,19 @@ fn carry(ends: &Weak<Mutex<Ends>>, bytes_per_second: f64) {
 impl Cable {
     pub fn lay(folder: &Path, baud: u32) -> Cable {
         let [node, viewer] = ["node-tty", "viewer-tty"].map(|name| folder.join(name));
-        let ends = Ends { node: port(&node, false), viewer: Some(port(&viewer, true)), carried: Vec::new() };
+        let (node_port, viewer_port) = (port(&node, false), Some(port(&viewer, true)));
+        let ends = Ends { node: node_port, viewer: viewer_port, carried: Vec::new(), is_jetson_console: false };
         let ends = Arc::new(Mutex::new(ends));
         let weak = Arc::downgrade(&ends);
         std::thread::spawn(move || carry(&weak, f64::from(baud) / 10.0));
         Cable { node, viewer, ends }
+    }
+
+    /// A line that changes the node's bytes as the console of Xavier and Orin does.
+    pub fn lay_as_jetson_console(folder: &Path, baud: u32) -> Cable {
+        let cable = Cable::lay(folder, baud);
+        cable.ends.lock().expect("a lock").is_jetson_console = true;
+        cable
     }
 
     pub fn carried(&self) -> Vec<(Instant, usize)> {

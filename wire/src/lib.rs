@@ -8,6 +8,7 @@
 pub mod block;
 mod body;
 pub mod codes;
+pub mod console;
 pub mod counters;
 mod error;
 mod event;

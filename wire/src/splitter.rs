@@ -1,6 +1,6 @@
 //! Finds the frames in a stream of bytes that may start anywhere and hold anything.
 
-use crate::{Frame, limits};
+use crate::{Frame, console, limits};
 
 /// Why bytes were not a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +15,8 @@ pub enum Skipped {
 /// What lay between two zeros.
 #[derive(Debug)]
 pub struct Piece<'a> {
-    /// Of its first byte in the stream. `length` bytes from there can be given to [`Frame::parse`] again.
+    /// Of its first byte in the stream. `length` bytes from there can be given to [`console::restore`] and
+    /// [`Frame::parse`] again.
     pub offset: u64,
     pub length: u64,
     pub frame: Result<Frame<'a>, Skipped>,
@@ -70,6 +71,7 @@ impl Splitter {
         self.offset += length + 1;
         let skipped = if is_text(&self.held) { Skipped::Text } else { otherwise };
         let whole = length == self.held.len() as u64;
+        console::restore(&mut self.held);
         let frame = if whole { Frame::parse(&mut self.held).map_err(|_| skipped) } else { Err(skipped) };
         Piece { offset, length, frame }
     }

@@ -15,6 +15,7 @@ use crate::hub::Hub;
 use crate::links::Origin;
 use crate::ring;
 use crate::runtime_dir::{Listener, RuntimeDir, SocketFile};
+use crate::sinks::outlet::FromStd;
 
 const MOST_CLIENTS: usize = 32;
 
@@ -180,7 +181,7 @@ impl Client {
             verb::ATTACH => {
                 let stream = Origin::Live(hub.clone()).open(true);
                 protocol::write(socket, &Reply::default())?;
-                return stream.send(socket, request.text.parse().ok());
+                return stream.send(FromStd(socket), request.text.parse().ok());
             }
             _ => Reply::failure("it is of an earlier release, and does not know this request. Restart it"),
         };

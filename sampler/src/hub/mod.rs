@@ -69,7 +69,10 @@ impl Hub {
         let mut state = State::default();
         header.command = wire::limits::clip(&state.secrets.hide_command(&header.command)).to_owned();
         state.edit_header(|fresh| *fresh = header);
-        let recording = RandomState::new().hash_one(std::process::id()) as u32;
+        // Every frame holds these bytes, so they must cost a console no escapes.
+        let random = RandomState::new().hash_one(std::process::id()) as u32;
+        let plain = random.to_le_bytes().map(|byte| if wire::console::needs_escape(byte) { byte ^ 0x20 } else { byte });
+        let recording = u32::from_le_bytes(plain);
         Arc::new(Hub { recording, clock, state: Mutex::new(state) })
     }
 

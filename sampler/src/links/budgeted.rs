@@ -1,17 +1,19 @@
 //! Sends a stream within a budget, round by round, and sees its end through.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use embedded_io::Write;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use wire::budget::BudgetEncoder;
 
 use super::paced::Paced;
 use crate::hub::{Item, Subscription};
 use crate::report;
+use crate::sinks::outlet::Outlet;
 
 /// Time enough to take in the standing records, which the first round sends.
 const FIRST_ROUND: Duration = Duration::from_millis(100);
@@ -31,7 +33,7 @@ pub fn time_to_drain() -> Duration {
 
 /// Writing has a thread of its own, so that events go on being counted while the link is blocked. The encoder
 /// adds nothing to a large backlog, which bounds the channel.
-pub fn send(recording: u32, subscription: &Subscription, rate: u64, out: impl Write + Send) -> io::Result<()> {
+pub fn send(recording: u32, subscription: &Subscription, rate: u64, out: impl Outlet) -> io::Result<()> {
     let (backlog, is_given_up) = (&AtomicUsize::new(0), &Arc::<AtomicBool>::default());
     let (mut out, (chunks, queued)) = (Paced::new(out, rate), mpsc::channel::<Vec<u8>>());
     let write = move || {

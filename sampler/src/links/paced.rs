@@ -1,7 +1,11 @@
 //! Writes no faster than a rate, so that nothing piles up in a buffer that we cannot see.
 
-use std::io::{self, Write};
+use std::io;
 use std::time::{Duration, Instant};
+
+use embedded_io::{ErrorType, Write};
+
+use crate::sinks::outlet::Outlet;
 
 const SLICES_A_SECOND: u64 = 100;
 
@@ -28,7 +32,11 @@ impl<W> Paced<W> {
     }
 }
 
-impl<W: Write> Write for Paced<W> {
+impl<W> ErrorType for Paced<W> {
+    type Error = io::Error;
+}
+
+impl<W: Outlet> Write for Paced<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         std::thread::sleep(self.free_at.saturating_duration_since(Instant::now()));
         let length = self.out.write(&bytes[..bytes.len().min(self.slice_bytes())])?;

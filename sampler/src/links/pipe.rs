@@ -1,17 +1,19 @@
 //! A link that is there from the start and has one reader, who may not answer: standard output or a serial line.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use embedded_io::{ErrorType, Write};
 
 use super::Origin;
 use crate::hub::Tally;
 use crate::report;
+use crate::sinks::outlet::{FromStd, Outlet};
 use crate::sinks::{Closing, Sink, await_outcome};
 
 /// At the end, how long the link may take nothing before the rest is given up.
@@ -19,7 +21,7 @@ pub const STALL_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Pipe {
     pub name: String,
-    pub out: Box<dyn Write + Send>,
+    pub out: Box<dyn Outlet>,
     /// What the line can carry, in bytes a second.
     pub capacity: Option<u64>,
     /// Dropped once the stream has ended, even if the writer is stuck.
@@ -34,7 +36,7 @@ impl Pipe {
                 "--out -: a recording is not text. Pipe it to `gptui -`, or on a serial console use --serial console"
             );
         }
-        let out = Box::new(File::from(rustix::stdio::stdout().try_clone_to_owned()?));
+        let out = Box::new(FromStd(File::from(rustix::stdio::stdout().try_clone_to_owned()?)));
         rustix::stdio::dup2_stdout(rustix::stdio::stderr())?;
         Ok(Pipe { name: "standard output".into(), out, capacity: None, guard: None })
     }
@@ -53,7 +55,11 @@ pub struct Counted<W> {
     pub bytes: Arc<AtomicU64>,
 }
 
-impl<W: Write> Write for Counted<W> {
+impl<W> ErrorType for Counted<W> {
+    type Error = io::Error;
+}
+
+impl<W: Outlet> Write for Counted<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.out.write(bytes).inspect(|&length| _ = self.bytes.fetch_add(length as u64, Relaxed))
     }

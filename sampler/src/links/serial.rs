@@ -9,10 +9,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use link::port::{self, BITS_A_BYTE, DEFAULT_BAUD};
 use rustix::fs::{Mode, OFlags};
 use rustix::termios::{self, ControlModes, InputModes, LocalModes, OptionalActions, OutputModes, Termios};
+use wire::console::{ESCAPES_SHARE, Escaper};
 
 use super::options::LEAST_BAUD;
 use super::pipe::Pipe;
 use crate::report;
+use crate::sinks::outlet::{FromStd, Outlet};
 
 pub const CONSOLE: &str = "console";
 
@@ -29,9 +31,26 @@ pub fn open(device: &Path, baud: Option<u32>) -> Result<Pipe> {
     if !holders.is_empty() {
         report::say(&format!("{} is also open in {holders}; what that writes may cost frames", device.display()));
     }
-    let out = Box::new(Port { path: device.to_owned(), baud, file: Some(file), checked: Instant::now() });
+    let port = Port { path: device.to_owned(), baud, file: Some(file), checked: Instant::now() };
     let name = format!("{} at {baud} baud", device.display());
-    Ok(Pipe { name, out, capacity: Some((baud / BITS_A_BYTE).into()), guard: None })
+    Ok(match is_console_port(device) {
+        true => console_pipe(name, port, baud),
+        false => Pipe { name, out: Box::new(port), capacity: Some((baud / BITS_A_BYTE).into()), guard: None },
+    })
+}
+
+/// Whether a port that is given by name is a console all the same. A Jetson's `ttyTCU` is one, whoever uses it.
+fn is_console_port(device: &Path) -> bool {
+    let device = device.canonicalize().unwrap_or_else(|_| device.to_owned());
+    let name = device.file_name().unwrap_or_default().to_string_lossy();
+    let consoles = std::fs::read_to_string("/sys/class/tty/console/active").unwrap_or_default();
+    name == "console" || name.starts_with("ttyTCU") || consoles.split_whitespace().any(|console| console == name)
+}
+
+/// A console's driver, or a multiplexer behind it, changes some bytes whatever the terminal's settings are.
+fn console_pipe(name: String, line: impl Outlet + 'static, baud: u32) -> Pipe {
+    let capacity = f64::from(baud / BITS_A_BYTE) * (1.0 - ESCAPES_SHARE);
+    Pipe { name, out: Box::new(Escaper(line)), capacity: Some(capacity as u64), guard: None }
 }
 
 /// Without NONBLOCK, opening waits for a carrier that a three-wire cable never signals.
@@ -74,7 +93,11 @@ struct Port {
     checked: Instant,
 }
 
-impl Write for Port {
+impl embedded_io::ErrorType for Port {
+    type Error = io::Error;
+}
+
+impl embedded_io::Write for Port {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         // A getty that restarts hangs the port up, and puts its own settings back.
         if self.checked.elapsed() >= CHECK_PERIOD {
@@ -101,8 +124,7 @@ fn take_console(baud: Option<u32>) -> Result<Pipe> {
     make_transparent(&mut settings);
     termios::tcsetattr(&file, OptionalActions::Drain, &settings)?;
     let guard = Box::new(Console { file: file.try_clone()?, before });
-    let (name, capacity) = (format!("the console at {baud} baud"), Some((baud / BITS_A_BYTE).into()));
-    Ok(Pipe { name, out: Box::new(file), capacity, guard: Some(guard) })
+    Ok(Pipe { guard: Some(guard), ..console_pipe(format!("the console at {baud} baud"), FromStd(file), baud) })
 }
 
 struct Console {

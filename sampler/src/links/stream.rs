@@ -11,6 +11,7 @@ use std::time::Duration;
 use super::budgeted;
 use super::paced::Paced;
 use crate::hub::{Hub, Subscription};
+use crate::sinks::outlet::Outlet;
 use crate::sinks::stream;
 
 /// Shorter than a file's, because someone is watching.
@@ -57,12 +58,12 @@ impl Origin {
 
 impl Stream {
     /// Returns when the stream has ended or `out` has failed.
-    pub fn send(self, mut out: impl Write + Send, budget: Option<u64>) -> io::Result<()> {
+    pub fn send(self, out: impl Outlet, budget: Option<u64>) -> io::Result<()> {
         match (self, budget) {
             (Stream::Whole(path, stop), None) => copy(File::open(path)?, &stop, out),
             (Stream::Whole(path, stop), Some(rate)) => copy(File::open(path)?, &stop, Paced::new(out, rate)),
             (Stream::Events(recording, subscription), None) => {
-                stream::encode_every(FLUSH_PERIOD, recording, &subscription, |chunk| out.write_all(&chunk))
+                stream::encode(FLUSH_PERIOD, recording, &subscription, out)
             }
             (Stream::Events(recording, subscription), Some(rate)) => {
                 budgeted::send(recording, &subscription, rate, out)
@@ -71,12 +72,24 @@ impl Stream {
     }
 }
 
-fn copy(file: File, stop: &AtomicBool, out: impl Write) -> io::Result<()> {
-    let mut out = secrets::Filter::new(out);
+fn copy(file: File, stop: &AtomicBool, out: impl Outlet) -> io::Result<()> {
+    let mut out = secrets::Filter::new(ToStd(out));
     while io::copy(&mut (&file).take(4096), &mut out)? > 0 {
         if stop.load(Relaxed) {
             return Err(io::Error::other("it was interrupted"));
         }
     }
     Ok(())
+}
+
+struct ToStd<W>(W);
+
+impl<W: Outlet> Write for ToStd<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }

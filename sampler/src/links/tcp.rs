@@ -15,6 +15,7 @@ use super::pipe::{Counted, STALL_PATIENCE};
 use super::{LinkOptions, Origin};
 use crate::hub::Tally;
 use crate::report;
+use crate::sinks::outlet::{FromStd, Outlet};
 use crate::sinks::{Closing, Sink};
 
 const MOST_CONNECTIONS: usize = 16;
@@ -176,13 +177,13 @@ impl Server {
         connection.socket.set_nodelay(true)?;
         connection.socket.set_read_timeout(Some(GREETING_PATIENCE))?;
         connection.socket.set_write_timeout(Some(WRITE_PATIENCE))?;
-        let out: Box<dyn Write + Send> = match &self.key {
+        let out: Box<dyn Outlet> = match &self.key {
             Some(key) => {
                 let sealer = Sealer::accept(connection, key)?;
                 *lock(&connection.greeted) = Some(Instant::now());
-                Box::new(sealer)
+                Box::new(FromStd(sealer))
             }
-            None => Box::new(connection),
+            None => Box::new(FromStd(connection)),
         };
         connection.is_streaming.store(true, Relaxed);
         self.origin.open(true).send(Counted { out, bytes: self.sent.clone() }, self.budget)?;

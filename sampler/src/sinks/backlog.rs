@@ -1,6 +1,7 @@
 //! Encoded bytes on their way to the disk.
 
-use std::sync::mpsc::{self, Receiver, SendError, SyncSender, TrySendError};
+use std::io;
+use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 
 use crate::hub::Subscription;
 
@@ -25,13 +26,32 @@ impl Backlog {
         (Backlog { chunks, subscription: subscription.clone() }, receiver)
     }
 
+    /// Says that the file is whole.
+    pub fn begin_next_file(&self) -> io::Result<()> {
+        self.send(Chunk::NextFile)
+    }
+
     /// Waits for room. It fails when the disk has been given up.
-    pub fn send(&self, chunk: Chunk) -> Result<(), SendError<Chunk>> {
+    fn send(&self, chunk: Chunk) -> io::Result<()> {
         if let Err(TrySendError::Full(chunk) | TrySendError::Disconnected(chunk)) = self.chunks.try_send(chunk) {
             self.subscription.set_awaited(false);
-            self.chunks.send(chunk)?;
+            self.chunks.send(chunk).map_err(|_| io::ErrorKind::BrokenPipe)?;
             self.subscription.set_awaited(true);
         }
+        Ok(())
+    }
+}
+
+impl embedded_io::ErrorType for Backlog {
+    type Error = io::Error;
+}
+
+impl embedded_io::Write for Backlog {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.send(Chunk::Bytes(bytes.to_vec())).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

@@ -14,11 +14,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use wire::codes::Level;
 
-use super::backlog::{Backlog, Chunk};
+use super::backlog::Backlog;
 use super::disk::{Disk, Progress};
 use super::output::Output;
 use super::series::Series;
-use super::stream::{self, EVENT_QUEUE_BYTES};
+use super::stream::{self, EVENT_QUEUE_BYTES, FLUSH_PERIOD};
 use super::{Closing, Sink, rotation};
 use crate::cli::Options;
 use crate::hub::{Hub, Subscription, Tally};
@@ -65,8 +65,8 @@ impl FileSink {
         let disk = Disk::new(output, &parts, hub.clone(), subscription.clone(), progress);
         let hub = hub.clone();
         let encode = move || match rotate {
-            Some(size) => rotation::encode(&hub, &subscription, size, &backlog),
-            None => stream::encode(hub.recording, &subscription, |bytes| backlog.send(Chunk::Bytes(bytes))),
+            Some(size) => rotation::encode(&hub, &subscription, size, backlog),
+            None => stream::encode(FLUSH_PERIOD, hub.recording, &subscription, backlog),
         };
         std::thread::Builder::new().name("write".into()).spawn(move || report.send(disk.write_all(chunks)))?;
         std::thread::Builder::new().name("encode".into()).spawn(encode)?;

@@ -5,6 +5,7 @@ mod disk;
 pub mod excerpt;
 pub mod file;
 pub mod kept_file;
+pub mod outlet;
 pub mod output;
 mod rotation;
 pub mod series;

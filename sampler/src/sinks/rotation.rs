@@ -3,21 +3,22 @@
 //! Records arrive late. After a cut, the old file therefore stays open until the checkpoints have passed it, and the
 //! start of the new one waits in memory.
 
-use std::sync::mpsc::SendError;
+use std::io;
 use std::time::Instant;
 
+use embedded_io::Write;
 use wire::measure::Span;
 use wire::record::Hole;
 use wire::{EncoderOptions, Record, Standing};
 
-use super::backlog::{Backlog, Chunk};
+use super::backlog::Backlog;
 use super::excerpt::{Arrived, Excerpt};
 use super::stream::{CHUNK_BYTES, FLUSH_PERIOD};
 use crate::hub::{Hub, Item, Subscription};
 
 struct Rotation<'a> {
     hub: &'a Hub,
-    backlog: &'a Backlog,
+    backlog: Backlog,
     standing: Standing,
     arrived: Arrived,
     current: Excerpt,
@@ -25,7 +26,7 @@ struct Rotation<'a> {
     next: Option<Excerpt>,
 }
 
-pub fn encode(hub: &Hub, subscription: &Subscription, size: u64, backlog: &Backlog) -> Result<(), SendError<Chunk>> {
+pub fn encode(hub: &Hub, subscription: &Subscription, size: u64, backlog: Backlog) -> io::Result<()> {
     let (standing, arrived) = Default::default();
     let current = Excerpt { part: 1, ..Excerpt::new(hub.recording, Span::ALL, EncoderOptions::default()) };
     let mut rotation = Rotation { hub, backlog, standing, arrived, current, written: 0, next: None };
@@ -90,18 +91,18 @@ impl Rotation<'_> {
         (self.current.span.end, self.next) = (now, Some(next));
     }
 
-    fn turn_over(&mut self) -> Result<(), SendError<Chunk>> {
+    fn turn_over(&mut self) -> io::Result<()> {
         let Some(next) = self.next.take() else { return Ok(()) };
         self.current.close();
         self.send()?;
-        self.backlog.send(Chunk::NextFile)?;
+        self.backlog.begin_next_file()?;
         (self.current, self.written) = (next, 0);
         self.send()
     }
 
-    fn send(&mut self) -> Result<(), SendError<Chunk>> {
+    fn send(&mut self) -> io::Result<()> {
         let bytes = self.current.take_output();
         self.written += bytes.len() as u64;
-        if bytes.is_empty() { Ok(()) } else { self.backlog.send(Chunk::Bytes(bytes)) }
+        self.backlog.write_all(&bytes)
     }
 }

@@ -15,6 +15,8 @@ pub enum Known {
     Perfetto,
     ExecutionTrace,
     LfsPointer,
+    /// One of our traces that was taken for text, and written in another encoding.
+    Recoded,
     Xz,
     Bzip2,
     Zip,
@@ -95,6 +97,10 @@ impl Known {
             Self::LfsPointer => {
                 ("a Git LFS pointer, not the file itself", "Fetch the file:\n\n    git lfs pull".into())
             }
+            Self::Recoded => (
+                "a gptui trace that was recoded as text, as PowerShell's `>` and `|` do. That cannot be undone",
+                "Copy the original again, byte for byte:\n\n    scp HOST:trace.bin .".into(),
+            ),
             Self::Xz => ("compressed with xz", unpack("xz --decompress --keep")),
             Self::Bzip2 => ("compressed with bzip2", unpack("bzip2 --decompress --keep")),
             Self::Zip => ("a zip archive", unpack("unzip")),

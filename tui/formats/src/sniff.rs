@@ -37,6 +37,9 @@ pub fn sniff(prefix: &[u8]) -> Option<Sign> {
     if let Some(known) = Known::by_content(prefix) {
         return Some(Sign::Unreadable(known));
     }
+    if is_recoded(prefix) {
+        return Some(Sign::Unreadable(Known::Recoded));
+    }
     if holds_a_frame(prefix) {
         return Some(Sign::Of(Format::Trace));
     }
@@ -55,6 +58,16 @@ pub fn encoding(prefix: &[u8]) -> Option<&'static Encoding> {
         [0, 1..=127, 0, 1..=127, ..] => Some(UTF_16BE),
         _ => None,
     }
+}
+
+/// Whether the stream begins with our header, but as text. A real header is never text: it holds the date as a varint,
+/// which is eight bytes in a row with the top bit set. A few short frames survive in UTF-8, so this is asked first.
+fn is_recoded(prefix: &[u8]) -> bool {
+    let (text, ..) = UTF_8.decode(prefix);
+    let Some((header, _)) = text.strip_prefix('\0').and_then(|rest| rest.split_once('\0')) else { return false };
+    let is_utf16 = Encoding::for_bom(prefix).is_some_and(|(encoding, _)| encoding != UTF_8);
+    let is_utf8 = || prefix.windows(header.len()).take(8).any(|bytes| bytes == header.as_bytes());
+    header.contains("gptui") && (is_utf16 || is_utf8()) && !holds_a_frame(&[header.as_bytes(), &[0]].concat())
 }
 
 fn holds_a_frame(mut bytes: &[u8]) -> bool {

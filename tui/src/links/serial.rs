@@ -31,6 +31,7 @@ pub struct Serial {
 /// What the bytes between two zeros are, if they are a frame: `Some(None)` for a block.
 pub fn parse(piece: &[u8]) -> Option<Option<Record>> {
     let mut piece = piece.to_vec();
+    wire::console::restore(&mut piece);
     let frame = Frame::parse(&mut piece).ok()?;
     Some(if let Ok(Content::Record(record)) = Content::parse(&frame) { Some(record) } else { None })
 }

@@ -106,7 +106,8 @@ fn a_live_source_is_on_disk_as_it_arrives_and_ends_on_a_signal() {
     let part = &trace[..trace.len() / 2];
     let folder = Folder::with("part.bin", part);
     let save = start(&folder, "live.bin", part);
-    wait_for("the bytes", || (std::fs::read(folder.path("live.bin")).ok()? == part).then_some(()));
+    let whole_frames = &part[..=part.iter().rposition(|&byte| byte == 0).unwrap()];
+    wait_for("the frames", || (std::fs::read(folder.path("live.bin")).ok()? == whole_frames).then_some(()));
     assert!(Command::new("kill").args(["-TERM", &save.id().to_string()]).status().unwrap().success());
     assert!(wait(save));
     let summary = folder.json("gptui summary live.bin");
@@ -121,4 +122,19 @@ fn a_live_source_ends_by_itself_once_it_has_passed_to() {
     let folder = Folder::with("whole.bin", &trace);
     assert!(wait(start(&folder, "first.bin --to 300ms", &trace)));
     assert_same_reports(&folder, "whole.bin --to 300ms", "first.bin");
+}
+
+#[test]
+fn a_trace_that_went_through_a_terminal_opens_whole_and_is_saved_as_it_was() {
+    let trace = std::fs::read(harness::root().join("docs/sample.bin")).unwrap();
+    let folder = Folder::with("sample.bin", &trace);
+    // `ssh -t host cat` gives the file a pty, which puts CR before every LF.
+    let changed = trace.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&b"\r\n"[..]);
+    std::fs::write(folder.path("changed.bin"), changed).unwrap();
+    for window in ["", "--from -200ms"] {
+        assert_same_reports(&folder, &format!("sample.bin {window}"), &format!("changed.bin {window}"));
+    }
+    assert_eq!(folder.json("gptui summary changed.bin")["damaged_frames"], 0);
+    folder.run("gptui save changed.bin saved.bin");
+    assert!(folder.read("saved.bin") == trace);
 }

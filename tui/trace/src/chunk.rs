@@ -152,6 +152,7 @@ impl Chunk {
         }
         BUFFERS.with_borrow_mut(|(bytes, unpacker, batch)| {
             entry.place.read(bytes).map_err(|_| Fault::Damaged)?;
+            wire::console::restore(bytes);
             let block = Frame::parse(bytes).ok().and_then(|frame| Block::parse(&frame).ok());
             let block = block.filter(|block| block.summary == entry.summary).ok_or(Fault::Damaged)?;
             unpacker.unpack(&block, batch).map_err(|error| match error {

@@ -9,8 +9,8 @@ use crate::Secrets;
 /// Of bytes that are no frame, this many are searched for a command line.
 const MAX_SEARCHED_BYTES: usize = 2 * limits::TEXT_BYTES;
 
-/// Passes a stream on unchanged, except for the frames that hold a secret. Dropping it writes a last frame that lacks
-/// its end.
+/// Passes a stream on as it was written, without what a console did to it, except for the frames that hold a secret.
+/// Dropping it writes a last frame that lacks its end.
 pub struct Filter<W: Write> {
     out: W,
     secrets: Secrets,
@@ -24,6 +24,7 @@ impl<W: Write> Filter<W> {
     }
 
     fn finish_piece(&mut self, ready: &mut Vec<u8>) {
+        wire::console::restore(&mut self.piece);
         // Blocks are nearly all of a stream, and hold no command line. A frame's kind follows its first COBS code.
         let is_block = self.piece.get(1) == Some(&(wire::block::KIND as u8));
         if !self.piece.is_empty() && !is_block {

@@ -3,7 +3,7 @@
 use core::ops::RangeInclusive;
 
 use super::{KIND, Summary};
-use crate::{body, limits};
+use crate::{body, console, limits};
 
 /// The most that a frame's envelope, a summary and the length of the columns take.
 const HEAD_BYTES: usize = 128;
@@ -21,7 +21,8 @@ impl Peek {
     /// `encoded` is at least 128 bytes that follow a zero.
     pub fn new(encoded: &[u8]) -> Option<Peek> {
         let mut head = [0; HEAD_BYTES];
-        cobs::CobsDecoder::new(&mut head).push(encoded.get(..HEAD_BYTES)?).ok()?;
+        let encoded = encoded.get(..HEAD_BYTES).filter(|encoded| !console::may_be_changed(encoded))?;
+        cobs::CobsDecoder::new(&mut head).push(encoded).ok()?;
         let mut rest = &head[..];
         let (kind, recording, sequence, summary, columns): (u32, _, _, Summary, usize) =
             body::take(&mut rest, "block").ok()?;

@@ -103,3 +103,23 @@ fn known_files_get_the_command_that_converts_them() {
     let misnamed = Input::open(&b"RAM 1/2MB\n"[..], Some(Path::new("log.nsys-rep"))).unwrap();
     assert_eq!(misnamed.format(), Format::Tegrastats);
 }
+
+/// PowerShell decodes what a program prints in the console's code page, splits it into lines, and encodes those again.
+#[test]
+fn a_trace_that_powershell_recoded_is_refused_with_that_cause() {
+    let trace = include_bytes!("../../../../docs/sample.bin");
+    let lines = |text: &str| text.replace("\r\n", "\n").replace(['\r', '\n'], "\r\n");
+    let by_code_page = lines(&encoding_rs::IBM866.decode_without_bom_handling(trace).0);
+    let marked = format!("\u{feff}{by_code_page}");
+    let recoded: [(&str, Vec<u8>); 5] = [
+        ("version 5", marked.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("version 5, -Encoding utf8", marked.clone().into()),
+        ("version 5, -Encoding ascii", by_code_page.replace(|letter: char| !letter.is_ascii(), "?").into()),
+        ("version 7", by_code_page.clone().into()),
+        ("version 7 on a UTF-8 console", lines(&String::from_utf8_lossy(trace)).into()),
+    ];
+    for (how, bytes) in recoded {
+        let said = refusal(bytes);
+        assert!(said.contains("PowerShell") && said.contains("scp HOST:trace.bin"), "{how}: {said}");
+    }
+}
