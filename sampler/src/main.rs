@@ -37,7 +37,7 @@ use command::CannotRun;
 const OWN_FAILURE: u8 = 125;
 
 fn main() -> ExitCode {
-    if command::witness::run_if_asked() || status_line::guard::run_if_asked() {
+    if command::witness::run_if_asked() || command::foreground::run_if_asked() || status_line::guard::run_if_asked() {
         return ExitCode::SUCCESS;
     }
     // While it is ignored, the kernel throws the status of every child away.

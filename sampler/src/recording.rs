@@ -202,20 +202,21 @@ impl<'a> Recording<'a> {
     }
 
     /// Says why the sampler has not ended with its command, and how to end it.
-    pub fn announce_wait_for(&self, processes: &str) {
+    pub fn announce_wait_for(&self, processes: &str, is_ctrl_c_safe: bool) {
+        let or_key = if is_ctrl_c_safe { "press Ctrl+C or " } else { "" };
         report::say(&format!(
             "the command has ended, but the recording goes on while its children work: {processes}. \
-             To end it sooner, press Ctrl+C or run: sampler stop --name {}",
+             To end it sooner, {or_key}run: sampler stop --name {}",
             self.control.name
         ));
     }
 
-    /// The recording ends although these descendants of the command have not.
-    pub fn note_left_running(&self, processes: &str, include_gpu_user: bool) {
-        let level = if include_gpu_user { Level::WARNING } else { Level::INFO };
+    /// The recording ends although these processes of the command have not.
+    pub fn note_left_running(&self, processes: &str, may_use_gpu: bool) {
+        let level = if may_use_gpu { Level::WARNING } else { Level::INFO };
         let text = format!("still running, and not recorded from here on: {processes}");
         self.hub.note(level, &text);
-        self.hub.lock().tally.has_warned_of_gaps |= include_gpu_user;
+        self.hub.lock().tally.has_left_processes = true;
     }
 
     /// Closes the trace and says what it holds.

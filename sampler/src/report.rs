@@ -62,8 +62,8 @@ pub fn status(tally: &Tally, elapsed: Duration, bytes: u64, lost_events: u64) ->
     format!("sampler: {}s | {work} | {}{lost}", elapsed.as_secs(), size(bytes))
 }
 
-/// `by_output` were dropped because the output could not take them.
-pub fn loss(tally: &Tally, by_output: u64) -> String {
+/// `by_output` were dropped because the output could not take them. `removal` tells of files that have gone.
+pub fn loss(tally: &Tally, by_output: u64, removal: Option<String>) -> String {
     let mut causes: Vec<&str> = tally.loss_causes.iter().map(|cause| cause.name()).collect();
     causes.extend((by_output > 0).then_some("the disk was slow or full"));
     let mut parts = Vec::new();
@@ -81,5 +81,9 @@ pub fn loss(tally: &Tally, by_output: u64) -> String {
     if tally.has_warned_of_gaps {
         parts.push("some of it may be missing (see the warnings above)".to_owned());
     }
+    if tally.has_left_processes {
+        parts.push("what the remaining processes do next is not in it".to_owned());
+    }
+    parts.extend(removal);
     if parts.is_empty() { "nothing lost".to_owned() } else { parts.join(", and ") }
 }

@@ -9,6 +9,7 @@ use libc::{SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGUSR1};
 
 use crate::cli::Options;
 use crate::command::descendants::{CPU_IDLE_TIMEOUT, Descendants};
+use crate::command::foreground::KeyCatcher;
 use crate::command::{self, Change, Child, inherited};
 use crate::recording::{Outcome, Recording};
 use crate::report;
@@ -62,12 +63,16 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         child,
         status_line: StatusLine::new(!options.quiet),
         has_ring: options.flight.ring.is_some(),
+        has_had_sigterm: false,
         deadline: options.duration.map(|duration| begin + duration),
     };
     let exit = supervisor.supervise(Some(&recording));
     if let Some(exit) = exit {
         recording.note_exit(exit);
         supervisor.wait_for_descendants(&recording, exit);
+    }
+    if exit.is_none() && program.is_some() && supervisor.has_had_sigterm {
+        recording.note_left_running("the command, which has not ended after SIGTERM", true);
     }
     supervisor.status_line.hide();
     let outcome = recording.finish();
@@ -93,6 +98,7 @@ struct Supervisor {
     status_line: StatusLine,
     /// Then SIGUSR1 is meant for us, also once the recording has ended. It would kill most commands.
     has_ring: bool,
+    has_had_sigterm: bool,
     /// When the recording is to end at the latest.
     deadline: Option<Instant>,
 }
@@ -131,6 +137,7 @@ impl Supervisor {
         let ended = Instant::now();
         let mut descendants = Descendants::find(recording.hub.clone(), socket);
         let mut has_announced = false;
+        let mut key_catcher = None;
         while !descendants.is_empty() && !self.must_end(recording) {
             let is_early = ended.elapsed() < CPU_IDLE_TIMEOUT;
             let are_working = descendants.are_working() && !was_told_to_end(exit);
@@ -139,13 +146,16 @@ impl Supervisor {
             }
             if !is_early && !has_announced {
                 has_announced = true;
-                recording.announce_wait_for(&descendants.names());
+                key_catcher = KeyCatcher::start();
+                recording.announce_wait_for(&descendants.names(), key_catcher.is_some());
             }
+            key_catcher.iter().for_each(KeyCatcher::hold);
             self.wait(Some(recording), if is_early { FAST_TICK } else { TICK / 2 });
             descendants.look();
         }
+        drop(key_catcher);
         if !descendants.is_empty() {
-            recording.note_left_running(&descendants.names(), descendants.include_gpu_user());
+            recording.note_left_running(&descendants.names(), descendants.include_cuda_user());
         }
     }
 
@@ -186,6 +196,7 @@ impl Supervisor {
                     recording.inspect(|recording| recording.expect_ends());
                 }
                 if signal.number == SIGTERM && !is_ignored {
+                    self.has_had_sigterm = true;
                     self.end_within(TERM_TIMEOUT);
                 }
             }

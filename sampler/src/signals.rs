@@ -18,9 +18,11 @@ pub const LAST_SIGNAL: c_int = 64;
 /// The signals that end a recording which has no command.
 pub const ENDING: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 
-/// The signals that cannot be caught, that report a fault of our own, or that must stop a job in the background.
-const NEVER_CAUGHT: [c_int; 10] =
-    [SIGKILL, SIGSTOP, SIGILL, SIGFPE, SIGSEGV, SIGBUS, SIGTRAP, SIGSYS, SIGTTIN, SIGTTOU];
+/// The signals that cannot be caught, or that report a fault of our own.
+const NEVER_CAUGHT: [c_int; 8] = [SIGKILL, SIGSTOP, SIGILL, SIGFPE, SIGSEGV, SIGBUS, SIGTRAP, SIGSYS];
+
+/// With these the kernel stops a job that uses its terminal from the background. Servers take them as commands too.
+const BACKGROUND_STOPS: [c_int; 2] = [SIGTTIN, SIGTTOU];
 
 /// A signal that has arrived.
 #[derive(Clone, Copy)]
@@ -50,7 +52,8 @@ impl Signal {
 
     /// Whether the sampler's own doing caused it: a child's end, a broken pipe, a limit, or a wake-up.
     pub fn is_about_us(self) -> bool {
-        self.number == SIGCHLD || self.sender == std::process::id() as i32 || self.is_cpu_limit()
+        let has_stopped_us = self.is_from_kernel && BACKGROUND_STOPS.contains(&self.number);
+        self.number == SIGCHLD || self.sender == std::process::id() as i32 || self.is_cpu_limit() || has_stopped_us
     }
 
     /// Whether the sampler has used up its CPU time, and will be killed if it goes on.
@@ -80,8 +83,20 @@ impl Signal {
 /// Catches every signal that can be passed on, from now on. That includes those which the caller had ignored or
 /// blocked, since a command may handle them all the same.
 pub fn catch() -> std::io::Result<Receiver<Signal>> {
-    let standard = (1..32).filter(|signal| !NEVER_CAUGHT.contains(signal));
+    let standard = (1..32).filter(|signal| !NEVER_CAUGHT.contains(signal) && !BACKGROUND_STOPS.contains(signal));
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(standard)?;
+    // A process that ignores these may use its terminal from the background, which it may not if it catches them.
+    for signal in BACKGROUND_STOPS.into_iter().filter(|&signal| !is_ignored(signal)) {
+        // It must stop in the handler, or the write that caused the signal would be tried again and again.
+        let stop_for_kernel = move |info: &libc::siginfo_t| {
+            if info.si_code == libc::SI_KERNEL {
+                take_default_action(signal);
+            }
+        };
+        // SAFETY: the handler makes only system calls that are safe in one.
+        unsafe { signal_hook_registry::register_sigaction(signal, stop_for_kernel) }?;
+        signals.add_signal(signal)?;
+    }
     for signal in libc::SIGRTMIN()..=libc::SIGRTMAX() {
         // An emulator may keep some of these for itself.
         let _ = signals.add_signal(signal);

@@ -17,6 +17,8 @@ pub struct Stat {
     /// When it started, in clock ticks since the boot.
     pub start_ticks: u64,
     virtual_bytes: u64,
+    /// As `waitpid` would give it, once it has begun to end.
+    pub exit_status: i32,
 }
 
 impl Stat {
@@ -35,7 +37,7 @@ impl Stat {
 
     fn parse(text: &str) -> Option<Self> {
         let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
-        let fields: Vec<&str> = rest.split(' ').collect();
+        let fields: Vec<&str> = rest.split_whitespace().collect();
         Some(Stat {
             name: name.to_owned(),
             state: field(&fields, 3)?,
@@ -45,6 +47,7 @@ impl Stat {
             cpu_ticks: field::<u64>(&fields, 14)? + field::<u64>(&fields, 15)?,
             start_ticks: field(&fields, 22)?,
             virtual_bytes: field(&fields, 23)?,
+            exit_status: field(&fields, 52).unwrap_or(0),
         })
     }
 

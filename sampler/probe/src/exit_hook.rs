@@ -40,7 +40,7 @@ pub fn stop_reporting() {
     replace_spool(null_mut());
 }
 
-/// A forked child does not have the spool's mapping.
+/// The spool is the parent's.
 pub fn forget_in_child() {
     SPOOL.store(null_mut(), SeqCst);
 }

@@ -14,7 +14,7 @@ use crate::nvtx::{Annotations, Strings};
 use crate::outbox::Outbox;
 use crate::system::{self, PerProcess, guarded};
 use crate::threads::Threads;
-use crate::{control, exit_hook, link};
+use crate::{control, exit_hook, link, spool};
 
 /// How long a thread waits for the annotations during an exit, before it takes their lock to be held for good.
 const EXIT_LOCK_TIMEOUT: Duration = Duration::from_millis(20);
@@ -34,6 +34,8 @@ pub struct Probe {
     pub tracing: OnceLock<&'static Tracing>,
     pub standby_socket: OnceLock<PathBuf>,
     is_exiting: AtomicBool,
+    /// A child that ran no fork handlers, as after `_Fork`, still has its parent's probe.
+    pid: u32,
 }
 
 impl Probe {
@@ -50,10 +52,11 @@ impl Probe {
         self.is_exiting.load(Relaxed)
     }
 
-    /// `None` if a signal handler has called `exit` while its thread was inside an NVTX call. What had been recorded
-    /// until then is in the journal.
+    /// `None` if a signal handler has called `exit` or `fork` while a thread was inside an NVTX call. What had been
+    /// recorded until then is in the journal.
     pub fn annotations(&self) -> Option<MutexGuard<'_, Annotations>> {
-        system::lock_unless(&self.annotations, |waited| self.is_exiting() && waited > EXIT_LOCK_TIMEOUT)
+        let is_held_for_good = |waited| !self.is_this_process() || (self.is_exiting() && waited > EXIT_LOCK_TIMEOUT);
+        system::lock_unless(&self.annotations, is_held_for_good)
     }
 
     pub fn forget_annotations(&self) {
@@ -71,7 +74,7 @@ impl Probe {
     fn start() -> &'static Self {
         system::prepare_process(forget_in_child);
         let addresses = link::Addresses::from_environment();
-        let fresh = Probe::default();
+        let fresh = Probe { pid: std::process::id(), ..Probe::default() };
         // Ranges are kept from the first moment, in the hope that a sampler is there.
         fresh.outbox.open();
         let (probe, is_first) = PROBE.set_if_empty(fresh);
@@ -99,11 +102,13 @@ impl Probe {
 extern "C" fn forget_in_child() {
     PROBE.forget();
     exit_hook::forget_in_child();
+    spool::replace_in_child();
 }
 
 /// Only the first call does anything, however often it was registered.
 pub extern "C" fn exiting() {
     if let Some(probe) = Probe::existing()
+        && probe.pid == std::process::id()
         && !probe.is_exiting.swap(true, Relaxed)
     {
         guarded((), || probe.control.exit());

@@ -3,8 +3,10 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::OwnedFd;
+use std::ptr::null_mut;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use rustix::fs::MemfdFlags;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
@@ -12,6 +14,20 @@ use wire::probe::spool::{self, Entry, Field, JOURNAL_BYTES, JOURNAL_OFFSET, QUEU
 
 /// How much of the queue stays in memory once a backlog has been sent.
 const KEPT_QUEUE_BYTES: usize = 2 << 20;
+
+/// Where the newest spool lies, or null.
+static NEWEST: AtomicPtr<u8> = AtomicPtr::new(null_mut());
+
+/// A forked child has a probe of its own, and must not write to its parent's spool. It cannot simply go without one: a
+/// signal handler may fork while its thread is writing there, and the child goes on with that write.
+pub fn replace_in_child() {
+    let start = NEWEST.swap(null_mut(), Relaxed);
+    if !start.is_null() {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED;
+        // SAFETY: the spool is still mapped there, since `NEWEST` is cleared before it is unmapped.
+        let _ = unsafe { mm::mmap_anonymous(start.cast(), spool::BYTES, ProtFlags::READ | ProtFlags::WRITE, flags) };
+    }
+}
 
 pub struct Spool(*mut u8);
 
@@ -28,17 +44,17 @@ impl Spool {
         // SAFETY: this makes a new mapping at an address that the kernel chooses, and changes only that mapping.
         let spool = unsafe {
             // It starts without access, or `mlockall` in the program would have all its pages allocated at once.
-            let start = mm::mmap(std::ptr::null_mut(), spool::BYTES, ProtFlags::empty(), MapFlags::SHARED, &file, 0);
+            let start = mm::mmap(null_mut(), spool::BYTES, ProtFlags::empty(), MapFlags::SHARED, &file, 0);
             let spool = Spool(start.ok()?.cast());
             let _ = mm::munlock(spool.0.cast(), spool::BYTES);
-            // A forked child has a probe of its own, and a core file has no use for it.
-            let _ = mm::madvise(spool.0.cast(), spool::BYTES, Advice::LinuxDontFork);
+            // A core file has no use for it.
             let _ = mm::madvise(spool.0.cast(), spool::BYTES, Advice::LinuxDontDump);
             mm::mprotect(spool.0.cast(), spool::BYTES, MprotectFlags::READ | MprotectFlags::WRITE).ok()?;
             Arc::new(spool)
         };
+        NEWEST.store(spool.0, Relaxed);
         let journal = Journal { spool: spool.clone(), generation: 1, length: 0 };
-        Some((file, journal, Ring { spool, base: 0, start: 0, end: 0 }))
+        Some((file, journal, Ring { spool, pid: std::process::id(), base: 0, start: 0, end: 0 }))
     }
 
     /// It is safe in a signal handler.
@@ -50,6 +66,7 @@ impl Spool {
 
 impl Drop for Spool {
     fn drop(&mut self) {
+        let _ = NEWEST.compare_exchange(self.0, null_mut(), Relaxed, Relaxed);
         // SAFETY: the mapping is ours, and nothing refers to it any more.
         let _ = unsafe { mm::munmap(self.0.cast(), spool::BYTES) };
     }
@@ -93,6 +110,8 @@ impl Journal {
 /// The bytes of the stream from `start` to `end`, which have not been sent.
 pub struct Ring {
     pub spool: Arc<Spool>,
+    /// A child that ran no fork handlers still shares the spool, and must leave the stream alone.
+    pid: u32,
     base: u64,
     start: u64,
     end: u64,
@@ -110,6 +129,9 @@ impl Ring {
 
     /// The caller has checked that there is room. A reader sees all of `new` or none of it.
     pub fn push(&mut self, new: &[u8]) {
+        if self.pid != std::process::id() {
+            return;
+        }
         let position = spool::queue_position(self.end, self.base);
         let (first, wrapped) = new.split_at(new.len().min(QUEUE_BYTES - position));
         self.bytes()[position..][..first.len()].copy_from_slice(first);

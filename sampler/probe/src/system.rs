@@ -1,7 +1,7 @@
 //! Threads, forks and exits in a process that is not ours.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
@@ -10,8 +10,20 @@ use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
 /// Runs `work`, and gives `fallback` if it panics.
+///
+/// A `pthread_cancel` waits until afterwards. Acted on inside, as in a sleep, it would abort the process.
 pub fn guarded<T>(fallback: T, work: impl FnOnce() -> T) -> T {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or(fallback)
+    unsafe extern "C" {
+        fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
+    }
+    const PTHREAD_CANCEL_DISABLE: c_int = 1;
+    let mut previous = 0;
+    // SAFETY: the pointer is valid for the call, which changes only this thread's state.
+    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut previous) };
+    let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or(fallback);
+    // SAFETY: likewise. The call is no cancellation point.
+    unsafe { pthread_setcancelstate(previous, &mut previous) };
+    result
 }
 
 /// After a panic the data may be incomplete, which is better than panicking on every later call.

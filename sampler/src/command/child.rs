@@ -16,7 +16,7 @@ use rustix::termios;
 
 use super::witness::{Report, Witness};
 use super::{CannotRun, inherited};
-use crate::signals::{self, Signal};
+use crate::signals::{self, ENDING, Signal};
 
 /// How long a signal waits before it is passed on. `timeout` and systemd signal the sampler first and the command a
 /// moment later.
@@ -54,11 +54,12 @@ impl Child {
     pub fn spawn(words: &[OsString], variables: &[(&str, OsString)]) -> Result<Self, CannotRun> {
         let mut command = Command::new(&words[0]);
         inherited::pass_on(command.args(&words[1..]).envs(variables.iter().cloned()));
+        // Before the command, so that `pgrep --newest` with the command's words finds the command.
+        let witness = Witness::start(words).ok();
         let started_ns = monotonic_ns();
         let child = signals::while_blocked(|| command.spawn()).map_err(|error| CannotRun::new(&words[0], error))?;
         let pid = Pid::from_child(&child);
-        // After the command, so that it cannot have seen a signal which the command missed.
-        let witness = Witness::start(pid, words).ok();
+        witness.iter().for_each(|witness| witness.introduce(pid));
         let held = VecDeque::new();
         Ok(Child { pid, started_ns, witness, has_left_group: false, held, reports: Vec::new(), resumed_ns: 0 })
     }
@@ -110,7 +111,7 @@ impl Child {
             }
             if !self.drop_if_witnessed(signal) {
                 self.held.pop_front();
-                self.send(signal);
+                self.pass_on(signal);
             }
         }
     }
@@ -128,6 +129,17 @@ impl Child {
             self.held.retain(|held| !is_copy(held));
         }
         is_witnessed
+    }
+
+    /// What the command sends to its parent is meant for the sampler's caller, as when an X server says that it is ready.
+    /// A request to end is for the sampler's own job, whoever makes it.
+    fn pass_on(&self, signal: Signal) {
+        let is_for_caller = signal.sender == self.pid.as_raw_nonzero().get() && !ENDING.contains(&signal.number);
+        if !is_for_caller {
+            self.send(signal);
+        } else if let Some(caller) = process::getppid() {
+            signal.send_to(caller.as_raw_nonzero().get());
+        }
     }
 
     fn send(&self, signal: Signal) {

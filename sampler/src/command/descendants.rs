@@ -12,10 +12,10 @@ use local::Stat;
 
 use crate::hub::Hub;
 
-/// A process that has given work to the GPU is waited for until nothing has happened for this long.
+/// A process that has started CUDA is waited for until nothing has happened for this long.
 const GPU_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Likewise a process that has a probe but no GPU work, and a script between two programs that had some.
+/// Likewise a process that only makes NVTX calls, and a script between two programs that use CUDA.
 const TRACED_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How long it takes to tell whether a process is using the CPU.
@@ -32,7 +32,7 @@ pub struct Descendants {
     sampler_start_ticks: u64,
     command_ended: Instant,
     last_look: Instant,
-    /// When one that has given work to the GPU was last waited for.
+    /// When one that has started CUDA was last waited for.
     last_gpu_user: Option<Instant>,
     running: BTreeMap<u32, Descendant>,
     unrelated: HashSet<u32>,
@@ -98,6 +98,13 @@ impl Descendants {
                 Ok(bytes) if bytes.is_empty() && Stat::of(pid).is_some_and(|now| now.is_running()) => {
                     std::thread::sleep(Duration::from_millis(2));
                 }
+                // `setproctitle` overwrites the environment, and `env -i` leaves none. Then the process group is the
+                // best sign that is left. A script shares its group with other jobs, so there it takes an overwritten one.
+                Ok(bytes) if !bytes.contains(&b'=') => {
+                    let is_own_group = stat.group == std::process::id() as i32;
+                    let is_shared_group = Stat::own().is_some_and(|sampler| sampler.group == stat.group);
+                    return is_own_group || (is_shared_group && !bytes.is_empty());
+                }
                 Ok(bytes) => return bytes.split(|&byte| byte == 0).any(|entry| entry == self.marker),
                 Err(_) => return false,
             }
@@ -114,7 +121,7 @@ impl Descendants {
         let last_busy = self.running.values().filter_map(|process| process.last_busy).max();
         let mut is_working = false;
         for (_, activity) in self.hub.lock().activities().filter(|(pid, _)| self.running.contains_key(pid)) {
-            if !activity.has_gpu_work {
+            if !activity.uses_cuda {
                 is_working |= is_within(Some(activity.last_event), TRACED_IDLE_TIMEOUT);
             } else if is_within(last_busy.max(Some(activity.last_event)), GPU_IDLE_TIMEOUT) {
                 is_working = true;
@@ -136,9 +143,9 @@ impl Descendants {
         could_be_starting && self.running.values().any(is_starting)
     }
 
-    /// Whether any that is still running has given work to the GPU.
-    pub fn include_gpu_user(&self) -> bool {
-        self.hub.lock().activities().any(|(pid, activity)| activity.has_gpu_work && self.running.contains_key(&pid))
+    /// Whether any that is still running has started CUDA.
+    pub fn include_cuda_user(&self) -> bool {
+        self.hub.lock().activities().any(|(pid, activity)| activity.uses_cuda && self.running.contains_key(&pid))
     }
 
     /// Such as "python (pid 812) and 3 more".

@@ -2,6 +2,7 @@
 
 mod child;
 pub mod descendants;
+pub mod foreground;
 pub mod inherited;
 pub mod witness;
 

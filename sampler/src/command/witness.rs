@@ -65,10 +65,16 @@ pub struct Witness {
 }
 
 impl Witness {
-    pub fn start(command_pid: Pid, command: &[OsString]) -> io::Result<Self> {
-        let helper = Helper::start(NAME, |it| it.arg(command_pid.to_string()).args(command).stderr(Stdio::null()))?;
+    pub fn start(command: &[OsString]) -> io::Result<Self> {
+        let helper = Helper::start(NAME, |it| it.args(command).stderr(Stdio::null()))?;
         helper.socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
         Ok(Witness { helper, unanswered: 0 })
+    }
+
+    /// Call it first, as soon as the command has started.
+    pub fn introduce(&self, command: Pid) {
+        let message = command.as_raw_nonzero().get().to_ne_bytes();
+        let _ = rustix::net::send(&self.helper.socket, &message, rustix::net::SendFlags::NOSIGNAL);
     }
 
     pub fn pid(&self) -> i32 {
@@ -104,16 +110,19 @@ impl Witness {
 
 /// Does the witness's work if this process was started as one, and says whether it was.
 pub fn run_if_asked() -> bool {
-    let Some((socket, arguments)) = helper::started_as(NAME) else { return false };
-    if let Some(command_pid) = arguments.first() {
-        // An error means that the sampler has gone.
-        let _ = run(&socket, &command_pid.to_string_lossy());
-    }
+    let Some((socket, _)) = helper::started_as(NAME) else { return false };
+    // An error means that the sampler has gone.
+    let _ = run(&socket);
     true
 }
 
-fn run(mut socket: &UnixStream, command_pid: &str) -> io::Result<()> {
+fn run(mut socket: &UnixStream) -> io::Result<()> {
     let signals = open_signals()?;
+    let mut command_pid = [0; 4];
+    socket.read_exact(&mut command_pid)?;
+    let command_pid = i32::from_ne_bytes(command_pid);
+    // The command may have missed the signals that have come so far.
+    while next_signal(&signals).is_some() {}
     let sampler = process::getppid();
     let mut is_watching = false;
     loop {
@@ -145,7 +154,7 @@ fn run(mut socket: &UnixStream, command_pid: &str) -> io::Result<()> {
 }
 
 /// A descriptor from which every signal can be read. They have been blocked since before this process began.
-fn open_signals() -> io::Result<OwnedFd> {
+pub fn open_signals() -> io::Result<OwnedFd> {
     // SAFETY: all zeros are a valid set, which is then filled. A descriptor that the call returns is new, and ours.
     unsafe {
         let mut all: libc::sigset_t = std::mem::zeroed();
@@ -157,7 +166,7 @@ fn open_signals() -> io::Result<OwnedFd> {
     }
 }
 
-fn next_signal(signals: &OwnedFd) -> Option<libc::signalfd_siginfo> {
+pub fn next_signal(signals: &OwnedFd) -> Option<libc::signalfd_siginfo> {
     let mut bytes = [0; size_of::<libc::signalfd_siginfo>()];
     rustix::io::read(signals, &mut bytes).ok()?;
     // SAFETY: the struct has only integers, so any bytes of its size are valid.

@@ -60,7 +60,7 @@ pub struct State {
 #[derive(Clone, Copy)]
 pub struct Activity {
     pub last_event: Instant,
-    pub has_gpu_work: bool,
+    pub uses_cuda: bool,
 }
 
 impl Hub {
@@ -162,7 +162,7 @@ impl State {
             batch.events.retain(|event| event.end >= self.header.begin_ns);
         }
         if !self.closed && !batch.events.is_empty() {
-            batch.labels.iter_mut().for_each(|label| self.secrets.hide_in(&mut label.text));
+            batch.labels.iter_mut().for_each(|label| self.secrets.hide_in_label(&mut label.text));
             self.tally.count_events(&batch);
             self.deliver(Item::Events(Arc::new(batch)));
         }
@@ -192,9 +192,8 @@ impl State {
         self.live_processes().filter_map(|process| Some((process.node_pid, *self.activities.get(&process.id)?)))
     }
 
-    pub fn note_activity(&mut self, process: u32, is_gpu_work: bool) {
-        let has_gpu_work = is_gpu_work || self.activities.get(&process).is_some_and(|before| before.has_gpu_work);
-        self.activities.insert(process, Activity { last_event: Instant::now(), has_gpu_work });
+    pub fn note_activity(&mut self, process: u32, uses_cuda: bool) {
+        self.activities.insert(process, Activity { last_event: Instant::now(), uses_cuda });
     }
 
     pub fn new_process_id(&mut self) -> u32 {

@@ -20,6 +20,8 @@ pub struct Tally {
     pub absence_is_explained: bool,
     /// Whether a warning has told of something that is missing, and that nobody could count.
     pub has_warned_of_gaps: bool,
+    /// Whether processes of the command were still running at the end.
+    pub has_left_processes: bool,
     /// Processes that could have had events which they never handed over.
     pub unflushed_processes: u64,
     /// Lost before they reached the sampler.

@@ -11,6 +11,7 @@ mod open_ranges;
 mod pauses;
 mod recorder;
 mod rule;
+mod saved;
 mod snapshot;
 mod watch;
 
@@ -34,6 +35,7 @@ use crate::sinks::{Closing, Sink};
 use crate::{command, report};
 use recorder::Recorder;
 use rule::Rule;
+use saved::Saved;
 use snapshot::{Asker, Snapshot};
 
 /// At the end, how long the last snapshots may take to write.
@@ -175,9 +177,15 @@ impl Ring {
             (mpsc::channel(), Handle { clock: hub.clock, requests, shared: shared.clone() });
         let (recording, min_free, fed) = (hub.recording, options.min_free, subscription.clone());
         let write = move || {
+            let mut saved = Saved::new(series);
             for snapshot in snapshots {
-                let saved = snapshot.save(recording, &series, min_free);
-                shared.report(&snapshot, saved.map_err(|error| format!("{error:#}")));
+                let path = saved.add(&snapshot, recording, min_free);
+                shared.report(&snapshot, path.map_err(|error| format!("{error:#}")));
+            }
+            for outcome in saved.put_back() {
+                let mut status = shared.lock();
+                status.failed += u64::from(outcome.is_err());
+                status.news.push(outcome.unwrap_or_else(|error| format!("{error:#}")));
             }
             drop(working);
         };
@@ -228,7 +236,7 @@ impl Sink for Ring {
         lines.push(format!(
             "wrote {}; {}",
             Self::counts(&status),
-            report::loss(tally, self.subscription.lost_events())
+            report::loss(tally, self.subscription.lost_events(), None)
         ));
         lines.extend(is_stalled.then(|| format!("the last snapshot was not on disk after {WRITE_PATIENCE:?}")));
         lines.extend(status.newest.clone().map(|path| format!("next: gptui {}", command::quoted(&[path.into()]))));

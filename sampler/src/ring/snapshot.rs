@@ -1,5 +1,6 @@
 //! Writes pieces of the ring as one trace. It has a thread of its own, so a slow disk costs the recording nothing.
 
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,7 +15,6 @@ use wire::{Batch, Content, EncoderOptions, Record, Splitter};
 use super::buffer::Piece;
 use crate::sinks::excerpt::Excerpt;
 use crate::sinks::output::{self, Output};
-use crate::sinks::series::Series;
 
 /// Gets the path of the snapshot, or why there is none.
 pub type Asker = Sender<Result<PathBuf, String>>;
@@ -32,21 +32,8 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Older snapshots go only once this one is safe.
-    pub fn save(&self, recording: u32, series: &Series, min_free: Option<u64>) -> Result<PathBuf> {
-        let path = series.next_path();
-        let written = self.write(recording, &path, min_free);
-        if written.is_err() && path.metadata().is_ok_and(|file| file.len() == 0) {
-            let _ = std::fs::remove_file(&path);
-        }
-        written?;
-        series
-            .remove_oldest()
-            .with_context(|| format!("{} is written, but older ones cannot be removed", path.display()))?;
-        Ok(path)
-    }
-
-    fn write(&self, recording: u32, path: &Path, min_free: Option<u64>) -> Result<()> {
+    /// Returns the file, which is on disk by then.
+    pub fn write(&self, recording: u32, path: &Path, min_free: Option<u64>) -> Result<File> {
         output::restore_folder_of(path).with_context(|| format!("cannot write {}", path.display()))?;
         let mut file = Output::claim(path, false, min_free)?.file;
         let cut_short = || format!("{} is cut short", path.display());
@@ -73,6 +60,7 @@ impl Snapshot {
             file.write_all(&excerpt.take_output()).with_context(cut_short)?;
         }
         excerpt.close();
-        file.write_all(&excerpt.take_output()).and_then(|()| file.sync_data()).with_context(cut_short)
+        file.write_all(&excerpt.take_output()).and_then(|()| file.sync_data()).with_context(cut_short)?;
+        Ok(file)
     }
 }

@@ -37,6 +37,8 @@ pub struct Progress {
     pub work: AtomicU64,
     /// How often a new file has been begun.
     pub turns: AtomicU64,
+    /// Earlier files of this recording that are no longer there.
+    pub removed_parts: AtomicU64,
     /// Set when the recording is over, so that a write that fails is not tried for ever.
     pub closing: AtomicBool,
     pub repairs: Mutex<Repairs>,
@@ -113,6 +115,7 @@ impl Disk {
     pub fn write_all(mut self, chunks: Receiver<Chunk>) -> io::Result<()> {
         let written = self.write_chunks(chunks);
         self.put_back();
+        self.forget_removed_parts();
         match self.target {
             Target::File(kept) => written.and_then(|()| kept.file.sync_data()),
             Target::Stream(_) => written,
@@ -168,11 +171,19 @@ impl Disk {
         if let Err(error) = self.parts.remove_oldest() {
             self.hub.note(Level::WARNING, &format!("old files cannot be removed for --keep: {error}"));
         }
-        // A part that has gone while the newest file stayed was removed on purpose.
-        self.kept_parts.retain(KeptFile::is_in_place);
-        self.released_parts.retain(|part| part.exists());
+        self.forget_removed_parts();
         self.release_parts(MAX_KEPT_PARTS);
         Ok(())
+    }
+
+    /// A part that has gone while the newest file stayed was removed on purpose: by `--keep`, or by a job that ships
+    /// logs. It is not written again, but the closing line counts it.
+    fn forget_removed_parts(&mut self) {
+        let before = self.kept_parts.len() + self.released_parts.len();
+        self.kept_parts.retain(KeptFile::is_in_place);
+        self.released_parts.retain(|part| part.exists());
+        let removed = before - self.kept_parts.len() - self.released_parts.len();
+        self.progress.removed_parts.fetch_add(removed as u64, Relaxed);
     }
 
     fn release_parts(&mut self, keep: usize) {

@@ -114,7 +114,10 @@ impl Sink for FileSink {
         // These are warnings, which --quiet does not hide.
         repairs.news.iter().for_each(|line| report::say(line));
         let failure = repairs.loss.or(written.err().map(|error| format!("its end is missing: {error}")));
-        let loss = failure.clone().unwrap_or_else(|| report::loss(tally, self.subscription.lost_events()));
+        let removed = Some(self.progress.removed_parts.load(Relaxed)).filter(|&removed| removed > 0);
+        let removed = removed.map(|count| report::count(count, "earlier file has", "earlier files have"));
+        let removal = removed.map(|files| format!("{files} been removed or moved away since"));
+        let loss = failure.clone().unwrap_or_else(|| report::loss(tally, self.subscription.lost_events(), removal));
         let path = repairs.moved_to.unwrap_or_else(|| self.path.clone());
         let has_written = self.bytes() > 0 && !repairs.is_gone;
         let mut lines = vec![format!("wrote {} to {}; {loss}", self.amount(), path.display())];

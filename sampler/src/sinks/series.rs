@@ -10,7 +10,7 @@ pub struct Series {
     /// Behind a link it is the file that counts.
     pub base: PathBuf,
     tag: &'static str,
-    keep: Option<usize>,
+    pub keep: Option<usize>,
 }
 
 impl Series {

@@ -16,6 +16,7 @@ use wire::record::{Checkpoint, Hole, Metric, Process, ProcessEnd, Thread};
 use wire::{Batch, Content, Error, Frame, Kind, Record, Splitter};
 
 use super::capture::{Gate, Passed};
+use super::ending;
 use super::probes::Setup;
 use super::renumber::Renumberer;
 use super::spool::{self, Spool};
@@ -106,7 +107,8 @@ impl Connection {
             flushed: spool.is_some() && outcome.is_ok() && self.process.cuda_since_ns.is_none(),
             on_purpose: outcome.is_err()
                 || self.was_cut_off.load(Relaxed)
-                || spool.is_some_and(|it| it.has_exited_well()),
+                || spool.is_some_and(|it| it.has_exited_well())
+                || (self.setup.start.watch_exit && ending::is_known_to_be_no_crash(self.process.node_pid)),
             ..ProcessEnd::default()
         });
         let mut hub = self.setup.hub.lock();
@@ -229,8 +231,7 @@ impl Connection {
     fn take_events(&mut self, batch: Batch) {
         // The probe sends samples whatever the program does.
         if batch.events.iter().any(|event| event.kind != Kind::SAMPLE) {
-            let has_gpu_work = batch.events.iter().any(|event| event.kind.is_gpu_work());
-            self.setup.hub.lock().note_activity(self.process.id, has_gpu_work);
+            self.setup.hub.lock().note_activity(self.process.id, self.process.cuda_since_ns.is_some());
         }
         let starts = batch.events.iter().filter(|event| event.kind.is_gpu_work()).map(|event| event.start);
         if let Some(first) = self.unsure.and_then(|_| starts.min()) {
@@ -284,6 +285,7 @@ impl Connection {
         hub.tally.cuda_processes += u64::from(is_first);
         hub.publish(self.process.clone().into());
         hub.publish(cpu_wait_metric().into());
+        hub.note_activity(self.process.id, true);
         drop(hub);
         if cuda.traced_ns > cuda.since_ns {
             self.mark_unrecorded(Span::new(cuda.since_ns, cuda.traced_ns));

@@ -3,6 +3,7 @@
 pub mod capture;
 mod census;
 mod connection;
+mod ending;
 pub mod node;
 pub mod probes;
 mod renumber;

@@ -1,6 +1,7 @@
 //! Processes that outlive the command.
 
 use std::fs::File;
+use std::os::unix::process::CommandExt;
 use std::process::Child;
 
 use harness::{Finished, Machine, wait_for};
@@ -26,7 +27,7 @@ fn a_child_that_works_on_is_recorded_to_its_end_and_the_status_stays_the_command
     let script = "stand-in-program launch=10 touch=up wait=go launch=1000 & stand-in-program wait=up exit=7";
     let mut sampler = launch(&machine, script);
     wait_until_said(&machine, "the recording goes on while its children work: stand-in-progra");
-    assert_has(&said(&machine), "Ctrl+C or run: sampler stop");
+    assert_has(&said(&machine), "To end it sooner, run: sampler stop");
     machine.touch("go");
     assert_eq!(sampler.wait().unwrap().code(), Some(7));
     assert_has(&said(&machine), "nothing lost");
@@ -68,6 +69,26 @@ fn helpers_that_only_linger_are_named_and_not_waited_for() {
         let script = format!("stand-in-program {helper} touch=gate & stand-in-program wait=up launch=3");
         assert!(launch(&machine, &script).wait().unwrap().success());
         assert_has(&said(&machine), "still running, and not recorded from here on");
+        assert!(!said(&machine).contains("nothing lost"));
         assert!(!std::fs::read(machine.path("gate")).unwrap().is_empty(), "the helper was still there");
     }
+}
+
+#[test]
+fn a_child_that_has_started_cuda_is_waited_for_before_its_first_kernel() {
+    let machine = Machine::default();
+    let script = "stand-in-program call=cuStreamSynchronize touch=up sleep=3000 launch=20 & stand-in-program wait=up";
+    assert!(launch(&machine, script).wait().unwrap().success());
+    assert_eq!(trace(&machine).of_kind(Kind::KERNEL).len(), 20);
+}
+
+#[test]
+fn a_child_whose_environment_cannot_be_read_is_named_too() {
+    let machine = Machine::default();
+    let script = "env -i $(command -v stand-in-program) touch=up wait=end & stand-in-program wait=up";
+    let mut sampler = machine.sampler("sh -c");
+    sampler.arg(script).stderr(File::create(machine.path("said")).unwrap()).process_group(0);
+    assert!(sampler.status().unwrap().success());
+    machine.touch("end");
+    assert_has(&said(&machine), "still running, and not recorded from here on: stand-in-progra");
 }

@@ -82,3 +82,12 @@ fn an_exit_whose_last_flush_is_stuck_waits_once_however_many_recordings_came_bef
     Finished::of(&mut machine.sampler("stop"));
     recorder.map(finish);
 }
+
+#[test]
+fn cancelled_threads_and_rough_forks_run_as_they_do_alone() {
+    for step in ["cancel-threads", "fork-inside-nvtx", "raw-fork"] {
+        let machine = Machine::default();
+        machine.record(&format!("mark=first {step} mark=last"));
+        assert_eq!(crate::summary(&machine)["exit"]["status"], 0, "{step}");
+    }
+}

@@ -14,7 +14,7 @@ const COUNTER: &str = "
 import ctypes, os, signal, sys
 ctypes.CDLL(None).prctl(15, 'обучение'.encode())
 if 'own-group' in sys.argv: os.setpgid(0, 0)
-wanted = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, 40}
+wanted = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, 40, 21}
 signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
 open('ready', 'w').write(str(os.getpid()))
 seen = []
@@ -58,6 +58,7 @@ fn a_signal_to_the_sampler_alone_is_passed_on() {
     if have("python3") {
         assert_eq!(signals_after("", |sampler| send(sampler.id(), Signal::INT)), "signals: 2 12\n");
         assert_eq!(signals_after("", |sampler| send(sampler.id(), Signal::XCPU)), "signals: 12 24\n");
+        assert_eq!(signals_after("", |sampler| send(sampler.id(), Signal::TTIN)), "signals: 12 21\n");
         let queue_twice = |sampler: &Child| {
             Finished::of(Command::new("sh").args(["-c", "kill -40 $0; kill -40 $0", &sampler.id().to_string()]));
         };
@@ -109,6 +110,8 @@ fn no_helper_can_be_taken_for_the_sampler() {
     });
     let words = std::fs::read_to_string(format!("/proc/{helper}/cmdline")).unwrap();
     let executable = std::fs::read_link(format!("/proc/{helper}/exe")).unwrap();
+    let started = |pid| (local::Stat::of(pid).unwrap().start_ticks, pid);
+    assert!(started(helper) < started(command), "`pgrep --newest` finds the command");
     assert!(!words.contains("sampler") && !executable.ends_with("sampler"), "{words} {executable:?}");
     machine.touch("end");
     finish(sampler);
@@ -136,4 +139,12 @@ fn a_name_that_is_cut_inside_a_character_is_recorded() {
     machine.install("stand-in-program", "обучение");
     Finished::of(&mut machine.sampler("./обучение launch=1"));
     assert_eq!(crate::summary(&machine)["processes"][0]["name"], "обучени\u{fffd}");
+}
+
+#[test]
+fn a_signal_that_the_command_sends_to_its_parent_reaches_the_samplers_caller() {
+    let machine = Machine::default();
+    let script = "trap 'stand-in-program touch=told' USR1
+        sampler -q sh -c 'kill -USR1 $PPID; stand-in-program wait=told say=survived' & wait; wait";
+    assert_eq!(Finished::of(machine.command("sh").args(["-c", script])).stdout, "survived\n");
 }

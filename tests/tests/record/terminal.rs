@@ -118,3 +118,28 @@ fn the_last_row_is_given_back_however_the_sampler_ends() {
         assert!(text.ends_with("130\nready>\n") && text.starts_with("120\n"), "{text}");
     }
 }
+
+#[test]
+fn ctrl_c_ends_the_wait_for_children_and_does_not_reach_them() {
+    if !harness::have("python3") {
+        return;
+    }
+    let machine = Machine::default();
+    let launcher = "import subprocess; subprocess.Popen('stand-in-program launch-until=end touch=done'.split())";
+    std::fs::write(machine.path("launch.py"), launcher).unwrap();
+    let mut screen = shell(&machine);
+    screen.type_keys("sampler python3 launch.py\r").until_shown("press Ctrl+C");
+    screen.type_keys("\x03").until_shown("next: gptui trace.bin");
+    screen.type_keys("echo back $((6*7))\r").until_shown("back 42");
+    machine.touch("end");
+    machine.wait_for_touch("done");
+}
+
+#[test]
+fn a_job_that_reads_its_terminal_from_the_background_stops_until_fg() {
+    let machine = Machine::default();
+    let mut screen = shell(&machine);
+    screen.type_keys("sampler -q sh -c 'read word; echo got $word$word' &\r").until_shown("Stopped");
+    screen.type_keys("fg\r").until("the job's name", |text| text.matches("read word").count() >= 3);
+    screen.type_keys("ab\r").until_shown("got abab");
+}

@@ -110,6 +110,17 @@ fn a_rotated_recording_whose_folder_is_removed_is_written_again() {
 }
 
 #[test]
+fn parts_that_another_job_takes_away_are_counted() {
+    let machine = Machine::default();
+    let recorder = sampler(&machine, "--rotate 16kB -- stand-in-program launch-until=end");
+    wait_for("two parts", || machine.path("trace.part2.bin").exists().then_some(()));
+    std::fs::remove_file(machine.path("trace.part1.bin")).unwrap();
+    machine.touch("end");
+    let said = recorder.succeed();
+    assert!(said.contains("1 earlier file has been removed or moved away") && !said.contains("nothing lost"), "{said}");
+}
+
+#[test]
 fn keep_never_removes_what_is_not_a_file_of_the_series() {
     let machine = Machine::default();
     machine.record("launch=5");

@@ -136,6 +136,27 @@ fn a_worker_that_ends_well_is_no_crash_and_every_crash_gets_its_snapshot() {
 }
 
 #[test]
+fn a_worker_that_is_told_to_end_or_runs_another_program_is_no_crash() {
+    let machine = Machine::default();
+    // `exec` takes the shell away, so that nobody collects the worker's status at once.
+    let script = "stand-in-program launch=1 raise=15 & exec stand-in-program launch=1 exec wait=end";
+    let recorder = Running::start(machine.sampler("--ring 1min --after 1ms -- sh -c").arg(script));
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    machine.touch("end");
+    assert_has(&recorder.succeed(), &["wrote 0 snapshots"]);
+}
+
+#[test]
+fn a_snapshot_whose_folder_is_removed_is_written_again() {
+    let machine = Machine::default();
+    std::fs::create_dir(machine.path("out")).unwrap();
+    let script = "stand-in-program launch=5; sampler snapshot; rm -r out";
+    let recorder = Running::start(machine.sampler("--ring 1min --after 1ms --out out/t.bin -- sh -c").arg(script));
+    assert_has(&recorder.succeed(), &["has been written again"]);
+    assert!(has_kernels(&read(&machine, "out/t.snapshot1.bin")));
+}
+
+#[test]
 fn a_signal_that_the_command_survives_does_not_excuse_a_later_crash() {
     let machine = Machine::default();
     let script = "trap '' HUP; stand-in-program launch=1 touch=up wait=crash raise=9; stand-in-program wait=end";

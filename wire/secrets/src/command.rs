@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex_lite::{Captures, Regex};
 
 use crate::HIDDEN;
-use crate::names::is_secret;
+use crate::names::{is_bare_name, is_secret, reads_as_words};
 
 macro_rules! regex {
     ($pattern:literal) => {
@@ -24,20 +24,28 @@ static WORD: LazyLock<Regex> = regex!(r#"(?s)(?:[^\s'"\\;|&()]|\\.?|'[^']*'?|"(?
 /// A word that is one setting as a whole: `NAME=VALUE`, `--name=VALUE`, or a header such as `X-Api-Key: VALUE`.
 static SETTING: LazyLock<Regex> = regex!(r"(?s)^([-+]*[A-Za-z_][\w.-]*)(?:=|:\s*)(.+)$");
 
-/// The start of a setting inside a word, as in JSON, a query, a connection string or a line of Python.
-static INNER_NAME: LazyLock<Regex> = regex!(r#"([A-Za-z_][\w.-]*)["']?\]?\s*[=:]\s*(?:Bearer |Basic )?"#);
+/// The start of a setting inside a word, as in JSON, a query, a connection string or a line of Python. The second form
+/// is an option in a list of arguments.
+static INNER_NAME: LazyLock<Regex> =
+    regex!(r#"([A-Za-z_][\w.-]*)["']?\]?\s*[=:]\s*(?:Bearer |Basic )?|--([A-Za-z][\w.-]*)["']\s*,\s*"#);
 
 /// Its value: in quotes, in brackets, or up to the next separator.
 static INNER_VALUE: LazyLock<Regex> = regex!(r#"^(?:"((?:[^"\\]|\\.)*)|'([^']*)|\[([^\]]*)|([^\s&,;"'{})]+))"#);
 
-/// The password in an address, which may itself hold `@` or `/`.
-static ADDRESS_PASSWORD: LazyLock<Regex> = regex!(r#"(?:://|^)[^\s/@:"']*:([^\s"'/][^\s"']*)@[\w\[]"#);
+/// The password in an address, which may itself hold `@` or `/`. After a scheme, the user may hold `@` too.
+static ADDRESS_PASSWORD: LazyLock<Regex> = regex!(r#"(?:://[^\s/:"']*|^[^\s/@:"']*):([^\s"'/][^\s"']*)@[\w\[]"#);
 
 /// What only looks like one: a port before a path with `@` in it, or an image's tag before its digest.
 static NO_PASSWORD: LazyLock<Regex> = regex!(r"^(?:\d{1,5}/|[\w.-]+@sha256:)");
 
 /// A web address with a user and no password, which is how git and pip take a token.
 static ADDRESS_TOKEN: LazyLock<Regex> = regex!(r#"https?://([^\s/@:"']+):?@"#);
+
+/// Likewise for a message broker.
+static BROKER_TOKEN: LazyLock<Regex> = regex!(r#"\b(?:nats|tls|wss?|rediss?|amqps?|mqtts?)://([^\s/@:"']+)@"#);
+
+/// curl's `-u` with its value in the same word.
+static JOINED_USER: LazyLock<Regex> = regex!(r"^-[uU][\w.@-]+:(.*\D.*)");
 
 /// Keys that their issuers mark, and that need no name: Hugging Face, OpenAI and others, GitHub, GitLab, NGC, Slack, AWS.
 static MARKED_KEY: LazyLock<Regex> = regex!(
@@ -49,16 +57,30 @@ pub fn hide(line: &str, found: &mut Vec<String>) -> String {
 }
 
 fn hide_in_script(script: &str, depth: usize, found: &mut Vec<String>) -> String {
-    // The option that the next word belongs to, if any.
+    // The option that the next word belongs to, if any, and whether that word is sure to be its value.
     let mut option = String::new();
+    let mut is_sure = true;
+    let mut end_of_last_word = 0;
     let hidden = WORD.replace_all(script, |word: &Captures<'_>| {
-        let value = unquote(&word[0]);
-        let is_secret_value = !value.starts_with("--") && is_secret(&option, &value);
+        let place = word.get(0).map_or(0..0, |whole| whole.range());
+        if script[std::mem::replace(&mut end_of_last_word, place.end)..place.start].contains([';', '|', '&']) {
+            option.clear();
+        }
+        let value = unquote(&word[0].replace("\\\n", ""));
+        if value.is_empty() && word[0].starts_with('\\') {
+            return word[0].to_owned();
+        }
+        let could_be_key = || !value.starts_with('-') && !value.contains(['/', '.', '=']) && !reads_as_words(&value);
+        let is_secret_value = !value.starts_with("--") && is_secret(&option, &value) && (is_sure || could_be_key());
         let hidden = if is_secret_value { take(&value, found) } else { hide_in_word(&option, &value, depth, found) };
-        let takes_more = is_secret_value && (option.ends_with("keys") || option.ends_with("tokens"));
-        if !is_secret_value && value.starts_with('-') && !value.contains(['=', ' ']) {
-            option.clone_from(&value);
-        } else if !takes_more {
+        if is_secret_value {
+            // An option may take a list.
+            is_sure = option.ends_with("keys") || option.ends_with("tokens");
+        } else if value.starts_with('-') && !value.contains(['=', ' ']) {
+            (option, is_sure) = (value.clone(), true);
+        } else if is_bare_name(&value) {
+            (option, is_sure) = (value.clone(), false);
+        } else {
             option.clear();
         }
         if hidden == value { word[0].to_owned() } else { quote(&hidden) }
@@ -83,7 +105,8 @@ fn hide_in_word(option: &str, word: &str, depth: usize, found: &mut Vec<String>)
             return format!("{}{rest}", &word[..value.start()]);
         }
     }
-    if let Some((user, password)) = word.split_once(':').filter(|_| ["-u", "--user"].contains(&option))
+    if let Some((user, password)) =
+        word.split_once(':').filter(|_| ["-u", "--user", "-U", "--proxy-user"].contains(&option))
         && password.parse::<u32>().is_err()
     {
         return format!("{user}:{}", take(password, found));
@@ -93,7 +116,7 @@ fn hide_in_word(option: &str, word: &str, depth: usize, found: &mut Vec<String>)
         false => word.to_owned(),
     };
     let word = hide_inner_settings(&word, found);
-    [&ADDRESS_PASSWORD, &ADDRESS_TOKEN, &MARKED_KEY]
+    [&ADDRESS_PASSWORD, &ADDRESS_TOKEN, &BROKER_TOKEN, &JOINED_USER, &MARKED_KEY]
         .iter()
         .fold(word, |word, pattern| hide_matches(pattern, &word, found))
 }
@@ -105,11 +128,12 @@ fn hide_inner_settings(mut text: &str, found: &mut Vec<String>) -> String {
         hidden += before;
         text = rest;
         // The name is judged first, so that a long word is not read again for each `=` in it.
-        if !is_secret(&start[1], "any secret") || rest.starts_with("//") {
+        let name = start.iter().skip(1).flatten().next().map_or("", |name| name.as_str());
+        if !is_secret(name, "ANY SECRET") || rest.starts_with("//") {
             continue;
         }
         let value = INNER_VALUE.captures(rest).and_then(|value| value.iter().skip(1).flatten().next());
-        if let Some(value) = value.filter(|value| is_secret(&start[1], value.as_str())) {
+        if let Some(value) = value.filter(|value| is_secret(name, value.as_str())) {
             hidden += &rest[..value.start()];
             hidden += &take(value.as_str(), found);
             text = &rest[value.end()..];
@@ -208,6 +232,15 @@ mod tests {
             &["redis://:SECRET@db"],
             &["git+https://SECRET@example.org/a.git"],
             &["me:SECRET@db/x"],
+            &["postgresql://me@server:SECRET@db/x", "https://me@example.org:SECRET@proxy", "nats://SECRET@host"],
+            &["sh", "-c", "x --token \\\n  SECRET --password\\\n SECRET"],
+            &["--api-key", "SECRET", "SECRET"],
+            &["--opts", "WANDB.API_KEY", "SECRET"],
+            &["--arguments", r#"["--token","SECRET"]"#],
+            &["--hf-tokens", "SECRET", "OPENAI_KEYS=SECRET,SECRET"],
+            &["--wandbkey", "SECRET", "--new-token", "SECRET", "--primary-key", "SECRET"],
+            &["--odbc", "UID=me;PWD=SECRET"],
+            &["curl", "-ume:SECRET", "--proxy-user", "me:SECRET"],
             &["login", "hf_SECRETabcdefghijklmnopqrstuvwxyz01"],
             &["bash", "-lc", "cd a && export HF_TOKEN='SECRET SECRET'; x --token \"SECRET SECRET\""],
             &["sh", "-c", "sh -c 'x --password \"SECRET\"'"],
@@ -229,6 +262,10 @@ mod tests {
             &["--use-auth-token", "--verbose", "--monkey", "banana", "--bypass", "cache", "--num-key-value-heads", "8"],
             &["PWD=/home/me", "ssh://me@node:22/a", "http://host:80/a?b=c", "--user", "1000:1000", "a:b"],
             &["sh", "-c", "echo \"it's $HOME\" | tee 'a b' && python -u x.py"],
+            &["--token-mixer", "attention", "--monitor-key", "val_loss", "--key-cache-dtype", "float16"],
+            &["--total-token", "1000000", "--warmup-pass", "3", "--sig", "0.3", "--tie-key", "true"],
+            &["--max-new-token", "77", "--primary-key", "id", "--stop-tokens", "<|im_end|>", "--keys", "a,b"],
+            &["docker", "run", "-e", "HF_TOKEN", "ubuntu:22.04", "ssh://me@node:22/a@b"],
             &["http://host:8080/models/@team/x", "image:1.0@sha256:abc"],
         ];
         for words in commands {

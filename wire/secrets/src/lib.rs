@@ -65,6 +65,16 @@ impl Secrets {
         }
     }
 
+    /// Like [`hide_in`](Self::hide_in), for the name of a range or mark. A value that reads as words, such as `teacher`
+    /// in `--checkpoint-key teacher`, stays: hiding it would spoil names, and merge ranges that differ.
+    pub fn hide_in_label(&self, text: &mut String) {
+        for value in self.values.iter().filter(|value| !names::reads_as_words(value)) {
+            if text.contains(value) {
+                *text = text.replace(value, HIDDEN);
+            }
+        }
+    }
+
     /// Like [`hide_in`](Self::hide_in), for a piece of a longer text.
     pub fn hide_in_piece(&self, text: &mut String) {
         self.hide_in(text);
@@ -98,6 +108,15 @@ impl Secrets {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_range_loses_a_key_and_keeps_words() {
+        let mut secrets = Secrets::default();
+        secrets.hide_command("train --checkpoint-key teacher --token tX9f3k2Q");
+        let mut label = "teacher_forward:tX9f3k2Q".to_owned();
+        secrets.hide_in_label(&mut label);
+        assert_eq!(label, "teacher_forward:***");
+    }
 
     #[test]
     fn a_secret_that_the_program_prints_is_hidden_even_when_it_is_cut_in_two() {

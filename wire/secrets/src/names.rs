@@ -15,9 +15,12 @@ const PLURALS: &str = "tokens keys";
 const BEFORE_SECRET_PLURALS: &str = "api access auth secret private";
 
 /// Words after which a token is a piece of text, a key is a field of a table, and a pass is a turn.
-const BEFORE_HARMLESS: &str = "pad eos bos eot unk mask sep cls stop start end special image first last next new per \
-    max min num sort group text label input output column metric primary public prompt forward backward single \
-    multi two no use";
+const BEFORE_HARMLESS: &str = "pad eos bos eot unk mask sep cls stop start end special image first last next per max \
+    min num total sort group split monitor text label input output column metric public prompt forward backward \
+    warmup single multi two no use";
+
+/// Like those, unless the value could be a key: `--max-new-token 77`, but also `--new-token hf_abc`.
+const BEFORE_DOUBTFUL: &str = "new primary";
 
 /// Last words which say that the value is about a secret, and is not the secret itself.
 const DESCRIPTIONS: &str = "file path dir folder sock name type env var format mode len length size count limit budget \
@@ -28,31 +31,62 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     let words = words(name);
     let Some((last, earlier)) = words.split_last() else { return false };
     let previous = earlier.last().map_or("", String::as_str);
-    if value.is_empty() || value == crate::HIDDEN || is_in(DESCRIPTIONS, last) || ["PWD", "OLDPWD"].contains(&name) {
+    let is_folder = ["PWD", "OLDPWD"].contains(&name) && value.starts_with('/');
+    if value.is_empty() || value == crate::HIDDEN || is_in(DESCRIPTIONS, last) || is_folder {
         return false;
     }
     let is_password = |word: &String| PASSWORDS.split(' ').any(|password| word.ends_with(password));
     if words.iter().any(is_password) {
         return true;
     }
+    if is_switch_or_fraction(value) {
+        return false;
+    }
+    let could_be_key = !reads_as_words(value);
+    if is_in(BEFORE_HARMLESS, previous) {
+        // `--use-auth-token` takes a token, and `--use-auth` does not.
+        return false;
+    }
     if is_in(PLURALS, last) {
-        return is_in(BEFORE_SECRET_PLURALS, previous);
+        return is_in(BEFORE_SECRET_PLURALS, previous) || could_be_key;
     }
     if is_in(LAST_WORDS, last) || last.ends_with("token") {
-        // `--use-auth-token` takes a token, and `--use-auth` does not.
-        return !is_in(BEFORE_HARMLESS, previous);
+        return could_be_key || !is_in(BEFORE_DOUBTFUL, previous);
     }
     let place = earlier.iter().position(|word| is_in(ANY_WORDS, word));
-    place.is_some_and(|place| (place == 0 || !is_in(BEFORE_HARMLESS, &earlier[place - 1])) && !is_setting(value))
+    let is_inside = place.is_some_and(|place| place == 0 || !is_in(BEFORE_HARMLESS, &earlier[place - 1]));
+    could_be_key && (is_inside || last.ends_with("key"))
+}
+
+/// Whether a word that is no option is the name of a secret, which the next word may be the value of.
+pub fn is_bare_name(word: &str) -> bool {
+    let is_name = word.contains('_') && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte));
+    is_name && words(word).last().is_some_and(|last| is_in(LAST_WORDS, last) || is_in(PASSWORDS, last))
 }
 
 fn is_in(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
 }
 
-/// A number or a short word, such as `0.5` or `true`.
-fn is_setting(value: &str) -> bool {
-    value.len() < 8 && (value.parse::<f64>().is_ok() || value.bytes().all(|byte| byte.is_ascii_alphabetic()))
+fn is_switch_or_fraction(value: &str) -> bool {
+    is_in("true false", &value.to_ascii_lowercase()) || (value.contains('.') && value.parse::<f64>().is_ok())
+}
+
+/// Whether it is made of short words and numbers, as `val_loss`, `float16` and `<pad>` are, and no generated key is.
+pub fn reads_as_words(value: &str) -> bool {
+    const MAX_LETTERS: usize = 14;
+    const MAX_DIGITS: usize = 7;
+    let is_word = |piece: &str| {
+        let letters = piece.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        let digits = piece.len() - letters.len();
+        let is_lower_case = letters.chars().skip(1).all(|letter| letter.is_alphabetic() && !letter.is_uppercase());
+        let is_tiny = piece.len() <= 3;
+        match letters.is_empty() {
+            true => digits <= MAX_DIGITS,
+            false => is_tiny || (is_lower_case && letters.chars().count() <= MAX_LETTERS && digits <= 2),
+        }
+    };
+    value.split(|letter: char| !letter.is_alphanumeric()).all(is_word)
 }
 
 /// The words of `--hf-token`, `HF_TOKEN2`, `wandb.api_key` or `apiKey`, in lower case and without digits.

@@ -18,6 +18,7 @@
 //! | `say=TEXT`, `touch=FILE`, `wait=FILE`, `sleep=MS` | Talk to the test |
 //! | `reuse-descriptors=FILE` | Closes every descriptor above 2, and opens the file under all those numbers |
 //! | `exit-inside=nvtx`, `exit-inside=cuda` | A signal handler calls `exit(0)` while its thread is inside such a call |
+//! | `cancel-threads`, `fork-inside-nvtx`, `raw-fork` | Threads are cancelled, or a signal handler forks, amid NVTX calls; a child that ran no fork handlers makes some |
 //! | `exit=N`, `_exit=N`, `raise=SIGNAL` | End |
 #![allow(unsafe_code)]
 
@@ -26,6 +27,7 @@ mod activity;
 mod gpu;
 mod nvtx;
 mod replay;
+mod rough;
 
 use std::os::fd::IntoRawFd;
 use std::os::unix::process::CommandExt;
@@ -77,6 +79,9 @@ fn main() {
             "sleep" => std::thread::sleep(Duration::from_millis(number())),
             "reuse-descriptors" => reuse_descriptors(text),
             "exit-inside" => exit_inside(text, &gpu),
+            "cancel-threads" => rough::cancel_threads(),
+            "fork-inside-nvtx" => rough::fork_inside_nvtx(),
+            "raw-fork" => rough::raw_fork(),
             "exit" => std::process::exit(number() as i32),
             // SAFETY: ending the process is always sound.
             "_exit" => unsafe { libc::_exit(number() as i32) },

@@ -64,7 +64,11 @@ pub fn pop() {
 }
 
 pub fn mark(text: &str) {
-    nvtx!(CORE, 2, fn(c_text(text).as_ptr() => *const c_char) -> ());
+    mark_pointer(c_text(text).as_ptr());
+}
+
+pub fn mark_pointer(text: *const c_char) {
+    nvtx!(CORE, 2, fn(text => *const c_char) -> ());
 }
 
 #[repr(C)]
