@@ -41,7 +41,7 @@ impl Trial {
         };
         for (step, text) in String::from_utf8_lossy(&remains.stdout).lines().filter_map(|line| line.split_once(' ')) {
             match step {
-                "driver" => trial.driver = release(text),
+                "driver" => trial.driver = text.parse().ok(),
                 "gpu" => trial.gpus.push(text.to_owned()),
                 "cupti" => trial.cupti = Some(text.to_owned()),
                 "traced" => trial.has_traced = true,
@@ -54,11 +54,6 @@ impl Trial {
         }
         trial
     }
-}
-
-fn release(text: &str) -> Option<Release> {
-    let (major, minor) = text.split_once('.')?;
-    Some(Release(major.parse().ok()?, minor.parse().ok()?))
 }
 
 /// The child's side.
@@ -105,11 +100,12 @@ impl TryCupti {
             );
         }
         let needs = Needs { compute_capabilities: gpus.iter().map(|gpu| gpu.compute_capability).collect(), driver };
-        let cupti = Cupti::load_best(self.cupti.as_deref(), &Places::from_environment(), &needs)?;
-        println!("cupti {}, {}", cupti.release, cupti.path.display());
-        let tracing = Tracing::install(cupti, false, &SEEN)?;
-        tracing.check_alone()?;
-        tracing.start(|_| false, false)?;
+        let tracing = Cupti::start_best(self.cupti.as_deref(), &Places::from_environment(), &needs, |cupti| {
+            println!("cupti {}, {}", cupti.describe_release(), cupti.path.display());
+            Tracing::install(cupti, false, &SEEN, |tracing| {
+                tracing.check_alone().and_then(|()| tracing.start(|_| false, false))
+            })
+        })??;
         let mut bench = cuda.bench(&gpus[0])?;
         bench.launch(&bench.kernel("trial")?, 1)?;
         bench.copy_out()?;

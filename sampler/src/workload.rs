@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cupti::driver::Driver;
+use cupti::search::Places;
 
 use crate::report;
 
@@ -17,6 +18,8 @@ const FRAME: [(&str, u32, u32); 3] =
 
 pub const KERNELS_PER_FRAME: u32 = FRAME[0].1 + FRAME[1].1 + FRAME[2].1;
 
+pub const USED_RUNTIME: &str = "one more kernel was launched through CUDA's runtime";
+
 /// Stands for the host's own work, and leaves a gap to look at.
 const PAUSE: Duration = Duration::from_millis(2);
 
@@ -25,6 +28,10 @@ pub struct Workload {
     /// How many frames to run. Each has a copy in, 26 kernels, a copy out and a pause
     #[arg(long, value_name = "N", default_value_t = 400)]
     frames: u32,
+
+    /// First launch one kernel through CUDA's runtime, if that is installed. It is for `sampler doctor`
+    #[arg(long, hide = true)]
+    through_runtime: bool,
 }
 
 impl Workload {
@@ -38,6 +45,10 @@ impl Workload {
         };
         let mut bench = cuda.bench(&gpus[0])?;
         let kernels = FRAME.iter().map(|(name, ..)| bench.kernel(name)).collect::<Result<Vec<_>, _>>()?;
+        if let Some(runtime) = self.through_runtime.then(|| cuda.load_runtime(&Places::from_environment())).flatten() {
+            bench.launch_through(runtime, &bench.kernel("demo_through_runtime")?)?;
+            report::say(USED_RUNTIME);
+        }
         for _ in 0..self.frames {
             bench.copy_in()?;
             for (kernel, (_, launches, rounds)) in kernels.iter().zip(FRAME) {

@@ -19,6 +19,8 @@ def activity(release: Release) -> Iterator[str]:
     for record, fields in re.findall(r"(\w+) \{([^}]*)\}", table):
         numbers = sorted({int(n or 1) for n in re.findall(rf"\}}\s*CUpti_Activity{record}(\d*);", release.text)})
         forms = [f"CUpti_Activity{record}{n if n > 1 else ''}" for n in numbers if n >= OLDEST_FORM.get(record, 1)]
+        if not forms and all(" since " in line for line in fields.strip().splitlines()):
+            continue
         if not forms:
             raise Mismatch(f"the headers have no CUpti_Activity{record}")
         for name, bits, offset, since in re.findall(r"(\w+): u(\d+) = (\d+)(?: since (\d+))?,", fields):

@@ -14,6 +14,7 @@ PACKAGES = {
     "11.8": "cuda-cupti-cu11==11.8.87 cuda-runtime-cu11==11.8.89 cuda-nvcc-cu11==11.8.89 nvml-dev-cu11==11.8.86",
     "12.6": "cuda-cupti-cu12==12.6.68 cuda-runtime-cu12==12.6.68 cuda-nvcc-cu12==12.6.68 nvml-dev-cu12==12.6.68",
     "13.0": "cuda-cupti==13.0.85 cuda-runtime==13.0.96 cuda-crt==13.0.88 nvml-dev==13.0.87",
+    "13.5": "cuda-cupti==13.5.25 cuda-runtime==13.5.76 cuda-crt==13.5.79 nvml-dev==13.5.79",
 }
 
 INCLUDED = """cupti cupti_profiler_target cupti_target cupti_profiler_host cupti_range_profiler cupti_pmsampling

@@ -14,6 +14,10 @@ pub enum What {
     RuntimeCall,
     Overhead,
     Device,
+    /// A kernel of a program with dynamic parallelism on an old GPU.
+    ChildKernel,
+    WholeGraph,
+    HostFunction,
     /// CUPTI drops `amount` records.
     Dropped,
     /// A profiler inside the program registers callbacks of its own.

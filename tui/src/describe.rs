@@ -83,7 +83,8 @@ pub fn host_activities(idle: &Idle, names: &Names) -> Vec<(String, u64)> {
         Some(range) => (format!("own code in {}", quoted(names.short(range))), ns),
         None => ("own code".to_owned(), ns),
     };
-    let classes = [CallClass::LAUNCH, CallClass::COPY, CallClass::WAIT, CallClass::ALLOCATE, CallClass::LOAD];
+    let classes =
+        [CallClass::LAUNCH, CallClass::COPY, CallClass::WAIT, CallClass::ALLOCATE, CallClass::LOAD, CallClass::INTEROP];
     let calls = classes.map(|class| (class.name().to_owned(), idle.in_calls(class)));
     let other = ("other CUDA calls".to_owned(), idle.in_calls(CallClass::OTHER));
     let mut all: Vec<_> =

@@ -22,6 +22,8 @@ macro_rules! codes {
 }
 pub(crate) use codes;
 
+pub use crate::calls::{CallClass, CallRole};
+
 codes! {
     /// Where a copy goes. The numbers are CUPTI's.
     Direction(u8) {
@@ -77,6 +79,8 @@ codes! {
         MODULE_LOAD = 2 "module load",
         FUNCTION_LOAD = 3 "lazy function load",
         COMMAND_BUFFER_FULL = 4 "command buffer full",
+        /// A function that a stream or a graph runs on the host, and waits for.
+        HOST_FUNCTION = 5 "host function",
         FLUSH = 16 "profiler: flush",
         INSTRUMENTATION = 17 "profiler: instrumentation",
         RESOURCE = 18 "profiler: resources",
@@ -126,6 +130,7 @@ codes! {
         NO_CALLS = 11 "the link had no room for calls",
         NO_RANGES = 12 "the link had no room for ranges",
         FEWER_SAMPLES = 13 "the link had room for only some samples",
+        UNREPORTED = 48 "GPU work was launched and waited for, but not reported",
     }
 }
 
@@ -176,51 +181,5 @@ codes! {
         PER_PID = 1 "per pid",
         /// A thread of the block's process.
         PER_THREAD = 2 "per thread",
-    }
-}
-
-codes! {
-    /// What a CUDA call does, judged by its name. It is derived, and never travels.
-    CallClass(u8) {
-        OTHER = 0 "other",
-        LAUNCH = 1 "launching",
-        COPY = 2 "copying",
-        WAIT = 3 "waiting",
-        ALLOCATE = 4 "allocating",
-        LOAD = 5 "loading a module",
-    }
-}
-
-impl CallClass {
-    /// Classifies a driver or runtime function such as `cuLaunchKernel` or `cudaMemcpyAsync`.
-    pub fn of(name: &str) -> Self {
-        const PREFIXES: [(CallClass, &[&str]); 5] = [
-            (CallClass::LAUNCH, &["Launch", "GraphLaunch"]),
-            (CallClass::COPY, &["Memcpy", "Memset", "MemPrefetch"]),
-            (CallClass::WAIT, &["CtxSynchronize", "StreamSynchronize", "EventSynchronize", "DeviceSynchronize"]),
-            (
-                CallClass::ALLOCATE,
-                &[
-                    "MemAlloc",
-                    "MemFree",
-                    "MemHostAlloc",
-                    "MemHostRegister",
-                    "MemHostUnregister",
-                    "MemCreate",
-                    "MemRelease",
-                    "MemMap",
-                    "MemUnmap",
-                    "Malloc",
-                    "Free",
-                    "HostAlloc",
-                    "HostRegister",
-                    "HostUnregister",
-                ],
-            ),
-            (CallClass::LOAD, &["ModuleLoad", "LibraryLoad", "FuncLoad", "LinkComplete", "GraphInstantiate"]),
-        ];
-        let verb = name.strip_prefix("cuda").or_else(|| name.strip_prefix("cu")).unwrap_or(name);
-        let class = PREFIXES.iter().find(|(_, prefixes)| prefixes.iter().any(|prefix| verb.starts_with(prefix)));
-        class.map_or(Self::OTHER, |&(class, _)| class)
     }
 }

@@ -7,6 +7,7 @@
 
 pub mod block;
 mod body;
+mod calls;
 pub mod codes;
 pub mod console;
 pub mod counters;

@@ -38,3 +38,7 @@ pub fn clip(text: &str) -> &str {
     }
     &text[..end]
 }
+
+/// GPU work may seem to start this long before its call, because the two are timed by different clocks. Work that lies
+/// further before it has wrong times.
+pub const CLOCK_SKEW_NS: u64 = 10_000_000;

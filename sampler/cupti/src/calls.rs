@@ -23,6 +23,8 @@ const TIMES_TO_UNHOOK: u32 = 16;
 pub enum Api {
     Driver,
     Runtime,
+    /// A launch that the driver makes outside any public call. It has no callback id.
+    InternalLaunch,
 }
 
 /// For each API by callback id; empty where there is no such function.
@@ -36,7 +38,7 @@ impl Calls {
 
     /// Empty if there is no such function.
     pub fn name(&self, api: Api, callback: u32) -> &str {
-        self.0[api as usize].get(callback as usize).map_or("", String::as_str)
+        self.0.get(api as usize).and_then(|names| names.get(callback as usize)).map_or("", String::as_str)
     }
 
     /// Records the driver calls whose names `wanted` accepts. This is the cheapest way, but it works only for a CUPTI
@@ -78,6 +80,7 @@ fn switch(cupti: &Cupti, api: Api, id: u32, is_on: bool) -> bool {
         match api {
             Api::Driver => call!(cupti, cuptiActivityEnableDriverApi(id => u32, is_on.into() => u8)).is_ok(),
             Api::Runtime => call!(cupti, cuptiActivityEnableRuntimeApi(id => u32, is_on.into() => u8)).is_ok(),
+            Api::InternalLaunch => false,
         }
     }
 }

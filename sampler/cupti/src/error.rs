@@ -19,6 +19,12 @@ impl Error {
     pub const INSUFFICIENT_PRIVILEGES: u32 = 35;
     pub const MULTIPLE_SUBSCRIBERS: u32 = 39;
 
+    /// Whether another CUPTI might do better. Some failures are those of the machine or the process.
+    pub fn may_be_the_librarys(self) -> bool {
+        const OF_THE_MACHINE: [u32; 6] = [8, 33, 40, 41, Error::INSUFFICIENT_PRIVILEGES, Error::MULTIPLE_SUBSCRIBERS];
+        !OF_THE_MACHINE.contains(&self.code)
+    }
+
     pub(crate) fn check(call: &'static str, code: u32) -> Result<(), Error> {
         if code == 0 { Ok(()) } else { Err(Error { call, code }) }
     }
@@ -45,6 +51,14 @@ pub fn install_command(driver: Option<Release>, is_jetson: bool) -> String {
         Some(Release(major, minor)) if is_jetson => format!("sudo apt install cuda-cupti-{major}-{minor}"),
         Some(Release(major @ (11 | 12), _)) => format!("pip install --upgrade nvidia-cuda-cupti-cu{major}"),
         _ => "pip install --upgrade nvidia-cuda-cupti".to_owned(),
+    }
+}
+
+/// How to get a newer CUPTI 13, as the end of a sentence.
+pub fn upgrade_advice(is_jetson: bool) -> String {
+    match is_jetson {
+        true => "use a newer JetPack".to_owned(),
+        false => format!("run `{}`", install_command(None, false)),
     }
 }
 

@@ -55,6 +55,36 @@ records! {
         clusterY: u32 = 180 since 18,
         clusterZ: u32 = 184 since 18,
     }
+    CdpKernel {
+        registersPerThread: u16 = 6,
+        start: u64 = 8,
+        end: u64 = 16,
+        deviceId: u32 = 24,
+        streamId: u32 = 32,
+        gridX: u32 = 36,
+        gridY: u32 = 40,
+        gridZ: u32 = 44,
+        blockX: u32 = 48,
+        blockY: u32 = 52,
+        blockZ: u32 = 56,
+        staticSharedMemory: u32 = 60,
+        dynamicSharedMemory: u32 = 64,
+        localMemoryPerThread: u32 = 68,
+        correlationId: u32 = 76,
+        name: u64 = 136,
+    }
+    GraphHostNode {
+        correlationId: u32 = 16 since 130100,
+        threadId: u32 = 36 since 130100,
+        start: u64 = 40 since 130100,
+        end: u64 = 48 since 130100,
+    }
+    HostLaunch {
+        correlationId: u32 = 16 since 130100,
+        threadId: u32 = 24 since 130100,
+        start: u64 = 32 since 130100,
+        end: u64 = 40 since 130100,
+    }
     Memcpy {
         copyKind: u8 = 4,
         srcKind: u8 = 5,

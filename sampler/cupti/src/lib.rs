@@ -1,7 +1,7 @@
 //! Finds, loads and calls CUPTI 10.2 to 13.x at run time, behind a safe interface. No CUDA toolkit is needed to build.
 //!
 //! [`search`] lists the libraries on a machine, [`Needs`] says which of them suit its GPUs and driver,
-//! [`Cupti::load_best`] loads one, and [`Tracing`] turns its activity records on.
+//! [`Cupti::start_best`] loads one, and [`Tracing`] turns its activity records on.
 
 mod buffers;
 mod calls;
@@ -20,8 +20,8 @@ mod version;
 
 pub use buffers::Buffers;
 pub use calls::{Api, Calls};
-pub use error::{Error, LoadError, install_command};
+pub use error::{Error, LoadError, install_command, upgrade_advice};
 pub use library::Cupti;
 pub use loaded::loaded_libraries;
-pub use tracing::{Receiver, Tracing};
+pub use tracing::{Receiver, ThreadIds, Tracing};
 pub use version::{Needs, Release, Unsuitable};

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL};
 
 use crate::search::{self, Places};
+use crate::version::CUDA_13_WITHOUT_UPDATE;
 use crate::{Error, LoadError, Needs, Release};
 
 /// A loaded CUPTI. It is never unloaded, since it leaves threads and hooks behind.
@@ -25,19 +26,59 @@ impl Cupti {
     /// One that the program has already mapped comes first, since two copies would fight over the driver.
     /// Then comes what the user has `chosen`, or else what `places` hold.
     pub fn load_best(chosen: Option<&Path>, places: &Places, needs: &Needs) -> Result<Self, LoadError> {
+        Self::first_accepted(chosen, places, needs, |cupti, _| Ok(cupti))
+    }
+
+    /// Gives `start` the library that [`load_best`](Self::load_best) would load, and the next if that one fails to start.
+    /// The inner error is one that no other library would mend.
+    pub fn start_best<T>(
+        chosen: Option<&Path>,
+        places: &Places,
+        needs: &Needs,
+        mut start: impl FnMut(Cupti) -> Result<T, Error>,
+    ) -> Result<Result<T, Error>, LoadError> {
+        Self::first_accepted(chosen, places, needs, |cupti, is_the_programs| match start(cupti) {
+            Err(error) if error.may_be_the_librarys() && !is_the_programs => Err(format!("does not start ({error})")),
+            outcome => Ok(outcome),
+        })
+    }
+
+    /// `accept` is also told whether the program had loaded the library itself.
+    fn first_accepted<T>(
+        chosen: Option<&Path>,
+        places: &Places,
+        needs: &Needs,
+        mut accept: impl FnMut(Cupti, bool) -> Result<T, String>,
+    ) -> Result<T, LoadError> {
         let loaded = crate::loaded_libraries();
         let mapped = loaded.iter().filter(|path| search::is_cupti(path)).cloned();
-        let others = std::iter::once_with(|| chosen.map_or_else(|| places.candidates(&loaded), search::chosen));
+        let found = || {
+            let mut candidates = places.candidates(&loaded);
+            if places.is_jetson {
+                search::jetpacks_first(&mut candidates, needs.driver);
+            }
+            candidates
+        };
+        let others = std::iter::once_with(|| chosen.map_or_else(found, search::chosen));
         let mut rejected: Vec<(PathBuf, String)> = Vec::new();
         for path in mapped.chain(others.flatten()) {
             if rejected.iter().all(|(tried, _)| *tried != path) {
-                match Self::load(&path, needs) {
-                    Ok(cupti) => return Ok(cupti),
+                match Self::load(&path, needs).and_then(|cupti| accept(cupti, loaded.contains(&path))) {
+                    Ok(accepted) => return Ok(accepted),
                     Err(reason) => rejected.push((path, reason)),
                 }
             }
         }
         Err(LoadError { rejected, driver: needs.driver })
+    }
+
+    /// Whether NVIDIA has since fixed crashes in it that a profiler cannot wholly avoid.
+    pub fn lacks_crash_fixes(&self) -> bool {
+        self.version == CUDA_13_WITHOUT_UPDATE
+    }
+
+    pub fn describe_release(&self) -> String {
+        format!("{}{}", self.release, if self.lacks_crash_fixes() { " before Update 1" } else { "" })
     }
 
     /// The error completes a sentence that begins with the path.
@@ -77,6 +118,13 @@ impl Cupti {
     pub(crate) fn enable(&self, kind: u32) -> Result<(), Error> {
         // SAFETY: the type is that of cupti_activity.h.
         unsafe { call!(self, cuptiActivityEnable(kind => u32)) }
+    }
+
+    /// CUPTI's clock, which its records are on.
+    pub(crate) fn timestamp(&self) -> Option<u64> {
+        let mut time = 0;
+        // SAFETY: the type is that of cupti_activity.h.
+        unsafe { call!(self, cuptiGetTimestamp(&mut time => *mut u64)) }.ok().map(|()| time)
     }
 
     pub(crate) fn check(&self, call: &'static str, code: u32) -> Result<(), Error> {

@@ -3,12 +3,13 @@
 
 use std::ffi::{CStr, c_char};
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::Api;
 use crate::clock::to_monotonic;
 use crate::layout::{self, Field, Plain};
 
-/// `CUPTI_ACTIVITY_KIND_*`. `MEMCPY2` is a copy between two GPUs.
+/// `CUPTI_ACTIVITY_KIND_*`. `MEMCPY2` is a copy between two GPUs, and `CDP` is dynamic parallelism.
 pub(crate) mod kind {
     pub const INVALID: u32 = 0;
     pub const MEMCPY: u32 = 1;
@@ -18,8 +19,12 @@ pub(crate) mod kind {
     pub const DEVICE: u32 = 8;
     pub const CONCURRENT_KERNEL: u32 = 10;
     pub const OVERHEAD: u32 = 17;
+    pub const CDP_KERNEL: u32 = 18;
     pub const MEMCPY2: u32 = 22;
+    pub const INTERNAL_LAUNCH_API: u32 = 48;
     pub const GRAPH_TRACE: u32 = 51;
+    pub const GRAPH_HOST_NODE: u32 = 56;
+    pub const HOST_LAUNCH: u32 = 58;
 }
 
 /// What all work on a GPU has.
@@ -34,6 +39,9 @@ pub struct Work {
 }
 
 impl Work {
+    /// The device of a graph whose first node runs on the host.
+    pub const NO_DEVICE: u32 = i32::MAX as u32;
+
     /// CUPTI leaves out the end of work that it could not time.
     pub fn is_timed(&self) -> bool {
         self.end != u64::MAX
@@ -97,7 +105,14 @@ pub enum Record<'a> {
         correlation: u32,
         status: u32,
     },
-    /// `thread` and `correlation` are 0 where CUPTI does not say.
+    /// A function that a stream or a graph ran on the host.
+    HostFunction {
+        start: u64,
+        end: u64,
+        thread: u32,
+        correlation: u32,
+    },
+    /// `thread` and `correlation` are 0 where CUPTI does not say. For `thread`, see [`ThreadIds`](crate::ThreadIds).
     Overhead {
         kind: u32,
         start: u64,
@@ -132,6 +147,8 @@ pub struct Records<'a> {
     buffer: *mut u8,
     length: usize,
     current: *mut u8,
+    /// How many more records of any kind may be read.
+    left: usize,
     callback: PhantomData<&'a [u8]>,
 }
 
@@ -140,11 +157,37 @@ impl Records<'_> {
     /// `length` bytes at `buffer` must be records of the library of `next_record` and `version`, and then zeros. The
     /// result must be dropped before that buffer is taken back.
     pub(crate) unsafe fn new(next_record: NextRecord, version: u32, buffer: *mut u8, length: usize) -> Self {
-        Records { next_record, version, buffer, length, current: std::ptr::null_mut(), callback: PhantomData }
+        let current = std::ptr::null_mut();
+        Records { next_record, version, buffer, length, current, left: usize::MAX, callback: PhantomData }
     }
 
     pub(crate) fn buffer(&self) -> *const u8 {
         self.buffer
+    }
+
+    /// The records that have their kind now, in a buffer that CUPTI is still filling. No other field is read.
+    pub(crate) fn finished_part(mut self) -> Self {
+        let left = std::iter::from_fn(|| self.next_fields().map(drop)).count();
+        Records { current: std::ptr::null_mut(), left, ..self }
+    }
+}
+
+impl<'a> Records<'a> {
+    fn next_fields(&mut self) -> Option<Fields<'a>> {
+        self.left = self.left.checked_sub(1)?;
+        // SAFETY: `new` was promised such a buffer, and `current` is null or what the last call left there.
+        if self.length == 0 || unsafe { (self.next_record)(self.buffer, self.length, &mut self.current) } != 0 {
+            return None;
+        }
+        let left = self.length.checked_sub(self.current.addr().checked_sub(self.buffer.addr())?)?;
+        // SAFETY: a record begins with its kind, and is aligned. CUPTI may be writing it, so it is read atomically.
+        let kind = (left >= 4).then(|| unsafe { AtomicU32::from_ptr(self.current.cast()) }.load(Relaxed))?;
+        (kind != kind::INVALID).then_some(Fields {
+            start: self.current,
+            left,
+            version: self.version,
+            buffer: PhantomData,
+        })
     }
 }
 
@@ -152,18 +195,11 @@ impl<'a> Iterator for Records<'a> {
     type Item = Record<'a>;
 
     fn next(&mut self) -> Option<Record<'a>> {
-        // SAFETY: `new` was promised such a buffer, and `current` is null or what the last call left there.
-        while self.length > 0 && unsafe { (self.next_record)(self.buffer, self.length, &mut self.current) } == 0 {
-            let left = self.length.checked_sub(self.current.addr().checked_sub(self.buffer.addr())?)?;
-            let fields = Fields { start: self.current, left, version: self.version, buffer: PhantomData };
-            if fields.get(layout::Kernel::kind) == kind::INVALID {
-                break;
-            }
-            if let Some(record) = fields.record() {
+        loop {
+            if let Some(record) = self.next_fields()?.record() {
                 return Some(record);
             }
         }
-        None
     }
 }
 
@@ -201,6 +237,17 @@ macro_rules! copy {
     };
 }
 
+macro_rules! host_function {
+    ($fields:expr, $record:ident) => {
+        Record::HostFunction {
+            start: $fields.time(layout::$record::start),
+            end: $fields.time(layout::$record::end),
+            thread: $fields.get(layout::$record::threadId),
+            correlation: $fields.get(layout::$record::correlationId),
+        }
+    };
+}
+
 impl<'a> Fields<'a> {
     /// 0 for a field that this version lacks.
     fn get<T: Plain>(&self, field: Field<T>) -> T {
@@ -224,6 +271,9 @@ impl<'a> Fields<'a> {
         const THREAD_OBJECT: u32 = 2;
         Some(match self.get(layout::Kernel::kind) {
             kind::CONCURRENT_KERNEL => Record::Kernel(work!(self, Kernel), self.kernel()),
+            kind::CDP_KERNEL => Record::Kernel(work!(self, CdpKernel), self.cdp_kernel()),
+            kind::GRAPH_HOST_NODE => host_function!(self, GraphHostNode),
+            kind::HOST_LAUNCH => host_function!(self, HostLaunch),
             kind::MEMCPY => copy!(self, Memcpy),
             kind::MEMCPY2 => copy!(self, MemcpyPtoP),
             kind::MEMSET => {
@@ -231,8 +281,12 @@ impl<'a> Fields<'a> {
                 Record::Memset { work: work!(self, Memset), memory, bytes }
             }
             kind::GRAPH_TRACE => Record::Graph { work: work!(self, GraphTrace), graph: self.get(GraphTrace::graphId) },
-            kind @ (kind::DRIVER | kind::RUNTIME) => Record::Call {
-                api: if kind == kind::DRIVER { Api::Driver } else { Api::Runtime },
+            kind @ (kind::DRIVER | kind::RUNTIME | kind::INTERNAL_LAUNCH_API) => Record::Call {
+                api: match kind {
+                    kind::DRIVER => Api::Driver,
+                    kind::RUNTIME => Api::Runtime,
+                    _ => Api::InternalLaunch,
+                },
                 callback: self.get(API::cbid),
                 start: self.time(API::start),
                 end: self.time(API::end),
@@ -268,6 +322,23 @@ impl<'a> Fields<'a> {
             shared_carveout_bytes: self.get(sharedMemoryExecuted),
             local_bytes: self.get(localMemoryPerThread),
             graph: self.get(graphId),
+        }
+    }
+
+    /// Maxwell and Pascal report the kernels of a program with dynamic parallelism in a record of their own.
+    fn cdp_kernel(&self) -> Kernel<'a> {
+        use layout::CdpKernel::*;
+        Kernel {
+            name: self.text(name),
+            grid: [gridX, gridY, gridZ].map(|field| self.get(field)),
+            block: [blockX, blockY, blockZ].map(|field| self.get(field)),
+            cluster: [0; 3],
+            registers: self.get(registersPerThread).into(),
+            static_shared_bytes: self.get(staticSharedMemory),
+            dynamic_shared_bytes: self.get(dynamicSharedMemory),
+            shared_carveout_bytes: 0,
+            local_bytes: self.get(localMemoryPerThread),
+            graph: 0,
         }
     }
 

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::Release;
 
+const CUPTI: &str = "libcupti.so*";
+
 /// Below the root of a toolkit, a conda environment or a pip package. `*` matches within one name.
 const LIBRARY_FOLDERS: [&str; 7] = [
     "",
@@ -40,6 +42,7 @@ pub struct Places {
     pub environment: Vec<PathBuf>,
     /// Patterns for the machine's own installations.
     pub system: Vec<PathBuf>,
+    pub is_jetson: bool,
 }
 
 impl Places {
@@ -59,17 +62,26 @@ impl Places {
                 SYSTEM_ROOTS.iter().map(PathBuf::from).chain(user).chain(on_path).collect()
             }
         };
-        Places { environment, system }
+        Places { environment, system, is_jetson: local::is_jetson() }
     }
 
     /// Every CUPTI in these places or beside the `loaded` libraries, best first: those of the program's own
     /// environment in order, so that the program finds the same one if it loads CUPTI later, then the newest.
     pub fn candidates(&self, loaded: &[PathBuf]) -> Vec<PathBuf> {
+        self.find(CUPTI, loaded)
+    }
+
+    /// Likewise every copy of CUDA's runtime.
+    pub fn runtimes(&self) -> Vec<PathBuf> {
+        self.find("libcudart.so.*", &[])
+    }
+
+    fn find(&self, pattern: &str, loaded: &[PathBuf]) -> Vec<PathBuf> {
         let own_roots = loaded.iter().filter_map(|library| root_of(library)).chain(self.environment.iter().cloned());
         let mut searched = HashSet::new();
         let mut search = |root: PathBuf| {
             // A relative root would load code from wherever the program happens to run.
-            if root.is_absolute() && searched.insert(root.clone()) { below(&root) } else { Vec::new() }
+            if root.is_absolute() && searched.insert(root.clone()) { below(&root, pattern) } else { Vec::new() }
         };
         let mut found: Vec<PathBuf> = own_roots.flat_map(&mut search).collect();
         let mut system: Vec<PathBuf> = self.system.iter().flat_map(|root| expand(root)).flat_map(search).collect();
@@ -81,24 +93,43 @@ impl Places {
     }
 }
 
+/// On a Jetson, the library that came with the driver is the one that was built for it. Those from PyPI are for servers,
+/// and come last.
+pub(crate) fn jetpacks_first(candidates: &mut [PathBuf], driver: Option<Release>) {
+    let is_of_driver = |path: &Path| {
+        let Some(Release(major, minor)) = driver else { return false };
+        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let toolkit = format!("cuda-{major}.{minor}");
+        Release::in_file_name(path) == Some((major, Some(minor))) || real.iter().any(|folder| *folder == *toolkit)
+    };
+    candidates.sort_by_cached_key(|path| (path.ancestors().any(is_packages), !is_of_driver(path)));
+}
+
+fn is_packages(folder: &Path) -> bool {
+    folder.ends_with("site-packages") || folder.ends_with("dist-packages")
+}
+
 pub fn is_cupti(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcupti.so"))
 }
 
 /// The libraries that `--cupti` means: the file itself, or those in or below the folder.
 pub fn chosen(path: &Path) -> Vec<PathBuf> {
-    if path.is_file() { vec![path.to_owned()] } else { below(path) }
+    if path.is_file() { vec![path.to_owned()] } else { below(path, CUPTI) }
 }
 
 /// The package folder or toolkit that a loaded library came from, if CUPTI could be there too.
 fn root_of(library: &Path) -> Option<PathBuf> {
-    let is_packages = |folder: &&Path| folder.ends_with("site-packages") || folder.ends_with("dist-packages");
     let is_runtime = library.file_name()?.as_encoded_bytes().starts_with(b"libcudart");
-    library.ancestors().find(is_packages).or(library.ancestors().nth(2).filter(|_| is_runtime)).map(Path::to_owned)
+    library
+        .ancestors()
+        .find(|folder| is_packages(folder))
+        .or(library.ancestors().nth(2).filter(|_| is_runtime))
+        .map(Path::to_owned)
 }
 
-fn below(root: &Path) -> Vec<PathBuf> {
-    let in_folder = |folder: &&str| expand_below(root, &Path::new(folder).join("libcupti.so*"));
+fn below(root: &Path, pattern: &str) -> Vec<PathBuf> {
+    let in_folder = |folder: &&str| expand_below(root, &Path::new(folder).join(pattern));
     let mut found: Vec<PathBuf> = LIBRARY_FOLDERS.iter().flat_map(in_folder).collect();
     newest_first(&mut found);
     found
@@ -165,8 +196,18 @@ mod tests {
         let places = Places {
             environment: vec![root.join("venv"), root.join("conda"), root.join("absent"), PathBuf::new()],
             system: vec![root.join("cuda-*")],
+            is_jetson: false,
         };
         assert_eq!(places.candidates(&[root.join("app/site-packages/cupy/core.so")]), expected);
+    }
+
+    #[test]
+    fn a_jetson_takes_jetpacks_library_before_a_newer_toolkit_and_pip() {
+        let pip = "/venv/lib/python3.10/site-packages/nvidia/cuda_cupti/lib/libcupti.so.12";
+        let [newer, own] = ["12.9", "12.6"].map(|it| format!("/usr/local/cuda-{it}/extras/CUPTI/lib64/libcupti.so.12"));
+        let mut candidates = [pip, &newer, &own].map(PathBuf::from);
+        jetpacks_first(&mut candidates, Some(Release(12, 6)));
+        assert_eq!(candidates, [&own, &newer, pip].map(PathBuf::from));
     }
 
     #[test]

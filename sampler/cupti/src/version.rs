@@ -16,6 +16,18 @@ impl fmt::Display for Release {
     }
 }
 
+impl std::str::FromStr for Release {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (major, minor) = text.split_once('.').unwrap_or((text, ""));
+        Ok(Release(major.parse()?, minor.parse()?))
+    }
+}
+
+/// What `cuptiGetVersion` says in CUDA 13.0 before Update 1, which JetPack 7.0 and 7.1 have. Later ones end in 1 or more.
+pub(crate) const CUDA_13_WITHOUT_UPDATE: u32 = 130_000;
+
 /// The first release that reports each `cuptiGetVersion`, until 13.0 began to spell it out.
 const API_VERSIONS: [(u32, Release); 14] = [
     (12, Release(10, 2)),
@@ -61,7 +73,7 @@ impl Release {
 
     /// What `libcupti.so.11.4` or `libcupti.so.12` says: a major, and perhaps a minor. Links are not followed.
     pub(crate) fn in_file_name(path: &Path) -> Option<(u32, Option<u32>)> {
-        let mut numbers = path.file_name()?.to_str()?.strip_prefix("libcupti.so.")?.split('.').map(str::parse);
+        let mut numbers = path.file_name()?.to_str()?.split_once(".so.")?.1.split('.').map(str::parse);
         // Toolkits also number the file by year, as in libcupti.so.2024.3.0.
         let major = numbers.next()?.ok().filter(|major| *major < 100)?;
         Some((major, numbers.next().and_then(Result::ok)))

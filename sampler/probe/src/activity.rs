@@ -5,13 +5,15 @@ use cupti::records::{self, Record, Records, Work};
 use cupti::{Api, Tracing};
 use rustc_hash::FxHashMap;
 use wire::block::RowBlock;
-use wire::codes::{CallClass, Direction, Level, Memory, Overhead, Route};
+use wire::codes::{CallClass, CallRole, Direction, Level, Memory, Overhead, Route};
 use wire::record::{Device, Shape};
 use wire::{Catalog, Event, Kind};
 
 use crate::leak::LeakWatch;
 use crate::outbox::Parcel;
+use crate::own_calls::OwnCalls;
 use crate::probe::Probe;
+use crate::stalls::Stalls;
 use crate::system::lock;
 
 /// How far outside the recording a time may lie, through the mapping of the GPU's clock, and still be believed.
@@ -19,9 +21,11 @@ const CLOCK_TOLERANCE_NS: u64 = 1_000_000_000;
 
 const MOST_THREADS: usize = 4096;
 
+type Rows = RowBlock<{ 48 << 10 }>;
+
 pub struct Translator {
     catalog: Catalog,
-    rows: Box<RowBlock<{ 48 << 10 }>>,
+    rows: Box<Rows>,
     /// By the address of CUPTI's string, which is only trusted within one buffer.
     kernel_names: FxHashMap<usize, u32>,
     /// By callback id. `None` for calls that are left out.
@@ -45,6 +49,10 @@ pub struct Translator {
     /// Whether a call of the control thread has been seen in this recording.
     pub has_heard_canary: bool,
     leak: LeakWatch,
+    /// Of the latest GPU work.
+    last_device: u32,
+    own_calls: OwnCalls,
+    stalls: Stalls,
 }
 
 impl Default for Translator {
@@ -66,6 +74,9 @@ impl Default for Translator {
             control_thread: 0,
             has_heard_canary: false,
             leak: LeakWatch::default(),
+            last_device: 0,
+            own_calls: OwnCalls::default(),
+            stalls: Stalls::default(),
         }
     }
 }
@@ -123,6 +134,13 @@ impl Translator {
         }
         let spans_clock_step = self.spans_clock_step(tracing, &records);
         let believable = self.began_ns.saturating_sub(CLOCK_TOLERANCE_NS)..monotonic_ns() + CLOCK_TOLERANCE_NS;
+        let (earlier, later) = (self.earlier.clone(), self.ends_ns..believable.end);
+        let is_outside = |event: &Event| earlier.contains(&event.start) || later.contains(&event.start);
+        let keep = |rows: &mut Rows, parcel: &mut Parcel, event: Event| {
+            while !is_outside(&event) && !rows.push(&event) {
+                parcel.take_rows(rows);
+            }
+        };
         let (mut parcel, mut last_thread) = (Parcel::default(), None);
         for record in records {
             if let Record::Device(device) = &record {
@@ -140,24 +158,26 @@ impl Translator {
             } else if !event.kind.is_gpu_work() && probe.counters.is_own_thread(event.lane) {
                 continue;
             }
-            if self.earlier.contains(&event.start) || (self.ends_ns..believable.end).contains(&event.start) {
-                continue;
-            }
-            let is_believable = believable.contains(&event.start) && believable.contains(&event.end);
-            let is_untimed = spans_clock_step || !is_believable || event.start > event.end;
-            if let Some(name) = kernel_name {
-                self.untimed_last_kernel = is_untimed.then(|| name.read().into_owned());
-            }
-            if is_untimed {
-                self.untimed += u64::from(event.kind != Kind::OVERHEAD);
-                continue;
-            }
             if event.kind == Kind::CALL && last_thread.replace(event.lane) != Some(event.lane) {
                 lock(&probe.threads).saw(event.lane, true);
             }
-            while !self.rows.push(&event) {
-                parcel.take_rows(&mut self.rows);
+            let is_believable = believable.contains(&event.start) && believable.contains(&event.end);
+            let is_timed = !spans_clock_step && is_believable && event.start <= event.end;
+            if let Some(name) = kernel_name.filter(|_| !is_outside(&event)) {
+                self.untimed_last_kernel = (!is_timed).then(|| name.read().into_owned());
             }
+            if !is_timed && !is_outside(&event) {
+                self.untimed += u64::from(event.kind != Kind::OVERHEAD);
+            } else if tracing.thread_ids.is_none() || self.stalls.passes(&event) {
+                self.own_calls.take(event, |event| keep(&mut self.rows, &mut parcel, event));
+            }
+        }
+        self.own_calls.finish(|event| keep(&mut self.rows, &mut parcel, event));
+        self.untimed += self.own_calls.take_mistimed(self.began_ns..self.ends_ns);
+        if let Some(ids) = &tracing.thread_ids {
+            let is_programs =
+                |stall: &Event| stall.lane != self.control_thread && !probe.counters.is_own_thread(stall.lane);
+            self.stalls.finish(ids).filter(is_programs).for_each(|stall| keep(&mut self.rows, &mut parcel, stall));
         }
         parcel.take_rows(&mut self.rows);
         if !probe.outbox.offer(parcel) {
@@ -173,6 +193,7 @@ impl Translator {
         Some(match record {
             Record::Kernel(work, kernel) => {
                 self.leak.saw_work(kernel.graph != 0);
+                self.last_device = work.device;
                 on_gpu(Kind::KERNEL, work, self.shape(&kernel, parcel), kernel.graph.into())
             }
             Record::Copy { work, direction, source, destination, bytes } => {
@@ -182,7 +203,14 @@ impl Translator {
             Record::Memset { work, memory, bytes } => on_gpu(Kind::MEMSET, work, memory.into(), bytes),
             Record::Graph { work, graph } => {
                 self.leak.saw_work(true);
-                on_gpu(Kind::GRAPH, work, 0, graph.into())
+                if work.device != Work::NO_DEVICE {
+                    self.last_device = work.device;
+                }
+                on_gpu(Kind::GRAPH, Work { device: self.last_device, ..work }, 0, graph.into())
+            }
+            Record::HostFunction { start, end, thread: lane, correlation } => {
+                let op = Overhead::HOST_FUNCTION.0;
+                Event { kind: Kind::OVERHEAD, start, end, op, lane, correlation, ..Event::default() }
             }
             Record::Call { api, callback, start, end, thread: lane, correlation, status } => {
                 self.has_heard_canary |= lane == self.control_thread;
@@ -216,7 +244,8 @@ impl Translator {
         parcel: &mut Parcel,
     ) -> Option<(u32, CallClass)> {
         *self.call_names.entry((api, callback)).or_insert_with(|| {
-            let name = tracing.calls.name(api, callback);
+            let is_internal = api == Api::InternalLaunch;
+            let name = if is_internal { CallRole::INTERNAL_LAUNCH } else { tracing.calls.name(api, callback) };
             is_recorded(name).then(|| (self.catalog.name(name, |name| parcel.add(&name)), CallClass::of(name)))
         })
     }
@@ -241,7 +270,9 @@ impl Translator {
 
 /// Whether calls of this function belong in a trace.
 pub fn is_recorded(call: &str) -> bool {
-    CallClass::of(call) != CallClass::OTHER || wire::probe::switches_capture(call).is_some()
+    CallClass::of(call) != CallClass::OTHER
+        || CallRole::of(call).is_some()
+        || wire::probe::switches_capture(call).is_some()
 }
 
 fn on_gpu(kind: Kind, work: Work, op: u32, value: u64) -> Event {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cupti::clock::monotonic_ns;
 use cupti::driver::Driver;
@@ -21,6 +22,9 @@ const TAKEN_OVER: &str = "a profiler inside the program, such as torch.profiler,
 
 const TOO_LATE_FOR_WHOLE_GRAPHS: &str = "--graphs whole is ignored, because CUDA had started before this recording and \
     CUPTI would crash on a graph from then. Start the sampler before the program";
+
+const LACKS_CRASH_FIXES: &str = "its CUPTI is that of CUDA 13.0 before Update 1, which can crash in a flush. The probe \
+    avoids its other known crash, in programs with graphs";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
@@ -116,26 +120,34 @@ fn begin(
     driver: Option<Driver>,
     is_late: bool,
 ) -> Result<&'static Tracing, String> {
+    if settings.whole_graphs && is_late {
+        probe.outbox.note(Level::WARNING, TOO_LATE_FOR_WHOLE_GRAPHS);
+    }
+    let turn_on = |tracing: &'static Tracing| turn_on(probe, tracing, driver, settings.whole_graphs && !is_late);
     let tracing = match probe.tracing.get() {
-        Some(tracing) => tracing,
-        None => install(probe, settings, places, driver, is_late)?,
+        Some(&tracing) => turn_on(tracing).map(|()| tracing).map_err(|error| error.to_string())?,
+        None => install(probe, settings, places, driver, is_late, turn_on)?,
     };
+    if tracing.cupti.lacks_crash_fixes() {
+        let upgrade = cupti::upgrade_advice(places.is_jetson);
+        probe.outbox.note(Level::INFO, &format!("{LACKS_CRASH_FIXES}. For a service, {upgrade}"));
+    }
+    Ok(tracing)
+}
+
+fn turn_on(probe: &Probe, tracing: &Tracing, driver: Option<Driver>, whole_graphs: bool) -> Result<(), cupti::Error> {
     match tracing.check_alone() {
         // Some builds of PyTorch subscribe whether or not they will ever profile.
         Err(error) if error.code == cupti::Error::MULTIPLE_SUBSCRIBERS && has_pytorch() => {}
-        alone => alone.map_err(|error| error.to_string())?,
-    }
-    if settings.whole_graphs && is_late {
-        probe.outbox.note(Level::WARNING, TOO_LATE_FOR_WHOLE_GRAPHS);
+        alone => alone?,
     }
     let is_still_ours = tracing.has_started() && tracing.is_heard(driver);
     lock(&probe.translator).begin(probe, monotonic_ns());
     if is_still_ours {
         tracing.resume();
-    } else {
-        tracing.start(is_selected, settings.whole_graphs && !is_late).map_err(|error| error.to_string())?;
+        return Ok(());
     }
-    Ok(tracing)
+    tracing.start(is_selected, whole_graphs)
 }
 
 fn install(
@@ -144,21 +156,25 @@ fn install(
     places: &Places,
     driver: Option<Driver>,
     is_late: bool,
+    turn_on: impl Fn(&'static Tracing) -> Result<(), cupti::Error>,
 ) -> Result<&'static Tracing, String> {
-    if Tracing::installed().is_some() {
+    if Tracing::installed().is_some() && !probe.has_tried_cupti.load(Relaxed) {
         return Err("it was forked after CUDA had started. Start workers with spawn or exec".to_owned());
     }
+    probe.has_tried_cupti.store(true, Relaxed);
     let needs =
         Needs { compute_capabilities: settings.compute_capabilities.clone(), driver: driver.and_then(Driver::release) };
     let chosen = Some(Path::new(&settings.cupti)).filter(|_| !settings.cupti.is_empty());
-    let cupti = Cupti::load_best(chosen, places, &needs).map_err(|error| error.to_string())?;
-    if chosen.is_some_and(|chosen| !cupti.path.starts_with(chosen)) {
-        let path = cupti.path.display();
+    let started = Cupti::start_best(chosen, places, &needs, |cupti| {
+        // A recent driver reports the runtime's calls into it only to a recent CUPTI that was there when CUDA started.
+        let is_blind = needs.driver.is_some_and(|driver| driver.0 >= 12) && (is_late || cupti.release.0 < 12);
+        Tracing::install(cupti, is_blind, probe, &turn_on)
+    });
+    let tracing = started.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
+    if chosen.is_some_and(|chosen| !tracing.cupti.path.starts_with(chosen)) {
+        let path = tracing.cupti.path.display();
         probe.outbox.note(Level::INFO, &format!("it had already loaded {path}, so that is used in place of --cupti"));
     }
-    // A recent driver reports the runtime's calls into it only to a recent CUPTI that was there when CUDA started.
-    let is_blind_below_runtime = needs.driver.is_some_and(|driver| driver.0 >= 12) && (is_late || cupti.release.0 < 12);
-    let tracing = Tracing::install(cupti, is_blind_below_runtime, probe).map_err(|error| error.to_string())?;
     Ok(probe.tracing.get_or_init(|| tracing))
 }
 

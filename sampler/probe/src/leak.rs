@@ -25,7 +25,8 @@ impl LeakWatch {
         is_due.then(|| {
             format!(
                 "in a program with graphs, CUPTI {release} can leak 32 bytes for each kernel that is launched outside \
-                them. For a long run, use 13.4 or newer: `pip install --upgrade nvidia-cuda-cupti`"
+                them. A long run needs 13.4 Update 1 or newer, so {}",
+                cupti::upgrade_advice(local::is_jetson())
             )
         })
     }

@@ -32,6 +32,8 @@ pub struct Probe {
     pub threads: Mutex<Threads>,
     /// Made for the first recording, and used by all later ones.
     pub tracing: OnceLock<&'static Tracing>,
+    /// Whether this process has loaded a CUPTI, and not one that it was forked from.
+    pub has_tried_cupti: AtomicBool,
     pub standby_socket: OnceLock<PathBuf>,
     is_exiting: AtomicBool,
     /// A child that ran no fork handlers, as after `_Fork`, still has its parent's probe.

@@ -1,16 +1,13 @@
-//! The driver, CUPTI and permissions, and then a real kernel all the way into a trace.
+//! The driver, CUPTI and permissions.
 
 use cupti::counters::OPEN_TO_ALL_USERS;
 use cupti::install_command;
 use sensors::Node;
-use wire::{Content, Splitter};
 
 use super::{Doctor, Findings};
 use crate::counters::{Mode, Verdict};
 use crate::permission::{CONTAINER_REMEDY, is_root};
 use crate::trial::Trial;
-use crate::workload::KERNELS_PER_FRAME;
-use crate::{command, throwaway};
 
 pub fn check(doctor: &Doctor, node: &Node, version: Option<String>, findings: &mut Findings) {
     let trial = Trial::run(doctor.cupti.as_deref(), None);
@@ -60,7 +57,7 @@ pub fn check(doctor: &Doctor, node: &Node, version: Option<String>, findings: &m
     }
     findings.ok("permission", if is_root() { "root may trace" } else { "this user may trace" });
     counters(doctor, findings);
-    record_workload(doctor, findings);
+    super::end_to_end::check(doctor, findings);
 }
 
 fn counters(doctor: &Doctor, findings: &mut Findings) {
@@ -84,40 +81,4 @@ fn counters(doctor: &Doctor, findings: &mut Findings) {
             }
         }
     }
-}
-
-/// Goes the way of a user's program: injection, probe, socket, encoder.
-fn record_workload(doctor: &Doctor, findings: &mut Findings) {
-    let sampler = std::env::current_exe().unwrap_or_default();
-    let remains = throwaway::run(|child| {
-        child.args(doctor.options()).args(["--quiet", "--out", "-", "--"]).arg(&sampler);
-        child.args(["workload", "--frames", "1"])
-    });
-    let (kernels, said) = match remains {
-        Ok(remains) => (
-            count_kernels(&remains.stdout),
-            [remains.stderr.replace("sampler: ", ""), remains.failure.unwrap_or_default()].concat(),
-        ),
-        Err(error) => (0, error.to_string()),
-    };
-    let text = format!("{kernels} of the built-in workload's {KERNELS_PER_FRAME} kernels reached a trace");
-    if kernels == KERNELS_PER_FRAME {
-        return findings.ok("end to end", &text);
-    }
-    let sampler = command::quoted(&[sampler.into()]);
-    let fix = match std::env::var_os("CUDA_INJECTION64_PATH") {
-        Some(_) => "unset CUDA_INJECTION64_PATH".to_owned(),
-        None => format!("{sampler} -- {sampler} workload    # and follow what it says"),
-    };
-    findings.problem("end to end", &format!("{text}: {}", said.trim().replace('\n', "; ")), &fix);
-}
-
-fn count_kernels(mut trace: &[u8]) -> u32 {
-    let (mut splitter, mut kernels) = (Splitter::default(), 0);
-    while let Some(piece) = splitter.next_piece(&mut trace) {
-        if let Some(Ok(Content::Block(block))) = piece.frame.ok().map(|frame| Content::parse(&frame)) {
-            kernels += block.summary.kernels;
-        }
-    }
-    kernels
 }

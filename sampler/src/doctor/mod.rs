@@ -1,5 +1,6 @@
 //! `sampler doctor`: what this machine can record, and for each problem the command that mends it.
 
+mod end_to_end;
 mod gpu;
 mod node;
 mod serial;

@@ -10,13 +10,14 @@ use wire::block::Unpacker;
 use wire::codes::{HoleCause, Level, Scope};
 use wire::frame::{self, Body};
 use wire::limits::clip;
-use wire::measure::Span;
+use wire::measure::{Span, Unreported};
 use wire::probe::{self, Busy, CudaStarted, Hello, JournalSent, Start};
 use wire::record::{Checkpoint, Hole, Metric, Process, ProcessEnd, Thread};
 use wire::{Batch, Content, Error, Frame, Kind, Record, Splitter};
 
 use super::capture::{Gate, Passed};
 use super::ending;
+use super::launches::Launches;
 use super::probes::Setup;
 use super::renumber::Renumberer;
 use super::spool::{self, Spool};
@@ -44,6 +45,7 @@ pub struct Connection {
     process: Process<String>,
     unpacker: Unpacker,
     renumberer: Renumberer,
+    launches: Launches,
     end: Option<ProcessEnd>,
     uid: u32,
     gate: Option<Gate>,
@@ -69,6 +71,7 @@ impl Connection {
             process: Process { node_pid, ..Process::default() },
             unpacker: Unpacker::default(),
             renumberer: Renumberer::new(setup.hub.clone()),
+            launches: Launches::default(),
             end: None,
             uid,
             gate: setup.capture_range.clone().map(Gate::new),
@@ -98,6 +101,11 @@ impl Connection {
                 Level::WARNING,
                 &format!("its probe sent what cannot be read ({error}), so it is no longer recorded"),
             );
+        }
+        // After an abrupt end, work may be missing only because CUPTI still had it.
+        if self.end.is_some_and(|end| end.flushed) {
+            let unreported = self.launches.unreported.finish();
+            self.mark_unreported(unreported);
         }
         self.settle(cupti::clock::monotonic_ns());
         self.renumberer.release_all();
@@ -233,6 +241,7 @@ impl Connection {
         if batch.events.iter().any(|event| event.kind != Kind::SAMPLE) {
             self.setup.hub.lock().note_activity(self.process.id, self.process.cuda_since_ns.is_some());
         }
+        self.launches.add(&batch);
         let starts = batch.events.iter().filter(|event| event.kind.is_gpu_work()).map(|event| event.start);
         if let Some(first) = self.unsure.and_then(|_| starts.min()) {
             self.mark_unsure(first);
@@ -268,6 +277,17 @@ impl Connection {
         }
     }
 
+    fn mark_unreported(&self, spans: Vec<Span>) {
+        let (hub, Process { id: process, pid, name, .. }) = (&self.setup.hub, &self.process);
+        for span in spans {
+            let (start_ns, end_ns) = (self.time(span.start), self.time(span.end));
+            hub.publish(Hole { process: *process, start_ns, end_ns, cause: HoleCause::UNREPORTED, events: 0 });
+            let text = format!("{name} (pid {pid}): {}", Unreported::NOTE);
+            hub.note_on(Unreported::NOTE, *process, Level::WARNING, &text);
+            hub.lock().tally.absence_is_explained = true;
+        }
+    }
+
     /// A hole makes every GPU's time unknown, which a process without CUDA has no part in.
     fn mark_unrecorded(&self, span: Span) {
         let Some(since_ns) = self.process.cuda_since_ns else { return };
@@ -281,6 +301,8 @@ impl Connection {
         let since_ns = self.time(cuda.since_ns);
         let is_first = self.process.cuda_since_ns.replace(since_ns).is_none();
         self.process.cupti = clip(&cuda.cupti).to_owned();
+        self.launches.use_library(&cuda.cupti);
+        self.launches.unreported.excuse(Span::new(0, cuda.traced_ns));
         let mut hub = self.setup.hub.lock();
         hub.tally.cuda_processes += u64::from(is_first);
         hub.publish(self.process.clone().into());
@@ -295,9 +317,17 @@ impl Connection {
 
     /// A probe speaks only for its own process, so records about the whole recording are ignored.
     fn take_record(&mut self, record: Record) {
-        match (&record, &mut self.gate) {
-            (Record::Name(name), Some(gate)) => gate.define(name),
-            (Record::Checkpoint(checkpoint), _) => self.settle(checkpoint.complete_ns),
+        match &record {
+            Record::Name(name) => {
+                self.launches.define(name);
+                self.gate.iter_mut().for_each(|gate| gate.define(name));
+            }
+            Record::Hole(hole) => self.launches.unreported.excuse(Span::new(hole.start_ns, hole.end_ns)),
+            Record::Checkpoint(checkpoint) => {
+                self.settle(checkpoint.complete_ns);
+                let unreported = self.launches.unreported.settle(checkpoint.complete_ns);
+                self.mark_unreported(unreported);
+            }
             _ => {}
         }
         let (hub, process) = (&self.setup.hub, self.process.id);

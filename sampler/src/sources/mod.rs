@@ -4,6 +4,7 @@ pub mod capture;
 mod census;
 mod connection;
 mod ending;
+mod launches;
 pub mod node;
 pub mod probes;
 mod renumber;

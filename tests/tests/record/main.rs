@@ -10,8 +10,10 @@ mod libraries;
 mod moments;
 mod options;
 mod output;
+mod releases;
 mod signals;
 mod terminal;
+mod unreported;
 
 use std::process::{Child, Command, Stdio};
 

@@ -14,8 +14,7 @@ use crate::names::{Dictionary, Meaning};
 use crate::order::{sort_calls, sort_work};
 use crate::{NameId, lock};
 
-/// A call may seem to start this long after its work, because the two are timed by different clocks.
-pub(crate) const CLOCK_SKEW_NS: u64 = 10_000_000;
+pub(crate) use wire::limits::CLOCK_SKEW_NS;
 
 /// Past this many runs, sorting where each meets the next could cost more than sorting all.
 const MOST_SEAMS: usize = 16;

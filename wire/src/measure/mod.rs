@@ -5,9 +5,11 @@ mod coverage;
 mod losses;
 mod span;
 mod tally;
+mod unreported;
 
 pub use busy::Busy;
 pub use coverage::Coverage;
 pub use losses::Losses;
 pub use span::Span;
 pub use tally::{Tally, Total};
+pub use unreported::Unreported;

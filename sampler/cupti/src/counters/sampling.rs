@@ -48,7 +48,7 @@ impl Sampler {
         let host = NewerHost::new(library, &chip, Mode::Sampled, availability(library, gpu)?)?;
         let group = Plan::new(&host, wishes).groups.into_iter().find(|group| group.passes() == 1);
         let group = group.ok_or(Refusal::NothingToCount)?;
-        clock::align_with_wall();
+        clock::align();
         // SAFETY: the type is that of cupti_activity.h. Without this call times are the wall clock's, which ours follows.
         let _ = unsafe {
             call!(library.cupti, cuptiActivityRegisterTimestampCallback(clock::timestamp => extern "C" fn() -> u64))

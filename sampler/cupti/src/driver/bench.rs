@@ -2,10 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_char, c_int, c_void};
+use std::path::PathBuf;
 use std::ptr::null_mut;
 
 use super::{Context, Driver, DriverError, Gpu};
+use crate::Release;
 use crate::library::call;
+use crate::search::Places;
 
 type Handle = *mut c_void;
 type Result<T> = std::result::Result<T, DriverError>;
@@ -24,7 +27,27 @@ pub struct Bench {
 /// A kernel made from `kernel.ptx`.
 pub struct Kernel(Handle);
 
+/// CUDA's runtime library.
+#[derive(Clone, Copy)]
+pub struct Runtime {
+    launch_graph: unsafe extern "C" fn(Handle, Handle) -> u32,
+}
+
 impl Driver {
+    /// The first runtime in these places that is not too new for the driver.
+    pub fn load_runtime(self, places: &Places) -> Option<Runtime> {
+        let newest = self.release()?.0;
+        let suits = |path: &PathBuf| Release::in_file_name(path).is_some_and(|(major, _)| major <= newest);
+        places.runtimes().into_iter().filter(suits).find_map(|path| {
+            // SAFETY: the runtime does nothing until it is called, the type is that of cuda_runtime_api.h, and the
+            // library stays loaded for ever.
+            unsafe {
+                let library = Box::leak(Box::new(libloading::Library::new(path).ok()?));
+                Some(Runtime { launch_graph: *library.get(b"cudaGraphLaunch\0").ok()? })
+            }
+        })
+    }
+
     /// The work grows with the GPU, so that a kernel takes about as long on a Nano as on a server.
     pub fn bench(self, gpu: &Gpu) -> Result<Bench> {
         let blocks = gpu.sm_count.max(1) * BLOCKS_PER_SM;
@@ -54,14 +77,36 @@ impl Bench {
         Ok(Kernel(function))
     }
 
-    pub fn launch(&self, kernel: &Kernel, mut rounds: u32) -> Result<()> {
+    pub fn launch(&self, kernel: &Kernel, rounds: u32) -> Result<()> {
+        self.launch_on(null_mut(), kernel, rounds)
+    }
+
+    /// Runs the kernel once through CUDA's runtime, as most programs do. The runtime launches only kernels that nvcc has
+    /// registered with it, but takes any graph.
+    pub fn launch_through(&self, runtime: Runtime, kernel: &Kernel) -> Result<()> {
+        type Instantiate = unsafe extern "C" fn(*mut Handle, Handle, *mut Handle, *mut c_char, usize) -> u32;
+        let (mut stream, mut graph, mut runnable) = (null_mut(), null_mut(), null_mut());
+        // SAFETY: the types are those of cuda.h, and the pointers are valid. Every driver keeps the first form of
+        // `cuGraphInstantiate` under that name.
+        unsafe {
+            call!(self.driver, cuStreamCreate(&mut stream => *mut Handle, 0 => u32))?;
+            call!(self.driver, cuStreamBeginCapture_v2(stream => Handle, 0 => u32))?;
+            self.launch_on(stream, kernel, 1)?;
+            call!(self.driver, cuStreamEndCapture(stream => Handle, &mut graph => *mut Handle))?;
+            let instantiate = self.driver.function::<Instantiate>(c"cuGraphInstantiate")?;
+            self.driver.check("cuGraphInstantiate", instantiate(&mut runnable, graph, null_mut(), null_mut(), 0))?;
+            self.driver.check("cudaGraphLaunch", (runtime.launch_graph)(runnable, stream))
+        }
+    }
+
+    fn launch_on(&self, stream: Handle, kernel: &Kernel, mut rounds: u32) -> Result<()> {
         let mut values = self.device_values;
         let mut arguments: [Handle; 2] = [(&raw mut values).cast(), (&raw mut rounds).cast()];
         // SAFETY: the types are those of cuda.h, the arguments are the kernel's, and each thread has its value.
         unsafe {
             call!(self.driver, cuLaunchKernel(
                 kernel.0 => Handle, self.blocks => u32, 1 => u32, 1 => u32, BLOCK_THREADS => u32, 1 => u32, 1 => u32,
-                0 => u32, null_mut() => Handle, arguments.as_mut_ptr() => *mut Handle, null_mut() => *mut Handle
+                0 => u32, stream => Handle, arguments.as_mut_ptr() => *mut Handle, null_mut() => *mut Handle
             ))
         }
     }

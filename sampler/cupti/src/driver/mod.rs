@@ -11,7 +11,7 @@ use libloading::os::unix::{Library, RTLD_LAZY};
 
 use crate::Release;
 use crate::library::{call, text};
-pub use bench::{Bench, Kernel};
+pub use bench::{Bench, Kernel, Runtime};
 pub use context::Context;
 
 const NAME: &str = "libcuda.so.1";
@@ -124,7 +124,9 @@ impl Driver {
         // SAFETY: the types are those of cuda.h, and the name's last byte stays zero.
         let name = unsafe {
             call!(self, cuDeviceGetName(name.as_mut_ptr() => *mut c_char, 127 => c_int, ordinal => c_int))?;
-            call!(self, cuDeviceGetUuid(&mut uuid => *mut [u8; 16], ordinal => c_int))?;
+            // Only the second form, from CUDA 11.4, gives a MIG instance its own UUID.
+            call!(self, cuDeviceGetUuid_v2(&mut uuid => *mut [u8; 16], ordinal => c_int))
+                .or_else(|_| call!(self, cuDeviceGetUuid(&mut uuid => *mut [u8; 16], ordinal => c_int)))?;
             text(name.as_ptr())
         };
         Ok(Gpu {

@@ -4,10 +4,11 @@
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 use std::sync::{MutexGuard, PoisonError};
 
-use super::{TRACING, Tracing};
+use super::{ThreadIds, Tracing};
 use crate::Error;
 use crate::driver::Driver;
 use crate::library::call;
@@ -64,8 +65,12 @@ impl Tracing {
         let no_delivery = self.is_heard(driver).then(|| self.hold_deliveries())?;
         for (buffer, length) in self.lent() {
             // SAFETY: no other profiler has had this buffer, and it stays lent meanwhile. It was zeroed, and CUPTI gives a
-            // record its kind as it finishes it.
-            self.receiver.receive(unsafe { Records::new(self.next_record, self.cupti.version, buffer, length) });
+            // record its kind as it finishes it. Only kinds are read here.
+            let records = unsafe { Records::new(self.next_record, self.cupti.version, buffer, length) };
+            let finished = records.finished_part();
+            if see_other_threads_writes() {
+                self.receiver.receive(finished);
+            }
         }
         Some(no_delivery)
     }
@@ -79,9 +84,23 @@ impl Tracing {
     }
 }
 
+/// Makes all that other threads wrote before a value that this thread has read visible too, and says whether it could.
+///
+/// x86 keeps that order by itself. On Arm a record's kind may show before its fields, and CUPTI has no barrier between
+/// them that we could pair one with. So Linux is asked to run a barrier on every CPU.
+fn see_other_threads_writes() -> bool {
+    const MEMBARRIER_CMD_GLOBAL: libc::c_int = 1;
+    fence(SeqCst);
+    // SAFETY: the call takes no pointers.
+    cfg!(target_arch = "x86_64") || unsafe { libc::syscall(libc::SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0) } == 0
+}
+
 /// Always gives a real buffer: declining can crash CUPTI before 12.9, and makes a program grow with 13.0.
 pub(super) unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, most_records: *mut usize) {
-    let (address, length) = TRACING.get().map_or((null_mut(), 0), |tracing| tracing.buffers.lend());
+    let (address, length) = Tracing::installed().map_or((null_mut(), 0), |tracing| {
+        tracing.thread_ids.iter().for_each(ThreadIds::note_this_thread);
+        tracing.buffers.lend()
+    });
     // SAFETY: CUPTI passes three valid places to write to.
     unsafe { (*buffer, *size, *most_records) = (address, length, 0) };
 }
@@ -93,7 +112,7 @@ pub(super) unsafe extern "C" fn deliver(
     _size: usize,
     used: usize,
 ) {
-    let Some(tracing) = TRACING.get() else { return };
+    let Some(tracing) = Tracing::installed() else { return };
     let _delivery = tracing.hold_deliveries();
     // SAFETY: CUPTI is delivering this buffer now, and the receiver cannot keep the records past its call.
     let records = unsafe { Records::new(tracing.next_record, tracing.cupti.version, buffer, used) };

@@ -9,14 +9,17 @@
 #![allow(unsafe_code)]
 
 mod delivery;
+mod thread_ids;
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release as Publish};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
 pub use self::delivery::Receiver;
 use self::delivery::{deliver, lend};
+pub use self::thread_ids::ThreadIds;
 use crate::library::call;
 use crate::records::{NextRecord, kind};
 use crate::{Api, Buffers, Calls, Cupti, Error, Release, clock};
@@ -25,6 +28,7 @@ use crate::{Api, Buffers, Calls, Cupti, Error, Release, clock};
 mod attribute {
     pub const DEVICE_BUFFER_POOL_LIMIT: u32 = 2;
     pub const ZEROED_OUT_ACTIVITY_BUFFER: u32 = 5;
+    pub const MEM_ALLOCATION_TYPE_HOST_PINNED: u32 = 8;
 }
 
 /// Device buffers of about 3 MB that a context may hold. The default allows 800 MB, which on a Jetson is system RAM.
@@ -37,6 +41,8 @@ pub struct Tracing {
     pub calls: Calls,
     /// Whether the driver calls that CUDA's runtime makes may go unreported, so that its own calls are recorded too.
     pub is_blind_below_runtime: bool,
+    /// Only where overhead records do not carry the thread ids of Linux.
+    pub thread_ids: Option<ThreadIds>,
     receiver: &'static dyn Receiver,
     next_record: NextRecord,
     has_own_clock: bool,
@@ -48,37 +54,55 @@ pub struct Tracing {
 }
 
 /// CUPTI's callbacks take no argument of ours.
-static TRACING: OnceLock<Tracing> = OnceLock::new();
+static TRACING: AtomicPtr<Tracing> = AtomicPtr::new(null_mut());
 
 impl Tracing {
-    /// The one that [`install`](Self::install) made, in this process or in the one it was forked from.
+    /// The one that [`install`](Self::install) made last, in this process or in the one it was forked from.
     pub fn installed() -> Option<&'static Self> {
-        TRACING.get()
+        // SAFETY: it is null, or a box that `install` leaked.
+        unsafe { TRACING.load(Acquire).as_ref() }
     }
 
-    /// Prepares `cupti` to deliver to `receiver`, once for each process. Nothing is recorded until [`start`](Self::start).
+    /// Prepares `cupti` to deliver to `receiver`, and has `start` turn it on. A library that fails to start for reasons
+    /// of its own is turned off again, so that another can be installed.
     pub fn install(
         cupti: Cupti,
         is_blind_below_runtime: bool,
         receiver: &'static dyn Receiver,
+        start: impl FnOnce(&'static Self) -> Result<(), Error>,
     ) -> Result<&'static Self, Error> {
-        // SAFETY: `NextRecord` is this function's signature.
-        let next_record = unsafe { cupti.function(c"cuptiActivityGetNextRecord") }?;
-        let calls = Calls::new(&cupti);
-        let has_own_clock = cupti.release >= Release(11, 6);
-        let (buffers, started_ns, records_runtime, delivery) = Default::default();
-        Ok(TRACING.get_or_init(|| Tracing {
+        let tracing: &'static Tracing = Box::leak(Box::new(Tracing {
+            // SAFETY: `NextRecord` is this function's signature.
+            next_record: unsafe { cupti.function(c"cuptiActivityGetNextRecord") }?,
+            calls: Calls::new(&cupti),
+            has_own_clock: cupti.release >= Release(11, 6),
+            thread_ids: (cupti.release < Release(12, 4)).then(ThreadIds::default),
             cupti,
-            buffers,
             receiver,
-            next_record,
-            calls,
             is_blind_below_runtime,
-            has_own_clock,
-            started_ns,
-            records_runtime,
-            delivery,
-        }))
+            buffers: Buffers::default(),
+            started_ns: AtomicU64::default(),
+            records_runtime: AtomicBool::default(),
+            delivery: Mutex::default(),
+        }));
+        TRACING.store(std::ptr::from_ref(tracing).cast_mut(), Publish);
+        let started = start(tracing);
+        if started.is_err_and(Error::may_be_the_librarys) {
+            tracing.turn_off();
+        }
+        started.map(|()| tracing)
+    }
+
+    /// Only for a library that has never traced a kernel. Its buffers come back before another library can be asked to
+    /// read them.
+    fn turn_off(&self) {
+        for kind in
+            [kind::DEVICE, kind::OVERHEAD, kind::GRAPH_TRACE, kind::DRIVER, kind::RUNTIME, kind::INTERNAL_LAUNCH_API]
+        {
+            // SAFETY: the type is that of cupti_activity.h.
+            let _ = unsafe { call!(self.cupti, cuptiActivityDisable(kind => u32)) };
+        }
+        let _ = self.flush(true);
     }
 
     pub fn has_started(&self) -> bool {
@@ -124,7 +148,15 @@ impl Tracing {
         self.resume();
         // Our own clock must not move under the records that CUPTI holds.
         if !(self.has_started() && self.has_own_clock) {
-            clock::align_with_wall();
+            if !self.has_own_clock {
+                clock::identify(|| self.cupti.timestamp());
+            }
+            clock::align();
+        }
+        self.thread_ids.iter().for_each(ThreadIds::note_this_thread);
+        if self.cupti.lacks_crash_fixes() {
+            // With its buffers in device memory, this release can crash a program that runs graphs for long.
+            self.set_attribute(attribute::MEM_ALLOCATION_TYPE_HOST_PINNED, 1u8);
         }
         self.set_attribute(attribute::DEVICE_BUFFER_POOL_LIMIT, DEVICE_BUFFERS);
         if self.cupti.release >= Release(11, 7) {
@@ -144,6 +176,9 @@ impl Tracing {
         // Before copies and memsets, or a graph that ran meanwhile would leave a slot unsettled.
         self.cupti.enable(kind::CONCURRENT_KERNEL)?;
         try_all(&[kind::MEMCPY, kind::MEMCPY2, kind::MEMSET]);
+        if self.cupti.release >= Release(13, 1) {
+            try_all(&[kind::GRAPH_HOST_NODE, kind::HOST_LAUNCH]);
+        }
         self.started_ns.store(now, Relaxed);
         Ok(())
     }
@@ -176,8 +211,13 @@ impl Tracing {
     }
 
     fn enable_calls(&self, wanted: fn(&str) -> bool) {
+        // Nothing promises that an older release shows the runtime's launches among the driver's calls.
+        let is_old = self.cupti.release < Release(12, 5);
+        if is_old {
+            let _ = self.cupti.enable(kind::INTERNAL_LAUNCH_API);
+        }
         // No selection undoes it if another profiler has turned a whole kind off.
-        if self.is_blind_below_runtime || self.has_started() {
+        if is_old || self.is_blind_below_runtime || self.has_started() {
             self.records_runtime.store(true, Relaxed);
             self.calls.enable_whole(&self.cupti, Api::Driver, wanted);
             self.calls.enable_whole(&self.cupti, Api::Runtime, wanted);
@@ -197,6 +237,6 @@ impl Tracing {
 
     /// Whether records are timed by the wall clock, and it has been stepped since the last call.
     pub fn clock_was_stepped(&self) -> bool {
-        !self.has_own_clock && clock::align_with_wall()
+        !self.has_own_clock && clock::align()
     }
 }

@@ -1,7 +1,7 @@
 //! The calls of the sampler's built-in workload. Nothing is computed, and all work is over as its call returns.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
 use crate::activity::{self, Activity, What, now};
 use crate::standInReport;
@@ -36,6 +36,29 @@ macro_rules! succeed {
 }
 
 succeed!(cuDeviceGet cuDevicePrimaryCtxRetain cuCtxSetCurrent cuCtxSynchronize cuMemAlloc_v2 cuModuleLoadData);
+succeed!(cuStreamCreate cuGraphInstantiate);
+
+/// While a graph is being captured, and afterwards: the name of its kernel.
+static CAPTURED: AtomicPtr<c_char> = AtomicPtr::new(std::ptr::null_mut());
+static IS_CAPTURING: AtomicBool = AtomicBool::new(false);
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuStreamBeginCapture_v2() -> u32 {
+    IS_CAPTURING.store(true, Ordering::Relaxed);
+    0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuStreamEndCapture() -> u32 {
+    IS_CAPTURING.store(false, Ordering::Relaxed);
+    0
+}
+
+/// This library is also the runtime, if it is given that name.
+#[unsafe(no_mangle)]
+pub extern "C" fn cudaGraphLaunch() -> u32 {
+    call(c"cuGraphLaunch", Activity { name: CAPTURED.load(Ordering::Relaxed), amount: 1, ..Activity::default() })
+}
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuDeviceGetCount(count: &mut c_int) -> u32 {
@@ -76,6 +99,10 @@ pub unsafe extern "C" fn cuModuleGetFunction(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuLaunchKernel(name: *const c_char, blocks: u32, _y: u32, _z: u32, threads: u32) -> u32 {
+    if IS_CAPTURING.load(Ordering::Relaxed) {
+        CAPTURED.store(name.cast_mut(), Ordering::Relaxed);
+        return 0;
+    }
     call(c"cuLaunchKernel", Activity { name, grid: [blocks, 1, 1], block: [threads, 1, 1], ..Activity::default() })
 }
 

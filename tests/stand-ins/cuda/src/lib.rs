@@ -13,12 +13,13 @@ mod counters;
 mod launches;
 
 use std::ffi::{CString, c_int};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Once, OnceLock};
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
 use activity::{Activity, Report, What};
 
-static CUPTI: OnceLock<Report> = OnceLock::new();
+/// The one that attached itself last.
+static CUPTI: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
 static HAS_LAUNCHED: AtomicBool = AtomicBool::new(false);
 
 #[unsafe(no_mangle)]
@@ -45,7 +46,7 @@ pub extern "C" fn cuDriverGetVersion(version: &mut c_int) -> u32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn standInAttach(cupti: Report) {
-    CUPTI.get_or_init(|| cupti);
+    CUPTI.store(cupti as *mut (), Relaxed);
 }
 
 #[unsafe(no_mangle)]
@@ -58,7 +59,8 @@ pub extern "C" fn standInReport(activity: &Activity) {
     if activity.what == What::Kernel {
         HAS_LAUNCHED.store(true, Relaxed);
     }
-    if let Some(cupti) = CUPTI.get() {
+    // SAFETY: it is null, or the function that `standInAttach` was given.
+    if let Some(cupti) = unsafe { std::mem::transmute::<*mut (), Option<Report>>(CUPTI.load(Relaxed)) } {
         cupti(activity);
     }
 }

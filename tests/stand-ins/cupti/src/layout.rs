@@ -11,7 +11,9 @@ pub const RUNTIME: u32 = 5;
 pub const DEVICE: u32 = 8;
 pub const KERNEL: u32 = 10;
 pub const OVERHEAD: u32 = 17;
+const CDP_KERNEL: u32 = 18;
 pub const GRAPH_TRACE: u32 = 51;
+const HOST_LAUNCH: u32 = 58;
 
 pub struct Release {
     /// What follows `libcupti.so.` in the name under which the stand-in is loaded.
@@ -21,17 +23,19 @@ pub struct Release {
     sizes: [usize; 5],
 }
 
-pub static RELEASES: [Release; 6] = [
+pub static RELEASES: [Release; 8] = [
     Release { suffix: "10.2", version: 12, sizes: [144, 64, 64, 40, 144] },
     Release { suffix: "11.4", version: 14, sizes: [168, 80, 80, 40, 144] },
     Release { suffix: "11.8", version: 18, sizes: [200, 88, 88, 40, 176] },
     Release { suffix: "12.2", version: 20, sizes: [208, 88, 88, 40, 184] },
     Release { suffix: "12", version: 24, sizes: [208, 88, 88, 56, 184] },
+    Release { suffix: "13.0", version: 130_000, sizes: [216, 96, 88, 56, 184] },
+    Release { suffix: "13.1", version: 130_100, sizes: [216, 96, 88, 56, 184] },
     Release { suffix: "13", version: 130_001, sizes: [216, 96, 88, 56, 184] },
 ];
 
 /// The driver functions that tests use. A function's callback id is its place here, plus one.
-pub const CALLS: [&CStr; 27] = [
+pub const CALLS: [&CStr; 32] = [
     c"cuInit",
     c"cuProfilerStart",
     c"cuProfilerStop",
@@ -59,13 +63,19 @@ pub const CALLS: [&CStr; 27] = [
     c"cuStreamSynchronize",
     c"cuStreamBeginCapture_v2",
     c"cuStreamEndCapture",
+    c"cuGraphConditionalHandleCreate",
+    c"cuGraphUpload",
+    c"cuLaunchHostFunc",
+    c"cuWaitExternalSemaphoresAsync",
+    c"cuEGLStreamConsumerAcquireFrame",
 ];
 
 /// Likewise for the runtime, each with the driver function that it calls.
-pub const RUNTIME_CALLS: [(&CStr, &CStr); 3] = [
+pub const RUNTIME_CALLS: [(&CStr, &CStr); 4] = [
     (c"__cudaLaunchKernel_v13000", c"cuLaunchKernel"),
     (c"cudaProfilerStart_v4000", c"cuProfilerStart"),
     (c"cudaProfilerStop_v4000", c"cuProfilerStop"),
+    (c"cudaGraphLaunch_v10000", c"cuGraphLaunch"),
 ];
 
 /// The call of the runtime that would have made this one.
@@ -83,8 +93,16 @@ pub fn kind(activity: &Activity) -> u32 {
         What::Call => DRIVER,
         What::RuntimeCall => RUNTIME,
         What::Overhead => OVERHEAD,
+        What::ChildKernel => CDP_KERNEL,
+        What::WholeGraph => GRAPH_TRACE,
+        What::HostFunction => HOST_LAUNCH,
         _ => DEVICE,
     }
+}
+
+/// The kind that must be on for its record to be made.
+pub fn switch(activity: &Activity) -> u32 {
+    if activity.what == What::ChildKernel { KERNEL } else { kind(activity) }
 }
 
 pub fn callback_id(call: &Activity) -> u32 {
@@ -107,10 +125,25 @@ type Fields<'a, T> = &'a [(usize, T)];
 
 impl Release {
     pub fn size(&self, kind: u32) -> usize {
+        let other_size = match kind {
+            CDP_KERNEL => 144,
+            GRAPH_TRACE | HOST_LAUNCH => 48,
+            _ => 40,
+        };
         [KERNEL, MEMCPY, MEMSET, OVERHEAD, DEVICE]
             .iter()
             .position(|&known| known == kind)
-            .map_or(40, |at| self.sizes[at])
+            .map_or(other_size, |at| self.sizes[at])
+    }
+
+    /// The kind of object, and the thread. Before 11.0 it is the process, and before 12.4 a thread by `pthread_self`.
+    fn owner_of_overhead(&self, thread: u32) -> (u32, u32) {
+        match self.version {
+            ..13 => (1, 0),
+            // SAFETY: the call has no arguments and cannot fail.
+            13..22 => (2, unsafe { libc::pthread_self() } as u32),
+            _ => (2, thread),
+        }
     }
 
     /// Fills `record`, which has this release's size, so that later fields fall away as they really do.
@@ -141,8 +174,18 @@ impl Release {
                 &[(8, start), (16, end)],
             ),
             What::Overhead => {
-                (&[(4, low), (8, 2), (12, pid), (16, lane), (40, correlation)], &[(24, start), (32, end)])
+                let (object, thread) = self.owner_of_overhead(lane);
+                (&[(4, low), (8, object), (12, pid), (16, thread), (40, correlation)], &[(24, start), (32, end)])
             }
+            What::ChildKernel => {
+                let name = activity.name.expose_provenance() as u64;
+                (
+                    &[(24, device), (32, lane), (36, activity.grid[0]), (76, correlation)],
+                    &[(8, start), (16, end), (136, name)],
+                )
+            }
+            What::WholeGraph => (&[(4, correlation), (24, device), (28, low), (36, lane)], &[(8, start), (16, end)]),
+            What::HostFunction => (&[(16, correlation), (24, lane)], &[(32, start), (40, end)]),
             _ => {
                 put(120, &[amount as u8 + 1; 16]);
                 put(144, &[1]);

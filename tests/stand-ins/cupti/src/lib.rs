@@ -6,6 +6,9 @@
 //! | `STAND_IN_CUPTI_SUBSCRIBED` | Another tool has subscribed |
 //! | `STAND_IN_CUPTI_NEEDS_ROOT` | As on a Jetson, other users are refused (`refuse`) or crash (`crash`) |
 //! | `STAND_IN_RUNTIME` | The program calls CUDA's runtime, whose calls into the driver are `seen` or `unseen`. As after a late start, a selected call also needs its kind |
+//! | `STAND_IN_CUPTI_BROKEN` | The release with this suffix does not suit the driver, which shows only when kernels are turned on |
+//! | `STAND_IN_CUPTI_COUNTER` | Its own clock is a counter that began an hour before the boot, and not the wall clock |
+//! | `STAND_IN_CUPTI_NO_RUNTIME` | The runtime's calls are never reported |
 //! | `STAND_IN_NVML_CC` | The GPU's compute capability, as for the NVML stand-in. From 8.0, release 10.2 crashes |
 #![allow(unsafe_code, non_snake_case, clippy::missing_safety_doc)]
 
@@ -26,6 +29,7 @@ use layout::Release;
 const INVALID_PARAMETER: u32 = 1;
 const MAX_LIMIT_REACHED: u32 = 12;
 const NOT_COMPATIBLE: u32 = 14;
+const NOT_INITIALIZED: u32 = 15;
 const INVALID_KIND: u32 = 21;
 const INSUFFICIENT_PRIVILEGES: u32 = 35;
 const MULTIPLE_SUBSCRIBERS: u32 = 39;
@@ -54,6 +58,7 @@ struct State {
     /// Likewise for the wall clock, which stands in until the client gives one.
     wall_offset: u64,
     dropped: usize,
+    has_pinned_buffers: bool,
 }
 
 fn state() -> MutexGuard<'static, State> {
@@ -80,12 +85,25 @@ fn offset_of(clock: impl Fn() -> u64) -> u64 {
     (0..9).map(reading).min().expect("nine readings").1
 }
 
+fn own_clock() -> u64 {
+    static IS_COUNTER: LazyLock<bool> = LazyLock::new(|| std::env::var_os("STAND_IN_CUPTI_COUNTER").is_some());
+    match *IS_COUNTER {
+        true => activity::now() + 3_600_000_000_000,
+        false => std::time::UNIX_EPOCH.elapsed().expect("a sane clock").as_nanos() as u64,
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiGetTimestamp(time: &mut u64) -> u32 {
+    *time = own_clock();
+    0
+}
+
 /// Follows steps only, so that the noise of reading two clocks does not shake the times.
 fn follow_wall_clock(offset: &mut u64) -> u64 {
-    let wall_clock = || std::time::UNIX_EPOCH.elapsed().expect("a sane clock").as_nanos() as u64;
     let is_stepped = |reading: u64| reading.abs_diff(*offset) > 1_000_000;
-    if is_stepped(wall_clock().wrapping_sub(activity::now())) && is_stepped(offset_of(wall_clock)) {
-        *offset = offset_of(wall_clock);
+    if is_stepped(own_clock().wrapping_sub(activity::now())) && is_stepped(offset_of(own_clock)) {
+        *offset = offset_of(own_clock);
     }
     *offset
 }
@@ -98,13 +116,15 @@ extern "C" fn report(activity: &Activity) {
     if outer.is_none() || RUNTIME.as_deref() == Some("seen") {
         record(activity);
     }
-    outer.inspect(record);
+    outer.filter(|_| std::env::var_os("STAND_IN_CUPTI_NO_RUNTIME").is_none()).inspect(record);
 }
 
 fn record(activity: &Activity) {
     let mut state = state();
     assert!(!state.buffers.was_forced || activity.what != What::Kernel, "after a forced flush CUPTI leaks");
-    let has_kind = state.kinds.contains(&layout::kind(activity));
+    let is_graph_node = activity.what == What::Kernel && activity.amount != 0;
+    assert!(RELEASE.version != 130_000 || state.has_pinned_buffers || !is_graph_node, "CUPTI crashes in a graph");
+    let has_kind = state.kinds.contains(&layout::switch(activity));
     let is_enabled = if matches!(activity.what, What::Call | What::RuntimeCall) {
         (has_kind || RUNTIME.is_none())
             && state.calls.contains(&(layout::kind(activity), layout::callback_id(activity)))
@@ -167,7 +187,8 @@ pub extern "C" fn cuptiSetThreadIdType(_kind: u32) -> u32 {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn cuptiActivitySetAttribute(_attribute: u32, _size: *mut usize, _value: *mut c_void) -> u32 {
+pub extern "C" fn cuptiActivitySetAttribute(attribute: u32, size: &usize, first_byte: &u8) -> u32 {
+    state().has_pinned_buffers |= (attribute, *size, *first_byte) == (8, 1, 1);
     0
 }
 
@@ -195,6 +216,9 @@ pub extern "C" fn cuptiActivityRegisterCallbacks(request: Request, complete: Com
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
+    if kind == layout::KERNEL && std::env::var("STAND_IN_CUPTI_BROKEN").is_ok_and(|broken| broken == RELEASE.suffix) {
+        return NOT_INITIALIZED;
+    }
     let is_old_gpu =
         std::env::var("STAND_IN_NVML_CC").is_ok_and(|capability| capability.parse::<f32>().is_ok_and(|cc| cc < 8.0));
     assert!(RELEASE.version > 12 || is_old_gpu, "CUPTI 10.2 crashes on this GPU");
@@ -215,6 +239,14 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
             unsafe { activity::function(c"libcuda.so.1", c"standInReportDevices") }.expect("a driver");
         report_devices();
     }
+    0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityDisable(kind: u32) -> u32 {
+    let mut state = state();
+    assert!(!state.kinds.contains(&layout::KERNEL), "CUPTI leaks once it has been turned off");
+    state.kinds.remove(&kind);
     0
 }
 

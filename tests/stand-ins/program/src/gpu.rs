@@ -67,6 +67,36 @@ impl Gpu {
         self.report_call(c"cuLaunchKernel", called, if start == 0 { now() } else { start }, 0);
     }
 
+    /// Odd work with its call. It has just ended, unless it is `early_ns` before its time.
+    pub fn launch_odd(&mut self, what: What, device: u32, early_ns: u64) {
+        LazyLock::force(&DRIVER);
+        let called = now();
+        let (start, name, correlation) = (called - early_ns, c"odd".as_ptr(), self.correlation);
+        let work = Activity { what, start, end: start + 1, device, lane: STREAM, correlation, ..Activity::default() };
+        DRIVER(&Activity { name, grid: [3, 1, 1], amount: 1, ..work });
+        self.call(if what == What::ChildKernel { c"cuLaunchKernel" } else { c"cuGraphLaunch" }, called, 0);
+    }
+
+    /// A call that takes this long. With `inside`, that is what CUPTI reports of this time.
+    pub fn long_call(&mut self, name: &'static CStr, duration: Duration, inside: Option<(What, u64)>) {
+        LazyLock::force(&DRIVER);
+        let start = now();
+        std::thread::sleep(duration);
+        if let Some((what, amount)) = inside {
+            DRIVER(&Activity { what, amount, start, end: now(), lane: activity::thread_id(), ..Activity::default() });
+        }
+        self.call(name, start, 0);
+    }
+
+    /// A kernel that starts this long after its call has returned, and a wait for it.
+    pub fn launch_queued(&mut self, delay: Duration, meanwhile: Option<What>) {
+        let (called, correlation) = (now(), self.correlation);
+        self.call(c"cuLaunchKernel", called, 0);
+        self.long_call(c"cuStreamSynchronize", delay, meanwhile.map(|what| (what, 0)));
+        let (start, name) = (now() - 2, c"queued".as_ptr());
+        DRIVER(&Activity { start, end: start + 1, lane: STREAM, correlation, name, ..Activity::default() });
+    }
+
     pub fn call(&mut self, name: &'static CStr, start: u64, status: u64) {
         self.report_call(name, start, now(), status);
     }

@@ -10,6 +10,9 @@
 //! | `kernel=NAME`, `device=N`, `correlation=N` | Set what later launches use |
 //! | `call=NAME`, `fail=STATUS` | A driver call; a `cuStreamSynchronize` that fails |
 //! | `hang`, `untimed`, `dropped=N`, `take-over` | A kernel that never ends; one without times; CUPTI's drops; another profiler |
+//! | `block=MS`, `stall=MS` | A `cuStreamSynchronize` that takes this long; a call that the profiler holds up |
+//! | `queued=MS`, `host-function=MS` | A kernel that starts this long after its launch; likewise, behind a host function |
+//! | `graph`, `early=MS`, `child-kernel`, `host-graph` | A graph of one kernel; one that is timed before its launch; dynamic parallelism; a whole graph that starts on the host |
 //! | `say-profiler` | Prints whether CUPTI 13's profiler is `awake`, in which state modules are loaded whole |
 //! | `push=TEXT`, `pop`, `mark=TEXT`, `ranges=N`, `nvtx-tour` | NVTX: one call; N ranges with new names; every function once |
 //! | `noise=N` | N marks of 32 KB that hardly compress, to fill queues quickly |
@@ -44,6 +47,7 @@ fn main() {
     while let Some(step) = steps.next() {
         let (verb, text) = step.split_once('=').unwrap_or((&step, ""));
         let number = || text.parse::<u64>().unwrap_or_else(|_| panic!("{step} needs a number"));
+        let milliseconds = || Duration::from_millis(number());
         match verb {
             "launch" => (0..number()).for_each(|_| gpu.launch(Duration::ZERO)),
             "launch-until" => until_exists(text, || gpu.launch(Duration::from_micros(100))),
@@ -59,6 +63,14 @@ fn main() {
             "untimed" => gpu.start_kernel(0, 0),
             "dropped" => gpu.tell(What::Dropped, number()),
             "take-over" => gpu.tell(What::TakeOver, 0),
+            "block" => gpu.long_call(c"cuStreamSynchronize", milliseconds(), None),
+            "stall" => gpu.long_call(c"cuModuleLoadData", milliseconds(), Some((What::Overhead, 2 << 16))),
+            "queued" => gpu.launch_queued(milliseconds(), None),
+            "host-function" => gpu.launch_queued(milliseconds(), Some(What::HostFunction)),
+            "graph" => gpu.launch_odd(What::Kernel, 0, 0),
+            "early" => gpu.launch_odd(What::Kernel, 0, number() * 1_000_000),
+            "child-kernel" => gpu.launch_odd(What::ChildKernel, 0, 0),
+            "host-graph" => gpu.launch_odd(What::WholeGraph, i32::MAX as u32, 0),
             "say-profiler" => gpu::say_profiler(),
             "push" => nvtx::push(text),
             "pop" => nvtx::pop(),
@@ -76,7 +88,7 @@ fn main() {
             "say" => println!("{text}"),
             "touch" => std::fs::write(text, std::process::id().to_string()).expect("the file can be made"),
             "wait" => until_exists(text, || {}),
-            "sleep" => std::thread::sleep(Duration::from_millis(number())),
+            "sleep" => std::thread::sleep(milliseconds()),
             "reuse-descriptors" => reuse_descriptors(text),
             "exit-inside" => exit_inside(text, &gpu),
             "cancel-threads" => rough::cancel_threads(),
