@@ -38,7 +38,7 @@ const NVGPU: Chip = Chip {
     logs_alarms: false,
 };
 
-/// The first match counts. The last row takes any chip that is newer than this table.
+/// The chips of Jetsons.
 pub(crate) const CHIPS: &[Chip] = &[
     Chip {
         name: "Tegra X1",
@@ -77,15 +77,17 @@ pub(crate) const CHIPS: &[Chip] = &[
         unlabelled_rails: &[("ina238", "VIN")],
         logs_alarms: false,
     },
-    Chip {
-        name: "Tegra",
-        compatible: &["nvidia,tegra"],
-        from_nvml: &["load", "process.memory"],
-        emc_clock: &[BWMGR_EMC, BPMP_EMC],
-        totals: &[&["VIN"], &["VDD_IN"]],
-        ..NVGPU
-    },
 ];
+
+/// Stands for the chip of a Jetson that is newer than [`CHIPS`].
+pub(crate) static NEWER_CHIP: Chip = Chip {
+    name: "Tegra",
+    compatible: &["nvidia,tegra"],
+    from_nvml: &["load", "process.memory"],
+    emc_clock: &[BWMGR_EMC, BPMP_EMC],
+    totals: &[&["VIN"], &["VDD_IN"]],
+    ..NVGPU
+};
 
 /// Modules by the part number in `compatible`. Carrier makers rewrite the model text, but not this.
 pub(crate) const MODULES: &[(&str, &str)] = &[

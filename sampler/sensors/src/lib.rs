@@ -5,6 +5,7 @@
 #![cfg(target_os = "linux")]
 
 mod boards;
+mod chip;
 mod gate;
 mod hub;
 mod node;

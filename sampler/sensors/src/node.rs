@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::boards::{CHIPS, Chip, JETPACKS, MODULES};
+use crate::boards::{Chip, JETPACKS, MODULES};
 use crate::sysroot::{Sysroot, leading_integer};
 
 #[derive(Clone, Debug)]
@@ -26,13 +26,7 @@ pub fn identify(sysroot: &Path) -> Node {
         folders.iter().find_map(|folder| root.join(folder).join(file).text())
     };
     let compatible = tree("compatible").unwrap_or_default();
-    // A container hides the device tree, but not the chip's number.
-    let soc = root.join("sys/devices/soc0");
-    let soc_id = soc.join("family").text().filter(|family| family == "Tegra").and_then(|_| soc.join("soc_id").text());
-    // In hexadecimal it has the chip's first two digits: 35 is 0x23, for Tegra234.
-    let by_id = soc_id.and_then(|id| id.parse::<u32>().ok()).map(|id| format!("nvidia,tegra{id:x}"));
-    let entries = || compatible.split('\0').chain(by_id.as_deref());
-    let chip = CHIPS.iter().find(|chip| entries().any(|entry| chip.compatible.iter().any(|c| entry.starts_with(c))));
+    let chip = crate::chip::find(&root, &compatible);
     let module = chip.and(MODULES.iter().find(|(part, _)| compatible.contains(part))).map(|&(_, module)| module);
 
     let board = match (tree("model"), module) {

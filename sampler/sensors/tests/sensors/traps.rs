@@ -35,6 +35,38 @@ fn a_container_without_the_device_tree_still_knows_the_chip() {
     assert_eq!(identify(board.root()).board, "Orin");
 }
 
+/// The chip of a machine that shows no device tree, and has these files.
+fn chip_with(files: &[(&str, &str)]) -> Option<&'static str> {
+    let board = Board::new("orin-nano-jp6");
+    board.remove("sys/firmware");
+    for (path, text) in files {
+        board.write(path, text);
+    }
+    identify(board.root()).chip.map(|chip| chip.name)
+}
+
+#[test]
+fn a_chip_is_found_under_any_number_and_by_either_of_its_ids() {
+    let at_soc1 = [
+        ("sys/devices/soc0/soc_id", "jep106:043b:0000"),
+        ("sys/devices/soc1/family", "Tegra"),
+        ("sys/devices/soc1/soc_id", "35"),
+    ];
+    assert_eq!(chip_with(&at_soc1), Some("Orin"));
+    assert_eq!(chip_with(&at_soc1[..1]), None);
+    assert_eq!(chip_with(&[("sys/devices/soc0/soc_id", "jep106:036b:0234")]), Some("Orin"));
+    assert_eq!(chip_with(&[("sys/bus/soc/devices/soc2/soc_id", "jep106:036b:0264")]), Some("Thor"));
+}
+
+#[test]
+fn an_unknown_tegra_is_a_jetson_only_if_it_has_an_integrated_gpu() {
+    for id in ["36", "65", "jep106:036b:0241", "jep106:036b:0410"] {
+        let files = [("sys/devices/soc0/family", "Tegra"), ("sys/devices/soc0/soc_id", id), ("dev/nvmap", "")];
+        assert_eq!(chip_with(&files[..2]), None, "{id}");
+        assert_eq!(chip_with(&files), Some("Tegra"), "{id}");
+    }
+}
+
 #[test]
 fn an_unknown_chip_with_an_unknown_or_missing_release_is_still_sampled() {
     on("orin-nano-jp6", &[], |board| {
