@@ -2,9 +2,10 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
+use sensors::Node;
 
 use crate::cli::Options;
 use crate::command;
@@ -12,6 +13,9 @@ use crate::trial::Trial;
 
 /// What `sudo -E` still drops or replaces.
 const LOST_BY_SUDO: [&str; 7] = ["PATH", "HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME", "TMPDIR"];
+
+/// Where the `nvidia` driver lists the options that it was loaded with.
+pub const DRIVER_PARAMETERS: &str = "proc/driver/nvidia/params";
 
 pub const CONTAINER_REMEDY: &str = "docker run --runtime nvidia --privileged ...";
 
@@ -35,10 +39,10 @@ pub fn check(options: &Options) -> Option<Denial> {
     }
     let trial = Trial::run(options.cupti.as_deref(), Some(program));
     // The program may bring a CUPTI that the trial did not find, and CUDA 13's is the one that crashes.
-    let is_unsafe = || node.jetpack.is_none_or(|jetpack| jetpack >= 7) && !may_open_profiler(&options.sysroot);
+    let is_unsafe = !SafeUsers::find(&node, &options.sysroot).include(rustix::process::geteuid().as_raw());
     let why = match trial {
         Trial { may_be_denial: true, failure, .. } => failure,
-        Trial { cupti: None, failure, gpus, .. } if !gpus.is_empty() && !is_root() && is_unsafe() => failure,
+        Trial { cupti: None, failure, gpus, .. } if !gpus.is_empty() && is_unsafe => failure,
         _ => return None,
     };
     let (remedy, command) = match is_root() {
@@ -53,17 +57,67 @@ pub fn check(options: &Options) -> Option<Denial> {
 
 /// Tells for a uid whether CUPTI must be kept out of its processes on standby, which no trial has gone before.
 pub fn unsafe_users(sysroot: &Path) -> impl Fn(u32) -> bool + use<> {
-    let node = sensors::identify(sysroot);
-    let can_crash = node.chip.is_some() && node.jetpack.is_none_or(|jetpack| jetpack >= 7);
-    let allowed = may_open_profiler(sysroot).then(|| rustix::process::geteuid().as_raw());
-    move |uid| can_crash && uid != 0 && Some(uid) != allowed
+    let safe_users = SafeUsers::find(&sensors::identify(sysroot), sysroot);
+    move |uid| !safe_users.include(uid)
+}
+
+/// The users whose programs CUPTI cannot crash for lack of permission. From JetPack 7 on it crashes the others'.
+#[derive(Clone, Copy)]
+enum SafeUsers {
+    All,
+    RootAnd(u32),
+    Root,
+}
+
+impl SafeUsers {
+    fn find(node: &Node, sysroot: &Path) -> Self {
+        let Some(chip) = node.chip else { return SafeUsers::All };
+        if node.jetpack.is_some_and(|jetpack| jetpack < 7) {
+            SafeUsers::All
+        } else if may_open_profiler(sysroot) {
+            SafeUsers::RootAnd(rustix::process::geteuid().as_raw())
+        } else if !chip.has_nvgpu && driver_lets_all_profile(sysroot) {
+            SafeUsers::All
+        } else {
+            SafeUsers::Root
+        }
+    }
+
+    fn include(self, uid: u32) -> bool {
+        match self {
+            SafeUsers::All => true,
+            SafeUsers::RootAnd(other) => uid == 0 || uid == other,
+            SafeUsers::Root => uid == 0,
+        }
+    }
+}
+
+/// Whether the `nvidia` driver was loaded with `NVreg_RestrictProfilingToAdminUsers=0`.
+fn driver_lets_all_profile(sysroot: &Path) -> bool {
+    let parameters = std::fs::read_to_string(sysroot.join(DRIVER_PARAMETERS)).unwrap_or_default();
+    parameters.lines().any(|line| line.trim() == "RmProfilingAdminOnly: 0")
 }
 
 fn may_open_profiler(sysroot: &Path) -> bool {
-    let list = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_profiler = |node: &Path| node.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"prof"));
-    let mut nodes = list(&sysroot.join("dev/nvgpu")).flat_map(|gpu| list(&gpu).collect::<Vec<_>>());
-    nodes.any(|node| is_profiler(&node) && rustix::fs::access(&node, Access::READ_OK | Access::WRITE_OK).is_ok())
+    profiler_devices(sysroot).iter().any(|device| may_open(device))
+}
+
+/// Whether this user may read and write the device.
+pub fn may_open(device: &Path) -> bool {
+    rustix::fs::access(device, Access::READ_OK | Access::WRITE_OK).is_ok()
+}
+
+/// The devices through which the nvgpu driver lets a process profile.
+pub fn profiler_devices(sysroot: &Path) -> Vec<PathBuf> {
+    let mut devices = Vec::new();
+    for gpu in sysroot.join("dev/nvgpu").read_dir().into_iter().flatten().flatten() {
+        for device in gpu.path().read_dir().into_iter().flatten().flatten() {
+            if device.file_name().as_encoded_bytes().starts_with(b"prof") {
+                devices.push(device.path());
+            }
+        }
+    }
+    devices
 }
 
 /// A line that runs this sampler with these arguments as root, in the present environment.

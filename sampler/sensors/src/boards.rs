@@ -7,6 +7,8 @@ pub struct Chip {
     /// Entries of the device tree's `compatible` list start with one of these.
     pub(crate) compatible: &'static [&'static str],
     pub compute_capability: [u32; 2],
+    /// Whether the nvgpu driver runs its GPU. Otherwise the `nvidia` driver does, as on a server.
+    pub has_nvgpu: bool,
     /// The metrics, without `gpuN.`, for which NVML's answer is real and the best there is. The rest are dummies.
     pub(crate) from_nvml: &'static [&'static str],
     /// Where the memory controller's clock may be, in Hz.
@@ -30,6 +32,7 @@ const NVGPU: Chip = Chip {
     name: "",
     compatible: &[],
     compute_capability: [0, 0],
+    has_nvgpu: true,
     from_nvml: &[],
     emc_clock: &[BPMP_EMC],
     emc_busy: &[ACTMON],
@@ -70,6 +73,7 @@ pub(crate) const CHIPS: &[Chip] = &[
         name: "Thor",
         compatible: &["nvidia,tegra26"],
         compute_capability: [11, 0],
+        has_nvgpu: false,
         from_nvml: &["load", "encoder.load", "decoder.load", "process.memory", "process.load"],
         emc_clock: &[BWMGR_EMC],
         emc_busy: &[],
@@ -83,6 +87,7 @@ pub(crate) const CHIPS: &[Chip] = &[
 pub(crate) static NEWER_CHIP: Chip = Chip {
     name: "Tegra",
     compatible: &["nvidia,tegra"],
+    has_nvgpu: false,
     from_nvml: &["load", "process.memory"],
     emc_clock: &[BWMGR_EMC, BPMP_EMC],
     totals: &[&["VIN"], &["VDD_IN"]],

@@ -1,6 +1,6 @@
 //! A Jetson whose CUPTI wants root.
 
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use harness::{Finished, Machine};
 use recordings::Decoded;
@@ -46,6 +46,45 @@ fn on_jetpack_7_a_cupti_that_only_the_program_finds_is_not_risked() {
     let finished = Finished::of(sampler.env("STAND_IN_CUPTI_NEEDS_ROOT", "crash"));
     assert!(finished.status.success(), "{}", finished.stderr);
     assert_has(&finished.stderr, &["needs root"]);
+}
+
+/// The kernels that an ordinary user records of a program on standby, and what the sampler says.
+fn record_on_standby(jetson: &Jetson) -> (usize, String) {
+    let program = "exec sampler standby stand-in-program launch=1 touch=up launch-until=end";
+    let mut program = jetson.as_user(program).spawn().unwrap();
+    jetson.machine.wait_for_touch("up");
+    let mut sampler = jetson.as_user("exec sampler --sysroot $BOARD");
+    let sampler = sampler.stderr(std::process::Stdio::piped()).spawn().unwrap();
+    let kernels = harness::wait_for("kernels or a refusal", || {
+        let trace = Decoded::read(jetson.machine.path("trace.bin"));
+        let kernels = trace.of_kind(Kind::KERNEL).len();
+        if kernels > 0 || trace.notes().contains("not recorded") { Some(kernels) } else { None }
+    });
+    assert!(jetson.as_user("sampler stop").output().unwrap().status.success());
+    jetson.machine.touch("end");
+    assert!(program.wait().unwrap().success());
+    (kernels, Finished::from(sampler.wait_with_output().unwrap()).stderr)
+}
+
+#[test]
+fn on_standby_the_gpus_own_driver_decides_whether_an_ordinary_user_is_traced() {
+    const PARAMETERS: &str = "proc/driver/nvidia/params";
+    let cases = [
+        ("arm-server", PARAMETERS, "RmProfilingAdminOnly: 1", true),
+        ("thor-jp7.2", PARAMETERS, "ModifyDeviceFiles: 1\nRmProfilingAdminOnly: 0", true),
+        ("thor-jp7.2", PARAMETERS, "RmProfilingAdminOnly: 1", false),
+        // On Orin that driver runs only the display.
+        ("agx-orin-jp7", PARAMETERS, "RmProfilingAdminOnly: 0", false),
+        ("agx-orin-jp7", "dev/nvgpu/igpu0/prof", "", true),
+    ];
+    for (board, file, text, is_traced) in cases {
+        let jetson = Jetson::new(board, Machine::default());
+        jetson.board.write(file, text);
+        std::fs::set_permissions(jetson.board.root().join(file), PermissionsExt::from_mode(0o666)).unwrap();
+        let (kernels, said) = record_on_standby(&jetson);
+        assert_eq!(kernels > 0, is_traced, "{board} with {file}: {said}");
+        assert_eq!(said.contains("must run as root"), !is_traced, "{board} with {file}: {said}");
+    }
 }
 
 /// The line is pasted by root, whom the real `sudo` asks for no password but strips of the same variables.
