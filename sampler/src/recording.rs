@@ -31,7 +31,8 @@ const NONE_ON_STANDBY: &str = "only the node's sensors were recorded, because no
 const ALL_DELAYED: &str = "nothing was recorded, because the recording ended within its --delay. Choose a shorter one";
 
 const NO_GPU: &str = "no NVIDIA GPU was found, so only CPU, memory and board sensors are recorded. \
-    For kernels, run this on a machine with a GPU and its driver (in Docker, with --gpus all)";
+    For kernels, run this on a machine with a GPU and its driver (in Docker, with --gpus all, or on a Jetson with \
+    --runtime nvidia)";
 
 const NO_CUDA: &str = "there are no kernels because no process started CUDA. If the program does use it, \
     sudo, ssh, docker or `env -i` may have dropped the sampler's variables: put `sampler --` after those";

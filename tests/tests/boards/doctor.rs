@@ -58,6 +58,16 @@ fn without_a_driver_the_fix_depends_on_where_it_runs() {
     assert_has(&doctor(), &["Docker", "docker run --runtime nvidia"]);
 }
 
+/// A Jetson's container runtime can refuse `--gpus all`.
+#[test]
+fn advice_for_docker_names_the_option_for_a_jetson_too() {
+    let machine = Machine::default();
+    std::fs::remove_file(machine.path("lib/libcuda.so.1")).unwrap();
+    std::fs::write(machine.path("lib/libcuda.so.1"), "").unwrap();
+    let counters = Finished::of(&mut machine.sampler("counters"));
+    assert_has(&counters.stderr, &["--gpus all", "--runtime nvidia"]);
+}
+
 #[test]
 fn a_missing_or_unsuitable_cupti_names_the_package() {
     let said = findings(Machine::with_cupti("11.4").sampler("doctor").env("STAND_IN_DRIVER", "12080"), 1);

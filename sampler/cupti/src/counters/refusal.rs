@@ -72,7 +72,9 @@ impl Setting {
 
 fn driver_remedy(error: &DriverError) -> &'static str {
     match error {
-        DriverError::Missing(_) => "In Docker, start the container with --gpus all",
+        DriverError::Missing(_) => {
+            "In Docker, start the container with --gpus all, or on a Jetson with --runtime nvidia"
+        }
         DriverError::NoGpu => "Check CUDA_VISIBLE_DEVICES and `nvidia-smi`",
         DriverError::TooOld(_) | DriverError::Call { .. } => "Check that CUDA programs run here without the sampler",
     }
