@@ -69,6 +69,13 @@ impl Sshd {
         std::env::join_paths([self.folder.path().join("bin")].into_iter().chain(std::env::split_paths(&rest))).unwrap()
     }
 
+    /// Adds a line to the client's configuration.
+    pub fn configure_client(&self, line: &str) {
+        let path = self.folder.path().join("ssh_config");
+        let settings = fs::read_to_string(&path).unwrap();
+        fs::write(path, format!("{settings}{line}\n")).unwrap();
+    }
+
     /// The remote side's `HOME` and working folder.
     pub fn home(&self) -> PathBuf {
         self.folder.path().join("home")

@@ -140,3 +140,11 @@ fn with_no_usable_folder_or_a_full_one_it_says_what_to_do() {
     node.with_mounts("lock size=64k /mnt");
     assert_refused(&deploy_debug_build(&node, &[]), &["Is /mnt/.local/bin full?"]);
 }
+
+#[test]
+fn a_command_in_the_hosts_ssh_configuration_is_no_obstacle() {
+    let Some(node) = Node::start() else { return };
+    node.sshd.configure_client("RemoteCommand tmux new -A\nRequestTTY force");
+    let finished = deploy_debug_build(&node, &[]);
+    assert!(is_the_sampler(&node.sshd.home().join(".local/bin/sampler")), "{}", finished.stderr);
+}

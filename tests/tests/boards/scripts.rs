@@ -36,6 +36,33 @@ fn without_a_gpu_or_cupti_the_demo_records_the_node_says_so_and_shows_the_sample
     }
 }
 
+fn install_script(machine: &Machine, name: &str, script: &str) {
+    let path = machine.path(name);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(&path, format!("#!/bin/sh\n{script}\n")).unwrap();
+    fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+}
+
+/// With current rustup, cross 0.2.5 fails on any host but x86-64 Linux.
+#[test]
+fn when_cross_fails_the_sampler_is_built_with_zig() {
+    let machine = Machine::default();
+    let refusal = "echo \"error: toolchain 'stable-x86_64-unknown-linux-gnu' may not be able to run\" >&2; exit 1";
+    install_script(&machine, "bin/cross", refusal);
+    install_script(&machine, "bin/docker", "true");
+    install_script(&machine, "bin/rustc", "echo /");
+    install_script(&machine, "bin/cargo", &format!("echo \"$*\" >{}", machine.path("asked").display()));
+    install_script(&machine, "tools/zig/bin/cargo-zigbuild", "true");
+    let mut build = machine.command(root().join("scripts/build-sampler").to_str().unwrap());
+    build.env("PATH", format!("{}:/usr/bin:/bin", machine.path("bin").display()));
+    let finished = Finished::of(build.env("GPTUI_TOOLCHAIN", machine.path("tools")).arg("aarch64"));
+    assert!(finished.status.success(), "{}", finished.stderr);
+    assert!(finished.stdout.ends_with("aarch64-unknown-linux-gnu/release/sampler\n"), "{}", finished.stdout);
+    assert_has(&finished.stderr, &["cross failed"]);
+    let asked = fs::read_to_string(machine.path("asked")).unwrap();
+    assert_has(&asked, &["zigbuild", "--target aarch64-unknown-linux-gnu.2.27"]);
+}
+
 /// There is no container engine in CI, so the builders are scripts that hand over what the tests have built.
 #[test]
 fn the_deploy_script_builds_with_cross_for_the_nodes_architecture_and_deploys() {
@@ -51,9 +78,9 @@ fn the_deploy_script_builds_with_cross_for_the_nodes_architecture_and_deploys() 
     );
     let cargo = format!("until [ \"$1\" = -- ]; do shift; done; shift; exec {} \"$@\"", artifact("gptui").display());
     for (name, script) in [("docker", "true"), ("cross", &cross), ("cargo", &cargo)] {
-        fs::write(machine.path(name), format!("#!/bin/sh\n{script}\n")).unwrap();
-        fs::set_permissions(machine.path(name), PermissionsExt::from_mode(0o755)).unwrap();
+        install_script(&machine, name, script);
     }
+    sshd.configure_client("RemoteCommand tmux new -A");
     sshd.on_login(&format!("echo Welcome; export GPTUI_DIR={}", machine.path("run").display()));
     let mut deploy = machine.command(root().join("scripts/deploy").to_str().unwrap());
     deploy

@@ -30,7 +30,9 @@ impl Deploy {
     pub fn run(&self) -> Result<()> {
         let script = self.script();
         let mut ssh = Command::new("ssh");
-        ssh.args(["-T", "--", &self.host, &bootstrap(&script)]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        // OpenSSH refuses a command for a host that has one in its configuration.
+        ssh.args(["-T", "-oRemoteCommand=none", "--", &self.host, &bootstrap(&script)]);
+        ssh.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut ssh = ssh.spawn().context("cannot run ssh; install an OpenSSH client")?;
         let (mut input, output) = (ssh.stdin.take(), ssh.stdout.take().context("ssh has no output")?);
         send(&mut input, script.as_bytes());
