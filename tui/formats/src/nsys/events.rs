@@ -8,6 +8,7 @@ use wire::{Event, Kind};
 use super::GlobalId;
 use super::database::Database;
 use super::machine::DeviceNumbers;
+use crate::output::Tally;
 use crate::timeline::{Staged, Timeline};
 use crate::{Error, Progress};
 
@@ -22,13 +23,20 @@ const PROFILER_OVERHEAD: &str = "PROFILER_OVERHEAD";
 const NVTX: &str = "NVTX_EVENTS";
 pub const TABLES: [&str; 8] = [KERNELS, COPIES, MEMSETS, GRAPHS, CALLS, CUDA_OVERHEAD, PROFILER_OVERHEAD, NVTX];
 
-/// Values of `NVTX_EVENTS.eventType`.
+/// Values of `NVTX_EVENTS.eventType`, as an export's table `ENUM_NSYS_EVENT_TYPE` lists them. The imported ones are
+/// events that nsys read from an NVTXT file.
 mod nvtx {
     pub const MARK: i64 = 34;
     pub const THREAD_NAME: i64 = 39;
     pub const PUSHED_RANGE: i64 = 59;
     pub const STARTED_RANGE: i64 = 60;
+    pub const IMPORTED_MARK: i64 = 65;
+    pub const IMPORTED_PUSHED_RANGE: i64 = 70;
+    pub const IMPORTED_STARTED_RANGE: i64 = 71;
+    pub const IMPORTED_THREAD_NAME: i64 = 72;
     pub const DOMAIN: i64 = 75;
+    /// Rows that are not events: they name categories, processes, files and CUDA's objects, or begin or end a domain.
+    pub const DEFINITIONS: [i64; 9] = [33, 64, 73, 74, DOMAIN, 76, 97, 98, 99];
 }
 
 pub struct Events<'a> {
@@ -142,6 +150,7 @@ impl<'a> Events<'a> {
         })?;
         let is_typed = self.database.has_column(NVTX, "eventType");
         let columns = ["start", "end", "eventType", "globalTid", "domainId"];
+        let mut unknown_types = Tally::default();
         self.database.rows(
             NVTX,
             columns,
@@ -150,22 +159,32 @@ impl<'a> Events<'a> {
                 let text = if text.is_empty() { registered } else { text };
                 let range = if end == 0 { Kind::OPEN_RANGE } else { Kind::RANGE };
                 let (kind, value) = match if is_typed { kind } else { nvtx::PUSHED_RANGE } {
-                    nvtx::MARK => (Kind::MARK, 0),
-                    nvtx::PUSHED_RANGE => (range, 0),
-                    nvtx::STARTED_RANGE => (range, Event::UNNESTED),
-                    nvtx::THREAD_NAME => {
+                    nvtx::MARK | nvtx::IMPORTED_MARK => (Kind::MARK, 0),
+                    nvtx::PUSHED_RANGE | nvtx::IMPORTED_PUSHED_RANGE => (range, 0),
+                    nvtx::STARTED_RANGE | nvtx::IMPORTED_STARTED_RANGE => (range, Event::UNNESTED),
+                    nvtx::THREAD_NAME | nvtx::IMPORTED_THREAD_NAME => {
                         let process = self.process(thread)?;
                         self.timeline.name_thread(process, GlobalId(thread).thread(), &text);
                         return Ok(());
                     }
-                    _ => return Ok(()),
+                    other => {
+                        if !nvtx::DEFINITIONS.contains(&other) {
+                            unknown_types.add(&other.to_string(), 1);
+                        }
+                        return Ok(());
+                    }
                 };
                 let domain = domains.get(&(process_of(thread), domain)).map_or("", String::as_str);
                 let (op, end) =
                     (self.timeline.texts.label(domain, &text)?, if kind == Kind::RANGE { end } else { start });
                 self.push(thread, Staged { start, end, kind, op, value, ..Staged::default() })
             },
-        )
+        )?;
+        if let Some(list) = unknown_types.list() {
+            let text = format!("NVTX events of unknown types were not imported. The types, with their rows: {list}.");
+            self.timeline.note(Level::WARNING, text);
+        }
+        Ok(())
     }
 
     fn read_overhead(&mut self) -> Result<(), Error> {

@@ -42,7 +42,7 @@ fn a_real_export_gives_the_figures_of_nsys_own_summary() {
     let header = records!(imported, Header)[0];
     assert_eq!((&*header.producer, header.wall_ns), ("Nsight Systems 2025.3.2.0", 1_798_175_399_163_940_465));
     assert_eq!((&*records!(imported, Process)[0].name, records!(imported, Device)[0].sm_count), ("python3", 132));
-    assert!(imported.is_closed());
+    assert!(imported.is_closed() && !imported.says("unknown types"));
 }
 
 #[test]
@@ -80,6 +80,22 @@ fn ranks_that_each_call_their_gpu_0_get_their_own_devices() {
     assert_eq!(imported.spans(Kind::MARK), [(":mark", 40, 40)]);
     assert_eq!((&*records!(imported, Thread)[0].name, records!(imported, Hole)[0].events), ("worker", 1));
     assert!(imported.says("nsys warned: Not all") && !imported.says("CUDA ok") && imported.says("OSRT_API (1)"));
+}
+
+#[test]
+fn annotations_from_an_nvtxt_file_are_imported_and_unknown_types_are_named() {
+    let imported = import(database(
+        "CREATE TABLE StringIds (id, value);
+         CREATE TABLE NVTX_EVENTS (start, end, eventType, text, globalTid);
+         INSERT INTO NVTX_EVENTS VALUES (10, 20, 70, 'pushed', 1 << 24), (15, 30, 71, 'started', 1 << 24),
+             (40, NULL, 65, 'mark', 1 << 24), (0, NULL, 72, 'worker', 1 << 24), (0, NULL, 64, 'category', 1 << 24),
+             (50, 60, 250, 'new', 1 << 24), (70, 80, 250, 'new', 1 << 24)",
+    ));
+    assert_eq!(imported.spans(Kind::RANGE), [(":pushed", 10, 20), (":started", 15, 30)]);
+    assert_eq!(imported.of(Kind::RANGE)[1].event.value, Event::UNNESTED);
+    assert_eq!(imported.spans(Kind::MARK), [(":mark", 40, 40)]);
+    assert_eq!(records!(imported, Thread)[0].name, "worker");
+    assert!(imported.says("with their rows: 250 (2)."));
 }
 
 #[test]
