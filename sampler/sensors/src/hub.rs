@@ -14,6 +14,9 @@ use crate::sensor::{Missing, Series};
 /// A series is missing once it is this late, on top of twice its interval.
 const GRACE_NS: u64 = 1_000_000_000;
 
+/// How the note starts that names the sensors which were refused.
+pub const NEEDS_ROOT: &str = "Only root may read";
+
 type Emit = Box<dyn Fn(Output) + Send + Sync>;
 
 pub struct Hub {
@@ -108,8 +111,7 @@ impl Hub {
         if !state.untold.is_empty() {
             let mut names = std::mem::take(&mut state.untold);
             names.sort();
-            let text =
-                format!("Only root may read {}. Run the sampler with sudo to record that too.", names.join(", "));
+            let text = format!("{NEEDS_ROOT} {}. Run the sampler with sudo to record that too.", names.join(", "));
             state.emit(Output::Note(Level::INFO, text));
         }
         state.flush();

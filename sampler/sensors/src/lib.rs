@@ -21,6 +21,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use boards::Chip;
+pub use hub::NEEDS_ROOT;
 pub use node::{Node, identify};
 
 pub struct Config {
@@ -36,12 +37,17 @@ pub struct Config {
 pub enum Output {
     /// A GPU. Its UUID is all zeros if only CUDA can tell it, as on most Jetsons.
     Gpu(wire::record::Device<String>),
+    /// A MIG instance, which counts as a GPU. The card that it is part of does not.
+    MigInstance {
+        instance: wire::record::Device<String>,
+        card_uuid: [u8; 16],
+    },
     Driver(String),
     /// Comes before the metric's samples, and again if its pace or source changes.
     Metric(wire::record::Metric<String>),
     Samples(Vec<wire::Event>),
     Note(wire::codes::Level, String),
-    /// Every `Gpu` and `Driver` has been sent.
+    /// Every `Gpu`, `MigInstance` and `Driver` has been sent.
     Discovered,
 }
 

@@ -61,6 +61,8 @@ pub fn megahertz(hertz: i64) -> Reading {
 #[derive(Clone)]
 pub struct Series {
     pub name: String,
+    /// Further names under which the same readings are recorded.
+    pub aliases: Vec<String>,
     pub unit: Unit,
     pub source: String,
     pub scope: Scope,
@@ -70,7 +72,14 @@ pub struct Series {
 
 impl Series {
     pub fn new(name: impl Into<String>, unit: Unit, source: impl Into<String>) -> Self {
-        Series { name: name.into(), unit, source: source.into(), scope: Scope::SINGLE, pause: Duration::ZERO }
+        Series {
+            name: name.into(),
+            aliases: Vec::new(),
+            unit,
+            source: source.into(),
+            scope: Scope::SINGLE,
+            pause: Duration::ZERO,
+        }
     }
 
     pub fn per_pid(self) -> Self {
@@ -130,7 +139,11 @@ pub struct Turn<'a> {
 
 impl Turn<'_> {
     pub fn put(&mut self, series: &Series, reading: Reading) {
-        self.hub.record(series, self.period, reading.map(|value| [(0, value)]));
+        let lanes = reading.map(|value| [(0, value)]);
+        self.hub.record(series, self.period, lanes);
+        for alias in &series.aliases {
+            self.hub.record(&Series { name: alias.clone(), ..series.clone() }, self.period, lanes);
+        }
     }
 
     /// For the series that the sensor exists for.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use sensors::{Config, Node, Output};
 use wire::Event;
+use wire::codes::Level;
 
 use super::{Doctor, Findings};
 use crate::report;
@@ -59,7 +60,7 @@ pub fn sensors(doctor: &Doctor, findings: &mut Findings) -> Option<String> {
                     .extend(samples.iter().filter(|sample| sample.value != Event::NO_READING).map(|sample| sample.op));
             }
             Ok(Output::Note(level, text)) => notes.push((level, text)),
-            Ok(Output::Gpu(_)) => {}
+            Ok(Output::Gpu(_) | Output::MigInstance { .. }) => {}
             // Stopping sends what is left, and closes the channel.
             Err(_) if running.take().is_some() => {}
             Err(_) => break,
@@ -72,12 +73,13 @@ pub fn sensors(doctor: &Doctor, findings: &mut Findings) -> Option<String> {
     let count = report::count(answering.len() as u64, "metric answers", "metrics answer");
     findings.ok("sensors", &format!("{count}: {}", Vec::from_iter(groups).join(", ")));
     for (level, text) in notes {
-        let is_about_root = level == wire::codes::Level::INFO;
-        findings.limit(
-            "sensors",
-            &text,
-            &if is_about_root { doctor.again_as_root() } else { "sudo dmesg | tail -n 30".to_owned() },
-        );
+        if level == Level::WARNING {
+            findings.limit("sensors", &text, "sudo dmesg | tail -n 30");
+        } else if text.starts_with(sensors::NEEDS_ROOT) {
+            findings.limit("sensors", &text, &doctor.again_as_root());
+        } else {
+            findings.ok("sensors", &text);
+        }
     }
     driver
 }

@@ -2,49 +2,87 @@
 
 use wire::record::Device;
 
-const UNKNOWN_UUID: [u8; 16] = [0; 16];
+type Uuid = [u8; 16];
+
+const UNKNOWN_UUID: Uuid = [0; 16];
 
 /// More can only come from a probe that makes them up.
-const MOST_DEVICES: usize = 1024;
+const MAX_DEVICES: usize = 1024;
 
+/// The recording's GPUs. A MIG instance is one of them, and its card is not.
 #[derive(Default)]
-pub struct Devices(Vec<Device<String>>);
+pub struct Devices(Vec<Known>);
+
+struct Known {
+    device: Device<String>,
+    /// The card that it is part of, if it is a MIG instance.
+    card_uuid: Option<Uuid>,
+}
 
 impl Devices {
     /// Adds a GPU that the sensors found, under their number. Returns `false` if CUDA has described it already.
     pub fn add_from_sensors(&mut self, device: &Device<String>) -> bool {
-        let is_new = self.0.iter().all(|known| known.id != device.id && known.uuid != device.uuid);
+        self.add_if_new(Known { device: device.clone(), card_uuid: None })
+    }
+
+    /// Like [`add_from_sensors`](Self::add_from_sensors), for a MIG instance of the card with this UUID.
+    pub fn add_mig_instance(&mut self, instance: &Device<String>, card_uuid: Uuid) -> bool {
+        self.add_if_new(Known { device: instance.clone(), card_uuid: Some(card_uuid) })
+    }
+
+    fn add_if_new(&mut self, new: Known) -> bool {
+        let is_new = self.devices().all(|known| known.id != new.device.id && known.uuid != new.device.uuid);
         if is_new {
-            self.0.push(device.clone());
+            self.0.push(new);
         }
         is_new
     }
 
     /// The record of a GPU that a probe describes, under the recording's number.
     pub fn identify(&mut self, device: Device<String>) -> Option<&Device<String>> {
-        let with_uuid = |uuid| self.0.iter().position(|known| known.uuid == uuid);
         // On a Jetson the sensors know that there is a GPU, but only CUDA knows its UUID.
-        let index = with_uuid(device.uuid).or_else(|| with_uuid(UNKNOWN_UUID)).unwrap_or(self.0.len());
-        if index == self.0.len() && index < MOST_DEVICES {
-            let id = self.0.iter().map(|known| known.id + 1).max().unwrap_or(0);
-            self.0.push(Device { id, ..Device::default() });
+        let index = self.position(&device.uuid).or_else(|| self.position(&UNKNOWN_UUID)).unwrap_or(self.0.len());
+        if index == self.0.len() && index < MAX_DEVICES {
+            let id = self.devices().map(|known| known.id + 1).max().unwrap_or(0);
+            self.0.push(Known { device: Device { id, ..Device::default() }, card_uuid: None });
         }
         let known = self.0.get_mut(index)?;
-        *known = Device { id: known.id, ..device };
-        Some(known)
+        let before = std::mem::replace(&mut known.device, device);
+        known.device.id = before.id;
+        // CUDA may give the card's name and UUID, which would make an instance pass for the whole card.
+        if known.card_uuid.is_some() {
+            known.device.name = before.name;
+            known.device.uuid = before.uuid;
+        }
+        Some(&known.device)
     }
 
-    pub fn number_of(&self, uuid: &[u8; 16]) -> Option<u16> {
-        self.0.iter().find(|known| known.uuid == *uuid).map(|known| known.id)
+    /// Where the GPU with this UUID is. Older CUDA calls give a MIG instance its card's UUID, which tells the instance
+    /// only if the card has no other.
+    fn position(&self, uuid: &Uuid) -> Option<usize> {
+        if let Some(index) = self.devices().position(|known| known.uuid == *uuid) {
+            return Some(index);
+        }
+        let mut instances = (0..self.0.len()).filter(|&index| self.0[index].card_uuid == Some(*uuid));
+        let first = instances.next()?;
+        if instances.next().is_none() { Some(first) } else { None }
+    }
+
+    fn devices(&self) -> impl Iterator<Item = &Device<String>> {
+        self.0.iter().map(|known| &known.device)
+    }
+
+    pub fn number_of(&self, uuid: &Uuid) -> Option<u16> {
+        self.position(uuid).map(|index| self.0[index].device.id)
     }
 
     /// The number of the node's only GPU, if it has exactly one.
     pub fn only(&self) -> Option<u16> {
-        if let [only] = &self.0[..] { Some(only.id) } else { None }
+        if let [only] = &self.0[..] { Some(only.device.id) } else { None }
     }
 
     pub fn compute_capabilities(&self) -> Vec<[u32; 2]> {
-        self.0.iter().map(|device| device.compute_capability).filter(|[major, _]| *major > 0).collect()
+        self.devices().map(|device| device.compute_capability).filter(|[major, _]| *major > 0).collect()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -42,6 +42,12 @@ pub fn start(hub: &Arc<Hub>, discovery: &Arc<Discovery>, sysroot: &Path, interva
                 hub.publish(device.into());
             }
         }
+        Output::MigInstance { instance, card_uuid } => {
+            let mut hub = hub.lock();
+            if hub.devices.add_mig_instance(&instance, card_uuid) {
+                hub.publish(instance.into());
+            }
+        }
         Output::Driver(version) => hub.lock().edit_header(|header| header.driver = version),
         Output::Metric(metric) => hub.publish(metric),
         Output::Samples(events) => hub.lock().publish_events(Batch { events, ..Batch::new(NODE) }),

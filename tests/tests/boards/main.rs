@@ -4,6 +4,7 @@
 mod deploy;
 mod doctor;
 mod folders;
+mod mig;
 mod permission;
 mod qemu;
 mod recording;

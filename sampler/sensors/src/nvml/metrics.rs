@@ -52,18 +52,28 @@ impl From<NvmlError> for Missing {
     }
 }
 
+/// The reader of one card or MIG instance.
 pub struct Gpu {
-    device: Device<'static>,
+    pub device: Device<'static>,
     pub id: u16,
+    /// Further GPUs of the recording for which the same readings hold.
+    pub other_ids: Vec<u16>,
+    /// What its metrics name as their source.
+    pub source: &'static str,
     /// The metrics to take, if not all.
-    pub only: Option<&'static [&'static str]>,
+    only: Option<Vec<&'static str>>,
     /// Set if the GPU may power down.
     pub gate: Option<Mutex<Gate>>,
 }
 
 impl Gpu {
-    pub fn new(device: Device<'static>) -> Self {
-        Gpu { device, id: 0, only: None, gate: None }
+    pub fn new(device: Device<'static>, id: u16) -> Self {
+        Gpu { device, id, other_ids: Vec::new(), source: "NVML", only: None, gate: None }
+    }
+
+    /// Leaves out every metric that is not among `names`.
+    pub fn keep_only(&mut self, names: &[&'static str]) {
+        self.only.get_or_insert_with(|| names.to_vec()).retain(|name| names.contains(name));
     }
 
     pub fn sensors(self, total: Arc<Total>) -> Vec<Sensor> {
@@ -78,8 +88,12 @@ impl Gpu {
     }
 
     fn series(&self, name: &str, unit: Unit) -> Option<Series> {
-        let is_real = self.only.is_none_or(|only| only.contains(&name));
-        is_real.then(|| Series::new(format!("gpu{}.{name}", self.id), unit, "NVML"))
+        if self.only.as_ref().is_some_and(|only| !only.contains(&name)) {
+            return None;
+        }
+        let mut series = Series::new(format!("gpu{}.{name}", self.id), unit, self.source);
+        series.aliases = self.other_ids.iter().map(|id| format!("gpu{id}.{name}")).collect();
+        Some(series)
     }
 
     fn with_gate<T>(&self, act: impl FnOnce(&mut Gate) -> T) -> Option<T> {
@@ -135,7 +149,7 @@ impl Gpu {
             let mut reading = if has_instant { instant_power(&gpu.device) } else { Err(Missing::Absent) };
             if reading == Err(Missing::Absent) {
                 if std::mem::take(&mut has_instant) {
-                    series.source = "NVML, averaged by the driver".to_owned();
+                    series.source += ", averaged by the driver";
                 }
                 reading = gpu.device.power_usage().map(i64::from).map_err(Missing::from);
             }
@@ -182,11 +196,12 @@ fn instant_power(device: &Device) -> Result<i64, Missing> {
     }
 }
 
-/// A process that both computes and draws is in both lists, with the same figure.
+/// A process that both computes and draws is in both lists, with the same figure. Clients of MPS have a list of their own.
 fn processes(device: &Device) -> Result<BTreeMap<u32, i64>, Missing> {
-    let all =
-        device.running_compute_processes()?.into_iter().chain(device.running_graphics_processes().unwrap_or_default());
-    let known = all.filter_map(|process| match process.used_gpu_memory {
+    let mut all = device.running_compute_processes()?;
+    all.extend(device.running_graphics_processes().unwrap_or_default());
+    all.extend(device.mps_running_compute_processes().unwrap_or_default());
+    let known = all.into_iter().filter_map(|process| match process.used_gpu_memory {
         UsedGpuMemory::Used(bytes) => Some((process.pid, bytes as i64)),
         UsedGpuMemory::Unavailable => None,
     });

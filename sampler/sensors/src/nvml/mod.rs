@@ -1,6 +1,7 @@
 //! Finding GPUs through NVML. That it starts proves nothing: on a Jetson most of its answers are dummies.
 
 mod metrics;
+mod mig;
 mod start;
 
 use std::sync::Arc;
@@ -16,6 +17,12 @@ use crate::sensor::{Sensor, Turn};
 use crate::sysroot::Sysroot;
 use crate::total::Total;
 use crate::{Chip, Output};
+
+/// A physical GPU: how the recording describes it, and the reader of its sensors.
+struct Card {
+    record: record::Device<String>,
+    gpu: Gpu,
+}
 
 /// A sensor that has one turn, in which it announces the GPUs and starts their sensors.
 pub fn search(root: Sysroot, chip: Option<&'static Chip>) -> Sensor {
@@ -56,7 +63,37 @@ fn start_gpus(
     if let Ok(version) = nvml.sys_driver_version() {
         turn.emit(Output::Driver(version));
     }
+    let cards = open_cards(nvml, root, chip, integrated, turn);
+    // On a Jetson the board's rails make the total.
+    let summed = cards.iter().filter(|_| chip.is_none());
+    let parts: Vec<_> = summed.map(|card| format!("gpu{}.power", card.record.id)).collect();
+    let source = "NVML: the sum of the GPUs' power, without the rest of the machine".to_owned();
+    let total = Arc::new(Total::new([(parts.clone(), source)]));
+    parts.iter().for_each(|part| total.announce(part));
+
+    let mut next_id = cards.iter().map(|card| card.record.id + 1).max().unwrap_or(0);
     let mut gpus = Vec::new();
+    for mut card in cards {
+        let instances = mig::instances(&card);
+        if instances.is_empty() {
+            turn.emit(Output::Gpu(card.record));
+        } else {
+            gpus.extend(mig::split(&mut card, instances, &mut next_id, turn));
+        }
+        gpus.push(card.gpu);
+    }
+    turn.found = gpus.into_iter().flat_map(|gpu| gpu.sensors(Arc::clone(&total))).collect();
+}
+
+/// The cards whose answers are real. If the Jetson's own GPU is among them, it is taken out of `integrated`.
+fn open_cards(
+    nvml: &'static Nvml,
+    root: &Sysroot,
+    chip: Option<&'static Chip>,
+    integrated: &mut Option<record::Device<String>>,
+    turn: &Turn,
+) -> Vec<Card> {
+    let mut cards = Vec::new();
     for index in 0..nvml.device_count().unwrap_or(0) {
         let device = match nvml.device_by_index(index) {
             Ok(device) => device,
@@ -66,32 +103,26 @@ fn start_gpus(
             }
         };
         let mut record = describe(&device);
-        let is_nvgpu = record.name.contains("nvgpu");
-        let is_integrated = is_nvgpu || chip.is_some_and(|chip| record.name.contains(chip.name));
-        if is_nvgpu {
+        if record.name.contains("nvgpu") {
             // Nothing it says can be trusted, so it is known by its chip alone.
             integrated.get_or_insert(record::Device { name: record.name, ..Default::default() });
             continue;
         }
-        let mut gpu = Gpu::new(device);
-        if is_integrated && integrated.take().is_some() {
-            gpu.only = chip.map(|chip| chip.from_nvml);
+        let mut gpu = Gpu::new(device, 0);
+        if let Some(chip) = chip.filter(|chip| record.name.contains(chip.name))
+            && integrated.take().is_some()
+        {
+            gpu.keep_only(chip.from_nvml);
             let address = root.join("proc/driver/nvidia/gpus").children().into_iter().next();
             gpu.gate = address.map(|at| Gate::runtime(&root.join("sys/bus/pci/devices").join(at.name())).into());
         } else {
             // A Jetson's own GPU is always number 0, since its files are read before NVML has answered.
-            record.id = index as u16 + u16::from(integrated.is_some());
+            gpu.id = index as u16 + u16::from(integrated.is_some());
         }
-        gpu.id = record.id;
-        gpus.push(gpu);
-        turn.emit(Output::Gpu(record));
+        record.id = gpu.id;
+        cards.push(Card { record, gpu });
     }
-    // On a Jetson the board's rails make the total.
-    let parts: Vec<_> = gpus.iter().filter(|_| chip.is_none()).map(|gpu| format!("gpu{}.power", gpu.id)).collect();
-    let source = "NVML: the sum of the GPUs' power, without the rest of the machine".to_owned();
-    let total = Arc::new(Total::new([(parts.clone(), source)]));
-    parts.iter().for_each(|part| total.announce(part));
-    turn.found = gpus.into_iter().flat_map(|gpu| gpu.sensors(Arc::clone(&total))).collect();
+    cards
 }
 
 fn describe(device: &Device) -> record::Device<String> {
@@ -106,6 +137,6 @@ fn describe(device: &Device) -> record::Device<String> {
 }
 
 fn parse_uuid(text: &str) -> Option<[u8; 16]> {
-    let digits = text.trim_start_matches("GPU-").replace('-', "");
+    let digits = text.strip_prefix("GPU-").or(text.strip_prefix("MIG-")).unwrap_or(text).replace('-', "");
     u128::from_str_radix(&digits, 16).ok().map(u128::to_be_bytes)
 }

@@ -114,3 +114,38 @@ fn a_suspended_thor_gpu_is_not_asked() {
         assert!(calls.contains("GetName") && !calls.contains("Utilization") && !calls.contains("Processes"), "{calls}");
     });
 }
+
+#[test]
+fn clients_of_mps_have_their_memory() {
+    on("arm-server", &[("STAND_IN_NVML_MPS", "1")], |board| {
+        let watch = Watch::new(&board);
+        watch.shows("gpu0.process.memory[4200]", "268435456 B");
+        watch.shows("gpu0.process.memory[4121]", "536870912 B");
+    });
+}
+
+#[test]
+fn each_mig_instance_is_a_gpu_with_its_own_memory_and_its_cards_sensors() {
+    on("arm-server", &[("STAND_IN_NVML_GPUS", "2"), ("STAND_IN_NVML_MIG", "0,3")], |board| {
+        let watch = Watch::new(&board);
+        for instance in ["gpu0", "gpu2"] {
+            watch.shows(&format!("{instance}.clock"), "1980 MHz");
+            watch.shows(&format!("{instance}.power"), "100.5 W");
+            watch.shows(&format!("{instance}.throttle"), "4");
+            watch.shows(&format!("{instance}.process.memory[4121]"), "536870912 B");
+        }
+        watch.shows("gpu0.memory.used", &format!("{} B", 101 << 20));
+        watch.shows("gpu2.memory.used", &format!("{} B", 104 << 20));
+        watch.shows("gpu1.load", "41 %");
+        watch.shows("power.total", "301.5 W");
+        let latest = watch.settled();
+        assert!(!latest.keys().any(|name| name.contains("load") && !name.starts_with("gpu1.")), "{latest:?}");
+
+        let seen = watch.seen();
+        let gpus: Vec<_> = seen.gpus.iter().map(|gpu| (gpu.id, gpu.uuid[0], gpu.compute_capability)).collect();
+        assert_eq!(gpus, [(0, 101, [9, 0]), (2, 104, [9, 0]), (1, 2, [9, 0])]);
+        assert!(seen.metric("gpu2.power").source.contains("whole card"));
+        assert_eq!(seen.notes.len(), 1, "{:?}", seen.notes);
+        assert!(seen.notes[0].starts_with("GPUs 0, 2 are MIG instances of one Stand-in GPU."));
+    });
+}

@@ -39,7 +39,7 @@ pub struct Seen {
 impl Seen {
     fn take(&mut self, output: Output) {
         match output {
-            Output::Gpu(gpu) => self.gpus.push(gpu),
+            Output::Gpu(gpu) | Output::MigInstance { instance: gpu, .. } => self.gpus.push(gpu),
             Output::Driver(driver) => self.driver = driver,
             Output::Discovered => self.discovered = true,
             Output::Note(_, text) => self.notes.push(text),

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `STAND_IN_DRIVER` | What `cuDriverGetVersion` says; `13000` by default |
 //! | `STAND_IN_DRIVER_QUIET` | `cuDriverGetVersion` leaves no record |
-//! | `STAND_IN_DEVICES` | The machine's GPUs that this process sees, in its order; `0` by default. Empty for none |
+//! | `STAND_IN_DEVICES` | The machine's GPUs that this process sees, in its order; `0` by default. Empty for none. `100 + j` is MIG instance `j` of GPU 0 |
 #![allow(unsafe_code, non_snake_case)]
 
 #[path = "../../activity.rs"]

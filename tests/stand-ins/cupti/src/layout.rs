@@ -144,8 +144,14 @@ impl Release {
                 (&[(4, low), (8, 2), (12, pid), (16, lane), (40, correlation)], &[(24, start), (32, end)])
             }
             _ => {
-                put(120, &[amount as u8 + 1; 16]);
+                // From 100 on they are MIG instances of GPU 0, whose own UUID stays in the usual field.
+                let is_instance = amount >= 100;
+                put(120, &[if is_instance { 1 } else { amount as u8 + 1 }; 16]);
                 put(144, &[1]);
+                if is_instance {
+                    put(145, &[1]);
+                    put(160, &[amount as u8 + 1; 16]);
+                }
                 let name = c"Stand-in GPU".as_ptr().expose_provenance() as u64;
                 let limits = &[(44, 132), (52, 64), (56, 32), (60, 233_472), (64, 65_536), (104, 9), (112, device)];
                 (&{ *limits }, &[(16, 80 << 30), (136, name)])

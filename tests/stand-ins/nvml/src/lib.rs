@@ -6,6 +6,9 @@
 //! | `STAND_IN_NVML_GPUS` | How many GPUs; 1 by default. GPU `i` has the UUID bytes `[i + 1; 16]` |
 //! | `STAND_IN_NVML_CC` | Compute capability; `9.0` by default |
 //! | `STAND_IN_NVML_LOAD` | The load in percent; `40 + i` by default |
+//! | `STAND_IN_NVML_THROTTLE` | The bits of the reasons for a low clock; 4, the power cap, by default |
+//! | `STAND_IN_NVML_MIG` | Splits GPU 0: the indices of its instances, such as `0,2`. Instance `j` has the UUID bytes `[101 + j; 16]` |
+//! | `STAND_IN_NVML_MPS` | If set, process 4200 is a client of MPS |
 //! | `STAND_IN_NVML_HANG` | The function that never returns |
 //! | `STAND_IN_NVML_LOG` | A file to which each call appends its function's name |
 #![allow(unsafe_code, non_snake_case, clippy::missing_safety_doc)]
@@ -21,13 +24,18 @@ use nvml_wrapper_sys::bindings::{
 
 type Status = c_uint;
 const NOT_SUPPORTED: Status = 3;
+const NO_PERMISSION: Status = 4;
+const NOT_FOUND: Status = 6;
 const INSUFFICIENT_SIZE: Status = 7;
 const VERSION_MISMATCH: Status = 18;
 
-/// A device handle: the GPU's index plus one.
+/// A device handle: the GPU's index plus one, or a MIG instance's index plus `FIRST_INSTANCE`.
 type Gpu = usize;
 
+const FIRST_INSTANCE: Gpu = 101;
+
 const PID: u32 = 4121;
+const MPS_CLIENT_PID: u32 = 4200;
 
 /// The real library's start writes 13 MiB of these, nearly all zeros. Here one word holds the number of GPUs.
 static TABLES: [AtomicU64; 13 << 17] = [const { AtomicU64::new(0) }; 13 << 17];
@@ -39,6 +47,15 @@ fn setting(name: &str) -> Option<String> {
 
 fn is(kind: &str) -> bool {
     setting("").is_some_and(|set| set == kind)
+}
+
+fn is_instance(gpu: Gpu) -> bool {
+    gpu >= FIRST_INSTANCE
+}
+
+/// Whether it is a card that MIG has split.
+fn is_split(gpu: Gpu) -> bool {
+    gpu == 1 && setting("_MIG").is_some()
 }
 
 fn enter(function: &str) {
@@ -87,26 +104,50 @@ functions! {
     fn nvmlSystemGetDriverVersion(text: *mut c_char, room: c_uint) { copy_text("580.95.05", text, room) }
     fn nvmlDeviceGetCount_v2(count: *mut c_uint) { *count = TABLES[GPU_COUNT].load(Relaxed) as c_uint }
     fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, gpu: *mut Gpu) { *gpu = index as Gpu + 1 }
-    fn nvmlDeviceGetName(_gpu: Gpu, text: *mut c_char, room: c_uint) {
-        copy_text(if is("orin") { "Orin (nvgpu)" } else if is("thor") { "NVIDIA Thor" } else { "Stand-in GPU" }, text, room)
+    fn nvmlDeviceGetMaxMigDeviceCount(gpu: Gpu, count: *mut c_uint) { *count = if is_split(gpu) { 7 } else { 0 } }
+    fn nvmlDeviceGetMigDeviceHandleByIndex(_gpu: Gpu, index: c_uint, instance: *mut Gpu) {
+        if !setting("_MIG").unwrap_or_default().split(',').any(|listed| listed.parse() == Ok(index)) {
+            return NOT_FOUND;
+        }
+        *instance = FIRST_INSTANCE + index as Gpu
+    }
+    fn nvmlDeviceGetName(gpu: Gpu, text: *mut c_char, room: c_uint) {
+        let card = if is("orin") { "Orin (nvgpu)" } else if is("thor") { "NVIDIA Thor" } else { "Stand-in GPU" };
+        let profile = if is_instance(gpu) { " MIG 1g.10gb" } else { "" };
+        copy_text(&format!("{card}{profile}"), text, room)
     }
     fn nvmlDeviceGetUUID(gpu: Gpu, text: *mut c_char, room: c_uint) {
         let groups = [4, 2, 2, 2, 6].map(|bytes| format!("{gpu:02x}").repeat(bytes));
-        copy_text(&format!("GPU-{}", groups.join("-")), text, room)
+        let kind = if is_instance(gpu) { "MIG" } else { "GPU" };
+        copy_text(&format!("{kind}-{}", groups.join("-")), text, room)
     }
-    fn nvmlDeviceGetCudaComputeCapability(_gpu: Gpu, major: *mut c_int, minor: *mut c_int) {
+    fn nvmlDeviceGetCudaComputeCapability(gpu: Gpu, major: *mut c_int, minor: *mut c_int) {
+        if is_instance(gpu) {
+            return NOT_SUPPORTED;
+        }
         let parse = |text: String| text.split_once('.').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
         (*major, *minor) = setting("_CC").and_then(parse).unwrap_or((9, 0))
     }
     fn nvmlDeviceGetUtilizationRates(gpu: Gpu, rates: *mut nvmlUtilization_t) {
+        if is_split(gpu) || is_instance(gpu) {
+            return NOT_SUPPORTED;
+        }
         let load = setting("_LOAD").and_then(|load| load.parse().ok()).unwrap_or(39 + gpu as c_uint);
         let (gpu, memory) = if is("orin") { (0, 0) } else if is("thor") { (load, 0) } else { (load, 12) };
         *rates = nvmlUtilization_t { gpu, memory }
     }
-    fn nvmlDeviceGetMemoryInfo_v2(_gpu: Gpu, memory: *mut nvmlMemory_v2_t) unless "orin" "thor" {
-        ((*memory).total, (*memory).used, (*memory).free) = (80 << 30, 2 << 30, 78 << 30)
+    fn nvmlDeviceGetMemoryInfo_v2(gpu: Gpu, memory: *mut nvmlMemory_v2_t) unless "orin" "thor" {
+        if is_split(gpu) {
+            return NO_PERMISSION;
+        }
+        (*memory).total = if is_instance(gpu) { 10 << 30 } else { 80 << 30 };
+        (*memory).used = if is_instance(gpu) { (gpu as u64) << 20 } else { 2 << 30 };
+        (*memory).free = (*memory).total - (*memory).used
     }
-    fn nvmlDeviceGetClockInfo(_gpu: Gpu, clock: c_uint, megahertz: *mut c_uint) unless "orin" {
+    fn nvmlDeviceGetClockInfo(gpu: Gpu, clock: c_uint, megahertz: *mut c_uint) unless "orin" {
+        if is_instance(gpu) {
+            return NOT_SUPPORTED;
+        }
         const MEMORY: c_uint = 2;
         *megahertz = if clock == MEMORY { 2619 } else { 1980 }
     }
@@ -123,16 +164,30 @@ functions! {
     }
     fn nvmlDeviceGetCurrentClocksThrottleReasons(_gpu: Gpu, reasons: *mut u64) unless "orin" "thor" {
         const POWER_CAP: u64 = 4;
-        *reasons = POWER_CAP
+        *reasons = setting("_THROTTLE").and_then(|bits| bits.parse().ok()).unwrap_or(POWER_CAP)
     }
     fn nvmlDeviceGetEncoderUtilization(_gpu: Gpu, load: *mut c_uint, period_us: *mut c_uint) unless "orin" {
         (*load, *period_us) = (7, 167_000)
     }
-    fn nvmlDeviceGetComputeRunningProcesses_v3(_gpu: Gpu, count: *mut c_uint, list: *mut nvmlProcessInfo_t) {
+    fn nvmlDeviceGetComputeRunningProcesses_v3(gpu: Gpu, count: *mut c_uint, list: *mut nvmlProcessInfo_t) {
+        if is_split(gpu) {
+            return NO_PERMISSION;
+        }
         if std::ptr::replace(count, 1) == 0 {
             return INSUFFICIENT_SIZE;
         }
         ((*list).pid, (*list).usedGpuMemory) = (if is("orin") { 0x5eed_beef } else { PID }, 512 << 20)
+    }
+    fn nvmlDeviceGetMPSComputeRunningProcesses_v3(_gpu: Gpu, count: *mut c_uint, list: *mut nvmlProcessInfo_t) unless "orin" {
+        if setting("_MPS").is_none() {
+            *count = 0;
+            return 0;
+        }
+        if std::ptr::replace(count, 1) == 0 {
+            return INSUFFICIENT_SIZE;
+        }
+        (*list).pid = MPS_CLIENT_PID;
+        (*list).usedGpuMemory = 256 << 20
     }
     fn nvmlDeviceGetProcessUtilization(_gpu: Gpu, list: *mut nvmlProcessUtilizationSample_t, count: *mut c_uint, since_us: u64) unless "orin" {
         if std::ptr::replace(count, 1) == 0 {
