@@ -117,15 +117,21 @@ pub(crate) const GPU_NODES: &[&str] = &["gpu", "gp10b", "gv11b", "ga10b"];
 /// Links to that GPU's folder, for when frequency scaling is off.
 pub(crate) const GPU_LINKS: &[&str] = &["sys/devices/platform/gpu.0", "sys/devices/gpu.0"];
 
-/// Metrics of the frequency scaling devices that are not named as `ADDRESS.ENGINE`.
+/// The frequency scaling device of a GPU that the `nvidia` driver runs.
+pub(crate) const GPU_DEVFREQ: &str = "gpu-gpc-0";
+
+/// Metrics of the other frequency scaling devices that are not named as `ADDRESS.ENGINE`.
 pub(crate) const DEVFREQ_CLOCKS: &[(&str, &str)] =
-    &[("gpu-gpc-0", "gpu0.clock"), ("gpu-nvd-0", "engine.video.clock"), ("bwmgr", "emc.clock"), ("dmc", "emc.clock")];
+    &[("gpu-nvd-0", "engine.video.clock"), ("bwmgr", "emc.clock"), ("dmc", "emc.clock")];
 
 /// A measure of the memory controller's activity whose scale is not known.
 pub(crate) const EMC_RAW_ACTIVITY: &str = "sys/kernel/debug/bpmp/debug/actmon/mc_all_avg_activity";
 
 /// Jetson rails that feed the GPU and nothing else. NX modules and AGX Orin have none.
 pub(crate) const GPU_RAILS: &[&str] = &["POM_5V_GPU", "VDD_GPU", "VDD_SYS_GPU", "GPU"];
+
+/// Jetson rails whose voltage is the supply's, best first. On AGX modules the GPU's rail is measured at the module's input.
+pub(crate) const INPUT_RAILS: &[&str] = &["VDD_IN", "POM_5V_IN", "VIN", "VDD_GPU_SOC", "GPU", "VDD_GPU"];
 
 /// Jetson zones that are no sensors: a constant, and an estimate for the fan.
 pub(crate) const FALSE_ZONES: &[&str] = &["pmic", "pmic-die", "thermal-fan-est"];

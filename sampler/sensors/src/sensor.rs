@@ -49,6 +49,7 @@ impl Unit {
     pub const PER_MILLE: Unit = Unit("%", 1);
     pub const MEGAHERTZ: Unit = Unit("MHz", 0);
     pub const MILLIWATTS: Unit = Unit("W", 3);
+    pub const MILLIVOLTS: Unit = Unit("V", 3);
     pub const MILLIDEGREES: Unit = Unit("C", 3);
     pub const RPM: Unit = Unit("rpm", 0);
 }

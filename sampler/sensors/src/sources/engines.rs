@@ -1,7 +1,7 @@
 //! Video, vision and deep learning engines, and whatever else scales its clock. A clock alone proves no activity.
 
-use super::{Machine, Names, nvgpu};
-use crate::boards::{DEVFREQ_CLOCKS, ENGINE_CLOCKS, HOST1X};
+use super::{Machine, Names, gpu_clock, nvgpu};
+use crate::boards::{DEVFREQ_CLOCKS, ENGINE_CLOCKS, GPU_DEVFREQ, HOST1X};
 use crate::sensor::{MEDIUM, Missing, SLOW, Sensor, Series, Unit, megahertz};
 use crate::sysroot::Sysroot;
 
@@ -51,6 +51,9 @@ fn dla(device: &Sysroot) -> Option<Sensor> {
 }
 
 fn scaled(devfreq: &Sysroot) -> Vec<Sensor> {
+    if devfreq.name() == GPU_DEVFREQ {
+        return gpu_clock::sensors(devfreq);
+    }
     let frequency = devfreq.join("cur_freq");
     if let Some((_, name)) = DEVFREQ_CLOCKS.iter().find(|known| known.0 == devfreq.name()) {
         return vec![Sensor::file(*name, Unit::MEGAHERTZ, &frequency, megahertz)];

@@ -4,6 +4,7 @@ mod cpu;
 mod emc;
 mod engines;
 mod fan;
+mod gpu_clock;
 mod memory;
 mod nvgpu;
 mod nvmap;

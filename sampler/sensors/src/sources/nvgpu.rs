@@ -1,9 +1,9 @@
 //! The GPU of a Jetson from Nano to Orin. Files are read by name only: reading `counters_reset` clears the counters.
 
-use super::Machine;
+use super::{Machine, gpu_clock};
 use crate::boards::{GPU_LINKS, GPU_NODES};
 use crate::gate::{Gate, Power};
-use crate::sensor::{SLOW, Sensor, Series, Unit, megahertz};
+use crate::sensor::{Sensor, Series, Unit};
 use crate::sysroot::Sysroot;
 
 pub fn find(Machine { root, chip, .. }: &Machine) -> Vec<Sensor> {
@@ -13,11 +13,9 @@ pub fn find(Machine { root, chip, .. }: &Machine) -> Vec<Sensor> {
     let Some(devfreq) = root.join("sys/class/devfreq").children().into_iter().find(is_gpu) else {
         return root.first_of(GPU_LINKS).iter().map(load).collect();
     };
-    vec![
-        load(&devfreq.join("device")),
-        Sensor::file("gpu0.clock", Unit::MEGAHERTZ, &devfreq.join("cur_freq"), megahertz),
-        Sensor::file("gpu0.clock.limit", Unit::MEGAHERTZ, &devfreq.join("max_freq"), megahertz).at_most_every(SLOW),
-    ]
+    let mut sensors = vec![load(&devfreq.join("device"))];
+    sensors.extend(gpu_clock::sensors(&devfreq));
+    sensors
 }
 
 pub fn is_gpu(devfreq: &Sysroot) -> bool {

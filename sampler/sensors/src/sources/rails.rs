@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::{Machine, Names};
 use crate::Chip;
-use crate::boards::GPU_RAILS;
-use crate::sensor::{Missing, Reading, Sensor, Series, Unit};
+use crate::boards::{GPU_RAILS, INPUT_RAILS};
+use crate::sensor::{MEDIUM, Missing, Reading, Sensor, Series, Unit};
 use crate::sysroot::Sysroot;
 use crate::total::Total;
 
@@ -18,12 +18,15 @@ struct Rail {
     label: Result<String, Missing>,
     source: String,
     milliwatts: Box<dyn FnMut() -> Reading + Send>,
+    /// The file with its voltage in mV.
+    voltage: Option<Sysroot>,
 }
 
 impl Rail {
     fn file(label: Result<String, Missing>, file: &Sysroot, per_milliwatt: i64) -> Self {
         let mut power = file.attribute();
-        Rail { label, source: file.shown(), milliwatts: Box::new(move || Ok(power.integer()? / per_milliwatt)) }
+        let milliwatts = Box::new(move || Ok(power.integer()? / per_milliwatt));
+        Rail { label, source: file.shown(), milliwatts, voltage: None }
     }
 }
 
@@ -44,12 +47,26 @@ pub fn find(machine: &Machine) -> Vec<Sensor> {
     if !rails.is_empty() && rails.iter().all(|rail| rail.label == Err(Missing::Denied)) {
         return vec![Sensor::single(Total::series(rails.swap_remove(0).source), || Err(Missing::Denied))];
     }
+    let voltage = machine.chip.and_then(|_| input_voltage(&rails));
     let mut names = Names::default();
     let connected = |rail: Rail| {
         let name = names.next(rail.label.as_deref().ok().filter(|&label| label != "NC")?);
         Some(sensor(name, rail, machine))
     };
-    rails.into_iter().filter_map(connected).collect()
+    rails.into_iter().filter_map(connected).chain(voltage).collect()
+}
+
+/// The voltage of a Jetson's supply, which sags when the supply or its cable is too weak.
+fn input_voltage(rails: &[Rail]) -> Option<Sensor> {
+    for &name in INPUT_RAILS {
+        let rail = rails.iter().find(|rail| rail.label.as_deref() == Ok(name));
+        if let Some(file) = rail.and_then(|rail| rail.voltage.as_ref()) {
+            let series = Series::new("voltage.input", Unit::MILLIVOLTS, format!("{name}: {}", file.shown()));
+            let mut file = file.attribute();
+            return Some(Sensor::single(series, move || file.integer()).at_most_every(MEDIUM));
+        }
+    }
+    None
 }
 
 fn sensor(name: String, mut rail: Rail, machine: &Machine) -> Sensor {
@@ -78,7 +95,8 @@ fn through_iio(root: &Sysroot) -> Vec<Rail> {
     let channels = devices.flat_map(|(_, device)| (0..3).map(move |channel| (device.clone(), channel)));
     let rail = |(device, channel): (Sysroot, u32)| {
         let power = device.join(format!("in_power{channel}_input"));
-        Rail::file(label(device.join(format!("rail_name_{channel}"))), &power, 1)
+        let voltage = Some(device.join(format!("in_voltage{channel}_input")));
+        Rail { voltage, ..Rail::file(label(device.join(format!("rail_name_{channel}"))), &power, 1) }
     };
     channels.map(rail).collect()
 }
@@ -92,7 +110,8 @@ fn volts_times_amperes(monitor: &Sysroot, channel: u32) -> Rail {
     }
     let (mut millivolts, mut milliamperes) = (voltage.attribute(), current.attribute());
     let milliwatts = move || Ok(millivolts.integer()?.saturating_mul(milliamperes.integer()?) / 1000);
-    Rail { label: label(monitor.join(format!("in{channel}_label"))), source, milliwatts: Box::new(milliwatts) }
+    let label = label(monitor.join(format!("in{channel}_label")));
+    Rail { label, source, milliwatts: Box::new(milliwatts), voltage: Some(voltage) }
 }
 
 /// Power files in µW, such as Thor's INA238 or the ACPI meters of a Grace server.
@@ -110,7 +129,9 @@ fn reported(name: &str, monitor: &Sysroot, chip: Option<&Chip>) -> Vec<Rail> {
         let given =
             labels.iter().find_map(|label| monitor.join(label).text().or(monitor.join("device").join(label).text()));
         let label = given.filter(|label| !label.is_empty()).unwrap_or(known.map_or(name, |known| known.1).to_owned());
-        Rail::file(Ok(label), &file, 1000)
+        // On an INA238, `in0` is the shunt.
+        let voltage = known.map(|_| monitor.join("in1_input"));
+        Rail { voltage, ..Rail::file(Ok(label), &file, 1000) }
     };
     files.into_iter().map(rail).collect()
 }
