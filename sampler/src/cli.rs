@@ -86,8 +86,8 @@ pub struct Options {
     #[arg(long, conflicts_with = "cupti")]
     pub no_cupti: bool,
 
-    /// Read sys/, proc/, etc/ and var/ under DIR
-    #[arg(long, value_name = "DIR", default_value = "/", hide_default_value = true)]
+    /// Read sys/, proc/, etc/ and var/ under this folder, or play back this report of `sampler doctor`
+    #[arg(long, value_name = "PATH", default_value = "/", hide_default_value = true)]
     pub sysroot: PathBuf,
 
     /// No status line and no closing lines. Warnings are still shown

@@ -23,6 +23,7 @@ mod sinks;
 mod sources;
 mod standby;
 mod status_line;
+mod sysroot;
 mod throwaway;
 mod trial;
 mod wait;
@@ -46,7 +47,7 @@ fn main() -> ExitCode {
         return status;
     }
     let outcome = match Cli::from_arguments() {
-        Ok(Cli { tool: Some(Tool::Doctor(doctor)), .. }) => Ok(doctor.run()),
+        Ok(Cli { tool: Some(Tool::Doctor(doctor)), .. }) => doctor.run(),
         Ok(Cli { tool: Some(Tool::Counters(listing)), .. }) => listing.run(),
         Ok(Cli { tool: Some(Tool::CountersChild(child)), .. }) => Ok(child.run()),
         Ok(Cli { tool: Some(Tool::Workload(workload)), .. }) => workload.run(),

@@ -15,6 +15,7 @@ use crate::recording::{Outcome, Recording};
 use crate::report;
 use crate::signals::{self, Signal};
 use crate::status_line::StatusLine;
+use crate::sysroot::Sysroot;
 
 const TICK: Duration = Duration::from_millis(250);
 
@@ -34,7 +35,12 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let program = options.command.first();
     program.map(|program| command::check_runnable(program)).transpose()?;
     inherited::raise_open_file_limit();
+    let sysroot = Sysroot::open(&options.sysroot)?;
+    let options = &Options { sysroot: sysroot.path().to_owned(), ..options.clone() };
     let recording = Recording::start(options)?;
+    if let Some(caveat) = sysroot.caveat() {
+        recording.hub.note(wire::codes::Level::INFO, caveat);
+    }
     let signals = signals::catch().context("cannot catch signals")?;
     if options.service.detached
         && let Err(error) = recording.go_to_background()
@@ -76,6 +82,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     }
     supervisor.status_line.hide();
     let outcome = recording.finish();
+    drop(sysroot);
     if program.is_none() {
         return Ok(ExitCode::from(if outcome == Outcome::Complete { 0 } else { crate::OWN_FAILURE }));
     }

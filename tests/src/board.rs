@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use fixture::{Entry, Fixture};
 use tempfile::TempDir;
 
 pub struct Board {
@@ -14,27 +15,21 @@ pub struct Board {
 }
 
 impl Board {
+    /// The fixture `tests/boards/NAME.txt`.
     pub fn new(name: &str) -> Self {
-        let description = fs::read_to_string(crate::root().join(format!("tests/boards/{name}.txt"))).unwrap();
-        let mut board = Board { folder: TempDir::new().unwrap(), is: BTreeMap::new(), expect: BTreeMap::new() };
-        fs::set_permissions(board.root(), fs::Permissions::from_mode(0o755)).unwrap();
-        let mut section = "";
-        for line in description.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-            if let Some(name) = line.strip_prefix('[') {
-                section = name.trim_end_matches(']');
-                continue;
-            }
-            let (name, rest) = line.split_once(' ').unwrap();
-            let (verb, text) = rest.split_once(' ').unwrap_or((rest, ""));
-            let path = format!("{section}/{name}");
-            match (section, verb) {
-                ("is", _) => drop(board.is.insert(name.to_owned(), text.to_owned())),
-                ("expect", _) => drop(board.expect.insert(name.to_owned(), text.to_owned())),
-                (_, "=") => board.write(&path, &text.replace("\\n", "\n").replace("\\0", "\0")),
-                (_, "->") => symlink(board.root().join(text), board.place(&path)).unwrap(),
-                (_, "fails") => fs::create_dir(board.place(&path)).unwrap(),
-                (_, "hangs") => board.hang(&path),
-                _ => panic!("cannot read the line {line}"),
+        Board::from_text(&fs::read_to_string(crate::root().join(format!("tests/boards/{name}.txt"))).unwrap())
+    }
+
+    pub fn from_text(text: &str) -> Self {
+        let fixture: Fixture = text.parse().unwrap();
+        let folder = TempDir::new().unwrap();
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
+        fixture.unpack(folder.path()).unwrap();
+        let board = Board { folder, is: fixture.is, expect: fixture.expect };
+        for (path, entry) in &fixture.files {
+            if *entry == Entry::Hangs {
+                board.remove(path);
+                board.hang(path);
             }
         }
         board

@@ -6,6 +6,7 @@
 
 mod boards;
 mod chip;
+mod file_log;
 mod gate;
 mod hub;
 mod node;
@@ -21,8 +22,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use boards::Chip;
+pub use file_log::FileLog;
 pub use hub::NEEDS_ROOT;
 pub use node::{Node, identify};
+use sysroot::Sysroot;
 
 pub struct Config {
     /// Where `sys/`, `proc/`, `etc/` and `var/` are.
@@ -31,6 +34,8 @@ pub struct Config {
     pub interval: Duration,
     /// Sample times are ns since this.
     pub origin: Instant,
+    /// Is told of every file that the sensors look at.
+    pub file_log: Option<FileLog>,
 }
 
 #[derive(Clone, Debug)]
@@ -56,8 +61,11 @@ pub struct Sensors(Arc<pool::Pool>);
 
 /// Starts sampling and returns at once. `emit` is called from several threads, one at a time, and must not block.
 pub fn start(config: Config, emit: impl Fn(Output) + Send + Sync + 'static) -> Sensors {
-    let root = sysroot::Sysroot::new(&config.sysroot);
-    let node = identify(&config.sysroot);
+    let root = match &config.file_log {
+        Some(log) => Sysroot::logged(&config.sysroot, log),
+        None => Sysroot::new(&config.sysroot),
+    };
+    let node = node::identify_under(&root);
     let mut first = sources::all(&root, node.chip);
     first.push(nvml::search(root, node.chip));
     Sensors(pool::Pool::start(hub::Hub::new(config.origin, Box::new(emit)), config.interval, first))

@@ -20,13 +20,16 @@ pub struct Node {
 
 /// Reads a few small files, and nothing that can hang.
 pub fn identify(sysroot: &Path) -> Node {
-    let root = Sysroot::new(sysroot);
+    identify_under(&Sysroot::new(sysroot))
+}
+
+pub(crate) fn identify_under(root: &Sysroot) -> Node {
     let tree = |file| {
         let folders = ["sys/firmware/devicetree/base", "proc/device-tree"];
         folders.iter().find_map(|folder| root.join(folder).join(file).text())
     };
     let compatible = tree("compatible").unwrap_or_default();
-    let chip = crate::chip::find(&root, &compatible);
+    let chip = crate::chip::find(root, &compatible);
     let module = chip.and(MODULES.iter().find(|(part, _)| compatible.contains(part))).map(|&(_, module)| module);
 
     let board = match (tree("model"), module) {
@@ -48,7 +51,7 @@ pub fn identify(sysroot: &Path) -> Node {
         root.join("etc/os-release").text().and_then(|text| pretty_name(&text)),
         jetpack.map(|jetpack| format!("JetPack {jetpack}")),
         release.map(|(major, revision)| format!("L4T {major}.{revision}")),
-        crate::sources::power_mode::current(&root).map(|mode| format!("power mode {mode}")),
+        crate::sources::power_mode::current(root).map(|mode| format!("power mode {mode}")),
         Some(format!("Linux {} {}", kernel("osrelease", uname.release()), uname.machine().to_string_lossy())),
     ];
     let system = system.into_iter().flatten().collect::<Vec<_>>().join(", ");

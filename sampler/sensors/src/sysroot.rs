@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use crate::FileLog;
 use crate::sensor::{Missing, Reading};
 
 /// More than `/proc/stat` takes with thousands of cores. What follows is not read.
@@ -15,15 +16,21 @@ const MOST_BYTES: usize = 1 << 20;
 pub struct Sysroot {
     root: PathBuf,
     inside: PathBuf,
+    log: Option<FileLog>,
 }
 
 impl Sysroot {
     pub fn new(root: &Path) -> Self {
-        Sysroot { root: root.to_owned(), inside: PathBuf::new() }
+        Sysroot { root: root.to_owned(), inside: PathBuf::new(), log: None }
+    }
+
+    /// Like [`new`](Self::new), and tells `log` of everything that is looked at.
+    pub fn logged(root: &Path, log: &FileLog) -> Self {
+        Sysroot { log: Some(log.clone()), ..Sysroot::new(root) }
     }
 
     pub fn join(&self, path: impl AsRef<Path>) -> Self {
-        Sysroot { root: self.root.clone(), inside: self.inside.join(path) }
+        Sysroot { root: self.root.clone(), inside: self.inside.join(path), log: self.log.clone() }
     }
 
     pub fn path(&self) -> PathBuf {
@@ -41,11 +48,32 @@ impl Sysroot {
 
     /// Also true if a folder on the way is closed to us, since only a read can then say that root is needed.
     pub fn may_exist(&self) -> bool {
-        self.path().exists() || self.is_closed()
+        let exists = self.path().exists();
+        if exists {
+            self.log_existence();
+        }
+        exists || self.is_closed()
     }
 
     pub fn is_closed(&self) -> bool {
-        self.path().try_exists().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+        let is_closed = self.path().try_exists().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+        if is_closed && let Some(log) = &self.log {
+            log.was_refused(&self.root, &self.inside);
+        }
+        is_closed
+    }
+
+    fn log_existence(&self) {
+        if let Some(log) = &self.log {
+            log.exists(&self.inside);
+        }
+    }
+
+    /// Tells the log, if there is one, what reading this file gave.
+    pub fn log_reading(&self, text: Result<&str, Missing>) {
+        if let Some(log) = &self.log {
+            log.has_read(&self.root, &self.inside, text);
+        }
     }
 
     /// The first of `paths` that may exist.
@@ -62,6 +90,7 @@ impl Sysroot {
     pub fn children(&self) -> Vec<Sysroot> {
         let entries = std::fs::read_dir(self.path()).into_iter().flatten().flatten();
         let mut children: Vec<_> = entries.map(|entry| self.join(entry.file_name())).collect();
+        children.iter().for_each(Sysroot::log_existence);
         children.sort_by_cached_key(|child| {
             let stem = child.name().trim_end_matches(|c: char| c.is_ascii_digit());
             (stem.to_owned(), child.name()[stem.len()..].parse::<u64>().ok())
@@ -76,13 +105,13 @@ impl Sysroot {
     }
 
     pub fn attribute(&self) -> Attribute {
-        Attribute { path: self.path(), open: None, keep_open: true, buffer: Vec::new() }
+        Attribute { file: self.clone(), open: None, keep_open: true, buffer: Vec::new() }
     }
 }
 
 /// A file that is read again and again. It stays open, which makes a reading one system call.
 pub struct Attribute {
-    path: PathBuf,
+    file: Sysroot,
     open: Option<File>,
     keep_open: bool,
     buffer: Vec<u8>,
@@ -95,14 +124,15 @@ impl Attribute {
     }
 
     pub fn text(&mut self) -> Result<&str, Missing> {
-        let length = self.fill()?;
-        let bytes = &mut self.buffer[..length];
-        // One process with an odd name must not spoil a whole table.
-        if std::str::from_utf8(bytes).is_err() {
-            bytes.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');
+        if let Some(log) = &self.file.log {
+            log.starts_reading(&self.file.inside);
         }
-        let text = std::str::from_utf8(bytes).map_err(|_| Missing::Failed)?;
-        Ok(text.trim_matches(|c: char| c.is_whitespace() || c == '\0'))
+        let text = match self.fill() {
+            Ok(length) => trimmed_text(&mut self.buffer[..length]),
+            Err(error) => Err(error.into()),
+        };
+        self.file.log_reading(text);
+        text
     }
 
     /// The integer that the file starts with. Some have a unit or another field after it.
@@ -123,13 +153,22 @@ impl Attribute {
                 Ok(_) => {}
             }
         }
-        let file = File::open(&self.path)?;
+        let file = File::open(self.file.path())?;
         self.buffer.clear();
         let length = (&file).take(MOST_BYTES as u64).read_to_end(&mut self.buffer)?;
         self.buffer.resize(length + length / 4 + 32, 0);
         self.open = self.keep_open.then_some(file);
         Ok(length)
     }
+}
+
+fn trimmed_text(bytes: &mut [u8]) -> Result<&str, Missing> {
+    // One process with an odd name must not spoil a whole table.
+    if std::str::from_utf8(bytes).is_err() {
+        bytes.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');
+    }
+    let text = std::str::from_utf8(bytes).map_err(|_| Missing::Failed)?;
+    Ok(text.trim_matches(|c: char| c.is_whitespace() || c == '\0'))
 }
 
 pub fn leading_integer(text: &str) -> Reading {

@@ -2,13 +2,20 @@
 
 mod gpu;
 mod node;
+mod privacy;
+mod report_file;
 mod serial;
+mod survey;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Result;
+
+use self::report_file::ReportFile;
 use crate::report;
+use crate::sysroot::Sysroot;
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -16,8 +23,16 @@ pub struct Doctor {
     #[arg(long, value_name = "PATH")]
     cupti: Option<PathBuf>,
 
-    /// Read sys/, proc/, etc/, var/ and dev/ under DIR
-    #[arg(long, value_name = "DIR", default_value = "/", hide_default_value = true)]
+    /// Read sys/, proc/, etc/, var/ and dev/ under this folder, or play back this report
+    #[arg(long = "sysroot", value_name = "PATH", default_value = "/", hide_default_value = true)]
+    given_sysroot: PathBuf,
+
+    /// Also save the results and the sensor files that were read, without private data, for a bug report
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+
+    /// The folder with the machine's files, once a report has been unpacked.
+    #[arg(skip)]
     sysroot: PathBuf,
 }
 
@@ -25,38 +40,63 @@ pub struct Doctor {
 #[derive(Default)]
 struct Findings {
     problems: u64,
+    /// Each check's result, without its fix.
+    results: Vec<CheckResult>,
+}
+
+struct CheckResult {
+    verdict: &'static str,
+    subject: String,
+    text: String,
 }
 
 impl Findings {
     fn ok(&mut self, subject: &str, text: &str) {
-        print("ok", subject, text);
+        self.add("ok", subject, text);
     }
 
     /// Something optional is out of reach.
     fn limit(&mut self, subject: &str, text: &str, fix: &str) {
-        print("note", subject, text);
+        self.add("note", subject, text);
         print("", "fix:", fix);
     }
 
     /// Kernels cannot be recorded.
     fn problem(&mut self, subject: &str, text: &str, fix: &str) {
         self.problems += 1;
-        print("FAIL", subject, text);
+        self.add("FAIL", subject, text);
         print("", "fix:", fix);
+    }
+
+    fn add(&mut self, verdict: &'static str, subject: &str, text: &str) {
+        print(verdict, subject, text);
+        self.results.push(CheckResult { verdict, subject: subject.to_owned(), text: text.to_owned() });
     }
 }
 
+fn line(verdict: &str, subject: &str, text: &str) -> String {
+    format!("{verdict:<5}{subject:<12}{}", report::visible(text))
+}
+
 fn print(verdict: &str, subject: &str, text: &str) {
-    let _ = writeln!(std::io::stdout(), "{verdict:<5}{subject:<12}{}", report::visible(text));
+    let _ = writeln!(std::io::stdout(), "{}", line(verdict, subject, text));
 }
 
 impl Doctor {
-    pub fn run(&self) -> ExitCode {
-        let (node, mut findings) = (sensors::identify(&self.sysroot), Findings::default());
-        node::describe(self, &node, &mut findings);
-        let driver = node::sensors(self, &mut findings);
+    pub fn run(mut self) -> Result<ExitCode> {
+        let sysroot = Sysroot::open(&self.given_sysroot)?;
+        self.sysroot = sysroot.path().to_owned();
+        let report_file = self.report.as_deref().map(ReportFile::prepare).transpose()?;
+
+        let node = sensors::identify(&self.sysroot);
+        let mut findings = Findings::default();
+        if let Some(caveat) = sysroot.caveat() {
+            findings.ok("sysroot", caveat);
+        }
+        node::describe(&self, &node, &mut findings);
+        let survey = node::sensors(&self, &mut findings);
         serial::check(&self.sysroot, &mut findings);
-        gpu::check(self, &node, driver, &mut findings);
+        gpu::check(&self, &node, survey.driver.clone(), &mut findings);
         let verdict = match findings.problems {
             0 => "Ready: sampler -- COMMAND".to_owned(),
             problems => {
@@ -64,17 +104,25 @@ impl Doctor {
             }
         };
         let _ = writeln!(std::io::stdout(), "\n{verdict}");
-        ExitCode::from(u8::from(findings.problems > 0))
+        if let Some(file) = report_file {
+            file.save(&self.sysroot, &node, &survey, &findings.results)?;
+        }
+        Ok(ExitCode::from(u8::from(findings.problems > 0)))
     }
 
     /// The options that a sampler needs to see the same machine.
     fn options(&self) -> Vec<PathBuf> {
-        let sysroot = Some(&self.sysroot).filter(|root| root.as_os_str() != "/").map(|root| ("--sysroot", root));
+        let sysroot = Some(&self.given_sysroot).filter(|root| root.as_os_str() != "/").map(|root| ("--sysroot", root));
         let given = self.cupti.iter().map(|cupti| ("--cupti", cupti)).chain(sysroot);
         given.flat_map(|(option, path)| [option.into(), path.clone()]).collect()
     }
 
     fn again_as_root(&self) -> String {
-        crate::permission::with_sudo(["doctor".into()].into_iter().chain(self.options()))
+        let mut arguments = vec![PathBuf::from("doctor")];
+        arguments.extend(self.options());
+        if let Some(report) = &self.report {
+            arguments.extend(["--report".into(), report.clone()]);
+        }
+        crate::permission::with_sudo(arguments)
     }
 }

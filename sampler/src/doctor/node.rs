@@ -1,20 +1,14 @@
 //! The board, the container, the probe's folder and the sensors.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::collections::BTreeSet;
 
-use sensors::{Config, Node, Output};
-use wire::Event;
+use sensors::Node;
 use wire::codes::Level;
 
+use super::survey::Survey;
 use super::{Doctor, Findings};
 use crate::report;
 use crate::runtime_dir::RuntimeDir;
-
-/// Long enough for two turns of most sensors.
-const SAMPLING: Duration = Duration::from_millis(700);
-const NVML_LIMIT: Duration = Duration::from_secs(15);
 
 pub fn describe(doctor: &Doctor, node: &Node, findings: &mut Findings) {
     findings.ok("sampler", env!("CARGO_PKG_VERSION"));
@@ -42,44 +36,26 @@ pub fn describe(doctor: &Doctor, node: &Node, findings: &mut Findings) {
     }
 }
 
-/// Samples for a moment, and gives the driver's version if NVML tells it.
-pub fn sensors(doctor: &Doctor, findings: &mut Findings) -> Option<String> {
-    let (sender, outputs) = mpsc::channel();
-    let origin = Instant::now();
-    let config = Config { sysroot: doctor.sysroot.clone(), interval: Duration::from_millis(100), origin };
-    let mut running = Some(sensors::start(config, move |output| drop(sender.send(output))));
-    let (mut names, mut answering, mut notes, mut driver) = (BTreeMap::new(), BTreeSet::new(), Vec::new(), None);
-    let mut deadline = origin + NVML_LIMIT;
-    loop {
-        match outputs.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-            Ok(Output::Discovered) => deadline = Instant::now() + SAMPLING,
-            Ok(Output::Driver(version)) => driver = Some(version),
-            Ok(Output::Metric(metric)) => drop(names.insert(metric.id, metric.name)),
-            Ok(Output::Samples(samples)) => {
-                answering
-                    .extend(samples.iter().filter(|sample| sample.value != Event::NO_READING).map(|sample| sample.op));
-            }
-            Ok(Output::Note(level, text)) => notes.push((level, text)),
-            Ok(Output::Gpu(_) | Output::MigInstance { .. }) => {}
-            // Stopping sends what is left, and closes the channel.
-            Err(_) if running.take().is_some() => {}
-            Err(_) => break,
-        }
-    }
-    let group =
-        |name: &String| name.split('.').next().unwrap_or_default().trim_end_matches(char::is_numeric).to_owned();
-    let groups: BTreeSet<_> =
-        names.iter().filter(|(id, _)| answering.contains(id)).map(|(_, name)| group(name)).collect();
+/// Samples for a moment, and says which sensors answer.
+pub fn sensors(doctor: &Doctor, findings: &mut Findings) -> Survey {
+    let survey = Survey::take(&doctor.sysroot);
+    let answering = survey.answering();
+    let groups: BTreeSet<&str> = answering.iter().map(|name| group(name)).collect();
     let count = report::count(answering.len() as u64, "metric answers", "metrics answer");
     findings.ok("sensors", &format!("{count}: {}", Vec::from_iter(groups).join(", ")));
-    for (level, text) in notes {
-        if level == Level::WARNING {
-            findings.limit("sensors", &text, "sudo dmesg | tail -n 30");
+    for (level, text) in &survey.notes {
+        if *level == Level::WARNING {
+            findings.limit("sensors", text, "sudo dmesg | tail -n 30");
         } else if text.starts_with(sensors::NEEDS_ROOT) {
-            findings.limit("sensors", &text, &doctor.again_as_root());
+            findings.limit("sensors", text, &doctor.again_as_root());
         } else {
-            findings.ok("sensors", &text);
+            findings.ok("sensors", text);
         }
     }
-    driver
+    survey
+}
+
+/// Such as `gpu` for the metric `gpu0.load`.
+fn group(metric: &str) -> &str {
+    metric.split('.').next().unwrap_or_default().trim_end_matches(char::is_numeric)
 }

@@ -33,7 +33,7 @@ impl Discovery {
 }
 
 pub fn start(hub: &Arc<Hub>, discovery: &Arc<Discovery>, sysroot: &Path, interval: Duration) -> Sensors {
-    let config = Config { sysroot: sysroot.to_owned(), interval, origin: hub.clock.origin };
+    let config = Config { sysroot: sysroot.to_owned(), interval, origin: hub.clock.origin, file_log: None };
     let (hub, discovery) = (hub.clone(), discovery.clone());
     sensors::start(config, move |output| match output {
         Output::Gpu(device) => {

@@ -8,5 +8,6 @@ mod mig;
 mod permission;
 mod qemu;
 mod recording;
+mod report;
 mod scripts;
 mod support;

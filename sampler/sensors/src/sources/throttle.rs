@@ -68,7 +68,12 @@ fn logged_alarms(log: Sysroot) -> Sensor {
     let read = move || {
         let file = match &mut open {
             Some(file) => file,
-            None => open.insert(open_at_end(&log)?),
+            None => {
+                let file = open_at_end(&log).map_err(Missing::from);
+                // The kernel's messages stay out of a report.
+                log.log_reading(file.as_ref().map(|_| "").map_err(|missing| *missing));
+                open.insert(file?)
+            }
         };
         count_alarms(file)
     };

@@ -1,25 +1,37 @@
-//! Each board gives exactly the metrics and values that its fixture lists.
+//! Each board gives exactly the metrics and values that its fixture lists, and so does a copy of the files
+//! that were read.
+
+use fixture::Fixture;
+use harness::Board;
+use sensors::FileLog;
 
 use crate::watch::{Watch, on};
 
 fn check(name: &str) {
     on(name, &[], |board| {
-        let node = sensors::identify(board.root());
-        assert_eq!(node.board, board.is["board"]);
-        assert_eq!(node.system, format!("{} {}", board.is["system"], std::env::consts::ARCH));
-        let watch = Watch::new(&board);
-        watch.settled();
-        for name in board.expect.keys() {
-            watch.until(name, |seen| seen.readings.contains_key(name));
-        }
-        let seen = watch.seen();
-        assert_eq!(seen.latest(), board.expect);
-        assert_eq!(
-            seen.gpus.iter().map(|gpu| (gpu.id, &gpu.name)).collect::<Vec<_>>(),
-            Vec::from_iter(board.is.get("gpu").map(|name| (0, name)))
-        );
-        assert_eq!(seen.notes, [""; 0]);
+        let log = FileLog::default();
+        check_board(&board, Some(log.clone()));
+        let copy = Fixture { files: log.files(), is: board.is, expect: board.expect, ..Fixture::default() };
+        check_board(&Board::from_text(&copy.to_string()), None);
     });
+}
+
+fn check_board(board: &Board, log: Option<FileLog>) {
+    let node = sensors::identify(board.root());
+    assert_eq!(node.board, board.is["board"]);
+    assert_eq!(node.system, format!("{} {}", board.is["system"], std::env::consts::ARCH));
+    let watch = Watch::with_log(board, log);
+    watch.settled();
+    for name in board.expect.keys() {
+        watch.until(name, |seen| seen.readings.contains_key(name));
+    }
+    let seen = watch.seen();
+    assert_eq!(seen.latest(), board.expect);
+    assert_eq!(
+        seen.gpus.iter().map(|gpu| (gpu.id, &gpu.name)).collect::<Vec<_>>(),
+        Vec::from_iter(board.is.get("gpu").map(|name| (0, name)))
+    );
+    assert_eq!(seen.notes, [""; 0]);
 }
 
 macro_rules! boards {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use harness::{Board, wait_for};
-use sensors::{Config, Output, Sensors};
+use sensors::{Config, FileLog, Output, Sensors};
 use wire::Event;
 use wire::codes::Scope;
 use wire::record::{Device, Metric};
@@ -74,8 +74,12 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(board: &Board) -> Self {
-        let config =
-            Config { sysroot: board.root().into(), interval: Duration::from_millis(20), origin: Instant::now() };
+        Watch::with_log(board, None)
+    }
+
+    pub fn with_log(board: &Board, file_log: Option<FileLog>) -> Self {
+        let interval = Duration::from_millis(20);
+        let config = Config { sysroot: board.root().into(), interval, origin: Instant::now(), file_log };
         let seen = Arc::<Mutex<Seen>>::default();
         let theirs = Arc::clone(&seen);
         Watch {
