@@ -44,7 +44,9 @@ pub fn sniff(prefix: &[u8]) -> Option<Sign> {
         return Some(Sign::Of(Format::Trace));
     }
     let (text, ..) = encoding(prefix).unwrap_or(UTF_8).decode(prefix);
-    if begins_like_json(&text) {
+    if text.lines().any(tegrastats::is_journal_entry) {
+        Some(Sign::Of(Format::Tegrastats))
+    } else if begins_like_json(&text) {
         Some(Sign::Of(Format::ChromeJson))
     } else {
         text.split(['\n', '\r']).any(tegrastats::is_reading).then_some(Sign::Of(Format::Tegrastats))

@@ -1,53 +1,56 @@
 //! Gives each line of a log its time. Old releases print none, and new ones only whole seconds.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
-pub const SECOND: u64 = 1_000_000_000;
+use super::calendar::Calendar;
+use super::stamp::{SECOND, Stamp};
 
 /// A longer jump forward is a board without a battery learning the date.
-const LONGEST_PAUSE: u64 = 365 * 86_400 * SECOND;
+const MAX_PAUSE: u64 = 365 * 86_400 * SECOND;
 
 /// The interval of a log with times is the median of this many first steps.
 const STEPS_MEASURED: usize = 31;
 
-/// The time that ends `prefix`, as ns since 1970: tegrastats' `MM-DD-YYYY HH:MM:SS`, or ISO 8601 from a wrapper.
-pub fn stamp(prefix: &str) -> Option<u64> {
-    let mut words = prefix.split([' ', '\t', 'T', '[', ']', '|', ',']).filter(|word| !word.is_empty()).rev();
-    let (time, date) = (words.next()?.trim_end_matches([':', 'Z']), words.next()?);
-    let date = match date.split(['-', '/']).collect::<Vec<_>>()[..] {
-        [year, month, day] if year.len() == 4 => format!("{year}-{month}-{day}"),
-        [month, day, year] => format!("{year}-{month}-{day}"),
-        _ => return None,
-    };
-    let time = humantime::parse_rfc3339_weak(&format!("{date} {time}")).ok()?;
-    time.duration_since(UNIX_EPOCH).ok()?.as_nanos().try_into().ok()
-}
-
 pub struct Clock {
     given: Option<u64>,
+    pub calendar: Calendar,
     /// The last stamp, and the time that it was given.
-    anchor: Option<(u64, u64)>,
+    anchor: Option<(Stamp, u64)>,
     last: Option<u64>,
+    last_had_stamp: bool,
     steps: Vec<u64>,
     /// Whether a line without a stamp was placed.
     pub counted: bool,
-    /// Whether lines shared a stamp.
+    /// Whether lines shared a stamp of whole seconds.
     pub spread: bool,
     pub jumps: u64,
 }
 
 impl Clock {
     pub fn new(interval: Option<Duration>) -> Self {
-        let given = interval.map(|interval| interval.as_nanos().clamp(1, LONGEST_PAUSE.into()) as u64);
-        Clock { given, anchor: None, last: None, steps: Vec::new(), counted: false, spread: false, jumps: 0 }
+        Clock {
+            given: interval.map(|interval| interval.as_nanos().clamp(1, MAX_PAUSE.into()) as u64),
+            calendar: Calendar::default(),
+            anchor: None,
+            last: None,
+            last_had_stamp: false,
+            steps: Vec::new(),
+            counted: false,
+            spread: false,
+            jumps: 0,
+        }
     }
 
     pub fn is_assumed(&self) -> bool {
-        self.counted && self.given.is_none() && self.steps.is_empty()
+        self.counted && self.known_interval().is_none()
+    }
+
+    fn known_interval(&self) -> Option<u64> {
+        self.steps.get(self.steps.len() / 2).copied().or(self.given)
     }
 
     pub fn interval(&self) -> u64 {
-        self.steps.get(self.steps.len() / 2).copied().or(self.given).unwrap_or(SECOND)
+        self.known_interval().unwrap_or(SECOND)
     }
 
     pub fn last(&self) -> u64 {
@@ -55,36 +58,50 @@ impl Clock {
     }
 
     /// Whether a line with this stamp shares it with the one before, so that its place depends on how many more do.
-    pub fn repeats(&self, stamp: Option<u64>) -> bool {
+    pub fn repeats(&self, stamp: Option<Stamp>) -> bool {
         stamp.is_some() && stamp == self.anchor.map(|(stamp, _)| stamp)
     }
 
     /// The time of a line that does not repeat a stamp.
-    pub fn next(&mut self, stamp: Option<u64>) -> u64 {
+    pub fn next(&mut self, stamp: Option<Stamp>) -> u64 {
         let counted = self.last.map_or(0, |last| last + self.interval());
-        self.counted |= stamp.is_none();
-        let Some(stamp) = stamp else { return *self.last.insert(counted) };
-        let stamped = self.anchor.map(|(before, then)| {
-            let step = stamp.checked_sub(before).filter(|&step| step < LONGEST_PAUSE);
-            step.map(|step| then + step).filter(|&time| time > self.last())
-        });
-        self.jumps += u64::from(stamped == Some(None));
-        let time = stamped.flatten().map_or(counted, |time| self.step_to(time));
-        (self.anchor, self.last) = (Some((stamp, time)), Some(time));
-        time
+        let time = stamp.and_then(|stamp| self.follow(stamp)).unwrap_or(counted);
+        match stamp {
+            Some(stamp) => self.anchor = Some((stamp, time)),
+            None => self.counted = true,
+        }
+        self.last_had_stamp = stamp.is_some();
+        *self.last.insert(time)
     }
 
-    /// The time of the next of `repeats` lines that repeat the last stamp, which share its second evenly.
+    /// The time that a stamp has by its distance from the last one. `None` for the first, and after a jump.
+    fn follow(&mut self, stamp: Stamp) -> Option<u64> {
+        let (before, then) = self.anchor?;
+        let step = self.calendar.step(before, stamp, self.known_interval());
+        let step = step.and_then(|step| u64::try_from(step).ok()).filter(|&step| step < MAX_PAUSE);
+        let Some(time) = step.map(|step| then + step).filter(|&time| time > self.last()) else {
+            self.jumps += 1;
+            return None;
+        };
+        if self.last_had_stamp {
+            self.measure_step_to(time);
+        }
+        Some(time)
+    }
+
+    /// The time of the next of `repeats` lines that repeat the last stamp, which share its last digit's span evenly.
     pub fn next_repeat(&mut self, repeats: usize) -> u64 {
-        self.spread = true;
-        self.step_to(self.last() + SECOND / (repeats as u64 + 1))
+        let resolution_ns = self.anchor.map_or(SECOND, |(stamp, _)| stamp.resolution_ns);
+        self.spread |= resolution_ns == SECOND;
+        let time = self.last() + (resolution_ns / (repeats as u64 + 1)).max(1);
+        self.measure_step_to(time);
+        *self.last.insert(time)
     }
 
-    fn step_to(&mut self, time: u64) -> u64 {
+    fn measure_step_to(&mut self, time: u64) {
         if self.steps.len() < STEPS_MEASURED {
             self.steps.push(time - self.last());
             self.steps.sort_unstable();
         }
-        *self.last.insert(time)
     }
 }

@@ -6,3 +6,4 @@ mod imported;
 mod nsys;
 mod opening;
 mod tegrastats;
+mod tegrastats_times;

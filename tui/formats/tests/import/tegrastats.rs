@@ -21,7 +21,7 @@ fn readings(imported: &Imported) -> BTreeMap<&str, Option<f64>> {
     imported.events.iter().map(|sample| (&*sample.name, scaled(&sample.event))).collect()
 }
 
-fn times(imported: &Imported) -> Vec<u64> {
+pub fn times(imported: &Imported) -> Vec<u64> {
     imported.events.iter().filter(|sample| sample.name == "ram.used").map(|ram| ram.event.start / 1_000_000).collect()
 }
 
