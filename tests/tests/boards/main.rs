@@ -10,4 +10,5 @@ mod qemu;
 mod recording;
 mod report;
 mod scripts;
+mod summary;
 mod support;

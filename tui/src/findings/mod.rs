@@ -3,7 +3,9 @@
 mod filling;
 mod frames;
 mod machine;
+mod throttling;
 pub mod trigger;
+mod unused;
 mod waiting;
 mod work;
 
@@ -81,8 +83,16 @@ impl Device<'_> {
     }
 }
 
-const RUN_RULES: [fn(&Analysis) -> Option<Finding>; 6] =
-    [failure, reduced, trigger::first, frames::start_up, frames::outliers, work::allocation];
+const RUN_RULES: [fn(&Analysis) -> Option<Finding>; 8] = [
+    failure,
+    reduced,
+    trigger::first,
+    frames::start_up,
+    frames::outliers,
+    work::allocation,
+    throttling::throttled,
+    unused::unused_gpu,
+];
 
 const DEVICE_RULES: [fn(Device<'_>) -> Option<Finding>; 13] = [
     waiting::cpu_bound,

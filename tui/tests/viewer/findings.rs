@@ -57,7 +57,7 @@ fn a_late_frame_and_a_falling_clock_are_named_with_their_causes() {
         "\"Frame=70\"",
         "25.0 ms longer for the host (own code",
     ];
-    assert_found(runs::throttled(), &["falling_clock", "outlier_frames"], &words);
+    assert_found(runs::throttled(), &["falling_clock", "outlier_frames", "throttled"], &words);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod reports;
 mod runs;
 mod screens;
 mod terminal;
+mod throttling;
 
 use std::collections::HashMap;
 use std::io::Write;

@@ -59,6 +59,7 @@ pub fn json(analysis: &Analysis) -> Json {
             "status": (exit.signal == 0).then_some(exit.status),
             "signal": (exit.signal != 0).then_some(exit.signal),
         })),
+        "sensors": super::sensors::json(analysis),
         "failed_calls": totals.failed_calls,
         "first_failing_call": totals.first_failure.as_ref().map(|call| {
             let mut fields = event(call);

@@ -1,6 +1,7 @@
 //! `gptui summary`.
 
 mod fields;
+mod sensors;
 mod words;
 
 use std::io::Write;

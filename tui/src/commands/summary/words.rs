@@ -3,7 +3,8 @@
 use trace::{Cause, DeviceTotals, Total};
 use wire::Kind;
 
-use crate::analysis::{self, Analysis};
+use super::sensors;
+use crate::analysis::Analysis;
 use crate::tables::kernels::By;
 use crate::units::{self, counted, duration, percent, share};
 use crate::{describe, text};
@@ -49,7 +50,7 @@ fn write(out: &mut Page, source: &str, analysis: &Analysis) {
         out.paragraph("   Next: ", &finding.next_step);
     }
     if totals.work.is_empty() {
-        out.paragraph("", &format!("Nothing to report: {}.", describe::why_empty(view)));
+        write_without_work(out, analysis);
     } else if findings.is_empty() {
         let is_whole = !view.unknown().iter().any(|hole| !hole.clip(totals.span).is_empty());
         out.line(&format!(
@@ -78,13 +79,29 @@ fn write(out: &mut Page, source: &str, analysis: &Analysis) {
         );
         out.paragraph("Frames    ", &text);
     }
-    out.paragraph("Node      ", &node(analysis));
+    for (id, readings) in sensors::gpus(analysis) {
+        out.paragraph(&format!("GPU {id:<6}"), &readings);
+    }
+    out.paragraph("Node      ", &sensors::node(analysis));
     let counts = [(Kind::KERNEL, "kernel"), (Kind::COPY, "copy"), (Kind::MEMSET, "memset")];
     let counts = counts.map(|(kind, noun)| counted(totals.count(kind), noun)).join(", ");
     let exit = facts.exit.map_or(String::new(), |exit| format!("; the program {}", describe::exit(exit)));
     out.paragraph("Recorded  ", &format!("{counts} in {}{exit}", counted(facts.processes.len() as u64, "process")));
     let is_a_finding = findings.iter().any(|finding| finding.kind == "failure");
     out.paragraph("Errors    ", &describe::failure(facts, totals, names).filter(|_| !is_a_finding).unwrap_or_default())
+}
+
+fn write_without_work(out: &mut Page, analysis: &Analysis) {
+    let why = describe::why_empty(&analysis.view);
+    if analysis.findings.is_empty() {
+        let Some(verdict) = sensors::verdict(analysis) else {
+            return out.paragraph("", &format!("Nothing to report: {why}."));
+        };
+        out.paragraph("", verdict);
+    }
+    if !analysis.findings.iter().any(|finding| finding.kind == "unused_gpu") {
+        out.paragraph("note: ", &why);
+    }
 }
 
 fn write_device(out: &mut Page, analysis: &Analysis, id: u16, device: &DeviceTotals) {
@@ -121,17 +138,4 @@ fn write_kernels(out: &mut Page, analysis: &Analysis) {
             (percent(share(tally.total_ns, all_ns)), duration(tally.total_ns), units::count(tally.count));
         out.line(&format!("  {part:>5} {total:>8} {count:>9}  {name}"));
     }
-}
-
-fn node(analysis: &Analysis) -> String {
-    let (facts, totals) = (analysis.view.facts(), &analysis.totals);
-    let gpus = facts.devices.keys().filter(|id| totals.devices.is_empty() || totals.devices.contains_key(id));
-    let of_gpus = gpus.take(2).flat_map(|id| ["load", "power", "clock", "temp"].map(|what| format!("gpu{id}.{what}")));
-    let mean = |name: String| {
-        let level = analysis::metric(facts, totals, &name)?.level;
-        Some(format!("{name} {}", units::reading(level.mean, &facts.metric_named(&name)?.unit)))
-    };
-    let means: Vec<String> =
-        of_gpus.chain(["power.total", "cpu.load", "ram.used"].map(String::from)).filter_map(mean).collect();
-    if means.is_empty() { String::new() } else { format!("mean {}", means.join(", ")) }
 }

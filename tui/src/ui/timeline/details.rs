@@ -48,7 +48,7 @@ fn findings(canvas: &Canvas<'_>, area: Rect, scene: Scene<'_>) -> Vec<Line> {
         text::hang(lead, text, area.width.into()).into_iter().map(|line| (line, style)).collect()
     };
     let warnings = warnings.map(|text| hanging("warning: ", &text, canvas.theme.alert()));
-    if analysis.totals.work.is_empty() {
+    if analysis.totals.work.is_empty() && analysis.findings.is_empty() {
         let why = hanging("", &format!("Nothing to show: {}.", describe::why_empty(scene.view)), Style::new());
         return why.into_iter().chain(warnings.flatten()).collect();
     }

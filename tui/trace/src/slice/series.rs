@@ -1,6 +1,6 @@
 //! Turns samples into readings that each hold until the next, or until the sensor is overdue.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use wire::measure::Span;
 use wire::record::Metric;
@@ -74,6 +74,17 @@ fn hold_ns(metric: &Metric<String>) -> u64 {
 }
 
 impl crate::Facts {
+    /// The time up to which a sample holds, unless another one follows sooner.
+    pub fn holds_until(&self, sample: &Event) -> u64 {
+        sample.start.saturating_add(self.metrics.get(&sample.op).map_or(0, hold_ns))
+    }
+
+    /// The GPUs that have sensors. A tegrastats log has a GPU's metrics, but no record of it.
+    pub fn gpus_with_sensors(&self) -> BTreeSet<u16> {
+        let id = |name: &str| name.strip_prefix("gpu")?.split_once('.')?.0.parse().ok();
+        self.metrics.values().filter_map(|metric| id(&metric.name)).collect()
+    }
+
     /// A sample in its metric's unit. `None` if the sensor gave no reading.
     pub fn reading(&self, sample: &Event) -> Option<f64> {
         let decimals = self.metrics.get(&sample.op).map_or(0, |metric| metric.decimals);
@@ -87,6 +98,15 @@ impl View {
         let mut level = Level::default();
         load(self, span).get(&series).into_iter().flatten().for_each(|reading| level.merge(&reading.level));
         level
+    }
+
+    /// Gives the samples of the node's sensors in `window`, in order. This unpacks none of the program's events.
+    pub fn for_each_node_sample(&self, window: Span, mut each: impl FnMut(&Event)) {
+        for tile in self.plan().tiles_in(window).iter() {
+            for (_, sample) in gather_samples(self, tile.clip(window), |process| process == NODE) {
+                each(&sample);
+            }
+        }
     }
 }
 
