@@ -7,6 +7,8 @@ pub struct Chip {
     /// Entries of the device tree's `compatible` list start with one of these.
     pub(crate) compatible: &'static [&'static str],
     pub compute_capability: [u32; 2],
+    /// Whether the nvgpu driver runs its GPU. Otherwise the `nvidia` driver does, as on a server.
+    pub has_nvgpu: bool,
     /// The metrics, without `gpuN.`, for which NVML's answer is real and the best there is. The rest are dummies.
     pub(crate) from_nvml: &'static [&'static str],
     /// Where the memory controller's clock may be, in Hz.
@@ -30,6 +32,7 @@ const NVGPU: Chip = Chip {
     name: "",
     compatible: &[],
     compute_capability: [0, 0],
+    has_nvgpu: true,
     from_nvml: &[],
     emc_clock: &[BPMP_EMC],
     emc_busy: &[ACTMON],
@@ -38,7 +41,7 @@ const NVGPU: Chip = Chip {
     logs_alarms: false,
 };
 
-/// The first match counts. The last row takes any chip that is newer than this table.
+/// The chips of Jetsons.
 pub(crate) const CHIPS: &[Chip] = &[
     Chip {
         name: "Tegra X1",
@@ -70,6 +73,7 @@ pub(crate) const CHIPS: &[Chip] = &[
         name: "Thor",
         compatible: &["nvidia,tegra26"],
         compute_capability: [11, 0],
+        has_nvgpu: false,
         from_nvml: &["load", "encoder.load", "decoder.load", "process.memory", "process.load"],
         emc_clock: &[BWMGR_EMC],
         emc_busy: &[],
@@ -77,15 +81,18 @@ pub(crate) const CHIPS: &[Chip] = &[
         unlabelled_rails: &[("ina238", "VIN")],
         logs_alarms: false,
     },
-    Chip {
-        name: "Tegra",
-        compatible: &["nvidia,tegra"],
-        from_nvml: &["load", "process.memory"],
-        emc_clock: &[BWMGR_EMC, BPMP_EMC],
-        totals: &[&["VIN"], &["VDD_IN"]],
-        ..NVGPU
-    },
 ];
+
+/// Stands for the chip of a Jetson that is newer than [`CHIPS`].
+pub(crate) static NEWER_CHIP: Chip = Chip {
+    name: "Tegra",
+    compatible: &["nvidia,tegra"],
+    has_nvgpu: false,
+    from_nvml: &["load", "process.memory"],
+    emc_clock: &[BWMGR_EMC, BPMP_EMC],
+    totals: &[&["VIN"], &["VDD_IN"]],
+    ..NVGPU
+};
 
 /// Modules by the part number in `compatible`. Carrier makers rewrite the model text, but not this.
 pub(crate) const MODULES: &[(&str, &str)] = &[
@@ -110,15 +117,21 @@ pub(crate) const GPU_NODES: &[&str] = &["gpu", "gp10b", "gv11b", "ga10b"];
 /// Links to that GPU's folder, for when frequency scaling is off.
 pub(crate) const GPU_LINKS: &[&str] = &["sys/devices/platform/gpu.0", "sys/devices/gpu.0"];
 
-/// Metrics of the frequency scaling devices that are not named as `ADDRESS.ENGINE`.
+/// The frequency scaling device of a GPU that the `nvidia` driver runs.
+pub(crate) const GPU_DEVFREQ: &str = "gpu-gpc-0";
+
+/// Metrics of the other frequency scaling devices that are not named as `ADDRESS.ENGINE`.
 pub(crate) const DEVFREQ_CLOCKS: &[(&str, &str)] =
-    &[("gpu-gpc-0", "gpu0.clock"), ("gpu-nvd-0", "engine.video.clock"), ("bwmgr", "emc.clock"), ("dmc", "emc.clock")];
+    &[("gpu-nvd-0", "engine.video.clock"), ("bwmgr", "emc.clock"), ("dmc", "emc.clock")];
 
 /// A measure of the memory controller's activity whose scale is not known.
 pub(crate) const EMC_RAW_ACTIVITY: &str = "sys/kernel/debug/bpmp/debug/actmon/mc_all_avg_activity";
 
 /// Jetson rails that feed the GPU and nothing else. NX modules and AGX Orin have none.
 pub(crate) const GPU_RAILS: &[&str] = &["POM_5V_GPU", "VDD_GPU", "VDD_SYS_GPU", "GPU"];
+
+/// Jetson rails whose voltage is the supply's, best first. On AGX modules the GPU's rail is measured at the module's input.
+pub(crate) const INPUT_RAILS: &[&str] = &["VDD_IN", "POM_5V_IN", "VIN", "VDD_GPU_SOC", "GPU", "VDD_GPU"];
 
 /// Jetson zones that are no sensors: a constant, and an estimate for the fan.
 pub(crate) const FALSE_ZONES: &[&str] = &["pmic", "pmic-die", "thermal-fan-est"];

@@ -33,13 +33,19 @@ impl Discovery {
 }
 
 pub fn start(hub: &Arc<Hub>, discovery: &Arc<Discovery>, sysroot: &Path, interval: Duration) -> Sensors {
-    let config = Config { sysroot: sysroot.to_owned(), interval, origin: hub.clock.origin };
+    let config = Config { sysroot: sysroot.to_owned(), interval, origin: hub.clock.origin, file_log: None };
     let (hub, discovery) = (hub.clone(), discovery.clone());
     sensors::start(config, move |output| match output {
         Output::Gpu(device) => {
             let mut hub = hub.lock();
             if hub.devices.add_from_sensors(&device) {
                 hub.publish(device.into());
+            }
+        }
+        Output::MigInstance { instance, card_uuid } => {
+            let mut hub = hub.lock();
+            if hub.devices.add_mig_instance(&instance, card_uuid) {
+                hub.publish(instance.into());
             }
         }
         Output::Driver(version) => hub.lock().edit_header(|header| header.driver = version),

@@ -4,8 +4,11 @@
 mod deploy;
 mod doctor;
 mod folders;
+mod mig;
 mod permission;
 mod qemu;
 mod recording;
+mod report;
 mod scripts;
+mod summary;
 mod support;
