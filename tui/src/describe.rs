@@ -105,7 +105,9 @@ pub const fn cause(cause: Cause) -> &'static str {
         Cause::Host => "the next work was not launched yet",
         Cause::Launch => "the next work was already queued",
         Cause::Profiler => "the profiler held up the launching thread",
-        Cause::Unknown => "data is missing, or no known call ends the gap",
+        Cause::Unknown => {
+            "data is missing, no known call ends the gap, or the stream waited for the host or another engine"
+        }
     }
 }
 

@@ -54,6 +54,7 @@ pub enum CallRole {
     GraphLaunch,
     /// It returns once earlier work has ended.
     Wait,
+    BlockingCopy,
     BeginCapture,
     EndCapture,
     /// The program is making a graph with conditional nodes.
@@ -86,7 +87,7 @@ impl CallRole {
         match CallClass::of(name) {
             _ if name == Self::INTERNAL_LAUNCH => None,
             CallClass::WAIT => Some(CallRole::Wait),
-            CallClass::COPY if is_blocking_copy => Some(CallRole::Wait),
+            CallClass::COPY if is_blocking_copy => Some(CallRole::BlockingCopy),
             _ => first_match(name, &PREFIXES),
         }
     }
@@ -122,7 +123,7 @@ mod tests {
     fn only_some_launches_promise_work_and_only_some_copies_wait() {
         assert_eq!(CallRole::of("cudaLaunchKernelExC"), Some(CallRole::Launch));
         assert_eq!(CallRole::of("cuLaunchHostFunc"), Some(CallRole::HoldStream));
-        assert_eq!(CallRole::of("cuMemcpyDtoH_v2"), Some(CallRole::Wait));
+        assert_eq!(CallRole::of("cuMemcpyDtoH_v2"), Some(CallRole::BlockingCopy));
         assert_eq!(["cuMemcpyDtoHAsync_v2", "cuMemsetD8_v2", CallRole::INTERNAL_LAUNCH].map(CallRole::of), [None; 3]);
     }
 }

@@ -34,7 +34,8 @@ impl Stalls {
         }
         // A flush is ours, whichever call of the program was under way.
         let is_own_flush = |stall: &Event| stall.op == Overhead::FLUSH.0 && ids.get(stall.lane).is_none();
-        let placed = |stall: Event| Event { lane: ids.get(stall.lane).unwrap_or_else(|| caller(&stall, &calls)), ..stall };
+        let placed =
+            |stall: Event| Event { lane: ids.get(stall.lane).unwrap_or_else(|| caller(&stall, &calls)), ..stall };
         stalls.into_iter().filter(|stall| !is_own_flush(stall)).map(placed).collect::<Vec<_>>().into_iter()
     }
 }

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from checks.releases import listed, release_of
 from frames import worst_lateness_ns
 from rig import Rig, Skipped, Word, check
 
@@ -84,7 +85,7 @@ def cuda_cpp(rig: Rig) -> str:
 def other_cupti_releases(rig: Rig) -> str:
     """Nsight Compute ships many releases. Those before 12.5 cannot select calls."""
     found = {path.name: path for path in Path("/opt/nvidia").glob("**/libcupti.so.1[12].*")}
-    usable = [path for name, path in sorted(found.items()) if name >= "libcupti.so.11.8"]
+    usable = [path for name, path in sorted(found.items()) if name >= "libcupti.so.11.8"] + listed()
     if not usable:
         raise Skipped("Nsight Compute is not installed under /opt/nvidia")
     worked = []
@@ -94,7 +95,7 @@ def other_cupti_releases(rig: Rig) -> str:
         assert summary["kernels"] == 2 * (3 * 100 + 10 * 200 + 1), f"{library.name}: {said}"
         assert not summary["unknown"] and worst_lateness_ns(rig.folder / "trace.bin") == 0, f"{library.name}: {said}"
         assert summary["devices"][0]["unknown_ns"] == 0, f"{library.name} lacks launch calls: {summary['devices']}"
-        worked.append(library.name.removeprefix("libcupti.so."))
+        worked.append(release_of(rig))
     return ", ".join(worked)
 
 

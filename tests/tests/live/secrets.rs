@@ -46,6 +46,11 @@ fn reports_copies_cuts_exports_and_replays_hide_the_secret_in_an_older_trace() {
     let mut encoder = Encoder::new(7, EncoderOptions::default());
     encoder.push_record(&Header { command: format!("python train.py --token {SECRET}"), ..Header::new() }.into());
     encoder.push_record(&Output { time_ns: 5, text: format!("logged in with {SECRET}\n") }.into());
+    let mut ranges = wire::Batch::new(1);
+    ranges.labels.push(wire::Label::new("", &format!("login:{SECRET}")));
+    ranges.events.push(wire::Event { kind: wire::Kind::RANGE, start: 10, end: 20, ..Default::default() });
+    encoder.push_batch(&ranges);
+    encoder.flush();
     encoder.push_record(&End::at(1_000_000).into());
     let whole = std::mem::take(encoder.output());
     std::fs::write(machine.path("old.bin"), &whole).unwrap();
@@ -60,6 +65,9 @@ fn reports_copies_cuts_exports_and_replays_hide_the_secret_in_an_older_trace() {
         assert!(Finished::of(&mut gptui(&machine, &format!("save {source} {copy}"))).status.success());
         assert!(!holds_secret(&machine, copy), "{copy}");
     }
+    let range = json(&mut gptui(&machine, "ranges old.bin --format json"))[0]["name"].clone();
+    assert_eq!(range, "login:***");
+    assert_eq!(recordings::Decoded::read(machine.path("a.bin")).of_kind(wire::Kind::RANGE)[0].name, "login:***");
     assert_eq!(summary(&machine, "a.bin"), summary(&machine, "old.bin"));
     for speed in ["1", "max"] {
         let replayed = Finished::of(&mut machine.sampler(&format!("--replay old.bin --speed {speed} --out -"))).stdout;

@@ -12,12 +12,17 @@ use crate::{assert_has, summary, trace};
 fn activity(decoded: &Decoded, has_later_fields: bool) -> Vec<Resolved> {
     let is_activity = |resolved: &&Resolved| resolved.event.kind.0 <= Kind::OVERHEAD.0;
     let mut events: Vec<Resolved> = decoded.events.iter().filter(is_activity).cloned().collect();
+    // Before 11.0 a flush names no thread, and is taken for the probe's own.
+    events.retain(|it| {
+        has_later_fields || (it.event.kind, it.event.op) != (Kind::OVERHEAD, wire::codes::Overhead::FLUSH.0)
+    });
     let zero = events.iter().map(|resolved| resolved.event.start).min().unwrap();
     for Resolved { event, .. } in &mut events {
         (event.start, event.end) = (event.start - zero, event.end - zero);
         match event.kind {
             Kind::KERNEL if !has_later_fields => event.value = 0,
-            Kind::OVERHEAD if !has_later_fields => event.correlation = 0,
+            // Older releases name the thread that reports a stall, which in a replay is not the recorded one.
+            Kind::OVERHEAD if !has_later_fields => (event.correlation, event.lane) = (0, 0),
             _ => {}
         }
     }

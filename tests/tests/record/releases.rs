@@ -19,8 +19,8 @@ fn record_on((release, gpu, driver): (&str, &str, &str), variable: (&str, &str),
 }
 
 #[test]
-fn an_old_release_gives_each_of_the_runtimes_launches_once() {
-    for jetpack in OLD_JETPACKS {
+fn old_and_new_releases_give_each_of_the_runtimes_launches_once() {
+    for jetpack in OLD_JETPACKS.into_iter().chain([("13.1", "11.0", "13010")]) {
         for below in ["seen", "unseen"] {
             let machine = record_on(jetpack, ("STAND_IN_RUNTIME", below), "launch=20");
             assert_eq!(trace(&machine).of_kind(Kind::CALL).len(), 20, "{jetpack:?} {below}");

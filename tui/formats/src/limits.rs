@@ -18,3 +18,6 @@ pub const METRICS: usize = 4096;
 
 /// Ranges of a JSON trace that have begun and not yet ended.
 pub const OPEN_RANGES: usize = 1 << 18;
+
+/// The calls that GPU work is held against, to find work with wrong times. Later calls are imported all the same.
+pub const CHECKED_CALLS: usize = 1 << 22;

@@ -3,5 +3,6 @@
 mod cut;
 mod folder;
 mod import;
+mod missing_work;
 mod perfetto;
 mod save;

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
+use secrets::Secrets;
 use wire::block::{Block, Unpacker};
 use wire::measure::Span;
 use wire::{Batch, Event, Frame, Kind};
@@ -145,7 +146,7 @@ impl<K: Copy + Eq + std::hash::Hash> RunFinder<K> {
 }
 
 impl Chunk {
-    pub fn load(entry: &Entry, names: &Mutex<Dictionary>, is_import: bool) -> Result<Chunk, Fault> {
+    pub fn load(entry: &Entry, names: &Mutex<Dictionary>, secrets: &Secrets, is_import: bool) -> Result<Chunk, Fault> {
         thread_local! {
             static BUFFERS: RefCell<(Vec<u8>, Unpacker, Batch)> = RefCell::default();
         }
@@ -162,6 +163,7 @@ impl Chunk {
             if label_bytes > MOST_LABEL_BYTES {
                 return Err(Fault::Damaged);
             }
+            batch.labels.iter_mut().for_each(|label| secrets.hide_in_label(&mut label.text));
             Ok(Chunk { label_bytes, ..Chunk::sort_out(batch, entry, names, is_import) })
         })
     }
@@ -172,6 +174,8 @@ impl Chunk {
         let mut meanings = FxHashMap::<u64, Meaning>::default();
         let (mut chunk, mut devices, mut threads) = (Chunk::default(), RunFinder::default(), RunFinder::default());
         let (mut last_call, mut zero_calls) = (None, 0);
+        // The threads of the last two calls, where those made a stream wait.
+        let mut holders = [None; 2];
         // Spares nearly all events the map, in this loop that every one goes through.
         let mut recent = [None::<(u64, Meaning)>; 256];
         for event in &batch.events {
@@ -184,7 +188,8 @@ impl Chunk {
             }
             let label = labels.get(event.op as usize).filter(|_| event.kind.is_labelled());
             let key = u64::from(event.op) | u64::from(event.kind.0) << 32;
-            let Meaning { name, class, communicates, blocks } = match &mut recent[event.op as usize % 256] {
+            let Meaning { name, class, communicates, blocks, holds_stream } = match &mut recent[event.op as usize % 256]
+            {
                 Some((known, meaning)) if *known == key => *meaning,
                 slot => {
                     let look_up = || lock(names).meaning(event, label.map(Arc::as_ref));
@@ -199,12 +204,14 @@ impl Chunk {
                     && could_launch(launch, &work)
                 {
                     work.set_launch(launch);
+                    work.is_held_back = holders[0] == Some(launch.thread);
                 }
                 devices.find(&mut chunk.work, event.device, gpu_events).push(work, span.duration());
             } else if event.kind == Kind::CALL {
                 // Work with id 0 is left to `launch_of`, which knows by then whether that is an id.
                 last_call =
                     (event.correlation != 0).then_some((event.correlation, Launch { span, thread: event.lane }));
+                holders = [holders[1], holds_stream.then_some(event.lane)];
                 zero_calls += u32::from(event.correlation == 0);
                 let call =
                     Call { span, name, correlation: event.correlation, status: event.value as i32, class, blocks };

@@ -57,6 +57,8 @@ pub(crate) struct Work {
     pub kind: Kind,
     launched: bool,
     pub communicates: bool,
+    /// Its stream had just been told to wait for something outside the GPU.
+    pub is_held_back: bool,
 }
 
 impl Work {
@@ -77,6 +79,7 @@ impl Work {
             kind,
             launched: false,
             communicates,
+            is_held_back: false,
         }
     }
 

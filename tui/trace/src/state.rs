@@ -120,7 +120,7 @@ pub(crate) struct State {
     pub blocks: Blocks,
     pub reduced: Reduced,
     pub output: Arc<String>,
-    secrets: secrets::Secrets,
+    pub secrets: secrets::Secrets,
     pub end_ns: u64,
     /// A definition arrived after events that use it were read, so what was worked out from them is void.
     pub renamed: bool,

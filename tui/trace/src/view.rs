@@ -164,7 +164,7 @@ impl View {
             return chunk;
         }
         let is_import = IMPORTERS.iter().any(|name| self.facts().header.producer.starts_with(name));
-        let loaded = Chunk::load(entry, &self.shared.names, is_import);
+        let loaded = Chunk::load(entry, &self.shared.names, &self.state.secrets, is_import);
         let chunk = Arc::new(loaded.inspect_err(|&fault| self.leave_out(entry, fault)).unwrap_or_default());
         entry.digest.get_or_init(|| {
             let digest = chunk.digest();

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use wire::{Content, Frame, frame, limits};
+use wire::block::{Block, Unpacker};
+use wire::{Batch, Content, Frame, frame, limits};
 
 use crate::Secrets;
 
@@ -16,19 +17,22 @@ pub struct Filter<W: Write> {
     secrets: Secrets,
     /// What has come since the last zero.
     piece: Vec<u8>,
+    unpacker: Unpacker,
 }
 
 impl<W: Write> Filter<W> {
     pub fn new(out: W) -> Self {
-        Filter { out, secrets: Secrets::default(), piece: Vec::new() }
+        Filter { out, secrets: Secrets::default(), piece: Vec::new(), unpacker: Unpacker::default() }
     }
 
     fn finish_piece(&mut self, ready: &mut Vec<u8>) {
         wire::console::restore(&mut self.piece);
         // Blocks are nearly all of a stream, and hold no command line. A frame's kind follows its first COBS code.
         let is_block = self.piece.get(1) == Some(&(wire::block::KIND as u8));
-        if !self.piece.is_empty() && !is_block {
+        let may_hold_secret = !is_block || !self.secrets.values.is_empty();
+        if !self.piece.is_empty() && may_hold_secret {
             match Frame::parse(&mut self.piece.clone()) {
+                Ok(frame) if is_block => drop(self.rewrite_labels(&frame)),
                 Ok(frame) => self.rewrite(&frame),
                 Err(_) => self.overwrite(),
             }
@@ -41,11 +45,26 @@ impl<W: Write> Filter<W> {
         let mut hidden = record.clone();
         self.secrets.hide_in_record(&mut hidden);
         if hidden != record {
-            self.piece.clear();
-            // If it fails, the frame is missing, which readers notice.
-            let _ = frame::append(frame.recording, frame.sequence, &hidden, &mut self.piece);
-            self.piece.retain(|&byte| byte != 0);
+            self.replace(frame, &hidden);
         }
+    }
+
+    fn rewrite_labels(&mut self, frame: &Frame<'_>) -> Result<(), wire::Error> {
+        let (block, mut batch) = (Block::parse(frame)?, Batch::default());
+        self.unpacker.unpack(&block, &mut batch)?;
+        let mut hidden = batch.labels.clone();
+        hidden.iter_mut().for_each(|label| self.secrets.hide_in_label(&mut label.text));
+        if hidden != batch.labels {
+            self.replace(frame, &block.with_labels(&hidden, &mut Vec::new())?);
+        }
+        Ok(())
+    }
+
+    fn replace(&mut self, frame: &Frame<'_>, body: &impl frame::Body) {
+        self.piece.clear();
+        // If it fails, the frame is missing, which readers notice.
+        let _ = frame::append(frame.recording, frame.sequence, body, &mut self.piece);
+        self.piece.retain(|&byte| byte != 0);
     }
 
     /// A console's text, or a header that is damaged or cut off, has the command line in the clear.

@@ -68,8 +68,8 @@ impl Secrets {
     /// Like [`hide_in`](Self::hide_in), for the name of a range or mark. A value that reads as words, such as `teacher`
     /// in `--checkpoint-key teacher`, stays: hiding it would spoil names, and merge ranges that differ.
     pub fn hide_in_label(&self, text: &mut String) {
-        for value in self.values.iter().filter(|value| !names::reads_as_words(value)) {
-            if text.contains(value) {
+        for value in self.values.iter() {
+            if text.contains(value) && !names::reads_as_words(value) {
                 *text = text.replace(value, HIDDEN);
             }
         }

@@ -89,6 +89,22 @@ pub struct Block<'a> {
 }
 
 impl<'a> Block<'a> {
+    /// The same events with other labels, as many as before. Its columns are written to `columns`.
+    #[cfg(feature = "std")]
+    pub fn with_labels<'b>(&self, labels: &[crate::Label], columns: &'b mut Vec<u8>) -> Result<Block<'b>, Error> {
+        let mut texts = Vec::new();
+        labels.iter().for_each(|label| body::append(&mut texts, label));
+        body::append(columns, &Column::plain(tag::LABELS, &texts));
+        let mut rest = self.columns;
+        while !rest.is_empty() {
+            let column: Column<'_> = body::take(&mut rest, "column")?;
+            if column.tag != tag::LABELS {
+                body::append(columns, &column);
+            }
+        }
+        Ok(Block { summary: self.summary, columns })
+    }
+
     pub fn parse(frame: &Frame<'a>) -> Result<Self, Error> {
         let block: Self = frame.read("block")?;
         let Summary { events, first_ns, last_ns, gpu_events, gpu_first_ns, gpu_last_ns, .. } = block.summary;

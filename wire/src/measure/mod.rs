@@ -2,6 +2,7 @@
 
 mod busy;
 mod coverage;
+mod long_waits;
 mod losses;
 mod span;
 mod tally;

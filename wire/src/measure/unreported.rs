@@ -2,13 +2,14 @@
 //!
 //! CUPTI is silent about the bodies of conditional graph nodes, graphs that the device launches, dynamic parallelism and
 //! more. One rule covers them: a launch that succeeded, has no work and is then waited for makes the time up to the end
-//! of that wait unknown.
+//! of that wait unknown. [`LongWaits`] covers the launches that have only a part of their work.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Span;
+use super::long_waits::{LongWaits, WAKING_NS};
 use crate::Event;
 use crate::codes::CallRole;
 
@@ -21,9 +22,6 @@ const MAX_UNWAITED_NS: u64 = 60_000_000_000;
 
 /// No more calls than this are kept in any of the lists.
 const MAX_KEPT: usize = 1 << 18;
-
-/// How long a thread may take to wake up after the work that it waited for.
-const WAKING_NS: u64 = 1_000_000;
 
 /// After this many spans, those less than [`PATIENCE_NS`] apart are joined, so that a trace does not fill with them.
 const EXACT_SPANS: u64 = 1000;
@@ -53,6 +51,10 @@ struct Doubt {
 pub struct Unreported {
     /// Set it if this CUPTI leaves out the bodies of conditional nodes. Such graphs then count as having no work.
     pub omits_conditional_bodies: bool,
+    /// Set it if the GPU's times agree closely with the host's, so that the length of a wait can be judged.
+    pub has_close_clocks: bool,
+    /// Set it while threads wait long for a CPU, which makes their waits for the GPU long too.
+    pub is_short_of_cpu: bool,
     calls: Vec<Call>,
     /// By correlation id, the latest end of its work.
     work: FxHashMap<u32, u64>,
@@ -67,9 +69,11 @@ pub struct Unreported {
     queue_end: u64,
     doubted_queue_end: u64,
     has_conditions: bool,
-    /// The end and the correlation id of recent work, once the process has graphs that may do more than is reported.
-    work_ends: Option<BTreeSet<(u64, u32)>>,
-    has_unwaited_graph: bool,
+    has_uploads: bool,
+    long_waits: LongWaits,
+    /// Since the last wait.
+    has_launched_graph: bool,
+    has_held_stream: bool,
     /// Spans whose work is missing for a known reason.
     excuses: VecDeque<Span>,
     found: Vec<Span>,
@@ -79,18 +83,14 @@ pub struct Unreported {
 impl Unreported {
     /// What to tell the user, once.
     pub const NOTE: &str = "some GPU work was launched and waited for, but is not in the trace, so its time is unknown. \
-        CUPTI leaves out the bodies of conditional graph nodes before CUDA 12.8, graphs that the GPU launches, and on \
-        some GPUs dynamic parallelism and MPS clients. Try a newer CUPTI, or run without those features";
+        CUPTI leaves out kernels and graphs that the GPU launches, the bodies of conditional graph nodes before CUDA 12.8, \
+        and MPS clients on older Jetsons";
 
     #[inline]
     pub fn add_work(&mut self, work: &Event) {
         let end = self.work.entry(work.correlation).or_default();
-        let before = std::mem::replace(end, work.end.max(*end));
-        if let Some(ends) = &mut self.work_ends {
-            // Only the last node of a graph matters.
-            ends.remove(&(before, work.correlation));
-            ends.insert((*end, work.correlation));
-        }
+        *end = work.end.max(*end);
+        self.long_waits.add_work(work);
     }
 
     #[inline]
@@ -98,9 +98,6 @@ impl Unreported {
         // A capture ends even if its end reports an error.
         if (call.value != 0 && role != CallRole::EndCapture) || self.calls.len() >= MAX_KEPT {
             return;
-        }
-        if matches!(role, CallRole::MakeCondition | CallRole::UploadGraph) {
-            self.work_ends.get_or_insert_default();
         }
         let span = Span::new(call.start, call.end);
         self.calls.push(Call { role, span, thread: call.lane, correlation: call.correlation });
@@ -142,7 +139,7 @@ impl Unreported {
     fn take_call(&mut self, call: Call) {
         match call.role {
             CallRole::Launch | CallRole::GraphLaunch if self.open_captures == 0 => self.take_launch(call),
-            CallRole::Wait => self.take_wait(call),
+            CallRole::Wait | CallRole::BlockingCopy => self.take_wait(call),
             CallRole::BeginCapture => self.open_captures += 1,
             CallRole::EndCapture if self.open_captures > 0 => self.open_captures -= 1,
             // The capture began before the recording did.
@@ -151,13 +148,15 @@ impl Unreported {
                 self.waited.clear();
             }
             CallRole::MakeCondition => self.has_conditions = true,
+            CallRole::UploadGraph => self.has_uploads = true,
+            CallRole::HoldStream => self.has_held_stream = true,
             _ => {}
         }
     }
 
     fn take_launch(&mut self, launch: Call) {
         let is_graph = launch.role == CallRole::GraphLaunch;
-        self.has_unwaited_graph |= is_graph;
+        self.has_launched_graph |= is_graph;
         // The runtime's call ends just after the driver's call inside it, and the work may have the id of either.
         let inner = self.last_launch.replace(launch);
         if let Some(inner) = inner.filter(|it| it.thread == launch.thread && it.span.start >= launch.span.start) {
@@ -186,29 +185,20 @@ impl Unreported {
             self.waiters.insert(wait.thread);
         }
         let is_concerned = |thread: &u32| *thread == wait.thread || !self.waiters.contains(thread);
-        let mut is_covered = false;
         for (_, doubts) in self.unwaited.iter_mut().filter(|(thread, _)| is_concerned(thread)) {
             let launched_before = doubts.partition_point(|doubt| doubt.span.start <= wait.span.start);
             let room = MAX_KEPT - self.waited.len();
             let until_end = |doubt: Doubt| Doubt { span: Span::new(doubt.span.start, wait.span.end), ..doubt };
             self.waited.extend(doubts.drain(..launched_before).take(room).map(until_end));
-            is_covered |= launched_before > 0 && self.omits_conditional_bodies && self.has_conditions;
         }
         self.unwaited.retain(|_, doubts| !doubts.is_empty());
-        if std::mem::take(&mut self.has_unwaited_graph) && !is_covered {
-            self.check_length_of(wait);
-        }
-    }
-
-    /// A graph that launches others from the device has work of its own. All that shows the others is a wait that
-    /// outlasts it.
-    fn check_length_of(&mut self, wait: Call) {
-        let Some(ends) = &self.work_ends else { return };
-        let is_launched_before = |id: u32| wait.correlation.wrapping_sub(id) as i32 >= 0;
-        let last = ends.range(..(wait.span.end + WAKING_NS, 0)).rfind(|&&(_, id)| is_launched_before(id));
-        let last_end = last.map_or(0, |&(end, _)| end);
-        if last_end.max(wait.span.start) + WAKING_NS < wait.span.end {
-            self.report(Span::new(last_end.max(wait.span.start), wait.span.end));
+        let follows_graph = std::mem::take(&mut self.has_launched_graph);
+        let is_expected = follows_graph && (self.has_uploads || self.has_conditions);
+        // A copy goes on after the GPU's part of it, and a stream that is held ends late without any work.
+        let is_explained = std::mem::take(&mut self.has_held_stream) || wait.role == CallRole::BlockingCopy;
+        if !is_explained && !self.is_short_of_cpu && (is_expected || self.has_close_clocks) {
+            let unknown = self.long_waits.judge(wait.span, wait.correlation, is_expected);
+            unknown.into_iter().for_each(|span| self.report(span));
         }
     }
 
@@ -266,8 +256,6 @@ impl Unreported {
         let oldest_ns = self.calls.iter().map(|call| call.span.start).fold(complete_ns, u64::min);
         let oldest_ns = oldest_ns.saturating_sub(PATIENCE_NS);
         self.work.retain(|_, end| *end >= oldest_ns);
-        if let Some(ends) = &mut self.work_ends {
-            *ends = ends.split_off(&(oldest_ns, 0));
-        }
+        self.long_waits.forget_before(oldest_ns);
     }
 }

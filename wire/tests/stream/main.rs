@@ -8,3 +8,4 @@ mod growth;
 mod limits;
 mod losses;
 mod support;
+mod unreported;

@@ -216,8 +216,10 @@ impl Tracing {
         if is_old {
             let _ = self.cupti.enable(kind::INTERNAL_LAUNCH_API);
         }
+        // Release 13.5 does not show them there, and those after 13.0 may not.
+        let is_new = self.cupti.release >= Release(13, 1);
         // No selection undoes it if another profiler has turned a whole kind off.
-        if is_old || self.is_blind_below_runtime || self.has_started() {
+        if is_old || is_new || self.is_blind_below_runtime || self.has_started() {
             self.records_runtime.store(true, Relaxed);
             self.calls.enable_whole(&self.cupti, Api::Driver, wanted);
             self.calls.enable_whole(&self.cupti, Api::Runtime, wanted);

@@ -3,6 +3,8 @@
 //! Such files are grouped by kind, and their earliest time may come last. So all is staged first, and then written in
 //! order of time, which puts launch calls beside their work and keeps each block short.
 
+mod launches;
+mod misplaced;
 mod sorter;
 mod spool;
 mod texts;
@@ -16,6 +18,8 @@ use wire::Kind;
 use wire::codes::{HoleCause, Level};
 use wire::record::{Device, Header};
 
+use self::launches::CallStarts;
+use self::misplaced::Misplaced;
 use self::sorter::Sorter;
 pub use self::texts::Texts;
 use crate::output::Metrics;
@@ -71,6 +75,8 @@ pub struct Program {
     span: Option<Span>,
     cuda_since: Option<i64>,
     holes: Vec<(Span, HoleCause, u64)>,
+    misplaced: Misplaced,
+    has_work_without_id: bool,
 }
 
 #[derive(Default)]
@@ -97,7 +103,10 @@ pub struct Timeline {
     program_ids: FxHashMap<i64, u32>,
     threads: BTreeMap<(u32, u32), String>,
     used_devices: BTreeSet<u16>,
+    /// Without the starts of GPU work, which may yet turn out to be wrong.
     span: Option<Span>,
+    last_work_end: Option<i64>,
+    call_starts: CallStarts,
     events: Sorter<Staged>,
     count: u64,
 }
@@ -147,8 +156,14 @@ impl Timeline {
         self.span = Some(span.join(self.span));
     }
 
-    /// An event that ends before it starts is counted as lost.
+    /// An event that ends before it starts is counted as lost, and so is GPU work whose times CUPTI left at zero.
     pub fn push(&mut self, event: Staged) -> Result<(), Error> {
+        let is_work = event.kind.is_gpu_work();
+        if is_work && event.start == 0 && (event.end == 0 || event.end > WALL_CLOCK_NS) {
+            self.untimed += 1;
+            self.program(event.process).misplaced.add(event.correlation);
+            return Ok(());
+        }
         if event.end < event.start {
             self.untimed += 1;
             if event.kind.is_gpu_work() {
@@ -157,10 +172,18 @@ impl Timeline {
             return Ok(());
         }
         let span = Span { first: event.start, last: event.end };
-        self.cover(span);
+        if is_work {
+            self.last_work_end = self.last_work_end.max(Some(event.end));
+        } else {
+            self.cover(span);
+        }
+        if event.kind == Kind::CALL {
+            self.call_starts.add(&event);
+        }
         if event.process != wire::NODE {
             let program = self.program(event.process);
             program.span = Some(span.join(program.span));
+            program.has_work_without_id |= is_work && event.correlation == 0;
             if event.kind.is_gpu_work() || event.kind == Kind::CALL {
                 program.cuda_since = Some(program.cuda_since.map_or(event.start, |since| since.min(event.start)));
             }

@@ -41,8 +41,7 @@ impl<T: Ord + Serialize + DeserializeOwned> Sorter<T> {
         Ok(())
     }
 
-    /// Gives `visit` every item, the least first.
-    pub fn drain(mut self, mut visit: impl FnMut(T) -> Result<(), Error>) -> Result<(), Error> {
+    pub fn sorted(mut self) -> Result<Sorted<T>, Error> {
         self.unsorted.sort();
         let spooled = self.runs.into_iter().map(|chunks| (Vec::new(), chunks));
         let mut runs: Vec<Run<T>> = (spooled.chain([(self.unsorted, Vec::new())]))
@@ -52,11 +51,23 @@ impl<T: Ord + Serialize + DeserializeOwned> Sorter<T> {
         for (index, run) in runs.iter_mut().enumerate() {
             heads.extend(run.next(&mut self.spool)?.map(|item| Reverse((item, index))));
         }
-        while let Some(Reverse((item, index))) = heads.pop() {
-            visit(item)?;
-            heads.extend(runs[index].next(&mut self.spool)?.map(|item| Reverse((item, index))));
-        }
-        Ok(())
+        Ok(Sorted { spool: self.spool, runs, heads })
+    }
+}
+
+/// Gives every item, the least first.
+pub struct Sorted<T> {
+    spool: Spool,
+    runs: Vec<Run<T>>,
+    /// The least item of each run, with the run's index.
+    heads: BinaryHeap<Reverse<(T, usize)>>,
+}
+
+impl<T: Ord + DeserializeOwned> Sorted<T> {
+    pub fn next(&mut self) -> Result<Option<T>, Error> {
+        let Some(Reverse((item, index))) = self.heads.pop() else { return Ok(None) };
+        self.heads.extend(self.runs[index].next(&mut self.spool)?.map(|item| Reverse((item, index))));
+        Ok(Some(item))
     }
 }
 
@@ -86,12 +97,8 @@ mod tests {
         let mut sorter = Sorter { run_items: 2500 + 7, ..Sorter::default() };
         items.iter().for_each(|&item| sorter.push(item).unwrap());
         assert_eq!(sorter.runs.len(), 3);
-        let mut merged = Vec::new();
-        let collect = |item| {
-            merged.push(item);
-            Ok(())
-        };
-        sorter.drain(collect).unwrap();
+        let mut sorted = sorter.sorted().unwrap();
+        let merged: Vec<u64> = std::iter::from_fn(|| sorted.next().unwrap()).collect();
         items.sort();
         assert_eq!(merged, items);
     }

@@ -3,12 +3,15 @@
 use std::io::Write;
 
 use rustc_hash::FxHashMap;
-use wire::codes::{Level, Overhead};
+use wire::codes::{CallRole, Level, Overhead};
+use wire::measure::Unreported;
 use wire::record::{Checkpoint, Device, End, Header, Hole, Process, ProcessEnd, Shape, Thread};
 use wire::{Batch, Catalog, Event, Kind};
 
+use super::launches::Launches;
+use super::sorter::Sorted;
 use super::texts::{ENTRY_BYTES, RECENT_BYTES};
-use super::{Span, Staged, Texts, Timeline, WALL_CLOCK_NS};
+use super::{Program, Span, Staged, Texts, Timeline, WALL_CLOCK_NS};
 use crate::output::Output;
 use crate::{Error, Progress};
 
@@ -17,6 +20,12 @@ const FLUSH_EVENTS: u64 = 1 << 16;
 
 impl Timeline {
     pub fn write(mut self, out: &mut dyn Write, progress: &Progress) -> Result<(), Error> {
+        self.call_starts.sort();
+        let mut events = std::mem::take(&mut self.events).sorted()?;
+        let mut next = self.next_sound_event(&mut events)?;
+        if let Some(first) = next {
+            self.cover(Span::between(first.start, self.last_work_end.unwrap_or(first.start).max(first.start)));
+        }
         let span = self.span.unwrap_or(Span { first: 0, last: 0 });
         if span.first > WALL_CLOCK_NS {
             (self.zero, self.epoch_ns) = (None, Some(0));
@@ -30,16 +39,18 @@ impl Timeline {
         let mut output = Output::new(Header { wall_ns, ..self.header.clone() }, (span, self.count), out);
         let recorded = self.describe(&mut output, since_zero);
 
+        let cut_at = self.cut_at;
         let complete_up_to = |output: &mut Output, time: i64| {
-            let complete_ns = since_zero(self.cut_at.map_or(time, |cut| cut.min(time)));
+            let complete_ns = since_zero(cut_at.map_or(time, |cut| cut.min(time)));
             for &(process, _) in recorded.iter().filter(|(_, span)| span.first <= time) {
                 output.record(Checkpoint { process, complete_ns, ..Checkpoint::default() });
             }
             output.flush()
         };
-        let mut translator = Translator { texts: self.texts, ..Translator::default() };
+        let mut translator = Translator { texts: std::mem::take(&mut self.texts), ..Translator::default() };
         let mut written = 0;
-        self.events.drain(|staged| {
+        let mut launches = self.watch_launches(since_zero);
+        while let Some(staged) = next {
             let mut event = staged.to_event(since_zero(staged.start), since_zero(staged.end));
             match event.kind {
                 Kind::OPEN_RANGE => event.end = since_zero(span.last),
@@ -49,13 +60,21 @@ impl Timeline {
                 _ => {}
             }
             translator.write(&staged, event, &mut output)?;
+            launches.add(staged.process, &event, translator.role_of(&staged)?);
+            if staged.process != wire::NODE {
+                let hole = self.program(staged.process).misplaced.follow(staged.process, &event);
+                hole.into_iter().for_each(|hole| output.record(hole));
+            }
             written += 1;
             if written % FLUSH_EVENTS == 0 {
                 progress.set(written, self.count);
+                launches.holes(Some(event.start)).into_iter().for_each(|hole| output.record(hole));
                 complete_up_to(&mut output, staged.start)?;
             }
-            Ok(())
-        })?;
+            next = self.next_sound_event(&mut events)?;
+        }
+        launches.holes(None).into_iter().for_each(|hole| output.record(hole));
+        self.write_losses(&mut output, launches.has_found, since_zero(span.last));
         complete_up_to(&mut output, span.last)?;
 
         let time_ns = since_zero(span.last);
@@ -65,6 +84,42 @@ impl Timeline {
         }
         progress.set(1, 1);
         output.flush()
+    }
+
+    /// Passes over, and counts, GPU work that lies well before its own call.
+    fn next_sound_event(&mut self, events: &mut Sorted<Staged>) -> Result<Option<Staged>, Error> {
+        while let Some(event) = events.next()? {
+            if !event.kind.is_gpu_work() || !self.call_starts.is_well_before_its_call(&event) {
+                return Ok(Some(event));
+            }
+            self.untimed += 1;
+            self.program(event.process).misplaced.add(event.correlation);
+        }
+        Ok(None)
+    }
+
+    /// A file without any GPU work was recorded without it, and one that is cut short may have lost it.
+    fn watch_launches(&self, since_zero: impl Fn(i64) -> u64) -> Launches {
+        let can_be_judged = !self.used_devices.is_empty() && self.cut_at.is_none();
+        let holes_of = |program: &Program| {
+            let spans = program.holes.iter().map(|(span, ..)| (since_zero(span.first), since_zero(span.last)));
+            spans.filter(|(start, end)| start < end).map(|(start, end)| wire::measure::Span::new(start, end)).collect()
+        };
+        let programs = (1..).zip(&self.programs).filter(|(_, it)| can_be_judged && !it.has_work_without_id);
+        Launches::new(programs.map(|(process, program)| (process, holes_of(program))))
+    }
+
+    /// Writes what only the events themselves could show.
+    fn write_losses(&self, output: &mut Output, has_unreported: bool, end_ns: u64) {
+        for (process, program) in (1..).zip(&self.programs) {
+            program.misplaced.finish(process, end_ns).for_each(|hole| output.record(hole));
+        }
+        let text = match self.untimed {
+            0 if has_unreported => format!("In this file, {}.", Unreported::NOTE),
+            0 => return,
+            untimed => format!("Events left out because they have no usable times: {untimed}."),
+        };
+        output.note(self.notes.len() as u32 + 1, Level::WARNING, &text);
     }
 
     /// Writes all but the events. Returns the processes that have any, with their spans.
@@ -95,9 +150,6 @@ impl Timeline {
             }
         }
         self.metrics.all.drain(..).for_each(|metric| output.record(metric));
-        if self.untimed > 0 {
-            self.note(Level::WARNING, format!("Events left out because they have no usable times: {}.", self.untimed));
-        }
         if self.used_devices.is_empty() && self.cut_at.is_none() {
             self.note(Level::WARNING, format!("The file holds no GPU work. {}", self.advice_if_idle));
         }
@@ -119,11 +171,28 @@ struct Translator {
     texts: Texts,
     catalog: Catalog,
     ids: FxHashMap<u64, u32>,
+    /// Likewise by offset, for calls.
+    roles: FxHashMap<u64, Option<CallRole>>,
     ranges: u32,
     batch: Batch,
 }
 
 impl Translator {
+    fn role_of(&mut self, staged: &Staged) -> Result<Option<CallRole>, Error> {
+        if staged.kind != Kind::CALL {
+            return Ok(None);
+        }
+        if let Some(&role) = self.roles.get(&staged.op) {
+            return Ok(role);
+        }
+        if self.roles.len() * ENTRY_BYTES > RECENT_BYTES {
+            self.roles.clear();
+        }
+        let role = CallRole::of(&self.texts.read_label(staged.op)?.text);
+        self.roles.insert(staged.op, role);
+        Ok(role)
+    }
+
     fn write(&mut self, staged: &Staged, mut event: Event, output: &mut Output) -> Result<(), Error> {
         if matches!(event.kind, Kind::KERNEL | Kind::CALL) {
             event.op = self.id(staged, output)?;

@@ -9,7 +9,7 @@ use std::hash::{BuildHasher, BuildHasherDefault};
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
-use wire::codes::{CallClass, Memory, Overhead, Route};
+use wire::codes::{CallClass, CallRole, Memory, Overhead, Route};
 use wire::record::{Shape, Subject};
 use wire::{Event, Kind, Label, Record};
 
@@ -33,6 +33,7 @@ pub(crate) struct Meaning {
     pub communicates: bool,
     /// A copying call that is not `Async`.
     pub blocks: bool,
+    pub holds_stream: bool,
 }
 
 struct Text {
@@ -103,7 +104,8 @@ impl Dictionary {
         };
         let class = if kind == Kind::CALL { CallClass::of(&text) } else { CallClass::OTHER };
         let blocks = class == CallClass::COPY && !text.contains("Async");
-        Meaning { name, class, blocks, communicates: kind == Kind::KERNEL && is_collective(&text) }
+        let holds_stream = kind == Kind::CALL && CallRole::of(&text) == Some(CallRole::HoldStream);
+        Meaning { name, class, blocks, holds_stream, communicates: kind == Kind::KERNEL && is_collective(&text) }
     }
 
     /// The name of what a link's totals count.

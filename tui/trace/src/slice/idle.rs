@@ -6,10 +6,14 @@ use super::{DeviceSlice, Slice};
 use crate::NameId;
 use crate::item::{Call, Work};
 
+/// Far more than starting queued work takes. A call that makes a stream wait does not say which stream.
+const LONG_QUEUED_NS: u64 = 100_000;
+
 /// Why a device was idle. The first that fits is the cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Cause {
-    /// Data is missing there, or the work that ends the gap has no known launch call.
+    /// Data is missing there, the work that ends the gap has no known launch call, or its stream was waiting for
+    /// something outside the GPU.
     Unknown,
     /// The profiler was holding up the launching thread.
     Profiler,
@@ -75,8 +79,10 @@ impl Slice {
     pub fn causes(&self, stretch: &Stretch<'_>, mut each: impl FnMut(Span, Cause)) {
         let Some(launch) = stretch.after.launch() else { return each(stretch.span, Cause::Unknown) };
         let stalls = stretch.thread.map_or(&[][..], |thread| &self.threads[thread].1.stalls);
+        let was_queued_long = || stretch.after.span.start > launch.span.end.max(stretch.span.start) + LONG_QUEUED_NS;
+        let queued = if stretch.after.is_held_back && was_queued_long() { Cause::Unknown } else { Cause::Launch };
         if stretch.span.meets(&self.unknown) || stretch.span.meets(stalls) {
-            let parts = self.disturbed_causes(stretch.span, launch.span.end, stalls);
+            let parts = self.disturbed_causes(stretch.span, launch.span.end, stalls, queued);
             return parts.into_iter().for_each(|(part, cause)| each(part, cause));
         }
         let Span { start, end } = stretch.span;
@@ -85,12 +91,12 @@ impl Slice {
             each(Span::new(start, returned), Cause::Host);
         }
         if returned < end {
-            each(Span::new(returned, end), Cause::Launch);
+            each(Span::new(returned, end), queued);
         }
     }
 
     #[cold]
-    fn disturbed_causes(&self, span: Span, returned: u64, stalls: &[Span]) -> Vec<(Span, Cause)> {
+    fn disturbed_causes(&self, span: Span, returned: u64, stalls: &[Span], queued: Cause) -> Vec<(Span, Cause)> {
         let mut parts = Vec::new();
         span.split(&self.unknown, |part, unknown| {
             if unknown {
@@ -100,7 +106,7 @@ impl Slice {
             Span::new(part.start, returned).split(stalls, |part, stalled| {
                 parts.push((part, if stalled { Cause::Profiler } else { Cause::Host }));
             });
-            parts.extend((returned < part.end).then_some((Span::new(returned, part.end), Cause::Launch)));
+            parts.extend((returned < part.end).then_some((Span::new(returned, part.end), queued)));
         });
         parts
     }

@@ -65,7 +65,7 @@ pub(crate) struct Slice {
     /// With their processes, in order.
     pub samples: Vec<(u32, wire::Event)>,
     pub series: BTreeMap<Series, Vec<Reading>>,
-    /// A union.
+    /// A union of the time in which idleness has no cause that we know.
     pub unknown: Vec<Span>,
     /// In order. Those of its events are among them.
     pub names: Vec<NameId>,
@@ -131,6 +131,8 @@ impl Slice {
         };
         let (series, mut unknown) = (series::load(view, span), Vec::new());
         span.split(&view.unknown(), |part, inside| unknown.extend(inside.then_some(part)));
+        let is_host_function = |it: &&Item| it.event.kind == Kind::OVERHEAD && it.event.op == Overhead::HOST_FUNCTION.0;
+        let unknown = Span::union(unknown.into_iter().chain(others.iter().filter(is_host_function).map(Item::span)));
         let thread_indices = threads.keys().copied().zip(0..).collect();
         let threads = threads.into_iter().collect();
         Slice {
