@@ -8,6 +8,8 @@ mod endings;
 mod faults;
 mod libraries;
 mod moments;
+mod nvtx_payloads;
+mod nvtx_releases;
 mod options;
 mod output;
 mod releases;

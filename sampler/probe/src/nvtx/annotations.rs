@@ -51,7 +51,8 @@ pub struct Annotations {
     stacks: FxHashMap<(u32, &'static str), Stack>,
     started: FxHashMap<u32, Open>,
     open_bytes: usize,
-    has_warned: bool,
+    /// What this recording has been warned of.
+    warnings: Vec<String>,
     last_id: u32,
     finished: Finished,
     journal: Option<Journal>,
@@ -91,8 +92,8 @@ impl Annotations {
         stack.ranges.len() + stack.skipped - 1
     }
 
-    /// Returns the depth of the range that ended, if one did.
-    pub fn pop(&mut self, outbox: &Outbox, at: Moment) -> Option<usize> {
+    /// Returns the depth of the range that ended, if one did. `late_text` is for a range that was opened without any.
+    pub fn pop(&mut self, outbox: &Outbox, at: Moment, late_text: &str) -> Option<usize> {
         let Entry::Occupied(mut entry) = self.stacks.entry((at.thread, at.domain)) else { return None };
         let stack = entry.get_mut();
         let ended = if stack.skipped > 0 { None } else { stack.ranges.pop() };
@@ -101,7 +102,7 @@ impl Annotations {
         if depth == 0 {
             entry.remove();
         }
-        self.close(outbox, ended, at.time);
+        self.close(outbox, ended, at.time, late_text);
         Some(depth)
     }
 
@@ -112,18 +113,22 @@ impl Annotations {
         self.last_id
     }
 
-    pub fn end(&mut self, outbox: &Outbox, id: u32, time: u64) {
+    pub fn end(&mut self, outbox: &Outbox, id: u32, time: u64, late_text: &str) {
         let ended = self.started.remove(&id);
-        self.close(outbox, ended, time);
+        self.close(outbox, ended, time, late_text);
+    }
+
+    pub fn warn_once(&mut self, outbox: &Outbox, text: &str) {
+        if !self.warnings.iter().any(|earlier| earlier == text) {
+            self.warnings.push(text.to_owned());
+            system::without_signals(|| outbox.note(Level::WARNING, text));
+        }
     }
 
     fn open(&mut self, outbox: &Outbox, at: Moment, text: &str, value: i64) -> Option<Open> {
         if self.open_bytes >= OPEN_BYTES {
-            if !std::mem::replace(&mut self.has_warned, true) {
-                let text =
-                    "it has too many NVTX ranges open, so new ones are left out. Close each range that is opened";
-                outbox.note(Level::WARNING, text);
-            }
+            let text = "it has too many NVTX ranges open, so new ones are left out. Close each range that is opened";
+            self.warn_once(outbox, text);
             return None;
         }
         self.last_id = self.last_id.wrapping_add(1).max(1);
@@ -135,11 +140,14 @@ impl Annotations {
         Some(open)
     }
 
-    fn close(&mut self, outbox: &Outbox, open: Option<Open>, time: u64) {
+    fn close(&mut self, outbox: &Outbox, open: Option<Open>, time: u64, late_text: &str) {
         if let Some(open) = open {
             self.open_bytes -= open.bytes();
             let range = Event { kind: Kind::RANGE, end: time.max(open.event.start), ..open.event };
-            self.finish(outbox, range, open.domain, &open.text);
+            // NVTX would let the end rename any range. But the sampler may have acted on the first name already, as for
+            // `--capture-range`, and waits for a range of that name to end.
+            let text = if open.text.is_empty() { wire::limits::clip(late_text) } else { &open.text };
+            self.finish(outbox, range, open.domain, text);
         }
     }
 

@@ -1,16 +1,15 @@
 //! The functions that NVTX calls in place of its empty ones. They run on the program's threads.
 #![allow(unsafe_code)]
 
-use std::borrow::Cow;
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr::null_mut;
+use std::ffi::{c_char, c_int};
 
 use cupti::clock::monotonic_ns;
 use wire::record::Thread;
 
 use super::Annotations;
 use super::annotations::Moment;
+use super::message::{Attributes, Message, Text};
 use super::strings::Registered;
 use crate::outbox::{Outbox, Parcel};
 use crate::probe::Probe;
@@ -29,10 +28,10 @@ const CORE_MODULE: u32 = 1;
 const DOMAIN_MODULE: u32 = 5;
 
 /// What push and pop return when no tool keeps track.
-const UNTRACKED: c_int = -2;
+pub const UNTRACKED: c_int = -2;
 
 /// Only `register` makes these, or the program passes null for the default domain.
-type Handle = Option<&'static Registered>;
+pub type Handle = Option<&'static Registered>;
 
 /// # Safety
 /// `tables` must be NVTX's function for getting its export tables.
@@ -85,57 +84,12 @@ pub unsafe fn install(tables: ExportTables) {
     }
 }
 
-/// `nvtxEventAttributes_t`.
-#[repr(C)]
-struct Attributes {
-    version: u16,
-    size: u16,
-    category_colour_and_payload: [u32; 7],
-    message_type: i32,
-    message: *mut c_void,
-}
-
-/// One of the three ways in which NVTX passes text.
-trait Message: Copy {
-    /// # Safety
-    /// It must be null or what NVTX documents, and the result must not outlive the call that passed it.
-    unsafe fn text<'a>(self) -> Cow<'a, str>;
-}
-
-impl Message for *const c_char {
-    unsafe fn text<'a>(self) -> Cow<'a, str> {
-        // SAFETY: a C string, by the caller's promise.
-        if self.is_null() { "".into() } else { unsafe { CStr::from_ptr(self) }.to_string_lossy() }
-    }
-}
-
-impl Message for *const libc::wchar_t {
-    unsafe fn text<'a>(self) -> Cow<'a, str> {
-        if self.is_null() {
-            return "".into();
-        }
-        // SAFETY: a zero-terminated string of 32-bit characters, by the caller's promise.
-        let characters = unsafe { std::slice::from_raw_parts(self.cast::<u32>(), libc::wcslen(self)) };
-        characters.iter().map(|&code| char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
-    }
-}
-
-impl Message for *const Attributes {
-    unsafe fn text<'a>(self) -> Cow<'a, str> {
-        // SAFETY: by the caller's promise it is the struct, and `message_type` tells what `message` is.
-        unsafe {
-            match self.as_ref().map_or((0, null_mut()), |attributes| (attributes.message_type, attributes.message)) {
-                (1, message) => message.cast_const().cast::<c_char>().text(),
-                (2, message) => message.cast_const().cast::<libc::wchar_t>().text(),
-                (3, message) => message.cast::<Registered>().as_ref().map_or("", |registered| registered.0).into(),
-                _ => "".into(),
-            }
-        }
-    }
+pub fn domain_name(domain: Handle) -> &'static str {
+    domain.map_or("", |name| name.0)
 }
 
 /// Runs `record` if the probe is recording, and otherwise gives `asleep`.
-fn annotate<T: Copy>(domain: Handle, asleep: T, record: impl FnOnce(&mut Annotations, &Outbox, Moment) -> T) -> T {
+pub fn annotate<T: Copy>(domain: Handle, asleep: T, record: impl FnOnce(&mut Annotations, &Outbox, Moment) -> T) -> T {
     thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
     // A signal handler may call NVTX, or `exit`, whose handlers may, while this thread holds the lock.
     if IS_INSIDE.replace(true) {
@@ -146,7 +100,7 @@ fn annotate<T: Copy>(domain: Handle, asleep: T, record: impl FnOnce(&mut Annotat
         if !probe.outbox.is_open() {
             return asleep;
         }
-        let at = Moment { time: monotonic_ns(), thread: thread_id(probe), domain: domain.map_or("", |name| name.0) };
+        let at = Moment { time: monotonic_ns(), thread: thread_id(probe), domain: domain_name(domain) };
         probe.annotations().map_or(asleep, |mut annotations| record(&mut annotations, &probe.outbox, at))
     });
     IS_INSIDE.set(false);
@@ -163,28 +117,31 @@ fn thread_id(probe: &Probe) -> u32 {
     KNOWN.get().1
 }
 
-unsafe extern "C" fn domain_mark<M: Message>(domain: Handle, message: M) {
+pub unsafe extern "C" fn domain_mark<M: Message>(domain: Handle, message: M) {
     // SAFETY: NVTX passes on what the program gave it.
-    annotate(domain, (), |annotations, outbox, at| annotations.mark(outbox, at, &unsafe { message.text() }));
+    annotate(domain, (), |annotations, outbox, at| annotations.mark(outbox, at, &unsafe { message.name(at.domain) }));
 }
 
-unsafe extern "C" fn domain_start<M: Message>(domain: Handle, message: M) -> u64 {
+pub unsafe extern "C" fn domain_start<M: Message>(domain: Handle, message: M) -> u64 {
     // SAFETY: NVTX passes on what the program gave it.
-    annotate(domain, 0, |annotations, outbox, at| annotations.start(outbox, at, &unsafe { message.text() })).into()
+    annotate(domain, 0, |annotations, outbox, at| annotations.start(outbox, at, &unsafe { message.name(at.domain) }))
+        .into()
 }
 
 extern "C" fn domain_end(domain: Handle, id: u64) {
-    annotate(domain, (), |annotations, outbox, at| annotations.end(outbox, id as u32, at.time));
+    annotate(domain, (), |annotations, outbox, at| annotations.end(outbox, id as u32, at.time, ""));
 }
 
-unsafe extern "C" fn domain_push<M: Message>(domain: Handle, message: M) -> c_int {
-    // SAFETY: NVTX passes on what the program gave it.
-    annotate(domain, UNTRACKED, |annotations, outbox, at| annotations.push(outbox, at, &unsafe { message.text() }) as _)
+pub unsafe extern "C" fn domain_push<M: Message>(domain: Handle, message: M) -> c_int {
+    annotate(domain, UNTRACKED, |annotations, outbox, at| {
+        // SAFETY: NVTX passes on what the program gave it.
+        annotations.push(outbox, at, &unsafe { message.name(at.domain) }) as _
+    })
 }
 
 extern "C" fn domain_pop(domain: Handle) -> c_int {
     annotate(domain, UNTRACKED, |annotations, outbox, at| {
-        annotations.pop(outbox, at).map_or(UNTRACKED, |depth| depth as _)
+        annotations.pop(outbox, at, "").map_or(UNTRACKED, |depth| depth as _)
     })
 }
 
@@ -212,17 +169,17 @@ extern "C" fn pop() -> c_int {
 }
 
 /// Creates a domain, too: that is no more than its name.
-unsafe extern "C" fn register<M: Message>(message: M) -> Handle {
+unsafe extern "C" fn register<M: Text>(message: M) -> Handle {
     // SAFETY: NVTX passes on what the program gave it.
     guarded(None, || Some(lock(&Probe::current().strings).register(&unsafe { message.text() })))
 }
 
-unsafe extern "C" fn domain_register<M: Message>(_: Handle, message: M) -> Handle {
+unsafe extern "C" fn domain_register<M: Text>(_: Handle, message: M) -> Handle {
     // SAFETY: the same contract.
     unsafe { register(message) }
 }
 
-unsafe extern "C" fn name_thread<M: Message>(thread: u32, name: M) {
+unsafe extern "C" fn name_thread<M: Text>(thread: u32, name: M) {
     guarded((), || {
         // SAFETY: NVTX passes on what the program gave it.
         let (probe, name) = (Probe::current(), unsafe { name.text() });

@@ -2,8 +2,13 @@
 
 mod annotations;
 mod callbacks;
+mod extension;
+mod lasting;
+mod message;
+mod payload;
 mod strings;
 
 pub use annotations::Annotations;
 pub use callbacks::{ExportTables, install};
+pub use extension::{ModuleInfo, install_extension};
 pub use strings::Strings;

@@ -15,6 +15,7 @@
 //! | `graph`, `early=MS`, `child-kernel`, `host-graph` | A graph of one kernel; one that is timed before its launch; dynamic parallelism; a whole graph that starts on the host |
 //! | `say-profiler` | Prints whether CUPTI 13's profiler is `awake`, in which state modules are loaded whole |
 //! | `push=TEXT`, `pop`, `mark=TEXT`, `ranges=N`, `nvtx-tour` | NVTX: one call; N ranges with new names; every function once |
+//! | `payloads=CASE` | NVTX's payload extension. `payloads.rs` has the cases |
 //! | `noise=N` | N marks of 32 KB that hardly compress, to fill queues quickly |
 //! | `fork` ... `join` | A child takes the steps between, and exits; the parent waits for it |
 //! | `exec` | Starts afresh in the same process, with the steps that follow |
@@ -29,6 +30,8 @@
 mod activity;
 mod gpu;
 mod nvtx;
+mod nvtx_extension;
+mod payloads;
 mod replay;
 mod rough;
 
@@ -81,6 +84,7 @@ fn main() {
             }),
             "noise" => (0..number()).for_each(|_| nvtx::mark(&noise())),
             "nvtx-tour" => nvtx::tour(),
+            "payloads" => payloads::run(text),
             "fork" if fork_and_wait() => drop(steps.find(|step| step == "join")),
             "fork" => {}
             "join" => std::process::exit(0),

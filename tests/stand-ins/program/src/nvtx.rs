@@ -1,11 +1,12 @@
 //! NVTX's side of the injection: tables of empty slots, which the injected library fills.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::Once;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use crate::activity;
+use crate::nvtx_extension::Payload;
 
 const CORE: usize = 1;
 const DOMAINS: usize = 5;
@@ -26,13 +27,22 @@ extern "C" fn export_table(id: u32) -> *const Callbacks {
     if id == 1 { &CALLBACKS } else { null() }
 }
 
+/// An entry point of the injected library, if there is one.
+///
+/// # Safety
+/// `F` must be its signature.
+pub unsafe fn entry_point<F>(name: &CStr) -> Option<F> {
+    let path = c_text(&std::env::var("NVTX_INJECTION64_PATH").ok()?);
+    // SAFETY: passed on from the caller.
+    unsafe { activity::function(&path, name) }
+}
+
 fn slot(module: usize, id: usize) -> *mut c_void {
     static INJECTED: Once = Once::new();
     INJECTED.call_once(|| {
         type Inject = extern "C" fn(extern "C" fn(u32) -> *const Callbacks) -> c_int;
-        let path = std::env::var("NVTX_INJECTION64_PATH").ok().map(|path| c_text(&path));
         // SAFETY: this is the signature that NVTX documents for the entry point.
-        let inject = path.and_then(|path| unsafe { activity::function::<Inject>(&path, c"InitializeInjectionNvtx2") });
+        let inject = unsafe { entry_point::<Inject>(c"InitializeInjectionNvtx2") };
         inject.map(|inject| inject(export_table));
     });
     FUNCTIONS[module][id].load(Relaxed)
@@ -71,15 +81,37 @@ pub fn mark_pointer(text: *const c_char) {
     nvtx!(CORE, 2, fn(text => *const c_char) -> ());
 }
 
+/// Of a domain or a registered string. Null is the default domain.
+pub type Handle = *const c_void;
+
+pub fn create_domain(name: &CStr) -> Handle {
+    nvtx!(DOMAINS, 12, fn(name.as_ptr() => *const c_char) -> Handle)
+}
+
+pub fn register_string(domain: Handle, text: &CStr) -> Handle {
+    nvtx!(DOMAINS, 10, fn(domain => Handle, text.as_ptr() => *const c_char) -> Handle)
+}
+
+pub fn end(id: u64) {
+    nvtx!(CORE, 7, fn(id => u64) -> ());
+}
+
 #[repr(C)]
 struct Attributes([u32; 8], i32, *const c_void);
 
+/// A push through the core, with one payload of the extension beside its text.
+pub fn push_with_payload(domain: Handle, text: &CStr, payload: &Payload) {
+    const EXTENDED: u32 = 0xdfbd_0009;
+    let address = std::ptr::from_ref(payload).expose_provenance();
+    let fields = [0, 0, 0, 0, EXTENDED, 1, address as u32, (address >> 32) as u32];
+    nvtx!(DOMAINS, 4, fn(domain => Handle, &Attributes(fields, 1, text.as_ptr().cast()) => &Attributes) -> c_int);
+}
+
 pub fn tour() {
-    type Handle = *const c_void;
     let wide: Vec<u32> = "wide 测试\0".chars().map(u32::from).collect();
     nvtx!(CORE, 14, fn(activity::thread_id() => u32, c"camera".as_ptr() => *const c_char) -> ());
-    let domain = nvtx!(DOMAINS, 12, fn(c"vision".as_ptr() => *const c_char) -> Handle);
-    let string = nvtx!(DOMAINS, 10, fn(domain => Handle, c"registered".as_ptr() => *const c_char) -> Handle);
+    let domain = create_domain(c"vision");
+    let string = register_string(domain, c"registered");
     let (registered, ascii) = (Attributes([0; 8], 3, string), Attributes([0; 8], 1, c"ascii".as_ptr().cast()));
     nvtx!(CORE, 10, fn(wide.as_ptr() => *const u32) -> c_int);
     nvtx!(DOMAINS, 4, fn(domain => Handle, &registered => &Attributes) -> c_int);
@@ -88,6 +120,6 @@ pub fn tour() {
     pop();
     nvtx!(DOMAINS, 1, fn(domain => Handle, &ascii => &Attributes) -> ());
     nvtx!(DOMAINS, 5, fn(domain => Handle) -> c_int);
-    std::thread::spawn(move || nvtx!(CORE, 7, fn(started => u64) -> ())).join().expect("the thread ends");
+    std::thread::spawn(move || end(started)).join().expect("the thread ends");
     pop();
 }

@@ -1,0 +1,170 @@
+//! The schemas and enums that the program has registered. NVTX has no way to release one, so they are bounded.
+//!
+//! They are kept outside the probe of the process, because a forked child goes on using its parent's.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_char, c_void};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use super::entry::{Entry, Layout, SchemaEntry};
+use crate::nvtx::lasting::Lasting;
+
+const CAPACITY_BYTES: usize = 1 << 20;
+/// Twice as many as can fit into the capacity, so that a search soon ends at an empty one.
+const SLOTS: usize = 2 * CAPACITY_BYTES / size_of::<Schema>();
+
+static SCHEMAS: Lasting<Schema, SLOTS> = Lasting::new();
+static USED_BYTES: AtomicUsize = AtomicUsize::new(0);
+static NEXT_ID: AtomicU64 = AtomicU64::new(PAYLOAD_SCHEMA_ID_DYNAMIC_START);
+static ANY_HAS_MESSAGE: AtomicBool = AtomicBool::new(false);
+
+/// `nvtxPayloadSchemaAttr_t`, as far as it is read. Only the fields that `field_mask` names are set.
+#[repr(C)]
+pub struct SchemaAttributes {
+    field_mask: u64,
+    name: *const c_char,
+    r#type: u64,
+    flags: u64,
+    entries: *const SchemaEntry,
+    num_entries: usize,
+    payload_static_size: usize,
+    pack_align: usize,
+    schema_id: u64,
+}
+
+/// `nvtxPayloadEnumAttr_t`, likewise.
+#[repr(C)]
+pub struct EnumAttributes {
+    field_mask: u64,
+    name: *const c_char,
+    entries: *const c_void,
+    num_entries: usize,
+    size_of_enum: usize,
+    schema_id: u64,
+}
+
+mod schema_attr_field {
+    pub const TYPE: u64 = 1 << 2;
+    pub const ENTRIES: u64 = 1 << 4;
+    pub const NUM_ENTRIES: u64 = 1 << 5;
+    pub const STATIC_SIZE: u64 = 1 << 6;
+    pub const ALIGNMENT: u64 = 1 << 7;
+    pub const SCHEMA_ID: u64 = 1 << 8;
+}
+
+mod enum_attr_field {
+    pub const SIZE: u64 = 1 << 4;
+    pub const SCHEMA_ID: u64 = 1 << 5;
+}
+
+const PAYLOAD_SCHEMA_TYPE_STATIC: u64 = 1;
+const PAYLOAD_SCHEMA_TYPE_DYNAMIC: u64 = 2;
+
+/// A program may choose an id from the first of these up to the second. From there on they are ours to give.
+const PAYLOAD_SCHEMA_ID_STATIC_START: u64 = 1 << 24;
+const PAYLOAD_SCHEMA_ID_DYNAMIC_START: u64 = 1 << 32;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Refusal {
+    Invalid,
+    NoRoom,
+}
+
+/// A schema or an enum. They share their ids.
+struct Schema {
+    domain: &'static str,
+    id: u64,
+    /// What it takes as an entry of another schema, if that is known.
+    layout: Option<Layout>,
+    /// Up to the last one that is a message. So most schemas keep none.
+    entries: Box<[Entry]>,
+    /// Two libraries have chosen this id for different things, and a payload does not say which of them it is from.
+    is_disputed: AtomicBool,
+}
+
+/// Returns its id.
+///
+/// # Safety
+/// `given` must be what NVTX documents.
+pub unsafe fn register_schema(domain: &'static str, given: &SchemaAttributes) -> Result<u64, Refusal> {
+    use schema_attr_field::*;
+    let has = |fields| given.field_mask & fields == fields;
+    if !has(TYPE | ENTRIES | NUM_ENTRIES) || given.entries.is_null() {
+        return Err(Refusal::Invalid);
+    }
+    if given.num_entries > CAPACITY_BYTES / size_of::<Entry>() {
+        return Err(Refusal::NoRoom);
+    }
+    // SAFETY: by the caller's promise there are this many.
+    let listed = unsafe { std::slice::from_raw_parts(given.entries, given.num_entries) };
+    let packing = if has(ALIGNMENT) && given.pack_align != 0 { given.pack_align } else { usize::MAX };
+    let layout_of = |id| find_undisputed(domain, id)?.layout;
+    let mut entries: Vec<_> =
+        listed.iter().enumerate().map(|(index, entry)| Entry::new(entry, index == 0, packing, layout_of)).collect();
+
+    let has_size = has(STATIC_SIZE) && given.payload_static_size != 0 && given.r#type != PAYLOAD_SCHEMA_TYPE_DYNAMIC;
+    let alignment = entries.iter().try_fold(1, |largest, entry| Some(entry.alignment?.max(largest)));
+    let layout = alignment.filter(|_| has_size).map(|alignment| Layout { size: given.payload_static_size, alignment });
+
+    // The other types are unions, whose entries do not follow one another.
+    let is_struct = [PAYLOAD_SCHEMA_TYPE_STATIC, PAYLOAD_SCHEMA_TYPE_DYNAMIC].contains(&given.r#type);
+    let last_message = entries.iter().rposition(|entry| is_struct && entry.is_message);
+    entries.truncate(last_message.map_or(0, |index| index + 1));
+    register(domain, has(SCHEMA_ID).then_some(given.schema_id), layout, entries.into())
+}
+
+/// Returns its id. Only its size is kept, which tells where the entry after one of this type begins.
+pub fn register_enum(domain: &'static str, given: &EnumAttributes) -> Result<u64, Refusal> {
+    use enum_attr_field::*;
+    let has = |field| given.field_mask & field != 0;
+    let layout = (has(SIZE) && given.size_of_enum != 0).then(|| Layout::of_number(given.size_of_enum));
+    register(domain, has(SCHEMA_ID).then_some(given.schema_id), layout, Box::default())
+}
+
+fn register(
+    domain: &'static str,
+    chosen_id: Option<u64>,
+    layout: Option<Layout>,
+    entries: Box<[Entry]>,
+) -> Result<u64, Refusal> {
+    let id = match chosen_id {
+        None | Some(0) => NEXT_ID.fetch_add(1, Relaxed),
+        Some(id @ PAYLOAD_SCHEMA_ID_STATIC_START..PAYLOAD_SCHEMA_ID_DYNAMIC_START) => id,
+        Some(_) => return Err(Refusal::Invalid),
+    };
+    if let Some(earlier) = find(domain, id) {
+        // Two copies of one library register the same things.
+        if earlier.layout == layout && earlier.entries == entries {
+            return Ok(id);
+        }
+        earlier.is_disputed.store(true, Relaxed);
+        return Err(Refusal::Invalid);
+    }
+    let bytes = size_of::<Schema>() + size_of_val(&*entries);
+    if USED_BYTES.fetch_add(bytes, Relaxed) + bytes > CAPACITY_BYTES {
+        USED_BYTES.fetch_sub(bytes, Relaxed);
+        return Err(Refusal::NoRoom);
+    }
+    ANY_HAS_MESSAGE.fetch_or(!entries.is_empty(), Relaxed);
+    let schema = Box::leak(Box::new(Schema { domain, id, layout, entries, is_disputed: AtomicBool::new(false) }));
+    if SCHEMAS.insert(id, schema) { Ok(id) } else { Err(Refusal::NoRoom) }
+}
+
+/// By the domain's name, since a forked child that creates the domain again gets another handle.
+fn find(domain: &str, id: u64) -> Option<&'static Schema> {
+    SCHEMAS.find(id, |schema| schema.id == id && schema.domain == domain)
+}
+
+fn find_undisputed(domain: &str, id: u64) -> Option<&'static Schema> {
+    find(domain, id).filter(|schema| !schema.is_disputed.load(Relaxed))
+}
+
+pub fn any_has_message() -> bool {
+    ANY_HAS_MESSAGE.load(Relaxed)
+}
+
+/// `None` unless the schema is known and has a message.
+pub fn entries_up_to_message(domain: &str, id: u64) -> Option<&'static [Entry]> {
+    find_undisputed(domain, id).map(|schema| &*schema.entries).filter(|entries| !entries.is_empty())
+}

@@ -1,0 +1,129 @@
+//! NVTX's payload extension, as the stand-in program uses it.
+
+use harness::{Finished, Machine};
+use recordings::Decoded;
+use wire::Kind;
+
+use crate::{assert_has, finish, start, trace};
+
+/// In the order in which they began, and with their domains.
+pub fn names(recorded: &Decoded, kind: Kind) -> Vec<String> {
+    let mut events = recorded.of_kind(kind);
+    events.sort_by_key(|found| (found.event.start, found.event.correlation));
+    let name = |domain: &str, text: &str| if domain.is_empty() { text.to_owned() } else { format!("{domain}:{text}") };
+    events.iter().map(|found| name(&found.domain, &found.name)).collect()
+}
+
+#[track_caller]
+pub fn assert_none_stays_open(recorded: &Decoded) {
+    let closed = recorded.of_kind(Kind::RANGE);
+    for open in recorded.of_kind(Kind::OPEN_RANGE) {
+        let identity = (open.process, open.event.correlation);
+        assert!(closed.iter().any(|range| (range.process, range.event.correlation) == identity), "{open:?}");
+    }
+}
+
+/// Each range of this name has a sleep of 10 ms, and its pop lies between the marks `before` and `after`. That bounds
+/// its end more tightly than a limit on its length could on a busy machine.
+#[track_caller]
+pub fn assert_three_end_at_their_pops(recorded: &Decoded, name: &str) {
+    let spans = |kind, name: &str| -> Vec<(u64, u64)> {
+        let named = recorded.of_kind(kind).into_iter().filter(|found| found.name == name);
+        named.map(|found| (found.event.start, found.event.end)).collect()
+    };
+    let (ranges, before, after) = (spans(Kind::RANGE, name), spans(Kind::MARK, "before"), spans(Kind::MARK, "after"));
+    assert_eq!([ranges.len(), before.len(), after.len()], [3; 3]);
+    for (index, (start, end)) in ranges.into_iter().enumerate() {
+        assert!(end - start >= 10_000_000 && (before[index].0..=after[index].0).contains(&end), "{start} to {end}");
+    }
+    assert_none_stays_open(recorded);
+}
+
+fn record(steps: &str) -> Decoded {
+    let machine = Machine::default();
+    machine.record(steps);
+    trace(&machine)
+}
+
+#[test]
+fn a_range_pushed_through_the_core_ends_at_its_pop_through_the_extension() {
+    assert_three_end_at_their_pops(&record("payloads=nccl"), "ncclCommSplit");
+}
+
+#[test]
+fn each_call_takes_its_name_from_its_payloads() {
+    let recorded = record("payloads=calls");
+    let ranges = ["pushed", "named by its pop", "beside attributes", "started", "named by its end"];
+    assert_eq!(names(&recorded, Kind::RANGE), ranges);
+    assert_eq!(names(&recorded, Kind::MARK), ["last"]);
+    assert_none_stays_open(&recorded);
+    assert_eq!(recorded.notes().matches("carry their own times").count(), 1);
+}
+
+#[test]
+fn a_message_is_found_in_every_layout() {
+    let expected = [
+        "fixed",
+        "aligned",
+        "behind a string",
+        "counted",
+        "at its offset",
+        "later",
+        "utf-16 🚀",
+        "utf-32 测试",
+        "pointed to",
+    ];
+    assert_eq!(names(&record("payloads=layouts"), Kind::MARK), expected);
+}
+
+#[test]
+fn a_payload_that_does_not_fit_its_schema_costs_only_its_name() {
+    let machine = Machine::default();
+    let marks = machine.record("payloads=wrong").stdout.trim().parse().unwrap();
+    assert_eq!(names(&trace(&machine), Kind::MARK), vec![""; marks]);
+}
+
+#[test]
+fn a_forked_child_uses_its_parents_schemas_and_strings() {
+    let recorded = record("payloads=handle fork payloads=handle join");
+    assert_eq!(names(&recorded, Kind::MARK), ["loader:by handle"; 2]);
+    let marks = recorded.of_kind(Kind::MARK);
+    assert_ne!(marks[0].process, marks[1].process);
+}
+
+#[test]
+fn libraries_share_the_ids_of_a_domain_and_no_name_is_guessed_when_they_clash() {
+    assert_eq!(names(&record("payloads=libraries"), Kind::MARK), ["camera:exposure", "lidar:sweep", "camera:"]);
+}
+
+#[test]
+fn unknown_extensions_are_left_alone_and_an_unknown_version_is_named() {
+    let notes = record("payloads=unknown").notes();
+    assert_has(&notes, "NVTX 3 with version 0x0200 of the payload extension");
+    assert_has(&notes, "NVTX 4 with version 0x0104 of the payload extension");
+    assert_eq!(notes.lines().count(), 2, "{notes}");
+}
+
+#[test]
+fn schemas_take_bounded_memory() {
+    let machine = Machine::default();
+    let steps = "mark=start touch=before wait=go payloads=flood touch=after wait=end";
+    let sampler = start(&mut machine.sampler(&format!("-- stand-in-program {steps}")));
+    let before = harness::mebibytes(machine.wait_for_touch("before"), "VmRSS");
+    machine.touch("go");
+    let growth = harness::mebibytes(machine.wait_for_touch("after"), "VmRSS") - before;
+    machine.touch("end");
+    assert!(finish(sampler).status.success());
+    // Keeping them all would take about 200 MiB.
+    assert!(growth < 10.0, "{growth} MiB");
+    let recorded = trace(&machine);
+    assert_eq!(names(&recorded, Kind::MARK), ["start", "flood", ""]);
+    assert_eq!(recorded.notes().matches("too many NVTX payload schemas").count(), 1);
+}
+
+#[test]
+fn domains_are_enabled_on_standby_since_a_program_may_ask_only_once() {
+    let machine = Machine::default();
+    let finished = Finished::of(&mut machine.sampler("standby -- stand-in-program payloads=is-enabled"));
+    assert_eq!(finished.stdout, "true\n", "{}", finished.stderr);
+}

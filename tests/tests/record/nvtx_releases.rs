@@ -1,0 +1,74 @@
+//! The programs in `tests/nvtx`, on real releases of NVIDIA's headers and of its Python package.
+
+use std::path::PathBuf;
+
+use harness::{Finished, Machine};
+use recordings::Decoded;
+use wire::Kind;
+
+use crate::nvtx_payloads::{assert_none_stays_open, assert_three_end_at_their_pops, names};
+use crate::trace;
+
+/// A folder for each release that `tests/nvtx/install` has fetched. With none, the test has said that it skipped.
+fn releases(package: &str) -> Vec<PathBuf> {
+    let folders = harness::root().join("target/nvtx").join(package).read_dir().into_iter().flatten();
+    let folders: Vec<_> = folders.map(|entry| entry.unwrap().path()).collect();
+    harness::can(&format!("find {package}, which tests/nvtx/install fetches"), !folders.is_empty());
+    folders
+}
+
+fn source(name: &str) -> PathBuf {
+    harness::root().join("tests/nvtx").join(name)
+}
+
+#[track_caller]
+fn succeed(command: &mut std::process::Command) {
+    let finished = Finished::of(command);
+    assert!(finished.status.success(), "{command:?}: {}", finished.stderr);
+}
+
+fn record_c_program(release: &std::path::Path) -> Decoded {
+    let machine = Machine::default();
+    let gcc = |arguments: &str, file| {
+        let mut gcc = machine.command("gcc");
+        gcc.arg("-I").arg(release.join("nvidia/cu13/include")).arg(source(file)).args(arguments.split(' '));
+        succeed(&mut gcc);
+    };
+    gcc("-shared -fPIC -o lib/libother.so -ldl", "library.c");
+    gcc("-o program -Llib -lother -ldl", "program.c");
+    succeed(&mut machine.sampler("-- ./program"));
+    trace(&machine)
+}
+
+#[test]
+fn a_c_program_on_nvidias_headers_has_every_range_and_name() {
+    if !harness::have("gcc") {
+        return;
+    }
+    for release in releases("nvidia-nvtx") {
+        let recorded = record_c_program(&release);
+        assert_three_end_at_their_pops(&recorded, "call");
+        let ranges = ["outer", "call", "call", "call", "pushed", "attached", "started", "across libraries"];
+        assert_eq!(names(&recorded, Kind::RANGE), ranges.map(|name| format!("app:{name}")), "{release:?}");
+        let mut marks = names(&recorded, Kind::MARK);
+        marks.retain(|name| name.starts_with("app:"));
+        assert_eq!(marks, ["app:nested", "app:packed", "app:in the child"], "{release:?}");
+        assert!(!recorded.notes().contains("NVTX"), "{release:?}: {}", recorded.notes());
+    }
+}
+
+#[test]
+fn every_release_of_the_python_package_is_recorded() {
+    if !harness::have("python3") {
+        return;
+    }
+    for release in releases("nvtx") {
+        let machine = Machine::default();
+        succeed(machine.sampler("-- python3").arg(source("program.py")).env("PYTHONPATH", &release));
+        let recorded = trace(&machine);
+        let ranges = ["train:step", "forward", "train:step", "forward", "started", "pushed", "train:in the worker"];
+        assert_eq!(names(&recorded, Kind::RANGE), ranges, "{release:?}");
+        assert_eq!(names(&recorded, Kind::MARK), ["train:done"], "{release:?}");
+        assert_none_stays_open(&recorded);
+    }
+}
