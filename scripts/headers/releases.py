@@ -31,6 +31,12 @@ template <int... Widths, class Result, class... Arguments> constexpr bool takes(
   if constexpr (sizeof...(Widths) != sizeof...(Arguments)) return false;
   else return sizeof(Result) == 4 && (fits<Arguments>(Widths) && ...);
 }
+// The sizes of the result, or 0 for none, and of the arguments.
+template <int Result, int... Sizes, class R, class... Arguments> constexpr bool is_like(R (*)(Arguments...)) {
+  if constexpr (sizeof...(Sizes) != sizeof...(Arguments)) return false;
+  else if constexpr (std::is_void_v<R>) return Result == 0 && ((sizeof(Arguments) == Sizes) && ...);
+  else return Result == sizeof(R) && ((sizeof(Arguments) == Sizes) && ...);
+}
 """
 
 
@@ -61,13 +67,17 @@ class Release:
     def run(self, statements: list[str]) -> list[str]:
         """Compiles these as the body of `main`, and returns the words that it prints."""
         names = [name for name in INCLUDED.split() if any((each / f"{name}.h").exists() for each in self.includes)]
-        source = "\n".join([*(f"#include <{name}.h>" for name in names), PRELUDE, "int main() {", *statements, "}"])
-        with tempfile.TemporaryDirectory() as scratch:
-            compiler = ["g++", "-std=c++17", "-w", "-xc++", "-", "-o", f"{scratch}/check"]
-            compiler += [f"-I{folder}" for folder in self.includes]
-            if subprocess.run(compiler, input=source, text=True, check=False).returncode:
-                raise Mismatch(f"the code differs from the headers of {self.name}")
-            return subprocess.run([f"{scratch}/check"], capture_output=True, text=True, check=True).stdout.split()
+        return compile_and_run(self.name, self.includes, names, statements)
+
+
+def compile_and_run(release: str, includes: list[Path], headers: list[str], statements: list[str]) -> list[str]:
+    source = "\n".join([*(f"#include <{name}.h>" for name in headers), PRELUDE, "int main() {", *statements, "}"])
+    with tempfile.TemporaryDirectory() as scratch:
+        compiler = ["g++", "-std=c++17", "-w", "-xc++", "-", "-o", f"{scratch}/check"]
+        compiler += [f"-I{folder}" for folder in includes]
+        if subprocess.run(compiler, input=source, text=True, check=False).returncode:
+            raise Mismatch(f"the code differs from the headers of {release}")
+        return subprocess.run([f"{scratch}/check"], capture_output=True, text=True, check=True).stdout.split()
 
 
 def source(path: str) -> str:
