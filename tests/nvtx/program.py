@@ -5,9 +5,9 @@ import multiprocessing
 import nvtx
 
 
-@nvtx.annotate("forward")
 def forward() -> None:
-    pass
+    with nvtx.annotate("forward"):
+        pass
 
 
 def work() -> None:
