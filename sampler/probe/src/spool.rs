@@ -14,6 +14,7 @@ use wire::probe::spool::{self, Entry, Field, JOURNAL_BYTES, JOURNAL_OFFSET, QUEU
 
 /// How much of the queue stays in memory once a backlog has been sent.
 const KEPT_QUEUE_BYTES: usize = 2 << 20;
+const _: () = assert!(KEPT_QUEUE_BYTES.is_multiple_of(spool::PAGE_BYTES));
 
 /// Where the newest spool lies, or null.
 static NEWEST: AtomicPtr<u8> = AtomicPtr::new(null_mut());

@@ -25,6 +25,24 @@ fn assert_runs_on_jetpack_4(file: &Path) {
     }
 }
 
+/// That of Grace servers, and of Enterprise Linux 8 on Arm.
+const LARGEST_PAGE: u64 = 64 << 10;
+
+/// The loader maps whole pages, so it refuses a file whose segments are aligned only for smaller ones.
+#[track_caller]
+fn assert_loads_with_any_page_size(file: &Path) {
+    let elf = Finished::of(Command::new("readelf").args(["--program-headers", "--wide"]).arg(file)).stdout;
+    let segments: Vec<_> = elf.lines().filter(|line| line.trim_start().starts_with("LOAD")).collect();
+    assert!(!segments.is_empty(), "{elf}");
+    for segment in segments {
+        let hexadecimal = segment.split_whitespace().filter_map(|word| word.strip_prefix("0x"));
+        let numbers: Vec<_> = hexadecimal.map(|digits| u64::from_str_radix(digits, 16).unwrap()).collect();
+        let [offset, address, .., alignment] = numbers[..] else { panic!("{segment}") };
+        let is_aligned = alignment >= LARGEST_PAGE && offset % LARGEST_PAGE == address % LARGEST_PAGE;
+        assert!(is_aligned, "{} is not aligned for 64 KiB pages:\n{segment}", file.display());
+    }
+}
+
 #[test]
 #[ignore = "needs the aarch64 build, which scripts/check-cross makes"]
 fn an_arm_recording_has_the_right_totals_here() {
@@ -59,7 +77,10 @@ fn an_arm_recording_has_the_right_totals_here() {
     assert_eq!(format!("{} W", first("power.total").unwrap()), board.expect["power.total"]);
     assert_eq!(first("gpu0.load"), Some(40.0));
 
-    assert_runs_on_jetpack_4(&built.join("sampler"));
     let mut extracted = machine.path("run").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    assert_runs_on_jetpack_4(&extracted.find(|file| file.extension().is_some_and(|end| end == "so")).unwrap());
+    let probe = extracted.find(|file| file.extension().is_some_and(|end| end == "so")).unwrap();
+    for file in [built.join("sampler"), probe] {
+        assert_runs_on_jetpack_4(&file);
+        assert_loads_with_any_page_size(&file);
+    }
 }

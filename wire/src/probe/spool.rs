@@ -11,12 +11,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Event, Kind};
 
-/// Parts begin at multiples of the largest size of a page.
-pub const JOURNAL_OFFSET: usize = 64 << 10;
+/// The largest size of a page. Parts begin at multiples of it, since memory is given back in whole pages.
+pub const PAGE_BYTES: usize = 64 << 10;
+
+pub const JOURNAL_OFFSET: usize = PAGE_BYTES;
 pub const JOURNAL_BYTES: usize = 192 << 10;
 pub const QUEUE_OFFSET: usize = JOURNAL_OFFSET + JOURNAL_BYTES;
 pub const QUEUE_BYTES: usize = 32 << 20;
 pub const BYTES: usize = QUEUE_OFFSET + QUEUE_BYTES;
+
+const _: () = assert!(QUEUE_OFFSET.is_multiple_of(PAGE_BYTES) && BYTES.is_multiple_of(PAGE_BYTES));
 
 /// A field of the header, by its index.
 #[derive(Clone, Copy)]
