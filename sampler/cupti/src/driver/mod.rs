@@ -125,8 +125,9 @@ impl Driver {
         let name = unsafe {
             call!(self, cuDeviceGetName(name.as_mut_ptr() => *mut c_char, 127 => c_int, ordinal => c_int))?;
             // Only the second form, from CUDA 11.4, gives a MIG instance its own UUID.
-            call!(self, cuDeviceGetUuid_v2(&mut uuid => *mut [u8; 16], ordinal => c_int))
-                .or_else(|_| call!(self, cuDeviceGetUuid(&mut uuid => *mut [u8; 16], ordinal => c_int)))?;
+            if call!(self, cuDeviceGetUuid_v2(&mut uuid => *mut [u8; 16], ordinal => c_int)).is_err() {
+                call!(self, cuDeviceGetUuid(&mut uuid => *mut [u8; 16], ordinal => c_int))?;
+            }
             text(name.as_ptr())
         };
         Ok(Gpu {
