@@ -1,6 +1,6 @@
 //! What is worked out about one window, for the summary and for the screens.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use trace::{Distribution, Facts, Frames, Job, Level, Names, Series, SeriesTotals, Span, Totals, View, Window};
@@ -23,7 +23,8 @@ pub struct Analysis {
     /// The totals of the frames' steady state.
     pub steady: Option<Totals>,
     pub steady_frames: Option<Frames>,
-    pub ranges: Vec<ranges::Row>,
+    /// The row of the frames in the table of ranges, if they are not a range. Only screens have it.
+    pub step_row: Option<ranges::Row>,
     /// Most important first.
     pub findings: Vec<Finding>,
 }
@@ -35,8 +36,7 @@ impl Analysis {
         let frames = view.frames(&totals, job);
         let steady = frames.as_ref().and_then(|frames| part(view, frames, frames.steady.clip(totals.span), job));
         let (steady, steady_frames) = steady.unzip();
-        let ranges = ranges::rows(view, &totals, frames.as_ref(), job);
-        let counters = Counters::new(view, &totals, job);
+        let counters = Counters::new(view, totals.span, job);
         let mut analysis = Analysis {
             view: view.clone(),
             names: view.names(),
@@ -45,12 +45,19 @@ impl Analysis {
             counters,
             steady,
             steady_frames: steady_frames.flatten(),
-            ranges,
+            step_row: None,
             findings: Vec::new(),
         };
         analysis.findings = findings::find(&analysis);
         analysis.names = view.names();
         (!job.is_cancelled()).then_some(analysis)
+    }
+
+    /// Like [`new`](Self::new), with what only the screens show.
+    pub fn for_screens(view: &View, window: Window, job: &Job) -> Option<Analysis> {
+        let mut analysis = Analysis::new(view, window, job)?;
+        analysis.step_row = analysis.frames.as_ref().and_then(|it| ranges::step_row(view, &analysis.totals, it, job));
+        Some(analysis).filter(|_| !job.is_cancelled())
     }
 
     /// The steady state if there is one, or else all.
@@ -89,7 +96,7 @@ pub fn energy(
     facts: &Facts,
     totals: &Totals,
     (durations, span): (&Distribution, Span),
-    power: &BTreeMap<u32, Level>,
+    power: &[(u32, Level)],
 ) -> Option<(f64, String)> {
     let sensors: Vec<_> = match facts.metric_named("power.total") {
         Some(total) => vec![total],
@@ -98,7 +105,7 @@ pub fn energy(
     let tally = durations.tally();
     let back_to_back = tally.total_ns >= span.duration() / 10 * 9;
     let watts = sensors.iter().map(|sensor| {
-        let Level { covered_ns, mean, .. } = *power.get(&sensor.id)?;
+        let &(_, Level { covered_ns, mean, .. }) = power.iter().rfind(|(metric, _)| *metric == sensor.id)?;
         let fine_enough = durations.median()? >= sensor.interval_ns.saturating_mul(4);
         let enough = covered_ns >= sensor.interval_ns.saturating_mul(FEWEST_READINGS).max(tally.total_ns / 10 * 9);
         (sensor.interval_ns > 0 && enough && (fine_enough || back_to_back)).then_some(mean)

@@ -77,27 +77,32 @@ pub fn cuda_error(status: i64) -> String {
     name.map_or(format!("CUDA error {status}"), |(_, name)| format!("CUDA_ERROR_{name}"))
 }
 
-/// What the launching threads did while the device waited for them, most first.
-pub fn host_activities(idle: &Idle, names: &Names) -> Vec<(String, u64)> {
-    let own_code = |(range, &ns): (&Option<_>, _)| match *range {
+/// What the launching threads did while the device waited for them, in no order. It leaves out what took less than
+/// `least_ns`. There is an activity for each range, so there can be very many.
+pub fn each_host_activity(idle: &Idle, names: &Names, least_ns: u64) -> impl Iterator<Item = (String, u64)> {
+    let own_code = idle.own_code().filter(move |&(_, ns)| ns >= least_ns).map(|(range, ns)| match range {
         Some(range) => (format!("own code in {}", quoted(names.short(range))), ns),
         None => ("own code".to_owned(), ns),
-    };
+    });
     let classes =
         [CallClass::LAUNCH, CallClass::COPY, CallClass::WAIT, CallClass::ALLOCATE, CallClass::LOAD, CallClass::INTEROP];
     let calls = classes.map(|class| (class.name().to_owned(), idle.in_calls(class)));
     let other = ("other CUDA calls".to_owned(), idle.in_calls(CallClass::OTHER));
-    let mut all: Vec<_> =
-        idle.own_code.iter().map(own_code).chain(calls).chain([other]).filter(|it| it.1 > 0).collect();
-    all.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+    own_code.chain(calls).chain([other]).filter(move |&(_, ns)| ns >= least_ns.max(1))
+}
+
+/// Like [`each_host_activity`], with the most time first.
+pub fn host_activities(idle: &Idle, names: &Names, least_ns: u64) -> Vec<(String, u64)> {
+    let mut all: Vec<_> = each_host_activity(idle, names, least_ns).collect();
+    all.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
     all
 }
 
 /// The first few of [`host_activities`] with their shares of the `host` time.
 pub fn host_shares(idle: &Idle, names: &Names, most: usize) -> String {
     let with_share = |(what, ns): (String, u64)| format!("{what} {}", percent(share(ns, idle.causes[Cause::Host])));
-    let matters = |(_, ns): &(String, u64)| *ns >= idle.causes[Cause::Host] / 50;
-    host_activities(idle, names).into_iter().filter(matters).take(most).map(with_share).collect::<Vec<_>>().join(", ")
+    let activities = host_activities(idle, names, idle.causes[Cause::Host] / 50);
+    activities.into_iter().take(most).map(with_share).collect::<Vec<_>>().join(", ")
 }
 
 pub const fn cause(cause: Cause) -> &'static str {

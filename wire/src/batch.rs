@@ -1,11 +1,11 @@
-//! Events of one process, with the text that they refer to.
+//! Events of one process, with the text and the overrides that they refer to.
 
 use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, limits};
+use crate::{Event, Kind, Overrides, limits};
 
 /// The text of a range or mark.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub struct Batch {
     pub events: Vec<Event>,
     /// Indexed by the `op` of labelled events.
     pub labels: Vec<Label>,
+    /// What the `overrides` field of kernels refers to.
+    pub overrides: Vec<Overrides>,
 }
 
 impl Batch {
@@ -51,10 +53,42 @@ impl Batch {
         self.labels.get(event.op as usize).filter(|_| event.kind.is_labelled())
     }
 
+    /// Keeps `overrides`, and returns the value for the `overrides` field of a kernel that has them.
+    #[inline]
+    pub fn add_overrides(&mut self, overrides: &Overrides) -> u32 {
+        if overrides.is_none() {
+            return 0;
+        }
+        if self.overrides.last() != Some(overrides) {
+            self.overrides.push(*overrides);
+        }
+        self.overrides.len() as u32
+    }
+
+    /// The overrides of a kernel in this batch, if it has any.
+    #[inline]
+    pub fn overrides_of(&self, event: &Event) -> Option<&Overrides> {
+        let index = event.overrides.checked_sub(1)?;
+        self.overrides.get(index as usize).filter(|_| event.kind == Kind::KERNEL)
+    }
+
+    /// A batch of `events`, which were taken from this one, with all that they refer to.
+    pub fn with_events(&self, events: Vec<Event>) -> Batch {
+        let mut batch = Batch { labels: self.labels.clone(), ..Batch::new(self.process) };
+        batch.events = events;
+        for index in 0..batch.events.len() {
+            if let Some(overrides) = self.overrides_of(&batch.events[index]) {
+                batch.events[index].overrides = batch.add_overrides(overrides);
+            }
+        }
+        batch
+    }
+
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
         let labels: usize = self.labels.iter().map(|label| label.bytes() + size_of::<Label>()).sum();
-        size_of::<Self>() + self.events.capacity() * size_of::<Event>() + labels
+        let overrides = self.overrides.capacity() * size_of::<Overrides>();
+        size_of::<Self>() + self.events.capacity() * size_of::<Event>() + labels + overrides
     }
 }
 
@@ -65,6 +99,7 @@ pub(crate) struct Gathering {
     /// By hash, so that no text is copied twice. Two labels with one hash only cost a repetition.
     label_indexes: FxHashMap<u64, u32>,
     label_bytes: usize,
+    overridden_kernels: usize,
 }
 
 impl Gathering {
@@ -72,6 +107,9 @@ impl Gathering {
     pub fn push(&mut self, mut event: Event, source: &Batch) {
         if event.kind.is_labelled() {
             event.op = self.index_of(source.label(&event).unwrap_or(&Label::default()));
+        } else if event.overrides != 0 {
+            event.overrides = self.batch.add_overrides(source.overrides_of(&event).unwrap_or(&Overrides::NONE));
+            self.overridden_kernels += 1;
         }
         self.batch.events.push(event);
     }
@@ -90,7 +128,9 @@ impl Gathering {
     }
 
     pub fn is_full(&self, most_events: usize) -> bool {
-        self.batch.events.len() >= most_events || self.label_bytes >= limits::LABEL_BYTES
+        self.batch.events.len() >= most_events
+            || self.label_bytes >= limits::LABEL_BYTES
+            || self.overridden_kernels >= limits::OVERRIDDEN_KERNELS
     }
 
     pub fn clear(&mut self) {
@@ -98,5 +138,7 @@ impl Gathering {
         self.batch.labels.clear();
         self.label_indexes.clear();
         self.label_bytes = 0;
+        self.batch.overrides.clear();
+        self.overridden_kernels = 0;
     }
 }

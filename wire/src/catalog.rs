@@ -5,7 +5,33 @@ use std::collections::HashMap;
 use rustc_hash::FxHashMap;
 
 use crate::record::{Name, Shape};
-use crate::{Record, limits};
+use crate::{Overrides, Record, limits};
+
+/// The first this many shapes each get a definition, which is all that most programs need.
+const MAX_PLAIN_SHAPES: usize = 4096;
+
+/// A kernel whose launches override the grid may refer to this many shapes that differ in something else.
+const MAX_GRIDLESS_SHAPES: usize = 4;
+
+/// How a kernel's event gives the shape of its launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LaunchShape {
+    /// The id of a shape, for the event's `op`.
+    pub id: u32,
+    /// The values that the shape lacks.
+    pub overrides: Overrides,
+}
+
+/// Which fields the launches of one kernel override. A kernel only ever moves down this list.
+#[derive(Clone, Copy)]
+enum Overridden {
+    Nothing,
+    /// The grid. The kernel has `shapes` shapes without one.
+    Grid {
+        shapes: usize,
+    },
+    Everything,
+}
 
 /// Gives equal names and shapes one id, in bounded memory.
 ///
@@ -16,6 +42,10 @@ pub struct Catalog {
     names: HashMap<Box<str>, u32>,
     /// Keyed by the shape with id 0.
     shapes: FxHashMap<Shape, u32>,
+    /// What the launches of each kernel override, by the id of its name.
+    kernels: FxHashMap<u32, Overridden>,
+    /// Whether a kernel has begun to override more since the last call of [`make_room`](Self::make_room).
+    has_outdated_ids: bool,
     name_bytes: usize,
     last_id: u32,
 }
@@ -46,15 +76,64 @@ impl Catalog {
         id
     }
 
-    /// Forgets everything if the tables are half as large as the format allows, and says whether it did.
-    /// Call it between batches.
+    /// Like [`shape`](Self::shape), but the number of definitions stays small however a kernel's launches vary.
+    ///
+    /// Once the catalog holds many shapes, a kernel that needs another one refers to a shape without a grid instead,
+    /// from then on. If that is not enough, it refers to a shape that has only its name.
+    #[inline]
+    pub fn launch(&mut self, shape: Shape, define: impl FnOnce(Record)) -> LaunchShape {
+        let shape = Shape { id: 0, ..shape };
+        if self.shapes.len() < MAX_PLAIN_SHAPES {
+            let known_shapes = self.shapes.len();
+            let id = self.shape(shape, define);
+            if self.shapes.len() > known_shapes {
+                self.kernels.insert(shape.name, Overridden::Nothing);
+            }
+            return LaunchShape { id, overrides: Overrides::NONE };
+        }
+        let (base, overrides) = match self.choose_overridden(&shape) {
+            Overridden::Nothing => (shape, Overrides::NONE),
+            Overridden::Grid { .. } => (Shape { grid: [0; 3], ..shape }, Overrides::from_grid(shape.grid)),
+            Overridden::Everything => (Shape { name: shape.name, ..Shape::default() }, Overrides::from_shape(&shape)),
+        };
+        LaunchShape { id: self.shape(base, define), overrides }
+    }
+
+    /// What a launch with this shape overrides, now that there is little room for more shapes.
+    fn choose_overridden(&mut self, shape: &Shape) -> Overridden {
+        let Some(overridden) = self.kernels.get_mut(&shape.name) else {
+            self.kernels.insert(shape.name, Overridden::Nothing);
+            return Overridden::Nothing;
+        };
+        match *overridden {
+            Overridden::Nothing if !self.shapes.contains_key(shape) => {
+                *overridden = Overridden::Grid { shapes: 1 };
+                self.has_outdated_ids = true;
+            }
+            Overridden::Grid { shapes } if !self.shapes.contains_key(&Shape { grid: [0; 3], ..*shape }) => {
+                if shapes < MAX_GRIDLESS_SHAPES {
+                    *overridden = Overridden::Grid { shapes: shapes + 1 };
+                } else {
+                    *overridden = Overridden::Everything;
+                    self.has_outdated_ids = true;
+                }
+            }
+            _ => {}
+        }
+        *overridden
+    }
+
+    /// Forgets everything if the tables are half as large as the format allows. Call it between batches.
+    ///
+    /// Returns `true` if a caller that keeps ids must ask for them again: because they are forgotten, or because
+    /// [`launch`](Self::launch) now has answers that pack better.
     pub fn make_room(&mut self) -> bool {
         let full = self.names.len() + self.shapes.len() >= limits::DEFINITIONS / 2
             || self.name_bytes >= limits::DEFINITION_BYTES / 2;
         if full {
             self.clear();
         }
-        full
+        full || std::mem::take(&mut self.has_outdated_ids)
     }
 
     /// Forgets everything, so that each name and shape is defined anew.

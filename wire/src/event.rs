@@ -60,6 +60,9 @@ pub struct Event {
     pub lane: u32,
     /// Unique within a process until it wraps.
     pub correlation: u32,
+    /// For a kernel, the position of its [`Overrides`](crate::Overrides) in its batch, counted from 1. It is 0 if the
+    /// kernel was launched just as its shape says.
+    pub overrides: u32,
     /// The id of a [`Device`](crate::record::Device), for GPU work.
     pub device: u16,
     pub kind: Kind,
@@ -76,7 +79,17 @@ impl Event {
     pub const MEASURED: i64 = -1;
 
     pub const fn sample(metric: u32, time: u64, value: i64) -> Self {
-        Event { start: time, end: time, value, op: metric, lane: 0, correlation: 0, device: 0, kind: Kind::SAMPLE }
+        Event {
+            start: time,
+            end: time,
+            value,
+            op: metric,
+            lane: 0,
+            correlation: 0,
+            overrides: 0,
+            device: 0,
+            kind: Kind::SAMPLE,
+        }
     }
 
     pub const fn duration(&self) -> u64 {

@@ -15,6 +15,7 @@ mod error;
 mod event;
 pub mod frame;
 pub mod limits;
+mod overrides;
 pub mod record;
 mod reduced;
 mod writer;
@@ -22,6 +23,7 @@ mod writer;
 pub use error::Error;
 pub use event::{Event, Kind};
 pub use frame::Frame;
+pub use overrides::Overrides;
 pub use writer::{FrameWriter, WriteError};
 
 #[cfg(feature = "std")]
@@ -50,7 +52,7 @@ mod standing;
 #[cfg(feature = "std")]
 pub use {
     batch::{Batch, Label},
-    catalog::Catalog,
+    catalog::{Catalog, LaunchShape},
     content::{Content, Record},
     encoder::{Encoder, EncoderOptions},
     splitter::{Piece, Skipped, Splitter},

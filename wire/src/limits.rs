@@ -15,6 +15,9 @@ pub const TEXT_BYTES: usize = 32 << 10;
 /// The labels of one block, as a writer counts them. A block is closed once it holds this much.
 pub const LABEL_BYTES: usize = 512 << 10;
 
+/// A writer closes a block once this many of its kernels have overrides, which keeps it within the limits above.
+pub const OVERRIDDEN_KERNELS: usize = 1 << 14;
+
 /// Times stay below this (146 years), so sums and differences of two fit an `i64`.
 pub const TIME_NS: u64 = 1 << 62;
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use wire::block::RowBlock;
 use wire::codes::{CallClass, CallRole, Direction, Level, Memory, Overhead, Route};
 use wire::record::{Device, Shape};
-use wire::{Catalog, Event, Kind};
+use wire::{Batch, Catalog, Event, Kind, LaunchShape, Overrides};
 
 use crate::leak::LeakWatch;
 use crate::outbox::Parcel;
@@ -21,11 +21,13 @@ const CLOCK_TOLERANCE_NS: u64 = 1_000_000_000;
 
 const MOST_THREADS: usize = 4096;
 
-type Rows = RowBlock<{ 48 << 10 }>;
+type Rows = RowBlock<{ 48 << 10 }, 0, { 8 << 10 }>;
 
 pub struct Translator {
     catalog: Catalog,
     rows: Box<Rows>,
+    /// The overrides that the kernels of the current buffer refer to. It holds no events.
+    batch: Batch,
     /// By the address of CUPTI's string, which is only trusted within one buffer.
     kernel_names: FxHashMap<usize, u32>,
     /// By callback id. `None` for calls that are left out.
@@ -60,6 +62,7 @@ impl Default for Translator {
         Translator {
             catalog: Catalog::default(),
             rows: Box::new(RowBlock::new(0)),
+            batch: Batch::default(),
             kernel_names: FxHashMap::default(),
             call_names: FxHashMap::default(),
             driver_calls: FxHashMap::default(),
@@ -129,6 +132,7 @@ impl Translator {
         self.catalog.make_room();
         self.kernel_names.clear();
         self.call_names.clear();
+        self.batch = Batch::default();
         if self.driver_calls.len() > MOST_THREADS {
             self.driver_calls.clear();
         }
@@ -136,8 +140,9 @@ impl Translator {
         let believable = self.began_ns.saturating_sub(CLOCK_TOLERANCE_NS)..monotonic_ns() + CLOCK_TOLERANCE_NS;
         let (earlier, later) = (self.earlier.clone(), self.ends_ns..believable.end);
         let is_outside = |event: &Event| earlier.contains(&event.start) || later.contains(&event.start);
-        let keep = |rows: &mut Rows, parcel: &mut Parcel, event: Event| {
-            while !is_outside(&event) && !rows.push(&event) {
+        let keep = |rows: &mut Rows, batch: &Batch, parcel: &mut Parcel, event: Event| {
+            let overrides = batch.overrides_of(&event).unwrap_or(&Overrides::NONE);
+            while !is_outside(&event) && !rows.push_with_overrides(&event, overrides) {
                 parcel.take_rows(rows);
             }
         };
@@ -169,15 +174,18 @@ impl Translator {
             if !is_timed && !is_outside(&event) {
                 self.untimed += u64::from(event.kind != Kind::OVERHEAD);
             } else if tracing.thread_ids.is_none() || self.stalls.passes(&event) {
-                self.own_calls.take(event, |event| keep(&mut self.rows, &mut parcel, event));
+                self.own_calls.take(event, |event| keep(&mut self.rows, &self.batch, &mut parcel, event));
             }
         }
-        self.own_calls.finish(|event| keep(&mut self.rows, &mut parcel, event));
+        self.own_calls.finish(|event| keep(&mut self.rows, &self.batch, &mut parcel, event));
         self.untimed += self.own_calls.take_mistimed(self.began_ns..self.ends_ns);
         if let Some(ids) = &tracing.thread_ids {
             let is_programs =
                 |stall: &Event| stall.lane != self.control_thread && !probe.counters.is_own_thread(stall.lane);
-            self.stalls.finish(ids).filter(is_programs).for_each(|stall| keep(&mut self.rows, &mut parcel, stall));
+            self.stalls
+                .finish(ids)
+                .filter(is_programs)
+                .for_each(|stall| keep(&mut self.rows, &self.batch, &mut parcel, stall));
         }
         parcel.take_rows(&mut self.rows);
         if !probe.outbox.offer(parcel) {
@@ -194,7 +202,9 @@ impl Translator {
             Record::Kernel(work, kernel) => {
                 self.leak.saw_work(kernel.graph != 0);
                 self.last_device = work.device;
-                on_gpu(Kind::KERNEL, work, self.shape(&kernel, parcel), kernel.graph.into())
+                let shape = self.shape(&kernel, parcel);
+                let overrides = self.batch.add_overrides(&shape.overrides);
+                Event { overrides, ..on_gpu(Kind::KERNEL, work, shape.id, kernel.graph.into()) }
             }
             Record::Copy { work, direction, source, destination, bytes } => {
                 let (direction, source, destination) = (Direction(direction), Memory(source), Memory(destination));
@@ -222,7 +232,7 @@ impl Translator {
                     Api::Runtime if self.driver_calls.remove(&lane) == Some((correlation, class)) => return None,
                     _ => {}
                 }
-                Event { kind: Kind::CALL, start, end, op, lane, correlation, value: status.into(), device: 0 }
+                Event { kind: Kind::CALL, start, end, op, lane, correlation, value: status.into(), ..Event::default() }
             }
             Record::Overhead { kind, start, end, thread: lane, correlation } => {
                 // What our own flushing costs our own thread holds nobody up.
@@ -250,7 +260,7 @@ impl Translator {
         })
     }
 
-    fn shape(&mut self, kernel: &records::Kernel<'_>, parcel: &mut Parcel) -> u32 {
+    fn shape(&mut self, kernel: &records::Kernel<'_>, parcel: &mut Parcel) -> LaunchShape {
         let name = self.kernel_names.entry(kernel.name.address());
         let shape = Shape {
             id: 0,
@@ -264,7 +274,7 @@ impl Translator {
             cluster: kernel.cluster,
             shared_carveout_bytes: kernel.shared_carveout_bytes,
         };
-        self.catalog.shape(shape, |shape| parcel.add(&shape))
+        self.catalog.launch(shape, |shape| parcel.add(&shape))
     }
 }
 
@@ -277,7 +287,7 @@ pub fn is_recorded(call: &str) -> bool {
 
 fn on_gpu(kind: Kind, work: Work, op: u32, value: u64) -> Event {
     let Work { start, end, device, stream: lane, correlation } = work;
-    Event { kind, start, end, op, lane, correlation, value: value as i64, device: device as u16 }
+    Event { kind, start, end, op, lane, correlation, value: value as i64, device: device as u16, overrides: 0 }
 }
 
 fn describe(device: &records::Device<'_>) -> Device<String> {

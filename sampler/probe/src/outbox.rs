@@ -47,7 +47,10 @@ impl Parcel {
     }
 
     /// Moves the events of `rows` into the parcel.
-    pub fn take_rows<const ROWS: usize, const LABELS: usize>(&mut self, rows: &mut RowBlock<ROWS, LABELS>) {
+    pub fn take_rows<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize>(
+        &mut self,
+        rows: &mut RowBlock<ROWS, LABELS, OVERRIDES>,
+    ) {
         let &Summary { events, first_ns: start_ns, last_ns: end_ns, .. } = rows.summary();
         if events > 0 {
             self.add(rows);

@@ -132,7 +132,7 @@ impl Player<'_> {
         while let Some(first) = rest.first() {
             let now = self.wait_for(first.end)?;
             let events = rest.split_off(..rest.partition_point(|event| event.end <= now))?.to_vec();
-            self.hub.lock().publish_events(Batch { process: batch.process, events, labels: batch.labels.clone() });
+            self.hub.lock().publish_events(batch.with_events(events));
         }
         Some(())
     }

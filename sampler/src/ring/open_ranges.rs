@@ -23,7 +23,7 @@ impl OpenRanges {
                 batch.label(event).filter(|_| event.kind == Kind::OPEN_RANGE && self.bytes < MOST_BYTES)
             {
                 let (events, labels) = (vec![Event { op: 0, ..*event }], vec![label.clone()]);
-                let range = Batch { process: batch.process, events, labels };
+                let range = Batch { events, labels, ..Batch::new(batch.process) };
                 self.bytes += range.bytes();
                 self.ranges.insert(key, range);
             }

@@ -55,7 +55,7 @@ impl Excerpt {
             self.encoder.push_batch(batch);
         } else if batch.events.iter().any(&belongs) {
             let events = batch.events.iter().copied().filter(belongs).collect();
-            self.encoder.push_batch(&Batch { process: batch.process, events, labels: batch.labels.clone() });
+            self.encoder.push_batch(&batch.with_events(events));
         }
     }
 

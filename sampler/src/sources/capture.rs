@@ -133,7 +133,7 @@ impl Gate {
             let due = batch.events.extract_if(.., |event| is_due(event));
             let kept: Vec<Event> = due.filter(|event| is_inside(event) || was_launched_inside(event)).collect();
             if !kept.is_empty() {
-                passed.batches.push(Batch { events: kept, labels: batch.labels.clone(), process: batch.process });
+                passed.batches.push(batch.with_events(kept));
             }
         }
         self.held.retain(|batch| !batch.events.is_empty());

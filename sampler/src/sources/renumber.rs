@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use wire::codes::HoleCause;
 use wire::record::{Device, Hole, Shape};
-use wire::{Batch, Kind, Record, Standing};
+use wire::{Batch, Kind, LaunchShape, Overrides, Record, Standing};
 
 use crate::hub::{Hub, State};
 
@@ -26,8 +26,8 @@ const UNDEFINED: u32 = 0;
 pub struct Renumberer {
     hub: Arc<Hub>,
     definitions: Standing,
-    /// From the probe's ids to the catalog's, valid in one generation of the catalog.
-    ids: FxHashMap<u32, u32>,
+    /// From the probe's ids to the catalog's, valid in one generation of the catalog. A name has no overrides.
+    ids: FxHashMap<u32, LaunchShape>,
     generation: u64,
     /// From CUDA's ordinals to the recording's numbers.
     devices: FxHashMap<u16, u16>,
@@ -94,11 +94,18 @@ impl Renumberer {
             self.generation = hub.catalog_generation;
             self.ids.clear();
         }
-        for event in &mut batch.events {
-            if matches!(event.kind, Kind::KERNEL | Kind::CALL) {
-                event.op = self.id(event.op, hub);
+        for index in 0..batch.events.len() {
+            let mut event = batch.events[index];
+            if event.kind.is_defined() {
+                let ours = self.id(event.op, hub);
+                event.op = ours.id;
+                if !ours.overrides.is_none() {
+                    let theirs = batch.overrides_of(&event).unwrap_or(&Overrides::NONE);
+                    event.overrides = batch.add_overrides(&theirs.or(&ours.overrides));
+                }
             }
             event.device = if event.kind.is_gpu_work() { self.device(event.device, hub) } else { 0 };
+            batch.events[index] = event;
         }
         if let events @ 1.. = (count - batch.events.len()) as u64 {
             let (process, start_ns) = (batch.process, now.saturating_sub(FUTURE_NS));
@@ -108,12 +115,12 @@ impl Renumberer {
     }
 
     #[inline]
-    fn id(&mut self, theirs: u32, hub: &mut State) -> u32 {
+    fn id(&mut self, theirs: u32, hub: &mut State) -> LaunchShape {
         self.ids.get(&theirs).copied().unwrap_or_else(|| self.catalogue(theirs, hub))
     }
 
     #[cold]
-    fn catalogue(&mut self, theirs: u32, hub: &mut State) -> u32 {
+    fn catalogue(&mut self, theirs: u32, hub: &mut State) -> LaunchShape {
         let mut fresh = Vec::new();
         let mut name = |id| match self.definitions.definition(id) {
             Some(Record::Name(name)) => hub.catalog.name(&name.text, |name| fresh.push(name)),
@@ -122,9 +129,9 @@ impl Renumberer {
         let ours = match self.definitions.definition(theirs) {
             Some(&Record::Shape(shape)) => {
                 let name = name(shape.name);
-                hub.catalog.shape(Shape { name, ..shape }, |shape| fresh.push(shape))
+                hub.catalog.launch(Shape { name, ..shape }, |shape| fresh.push(shape))
             }
-            _ => name(theirs),
+            _ => LaunchShape { id: name(theirs), overrides: Overrides::NONE },
         };
         fresh.into_iter().for_each(|definition| hub.publish(definition));
         self.ids.insert(theirs, ours);

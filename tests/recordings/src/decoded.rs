@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use wire::block::Unpacker;
 use wire::record::Shape;
-use wire::{Batch, Content, Event, Kind, Label, Record, Splitter};
+use wire::{Batch, Content, Event, Kind, Label, Overrides, Record, Splitter};
 
 /// An event with its numbers looked up, so that events of different streams can be compared.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,8 +73,9 @@ impl Decoded {
                 (Kind::SAMPLE, _) => self.metrics.get(&event.op).cloned().unwrap_or_default(),
                 _ => text,
             };
-            let event = Event { op: if name.is_empty() { event.op } else { 0 }, ..event };
-            let shape = shape.map(|shape| Shape { id: 0, name: 0, ..shape });
+            let overrides = batch.overrides_of(&event).unwrap_or(&Overrides::NONE);
+            let event = Event { op: if name.is_empty() { event.op } else { 0 }, overrides: 0, ..event };
+            let shape = shape.map(|shape| Shape { id: 0, name: 0, ..overrides.apply(&shape) });
             self.events.push(Resolved { process: batch.process, event, name, domain, shape });
         }
     }

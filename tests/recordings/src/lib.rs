@@ -2,12 +2,14 @@
 
 mod counters;
 mod decoded;
+mod dynamic;
 mod rows;
 mod trace;
 pub mod variations;
 
 pub use counters::with_counter_samples;
 pub use decoded::{Decoded, Resolved};
+pub use dynamic::DynamicRun;
 pub use rows::{Row, RowKind, parse_rows, rows, table};
 pub use trace::{Recording, load};
 

@@ -50,7 +50,16 @@ impl Recording {
                     continue;
                 }
             };
-            batch.events.push(Event { kind, op, value: value as i64, start, end, lane, correlation, device: 0 });
+            batch.events.push(Event {
+                kind,
+                op,
+                value: value as i64,
+                start,
+                end,
+                lane,
+                correlation,
+                ..Event::default()
+            });
         }
         Recording { records, batch }
     }

@@ -43,7 +43,7 @@ impl Recording {
 
     /// For each period, the events that ended in it and the time up to which GPU work is then complete.
     pub fn handovers(&self, period_ns: u64) -> Vec<(Batch, u64)> {
-        let batch = Batch { process: self.batch.process, events: Vec::new(), labels: self.batch.labels.clone() };
+        let batch = Batch { events: Vec::new(), ..self.batch.clone() };
         let mut handovers: Vec<_> =
             (1..=self.end_ns() / period_ns + 1).map(|it| (batch.clone(), it * period_ns)).collect();
         for event in &self.batch.events {

@@ -9,6 +9,7 @@ mod containers;
 mod control;
 mod files;
 mod ring;
+mod shapes;
 mod standby;
 
 use std::process::{Child, Command, Stdio};

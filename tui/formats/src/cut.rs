@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use trace::{Item, NameId, Names, Span, View, Window};
 use wire::codes::Level;
 use wire::record::{self, Checkpoint, Cut, End, Header, Hole, ProcessEnd, Shape, Subject, Thread};
-use wire::{Batch, Catalog, Event, Kind};
+use wire::{Batch, Catalog, Event, Kind, LaunchShape, Overrides};
 
 use crate::output::Output;
 use crate::{Error, Progress};
@@ -53,7 +53,7 @@ pub fn write_cut(view: &View, window: Window, out: &mut dyn Write, progress: &Pr
     writer.write_reduced(span)?;
     let (mut output, mut count) = (writer.output, 0);
     view.for_each_sample(window, |process, &sample| {
-        output.batch(&Batch { process, events: vec![sample], labels: Vec::new() });
+        output.batch(&Batch { events: vec![sample], ..Batch::new(process) });
         count += 1;
         if count % BLOCK_SAMPLES == 0 { output.flush() } else { Ok(()) }
     })?;
@@ -106,8 +106,8 @@ struct Writer<'a> {
     view: &'a View,
     output: Output<'a>,
     catalog: Catalog,
-    /// New ids, by an event's name and old `op`.
-    ids: FxHashMap<(NameId, u32), u32>,
+    /// New ids, by an event's name and old `op`. Only kernels have overrides.
+    ids: FxHashMap<(NameId, u32), LaunchShape>,
 }
 
 impl Writer<'_> {
@@ -115,6 +115,8 @@ impl Writer<'_> {
         let (mut names, mut batch) = (self.view.names(), Batch::default());
         let mut last_label = None;
         for item in items {
+            batch.overrides.clear();
+            let mut overrides = 0;
             let op = match (&item.label, item.event.kind) {
                 (Some(label), _) => {
                     if last_label.replace(label).is_none_or(|last| !Arc::ptr_eq(last, label)) {
@@ -122,35 +124,40 @@ impl Writer<'_> {
                     }
                     0
                 }
-                (None, Kind::KERNEL | Kind::CALL) => self.id(item, item.name, &names),
+                (None, Kind::KERNEL | Kind::CALL) => {
+                    let shape = self.id(item, item.name, &names);
+                    overrides = batch.add_overrides(&shape.overrides);
+                    shape.id
+                }
                 (None, kind) if kind.is_defined() => {
                     let name = self.view.defined_name(item.event.op);
                     names = self.view.names();
-                    self.id(item, name, &names)
+                    self.id(item, name, &names).id
                 }
                 (None, _) => item.event.op,
             };
             batch.process = item.process;
             batch.events.clear();
-            batch.events.push(Event { op, ..item.event });
+            batch.events.push(Event { op, overrides, ..item.event });
             self.output.batch(&batch);
         }
         self.output.flush()
     }
 
-    fn id(&mut self, item: &Item, name: NameId, names: &Names) -> u32 {
-        if self.catalog.make_room() {
+    fn id(&mut self, item: &Item, name: NameId, names: &Names) -> LaunchShape {
+        if self.catalog.make_room() || self.ids.len() >= wire::limits::DEFINITIONS {
             self.ids.clear();
         }
+        let only_name = |id| LaunchShape { id, overrides: Overrides::NONE };
         *self.ids.entry((name, item.event.op)).or_insert_with(|| {
             let shape = match item.event.kind {
                 Kind::KERNEL => self.view.shape(item.event.op),
-                _ => return self.catalog.name(names.raw(name), |name| self.output.record(name)),
+                _ => return only_name(self.catalog.name(names.raw(name), |name| self.output.record(name))),
             };
             // Without its shape it stays undefined, or the node's totals would count it a second time.
-            let Some(shape) = shape else { return self.catalog.name(names.raw(name), drop) };
+            let Some(shape) = shape else { return only_name(self.catalog.name(names.raw(name), drop)) };
             let name = self.catalog.name(names.raw(name), |name| self.output.record(name));
-            self.catalog.shape(Shape { name, ..shape }, |shape| self.output.record(shape))
+            self.catalog.launch(Shape { name, ..shape }, |shape| self.output.record(shape))
         })
     }
 

@@ -5,7 +5,7 @@ use trace::Job;
 
 use crate::cli::Report;
 use crate::output::Value;
-use crate::tables::ranges::{NO_RANGES, Row, rows};
+use crate::tables::ranges::{NO_RANGES, Rows, step_row};
 use crate::units;
 
 #[derive(clap::Args)]
@@ -21,7 +21,9 @@ pub fn run(options: &Options) -> Result<()> {
     let (view, window) = options.report.open()?;
     let totals = view.totals(window);
     let frames = view.frames(&totals, &Job::default());
-    let ranges = rows(&view, &totals, frames.as_ref(), &Job::default());
+    let step = frames.and_then(|frames| step_row(&view, &totals, &frames, &Job::default()));
+    let table = Rows::new(&view, &totals, step);
+    let ranges = (0..table.len()).map(|index| table.get(&totals, index));
     let mut rows;
     if options.slowest {
         rows = options.report.rows(&[
@@ -30,16 +32,14 @@ pub fn run(options: &Options) -> Result<()> {
             ("duration_ns", "duration"),
             ("text", "name"),
         ])?;
-        for (range, (span, text)) in ranges.iter().flat_map(|range| range.slowest.iter().map(move |it| (range, it))) {
-            rows.push(&[
-                Value::text(&range.name),
-                Value::Time(span.start),
-                Value::Duration(span.duration()),
-                Value::text(text),
-            ])?;
+        for range in ranges {
+            for (span, text) in &range.slowest {
+                let name = Value::text(&range.name);
+                rows.push(&[name, Value::Time(span.start), Value::Duration(span.duration()), Value::text(text)])?;
+            }
         }
     } else {
-        let energy = if ranges.iter().any(|range| range.energy.is_some()) { "energy each" } else { "" };
+        let energy = if table.has_energy { "energy each" } else { "" };
         let times = [
             ("total_ns", "total"),
             ("median_ns", "median"),
@@ -49,8 +49,10 @@ pub fn run(options: &Options) -> Result<()> {
         ];
         let last = [("energy_j", energy), ("energy_sensor", ""), ("", "name")];
         rows = options.report.rows(&[&[("name", ""), ("count", "count")][..], &times, &last].concat())?;
-        for range @ Row { name, durations, energy, .. } in &ranges {
-            let mut row = vec![Value::text(name), Value::Count(durations.count())];
+        for range in ranges {
+            let name = &range.name;
+            let energy = &range.energy;
+            let mut row = vec![Value::text(name), Value::Count(range.durations.count())];
             row.extend(range.times().map(|ns| Value::of(ns, Value::Duration)));
             row.push(Value::of(energy.as_ref(), |(joules, _)| Value::Real(*joules, units::energy)));
             row.extend([Value::of(energy.as_ref(), |(_, sensors)| Value::text(sensors)), Value::text(name)]);

@@ -7,12 +7,11 @@ mod show;
 mod tracing;
 mod verdict;
 
-use std::collections::BTreeMap;
-
-use trace::{Estimates, Job, Launches, NameId, Total, Totals, View};
+use trace::{DetailKey, Estimates, Job, Launches, Span, Total, View, WorkTotals};
 use wire::Kind;
 
-use crate::tables::kernels::{By, Part};
+use crate::tables::kernels::Part;
+use occupancy::Occupancy;
 pub use show::{COLUMNS, compare};
 
 /// An estimate whose error is a larger share of it is withheld.
@@ -61,23 +60,45 @@ pub struct Profile {
     pub lack: Option<&'static str>,
 }
 
+/// How one row of kernels uses the GPU.
+pub struct Usage {
+    /// That of the row's shape with the most GPU time.
+    pub occupancy: Option<Occupancy>,
+    pub profile: Profile,
+}
+
+/// The GPU time of one launch shape on one device.
+struct ShapeTime {
+    shape: u32,
+    device: u16,
+    total_ns: u64,
+    first_start: u64,
+}
+
+impl ShapeTime {
+    /// Adds `other` if it is of the same shape and device, and returns whether it is.
+    fn absorb(&mut self, other: &ShapeTime) -> bool {
+        let is_same = self.shape == other.shape && self.device == other.device;
+        if is_same {
+            self.total_ns = self.total_ns.saturating_add(other.total_ns);
+            self.first_start = self.first_start.min(other.first_start);
+        }
+        is_same
+    }
+}
+
+/// The counters of a window.
 pub struct Counters {
     view: View,
-    work: BTreeMap<NameId, Vec<Launches>>,
     sites: exact::Sites,
     estimates: Estimates,
 }
 
 impl Counters {
-    pub fn new(view: &View, totals: &Totals, job: &Job) -> Self {
-        let mut work = BTreeMap::<NameId, Vec<Launches>>::new();
-        for (key, totals) in totals.work.iter().filter(|(key, _)| key.kind == Kind::KERNEL) {
-            work.entry(key.name).or_default().push((*key, totals.durations.count(), totals.durations.total_ns()));
-        }
-        work.values_mut().for_each(|launches| launches.sort_unstable());
+    pub fn new(view: &View, window: Span, job: &Job) -> Self {
         let is_sampled = !view.facts().counters.is_empty() && view.facts().counts.is_empty();
-        let estimates = if is_sampled { view.estimates(totals.span, job) } else { Estimates::default() };
-        Counters { view: view.clone(), work, sites: exact::Sites::new(view.facts()), estimates }
+        let estimates = if is_sampled { view.estimates(window, job) } else { Estimates::default() };
+        Counters { view: view.clone(), sites: exact::Sites::new(view.facts()), estimates }
     }
 
     /// Whether the recording was asked for counters.
@@ -85,41 +106,49 @@ impl Counters {
         !self.view.facts().counters.is_empty()
     }
 
-    fn launches(&self, name: NameId, by: By, part: Part) -> Vec<Launches> {
-        self.work
-            .get(&name)
-            .into_iter()
-            .flatten()
-            .filter(|(key, ..)| by.part(&self.view, key) == part)
-            .copied()
-            .collect()
-    }
-
-    /// That of the row's shape with the most GPU time.
-    pub fn occupancy(&self, name: NameId, by: By, part: Part) -> Option<occupancy::Occupancy> {
-        let mut times = BTreeMap::<(u32, u16), u64>::new();
-        for (key, _, ns) in self.launches(name, by, part) {
-            let time = times.entry((key.op, key.device)).or_default();
-            *time = time.saturating_add(ns);
+    /// The usage of the row that is about `part` and has these `details`.
+    pub fn usage(&self, part: Part, details: impl Iterator<Item = (DetailKey, WorkTotals)>) -> Usage {
+        let mut launches = Vec::new();
+        let mut times = Vec::<ShapeTime>::new();
+        for (key, work) in details.filter(|(key, _)| key.kind == Kind::KERNEL) {
+            let total_ns = work.durations.total_ns();
+            if self.were_asked_for() {
+                launches.push((key, work.durations.count(), total_ns));
+            }
+            let time = ShapeTime { shape: key.op, device: key.device, total_ns, first_start: work.starts.start };
+            if !times.last_mut().is_some_and(|last| last.absorb(&time)) {
+                times.push(time);
+            }
         }
-        let ((op, device), _) = times.into_iter().max_by_key(|&(_, ns)| ns)?;
-        occupancy::Occupancy::new(&self.view.shape(op)?, self.view.facts().devices.get(&device)?)
+        let occupancy = self.occupancy(times);
+        Usage { occupancy, profile: self.profile(part, &launches, occupancy) }
     }
 
-    pub fn profile(&self, name: NameId, by: By, part: Part) -> Profile {
-        let launches = if self.were_asked_for() { self.launches(name, by, part) } else { Vec::new() };
+    /// That of the shape with the most time. Of equals, it is the one that the program came to last.
+    fn occupancy(&self, mut times: Vec<ShapeTime>) -> Option<Occupancy> {
+        times.sort_unstable_by_key(|time| (time.shape, time.device));
+        times.dedup_by(|next, kept| kept.absorb(next));
+        let most_ns = times.iter().map(|time| time.total_ns).max()?;
+        let longest = times.iter().filter(|time| time.total_ns == most_ns);
+        let longest = longest.map(|time| (self.view.shape(time.shape), time));
+        let (shape, time) =
+            longest.max_by_key(|(shape, time)| (shape.map(|it| it.id), time.device, time.first_start))?;
+        Occupancy::new(&shape?, self.view.facts().devices.get(&time.device)?)
+    }
+
+    fn profile(&self, part: Part, launches: &[Launches], occupancy: Option<Occupancy>) -> Profile {
         let (facts, Some((key, ..))) = (self.view.facts(), launches.first()) else { return Profile::default() };
         let mut profile = match facts.counts.is_empty() {
-            true => self.estimate(&launches),
-            false => self.sites.profile(&self.view, self.view.names().raw(name), &launches, by == By::Name),
+            true => self.estimate(launches),
+            false => self.sites.profile(&self.view, self.view.names().raw(key.name), launches, part == Part::All),
         };
-        tracing::discount(&mut profile.readings, &self.view, &launches);
+        tracing::discount(&mut profile.readings, &self.view, launches);
         let (count, ns) = (launches.iter().map(|it| it.1).total(), launches.iter().map(|it| it.2).total());
         // A rate needs the duration of the very launches that were counted.
         let mean_ns = profile.coverage.is_none_or(|share| share > 0.99).then(|| ns as f64 / count as f64);
         let peak = facts.devices.get(&key.device).map(|device| device.memory_bytes_per_second as f64);
         let derived = verdict::derive(&profile.readings, mean_ns.zip(peak));
-        profile.verdict = verdict::judge(&derived, self.occupancy(name, by, part));
+        profile.verdict = verdict::judge(&derived, occupancy);
         profile.readings.splice(..0, derived.into_iter().map(|derived| derived.reading));
         profile.readings.retain(Reading::is_reliable);
         profile.lack = profile.lack.or(profile.readings.is_empty().then_some(UNRELIABLE));

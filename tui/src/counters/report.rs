@@ -3,11 +3,11 @@
 use std::io::Write;
 
 use anyhow::Result;
-use trace::{NameId, Names};
+use trace::{Names, Totals};
 
-use super::{COLUMNS, Counters};
+use super::{COLUMNS, Counters, Usage};
 use crate::output::{self, Column, Value};
-use crate::tables::kernels::{By, Part};
+use crate::tables::kernels::{By, Part, Row, Rows};
 use crate::{text, units};
 
 /// The kernels whose every value is printed below the table.
@@ -33,8 +33,9 @@ pub fn columns(counters: &Counters, by: By) -> Vec<Column> {
     columns
 }
 
-pub fn values(counters: &Counters, name: NameId, by: By, part: Part) -> Vec<Value<'static>> {
-    let (occupancy, profile) = (counters.occupancy(name, by, part), counters.profile(name, by, part));
+/// The values of a row for the [`columns`].
+pub fn values(usage: &Usage) -> Vec<Value<'static>> {
+    let &Usage { occupancy, ref profile } = usage;
     let mut values = vec![
         Value::of(occupancy, |it| Value::Count(it.registers.into())),
         Value::of(occupancy, |it| Value::Bytes(it.shared_bytes)),
@@ -52,23 +53,25 @@ pub fn values(counters: &Counters, name: NameId, by: By, part: Part) -> Vec<Valu
 }
 
 /// For the selected row of the screen.
-pub fn lines(counters: &Counters, name: NameId, by: By, part: Part) -> Vec<String> {
-    let profile = counters.profile(name, by, part);
+pub fn lines(usage: &Usage) -> Vec<String> {
+    let profile = &usage.profile;
     let values = profile.table().map(|(label, value)| format!("{label} {value}")).collect::<Vec<_>>().join("; ");
-    let occupancy = counters.occupancy(name, by, part).map(|occupancy| occupancy.describe());
+    let occupancy = usage.occupancy.map(|occupancy| occupancy.describe());
     let values = Some(values).filter(|values| !values.is_empty());
     [profile.verdict.clone(), profile.provenance(), occupancy, values].into_iter().flatten().collect()
 }
 
 /// Prints each row's verdict, or why it has none, and all values of the first rows.
-pub fn explain(counters: &Counters, names: &Names, by: By, rows: impl Iterator<Item = (NameId, Part)>) -> Result<()> {
+pub fn explain(counters: &Counters, names: &Names, totals: &Totals, rows: &Rows) -> Result<()> {
     let mut out = output::stdout();
     writeln!(
         out,
         "\nSM and memory are shares of the peak. ~ marks an estimate, and * a first launch, with cold caches."
     )?;
-    for (index, (name, part)) in rows.enumerate() {
-        let (profile, part_name) = (counters.profile(name, by, part), part.value(&counters.view, names));
+    for index in 0..rows.len() {
+        let Row { name, part, .. } = rows.get(index);
+        let profile = counters.usage(part, rows.details(totals, index)).profile;
+        let part_name = part.value(&counters.view, names);
         let suffix = if part == Part::All { String::new() } else { format!(" ({})", part_name.for_people()) };
         writeln!(out, "\n{}", text::squeeze(&format!("{}{suffix}", names.short(name)), 160))?;
         for line in [profile.verdict.clone(), profile.provenance()].into_iter().flatten() {

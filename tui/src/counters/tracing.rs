@@ -1,7 +1,7 @@
 //! Takes CUPTI's own instructions out of a kernel's count. To time a kernel it puts a few in front of it, which for
 //! short threads can be a sixth of all.
 
-use trace::{View, WorkKey};
+use trace::{DetailKey, View};
 
 use super::{Launches, Reading};
 
@@ -11,7 +11,7 @@ const COUNTERS: [&str; 2] = ["sm__inst_executed.sum", "smsp__inst_executed.sum"]
 /// differences from Nsight Compute over the kernels of ResNet-50 training. Other GPUs' counts are left as they are.
 const PROLOGUES: [([u32; 2], (f64, f64)); 1] = [([9, 0], (8.0, 5.0))];
 
-fn of_one_launch(view: &View, key: &WorkKey) -> Option<f64> {
+fn of_one_launch(view: &View, key: &DetailKey) -> Option<f64> {
     let (shape, device) = (view.shape(key.op)?, view.facts().devices.get(&key.device)?);
     let (_, (each, first)) = PROLOGUES.iter().find(|(capability, _)| *capability == device.compute_capability)?;
     let [blocks, threads] = [shape.grid, shape.block].map(|sizes| sizes.map(f64::from).iter().product::<f64>());

@@ -1,6 +1,6 @@
 //! Kernels whose grids are too small for the GPU.
 
-use trace::{Total, WorkKey, is_collective};
+use trace::{DetailKey, Total, WorkKey, is_collective};
 use wire::Kind;
 
 use super::{Device, Finding};
@@ -18,25 +18,28 @@ pub fn small_grid(device: Device<'_>) -> Option<Finding> {
     // A collective takes few SMs on purpose.
     let is_kernel =
         |key: &WorkKey| key.device == device.id && key.kind == Kind::KERNEL && !is_collective(names.raw(key.name));
-    let shapes = usual.work_by(|key| is_kernel(key).then_some((key.name, key.op)));
-    let kernel_ns: u64 = shapes.iter().map(|(_, work)| work.durations.total_ns()).total();
-    let is_small = |((_, op), work): &&(_, trace::WorkTotals)| {
-        work.durations.median() >= Some(SHORTEST_NS) && shortfall(*op).is_some()
-    };
-    let small: Vec<_> = shapes.iter().filter(is_small).collect();
-    let ((name, op), top) = small.first()?;
-    let ns: u64 =
-        small.iter().filter(|((other, _), _)| other == name).map(|(_, work)| work.durations.total_ns()).total();
+    let kernels = usual.work_by(|key| Some(key.name).filter(|_| is_kernel(key)));
+    let kernel_ns: u64 = kernels.iter().map(|(_, work)| work.durations.total_ns()).total();
+    let matters = |ns: u64| share(ns, kernel_ns) >= 0.1 && device.share(ns) >= 0.05;
     // Kernels that run side by side fill the GPU together.
     let mostly_alone = kernel_ns <= device.totals.busy_ns / 4 * 5;
-    if share(ns, kernel_ns) < 0.1 || device.share(ns) < 0.05 || !mostly_alone {
+    if !mostly_alone || !matters(kernels.first()?.1.durations.total_ns()) {
+        return None;
+    }
+    let slow_kernels = kernels.iter().filter(|(_, work)| work.durations.tally().max_ns >= SHORTEST_NS);
+    let small_shape = |key: &DetailKey| Some(key.op).filter(|&op| key.device == device.id && shortfall(op).is_some());
+    let shapes = usual.group_details(slow_kernels.map(|&(name, _)| name), small_shape);
+    let small = || shapes.iter().filter(|(_, work)| work.durations.median() >= Some(SHORTEST_NS));
+    let (DetailKey { name, op, .. }, top) = small().next()?;
+    let ns: u64 = small().filter(|(key, _)| key.name == name).map(|(_, work)| work.durations.total_ns()).total();
+    if !matters(ns) {
         return None;
     }
     let text = format!(
         "{} cannot fill GPU {}: it launches {}, runs for {}, and takes {} of the kernel time.",
-        quoted(names.short(*name)),
+        quoted(names.short(name)),
         device.id,
-        shortfall(*op)?,
+        shortfall(op)?,
         duration(top.durations.median()?),
         percent(share(ns, kernel_ns)),
     );

@@ -54,8 +54,8 @@ pub fn outliers(analysis: &Analysis) -> Option<Finding> {
     let names = view.names();
     let mut name = describe::frames_name(frames, &names);
     if let trace::FramesFrom::Range(range) = frames.from {
-        let instance = steady.ranges.get(&range)?.slowest.iter().find(|item| item.span() == worst)?;
-        name = describe::quoted(describe::item(instance, &names));
+        let instance = steady.ranges.get(range)?.slowest.into_iter().find(|instance| instance.span == worst)?;
+        name = describe::quoted(instance.text(&names));
     }
     let text = format!(
         "Outlier frames: {} of {} over {}. The worst is {name} at {}: {} against a median of {}{}.",
@@ -77,6 +77,7 @@ pub fn outliers(analysis: &Analysis) -> Option<Finding> {
 /// What a frame has most of beyond the mean frame.
 pub(super) fn excess(analysis: &Analysis, frame: &Totals, frames: u64) -> Option<String> {
     let (usual, names) = (analysis.usual(), analysis.view.names());
+    let least_ns = frame.span.duration() / 10;
     let mut reasons: Vec<(u64, String)> = Vec::new();
     let mut weigh = |ns: u64, usual_ns: u64, say: &dyn Fn(String) -> String| {
         let more = ns.saturating_sub(usual_ns.saturating_sub(ns) / frames.saturating_sub(1).max(1));
@@ -84,9 +85,9 @@ pub(super) fn excess(analysis: &Analysis, frame: &Totals, frames: u64) -> Option
     };
     for (id, device) in &frame.devices {
         let Some(usual) = usual.devices.get(id).filter(|usual| usual.busy_ns > 0) else { continue };
-        let usual_activities: BTreeMap<_, _> = describe::host_activities(&usual.idle, &names).into_iter().collect();
-        for (what, ns) in describe::host_activities(&device.idle, &names) {
-            let usual_ns = usual_activities.get(&what).copied().unwrap_or(0);
+        for (what, ns) in describe::each_host_activity(&device.idle, &names, least_ns) {
+            let usual_activities = describe::each_host_activity(&usual.idle, &names, 0);
+            let usual_ns = usual_activities.filter(|(other, _)| *other == what).map(|(_, ns)| ns).min().unwrap_or(0);
             weigh(ns, usual_ns, &|more| format!("GPU {id} waited {more} longer for the host ({what})"));
         }
         for cause in [Cause::Launch, Cause::Profiler] {
@@ -101,5 +102,5 @@ pub(super) fn excess(analysis: &Analysis, frame: &Totals, frames: u64) -> Option
             format!("{} ran {more} longer", describe::quoted(names.short(name)))
         });
     }
-    reasons.into_iter().max().filter(|&(more, _)| more >= frame.span.duration() / 10).map(|(_, reason)| reason)
+    reasons.into_iter().max().filter(|&(more, _)| more >= least_ns).map(|(_, reason)| reason)
 }

@@ -1,6 +1,8 @@
 //! What the rest of the machine does to the program.
 
-use trace::{Cause, Series, Span};
+use std::collections::BTreeMap;
+
+use trace::{Cause, DetailKey, Series, Span};
 use wire::Kind;
 
 use super::{Device, Finding};
@@ -31,15 +33,20 @@ pub fn falling_clock(device: Device<'_>) -> Option<Finding> {
         return None;
     }
 
-    let kernels = |part: Span| {
-        view.totals(part.into()).work_by(|key| (key.device == device.id && key.kind == Kind::KERNEL).then_some(key.op))
-    };
-    let before: std::collections::BTreeMap<_, _> = kernels(high.0).into_iter().collect();
-    let (mut fast_ns, mut slow_ns) = (0u64, 0u64);
-    for (shape, work) in kernels(low.0).into_iter().filter(|(_, work)| work.durations.count() >= 3) {
-        if let Some(fast) = before.get(&shape).and_then(|work| work.durations.median()) {
-            fast_ns = fast_ns.saturating_add(fast.saturating_mul(work.durations.count()));
-            slow_ns = slow_ns.saturating_add(work.durations.median()?.saturating_mul(work.durations.count()));
+    let fast = view.totals(high.0.into());
+    let slow = view.totals(low.0.into());
+    let mut fast_ns = 0u64;
+    let mut slow_ns = 0u64;
+    for name in slow.work_names(|key| key.device == device.id && key.kind == Kind::KERNEL) {
+        let shape = |key: &DetailKey| Some(key.op).filter(|_| key.device == device.id);
+        let fast_shapes = fast.group_details([name], shape);
+        let fast_medians: BTreeMap<_, _> =
+            fast_shapes.iter().filter_map(|(key, work)| Some((key.op, work.durations.median()?))).collect();
+        for (key, work) in slow.group_details([name], shape).iter().filter(|(_, work)| work.durations.count() >= 3) {
+            if let Some(fast_median) = fast_medians.get(&key.op) {
+                fast_ns = fast_ns.saturating_add(fast_median.saturating_mul(work.durations.count()));
+                slow_ns = slow_ns.saturating_add(work.durations.median()?.saturating_mul(work.durations.count()));
+            }
         }
     }
     let slowdown = share(slow_ns, fast_ns) - 1.0;

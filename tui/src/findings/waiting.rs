@@ -49,7 +49,7 @@ pub fn cpu_bound(device: Device<'_>) -> Option<Finding> {
         return None;
     }
     let (host_ns, own_ns, launching) = (idle.causes[Cause::Host], idle.own_code_ns(), idle.in_calls(CallClass::LAUNCH));
-    let range = idle.own_code.iter().max_by_key(|&(range, ns)| (ns, range)).and_then(|(&range, _)| range);
+    let range = idle.own_code().max_by_key(|&(range, ns)| (ns, range)).and_then(|(range, _)| range);
     let place = range.map_or(String::new(), |_| format!(", most{}", device.place(range)));
     let mut text = format!(
         "CPU-bound: GPU {} waits for the CPU {}. Of that, {} is the program's own code between launches{place}, and {} \
@@ -68,19 +68,19 @@ pub fn cpu_bound(device: Device<'_>) -> Option<Finding> {
 }
 
 pub fn synchronisation(device: Device<'_>) -> Option<Finding> {
-    let (mut sites, mut waits) = (Vec::from_iter(&device.totals.after_waits), Tally::default());
-    sites.iter().for_each(|(_, tally)| waits.merge(tally));
+    let mut waits = Tally::default();
+    device.totals.after_waits().for_each(|(_, tally)| waits.merge(&tally));
     if !device.matters(waits.count, waits.total_ns, 0.1) || waits.count < 5 {
         return None;
     }
     let name = |name| describe::quoted(device.analysis.names.short(name));
-    let describe = |(&(wait, before), tally): (&(trace::Wait, Option<_>), &Tally)| {
+    let describe = |((wait, before), tally): ((trace::Wait, Option<_>), Tally)| {
         let before = before.map_or(String::new(), |before| format!(" after {}", name(before)));
         let text = format!("{}{}{before}{}", name(wait.call), device.place(wait.range), device.rate_text(tally.count));
         (std::cmp::Reverse(tally.total_ns), text)
     };
-    sites.retain(|(_, tally)| share(tally.total_ns, waits.total_ns) >= 0.01);
-    let mut sites: Vec<_> = sites.into_iter().map(describe).collect();
+    let sites = device.totals.after_waits().filter(|(_, tally)| share(tally.total_ns, waits.total_ns) >= 0.01);
+    let mut sites: Vec<_> = sites.map(describe).collect();
     sites.sort_unstable();
     let part = |(index, (ns, text)): (usize, (std::cmp::Reverse<u64>, String))| {
         let part = share(ns.0, waits.total_ns);

@@ -1,6 +1,6 @@
 //! What takes the time.
 
-use trace::{Tally, Total, WorkTotals};
+use trace::{DetailKey, Tally, Total, WorkTotals};
 use wire::Kind;
 use wire::codes::CallClass;
 
@@ -12,13 +12,16 @@ use crate::units::{self, counted, duration, percent, share};
 
 pub fn pageable_copies(device: Device<'_>) -> Option<Finding> {
     let wanted = |key: &trace::WorkKey| key.device == device.id && trace::is_pageable_copy(key.kind, key.op);
-    let groups = device.analysis.usual().work_by(|key| wanted(key).then_some((key.name, key.range)));
-    let (((name, range), top), staging_ns) = (groups.first()?, device.totals.idle.staging_ns);
-    let sum = |figure: fn(&WorkTotals) -> u64| groups.iter().map(|(_, work)| figure(work)).total();
-    let ns = sum(|work| work.durations.total_ns()).saturating_add(staging_ns);
-    if !device.matters(sum(|work| work.durations.count()), ns, 0.05) {
+    let usual = device.analysis.usual();
+    let copies = usual.work.iter().filter(|(key, _)| wanted(key)).map(|(_, work)| &work.durations);
+    let staging_ns = device.totals.idle.staging_ns;
+    let ns = copies.clone().map(|durations| durations.total_ns()).total().saturating_add(staging_ns);
+    if !device.matters(copies.map(|durations| durations.count()).total(), ns, 0.05) {
         return None;
     }
+    let groups =
+        usual.group_details(usual.work_names(wanted), |key| Some(key.range).filter(|_| wanted(&key.work_key())));
+    let (DetailKey { name, range, .. }, top) = groups.iter().next()?;
     let count = top.durations.count();
     let text = format!(
         "Pageable copies take {} on GPU {}, {} of it idle while the host prepares them. Most is {}{}: {}{} of {} on \
@@ -26,12 +29,12 @@ pub fn pageable_copies(device: Device<'_>) -> Option<Finding> {
         device.share_text(ns),
         device.id,
         percent(share(staging_ns, ns)),
-        device.analysis.names.short(*name).trim_start_matches("copy ").trim_end_matches(" (pageable)"),
-        device.place(*range),
+        device.analysis.names.short(name).trim_start_matches("copy ").trim_end_matches(" (pageable)"),
+        device.place(range),
         counted(count, "copy"),
         device.rate_text(count),
         units::bytes(top.bytes / count.max(1)),
-        bandwidth(top).map_or(String::new(), |rate| format!(", at {}", units::bandwidth(rate))),
+        bandwidth(&top).map_or(String::new(), |rate| format!(", at {}", units::bandwidth(rate))),
     );
     let next_step =
         "Copy from pinned memory (cudaMallocHost, pin_memory=True), which is faster and can overlap kernels.";

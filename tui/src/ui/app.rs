@@ -135,13 +135,17 @@ impl App {
         if window == Window::ALL {
             app.go_to_trigger();
         }
-        app.whole.analysis = Analysis::new(&app.view, window, &Job::painting()).map(Arc::new);
+        app.whole.analysis = Analysis::for_screens(&app.view, window, &Job::painting()).map(Arc::new);
         app
     }
 
     /// Takes in new data and finished tasks. True if the screen should be drawn again.
     pub fn update(&mut self, view: View) -> bool {
         let mut changed = view.revision() != self.view.revision();
+        if !view.shares_names_with(&self.view) {
+            self.stop_seeking();
+            self.timeline.carry_over(&view);
+        }
         self.view = view;
         self.axis.set_bounds(self.view.span());
         if self.awaits_trigger && self.view.is_finished() {

@@ -60,7 +60,7 @@ impl Node {
         axis.draw(canvas, scene.mark);
         let charts = charts(scene.view);
         self.area = Rect { y: area.y + 1, height: area.height - 1, ..area };
-        self.chart_height = (self.area.height / charts.len().max(1) as u16).clamp(3, 7);
+        self.chart_height = (usize::from(self.area.height) / charts.len().max(1)).clamp(3, 7) as u16;
         let shown = self.cursor.scroll_to_fit(charts.len(), (self.area.height / self.chart_height).into());
         if charts.is_empty() && scene.analysis.is_some() {
             canvas.paragraphs(self.area, &[("This trace holds no sensor readings.".into(), Style::new())]);

@@ -39,7 +39,7 @@ impl Scope {
         if is_behind && (view.is_finished() || is_asked_for || (self.task.is_none() && Instant::now() >= self.due)) {
             self.started = Some((view.revision(), Instant::now()));
             let (view, window) = (view.clone(), self.window);
-            self.task = Some(Task::start(Job::painting(), waker, move |job| Analysis::new(&view, window, job)));
+            self.task = Some(Task::start(Job::painting(), waker, move |job| Analysis::for_screens(&view, window, job)));
         }
         is_fresh
     }

@@ -7,6 +7,7 @@ mod runs;
 mod screens;
 mod terminal;
 mod throttling;
+mod variety;
 
 use std::collections::HashMap;
 use std::io::Write;

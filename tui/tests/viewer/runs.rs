@@ -55,6 +55,7 @@ impl Run {
             process: self.processes,
             events: vec![event],
             labels: vec![Label::new("", text)],
+            overrides: Vec::new(),
         });
     }
 
@@ -79,7 +80,7 @@ impl Run {
         let start = self.now.max(self.gpu_free) + US;
         self.gpu_free = start + ns;
         let (device, lane, correlation) = (self.device, self.stream, self.correlation);
-        self.push(Event { kind, start, end: self.gpu_free, op, lane, correlation, device, value }, "");
+        self.push(Event { kind, start, end: self.gpu_free, op, lane, correlation, device, value, overrides: 0 }, "");
     }
 
     /// A copy to pinned memory, at a byte a ns.

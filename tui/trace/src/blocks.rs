@@ -32,6 +32,7 @@ impl Storage {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Place {
     pub file: Arc<Mutex<Storage>>,
     pub offset: u64,
@@ -112,10 +113,13 @@ impl Blocks {
         self.forgotten + self.count
     }
 
+    /// Also forgets the digests of the blocks that are kept, because the numbers of their names start again.
     pub fn forget_before(&mut self, number: usize) {
         let pages = std::mem::replace(self, Blocks { forgotten: number, ..Blocks::default() }).pages;
         let entries = pages.iter().flat_map(|page| &page.entries);
-        entries.filter(|entry| entry.number >= number).for_each(|entry| self.keep(entry.clone()));
+        for entry in entries.filter(|entry| entry.number >= number) {
+            self.push(Entry::new(entry.summary, entry.place.clone()));
+        }
     }
 
     fn keep(&mut self, entry: Arc<Entry>) {

@@ -20,6 +20,10 @@ impl<K: Copy + Eq + Hash, V> Lru<K, V> {
         Lru { entries: FxHashMap::default(), bytes: 0, capacity, clock: 0 }
     }
 
+    pub fn clear(&mut self) {
+        *self = Lru::new(self.capacity);
+    }
+
     pub fn get(&mut self, key: K) -> Option<Arc<V>> {
         self.clock += 1;
         let (value, _, used) = self.entries.get_mut(&key)?;

@@ -26,6 +26,9 @@ const MOST_THREADS_SEARCHED: usize = 16;
 /// Twice what a writer puts in a block. Events keep their labels alive, and long ones compress to nothing.
 const MOST_LABEL_BYTES: usize = 2 * wire::limits::LABEL_BYTES;
 
+/// About what a label takes in memory beside its letters: its two strings, its count and the allocator's share.
+const LABEL_OVERHEAD_BYTES: usize = size_of::<wire::Label>() + 48;
+
 /// Events in order of start.
 pub(crate) struct Run<T> {
     pub events: Vec<T>,
@@ -118,6 +121,7 @@ pub(crate) struct Chunk {
     /// Whether it holds a collective kernel.
     pub communicates: bool,
     pub label_bytes: usize,
+    label_count: usize,
     /// Whether correlation 0 stands for the lack of an id here, as it does in imports and where calls share it.
     zero_is_absent: bool,
     /// The indices of each call's thread and of the call, in order of correlation id and start.
@@ -171,6 +175,7 @@ impl Chunk {
     fn sort_out(batch: &mut Batch, entry: &Entry, names: &Mutex<Dictionary>, is_import: bool) -> Chunk {
         let (process, gpu_events) = (batch.process, entry.summary.gpu_events);
         let labels: Vec<_> = batch.labels.drain(..).map(Arc::new).collect();
+        let mut overridden_shapes = overridden_shapes(batch, names).into_iter();
         let mut meanings = FxHashMap::<u64, Meaning>::default();
         let (mut chunk, mut devices, mut threads) = (Chunk::default(), RunFinder::default(), RunFinder::default());
         let (mut last_call, mut zero_calls) = (None, 0);
@@ -188,17 +193,20 @@ impl Chunk {
             }
             let label = labels.get(event.op as usize).filter(|_| event.kind.is_labelled());
             let key = u64::from(event.op) | u64::from(event.kind.0) << 32;
-            let Meaning { name, class, communicates, blocks, holds_stream } = match &mut recent[event.op as usize % 256]
-            {
-                Some((known, meaning)) if *known == key => *meaning,
-                slot => {
-                    let look_up = || lock(names).meaning(event, label.map(Arc::as_ref));
-                    slot.insert((key, *meanings.entry(key).or_insert_with(look_up))).1
-                }
-            };
+            let Meaning { name, mut op, class, communicates, blocks, holds_stream } =
+                match &mut recent[event.op as usize % 256] {
+                    Some((known, meaning)) if *known == key => *meaning,
+                    slot => {
+                        let look_up = || lock(names).meaning(event, label.map(Arc::as_ref));
+                        slot.insert((key, *meanings.entry(key).or_insert_with(look_up))).1
+                    }
+                };
             let span = Span::new(event.start, event.end);
             if event.kind.is_gpu_work() {
-                let mut work = Work::new(process, event, name, communicates);
+                if event.overrides != 0 {
+                    op = overridden_shapes.next().unwrap_or(op);
+                }
+                let mut work = Work::new(process, &Event { op, ..*event }, name, communicates);
                 if let Some((correlation, launch)) = last_call
                     && correlation == event.correlation
                     && could_launch(launch, &work)
@@ -221,6 +229,7 @@ impl Chunk {
                 chunk.others.push(Item { process, event: *event, name, label: label.cloned() });
             }
         }
+        chunk.label_count = labels.len();
         chunk.zero_is_absent = is_import || zero_calls > 1;
         chunk.names = meanings.values().map(|meaning| meaning.name).collect();
         chunk.communicates = meanings.values().any(|meaning| meaning.communicates);
@@ -297,8 +306,24 @@ impl Chunk {
             + (self.samples.capacity() + self.counter_samples.capacity()) * size_of::<Event>()
             + self.others.capacity() * size_of::<Item>()
             + self.label_bytes
+            + self.label_count * LABEL_OVERHEAD_BYTES
+            + size_of_val(&self.names[..])
             + size_of::<Chunk>()
     }
+}
+
+/// The number of the shape of each kernel that has overrides, in the order of the batch.
+fn overridden_shapes(batch: &Batch, names: &Mutex<Dictionary>) -> Vec<u32> {
+    let mut numbers = Vec::new();
+    if !batch.overrides.is_empty() {
+        let definitions = &mut lock(names).definitions;
+        for event in &batch.events {
+            if let Some(overrides) = batch.overrides_of(event) {
+                numbers.push(definitions.overridden_shape_number(event.op, overrides));
+            }
+        }
+    }
+    numbers
 }
 
 fn id_and_start(call: &Call) -> (u32, u64) {

@@ -12,7 +12,7 @@ use wire::{Content, Piece, Record, Skipped, Splitter};
 use crate::blocks::{Entry, Place, Storage};
 use crate::history::History;
 use crate::state::State;
-use crate::{Trace, View, lock};
+use crate::{Shared, Trace, View, lock};
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -160,7 +160,9 @@ impl Feed {
         let Some(file) = self.file.take() else { return Ok(()) };
         (self.offset, self.spooling) = (0, false);
         let last = splitter.finish();
-        last.map_or(Ok(()), |piece| self.trace.update(|state| absorb(&self.trace, state, &file, piece)))
+        let Some(piece) = last else { return Ok(()) };
+        let shared = self.trace.shared();
+        self.trace.update(|state| absorb(&shared, state, self.history.as_mut(), &file, piece))
     }
 
     fn split(&mut self, mut bytes: &[u8]) -> Result<(), Error> {
@@ -171,16 +173,23 @@ impl Feed {
         }
         self.starts_with_zero.get_or_insert(first == 0);
         self.offset += bytes.len() as u64;
+        let shared = self.trace.shared();
         self.trace.update(|state| {
             while let Some(piece) = self.splitter.next_piece(&mut bytes) {
-                absorb(&self.trace, state, file, piece)?;
+                absorb(&shared, state, self.history.as_mut(), file, piece)?;
             }
             Ok(())
         })
     }
 }
 
-fn absorb(trace: &Trace, state: &mut State, file: &Arc<Mutex<Storage>>, piece: Piece<'_>) -> Result<(), Error> {
+fn absorb(
+    shared: &Shared,
+    state: &mut State,
+    history: Option<&mut History>,
+    file: &Arc<Mutex<Storage>>,
+    piece: Piece<'_>,
+) -> Result<(), Error> {
     let frame = match piece.frame {
         Ok(frame) => frame,
         Err(skipped) => {
@@ -198,16 +207,36 @@ fn absorb(trace: &Trace, state: &mut State, file: &Arc<Mutex<Storage>>, piece: P
         Ok(Content::Block(block)) => {
             let place = Place { file: file.clone(), offset: piece.offset, length: piece.length as usize };
             state.add_block(Entry::new(block.summary, place));
-        }
-        Ok(Content::Record(record @ (Record::Name(_) | Record::Shape(_)))) => {
-            if lock(&trace.shared.names).define(record) {
-                state.renamed = true;
+            if let Some(history) = history {
+                history.note_block(block.summary.process);
             }
         }
-        Ok(Content::Record(record)) => state.add_record(record),
+        Ok(Content::Record(record)) => absorb_record(shared, state, history, record),
         Ok(Content::Unknown) => state.health.unknown_frames += 1,
         Err(wire::Error::NewerVersion(version)) => return Err(Error::NewerVersion(version)),
         Err(_) => state.health.skip(Skipped::Damaged, piece.offset),
     }
     Ok(())
+}
+
+fn absorb_record(shared: &Shared, state: &mut State, history: Option<&mut History>, record: Record) {
+    let mut text_bytes = 0;
+    let id = match record {
+        Record::Name(name) if lock(&shared.names).definitions.define_name(name.id, &name.text) => {
+            text_bytes = name.text.len();
+            name.id
+        }
+        Record::Shape(shape) if lock(&shared.names).definitions.define_shape(&shape) => shape.id,
+        Record::Name(_) | Record::Shape(_) => return,
+        _ => {
+            if history.is_none_or(|history| history.admit(&record)) {
+                state.add_record(record);
+            }
+            return;
+        }
+    };
+    state.renamed |= lock(&shared.names).stop_awaiting(id);
+    if let Some(history) = history {
+        history.note_definition(id, text_bytes);
+    }
 }

@@ -137,9 +137,22 @@ impl View {
 
     /// The event with exactly this span, GPU work before others.
     pub fn event_at(&self, span: Span) -> Option<Spot> {
-        let (slice, mut found) = (self.slice(*self.tiles_from(span.start, Direction::Later).first()?), None);
+        self.first_event_at(span, |_| true)
+    }
+
+    /// The event that `item` is in another view of this trace, whose names may have other numbers.
+    pub fn event_like(&self, item: &Item) -> Option<Spot> {
+        let identity = |item: &Item| (item.process, Event { op: 0, ..item.event });
+        self.first_event_at(item.span(), |other| identity(other) == identity(item))
+    }
+
+    fn first_event_at(&self, span: Span, wanted: impl Fn(&Item) -> bool) -> Option<Spot> {
+        let slice = self.slice(*self.tiles_from(span.start, Direction::Later).first()?);
+        let mut found = None;
         self.events(&slice, Span::new(span.start, span.start + 1), |lane, item| {
-            found = found.take().or((item.span() == span).then_some(Spot::Event(lane, item)));
+            if found.is_none() && item.span() == span && wanted(&item) {
+                found = Some(Spot::Event(lane, item));
+            }
         });
         found
     }

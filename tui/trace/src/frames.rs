@@ -179,13 +179,27 @@ fn steady_start(earliest: &[Span], median: u64) -> Option<u64> {
     Some(earliest.windows(2).find(is_usual).map_or(earliest.first()?.start, |frames| frames[0].start))
 }
 
+/// A range that could be the program's frame.
+struct Recurring {
+    name: NameId,
+    median: Option<u64>,
+    /// The time that its instances would take if all were as long as the median.
+    cover: u64,
+    last_end: u64,
+}
+
 /// Of the ranges that recur, the longest of those that cover most time, its slow first runs aside.
 fn frames_of_ranges(totals: &Totals) -> Option<Frames> {
-    let recurring = totals.ranges.iter().filter(|(_, range)| range.durations.count() >= FEWEST_FRAMES);
-    let cover = |durations: &Distribution| durations.median().unwrap_or(0).saturating_mul(durations.count());
-    let most = recurring.clone().map(|(_, range)| cover(&range.durations)).max()?;
-    let nearly_most = recurring.filter(|(_, range)| cover(&range.durations) >= most / 10 * 9);
-    let (&name, range) = nearly_most.max_by_key(|(_, range)| (range.durations.median(), range.last_end))?;
+    let mut recurring = Vec::new();
+    for (name, range) in totals.ranges.iter().filter(|(_, range)| range.durations.count() >= FEWEST_FRAMES) {
+        let median = range.durations.median();
+        let cover = median.unwrap_or(0).saturating_mul(range.durations.count());
+        recurring.push(Recurring { name, median, cover, last_end: range.last_end });
+    }
+    let most = recurring.iter().map(|range| range.cover).max()?;
+    let nearly_most = recurring.iter().filter(|range| range.cover >= most / 10 * 9);
+    let name = nearly_most.max_by_key(|range| (range.median, range.last_end))?.name;
+    let range = totals.ranges.get(name)?;
     // A library's own ranges around a few of its calls are not the program's frames.
     let gpu_ns: u64 = totals.work.values().map(|work| work.durations.total_ns()).total();
     let is_major = range.gpu_ns >= gpu_ns / 4 || range.durations.total_ns() >= totals.span.duration() / 4;
@@ -193,9 +207,9 @@ fn frames_of_ranges(totals: &Totals) -> Option<Frames> {
 }
 
 fn frames_of_range(name: NameId, totals: &Totals) -> Option<Frames> {
-    let range = totals.ranges.get(&name)?;
+    let range = totals.ranges.get(name)?;
     let median = range.durations.median()?;
-    let starts = range.earliest.values().map(|spans| Some((spans.first()?.start, steady_start(spans, median)?)));
+    let starts = range.earliest.iter().map(|(_, spans)| Some((spans.first()?.start, steady_start(spans, median)?)));
     let mut starts: Vec<(u64, u64)> = starts.collect::<Option<_>>()?;
     starts.sort_unstable();
     // Processes that start up together are steady once all are. One that joins later does not undo that.
@@ -204,7 +218,7 @@ fn frames_of_range(name: NameId, totals: &Totals) -> Option<Frames> {
     Some(Frames {
         from: FramesFrom::Range(name),
         durations: range.durations.clone(),
-        slowest: range.slowest.iter().map(|item| item.span()).collect(),
+        slowest: range.slowest.iter().map(|instance| instance.span).collect(),
         steady: Span::new(steady, range.last_end),
         span: range.span()?,
         processes: starts.len() as u64,

@@ -12,6 +12,8 @@ use crate::NameId;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
     pub process: u32,
+    /// As it was recorded, except that the `op` of a kernel is the number that
+    /// [`View::shape`](crate::View::shape) takes.
     pub event: Event,
     pub name: NameId,
     /// The text of a range or mark, whose name may stand for many texts.
@@ -64,7 +66,7 @@ pub(crate) struct Work {
 impl Work {
     #[inline]
     pub fn new(process: u32, event: &Event, name: NameId, communicates: bool) -> Self {
-        let &Event { start, end, value, op, lane, correlation, device, kind } = event;
+        let &Event { start, end, value, op, lane, correlation, device, kind, .. } = event;
         Work {
             span: Span::new(start, end),
             launch_span: Span::default(),
@@ -117,7 +119,7 @@ impl Work {
 
     pub fn item(&self) -> Item {
         let &Work { span: Span { start, end }, value, op, name, stream, correlation, process, device, kind, .. } = self;
-        let event = Event { start, end, value, op, lane: stream, correlation, device, kind };
+        let event = Event { start, end, value, op, lane: stream, correlation, device, kind, overrides: 0 };
         Item { process, event, name, label: None }
     }
 }

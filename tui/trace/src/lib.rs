@@ -45,8 +45,8 @@ pub use slice::{Cause, Level, SLICE_BYTES, Series};
 pub use state::{Facts, Health, MissingParts};
 pub use steps::Steps;
 pub use totals::{
-    ByCause, DeviceTotals, Distribution, Gap, GapPair, Idle, Job, RangeTotals, SeriesTotals, Totals, Wait, Window,
-    WorkKey, WorkTotals,
+    ByCause, DetailGroups, DetailKey, DeviceTotals, Distribution, Gap, GapPair, Idle, Instance, Job, RangeTotals,
+    Ranges, SeriesTotals, Totals, Wait, Window, WorkKey, WorkTotals,
 };
 pub use view::{UNREAD, View};
 pub use wire::measure::{Span, Tally, Total};
@@ -60,9 +60,12 @@ const SLICE_CACHE_BYTES: usize = 64 << 20;
 /// A handle on one recording, which any thread may hold.
 #[derive(Clone)]
 pub struct Trace {
-    shared: Arc<Shared>,
+    /// It is replaced whenever the trace forgets its oldest part. Views keep the one that they were made from.
+    current: Arc<Mutex<Arc<Shared>>>,
 }
 
+/// A trace's state, and all that has been worked out from it.
+///
 /// No lock is taken while one below it in this list is held.
 struct Shared {
     grain: Grain,
@@ -84,13 +87,13 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Trace {
-    /// An empty trace, and the way to fill it.
-    pub fn new(grain: Grain) -> (Trace, Feed) {
-        let shared = Shared {
+impl Shared {
+    /// Nothing has been worked out yet.
+    fn new(grain: Grain, state: State, names: names::Dictionary) -> Self {
+        Shared {
             grain,
-            state: Mutex::default(),
-            names: Mutex::default(),
+            state: Mutex::new(Arc::new(state)),
+            names: Mutex::new(names),
             changes: Mutex::default(),
             chunks: Mutex::new(Lru::new(CHUNK_CACHE_BYTES)),
             slices: Mutex::new(Lru::new(SLICE_CACHE_BYTES)),
@@ -98,8 +101,15 @@ impl Trace {
             sections: Mutex::default(),
             step_starts: Mutex::default(),
             faults: Mutex::default(),
-        };
-        let trace = Trace { shared: Arc::new(shared) };
+        }
+    }
+}
+
+impl Trace {
+    /// An empty trace, and the way to fill it.
+    pub fn new(grain: Grain) -> (Trace, Feed) {
+        let shared = Shared::new(grain, State::default(), names::Dictionary::default());
+        let trace = Trace { current: Arc::new(Mutex::new(Arc::new(shared))) };
         (trace.clone(), Feed::new(trace))
     }
 
@@ -112,11 +122,18 @@ impl Trace {
 
     /// The trace as it is now. Later bytes do not change the view.
     pub fn view(&self) -> View {
-        View::new(self.shared.clone(), lock(&self.shared.state).clone())
+        let shared = self.shared();
+        let state = lock(&shared.state).clone();
+        View::new(shared, state)
+    }
+
+    fn shared(&self) -> Arc<Shared> {
+        lock(&self.current).clone()
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut current = lock(&self.shared.state);
+        let shared = self.shared();
+        let mut current = lock(&shared.state);
         let state = Arc::make_mut(&mut current);
         let result = change(state);
         state.revision += 1;
@@ -126,7 +143,7 @@ impl Trace {
             (state.epoch, changed_from) = (state.epoch + 1, Some(0));
         }
         if let Some(from) = changed_from {
-            lock(&self.shared.changes).note(state.revision, from);
+            lock(&shared.changes).note(state.revision, from);
         }
         result
     }

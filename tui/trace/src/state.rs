@@ -14,14 +14,14 @@ use crate::reduced::Reduced;
 /// How much of the program's output is kept.
 const OUTPUT_BYTES: usize = 64 << 10;
 
-/// The latest record on each subject.
+/// The latest record on each subject. The maps that can be large are shared, so that a change copies only its own.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub header: Header<String>,
     pub devices: BTreeMap<u16, Device<String>>,
-    pub processes: BTreeMap<u32, Process<String>>,
+    pub processes: Arc<BTreeMap<u32, Process<String>>>,
     /// By process and thread.
-    pub threads: BTreeMap<(u32, u32), String>,
+    pub threads: Arc<BTreeMap<(u32, u32), String>>,
     pub metrics: BTreeMap<u32, Metric<String>>,
     pub notes: BTreeMap<u32, Note<String>>,
     pub counters: BTreeMap<u32, Counter<String>>,
@@ -71,6 +71,21 @@ impl Facts {
 
     pub fn pid(&self, process: u32) -> Option<u32> {
         self.processes.get(&process).map(|process| process.pid)
+    }
+
+    /// Whether `record` only repeats what is here, as most standing records do.
+    fn has(&self, record: &Record) -> bool {
+        match record {
+            Record::Header(header) => self.header == *header && !self.closed,
+            Record::Device(device) => self.devices.get(&device.id) == Some(device),
+            Record::Process(process) => self.processes.get(&process.id) == Some(process),
+            Record::Thread(thread) => self.threads.get(&(thread.process, thread.id)) == Some(&thread.name),
+            Record::Metric(metric) => self.metrics.get(&metric.id) == Some(metric),
+            Record::Note(note) => self.notes.get(&note.id) == Some(note),
+            Record::Counter(counter) => self.counters.get(&counter.id) == Some(counter),
+            Record::Counts(counts) => self.counts.get(&(counts.process, counts.site)) == Some(counts),
+            _ => false,
+        }
     }
 }
 
@@ -156,6 +171,7 @@ impl State {
             Record::Totals(part) => Arc::make_mut(&mut self.reduced.tables).push(part),
             Record::Outline(outline) => self.reduced.add_outline(outline),
             Record::Output(output) => self.add_output(&output.text),
+            fact if self.facts.has(&fact) => {}
             fact => self.add_fact(fact),
         }
     }
@@ -172,8 +188,10 @@ impl State {
         match record {
             Record::Header(header) => facts.begin_part(header),
             Record::Device(device) => drop(facts.devices.insert(device.id, device)),
-            Record::Process(process) => drop(facts.processes.insert(process.id, process)),
-            Record::Thread(thread) => drop(facts.threads.insert((thread.process, thread.id), thread.name)),
+            Record::Process(process) => drop(Arc::make_mut(&mut facts.processes).insert(process.id, process)),
+            Record::Thread(thread) => {
+                drop(Arc::make_mut(&mut facts.threads).insert((thread.process, thread.id), thread.name))
+            }
             Record::Metric(metric) => {
                 let is_new = facts.metrics.insert(metric.id, metric).is_none();
                 // Samples precede their description only where frames were lost.

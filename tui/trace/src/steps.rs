@@ -56,8 +56,9 @@ impl View {
     }
 
     fn range_steps(&self, name: NameId, since: u64, totals: &Totals, job: &Job) -> Option<Steps> {
-        let processes = &totals.ranges.get(&name)?.earliest;
-        let ((process, device), _) = main_owner(totals, |process| processes.contains_key(&process))?;
+        let processes = totals.ranges.get(name)?.earliest;
+        let ((process, device), _) =
+            main_owner(totals, |process| processes.iter().any(|(other, _)| *other == process))?;
         let is_frame = |range: &&Item| {
             (range.process, range.event.kind) == (process, Kind::RANGE)
                 && range.event.start >= since

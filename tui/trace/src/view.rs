@@ -90,9 +90,20 @@ impl View {
         lock(&self.shared.names).table()
     }
 
-    /// The launch shape that a kernel's `op` stands for.
+    /// The launch shape that a kernel's `op` stands for. Equal shapes of one kernel have the same `op`.
     pub fn shape(&self, op: u32) -> Option<Shape> {
-        lock(&self.shared.names).shape(op)
+        lock(&self.shared.names).definitions.shape(op)
+    }
+
+    /// How many of the stream's names and launch shapes are kept.
+    pub fn definition_count(&self) -> usize {
+        lock(&self.shared.names).definitions.len()
+    }
+
+    /// Whether the numbers of names and shapes mean the same in both views. They start again whenever the trace
+    /// forgets its oldest part.
+    pub fn shares_names_with(&self, other: &View) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
     }
 
     /// Every span that lacks events, in order. While the trace is unfinished, a `TAIL` at its end is only pending.

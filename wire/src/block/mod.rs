@@ -3,6 +3,7 @@
 //! A block holds its events either as plain rows, which cost almost nothing to write, or as predicted columns,
 //! which are a fifth of the size.
 
+mod override_columns;
 mod peek;
 mod rows;
 
@@ -153,4 +154,6 @@ impl<'a> Column<'a> {
 mod tag {
     pub const LABELS: u8 = 0;
     pub const ROWS: u8 = 1;
+    pub const OVERRIDE_MASKS: u8 = 11;
+    pub const OVERRIDE_VALUES: u8 = 12;
 }

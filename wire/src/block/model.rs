@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::bits::{bit_length, zigzag};
 use crate::{Event, Kind};
 
-/// The columns of a predicted block, after the two in [`super::tag`].
+/// The columns that only a predicted block has. The others are in [`super::tag`].
 pub mod tag {
     pub const SIGNATURES: u8 = 2;
     pub const CONTEXTS: u8 = 3;
@@ -21,7 +21,8 @@ pub mod tag {
     pub const GPU_TOKENS: u8 = 8;
     pub const GPU_REMAINDERS: u8 = 9;
     pub const BITS: u8 = 10;
-    pub const COUNT: usize = 11;
+    /// The number of tags of both kinds.
+    pub const COUNT: usize = 13;
 }
 
 /// GPU timers tick every 32 ns, so the low five bits of a GPU interval are nearly constant and get a column.
@@ -184,7 +185,7 @@ impl Model {
         let end = start.wrapping_add(duration);
         *cursor = if kind.is_gpu_work() || kind == Kind::CALL { end } else { start };
         self.call = (kind == Kind::CALL).then_some((correlation, end));
-        Event { start, end, value: context.value, op, lane, correlation, device, kind }
+        Event { start, end, value: context.value, op, lane, correlation, device, kind, overrides: 0 }
     }
 }
 

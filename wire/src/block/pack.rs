@@ -6,7 +6,7 @@ use super::bits::{BitWriter, bit_length, push_varint, zigzag};
 use super::compress::{Compressor, Texture};
 use super::model::{Coder, DIRECT_TOKENS, Model, Part, Predictor, Signature, TICK_BITS, tag};
 use super::order::Order;
-use super::{Block, Summary};
+use super::{Block, Summary, override_columns};
 use crate::{Batch, Event, body};
 
 /// Below this many events, contexts finer than the signature cost more to describe than they save.
@@ -39,6 +39,9 @@ impl Packer {
         self.number_signatures(&batch.events);
         self.model.reset(&self.signatures, summary.first_ns);
         self.code(&batch.events);
+        if !batch.overrides.is_empty() {
+            self.code_overrides(batch);
+        }
 
         self.packed.clear();
         for (tag, column) in (0..).zip(&self.columns).filter(|(_, column)| !column.is_empty()) {
@@ -50,6 +53,13 @@ impl Packer {
             self.compressor.append(&mut self.packed, tag, column, texture);
         }
         (Block { summary, columns: &self.packed }, &self.signatures)
+    }
+
+    fn code_overrides(&mut self, batch: &Batch) {
+        let tags = [super::tag::OVERRIDE_MASKS, super::tag::OVERRIDE_VALUES].map(usize::from);
+        let [masks, values] = self.columns.get_disjoint_mut(tags).expect("the tags are those of two columns");
+        let events = self.order.indexes.iter().map(|&index| &batch.events[index as usize]);
+        override_columns::write(batch, events, masks, values);
     }
 
     fn number_signatures(&mut self, events: &[Event]) {

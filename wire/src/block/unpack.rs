@@ -6,7 +6,7 @@ use super::bits::{BitReader, ByteReader, unzigzag};
 use super::compress::Decompressor;
 use super::model::{Coder, DIRECT_TOKENS, Model, Part, Predictor, Signature, tag};
 use super::rows::Row;
-use super::{Block, Column, Summary};
+use super::{Block, Column, Summary, override_columns};
 use crate::{Batch, Error, Event, Label, body, limits};
 
 /// Buffers that are kept from block to block.
@@ -33,12 +33,14 @@ impl Columns {
 impl Unpacker {
     /// Replaces the contents of `batch` with the block's events, in the order in which they were written.
     ///
-    /// On success they match the block's summary, have valid times, and every label index is in range.
+    /// On success they match the block's summary, have valid times, and every index of a label or of
+    /// overrides is in range.
     /// On an error `batch` is empty.
     pub fn unpack(&mut self, block: &Block<'_>, batch: &mut Batch) -> Result<(), Error> {
         batch.process = block.summary.process;
         batch.events.clear();
         batch.labels.clear();
+        batch.overrides.clear();
         self.fill(block, batch).inspect_err(|_| batch.events.clear())
     }
 
@@ -54,8 +56,12 @@ impl Unpacker {
             rows => read_list(rows, count, "row", |row: Row| {
                 let (kind, op, device, lane, correlation, start, duration, value) = row;
                 let end = start.saturating_add(duration);
-                batch.events.push(Event { start, end, value, op, lane, correlation, device, kind });
+                batch.events.push(Event { start, end, value, op, lane, correlation, device, kind, overrides: 0 });
             })?,
+        }
+        let masks = self.columns.get(super::tag::OVERRIDE_MASKS);
+        if !masks.is_empty() {
+            override_columns::read(masks, self.columns.get(super::tag::OVERRIDE_VALUES), batch)?;
         }
 
         let (mut summary, mut sound) = (Summary::new(batch.process), true);

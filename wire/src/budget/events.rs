@@ -6,7 +6,8 @@ use crate::{Batch, Event, Label};
 
 #[derive(Default)]
 pub struct Events {
-    pub work: Vec<Event>,
+    /// GPU work, with the overrides that its kernels refer to.
+    work: Batch,
     /// Ranges and marks.
     pub labelled: Vec<(Event, Label)>,
     /// Calls, and all else that is about a thread.
@@ -27,7 +28,8 @@ pub const NEVER: Range<u64> = 0..0;
 impl Events {
     pub fn push(&mut self, event: Event, batch: &Batch) {
         if event.kind.is_gpu_work() {
-            self.work.push(event);
+            let overrides = batch.overrides_of(&event).map_or(0, |overrides| self.work.add_overrides(overrides));
+            self.work.events.push(Event { overrides, ..event });
         } else if event.kind.is_labelled() {
             self.labelled.push((event, batch.label(&event).cloned().unwrap_or_default()));
         } else {
@@ -35,21 +37,30 @@ impl Events {
         }
     }
 
+    /// The GPU work.
+    pub fn work(&self) -> &[Event] {
+        &self.work.events
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.work.is_empty() && self.labelled.is_empty() && self.calls.is_empty()
+        self.work().is_empty() && self.labelled.is_empty() && self.calls.is_empty()
     }
 
     /// Takes out those that start before `time`.
     pub fn take_before(&mut self, time: u64) -> Events {
+        let earlier = self.work.events.extract_if(.., |event| event.start < time).collect();
+        let later = std::mem::take(&mut self.work.events);
+        let work = self.work.with_events(earlier);
+        self.work = self.work.with_events(later);
         Events {
-            work: self.work.extract_if(.., |event| event.start < time).collect(),
+            work,
             labelled: self.labelled.extract_if(.., |(event, _)| event.start < time).collect(),
             calls: self.calls.extract_if(.., |event| event.start < time).collect(),
         }
     }
 
     fn chosen(&self, choice: &Choice) -> impl Iterator<Item = &Event> {
-        let work = self.work.iter().filter(|event| choice.work.contains(&event.start));
+        let work = self.work().iter().filter(|event| choice.work.contains(&event.start));
         work.chain(self.calls.iter().filter(|event| choice.calls.contains(&event.start)))
     }
 
@@ -58,7 +69,7 @@ impl Events {
     }
 
     pub fn batch(&self, process: u32, choice: &Choice) -> Batch {
-        let mut batch = Batch { events: self.chosen(choice).copied().collect(), ..Batch::new(process) };
+        let mut batch = Batch { process, ..self.work.with_events(self.chosen(choice).copied().collect()) };
         for (event, label) in self.labelled.iter().filter(|_| choice.ranges) {
             batch.push_labelled(*event, label.clone());
         }

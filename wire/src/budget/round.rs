@@ -86,7 +86,7 @@ impl BudgetEncoder {
         self.released_ns = span.end;
         let events = self.processes.iter_mut().map(|(&id, process)| (id, process.held.take_before(span.end)));
         let events: Vec<_> = events.filter(|(_, events)| !events.is_empty()).collect();
-        let uncounted = events.iter().map(|(id, events)| self.ledger.count(*id, &events.work, &self.announcer)).sum();
+        let uncounted = events.iter().map(|(id, events)| self.ledger.count(*id, events.work(), &self.announcer)).sum();
         Released { span, settled_ns: settled_ns.min(span.end), events, uncounted }
     }
 
@@ -145,7 +145,7 @@ impl BudgetEncoder {
         self.announcer.write_spare(&mut self.line, for_repetition);
 
         let left = self.line.left_of(room);
-        let all = released.events.iter().flat_map(|(_, events)| events.work.iter().chain(&events.calls));
+        let all = released.events.iter().flat_map(|(_, events)| events.work().iter().chain(&events.calls));
         let mut starts: Vec<u64> = all.map(|event| event.start).filter(|&start| start >= released.span.start).collect();
         let mut wanted = (left / EVENT_BYTES).min(starts.len().saturating_sub(1));
         while wanted >= 16 {
@@ -189,7 +189,7 @@ impl BudgetEncoder {
                 span.hull(Span::new(sent_until.clamp(released.span.start, released.span.end), released.span.end))
             };
             let left_out = |event: &&Event| !choice.work.contains(&event.start);
-            if let Some(span) = hull(events.work.iter().filter(left_out)) {
+            if let Some(span) = hull(events.work().iter().filter(left_out)) {
                 // The gap that this work ends would otherwise be blamed on the next work that is sent.
                 let span = widened(span, choice.work.end);
                 let span = Span::new(sent_work_ns.map_or(span.start, |end| end.min(span.start)), span.end);

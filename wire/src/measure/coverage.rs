@@ -201,6 +201,11 @@ impl Coverage {
         self.change(0);
     }
 
+    /// Forgets a process that has ended. No more of its records may follow.
+    pub fn forget_process(&mut self, process: u32) {
+        self.processes.remove(&process);
+    }
+
     /// Hands over the holes found so far, and forgets them.
     pub fn take_holes(&mut self) -> Vec<Hole> {
         std::mem::take(&mut self.holes)

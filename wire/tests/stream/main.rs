@@ -7,5 +7,6 @@ mod encoder;
 mod growth;
 mod limits;
 mod losses;
+mod overrides;
 mod support;
 mod unreported;

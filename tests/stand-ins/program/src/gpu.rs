@@ -38,6 +38,8 @@ pub struct Gpu {
     pub device: u32,
     /// Of the next call.
     pub correlation: u32,
+    /// Whether the width of each grid is one more than its launch's correlation id, so that no two are alike.
+    pub varies_grid: bool,
 }
 
 impl Gpu {
@@ -62,7 +64,8 @@ impl Gpu {
     /// CUPTI writes the kernel's record before that of its call.
     fn start_kernel_after(&mut self, called: u64, start: u64, end: u64) {
         let (name, device, correlation) = (self.kernel.unwrap_or(c"_Z4tinyPf").as_ptr(), self.device, self.correlation);
-        let shape = Activity { name, grid: [4, 1, 1], block: [32, 1, 1], registers: 16, ..Activity::default() };
+        let grid = [if self.varies_grid { correlation + 1 } else { 4 }, 1, 1];
+        let shape = Activity { name, grid, block: [32, 1, 1], registers: 16, ..Activity::default() };
         DRIVER(&Activity { what: What::Kernel, start, end, device, lane: STREAM, correlation, ..shape });
         self.report_call(c"cuLaunchKernel", called, if start == 0 { now() } else { start }, 0);
     }

@@ -8,6 +8,7 @@
 //! | `replay=NAME` | A real recording, at its own pace and in its order of arrival |
 //! | `loop=NAME,RATE,SECONDS` | Its second half over and over, stretched to RATE kernels a second |
 //! | `kernel=NAME`, `device=N`, `correlation=N` | Set what later launches use |
+//! | `vary-grid` | Gives each later launch a grid of its own |
 //! | `call=NAME`, `fail=STATUS` | A driver call; a `cuStreamSynchronize` that fails |
 //! | `hang`, `untimed`, `dropped=N`, `take-over` | A kernel that never ends; one without times; CUPTI's drops; another profiler |
 //! | `block=MS`, `stall=MS` | A `cuStreamSynchronize` that takes this long; a call that the profiler holds up |
@@ -58,6 +59,7 @@ fn main() {
             "replay" => replay::once(text, gpu.device),
             "loop" => replay::in_a_loop(text, gpu.device),
             "kernel" => gpu.kernel = Some(gpu::forever(text)),
+            "vary-grid" => gpu.varies_grid = true,
             "device" => gpu.device = number() as u32,
             "correlation" => gpu.correlation = number() as u32,
             "call" => gpu.call(gpu::forever(text), activity::now(), 0),

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use wire::codes::{CallRole, Level, Overhead};
 use wire::measure::Unreported;
 use wire::record::{Checkpoint, Device, End, Header, Hole, Process, ProcessEnd, Shape, Thread};
-use wire::{Batch, Catalog, Event, Kind};
+use wire::{Batch, Catalog, Event, Kind, LaunchShape, Overrides};
 
 use super::launches::Launches;
 use super::sorter::Sorted;
@@ -161,7 +161,7 @@ impl Timeline {
 impl Staged {
     fn to_event(self, start: u64, end: u64) -> Event {
         let Staged { kind, op, value, lane, correlation, device, .. } = self;
-        Event { start, end, kind, op: op as u32, value, lane, correlation, device }
+        Event { start, end, kind, op: op as u32, value, lane, correlation, device, overrides: 0 }
     }
 }
 
@@ -170,7 +170,8 @@ impl Staged {
 struct Translator {
     texts: Texts,
     catalog: Catalog,
-    ids: FxHashMap<u64, u32>,
+    /// By offset. A call's name has no overrides.
+    ids: FxHashMap<u64, LaunchShape>,
     /// Likewise by offset, for calls.
     roles: FxHashMap<u64, Option<CallRole>>,
     ranges: u32,
@@ -195,7 +196,9 @@ impl Translator {
 
     fn write(&mut self, staged: &Staged, mut event: Event, output: &mut Output) -> Result<(), Error> {
         if matches!(event.kind, Kind::KERNEL | Kind::CALL) {
-            event.op = self.id(staged, output)?;
+            let shape = self.id(staged, output)?;
+            event.op = shape.id;
+            event.overrides = self.batch.add_overrides(&shape.overrides);
         } else if event.kind.is_labelled() {
             if event.kind != Kind::MARK {
                 self.ranges = self.ranges.wrapping_add(1);
@@ -209,10 +212,11 @@ impl Translator {
         self.batch.events.push(event);
         output.batch(&self.batch);
         self.batch.labels.clear();
+        self.batch.overrides.clear();
         Ok(())
     }
 
-    fn id(&mut self, staged: &Staged, output: &mut Output) -> Result<u32, Error> {
+    fn id(&mut self, staged: &Staged, output: &mut Output) -> Result<LaunchShape, Error> {
         if let Some(&id) = self.ids.get(&staged.op) {
             return Ok(id);
         }
@@ -222,9 +226,10 @@ impl Translator {
         let id = if staged.kind == Kind::KERNEL {
             let (name, shape) = self.texts.read_kernel(staged.op)?;
             let name = self.catalog.name(&name, |name| output.record(name));
-            self.catalog.shape(Shape { name, ..shape }, |shape| output.record(shape))
+            self.catalog.launch(Shape { name, ..shape }, |shape| output.record(shape))
         } else {
-            self.catalog.name(&self.texts.read_label(staged.op)?.text, |name| output.record(name))
+            let id = self.catalog.name(&self.texts.read_label(staged.op)?.text, |name| output.record(name));
+            LaunchShape { id, overrides: Overrides::NONE }
         };
         self.ids.insert(staged.op, id);
         Ok(id)

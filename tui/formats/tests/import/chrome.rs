@@ -184,3 +184,15 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn ever_new_grids_are_all_kept_without_a_definition_for_each() {
+    let kernel = |width: u32| {
+        let arguments = format!(r#"{{"device":0,"stream":7,"grid":[{width},2,1],"block":[32,1,1]}}"#);
+        format!(r#"{{"ph":"X","cat":"kernel","name":"k","pid":0,"tid":7,"ts":{width},"dur":1,"args":{arguments}}}"#)
+    };
+    let imported = import(format!("[{}]", Vec::from_iter((1..=10_000).map(kernel)).join(",")));
+    let shapes = imported.of(Kind::KERNEL).into_iter().map(|kernel| (kernel.shape.grid, kernel.shape.block));
+    assert!(shapes.eq((1..=10_000).map(|width| ([width, 2, 1], [32, 1, 1]))));
+    assert!(records!(imported, Shape).len() < 5000);
+}

@@ -78,6 +78,7 @@ impl Imported {
             }
             for &event in &batch.events {
                 let shape = if event.kind == Kind::KERNEL { shapes[&event.op] } else { Shape::default() };
+                let shape = batch.overrides_of(&event).map_or(shape, |overrides| overrides.apply(&shape));
                 let name = match event.kind {
                     Kind::KERNEL => names[&shape.name].clone(),
                     Kind::CALL => names[&event.op].clone(),

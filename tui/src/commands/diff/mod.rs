@@ -5,6 +5,7 @@
 
 mod change;
 mod measure;
+mod variants;
 
 use std::process::ExitCode;
 
@@ -61,20 +62,21 @@ fn parse_percent(text: &str) -> Result<f64, String> {
 pub fn run(options: &Options) -> Result<ExitCode> {
     let (a, b) = (Run::measure(&options.a, &options.bounds)?, Run::measure(&options.b, &options.bounds)?);
     let changes = change::all(&a, &b);
+    let change_count = changes.len();
 
-    let has_counters = |run: &Run| run.rows.values().any(|measured| !measured.counters.readings.is_empty());
+    let has_counters = |run: &Run| run.rows.iter().any(|measured| !measured.counters().readings.is_empty());
     let is_shown = |title| match title {
         "counters" => has_counters(&a) && has_counters(&b),
-        "a step A" | "a step B" => a.has_frames || b.has_frames,
+        "a step A" | "a step B" => a.has_frames() || b.has_frames(),
         _ => true,
     };
     let columns = COLUMNS.map(|(name, title)| (name, if is_shown(title) { title } else { "" }));
     let (mut rows, mut failures, mut compared) =
         (Rows::new(output::stdout(), options.format, &columns)?, Vec::new(), 0);
-    for (index, &Change { subject, raw_name, sides, times, percent: change, share, is_per_step }) in
-        changes.iter().enumerate()
+    for (index, Change { subject, raw_name, short_name: name, sides, times, percent: change, share, is_per_step }) in
+        changes.enumerate()
     {
-        let (kind, name) = (subject.kind(), sides.iter().flatten().last().map_or("", |side| &side.short_name));
+        let kind = subject.kind();
         let counts = sides.map(|side| side.map_or(0, |side| side.count));
         // Faster kernels leave more idle time, which is no fault.
         let matters = subject != Subject::StepPart && share >= GATE.0 && counts.iter().all(|&count| count >= GATE.1);
@@ -87,10 +89,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         row.push(Value::of(change, |it| Value::Real((it * 1e3).round() / 1e3, |it| format!("{it:+.1}%"))));
         row.push(Value::Share(share));
         for (side, run) in sides.into_iter().zip([&a, &b]) {
-            let never = (run.has_frames && !subject.is_step()).then_some(0.0);
-            row.push(Value::of(side.map_or(never, |side| side.per_step), |it| Value::Real(it, units::figure)));
+            let never = (run.has_frames() && !subject.is_step()).then_some(0.0);
+            row.push(Value::of(side.map_or(never, |side| run.per_step(side)), |it| Value::Real(it, units::figure)));
         }
-        row.push(Value::of(sides[0].zip(sides[1]), |(a, b)| counters::compare(&a.counters, &b.counters)));
+        row.push(Value::of(sides[0].zip(sides[1]), |(a, b)| counters::compare(a.counters(), b.counters())));
         row.push(Value::text(if is_per_step { format!("{name}, time a step") } else { name.to_owned() }));
         if options.format != Format::Table || index < TABLE_ROWS {
             // A reader that has seen enough must not turn a failed limit into success.
@@ -98,8 +100,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         }
     }
     rows.finish().map(drop).or_else(ignore_closed_pipe)?;
-    if options.format == Format::Table && changes.len() > TABLE_ROWS {
-        say(&format!("these are the {TABLE_ROWS} largest changes of {}; --format csv gives all", changes.len()));
+    if options.format == Format::Table && change_count > TABLE_ROWS {
+        say(&format!("these are the {TABLE_ROWS} largest changes of {change_count}; --format csv gives all"));
     }
     if options.fail_over.is_some() && compared == 0 {
         anyhow::bail!(

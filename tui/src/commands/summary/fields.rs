@@ -15,6 +15,7 @@ const RUN_FIELDS: [&str; 8] =
 const DEVICE_FIELDS: [&str; 9] =
     ["device", "name", "busy_ns", "idle_ns", "host_ns", "launch_ns", "profiler_ns", "unknown_ns", "communication_ns"];
 
+/// All fields but the `host_activities` of devices, which [`super::json`] adds as it writes.
 pub fn json(analysis: &Analysis) -> Json {
     let Analysis { view, totals, names, .. } = analysis;
     let (facts, holes) = (view.facts(), view.holes());
@@ -86,7 +87,6 @@ pub fn json(analysis: &Analysis) -> Json {
 
 fn device(analysis: &Analysis, id: u16, totals: &DeviceTotals) -> Json {
     let causes = &totals.idle.causes;
-    let activities = describe::host_activities(&totals.idle, &analysis.names);
     json!({
         "device": id,
         "name": analysis.view.facts().devices.get(&id).map(|device| &device.name),
@@ -99,7 +99,6 @@ fn device(analysis: &Analysis, id: u16, totals: &DeviceTotals) -> Json {
         "profiler_ns": causes[Cause::Profiler],
         "unknown_ns": causes[Cause::Unknown],
         "communication_ns": totals.communication_ns,
-        "host_activities": Json::from_iter(activities.iter().map(|(name, ns)| json!({"name": name, "ns": ns}))),
     })
 }
 

@@ -1,6 +1,7 @@
 //! `gptui summary`.
 
 mod fields;
+mod json;
 mod sensors;
 mod words;
 
@@ -21,7 +22,7 @@ pub fn run(report: &Report) -> Result<()> {
     let mut out = output::stdout();
     match report.format {
         Format::Table => out.write_all(text(&report.source.name(), &analysis, 80).as_bytes())?,
-        Format::Json => output::write_json(&mut out, &format!("{:#}\n", fields::json(&analysis)))?,
+        Format::Json => json::write(&mut out, &analysis)?,
         Format::Csv => fields::write_csv(&mut out, &analysis)?,
     }
     out.flush()?;

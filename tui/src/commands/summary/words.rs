@@ -5,7 +5,6 @@ use wire::Kind;
 
 use super::sensors;
 use crate::analysis::Analysis;
-use crate::tables::kernels::By;
 use crate::units::{self, counted, duration, percent, share};
 use crate::{describe, text};
 
@@ -118,21 +117,20 @@ fn write_device(out: &mut Page, analysis: &Analysis, id: u16, device: &DeviceTot
     }
     for cause in Cause::ALL.into_iter().filter(|&cause| device.idle.causes[cause] > 0) {
         line(&format!("idle: {}", cause.name()), device.idle.causes[cause], describe::cause(cause));
-        let activities = describe::host_activities(&device.idle, &analysis.names);
-        let matters = |(_, ns): &(String, u64)| cause == Cause::Host && *ns >= device.window.duration() / 100;
-        for (what, ns) in activities.into_iter().filter(matters).take(5) {
+        let activities = describe::host_activities(&device.idle, &analysis.names, device.window.duration() / 100);
+        for (what, ns) in activities.into_iter().filter(|_| cause == Cause::Host).take(5) {
             line("", ns, &format!("  {what}"));
         }
     }
 }
 
 fn write_kernels(out: &mut Page, analysis: &Analysis) {
-    let work = By::Name.rows(&analysis.view, &analysis.totals, |_| true);
+    let work = analysis.totals.work_by(|key| Some(key.name));
     let all_ns = work.iter().map(|(_, work)| work.durations.total_ns()).total();
     if !work.is_empty() {
         out.line(&format!("\nMost GPU time{:>13}", "count"));
     }
-    for ((name, _), work) in work.iter().take(MOST_KERNELS) {
+    for (name, work) in work.iter().take(MOST_KERNELS) {
         let (tally, name) = (work.durations.tally(), text::squeeze(analysis.names.short(*name), out.columns - 28));
         let (part, total, count) =
             (percent(share(tally.total_ns, all_ns)), duration(tally.total_ns), units::count(tally.count));

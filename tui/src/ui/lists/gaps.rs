@@ -1,8 +1,10 @@
 //! The gaps screen: the longest, and those that repeat.
 
+use std::sync::Arc;
+
 use trace::{ByCause, Cause, Gap, GapPair, NameId, Total};
 
-use super::{Row, Table, Target, column};
+use super::{Row, Source, Table, Target, column};
 use crate::analysis::Analysis;
 use crate::describe;
 use crate::output::Value;
@@ -11,19 +13,42 @@ use crate::units::{self, counted, duration, percent, share};
 
 pub const MODES: [&str; 2] = ["longest", "repeating"];
 
-pub fn table(analysis: &Analysis, mode: usize) -> Table {
+/// What a row is about.
+#[derive(Clone, Copy)]
+enum Subject {
+    Gap(Gap),
+    /// The gaps on a device between two names.
+    Pair(u16, (NameId, NameId), GapPair),
+}
+
+struct Rows {
+    analysis: Arc<Analysis>,
+    subjects: Vec<Subject>,
+}
+
+impl Source for Rows {
+    fn len(&self) -> usize {
+        self.subjects.len()
+    }
+
+    fn row(&self, index: usize) -> Row {
+        match self.subjects[index] {
+            Subject::Gap(gap) => gap_row(&self.analysis, gap),
+            Subject::Pair(device, names, pair) => pair_row(&self.analysis, device, names, pair),
+        }
+    }
+}
+
+pub fn table(analysis: &Arc<Analysis>, mode: usize) -> Table {
     let (totals, several) = (&analysis.totals, analysis.totals.devices.len() > 1);
-    let (mut columns, rows): (_, Vec<Row>) = match mode {
+    let (mut columns, subjects): (_, Vec<Subject>) = match mode {
         0 => (
             vec![column("length", 8, 0), column("at", units::time(totals.span.end).len() as u16, 2)],
-            longest(totals).into_iter().map(|gap| gap_row(analysis, *gap)).collect(),
+            longest(totals).into_iter().map(|gap| Subject::Gap(*gap)).collect(),
         ),
         _ => (
             vec![column("total", 8, 0), column("count", 9, 2), column("mean", 8, 1), column("max", 8, 4)],
-            repeating(totals)
-                .into_iter()
-                .map(|(device, names, pair)| pair_row(analysis, device, names, *pair))
-                .collect(),
+            repeating(totals).into_iter().map(|(device, names, pair)| Subject::Pair(device, names, *pair)).collect(),
         ),
     };
     columns.extend([
@@ -36,12 +61,12 @@ pub fn table(analysis: &Analysis, mode: usize) -> Table {
     let mut causes = ByCause::default();
     totals.devices.values().for_each(|device| causes.merge(&device.idle.causes));
     let gaps = counted(totals.devices.values().map(|device| device.gap_count).total(), "gap");
-    let heading = match (rows.is_empty(), totals.work.is_empty()) {
+    let heading = match (subjects.is_empty(), totals.work.is_empty()) {
         (false, _) => format!("{} idle in {gaps}: {}", duration(causes.total_ns()), shares(&causes)),
         (true, false) => "There are no such gaps.".into(),
         (true, true) => format!("Nothing to show: {}.", describe::why_empty(&analysis.view)),
     };
-    Table { heading, columns, sort: 0, rows }
+    Table { heading, columns, sort: 0, rows: Box::new(Rows { analysis: analysis.clone(), subjects }) }
 }
 
 fn present(causes: &ByCause) -> impl Iterator<Item = Cause> {

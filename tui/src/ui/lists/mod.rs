@@ -5,8 +5,8 @@ mod gaps;
 mod histogram;
 mod kernels;
 mod ranges;
+mod sorted;
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
 use ratatui::layout::{Position, Rect};
@@ -14,6 +14,8 @@ use ratatui::style::Style;
 use trace::{Direction, Distribution, NameId, Span};
 
 pub use cursor::Cursor;
+
+use sorted::SortedRows;
 
 use super::canvas::{self, Canvas, Line};
 use crate::analysis::Analysis;
@@ -51,7 +53,20 @@ const fn column(title: &'static str, width: u16, luxury: u8) -> Column {
     Column { title, width, luxury }
 }
 
+/// Gives the lines that describe a row.
 type About = Box<dyn Fn(&Analysis) -> Vec<String>>;
+
+/// The rows of a table. There can be a million, so each is made when it is needed.
+trait Source {
+    fn len(&self) -> usize;
+
+    fn row(&self, index: usize) -> Row;
+
+    /// Whether the rows are already sorted by the table's first choice of column.
+    fn is_sorted(&self) -> bool {
+        false
+    }
+}
 
 struct Row {
     cells: Vec<Value<'static>>,
@@ -63,22 +78,25 @@ struct Row {
     about: About,
 }
 
-#[derive(Default)]
 struct Table {
     /// A line about all rows, or why there are none.
     heading: String,
     columns: Vec<Column>,
     /// The column that it is sorted by at first.
     sort: usize,
-    rows: Vec<Row>,
+    rows: Box<dyn Source>,
 }
 
 pub struct List {
     modes: &'static [&'static str],
-    build: fn(&Analysis, usize) -> Table,
+    build: fn(&Arc<Analysis>, usize) -> Table,
     mode: usize,
     analysis: Option<Arc<Analysis>>,
-    table: Table,
+    heading: String,
+    columns: Vec<Column>,
+    /// The column that the table is sorted by unless the user chooses another.
+    first_sort: usize,
+    rows: SortedRows,
     /// The column that the user chose, and whether its order is reversed.
     sort: Option<(usize, bool)>,
     pub cursor: Cursor,
@@ -94,7 +112,10 @@ pub fn all() -> [List; 3] {
         build,
         mode: 0,
         analysis: None,
-        table: Table::default(),
+        heading: String::new(),
+        columns: Vec::new(),
+        first_sort: 0,
+        rows: SortedRows::default(),
         sort: None,
         cursor: Cursor::default(),
         titles: Vec::new(),
@@ -102,23 +123,6 @@ pub fn all() -> [List; 3] {
         area: Rect::default(),
     };
     [list(&kernels::MODES, kernels::table), list(&gaps::MODES, gaps::table), list(&ranges::MODES, ranges::table)]
-}
-
-/// Large numbers first, but moments and text in their own order.
-fn compare(a: &Value<'_>, b: &Value<'_>) -> Ordering {
-    let rank = |value: &Value<'_>| match *value {
-        Value::Count(number) | Value::Duration(number) | Value::Bytes(number) => -(number as f64),
-        Value::Share(number) | Value::Real(number, _) => -number,
-        Value::Time(number) => number as f64,
-        Value::Id(number) => number as f64,
-        Value::Missing => f64::INFINITY,
-        Value::Nested(_, ref structure) => -structure.as_f64().unwrap_or(0.0),
-        Value::Text(_) => 0.0,
-    };
-    match (a, b) {
-        (Value::Text(a), Value::Text(b)) => a.cmp(b),
-        _ => rank(a).total_cmp(&rank(b)),
-    }
 }
 
 impl List {
@@ -130,15 +134,26 @@ impl List {
     }
 
     fn rebuild(&mut self) {
-        self.table = self.analysis.as_ref().map_or_else(Table::default, |analysis| (self.build)(analysis, self.mode));
-        let (column, reversed) = self.order();
-        let cells = |a: &Row, b: &Row| Some(compare(a.cells.get(column)?, b.cells.get(column)?));
-        self.table.rows.sort_by(|a, b| if reversed { cells(b, a) } else { cells(a, b) }.unwrap_or(Ordering::Equal));
-        self.cursor.set_length(self.table.rows.len());
+        // The old rows go first, so that two large tables are never held at once.
+        self.rows = SortedRows::default();
+        self.columns.clear();
+        if let Some(analysis) = &self.analysis {
+            let table = (self.build)(analysis, self.mode);
+            self.heading = table.heading;
+            self.columns = table.columns;
+            self.first_sort = table.sort;
+            let (column, reversed) = self.order();
+            let is_sorted = table.rows.is_sorted() && column == table.sort && !reversed;
+            self.rows = SortedRows::new(table.rows);
+            if !is_sorted {
+                self.rows.sort(column, reversed);
+            }
+        }
+        self.cursor.set_length(self.rows.len());
     }
 
     fn order(&self) -> (usize, bool) {
-        self.sort.unwrap_or((self.table.sort, false))
+        self.sort.unwrap_or((self.first_sort, false))
     }
 
     fn arrange(&mut self, mode: usize, sort: Option<(usize, bool)>) {
@@ -164,13 +179,14 @@ impl List {
     }
 
     pub fn target(&self) -> Option<Target> {
-        self.table.rows.get(self.cursor.index)?.target
+        self.rows.get(self.cursor.index)?.target
     }
 
     pub fn search(&mut self, query: &str, direction: Direction) -> bool {
-        let (rows, query) = (&self.table.rows, query.to_lowercase());
+        let query = query.to_lowercase();
         let holds = |cell: &Value<'_>| matches!(cell, Value::Text(text) if text.to_lowercase().contains(&query));
-        self.cursor.search(rows.len(), direction, |row| rows[row].cells.iter().any(holds))
+        let matches = |place| self.rows.get(place).is_some_and(|row| row.cells.iter().any(holds));
+        self.cursor.search(self.rows.len(), direction, matches)
     }
 
     /// True for a click on the row that the cursor was already on.
@@ -188,7 +204,7 @@ impl List {
 
     /// The columns that fit, each with its width.
     fn widths(&self, room: u16) -> Vec<(usize, u16)> {
-        let mut shown: Vec<(usize, Column)> = self.table.columns.iter().copied().enumerate().collect();
+        let mut shown: Vec<(usize, Column)> = self.columns.iter().copied().enumerate().collect();
         let left = |shown: &[(usize, Column)]| {
             room.saturating_sub(1 + shown.iter().map(|(_, it)| it.width + it.margin(room) + 1).sum::<u16>())
         };
@@ -203,8 +219,10 @@ impl List {
             if column.width > 0 {
                 return (index, column.width);
             }
-            let needs =
-                self.table.rows.iter().map(|row| text::width(&text::cut(&row.cells[index].for_people(), left.into())));
+            let needs = self
+                .rows
+                .range(0..self.rows.len())
+                .map(|row| text::width(&text::cut(&row.cells[index].for_people(), left.into())));
             let needs = if texts > 1 { needs.take(1000).fold(column.title.len() + 1, usize::max) as u16 } else { left };
             let width = needs.min(left / texts);
             (left, texts) = (left - width, texts - 1);
@@ -217,22 +235,21 @@ impl List {
         self.heading(canvas, area);
         let Some(analysis) = self.analysis.clone() else { return };
         let least_details = if area.height < 12 { 0 } else { (area.height / 3).min(9) };
-        let height = (area.height - 2 - least_details).min(self.table.rows.len().min(u16::MAX.into()) as u16);
+        let height = (area.height - 2 - least_details).min(self.rows.len().min(u16::MAX.into()) as u16);
         self.area = Rect { y: area.y + 2, height, ..area };
-        if self.table.rows.is_empty() {
-            return canvas.paragraphs(
-                Rect { height: area.height - 2, ..self.area },
-                &[(self.table.heading.clone(), Style::new())],
-            );
+        if self.rows.len() == 0 {
+            return canvas
+                .paragraphs(Rect { height: area.height - 2, ..self.area }, &[(self.heading.clone(), Style::new())]);
         }
-        let shown = self.cursor.scroll_to_fit(self.table.rows.len(), height.into());
+        let shown = self.cursor.scroll_to_fit(self.rows.len(), height.into());
+        let shown_rows: Vec<_> = self.rows.range(shown.clone()).collect();
         let colour = |row: &Row, theme: super::Theme| {
             row.name.map_or(theme.accent(), |name| theme.name(analysis.names.hash(name)))
         };
         let mut x = area.x + 1;
         self.titles.clear();
         for (index, width) in self.widths(area.width) {
-            let (column, (sorted, reversed)) = (self.table.columns[index], self.order());
+            let (column, (sorted, reversed)) = (self.columns[index], self.order());
             x += column.margin(area.width);
             let fit = |text: &str| text::pad(&text::squeeze(text, width.into()), width.into(), column.width > 0);
             let arrow = if index != sorted {
@@ -244,32 +261,31 @@ impl List {
             };
             canvas.text(x, area.y + 1, &fit(&format!("{arrow}{}", column.title)), width, Style::new().bold());
             self.titles.push((index, Rect::new(x, area.y + 1, width, 1)));
-            for (y, row) in (self.area.y..).zip(&self.table.rows[shown.clone()]) {
+            for (y, row) in (self.area.y..).zip(&shown_rows) {
                 canvas.text(x, y, &fit(&row.cells[index].for_people()), width, Style::new());
             }
             x += width + 1;
         }
-        for (y, row) in (self.area.y..).zip(&self.table.rows[shown.clone()]) {
+        for (y, row) in (self.area.y..).zip(&shown_rows) {
             canvas.put(area.x, y, if row.name.is_some() { canvas::BARS[8] } else { ' ' }, colour(row, canvas.theme));
         }
         let y = self.area.y + (self.cursor.index - shown.start) as u16;
         canvas.buffer.set_style(Rect { x: area.x + 1, y, width: area.width - 1, height: 1 }, Style::new().reversed());
 
-        let (row, below) = (&self.table.rows[self.cursor.index], area.bottom() - self.area.bottom());
-        if below >= 3 {
-            let place = format!(
-                " {} of {} ",
-                units::count(self.cursor.index as u64 + 1),
-                units::count(self.table.rows.len() as u64)
-            );
-            let title = [(place, canvas.theme.faint()), (format!("· {} ", self.table.heading), canvas.theme.faint())];
+        let below = area.bottom() - self.area.bottom();
+        if below >= 3
+            && let Some(row) = self.rows.get(self.cursor.index)
+        {
+            let place =
+                format!(" {} of {} ", units::count(self.cursor.index as u64 + 1), units::count(self.rows.len() as u64));
+            let title = [(place, canvas.theme.faint()), (format!("· {} ", self.heading), canvas.theme.faint())];
             canvas.rule(Rect { y: self.area.bottom(), ..area }, &title);
             details(
                 canvas,
                 Rect { y: self.area.bottom() + 1, height: below - 1, ..area },
-                row,
-                &analysis,
-                colour(row, canvas.theme),
+                &row,
+                self.rows.about(self.cursor.index, &analysis),
+                colour(&row, canvas.theme),
             );
         }
     }
@@ -301,11 +317,11 @@ impl List {
 }
 
 /// Text on the left, and a histogram on the right if there is room.
-fn details(canvas: &mut Canvas<'_>, area: Rect, row: &Row, analysis: &Analysis, colour: Style) {
+fn details(canvas: &mut Canvas<'_>, area: Rect, row: &Row, about: &[String], colour: Style) {
     let spread = row.durations.as_ref().filter(|durations| durations.runs().len() > 1 && area.width >= 70);
     let chart_width = spread.map_or(0, |_| (area.width / 3).min(60));
     let style = |index: usize| if index == 0 { Style::new().bold() } else { Style::new() };
-    let about = (row.about)(analysis).into_iter().filter(|line| !line.is_empty());
+    let about = about.iter().filter(|line| !line.is_empty()).cloned();
     let lines: Vec<Line> = about.enumerate().map(|(index, line)| (line, style(index))).collect();
     canvas.paragraphs(Rect { width: area.width - chart_width - 2, ..area }, &lines);
     if let Some(durations) = spread {

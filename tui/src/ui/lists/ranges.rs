@@ -1,8 +1,11 @@
 //! The ranges screen: each name, or the slowest instances.
 
-use trace::{Span, Total};
+use std::cell::RefCell;
+use std::sync::Arc;
 
-use super::{Row, Table, Target, column};
+use trace::Span;
+
+use super::{Row, Source, Table, Target, column};
 use crate::analysis::Analysis;
 use crate::output::Value;
 use crate::tables::ranges::{self, NO_RANGES};
@@ -10,31 +13,82 @@ use crate::units::{self, counted, duration};
 
 pub const MODES: [&str; 2] = ["name", "slowest"];
 
-pub fn table(analysis: &Analysis, mode: usize) -> Table {
-    let ranges = &analysis.ranges;
-    let heading = match ranges.iter().map(|range| range.durations.count()).total() {
-        _ if ranges.is_empty() => format!("Nothing to show: {NO_RANGES}."),
-        count => counted(count, "instance"),
+/// A row for each name.
+struct NameRows {
+    analysis: Arc<Analysis>,
+    ranges: ranges::Rows,
+}
+
+/// A row for each of the slowest instances of each name.
+struct InstanceRows {
+    names: NameRows,
+    /// For each name, how many rows it and those before it have.
+    ends: Vec<usize>,
+    /// The name whose instance was last asked for, with its index. Its others are mostly asked for next.
+    last_range: RefCell<Option<(usize, ranges::Row)>>,
+}
+
+impl Source for NameRows {
+    fn len(&self) -> usize {
+        self.ranges.len()
+    }
+
+    fn row(&self, index: usize) -> Row {
+        name_row(self.ranges.get(&self.analysis.totals, index), self.ranges.has_energy)
+    }
+}
+
+impl InstanceRows {
+    fn new(names: NameRows) -> Self {
+        let mut ends = Vec::with_capacity(names.len());
+        for index in 0..names.len() {
+            ends.push(ends.last().unwrap_or(&0) + names.ranges.slowest_count(index));
+        }
+        InstanceRows { names, ends, last_range: RefCell::default() }
+    }
+}
+
+impl Source for InstanceRows {
+    fn len(&self) -> usize {
+        self.ends.last().copied().unwrap_or(0)
+    }
+
+    fn row(&self, index: usize) -> Row {
+        let NameRows { analysis, ranges } = &self.names;
+        let range_index = self.ends.partition_point(|&end| end <= index);
+        let mut last_range = self.last_range.borrow_mut();
+        last_range.take_if(|(last_index, _)| *last_index != range_index);
+        let (_, range) = last_range.get_or_insert_with(|| (range_index, ranges.get(&analysis.totals, range_index)));
+        let first_row = self.ends[range_index] - range.slowest.len();
+        let (span, text) = &range.slowest[index - first_row];
+        instance_row(range, *span, text)
+    }
+}
+
+pub fn table(analysis: &Arc<Analysis>, mode: usize) -> Table {
+    let ranges = ranges::Rows::new(&analysis.view, &analysis.totals, analysis.step_row.clone());
+    let heading = match ranges.len() {
+        0 => format!("Nothing to show: {NO_RANGES}."),
+        _ => counted(ranges.count, "instance"),
     };
+    let has_energy = ranges.has_energy;
+    let names = NameRows { analysis: analysis.clone(), ranges };
     if mode == 1 {
         let at = units::time(analysis.totals.span.end).len() as u16;
         let columns = vec![column("length", 8, 0), column("x median", 9, 1), column("at", at, 2), column("name", 0, 0)];
-        let instances =
-            ranges.iter().flat_map(|range| range.slowest.iter().map(|(span, text)| instance_row(range, *span, text)));
-        return Table { heading, columns, sort: 0, rows: instances.collect() };
+        return Table { heading, columns, sort: 0, rows: Box::new(InstanceRows::new(names)) };
     }
     let mut columns = vec![column("count", 7, 2), column("total", 8, 4), column("median", 8, 0), column("p99", 8, 5)];
     columns.extend([column("max", 8, 0), column("GPU time", 9, 3)]);
-    let has_energy = ranges.iter().any(|range| range.energy.is_some());
     columns.extend(has_energy.then_some(column("energy", 8, 1)).into_iter().chain([column("name", 0, 0)]));
-    Table { heading, columns, sort: 1, rows: ranges.iter().map(|range| name_row(range, has_energy)).collect() }
+    Table { heading, columns, sort: 1, rows: Box::new(names) }
 }
 
 fn target(range: &ranges::Row, span: Span) -> Target {
     if range.id.is_some() { Target::Event(span) } else { Target::Moment(span) }
 }
 
-fn name_row(range: &ranges::Row, has_energy: bool) -> Row {
+fn name_row(range: ranges::Row, has_energy: bool) -> Row {
     let durations = &range.durations;
     let mut cells = vec![Value::Count(durations.count())];
     cells.extend(range.times().map(|ns| Value::of(ns, Value::Duration)));
@@ -42,12 +96,21 @@ fn name_row(range: &ranges::Row, has_energy: bool) -> Row {
         has_energy.then(|| Value::of(range.energy.as_ref(), |(joules, _)| Value::Real(*joules, units::energy))),
     );
     cells.push(Value::text(range.name.clone()));
+    Row {
+        cells,
+        target: range.slowest.first().map(|&(span, _)| target(&range, span)),
+        name: range.id,
+        durations: Some(durations.clone()),
+        about: Box::new(move |_| about_name(&range)),
+    }
+}
 
+fn about_name(range: &ranges::Row) -> Vec<String> {
     let mut lines = vec![range.name.clone()];
     lines.extend(
         range
             .gpu_ns
-            .and_then(|ns| ns.checked_div(durations.count()))
+            .and_then(|ns| ns.checked_div(range.durations.count()))
             .map(|ns| format!("each launches {} of GPU work on average", duration(ns))),
     );
     lines.extend(
@@ -57,8 +120,7 @@ fn name_row(range: &ranges::Row, has_energy: bool) -> Row {
         let (lead, hint) = if index == 0 { ("slowest", " (Enter)") } else { ("then", "") };
         format!("{lead} {} at {}{hint}", duration(span.duration()), units::time(span.start))
     }));
-    let target = range.slowest.first().map(|&(span, _)| target(range, span));
-    Row { cells, target, name: range.id, durations: Some(durations.clone()), about: Box::new(move |_| lines.clone()) }
+    lines
 }
 
 fn instance_row(range: &ranges::Row, span: Span, text: &str) -> Row {
@@ -66,13 +128,9 @@ fn instance_row(range: &ranges::Row, span: Span, text: &str) -> Row {
     let ratio =
         Value::of((median > 0).then(|| units::share(span.duration(), median)), |it| Value::Real(it, units::figure));
     let cells = vec![Value::Duration(span.duration()), ratio, Value::Time(span.start), Value::text(text.to_owned())];
-    let lines =
-        vec![text.to_owned(), format!("{} against a median of {}", duration(span.duration()), duration(median))];
-    Row {
-        cells,
-        target: Some(target(range, span)),
-        name: range.id,
-        durations: None,
-        about: Box::new(move |_| lines.clone()),
-    }
+    let text = text.to_owned();
+    let about = move |_: &Analysis| {
+        vec![text.clone(), format!("{} against a median of {}", duration(span.duration()), duration(median))]
+    };
+    Row { cells, target: Some(target(range, span)), name: range.id, durations: None, about: Box::new(about) }
 }

@@ -22,7 +22,7 @@ use std::time::Instant;
 
 use ratatui::layout::{Position, Rect};
 use ratatui::style::Style;
-use trace::{Cause, Lane, Picture, Request, Series, Span, Spot, View};
+use trace::{Cause, Job, Lane, Picture, Request, Series, Span, Spot, View};
 
 pub use axis::Axis;
 use cells::Cells;
@@ -97,6 +97,14 @@ impl Timeline {
             self.cursor.index = on_screen.unwrap_or(self.cursor.index);
         }
         self.selection = Some(selection);
+    }
+
+    /// Finds the selected event again in a view whose names have other numbers. It may have been forgotten.
+    pub fn carry_over(&mut self, view: &View) {
+        self.chosen.take_if(|content| matches!(content, Content::Lane(Lane::Loose { .. })));
+        let Some(Spot::Event(_, old)) = self.selection.as_ref().map(|selection| &selection.spot) else { return };
+        let found = view.event_like(old);
+        self.selection = found.map(|spot| Selection::new(view, spot, &Job::default()));
     }
 
     pub fn toggle_fold(&mut self) {

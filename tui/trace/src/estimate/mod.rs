@@ -12,7 +12,7 @@ use std::sync::{Mutex, PoisonError};
 
 use wire::measure::{Span, Total};
 
-use crate::{Job, View, WorkKey};
+use crate::{DetailKey, Job, View};
 use model::Model;
 use solve::{Fit, Rows};
 
@@ -23,6 +23,9 @@ const LEAST_ERROR: f64 = 0.05;
 /// ...where shapes were launched about this often. The bar is widened so that more launches do not narrow it, up to a point.
 const CALIBRATION_LAUNCHES: f64 = 90.0;
 const MOST_WIDENING: f64 = 2.0;
+
+/// Answers are forgotten once they are about this many shapes together.
+const MAX_ANSWERED_SHAPES: usize = 1 << 14;
 
 /// A rate that fewer samples speak of could be anything.
 const FEWEST_SAMPLES: u32 = 10;
@@ -43,12 +46,20 @@ pub struct Estimate {
 #[derive(Default)]
 pub struct Estimates {
     fits: BTreeMap<u16, Fitted>,
-    /// A screen asks again with every frame, and each answer reads all samples.
-    answers: Mutex<BTreeMap<Vec<Launches>, BTreeMap<u32, Estimate>>>,
+    /// A report or a screen asks several times about a row, and each answer reads all samples.
+    answers: Mutex<Answers>,
+}
+
+/// Recent answers, by the work that they are about.
+#[derive(Default)]
+struct Answers {
+    by_work: BTreeMap<Vec<Launches>, BTreeMap<u32, Estimate>>,
+    /// The total length of the keys.
+    shapes: usize,
 }
 
 /// Some work with its launches and GPU time.
-pub type Launches = (WorkKey, u64, u64);
+pub type Launches = (DetailKey, u64, u64);
 
 struct Fitted {
     model: Model,
@@ -130,13 +141,23 @@ impl Estimates {
     /// By counter id, for some `work`. Empty unless samples cover nearly all of its shapes.
     pub fn of(&self, work: &[Launches]) -> BTreeMap<u32, Estimate> {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
-        answers.entry(work.to_vec()).or_insert_with(|| self.work_out(work)).clone()
+        if let Some(answer) = answers.by_work.get(work) {
+            return answer.clone();
+        }
+        if answers.shapes >= MAX_ANSWERED_SHAPES {
+            *answers = Answers::default();
+        }
+        let answer = self.work_out(work);
+        answers.shapes += work.len();
+        answers.by_work.insert(work.to_vec(), answer.clone());
+        answer
     }
 
     fn work_out(&self, work: &[Launches]) -> BTreeMap<u32, Estimate> {
         let (mut totals, mut launches, mut ns) = (BTreeMap::<u32, (Estimate, bool)>::new(), 0, 0);
         for (device, fitted) in &self.fits {
-            let is_fitted = |key: &WorkKey| key.device == *device && fitted.model.spread_of(key.name, key.op).is_some();
+            let is_fitted =
+                |key: &DetailKey| key.device == *device && fitted.model.spread_of(key.name, key.op).is_some();
             let here: Vec<_> = work.iter().filter(|(key, ..)| is_fitted(key)).copied().collect();
             let Some(sums) = fitted.sums(&here).filter(|_| !here.is_empty()) else { continue };
             (launches, ns) = here.iter().fold((launches, ns), |sum, (_, count, time)| (sum.0 + count, sum.1 + time));

@@ -52,6 +52,21 @@ pub enum Lane {
     },
 }
 
+impl Lane {
+    /// The process and the thread that the row belongs to, if it is a thread's.
+    pub(crate) fn thread(self) -> Option<(u32, u32)> {
+        match self {
+            Lane::Ranges { process, thread, .. }
+            | Lane::Calls { process, thread }
+            | Lane::Marks { process, thread }
+            | Lane::Overheads { process, thread } => Some((process, thread)),
+            Lane::Loose { .. } | Lane::Device(_) | Lane::Idle(..) | Lane::Communication(_) | Lane::Stream { .. } => {
+                None
+            }
+        }
+    }
+}
+
 /// Only bins that hold something exist.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Bin {

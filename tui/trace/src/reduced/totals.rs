@@ -1,13 +1,16 @@
 //! Makes the totals of a window whole: what the node counted, less the events that are here, is added to them.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use wire::Kind;
 use wire::measure::{Span, Tally};
 use wire::record::{BusyTotal, LongGap, Subject};
 
 use super::tables::Difference;
-use crate::totals::GAPS_KEPT;
-use crate::{ByCause, Cause, DeviceTotals, Gap, Job, NameId, Totals, View, Window, WorkKey, lock};
+use crate::names::NO_SHAPE;
+use crate::totals::{GAPS_KEPT, Value};
+use crate::{
+    ByCause, Cause, DetailKey, DeviceTotals, Gap, Job, NameId, Totals, View, Window, WorkKey, WorkTotals, lock,
+};
 
 impl View {
     /// `None` if the job was cancelled.
@@ -41,7 +44,6 @@ impl View {
         let key = |name, process, device, kind, op| WorkKey {
             name,
             op: if kind == Kind::KERNEL { 0 } else { op },
-            range: None,
             process,
             device,
             kind,
@@ -53,7 +55,8 @@ impl View {
             sum.0.merge(&tally);
             sum.1 = sum.1.saturating_add(bytes);
         }
-        for (&WorkKey { name, op, process, device, kind, .. }, work) in &here.work {
+        let mut unnamed = FxHashSet::default();
+        for (known @ &WorkKey { name, op, process, device, kind, .. }, work) in &here.work {
             match missing.get_mut(&key(name, process, device, kind, op)) {
                 Some((tally, bytes)) => {
                     tally.count = tally.count.saturating_sub(work.durations.count());
@@ -61,19 +64,27 @@ impl View {
                     *bytes = bytes.saturating_sub(work.bytes);
                 }
                 // Its shape has not arrived, so the node counted it under a name that we cannot tell.
-                None if kind == Kind::KERNEL && self.shape(op).is_none() => {
-                    let key = WorkKey { name, op, process, device, kind, range: None, variant: 0 };
-                    totals.work.retain(|known, _| WorkKey { range: None, ..*known } != key);
+                None if kind == Kind::KERNEL && here.details(name).all(|(key, _)| key.op == NO_SHAPE) => {
+                    unnamed.insert(*known);
                 }
                 None => {}
             }
         }
-        for (key, (tally, bytes)) in missing.into_iter().filter(|(_, (tally, _))| tally.count > 0) {
-            let work = totals.work.entry(key).or_default();
-            work.starts = if work.durations.count() == 0 { counted.span } else { work.starts.hull(counted.span) };
-            work.durations.add_unranked(&tally);
-            work.bytes = work.bytes.saturating_add(bytes);
+        if !unnamed.is_empty() {
+            totals.work.retain(|key, _| !unnamed.contains(key));
+            totals.details.rekey(|key| Some(key).filter(|key| !unnamed.contains(&key.work_key())));
         }
+        for (key, (tally, bytes)) in missing.into_iter().filter(|(_, (tally, _))| tally.count > 0) {
+            let mut work = WorkTotals { starts: counted.span, bytes, ..WorkTotals::default() };
+            work.durations.add_unranked(&tally);
+            let sum = totals.work.entry(key).or_default();
+            sum.absorb(&work);
+            sum.seal();
+            let WorkKey { name, op, process, device, kind, variant } = key;
+            let detail = DetailKey { name, op, range: None, process, device, kind, variant };
+            totals.details.entry(detail, WorkTotals::default).absorb(&work);
+        }
+        totals.details.flush();
     }
 
     /// The time between two windows of detail is no gap. The node has said which the longest really were.

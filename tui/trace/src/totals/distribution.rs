@@ -2,10 +2,25 @@
 
 use wire::measure::Tally;
 
+use super::packed::{read, write};
+
+/// The low bits of a packed distribution's first number, which say what follows. The rest of it counts the runs.
+mod form {
+    pub const BITS: u32 = 2;
+    /// Only durations, each of which occurred once.
+    pub const DURATIONS: usize = 0;
+    /// Durations with their counts.
+    pub const RUNS: usize = 1;
+    /// Durations with their counts, and then a tally and flags that do not follow from them.
+    pub const WHOLE: usize = 2;
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Distribution {
     /// Each duration with its count, in order.
     runs: Vec<(u64, u64)>,
+    /// How many at the end of `runs` are not in order yet. It is 0 outside this crate.
+    unsorted_runs: usize,
     /// Not yet in `runs`. Empty outside this crate.
     fresh: Vec<u64>,
     tally: Tally,
@@ -35,17 +50,32 @@ impl Distribution {
     }
 
     pub(crate) fn seal(&mut self) {
+        if self.fresh.is_empty() {
+            return self.sort_runs();
+        }
         let mut fresh = std::mem::take(&mut self.fresh);
         fresh.sort_unstable();
         let mut sorted = Distribution::default();
         for run in fresh.chunk_by(|a, b| a == b) {
-            let (duration, count) = (run[0], run.len() as u64);
-            let total_ns = duration.saturating_mul(count);
-            sorted.tally.merge(&Tally { count, total_ns, min_ns: duration, max_ns: duration });
-            sorted.runs.push((duration, count));
+            sorted.push_run(run[0], run.len() as u64);
         }
-        self.merge(&sorted);
+        if self.count() == 0 && !self.is_partial {
+            *self = sorted;
+        } else {
+            self.merge(&sorted);
+        }
+    }
+
+    pub(crate) fn shrink_to_fit(&mut self) {
         self.runs.shrink_to_fit();
+    }
+
+    /// Adds a duration that is longer than all before.
+    #[inline]
+    fn push_run(&mut self, duration: u64, count: u64) {
+        let total_ns = duration.saturating_mul(count);
+        self.tally.merge(&Tally { count, total_ns, min_ns: duration, max_ns: duration });
+        self.runs.push((duration, count));
     }
 
     /// Counts durations that came only as a total. After that there are no percentiles.
@@ -54,6 +84,13 @@ impl Distribution {
     }
 
     pub fn merge(&mut self, other: &Distribution) {
+        self.absorb(other);
+        self.sort_runs();
+    }
+
+    /// Like [`merge`](Self::merge), but puts off sorting, which would make adding many small ones quadratic.
+    /// Call [`seal`](Self::seal) after the last.
+    pub(crate) fn absorb(&mut self, other: &Distribution) {
         self.is_partial |= other.is_partial;
         let (is_outranked, outranks) = (self.rank() < other.rank(), self.rank() > other.rank());
         let Tally { min_ns, max_ns, .. } = if outranks { self.tally } else { other.tally };
@@ -61,17 +98,84 @@ impl Distribution {
         if is_outranked || outranks {
             self.tally = Tally { min_ns, max_ns, ..self.tally };
             if is_outranked {
-                (self.runs, self.is_disturbed) = (other.runs.clone(), other.is_disturbed);
+                self.runs.clone_from(&other.runs);
+                self.unsorted_runs = 0;
+                self.is_disturbed = other.is_disturbed;
             }
             return;
         }
-        // The sort finds the two ordered halves and merges them.
         self.runs.extend_from_slice(&other.runs);
+        self.unsorted_runs += other.runs.len();
+        if self.unsorted_runs > self.runs.len() / 2 + 16 {
+            self.sort_runs();
+        }
+    }
+
+    fn sort_runs(&mut self) {
+        if std::mem::take(&mut self.unsorted_runs) == 0 {
+            return;
+        }
+        // The sort finds the ordered parts and merges them.
         self.runs.sort_by_key(|&(duration, _)| duration);
         self.runs.dedup_by(|next, kept| {
             kept.1 += if next.0 == kept.0 { next.1 } else { 0 };
             next.0 == kept.0
         });
+    }
+
+    /// The distribution of a single duration.
+    pub(super) fn of_one(duration: u64) -> Self {
+        let mut distribution = Distribution { runs: Vec::with_capacity(1), ..Self::default() };
+        distribution.push_run(duration, 1);
+        distribution
+    }
+
+    /// The duration from which [`of_one`](Self::of_one) would make this distribution, if there is one.
+    pub(super) fn only(&self) -> Option<u64> {
+        Some(self.tally.max_ns).filter(|_| self.count() == 1 && !self.is_partial && !self.is_disturbed)
+    }
+
+    /// Appends the sealed distribution to `out`.
+    pub(super) fn pack(&self, out: &mut Vec<u8>) {
+        let form = if self.is_partial || self.is_disturbed || self.ranked() != self.count() {
+            form::WHOLE
+        } else if self.count() == self.runs.len() as u64 {
+            form::DURATIONS
+        } else {
+            form::RUNS
+        };
+        write(out, &(self.runs.len() << form::BITS | form));
+        let mut previous = 0;
+        for &(duration, count) in &self.runs {
+            write(out, &(duration - previous));
+            if form != form::DURATIONS {
+                write(out, &count);
+            }
+            previous = duration;
+        }
+        if form == form::WHOLE {
+            write(out, &(self.is_partial, self.is_disturbed));
+            write(out, &[self.tally.count, self.tally.total_ns, self.tally.min_ns, self.tally.max_ns]);
+        }
+    }
+
+    /// Takes what [`pack`](Self::pack) wrote off the front of `bytes`.
+    pub(super) fn unpack(bytes: &mut &[u8]) -> Self {
+        let header: usize = read(bytes);
+        let form = header % (1 << form::BITS);
+        let mut distribution = Distribution { runs: Vec::with_capacity(header >> form::BITS), ..Self::default() };
+        let mut duration = 0;
+        for _ in 0..header >> form::BITS {
+            duration += read::<u64>(bytes);
+            distribution.push_run(duration, if form == form::DURATIONS { 1 } else { read(bytes) });
+        }
+        if form == form::WHOLE {
+            distribution.is_partial = read(bytes);
+            distribution.is_disturbed = read(bytes);
+            let [count, total_ns, min_ns, max_ns] = read(bytes);
+            distribution.tally = Tally { count, total_ns, min_ns, max_ns };
+        }
+        distribution
     }
 
     /// Of two that differ in this, only the higher speaks for the durations.

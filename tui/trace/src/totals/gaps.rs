@@ -5,7 +5,9 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 use wire::measure::{Busy, Span, Tally};
 
+use super::Ranges;
 use super::idle::{ByCause, Explainer, Idle};
+use super::packed::{Key, PackedMap, Words, name_from_word, name_to_word};
 use super::pool::Pool;
 use crate::slice::{Cursor, DeviceSlice, Slice, Stretch};
 use crate::{Cause, NameId};
@@ -31,6 +33,20 @@ pub struct Wait {
     pub call: NameId,
     /// The innermost range around it.
     pub range: Option<NameId>,
+}
+
+/// A wait, and the work that ran last before the gap that followed it.
+type WaitSite = (Wait, Option<NameId>);
+
+impl Key for WaitSite {
+    fn to_words(self) -> Words {
+        let (wait, before) = self;
+        [0, 0, wait.call.0, name_to_word(before), name_to_word(wait.range)]
+    }
+
+    fn from_words([.., call, before, range]: Words) -> Self {
+        (Wait { call: NameId(call), range: name_from_word(range) }, name_from_word(before))
+    }
 }
 
 /// All gaps between the same two names.
@@ -73,8 +89,7 @@ pub struct DeviceTotals {
     /// Longest first.
     pub longest: Vec<Gap>,
     pub pairs: FxHashMap<(NameId, NameId), GapPair>,
-    /// The `host` time of gaps that follow a wait, by the wait and the work that ran last.
-    pub after_waits: FxHashMap<(Wait, Option<NameId>), Tally>,
+    after_waits: PackedMap<WaitSite, Tally>,
     /// The `host` time of all other gaps, by their length in [`LENGTH_STEPS`](Self::LENGTH_STEPS) steps an octave.
     host_by_length: Vec<u64>,
     /// From the first work to the last, clipped.
@@ -92,6 +107,32 @@ impl DeviceTotals {
         let length =
             |step: u32| u64::from(Self::LENGTH_STEPS + step % Self::LENGTH_STEPS) << (step / Self::LENGTH_STEPS) >> 3;
         (0..).zip(&self.host_by_length).map(move |(step, &ns)| (length(step), ns))
+    }
+
+    /// The `host` time of gaps that follow a wait, by the wait and the work that ran last.
+    pub fn after_waits(&self) -> impl Iterator<Item = ((Wait, Option<NameId>), Tally)> {
+        self.after_waits.iter()
+    }
+
+    /// The memory that the sums by range hold.
+    pub(super) fn detail_bytes(&self) -> usize {
+        self.after_waits.bytes() + self.idle.own_code.bytes()
+    }
+
+    /// Makes the sums of a section small, after its last slice.
+    pub(super) fn seal(&mut self, keep: usize) {
+        self.keep_longest(keep);
+        self.longest.shrink_to_fit();
+        self.after_waits.compact();
+        self.idle.own_code.compact();
+        self.fragments.iter_mut().for_each(|fragment| fragment.idle.own_code.compact());
+    }
+
+    /// Moves the sums by range to the names under which `ranges` lists them.
+    pub(super) fn group_ranges(&mut self, ranges: &Ranges) {
+        let group = |range: Option<NameId>| range.map(|name| ranges.group(name));
+        self.after_waits.rekey(|(wait, before)| Some((Wait { range: group(wait.range), ..wait }, before)));
+        self.idle.own_code.rekey(|range| Some(group(range)));
     }
 
     pub(super) fn add(&mut self, slice: &Slice, id: u16, device: &DeviceSlice, keep: usize) {
@@ -169,7 +210,7 @@ impl DeviceTotals {
             }
         }
         if let Some(wait) = gap.after_wait {
-            self.after_waits.entry((wait, gap.before)).or_default().add(host_ns);
+            self.after_waits.entry((wait, gap.before), Tally::default).add(host_ns);
         } else if host_ns > 0 {
             let octave = length.ilog2();
             let step = octave * Self::LENGTH_STEPS + ((u128::from(length) << 3 >> octave) as u32 - Self::LENGTH_STEPS);
@@ -210,7 +251,7 @@ impl DeviceTotals {
         self.communication_ns += later.communication_ns;
         self.gap_count += later.gap_count;
         self.idle.merge(&later.idle);
-        later.after_waits.iter().for_each(|(&wait, tally)| self.after_waits.entry(wait).or_default().merge(tally));
+        self.after_waits.merge(&later.after_waits);
         later.host_by_length.iter().enumerate().for_each(|(step, &ns)| self.add_host_time(step, ns));
         later.pairs.iter().for_each(|(&names, pair)| self.pairs.entry(names).or_default().merge(pair));
         later.fragments.iter().for_each(|fragment| self.add_fragment(fragment.clone(), keep));
@@ -239,7 +280,8 @@ impl DeviceTotals {
             let gap = Gap { device, span, causes, before: None, after: None, launcher: None, after_wait: None };
             self.add_gap(&gap, keep);
         }
-        self.idle.own_code.retain(|_, ns| *ns > 0);
+        self.after_waits.flush();
+        self.idle.own_code.flush();
         self.keep_longest(keep);
         true
     }

@@ -2,9 +2,9 @@
 
 use std::ops::{Index, IndexMut};
 
-use rustc_hash::FxHashMap;
 use wire::codes::CallClass;
 
+use super::packed::PackedMap;
 use super::{Gap, Wait};
 use crate::item::Call;
 use crate::slice::{Cursor, Slice, Stretch};
@@ -50,14 +50,14 @@ impl ByCause {
 }
 
 /// Idle time, and what the launching threads did in the `host` part of it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Idle {
     pub causes: ByCause,
     in_calls: [u64; 8],
     /// The part of the time in calls that went to preparing the pageable copy that ended the gap.
     pub staging_ns: u64,
     /// By innermost open range.
-    pub own_code: FxHashMap<Option<NameId>, u64>,
+    pub(super) own_code: PackedMap<Option<NameId>, u64>,
 }
 
 impl Idle {
@@ -65,15 +65,20 @@ impl Idle {
         self.in_calls[usize::from(class.0) % 8]
     }
 
+    /// The time in the program's own code, by innermost open range.
+    pub fn own_code(&self) -> impl Iterator<Item = (Option<NameId>, u64)> {
+        self.own_code.iter().filter(|&(_, ns)| ns > 0)
+    }
+
     pub fn own_code_ns(&self) -> u64 {
-        self.own_code.values().sum()
+        self.own_code().map(|(_, ns)| ns).sum()
     }
 
     pub(super) fn merge(&mut self, other: &Idle) {
         self.causes.merge(&other.causes);
         self.staging_ns += other.staging_ns;
         self.in_calls = std::array::from_fn(|class| self.in_calls[class] + other.in_calls[class]);
-        other.own_code.iter().for_each(|(&range, &ns)| *self.own_code.entry(range).or_default() += ns);
+        self.own_code.merge(&other.own_code);
     }
 }
 
@@ -115,7 +120,7 @@ impl Explainer {
                 slice.activities(stretch, part, cursors, in_call, |range, ns| {
                     if range != run.0 {
                         let (ended, its_ns) = std::mem::replace(run, (range, 0));
-                        *idle.own_code.entry(ended).or_default() += its_ns;
+                        *idle.own_code.entry(ended, u64::default) += its_ns;
                     }
                     run.1 += ns;
                 });
@@ -127,7 +132,7 @@ impl Explainer {
     }
 
     pub fn finish(mut self) -> Idle {
-        *self.idle.own_code.entry(self.run.0).or_default() += self.run.1;
+        *self.idle.own_code.entry(self.run.0, u64::default) += self.run.1;
         self.idle
     }
 }

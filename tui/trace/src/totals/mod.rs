@@ -1,31 +1,39 @@
 //! Totals of any window: kept sections for its inside, fresh slices for its edges, on all cores.
 
+mod attribution;
+mod details;
 mod distribution;
 mod gaps;
 mod idle;
+mod packed;
 mod pool;
+mod range;
 mod ranges;
 mod sums;
+mod work;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
-use rustc_hash::FxHashMap;
 use wire::measure::Span;
 
+pub use details::DetailGroups;
 pub use distribution::Distribution;
 pub use gaps::{DeviceTotals, Gap, GapPair, Wait};
 pub use idle::{ByCause, Idle};
-pub use ranges::RangeTotals;
+pub(crate) use packed::Value;
+pub use range::{Instance, RangeTotals};
+pub use ranges::Ranges;
 pub(crate) use sums::Sums;
-pub use sums::{SeriesTotals, Totals, WorkKey, WorkTotals};
+pub use sums::{SeriesTotals, Totals};
+pub use work::{DetailKey, WorkKey, WorkTotals};
 
 use pool::Pool;
 
 use crate::cache::Basis;
 use crate::slice::Slice;
-use crate::{NameId, View, lock};
+use crate::{View, lock};
 
 /// How many of each device's longest gaps a section keeps.
 pub(crate) const GAPS_KEPT: usize = 500;
@@ -162,7 +170,8 @@ impl View {
         }
         let to = window.to.map(|to| to.min(end));
         totals.devices.retain(|&id, device| device.close(id, window.from, to, keep_gaps));
-        self.group_counted_ranges(&mut totals);
+        totals.ranges.close(self.names(), self.facts().processes.len().max(1) as u64, totals.span.end);
+        totals.devices.values_mut().for_each(|device| device.group_ranges(&totals.ranges));
         Some(totals)
     }
 
@@ -202,7 +211,7 @@ impl View {
             if job.paints && slice.span == tile && self.cached_tile(tile).is_none() {
                 self.paint_tile(&slice);
             }
-            sums.totals.add(&slice, self.facts(), keep_gaps);
+            sums.totals.add(&slice, self.facts(), &self.names(), keep_gaps);
             if let Some(pool) = pool {
                 sums.totals.devices.values_mut().for_each(|device| device.drain_longest(&mut lock(pool)));
             }
@@ -221,40 +230,5 @@ impl View {
             lock(&self.shared.sections).insert(span, sums.clone());
         }
         Some(sums)
-    }
-
-    /// Joins ranges whose names differ in a number that counts, as in `Frame=17`, but not in one that recurs, as in
-    /// `layer3`.
-    fn group_counted_ranges(&self, totals: &mut Totals) {
-        let (names, processes) = (self.names(), self.facts().processes.len().max(1) as u64);
-        let mut families = FxHashMap::<NameId, (usize, u64)>::default();
-        for (&name, range) in &totals.ranges {
-            let (members, most) = families.entry(names.family(name)).or_default();
-            (*members, *most) = (*members + 1, range.durations.count().max(*most));
-        }
-        let group = |name: NameId| {
-            let family = names.family(name);
-            let counts = families.get(&family).is_some_and(|&(members, most)| members > 1 && most <= processes);
-            if counts || names.is_counted(family) { family } else { name }
-        };
-        for (name, range) in std::mem::take(&mut totals.ranges) {
-            totals.ranges.entry(group(name)).or_default().merge(&range);
-        }
-        totals.ranges.values_mut().for_each(|range| range.close(totals.span.end));
-        totals.ranges.retain(|_, range| range.durations.count() > 0 || range.gpu_ns > 0 || range.unfinished_gpu_ns > 0);
-        for (key, work) in std::mem::take(&mut totals.work) {
-            match totals.work.entry(WorkKey { range: key.range.map(group), ..key }) {
-                std::collections::hash_map::Entry::Occupied(mut known) => known.get_mut().merge(&work),
-                std::collections::hash_map::Entry::Vacant(free) => drop(free.insert(work)),
-            }
-        }
-        for DeviceTotals { idle, after_waits, .. } in totals.devices.values_mut() {
-            for ((wait, before), tally) in std::mem::take(after_waits) {
-                after_waits.entry((Wait { range: wait.range.map(group), ..wait }, before)).or_default().merge(&tally);
-            }
-            for (range, ns) in std::mem::take(&mut idle.own_code) {
-                *idle.own_code.entry(range.map(group)).or_default() += ns;
-            }
-        }
     }
 }

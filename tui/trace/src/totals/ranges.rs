@@ -1,150 +1,127 @@
-//! Sums up ranges: their durations, the GPU work launched inside them, and the energy used meanwhile.
+//! The sums of all ranges, by name. There can be hundreds of thousands, so they are unpacked one at a time.
+//!
+//! Ranges whose names differ in a number that counts, as in `Frame=17`, are joined under the name of their family.
+//! Those whose number recurs, as in `layer3`, are not. Which it is depends on the window, so sections keep each name
+//! apart, next to the others of its family, and they are joined as they are read.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use wire::Kind;
-use wire::measure::Span;
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
 
-use super::Distribution;
-use crate::item::Work;
-use crate::slice::{Nest, Slice};
-use crate::{Item, Level, NameId};
+use super::RangeTotals;
+use super::packed::{Key, PackedMap, Value, Words};
+use crate::{NameId, Names};
 
-const SLOWEST_KEPT: usize = 20;
-const EARLIEST_KEPT: usize = 128;
-
-#[derive(Clone, Debug, Default)]
-pub struct RangeTotals {
-    /// Of those that start in the window and have ended.
-    pub durations: Distribution,
-    /// The durations of the window's work that was launched inside, summed.
-    pub gpu_ns: u64,
-    /// Likewise inside instances whose end is not in the trace, up to when they were last heard of. There may be more.
-    pub unfinished_gpu_ns: u64,
-    /// The earliest time at which one of those was last heard of.
-    pub unfinished_at: Option<u64>,
-    /// Slowest first.
-    pub slowest: Vec<Item>,
-    /// The first few of each process, in order.
-    pub(crate) earliest: BTreeMap<u32, Vec<Span>>,
-    pub last_end: u64,
-    /// What each power metric read while one was open.
-    pub power: BTreeMap<u32, Level>,
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct RangeKey {
+    family: NameId,
+    name: NameId,
 }
 
-impl RangeTotals {
-    pub(super) fn add(&mut self, range: &Item) {
-        let duration = range.event.duration();
-        self.durations.add(duration);
-        self.last_end = self.last_end.max(range.event.end);
-        let earliest = self.earliest.entry(range.process).or_default();
-        if earliest.len() < EARLIEST_KEPT {
-            earliest.push(range.span());
-        }
-        if self.slowest.get(SLOWEST_KEPT - 1).is_none_or(|last| duration > last.event.duration()) {
-            self.slowest.push(range.clone());
-            self.keep_slowest();
-        }
+impl Key for RangeKey {
+    /// Most names are their own family, which makes the last word 0.
+    fn to_words(self) -> Words {
+        [0, 0, 0, self.family.0, self.name.0.wrapping_sub(self.family.0)]
     }
 
-    /// From the start of the first to the end of the last.
-    pub fn span(&self) -> Option<Span> {
-        Some(Span::new(self.earliest.values().filter_map(|spans| spans.first()).min()?.start, self.last_end))
-    }
-
-    pub(super) fn charge(&mut self, range: &Item, ns: u64) {
-        if range.event.kind == Kind::OPEN_RANGE {
-            self.unfinished_gpu_ns = self.unfinished_gpu_ns.saturating_add(ns);
-            self.unfinished_at = self.unfinished_at.into_iter().chain([range.event.end]).min();
-        } else {
-            self.gpu_ns = self.gpu_ns.saturating_add(ns);
-        }
-    }
-
-    /// Instances that are known to be open until the window's `end` lack none of its work.
-    pub(super) fn close(&mut self, end: u64) {
-        if self.unfinished_at >= Some(end) {
-            self.gpu_ns = self.gpu_ns.saturating_add(std::mem::take(&mut self.unfinished_gpu_ns));
-        }
-    }
-
-    fn keep_slowest(&mut self) {
-        self.slowest.sort_by_key(|range| (Reverse(range.event.duration()), range.event.start));
-        self.slowest.truncate(SLOWEST_KEPT);
-    }
-
-    pub(super) fn merge(&mut self, other: &RangeTotals) {
-        self.durations.merge(&other.durations);
-        self.gpu_ns = self.gpu_ns.saturating_add(other.gpu_ns);
-        self.last_end = self.last_end.max(other.last_end);
-        self.slowest.extend_from_slice(&other.slowest);
-        self.keep_slowest();
-        self.unfinished_gpu_ns = self.unfinished_gpu_ns.saturating_add(other.unfinished_gpu_ns);
-        self.unfinished_at = self.unfinished_at.into_iter().chain(other.unfinished_at).min();
-        for (&process, spans) in &other.earliest {
-            let earliest = self.earliest.entry(process).or_default();
-            earliest.extend_from_slice(spans);
-            earliest.sort_unstable();
-            earliest.truncate(EARLIEST_KEPT);
-        }
-        other.power.iter().for_each(|(&metric, level)| self.power.entry(metric).or_default().merge(level));
+    fn from_words([.., family, distance]: Words) -> Self {
+        RangeKey { family: NameId(family), name: NameId(family.wrapping_add(distance)) }
     }
 }
 
-/// The GPU time launched in each segment of a nest.
-struct Account<'a> {
-    nest: &'a Nest,
-    ns: Vec<u64>,
-    hint: usize,
+/// What is known only once all of a window has been added up.
+struct Closed {
+    names: Arc<Names>,
+    /// The families whose members each ran at most once in each process.
+    joined: FxHashSet<NameId>,
+    end_ns: u64,
 }
 
-impl<'a> Account<'a> {
-    fn new(nest: &'a Nest) -> Self {
-        Account { nest, ns: vec![0; nest.segments()], hint: 0 }
-    }
-
-    #[inline]
-    fn charge(&mut self, time: u64, ns: u64) -> Option<NameId> {
-        let segment = self.nest.segment(time, &mut self.hint);
-        self.ns[segment] = self.ns[segment].saturating_add(ns);
-        self.nest.innermost(segment)
-    }
+/// The ranges of a window.
+#[derive(Clone, Default)]
+pub struct Ranges {
+    sums: PackedMap<RangeKey, RangeTotals>,
+    closed: Option<Arc<Closed>>,
 }
 
-/// Charges work to the ranges open on its launching thread, or, if there are none, to those of its process.
-pub(super) struct Attribution<'a> {
-    slice: &'a Slice,
-    threads: Vec<Account<'a>>,
-    processes: BTreeMap<u32, Account<'a>>,
-}
-
-impl<'a> Attribution<'a> {
-    pub fn new(slice: &'a Slice) -> Self {
-        let threads = slice.threads.iter().map(|(_, thread)| Account::new(&thread.nest)).collect();
-        let processes = slice.processes.iter().map(|(&process, nest)| (process, Account::new(nest))).collect();
-        Attribution { slice, threads, processes }
+impl Ranges {
+    /// The sum to which an instance with this name is added.
+    pub(super) fn entry(&mut self, name: NameId, names: &Names) -> &mut RangeTotals {
+        self.sums.entry(RangeKey { family: names.family(name), name }, RangeTotals::default)
     }
 
-    /// Returns the innermost of those ranges.
-    #[inline]
-    pub fn charge(&mut self, work: &Work) -> Option<NameId> {
-        let (launch, ns) = (work.launch()?, work.span.duration());
-        let thread = self.slice.thread_index(work.process, launch.thread);
-        let own = thread.and_then(|thread| self.threads[thread].charge(launch.span.start, ns));
-        own.or_else(|| self.processes.get_mut(&work.process)?.charge(launch.span.start, ns))
+    pub(super) fn compact(&mut self) {
+        self.sums.compact();
     }
 
-    pub fn settle(self, mut each: impl FnMut(&Item, u64)) {
-        for mut account in self.threads.into_iter().chain(self.processes.into_values()) {
-            let mut before = 0u64;
-            account.ns.iter_mut().for_each(|ns| before = before.saturating_add(std::mem::replace(ns, before)));
-            for (range, segments) in &account.nest.members {
-                let ns = account.ns[segments.end] - account.ns[segments.start];
-                if ns > 0 {
-                    each(&self.slice.ranges[*range], ns);
+    pub(super) fn merge(&mut self, later: &Ranges) {
+        self.sums.merge(&later.sums);
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.sums.bytes()
+    }
+
+    /// Decides which families are joined, in a window that ends at `end_ns` and a trace of this many `processes`.
+    pub(super) fn close(&mut self, names: Arc<Names>, processes: u64, end_ns: u64) {
+        let families = self.sums.keys().map(|key| key.family).dedup_with_count();
+        let joined = families
+            .filter(|&(members, family)| members > 1 && !names.is_counted(family))
+            .map(|(_, family)| family)
+            .filter(|&family| self.members(family).all(|(_, range)| range.durations.count() <= processes))
+            .collect();
+        self.closed = Some(Arc::new(Closed { names, joined, end_ns }));
+    }
+
+    fn members(&self, family: NameId) -> impl Iterator<Item = (RangeKey, RangeTotals)> {
+        self.sums.range([0, 0, 0, family.0, 0], [0, 0, 0, family.0, u32::MAX])
+    }
+
+    /// The name under which ranges with this name are listed.
+    pub(crate) fn group(&self, name: NameId) -> NameId {
+        let Some(Closed { names, joined, .. }) = self.closed.as_deref() else { return name };
+        let family = names.family(name);
+        if joined.contains(&family) || names.is_counted(family) { family } else { name }
+    }
+
+    /// Each name with its sum.
+    pub fn iter(&self) -> impl Iterator<Item = (NameId, RangeTotals)> {
+        self.join(self.sums.iter())
+    }
+
+    /// The sum that is listed under `name`.
+    pub fn get(&self, name: NameId) -> Option<RangeTotals> {
+        let is_wanted = |(listed, _): &(NameId, RangeTotals)| *listed == name;
+        let found = match &self.closed {
+            None => self.iter().find(is_wanted),
+            Some(closed) => {
+                let family = closed.names.family(name);
+                let key = RangeKey { family, name }.to_words();
+                if family == name {
+                    self.join(self.members(family)).find(is_wanted)
+                } else {
+                    self.join(self.sums.range(key, key)).find(is_wanted)
                 }
             }
-        }
+        };
+        found.map(|(_, range)| range)
+    }
+
+    /// Adds up the neighbours that are listed under one name, and leaves out those with no part in the window.
+    fn join(&self, sums: impl Iterator<Item = (RangeKey, RangeTotals)>) -> impl Iterator<Item = (NameId, RangeTotals)> {
+        let mut sums = sums.map(|(key, range)| (self.group(key.name), range)).peekable();
+        let joined = std::iter::from_fn(move || {
+            let (name, mut sum) = sums.next()?;
+            while let Some((_, member)) = sums.next_if(|(other, _)| *other == name) {
+                sum.absorb(&member);
+            }
+            sum.seal();
+            if let Some(closed) = &self.closed {
+                sum.close(closed.end_ns);
+            }
+            Some((name, sum))
+        });
+        joined.filter(|(_, range)| range.has_part_in_window())
     }
 }

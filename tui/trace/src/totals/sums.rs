@@ -7,62 +7,15 @@ use wire::Kind;
 use wire::codes::Scope;
 use wire::measure::{Span, Tally, Total};
 
-use super::ranges::Attribution;
-use super::{DeviceTotals, Distribution, RangeTotals};
+use super::attribution::Attribution;
+use super::packed::{PackedMap, Value};
+use super::{DetailKey, DeviceTotals, Ranges, WorkKey, WorkTotals};
 use crate::cache::Basis;
 use crate::slice::{Slice, readings_in};
-use crate::{Facts, Item, Level, NameId, Series};
+use crate::{Facts, Item, Level, NameId, Names, Series};
 
 /// The result with which a query says that work is still running.
 const NOT_READY: i32 = 600;
-
-/// The finest division of GPU work that totals keep.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct WorkKey {
-    pub name: NameId,
-    /// A kernel's shape, or a copy's route.
-    pub op: u32,
-    /// The innermost range that it was launched in.
-    pub range: Option<NameId>,
-    pub process: u32,
-    pub device: u16,
-    pub kind: Kind,
-    /// Tells apart work that has no shape: the bits in the size of a copy or memset, or a graph's id, wrapped.
-    pub variant: u8,
-}
-
-impl std::hash::Hash for WorkKey {
-    #[inline]
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        let context = self.range.map_or(0, |range| range.0 + 1) ^ self.process << 20 ^ u32::from(self.device) << 14;
-        state.write_u64(u64::from(self.op ^ u32::from(self.variant) << 24) << 32 | u64::from(context));
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct WorkTotals {
-    pub durations: Distribution,
-    /// Of copies and memsets.
-    pub bytes: u64,
-    /// From the first start to the last.
-    pub starts: Span,
-    /// `None` if only a link's totals tell of it.
-    pub slowest: Option<Span>,
-}
-
-impl WorkTotals {
-    pub fn merge(&mut self, other: &WorkTotals) {
-        if self.durations.count() == 0 {
-            (self.starts, self.slowest) = (other.starts, other.slowest);
-        }
-        self.durations.merge(&other.durations);
-        self.bytes = self.bytes.saturating_add(other.bytes);
-        self.starts = self.starts.hull(other.starts);
-        if other.slowest.map(Span::duration) > self.slowest.map(Span::duration) {
-            self.slowest = other.slowest;
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SeriesTotals {
@@ -85,10 +38,12 @@ pub struct Totals {
     /// Whether the launch call of any of the work is known.
     pub has_launches: bool,
     pub devices: BTreeMap<u16, DeviceTotals>,
+    /// The GPU work. [`details`](Self::details) divides it further.
     pub work: FxHashMap<WorkKey, WorkTotals>,
+    pub(crate) details: PackedMap<DetailKey, WorkTotals>,
     /// How many kernels ran as nodes of each graph, or how often it ran whole, by process and graph id.
     pub graph_nodes: FxHashMap<(u32, i64), u64>,
-    pub ranges: FxHashMap<NameId, RangeTotals>,
+    pub ranges: Ranges,
     pub calls: FxHashMap<NameId, Tally>,
     pub failed_calls: u64,
     pub first_failure: Option<Item>,
@@ -106,28 +61,30 @@ pub(crate) struct Sums {
 }
 
 impl Totals {
-    pub(super) fn add(&mut self, slice: &Slice, facts: &Facts, keep_gaps: usize) {
+    /// `names` knows those of the slice.
+    pub(super) fn add(&mut self, slice: &Slice, facts: &Facts, names: &Names, keep_gaps: usize) {
         for (&id, device) in &slice.devices {
             self.devices.entry(id).or_default().add(slice, id, device, keep_gaps);
         }
-        self.add_work(slice);
+        self.add_work(slice, names);
         self.add_calls(slice);
         self.add_series(slice, facts);
         let is_power = |series: &Series| facts.metrics.get(&series.metric).is_some_and(|metric| metric.unit == "W");
         let power: Vec<_> = slice.series.iter().filter(|(series, _)| is_power(series)).collect();
         for range in slice.ranges.iter().filter(|range| range.span().falls_in(slice.span)) {
-            let totals = self.ranges.entry(range.name).or_default();
+            let totals = self.ranges.entry(range.name, names);
             if range.event.kind == Kind::RANGE && slice.span.contains(range.event.start) {
-                totals.add(range);
+                totals.add(range, names);
             }
             for (series, readings) in power.iter().filter(|_| range.event.kind == Kind::RANGE) {
-                let level = totals.power.entry(series.metric).or_default();
-                readings_in(readings, range.span()).for_each(|reading| level.merge(&reading.within(range.span())));
+                for reading in readings_in(readings, range.span()) {
+                    totals.add_power(series.metric, &reading.within(range.span()));
+                }
             }
         }
     }
 
-    fn add_work(&mut self, slice: &Slice) {
+    fn add_work(&mut self, slice: &Slice, names: &Names) {
         let mut attribution = Attribution::new(slice);
         for device in slice.devices.values() {
             let inside = &device.work[device.work.partition_point(|work| work.span.start < slice.span.start)..];
@@ -138,15 +95,12 @@ impl Totals {
                     Kind::GRAPH => work.value as u8,
                     _ => 0,
                 };
-                let key = WorkKey { name, op, range: attribution.charge(work), process, device, kind, variant };
-                let totals = match self.work.get_mut(&key) {
-                    Some(known) => known,
-                    None => self.work.entry(key).or_insert(WorkTotals {
-                        starts: Span::new(work.span.start, work.span.start),
-                        slowest: Some(work.span),
-                        ..WorkTotals::default()
-                    }),
-                };
+                let key = DetailKey { name, op, range: attribution.charge(work), process, device, kind, variant };
+                let totals = self.details.entry(key, || WorkTotals {
+                    starts: Span::new(work.span.start, work.span.start),
+                    slowest: Some(work.span),
+                    ..WorkTotals::default()
+                });
                 totals.starts.end = work.span.start;
                 if kind == Kind::KERNEL && work.value == wire::Event::MEASURED {
                     totals.durations.add_disturbed(work.span.duration());
@@ -167,7 +121,7 @@ impl Totals {
             self.has_launches = self.has_launches || inside.iter().any(|work| work.launch().is_some());
             self.note_kernel(inside.iter().rev().find(|work| work.kind == Kind::KERNEL).map(|work| work.item()));
         }
-        attribution.settle(|range, ns| self.ranges.entry(range.name).or_default().charge(range, ns));
+        attribution.settle(|range, ns| self.ranges.entry(range.name, names).charge(range, ns));
     }
 
     fn add_calls(&mut self, slice: &Slice) {
@@ -209,21 +163,31 @@ impl Totals {
         self.first_failure = self.first_failure.take().into_iter().chain(call).min_by_key(Item::order);
     }
 
+    /// Call it once, after the last slice.
     pub(super) fn seal(&mut self, keep_gaps: usize) {
-        self.work.values_mut().for_each(|work| work.durations.seal());
-        self.ranges.values_mut().for_each(|range| range.durations.seal());
-        for device in self.devices.values_mut() {
-            device.keep_longest(keep_gaps);
-            device.longest.shrink_to_fit();
+        self.details.compact();
+        for (key, work) in self.details.iter() {
+            self.work.entry(key.work_key()).or_default().absorb(&work);
         }
+        for work in self.work.values_mut() {
+            work.seal();
+            work.durations.shrink_to_fit();
+        }
+        self.ranges.compact();
+        self.devices.values_mut().for_each(|device| device.seal(keep_gaps));
     }
 
     /// `later` sums up the span that follows.
     pub(super) fn merge(&mut self, later: &Totals, keep_gaps: usize) {
         later.devices.iter().for_each(|(&id, device)| self.devices.entry(id).or_default().merge(device, keep_gaps));
-        later.work.iter().for_each(|(&key, work)| self.work.entry(key).or_default().merge(work));
+        for (&key, work) in &later.work {
+            let sum = self.work.entry(key).or_default();
+            sum.absorb(work);
+            sum.seal();
+        }
+        self.details.merge(&later.details);
         later.graph_nodes.iter().for_each(|(&graph, nodes)| *self.graph_nodes.entry(graph).or_default() += nodes);
-        later.ranges.iter().for_each(|(&name, range)| self.ranges.entry(name).or_default().merge(range));
+        self.ranges.merge(&later.ranges);
         later.calls.iter().for_each(|(&name, tally)| self.calls.entry(name).or_default().merge(tally));
         self.has_launches |= later.has_launches;
         self.failed_calls += later.failed_calls;
@@ -239,6 +203,12 @@ impl Totals {
         }
     }
 
+    /// The memory that the sums by launch shape and by range hold.
+    pub fn detail_bytes(&self) -> usize {
+        let idle_bytes: usize = self.devices.values().map(DeviceTotals::detail_bytes).sum();
+        self.details.bytes() + self.ranges.bytes() + idle_bytes
+    }
+
     /// How many events of a kind of GPU work there are.
     pub fn count(&self, kind: Kind) -> u64 {
         self.work.iter().filter(|(key, _)| key.kind == kind).map(|(_, work)| work.durations.count()).total()
@@ -249,9 +219,10 @@ impl Totals {
         let mut groups = BTreeMap::<K, WorkTotals>::new();
         for (key, work) in &self.work {
             if let Some(group) = group(key) {
-                groups.entry(group).or_default().merge(work);
+                groups.entry(group).or_default().absorb(work);
             }
         }
+        groups.values_mut().for_each(WorkTotals::seal);
         let mut groups: Vec<_> = groups.into_iter().collect();
         groups.sort_by_key(|(_, work)| (std::cmp::Reverse(work.durations.total_ns()), work.starts));
         groups

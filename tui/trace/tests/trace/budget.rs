@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use recordings::variations::Dice;
 use recordings::{Recording, load};
-use rustc_hash::FxHashSet as HashSet;
+use rustc_hash::{FxHashMap as HashMap, FxHashSet as HashSet};
 use trace::{Cause, Grain, Lane, Request, Span, Tally, Trace, View, Window};
 use wire::codes::HoleCause;
 use wire::{Event, Kind, Splitter};
@@ -29,10 +29,15 @@ fn figures(view: &View, window: Window) -> (BTreeMap<String, (Tally, u64)>, u64,
     (work.collect(), device.busy_ns, device.window)
 }
 
+/// A kernel's `op` is the id of its shape in the stream, as it was written, or 0 if that has not arrived.
 fn work(view: &View) -> Vec<Event> {
+    let as_written = |event: Event| match event.kind {
+        Kind::KERNEL => Event { op: view.shape(event.op).map_or(0, |shape| shape.id), ..event },
+        _ => event,
+    };
     let mut events = Vec::new();
     let Ok(()) = view.for_each_event::<std::convert::Infallible>(Span::ALL, |items| {
-        events.extend(items.iter().map(|item| item.event).filter(|event| event.kind.is_gpu_work()));
+        events.extend(items.iter().map(|item| as_written(item.event)).filter(|event| event.kind.is_gpu_work()));
         Ok(())
     });
     events
@@ -49,7 +54,12 @@ fn causes(view: &View) -> HashSet<HoleCause> {
 /// No event is invented, and none is missing without a mark. Returns how many arrived.
 fn assert_truthful(view: &View, recording: &Recording) -> usize {
     let (mut missing, arrived) = (real_work(recording), work(view));
-    arrived.iter().for_each(|event| assert!(missing.remove(event), "{event:?} is wrong, or came twice"));
+    let by_rest: HashMap<Event, Event> = missing.iter().map(|&event| (Event { op: 0, ..event }, event)).collect();
+    for event in &arrived {
+        let lacks_shape = event.kind == Kind::KERNEL && event.op == 0;
+        let real = if lacks_shape { by_rest.get(event).unwrap_or(event) } else { event };
+        assert!(missing.remove(real), "{event:?} is wrong, or came twice");
+    }
     for event in missing {
         let span = Span::new(event.start, event.end);
         span.split(&view.unknown(), |part, is_marked| assert!(is_marked, "{part:?} of {event:?} is not marked"));

@@ -63,7 +63,7 @@ fn ranges_nest_to_any_depth() {
     let bytes = stream("", |encoder| push_block(encoder, ranges.collect()));
     let view = Trace::from_bytes(&bytes, Grain { tile_events: 1 << 20, section_events: 1 << 20 }).unwrap().view();
     let totals = view.try_totals(Window::ALL, &Job::painting()).unwrap();
-    assert_eq!((totals.ranges.values().next().unwrap().durations.count(), view.lanes().len()), (DEPTH, 32));
+    assert_eq!((totals.ranges.iter().next().unwrap().1.durations.count(), view.lanes().len()), (DEPTH, 32));
     let lane = Lane::Ranges { process: 1, thread: 0, depth: 30 };
     let found = view.neighbour(lane, &Spot::Gap(0, Span::default()), Direction::Later, &Job::default());
     assert_eq!(found.unwrap().span().start, 30);

@@ -1,9 +1,11 @@
 //! The trace library against a plain model, on real recordings, and on streams that went wrong.
 
 mod budget;
+mod history;
 mod hostile;
 mod line;
 mod model;
 mod properties;
 mod real;
 mod streams;
+mod variety;

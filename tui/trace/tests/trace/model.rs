@@ -124,7 +124,7 @@ impl Run {
         records.iter().for_each(|record| encoder.push_record(record));
         let labels = RANGES.map(|text| Label::new("", text)).to_vec();
         for &(process, event) in &self.events {
-            encoder.push_batch(&Batch { process, events: vec![event], labels: labels.clone() });
+            encoder.push_batch(&Batch { events: vec![event], labels: labels.clone(), ..Batch::new(process) });
         }
         self.holes.iter().for_each(|&hole| encoder.push_record(&hole.into()));
         for process in [1, 2] {

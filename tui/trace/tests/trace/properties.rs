@@ -68,7 +68,7 @@ fn check_names(run: &Run, view: &View, window: Window) {
         expected.entry(RANGES[range.op as usize]).or_default().push(range.duration());
     }
     let kernels = totals.work_by(|key| Some(key.name)).into_iter().map(|(name, work)| (name, work.durations));
-    let ranges = totals.ranges.iter().map(|(&name, range)| (name, range.durations.clone()));
+    let ranges = totals.ranges.iter().map(|(name, range)| (name, range.durations));
     let found: Vec<_> = kernels.chain(ranges).filter(|(_, durations)| durations.count() > 0).collect();
     assert_eq!(found.len(), expected.len());
     for (name, durations) in found {
@@ -80,8 +80,7 @@ fn check_names(run: &Run, view: &View, window: Window) {
         assert_eq!(durations.median(), Some((all[(count - 1) / 2] + all[count / 2]) / 2));
         assert_eq!(durations.percentile(99), Some(all[(count * 99).div_ceil(100) - 1]));
     }
-    let gpu_times =
-        totals.ranges.iter().filter(|(_, it)| it.gpu_ns > 0).map(|(&name, it)| (names.raw(name), it.gpu_ns));
+    let gpu_times = totals.ranges.iter().filter(|(_, it)| it.gpu_ns > 0).map(|(name, it)| (names.raw(name), it.gpu_ns));
     assert_eq!(gpu_times.collect::<BTreeMap<_, _>>(), run.gpu_time_by_range(window.span()));
 }
 
@@ -162,14 +161,16 @@ proptest! {
     #[test]
     fn stepping_visits_each_kernel_once_in_both_directions(run in run(), grain in grain()) {
         let view = Trace::from_bytes(&run.bytes(), grain).unwrap().view();
-        let mut expected: Vec<_> = run.work(0).map(|&(process, work)| (work.start, work.end, process, work.lane, work.correlation, work.op)).collect();
+        let mut expected: Vec<_> = run.work(0).map(|&(process, work)| (work.start, work.end, process, work.lane, work.correlation, Run::kernel_name(&work))).collect();
         expected.sort_unstable();
         expected.dedup();
+        view.totals(Window::ALL);
+        let names = view.names();
         for (direction, time) in [(Direction::Later, 0), (Direction::Earlier, run.end() + 1)] {
             let next = |from: &Spot| view.neighbour(Lane::Device(0), from, direction, &Job::default());
             let spots = std::iter::successors(next(&Spot::Gap(0, Span::new(time, time))), next).take(1000);
             let mut found: Vec<_> = spots.map(|spot| match spot {
-                Spot::Event(_, item) => (item.event.start, item.event.end, item.process, item.event.lane, item.event.correlation, item.event.op),
+                Spot::Event(_, item) => (item.event.start, item.event.end, item.process, item.event.lane, item.event.correlation, names.raw(item.name)),
                 Spot::Gap(..) => unreachable!("a device's lane has no gaps"),
             }).collect();
             found.sort_unstable();

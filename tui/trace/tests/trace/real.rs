@@ -74,7 +74,7 @@ fn steps_are_found_without_ranges() {
 fn backward_holds_the_work_that_another_thread_launched() {
     let view = view(&recordings::load("train"));
     let (totals, names) = (view.totals(Window::ALL), view.names());
-    let (_, backward) = totals.ranges.iter().find(|&(&name, _)| names.raw(name) == "backward").unwrap();
+    let (_, backward) = totals.ranges.iter().find(|&(name, _)| names.raw(name) == "backward").unwrap();
     assert_eq!((backward.gpu_ns + 500_000) / 1_000_000, 646);
 }
 

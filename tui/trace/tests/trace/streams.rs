@@ -113,7 +113,7 @@ fn ranges_group_by_a_counter_but_not_by_a_number_that_recurs() {
         let view = open(encoder.output());
         let (totals, names) = (view.totals(Window::ALL), view.names());
         let mut found: Vec<_> =
-            totals.ranges.iter().map(|(&name, it)| (names.raw(name), it.durations.count())).collect();
+            totals.ranges.iter().map(|(name, it)| (names.raw(name), it.durations.count())).collect();
         found.sort_unstable();
         assert_eq!(found, [("Frame=#", frames), ("layer1", frames), ("layer2", frames)]);
     }
