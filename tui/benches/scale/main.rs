@@ -1,9 +1,11 @@
-//! The real viewer on a pty, on long traces: `cargo bench -p gptui --bench scale [-- MILLIONSxSTREAMS...]`.
+//! The real viewer on a pty, on long traces: `cargo bench -p gptui --bench scale [-- CASE...]`. A case is
+//! `MILLIONSxSTREAMS`, or `shapes` or `names` for what [`variety`] measures.
 //!
 //! Each time is given by the clock and as CPU time, which other load on the machine changes little. The traces are
 //! kept under `target/tmp`, at about 6 bytes for each GPU event.
 
 mod traces;
+mod variety;
 
 use std::io::Result;
 use std::path::Path;
@@ -24,8 +26,14 @@ const PENDING: char = '╌';
 fn main() -> Result<()> {
     let case =
         |text: String| text.split_once('x').and_then(|(size, streams)| size.parse().ok().zip(streams.parse().ok()));
-    let asked: Vec<(u64, u32)> = std::env::args().skip(1).filter_map(case).collect();
-    for &(millions, streams) in if asked.is_empty() { &CASES[..] } else { &asked } {
+    let mut asked: Vec<(u64, u32)> = std::env::args().skip(1).filter_map(case).collect();
+    let is_asked = |case: &&variety::Case| std::env::args().any(|argument| argument == case.argument());
+    let mut varieties: Vec<&variety::Case> = variety::CASES.iter().filter(is_asked).collect();
+    if asked.is_empty() && varieties.is_empty() {
+        asked = CASES.to_vec();
+        varieties = variety::CASES.iter().collect();
+    }
+    for (millions, streams) in asked {
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("scale-{millions}m-{streams}.bin"));
         if !path.exists() {
             traces::write(&path.with_extension("part"), millions * 1_000_000, streams)?;
@@ -37,6 +45,11 @@ fn main() -> Result<()> {
         view(&path)?;
         println!("  load average       {}", std::fs::read_to_string("/proc/loadavg")?);
     }
+    let mut is_within_targets = true;
+    for case in varieties {
+        is_within_targets &= case.run()?;
+    }
+    assert!(is_within_targets, "a ratio is over its target");
     Ok(())
 }
 
