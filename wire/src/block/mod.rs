@@ -4,7 +4,6 @@
 //! which are a fifth of the size.
 
 mod override_columns;
-mod peek;
 mod rows;
 
 #[cfg(feature = "std")]
@@ -18,10 +17,13 @@ mod order;
 #[cfg(feature = "std")]
 mod pack;
 #[cfg(feature = "std")]
+mod peek;
+#[cfg(feature = "std")]
 mod unpack;
 
 #[cfg(feature = "std")]
 pub(crate) use pack::Packer;
+#[cfg(feature = "std")]
 pub use peek::Peek;
 pub use rows::RowBlock;
 #[cfg(feature = "std")]
