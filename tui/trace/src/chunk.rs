@@ -193,7 +193,7 @@ impl Chunk {
             }
             let label = labels.get(event.op as usize).filter(|_| event.kind.is_labelled());
             let key = u64::from(event.op) | u64::from(event.kind.0) << 32;
-            let Meaning { name, mut op, class, communicates, blocks, holds_stream } =
+            let Meaning { name, op, class, communicates, blocks, holds_stream } =
                 match &mut recent[event.op as usize % 256] {
                     Some((known, meaning)) if *known == key => *meaning,
                     slot => {
@@ -203,10 +203,8 @@ impl Chunk {
                 };
             let span = Span::new(event.start, event.end);
             if event.kind.is_gpu_work() {
-                if event.overrides != 0 {
-                    op = overridden_shapes.next().unwrap_or(op);
-                }
-                let mut work = Work::new(process, &Event { op, ..*event }, name, communicates);
+                let mut work = Work::new(process, event, name, communicates);
+                work.op = if event.overrides == 0 { op } else { overridden_shapes.next().unwrap_or(op) };
                 if let Some((correlation, launch)) = last_call
                     && correlation == event.correlation
                     && could_launch(launch, &work)

@@ -6,11 +6,12 @@
 
 mod run;
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
+use hashbrown::HashTable;
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 use wire::measure::Tally;
 
@@ -71,12 +72,12 @@ pub(crate) struct PackedMap<K, V> {
     /// Earliest first.
     runs: Vec<Arc<Run>>,
     /// What was added after the last run.
-    unpacked: FxHashMap<K, V>,
+    unpacked: HashTable<(K, V)>,
 }
 
 impl<K, V> Default for PackedMap<K, V> {
     fn default() -> Self {
-        PackedMap { runs: Vec::new(), unpacked: FxHashMap::default() }
+        PackedMap { runs: Vec::new(), unpacked: HashTable::new() }
     }
 }
 
@@ -87,7 +88,15 @@ impl<K: Key, V: Value> PackedMap<K, V> {
         if self.unpacked.len() >= V::MAX_UNPACKED {
             self.pack_unpacked();
         }
-        self.unpacked.entry(key).or_insert_with(new)
+        // Nearly every event finds its key, and this is quicker than making ready to insert it.
+        let hash = FxBuildHasher.hash_one(key);
+        let entry = match self.unpacked.find_entry(hash, |(other, _)| *other == key) {
+            Ok(entry) => entry,
+            Err(absent) => {
+                absent.into_table().insert_unique(hash, (key, new()), |(key, _)| FxBuildHasher.hash_one(key))
+            }
+        };
+        &mut entry.into_mut().1
     }
 
     /// Adds the sums of later events.
@@ -96,15 +105,15 @@ impl<K: Key, V: Value> PackedMap<K, V> {
             self.pack_unpacked();
             self.runs.extend_from_slice(&later.runs);
         }
-        for (&key, value) in &later.unpacked {
-            self.entry(key, V::default).absorb(value);
+        for (key, value) in &later.unpacked {
+            self.entry(*key, V::default).absorb(value);
         }
     }
 
     /// Packs all that has been added, so that it can be read.
     pub fn flush(&mut self) {
         self.pack_unpacked();
-        self.unpacked = FxHashMap::default();
+        self.unpacked = HashTable::new();
     }
 
     /// Like [`flush`](Self::flush), and also joins the runs, which makes the map as small as it can be.
