@@ -83,8 +83,10 @@ fn a_selection_outlasts_the_forgetting_of_older_events() {
     screen.until_shown("stream 7");
     let found = |text: &str| text.contains(&format!("range {name}, at"));
     harness::wait_for("the range", || {
-        let search = format!("/{name}\r");
-        let text = screen.type_keys(&search).until("an answer", |text| found(text) || text.contains("nothing here"));
+        // The prompt takes the place of the last answer, so the next one is known to be new.
+        let search = format!("/{name}");
+        screen.type_keys(&search).until("the prompt", |text| text.contains(&search) && !text.contains("nothing here"));
+        let text = screen.type_keys("\r").until("an answer", |text| found(text) || text.contains("nothing here"));
         Some(()).filter(|()| found(&text))
     });
     std::fs::write(trace.0.path().join("more"), "").unwrap();
