@@ -60,9 +60,9 @@ pub fn run(arrange: impl FnOnce(&mut Command) -> &mut Command) -> std::io::Resul
 }
 
 fn collect(pipe: Option<impl Read + Send + 'static>) -> mpsc::Receiver<Vec<u8>> {
-    const MOST_BYTES: u64 = 16 << 20;
+    const MAX_BYTES: u64 = 16 << 20;
     let (sender, chunks) = mpsc::channel();
-    if let Some(mut pipe) = pipe.map(|pipe| pipe.take(MOST_BYTES)) {
+    if let Some(mut pipe) = pipe.map(|pipe| pipe.take(MAX_BYTES)) {
         std::thread::spawn(move || {
             let mut chunk = [0; 4096];
             while let Ok(length @ 1..) = pipe.read(&mut chunk) {

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .guest import Guest, is_running
-from .terminal import PATIENCE_S, Failure, Terminal, expect
+from .terminal import TIMEOUT_S, Failure, Terminal, expect
 
 PROMPT = r"guest\$ "
 CTRL_C = "\x03"
@@ -53,7 +53,7 @@ def gptui_as_terminal(guest: Guest, copy: Path) -> Iterator[Terminal]:
         greet(terminal)
         yield terminal
         terminal.type(LEAVE_GPTUI)
-        expect("the status of gptui", gptui.wait(PATIENCE_S), 0)
+        expect("the status of gptui", gptui.wait(TIMEOUT_S), 0)
     finally:
         gptui.kill()
         gptui.wait()
@@ -67,7 +67,7 @@ def send_over_console(guest: Guest, arguments: str) -> Path:
         terminal.type(f"sampler --serial console {arguments}; echo status=$?\r")
         # One of the viewer's tabs. So the frames were told from the shell's text.
         terminal.wait_for("Kernels")
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while time.monotonic() < deadline and not has_ended(guest, copy):
             # The viewer stalls unless its screen is read.
             next_look = time.monotonic() + 2

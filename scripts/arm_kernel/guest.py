@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from . import downloads, kernels
 from .programs import Built
-from .terminal import PATIENCE_S, Failure, Terminal, expect
+from .terminal import TIMEOUT_S, Failure, Terminal, expect
 
 # One more is present but stays offline, so that the two counts in /sys differ.
 ONLINE_CORES = 2
@@ -119,7 +119,7 @@ class Guest:
         return output
 
     def wait_until(self, condition: str) -> None:
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while self.run(f"if {{ {condition}; }} >/dev/null 2>&1; then echo yes; fi") != "yes\n":
             if time.monotonic() > deadline:
                 raise Failure(f"`{condition}` never held")

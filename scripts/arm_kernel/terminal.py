@@ -6,7 +6,7 @@ import select
 import time
 
 # It only ends a check that hangs. An emulated processor on a busy machine is slow.
-PATIENCE_S = 300
+TIMEOUT_S = 300
 
 
 class Failure(Exception):
@@ -39,7 +39,7 @@ class Terminal:
 
     def wait_for(self, pattern: str) -> str:
         """Returns all that has arrived since the last call, up to the end of the first match."""
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + TIMEOUT_S
         while not (match := re.search(pattern.encode(), self.unread)):
             remaining_s = deadline - time.monotonic()
             if remaining_s < 0 or not self.read(remaining_s):

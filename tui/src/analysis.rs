@@ -12,7 +12,7 @@ use crate::findings::{self, Finding};
 use crate::tables::ranges;
 
 /// A power sensor must have read this often within a range's instances before their energy is given.
-const FEWEST_READINGS: u64 = 10;
+const MIN_READINGS: u64 = 10;
 
 pub struct Analysis {
     pub view: View,
@@ -107,7 +107,7 @@ pub fn energy(
     let watts = sensors.iter().map(|sensor| {
         let &(_, Level { covered_ns, mean, .. }) = power.iter().rfind(|(metric, _)| *metric == sensor.id)?;
         let fine_enough = durations.median()? >= sensor.interval_ns.saturating_mul(4);
-        let enough = covered_ns >= sensor.interval_ns.saturating_mul(FEWEST_READINGS).max(tally.total_ns / 10 * 9);
+        let enough = covered_ns >= sensor.interval_ns.saturating_mul(MIN_READINGS).max(tally.total_ns / 10 * 9);
         (sensor.interval_ns > 0 && enough && (fine_enough || back_to_back)).then_some(mean)
     });
     let joules = watts.sum::<Option<f64>>().filter(|_| !sensors.is_empty())? * tally.mean_ns()? as f64 / 1e9;

@@ -58,7 +58,7 @@ mod reading {
     use crate::Frame;
 
     /// A stream may have passed several terminals, each of which put its own CR before every LF.
-    const MOST_TERMINALS: usize = 3;
+    const MAX_TERMINALS: usize = 3;
 
     /// If the bytes between two zeros are a frame that was changed on its way, makes them the frame as it was written.
     /// Any other bytes stay as they are. For an unchanged frame, this looks no further than its first LF.
@@ -66,7 +66,7 @@ mod reading {
         let is_frame = |candidate: &Vec<u8>| Frame::parse(&mut candidate.clone()).is_ok();
         let restored = if memchr::memchr(b'\n', piece).is_some() {
             std::iter::successors(without_returns(piece), |fewer| without_returns(fewer))
-                .take(MOST_TERMINALS)
+                .take(MAX_TERMINALS)
                 .find(is_frame)
         } else {
             unescaped(piece).filter(is_frame)

@@ -7,7 +7,7 @@ use crate::codes::codes;
 use crate::record::List;
 
 /// Counters in one recording.
-pub const MOST_COUNTERS: usize = 64;
+pub const MAX_COUNTERS: usize = 64;
 
 /// Describes a counter. Counters have their own series of ids.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ pub use crate::reduced::{BusyTotal, LongGap, Outline, Output, Subject, Totals, W
 #[cfg(feature = "std")]
 pub type List<T> = Vec<T>;
 #[cfg(not(feature = "std"))]
-pub type List<T> = heapless::Vec<T, { crate::counters::MOST_COUNTERS }>;
+pub type List<T> = heapless::Vec<T, { crate::counters::MAX_COUNTERS }>;
 
 /// Gives a record its frame kind.
 macro_rules! frame_kinds {

@@ -19,7 +19,7 @@ use crate::system::lock;
 /// How far outside the recording a time may lie, through the mapping of the GPU's clock, and still be believed.
 const CLOCK_TOLERANCE_NS: u64 = 1_000_000_000;
 
-const MOST_THREADS: usize = 4096;
+const MAX_THREADS: usize = 4096;
 
 type Rows = RowBlock<{ 48 << 10 }, 0, { 8 << 10 }>;
 
@@ -133,7 +133,7 @@ impl Translator {
         self.kernel_names.clear();
         self.call_names.clear();
         self.batch = Batch::default();
-        if self.driver_calls.len() > MOST_THREADS {
+        if self.driver_calls.len() > MAX_THREADS {
             self.driver_calls.clear();
         }
         let spans_clock_step = self.spans_clock_step(tracing, &records);

@@ -18,7 +18,7 @@ use crate::system::{lock, lock_unless};
 const FLUSH_PERIOD: Duration = Duration::from_millis(100);
 
 /// The longest that `cuInit` waits for a sampler that runs, but is still finding out which GPUs there are.
-const START_PATIENCE: Duration = Duration::from_secs(5);
+const START_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The longest that a process's first NVTX call waits for the sampler to have the spool. A forked worker may end at any
 /// moment after that call. It usually takes well under a millisecond.
@@ -126,7 +126,7 @@ impl Control {
     /// Runs on the program's thread, inside `cuInit`.
     pub fn cuda_is_starting(&self, probe: &'static Probe, places: Places) {
         let waiting = |state: &mut State| state.phase == Phase::Connecting && !state.sampler_is_stopped;
-        drop(self.wait(START_PATIENCE, waiting));
+        drop(self.wait(START_TIMEOUT, waiting));
         let mut gpu = lock(&self.gpu);
         let since_ns = monotonic_ns();
         self.change(|state| state.cuda = Some((places, since_ns)));

@@ -9,14 +9,14 @@ use wire::{Splitter, frame};
 use crate::descriptor::Broken;
 use crate::outbox::Next;
 use crate::probe::Probe;
-use crate::socket::{PATIENCE, Socket};
+use crate::socket::{TIMEOUT, Socket};
 use crate::spool::Spool;
 use crate::standby::{Listener, Settings};
 use crate::threads::Watcher;
 use crate::{exit_hook, system};
 
 /// The longest that `cuInit` waits for the call of a sampler that watches the standby folder.
-const CALL_PATIENCE: Duration = Duration::from_secs(1);
+const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The ways to a sampler that the environment names.
 pub struct Addresses {
@@ -39,7 +39,7 @@ pub fn run(probe: &'static Probe, addresses: Addresses) {
         probe.standby_socket.get_or_init(|| listener.path.clone());
     }
     let starter = addresses.socket.and_then(|path| Socket::connect(&path, table_is_private));
-    let watcher = || listener.as_ref().filter(|it| it.is_watched())?.accept(CALL_PATIENCE).ok()?;
+    let watcher = || listener.as_ref().filter(|it| it.is_watched())?.accept(CALL_TIMEOUT).ok()?;
     let mut threads = Watcher::default();
     attend(probe, starter.or_else(watcher), listener.as_ref(), &mut threads);
     let Some(mut listener) = listener else { return };
@@ -87,7 +87,7 @@ impl Link<'_> {
         threads.introduce(self.probe);
         let mut chunk = Vec::new();
         loop {
-            match self.probe.outbox.next(PATIENCE, &mut chunk) {
+            match self.probe.outbox.next(TIMEOUT, &mut chunk) {
                 Next::Send => {
                     self.send(&chunk)?;
                     self.probe.outbox.consume(chunk.len());
@@ -157,7 +157,7 @@ impl Link<'_> {
     }
 
     fn refuse_others(&mut self) {
-        if self.last_refusal.elapsed() < PATIENCE {
+        if self.last_refusal.elapsed() < TIMEOUT {
             return;
         }
         self.last_refusal = Instant::now();

@@ -19,7 +19,7 @@ use crate::system::lock;
 const UNRECORDED_NS: u64 = 100_000_000;
 
 /// How long the end of a recording waits for work that is under way, which would otherwise be left out.
-const IN_FLIGHT_PATIENCE: Duration = Duration::from_millis(150);
+const IN_FLIGHT_TIMEOUT: Duration = Duration::from_millis(150);
 
 /// How long a buffer from before the recording may take to come back. Another profiler may have been given it meanwhile.
 const EARLIER_BUFFER_NS: u64 = 5_000_000_000;
@@ -101,7 +101,7 @@ impl Session {
 
     /// Says whether all that was launched by `time_ns` came in time.
     fn await_delivery(&self, time_ns: u64) -> bool {
-        let deadline = Instant::now() + IN_FLIGHT_PATIENCE;
+        let deadline = Instant::now() + IN_FLIGHT_TIMEOUT;
         while !self.has_delivered(time_ns) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));
             let _ = self.tracing.flush(false);

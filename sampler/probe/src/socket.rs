@@ -14,7 +14,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage};
 use crate::descriptor::{Broken, Descriptor};
 
 /// How long one call may block, so that the link notices commands.
-pub const PATIENCE: Duration = Duration::from_millis(50);
+pub const TIMEOUT: Duration = Duration::from_millis(50);
 
 /// What fits here reaches the sampler even if the program dies.
 const KERNEL_BUFFER_BYTES: usize = 4 << 20;
@@ -27,7 +27,7 @@ pub struct Socket {
 impl Socket {
     pub fn connect(path: &Path, table_is_private: bool) -> Option<Self> {
         let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None).ok()?;
-        sockopt::set_socket_timeout(&socket, Timeout::Send, Some(PATIENCE)).ok()?;
+        sockopt::set_socket_timeout(&socket, Timeout::Send, Some(TIMEOUT)).ok()?;
         net::connect(&socket, &SocketAddrUnix::new(path).ok()?).ok()?;
         Self::accepted(socket, table_is_private, None)
     }
@@ -36,8 +36,8 @@ impl Socket {
     pub fn accepted(socket: OwnedFd, table_is_private: bool, guest: Option<u32>) -> Option<Self> {
         let trusted = [Some(0), Some(rustix::process::geteuid().as_raw()), guest];
         let (pid, _) = local::peer_of(&socket).filter(|&(_, uid)| trusted.contains(&Some(uid)))?;
-        sockopt::set_socket_timeout(&socket, Timeout::Send, Some(PATIENCE)).ok()?;
-        sockopt::set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE)).ok()?;
+        sockopt::set_socket_timeout(&socket, Timeout::Send, Some(TIMEOUT)).ok()?;
+        sockopt::set_socket_timeout(&socket, Timeout::Recv, Some(TIMEOUT)).ok()?;
         let _ = sockopt::set_socket_send_buffer_size(&socket, KERNEL_BUFFER_BYTES);
         Some(Socket { descriptor: Descriptor::new(socket, table_is_private)?, sampler_pid: (pid != 0).then_some(pid) })
     }

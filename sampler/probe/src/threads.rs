@@ -18,7 +18,7 @@ const PERIOD: Duration = Duration::from_nanos(wire::probe::CPU_WAIT_INTERVAL_NS)
 const LOOKS_PER_NAME: u32 = 10;
 /// A thread that has made no call for this many looks is no longer sampled.
 const LOOKS_UNTIL_QUIET: u32 = 50;
-const MOST_THREADS: usize = 1024;
+const MAX_THREADS: usize = 1024;
 
 pub fn current_id() -> u32 {
     rustix::thread::gettid().as_raw_nonzero().get() as u32
@@ -35,13 +35,13 @@ pub struct Threads {
 
 impl Threads {
     pub fn saw(&mut self, thread: u32, calls_cuda: bool) {
-        if self.seen.len() < MOST_THREADS {
+        if self.seen.len() < MAX_THREADS {
             *self.seen.entry(thread).or_default() |= calls_cuda;
         }
     }
 
     pub fn name(&mut self, thread: u32, name: &str) {
-        if self.named.len() < MOST_THREADS {
+        if self.named.len() < MAX_THREADS {
             self.named.insert(thread, wire::limits::clip(name).to_owned());
         }
     }
@@ -99,7 +99,7 @@ impl Watcher {
     }
 
     fn watch(&mut self, id: u32) -> Option<&mut Watched> {
-        (self.watched.len() < MOST_THREADS || self.watched.contains_key(&id))
+        (self.watched.len() < MAX_THREADS || self.watched.contains_key(&id))
             .then(|| self.watched.entry(id).or_default())
     }
 

@@ -1,7 +1,7 @@
 //! Gives each sensor its turns, so that none can hold up another.
 //!
 //! A thread per sensor would spend more on waking than on reading. Instead one reader works through what is due,
-//! cheapest first, and whenever it has been inside one sensor for [`PATIENCE`] another reader takes over the rest.
+//! cheapest first, and whenever it has been inside one sensor for [`TIMEOUT`] another reader takes over the rest.
 //! A sensor is out of the pool while it is read, so one that hangs ties up one thread and is never asked twice.
 
 use std::collections::{HashMap, VecDeque};
@@ -14,12 +14,12 @@ use crate::Output;
 use crate::hub::Hub;
 use crate::sensor::{Sensor, Turn};
 
-const PATIENCE: Duration = Duration::from_millis(4);
-const LEAST_INTERVAL: Duration = Duration::from_millis(1);
+const TIMEOUT: Duration = Duration::from_millis(4);
+const MIN_INTERVAL: Duration = Duration::from_millis(1);
 /// A sensor is slowed down until it is being read for at most one part in this many of the time.
 const DUTY: u32 = 10;
 /// A sensor that is over its allowance is still read once in this many ticks.
-const MOST_THRIFT: u128 = 16;
+const MAX_THRIFT: u128 = 16;
 const REVIEW_EVERY: Duration = Duration::from_millis(500);
 /// After this long in one reading, the trace gets a note. Initialising NVML alone can take seconds.
 const HUNG: Duration = Duration::from_secs(10);
@@ -60,7 +60,7 @@ impl Job {
     /// Ticks between turns. Slowing down goes by doubling, so that the declared pace seldom changes.
     fn stride(&self, interval: Duration) -> u32 {
         let ticks = |time: Duration| time.as_nanos().div_ceil(interval.as_nanos()).clamp(1, 1 << 20) as u32;
-        let allowed = self.cost().as_nanos().div_ceil(self.sensor.allowance.as_nanos()).min(MOST_THRIFT) as u32;
+        let allowed = self.cost().as_nanos().div_ceil(self.sensor.allowance.as_nanos()).min(MAX_THRIFT) as u32;
         ticks(self.sensor.least_period).max(ticks(self.cost() * DUTY).max(allowed).next_power_of_two())
     }
 }
@@ -88,7 +88,7 @@ impl Pool {
         state.add(sensors);
         let pool = Arc::new(Pool {
             hub,
-            interval: interval.max(LEAST_INTERVAL),
+            interval: interval.max(MIN_INTERVAL),
             began: Instant::now(),
             state: Mutex::new(state),
             wake_reader: Condvar::new(),
@@ -134,13 +134,13 @@ impl Pool {
             let tick = self.tick();
             let State { waiting, due, .. } = &mut *state;
             due.extend(waiting.extract_if(.., |job| job.next_tick <= tick));
-            due.make_contiguous().sort_by_key(|job| job.cost() > PATIENCE / 4);
+            due.make_contiguous().sort_by_key(|job| job.cost() > TIMEOUT / 4);
 
             let next_tick = Duration::from_nanos((self.interval.as_nanos() as u64).saturating_mul(tick + 1));
             let mut pause = next_tick.saturating_sub(self.began.elapsed()).min(REVIEW_EVERY);
             if !state.due.is_empty() {
-                pause = pause.min(PATIENCE);
-                if state.busy_readers == 0 || state.last_taken.is_none_or(|taken| taken.elapsed() >= PATIENCE) {
+                pause = pause.min(TIMEOUT);
+                if state.busy_readers == 0 || state.last_taken.is_none_or(|taken| taken.elapsed() >= TIMEOUT) {
                     self.call_reader(&mut state);
                 }
             }

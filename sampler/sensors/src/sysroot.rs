@@ -9,7 +9,7 @@ use crate::FileLog;
 use crate::sensor::{Missing, Reading};
 
 /// More than `/proc/stat` takes with thousands of cores. What follows is not read.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 /// A file or folder, which knows both where it is and what the machine itself calls it.
 #[derive(Clone)]
@@ -155,7 +155,7 @@ impl Attribute {
         }
         let file = File::open(self.file.path())?;
         self.buffer.clear();
-        let length = (&file).take(MOST_BYTES as u64).read_to_end(&mut self.buffer)?;
+        let length = (&file).take(MAX_BYTES as u64).read_to_end(&mut self.buffer)?;
         self.buffer.resize(length + length / 4 + 32, 0);
         self.open = self.keep_open.then_some(file);
         Ok(length)

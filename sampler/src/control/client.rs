@@ -11,10 +11,10 @@ use clap::{Args, Subcommand};
 use super::protocol::{self, Reply, Request, verb};
 use crate::{report, runtime_dir};
 
-const STATUS_PATIENCE: Option<Duration> = Some(Duration::from_secs(3));
+const STATUS_TIMEOUT: Option<Duration> = Some(Duration::from_secs(3));
 
 /// A reply can have to wait for a slow disk.
-const DISK_PATIENCE: Option<Duration> = Some(Duration::from_secs(120));
+const DISK_TIMEOUT: Option<Duration> = Some(Duration::from_secs(120));
 
 /// As `systemctl status` reports a service that does not run.
 const NONE_RUNNING: u8 = 3;
@@ -53,12 +53,12 @@ pub struct Which {
 pub fn run(order: &Order) -> Result<ExitCode> {
     let lines = match order {
         Order::Status(which) => return status(which),
-        Order::Stop(which) => the_one(which)?.ask(verb::STOP, "", DISK_PATIENCE)?,
+        Order::Stop(which) => the_one(which)?.ask(verb::STOP, "", DISK_TIMEOUT)?,
         Order::Snapshot(which) => {
             let path = the_one(which)?.ask(verb::SNAPSHOT, "", None)?.concat();
             return ignoring_closed_pipe(writeln!(std::io::stdout(), "{path}")).map(|()| ExitCode::SUCCESS);
         }
-        Order::Mark { text, which } => the_one(which)?.ask(verb::MARK, wire::limits::clip(text), STATUS_PATIENCE)?,
+        Order::Mark { text, which } => the_one(which)?.ask(verb::MARK, wire::limits::clip(text), STATUS_TIMEOUT)?,
         Order::Attach { which, budget } => return attach(the_one(which)?, *budget).map(|()| ExitCode::SUCCESS),
     };
     lines.iter().for_each(|line| report::say(line));
@@ -121,7 +121,7 @@ fn status(which: &Which) -> Result<ExitCode> {
     }
     let mut text = String::new();
     for mut sampler in running {
-        let lines = sampler.ask(verb::STATUS, "", STATUS_PATIENCE).unwrap_or_else(|error| vec![error.to_string()]);
+        let lines = sampler.ask(verb::STATUS, "", STATUS_TIMEOUT).unwrap_or_else(|error| vec![error.to_string()]);
         text += &format!("{}\n", report::visible(&sampler.name));
         text.extend(lines.iter().map(|line| format!("  {}\n", report::visible(line))));
     }
@@ -132,7 +132,7 @@ fn attach(mut sampler: Running, budget: Option<u64>) -> Result<()> {
     if std::io::IsTerminal::is_terminal(&std::io::stdout()) {
         bail!("a recording is not text. Send it to a file, or pipe it to `gptui -`");
     }
-    sampler.ask(verb::ATTACH, &budget.map(|rate| rate.to_string()).unwrap_or_default(), STATUS_PATIENCE)?;
+    sampler.ask(verb::ATTACH, &budget.map(|rate| rate.to_string()).unwrap_or_default(), STATUS_TIMEOUT)?;
     sampler.socket.get_ref().set_read_timeout(None)?;
     // Not through `Stdout`, which would hold back whatever follows a newline.
     let mut out = std::fs::File::from(rustix::stdio::stdout().try_clone_to_owned()?);

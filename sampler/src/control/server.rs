@@ -17,15 +17,15 @@ use crate::ring;
 use crate::runtime_dir::{Listener, RuntimeDir, SocketFile};
 use crate::sinks::outlet::FromStd;
 
-const MOST_CLIENTS: usize = 32;
+const MAX_CLIENTS: usize = 32;
 
 /// How long a client may take over its request.
-const REQUEST_PATIENCE: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
-const STATUS_PATIENCE: Duration = Duration::from_millis(300);
+const STATUS_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// How long the sampler stays, once the recording is over, for clients to take what they are owed.
-const FAREWELL_PATIENCE: Duration = Duration::from_millis(500);
+const FAREWELL_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What clients and the main thread tell each other.
 #[derive(Default)]
@@ -61,7 +61,7 @@ impl Orders {
     fn status(&self) -> Reply {
         self.board().status_is_fresh = false;
         crate::signals::wake_main_thread();
-        let waited = self.changed.wait_timeout_while(self.board(), STATUS_PATIENCE, |board| !board.status_is_fresh);
+        let waited = self.changed.wait_timeout_while(self.board(), STATUS_TIMEOUT, |board| !board.status_is_fresh);
         Reply { failed: false, lines: waited.unwrap_or_else(PoisonError::into_inner).0.status.clone() }
     }
 
@@ -129,7 +129,7 @@ impl Control {
                 match listener.socket.accept() {
                     Ok((socket, _)) => admit(socket, &hub, &orders),
                     Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => drop(listener.restore()),
-                    Err(_) => std::thread::sleep(FAREWELL_PATIENCE),
+                    Err(_) => std::thread::sleep(FAREWELL_TIMEOUT),
                 }
             }
         };
@@ -142,7 +142,7 @@ impl Control {
         let mut board = self.orders.board();
         board.outcome = Some(Reply { failed: !is_complete, lines });
         self.orders.changed.notify_all();
-        let patience = FAREWELL_PATIENCE + crate::links::time_to_drain();
+        let patience = FAREWELL_TIMEOUT + crate::links::time_to_drain();
         drop(self.orders.changed.wait_timeout_while(board, patience, |board| board.clients > 0));
     }
 }
@@ -153,8 +153,8 @@ fn admit(socket: UnixStream, hub: &Arc<Hub>, orders: &Arc<Orders>) {
         return;
     }
     let client = Client::count(orders.clone());
-    if orders.board().clients > MOST_CLIENTS {
-        let refusal = format!("it already has {MOST_CLIENTS} clients. Close a viewer, or try again shortly");
+    if orders.board().clients > MAX_CLIENTS {
+        let refusal = format!("it already has {MAX_CLIENTS} clients. Close a viewer, or try again shortly");
         return drop(protocol::write(&socket, &Reply::failure(&refusal)));
     }
     let hub = hub.clone();
@@ -171,7 +171,7 @@ impl Client {
     }
 
     fn answer(&self, socket: &UnixStream, hub: &Arc<Hub>) -> std::io::Result<()> {
-        socket.set_read_timeout(Some(REQUEST_PATIENCE))?;
+        socket.set_read_timeout(Some(REQUEST_TIMEOUT))?;
         let request: Request = protocol::read(BufReader::new(socket))?;
         let reply = match request.verb {
             verb::STATUS => self.0.status(),

@@ -18,8 +18,8 @@ use super::sets::{self, OF_PEAK};
 use crate::hub::Hub;
 use crate::sources::node::Discovery;
 
-const START_PATIENCE: Duration = Duration::from_secs(30);
-const STOP_PATIENCE: Duration = Duration::from_secs(3);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Rows are averaged over at least this long, so that a link's budget and `gptui metrics` can bear them.
 const ROW_INTERVAL_NS: u64 = 1_000_000;
@@ -69,7 +69,7 @@ impl Sampling {
         };
         let mut child = spawned.inspect_err(warn).ok()?;
         // The sensors number the GPUs.
-        discovery.wait(START_PATIENCE / 6);
+        discovery.wait(START_TIMEOUT / 6);
         let counters = (0..).zip(wishes).map(|(id, wish)| sets::describe(id, &wish.name)).collect();
         let (relay, pipe) = (Relay { hub: hub.clone(), counters, gpus: HashMap::new() }, child.stdout.take()?);
         let (ready, progress) = mpsc::channel();
@@ -80,7 +80,7 @@ impl Sampling {
             .spawn(move || relay.run(pipe, &ready, &is_ending))
             .inspect_err(warn)
             .ok()?;
-        (sampling.progress.recv_timeout(START_PATIENCE) != Err(mpsc::RecvTimeoutError::Disconnected))
+        (sampling.progress.recv_timeout(START_TIMEOUT) != Err(mpsc::RecvTimeoutError::Disconnected))
             .then_some(sampling)
     }
 
@@ -94,7 +94,7 @@ impl Sampling {
 impl Drop for Sampling {
     fn drop(&mut self) {
         self.begin_to_end();
-        let deadline = Instant::now() + STOP_PATIENCE;
+        let deadline = Instant::now() + STOP_TIMEOUT;
         while self.progress.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_ok() {}
         while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(5));

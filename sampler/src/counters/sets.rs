@@ -1,7 +1,7 @@
 //! The short names for sets of NVIDIA's metrics, and the units of those.
 
 use anyhow::{Result, bail};
-use wire::counters::{Counter, MOST_COUNTERS, Wish};
+use wire::counters::{Counter, MAX_COUNTERS, Wish};
 
 use super::Mode;
 
@@ -98,9 +98,9 @@ pub fn wishes(words: &[String], mode: Mode) -> Result<Vec<Wish>> {
             });
         }
     }
-    if wishes.len() > MOST_COUNTERS {
+    if wishes.len() > MAX_COUNTERS {
         bail!(
-            "--counters: that makes {} metrics, and a recording takes {MOST_COUNTERS}. Split them over runs",
+            "--counters: that makes {} metrics, and a recording takes {MAX_COUNTERS}. Split them over runs",
             wishes.len()
         );
     }

@@ -24,10 +24,10 @@ pub use subscription::{Item, Subscription};
 pub use tally::Tally;
 
 /// Notes about programs, of which there could be any number, stop here. The sampler's own have as many more.
-const MOST_NOTES: usize = 256;
+const MAX_NOTES: usize = 256;
 
 /// Well within the time for which an exiting probe waits for progress.
-const ENCODER_PATIENCE: Duration = Duration::from_millis(100);
+const ENCODER_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub struct Hub {
     pub recording: u32,
@@ -86,7 +86,7 @@ impl Hub {
 
     /// Tells both the user and the trace, once.
     pub fn note(&self, level: Level, text: &str) {
-        self.add_note(text, Note { level, text: text.to_owned(), ..Note::default() }, 2 * MOST_NOTES);
+        self.add_note(text, Note { level, text: text.to_owned(), ..Note::default() }, 2 * MAX_NOTES);
     }
 
     /// A warning that something may be missing from the recording, which then cannot claim that nothing was lost.
@@ -98,7 +98,7 @@ impl Hub {
     /// Like [`note`](Self::note), about a program. Only the first note on each `subject` counts, so that eight ranks do not say one thing
     /// eight times.
     pub fn note_on(&self, subject: &str, process: u32, level: Level, text: &str) {
-        self.add_note(subject, Note { process, level, text: text.to_owned(), ..Note::default() }, MOST_NOTES);
+        self.add_note(subject, Note { process, level, text: text.to_owned(), ..Note::default() }, MAX_NOTES);
     }
 
     fn add_note(&self, subject: &str, mut note: Note<String>, most: usize) {
@@ -123,7 +123,7 @@ impl Hub {
     /// Gives the sinks that keep the recording time to encode. A probe's backlog can be read faster than that, and is
     /// safer where it is.
     pub fn await_encoders(&self) {
-        let deadline = Instant::now() + ENCODER_PATIENCE;
+        let deadline = Instant::now() + ENCODER_TIMEOUT;
         while self.lock().feeds.iter().any(Feed::needs_time) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }

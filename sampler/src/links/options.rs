@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use clap::Args;
 use link::port::BITS_A_BYTE;
-use wire::budget::LEAST_BYTES_PER_SECOND;
+use wire::budget::MIN_BYTES_PER_SECOND;
 
 use crate::cli::Options;
 use crate::report;
@@ -31,7 +31,7 @@ pub struct LinkOptions {
     pub serial: Option<PathBuf>,
 
     /// The line's speed [default: 115200, or the console's own]
-    #[arg(long, requires = "serial", value_parser = clap::value_parser!(u32).range(LEAST_BAUD..))]
+    #[arg(long, requires = "serial", value_parser = clap::value_parser!(u32).range(MIN_BAUD..))]
     pub baud: Option<u32>,
 
     /// Keep each link within this rate, such as 50kB, by sending less detail. The file keeps everything
@@ -59,12 +59,12 @@ pub struct LinkOptions {
     pub speed: Option<f64>,
 }
 
-pub const LEAST_BAUD: i64 = (LEAST_BYTES_PER_SECOND * BITS_A_BYTE as u64) as i64;
+pub const MIN_BAUD: i64 = (MIN_BYTES_PER_SECOND * BITS_A_BYTE as u64) as i64;
 
 pub fn budget(text: &str) -> Result<u64, String> {
     match quantity::rate(text) {
-        Ok(bytes @ LEAST_BYTES_PER_SECOND..) => Ok(bytes),
-        _ => Err(format!("write bytes a second, such as 50kB, from {LEAST_BYTES_PER_SECOND} up")),
+        Ok(bytes @ MIN_BYTES_PER_SECOND..) => Ok(bytes),
+        _ => Err(format!("write bytes a second, such as 50kB, from {MIN_BYTES_PER_SECOND} up")),
     }
 }
 

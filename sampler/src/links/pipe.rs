@@ -17,7 +17,7 @@ use crate::sinks::outlet::{FromStd, Outlet};
 use crate::sinks::{Closing, Sink, await_outcome};
 
 /// At the end, how long the link may take nothing before the rest is given up.
-pub const STALL_PATIENCE: Duration = Duration::from_secs(3);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Pipe {
     pub name: String,
@@ -82,7 +82,7 @@ impl Sink for Running {
     }
 
     fn finish(self: Box<Self>, _: &Tally) -> Closing {
-        let outcome = await_outcome(&self.outcome, &self.bytes, STALL_PATIENCE);
+        let outcome = await_outcome(&self.outcome, &self.bytes, STALL_TIMEOUT);
         let bytes = self.bytes.load(Relaxed);
         let mut line = format!("sent {} to {}", report::size(bytes), self.name);
         if let Err(error) = &outcome {

@@ -11,7 +11,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::termios::{self, ControlModes, InputModes, LocalModes, OptionalActions, OutputModes, Termios};
 use wire::console::{ESCAPES_SHARE, Escaper};
 
-use super::options::LEAST_BAUD;
+use super::options::MIN_BAUD;
 use super::pipe::Pipe;
 use crate::report;
 use crate::sinks::outlet::{FromStd, Outlet};
@@ -119,7 +119,7 @@ fn take_console(baud: Option<u32>) -> Result<Pipe> {
     let file = file.context("--serial console needs a terminal. Run it in a shell on the line, or name the port")?;
     let before = termios::tcgetattr(&file)?;
     let baud = baud.unwrap_or(before.output_speed());
-    ensure!(i64::from(baud) >= LEAST_BAUD, "the console says that it runs at {baud} baud. Give its speed with --baud");
+    ensure!(i64::from(baud) >= MIN_BAUD, "the console says that it runs at {baud} baud. Give its speed with --baud");
     let mut settings = before.clone();
     make_transparent(&mut settings);
     termios::tcsetattr(&file, OptionalActions::Drain, &settings)?;

@@ -11,23 +11,23 @@ use link::noise::Sealer;
 use link::{DEFAULT_PORT, DENIED, FULL, HELLO, Key};
 use rustix::net::{RecvFlags, recv};
 
-use super::pipe::{Counted, STALL_PATIENCE};
+use super::pipe::{Counted, STALL_TIMEOUT};
 use super::{LinkOptions, Origin};
 use crate::hub::Tally;
 use crate::report;
 use crate::sinks::outlet::{FromStd, Outlet};
 use crate::sinks::{Closing, Sink};
 
-const MOST_CONNECTIONS: usize = 16;
+const MAX_CONNECTIONS: usize = 16;
 
 /// A connection that has not shown for this long that it is a viewer gives its place up to a new one.
-const GREETING_PATIENCE: Duration = Duration::from_secs(5);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A viewer that takes nothing for this long is dropped. It can come back.
-const WRITE_PATIENCE: Duration = Duration::from_secs(30);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// At the end of a recording, how long viewers get to take what they are owed.
-const FAREWELL_PATIENCE: Duration = Duration::from_millis(700);
+const FAREWELL_TIMEOUT: Duration = Duration::from_millis(700);
 
 pub struct Listener {
     socket: TcpListener,
@@ -113,7 +113,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Connection {
     fn is_viewer(&self) -> bool {
-        lock(&self.greeted).is_some_and(|at| at.elapsed() < GREETING_PATIENCE)
+        lock(&self.greeted).is_some_and(|at| at.elapsed() < GREETING_TIMEOUT)
     }
 
     /// Takes what has come in, without waiting. Returns `false` once the other end has closed.
@@ -159,13 +159,13 @@ impl Server {
             return socket.write_all(DENIED).or(Ok(()));
         }
         let mut connections = self.connections();
-        if connections.len() >= MOST_CONNECTIONS {
+        if connections.len() >= MAX_CONNECTIONS {
             let Some(stranger) = connections.iter().position(|connection| !connection.is_viewer()) else {
                 return socket.write_all(FULL).or(Ok(()));
             };
             let stranger = connections.swap_remove(stranger);
             let _ = stranger.socket.shutdown(Shutdown::Both);
-            wait_until(GREETING_PATIENCE, || Arc::strong_count(&stranger) == 1);
+            wait_until(GREETING_TIMEOUT, || Arc::strong_count(&stranger) == 1);
         }
         let (server, connection) =
             (self.clone(), Arc::new(Connection { socket, greeted: Mutex::new(None), is_streaming: false.into() }));
@@ -175,8 +175,8 @@ impl Server {
 
     fn serve(&self, connection: &Connection) -> io::Result<()> {
         connection.socket.set_nodelay(true)?;
-        connection.socket.set_read_timeout(Some(GREETING_PATIENCE))?;
-        connection.socket.set_write_timeout(Some(WRITE_PATIENCE))?;
+        connection.socket.set_read_timeout(Some(GREETING_TIMEOUT))?;
+        connection.socket.set_write_timeout(Some(WRITE_TIMEOUT))?;
         let out: Box<dyn Outlet> = match &self.key {
             Some(key) => {
                 let sealer = Sealer::accept(connection, key)?;
@@ -189,7 +189,7 @@ impl Server {
         self.origin.open(true).send(Counted { out, bytes: self.sent.clone() }, self.budget)?;
         // Closing with greetings unread would reset the connection, and the end of the stream could be lost.
         connection.socket.shutdown(Shutdown::Write)?;
-        wait_until(WRITE_PATIENCE, || !connection.listen());
+        wait_until(WRITE_TIMEOUT, || !connection.listen());
         Ok(())
     }
 }
@@ -216,7 +216,7 @@ impl Sink for Arc<Server> {
         let is_slow = self.budget.is_some() || !matches!(self.origin, Origin::Live(_));
         loop {
             let (before, patience) =
-                (self.sent.load(Relaxed), if is_slow { STALL_PATIENCE } else { FAREWELL_PATIENCE });
+                (self.sent.load(Relaxed), if is_slow { STALL_TIMEOUT } else { FAREWELL_TIMEOUT });
             let is_done = wait_until(patience, || self.connections().is_empty());
             let is_heard = || self.connections().iter().any(|connection| connection.is_viewer());
             let is_copying = matches!(&self.origin, Origin::Whole(_, stop) if !stop.load(Relaxed)) && is_heard();

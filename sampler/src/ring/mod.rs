@@ -39,7 +39,7 @@ use saved::Saved;
 use snapshot::{Asker, Snapshot};
 
 /// At the end, how long the last snapshots may take to write.
-const WRITE_PATIENCE: Duration = Duration::from_secs(60);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How long a signal explains an abrupt end. A server takes SIGHUP as a request to reload, and runs on.
 const TOLD_TO_END_NS: u64 = 5_000_000_000;
@@ -230,7 +230,7 @@ impl Sink for Ring {
     }
 
     fn finish(self: Box<Self>, tally: &Tally) -> Closing {
-        let is_stalled = self.done.recv_timeout(WRITE_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout);
+        let is_stalled = self.done.recv_timeout(WRITE_TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout);
         let mut status = self.handle.shared.lock();
         let mut lines = std::mem::take(&mut status.news);
         lines.push(format!(
@@ -238,7 +238,7 @@ impl Sink for Ring {
             Self::counts(&status),
             report::loss(tally, self.subscription.lost_events(), None)
         ));
-        lines.extend(is_stalled.then(|| format!("the last snapshot was not on disk after {WRITE_PATIENCE:?}")));
+        lines.extend(is_stalled.then(|| format!("the last snapshot was not on disk after {WRITE_TIMEOUT:?}")));
         lines.extend(status.newest.clone().map(|path| format!("next: gptui {}", command::quoted(&[path.into()]))));
         Closing { lines, failed: is_stalled || status.failed > 0, has_written: status.written > 0 }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use wire::{Batch, Event, Kind};
 
 /// Beyond this, newer ones are not remembered. A snapshot still has those that began within it.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct OpenRanges {
@@ -20,7 +20,7 @@ impl OpenRanges {
             let key = (batch.process, event.correlation);
             self.bytes -= self.ranges.remove(&key).map_or(0, |range| range.bytes());
             if let Some(label) =
-                batch.label(event).filter(|_| event.kind == Kind::OPEN_RANGE && self.bytes < MOST_BYTES)
+                batch.label(event).filter(|_| event.kind == Kind::OPEN_RANGE && self.bytes < MAX_BYTES)
             {
                 let (events, labels) = (vec![Event { op: 0, ..*event }], vec![label.clone()]);
                 let range = Batch { events, labels, ..Batch::new(batch.process) };

@@ -3,7 +3,7 @@
 use wire::measure::Span;
 
 /// Spans that may wait for a checkpoint. Beyond this the series starts afresh, so that nothing false is found.
-const MOST_WAITING: usize = 1 << 20;
+const MAX_WAITING: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Pauses {
@@ -14,7 +14,7 @@ pub struct Pauses {
 
 impl Pauses {
     pub fn add(&mut self, span: Span) {
-        if self.waiting.len() >= MOST_WAITING {
+        if self.waiting.len() >= MAX_WAITING {
             *self = Pauses::default();
         }
         self.waiting.push(span);

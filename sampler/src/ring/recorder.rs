@@ -27,7 +27,7 @@ const FLUSH_PERIOD: Duration = Duration::from_secs(1);
 /// How far past its limit a range or a pause that has not ended sets its rule off, at most.
 const OVERDUE: Duration = Duration::from_secs(5);
 
-const MOST_TRIGGERS: usize = 64;
+const MAX_TRIGGERS: usize = 64;
 
 pub struct Recorder {
     hub: Arc<Hub>,
@@ -61,7 +61,7 @@ impl Recorder {
         let capacity_bytes = options.ring_size as usize;
         Recorder {
             // A trigger is known only once its records have arrived, and the whole length counts back from it.
-            buffer: Buffer::new(hub.recording, length_ns + Arrived::PATIENCE_NS, capacity_bytes),
+            buffer: Buffer::new(hub.recording, length_ns + Arrived::TIMEOUT_NS, capacity_bytes),
             watch: Watch::new(&options.trigger, overdue_ns),
             open_ranges: OpenRanges::default(),
             standing: Standing::default(),
@@ -141,7 +141,7 @@ impl Recorder {
 
     fn fire(&mut self, trigger: Trigger<String>, asker: Option<Asker>) {
         if let Some(pending) = self.pending.as_mut().filter(|pending| trigger.end_ns <= pending.span.end) {
-            pending.triggers.extend((pending.triggers.len() < MOST_TRIGGERS).then_some(trigger));
+            pending.triggers.extend((pending.triggers.len() < MAX_TRIGGERS).then_some(trigger));
             return pending.askers.extend(asker);
         }
         if !matches!(trigger.kind, TriggerKind::REQUEST | TriggerKind::CRASH) {

@@ -15,8 +15,8 @@ use crate::sinks::excerpt::Arrived;
 /// Waking a probe stalls its program, and so does the first run of each kernel after that.
 const WAKING_NS: u64 = 1_000_000_000;
 
-const MOST_HOLES: usize = 1024;
-const MOST_REMEMBERED: usize = 1 << 14;
+const MAX_HOLES: usize = 1024;
+const MAX_REMEMBERED: usize = 1 << 14;
 
 pub struct Watch {
     rules: Vec<Watched>,
@@ -101,7 +101,7 @@ impl Watch {
         if let Some(earlier) = self.holes.iter_mut().rfind(|earlier| earlier.end == span.start) {
             return earlier.end = span.end;
         }
-        if self.holes.len() >= MOST_HOLES {
+        if self.holes.len() >= MAX_HOLES {
             self.holes.pop_front();
         }
         self.holes.push_back(span);
@@ -162,12 +162,12 @@ impl Watched {
                     self.open.remove(&(process, event.correlation));
                     return (span.duration() > *limit_ns)
                         .then(|| self.trigger(TriggerKind::RANGE, process, span, text));
-                } else if self.open.len() < MOST_REMEMBERED {
+                } else if self.open.len() < MAX_REMEMBERED {
                     self.open.insert((process, event.correlation), (event.start, text.chars().take(256).collect()));
                 }
             }
             (Test::Period { kernel, .. }, Kind::KERNEL) => {
-                if self.is_wanted_kernel.len() >= MOST_REMEMBERED {
+                if self.is_wanted_kernel.len() >= MAX_REMEMBERED {
                     self.is_wanted_kernel.clear();
                 }
                 let is_wanted = || kernel_name(event.op, standing).is_some_and(|name| kernel.matches(name));
@@ -186,7 +186,7 @@ impl Watched {
                 self.has_matched = true;
                 if !(if *is_above { reading > *limit } else { reading < *limit }) {
                     self.beyond.remove(&(event.op, event.lane));
-                } else if self.beyond.len() < MOST_REMEMBERED && self.beyond.insert((event.op, event.lane)) {
+                } else if self.beyond.len() < MAX_REMEMBERED && self.beyond.insert((event.op, event.lane)) {
                     let subject = format!("{} was {reading} {}", metric.name, metric.unit);
                     return Some(self.trigger(TriggerKind::METRIC, process, span, subject.trim_end()));
                 }

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 
 use crate::hub::Subscription;
 
-const MOST_CHUNKS: usize = 64;
+const MAX_CHUNKS: usize = 64;
 
 pub enum Chunk {
     Bytes(Vec<u8>),
@@ -21,7 +21,7 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn open(subscription: &Subscription) -> (Self, Receiver<Chunk>) {
-        let (chunks, receiver) = mpsc::sync_channel(MOST_CHUNKS);
+        let (chunks, receiver) = mpsc::sync_channel(MAX_CHUNKS);
         subscription.set_awaited(true);
         (Backlog { chunks, subscription: subscription.clone() }, receiver)
     }

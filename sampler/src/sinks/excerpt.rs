@@ -75,7 +75,7 @@ pub struct Arrived(BTreeMap<u32, u64>);
 
 impl Arrived {
     /// How long an excerpt waits for a process whose records are behind. Its tail is then marked unknown.
-    pub const PATIENCE_NS: u64 = 3_000_000_000;
+    pub const TIMEOUT_NS: u64 = 3_000_000_000;
 
     pub fn observe(&mut self, record: &Record) {
         match record {
@@ -96,6 +96,6 @@ impl Arrived {
 
     /// Whether an excerpt that ends at this time has no more to wait for.
     pub fn has_passed(&self, time_ns: u64) -> bool {
-        self.of_all() >= time_ns || self.of(wire::NODE) >= time_ns.saturating_add(Self::PATIENCE_NS)
+        self.of_all() >= time_ns || self.of(wire::NODE) >= time_ns.saturating_add(Self::TIMEOUT_NS)
     }
 }

@@ -25,7 +25,7 @@ use crate::hub::{Hub, Subscription, Tally};
 use crate::{command, report};
 
 /// At the end, how long the disk may take nothing before the rest is given up.
-const STALL_PATIENCE: Duration = Duration::from_secs(5);
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct FileSink {
     path: PathBuf,
@@ -87,7 +87,7 @@ impl FileSink {
     /// An error means that the end of the trace is missing.
     fn wait_for_disk(&self) -> std::io::Result<()> {
         self.progress.closing.store(true, Relaxed);
-        super::await_outcome(&self.outcome, &self.progress.work, STALL_PATIENCE)
+        super::await_outcome(&self.outcome, &self.progress.work, STALL_TIMEOUT)
     }
 }
 

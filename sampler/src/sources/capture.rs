@@ -14,8 +14,8 @@ use wire::{Batch, Event, Kind};
 
 /// Beyond this, the oldest events are judged by what is known so far.
 const HELD_BYTES: usize = 32 << 20;
-const MOST_WINDOWS: usize = 1 << 14;
-const MOST_LAUNCHES: usize = 1 << 17;
+const MAX_WINDOWS: usize = 1 << 14;
+const MAX_LAUNCHES: usize = 1 << 17;
 
 #[derive(Clone)]
 pub enum CaptureRange {
@@ -75,7 +75,7 @@ impl Gate {
 
     pub fn define(&mut self, name: &Name<String>) {
         if let Some(is_start) = wire::probe::switches_capture(&name.text) {
-            if self.switches.len() >= MOST_WINDOWS {
+            if self.switches.len() >= MAX_WINDOWS {
                 self.switches.clear();
             }
             self.switches.insert(name.id, is_start);
@@ -94,7 +94,7 @@ impl Gate {
                     if event.kind == Kind::RANGE {
                         self.open.remove(&event.correlation);
                         self.closed.push(Span::new(event.start, event.end));
-                    } else if self.open.len() < MOST_WINDOWS {
+                    } else if self.open.len() < MAX_WINDOWS {
                         self.open.insert(event.correlation, event.start);
                     }
                 }
@@ -120,7 +120,7 @@ impl Gate {
         let is_due = |event: &Event| event.due_ns() <= complete_ns;
         let calls = self.held.iter().flat_map(|batch| &batch.events).filter(|event| event.kind == Kind::CALL);
         for call in calls.filter(|call| is_due(call) && is_inside(call)) {
-            if self.launches[1].len() >= MOST_LAUNCHES {
+            if self.launches[1].len() >= MAX_LAUNCHES {
                 self.launches[0] = std::mem::take(&mut self.launches[1]);
             }
             self.launches[1].insert(call.correlation);
@@ -156,7 +156,7 @@ impl Gate {
         }
         self.closed = Span::union(std::mem::take(&mut self.closed));
         let settled = self.closed.partition_point(|window| window.end < self.settled_ns);
-        self.closed.drain(..settled.saturating_sub(MOST_WINDOWS));
+        self.closed.drain(..settled.saturating_sub(MAX_WINDOWS));
         Span::union(self.closed.iter().copied().chain(self.open.values().map(|&start| Span::new(start, u64::MAX))))
     }
 }

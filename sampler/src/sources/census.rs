@@ -20,8 +20,8 @@ const PERIOD: Duration = Duration::from_millis(500);
 /// A process may start CUDA at any time. It is looked at again after twice as long each time, up to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
-const MOST_NAMED: usize = 16;
-const MOST_FOLDERS: usize = 256;
+const MAX_NAMED: usize = 16;
+const MAX_FOLDERS: usize = 256;
 const FILE_BYTES: u64 = 1 << 20;
 
 pub struct Census {
@@ -60,7 +60,7 @@ impl Census {
     pub fn folders(&self) -> Vec<PathBuf> {
         let (mut folders, mut identities) = (Vec::new(), HashSet::new());
         for folder in self.processes.values().filter_map(|known| known.folder.as_ref()).collect::<BTreeSet<_>>() {
-            if folders.len() < MOST_FOLDERS && folder.metadata().is_ok_and(|it| identities.insert((it.dev(), it.ino())))
+            if folders.len() < MAX_FOLDERS && folder.metadata().is_ok_and(|it| identities.insert((it.dev(), it.ino())))
             {
                 folders.push(folder.clone());
             }
@@ -114,7 +114,7 @@ impl Census {
         };
         known.next_look = Some(Instant::now() + known.pause);
         known.pause = LONGEST_PAUSE.min(known.pause * 2);
-        if setting == Setting::Apart || self.named >= MOST_NAMED || !uses_cuda(&process) {
+        if setting == Setting::Apart || self.named >= MAX_NAMED || !uses_cuda(&process) {
             return;
         }
         // One that may be on standby gets the time for a call to reach it.

@@ -23,7 +23,7 @@ use super::renumber::Renumberer;
 use super::spool::{self, Spool};
 
 /// How long a program's `cuInit` is kept waiting for NVML to tell which GPUs there are.
-const DISCOVERY_PATIENCE: Duration = Duration::from_secs(4);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// How long work that was queued before tracing began, and so is never seen, may still be running.
 const QUEUED_NS: u64 = 5_000_000_000;
@@ -212,7 +212,7 @@ impl Connection {
         hub.publish(self.process.clone());
         hub.lock().note_activity(id, false);
         if !start.no_cupti {
-            discovery.wait(DISCOVERY_PATIENCE);
+            discovery.wait(DISCOVERY_TIMEOUT);
         }
         let compute_capabilities = hub.lock().devices.compute_capabilities();
         let is_unsafe = !start.no_cupti && is_unsafe_for(self.uid);
@@ -335,7 +335,7 @@ impl Connection {
             Record::Name(_) | Record::Shape(_) => self.renumberer.define(&record),
             Record::Device(device) => self.renumberer.describe_device(device),
             Record::Thread(thread) => hub.publish(Thread { process, name: clip(&thread.name).to_owned(), ..thread }),
-            Record::Counts(counts) if counts.values.len() <= wire::counters::MOST_COUNTERS => {
+            Record::Counts(counts) if counts.values.len() <= wire::counters::MAX_COUNTERS => {
                 hub.publish(wire::record::Counts { process, ..counts });
             }
             Record::Note(note) => self.note(note.level, clip(&note.text)),

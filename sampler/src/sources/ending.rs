@@ -8,7 +8,7 @@ use libc::{SIGHUP, SIGINT, SIGTERM};
 use local::Stat;
 
 /// A process that is dying has shown it by then.
-const PATIENCE: Duration = Duration::from_millis(200);
+const TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Whether the process was told to end, as `multiprocessing.Pool` tells its workers, or runs on after an `exec`.
 ///
@@ -24,7 +24,7 @@ pub fn is_known_to_be_no_crash(pid: u32) -> bool {
         if !process.runs_a_program() {
             return false;
         }
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > TIMEOUT {
             return true;
         }
         std::thread::sleep(Duration::from_millis(1));

@@ -19,10 +19,10 @@ use crate::runtime_dir::{FolderWatch, Listener};
 use crate::wait;
 
 /// Processes that are recorded at one time.
-pub(super) const MOST_CONNECTIONS: usize = 900;
+pub(super) const MAX_CONNECTIONS: usize = 900;
 
 /// How long a probe gets to hand over its last records.
-const STOP_PATIENCE: Duration = Duration::from_millis(700);
+const STOP_TIMEOUT: Duration = Duration::from_millis(700);
 
 /// What every connection shares.
 pub struct Setup {
@@ -89,7 +89,7 @@ fn accept_until(mut listener: Listener, watch: &FolderWatch, woken: &UnixStream,
         // Also on the way out: a short program may have come and gone without being accepted.
         let failure = loop {
             match listener.socket.accept() {
-                Ok((socket, _)) if served.len() < MOST_CONNECTIONS => served.extend(serve(socket, setup)),
+                Ok((socket, _)) if served.len() < MAX_CONNECTIONS => served.extend(serve(socket, setup)),
                 Ok(_) => note_overflow(&setup.hub),
                 Err(error) => break error,
             }
@@ -100,7 +100,7 @@ fn accept_until(mut listener: Listener, watch: &FolderWatch, woken: &UnixStream,
         }
         if failure.kind() != std::io::ErrorKind::WouldBlock {
             setup.hub.warn_of_gap(&format!("a process cannot be recorded for now: {failure}. Raise `ulimit -n`"));
-            std::thread::sleep(STOP_PATIENCE);
+            std::thread::sleep(STOP_TIMEOUT);
         }
     }
 }
@@ -124,7 +124,7 @@ fn restore_folder(listener: &mut Listener, watch: &FolderWatch, hub: &Hub) {
 }
 
 pub(super) fn note_overflow(hub: &Hub) {
-    hub.warn_of_gap(&format!("more than {MOST_CONNECTIONS} processes run at once; the rest are not recorded"));
+    hub.warn_of_gap(&format!("more than {MAX_CONNECTIONS} processes run at once; the rest are not recorded"));
 }
 
 /// Root records anyone, and anyone records a root that has asked for it, as a container's does.
@@ -143,7 +143,7 @@ pub(super) fn serve(socket: UnixStream, setup: &Arc<Setup>) -> Option<Served> {
 
 fn stop_all(served: Vec<Served>) {
     served.iter().for_each(|served| connection::send(&served.socket, &Stop));
-    let deadline = Instant::now() + STOP_PATIENCE;
+    let deadline = Instant::now() + STOP_TIMEOUT;
     while served.iter().any(|served| !served.thread.is_finished()) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(2));
     }

@@ -13,7 +13,7 @@ use wire::{Batch, Kind, LaunchShape, Overrides, Record, Standing};
 use crate::hub::{Hub, State};
 
 /// CUPTI can deliver a device's description after its first kernels, which wait this long for it...
-const DEVICE_PATIENCE: Duration = Duration::from_secs(1);
+const DEVICE_TIMEOUT: Duration = Duration::from_secs(1);
 /// ...as long as they take no more than this.
 const HELD_BYTES: usize = 8 << 20;
 
@@ -60,7 +60,7 @@ impl Renumberer {
         while let Some((since, batch)) = self.held.front() {
             let mut gpu_work = batch.events.iter().filter(|event| event.kind.is_gpu_work());
             let may_wait = || {
-                since.elapsed() < DEVICE_PATIENCE
+                since.elapsed() < DEVICE_TIMEOUT
                     && self.held.iter().map(|(_, held)| held.bytes()).sum::<usize>() < HELD_BYTES
             };
             if gpu_work.any(|event| !self.devices.contains_key(&event.device)) && may_wait() {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use wire::probe::standby::EXTENSION;
 
 use super::census::Census;
-use super::probes::{self, MOST_CONNECTIONS, Probes, Served, Setup};
+use super::probes::{self, MAX_CONNECTIONS, Probes, Served, Setup};
 use crate::runtime_dir::{self, FolderWatch};
 use crate::wait;
 
@@ -27,7 +27,7 @@ const MIN_LOOK_PERIOD: Duration = Duration::from_millis(5);
 const RETRY_PERIOD: Duration = Duration::from_millis(500);
 
 /// Anyone can fill a shared folder.
-const MOST_ENTRIES: usize = 16_384;
+const MAX_ENTRIES: usize = 16_384;
 
 /// The device and inode of a folder, which several paths may lead to, and a name in it.
 type Address = ((u64, u64), OsString);
@@ -81,7 +81,7 @@ impl Watcher {
             let Ok(folder) = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path) else { continue };
             let identity = folder.metadata().map(|folder| (folder.dev(), folder.ino()));
             let Some(identity) = identity.ok().filter(|&identity| folders.insert(identity)) else { continue };
-            let entries = path.read_dir().into_iter().flatten().flatten().take(MOST_ENTRIES);
+            let entries = path.read_dir().into_iter().flatten().flatten().take(MAX_ENTRIES);
             for entry in entries.filter(|entry| entry.path().extension().is_some_and(|it| it == EXTENSION)) {
                 let address = (identity, entry.file_name());
                 self.attend(&address, &folder, &entry, own.contains(path));
@@ -110,7 +110,7 @@ impl Watcher {
     }
 
     fn call(&self, folder: &File, entry: &std::fs::DirEntry, is_own: bool) -> Option<Served> {
-        if self.contacts.values().filter(|contact| matches!(contact, Contact::Open(_))).count() >= MOST_CONNECTIONS {
+        if self.contacts.values().filter(|contact| matches!(contact, Contact::Open(_))).count() >= MAX_CONNECTIONS {
             probes::note_overflow(&self.setup.hub);
             return None;
         }

@@ -28,7 +28,7 @@ SAMPLER_START_S = 0.3
 
 LAUNCH_BOUND = ("resnet", "decode")
 NEAR_THE_FLOOR = (*LAUNCH_BOUND, "graph")
-MOST_PERCENT = {("big_batch", "sampler"): 1, ("graph", "sampler --graphs whole"): 2}
+MAX_PERCENT = {("big_batch", "sampler"): 1, ("graph", "sampler --graphs whole"): 2}
 
 
 def take_turns(workers: list[Worker], steps: int) -> dict[Worker, list[float]]:
@@ -76,7 +76,7 @@ def across_processes(rig: Rig, model: str, nsys: Path, processes: int, together:
     plain = step_us.pop("untraced")
     yield Figure("untraced", [each / 1000 for each in plain], "ms a step")
     added = {name: [100 * (us / median(plain) - 1) for us in values] for name, values in step_us.items()}
-    yield from (Figure(name, values, "% more", MOST_PERCENT.get((model, name))) for name, values in added.items())
+    yield from (Figure(name, values, "% more", MAX_PERCENT.get((model, name))) for name, values in added.items())
     # Where nsys adds nothing that stands out from the noise, a ratio to it says nothing.
     if model in LAUNCH_BOUND or min(added["nsys"]) > 0:
         assert median(added["nsys"]) > 0, "nsys added nothing measurable, so there is no ratio to it"

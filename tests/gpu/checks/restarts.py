@@ -11,7 +11,7 @@ from rig import Rig, Word, check, growth_mib, memory_mib, wait_for
 from standby import apart, has_launch_calls, start_recording, stop_recording
 
 STRESS_SECONDS = 20
-MOST_GROWTH_MIB = 12
+MAX_GROWTH_MIB = 12
 # What `work busy long-kernels` launches before it waits for 0.4 s. A recording can begin and end within that wait.
 KERNELS_BEFORE_A_LONG_WAIT = 202
 
@@ -76,7 +76,7 @@ def busy_programs(rig: Rig) -> str:
     for name, _, without_calls, growth in results:
         excused = KERNELS_BEFORE_A_LONG_WAIT if name.startswith("long-kernels") else 0
         assert all(0 < kernels <= excused for kernels in without_calls), figures
-        assert growth - inherent.get(name, 0) <= MOST_GROWTH_MIB, figures
+        assert growth - inherent.get(name, 0) <= MAX_GROWTH_MIB, figures
     return figures
 
 
@@ -92,7 +92,7 @@ def warning_of_the_leak(rig: Rig) -> str:
         sampler.terminate()
     warnings = sampler.communicate(timeout=15)[1].count("can leak")
     figures = f"{warnings} warnings, and {growth:.0f} MiB over {rig.report('summary')['kernels']} kernels"
-    assert warnings == (growth > MOST_GROWTH_MIB), figures
+    assert warnings == (growth > MAX_GROWTH_MIB), figures
     return figures
 
 
@@ -112,7 +112,7 @@ def flat_memory(rig: Rig) -> str:
             stop_recording(sampler)
             growth[own.folder.name] = round(memory_mib(program.pid) - memory[2], 1)
     figures = f"MiB over ten recordings and the time between them: {growth}"
-    assert max(growth.values()) < MOST_GROWTH_MIB, figures
+    assert max(growth.values()) < MAX_GROWTH_MIB, figures
     return figures
 
 

@@ -27,8 +27,8 @@ OPERATOR = """  {{
     }}
   }},
 """
-LEAST_MEGABYTES_PER_SECOND = 100
-MOST_MEBIBYTES = 500
+MIN_MEGABYTES_PER_SECOND = 100
+MAX_MEBIBYTES = 500
 
 
 def write_trace(out: TextIO, size: int) -> int:
@@ -70,7 +70,7 @@ def main() -> None:
                     sys.exit(f"gptui {command[0]} failed, or lost kernels")
             rate, peak = megabytes / seconds, usage.ru_maxrss / 1024
             print(f"{command[0]}: {rate:.0f} MB/s ({megabytes / busy:.0f} per second of CPU), peak {peak:.0f} MiB")
-            met &= rate >= LEAST_MEGABYTES_PER_SECOND and peak < MOST_MEBIBYTES
+            met &= rate >= MIN_MEGABYTES_PER_SECOND and peak < MAX_MEBIBYTES
         print(f"saved as {result.stat().st_size / 1e6:.1f} MB")
     sys.exit(0 if met else "a target was missed")
 

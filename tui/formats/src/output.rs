@@ -79,14 +79,14 @@ pub struct Tally {
 }
 
 impl Tally {
-    const MOST_NAMES: usize = 24;
+    const MAX_NAMES: usize = 24;
     const NAME_CHARS: usize = 48;
 
     pub fn add(&mut self, name: &str, count: u64) {
         let name = name.char_indices().nth(Self::NAME_CHARS).map_or(name, |(end, _)| &name[..end]);
         if let Some((_, total)) = self.named.iter_mut().find(|(known, _)| known == name) {
             *total += count;
-        } else if self.named.len() < Self::MOST_NAMES {
+        } else if self.named.len() < Self::MAX_NAMES {
             self.named.push((name.to_owned(), count));
         } else {
             self.others += count;

@@ -9,7 +9,7 @@ use crate::tables::gaps::{longest, repeating};
 use crate::{describe, say, units};
 
 const TABLE_ROWS: usize = 20;
-const MOST_ROWS: usize = 1_000_000;
+const MAX_ROWS: usize = 1_000_000;
 
 const CAUSE_COLUMNS: [Column; 5] =
     [("cause", "cause"), ("host_ns", ""), ("launch_ns", ""), ("profiler_ns", ""), ("unknown_ns", "")];
@@ -32,7 +32,7 @@ fn cause_values(causes: &ByCause) -> impl Iterator<Item = Value<'static>> {
 
 pub fn run(options: &Options) -> Result<()> {
     let (view, window) = options.report.open()?;
-    let limit = options.limit.unwrap_or(if options.report.format == Format::Table { TABLE_ROWS } else { MOST_ROWS });
+    let limit = options.limit.unwrap_or(if options.report.format == Format::Table { TABLE_ROWS } else { MAX_ROWS });
     let totals = view.totals_with_gaps(window, if options.repeating { 0 } else { limit });
     let names = view.names();
     let name = |name: Option<NameId>| Value::of(name, |name| Value::text(names.short(name)));

@@ -14,7 +14,7 @@ use trace::{Cause, DeviceTotals, NameId, Span};
 use crate::analysis::Analysis;
 use crate::describe;
 
-const LEAST_IN_A_LOOP: f64 = 0.01;
+const MIN_IN_A_LOOP: f64 = 0.01;
 
 pub struct Finding {
     /// For scripts.
@@ -74,7 +74,7 @@ impl Device<'_> {
     /// are part of a loop that leaves the GPU waiting, where they also keep the host from getting ahead.
     fn matters(&self, count: u64, ns: u64, least: f64) -> bool {
         let is_waiting = self.share(self.totals.idle.causes[Cause::Host]) >= 0.1;
-        self.share(ns) >= if is_waiting && self.per_step(count) >= Some(0.5) { LEAST_IN_A_LOOP } else { least }
+        self.share(ns) >= if is_waiting && self.per_step(count) >= Some(0.5) { MIN_IN_A_LOOP } else { least }
     }
 
     /// Such as ` in "forward"`, or nothing.

@@ -13,7 +13,7 @@ const PAUSE_NS: u64 = 1_000_000;
 /// Shorter gaps cannot be on purpose, however regular they are.
 const SHORTEST_PACE_NS: u64 = 100_000;
 
-const FEWEST_LAUNCH_GAPS: u64 = 100;
+const MIN_LAUNCH_GAPS: u64 = 100;
 
 impl Device<'_> {
     /// The `host` time in gaps of one length, if that is nearly all: a program that keeps to a clock.
@@ -44,7 +44,7 @@ impl Device<'_> {
 
 pub fn cpu_bound(device: Device<'_>) -> Option<Finding> {
     let (idle, between_launches) = (&device.totals.idle, device.host_ns_in_gaps(0..PAUSE_NS));
-    if device.share(between_launches) < 0.25 || device.totals.gap_count < FEWEST_LAUNCH_GAPS || device.pace().is_some()
+    if device.share(between_launches) < 0.25 || device.totals.gap_count < MIN_LAUNCH_GAPS || device.pace().is_some()
     {
         return None;
     }
@@ -128,7 +128,7 @@ pub fn pauses(device: Device<'_>) -> Option<Finding> {
 pub fn short_kernels(device: Device<'_>) -> Option<Finding> {
     let (queued_ns, gaps) = (device.totals.idle.causes[Cause::Launch], device.totals.gap_count);
     // The driver takes a few µs between queued kernels. More has another cause.
-    if device.share(queued_ns) < 0.25 || gaps < FEWEST_LAUNCH_GAPS || queued_ns / gaps > 20_000 {
+    if device.share(queued_ns) < 0.25 || gaps < MIN_LAUNCH_GAPS || queued_ns / gaps > 20_000 {
         return None;
     }
     let text = format!(

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use trace::Feed;
 
-use super::{Handle, READ_PATIENCE};
+use super::{Handle, READ_TIMEOUT};
 use crate::parts::{self, Next};
 
 /// A file that nobody has locked is taken to be growing for this long after its last change.
-const GROWTH_PATIENCE: Duration = Duration::from_secs(3);
+const GROWTH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Goes on reading a file that has been read to its end, and those that take its place at `path`, for as long as the
 /// recording goes on.
@@ -27,7 +27,7 @@ pub fn follow_file(path: &Path, mut file: File, handle: &Handle, feed: &mut Feed
                 feed.open(next.try_clone()?)?;
                 (file, begin_ns) = (next, next_ns);
             }
-            Next::Soon => std::thread::sleep(READ_PATIENCE),
+            Next::Soon => std::thread::sleep(READ_TIMEOUT),
             Next::None => break,
         }
     }
@@ -36,15 +36,15 @@ pub fn follow_file(path: &Path, mut file: File, handle: &Handle, feed: &mut Feed
 
 /// A sampler keeps a file locked past its end, until the next one is there.
 fn follow_part(file: &File, handle: &Handle, feed: &mut Feed) -> Result<()> {
-    let age = file.metadata()?.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or(GROWTH_PATIENCE);
-    let mut patience = (Instant::now(), GROWTH_PATIENCE.saturating_sub(age));
+    let age = file.metadata()?.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or(GROWTH_TIMEOUT);
+    let mut patience = (Instant::now(), GROWTH_TIMEOUT.saturating_sub(age));
     while !handle.has_left() {
         // Asking before reading means that its last bytes are not missed.
         let is_locked = parts::is_being_written(file);
         if feed.read()? > 0 {
-            patience = (Instant::now(), GROWTH_PATIENCE);
+            patience = (Instant::now(), GROWTH_TIMEOUT);
         } else if is_locked || (!feed.view().facts().closed && patience.0.elapsed() < patience.1) {
-            std::thread::sleep(READ_PATIENCE);
+            std::thread::sleep(READ_TIMEOUT);
         } else {
             break;
         }

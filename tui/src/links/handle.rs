@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::SIGINT;
 
 /// How long a link may take over saying goodbye.
-const FAREWELL_PATIENCE: Duration = Duration::from_secs(4);
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Default)]
 pub struct Handle {
@@ -45,7 +45,7 @@ impl Drop for Leash {
     fn drop(&mut self) {
         self.0.leave();
         let began = Instant::now();
-        while self.0.lock().is_linked && began.elapsed() < FAREWELL_PATIENCE {
+        while self.0.lock().is_linked && began.elapsed() < FAREWELL_TIMEOUT {
             std::thread::sleep(Duration::from_millis(5));
         }
         std::mem::take(&mut self.0.lock().afterwards).iter().for_each(|line| crate::say(line));

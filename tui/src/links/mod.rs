@@ -22,7 +22,7 @@ pub use handle::{Handle, Leash, ending_signals};
 pub use options::{LinkOptions, arguments};
 
 /// How long a read may wait, and so how soon a link notices that the user has left.
-const READ_PATIENCE: Duration = Duration::from_millis(100);
+const READ_TIMEOUT: Duration = Duration::from_millis(100);
 
 const RETRY_PERIOD: Duration = Duration::from_millis(500);
 

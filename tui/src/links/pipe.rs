@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 
-use super::{Arrival, Handle, Link, READ_PATIENCE, Setback};
+use super::{Arrival, Handle, Link, READ_TIMEOUT, Setback};
 
 pub struct Pipe(Receiver<Vec<u8>>);
 
@@ -25,7 +25,7 @@ impl Pipe {
 
     /// Empty if nothing came in time, and `None` at the end.
     pub fn next(&self) -> Option<Vec<u8>> {
-        match self.0.recv_timeout(READ_PATIENCE) {
+        match self.0.recv_timeout(READ_TIMEOUT) {
             Err(RecvTimeoutError::Disconnected) => None,
             bytes => Some(bytes.unwrap_or_default()),
         }

@@ -10,7 +10,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 use tokio_serial::{SerialPortBuilderExt, SerialStream};
 
-const WRITE_PATIENCE: Duration = Duration::from_secs(2);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// By its name, so that a port which is unplugged is still told from a file.
 pub fn is_port(path: &Path) -> bool {
@@ -49,6 +49,6 @@ impl Port {
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.runtime.block_on(async { timeout(WRITE_PATIENCE, self.stream.write_all(bytes)).await })?
+        self.runtime.block_on(async { timeout(WRITE_TIMEOUT, self.stream.write_all(bytes)).await })?
     }
 }

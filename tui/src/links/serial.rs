@@ -7,10 +7,10 @@ use anyhow::Result;
 use wire::{Content, Frame, Record};
 
 use super::port::Port;
-use super::{Arrival, Handle, Link, READ_PATIENCE, Setback};
+use super::{Arrival, Handle, Link, READ_TIMEOUT, Setback};
 
 /// With no frame for this long, the user is told what the line is doing.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// No frame that a sampler sends on a serial line is longer.
 pub const LONGEST_FRAME_BYTES: usize = wire::limits::FRAME_BYTES;
@@ -96,7 +96,7 @@ impl Serial {
 
 impl Link for Serial {
     fn read(&mut self, handle: &Handle) -> Arrival {
-        let Some(Ok(bytes)) = self.port.as_mut().map(|port| port.read(READ_PATIENCE)) else {
+        let Some(Ok(bytes)) = self.port.as_mut().map(|port| port.read(READ_TIMEOUT)) else {
             // The system gives an adapter its old name back only if nobody has that open.
             self.port = None;
             return Arrival::Broken(format!("{} was unplugged", self.path.display()));
@@ -105,7 +105,7 @@ impl Link for Serial {
         // A long frame of a file that is sent whole takes its time.
         let may_be_in_frame =
             self.has_begun && !bytes.is_empty() && self.piece.len() + 64 > self.text_bytes + self.other_bytes;
-        if self.since.elapsed() < PATIENCE || (may_be_in_frame && self.other_bytes > 0) {
+        if self.since.elapsed() < TIMEOUT || (may_be_in_frame && self.other_bytes > 0) {
             return Arrival::Bytes(passed);
         }
         handle.set_trouble(Some(self.diagnosis()));

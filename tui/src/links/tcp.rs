@@ -10,13 +10,13 @@ use link::noise::{NOT_AUTHENTIC, Opener};
 use link::{DEFAULT_PORT, DENIED, FULL, HELLO, KEY_NEEDED, Key};
 use wire::Splitter;
 
-use super::{Arrival, Handle, Link, LinkOptions, READ_PATIENCE, Setback};
+use super::{Arrival, Handle, Link, LinkOptions, READ_TIMEOUT, Setback};
 
 /// From the first packet to the first frame.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(4);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// A sampler sends something at least once a second, so this much silence is a connection that has died.
-const SILENCE_PATIENCE: Duration = Duration::from_secs(6);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(6);
 
 const HELLO_PERIOD: Duration = Duration::from_secs(1);
 
@@ -50,7 +50,7 @@ impl Tcp {
 impl Link for Tcp {
     fn read(&mut self, _: &Handle) -> Arrival {
         match self.connection.read() {
-            Ok(bytes) if bytes.is_empty() && self.connection.heard.elapsed() > SILENCE_PATIENCE => {
+            Ok(bytes) if bytes.is_empty() && self.connection.heard.elapsed() > SILENCE_TIMEOUT => {
                 Arrival::Broken(format!("{} has gone silent", self.address))
             }
             Ok(bytes) => Arrival::Bytes(bytes),
@@ -74,11 +74,11 @@ fn reach(address: &str) -> io::Result<TcpStream> {
     std::thread::spawn(move || match address.to_socket_addrs() {
         Ok(found) => found.take(8).for_each(|found: SocketAddr| {
             let report = report.clone();
-            std::thread::spawn(move || report.send(TcpStream::connect_timeout(&found, CONNECT_PATIENCE)));
+            std::thread::spawn(move || report.send(TcpStream::connect_timeout(&found, CONNECT_TIMEOUT)));
         }),
         Err(error) => drop(report.send(Err(io::Error::new(ErrorKind::NotFound, error)))),
     });
-    let (deadline, mut failure) = (Instant::now() + CONNECT_PATIENCE, None);
+    let (deadline, mut failure) = (Instant::now() + CONNECT_TIMEOUT, None);
     while let Ok(outcome) = outcomes.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
         match outcome {
             Ok(socket) => return Ok(socket),
@@ -113,7 +113,7 @@ impl Write for Until<'_> {
 
 impl Connection {
     fn open(address: &str, key: Option<&Key>) -> Result<Self, Setback> {
-        let deadline = Instant::now() + CONNECT_PATIENCE;
+        let deadline = Instant::now() + CONNECT_TIMEOUT;
         let socket = reach(address).map_err(|error| match error.kind() {
             ErrorKind::ConnectionRefused => Setback::Refused(format!(
                 "{address} refused the connection. Is `sampler --listen` running there? It serves only its own \
@@ -124,9 +124,9 @@ impl Connection {
                 "{address} does not answer ({error}). Check the address and any firewall, or use gptui ssh://HOST"
             )),
         })?;
-        let _ = (socket.set_nodelay(true), socket.set_write_timeout(Some(READ_PATIENCE)));
+        let _ = (socket.set_nodelay(true), socket.set_write_timeout(Some(READ_TIMEOUT)));
         let (opener, unread) = greet(&mut Until(&socket, deadline), address, key)?;
-        let _ = socket.set_read_timeout(Some(READ_PATIENCE));
+        let _ = socket.set_read_timeout(Some(READ_TIMEOUT));
         let now = Instant::now();
         let mut connection = Connection { socket, opener, unread, heard: now, greeted: now };
         let _ = connection.socket.write_all(HELLO);
@@ -196,7 +196,7 @@ fn greet(socket: &mut Until<'_>, address: &str, key: Option<&Key>) -> Result<(Op
             first_frame(socket, &mut first).then_some((None, first.clone())).ok_or_else(|| foreign(&first))
         }
         (said, _) => {
-            let (mut more, mut hurried) = ([0; 28], Until(socket.0, Instant::now() + READ_PATIENCE));
+            let (mut more, mut hurried) = ([0; 28], Until(socket.0, Instant::now() + READ_TIMEOUT));
             let length = hurried.read(&mut more).unwrap_or(0);
             Err(foreign(&[said, &more[..length]].concat()))
         }

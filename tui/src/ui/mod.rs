@@ -49,7 +49,7 @@ const FRAME_BUDGET: Duration = Duration::from_millis(40);
 const PROGRESS_PAUSE: u32 = 30;
 
 /// A source has this long to fail before the screen is taken over.
-const PATIENCE: Duration = Duration::from_millis(200);
+const TIMEOUT: Duration = Duration::from_millis(200);
 
 pub enum Message {
     Input(Event),
@@ -102,7 +102,7 @@ fn show(source: &Source, bounds: &Bounds, look: Look, watched: Watched<'_>) -> R
     let Watched { trace, reader, progress, handle, setbacks } = watched;
     let (started, has_bounds) = (Instant::now(), bounds.from.is_some() || bounds.to.is_some());
     while !reader.is_finished()
-        && ((has_bounds && !handle.is_live()) || (started.elapsed() < PATIENCE && !trace.view().has_begun()))
+        && ((has_bounds && !handle.is_live()) || (started.elapsed() < TIMEOUT && !trace.view().has_begun()))
     {
         std::thread::sleep(Duration::from_millis(2));
     }

@@ -18,13 +18,13 @@ use crate::{NameId, lock};
 pub(crate) use wire::limits::CLOCK_SKEW_NS;
 
 /// Past this many runs, sorting where each meets the next could cost more than sorting all.
-const MOST_SEAMS: usize = 16;
+const MAX_SEAMS: usize = 16;
 
 /// Up to this many threads, searching each one's calls is cheaper than sorting them together.
-const MOST_THREADS_SEARCHED: usize = 16;
+const MAX_THREADS_SEARCHED: usize = 16;
 
 /// Twice what a writer puts in a block. Events keep their labels alive, and long ones compress to nothing.
-const MOST_LABEL_BYTES: usize = 2 * wire::limits::LABEL_BYTES;
+const MAX_LABEL_BYTES: usize = 2 * wire::limits::LABEL_BYTES;
 
 /// About what a label takes in memory beside its letters: its two strings, its count and the allocator's share.
 const LABEL_OVERHEAD_BYTES: usize = size_of::<wire::Label>() + 48;
@@ -81,7 +81,7 @@ impl<T: Copy> Gathering<T> {
 
     pub fn sorted(self, span_of: impl Fn(&T) -> Span, sort: fn(&mut [T])) -> Vec<T> {
         let Gathering { mut events, ends } = self;
-        if ends.len() > MOST_SEAMS {
+        if ends.len() > MAX_SEAMS {
             sort(&mut events);
             return events;
         }
@@ -164,7 +164,7 @@ impl Chunk {
                 _ => Fault::Damaged,
             })?;
             let label_bytes = batch.labels.iter().map(|label| label.domain.len() + label.text.len()).sum();
-            if label_bytes > MOST_LABEL_BYTES {
+            if label_bytes > MAX_LABEL_BYTES {
                 return Err(Fault::Damaged);
             }
             batch.labels.iter_mut().for_each(|label| secrets.hide_in_label(&mut label.text));
@@ -286,7 +286,7 @@ impl Chunk {
     /// `None` if there are few threads and each one's ids rise, as they do until they wrap.
     fn order_calls(&self) -> Option<Vec<(u32, u32)>> {
         let has_rising_ids = |(_, run): &(u32, Run<Call>)| run.events.is_sorted_by_key(id_and_start);
-        if self.calls.len() <= MOST_THREADS_SEARCHED && self.calls.iter().all(has_rising_ids) {
+        if self.calls.len() <= MAX_THREADS_SEARCHED && self.calls.iter().all(has_rising_ids) {
             return None;
         }
         let places =

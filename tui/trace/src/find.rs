@@ -8,7 +8,7 @@ use crate::slice::{Slice, gather_samples};
 use crate::{Item, Job, Lane, NameId, View};
 
 /// Work is looked for this far after its call, and a gap's start this far back, in tiles.
-const MOST_TILES: usize = 64;
+const MAX_TILES: usize = 64;
 
 /// The samples around a span are looked for this far on either side of it.
 const SAMPLE_REACH_NS: u64 = 300_000_000;
@@ -107,7 +107,7 @@ impl View {
     /// A gap that a slice cut off starts where the work before it ended.
     fn whole(&self, spot: Spot) -> Spot {
         let Spot::Gap(id, mut span) = spot else { return spot };
-        for &tile in self.plan().tiles_in(Span::new(0, span.start + 1)).iter().rev().take(MOST_TILES) {
+        for &tile in self.plan().tiles_in(Span::new(0, span.start + 1)).iter().rev().take(MAX_TILES) {
             let slice = self.slice(tile);
             let work = slice.devices.get(&id).into_iter().flat_map(|device| &device.work);
             let ended = work.filter(|work| work.span.start < span.end).map(|work| work.span.end).max();
@@ -267,7 +267,7 @@ impl View {
             return Some(Spot::Event(lane, call.item(item.process, launch.thread)));
         }
         let from = start.saturating_sub(crate::chunk::CLOCK_SKEW_NS);
-        self.tiles_from(from, Direction::Later).into_iter().take(MOST_TILES * usize::from(kind == Kind::CALL)).find_map(
+        self.tiles_from(from, Direction::Later).into_iter().take(MAX_TILES * usize::from(kind == Kind::CALL)).find_map(
             |tile| {
                 let slice = self.slice(tile);
                 let work = slice.devices.values().flat_map(|device| &device.work).filter(is_linked);

@@ -14,7 +14,7 @@ use crate::item::Work;
 use crate::{Distribution, Job, NameId, Totals, View, WorkTotals, lock};
 
 /// Fewer repetitions are not called frames.
-const FEWEST_FRAMES: u64 = 5;
+const MIN_FRAMES: u64 = 5;
 const SLOWEST_KEPT: usize = 20;
 
 /// How the frames were told apart.
@@ -71,7 +71,7 @@ impl View {
     /// The frames of the window that `totals` are about.
     pub fn frames(&self, totals: &Totals, job: &Job) -> Option<Frames> {
         let found = frames_of_ranges(totals).or_else(|| self.frames_from(repeating_work(totals)?, totals, job));
-        found.filter(|frames| frames.durations.count() >= FEWEST_FRAMES)
+        found.filter(|frames| frames.durations.count() >= MIN_FRAMES)
     }
 
     /// The frames in the window of `totals`, told apart as others were.
@@ -191,7 +191,7 @@ struct Recurring {
 /// Of the ranges that recur, the longest of those that cover most time, its slow first runs aside.
 fn frames_of_ranges(totals: &Totals) -> Option<Frames> {
     let mut recurring = Vec::new();
-    for (name, range) in totals.ranges.iter().filter(|(_, range)| range.durations.count() >= FEWEST_FRAMES) {
+    for (name, range) in totals.ranges.iter().filter(|(_, range)| range.durations.count() >= MIN_FRAMES) {
         let median = range.durations.median();
         let cover = median.unwrap_or(0).saturating_mul(range.durations.count());
         recurring.push(Recurring { name, median, cover, last_end: range.last_end });
@@ -240,7 +240,7 @@ pub(crate) fn repeating_work(totals: &Totals) -> Option<FramesFrom> {
     let mut names = totals.work_by(|key| ((key.process, key.device) == (process, device)).then_some(key.name));
     let main_loop = names.iter().map(|(_, work)| work).max_by_key(|work| work.durations.count())?.starts;
     let is_in_loop = |work: &WorkTotals| {
-        work.durations.count() >= FEWEST_FRAMES && work.starts.clip(main_loop).duration() >= main_loop.duration() / 4
+        work.durations.count() >= MIN_FRAMES && work.starts.clip(main_loop).duration() >= main_loop.duration() / 4
     };
     names.retain(|(_, work)| is_in_loop(work));
 

@@ -10,7 +10,7 @@ use crate::measure::Span;
 use crate::{Batch, Event, body};
 
 /// No block packs an event into less, so more events than there are bytes need not be tried.
-const FEWEST_BYTES_AN_EVENT: usize = 1;
+const MIN_BYTES_AN_EVENT: usize = 1;
 
 /// What a frame adds to its body, beside the COBS codes of a long one.
 const ENVELOPE_BYTES: usize = 15;
@@ -113,7 +113,7 @@ impl Line {
 }
 
 pub fn could_fit(events: usize, room: usize) -> bool {
-    events * FEWEST_BYTES_AN_EVENT <= room
+    events * MIN_BYTES_AN_EVENT <= room
 }
 
 /// From the first start to the last end.

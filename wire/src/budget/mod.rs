@@ -28,10 +28,10 @@ use samples::Samples;
 use text::Text;
 
 /// The smallest budget, which 9600 baud gives.
-pub const LEAST_BYTES_PER_SECOND: u64 = 900;
+pub const MIN_BYTES_PER_SECOND: u64 = 900;
 
 /// Records of other kinds wait for room, up to this many.
-const MOST_WAITING_RECORDS: usize = 1024;
+const MAX_WAITING_RECORDS: usize = 1024;
 
 /// Push what a recording gives, and call [`round`](Self::round) once every [`period`](Self::period).
 pub struct BudgetEncoder {
@@ -66,7 +66,7 @@ struct Process {
 
 impl BudgetEncoder {
     pub fn new(recording: u32, bytes_per_second: u64) -> Self {
-        let rate = bytes_per_second.clamp(LEAST_BYTES_PER_SECOND, 1 << 30) as usize;
+        let rate = bytes_per_second.clamp(MIN_BYTES_PER_SECOND, 1 << 30) as usize;
         BudgetEncoder {
             rate,
             line: Line::new(recording, rate),
@@ -120,7 +120,7 @@ impl BudgetEncoder {
                 if !self.announcer.push(record) && body::size(record) < self.rate {
                     self.other_records.push_back(record.clone());
                 }
-                if self.other_records.len() > MOST_WAITING_RECORDS {
+                if self.other_records.len() > MAX_WAITING_RECORDS {
                     self.other_records.pop_front();
                     self.line.skip_frame();
                 }

@@ -15,7 +15,7 @@ use crate::codes::CallRole;
 
 /// How long after its wait, and after all that was queued before it, a launch's work may still turn up. The wait may
 /// have been for another stream.
-const PATIENCE_NS: u64 = 1_000_000_000;
+const TIMEOUT_NS: u64 = 1_000_000_000;
 
 /// A launch that nobody has waited for by then is forgotten.
 const MAX_UNWAITED_NS: u64 = 60_000_000_000;
@@ -23,7 +23,7 @@ const MAX_UNWAITED_NS: u64 = 60_000_000_000;
 /// No more calls than this are kept in any of the lists.
 const MAX_KEPT: usize = 1 << 18;
 
-/// After this many spans, those less than [`PATIENCE_NS`] apart are joined, so that a trace does not fill with them.
+/// After this many spans, those less than [`TIMEOUT_NS`] apart are joined, so that a trace does not fill with them.
 const EXACT_SPANS: u64 = 1000;
 
 const MAX_EXCUSES: usize = 256;
@@ -115,7 +115,7 @@ impl Unreported {
     /// that have turned out to be unknown.
     pub fn settle(&mut self, complete_ns: u64) -> Vec<Span> {
         self.take_calls(complete_ns);
-        self.judge(|doubt| Some(true).filter(|_| doubt.span.end.max(doubt.queue_end) + PATIENCE_NS < complete_ns));
+        self.judge(|doubt| Some(true).filter(|_| doubt.span.end.max(doubt.queue_end) + TIMEOUT_NS < complete_ns));
         self.forget_before(complete_ns);
         self.take_found()
     }
@@ -174,7 +174,7 @@ impl Unreported {
         }
         let doubts = self.unwaited.entry(launch.thread).or_default();
         // The work of a call that was stopped half-way has been forgotten by now.
-        if doubts.len() < MAX_KEPT && launch.span.duration() < PATIENCE_NS {
+        if doubts.len() < MAX_KEPT && launch.span.duration() < TIMEOUT_NS {
             let span = Span::new(launch.span.end, launch.span.end);
             doubts.push(Doubt { correlation, span, queue_end: self.queue_end });
         }
@@ -222,7 +222,7 @@ impl Unreported {
         if self.excuses.iter().any(|excuse| excuse.falls_in(span) || span.falls_in(*excuse)) {
             return;
         }
-        let reach = if self.found_so_far < EXACT_SPANS { 0 } else { PATIENCE_NS };
+        let reach = if self.found_so_far < EXACT_SPANS { 0 } else { TIMEOUT_NS };
         match self.found.last_mut().filter(|last| last.start <= span.end && span.start <= last.end + reach) {
             Some(last) => *last = last.hull(span),
             None => {
@@ -254,7 +254,7 @@ impl Unreported {
         });
         // A call that has not ended yet may have work that has.
         let oldest_ns = self.calls.iter().map(|call| call.span.start).fold(complete_ns, u64::min);
-        let oldest_ns = oldest_ns.saturating_sub(PATIENCE_NS);
+        let oldest_ns = oldest_ns.saturating_sub(TIMEOUT_NS);
         self.work.retain(|_, end| *end >= oldest_ns);
         self.long_waits.forget_before(oldest_ns);
     }

@@ -171,7 +171,7 @@ impl Sampler {
     /// `None` for a sample without a believable span: the first of all, and the first after a loss.
     fn sample(&self, index: usize) -> Result<Option<Sample>, Error> {
         /// A system clock that has slowed down stretches the interval.
-        const MOST_STRETCH: u64 = 16;
+        const MAX_STRETCH: u64 = 16;
         // SAFETY: the object is alive, and the image comes with its length.
         let span = unsafe {
             invoke!(self.library, cuptiPmSamplingCounterDataGetSampleInfo {
@@ -184,7 +184,7 @@ impl Sampler {
             })
         }?;
         let [start_ns, end_ns] = [span.startTimestamp, span.endTimestamp].map(clock::to_monotonic);
-        if !(1..=MOST_STRETCH * self.interval_ns).contains(&end_ns.saturating_sub(start_ns)) {
+        if !(1..=MAX_STRETCH * self.interval_ns).contains(&end_ns.saturating_sub(start_ns)) {
             return Ok(None);
         }
         Ok(Some(Sample { start_ns, end_ns, values: self.host.evaluate(&self.image, index, &self.group.names)? }))

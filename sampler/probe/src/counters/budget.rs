@@ -6,7 +6,7 @@ const SECOND: f64 = 1e9;
 const FOR_FIRST_LAUNCHES_NS: f64 = 20.0 * SECOND;
 
 /// The most that can be saved up, and so about the longest run of stalls.
-const MOST_SAVED_NS: f64 = 0.25 * SECOND;
+const MAX_SAVED_NS: f64 = 0.25 * SECOND;
 
 #[derive(Default)]
 pub struct Budget {
@@ -23,7 +23,7 @@ impl Budget {
     pub fn new(permille: u32, starts_ns: u64) -> Self {
         Budget {
             share: f64::from(permille) / 1000.0,
-            saved_ns: MOST_SAVED_NS,
+            saved_ns: MAX_SAVED_NS,
             updated_ns: starts_ns,
             for_first_launches_ns: FOR_FIRST_LAUNCHES_NS,
             usual_cost_ns: 0.01 * SECOND,
@@ -40,13 +40,13 @@ impl Budget {
         self.earn(now);
         match self.saved_ns {
             _ if now < self.resumes_ns => 0,
-            MOST_SAVED_NS.. => usize::MAX,
+            MAX_SAVED_NS.. => usize::MAX,
             saved_ns => (saved_ns / self.usual_cost_ns).ceil() as usize,
         }
     }
 
     fn earn(&mut self, now: u64) {
-        self.saved_ns = (self.saved_ns + now.saturating_sub(self.updated_ns) as f64 * self.share).min(MOST_SAVED_NS);
+        self.saved_ns = (self.saved_ns + now.saturating_sub(self.updated_ns) as f64 * self.share).min(MAX_SAVED_NS);
         self.updated_ns = self.updated_ns.max(now);
     }
 

@@ -23,15 +23,15 @@ use crate::system::lock;
 use crate::threads;
 
 /// For earlier work to finish. It may be waiting for the very launch that we hold up.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// For launches that other threads have begun.
-const OTHERS_PATIENCE: Duration = Duration::from_millis(200);
+const OTHERS_TIMEOUT: Duration = Duration::from_millis(200);
 /// For the profiler to get ready, which the first time can take seconds on a small board.
-const BEGIN_PATIENCE: Duration = Duration::from_secs(20);
+const BEGIN_TIMEOUT: Duration = Duration::from_secs(20);
 /// For the measured kernel, which may be waiting for the program, and likewise at the gate.
-const KERNEL_PATIENCE: Duration = Duration::from_secs(5);
+const KERNEL_TIMEOUT: Duration = Duration::from_secs(5);
 /// For all of those.
-const PASS_PATIENCE: Duration = Duration::from_secs(28);
+const PASS_TIMEOUT: Duration = Duration::from_secs(28);
 
 /// The token of a call that passed the gate. That of a measured one is the time at which it was held up.
 const PASSED: u64 = 1;
@@ -129,7 +129,7 @@ impl Listener for Probe {
         if token != PASSED {
             let worker = state.worker.clone();
             drop(state);
-            worker.inspect(|worker| worker.end_pass(status == 0, KERNEL_PATIENCE));
+            worker.inspect(|worker| worker.end_pass(status == 0, KERNEL_TIMEOUT));
             return self.mark_stall(token, call.correlation);
         }
         let gate = &mut state.gate;
@@ -149,7 +149,7 @@ impl Listener for Probe {
 
     fn context_is_ending(&self, context: Context) {
         let worker = self.is_this_process().then(|| lock(&self.counters.state).worker.clone()).flatten();
-        worker.inspect(|worker| worker.forget(context, KERNEL_PATIENCE));
+        worker.inspect(|worker| worker.forget(context, KERNEL_TIMEOUT));
     }
 }
 
@@ -157,7 +157,7 @@ impl Counters {
     /// A launch that forces its way only spoils a pass, but a capture would be broken. So that outwaits the whole pass.
     fn pass_gate(&self, probe: &Probe, call: &Call<'_>) -> MutexGuard<'_, State> {
         let begins_capture = matches!(call.purpose, Purpose::BeginCapture(_));
-        let patience = if begins_capture { PASS_PATIENCE } else { KERNEL_PATIENCE };
+        let patience = if begins_capture { PASS_TIMEOUT } else { KERNEL_TIMEOUT };
         let must_wait = |State { gate, .. }: &mut State| {
             gate.is_closed && !if begins_capture { gate.is_stuck } else { gate.was_forced }
         };
@@ -184,13 +184,13 @@ impl Counters {
         now: u64,
     ) -> u64 {
         let site = ticket.site;
-        let is_alone = self.wait(OTHERS_PATIENCE, |state| state.gate.passing > 0).gate.passing == 0;
+        let is_alone = self.wait(OTHERS_TIMEOUT, |state| state.gate.passing > 0).gate.passing == 0;
         let lack = if worker.cuda.is_capturing(launch.stream) {
             Lack::CAPTURED
-        } else if !is_alone || !worker.drain(call.context, DRAIN_PATIENCE) {
+        } else if !is_alone || !worker.drain(call.context, DRAIN_TIMEOUT) {
             lock(&self.state).schedule.back_off(now, monotonic_ns());
             Lack::GPU_NEVER_IDLE
-        } else if worker.begin_pass(call.context, launch.function, ticket, BEGIN_PATIENCE) {
+        } else if worker.begin_pass(call.context, launch.function, ticket, BEGIN_TIMEOUT) {
             lock(&self.state).schedule.mark_measured(call.correlation);
             return now;
         } else {

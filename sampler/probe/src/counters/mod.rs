@@ -35,10 +35,10 @@ use worker::Worker;
 const QUIET_AFTER_LATE_START_NS: u64 = 2_000_000_000;
 
 /// How long an exit, or the next recording, waits for a pass that is under way.
-const END_PATIENCE: Duration = Duration::from_secs(1);
+const END_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The same for a stop, after which the sampler does not listen for long.
-const STOP_PATIENCE: Duration = Duration::from_millis(250);
+const STOP_TIMEOUT: Duration = Duration::from_millis(250);
 
 const NO_LAUNCHES: &str = "CUPTI told of no launch that could be measured. If all kernels are in graphs, use \
     --counter-mode sampled. Otherwise this CUPTI is too old for the driver: name a newer one with --cupti";
@@ -88,10 +88,10 @@ impl Counters {
         let library = Library::load(&tracing.cupti).map_err(|refusal| refusal.to_string())?;
         let cuda = Driver::load().map_err(|error| Refusal::from(error).to_string())?;
         let schedule = Schedule::new(policy, monotonic_ns() + u64::from(is_late) * QUIET_AFTER_LATE_START_NS)?;
-        if self.wait(END_PATIENCE, |state| state.worker.is_some()).worker.is_some() {
+        if self.wait(END_TIMEOUT, |state| state.worker.is_some()).worker.is_some() {
             return Err("a measurement of the last recording has not ended".to_owned());
         }
-        let wishes = policy.wishes.iter().take(wire::counters::MOST_COUNTERS).cloned().collect();
+        let wishes = policy.wishes.iter().take(wire::counters::MAX_COUNTERS).cloned().collect();
         let subscription = Subscription::new(tracing, probe).map_err(|error| error.to_string())?;
         let mut state = lock(&self.state);
         let worker = Worker::start(probe, library, cuda, wishes, subscription).ok_or("a thread cannot be started")?;
@@ -135,7 +135,7 @@ impl Counters {
     pub fn finish(&self, probe: &Probe, runs_on: bool) {
         if self.is_on.load(Relaxed) {
             lock(&self.state).schedule.close();
-            drop(self.wait(if runs_on { STOP_PATIENCE } else { END_PATIENCE }, |state| state.gate.is_closed()));
+            drop(self.wait(if runs_on { STOP_TIMEOUT } else { END_TIMEOUT }, |state| state.gate.is_closed()));
             self.send(probe, true);
             if lock(&self.state).schedule.is_blind() {
                 self.complain(probe, NO_LAUNCHES);

@@ -14,17 +14,17 @@ use super::selection::Selection;
 const SECOND_NS: u64 = 1_000_000_000;
 
 /// Launches that would need more are not measured.
-const MOST_SITES: usize = 8192;
+const MAX_SITES: usize = 8192;
 /// Further predecessors of a shape share one site.
 const SITES_PER_SHAPE: u32 = 32;
 /// A kernel with more shapes than this makes them up as it goes, so a shape must come twice to be worth a stall.
 const FEW_SHAPES: u32 = 8;
 /// Groups of several passes that may be half done. Each holds an image of tens of kilobytes.
-const MOST_PARTIALS: usize = 256;
+const MAX_PARTIALS: usize = 256;
 /// Launches whose records may be on their way.
 const LAUNCHES_IN_FLIGHT: usize = 1 << 16;
 /// However little is saved up, this many of the heaviest sites may have it, so that one rare site cannot block the rest.
-const FEWEST_CANDIDATES: usize = 4;
+const MIN_CANDIDATES: usize = 4;
 /// A program has settled once it has gone without a new kernel for as many launches as it made before, less the first
 /// number, or else for the second.
 const SETTLING_LAUNCHES: (u64, u64) = (16, 256);
@@ -178,7 +178,7 @@ impl Schedule {
     }
 
     fn shape_of(&mut self, context: Context, launch: &Launch<'_>) -> Option<usize> {
-        let has_room = self.sites.len() < MOST_SITES;
+        let has_room = self.sites.len() < MAX_SITES;
         // A handle can be reused once its module is unloaded, which the name's length nearly always reveals.
         let key = (context, launch.function, launch.name.count_bytes());
         let kernel = number_of(&mut self.kernel_numbers, &mut self.kernels, key, has_room, || {
@@ -199,7 +199,7 @@ impl Schedule {
         let (sites, site) = (self.shapes[shape].sites, self.sites.len() as u32);
         let objection = self.kernels[self.shapes[shape].kernel].objection;
         let key = (shape, if sites < SITES_PER_SHAPE && objection.is_none() { previous } else { NO_SHAPE });
-        number_of(&mut self.site_numbers, &mut self.sites, key, (site as usize) < MOST_SITES, || {
+        number_of(&mut self.site_numbers, &mut self.sites, key, (site as usize) < MAX_SITES, || {
             self.shapes[shape].sites += 1;
             let counts = Counts { site, grid: launch.grid, block: launch.block, ..Counts::default() };
             Site {
@@ -273,13 +273,13 @@ impl Schedule {
             times.sort_unstable_by(|a, b| b.cmp(a));
             self.ranking = (times, now);
         }
-        self.ranking.0.get(affordable.max(FEWEST_CANDIDATES) - 1).is_none_or(|&least| gpu_ns >= least)
+        self.ranking.0.get(affordable.max(MIN_CANDIDATES) - 1).is_none_or(|&least| gpu_ns >= least)
     }
 
     pub fn finish(&mut self, ticket: &Ticket, outcome: Outcome, began_ns: u64, now: u64) {
         self.budget.spend(began_ns, now, ticket.is_first_launch);
         (self.ranking.1, self.is_locked_out) = (0, matches!(outcome, Outcome::Busy));
-        let has_room = self.sites.iter().filter(|site| site.partial.is_some()).count() < MOST_PARTIALS;
+        let has_room = self.sites.iter().filter(|site| site.partial.is_some()).count() < MAX_PARTIALS;
         let site = &mut self.sites[ticket.site];
         match outcome {
             Outcome::Values { group, groups, passes, values } => {

@@ -8,7 +8,7 @@ use crate::sensor::{Missing, SLOW, Sensor, Series, Turn, Unit};
 use crate::sysroot::Sysroot;
 
 /// The kernel counts in steps of 10 ms.
-const LEAST_LOAD_PERIOD: Duration = Duration::from_millis(50);
+const MIN_LOAD_PERIOD: Duration = Duration::from_millis(50);
 /// Each clock is a file, so the more cores there are, the less often they are read.
 const CLOCK_PERIOD_PER_CORE: Duration = Duration::from_millis(40);
 
@@ -85,7 +85,7 @@ fn load(stat: &Sysroot) -> Sensor {
             }
         }
     };
-    Sensor::new("cpu.load", read).at_most_every(LEAST_LOAD_PERIOD)
+    Sensor::new("cpu.load", read).at_most_every(MIN_LOAD_PERIOD)
 }
 
 /// Busy and all ticks. The fields after the eighth are guests' time, which the first two include.

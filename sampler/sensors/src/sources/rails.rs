@@ -11,7 +11,7 @@ use crate::sysroot::Sysroot;
 use crate::total::Total;
 
 /// Each reading is a transfer on a slow bus that other devices share.
-const LEAST_PERIOD: Duration = Duration::from_millis(20);
+const MIN_PERIOD: Duration = Duration::from_millis(20);
 
 struct Rail {
     /// Only root may read labels on some releases.
@@ -81,7 +81,7 @@ fn sensor(name: String, mut rail: Rail, machine: &Machine) -> Sensor {
         gpu.iter().for_each(|gpu| turn.put(gpu, reading));
         total.put(turn, &name, reading);
     });
-    sensor.at_most_every(LEAST_PERIOD)
+    sensor.at_most_every(MIN_PERIOD)
 }
 
 fn label(file: Sysroot) -> Result<String, Missing> {

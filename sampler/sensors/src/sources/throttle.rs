@@ -90,8 +90,8 @@ fn open_at_end(log: &Sysroot) -> io::Result<File> {
 fn count_alarms(log: &mut File) -> Reading {
     // The kernel gives one message a read, and refuses a buffer that cannot hold it.
     let (mut message, mut alarms) = ([0; 8192], 0);
-    const MOST_MESSAGES: usize = 1000;
-    for _ in 0..MOST_MESSAGES {
+    const MAX_MESSAGES: usize = 1000;
+    for _ in 0..MAX_MESSAGES {
         match log.read(&mut message) {
             Ok(0) => break,
             Ok(length) => alarms += String::from_utf8_lossy(&message[..length]).matches("soctherm: OC ALARM").count(),

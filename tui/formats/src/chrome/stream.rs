@@ -9,7 +9,7 @@ use crate::{Error, limits};
 const WINDOW_BYTES: usize = 1 << 20;
 
 /// Damaged values are searched again for events, until that has cost a window and this many times the text so far.
-const MOST_RESCANS: u64 = 4;
+const MAX_RESCANS: u64 = 4;
 
 pub enum Scanned<T> {
     Found(T),
@@ -65,7 +65,7 @@ impl<'a> Stream<'a> {
 
     fn may_rescan(&mut self, bytes: usize) -> bool {
         self.wasted += bytes as u64;
-        self.wasted <= WINDOW_BYTES as u64 + MOST_RESCANS * self.position()
+        self.wasted <= WINDOW_BYTES as u64 + MAX_RESCANS * self.position()
     }
 
     /// Skips damage, up to the next brace that follows a comma, as an event's does and that of its `args` does not.

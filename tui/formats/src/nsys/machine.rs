@@ -17,7 +17,7 @@ const GPUS: &str = "TARGET_INFO_GPU";
 /// Exports from before 2022 describe their GPUs here, under CUDA's numbers.
 const OLD_GPUS: &str = "TARGET_INFO_CUDA_GPU";
 const WARNING_SEVERITIES: [i64; 2] = [2, 3];
-const MOST_WARNINGS: usize = 8;
+const MAX_WARNINGS: usize = 8;
 
 pub fn describe_devices(database: &Database, timeline: &mut Timeline) -> Result<DeviceNumbers, Error> {
     let mut numbers = DeviceNumbers::new();
@@ -145,7 +145,7 @@ fn pass_on_warnings(database: &Database, timeline: &mut Timeline) -> Result<(), 
     database.rows("DIAGNOSTIC_EVENT", ["severity"], ["text"], |[severity], [text]| {
         let matters = WARNING_SEVERITIES.contains(&severity) && (text.contains("CUDA") || text.contains("CUPTI"));
         let text = format!("nsys warned: {}", text.split_whitespace().collect::<Vec<_>>().join(" "));
-        if matters && warnings.len() < MOST_WARNINGS && !warnings.contains(&text) {
+        if matters && warnings.len() < MAX_WARNINGS && !warnings.contains(&text) {
             warnings.push(text);
         }
         Ok(())

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use crate::links::shell::{FOLDERS, bootstrap, quoted};
 use crate::{say, text};
 
-const MOST_OUTPUT: u64 = 1 << 20;
+const MAX_OUTPUT: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Deploy {
@@ -36,7 +36,7 @@ impl Deploy {
         let mut ssh = ssh.spawn().context("cannot run ssh; install an OpenSSH client")?;
         let (mut input, output) = (ssh.stdin.take(), ssh.stdout.take().context("ssh has no output")?);
         send(&mut input, script.as_bytes());
-        let installed = self.converse(input, BufReader::new(output.take(MOST_OUTPUT)));
+        let installed = self.converse(input, BufReader::new(output.take(MAX_OUTPUT)));
         ssh.wait()?;
         let Some(path) = installed? else {
             bail!("nothing was deployed: `ssh {}` did not reach a Linux shell, or the connection broke", self.host);

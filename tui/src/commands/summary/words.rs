@@ -8,8 +8,8 @@ use crate::analysis::Analysis;
 use crate::units::{self, counted, duration, percent, share};
 use crate::{describe, text};
 
-const MOST_FINDINGS: usize = 5;
-const MOST_KERNELS: usize = 5;
+const MAX_FINDINGS: usize = 5;
+const MAX_KERNELS: usize = 5;
 
 struct Page {
     text: String,
@@ -44,7 +44,7 @@ fn write(out: &mut Page, source: &str, analysis: &Analysis) {
     out.paragraph("", &describe::dotted(title));
     out.line("");
 
-    for (number, finding) in (1..).zip(findings.iter().take(MOST_FINDINGS)) {
+    for (number, finding) in (1..).zip(findings.iter().take(MAX_FINDINGS)) {
         out.paragraph(&format!("{number}. "), &finding.text);
         out.paragraph("   Next: ", &finding.next_step);
     }
@@ -130,7 +130,7 @@ fn write_kernels(out: &mut Page, analysis: &Analysis) {
     if !work.is_empty() {
         out.line(&format!("\nMost GPU time{:>13}", "count"));
     }
-    for (name, work) in work.iter().take(MOST_KERNELS) {
+    for (name, work) in work.iter().take(MAX_KERNELS) {
         let (tally, name) = (work.durations.tally(), text::squeeze(analysis.names.short(*name), out.columns - 28));
         let (part, total, count) =
             (percent(share(tally.total_ns, all_ns)), duration(tally.total_ns), units::count(tally.count));

@@ -17,10 +17,10 @@ use script::{Target, Task};
 use session::Session;
 
 /// A sampler sends something at least once a second. ssh itself can take many minutes to notice a dead connection.
-const SILENCE_PATIENCE: Duration = Duration::from_secs(10);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 
-const RECONNECT_PATIENCE: Duration = Duration::from_secs(20);
-const STOP_PATIENCE: Duration = Duration::from_secs(3);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Ssh {
     node: Node,
@@ -69,7 +69,7 @@ impl Node {
         let read = Task::Read { files: &self.files, follow: self.follows_file };
         let script = script::script(if self.target.path.is_some() { read } else { task }, &self.target, &self.options);
         let (mut session, host) = (Session::start(&self.target, &script, is_first)?, self.target.host.clone());
-        let deadline = (!is_first).then(|| Instant::now() + RECONNECT_PATIENCE);
+        let deadline = (!is_first).then(|| Instant::now() + RECONNECT_TIMEOUT);
         while let Some(message) = session.message(deadline) {
             match message.split_once(' ').unwrap_or((&message, "")) {
                 ("failed", why) => {
@@ -85,7 +85,7 @@ impl Node {
                 ("started", name) => (self.is_ours, self.options.name) = (true, Some(name.to_owned())),
                 ("file", path) => self.file = path.to_owned(),
                 ("gone", _) => return Ok(None),
-                ("ready", _) if session.wait_for_stream(STOP_PATIENCE) || self.target.path.is_some() => {
+                ("ready", _) if session.wait_for_stream(STOP_TIMEOUT) || self.target.path.is_some() => {
                     return Ok(Some(session));
                 }
                 _ => {}
@@ -112,7 +112,7 @@ impl Ssh {
     fn stop_sampler(&mut self) -> bool {
         if self.session.send("stop\n") {
             let began = Instant::now();
-            while began.elapsed() < STOP_PATIENCE && self.session.read().is_some() {}
+            while began.elapsed() < STOP_TIMEOUT && self.session.read().is_some() {}
             if self.session.finish().0 == Some(0) {
                 return true;
             }
@@ -125,7 +125,7 @@ impl Ssh {
 impl Link for Ssh {
     fn read(&mut self, _: &Handle) -> Arrival {
         match self.session.read() {
-            Some(bytes) if bytes.is_empty() && self.heard.elapsed() > SILENCE_PATIENCE => {
+            Some(bytes) if bytes.is_empty() && self.heard.elapsed() > SILENCE_TIMEOUT => {
                 self.session.finish();
                 Arrival::Broken(format!("{} has gone silent", self.node.target.host))
             }

@@ -10,8 +10,8 @@ use crate::blocks::Entry;
 use crate::item::Work;
 
 /// More samples hardly change an estimate. Each is an event for every counter.
-const MOST_EVENTS: usize = 600_000;
-const MOST_WORK: usize = 400_000;
+const MAX_EVENTS: usize = 600_000;
+const MAX_WORK: usize = 400_000;
 
 /// Work is taken from a little beyond the samples, since those may be shifted.
 const MARGIN_NS: u64 = 1_000_000;
@@ -33,7 +33,7 @@ pub fn gather(view: &View, window: Span) -> BTreeMap<u16, Sampled> {
     let entries: Vec<&Entry> = blocks().filter(|entry| entry.summary.process == NODE).collect();
     let events: usize = entries.iter().map(|entry| entry.summary.events as usize).sum();
     let work: usize = blocks().map(|entry| entry.summary.gpu_events as usize).sum();
-    let stride = events.div_ceil(MOST_EVENTS).max(work.div_ceil(MOST_WORK)).max(1);
+    let stride = events.div_ceil(MAX_EVENTS).max(work.div_ceil(MAX_WORK)).max(1);
 
     let unknown = view.unknown();
     let mut samples = BTreeMap::<u16, Vec<Event>>::new();

@@ -19,16 +19,16 @@ use solve::{Fit, Rows};
 /// What a rate cannot describe repeats with every step and so does not average out, as noise would. Against Nsight
 /// Compute on three models' training, errors were within this many standard errors, with this share of the value on top...
 const STANDARD_ERRORS: f64 = 5.0;
-const LEAST_ERROR: f64 = 0.05;
+const MIN_ERROR: f64 = 0.05;
 /// ...where shapes were launched about this often. The bar is widened so that more launches do not narrow it, up to a point.
 const CALIBRATION_LAUNCHES: f64 = 90.0;
-const MOST_WIDENING: f64 = 2.0;
+const MAX_WIDENING: f64 = 2.0;
 
 /// Answers are forgotten once they are about this many shapes together.
 const MAX_ANSWERED_SHAPES: usize = 1 << 14;
 
 /// A rate that fewer samples speak of could be anything.
-const FEWEST_SAMPLES: u32 = 10;
+const MIN_SAMPLES: u32 = 10;
 
 /// Samples and kernels are timed through different mappings of the GPU's clock, so their offset is searched for.
 /// Each round tries its distances to either side of the best so far.
@@ -120,14 +120,14 @@ impl Fitted {
             spread.iter().for_each(|(&column, share)| times[column] += *ns as f64 * share);
         }
         let widening = STANDARD_ERRORS
-            * (self.model.usual_launches as f64 / CALIBRATION_LAUNCHES).sqrt().clamp(1.0, MOST_WIDENING);
+            * (self.model.usual_launches as f64 / CALIBRATION_LAUNCHES).sqrt().clamp(1.0, MAX_WIDENING);
         let estimate = |(.., fit): &(u32, bool, Fit)| {
             let (noise, doubt) = fit.errors(&self.rows, &times);
             let value: f64 = fit.rates.iter().zip(&times).map(|(rate, time)| rate * time).sum();
-            let thin = times.iter().zip(&self.samples).filter(|(_, samples)| **samples < FEWEST_SAMPLES);
+            let thin = times.iter().zip(&self.samples).filter(|(_, samples)| **samples < MIN_SAMPLES);
             let unseen =
                 thin.map(|(time, _)| time).sum::<f64>() * (value / times.iter().sum::<f64>()).max(f64::MIN_POSITIVE);
-            Estimate { value, error: (widening * noise).hypot(LEAST_ERROR * value).hypot(doubt) + unseen }
+            Estimate { value, error: (widening * noise).hypot(MIN_ERROR * value).hypot(doubt) + unseen }
         };
         Some(self.counters.iter().map(estimate).collect())
     }

@@ -13,11 +13,11 @@ use crate::NameId;
 use crate::item::Work;
 
 const PHASE_NS: u64 = 12_000;
-const MOST_PHASES: u64 = 8;
+const MAX_PHASES: u64 = 8;
 
 /// The shapes with the most time have unknowns of their own, and then sites, up to this many. Names do up to the second.
-const MOST_COLUMNS: (usize, usize) = (800, 1000);
-const FEWEST_LAUNCHES_AT_SITE: u64 = 20;
+const MAX_COLUMNS: (usize, usize) = (800, 1000);
+const MIN_LAUNCHES_AT_SITE: u64 = 20;
 
 /// What goes on whether or not traced work runs, and the work that has no unknown of its own.
 const BACKGROUND: usize = 0;
@@ -50,8 +50,8 @@ impl Model {
         let mut model = Model { columns: REST + 1, owners, sites, spreads, usual_launches };
         for ((name, op), tally) in shapes {
             let (owner, phases) = match model.columns {
-                columns if columns < MOST_COLUMNS.0 => ((name, Some(op)), phases(&tally)),
-                columns if columns < MOST_COLUMNS.1 && !model.owners.contains_key(&(name, None)) => ((name, None), 1),
+                columns if columns < MAX_COLUMNS.0 => ((name, Some(op)), phases(&tally)),
+                columns if columns < MAX_COLUMNS.1 && !model.owners.contains_key(&(name, None)) => ((name, None), 1),
                 _ => continue,
             };
             let columns = model.add_columns(phases);
@@ -70,8 +70,8 @@ impl Model {
     fn add_sites(&mut self, sites: Vec<(Site, Tally)>) {
         for (site, tally) in sites {
             let Some(owner) = self.owner_of(site.0) else { continue };
-            let has_room = self.columns < MOST_COLUMNS.0;
-            if has_room && self.spreads.contains_key(&owner) && tally.count >= FEWEST_LAUNCHES_AT_SITE {
+            let has_room = self.columns < MAX_COLUMNS.0;
+            if has_room && self.spreads.contains_key(&owner) && tally.count >= MIN_LAUNCHES_AT_SITE {
                 let columns = self.add_columns(phases(&tally));
                 self.sites.insert(site, columns);
             }
@@ -138,5 +138,5 @@ fn heaviest_first<'a, K: Copy + Hash + Ord>(work: impl Iterator<Item = (K, &'a W
 }
 
 fn phases(tally: &Tally) -> usize {
-    (tally.total_ns / tally.count / PHASE_NS).clamp(1, MOST_PHASES) as usize
+    (tally.total_ns / tally.count / PHASE_NS).clamp(1, MAX_PHASES) as usize
 }

@@ -7,7 +7,7 @@ const SWEEPS: usize = 60;
 /// Rounds of sharing the squared residuals out among the columns.
 const NOISE_ROUNDS: usize = 30;
 /// Every row is granted this share of the noise of an average busy one, so that none counts without bound.
-const LEAST_NOISE: f64 = 0.1;
+const MIN_NOISE: f64 = 0.1;
 
 pub struct Rows {
     pub columns: usize,
@@ -43,7 +43,7 @@ impl Rows {
                 *noise = (*noise * excess / count.max(1.0)).max(f64::EPSILON);
             }
         }
-        present.times(&noises).map(|noise| 1.0 / (noise + LEAST_NOISE)).collect()
+        present.times(&noises).map(|noise| 1.0 / (noise + MIN_NOISE)).collect()
     }
 
     /// For each column, the rows in which it is not zero.

@@ -21,7 +21,7 @@ use crate::{Item, Level, NameId, Series, View, lock};
 const WIDE_CELLS: u64 = 3;
 
 /// With a deadline, more missing tiles than this are left to the job that indexes the trace.
-const MOST_TILES_ON_THE_SPOT: usize = 24;
+const MAX_TILES_ON_THE_SPOT: usize = 24;
 
 /// From this many tiles in view, coarser bins are worth the edges that they move.
 const MANY_TILES: usize = 100;
@@ -225,7 +225,7 @@ impl View {
     fn sources(&self, spans: &[Span], cell_ns: u64, deadline: Option<Instant>, late: &mut bool) -> Vec<Source> {
         let tiles = self.cached_tiles(spans);
         let on_the_spot =
-            deadline.is_none() || tiles.iter().filter(|tile| tile.is_none()).count() <= MOST_TILES_ON_THE_SPOT;
+            deadline.is_none() || tiles.iter().filter(|tile| tile.is_none()).count() <= MAX_TILES_ON_THE_SPOT;
         let mut loaded = false;
         // One slice is always loaded, so that asking again makes progress however slow the machine is.
         let mut slice = |span: Span| {

@@ -11,7 +11,7 @@ use wire::measure::{Span, Tally};
 use wire::record::{BusyTotal, Subject, Totals, WorkTotal};
 
 /// Past this many entries in one series, every second table of its older half goes. Only windows get coarser.
-const MOST_ENTRIES: usize = 1 << 18;
+const MAX_ENTRIES: usize = 1 << 18;
 
 #[derive(Clone, Default)]
 pub struct Tables {
@@ -121,7 +121,7 @@ fn subtract(before: Option<&Totals>, inside: &[Arc<Totals>]) -> Option<Differenc
 }
 
 fn thin_out(series: &mut Vec<Arc<Totals>>) {
-    if series.len() < 8 || series.iter().map(|table| table.work.len() + 8).sum::<usize>() <= MOST_ENTRIES {
+    if series.len() < 8 || series.iter().map(|table| table.work.len() + 8).sum::<usize>() <= MAX_ENTRIES {
         return;
     }
     let newer = series.split_off(series.len() / 4 * 2);

@@ -39,10 +39,10 @@ use crate::{View, lock};
 pub(crate) const GAPS_KEPT: usize = 500;
 
 /// Each round is needed only for devices first met in the one before, unless the file is changed under us.
-const MOST_ROUNDS: usize = 16;
+const MAX_ROUNDS: usize = 16;
 
 /// More threads than this only fight over the cache of unpacked blocks.
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 
 /// The time asked about. For busy and idle time, an open side is each device's first or last work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -104,7 +104,7 @@ impl Job {
                 *lock(&outputs[index]) = work(&inputs[index]);
             }
         };
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         std::thread::scope(|scope| {
             (1..if inputs.len() > 1 { cores().min(inputs.len()) } else { 1 }).for_each(|_| _ = scope.spawn(run));
             run();
@@ -140,7 +140,7 @@ impl View {
         let mut parts: Vec<Option<Arc<Sums>>> = vec![None; sections.len()];
         let pool = (keep_gaps > GAPS_KEPT).then(|| Mutex::new(Pool::new(keep_gaps)));
         // A part takes a device to be finished while no later work of it is known, and is redone if some turns up.
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let is_stale = |index: &usize| parts[*index].as_ref().is_none_or(|sums| !self.holds(&sums.basis));
             let stale: Vec<usize> = (0..parts.len()).filter(is_stale).collect();
             if stale.is_empty() {
