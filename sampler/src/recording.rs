@@ -150,7 +150,7 @@ impl<'a> Recording<'a> {
     /// Call a few times a second.
     pub fn tick(&self) {
         self.hub.publish(Checkpoint {
-            process: wire::NODE,
+            process: wire::ProcessId::NODE,
             complete_ns: self.hub.clock.now(),
             ..Checkpoint::default()
         });

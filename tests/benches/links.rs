@@ -92,7 +92,7 @@ fn delay_and_detail(saved: &Path, carried: &[(Instant, usize)], began: Instant) 
         while let Some(piece) = splitter.next_piece(&mut arrived) {
             match Content::parse(&piece.frame.unwrap()).unwrap() {
                 Content::Block(block) => kernels += u64::from(block.summary.kernels),
-                Content::Record(Record::Checkpoint(checkpoint)) if checkpoint.process != wire::NODE => {
+                Content::Record(Record::Checkpoint(checkpoint)) if checkpoint.process != wire::ProcessId::NODE => {
                     worst = worst.max((at - began).saturating_sub(Duration::from_nanos(settled_ns)));
                     settled_ns = checkpoint.complete_ns;
                 }
@@ -136,7 +136,7 @@ fn tcp_delay() -> String {
     let mut recording = load("gaps");
     let kernel = |index: u64| {
         let start = (index + 1) * 1_037_000_000;
-        Event { kind: Kind::KERNEL, op: 9001, lane: 100 + index as u32, start, end: start + 1000, ..Event::default() }
+        Event { kind: Kind::Kernel, op: 9001, lane: 100 + index as u32, start, end: start + 1000, ..Event::default() }
     };
     recording.records.extend([
         Name { id: 9000, text: "k".into() }.into(),

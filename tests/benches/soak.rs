@@ -49,7 +49,7 @@ fn play_probe(mut socket: UnixStream, events: u64, sent: &AtomicU64) {
         for _ in 0..LAUNCHES_A_FRAME {
             (time, correlation) = (time + step, correlation.wrapping_add(1));
             let launch = Event {
-                kind: Kind::CALL,
+                kind: Kind::Call,
                 start: time - step,
                 end: time - step / 2,
                 op: call,
@@ -58,10 +58,10 @@ fn play_probe(mut socket: UnixStream, events: u64, sent: &AtomicU64) {
             };
             assert!(
                 rows.push(&launch)
-                    && rows.push(&Event { kind: Kind::KERNEL, start: launch.end, end: time, op: shape, ..launch })
+                    && rows.push(&Event { kind: Kind::Kernel, start: launch.end, end: time, op: shape, ..launch })
             );
         }
-        let range = Event { kind: Kind::RANGE, start, end: time, correlation: number, ..Event::default() };
+        let range = Event { kind: Kind::Range, start, end: time, correlation: number, ..Event::default() };
         assert!(rows.push_labelled(&range, "", &format!("frame {number}")));
         add(&mut bytes, &rows);
         if number % 100 == 0 {

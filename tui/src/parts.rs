@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 use trace::Feed;
-use wire::series::{self, Head};
+use trace_files::Head;
 
 /// A file that is shorter, and has no whole frame, may be one whose header is still being written.
 const HEADER_BYTES: u64 = 64 << 10;
@@ -25,7 +25,7 @@ pub fn is_being_written(file: &File) -> bool {
 /// Only a recording's newest file has any, so another part opens alone. After a restart the newest is a part too.
 pub fn before(path: &Path, named: &File) -> Result<Vec<PathBuf>> {
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let base = series::base_of_part(&path);
+    let base = trace_files::base_of_part(&path);
     let mut files = Vec::new();
     for part in existing(base.as_ref().unwrap_or(&path)).chain(base.clone()) {
         match Head::at(&part) {
@@ -101,5 +101,5 @@ pub fn rotated_name(path: &Path, file: &File) -> Option<PathBuf> {
 
 fn existing(path: &Path) -> impl DoubleEndedIterator<Item = PathBuf> + use<> {
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    series::existing(&path, series::PART).into_iter().map(|(_, part)| part)
+    trace_files::existing(&path, trace_files::PART).into_iter().map(|(_, part)| part)
 }

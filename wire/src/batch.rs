@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Kind, Overrides, limits};
+use crate::{Event, Kind, Overrides, ProcessId, limits};
 
 /// The text of a range or mark.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ impl Label {
 /// What goes into an [`Encoder`](crate::Encoder) and comes out of a block.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Batch {
-    pub process: u32,
+    pub process: ProcessId,
     pub events: Vec<Event>,
     /// Indexed by the `op` of labelled events.
     pub labels: Vec<Label>,
@@ -38,7 +38,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn new(process: u32) -> Self {
+    pub fn new(process: ProcessId) -> Self {
         Batch { process, ..Self::default() }
     }
 
@@ -69,7 +69,7 @@ impl Batch {
     #[inline]
     pub fn overrides_of(&self, event: &Event) -> Option<&Overrides> {
         let index = event.overrides.checked_sub(1)?;
-        self.overrides.get(index as usize).filter(|_| event.kind == Kind::KERNEL)
+        self.overrides.get(index as usize).filter(|_| event.kind == Kind::Kernel)
     }
 
     /// A batch of `events`, which were taken from this one, with all that they refer to.
@@ -94,7 +94,7 @@ impl Batch {
 
 /// A batch being gathered for one block, in which each label stands once.
 #[derive(Default)]
-pub(crate) struct Gathering {
+pub struct BlockBuilder {
     pub batch: Batch,
     /// By hash, so that no text is copied twice. Two labels with one hash only cost a repetition.
     label_indexes: FxHashMap<u64, u32>,
@@ -102,7 +102,7 @@ pub(crate) struct Gathering {
     overridden_kernels: usize,
 }
 
-impl Gathering {
+impl BlockBuilder {
     #[inline]
     pub fn push(&mut self, mut event: Event, source: &Batch) {
         if event.kind.is_labelled() {
@@ -127,8 +127,8 @@ impl Gathering {
         index
     }
 
-    pub fn is_full(&self, most_events: usize) -> bool {
-        self.batch.events.len() >= most_events
+    pub fn is_full(&self, max_events: usize) -> bool {
+        self.batch.events.len() >= max_events
             || self.label_bytes >= limits::LABEL_BYTES
             || self.overridden_kernels >= limits::OVERRIDDEN_KERNELS
     }

@@ -51,11 +51,11 @@ pub(crate) fn as_bytes<S: Serializer>(bytes: &&[u8], serializer: S) -> Result<S:
 }
 
 /// The encoded size of `value`.
-pub(crate) fn size(value: &impl Serialize) -> usize {
+pub fn size(value: &impl Serialize) -> usize {
     postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default()).unwrap_or(usize::MAX)
 }
 
 #[cfg(feature = "std")]
-pub(crate) fn append(out: &mut Vec<u8>, value: &impl Serialize) {
+pub fn append(out: &mut Vec<u8>, value: &impl Serialize) {
     postcard::to_io(value, out).expect("a vector accepts every write");
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rustc_hash::FxHashMap;
 
 use crate::record::{Name, Shape};
-use crate::{Overrides, Record, limits};
+use crate::{DefinitionId, Overrides, Record, limits};
 
 /// The first this many shapes each get a definition, which is all that most programs need.
 const MAX_PLAIN_SHAPES: usize = 4096;
@@ -17,7 +17,7 @@ const MAX_GRIDLESS_SHAPES: usize = 4;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LaunchShape {
     /// The id of a shape, for the event's `op`.
-    pub id: u32,
+    pub id: DefinitionId,
     /// The values that the shape lacks.
     pub overrides: Overrides,
 }
@@ -39,11 +39,11 @@ enum Overridden {
 /// anything else.
 #[derive(Default)]
 pub struct Catalog {
-    names: HashMap<Box<str>, u32>,
+    names: HashMap<Box<str>, DefinitionId>,
     /// Keyed by the shape with id 0.
-    shapes: FxHashMap<Shape, u32>,
+    shapes: FxHashMap<Shape, DefinitionId>,
     /// What the launches of each kernel override, by the id of its name.
-    kernels: FxHashMap<u32, Overridden>,
+    kernels: FxHashMap<DefinitionId, Overridden>,
     /// Whether a kernel has begun to override more since the last call of [`make_room`](Self::make_room).
     has_outdated_ids: bool,
     name_bytes: usize,
@@ -52,7 +52,7 @@ pub struct Catalog {
 
 impl Catalog {
     /// The id of `text`. If it is new, `define` gets the record that must be written before the id is used.
-    pub fn name(&mut self, text: &str, define: impl FnOnce(Record)) -> u32 {
+    pub fn name(&mut self, text: &str, define: impl FnOnce(Record)) -> DefinitionId {
         let text = limits::clip(text);
         if let Some(&id) = self.names.get(text) {
             return id;
@@ -65,8 +65,8 @@ impl Catalog {
     }
 
     /// The id of `shape`, whose own `id` is ignored and whose `name` came from [`name`](Self::name).
-    pub fn shape(&mut self, shape: Shape, define: impl FnOnce(Record)) -> u32 {
-        let key = Shape { id: 0, ..shape };
+    pub fn shape(&mut self, shape: Shape, define: impl FnOnce(Record)) -> DefinitionId {
+        let key = Shape { id: DefinitionId(0), ..shape };
         if let Some(&id) = self.shapes.get(&key) {
             return id;
         }
@@ -82,7 +82,7 @@ impl Catalog {
     /// from then on. If that is not enough, it refers to a shape that has only its name.
     #[inline]
     pub fn launch(&mut self, shape: Shape, define: impl FnOnce(Record)) -> LaunchShape {
-        let shape = Shape { id: 0, ..shape };
+        let shape = Shape { id: DefinitionId(0), ..shape };
         if self.shapes.len() < MAX_PLAIN_SHAPES {
             let known_shapes = self.shapes.len();
             let id = self.shape(shape, define);
@@ -141,8 +141,8 @@ impl Catalog {
         *self = Catalog { last_id: self.last_id, ..Self::default() };
     }
 
-    fn next_id(&mut self) -> u32 {
+    fn next_id(&mut self) -> DefinitionId {
         self.last_id = self.last_id.wrapping_add(1);
-        self.last_id
+        DefinitionId(self.last_id)
     }
 }

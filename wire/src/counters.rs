@@ -1,10 +1,11 @@
-//! The records of hardware counters. Exact values are standing records, so they reach a reader that joins late or
-//! gets only a summary. Samples are events of kind [`COUNTER_SAMPLE`](crate::Kind::COUNTER_SAMPLE).
+//! The records of hardware counters. Exact values are metadata, so they reach a reader that joins late or
+//! gets only a summary. Samples are events of kind [`CounterSample`](crate::Kind::CounterSample).
 
 use serde::{Deserialize, Serialize};
 
 use crate::codes::codes;
 use crate::record::List;
+use crate::{CounterId, ProcessId};
 
 /// Counters in one recording.
 pub const MAX_COUNTERS: usize = 64;
@@ -12,8 +13,8 @@ pub const MAX_COUNTERS: usize = 64;
 /// Describes a counter. Counters have their own series of ids.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counter<S> {
-    pub id: u32,
-    /// NVIDIA's.
+    pub id: CounterId,
+    /// NVIDIA's name for it.
     pub name: S,
     pub unit: S,
     /// Whether values add up over time, as bytes do. Otherwise they are averages.
@@ -26,7 +27,7 @@ pub struct Counter<S> {
 /// The predecessor tells apart the layers of a model that share a shape. A later record for the site replaces it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counts {
-    pub process: u32,
+    pub process: ProcessId,
     pub site: u32,
     /// The [`name_hash`] of the kernel.
     pub kernel: u64,
@@ -40,14 +41,14 @@ pub struct Counts {
     /// Whether that was the shape's first launch, with nothing in the caches.
     pub is_cold: bool,
     /// Why some or all values are missing.
-    pub lack: Lack,
+    pub skip_reason: SkipReason,
     /// Counter ids, each with its value for one launch.
-    pub values: List<(u32, f64)>,
+    pub values: List<(CounterId, f64)>,
 }
 
 codes! {
     /// Why a site lacks values.
-    Lack(u8) {
+    SkipReason(u8) {
         NONE = 0 "complete",
         BUDGET = 1 "the time budget did not reach it: record for longer, or raise --counter-budget",
         FEW_LAUNCHES = 2 "it was launched too few times for every pass",
@@ -67,12 +68,12 @@ pub fn name_hash(name: &str) -> u64 {
     of_cut.unwrap_or_else(|| crate::frame::CRC.checksum(crate::limits::clip(name).as_bytes())).into()
 }
 
-/// How a probe is to measure launches. Without wishes it measures none.
+/// How a probe is to measure launches. Without requests it measures none.
 #[cfg(feature = "std")]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     /// A counter's id is its position here.
-    pub wishes: Vec<Wish>,
+    pub requests: Vec<CounterRequest>,
     /// A regular expression for the kernels to measure, or empty for all.
     pub kernels: String,
     /// The share of the program's time that measuring may take, in thousandths.
@@ -82,9 +83,9 @@ pub struct Policy {
 /// A counter to collect if the GPU has it.
 #[cfg(feature = "std")]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wish {
+pub struct CounterRequest {
     pub name: String,
-    /// The position of an earlier wish, which makes this one needless if it is granted.
+    /// The position of an earlier request, which makes this one needless if it is granted.
     pub unless: Option<usize>,
     /// Not worth a pass of its own.
     pub only_if_free: bool,

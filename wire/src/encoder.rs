@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::batch::Gathering;
+use crate::batch::BlockBuilder;
 use crate::block::Packer;
 use crate::frame::{self, Body};
+use crate::metadata::{Key, Metadata};
 use crate::record::{Checkpoint, Subject};
-use crate::standing::{Key, Standing};
-use crate::{Batch, Event, Record, limits};
+use crate::{Batch, DefinitionId, Event, ProcessId, Record, limits};
 
 #[derive(Clone, Copy, Debug)]
 pub struct EncoderOptions {
@@ -32,11 +32,11 @@ impl Default for EncoderOptions {
 pub struct Encoder {
     options: EncoderOptions,
     frames: Frames,
-    standing: Standing,
-    processes: BTreeMap<u32, Progress>,
+    metadata: Metadata,
+    processes: BTreeMap<ProcessId, Progress>,
     packer: Packer,
     /// The definitions that have been written, and whether a block has used each since it last was.
-    written: FxHashMap<u32, bool>,
+    written: FxHashMap<DefinitionId, bool>,
     repeat_cursor: Option<Key>,
     /// Hundredths of a byte that may go to repetition.
     repeat_credit: i64,
@@ -44,12 +44,12 @@ pub struct Encoder {
 
 #[derive(Default)]
 struct Progress {
-    waiting: Gathering,
+    waiting: BlockBuilder,
     checkpoint: Checkpoint,
     checkpoint_due: bool,
 }
 
-pub(crate) struct Frames {
+pub struct Frames {
     recording: u32,
     pub sequence: u64,
     pub output: Vec<u8>,
@@ -75,7 +75,7 @@ impl Encoder {
         Encoder {
             options: EncoderOptions { block_events: options.block_events.clamp(1, limits::BLOCK_EVENTS), ..options },
             frames: Frames::new(recording),
-            standing: Standing::default(),
+            metadata: Metadata::default(),
             processes: BTreeMap::new(),
             packer: Packer::default(),
             written: FxHashMap::default(),
@@ -90,7 +90,7 @@ impl Encoder {
     }
 
     pub fn push_record(&mut self, record: &Record) {
-        if !self.standing.absorb(record) {
+        if !self.metadata.absorb(record) {
             return;
         }
         match record {
@@ -155,15 +155,15 @@ impl Encoder {
         }
     }
 
-    /// Waiting events may refer to the oldest definitions, which must be written before `standing` forgets them.
+    /// Waiting events may refer to the oldest definitions, which must be written before `metadata` forgets them.
     fn flush_before_definitions_age(&mut self) {
-        if self.standing.definitions_have_aged() {
+        if self.metadata.definitions_have_aged() {
             self.flush();
-            self.written.retain(|&id, _| self.standing.definition(id).is_some());
+            self.written.retain(|&id, _| self.metadata.definition(id).is_some());
         }
     }
 
-    fn flush_process(&mut self, process: u32) {
+    fn flush_process(&mut self, process: ProcessId) {
         let Some(mut progress) = self.processes.remove(&process) else { return };
         let mut bytes = 0;
         if !progress.waiting.batch.events.is_empty() {
@@ -185,10 +185,10 @@ impl Encoder {
         let mut packer = std::mem::take(&mut self.packer);
         let (block, signatures) = packer.pack(batch);
         for signature in signatures.iter().filter(|signature| signature.kind.is_defined()) {
-            if let Some(&Record::Shape(shape)) = self.standing.definition(signature.op) {
+            if let Some(&Record::Shape(shape)) = self.metadata.definition(DefinitionId(signature.op)) {
                 self.define(shape.name);
             }
-            self.define(signature.op);
+            self.define(DefinitionId(signature.op));
         }
         checkpoint.events += u64::from(block.summary.events);
         checkpoint.newest_ns = checkpoint.newest_ns.max(block.summary.last_ns);
@@ -199,12 +199,12 @@ impl Encoder {
 
     fn define_subject(&mut self, subject: Subject) {
         if subject.kind.is_defined() {
-            self.define(subject.op);
+            self.define(DefinitionId(subject.op));
         }
     }
 
-    fn define(&mut self, id: u32) {
-        if let Some(definition) = self.standing.definition(id)
+    fn define(&mut self, id: DefinitionId) {
+        if let Some(definition) = self.metadata.definition(id)
             && self.written.insert(id, true).is_none()
         {
             self.frames.write(definition);
@@ -215,15 +215,15 @@ impl Encoder {
         self.repeat_credit += bytes * i64::from(self.options.repeat_percent);
     }
 
-    /// Walks round the standing records while the credit lasts. Credit is not saved past the end of a round.
+    /// Walks round the metadata while the credit lasts. Credit is not saved past the end of a round.
     fn spend_repetition(&mut self) {
         while self.repeat_credit > 0 {
-            self.repeat_cursor = self.standing.key_after(self.repeat_cursor);
+            self.repeat_cursor = self.metadata.key_after(self.repeat_cursor);
             let Some(key) = self.repeat_cursor else {
                 self.repeat_credit = 0;
                 return;
             };
-            if let Some(record) = self.standing.to_repeat(key, &mut self.written) {
+            if let Some(record) = self.metadata.to_repeat(key, &mut self.written) {
                 self.repeat_credit -= self.frames.write(record) * 100;
             }
         }

@@ -1,56 +1,10 @@
 //! The one row type that blocks hold.
 
-use crate::codes::codes;
+use crate::{CounterId, DefinitionId, DeviceId, Kind, MetricId, StreamId, ThreadId};
 
-codes! {
-    /// What an event is, and so what its fields mean. Kinds below 16 keep a device busy, known to the reader or not.
-    ///
-    /// | Kind | `op` | `lane` | `correlation` | `value` |
-    /// |---|---|---|---|---|
-    /// | `KERNEL` | shape id | stream | of its launch call | graph id, 0, or [`MEASURED`](Event::MEASURED) |
-    /// | `COPY` | [`Route`](crate::codes::Route) | stream | of its call | bytes |
-    /// | `MEMSET` | [`Memory`](crate::codes::Memory) | stream | of its call | bytes |
-    /// | `GRAPH` | 0 | stream | of its launch call | graph id |
-    /// | `CALL` | name id | thread | its own | CUDA's result, 0 for success |
-    /// | `OVERHEAD` | [`Overhead`](crate::codes::Overhead) | thread | of the call it delayed, or 0 | 0 |
-    /// | `SAMPLE` | metric id | by the metric's scope | 0 | the reading, scaled |
-    /// | `COUNTER_SAMPLE` | counter id | device id | 0 | the count or average from `start` to `end`, scaled |
-    /// | `RANGE`, `OPEN_RANGE` | label index | thread that began it | range id | 1 if it need not nest |
-    /// | `MARK` | label index | thread | 0 | 0 |
-    Kind(u8) {
-        KERNEL = 0 "kernel",
-        COPY = 1 "copy",
-        MEMSET = 2 "memset",
-        /// One run of a whole graph, recorded in place of its nodes.
-        GRAPH = 3 "graph",
-        CALL = 16 "call",
-        OVERHEAD = 17 "overhead",
-        SAMPLE = 18 "sample",
-        COUNTER_SAMPLE = 19 "counter sample",
-        RANGE = 32 "range",
-        /// A range that was still open at `end`. A `RANGE` of the same process, id and start replaces it.
-        OPEN_RANGE = 33 "open range",
-        MARK = 34 "mark",
-    }
-}
-
-impl Kind {
-    pub const fn is_gpu_work(self) -> bool {
-        self.0 < 16
-    }
-
-    /// Whether `op` is the id of a definition: of a shape for a kernel, and otherwise of a name.
-    pub const fn is_defined(self) -> bool {
-        matches!(self.0, 0 | 12..=16 | 48..64)
-    }
-
-    /// Whether `op` is an index into the block's labels.
-    pub const fn is_labelled(self) -> bool {
-        matches!(self.0, 32..48)
-    }
-}
-
-/// Something that happened between two times, in ns since the recording's start. [`Kind`] explains the fields.
+/// Something that happened between two times, in ns since the recording's start.
+///
+/// What `op`, `lane`, `correlation` and `value` mean depends on the kind: see [`Kind::info`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Event {
     pub start: u64,
@@ -63,8 +17,8 @@ pub struct Event {
     /// For a kernel, the position of its [`Overrides`](crate::Overrides) in its batch, counted from 1. It is 0 if the
     /// kernel was launched just as its shape says.
     pub overrides: u32,
-    /// The id of a [`Device`](crate::record::Device), for GPU work.
-    pub device: u16,
+    /// The device of an event whose lane is a stream.
+    pub device: DeviceId,
     pub kind: Kind,
 }
 
@@ -78,18 +32,48 @@ impl Event {
     /// The `value` of a kernel that ran alone, for its counters. Its duration may not be typical.
     pub const MEASURED: i64 = -1;
 
-    pub const fn sample(metric: u32, time: u64, value: i64) -> Self {
+    pub const fn sample(metric: MetricId, time: u64, value: i64) -> Self {
         Event {
             start: time,
             end: time,
             value,
-            op: metric,
+            op: metric.0,
             lane: 0,
             correlation: 0,
             overrides: 0,
-            device: 0,
-            kind: Kind::SAMPLE,
+            device: DeviceId(0),
+            kind: Kind::Sample,
         }
+    }
+
+    /// The thread, for a kind whose `lane` is one.
+    #[inline]
+    pub const fn thread(&self) -> ThreadId {
+        ThreadId(self.lane)
+    }
+
+    /// The stream, for a kind whose `lane` is one.
+    #[inline]
+    pub const fn stream(&self) -> StreamId {
+        StreamId(self.lane)
+    }
+
+    /// The name or shape, for a kind whose `op` is one.
+    #[inline]
+    pub const fn definition(&self) -> DefinitionId {
+        DefinitionId(self.op)
+    }
+
+    /// The metric, for a kind whose `op` is one.
+    #[inline]
+    pub const fn metric(&self) -> MetricId {
+        MetricId(self.op)
+    }
+
+    /// The counter, for a kind whose `op` is one.
+    #[inline]
+    pub const fn counter(&self) -> CounterId {
+        CounterId(self.op)
     }
 
     pub const fn duration(&self) -> u64 {

@@ -14,15 +14,20 @@ pub mod counters;
 mod error;
 mod event;
 pub mod frame;
+mod ids;
+pub mod kinds;
 pub mod limits;
+pub mod metrics;
 mod overrides;
 pub mod record;
 mod reduced;
 mod writer;
 
 pub use error::Error;
-pub use event::{Event, Kind};
+pub use event::Event;
 pub use frame::Frame;
+pub use ids::{CounterId, DefinitionId, DeviceId, MetricId, ProcessId, StreamId, ThreadId};
+pub use kinds::Kind;
 pub use overrides::Overrides;
 pub use writer::{FrameWriter, WriteError};
 
@@ -31,9 +36,9 @@ mod batch;
 #[cfg(feature = "std")]
 mod bounds;
 #[cfg(feature = "std")]
-pub mod budget;
-#[cfg(feature = "std")]
 mod catalog;
+#[cfg(feature = "std")]
+mod collectives;
 #[cfg(feature = "std")]
 mod content;
 #[cfg(feature = "std")]
@@ -41,29 +46,35 @@ mod encoder;
 #[cfg(feature = "std")]
 pub mod measure;
 #[cfg(feature = "std")]
+mod metadata;
+#[cfg(feature = "std")]
 pub mod probe;
 #[cfg(feature = "std")]
-pub mod series;
-#[cfg(feature = "std")]
 mod splitter;
-#[cfg(feature = "std")]
-mod standing;
 
 #[cfg(feature = "std")]
 pub use {
     batch::{Batch, Label},
     catalog::{Catalog, LaunchShape},
+    collectives::is_collective,
     content::{Content, Record},
     encoder::{Encoder, EncoderOptions},
+    metadata::Metadata,
     splitter::{Piece, Skipped, Splitter},
-    standing::Standing,
 };
+
+/// The parts that [`Encoder`] is made of, for an encoder with another policy, such as a link's.
+#[cfg(feature = "std")]
+pub mod encoding {
+    pub use crate::batch::BlockBuilder;
+    pub use crate::block::Packer;
+    pub use crate::body::{append as append_body, size as body_size};
+    pub use crate::encoder::Frames;
+    pub use crate::metadata::Key;
+}
 
 /// The first field of every header.
 pub const MAGIC: [u8; 5] = *b"gptui";
 
 /// The format version written here, and the newest that is read. It rises only when an old reader would be wrong.
 pub const VERSION: u32 = 1;
-
-/// The process number of what belongs to the machine and not to a program, such as sensor samples.
-pub const NODE: u32 = 0;

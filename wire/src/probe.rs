@@ -7,6 +7,7 @@ pub mod spool;
 
 use serde::{Deserialize, Serialize};
 
+use crate::MetricId;
 use crate::frame::Body;
 use crate::record::frame_kinds;
 
@@ -33,7 +34,7 @@ pub mod standby {
 }
 
 /// The one metric that a probe samples itself: the ns that a thread has spent waiting for a CPU, in total.
-pub const CPU_WAIT_METRIC: u32 = 1 << 20;
+pub const CPU_WAIT_METRIC: MetricId = MetricId(1 << 20);
 pub const CPU_WAIT_INTERVAL_NS: u64 = 100_000_000;
 
 /// Whether a call of this name begins a capture range, or else ends one.

@@ -9,6 +9,7 @@ use crate::codes::{HoleCause, Level, Scope, TriggerKind};
 pub use crate::counters::{Counter, Counts};
 use crate::frame::Body;
 pub use crate::reduced::{BusyTotal, LongGap, Outline, Output, Subject, Totals, WorkTotal};
+use crate::{DefinitionId, DeviceId, MetricId, ProcessId, ThreadId};
 
 #[cfg(feature = "std")]
 pub type List<T> = Vec<T>;
@@ -93,7 +94,7 @@ impl<S: Default> Header<S> {
 /// Says how far one process's records are complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
-    pub process: u32,
+    pub process: ProcessId,
     /// All GPU work that starts before this, and all else that ends before it, has been sent or is inside a hole.
     pub complete_ns: u64,
     /// No event or hole sent so far ends later. [`Encoder`](crate::Encoder) fills in this and the two counts.
@@ -107,15 +108,15 @@ pub struct Checkpoint {
 /// The text of a kernel's or a call's name, as CUDA gave it. Names and shapes share one series of ids, never reused.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Name<S> {
-    pub id: u32,
+    pub id: DefinitionId,
     pub text: S,
 }
 
 /// A kernel together with how it was launched.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Shape {
-    pub id: u32,
-    pub name: u32,
+    pub id: DefinitionId,
+    pub name: DefinitionId,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     /// Per thread.
@@ -132,7 +133,7 @@ pub struct Shape {
 /// Describes a series of samples. Metrics have their own series of ids.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Metric<S> {
-    pub id: u32,
+    pub id: MetricId,
     pub name: S,
     pub unit: S,
     /// A sample's value is the reading times ten to this power.
@@ -147,7 +148,7 @@ pub struct Metric<S> {
 /// A GPU. `id` is the N of the metrics named `gpuN.*`. A later record with the same id replaces it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Device<S> {
-    pub id: u16,
+    pub id: DeviceId,
     pub uuid: [u8; 16],
     pub name: S,
     /// Major and minor.
@@ -165,7 +166,7 @@ pub struct Device<S> {
 /// One connection of a probe. Ids start at 1. A later record with the same id replaces it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process<S> {
-    pub id: u32,
+    pub id: ProcessId,
     /// As the process sees itself, so not unique.
     pub pid: u32,
     pub name: S,
@@ -182,15 +183,15 @@ pub struct Process<S> {
 /// A thread's name. A later record for the same thread replaces it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Thread<S> {
-    pub process: u32,
-    pub id: u32,
+    pub process: ProcessId,
+    pub id: ThreadId,
     pub name: S,
 }
 
 /// A process is no longer recorded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessEnd {
-    pub process: u32,
+    pub process: ProcessId,
     pub time_ns: u64,
     /// Whether it handed over all it had. If not, the time after its last checkpoint is unknown.
     pub flushed: bool,
@@ -200,7 +201,7 @@ pub struct ProcessEnd {
 
 impl ProcessEnd {
     /// The end of a process that handed over all it had.
-    pub const fn flushed(process: u32, time_ns: u64) -> Self {
+    pub const fn flushed(process: ProcessId, time_ns: u64) -> Self {
         ProcessEnd { process, time_ns, flushed: true, on_purpose: false }
     }
 }
@@ -208,7 +209,7 @@ impl ProcessEnd {
 /// A span in which events of a process are missing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hole {
-    pub process: u32,
+    pub process: ProcessId,
     pub start_ns: u64,
     pub end_ns: u64,
     pub cause: HoleCause,
@@ -233,7 +234,7 @@ impl Hole {
 pub struct Note<S> {
     /// The same in every repetition of the note.
     pub id: u32,
-    pub process: u32,
+    pub process: ProcessId,
     pub time_ns: u64,
     pub level: Level,
     pub text: S,
@@ -260,7 +261,7 @@ pub struct Cut {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trigger<S> {
     pub kind: TriggerKind,
-    pub process: u32,
+    pub process: ProcessId,
     /// Of what was too long. They are equal for a moment.
     pub start_ns: u64,
     pub end_ns: u64,

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Kind;
 use crate::record::List;
+use crate::{DeviceId, Kind, ProcessId};
 
 /// Running totals of all GPU work that starts from `since_ns` up to `until_ns`, whether or not its events were sent.
 ///
@@ -22,7 +22,7 @@ pub struct Totals {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BusyTotal {
-    pub device: u16,
+    pub device: DeviceId,
     /// The first start and the last end of its work.
     pub first_ns: u64,
     pub last_ns: u64,
@@ -40,8 +40,8 @@ pub struct Subject {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkTotal {
-    pub process: u32,
-    pub device: u16,
+    pub process: ProcessId,
+    pub device: DeviceId,
     pub subject: Subject,
     pub count: u64,
     pub total_ns: u64,
@@ -56,7 +56,7 @@ pub struct WorkTotal {
 /// How busy a device was in a span whose events were left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outline {
-    pub device: u16,
+    pub device: DeviceId,
     pub start_ns: u64,
     pub end_ns: u64,
     /// Bins follow each other from `start_ns`. The last ends at `end_ns`.

@@ -8,14 +8,14 @@ use crate::frame::{self, Body};
 /// ```
 /// use wire::block::RowBlock;
 /// use wire::record::{Header, Metric};
-/// use wire::{Event, FrameWriter, NODE};
+/// use wire::{Event, FrameWriter, MetricId, ProcessId};
 ///
 /// let mut line = [0u8; 256];
 /// let mut writer = FrameWriter::<_, 128>::new(&mut line[..], 0x1234_5678);
 /// writer.write(&Header { host: "rover", ..Header::new() })?;
-/// writer.write(&Metric { id: 1, name: "battery.voltage", unit: "V", decimals: 3, ..Metric::default() })?;
-/// let mut rows = RowBlock::<64>::new(NODE);
-/// assert!(rows.push(&Event::sample(1, 5_000_000, 11_870)));
+/// writer.write(&Metric { id: MetricId(1), name: "battery.voltage", unit: "V", decimals: 3, ..Metric::default() })?;
+/// let mut rows = RowBlock::<64>::new(ProcessId::NODE);
+/// assert!(rows.push(&Event::sample(MetricId(1), 5_000_000, 11_870)));
 /// writer.write(&rows)?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```

@@ -163,7 +163,7 @@ impl Translator {
             } else if !event.kind.is_gpu_work() && probe.counters.is_own_thread(event.lane) {
                 continue;
             }
-            if event.kind == Kind::CALL && last_thread.replace(event.lane) != Some(event.lane) {
+            if event.kind == Kind::Call && last_thread.replace(event.lane) != Some(event.lane) {
                 lock(&probe.threads).saw(event.lane, true);
             }
             let is_believable = believable.contains(&event.start) && believable.contains(&event.end);
@@ -172,7 +172,7 @@ impl Translator {
                 self.untimed_last_kernel = (!is_timed).then(|| name.read().into_owned());
             }
             if !is_timed && !is_outside(&event) {
-                self.untimed += u64::from(event.kind != Kind::OVERHEAD);
+                self.untimed += u64::from(event.kind != Kind::Overhead);
             } else if tracing.thread_ids.is_none() || self.stalls.passes(&event) {
                 self.own_calls.take(event, |event| keep(&mut self.rows, &self.batch, &mut parcel, event));
             }
@@ -204,23 +204,23 @@ impl Translator {
                 self.last_device = work.device;
                 let shape = self.shape(&kernel, parcel);
                 let overrides = self.batch.add_overrides(&shape.overrides);
-                Event { overrides, ..on_gpu(Kind::KERNEL, work, shape.id, kernel.graph.into()) }
+                Event { overrides, ..on_gpu(Kind::Kernel, work, shape.id, kernel.graph.into()) }
             }
             Record::Copy { work, direction, source, destination, bytes } => {
                 let (direction, source, destination) = (Direction(direction), Memory(source), Memory(destination));
-                on_gpu(Kind::COPY, work, Route { direction, source, destination }.to_op(), bytes)
+                on_gpu(Kind::Copy, work, Route { direction, source, destination }.to_op(), bytes)
             }
-            Record::Memset { work, memory, bytes } => on_gpu(Kind::MEMSET, work, memory.into(), bytes),
+            Record::Memset { work, memory, bytes } => on_gpu(Kind::Memset, work, memory.into(), bytes),
             Record::Graph { work, graph } => {
                 self.leak.saw_work(true);
                 if work.device != Work::NO_DEVICE {
                     self.last_device = work.device;
                 }
-                on_gpu(Kind::GRAPH, Work { device: self.last_device, ..work }, 0, graph.into())
+                on_gpu(Kind::Graph, Work { device: self.last_device, ..work }, 0, graph.into())
             }
             Record::HostFunction { start, end, thread: lane, correlation } => {
                 let op = Overhead::HOST_FUNCTION.0;
-                Event { kind: Kind::OVERHEAD, start, end, op, lane, correlation, ..Event::default() }
+                Event { kind: Kind::Overhead, start, end, op, lane, correlation, ..Event::default() }
             }
             Record::Call { api, callback, start, end, thread: lane, correlation, status } => {
                 self.has_heard_canary |= lane == self.control_thread;
@@ -232,7 +232,7 @@ impl Translator {
                     Api::Runtime if self.driver_calls.remove(&lane) == Some((correlation, class)) => return None,
                     _ => {}
                 }
-                Event { kind: Kind::CALL, start, end, op, lane, correlation, value: status.into(), ..Event::default() }
+                Event { kind: Kind::Call, start, end, op, lane, correlation, value: status.into(), ..Event::default() }
             }
             Record::Overhead { kind, start, end, thread: lane, correlation } => {
                 // What our own flushing costs our own thread holds nobody up.
@@ -240,7 +240,7 @@ impl Translator {
                     return None;
                 }
                 let op = Overhead::from_cupti(kind).0;
-                Event { kind: Kind::OVERHEAD, start, end, op, lane, correlation, ..Event::default() }
+                Event { kind: Kind::Overhead, start, end, op, lane, correlation, ..Event::default() }
             }
             Record::Device(_) => return None,
         })

@@ -9,7 +9,7 @@ use wire::{Splitter, frame};
 use crate::descriptor::Broken;
 use crate::outbox::Next;
 use crate::probe::Probe;
-use crate::socket::{TIMEOUT, Socket};
+use crate::socket::{Socket, TIMEOUT};
 use crate::spool::Spool;
 use crate::standby::{Listener, Settings};
 use crate::threads::Watcher;

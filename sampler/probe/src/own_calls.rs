@@ -21,7 +21,7 @@ impl OwnCalls {
     /// Gives `pass` the events in their order, without the work that has wrong times.
     #[inline]
     pub fn take(&mut self, event: Event, mut pass: impl FnMut(Event)) {
-        if event.kind == Kind::CALL {
+        if event.kind == Kind::Call {
             self.last_call = Some(event);
             self.finish(&mut pass);
         } else if event.kind.is_gpu_work() {

@@ -18,11 +18,11 @@ impl Stalls {
     /// Returns `false` for a stall, which comes back from [`finish`](Self::finish).
     pub fn passes(&mut self, event: &Event) -> bool {
         match event.kind {
-            Kind::OVERHEAD => self.held.push(*event),
-            Kind::CALL => self.calls.push((Span::new(event.start, event.end), event.lane)),
+            Kind::Overhead => self.held.push(*event),
+            Kind::Call => self.calls.push((Span::new(event.start, event.end), event.lane)),
             _ => {}
         }
-        event.kind != Kind::OVERHEAD
+        event.kind != Kind::Overhead
     }
 
     /// A stall whose thread cannot be told gets thread 0.

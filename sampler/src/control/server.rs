@@ -197,8 +197,8 @@ impl Drop for Client {
 }
 
 fn mark(hub: &Hub, text: &str) -> Reply {
-    let (mut batch, now) = (Batch::new(wire::NODE), hub.clock.now());
-    batch.push_labelled(Event { kind: Kind::MARK, start: now, end: now, ..Event::default() }, Label::new("", text));
+    let (mut batch, now) = (Batch::new(wire::ProcessId::NODE), hub.clock.now());
+    batch.push_labelled(Event { kind: Kind::Mark, start: now, end: now, ..Event::default() }, Label::new("", text));
     hub.lock().publish_events(batch);
     Reply { failed: false, lines: vec![format!("marked at {:.3} s", now as f64 / 1e9)] }
 }

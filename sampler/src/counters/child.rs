@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use cupti::counters::{Profiler, Sample, Sampler};
 use cupti::driver::Gpu;
 use serde::{Deserialize, Serialize};
-use wire::counters::Wish;
+use wire::counters::CounterRequest;
 use wire::frame::{self, Body};
 
 use super::machine::{self, Machine};
@@ -117,7 +117,7 @@ impl CountersChild {
         self.interval.unwrap_or(if gpu.is_integrated { INTERVAL_ON_BOARDS } else { INTERVAL })
     }
 
-    fn try_sampled(&self, Machine { library, gpus, .. }: &Machine, wishes: &[Wish]) -> Result<()> {
+    fn try_sampled(&self, Machine { library, gpus, .. }: &Machine, wishes: &[CounterRequest]) -> Result<()> {
         let interval = self.interval(&gpus[0]);
         let (mut sampler, mut samples) = (Sampler::start(*library, &gpus[0], wishes, interval)?, Vec::new());
         for _ in 0..20 {
@@ -131,7 +131,7 @@ impl CountersChild {
         bail!("sampling started but gave no samples. Use --counter-mode exact")
     }
 
-    fn sample(&self, Machine { library, gpus, .. }: &Machine, wishes: &[Wish]) -> Result<()> {
+    fn sample(&self, Machine { library, gpus, .. }: &Machine, wishes: &[CounterRequest]) -> Result<()> {
         let start = |gpu: &Gpu, interval: Duration| -> Result<Sampler> {
             let (sampler, Gpu { ordinal, uuid, name, compute_capability, .. }) =
                 (Sampler::start(*library, gpu, wishes, interval)?, gpu.clone());
@@ -186,7 +186,7 @@ fn forward(ordinal: usize, sampler: &mut Sampler) -> Result<bool> {
     Ok(has_lost)
 }
 
-fn try_exact(Machine { library, cuda, gpus }: &Machine, wishes: &[Wish]) -> Result<()> {
+fn try_exact(Machine { library, cuda, gpus }: &Machine, wishes: &[CounterRequest]) -> Result<()> {
     let bench = cuda.bench(&gpus[0])?;
     let kernel = bench.kernel("trial")?;
     let mut profiler = Profiler::new(*library, *cuda, cuda.current_context()?, wishes)?;

@@ -18,7 +18,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use wire::codes::Level;
-use wire::counters::{Policy, Wish};
+use wire::counters::{CounterRequest, Policy};
 
 use crate::cli::Options;
 use crate::hub::Hub;
@@ -73,7 +73,7 @@ const DEFAULT_BUDGET_PERMILLE: u32 = 200;
 
 /// The counters of one recording.
 pub struct Counters {
-    wishes: Vec<Wish>,
+    wishes: Vec<CounterRequest>,
     /// Why the names could not be checked.
     doubt: Option<String>,
     sampling: Option<Sampling>,

@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use wire::codes::Level;
-use wire::counters::{Counter, Wish};
+use wire::counters::{Counter, CounterRequest};
 use wire::record::{Device, Metric};
 use wire::{Batch, Event, Kind, NODE, Splitter};
 
@@ -50,7 +50,7 @@ pub struct Sampling {
 impl Sampling {
     pub fn start(
         arrange: impl FnOnce(&mut Command) -> &mut Command,
-        wishes: &[Wish],
+        wishes: &[CounterRequest],
         hub: &Arc<Hub>,
         discovery: &Discovery,
     ) -> Option<Self> {
@@ -80,8 +80,7 @@ impl Sampling {
             .spawn(move || relay.run(pipe, &ready, &is_ending))
             .inspect_err(warn)
             .ok()?;
-        (sampling.progress.recv_timeout(START_TIMEOUT) != Err(mpsc::RecvTimeoutError::Disconnected))
-            .then_some(sampling)
+        (sampling.progress.recv_timeout(START_TIMEOUT) != Err(mpsc::RecvTimeoutError::Disconnected)).then_some(sampling)
     }
 
     /// Has the child send its last samples and leave, without waiting for that.
@@ -206,15 +205,7 @@ impl Relay {
             for (position, &id) in gpu.counters.iter().enumerate().filter(|(position, _)| values[*position].is_finite())
             {
                 let (op, lane, value) = (id as u32, gpu.device.into(), scaled(position).round() as i64);
-                batch.events.push(Event {
-                    kind: Kind::COUNTER_SAMPLE,
-                    start,
-                    end,
-                    op,
-                    lane,
-                    value,
-                    ..Event::default()
-                });
+                batch.events.push(Event { kind: Kind::CounterSample, start, end, op, lane, value, ..Event::default() });
             }
             if start.abs_diff(gpu.summed.1) > (end - start) / 2 {
                 gpu.summed.0 = start;

@@ -1,7 +1,7 @@
 //! The short names for sets of NVIDIA's metrics, and the units of those.
 
 use anyhow::{Result, bail};
-use wire::counters::{Counter, MAX_COUNTERS, Wish};
+use wire::counters::{Counter, CounterRequest, MAX_COUNTERS};
 
 use super::Mode;
 
@@ -70,7 +70,7 @@ pub fn is_set(word: &str) -> bool {
 }
 
 /// What the words of `--counters` ask for. Whether a GPU has it is not checked here.
-pub fn wishes(words: &[String], mode: Mode) -> Result<Vec<Wish>> {
+pub fn wishes(words: &[String], mode: Mode) -> Result<Vec<CounterRequest>> {
     let mut wishes = Vec::new();
     // Named metrics come first, so that a kernel with few launches gets those.
     for word in words.iter().filter(|word| !is_set(word)) {
@@ -86,14 +86,14 @@ pub fn wishes(words: &[String], mode: Mode) -> Result<Vec<Wish>> {
                 names.join(", ")
             );
         }
-        add(&mut wishes, Wish { name: word.clone(), ..Wish::default() });
+        add(&mut wishes, CounterRequest { name: word.clone(), ..CounterRequest::default() });
     }
     for set in words.iter().filter_map(|word| SETS.iter().find(|set| set.name == word)) {
         for entry in if mode == Mode::Exact { set.exact } else { set.sampled }.split_whitespace() {
             entry.trim_start_matches('+').split('|').fold(None, |unless, name| {
                 Some(add(
                     &mut wishes,
-                    Wish { name: name.replace('%', OF_PEAK), unless, only_if_free: entry.starts_with('+') },
+                    CounterRequest { name: name.replace('%', OF_PEAK), unless, only_if_free: entry.starts_with('+') },
                 ))
             });
         }
@@ -108,7 +108,7 @@ pub fn wishes(words: &[String], mode: Mode) -> Result<Vec<Wish>> {
 }
 
 /// Returns the wish's position. One that is made twice keeps only the conditions that both share.
-fn add(wishes: &mut Vec<Wish>, wish: Wish) -> usize {
+fn add(wishes: &mut Vec<CounterRequest>, wish: CounterRequest) -> usize {
     let Some(position) = wishes.iter().position(|known| known.name == wish.name) else {
         wishes.push(wish);
         return wishes.len() - 1;
@@ -171,7 +171,7 @@ mod tests {
     #[test]
     fn a_metric_named_outright_loses_the_conditions_of_its_set() {
         let words = ["memory", "lts__t_sectors_aperture_sysmem.sum"].map(String::from);
-        let position = |wishes: &[Wish]| wishes.iter().position(|wish| wish.name == words[1]).unwrap();
+        let position = |wishes: &[CounterRequest]| wishes.iter().position(|wish| wish.name == words[1]).unwrap();
         let (alone, named) = (wishes(&words[..1], Mode::Exact).unwrap(), wishes(&words, Mode::Exact).unwrap());
         assert_eq!(alone[position(&alone)].unless, Some(0));
         assert_eq!((position(&named), named[0].unless, named.len()), (0, None, alone.len()));

@@ -54,8 +54,8 @@ fn count_kernels(mut trace: &[u8]) -> (usize, usize) {
             && unpacker.unpack(&block, &mut batch).is_ok()
         {
             let ids_of = |kind| batch.events.iter().filter(move |it| it.kind == kind).map(|event| event.correlation);
-            kernels.extend(ids_of(Kind::KERNEL));
-            calls.extend(ids_of(Kind::CALL));
+            kernels.extend(ids_of(Kind::Kernel));
+            calls.extend(ids_of(Kind::Call));
         }
     }
     (kernels.len(), kernels.iter().filter(|id| !calls.contains(id)).count())

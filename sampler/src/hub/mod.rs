@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use secrets::Secrets;
 use wire::codes::Level;
 use wire::record::{End, Header, Note};
-use wire::{Batch, Catalog, Record, Standing};
+use wire::{Batch, Catalog, Metadata, Record};
 
 use crate::clock::Clock;
 pub use devices::Devices;
@@ -46,7 +46,7 @@ pub struct State {
     header: Header<String>,
     /// Those of the command line.
     secrets: Secrets,
-    standing: Standing,
+    standing: Metadata,
     feeds: Vec<Feed>,
     processes: u32,
     /// By process, for those that are being recorded.

@@ -11,7 +11,7 @@ use wire::block::Summary;
 use wire::codes::HoleCause;
 use wire::measure::Losses;
 use wire::record::{End, Header, Hole, Output};
-use wire::{Batch, Encoder, Record, Standing};
+use wire::{Batch, Encoder, Metadata, Record};
 
 /// A backlog of this size ends a nap. It is a small part of any sink's room.
 const ROUSING_BYTES: usize = 2 << 20;
@@ -150,7 +150,7 @@ struct Debt {
 }
 
 impl Feed {
-    pub fn open(begin_ns: u64, capacity_bytes: usize, standing: &Standing) -> (Self, Subscription) {
+    pub fn open(begin_ns: u64, capacity_bytes: usize, standing: &Metadata) -> (Self, Subscription) {
         let mut queue = Queue { begin_ns, ..Queue::default() };
         standing.records().for_each(|record| queue.push(Item::Record(record.clone())));
         let shared = Arc::new(Shared { queue: Mutex::new(queue), filled: Condvar::new() });
@@ -166,7 +166,7 @@ impl Feed {
     }
 
     /// Returns `false` if the sink has gone. `standing` already includes `item`.
-    pub fn deliver(&mut self, item: &Item, standing: &Standing) -> bool {
+    pub fn deliver(&mut self, item: &Item, standing: &Metadata) -> bool {
         let Some(shared) = self.shared.upgrade() else { return false };
         let mut queue = shared.lock();
         // Resuming only at half keeps a slow sink from alternating between every two items.
@@ -190,7 +190,7 @@ impl Feed {
         })
     }
 
-    pub fn close(mut self, end: End, standing: &Standing) {
+    pub fn close(mut self, end: End, standing: &Metadata) {
         if let Some(shared) = self.shared.upgrade() {
             let mut queue = shared.lock();
             self.repay(&mut queue, standing);
@@ -224,7 +224,7 @@ impl Feed {
     }
 
     /// A process's end must come after its holes and its last checkpoint.
-    fn repay(&mut self, queue: &mut Queue, standing: &Standing) {
+    fn repay(&mut self, queue: &mut Queue, standing: &Metadata) {
         let Some(debts) = self.debts.take() else { return };
         let (ends, others): (Vec<_>, Vec<_>) =
             standing.records().cloned().partition(|record| matches!(**record, Record::ProcessEnd(_)));
@@ -247,7 +247,7 @@ mod tests {
 
     #[test]
     fn output_that_a_full_queue_drops_is_marked() {
-        let standing = Standing::default();
+        let standing = Metadata::default();
         let (mut feed, subscription) = Feed::open(0, 1000, &standing);
         for time_ns in 0..3 {
             feed.deliver(&Item::Record(Arc::new(Output { time_ns, text: "x".repeat(1000) }.into())), &standing);
@@ -265,7 +265,7 @@ mod tests {
 
     #[test]
     fn a_full_queue_passes_a_probes_hole_on_under_its_own_cause() {
-        let standing = Standing::default();
+        let standing = Metadata::default();
         let (mut feed, subscription) = Feed::open(0, 0, &standing);
         let batch = Batch { process: 1, events: vec![Event::sample(1, 5, 0)], ..Batch::default() };
         let theirs = Hole { process: 1, start_ns: 10, end_ns: 20, cause: HoleCause::PROBE_QUEUE, events: 7 };

@@ -38,9 +38,9 @@ impl Tally {
         self.memsets += u64::from(summary.memsets);
         self.graphs += u64::from(summary.gpu_events - summary.kernels - summary.copies - summary.memsets);
         match batch.process {
-            wire::NODE => self.samples += count(Kind::SAMPLE),
+            wire::ProcessId::NODE => self.samples += count(Kind::Sample),
             _ if batch.labels.is_empty() => {}
-            _ => self.ranges += count(Kind::RANGE),
+            _ => self.ranges += count(Kind::Range),
         }
     }
 

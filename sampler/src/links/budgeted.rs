@@ -7,8 +7,8 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use embedded_io::Write;
+use link::budget::BudgetEncoder;
 use signal_hook::consts::{SIGINT, SIGTERM};
-use wire::budget::BudgetEncoder;
 
 use super::paced::Paced;
 use crate::hub::{Item, Subscription};

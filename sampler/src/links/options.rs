@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use link::budget::MIN_BYTES_PER_SECOND;
 use link::port::BITS_A_BYTE;
-use wire::budget::MIN_BYTES_PER_SECOND;
 
 use crate::cli::Options;
 use crate::report;

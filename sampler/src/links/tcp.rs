@@ -215,8 +215,7 @@ impl Sink for Arc<Server> {
     fn finish(self: Box<Self>, _: &Tally) -> Closing {
         let is_slow = self.budget.is_some() || !matches!(self.origin, Origin::Live(_));
         loop {
-            let (before, patience) =
-                (self.sent.load(Relaxed), if is_slow { STALL_TIMEOUT } else { FAREWELL_TIMEOUT });
+            let (before, patience) = (self.sent.load(Relaxed), if is_slow { STALL_TIMEOUT } else { FAREWELL_TIMEOUT });
             let is_done = wait_until(patience, || self.connections().is_empty());
             let is_heard = || self.connections().iter().any(|connection| connection.is_viewer());
             let is_copying = matches!(&self.origin, Origin::Whole(_, stop) if !stop.load(Relaxed)) && is_heard();

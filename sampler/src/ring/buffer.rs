@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use wire::measure::Span;
-use wire::{Batch, EncoderOptions, Record, Standing};
+use wire::{Batch, EncoderOptions, Metadata, Record};
 
 use crate::sinks::excerpt::Excerpt;
 
@@ -64,7 +64,7 @@ impl Buffer {
 
     /// Returns the pieces that it filled. Events are counted because their size is known only once they are
     /// compressed, and by then one piece could be larger than a small ring, which would have to let go of everything.
-    pub fn push_events(&mut self, batch: &Batch, now: u64, standing: &Standing) -> Vec<Arc<Piece>> {
+    pub fn push_events(&mut self, batch: &Batch, now: u64, standing: &Metadata) -> Vec<Arc<Piece>> {
         let piece_events = (self.piece_bytes() / EVENT_BYTES).max(1);
         let mut filled = Vec::new();
         for part in batch.events.chunks(piece_events) {
@@ -93,7 +93,7 @@ impl Buffer {
     }
 
     /// Ends the current piece, returns it, and lets go of what is too old or too much.
-    pub fn seal(&mut self, now: u64, standing: &Standing) -> Arc<Piece> {
+    pub fn seal(&mut self, now: u64, standing: &Metadata) -> Arc<Piece> {
         self.flush();
         let mut bytes = self.open.take_output();
         bytes.shrink_to_fit();
@@ -127,7 +127,7 @@ mod tests {
     fn a_burst_that_is_larger_than_the_ring_leaves_its_newest_part() {
         const CAPACITY_BYTES: usize = 100_000;
         const EVENTS: u64 = 200_000;
-        let (mut buffer, standing) = (Buffer::new(1, u64::MAX, CAPACITY_BYTES), Standing::default());
+        let (mut buffer, standing) = (Buffer::new(1, u64::MAX, CAPACITY_BYTES), Metadata::default());
         let noise = |index: u64| (index.pow(3).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as i64;
         let events = (1..=EVENTS).map(|time| Event::sample(1, time, noise(time))).collect();
         buffer.push_events(&Batch { events, ..Batch::default() }, EVENTS, &standing);

@@ -167,7 +167,7 @@ pub struct Ring {
 impl Ring {
     pub fn start(length: Duration, options: &Options, hub: &Arc<Hub>) -> Result<Self> {
         ensure!(options.writes_file(), "--ring writes its snapshots beside a file. Name one with --out");
-        let series = Series::new(&options.out, wire::series::SNAPSHOT, options.service.keep);
+        let series = Series::new(&options.out, trace_files::SNAPSHOT, options.service.keep);
         check_folder(&series.base)?;
         let (subscription, shared) = (hub.subscribe(0, EVENT_QUEUE_BYTES), Arc::<Shared>::default());
         subscription.set_awaited(true);

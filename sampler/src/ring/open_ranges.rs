@@ -16,11 +16,10 @@ pub struct OpenRanges {
 
 impl OpenRanges {
     pub fn observe(&mut self, batch: &Batch) {
-        for event in batch.events.iter().filter(|event| matches!(event.kind, Kind::RANGE | Kind::OPEN_RANGE)) {
+        for event in batch.events.iter().filter(|event| matches!(event.kind, Kind::Range | Kind::OpenRange)) {
             let key = (batch.process, event.correlation);
             self.bytes -= self.ranges.remove(&key).map_or(0, |range| range.bytes());
-            if let Some(label) =
-                batch.label(event).filter(|_| event.kind == Kind::OPEN_RANGE && self.bytes < MAX_BYTES)
+            if let Some(label) = batch.label(event).filter(|_| event.kind == Kind::OpenRange && self.bytes < MAX_BYTES)
             {
                 let (events, labels) = (vec![Event { op: 0, ..*event }], vec![label.clone()]);
                 let range = Batch { events, labels, ..Batch::new(batch.process) };

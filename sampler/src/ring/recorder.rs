@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use wire::codes::TriggerKind;
 use wire::measure::Span;
 use wire::record::Trigger;
-use wire::{Record, Standing};
+use wire::{Metadata, Record};
 
 use super::buffer::{Buffer, Piece};
 use super::open_ranges::OpenRanges;
@@ -37,7 +37,7 @@ pub struct Recorder {
     after_ns: u64,
     cooldown_ns: u64,
     capacity_bytes: usize,
-    standing: Standing,
+    standing: Metadata,
     arrived: Arrived,
     buffer: Buffer,
     watch: Watch,
@@ -64,7 +64,7 @@ impl Recorder {
             buffer: Buffer::new(hub.recording, length_ns + Arrived::TIMEOUT_NS, capacity_bytes),
             watch: Watch::new(&options.trigger, overdue_ns),
             open_ranges: OpenRanges::default(),
-            standing: Standing::default(),
+            standing: Metadata::default(),
             arrived: Arrived::default(),
             last_fired: HashMap::new(),
             pending: None,
@@ -124,7 +124,7 @@ impl Recorder {
             Item::Record(record) => self.buffer.push_record(record),
         }
         for trigger in fired {
-            let is_process_end = trigger.kind == TriggerKind::CRASH && trigger.process != wire::NODE;
+            let is_process_end = trigger.kind == TriggerKind::CRASH && trigger.process != wire::ProcessId::NODE;
             if !(is_process_end && self.shared.was_told_to_end(trigger.end_ns)) {
                 self.fire(trigger, None);
             }

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use wire::codes::{HoleCause, TriggerKind};
 use wire::measure::Span;
 use wire::record::{Exit, Hole, Metric, Process, ProcessEnd, Trigger};
-use wire::{Batch, Event, Kind, NODE, Record, Standing};
+use wire::{Batch, Event, Kind, Metadata, NODE, Record};
 
 use super::pauses::Pauses;
 use super::rule::{Rule, Test};
@@ -58,7 +58,7 @@ impl Watch {
         self.rules.iter().filter(|watched| !watched.has_matched).map(|watched| watched.rule.text.clone()).collect()
     }
 
-    pub fn events(&mut self, batch: &Batch, standing: &Standing) -> Vec<Trigger<String>> {
+    pub fn events(&mut self, batch: &Batch, standing: &Metadata) -> Vec<Trigger<String>> {
         let mut fired = Vec::new();
         for watched in &mut self.rules {
             fired.extend(batch.events.iter().filter_map(|event| watched.event(event, batch, standing, &self.metrics)));
@@ -150,15 +150,15 @@ impl Watched {
         &mut self,
         event: &Event,
         batch: &Batch,
-        standing: &Standing,
+        standing: &Metadata,
         metrics: &FxHashMap<u32, Metric<String>>,
     ) -> Option<Trigger<String>> {
         let (span, process) = (Span::new(event.start, event.end), batch.process);
         match (&self.rule.test, event.kind) {
-            (Test::Range { name, limit_ns }, Kind::RANGE | Kind::OPEN_RANGE) => {
+            (Test::Range { name, limit_ns }, Kind::Range | Kind::OpenRange) => {
                 let text = &batch.label(event).filter(|label| name.matches(&label.text))?.text;
                 self.has_matched = true;
-                if event.kind == Kind::RANGE {
+                if event.kind == Kind::Range {
                     self.open.remove(&(process, event.correlation));
                     return (span.duration() > *limit_ns)
                         .then(|| self.trigger(TriggerKind::RANGE, process, span, text));
@@ -166,7 +166,7 @@ impl Watched {
                     self.open.insert((process, event.correlation), (event.start, text.chars().take(256).collect()));
                 }
             }
-            (Test::Period { kernel, .. }, Kind::KERNEL) => {
+            (Test::Period { kernel, .. }, Kind::Kernel) => {
                 if self.is_wanted_kernel.len() >= MAX_REMEMBERED {
                     self.is_wanted_kernel.clear();
                 }
@@ -180,7 +180,7 @@ impl Watched {
                 self.has_matched = true;
                 self.pauses.entry(event.device.into()).or_default().add(span);
             }
-            (Test::Metric { name, is_above, limit }, Kind::SAMPLE) if event.value != Event::NO_READING => {
+            (Test::Metric { name, is_above, limit }, Kind::Sample) if event.value != Event::NO_READING => {
                 let metric = metrics.get(&event.op).filter(|metric| name.matches(&metric.name))?;
                 let reading = event.value as f64 / 10f64.powi(metric.decimals.into());
                 self.has_matched = true;
@@ -227,7 +227,7 @@ impl Watched {
     }
 }
 
-fn kernel_name(shape: u32, standing: &Standing) -> Option<&str> {
+fn kernel_name(shape: u32, standing: &Metadata) -> Option<&str> {
     let Record::Shape(shape) = standing.definition(shape)? else { return None };
     let Record::Name(name) = standing.definition(shape.name)? else { return None };
     Some(&name.text)

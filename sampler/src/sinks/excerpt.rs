@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use wire::measure::Span;
 use wire::record::{Checkpoint, End, Header, Hole};
-use wire::{Batch, Encoder, EncoderOptions, Event, Record, Standing};
+use wire::{Batch, Encoder, EncoderOptions, Event, Metadata, Record};
 
 pub struct Excerpt {
     pub encoder: Encoder,
@@ -19,7 +19,7 @@ impl Excerpt {
     }
 
     /// Begins with all that stands, apart from the processes that have ended.
-    pub fn carry_on(&mut self, standing: &Standing) {
+    pub fn carry_on(&mut self, standing: &Metadata) {
         let live: HashSet<u32> = standing.live_processes().map(|process| process.id).collect();
         for record in standing.records() {
             let process = match &**record {
@@ -96,6 +96,6 @@ impl Arrived {
 
     /// Whether an excerpt that ends at this time has no more to wait for.
     pub fn has_passed(&self, time_ns: u64) -> bool {
-        self.of_all() >= time_ns || self.of(wire::NODE) >= time_ns.saturating_add(Self::TIMEOUT_NS)
+        self.of_all() >= time_ns || self.of(wire::ProcessId::NODE) >= time_ns.saturating_add(Self::TIMEOUT_NS)
     }
 }

@@ -38,7 +38,7 @@ impl FileSink {
     pub fn open(options: &Options, hub: &Arc<Hub>) -> Result<Self> {
         let Options { out, force, min_free, service, .. } = options;
         // The file that is being written is one of those that are kept.
-        let parts = Series::new(out, wire::series::PART, service.keep.map(|keep| keep - 1));
+        let parts = Series::new(out, trace_files::PART, service.keep.map(|keep| keep - 1));
         let output = match service.rotate {
             Some(_) => Output::claim_with(out, *force, *min_free, &|_| parts.make_way())?,
             None => Output::claim(out, *force, *min_free)?,

@@ -130,8 +130,8 @@ fn claim_near(path: &Path) -> anyhow::Result<Output> {
     let claim = |path: &Path| Output::claim(path, false, Some(0));
     let _ = output::restore_folder_of(path);
     claim(path).or_else(|error| {
-        let beside = wire::series::reserve_name(path).ok().and_then(|beside| claim(&beside).ok());
-        let elsewhere = || claim(&wire::series::reserve_name(&std::env::temp_dir().join(path.file_name()?)).ok()?).ok();
+        let beside = trace_files::reserve_name(path).ok().and_then(|beside| claim(&beside).ok());
+        let elsewhere = || claim(&trace_files::reserve_name(&std::env::temp_dir().join(path.file_name()?)).ok()?).ok();
         beside.or_else(elsewhere).ok_or(error)
     })
 }

@@ -25,7 +25,7 @@ pub struct Output {
 
 impl Output {
     pub fn claim(path: &Path, force: bool, min_free: Option<u64>) -> Result<Self> {
-        Self::claim_with(path, force, min_free, &wire::series::move_aside)
+        Self::claim_with(path, force, min_free, &trace_files::move_aside)
     }
 
     /// `make_way` moves an earlier trace, and says where to.

@@ -9,7 +9,7 @@ use std::time::Instant;
 use embedded_io::Write;
 use wire::measure::Span;
 use wire::record::Hole;
-use wire::{EncoderOptions, Record, Standing};
+use wire::{EncoderOptions, Metadata, Record};
 
 use super::backlog::Backlog;
 use super::excerpt::{Arrived, Excerpt};
@@ -19,7 +19,7 @@ use crate::hub::{Hub, Item, Subscription};
 struct Rotation<'a> {
     hub: &'a Hub,
     backlog: Backlog,
-    standing: Standing,
+    standing: Metadata,
     arrived: Arrived,
     current: Excerpt,
     written: u64,

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use trace_files::Head;
 use wire::record::Header;
-use wire::series::Head;
 
 #[derive(Clone)]
 pub struct Series {
@@ -26,14 +26,14 @@ impl Series {
 
     /// Numbers only rise, also across restarts, so that they give the order.
     pub fn next_path(&self) -> PathBuf {
-        let last = wire::series::existing(&self.base, self.tag).pop().map_or(0, |(number, _)| number);
-        wire::series::name(&self.base, self.tag, last.saturating_add(1))
+        let last = trace_files::existing(&self.base, self.tag).pop().map_or(0, |(number, _)| number);
+        trace_files::name(&self.base, self.tag, last.saturating_add(1))
     }
 
     /// A file that only has such a name is neither removed nor counted.
     pub fn remove_oldest(&self) -> std::io::Result<()> {
         let Some(keep) = self.keep else { return Ok(()) };
-        let mut existing = wire::series::existing(&self.base, self.tag);
+        let mut existing = trace_files::existing(&self.base, self.tag);
         existing.retain(|(_, path)| !path.is_symlink() && sampler_header(path).is_some());
         let surplus = existing.len().saturating_sub(keep);
         existing.into_iter().take(surplus).try_for_each(|(_, path)| std::fs::remove_file(path))
@@ -43,8 +43,8 @@ impl Series {
     /// file of an earlier rotated recording joins the series, where `--keep` will remove it in time.
     pub fn make_way(&self) -> std::io::Result<PathBuf> {
         let is_rotated = sampler_header(&self.base)
-            .is_some_and(|header| header.part > 0 || !wire::series::parts_of(&self.base).is_empty());
-        if is_rotated { self.retire_base() } else { wire::series::move_aside(&self.base) }
+            .is_some_and(|header| header.part > 0 || !trace_files::parts_of(&self.base).is_empty());
+        if is_rotated { self.retire_base() } else { trace_files::move_aside(&self.base) }
     }
 
     /// Gives the file at the base path the next number, and returns its new path.

@@ -85,13 +85,13 @@ impl Gate {
     pub fn take(&mut self, batch: Batch) -> Passed {
         for event in &batch.events {
             match (&self.range, event.kind) {
-                (CaptureRange::ProfilerApi, Kind::CALL) => {
+                (CaptureRange::ProfilerApi, Kind::Call) => {
                     self.flips.extend(self.switches.get(&event.op).map(|&is_start| (event.end, is_start)));
                 }
-                (CaptureRange::Nvtx(name), Kind::RANGE | Kind::OPEN_RANGE)
+                (CaptureRange::Nvtx(name), Kind::Range | Kind::OpenRange)
                     if batch.label(event).is_some_and(|label| name.matches(&label.text)) =>
                 {
-                    if event.kind == Kind::RANGE {
+                    if event.kind == Kind::Range {
                         self.open.remove(&event.correlation);
                         self.closed.push(Span::new(event.start, event.end));
                     } else if self.open.len() < MAX_WINDOWS {
@@ -118,7 +118,7 @@ impl Gate {
             windows.get(next).is_some_and(|window| window.start <= event.end)
         };
         let is_due = |event: &Event| event.due_ns() <= complete_ns;
-        let calls = self.held.iter().flat_map(|batch| &batch.events).filter(|event| event.kind == Kind::CALL);
+        let calls = self.held.iter().flat_map(|batch| &batch.events).filter(|event| event.kind == Kind::Call);
         for call in calls.filter(|call| is_due(call) && is_inside(call)) {
             if self.launches[1].len() >= MAX_LAUNCHES {
                 self.launches[0] = std::mem::take(&mut self.launches[1]);

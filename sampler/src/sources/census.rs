@@ -125,7 +125,7 @@ impl Census {
         (known.next_look, self.named) = (None, self.named + 1);
         let name = String::from_utf8_lossy(&read(&process.join("comm")).unwrap_or_default()).trim_end().to_owned();
         let text = format!("{name} (pid {pid}) uses CUDA, but {}", setting.remedy());
-        self.hub.note_on(&text, wire::NODE, Level::WARNING, &text);
+        self.hub.note_on(&text, wire::ProcessId::NODE, Level::WARNING, &text);
     }
 }
 

@@ -230,7 +230,7 @@ impl Connection {
              To end it: sampler stop --name {other}",
             busy.pid
         );
-        self.setup.hub.note_on(&text, wire::NODE, Level::WARNING, &text);
+        self.setup.hub.note_on(&text, wire::ProcessId::NODE, Level::WARNING, &text);
         let tally = &mut self.setup.hub.lock().tally;
         tally.absence_is_explained = true;
         tally.has_warned_of_gaps = true;
@@ -238,7 +238,7 @@ impl Connection {
 
     fn take_events(&mut self, batch: Batch) {
         // The probe sends samples whatever the program does.
-        if batch.events.iter().any(|event| event.kind != Kind::SAMPLE) {
+        if batch.events.iter().any(|event| event.kind != Kind::Sample) {
             self.setup.hub.lock().note_activity(self.process.id, self.process.cuda_since_ns.is_some());
         }
         self.launches.add(&batch);

@@ -60,9 +60,9 @@ impl Launches {
         for event in &batch.events {
             if event.kind.is_gpu_work() {
                 self.unreported.add_work(event);
-            } else if event.kind == Kind::SAMPLE {
+            } else if event.kind == Kind::Sample {
                 self.add_cpu_wait(event);
-            } else if let Some(&role) = self.roles.get(&event.op).filter(|_| event.kind == Kind::CALL) {
+            } else if let Some(&role) = self.roles.get(&event.op).filter(|_| event.kind == Kind::Call) {
                 self.unreported.add_call(event, role);
             }
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use wire::codes::HoleCause;
 use wire::record::{Device, Hole, Shape};
-use wire::{Batch, Kind, LaunchShape, Overrides, Record, Standing};
+use wire::{Batch, Kind, LaunchShape, Metadata, Overrides, Record};
 
 use crate::hub::{Hub, State};
 
@@ -25,7 +25,7 @@ const UNDEFINED: u32 = 0;
 
 pub struct Renumberer {
     hub: Arc<Hub>,
-    definitions: Standing,
+    definitions: Metadata,
     /// From the probe's ids to the catalog's, valid in one generation of the catalog. A name has no overrides.
     ids: FxHashMap<u32, LaunchShape>,
     generation: u64,
@@ -37,7 +37,7 @@ pub struct Renumberer {
 impl Renumberer {
     pub fn new(hub: Arc<Hub>) -> Self {
         let (ids, devices) = Default::default();
-        Renumberer { hub, definitions: Standing::default(), ids, generation: 0, devices, held: VecDeque::new() }
+        Renumberer { hub, definitions: Metadata::default(), ids, generation: 0, devices, held: VecDeque::new() }
     }
 
     pub fn define(&mut self, definition: &Record) {
@@ -83,7 +83,7 @@ impl Renumberer {
         let (clock, now) = (shared.clock, shared.clock.now());
         batch.events.retain_mut(|event| {
             (event.start, event.end) = (clock.since_origin(event.start), clock.since_origin(event.end));
-            let is_own = event.kind != Kind::SAMPLE || event.op == wire::probe::CPU_WAIT_METRIC;
+            let is_own = event.kind != Kind::Sample || event.op == wire::probe::CPU_WAIT_METRIC;
             is_own && event.end <= now + FUTURE_NS
         });
 

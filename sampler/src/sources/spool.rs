@@ -58,10 +58,10 @@ impl Spool {
             return batch;
         }
         let events = Entry::read_all(&bytes).map(|entry| entry.event());
-        let ended: HashSet<u32> = events.filter(|it| it.kind == Kind::RANGE).map(|range| range.correlation).collect();
+        let ended: HashSet<u32> = events.filter(|it| it.kind == Kind::Range).map(|range| range.correlation).collect();
         for entry in Entry::read_all(&bytes) {
             let event = entry.event();
-            let is_replaced = event.kind == Kind::OPEN_RANGE && ended.contains(&event.correlation);
+            let is_replaced = event.kind == Kind::OpenRange && ended.contains(&event.correlation);
             if event.kind.is_labelled() && event.has_valid_times() && !is_replaced {
                 batch.push_labelled(event, Label::new(entry.domain, entry.text));
             }

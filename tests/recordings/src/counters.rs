@@ -21,7 +21,7 @@ pub fn with_counter_samples(name: &str, shift_ns: i64) -> Vec<u8> {
             [&row[0], &row[1]].map(|time| (number(time) - earliest + FIRST_NS).saturating_add_signed(shift_ns));
         for (op, value) in (0..).zip(&row[2..]) {
             let value = value.parse::<f64>().expect("a number") as i64;
-            batch.events.push(Event { kind: Kind::COUNTER_SAMPLE, start, end, op, value, ..Event::default() });
+            batch.events.push(Event { kind: Kind::CounterSample, start, end, op, value, ..Event::default() });
         }
     }
     encoder.push_batch(&batch);

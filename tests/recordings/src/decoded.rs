@@ -64,13 +64,13 @@ impl Decoded {
     pub fn add_batch(&mut self, batch: &Batch) {
         for &event in &batch.events {
             let shape = match self.definitions.get(&event.op) {
-                Some(&Record::Shape(shape)) if event.kind == Kind::KERNEL => Some(shape),
+                Some(&Record::Shape(shape)) if event.kind == Kind::Kernel => Some(shape),
                 _ => None,
             };
             let Label { domain, text } = batch.label(&event).cloned().unwrap_or_default();
             let name = match (event.kind, self.definitions.get(&shape.map_or(event.op, |shape| shape.name))) {
-                (Kind::KERNEL | Kind::CALL, Some(Record::Name(name))) => name.text.clone(),
-                (Kind::SAMPLE, _) => self.metrics.get(&event.op).cloned().unwrap_or_default(),
+                (Kind::Kernel | Kind::Call, Some(Record::Name(name))) => name.text.clone(),
+                (Kind::Sample, _) => self.metrics.get(&event.op).cloned().unwrap_or_default(),
                 _ => text,
             };
             let overrides = batch.overrides_of(&event).unwrap_or(&Overrides::NONE);

@@ -171,12 +171,12 @@ impl Server {
         let start = self.now + 1024;
         let end = start + 32 * (40 + launch % self.run.kernels % 50 + self.dice.below(8));
         let overrides = self.batch.add_overrides(&shape.overrides);
-        let kernel = Event { kind: Kind::KERNEL, op: shape.id, lane: STREAM, correlation, ..Event::default() };
+        let kernel = Event { kind: Kind::Kernel, op: shape.id, lane: STREAM, correlation, ..Event::default() };
         self.batch.events.push(Event { start, end, overrides, ..kernel });
 
         if self.run.range_names > 0 && (launch + 1).is_multiple_of(self.run.range_launches) {
             self.call("cuStreamSynchronize", correlation | 1 << 31, end - self.now + 500);
-            let range = Event { kind: Kind::RANGE, lane: THREAD, correlation, ..Event::default() };
+            let range = Event { kind: Kind::Range, lane: THREAD, correlation, ..Event::default() };
             let label = Label::new("", &self.run.range_name(launch));
             self.batch.push_labelled(Event { start: self.range_start, end: self.now, ..range }, label);
         }
@@ -186,7 +186,7 @@ impl Server {
     /// Makes a call that takes `ns`.
     fn call(&mut self, name: &str, correlation: u32, ns: u64) {
         let op = self.catalog.name(name, |record| self.encoder.push_record(&record));
-        let call = Event { kind: Kind::CALL, op, lane: THREAD, correlation, ..Event::default() };
+        let call = Event { kind: Kind::Call, op, lane: THREAD, correlation, ..Event::default() };
         self.batch.events.push(Event { start: self.now, end: self.now + ns, ..call });
         self.now += ns;
     }

@@ -35,15 +35,15 @@ impl Recording {
             let (kind, op, value) = match row.kind {
                 RowKind::Kernel => {
                     let name = catalog.name(&row.name, |name| records.push(name));
-                    (Kind::KERNEL, catalog.shape(shape(row, name), |shape| records.push(shape)), row.number("graph"))
+                    (Kind::Kernel, catalog.shape(shape(row, name), |shape| records.push(shape)), row.number("graph"))
                 }
-                RowKind::Memcpy => (Kind::COPY, route(row).to_op(), row.number("bytes")),
-                RowKind::Memset => (Kind::MEMSET, 0, row.number("bytes")),
-                RowKind::Driver => (Kind::CALL, catalog.name(&row.name, |name| records.push(name)), 0),
-                RowKind::Overhead => (Kind::OVERHEAD, Overhead::from_cupti(row.name_number()).0, 0),
+                RowKind::Memcpy => (Kind::Copy, route(row).to_op(), row.number("bytes")),
+                RowKind::Memset => (Kind::Memset, 0, row.number("bytes")),
+                RowKind::Driver => (Kind::Call, catalog.name(&row.name, |name| records.push(name)), 0),
+                RowKind::Overhead => (Kind::Overhead, Overhead::from_cupti(row.name_number()).0, 0),
                 RowKind::Nvtx => {
                     if let Some(began) = open.insert(correlation, row) {
-                        let (start, kind) = (began.start, Kind::RANGE);
+                        let (start, kind) = (began.start, Kind::Range);
                         let range = Event { kind, start, end, lane, correlation, ..Event::default() };
                         batch.push_labelled(range, Label::new("", &began.name));
                     }

@@ -22,7 +22,7 @@ impl Dice {
 impl Recording {
     /// The run after its warm-up, which is its first tenth of kernels, again and again for `duration_ns`.
     pub fn looped(mut self, duration_ns: u64) -> Self {
-        let kernels = self.batch.events.iter().filter(|event| event.kind == Kind::KERNEL);
+        let kernels = self.batch.events.iter().filter(|event| event.kind == Kind::Kernel);
         let mut starts: Vec<u64> = kernels.map(|kernel| kernel.start).collect();
         starts.sort_unstable();
         let (from, end) = (starts[starts.len() / 10], self.end_ns());
@@ -67,7 +67,7 @@ impl Recording {
     /// Its kernels alone, each as long as it was, evenly paced but each up to a tenth of the pace late.
     pub fn stretched(mut self, kernels_a_second: u64) -> Self {
         let (pace, mut dice) = (1_000_000_000 / kernels_a_second, Dice(1));
-        self.batch.events.retain(|event| event.kind == Kind::KERNEL);
+        self.batch.events.retain(|event| event.kind == Kind::Kernel);
         self.batch.events.sort_by_key(|event| event.start);
         for (index, kernel) in (0..).zip(&mut self.batch.events) {
             let start = index * pace + dice.below(pace / 10);

@@ -12,7 +12,7 @@ fn every_recording_comes_back_to_the_nanosecond() {
         expected.events.sort_by_key(|resolved| resolved.event);
         assert!(read.events == expected.events, "{}", totals.name);
 
-        let kernels = read.of_kind(Kind::KERNEL);
+        let kernels = read.of_kind(Kind::Kernel);
         assert_eq!(kernels.len() as u64, totals.kernels);
         assert_eq!(kernels.iter().map(|kernel| kernel.event.duration()).sum::<u64>(), totals.kernel_ns);
     }
@@ -37,7 +37,7 @@ fn a_hundred_thousand_shapes_come_back_from_at_most_twice_the_bytes_of_a_thousan
     assert!(bytes.len() <= 2 * few_bytes.len(), "{} bytes against {}", bytes.len(), few_bytes.len());
 
     let read = Decoded::of(&bytes);
-    let kernels = read.of_kind(Kind::KERNEL);
+    let kernels = read.of_kind(Kind::Kernel);
     assert_eq!(kernels.len() as u64, run.launches);
     for kernel in kernels {
         let launch = u64::from(kernel.event.correlation) - 1;

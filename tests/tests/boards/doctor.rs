@@ -34,8 +34,8 @@ fn the_workload_is_recorded_whole() {
     let machine = Machine::default();
     assert!(Finished::of(&mut machine.sampler("-- sampler workload --frames 3")).status.success());
     let trace = Decoded::read(machine.path("trace.bin"));
-    let filters = trace.of_kind(Kind::KERNEL).iter().filter(|kernel| kernel.name == "demo_filter").count();
-    assert_eq!((trace.of_kind(Kind::KERNEL).len(), filters, trace.of_kind(Kind::COPY).len()), (78, 72, 6));
+    let filters = trace.of_kind(Kind::Kernel).iter().filter(|kernel| kernel.name == "demo_filter").count();
+    assert_eq!((trace.of_kind(Kind::Kernel).len(), filters, trace.of_kind(Kind::Copy).len()), (78, 72, 6));
 }
 
 #[test]

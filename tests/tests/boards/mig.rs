@@ -27,7 +27,7 @@ fn record(machine: &Machine, instances: &str, script: &str) -> Decoded {
 fn gpus(trace: &Decoded) -> Vec<(String, usize)> {
     let mut gpus = BTreeMap::new();
     for device in records_of!(trace, Device) {
-        let kernels = trace.of_kind(Kind::KERNEL).iter().filter(|kernel| kernel.event.device == device.id).count();
+        let kernels = trace.of_kind(Kind::Kernel).iter().filter(|kernel| kernel.event.device == device.id).count();
         gpus.insert(device.id, (device.name.clone(), kernels));
     }
     gpus.into_values().collect()

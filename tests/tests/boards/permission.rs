@@ -22,7 +22,7 @@ fn record(jetson: &Jetson, needs_root: Option<&str>) -> (Finished, Decoded) {
 fn a_refusal_or_a_crash_spares_the_program_and_keeps_the_sensors() {
     for (board, how, why) in [("orin-nano-jp6", "refuse", "was refused"), ("thor-jp7.2", "crash", "crashed")] {
         let (finished, trace) = record(&Jetson::new(board, Machine::default()), Some(how));
-        assert_eq!((trace.of_kind(Kind::KERNEL).len(), trace.of_kind(Kind::RANGE).len()), (0, 1));
+        assert_eq!((trace.of_kind(Kind::Kernel).len(), trace.of_kind(Kind::Range).len()), (0, 1));
         assert!(trace.events.iter().any(|sample| sample.name == "power.total"));
         assert_has(&trace.notes(), &["needs root", why]);
         assert!(!trace.notes().contains("secret") && !trace.notes().contains("no-cupti"), "{}", trace.notes());
@@ -33,7 +33,7 @@ fn a_refusal_or_a_crash_spares_the_program_and_keeps_the_sensors() {
 #[test]
 fn a_user_who_may_trace_is_not_stopped() {
     let (finished, trace) = record(&Jetson::new("thor-jp7.2", Machine::default()), None);
-    assert_eq!(trace.of_kind(Kind::KERNEL).len(), 5);
+    assert_eq!(trace.of_kind(Kind::Kernel).len(), 5);
     assert!(!finished.stderr.contains("sudo"), "{}", finished.stderr);
 }
 
@@ -57,7 +57,7 @@ fn record_on_standby(jetson: &Jetson) -> (usize, String) {
     let sampler = sampler.stderr(std::process::Stdio::piped()).spawn().unwrap();
     let kernels = harness::wait_for("kernels or a refusal", || {
         let trace = Decoded::read(jetson.machine.path("trace.bin"));
-        let kernels = trace.of_kind(Kind::KERNEL).len();
+        let kernels = trace.of_kind(Kind::Kernel).len();
         if kernels > 0 || trace.notes().contains("not recorded") { Some(kernels) } else { None }
     });
     assert!(jetson.as_user("sampler stop").output().unwrap().status.success());
@@ -98,7 +98,7 @@ fn the_printed_line_works_with_the_real_sudo() {
     let line = finished.stderr.lines().find(|line| line.starts_with("sudo ")).unwrap();
     let pasted = Finished::of(jetson.shell(line).env("STAND_IN_CUPTI_NEEDS_ROOT", "refuse"));
     assert_eq!(pasted.stdout, "it's done\n", "{}", pasted.stderr);
-    assert_eq!(Decoded::read(jetson.machine.path("trace.bin")).of_kind(Kind::KERNEL).len(), 5);
+    assert_eq!(Decoded::read(jetson.machine.path("trace.bin")).of_kind(Kind::Kernel).len(), 5);
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn without_a_gpu_or_cupti_the_demo_records_the_node_says_so_and_shows_the_sample
         let finished = demo(&machine, devices);
         assert_has(&finished.stderr, &[why, "sample.bin"]);
         assert_has(&finished.stdout, &["NVIDIA"]);
-        assert!(!Decoded::read(machine.path("trace.bin")).of_kind(Kind::SAMPLE).is_empty());
+        assert!(!Decoded::read(machine.path("trace.bin")).of_kind(Kind::Sample).is_empty());
     }
 }
 

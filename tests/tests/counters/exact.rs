@@ -39,9 +39,9 @@ fn passes_are_spread_over_launches_and_each_stall_is_marked() {
         found.sort_unstable();
         found
     };
-    let measured = correlations(Kind::KERNEL, |kernel| kernel.value == Event::MEASURED);
-    assert_eq!((measured.len(), trace.of_kind(Kind::KERNEL).len()), (4, 41), "two cold passes and two warm ones");
-    assert_eq!(correlations(Kind::OVERHEAD, |stall| stall.op == Overhead::COUNTERS.0), measured);
+    let measured = correlations(Kind::Kernel, |kernel| kernel.value == Event::MEASURED);
+    assert_eq!((measured.len(), trace.of_kind(Kind::Kernel).len()), (4, 41), "two cold passes and two warm ones");
+    assert_eq!(correlations(Kind::Overhead, |stall| stall.op == Overhead::COUNTERS.0), measured);
     assert_has(&gptui(&machine, "kernels trace.bin"), &["85%*", "from 3 measured", "dram__bytes_read", "(cold)"]);
 }
 

@@ -33,7 +33,7 @@ fn a_secret_reaches_no_trace_link_or_message() {
     viewer.succeed();
     assert!(!holds_secret(&machine, "trace.bin") && !holds_secret(&machine, "link.bin"));
     let recorded = recordings::Decoded::read(machine.path("trace.bin"));
-    assert_eq!(recorded.of_kind(wire::Kind::MARK)[0].name, "***");
+    assert_eq!(recorded.of_kind(wire::Kind::Mark)[0].name, "***");
     assert!(recordings::records_of!(recorded, Output)[0].text.starts_with("started with --hf-token ***"));
 
     let mistake = Finished::of(&mut machine.sampler(&format!("-- HF_TOKEN={SECRET} python"))).stderr;
@@ -48,7 +48,7 @@ fn reports_copies_cuts_exports_and_replays_hide_the_secret_in_an_older_trace() {
     encoder.push_record(&Output { time_ns: 5, text: format!("logged in with {SECRET}\n") }.into());
     let mut ranges = wire::Batch::new(1);
     ranges.labels.push(wire::Label::new("", &format!("login:{SECRET}")));
-    ranges.events.push(wire::Event { kind: wire::Kind::RANGE, start: 10, end: 20, ..Default::default() });
+    ranges.events.push(wire::Event { kind: wire::Kind::Range, start: 10, end: 20, ..Default::default() });
     encoder.push_batch(&ranges);
     encoder.flush();
     encoder.push_record(&End::at(1_000_000).into());
@@ -67,7 +67,7 @@ fn reports_copies_cuts_exports_and_replays_hide_the_secret_in_an_older_trace() {
     }
     let range = json(&mut gptui(&machine, "ranges old.bin --format json"))[0]["name"].clone();
     assert_eq!(range, "login:***");
-    assert_eq!(recordings::Decoded::read(machine.path("a.bin")).of_kind(wire::Kind::RANGE)[0].name, "login:***");
+    assert_eq!(recordings::Decoded::read(machine.path("a.bin")).of_kind(wire::Kind::Range)[0].name, "login:***");
     assert_eq!(summary(&machine, "a.bin"), summary(&machine, "old.bin"));
     for speed in ["1", "max"] {
         let replayed = Finished::of(&mut machine.sampler(&format!("--replay old.bin --speed {speed} --out -"))).stdout;

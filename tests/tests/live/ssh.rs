@@ -152,7 +152,7 @@ fn a_rotated_recording_opens_whole_and_is_followed_across_files_and_a_dropped_co
 
     // After a restart, the last file of that recording is a part too.
     record().succeed();
-    let last = wire::series::existing(&node.machine.path("trace.bin"), wire::series::PART).pop().unwrap().0;
+    let last = trace_files::existing(&node.machine.path("trace.bin"), trace_files::PART).pop().unwrap().0;
     assert_eq!(summary(&node.machine, &format!("trace.part{last}.bin")), whole);
     for file in ["trace.bin".to_owned(), "trace.part2.bin".to_owned(), format!("trace.part{last}.bin")] {
         let remote = json(&mut node.gptui(&format!("summary ssh://nodeAT{file} --format json")));

@@ -24,14 +24,14 @@ fn record_across(step: &str, cupti: &str) -> bool {
     let sampler = start(sampler.env("FAKETIME_TIMESTAMP_FILE", machine.path("clock")).env("FAKETIME_NO_CACHE", "1"));
     wait_for_kernels(&machine, 300);
     set_clock(&machine, step);
-    wait_for_kernels(&machine, trace(&machine).of_kind(Kind::KERNEL).len() + 600);
+    wait_for_kernels(&machine, trace(&machine).of_kind(Kind::Kernel).len() + 600);
     machine.touch("done");
     let finished = finish(sampler);
     assert!(finished.status.success(), "{}", finished.stderr);
 
     let recorded = trace(&machine);
-    let marks: Vec<_> = recorded.of_kind(Kind::MARK).iter().map(|mark| mark.event.start).collect();
-    let mut kernels: Vec<_> = recorded.of_kind(Kind::KERNEL).iter().map(|kernel| kernel.event).collect();
+    let marks: Vec<_> = recorded.of_kind(Kind::Mark).iter().map(|mark| mark.event.start).collect();
+    let mut kernels: Vec<_> = recorded.of_kind(Kind::Kernel).iter().map(|kernel| kernel.event).collect();
     kernels.sort_by_key(|kernel| kernel.correlation);
     let starts = [marks[0]].into_iter().chain(kernels.iter().map(|kernel| kernel.start)).chain([marks[1]]);
     assert!(starts.is_sorted(), "CUPTI {cupti}, {step} s: a kernel is shown at a time when it did not run");

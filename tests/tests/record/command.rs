@@ -116,7 +116,7 @@ fn after_the_duration_the_trace_closes_and_the_command_runs_on() {
 fn without_a_command_or_a_gpu_the_node_is_recorded_until_interrupted() {
     let machine = Machine::default();
     let sampler = start(machine.sampler("").env("STAND_IN_NVML_GPUS", "0"));
-    harness::wait_for("samples", || trace(&machine).of_kind(Kind::SAMPLE).pop().cloned());
+    harness::wait_for("samples", || trace(&machine).of_kind(Kind::Sample).pop().cloned());
     send(sampler.id(), Signal::INT);
     let finished = finish(sampler);
     assert!(finished.status.success());

@@ -10,19 +10,19 @@ use crate::{assert_has, summary, trace};
 
 /// What came through CUPTI, with times from the first event.
 fn activity(decoded: &Decoded, has_later_fields: bool) -> Vec<Resolved> {
-    let is_activity = |resolved: &&Resolved| resolved.event.kind.0 <= Kind::OVERHEAD.0;
+    let is_activity = |resolved: &&Resolved| resolved.event.kind.0 <= Kind::Overhead.0;
     let mut events: Vec<Resolved> = decoded.events.iter().filter(is_activity).cloned().collect();
     // Before 11.0 a flush names no thread, and is taken for the probe's own.
     events.retain(|it| {
-        has_later_fields || (it.event.kind, it.event.op) != (Kind::OVERHEAD, wire::codes::Overhead::FLUSH.0)
+        has_later_fields || (it.event.kind, it.event.op) != (Kind::Overhead, wire::codes::Overhead::FLUSH.0)
     });
     let zero = events.iter().map(|resolved| resolved.event.start).min().unwrap();
     for Resolved { event, .. } in &mut events {
         (event.start, event.end) = (event.start - zero, event.end - zero);
         match event.kind {
-            Kind::KERNEL if !has_later_fields => event.value = 0,
+            Kind::Kernel if !has_later_fields => event.value = 0,
             // Older releases name the thread that reports a stall, which in a replay is not the recorded one.
-            Kind::OVERHEAD if !has_later_fields => (event.correlation, event.lane) = (0, 0),
+            Kind::Overhead if !has_later_fields => (event.correlation, event.lane) = (0, 0),
             _ => {}
         }
     }
@@ -37,7 +37,7 @@ fn real_recordings_pass_through_the_probe_to_the_nanosecond() {
         let finished = machine.record(&format!("replay={}", totals.name));
         let (recorded, expected) = (trace(&machine), recordings::load(totals.name).decoded());
         assert!(activity(&recorded, true) == activity(&expected, true), "{}", totals.name);
-        assert_eq!(recorded.of_kind(Kind::RANGE).len(), expected.of_kind(Kind::RANGE).len());
+        assert_eq!(recorded.of_kind(Kind::Range).len(), expected.of_kind(Kind::Range).len());
         assert_has(&finished.stderr, "nothing lost");
 
         let summary = summary(&machine);
@@ -57,7 +57,7 @@ fn one_build_reads_every_release_of_cupti() {
         let recorded = trace(&machine);
         assert!(activity(&recorded, false) == expected, "{release}");
         assert!(records_of!(recorded, ProcessEnd)[0].flushed && recorded.notes().is_empty(), "{release}");
-        let in_graph = recorded.of_kind(Kind::KERNEL).iter().filter(|kernel| kernel.event.value != 0).count();
+        let in_graph = recorded.of_kind(Kind::Kernel).iter().filter(|kernel| kernel.event.value != 0).count();
         assert_eq!(in_graph, if release == "10.2" { 0 } else { 20_000 });
     }
 }
@@ -76,11 +76,11 @@ fn nvtx_ranges_keep_their_text_domain_and_thread() {
     };
     let label = |domain: &str, text: &str, value| (domain.to_owned(), text.to_owned(), value);
     let ranges = [label("", "wide 测试", 0), label("vision", "registered", 0), label("", "ascii", Event::UNNESTED)];
-    assert_eq!(labels(Kind::RANGE), ranges.into());
-    assert_eq!(labels(Kind::MARK), [label("vision", "ascii", 0), label("", "end", 0)].into());
-    assert!(labels(Kind::OPEN_RANGE).contains(&label("", "unclosed", 0)));
+    assert_eq!(labels(Kind::Range), ranges.into());
+    assert_eq!(labels(Kind::Mark), [label("vision", "ascii", 0), label("", "end", 0)].into());
+    assert!(labels(Kind::OpenRange).contains(&label("", "unclosed", 0)));
 
-    let range = |name: &str| recorded.of_kind(Kind::RANGE).iter().find(|range| range.name == name).unwrap().event;
+    let range = |name: &str| recorded.of_kind(Kind::Range).iter().find(|range| range.name == name).unwrap().event;
     assert!(range("wide 测试").end <= range("registered").end, "each domain has its own stack");
     let thread = records_of!(recorded, Thread).into_iter().rfind(|thread| thread.id == range("ascii").lane).unwrap();
     assert_eq!(thread.name, "camera");
@@ -90,7 +90,7 @@ fn nvtx_ranges_keep_their_text_domain_and_thread() {
 fn ever_new_range_names_all_arrive() {
     let machine = Machine::default();
     machine.record("ranges=100000");
-    let names: BTreeSet<String> = trace(&machine).of_kind(Kind::RANGE).iter().map(|range| range.name.clone()).collect();
+    let names: BTreeSet<String> = trace(&machine).of_kind(Kind::Range).iter().map(|range| range.name.clone()).collect();
     assert_eq!(names.len(), 100_000);
 }
 
@@ -100,9 +100,9 @@ fn children_are_recorded_through_fork_and_a_shell() {
     let script = "stand-in-program push=a fork launch=3 pop join launch=5 pop & env stand-in-program launch=7; wait";
     assert!(Finished::of(machine.sampler("-- sh -c").arg(script)).status.success());
     let recorded = trace(&machine);
-    let kernels_of = |process| recorded.of_kind(Kind::KERNEL).iter().filter(|kernel| kernel.process == process).count();
+    let kernels_of = |process| recorded.of_kind(Kind::Kernel).iter().filter(|kernel| kernel.process == process).count();
     assert_eq!((1..=3).map(kernels_of).collect::<BTreeSet<_>>(), [3, 5, 7].into());
-    assert_eq!(recorded.of_kind(Kind::RANGE).len(), 1, "a child does not inherit open ranges");
+    assert_eq!(recorded.of_kind(Kind::Range).len(), 1, "a child does not inherit open ranges");
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn a_child_forked_after_cuda_started_leaves_cupti_alone() {
     let machine = Machine::default();
     machine.record("launch=2 fork push=loader pop join launch=2");
     let recorded = trace(&machine);
-    assert_eq!((recorded.of_kind(Kind::KERNEL).len(), recorded.of_kind(Kind::RANGE).len()), (4, 1));
+    assert_eq!((recorded.of_kind(Kind::Kernel).len(), recorded.of_kind(Kind::Range).len()), (4, 1));
     assert!(records_of!(recorded, ProcessEnd).iter().all(|end| end.flushed));
 }
 
@@ -121,7 +121,7 @@ fn a_gpu_is_its_uuid_whatever_each_process_calls_it() {
     assert!(Finished::of(machine.sampler("-- sh -c").arg(script).env("STAND_IN_NVML_GPUS", "3")).status.success());
     let recorded = trace(&machine);
     let kernels_on =
-        |device| recorded.of_kind(Kind::KERNEL).iter().filter(|kernel| kernel.event.device == device).count();
+        |device| recorded.of_kind(Kind::Kernel).iter().filter(|kernel| kernel.event.device == device).count();
     assert_eq!([0, 1, 2].map(kernels_on), [0, 10, 101]);
 }
 

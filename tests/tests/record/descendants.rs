@@ -42,7 +42,7 @@ fn a_child_that_is_still_on_its_way_to_cuda_is_waited_for() {
     wait_until_said(&machine, "the recording goes on");
     machine.touch("go");
     assert!(sampler.wait().unwrap().success());
-    assert_eq!(trace(&machine).of_kind(Kind::KERNEL).len(), 20);
+    assert_eq!(trace(&machine).of_kind(Kind::Kernel).len(), 20);
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn stopping_the_wait_leaves_the_child_running_and_says_so() {
     let mut sampler =
         launch(&machine, "stand-in-program launch=1 touch=up launch-until=go touch=on & stand-in-program wait=up");
     wait_until_said(&machine, "the recording goes on");
-    wait_for("kernels", || trace(&machine).of_kind(Kind::KERNEL).pop().cloned());
+    wait_for("kernels", || trace(&machine).of_kind(Kind::Kernel).pop().cloned());
     Finished::of(&mut machine.sampler("stop"));
     assert!(sampler.wait().unwrap().success());
     assert_has(&said(&machine), "still running, and not recorded from here on: stand-in-progra");
@@ -79,7 +79,7 @@ fn a_child_that_has_started_cuda_is_waited_for_before_its_first_kernel() {
     let machine = Machine::default();
     let script = "stand-in-program call=cuStreamSynchronize touch=up sleep=3000 launch=20 & stand-in-program wait=up";
     assert!(launch(&machine, script).wait().unwrap().success());
-    assert_eq!(trace(&machine).of_kind(Kind::KERNEL).len(), 20);
+    assert_eq!(trace(&machine).of_kind(Kind::Kernel).len(), 20);
 }
 
 #[test]

@@ -17,9 +17,9 @@ fn a_forked_worker_keeps_every_range_when_it_skips_its_exit_handlers() {
         let said = machine.record(&format!("launch=10 fork {worker} mark=last push=open _exit=0 join")).stderr;
         assert_has(&said, "nothing lost");
         let recorded = trace(&machine);
-        assert_eq!(recorded.of_kind(Kind::RANGE).len(), ranges, "{said}");
-        assert_eq!(recorded.of_kind(Kind::MARK).len(), 1);
-        assert_eq!(recorded.of_kind(Kind::OPEN_RANGE).iter().filter(|range| range.name == "open").count(), 1);
+        assert_eq!(recorded.of_kind(Kind::Range).len(), ranges, "{said}");
+        assert_eq!(recorded.of_kind(Kind::Mark).len(), 1);
+        assert_eq!(recorded.of_kind(Kind::OpenRange).iter().filter(|range| range.name == "open").count(), 1);
     }
 }
 
@@ -28,14 +28,14 @@ fn a_killed_process_leaves_all_it_had_for_a_stopped_sampler_and_counts_the_rest(
     let machine = Machine::default();
     let script = "stand-in-program mark=first wait=stopped noise=1200 raise=9; stand-in-program touch=ended";
     let sampler = start(machine.sampler("sh -c").arg(script));
-    wait_for("the first mark", || trace(&machine).of_kind(Kind::MARK).pop().cloned());
+    wait_for("the first mark", || trace(&machine).of_kind(Kind::Mark).pop().cloned());
     send(sampler.id(), Signal::STOP);
     machine.touch("stopped");
     machine.wait_for_touch("ended");
     send(sampler.id(), Signal::CONT);
     assert_has(&finish(sampler).stderr, "events lost");
     let recorded = trace(&machine);
-    assert!(recorded.of_kind(Kind::MARK).len() > 750, "24 MiB hold that many");
+    assert!(recorded.of_kind(Kind::Mark).len() > 750, "24 MiB hold that many");
     assert_accounted_for(&recorded, 1201, HoleCause::PROBE_QUEUE);
 }
 

@@ -18,7 +18,7 @@ fn a_program_that_is_killed_or_skips_its_exit_handlers_leaves_an_unknown_tail() 
         let machine = Machine::default();
         let sampler = start(&mut machine.sampler(&format!("stand-in-program push=open launch=50 wait=go {ending}")));
         wait_for_kernels(&machine, 50);
-        harness::wait_for("the open range", || trace(&machine).of_kind(Kind::OPEN_RANGE).pop().cloned());
+        harness::wait_for("the open range", || trace(&machine).of_kind(Kind::OpenRange).pop().cloned());
         machine.touch("go");
         assert_has(&finish(sampler).stderr, "last moments of 1 process are unknown");
         assert_eq!(unknown_causes(&machine), [HoleCause::TAIL.name()]);
@@ -56,7 +56,7 @@ fn a_stopped_sampler_costs_events_that_are_counted_and_never_holds_the_program()
     assert_has(&finish(sampler).stderr, HoleCause::PROBE_QUEUE.name());
     let recorded = trace(&machine);
     assert_accounted_for(&recorded, 1200 + 2 * 508, HoleCause::PROBE_QUEUE);
-    let last = recorded.of_kind(Kind::KERNEL).pop().unwrap();
+    let last = recorded.of_kind(Kind::Kernel).pop().unwrap();
     assert_eq!(last.name, "new", "a name that was dropped is defined again");
 }
 
@@ -75,7 +75,7 @@ fn what_the_probe_kept_for_a_stopped_sampler_reaches_the_file_whole() {
     });
     machine.touch("resumed");
     let finished = finish(sampler);
-    assert_eq!(trace(&machine).of_kind(Kind::RANGE).len(), 400_000, "{}", finished.stderr);
+    assert_eq!(trace(&machine).of_kind(Kind::Range).len(), 400_000, "{}", finished.stderr);
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn programs_start_and_exit_while_the_sampler_is_stopped() {
     let finished = finish(sampler);
     assert!(finished.status.success() && !finished.stderr.contains("nothing lost"), "{}", finished.stderr);
     assert_has(&finished.stderr, "started CUDA while the sampler was stopped");
-    assert_eq!(trace(&machine).of_kind(Kind::MARK).len(), 400, "the first program left its backlog behind");
+    assert_eq!(trace(&machine).of_kind(Kind::Mark).len(), 400, "the first program left its backlog behind");
     assert_eq!(unknown_causes(&machine), [HoleCause::NOT_RECORDED.name()]);
 }
 
@@ -112,7 +112,7 @@ fn a_program_may_close_and_reuse_every_descriptor() {
     let machine = Machine::default();
     machine.record("launch=5 reuse-descriptors=mine launch=5 sleep=300 launch=5");
     assert_eq!(std::fs::read(machine.path("mine")).unwrap(), b"");
-    assert_eq!(trace(&machine).of_kind(Kind::KERNEL).len(), 15);
+    assert_eq!(trace(&machine).of_kind(Kind::Kernel).len(), 15);
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn time_behind_an_unfinished_kernel_is_never_called_complete() {
         start(&mut machine.sampler("stand-in-program launch=1 wait=go hang mark=hung sleep=600 mark=later wait=end"));
     wait_for_kernels(&machine, 1);
     machine.touch("go");
-    let marks = || trace(&machine).of_kind(Kind::MARK).iter().map(|mark| mark.event.start).collect::<Vec<_>>();
+    let marks = || trace(&machine).of_kind(Kind::Mark).iter().map(|mark| mark.event.start).collect::<Vec<_>>();
     let hung_ns = harness::wait_for("both marks", || (marks().len() == 2).then(|| marks()[0]));
     let recorded = trace(&machine);
     let last = records_of!(recorded, Checkpoint).into_iter().rfind(|checkpoint| checkpoint.process == 1).unwrap();
@@ -149,7 +149,7 @@ fn a_cleaned_runtime_folder_is_made_again() {
     let finished = Finished::of(machine.sampler("sh -c").arg(script));
     assert!(finished.status.success() && !finished.stderr.contains("nothing lost"), "{}", finished.stderr);
     assert_has(&finished.stderr, "was cleaned, and has been made again");
-    assert_eq!(trace(&machine).of_kind(Kind::KERNEL).len(), 505);
+    assert_eq!(trace(&machine).of_kind(Kind::Kernel).len(), 505);
 }
 
 #[test]

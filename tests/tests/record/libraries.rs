@@ -19,12 +19,12 @@ fn assert_explained(machine: &Machine, sampler: &mut Command, reason: &[&str]) {
         assert_has(&finished.stderr, part);
         assert_has(&summary["notes"].to_string(), part);
     }
-    assert_eq!((&summary["kernels"], trace(machine).of_kind(Kind::RANGE).len()), (&0.into(), 1));
+    assert_eq!((&summary["kernels"], trace(machine).of_kind(Kind::Range).len()), (&0.into(), 1));
     assert_eq!(records_of!(trace(machine), Note).iter().map(|note| note.id).max(), Some(1), "one reason, not several");
 }
 
 fn library_used(machine: &Machine) -> String {
-    assert_eq!(trace(machine).of_kind(Kind::KERNEL).len(), 3);
+    assert_eq!(trace(machine).of_kind(Kind::Kernel).len(), 3);
     records_of!(trace(machine), Process).pop().unwrap().cupti
 }
 

@@ -48,7 +48,7 @@ fn send(pid: u32, signal: Signal) {
 }
 
 fn wait_for_kernels(machine: &Machine, count: usize) {
-    harness::wait_for("kernels in the trace", || (trace(machine).of_kind(Kind::KERNEL).len() >= count).then_some(()));
+    harness::wait_for("kernels in the trace", || (trace(machine).of_kind(Kind::Kernel).len() >= count).then_some(()));
 }
 
 #[track_caller]
@@ -60,7 +60,7 @@ fn assert_has(text: &str, part: &str) {
 fn assert_accounted_for(recorded: &Decoded, events: u64, cause: HoleCause) {
     let holes: Vec<_> = records_of!(recorded, Hole).into_iter().filter(|hole| hole.process == 1).collect();
     assert!(holes.iter().any(|hole| hole.cause == cause), "{holes:?}");
-    let kept = recorded.events.iter().filter(|found| found.process == 1 && found.event.kind != Kind::SAMPLE).count();
+    let kept = recorded.events.iter().filter(|found| found.process == 1 && found.event.kind != Kind::Sample).count();
     let counted = kept as u64 + holes.iter().map(|hole| hole.events).sum::<u64>();
     // Samples of the thread's wait for a CPU are lost with the rest.
     assert!((events..events + 300).contains(&counted), "{counted} of {events}");

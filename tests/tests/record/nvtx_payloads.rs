@@ -16,8 +16,8 @@ pub fn names(recorded: &Decoded, kind: Kind) -> Vec<String> {
 
 #[track_caller]
 pub fn assert_none_stays_open(recorded: &Decoded) {
-    let closed = recorded.of_kind(Kind::RANGE);
-    for open in recorded.of_kind(Kind::OPEN_RANGE) {
+    let closed = recorded.of_kind(Kind::Range);
+    for open in recorded.of_kind(Kind::OpenRange) {
         let identity = (open.process, open.event.correlation);
         assert!(closed.iter().any(|range| (range.process, range.event.correlation) == identity), "{open:?}");
     }
@@ -31,7 +31,7 @@ pub fn assert_three_end_at_their_pops(recorded: &Decoded, name: &str) {
         let named = recorded.of_kind(kind).into_iter().filter(|found| found.name == name);
         named.map(|found| (found.event.start, found.event.end)).collect()
     };
-    let (ranges, before, after) = (spans(Kind::RANGE, name), spans(Kind::MARK, "before"), spans(Kind::MARK, "after"));
+    let (ranges, before, after) = (spans(Kind::Range, name), spans(Kind::Mark, "before"), spans(Kind::Mark, "after"));
     assert_eq!([ranges.len(), before.len(), after.len()], [3; 3]);
     for (index, (start, end)) in ranges.into_iter().enumerate() {
         assert!(end - start >= 10_000_000 && (before[index].0..=after[index].0).contains(&end), "{start} to {end}");
@@ -54,8 +54,8 @@ fn a_range_pushed_through_the_core_ends_at_its_pop_through_the_extension() {
 fn each_call_takes_its_name_from_its_payloads() {
     let recorded = record("payloads=calls");
     let ranges = ["pushed", "named by its pop", "beside attributes", "started", "named by its end"];
-    assert_eq!(names(&recorded, Kind::RANGE), ranges);
-    assert_eq!(names(&recorded, Kind::MARK), ["last"]);
+    assert_eq!(names(&recorded, Kind::Range), ranges);
+    assert_eq!(names(&recorded, Kind::Mark), ["last"]);
     assert_none_stays_open(&recorded);
     assert_eq!(recorded.notes().matches("carry their own times").count(), 1);
 }
@@ -73,27 +73,27 @@ fn a_message_is_found_in_every_layout() {
         "utf-32 测试",
         "pointed to",
     ];
-    assert_eq!(names(&record("payloads=layouts"), Kind::MARK), expected);
+    assert_eq!(names(&record("payloads=layouts"), Kind::Mark), expected);
 }
 
 #[test]
 fn a_payload_that_does_not_fit_its_schema_costs_only_its_name() {
     let machine = Machine::default();
     let marks = machine.record("payloads=wrong").stdout.trim().parse().unwrap();
-    assert_eq!(names(&trace(&machine), Kind::MARK), vec![""; marks]);
+    assert_eq!(names(&trace(&machine), Kind::Mark), vec![""; marks]);
 }
 
 #[test]
 fn a_forked_child_uses_its_parents_schemas_and_strings() {
     let recorded = record("payloads=handle fork payloads=handle join");
-    assert_eq!(names(&recorded, Kind::MARK), ["loader:by handle"; 2]);
-    let marks = recorded.of_kind(Kind::MARK);
+    assert_eq!(names(&recorded, Kind::Mark), ["loader:by handle"; 2]);
+    let marks = recorded.of_kind(Kind::Mark);
     assert_ne!(marks[0].process, marks[1].process);
 }
 
 #[test]
 fn libraries_share_the_ids_of_a_domain_and_no_name_is_guessed_when_they_clash() {
-    assert_eq!(names(&record("payloads=libraries"), Kind::MARK), ["camera:exposure", "lidar:sweep", "camera:"]);
+    assert_eq!(names(&record("payloads=libraries"), Kind::Mark), ["camera:exposure", "lidar:sweep", "camera:"]);
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn schemas_take_bounded_memory() {
     // Keeping them all would take about 200 MiB.
     assert!(growth < 10.0, "{growth} MiB");
     let recorded = trace(&machine);
-    assert_eq!(names(&recorded, Kind::MARK), ["start", "flood", ""]);
+    assert_eq!(names(&recorded, Kind::Mark), ["start", "flood", ""]);
     assert_eq!(recorded.notes().matches("too many NVTX payload schemas").count(), 1);
 }
 

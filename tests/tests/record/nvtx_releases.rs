@@ -49,8 +49,8 @@ fn a_c_program_on_nvidias_headers_has_every_range_and_name() {
         let recorded = record_c_program(&release);
         assert_three_end_at_their_pops(&recorded, "call");
         let ranges = ["outer", "call", "call", "call", "pushed", "attached", "started", "across libraries"];
-        assert_eq!(names(&recorded, Kind::RANGE), ranges.map(|name| format!("app:{name}")), "{release:?}");
-        let mut marks = names(&recorded, Kind::MARK);
+        assert_eq!(names(&recorded, Kind::Range), ranges.map(|name| format!("app:{name}")), "{release:?}");
+        let mut marks = names(&recorded, Kind::Mark);
         marks.retain(|name| name.starts_with("app:"));
         assert_eq!(marks, ["app:nested", "app:packed", "app:in the child"], "{release:?}");
         assert!(!recorded.notes().contains("NVTX"), "{release:?}: {}", recorded.notes());
@@ -67,8 +67,8 @@ fn every_release_of_the_python_package_is_recorded() {
         succeed(machine.sampler("-- python3").arg(source("program.py")).env("PYTHONPATH", &release));
         let recorded = trace(&machine);
         let ranges = ["train:step", "forward", "train:step", "forward", "started", "pushed", "train:in the worker"];
-        assert_eq!(names(&recorded, Kind::RANGE), ranges, "{release:?}");
-        assert_eq!(names(&recorded, Kind::MARK), ["train:done"], "{release:?}");
+        assert_eq!(names(&recorded, Kind::Range), ranges, "{release:?}");
+        assert_eq!(names(&recorded, Kind::Mark), ["train:done"], "{release:?}");
         assert_none_stays_open(&recorded);
     }
 }

@@ -11,7 +11,7 @@ use wire::codes::HoleCause;
 use crate::{assert_accounted_for, assert_has, finish, start, trace, wait_for_kernels};
 
 fn kernels_in(machine: &Machine, name: &str) -> usize {
-    Decoded::read(machine.path(name)).of_kind(Kind::KERNEL).len()
+    Decoded::read(machine.path(name)).of_kind(Kind::Kernel).len()
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn an_output_that_is_removed_or_replaced_is_written_again_and_the_other_file_is_
         assert!(finished.status.success());
         assert_has(&finished.stderr, "has been written again");
         let recorded = Decoded::read(machine.path("out/trace.bin"));
-        assert_eq!((recorded.of_kind(Kind::KERNEL).len(), recorded.skipped), (1005, 0), "{damage}");
+        assert_eq!((recorded.of_kind(Kind::Kernel).len(), recorded.skipped), (1005, 0), "{damage}");
         assert_eq!(std::fs::read_to_string(machine.path("out/trace.1.bin")).ok().as_deref(), theirs, "{damage}");
     }
 }
@@ -122,7 +122,7 @@ fn writing_stops_before_the_disk_is_full_and_goes_on_when_there_is_room() {
     let recorded = trace(&machine);
     assert_accounted_for(&recorded, 2 * 1020, HoleCause::DISK_FULL);
     assert_has(&recorded.notes(), "--min-free");
-    assert_eq!(recorded.of_kind(Kind::KERNEL).iter().filter(|kernel| kernel.name == "after").count(), 10);
+    assert_eq!(recorded.of_kind(Kind::Kernel).iter().filter(|kernel| kernel.name == "after").count(), 10);
 }
 
 #[test]

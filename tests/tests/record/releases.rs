@@ -23,7 +23,7 @@ fn old_and_new_releases_give_each_of_the_runtimes_launches_once() {
     for jetpack in OLD_JETPACKS.into_iter().chain([("13.1", "11.0", "13010")]) {
         for below in ["seen", "unseen"] {
             let machine = record_on(jetpack, ("STAND_IN_RUNTIME", below), "launch=20");
-            assert_eq!(trace(&machine).of_kind(Kind::CALL).len(), 20, "{jetpack:?} {below}");
+            assert_eq!(trace(&machine).of_kind(Kind::Call).len(), 20, "{jetpack:?} {below}");
             assert_eq!(summary(&machine)["devices"][0]["unknown_ns"], 0);
         }
     }
@@ -41,7 +41,7 @@ fn an_old_releases_stalls_are_those_of_the_launching_thread() {
 fn an_old_release_may_read_a_counter_in_place_of_the_wall_clock() {
     let machine = record_on(OLD_JETPACKS[1], ("STAND_IN_CUPTI_COUNTER", "1"), "push=step sleep=5 launch=3 sleep=5 pop");
     let recorded = trace(&machine);
-    let (range, kernels) = (recorded.of_kind(Kind::RANGE)[0].event, recorded.of_kind(Kind::KERNEL));
+    let (range, kernels) = (recorded.of_kind(Kind::Range)[0].event, recorded.of_kind(Kind::Kernel));
     assert_eq!(kernels.iter().filter(|it| (range.start..range.end).contains(&it.event.start)).count(), 3);
 }
 

@@ -75,7 +75,7 @@ fn child_kernels_are_recorded() {
     let mut sampler = machine.sampler("stand-in-program child-kernel call=cuStreamSynchronize");
     assert_has(&Finished::of(sampler.env("STAND_IN_NVML_CC", "5.3")).stderr, "nothing lost");
     let trace = crate::trace(&machine);
-    assert_eq!(Vec::from_iter(trace.of_kind(wire::Kind::KERNEL).iter().map(|it| it.name.as_str())), ["odd"]);
+    assert_eq!(Vec::from_iter(trace.of_kind(wire::Kind::Kernel).iter().map(|it| it.name.as_str())), ["odd"]);
 }
 
 #[test]
@@ -84,5 +84,5 @@ fn a_graph_that_starts_on_the_host_runs_on_a_real_device() {
     let mut sampler = machine.sampler("--graphs whole stand-in-program launch=1 host-graph");
     assert_has(&Finished::of(&mut sampler).stderr, "nothing lost");
     assert_eq!(summary(&machine)["devices"].as_array().unwrap().len(), 1);
-    assert_eq!(crate::trace(&machine).of_kind(wire::Kind::GRAPH).len(), 1);
+    assert_eq!(crate::trace(&machine).of_kind(wire::Kind::Graph).len(), 1);
 }

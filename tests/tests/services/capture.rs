@@ -21,10 +21,10 @@ fn each_capture_range_is_kept_and_the_time_between_is_unknown() {
     {
         let machine = Machine::default();
         let trace = record_windows(&machine, range, begin, end);
-        assert_eq!(names(&trace, Kind::KERNEL), ["inside"; 30], "{range}");
+        assert_eq!(names(&trace, Kind::Kernel), ["inside"; 30], "{range}");
         let (holes, report) = (records_of!(trace, Hole), summary(&machine, "trace.bin"));
         let is_in_a_hole = |time| holes.iter().any(|hole| (hole.start_ns..hole.end_ns).contains(&time));
-        assert!(trace.of_kind(Kind::KERNEL).iter().all(|kernel| !is_in_a_hole(kernel.event.start)));
+        assert!(trace.of_kind(Kind::Kernel).iter().all(|kernel| !is_in_a_hole(kernel.event.start)));
         let idle = |cause: &str| report["devices"][0][cause].as_u64().unwrap();
         assert!(idle("unknown_ns") >= 60_000_000 && idle("host_ns") >= 300_000_000, "{report}");
         assert_eq!(report["lost_events"], 0);

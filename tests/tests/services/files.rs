@@ -29,11 +29,11 @@ fn each_rotated_file_opens_alone_as_a_part_and_together_they_are_one_recording()
         let (trace, report) = (read(&machine, part), summary(&machine, part));
         assert_eq!((&report["complete"], &report["lost_events"]), (&false.into(), &0.into()), "{report}");
         assert_has(&report["notes"].to_string(), &["only part of a rotated recording", "the files with all after"]);
-        assert!(names(&trace, Kind::KERNEL).iter().all(|name| *name == "_Z4tinyPf"));
-        assert_eq!(report["kernels"], trace.of_kind(Kind::KERNEL).len());
+        assert!(names(&trace, Kind::Kernel).iter().all(|name| *name == "_Z4tinyPf"));
+        assert_eq!(report["kernels"], trace.of_kind(Kind::Kernel).len());
         in_parts += report["kernels"].as_u64().unwrap();
     }
-    assert_eq!(in_parts + read(&machine, "trace.bin").of_kind(Kind::KERNEL).len() as u64, kernels);
+    assert_eq!(in_parts + read(&machine, "trace.bin").of_kind(Kind::Kernel).len() as u64, kernels);
     let whole = summary(&machine, "trace.bin");
     assert_eq!((&whole["kernels"], &whole["complete"]), (&kernels.into(), &true.into()), "{whole}");
     assert_eq!(whole["notes"], serde_json::json!([]), "there is no seam");
@@ -165,7 +165,7 @@ fn eight_ranks_that_start_at_once_each_get_a_file() {
     (0..8).map(start).collect::<Vec<_>>().into_iter().for_each(|rank| drop(rank.succeed()));
     for rank in 0..8 {
         let [file] = &files(&machine, "", &format!("Z-job4711-rank{rank}.bin"))[..] else { panic!("rank {rank}") };
-        assert_eq!(read(&machine, file).of_kind(Kind::KERNEL).len(), 10 + rank);
+        assert_eq!(read(&machine, file).of_kind(Kind::Kernel).len(), 10 + rank);
     }
 }
 

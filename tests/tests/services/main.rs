@@ -88,7 +88,7 @@ fn wait_for_trace(machine: &Machine, file: &str, is_ready: impl Fn(&Decoded) -> 
 }
 
 fn has_kernels(trace: &Decoded) -> bool {
-    !trace.of_kind(Kind::KERNEL).is_empty()
+    !trace.of_kind(Kind::Kernel).is_empty()
 }
 
 fn names(trace: &Decoded, kind: Kind) -> Vec<&str> {

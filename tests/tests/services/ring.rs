@@ -43,7 +43,7 @@ fn one_slow_frame_gives_one_snapshot_that_names_it_and_its_cause() {
         assert_eq!((files(&slow, "", "trace"), files(&steady, "", "trace")), (vec![FIRST.to_owned()], vec![]));
         assert_has(&trigger_finding(&slow), &[rule, words, "longer for the host (own code"]);
         let trace = read(&slow, FIRST);
-        let (trigger, kernels) = (&records_of!(trace, Trigger)[0], trace.of_kind(Kind::KERNEL));
+        let (trigger, kernels) = (&records_of!(trace, Trigger)[0], trace.of_kind(Kind::Kernel));
         assert!(kernels.iter().filter(|kernel| kernel.event.start < trigger.end_ns).count() >= 100);
         assert!(kernels.iter().any(|kernel| kernel.event.start > trigger.end_ns));
     }
@@ -64,7 +64,7 @@ fn nothing_is_written_until_it_is_asked_for_and_then_only_the_recent_past() {
         records_of!(trace, End)[0].time_ns,
     );
     assert_eq!((asked - begin, end - asked), (2_000_000_000, 200_000_000));
-    let mut kernels: Vec<_> = trace.of_kind(Kind::KERNEL).into_iter().map(|kernel| kernel.event).collect();
+    let mut kernels: Vec<_> = trace.of_kind(Kind::Kernel).into_iter().map(|kernel| kernel.event).collect();
     kernels.sort();
     assert!(kernels[0].end >= begin && kernels.last().unwrap().start < end);
     // Each launch and the wait for it take two numbers, so none is missing where the ring's pieces meet.
@@ -89,7 +89,7 @@ fn a_ring_that_is_too_small_for_its_time_says_where_it_really_begins() {
     recorder.wait();
     let trace = read(&machine, FIRST);
     assert!(records_of!(trace, Header)[0].begin_ns > 0 && machine.path(FIRST).metadata().unwrap().len() < 200_000);
-    let (last, earlier): (Vec<_>, Vec<_>) = names(&trace, Kind::KERNEL).into_iter().partition(|name| *name == "last");
+    let (last, earlier): (Vec<_>, Vec<_>) = names(&trace, Kind::Kernel).into_iter().partition(|name| *name == "last");
     assert_eq!(last.len(), 10);
     assert!(earlier.len() < 100_000, "the ring had room for everything");
 }
@@ -132,7 +132,7 @@ fn a_worker_that_ends_well_is_no_crash_and_every_crash_gets_its_snapshot() {
         machine.touch(name);
     }
     assert_has(&recorder.succeed(), &["wrote 3 snapshots"]);
-    assert_eq!(names(&read(&machine, "trace.snapshot3.bin"), Kind::KERNEL).last(), Some(&"third"));
+    assert_eq!(names(&read(&machine, "trace.snapshot3.bin"), Kind::Kernel).last(), Some(&"third"));
 }
 
 #[test]
@@ -189,7 +189,7 @@ fn a_snapshot_has_the_range_that_was_opened_long_before_it() {
     wait_for_age(&machine, 6);
     sampler(&machine, "snapshot").succeed();
     machine.touch("end");
-    assert_eq!(names(&read(&machine, FIRST), Kind::OPEN_RANGE), ["epoch"]);
+    assert_eq!(names(&read(&machine, FIRST), Kind::OpenRange), ["epoch"]);
 }
 
 #[test]

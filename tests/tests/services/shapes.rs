@@ -9,7 +9,7 @@ const LAUNCHES: usize = 40_000;
 /// Checks the grid of every kernel in `file`, and returns how many there are.
 fn count_kernels_with_own_grids(machine: &Machine, file: &str) -> usize {
     let trace = read(machine, file);
-    let kernels = trace.of_kind(Kind::KERNEL);
+    let kernels = trace.of_kind(Kind::Kernel);
     for kernel in &kernels {
         let shape = kernel.shape.unwrap();
         assert_eq!((&kernel.name[..], shape.block), ("_Z4tinyPf", [32, 1, 1]));

@@ -21,11 +21,11 @@ fn a_service_is_recorded_again_and_again_and_each_trace_is_whole() {
             recorder.terminate();
             let (trace, report) = (read(&machine, &file), summary(&machine, &file));
             assert_eq!((&report["complete"], &report["lost_events"]), (&true.into(), &0.into()), "{report}");
-            assert!(names(&trace, Kind::KERNEL).iter().all(|name| *name == "_Z4tinyPf"));
+            assert!(names(&trace, Kind::Kernel).iter().all(|name| *name == "_Z4tinyPf"));
             assert!(records_of!(trace, Device).last().unwrap().sm_count > 0);
             assert!(records_of!(trace, ProcessEnd)[0].flushed);
             // Nothing is left from the recording before, and the time before the first kernel is not called idle.
-            let first = trace.of_kind(Kind::KERNEL).iter().map(|kernel| kernel.event.start).min().unwrap();
+            let first = trace.of_kind(Kind::Kernel).iter().map(|kernel| kernel.event.start).min().unwrap();
             let holes = records_of!(trace, Hole);
             let unknown =
                 wire::measure::Span::union(holes.iter().map(|it| wire::measure::Span::new(it.start_ns, it.end_ns)));
@@ -56,12 +56,12 @@ fn kernels_that_cupti_holds_behind_an_unfinished_one_are_kept_without_a_forced_f
             machine.touch("go");
             machine.wait_for_touch("done");
         });
-        let rest: Vec<_> = names(&first, Kind::KERNEL).into_iter().filter(|name| *name != "_Z4tinyPf").collect();
+        let rest: Vec<_> = names(&first, Kind::Kernel).into_iter().filter(|name| *name != "_Z4tinyPf").collect();
         assert_eq!(rest, ["last"; 3], "{release}");
-        let last_ns = first.of_kind(Kind::KERNEL).iter().map(|kernel| kernel.event.end).max().unwrap();
+        let last_ns = first.of_kind(Kind::Kernel).iter().map(|kernel| kernel.event.end).max().unwrap();
         assert!(records_of!(first, Hole).iter().any(|hole| (hole.start_ns..hole.end_ns).contains(&last_ns)));
         machine.touch("again");
-        assert!(names(&record("second.bin", &|| ()), Kind::KERNEL).iter().all(|name| *name == "later"));
+        assert!(names(&record("second.bin", &|| ()), Kind::Kernel).iter().all(|name| *name == "later"));
         machine.touch("end");
         assert_eq!(service.wait().stdout, "unharmed\n");
     }
@@ -98,8 +98,8 @@ fn a_probe_that_wakes_after_cuda_has_started_records_each_launch_call_once() {
         machine.touch("go");
         service.succeed();
         let (said, trace) = (recorder.terminate(), read(&machine, "trace.bin"));
-        let launches: Vec<_> = names(&trace, Kind::CALL).into_iter().filter(|name| name.contains("Launch")).collect();
-        assert_eq!((launches, names(&trace, Kind::KERNEL).len()), (vec![expected; 50], 50), "{release} {below}");
+        let launches: Vec<_> = names(&trace, Kind::Call).into_iter().filter(|name| name.contains("Launch")).collect();
+        assert_eq!((launches, names(&trace, Kind::Kernel).len()), (vec![expected; 50], 50), "{release} {below}");
         assert_eq!(said.contains("Use --counter-mode sampled, or start"), !counters.is_empty(), "{said}");
     }
 }
@@ -114,7 +114,7 @@ fn a_recording_is_whole_although_another_profiler_kept_a_buffer_of_the_one_befor
     wait_for_trace(&machine, "first.bin", |trace| trace.notes().contains("took CUPTI over"));
     first.terminate();
     let second = sampler(&machine, "");
-    wait_for_trace(&machine, "trace.bin", |trace| trace.of_kind(Kind::KERNEL).len() > 300);
+    wait_for_trace(&machine, "trace.bin", |trace| trace.of_kind(Kind::Kernel).len() > 300);
     let (said, report) = (second.terminate(), summary(&machine, "trace.bin"));
     assert!(!said.contains("took CUPTI over") && report["devices"][0]["host_ns"].as_u64() > Some(0), "{said} {report}");
 }
@@ -135,7 +135,7 @@ fn a_sampler_that_was_there_first_gets_eight_ranks_that_start_at_once() {
     // A rank waits only a second for the sampler's call, so on a busy machine its first kernel can lie in a hole.
     let trace = read(&machine, "trace.bin");
     for process in 1..=8 {
-        let kernels = trace.of_kind(Kind::KERNEL).iter().filter(|kernel| kernel.process == process).count();
+        let kernels = trace.of_kind(Kind::Kernel).iter().filter(|kernel| kernel.process == process).count();
         let came_late = records_of!(trace, Hole).iter().any(|hole| hole.process == process);
         assert!(kernels == 101 || kernels == 100 && came_late, "{kernels}");
     }

@@ -72,13 +72,13 @@ fn load_steps(name: &str, first_id: u32, encoder: &mut Encoder) -> Steps {
     let batch = &recording.batch;
     let step = |step: &Event| {
         let inside =
-            batch.events.iter().filter(|it| it.start >= step.start && it.end <= step.end && it.kind != Kind::OVERHEAD);
-        let calls = inside.clone().filter(|event| event.kind == Kind::CALL);
+            batch.events.iter().filter(|it| it.start >= step.start && it.end <= step.end && it.kind != Kind::Overhead);
+        let calls = inside.clone().filter(|event| event.kind == Kind::Call);
         let first = calls.map(|call| call.correlation).min().unwrap_or(0);
         let rebase = |event: &Event| {
             let op = match event.kind {
-                Kind::KERNEL | Kind::CALL => event.op + first_id,
-                Kind::RANGE => u32::from(event != step),
+                Kind::Kernel | Kind::Call => event.op + first_id,
+                Kind::Range => u32::from(event != step),
                 _ => event.op,
             };
             let (start, end) = (event.start - step.start, event.end - step.start);

@@ -58,7 +58,7 @@ pub fn write_cut(view: &View, window: Window, out: &mut dyn Write, progress: &Pr
         if count % BLOCK_SAMPLES == 0 { output.flush() } else { Ok(()) }
     })?;
     for events in view.counter_samples(window) {
-        output.batch(&Batch { events, ..Batch::new(wire::NODE) });
+        output.batch(&Batch { events, ..Batch::new(wire::ProcessId::NODE) });
         output.flush()?;
     }
 
@@ -124,7 +124,7 @@ impl Writer<'_> {
                     }
                     0
                 }
-                (None, Kind::KERNEL | Kind::CALL) => {
+                (None, Kind::Kernel | Kind::Call) => {
                     let shape = self.id(item, item.name, &names);
                     overrides = batch.add_overrides(&shape.overrides);
                     shape.id
@@ -151,7 +151,7 @@ impl Writer<'_> {
         let only_name = |id| LaunchShape { id, overrides: Overrides::NONE };
         *self.ids.entry((name, item.event.op)).or_insert_with(|| {
             let shape = match item.event.kind {
-                Kind::KERNEL => self.view.shape(item.event.op),
+                Kind::Kernel => self.view.shape(item.event.op),
                 _ => return only_name(self.catalog.name(names.raw(name), |name| self.output.record(name))),
             };
             // Without its shape it stays undefined, or the node's totals would count it a second time.

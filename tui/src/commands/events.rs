@@ -44,7 +44,7 @@ fn row<'a>(view: &'a View, names: &'a Names, item: &'a Item) -> [Value<'a>; COLU
     let (event, facts, kind) = (item.event, view.facts(), item.event.kind);
     let (on_gpu, name) = (kind.is_gpu_work(), Value::text(describe::item(item, names)));
     let only = |wanted: bool, value: Value<'a>| if wanted { value } else { Value::Missing };
-    let shape = (kind == Kind::KERNEL).then(|| view.shape(event.op)).flatten();
+    let shape = (kind == Kind::Kernel).then(|| view.shape(event.op)).flatten();
     let domain = item.label.as_ref().map(|label| &label.domain).filter(|domain| !domain.is_empty());
     [
         Value::text(kind.name()),
@@ -57,14 +57,14 @@ fn row<'a>(view: &'a View, names: &'a Names, item: &'a Item) -> [Value<'a>; COLU
         only(on_gpu, Value::id(event.lane)),
         only(!on_gpu, Value::id(event.lane)),
         only(
-            on_gpu || kind == Kind::CALL || (kind == Kind::OVERHEAD && event.correlation != 0),
+            on_gpu || kind == Kind::Call || (kind == Kind::Overhead && event.correlation != 0),
             Value::id(event.correlation),
         ),
         Value::id(item.process),
         only(!on_gpu, Value::of(facts.threads.get(&(item.process, event.lane)), Value::text)),
-        only(matches!(kind, Kind::COPY | Kind::MEMSET), Value::id(event.value)),
-        only(kind == Kind::CALL, Value::id(event.value)),
-        only(matches!(kind, Kind::KERNEL | Kind::GRAPH) && event.value > 0, Value::id(event.value)),
+        only(matches!(kind, Kind::Copy | Kind::Memset), Value::id(event.value)),
+        only(kind == Kind::Call, Value::id(event.value)),
+        only(matches!(kind, Kind::Kernel | Kind::Graph) && event.value > 0, Value::id(event.value)),
         Value::of(shape, |shape| Value::dimensions(shape.grid)),
         Value::of(shape, |shape| Value::dimensions(shape.block)),
         Value::of(domain, Value::text),

@@ -24,7 +24,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let (view, window) = options.report.open()?;
     let totals = view.totals(window);
-    let groups = options.by.rows(&view, &totals, |kind| matches!(kind, Kind::COPY | Kind::MEMSET) == options.copies);
+    let groups = options.by.rows(&view, &totals, |kind| matches!(kind, Kind::Copy | Kind::Memset) == options.copies);
     let names = view.names();
 
     let mut columns =

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use trace::{Facts, View};
-use wire::counters::{Counter, Counts, Lack, name_hash};
+use wire::counters::{Counter, Counts, SkipReason, name_hash};
 
 use super::{Launches, Method, Profile, Reading};
 
@@ -50,7 +50,7 @@ impl Sites {
     /// A trace from a slow link may not say which shapes ran. Then a row for the `whole_kernel` goes by the sites' own tallies.
     pub fn profile(&self, view: &View, raw_name: &str, launches: &[Launches], whole_kernel: bool) -> Profile {
         let Some(shapes) = self.0.get(&name_hash(raw_name)) else {
-            let lack = if self.0.is_empty() { Lack::REFUSED.name() } else { UNSEEN };
+            let lack = if self.0.is_empty() { SkipReason::REFUSED.name() } else { UNSEEN };
             return Profile { lack: Some(lack), ..Profile::default() };
         };
         let mut weights = BTreeMap::<ShapeKey, (u64, u64)>::new();
@@ -95,7 +95,7 @@ impl Sites {
                 coverage = Some(coverage.unwrap_or(1.0).min(covered_ns / all_ns));
             }
         }
-        let is_lacking = |sites: &&Vec<Counts>| sites.iter().all(|site| site.lack != Lack::NONE);
+        let is_lacking = |sites: &&Vec<Counts>| sites.iter().all(|site| site.lack != SkipReason::NONE);
         let lacking = ran().filter(|(sites, _)| is_lacking(sites)).max_by_key(|(_, weight)| weight.1);
         let lack =
             lacking.and_then(|(sites, _)| sites.iter().max_by_key(|site| site.gpu_ns)).map(|site| site.lack.name());

@@ -110,7 +110,7 @@ impl Counters {
     pub fn usage(&self, part: Part, details: impl Iterator<Item = (DetailKey, WorkTotals)>) -> Usage {
         let mut launches = Vec::new();
         let mut times = Vec::<ShapeTime>::new();
-        for (key, work) in details.filter(|(key, _)| key.kind == Kind::KERNEL) {
+        for (key, work) in details.filter(|(key, _)| key.kind == Kind::Kernel) {
             let total_ns = work.durations.total_ns();
             if self.were_asked_for() {
                 launches.push((key, work.durations.count(), total_ns));

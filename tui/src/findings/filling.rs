@@ -17,7 +17,7 @@ pub fn small_grid(device: Device<'_>) -> Option<Finding> {
     let shortfall = |op| Occupancy::new(&view.shape(op)?, gpu)?.shortfall();
     // A collective takes few SMs on purpose.
     let is_kernel =
-        |key: &WorkKey| key.device == device.id && key.kind == Kind::KERNEL && !is_collective(names.raw(key.name));
+        |key: &WorkKey| key.device == device.id && key.kind == Kind::Kernel && !is_collective(names.raw(key.name));
     let kernels = usual.work_by(|key| Some(key.name).filter(|_| is_kernel(key)));
     let kernel_ns: u64 = kernels.iter().map(|(_, work)| work.durations.total_ns()).total();
     let matters = |ns: u64| share(ns, kernel_ns) >= 0.1 && device.share(ns) >= 0.05;

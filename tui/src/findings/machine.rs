@@ -37,7 +37,7 @@ pub fn falling_clock(device: Device<'_>) -> Option<Finding> {
     let slow = view.totals(low.0.into());
     let mut fast_ns = 0u64;
     let mut slow_ns = 0u64;
-    for name in slow.work_names(|key| key.device == device.id && key.kind == Kind::KERNEL) {
+    for name in slow.work_names(|key| key.device == device.id && key.kind == Kind::Kernel) {
         let shape = |key: &DetailKey| Some(key.op).filter(|_| key.device == device.id);
         let fast_shapes = fast.group_details([name], shape);
         let fast_medians: BTreeMap<_, _> =

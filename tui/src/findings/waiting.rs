@@ -44,8 +44,7 @@ impl Device<'_> {
 
 pub fn cpu_bound(device: Device<'_>) -> Option<Finding> {
     let (idle, between_launches) = (&device.totals.idle, device.host_ns_in_gaps(0..PAUSE_NS));
-    if device.share(between_launches) < 0.25 || device.totals.gap_count < MIN_LAUNCH_GAPS || device.pace().is_some()
-    {
+    if device.share(between_launches) < 0.25 || device.totals.gap_count < MIN_LAUNCH_GAPS || device.pace().is_some() {
         return None;
     }
     let (host_ns, own_ns, launching) = (idle.causes[Cause::Host], idle.own_code_ns(), idle.in_calls(CallClass::LAUNCH));

@@ -42,7 +42,7 @@ pub fn pageable_copies(device: Device<'_>) -> Option<Finding> {
 }
 
 pub fn dominant_kernel(device: Device<'_>) -> Option<Finding> {
-    let is_kernel = |key: &trace::WorkKey| key.device == device.id && key.kind == Kind::KERNEL;
+    let is_kernel = |key: &trace::WorkKey| key.device == device.id && key.kind == Kind::Kernel;
     let kernels = device.analysis.usual().work_by(|key| is_kernel(key).then_some(key.name));
     let total_ns = |(_, work): &(_, WorkTotals)| work.durations.total_ns();
     let [top, _, ..] = &kernels[..] else { return None };

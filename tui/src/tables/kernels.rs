@@ -43,7 +43,7 @@ pub struct ShownShape {
 impl ShownShape {
     /// `None` for work that is no kernel, and if the shape is not known.
     pub fn of(view: &View, key: &DetailKey) -> Option<Self> {
-        let shape = view.shape(key.op).filter(|_| key.kind == Kind::KERNEL)?;
+        let shape = view.shape(key.op).filter(|_| key.kind == Kind::Kernel)?;
         let Shape { grid, block, registers, static_shared_bytes, dynamic_shared_bytes, .. } = shape;
         Some(ShownShape { grid, block, registers, static_shared_bytes, dynamic_shared_bytes })
     }

@@ -39,7 +39,7 @@ impl Screen {
 
 /// What input asks of the terminal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wish {
+pub enum Action {
     Quit,
     Suspend,
     Redraw,
@@ -167,7 +167,7 @@ impl App {
         changed
     }
 
-    pub fn handle(&mut self, event: Event) -> Option<Wish> {
+    pub fn handle(&mut self, event: Event) -> Option<Action> {
         self.awaits_trigger &= !event.is_key_press();
         match event {
             Event::Key(key) if keys::is_urgent(key, self.prompt.is_some()) || self.seek.task.is_none() => {

@@ -3,7 +3,7 @@
 use crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use trace::{Direction, Spot};
 
-use super::app::{App, Screen, Wish};
+use super::app::{Action, App, Screen};
 use super::lists::Target;
 use super::overlay::Overlay;
 
@@ -48,15 +48,15 @@ pub fn is_urgent(key: KeyEvent, typing: bool) -> bool {
         || (key.code == KeyCode::Char('q') && !typing)
 }
 
-pub fn press(app: &mut App, key: KeyEvent) -> Option<Wish> {
+pub fn press(app: &mut App, key: KeyEvent) -> Option<Action> {
     if key.kind == KeyEventKind::Release {
         return None;
     }
     app.notice = None;
     let code = match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
-        (KeyCode::Char('c'), true) => return Some(Wish::Quit),
-        (KeyCode::Char('z'), true) => return Some(Wish::Suspend),
-        (KeyCode::Char('l'), true) => return Some(Wish::Redraw),
+        (KeyCode::Char('c'), true) => return Some(Action::Quit),
+        (KeyCode::Char('z'), true) => return Some(Action::Suspend),
+        (KeyCode::Char('l'), true) => return Some(Action::Redraw),
         (KeyCode::Char('d' | 'f'), true) => KeyCode::PageDown,
         (KeyCode::Char('u' | 'b'), true) => KeyCode::PageUp,
         // What serial terminals send.
@@ -114,10 +114,10 @@ pub fn move_rows(app: &mut App, rows: isize) {
     }
 }
 
-fn anywhere(app: &mut App, code: KeyCode) -> Option<Wish> {
+fn anywhere(app: &mut App, code: KeyCode) -> Option<Action> {
     let turn = |by: usize| Screen::ALL[(app.screen as usize + by) % Screen::ALL.len()];
     match code {
-        KeyCode::Char('q') => return Some(Wish::Quit),
+        KeyCode::Char('q') => return Some(Action::Quit),
         KeyCode::Char(digit @ '1'..='5') => app.screen = Screen::ALL[digit as usize - '1' as usize],
         KeyCode::Tab => app.screen = turn(1),
         KeyCode::BackTab => app.screen = turn(Screen::ALL.len() - 1),

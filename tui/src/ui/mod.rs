@@ -35,7 +35,7 @@ use crate::commands::save::Destination;
 use crate::links::{Handle, console};
 use crate::source::{self, Loading, Source};
 use crate::window::Bounds;
-use app::Wish;
+use app::Action;
 use setbacks::Setbacks;
 use terminal::Terminal;
 
@@ -144,24 +144,24 @@ fn show(source: &Source, bounds: &Bounds, look: Look, watched: Watched<'_>) -> R
         // All that is waiting is handled before drawing, so a slow line never falls behind the keys.
         for message in first.into_iter().chain(messages.try_iter()) {
             let wish = match message {
-                Message::Input(Event::Resize(..)) => Some(Wish::Redraw),
+                Message::Input(Event::Resize(..)) => Some(Action::Redraw),
                 Message::Input(Event::Key(key)) if source.links.on_console && console::is_interrupt(key) => {
                     return Ok(console::INTERRUPTED.into());
                 }
                 Message::Input(event) => app.handle(event),
                 Message::Wake => None,
-                Message::Suspend => Some(Wish::Suspend),
+                Message::Suspend => Some(Action::Suspend),
                 Message::Quit(signal) => {
                     signal.into_iter().for_each(|signal| handle.end_by_signal(signal));
                     return Ok(ExitCode::SUCCESS);
                 }
             };
             match wish {
-                Some(Wish::Quit) => return Ok(ExitCode::SUCCESS),
+                Some(Action::Quit) => return Ok(ExitCode::SUCCESS),
                 // The shell knows only the console that has started us.
-                Some(Wish::Suspend) if source.links.on_console => {}
-                Some(Wish::Suspend) => terminal.suspend()?,
-                Some(Wish::Redraw) => terminal.refresh()?,
+                Some(Action::Suspend) if source.links.on_console => {}
+                Some(Action::Suspend) => terminal.suspend()?,
+                Some(Action::Redraw) => terminal.refresh()?,
                 None => {}
             }
             changed = true;

@@ -1,7 +1,7 @@
 //! What a cut keeps beside plain events.
 
+use link::budget::BudgetEncoder;
 use wire::block::{Summary, Unpacker};
-use wire::budget::BudgetEncoder;
 use wire::frame::{self, Body};
 use wire::record::{Checkpoint, End, Header, Name, Output, Process, ProcessEnd, Trigger};
 use wire::{Batch, Content, Encoder, Event, Kind, Record, Splitter};

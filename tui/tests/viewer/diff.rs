@@ -81,7 +81,7 @@ fn whole_graphs_have_a_step_and_a_row() {
         let mut run = Run::new();
         for _ in 0..20 {
             run.call("cuGraphLaunch", 5 * US, 0);
-            run.work(Kind::GRAPH, 0, 3, ns);
+            run.work(Kind::Graph, 0, 3, ns);
         }
         run.finish()
     };

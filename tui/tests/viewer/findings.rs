@@ -184,7 +184,7 @@ fn a_run_without_launch_calls_is_not_called_well() {
     let mut run = Run::new();
     for _ in 0..20 {
         run.range("step", |run| {
-            run.work(wire::Kind::MEMSET, 0, 4, MS);
+            run.work(wire::Kind::Memset, 0, 4, MS);
             run.now += 10 * MS;
         });
     }

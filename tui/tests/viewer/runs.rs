@@ -63,7 +63,7 @@ impl Run {
         let op = self.catalog.name(name, |record| self.encoder.push_record(&record));
         (self.now, self.correlation) = (self.now + ns, self.correlation.wrapping_add(1));
         let call =
-            Event { kind: Kind::CALL, op, lane: PID, correlation: self.correlation, value: status, ..Event::default() };
+            Event { kind: Kind::Call, op, lane: PID, correlation: self.correlation, value: status, ..Event::default() };
         self.push(Event { start: self.now - ns, end: self.now, ..call }, "");
     }
 
@@ -72,7 +72,7 @@ impl Run {
         let name = self.catalog.name(name, |record| self.encoder.push_record(&record));
         let shape = Shape { name, grid: [64, 2, 1], block: [128, 1, 1], ..Shape::default() };
         let op = self.catalog.shape(shape, |record| self.encoder.push_record(&record));
-        self.work(Kind::KERNEL, op, 0, ns);
+        self.work(Kind::Kernel, op, 0, ns);
     }
 
     /// Work that the last call launched.
@@ -86,7 +86,7 @@ impl Run {
     /// A copy to pinned memory, at a byte a ns.
     pub fn read_back(&mut self, bytes: u64) {
         self.call("cuMemcpyDtoHAsync_v2", 5 * US, 0);
-        self.work(Kind::COPY, TO_HOST.to_op(), bytes as i64, US + bytes);
+        self.work(Kind::Copy, TO_HOST.to_op(), bytes as i64, US + bytes);
     }
 
     /// The same in a call that returns only when the copy is done.
@@ -94,20 +94,20 @@ impl Run {
         let (start, queued) = (self.now, self.gpu_free.max(self.now));
         self.call("cuMemcpyDtoH_v2", queued - start + 5 * US, 0);
         let end = std::mem::replace(&mut self.now, start);
-        self.work(Kind::COPY, TO_HOST.to_op(), 4, US);
+        self.work(Kind::Copy, TO_HOST.to_op(), 4, US);
         self.now = end;
     }
 
     /// Announces a range that began at time 0 and never ends.
     pub fn open_range(&mut self, text: &str) {
-        self.push(Event { kind: Kind::OPEN_RANGE, end: self.now, lane: PID, ..Event::default() }, text);
+        self.push(Event { kind: Kind::OpenRange, end: self.now, lane: PID, ..Event::default() }, text);
     }
 
     /// The profiler holds the thread up.
     pub fn stall(&mut self, ns: u64) {
         let (start, op) = (self.now, Overhead::COUNTERS.0);
         self.now += ns;
-        self.push(Event { kind: Kind::OVERHEAD, start, end: self.now, op, lane: PID, ..Event::default() }, "");
+        self.push(Event { kind: Kind::Overhead, start, end: self.now, op, lane: PID, ..Event::default() }, "");
     }
 
     pub fn wait(&mut self) {
@@ -117,11 +117,11 @@ impl Run {
     pub fn range(&mut self, text: &str, inside: impl FnOnce(&mut Run)) {
         let start = self.now;
         inside(self);
-        self.push(Event { kind: Kind::RANGE, start, end: self.now, lane: PID, ..Event::default() }, text);
+        self.push(Event { kind: Kind::Range, start, end: self.now, lane: PID, ..Event::default() }, text);
     }
 
     pub fn mark(&mut self, text: &str) {
-        self.push(Event { kind: Kind::MARK, start: self.now, end: self.now, lane: PID, ..Event::default() }, text);
+        self.push(Event { kind: Kind::Mark, start: self.now, end: self.now, lane: PID, ..Event::default() }, text);
     }
 
     /// Samples a metric every 10 ms up to now, for each of `lanes`.

@@ -184,10 +184,10 @@ impl Chunk {
         // Spares nearly all events the map, in this loop that every one goes through.
         let mut recent = [None::<(u64, Meaning)>; 256];
         for event in &batch.events {
-            if event.kind == Kind::SAMPLE {
+            if event.kind == Kind::Sample {
                 chunk.samples.push(*event);
                 continue;
-            } else if event.kind == Kind::COUNTER_SAMPLE {
+            } else if event.kind == Kind::CounterSample {
                 chunk.counter_samples.push(*event);
                 continue;
             }
@@ -213,7 +213,7 @@ impl Chunk {
                     work.is_held_back = holders[0] == Some(launch.thread);
                 }
                 devices.find(&mut chunk.work, event.device, gpu_events).push(work, span.duration());
-            } else if event.kind == Kind::CALL {
+            } else if event.kind == Kind::Call {
                 // Work with id 0 is left to `launch_of`, which knows by then whether that is an id.
                 last_call =
                     (event.correlation != 0).then_some((event.correlation, Launch { span, thread: event.lane }));

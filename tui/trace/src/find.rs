@@ -76,7 +76,7 @@ impl View {
         for item in slice.items(window) {
             let (process, Event { kind, lane, device, .. }) = (item.process, item.event);
             match kind {
-                Kind::CALL => each(Lane::Calls { process, thread: lane }, item),
+                Kind::Call => each(Lane::Calls { process, thread: lane }, item),
                 _ if kind.is_gpu_work() => each(Lane::Stream { device, process, stream: lane }, item),
                 _ => {}
             }
@@ -245,7 +245,7 @@ impl View {
             }
             for item in self.chunk(entry).others.iter().filter(|it| it.label.as_ref().is_some_and(|it| it.text == text))
             {
-                let first = if item.event.kind == Kind::MARK { &mut mark } else { &mut range };
+                let first = if item.event.kind == Kind::Mark { &mut mark } else { &mut range };
                 *first = first.iter().copied().chain([item.span()]).min_by_key(|span| (span.start, !span.end));
             }
         }
@@ -267,7 +267,7 @@ impl View {
             return Some(Spot::Event(lane, call.item(item.process, launch.thread)));
         }
         let from = start.saturating_sub(crate::chunk::CLOCK_SKEW_NS);
-        self.tiles_from(from, Direction::Later).into_iter().take(MAX_TILES * usize::from(kind == Kind::CALL)).find_map(
+        self.tiles_from(from, Direction::Later).into_iter().take(MAX_TILES * usize::from(kind == Kind::Call)).find_map(
             |tile| {
                 let slice = self.slice(tile);
                 let work = slice.devices.values().flat_map(|device| &device.work).filter(is_linked);

@@ -155,7 +155,7 @@ impl View {
                 (work.process, work.device, work.name) == (process, device, name)
             }
             FramesFrom::Graph { process, id } => {
-                (work.process, work.value) == (process, id) && matches!(work.kind, Kind::KERNEL | Kind::GRAPH)
+                (work.process, work.value) == (process, id) && matches!(work.kind, Kind::Kernel | Kind::Graph)
             }
             FramesFrom::Range(_) => false,
         };

@@ -26,7 +26,7 @@ impl Item {
     }
 
     pub fn is_range(&self) -> bool {
-        matches!(self.event.kind, Kind::RANGE | Kind::OPEN_RANGE)
+        matches!(self.event.kind, Kind::Range | Kind::OpenRange)
     }
 
     /// An order in which no two different events tie.
@@ -100,7 +100,7 @@ impl Work {
     pub fn holds_up(&self, call: &Call) -> bool {
         let route = Route::from_op(self.op);
         let involves_host = !matches!(route.direction, Direction::DEVICE_TO_DEVICE | Direction::PEER_TO_PEER);
-        self.kind == Kind::COPY
+        self.kind == Kind::Copy
             && self.is_launched_by(call)
             && (call.blocks && involves_host || route.destination == Memory::PAGEABLE)
     }
@@ -138,7 +138,7 @@ pub(crate) struct Call {
 impl Call {
     pub fn item(&self, process: u32, thread: u32) -> Item {
         let &Call { span: Span { start, end }, name, correlation, status, .. } = self;
-        let (kind, value) = (Kind::CALL, status.into());
+        let (kind, value) = (Kind::Call, status.into());
         let event = Event { start, end, value, lane: thread, correlation, kind, ..Event::default() };
         Item { process, event, name, label: None }
     }

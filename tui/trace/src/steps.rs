@@ -60,7 +60,7 @@ impl View {
         let ((process, device), _) =
             main_owner(totals, |process| processes.iter().any(|(other, _)| *other == process))?;
         let is_frame = |range: &&Item| {
-            (range.process, range.event.kind) == (process, Kind::RANGE)
+            (range.process, range.event.kind) == (process, Kind::Range)
                 && range.event.start >= since
                 && (range.name == name || self.family(range.name) == name)
         };
@@ -87,7 +87,7 @@ fn launched_in(slice: &Slice, frames: &[&Item], device: u16) -> Vec<(u64, Launch
         let latest = frames.partition_point(|frame| frame.event.start <= launch.span.start).checked_sub(1);
         let holds = |&at: &usize| frames[at].process == work.process && frames[at].span().contains(launch.span.start);
         if let Some(at) = latest.filter(holds) {
-            let first_kernel = if matches!(work.kind, Kind::KERNEL | Kind::GRAPH) { work.span.start } else { u64::MAX };
+            let first_kernel = if matches!(work.kind, Kind::Kernel | Kind::Graph) { work.span.start } else { u64::MAX };
             launched[at].1.merge(Launched { first_kernel, last_end: work.span.end });
         }
     }

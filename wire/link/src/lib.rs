@@ -1,5 +1,6 @@
 //! What both ends of a link must agree on, beside the stream itself. `docs/format.md` describes the handshake.
 
+pub mod budget;
 mod key;
 pub mod noise;
 pub mod port;

@@ -22,7 +22,7 @@ mod peek;
 mod unpack;
 
 #[cfg(feature = "std")]
-pub(crate) use pack::Packer;
+pub use pack::Packer;
 #[cfg(feature = "std")]
 pub use peek::Peek;
 pub use rows::RowBlock;
@@ -32,7 +32,7 @@ pub use unpack::Unpacker;
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{Body, Frame};
-use crate::{Error, Event, Kind, body, limits};
+use crate::{Error, Event, Kind, ProcessId, body, limits};
 
 /// The frame kind of a block.
 pub const KIND: u32 = 2;
@@ -40,7 +40,7 @@ pub const KIND: u32 = 2;
 /// What a block holds, enough to index it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
-    pub process: u32,
+    pub process: ProcessId,
     /// Of every kind.
     pub events: u32,
     /// The earliest start and the latest end of all events.
@@ -57,11 +57,11 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn new(process: u32) -> Self {
+    pub fn new(process: ProcessId) -> Self {
         Summary { process, ..Self::default() }
     }
 
-    pub fn of(process: u32, events: &[Event]) -> Self {
+    pub fn of(process: ProcessId, events: &[Event]) -> Self {
         let mut summary = Self::new(process);
         events.iter().for_each(|event| summary.add(event));
         summary
@@ -76,9 +76,9 @@ impl Summary {
             self.gpu_first_ns = if self.gpu_events == 0 { event.start } else { self.gpu_first_ns.min(event.start) };
             self.gpu_last_ns = self.gpu_last_ns.max(event.end);
             self.gpu_events += 1;
-            self.kernels += u32::from(event.kind == Kind::KERNEL);
-            self.copies += u32::from(event.kind == Kind::COPY);
-            self.memsets += u32::from(event.kind == Kind::MEMSET);
+            self.kernels += u32::from(event.kind == Kind::Kernel);
+            self.copies += u32::from(event.kind == Kind::Copy);
+            self.memsets += u32::from(event.kind == Kind::Memset);
         }
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::bits::{bit_length, zigzag};
-use crate::{Event, Kind};
+use crate::{DeviceId, Event, Kind};
 
 /// The columns that only a predicted block has. The others are in [`super::tag`].
 pub mod tag {
@@ -36,7 +36,7 @@ pub const DIRECT_TOKENS: u8 = 16;
 pub struct Signature {
     pub kind: Kind,
     pub op: u32,
-    pub device: u16,
+    pub device: DeviceId,
     pub lane: u32,
 }
 
@@ -125,7 +125,7 @@ pub struct Model {
     latest: Vec<u32>,
     /// For each thread and stream, where its last event left off.
     cursors: Vec<u64>,
-    lanes: FxHashMap<(bool, u16, u32), u32>,
+    lanes: FxHashMap<(bool, DeviceId, u32), u32>,
     /// The last correlation of unlabelled and of labelled events.
     correlations: [u32; 2],
     /// The correlation and end of the previous event, if it was a call.
@@ -183,8 +183,8 @@ impl Model {
             context.code_host_times(*cursor, coder)
         };
         let end = start.wrapping_add(duration);
-        *cursor = if kind.is_gpu_work() || kind == Kind::CALL { end } else { start };
-        self.call = (kind == Kind::CALL).then_some((correlation, end));
+        *cursor = if kind.is_gpu_work() || kind == Kind::Call { end } else { start };
+        self.call = (kind == Kind::Call).then_some((correlation, end));
         Event { start, end, value: context.value, op, lane, correlation, device, kind, overrides: 0 }
     }
 }

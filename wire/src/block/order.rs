@@ -35,7 +35,7 @@ impl Order {
         self.leaders.clear();
         for (event, index) in events.iter().zip(0..) {
             match event.kind {
-                Kind::CALL => self.calls.push((event.correlation, index)),
+                Kind::Call => self.calls.push((event.correlation, index)),
                 kind if kind.is_gpu_work() => self.work.push((event.correlation, event.start, index)),
                 _ => self.leaders.push(Leader::of(events, index, 0..0)),
             }
@@ -70,7 +70,7 @@ impl Order {
 impl Leader {
     fn of(events: &[Event], index: u32, launched: Range<u32>) -> Self {
         let event = &events[index as usize];
-        let device = if event.kind.is_gpu_work() { u64::from(event.device) + 1 } else { 0 };
+        let device = if event.kind.is_gpu_work() { u64::from(event.device.0) + 1 } else { 0 };
         Leader { lane_and_start: (device << 32 | u64::from(event.lane), event.start), index, launched }
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn write<'a>(
     values: &mut Vec<u8>,
 ) {
     let mut previous = &Overrides::NONE;
-    for kernel in events.filter(|event| event.kind == Kind::KERNEL) {
+    for kernel in events.filter(|event| event.kind == Kind::Kernel) {
         let Some(overrides) = batch.overrides_of(kernel) else {
             masks.push(0);
             continue;
@@ -47,7 +47,7 @@ pub(super) fn read(masks: &[u8], values: &[u8], batch: &mut Batch) -> Result<(),
     let mut masks = ByteReader::new(masks);
     let mut values = ByteReader::new(values);
     let mut current = Overrides::NONE;
-    for kernel in batch.events.iter_mut().filter(|event| event.kind == Kind::KERNEL) {
+    for kernel in batch.events.iter_mut().filter(|event| event.kind == Kind::Kernel) {
         let Some(changed) = masks.varint().checked_sub(1) else { continue };
         if changed >> current.0.len() != 0 {
             return Err(Error::Malformed("override mask"));

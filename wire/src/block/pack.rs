@@ -14,7 +14,7 @@ const EVENTS_FOR_FINE_CONTEXTS: usize = 1500;
 
 /// Buffers that are kept from block to block.
 #[derive(Default)]
-pub(crate) struct Packer {
+pub struct Packer {
     order: Order,
     signatures: Vec<Signature>,
     signature_indexes: FxHashMap<Signature, u16>,

@@ -4,10 +4,10 @@ use serde::ser::{Serialize, SerializeTuple, Serializer};
 
 use super::{Column, KIND, Summary, override_columns, tag};
 use crate::frame::Body;
-use crate::{Event, Kind, Overrides, body, limits};
+use crate::{DeviceId, Event, Kind, Overrides, ProcessId, body, limits};
 
 /// Kind, op, device, lane, correlation, start, duration and value.
-pub(super) type Row = (Kind, u32, u16, u32, u32, u64, u64, i64);
+pub(super) type Row = (Kind, u32, DeviceId, u32, u32, u64, u64, i64);
 
 const LARGEST_ROW: usize = 1 + 5 + 3 + 5 + 5 + 9 + 9 + 10;
 
@@ -28,7 +28,7 @@ pub struct RowBlock<const ROWS: usize, const LABELS: usize = 0, const OVERRIDES:
 }
 
 impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> RowBlock<ROWS, LABELS, OVERRIDES> {
-    pub fn new(process: u32) -> Self {
+    pub fn new(process: ProcessId) -> Self {
         RowBlock {
             summary: Summary::new(process),
             rows: heapless::Vec::new(),
@@ -77,7 +77,7 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> RowBlock<RO
     /// Adds an event as [`push`](Self::push) does. If it is a kernel, it gets these overrides.
     #[must_use]
     pub fn push_with_overrides(&mut self, event: &Event, overrides: &Overrides) -> bool {
-        if event.kind != Kind::KERNEL || overrides.is_none() {
+        if event.kind != Kind::Kernel || overrides.is_none() {
             return self.push(event);
         }
         let masks_length = self.override_masks.len();

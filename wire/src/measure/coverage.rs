@@ -6,14 +6,14 @@ use super::Span;
 use crate::block::Summary;
 use crate::codes::HoleCause;
 use crate::record::{Checkpoint, Hole};
-use crate::{NODE, Record};
+use crate::{ProcessId, Record};
 
 /// Follows the frames of one recording, and works out its holes: those it declares and those its counts reveal.
 #[derive(Clone, Debug, Default)]
 pub struct Coverage {
-    processes: BTreeMap<u32, Progress>,
+    processes: BTreeMap<ProcessId, Progress>,
     /// The times and ids of the processes that have an [`unsure_from`](Progress::unsure_from).
-    unsure: BTreeSet<(u64, u32)>,
+    unsure: BTreeSet<(u64, ProcessId)>,
     /// The latest time up to which the stream has told of every process that began.
     told_ns: u64,
     holes: Vec<Hole>,
@@ -106,7 +106,7 @@ impl Coverage {
             self.begin_ns = Some(begin_ns);
             self.change(0);
         } else if let Some(from) = resumed_from {
-            self.infer(NODE, Span::new(from.max(self.begin_ns()), begin_ns), HoleCause::NOT_RECORDED);
+            self.infer(ProcessId::NODE, Span::new(from.max(self.begin_ns()), begin_ns), HoleCause::NOT_RECORDED);
         }
         (self.part_begin_ns, self.told_ns) = (begin_ns, self.told_ns.max(begin_ns));
     }
@@ -129,7 +129,7 @@ impl Coverage {
     }
 
     /// Counts start again here and not with the encoder, which would cost every process for each restart.
-    fn progress(&mut self, process: u32) -> &mut Progress {
+    fn progress(&mut self, process: ProcessId) -> &mut Progress {
         let progress = self.processes.entry(process).or_default();
         if std::mem::replace(&mut progress.restarts, self.restarts) != self.restarts {
             (progress.seen, progress.missing) = Default::default();
@@ -137,7 +137,7 @@ impl Coverage {
         progress
     }
 
-    fn update(&mut self, process: u32, change: impl FnOnce(&mut Progress)) {
+    fn update(&mut self, process: ProcessId, change: impl FnOnce(&mut Progress)) {
         let progress = self.progress(process);
         let before = progress.unsure_from();
         change(progress);
@@ -149,7 +149,7 @@ impl Coverage {
         }
     }
 
-    fn infer(&mut self, process: u32, span: Span, cause: HoleCause) {
+    fn infer(&mut self, process: ProcessId, span: Span, cause: HoleCause) {
         if !span.is_empty() {
             self.add(Hole { process, start_ns: span.start, end_ns: span.end, cause, events: 0 });
         }
@@ -202,7 +202,7 @@ impl Coverage {
     }
 
     /// Forgets a process that has ended. No more of its records may follow.
-    pub fn forget_process(&mut self, process: u32) {
+    pub fn forget_process(&mut self, process: ProcessId) {
         self.processes.remove(&process);
     }
 
@@ -212,13 +212,14 @@ impl Coverage {
     }
 
     /// The processes that may still give work to a GPU, each with the time up to which its work is all here.
-    pub fn unfinished(&self) -> impl Iterator<Item = (u32, u64)> {
+    pub fn unfinished(&self) -> impl Iterator<Item = (ProcessId, u64)> {
         self.processes.iter().filter_map(|(&id, progress)| Some((id, progress.unsure_from()?)))
     }
 
     /// The union of all time in which GPU work may be missing. Lost sensor samples say nothing about that.
     pub fn unknown(&self) -> Vec<Span> {
-        let holes = self.holes.iter().filter(|hole| hole.process != NODE || hole.cause == HoleCause::NOT_RECORDED);
+        let holes =
+            self.holes.iter().filter(|hole| hole.process != ProcessId::NODE || hole.cause == HoleCause::NOT_RECORDED);
         let holes = holes.filter(|hole| hole.cause.hides_gpu_work());
         let tails = self.unfinished().map(|(_, from)| Span::new(from, u64::MAX));
         let holes = holes.map(|hole| Span::new(hole.start_ns, hole.end_ns));

@@ -10,8 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Span;
 use super::long_waits::{LongWaits, WAKING_NS};
-use crate::Event;
 use crate::codes::CallRole;
+use crate::{Event, ThreadId};
 
 /// How long after its wait, and after all that was queued before it, a launch's work may still turn up. The wait may
 /// have been for another stream.
@@ -32,7 +32,7 @@ const MAX_EXCUSES: usize = 256;
 struct Call {
     role: CallRole,
     span: Span,
-    thread: u32,
+    thread: ThreadId,
     correlation: u32,
 }
 
@@ -59,10 +59,10 @@ pub struct Unreported {
     /// By correlation id, the latest end of its work.
     work: FxHashMap<u32, u64>,
     /// By thread.
-    unwaited: FxHashMap<u32, Vec<Doubt>>,
+    unwaited: FxHashMap<ThreadId, Vec<Doubt>>,
     waited: VecDeque<Doubt>,
     /// The threads that do their own waiting. The launches of others go with any thread's wait.
-    waiters: FxHashSet<u32>,
+    waiters: FxHashSet<ThreadId>,
     open_captures: u32,
     last_launch: Option<Call>,
     /// The latest end of the work of all launches so far, and of those that were in doubt before the present one.
@@ -100,7 +100,7 @@ impl Unreported {
             return;
         }
         let span = Span::new(call.start, call.end);
-        self.calls.push(Call { role, span, thread: call.lane, correlation: call.correlation });
+        self.calls.push(Call { role, span, thread: call.thread(), correlation: call.correlation });
     }
 
     /// Says that the stream already has a hole there.
@@ -184,7 +184,7 @@ impl Unreported {
         if self.waiters.len() < MAX_KEPT {
             self.waiters.insert(wait.thread);
         }
-        let is_concerned = |thread: &u32| *thread == wait.thread || !self.waiters.contains(thread);
+        let is_concerned = |thread: &ThreadId| *thread == wait.thread || !self.waiters.contains(thread);
         for (_, doubts) in self.unwaited.iter_mut().filter(|(thread, _)| is_concerned(thread)) {
             let launched_before = doubts.partition_point(|doubt| doubt.span.start <= wait.span.start);
             let room = MAX_KEPT - self.waited.len();

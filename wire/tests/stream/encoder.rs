@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use wire::budget::BudgetEncoder;
+use link::budget::BudgetEncoder;
 use wire::codes::HoleCause;
 use wire::record::{Checkpoint, End, Hole, Name, Subject, Totals, WorkTotal};
 use wire::{Batch, Catalog, Event, Kind, Record};
@@ -12,7 +12,7 @@ use crate::support::*;
 fn calls(name: u32, count: u64) -> Batch {
     let call = |index: u64| {
         let start = index * 1000 + index * index % 977;
-        Event { kind: Kind::CALL, op: name, start, end: start + index % 311, ..Event::default() }
+        Event { kind: Kind::Call, op: name, start, end: start + index % 311, ..Event::default() }
     };
     Batch { events: (0..count).map(call).collect(), ..Batch::new(1) }
 }
@@ -24,7 +24,7 @@ fn ever_new_names_are_each_defined_before_use_although_tables_are_bounded() {
     for index in 0..total {
         catalog.make_room();
         let op = catalog.name(&format!("name {index}"), |name| encoder.push_record(&name));
-        let call = Event { kind: Kind::CALL, op, start: index, end: index, ..Event::default() };
+        let call = Event { kind: Kind::Call, op, start: index, end: index, ..Event::default() };
         encoder.push_batch(&Batch { events: vec![call], ..Batch::new(1) });
     }
     encoder.flush();
@@ -89,7 +89,7 @@ fn a_checkpoint_follows_its_events_and_counts_them() {
 
 #[test]
 fn a_reduced_stream_that_is_encoded_again_keeps_its_totals_or_calls_them_lost() {
-    let entry = WorkTotal { subject: Subject { kind: Kind::KERNEL, op: 1 }, count: 9, ..WorkTotal::default() };
+    let entry = WorkTotal { subject: Subject { kind: Kind::Kernel, op: 1 }, count: 9, ..WorkTotal::default() };
     let hole = Hole { process: 1, end_ns: 50, cause: HoleCause::TOTALS_ONLY, ..Hole::default() };
     let reduced: [Record; 4] = [
         Name { id: 1, text: "only counted".to_owned() }.into(),

@@ -9,10 +9,10 @@ use crate::damage::{Raw, bodies, framed};
 use crate::support::*;
 
 fn example() -> Batch {
-    let call = Event { kind: Kind::CALL, op: 1, lane: 77, correlation: 9, start: 1000, end: 1400, ..Event::default() };
-    let kernel = Event { kind: Kind::KERNEL, op: 3, lane: 7, start: 1500, end: 2524, ..call };
+    let call = Event { kind: Kind::Call, op: 1, lane: 77, correlation: 9, start: 1000, end: 1400, ..Event::default() };
+    let kernel = Event { kind: Kind::Kernel, op: 3, lane: 7, start: 1500, end: 2524, ..call };
     let mut batch = Batch { events: vec![call, kernel], ..Batch::new(1) };
-    let range = Event { kind: Kind::RANGE, start: 900, end: 3000, correlation: 1, ..call };
+    let range = Event { kind: Kind::Range, start: 900, end: 3000, correlation: 1, ..call };
     batch.push_labelled(range, Label::new("", "step"));
     batch
 }

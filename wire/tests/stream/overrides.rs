@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use link::budget::BudgetEncoder;
 use wire::block::{KIND, RowBlock, Summary};
-use wire::budget::BudgetEncoder;
 use wire::record::{Checkpoint, End, Header, Process, Shape};
 use wire::{Batch, Catalog, Event, Kind, Overrides, Record};
 
@@ -12,7 +12,7 @@ use crate::growth::hex;
 use crate::support::*;
 
 fn kernel(number: u64) -> Event {
-    Event { kind: Kind::KERNEL, op: 3, start: number * 1000, end: number * 1000 + 500, ..Event::default() }
+    Event { kind: Kind::Kernel, op: 3, start: number * 1000, end: number * 1000 + 500, ..Event::default() }
 }
 
 /// A batch with a kernel for each of `all`.
@@ -58,7 +58,7 @@ fn rows_carry_overrides_and_a_refusal_changes_nothing() {
 #[test]
 fn a_block_with_an_unknown_field_or_too_few_values_is_refused() {
     let read_with = |masks: &[u8], values: &[u8]| {
-        let row = postcard::to_stdvec(&(Kind::KERNEL, 3u32, 0u16, 0u32, 0u32, 0u64, 500u64, 0i64)).unwrap();
+        let row = postcard::to_stdvec(&(Kind::Kernel, 3u32, 0u16, 0u32, 0u32, 0u64, 500u64, 0i64)).unwrap();
         let columns = [(1u8, &row[..]), (11, masks), (12, values)].map(|(tag, bytes)| (tag, 0u8, bytes.len(), bytes));
         let body = (Summary::of(1, &[kernel(0)]), postcard::to_stdvec(&columns).unwrap());
         read(&framed(&Raw(KIND, postcard::to_stdvec(&body).unwrap()))).remove(0)

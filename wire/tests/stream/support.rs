@@ -95,7 +95,7 @@ fn event() -> impl Strategy<Value = Event> {
     let value = prop_oneof![Just(0), any::<i64>(), Just(i64::MIN), Just(i64::MAX)];
     (kind, time(), time(), small(), small(), small(), 0..2u16, value, 0..=3u32).prop_map(
         |(kind, start, duration, op, lane, correlation, device, value, overrides)| {
-            let overrides = if kind == Kind::KERNEL { overrides } else { 0 };
+            let overrides = if kind == Kind::Kernel { overrides } else { 0 };
             let op = if kind.is_labelled() { op % 3 } else { op };
             Event { kind, start, end: start + duration, op, lane, correlation, device, value, overrides }
         },

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use wire::counters::Wish;
+use wire::counters::CounterRequest;
 
 use super::host::{Config, Host};
 
@@ -41,7 +41,7 @@ pub struct Plan {
 
 impl Plan {
     /// Earlier wishes get earlier passes. Those that the chip lacks are left out.
-    pub fn new(host: &dyn Host, wishes: &[Wish]) -> Self {
+    pub fn new(host: &dyn Host, wishes: &[CounterRequest]) -> Self {
         let mut plan = Plan::default();
         for (position, wish) in wishes.iter().enumerate() {
             let is_needless = wish.unless.is_some_and(|other| plan.grants(other));

@@ -4,7 +4,7 @@
 use std::ffi::{CString, c_char};
 use std::ptr::null_mut;
 
-use wire::counters::Wish;
+use wire::counters::CounterRequest;
 
 use super::host::{Config, Host, Mode, pointers};
 use super::library::{Handle, invoke};
@@ -45,7 +45,7 @@ pub struct Profiler {
 }
 
 impl Profiler {
-    pub fn new(library: Library, driver: Driver, context: Context, wishes: &[Wish]) -> Result<Self, Refusal> {
+    pub fn new(library: Library, driver: Driver, context: Context, wishes: &[CounterRequest]) -> Result<Self, Refusal> {
         let host = library.host(&library.chip_of(&driver.current_gpu()?)?, Mode::Exact)?;
         let plan = Plan::new(&*host, wishes);
         if plan.groups.is_empty() {

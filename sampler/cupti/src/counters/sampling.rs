@@ -5,7 +5,7 @@ use std::ffi::c_char;
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use wire::counters::Wish;
+use wire::counters::CounterRequest;
 
 use super::host::{Host, Mode, NewerHost, pointers};
 use super::library::{Handle, invoke};
@@ -42,7 +42,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn start(library: Library, gpu: &Gpu, wishes: &[Wish], interval: Duration) -> Result<Self, Refusal> {
+    pub fn start(library: Library, gpu: &Gpu, wishes: &[CounterRequest], interval: Duration) -> Result<Self, Refusal> {
         let chip = library.chip_of(gpu)?;
         library.check_sampling()?;
         let host = NewerHost::new(library, &chip, Mode::Sampled, availability(library, gpu)?)?;

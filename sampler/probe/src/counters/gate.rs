@@ -11,7 +11,7 @@ use cupti::counters::{Call, Launch, Listener, Purpose};
 use cupti::driver::Context;
 use wire::block::RowBlock;
 use wire::codes::Overhead;
-use wire::counters::Lack;
+use wire::counters::SkipReason;
 use wire::{Event, Kind};
 
 use super::schedule::Ticket;
@@ -83,7 +83,7 @@ impl Probe {
     fn mark_stall(&self, start: u64, correlation: u32) {
         let (op, lane, end) = (Overhead::COUNTERS.0, threads::current_id(), monotonic_ns());
         let (mut rows, mut parcel) = (RowBlock::<128>::new(0), Parcel::default());
-        if rows.push(&Event { kind: Kind::OVERHEAD, start, end, op, lane, correlation, ..Event::default() }) {
+        if rows.push(&Event { kind: Kind::Overhead, start, end, op, lane, correlation, ..Event::default() }) {
             parcel.take_rows(&mut rows);
             self.outbox.offer(parcel);
         }
@@ -103,7 +103,7 @@ impl Listener for Probe {
                 let (site, shape) = state.schedule.saw_launch(call, launch, PREVIOUS.get(), now);
                 PREVIOUS.set(shape);
                 if let Some(site) = site.filter(|_| is_capturing) {
-                    state.schedule.pass_over(site, Lack::CAPTURED);
+                    state.schedule.pass_over(site, SkipReason::CAPTURED);
                 } else if let Some(site) = site.filter(|_| !state.gate.is_closed)
                     && state.worker.as_ref().is_some_and(Worker::is_idle)
                     && let Some(ticket) = state.schedule.choose(site, now)
@@ -186,15 +186,15 @@ impl Counters {
         let site = ticket.site;
         let is_alone = self.wait(OTHERS_TIMEOUT, |state| state.gate.passing > 0).gate.passing == 0;
         let lack = if worker.cuda.is_capturing(launch.stream) {
-            Lack::CAPTURED
+            SkipReason::CAPTURED
         } else if !is_alone || !worker.drain(call.context, DRAIN_TIMEOUT) {
             lock(&self.state).schedule.back_off(now, monotonic_ns());
-            Lack::GPU_NEVER_IDLE
+            SkipReason::GPU_NEVER_IDLE
         } else if worker.begin_pass(call.context, launch.function, ticket, BEGIN_TIMEOUT) {
             lock(&self.state).schedule.mark_measured(call.correlation);
             return now;
         } else {
-            Lack::REFUSED
+            SkipReason::REFUSED
         };
         self.change(|state| {
             state.schedule.pass_over(site, lack);

@@ -6,7 +6,7 @@
 use cupti::counters::{Call, Image, Launch};
 use cupti::driver::Context;
 use rustc_hash::FxHashMap;
-use wire::counters::{Counts, Lack, Policy, name_hash};
+use wire::counters::{Counts, Policy, SkipReason, name_hash};
 
 use super::budget::Budget;
 use super::selection::Selection;
@@ -42,7 +42,7 @@ struct Kernel {
     hash: u64,
     /// Whether `hash` is that of the name in the kernel's records.
     is_confirmed: bool,
-    objection: Option<Lack>,
+    objection: Option<SkipReason>,
     shapes: u32,
     was_tried: bool,
 }
@@ -72,7 +72,7 @@ struct Site {
     has_all_values: bool,
     is_done: bool,
     failures: u8,
-    obstacle: Option<Lack>,
+    obstacle: Option<SkipReason>,
     has_news: bool,
 }
 
@@ -236,7 +236,7 @@ impl Schedule {
         self.in_flight[correlation as usize % LAUNCHES_IN_FLIGHT].is_measured = true;
     }
 
-    pub fn pass_over(&mut self, site: usize, obstacle: Lack) {
+    pub fn pass_over(&mut self, site: usize, obstacle: SkipReason) {
         let site = &mut self.sites[site];
         if !site.is_done {
             site.obstacle = Some(obstacle);
@@ -301,7 +301,7 @@ impl Schedule {
             Outcome::Busy => self.budget.pause_until(now + RETRY_NS),
             Outcome::Failed => {
                 (site.failures, self.failures) = (site.failures + 1, self.failures + 1);
-                (site.obstacle, site.is_done) = (Some(Lack::REFUSED), site.failures >= FAILURES_PER_SITE);
+                (site.obstacle, site.is_done) = (Some(SkipReason::REFUSED), site.failures >= FAILURES_PER_SITE);
             }
         }
     }
@@ -348,17 +348,17 @@ impl Site {
         !self.is_done && self.calls > 1 && now.saturating_sub(self.last_call_ns) < (3 * period()).max(SECOND_NS)
     }
 
-    fn lack(&self, is_refused: bool) -> Lack {
+    fn lack(&self, is_refused: bool) -> SkipReason {
         match self.obstacle {
-            _ if self.has_all_values => Lack::NONE,
+            _ if self.has_all_values => SkipReason::NONE,
             Some(obstacle) => obstacle,
-            None if is_refused => Lack::REFUSED,
+            None if is_refused => SkipReason::REFUSED,
             None if self.calls
                 <= u64::from(self.counts.measured) + self.partial.as_ref().map_or(0, |partial| partial.1 as u64) =>
             {
-                Lack::FEW_LAUNCHES
+                SkipReason::FEW_LAUNCHES
             }
-            None => Lack::BUDGET,
+            None => SkipReason::BUDGET,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Which kernels may be measured at all.
 
 use regex_lite::Regex;
-use wire::counters::Lack;
+use wire::counters::SkipReason;
 
 /// These wait for their peers on other GPUs, and would wait for ever for one that is held up behind them.
 const COLLECTIVES: [&str; 5] = ["nccl", "nvshmem", "cross_device_reduce", "allreduce", "all_reduce"];
@@ -16,14 +16,14 @@ impl Selection {
     }
 
     /// Why the kernel of this mangled name is never measured, if so.
-    pub fn objection(&self, name: &str) -> Option<Lack> {
+    pub fn objection(&self, name: &str) -> Option<SkipReason> {
         let demangled = || cpp_demangle::Symbol::new(name).ok()?.demangle().ok();
         let matches = |regex: &Regex| regex.is_match(name) || demangled().is_some_and(|name| regex.is_match(&name));
         let lower = name.to_ascii_lowercase();
         if COLLECTIVES.iter().any(|word| lower.contains(word)) {
-            Some(Lack::COLLECTIVE)
+            Some(SkipReason::COLLECTIVE)
         } else {
-            self.0.as_ref().is_some_and(|regex| !matches(regex)).then_some(Lack::NOT_SELECTED)
+            self.0.as_ref().is_some_and(|regex| !matches(regex)).then_some(SkipReason::NOT_SELECTED)
         }
     }
 }

@@ -10,7 +10,7 @@ use cupti::clock::monotonic_ns;
 use cupti::counters::{Library, Profiler, Refusal, Subscription};
 use cupti::driver::{Context, Driver, DriverError};
 use rustc_hash::FxHashMap;
-use wire::counters::Wish;
+use wire::counters::CounterRequest;
 
 use super::schedule::{Outcome, Ticket};
 use crate::probe::Probe;
@@ -42,7 +42,7 @@ struct Bench {
     probe: &'static Probe,
     library: Library,
     cuda: Driver,
-    wishes: Vec<Wish>,
+    wishes: Vec<CounterRequest>,
     profilers: FxHashMap<Context, Profiler>,
     under_way: Option<Pass>,
     /// Set at the end of the recording, to whether the program runs on.
@@ -62,7 +62,7 @@ impl Worker {
         probe: &'static Probe,
         library: Library,
         cuda: Driver,
-        wishes: Vec<Wish>,
+        wishes: Vec<CounterRequest>,
         subscription: Subscription,
     ) -> Option<Self> {
         let (jobs, queue) = mpsc::channel();

@@ -74,7 +74,7 @@ impl Open {
 
 impl Annotations {
     pub fn mark(&mut self, outbox: &Outbox, at: Moment, text: &str) {
-        let event = Event { kind: Kind::MARK, start: at.time, end: at.time, lane: at.thread, ..Event::default() };
+        let event = Event { kind: Kind::Mark, start: at.time, end: at.time, lane: at.thread, ..Event::default() };
         self.finish(outbox, event, at.domain, wire::limits::clip(text));
     }
 
@@ -136,14 +136,14 @@ impl Annotations {
         let open = Open { event, domain: at.domain, text: wire::limits::clip(text).into(), announced: false };
         self.open_bytes += open.bytes();
         self.make_journal_room(outbox, open.domain, &open.text);
-        self.write_journal(&Event { kind: Kind::OPEN_RANGE, ..event }, open.domain, &open.text);
+        self.write_journal(&Event { kind: Kind::OpenRange, ..event }, open.domain, &open.text);
         Some(open)
     }
 
     fn close(&mut self, outbox: &Outbox, open: Option<Open>, time: u64, late_text: &str) {
         if let Some(open) = open {
             self.open_bytes -= open.bytes();
-            let range = Event { kind: Kind::RANGE, end: time.max(open.event.start), ..open.event };
+            let range = Event { kind: Kind::Range, end: time.max(open.event.start), ..open.event };
             // NVTX would let the end rename any range. But the sampler may have acted on the first name already, as for
             // `--capture-range`, and waits for a range of that name to end.
             let text = if open.text.is_empty() { wire::limits::clip(late_text) } else { &open.text };
@@ -184,7 +184,7 @@ impl Annotations {
         let stacked = self.stacks.values_mut().flat_map(|stack| &mut stack.ranges);
         for open in stacked.chain(self.started.values_mut()).filter(|open| !open.announced) {
             open.announced = true;
-            let event = Event { kind: Kind::OPEN_RANGE, end: now.max(open.event.start), ..open.event };
+            let event = Event { kind: Kind::OpenRange, end: now.max(open.event.start), ..open.event };
             while !rows.push_labelled(&event, open.domain, &open.text) {
                 parcel.take_rows(rows);
             }

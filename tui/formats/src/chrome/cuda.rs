@@ -19,8 +19,8 @@ pub fn gpu_work(event: &TraceEvent, mut staged: Staged, texts: &mut Texts) -> Re
             b"device" => staged.device = value.or_zero(),
             b"stream" => staged.lane = value.or_zero(),
             b"correlation" => staged.correlation = wrapped(value),
-            b"bytes" if staged.kind != Kind::KERNEL => staged.value = value.or_zero(),
-            b"graph id" if staged.kind == Kind::KERNEL => staged.value = value.or_zero(),
+            b"bytes" if staged.kind != Kind::Kernel => staged.value = value.or_zero(),
+            b"graph id" if staged.kind == Kind::Kernel => staged.value = value.or_zero(),
             b"grid" => shape.grid = triple(value),
             b"block" => shape.block = triple(value),
             b"registers per thread" => shape.registers = value.or_zero(),
@@ -31,8 +31,8 @@ pub fn gpu_work(event: &TraceEvent, mut staged: Staged, texts: &mut Texts) -> Re
     }
     let name = event.name.text();
     staged.op = match staged.kind {
-        Kind::KERNEL => texts.kernel(&name, shape)?,
-        Kind::COPY => route(&name).to_op().into(),
+        Kind::Kernel => texts.kernel(&name, shape)?,
+        Kind::Copy => route(&name).to_op().into(),
         _ => memories(&name).next().unwrap_or_default().0.into(),
     };
     Ok(staged)

@@ -109,7 +109,7 @@ impl Importer {
             b"cuda_runtime" | b"cuda_driver" | b"Runtime" | b"runtime" => self.add_call(event, staged),
             b"overhead" => {
                 let op = cuda::overhead(&event.name.text()).0.into();
-                self.add_unowned(Staged { kind: Kind::OVERHEAD, op, lane: event.tid.or_zero(), ..staged })
+                self.add_unowned(Staged { kind: Kind::Overhead, op, lane: event.tid.or_zero(), ..staged })
             }
             b"Trace" if matches!(Id::of(event.pid), Id::Text(_)) => {
                 self.timeline.cover(Span::between(staged.start, staged.end));
@@ -122,7 +122,7 @@ impl Importer {
                 Ok(())
             }
             _ => {
-                let range = self.labelled(event, Staged { kind: Kind::RANGE, ..staged })?;
+                let range = self.labelled(event, Staged { kind: Kind::Range, ..staged })?;
                 self.timeline.push(range)
             }
         }
@@ -131,7 +131,7 @@ impl Importer {
     fn add_call(&mut self, event: &TraceEvent, staged: Staged) -> Result<(), Error> {
         let op = self.timeline.texts.label("", &event.name.text())?;
         let correlation = cuda::wrapped(event.args.get("correlation"));
-        let call = self.on_thread(event, Staged { kind: Kind::CALL, op, correlation, ..staged })?;
+        let call = self.on_thread(event, Staged { kind: Kind::Call, op, correlation, ..staged })?;
         let thread = self.calling_threads.entry(call.process).or_insert(call.lane);
         *thread = if *thread == call.lane { call.lane } else { 0 };
         self.last_call = Some(call);
@@ -176,7 +176,7 @@ impl Importer {
                 Ok(())
             }
             _ => {
-                let mark = self.labelled(event, Staged { kind: Kind::MARK, ..staged })?;
+                let mark = self.labelled(event, Staged { kind: Kind::Mark, ..staged })?;
                 self.timeline.push(mark)
             }
         }
@@ -186,7 +186,7 @@ impl Importer {
         let Some(value) = value.scaled(decimals) else { return Ok(()) };
         let describe = || Metric { unit: unit.into(), decimals, source: "trace events".into(), ..Metric::default() };
         let op = self.timeline.metrics.id(name, describe)?.into();
-        self.timeline.push(Staged { start: time, end: time, kind: Kind::SAMPLE, op, value, ..Staged::default() })
+        self.timeline.push(Staged { start: time, end: time, kind: Kind::Sample, op, value, ..Staged::default() })
     }
 
     fn begin_range(&mut self, event: &TraceEvent, staged: Staged) -> Result<(), Error> {
@@ -194,7 +194,7 @@ impl Importer {
             return Err(Error::limit("the number of ranges that are open at once", limits::OPEN_RANGES));
         }
         let value = if event.phase.bare() == b"b" { Event::UNNESTED } else { 0 };
-        let range = self.labelled(event, Staged { kind: Kind::OPEN_RANGE, end: staged.start, value, ..staged })?;
+        let range = self.labelled(event, Staged { kind: Kind::OpenRange, end: staged.start, value, ..staged })?;
         self.open.entry(range_key(event)).or_default().push(range);
         self.open_count += 1;
         Ok(())
@@ -209,7 +209,7 @@ impl Importer {
         };
         self.open_count -= 1;
         self.open.extend((!stack.is_empty()).then_some((key, stack)));
-        self.timeline.push(Staged { kind: Kind::RANGE, end, ..range })
+        self.timeline.push(Staged { kind: Kind::Range, end, ..range })
     }
 
     fn add_names(&mut self, event: &TraceEvent) -> Result<(), Error> {
@@ -303,9 +303,9 @@ impl Importer {
 /// PyTorch 1.x capitalised its categories.
 fn gpu_kind(category: &[u8]) -> Option<Kind> {
     match category {
-        b"kernel" | b"Kernel" => Some(Kind::KERNEL),
-        b"gpu_memcpy" | b"Memcpy" | b"memcpy" => Some(Kind::COPY),
-        b"gpu_memset" | b"Memset" | b"memset" => Some(Kind::MEMSET),
+        b"kernel" | b"Kernel" => Some(Kind::Kernel),
+        b"gpu_memcpy" | b"Memcpy" | b"memcpy" => Some(Kind::Copy),
+        b"gpu_memset" | b"Memset" | b"memset" => Some(Kind::Memset),
         _ => None,
     }
 }

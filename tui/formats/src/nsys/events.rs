@@ -104,7 +104,7 @@ impl<'a> Events<'a> {
             let op = self.timeline.texts.kernel(&name, shape)?;
             // A node's id holds its graph's in the upper half.
             let graph = if graph == 0 { graph_node >> 32 } else { graph };
-            self.push_work([start, end, pid, device, stream, correlation], Kind::KERNEL, op, graph)
+            self.push_work([start, end, pid, device, stream, correlation], Kind::Kernel, op, graph)
         })
     }
 
@@ -117,7 +117,7 @@ impl<'a> Events<'a> {
             let [work @ .., bytes, kind, source, destination] = row;
             migrates |= kind > Direction::PEER_TO_PEER.0.into();
             let route = route(kind, memory(COPIES, "srcKind", source), memory(COPIES, "dstKind", destination));
-            self.push_work(work, Kind::COPY, route.to_op().into(), bytes)
+            self.push_work(work, Kind::Copy, route.to_op().into(), bytes)
         })?;
         if migrates {
             let text = "Migrations of unified memory are shown as copies. No call launches them, so idle time before \
@@ -125,10 +125,10 @@ impl<'a> Events<'a> {
             self.timeline.note(Level::INFO, text.to_owned());
         }
         database.rows(MEMSETS, columns("bytes", "memKind", "", ""), [], |[work @ .., bytes, kind, _, _], []| {
-            self.push_work(work, Kind::MEMSET, memory(MEMSETS, "memKind", kind).0.into(), bytes)
+            self.push_work(work, Kind::Memset, memory(MEMSETS, "memKind", kind).0.into(), bytes)
         })?;
         database.rows(GRAPHS, columns("graphId", "", "", ""), [], |[work @ .., graph, _, _, _], []| {
-            self.push_work(work, Kind::GRAPH, 0, graph)
+            self.push_work(work, Kind::Graph, 0, graph)
         })
     }
 
@@ -137,7 +137,7 @@ impl<'a> Events<'a> {
         self.database.rows(CALLS, columns, ["nameId"], |[start, end, thread, correlation, value], [name]| {
             let op = self.timeline.texts.label("", without_version(&name))?;
             let correlation = correlation as u32;
-            self.push(thread, Staged { start, end, kind: Kind::CALL, op, correlation, value, ..Staged::default() })
+            self.push(thread, Staged { start, end, kind: Kind::Call, op, correlation, value, ..Staged::default() })
         })
     }
 
@@ -157,9 +157,9 @@ impl<'a> Events<'a> {
             ["text", "textId"],
             |[start, end, kind, thread, domain], [text, registered]| {
                 let text = if text.is_empty() { registered } else { text };
-                let range = if end == 0 { Kind::OPEN_RANGE } else { Kind::RANGE };
+                let range = if end == 0 { Kind::OpenRange } else { Kind::Range };
                 let (kind, value) = match if is_typed { kind } else { nvtx::PUSHED_RANGE } {
-                    nvtx::MARK | nvtx::IMPORTED_MARK => (Kind::MARK, 0),
+                    nvtx::MARK | nvtx::IMPORTED_MARK => (Kind::Mark, 0),
                     nvtx::PUSHED_RANGE | nvtx::IMPORTED_PUSHED_RANGE => (range, 0),
                     nvtx::STARTED_RANGE | nvtx::IMPORTED_STARTED_RANGE => (range, Event::UNNESTED),
                     nvtx::THREAD_NAME | nvtx::IMPORTED_THREAD_NAME => {
@@ -176,7 +176,7 @@ impl<'a> Events<'a> {
                 };
                 let domain = domains.get(&(process_of(thread), domain)).map_or("", String::as_str);
                 let (op, end) =
-                    (self.timeline.texts.label(domain, &text)?, if kind == Kind::RANGE { end } else { start });
+                    (self.timeline.texts.label(domain, &text)?, if kind == Kind::Range { end } else { start });
                 self.push(thread, Staged { start, end, kind, op, value, ..Staged::default() })
             },
         )?;
@@ -197,7 +197,7 @@ impl<'a> Events<'a> {
                 }
                 let op = overhead(table == PROFILER_OVERHEAD, kind, &name.to_ascii_lowercase()).0.into();
                 let correlation = correlation as u32;
-                self.push(thread, Staged { start, end, kind: Kind::OVERHEAD, op, correlation, ..Staged::default() })
+                self.push(thread, Staged { start, end, kind: Kind::Overhead, op, correlation, ..Staged::default() })
             })?;
         }
         Ok(())

@@ -26,7 +26,7 @@ impl Flows {
     pub fn push(&mut self, item: Item) -> Option<Linked> {
         let (key, number) = ((item.process, item.event.correlation), self.released + self.held.len() as u64);
         let mut flows = Vec::new();
-        if item.event.kind == Kind::CALL && item.event.correlation != 0 {
+        if item.event.kind == Kind::Call && item.event.correlation != 0 {
             self.calls.insert(key, number);
         } else if let Some(call) = self.calls.get(&key).filter(|_| item.event.kind.is_gpu_work()) {
             self.held[(call - self.released) as usize].1.push(number);

@@ -59,7 +59,7 @@ impl Export<'_> {
 
     fn write_event(&mut self, (item, flows): Linked, names: &Names) -> Result<(), Error> {
         let (Item { process, event, .. }, out) = (&item, &mut self.out);
-        let category = if item.is_range() { Kind::RANGE.name() } else { event.kind.name() };
+        let category = if item.is_range() { Kind::Range.name() } else { event.kind.name() };
         let mut slice = match &item.label {
             Some(label) => out.worded(category, &label.text),
             None => out.named(category, names.full(item.name)),
@@ -72,7 +72,7 @@ impl Export<'_> {
             slice.flow_ids = flows;
             if item.is_range() && event.value == Event::UNNESTED { Row::Ranges } else { Row::Thread(event.lane) }
         };
-        if event.kind == Kind::MARK {
+        if event.kind == Kind::Mark {
             self.tracks.instant(&mut self.out, (*process, row), event.start, slice)
         } else {
             self.tracks.slice(&mut self.out, (*process, row), item.span(), slice)
@@ -87,16 +87,16 @@ impl Export<'_> {
             out.add_number(slice, "correlation", event.correlation);
         }
         match event.kind {
-            Kind::KERNEL | Kind::GRAPH if event.value > 0 => out.add_number(slice, "graph", event.value),
-            Kind::COPY | Kind::MEMSET => out.add_number(slice, "bytes", event.value),
-            Kind::CALL if event.value != 0 => out.add_number(slice, "result", event.value),
-            Kind::OPEN_RANGE => out.add_text(slice, "end", "still open"),
+            Kind::Kernel | Kind::Graph if event.value > 0 => out.add_number(slice, "graph", event.value),
+            Kind::Copy | Kind::Memset => out.add_number(slice, "bytes", event.value),
+            Kind::Call if event.value != 0 => out.add_number(slice, "result", event.value),
+            Kind::OpenRange => out.add_text(slice, "end", "still open"),
             _ => {}
         }
-        if event.kind == Kind::COPY {
+        if event.kind == Kind::Copy {
             let Route { source, destination, .. } = Route::from_op(event.op);
             out.add_text(slice, "memory", &format!("{} to {}", source.name(), destination.name()));
-        } else if let Some(shape) = self.view.shape(event.op).filter(|_| event.kind == Kind::KERNEL) {
+        } else if let Some(shape) = self.view.shape(event.op).filter(|_| event.kind == Kind::Kernel) {
             for (name, [x, y, z]) in [("grid", shape.grid), ("block", shape.block)] {
                 out.add_text(slice, name, &format!("{x}, {y}, {z}"));
             }

@@ -84,7 +84,7 @@ impl<'a> Tracks<'a> {
 
     /// The uuid of a process's track and its pid. The node has neither, so its tracks stand at the top.
     pub fn process(&mut self, out: &mut Packets, process: u32) -> Result<(u64, u32), Error> {
-        if process == wire::NODE {
+        if process == wire::ProcessId::NODE {
             return Ok((0, 0));
         } else if let Some(&known) = self.processes.get(&process) {
             return Ok(known);

@@ -58,7 +58,7 @@ impl Launches {
         match role {
             _ if event.kind.is_gpu_work() => unreported.add_work(event),
             // Without an id, nothing could show a launch's work.
-            Some(role) if event.kind == Kind::CALL && !(is_launch && event.correlation == 0) => {
+            Some(role) if event.kind == Kind::Call && !(is_launch && event.correlation == 0) => {
                 unreported.add_call(event, role);
             }
             _ => {}

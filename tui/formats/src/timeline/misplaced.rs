@@ -28,7 +28,7 @@ impl Misplaced {
 
     /// Takes the process's events in order of start. A hole ends where work that was launched later begins.
     pub fn follow(&mut self, process: u32, event: &Event) -> Option<Hole> {
-        if event.kind == Kind::CALL
+        if event.kind == Kind::Call
             && let Some(events) = self.by_call.remove(&event.correlation)
         {
             let first = Hole { process, start_ns: event.end, end_ns: event.end, cause: HoleCause::UNTIMED, events: 0 };

@@ -177,14 +177,14 @@ impl Timeline {
         } else {
             self.cover(span);
         }
-        if event.kind == Kind::CALL {
+        if event.kind == Kind::Call {
             self.call_starts.add(&event);
         }
-        if event.process != wire::NODE {
+        if event.process != wire::ProcessId::NODE {
             let program = self.program(event.process);
             program.span = Some(span.join(program.span));
             program.has_work_without_id |= is_work && event.correlation == 0;
-            if event.kind.is_gpu_work() || event.kind == Kind::CALL {
+            if event.kind.is_gpu_work() || event.kind == Kind::Call {
                 program.cuda_since = Some(program.cuda_since.map_or(event.start, |since| since.min(event.start)));
             }
         }

@@ -53,15 +53,15 @@ impl Timeline {
         while let Some(staged) = next {
             let mut event = staged.to_event(since_zero(staged.start), since_zero(staged.end));
             match event.kind {
-                Kind::OPEN_RANGE => event.end = since_zero(span.last),
-                Kind::OVERHEAD if event.lane == 0 && event.op != Overhead::FLUSH.0 => {
+                Kind::OpenRange => event.end = since_zero(span.last),
+                Kind::Overhead if event.lane == 0 && event.op != Overhead::FLUSH.0 => {
                     event.lane = self.programs[staged.process as usize - 1].overhead_thread;
                 }
                 _ => {}
             }
             translator.write(&staged, event, &mut output)?;
             launches.add(staged.process, &event, translator.role_of(&staged)?);
-            if staged.process != wire::NODE {
+            if staged.process != wire::ProcessId::NODE {
                 let hole = self.program(staged.process).misplaced.follow(staged.process, &event);
                 hole.into_iter().for_each(|hole| output.record(hole));
             }
@@ -180,7 +180,7 @@ struct Translator {
 
 impl Translator {
     fn role_of(&mut self, staged: &Staged) -> Result<Option<CallRole>, Error> {
-        if staged.kind != Kind::CALL {
+        if staged.kind != Kind::Call {
             return Ok(None);
         }
         if let Some(&role) = self.roles.get(&staged.op) {
@@ -195,12 +195,12 @@ impl Translator {
     }
 
     fn write(&mut self, staged: &Staged, mut event: Event, output: &mut Output) -> Result<(), Error> {
-        if matches!(event.kind, Kind::KERNEL | Kind::CALL) {
+        if matches!(event.kind, Kind::Kernel | Kind::Call) {
             let shape = self.id(staged, output)?;
             event.op = shape.id;
             event.overrides = self.batch.add_overrides(&shape.overrides);
         } else if event.kind.is_labelled() {
-            if event.kind != Kind::MARK {
+            if event.kind != Kind::Mark {
                 self.ranges = self.ranges.wrapping_add(1);
                 event.correlation = self.ranges;
             }
@@ -223,7 +223,7 @@ impl Translator {
         if self.catalog.make_room() || self.ids.len() * ENTRY_BYTES > RECENT_BYTES {
             self.ids.clear();
         }
-        let id = if staged.kind == Kind::KERNEL {
+        let id = if staged.kind == Kind::Kernel {
             let (name, shape) = self.texts.read_kernel(staged.op)?;
             let name = self.catalog.name(&name, |name| output.record(name));
             self.catalog.launch(Shape { name, ..shape }, |shape| output.record(shape))

@@ -38,13 +38,13 @@ fn a_real_trace_keeps_every_gpu_event_to_the_nanosecond() {
     let times: Vec<_> = gpu_work(&imported).iter().map(|event| (zero + event.start, event.duration())).collect();
     assert_eq!((times.len(), times), (2970, gpu_times(&resnet())));
 
-    let kernel = imported.of(Kind::KERNEL)[0];
+    let kernel = imported.of(Kind::Kernel)[0];
     assert_eq!((kernel.pid, kernel.event.lane, kernel.event.correlation), (2169, 7, 29));
     assert_eq!((kernel.shape.grid, kernel.shape.block, kernel.shape.registers), ([10, 1, 1], [128, 1, 1], 32));
-    let copy = imported.of(Kind::COPY)[0].event;
+    let copy = imported.of(Kind::Copy)[0].event;
     let route = Route { direction: Direction::HOST_TO_DEVICE, source: Memory::PAGEABLE, destination: Memory::DEVICE };
     assert_eq!((Route::from_op(copy.op), copy.value), (route, 602_112));
-    let overhead = imported.of(Kind::OVERHEAD)[0].event;
+    let overhead = imported.of(Kind::Overhead)[0].event;
     assert_eq!((Overhead(overhead.op), overhead.lane), (Overhead::BUFFER_REQUEST, 109_748_544));
     assert_eq!(records!(imported, Process).iter().map(|process| &*process.name).collect::<Vec<_>>(), ["python3"]);
     let device = records!(imported, Device)[0];
@@ -65,7 +65,7 @@ fn a_cut_file_keeps_every_whole_event_and_is_not_closed() {
     }
     let packed = std::fs::read(data("resnet.kineto.json.gz")).unwrap();
     let imported = import(&packed[..packed.len() / 2]);
-    assert!(imported.says("cut short") && (1200..1800).contains(&imported.of(Kind::KERNEL).len()));
+    assert!(imported.says("cut short") && (1200..1800).contains(&imported.of(Kind::Kernel).len()));
 }
 
 const OLD_STYLE: &str = r#"[
@@ -83,10 +83,10 @@ const OLD_STYLE: &str = r#"[
 fn old_categories_in_a_bare_list_with_fields_absent() {
     let imported = import(OLD_STYLE);
     assert_eq!(records!(imported, Header)[0].wall_ns, 1_623_212_388_426_900_000);
-    assert_eq!(imported.spans(Kind::RANGE), [("op:aten::mm", 0, 30_000)]);
-    assert_eq!(imported.spans(Kind::CALL), [("cudaLaunchKernel", 5000, 9000)]);
+    assert_eq!(imported.spans(Kind::Range), [("op:aten::mm", 0, 30_000)]);
+    assert_eq!(imported.spans(Kind::Call), [("cudaLaunchKernel", 5000, 9000)]);
     let places: Vec<_> = gpu_work(&imported).iter().map(|work| (work.kind, work.device, work.lane)).collect();
-    assert_eq!(places, [(Kind::KERNEL, 1, 9), (Kind::MEMSET, 1, 9), (Kind::COPY, 0, 0)]);
+    assert_eq!(places, [(Kind::Kernel, 1, 9), (Kind::Memset, 1, 9), (Kind::Copy, 0, 0)]);
     assert!(imported.events.iter().all(|named| named.pid == 55));
     assert_eq!((records!(imported, Thread)[0].id, &*records!(imported, Thread)[0].name), (56, "loader"));
     assert!(imported.is_closed());
@@ -103,7 +103,7 @@ fn merged_ranks_keep_their_own_kernels() {
     let call_first = [span("cuda_runtime", "cudaLaunch", 300, 6, 2), span("kernel", "of 300", 0, 11, 2)];
     let events = [call_first, rank(100), [span("kernel", "of 200", 0, 12, 7), span("cuda_runtime", "x", 200, 7, 7)]];
     let imported = import(format!("[{}]", events.concat().join(",")));
-    let kernels = imported.of(Kind::KERNEL);
+    let kernels = imported.of(Kind::Kernel);
     assert!(kernels.len() == 3 && kernels.iter().all(|kernel| kernel.name == format!("of {}", kernel.pid)));
 }
 
@@ -117,10 +117,10 @@ fn other_phases_become_ranges_marks_and_metrics() {
         {"ph": "C", "name": "queue", "ts": 6, "args": {"depth": 2.5}}, {"ph": "P", "ts": 6},
         {"ph": "i", "name": "[memory]", "ts": 7, "args": {"Device Type": 1, "Device Id": 3, "Total Allocated": 512}}]}"#,
     );
-    assert_eq!(imported.spans(Kind::RANGE), [(":inner", 1000, 3000), (":job", 2000, 4000)]);
-    assert_eq!(imported.spans(Kind::OPEN_RANGE), [(":outer", 0, 7000)]);
-    assert_eq!(imported.spans(Kind::MARK), [(":here", 5000, 5000)]);
-    let samples: Vec<_> = imported.of(Kind::SAMPLE).iter().map(|sample| (&*sample.name, sample.event.value)).collect();
+    assert_eq!(imported.spans(Kind::Range), [(":inner", 1000, 3000), (":job", 2000, 4000)]);
+    assert_eq!(imported.spans(Kind::OpenRange), [(":outer", 0, 7000)]);
+    assert_eq!(imported.spans(Kind::Mark), [(":here", 5000, 5000)]);
+    let samples: Vec<_> = imported.of(Kind::Sample).iter().map(|sample| (&*sample.name, sample.event.value)).collect();
     assert_eq!(samples, [("queue.depth", 2500), ("torch.gpu3.allocated", 512)]);
     assert!(imported.says("phase \"P\" (1)") && imported.says("ProfilerActivity.CUDA"));
 }
@@ -129,7 +129,7 @@ fn other_phases_become_ranges_marks_and_metrics() {
 fn damage_costs_one_event_and_is_marked() {
     let broken = span("kernel", "b", 0, 20, 2).replace(r#""ts":"#, "\0\0\0");
     let imported = import(format!("[{},{broken},{}]", span("kernel", "a", 0, 10, 1), span("kernel", "c", 0, 30, 3)));
-    assert_eq!(imported.spans(Kind::KERNEL), [("a", 0, 1000), ("c", 20_000, 21_000)]);
+    assert_eq!(imported.spans(Kind::Kernel), [("a", 0, 1000), ("c", 20_000, 21_000)]);
     let hole = records!(imported, Hole)[0];
     assert_eq!((hole.start_ns, hole.end_ns, hole.events), (0, 20_000, 1));
     assert!(imported.says("damaged JSON") && imported.is_closed());
@@ -139,7 +139,7 @@ fn damage_costs_one_event_and_is_marked() {
 fn a_long_damaged_value_is_not_scanned_again_for_every_brace_in_it() {
     let [first, last] = [span("kernel", "a", 0, 10, 1), span("kernel", "c", 0, 30, 3)];
     let imported = import(format!(r#"[{first}{}"}},{last}]"#, r#",{"x"#.repeat(5000)));
-    assert_eq!(imported.of(Kind::KERNEL).len(), 2);
+    assert_eq!(imported.of(Kind::Kernel).len(), 2);
     assert!((1..100).contains(&records!(imported, Hole)[0].events));
 }
 
@@ -192,7 +192,7 @@ fn ever_new_grids_are_all_kept_without_a_definition_for_each() {
         format!(r#"{{"ph":"X","cat":"kernel","name":"k","pid":0,"tid":7,"ts":{width},"dur":1,"args":{arguments}}}"#)
     };
     let imported = import(format!("[{}]", Vec::from_iter((1..=10_000).map(kernel)).join(",")));
-    let shapes = imported.of(Kind::KERNEL).into_iter().map(|kernel| (kernel.shape.grid, kernel.shape.block));
+    let shapes = imported.of(Kind::Kernel).into_iter().map(|kernel| (kernel.shape.grid, kernel.shape.block));
     assert!(shapes.eq((1..=10_000).map(|width| ([width, 2, 1], [32, 1, 1]))));
     assert!(records!(imported, Shape).len() < 5000);
 }

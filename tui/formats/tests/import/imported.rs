@@ -58,7 +58,7 @@ impl Imported {
     pub fn read(mut bytes: &[u8]) -> Self {
         let (mut splitter, mut unpacker, mut imported) = (Splitter::default(), Unpacker::default(), Self::default());
         let (mut names, mut shapes, mut metrics) = (HashMap::new(), HashMap::new(), HashMap::new());
-        let mut pids = HashMap::from([(wire::NODE, 0)]);
+        let mut pids = HashMap::from([(wire::ProcessId::NODE, 0)]);
         while let Some(piece) = splitter.next_piece(&mut bytes) {
             let mut batch = Batch::default();
             match Content::parse(&piece.frame.unwrap()).unwrap() {
@@ -77,12 +77,12 @@ impl Imported {
                 Content::Unknown => panic!("an unknown frame"),
             }
             for &event in &batch.events {
-                let shape = if event.kind == Kind::KERNEL { shapes[&event.op] } else { Shape::default() };
+                let shape = if event.kind == Kind::Kernel { shapes[&event.op] } else { Shape::default() };
                 let shape = batch.overrides_of(&event).map_or(shape, |overrides| overrides.apply(&shape));
                 let name = match event.kind {
-                    Kind::KERNEL => names[&shape.name].clone(),
-                    Kind::CALL => names[&event.op].clone(),
-                    Kind::SAMPLE => metrics[&event.op].clone(),
+                    Kind::Kernel => names[&shape.name].clone(),
+                    Kind::Call => names[&event.op].clone(),
+                    Kind::Sample => metrics[&event.op].clone(),
                     _ => batch.label(&event).map_or(String::new(), |label| format!("{}:{}", label.domain, label.text)),
                 };
                 imported.events.push(Named { pid: pids[&batch.process], name, shape, event });

@@ -21,7 +21,7 @@ fn database(sql: &str) -> Vec<u8> {
 fn a_real_export_gives_the_figures_of_nsys_own_summary() {
     let imported = import(resnet());
     let mut durations: BTreeMap<&str, Vec<u64>> = BTreeMap::new();
-    for kernel in imported.of(Kind::KERNEL) {
+    for kernel in imported.of(Kind::Kernel) {
         durations.entry(&kernel.name).or_default().push(kernel.event.duration());
     }
     for row in std::fs::read_to_string(data("resnet.nsys-kernels.csv")).unwrap().lines().skip(1) {
@@ -34,10 +34,10 @@ fn a_real_export_gives_the_figures_of_nsys_own_summary() {
     }
     assert!(durations.is_empty());
 
-    assert_eq!(imported.spans(Kind::RANGE)[0], (":forward", 10_471_162_638, 10_980_430_529));
-    assert_eq!([Kind::COPY, Kind::MEMSET, Kind::CALL].map(|kind| imported.of(kind).len()), [336, 2, 8257]);
-    assert_eq!(imported.of(Kind::CALL).iter().filter(|call| call.name == "cudaLaunchKernel").count(), 1944);
-    let route = Route::from_op(imported.of(Kind::COPY)[0].event.op);
+    assert_eq!(imported.spans(Kind::Range)[0], (":forward", 10_471_162_638, 10_980_430_529));
+    assert_eq!([Kind::Copy, Kind::Memset, Kind::Call].map(|kind| imported.of(kind).len()), [336, 2, 8257]);
+    assert_eq!(imported.of(Kind::Call).iter().filter(|call| call.name == "cudaLaunchKernel").count(), 1944);
+    let route = Route::from_op(imported.of(Kind::Copy)[0].event.op);
     assert_eq!((route.source, route.destination), (Memory::PAGEABLE, Memory::DEVICE));
     let header = records!(imported, Header)[0];
     assert_eq!((&*header.producer, header.wall_ns), ("Nsight Systems 2025.3.2.0", 1_798_175_399_163_940_465));
@@ -69,15 +69,15 @@ fn ranks_that_each_call_their_gpu_0_get_their_own_devices() {
          INSERT INTO DIAGNOSTIC_EVENT VALUES (0, 2, 'Not all CUDA events might have been collected.'), (0, 1, 'CUDA ok');
          CREATE TABLE OSRT_API (start, end); INSERT INTO OSRT_API VALUES (1, 2)",
     ));
-    let kernels = Vec::from_iter(imported.of(Kind::KERNEL).iter().map(|k| (k.pid, k.event.device, k.event.value)));
+    let kernels = Vec::from_iter(imported.of(Kind::Kernel).iter().map(|k| (k.pid, k.event.device, k.event.value)));
     assert_eq!(kernels, [(10, 3, 0), (11, 1, 5)]);
     assert_eq!(Vec::from_iter(records!(imported, Device).iter().map(|device| &*device.name)), ["one", "three"]);
-    assert_eq!((records!(imported, Process).len(), imported.of(Kind::GRAPH)[0].event.value), (2, 9));
-    assert_eq!(Overhead(imported.of(Kind::OVERHEAD)[0].event.op), Overhead::COMMAND_BUFFER_FULL);
-    assert_eq!(imported.spans(Kind::RANGE), [("NCCL:registered", 10, 20)]);
-    assert_eq!(imported.of(Kind::RANGE)[0].event.value, Event::UNNESTED);
-    assert_eq!(imported.spans(Kind::OPEN_RANGE), [(":open", 30, 500)]);
-    assert_eq!(imported.spans(Kind::MARK), [(":mark", 40, 40)]);
+    assert_eq!((records!(imported, Process).len(), imported.of(Kind::Graph)[0].event.value), (2, 9));
+    assert_eq!(Overhead(imported.of(Kind::Overhead)[0].event.op), Overhead::COMMAND_BUFFER_FULL);
+    assert_eq!(imported.spans(Kind::Range), [("NCCL:registered", 10, 20)]);
+    assert_eq!(imported.of(Kind::Range)[0].event.value, Event::UNNESTED);
+    assert_eq!(imported.spans(Kind::OpenRange), [(":open", 30, 500)]);
+    assert_eq!(imported.spans(Kind::Mark), [(":mark", 40, 40)]);
     assert_eq!((&*records!(imported, Thread)[0].name, records!(imported, Hole)[0].events), ("worker", 1));
     assert!(imported.says("nsys warned: Not all") && !imported.says("CUDA ok") && imported.says("OSRT_API (1)"));
 }
@@ -91,9 +91,9 @@ fn annotations_from_an_nvtxt_file_are_imported_and_unknown_types_are_named() {
              (40, NULL, 65, 'mark', 1 << 24), (0, NULL, 72, 'worker', 1 << 24), (0, NULL, 64, 'category', 1 << 24),
              (50, 60, 250, 'new', 1 << 24), (70, 80, 250, 'new', 1 << 24)",
     ));
-    assert_eq!(imported.spans(Kind::RANGE), [(":pushed", 10, 20), (":started", 15, 30)]);
-    assert_eq!(imported.of(Kind::RANGE)[1].event.value, Event::UNNESTED);
-    assert_eq!(imported.spans(Kind::MARK), [(":mark", 40, 40)]);
+    assert_eq!(imported.spans(Kind::Range), [(":pushed", 10, 20), (":started", 15, 30)]);
+    assert_eq!(imported.of(Kind::Range)[1].event.value, Event::UNNESTED);
+    assert_eq!(imported.spans(Kind::Mark), [(":mark", 40, 40)]);
     assert_eq!(records!(imported, Thread)[0].name, "worker");
     assert!(imported.says("with their rows: 250 (2)."));
 }
@@ -107,8 +107,8 @@ fn an_old_export_with_few_tables_and_times_before_zero() {
          CREATE TABLE TARGET_INFO_GPU (id, cuDevice, name);
          INSERT INTO TARGET_INFO_GPU VALUES (0, 1, 'display'), (1, 0, 'compute')",
     ));
-    assert_eq!(imported.spans(Kind::COPY), [("", 0, 100), ("", 110, 120)]);
-    let routes = Vec::from_iter(imported.of(Kind::COPY).iter().map(|copy| Route::from_op(copy.event.op)));
+    assert_eq!(imported.spans(Kind::Copy), [("", 0, 100), ("", 110, 120)]);
+    let routes = Vec::from_iter(imported.of(Kind::Copy).iter().map(|copy| Route::from_op(copy.event.op)));
     assert_eq!((routes[0].direction, routes[0].source), (Direction::HOST_TO_DEVICE, Memory::MANAGED));
     assert_eq!(routes[1], Route { direction: Direction::DEVICE_TO_HOST, ..Route::default() });
     assert_eq!((records!(imported, Device)[0].id, &*records!(imported, Device)[0].name), (0, "compute"));
@@ -137,7 +137,7 @@ fn strings_that_share_an_id_do_not_multiply_events() {
          CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, demangledName);
          INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (100, 200, 1)",
     ));
-    assert_eq!(imported.spans(Kind::KERNEL), [("first", 100, 200)]);
+    assert_eq!(imported.spans(Kind::Kernel), [("first", 100, 200)]);
 }
 
 #[test]

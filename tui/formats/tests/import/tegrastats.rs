@@ -113,7 +113,7 @@ fn a_live_pipe_gives_each_line_before_the_next_comes() {
     let (mut frames, mut chunk) = (Vec::new(), [0; 4096]);
     for count in 1..=3 {
         writeln!(tegrastats, "01-01-2025 00:00:0{count} RAM {count}/8MB").unwrap();
-        while frames.last() != Some(&0) || Imported::read(&frames).of(Kind::SAMPLE).len() < 2 * count {
+        while frames.last() != Some(&0) || Imported::read(&frames).of(Kind::Sample).len() < 2 * count {
             let length = viewer.read(&mut chunk).unwrap();
             assert_ne!(length, 0);
             frames.extend(&chunk[..length]);

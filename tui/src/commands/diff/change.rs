@@ -94,7 +94,7 @@ impl<'a> Change<'a> {
         let both = match sides {
             [Some(a), Some(b)] if !is_per_step => match same_mix(a, b) {
                 // A copy's time says nothing about one of another size.
-                mix if matches!(row.subject, Subject::Work(Kind::COPY | Kind::MEMSET)) => mix.map(|(times, _)| times),
+                mix if matches!(row.subject, Subject::Work(Kind::Copy | Kind::Memset)) => mix.map(|(times, _)| times),
                 Some((times, shared)) if shared * 2 > a.count.min(b.count) => Some(times),
                 _ => own[0].zip(own[1]),
             },

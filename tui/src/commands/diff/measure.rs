@@ -153,7 +153,7 @@ impl Run {
         for ((kind, name), sum) in totals.work_by(|key| Some((key.kind, key.name))) {
             let variants = Variants::of(view, totals, name);
             let mut work = Work { aliases: None, variants, step_ns: None, counters: Profile::default() };
-            if kind == Kind::KERNEL {
+            if kind == Kind::Kernel {
                 work.aliases = Some([names.full(name).to_owned(), names.signature(name)]);
                 if counters.were_asked_for() {
                     work.counters = counters.usage(Part::All, totals.details(name)).profile;

@@ -99,7 +99,7 @@ impl Destination {
             return Err(io::Error::other(IN_USE));
         }
         if !self.force && self.path.metadata().is_ok_and(|found| found.len() > 0) {
-            let aside = wire::series::move_aside(&self.path)?;
+            let aside = trace_files::move_aside(&self.path)?;
             say(&format!("the file that had this name is now {}; --force replaces it instead", aside.display()));
         }
         Ok(partial.persist(&self.path)?)

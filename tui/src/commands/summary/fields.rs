@@ -27,9 +27,9 @@ pub fn json(analysis: &Analysis) -> Json {
     json!({
         "complete": facts.is_complete(),
         "duration_ns": totals.span.duration(),
-        "kernels": totals.count(Kind::KERNEL),
-        "copies": totals.count(Kind::COPY),
-        "memsets": totals.count(Kind::MEMSET),
+        "kernels": totals.count(Kind::Kernel),
+        "copies": totals.count(Kind::Copy),
+        "memsets": totals.count(Kind::Memset),
         "lost_events": holes.iter().filter(is_inside).fold(0u64, |sum, hole| sum.saturating_add(hole.events)),
         "damaged_frames": view.health().damaged_frames,
         "notes": notes,

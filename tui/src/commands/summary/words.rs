@@ -82,7 +82,7 @@ fn write(out: &mut Page, source: &str, analysis: &Analysis) {
         out.paragraph(&format!("GPU {id:<6}"), &readings);
     }
     out.paragraph("Node      ", &sensors::node(analysis));
-    let counts = [(Kind::KERNEL, "kernel"), (Kind::COPY, "copy"), (Kind::MEMSET, "memset")];
+    let counts = [(Kind::Kernel, "kernel"), (Kind::Copy, "copy"), (Kind::Memset, "memset")];
     let counts = counts.map(|(kind, noun)| counted(totals.count(kind), noun)).join(", ");
     let exit = facts.exit.map_or(String::new(), |exit| format!("; the program {}", describe::exit(exit)));
     out.paragraph("Recorded  ", &format!("{counts} in {}{exit}", counted(facts.processes.len() as u64, "process")));

@@ -29,7 +29,7 @@ struct Rows {
 pub fn table(analysis: &Arc<Analysis>, mode: usize) -> Table {
     let Analysis { view, totals, .. } = &**analysis;
     let (by, copies) = (GROUPINGS.get(mode).copied().unwrap_or_default(), mode == GROUPINGS.len());
-    let groups = by.rows(view, totals, |kind| !copies || matches!(kind, Kind::COPY | Kind::MEMSET));
+    let groups = by.rows(view, totals, |kind| !copies || matches!(kind, Kind::Copy | Kind::Memset));
 
     let mut columns = vec![
         column("share", 6, 0),
@@ -112,7 +112,7 @@ fn about(analysis: &Analysis, groups: &kernels::Rows, by: By, index: usize) -> V
         let each = units::bytes(work.bytes / work.durations.count());
         format!("{} at {}, {each} each on average", units::bytes(work.bytes), units::bandwidth(rate))
     }));
-    let is_ours = |key: &DetailKey| key.kind == Kind::KERNEL && by.part(view, key) == part;
+    let is_ours = |key: &DetailKey| key.kind == Kind::Kernel && by.part(view, key) == part;
     let shapes = totals.group_details([name], |key| Some(By::Shape.part(view, key)).filter(|_| is_ours(key)));
     for (index, (key, work)) in shapes.iter().take(SHAPES_SHOWN).enumerate() {
         let shape = By::Shape.part(view, &key);

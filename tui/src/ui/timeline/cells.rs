@@ -108,7 +108,7 @@ impl Cells<'_> {
         let (Some(first), Some(last)) = (columns.clone().next(), columns.clone().next_back()) else { return };
         columns.for_each(|column| canvas.put(self.x + column as u16, y, '─', style));
         if range.event.end <= edges[last + 1] {
-            canvas.put(self.x + last as u16, y, if range.event.kind == wire::Kind::RANGE { '┤' } else { '…' }, style);
+            canvas.put(self.x + last as u16, y, if range.event.kind == wire::Kind::Range { '┤' } else { '…' }, style);
         }
         if range.event.start >= edges[first] {
             canvas.put(self.x + first as u16, y, '├', style);

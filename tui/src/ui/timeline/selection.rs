@@ -59,8 +59,8 @@ fn event(view: &View, names: &Names, item: &Item, counterpart: Option<&Spot>, jo
     let owner = describe::process(facts, item.process);
     if event.kind.is_gpu_work() {
         let size = match event.kind {
-            Kind::KERNEL => view.shape(event.op).map_or(String::new(), |shape| describe::shape(&shape)),
-            Kind::COPY | Kind::MEMSET if event.value > 0 && event.duration() > 0 => {
+            Kind::Kernel => view.shape(event.op).map_or(String::new(), |shape| describe::shape(&shape)),
+            Kind::Copy | Kind::Memset if event.value > 0 && event.duration() > 0 => {
                 let rate = units::bandwidth(event.value as f64 * 1e9 / event.duration() as f64);
                 format!("{} at {rate}", units::bytes(event.value as u64))
             }
@@ -78,18 +78,18 @@ fn event(view: &View, names: &Names, item: &Item, counterpart: Option<&Spot>, jo
     }
     let place = describe::dotted([owner, describe::thread(facts, item.process, event.lane)]);
     let about = match (event.kind, other) {
-        (Kind::CALL, _) if event.value != 0 => format!("returned {}", describe::cuda_error(event.value)),
-        (Kind::CALL, Some(work)) => {
+        (Kind::Call, _) if event.value != 0 => format!("returned {}", describe::cuda_error(event.value)),
+        (Kind::Call, Some(work)) => {
             format!(
                 "launched {}, which starts {} it returned",
                 describe::quoted(names.short(work.name)),
                 apart(event.end, work.event.start)
             )
         }
-        (Kind::RANGE, _) if view.blocks_in(item.span()) <= SUMMED_BLOCKS => {
+        (Kind::Range, _) if view.blocks_in(item.span()) <= SUMMED_BLOCKS => {
             meanwhile(view, item.span(), job).unwrap_or_default()
         }
-        (Kind::OPEN_RANGE, _) => "it was still open here, and its end is not in the trace".into(),
+        (Kind::OpenRange, _) => "it was still open here, and its end is not in the trace".into(),
         _ => String::new(),
     };
     vec![about, place]
@@ -99,7 +99,7 @@ fn meanwhile(view: &View, span: Span, job: &Job) -> Option<String> {
     let totals = view.try_totals(span.into(), job)?;
     let (id, device) = totals.devices.iter().max_by_key(|(_, device)| device.busy_ns)?;
     let part = |ns| percent(share(ns, span.duration()));
-    let kernels = units::counted(totals.count(Kind::KERNEL), "kernel");
+    let kernels = units::counted(totals.count(Kind::Kernel), "kernel");
     let mut text = format!("meanwhile {kernels}; GPU {id} busy {}", part(device.busy_ns));
     if device.idle.causes[Cause::Host] > 0 {
         let shares = describe::host_shares(&device.idle, &view.names(), 3);

@@ -73,7 +73,7 @@ struct Fitted {
 impl View {
     /// Those that start in `window`, a block's worth at a time.
     pub fn counter_samples(&self, window: Span) -> impl Iterator<Item = Vec<wire::Event>> {
-        let blocks = self.state.blocks.within(window).filter(|entry| entry.summary.process == wire::NODE);
+        let blocks = self.state.blocks.within(window).filter(|entry| entry.summary.process == wire::ProcessId::NODE);
         let inside = move |sample: &wire::Event| window.contains(sample.start);
         let samples =
             blocks.map(move |entry| self.chunk(entry).counter_samples.iter().copied().filter(inside).collect());
@@ -119,8 +119,8 @@ impl Fitted {
             let spread = self.model.spread_of(key.name, key.op)?;
             spread.iter().for_each(|(&column, share)| times[column] += *ns as f64 * share);
         }
-        let widening = STANDARD_ERRORS
-            * (self.model.usual_launches as f64 / CALIBRATION_LAUNCHES).sqrt().clamp(1.0, MAX_WIDENING);
+        let widening =
+            STANDARD_ERRORS * (self.model.usual_launches as f64 / CALIBRATION_LAUNCHES).sqrt().clamp(1.0, MAX_WIDENING);
         let estimate = |(.., fit): &(u32, bool, Fit)| {
             let (noise, doubt) = fit.errors(&self.rows, &times);
             let value: f64 = fit.rates.iter().zip(&times).map(|(rate, time)| rate * time).sum();

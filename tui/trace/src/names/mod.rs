@@ -85,7 +85,7 @@ impl Dictionary {
         let kind = event.kind;
         let mut op = event.op;
         if let Some(label) = label {
-            let name = self.label_name(if kind == Kind::MARK { kind } else { Kind::RANGE }, label);
+            let name = self.label_name(if kind == Kind::Mark { kind } else { Kind::Range }, label);
             return Meaning {
                 name,
                 op,
@@ -96,31 +96,31 @@ impl Dictionary {
             };
         }
         let text: Arc<str> = match kind {
-            Kind::KERNEL => {
+            Kind::Kernel => {
                 op = self.definitions.shape_number(event.op);
                 match self.definitions.shape(op) {
                     Some(shape) => self.defined_name(shape.name, "kernel"),
                     None => self.await_definition(event.op, "kernel"),
                 }
             }
-            Kind::CALL => self.defined_name(op, "call"),
-            Kind::COPY => {
+            Kind::Call => self.defined_name(op, "call"),
+            Kind::Copy => {
                 let remark = if is_pageable_copy(kind, op) { " (pageable)" } else { "" };
                 format!("copy {}{remark}", Route::from_op(op).direction.name()).into()
             }
-            Kind::OVERHEAD => Overhead(op).name().into(),
+            Kind::Overhead => Overhead(op).name().into(),
             _ => kind.name().into(),
         };
         let name = self.intern(kind, &text, None);
-        let class = if kind == Kind::CALL { CallClass::of(&text) } else { CallClass::OTHER };
+        let class = if kind == Kind::Call { CallClass::of(&text) } else { CallClass::OTHER };
         let blocks = class == CallClass::COPY && !text.contains("Async");
-        let holds_stream = kind == Kind::CALL && CallRole::of(&text) == Some(CallRole::HoldStream);
-        Meaning { name, op, class, blocks, holds_stream, communicates: kind == Kind::KERNEL && is_collective(&text) }
+        let holds_stream = kind == Kind::Call && CallRole::of(&text) == Some(CallRole::HoldStream);
+        Meaning { name, op, class, blocks, holds_stream, communicates: kind == Kind::Kernel && is_collective(&text) }
     }
 
     /// The name of what a link's totals count.
     pub fn subject(&mut self, Subject { kind, op }: Subject) -> NameId {
-        if kind != Kind::KERNEL {
+        if kind != Kind::Kernel {
             return self.meaning(&Event { kind, op, ..Event::default() }, None).name;
         }
         let text = self.defined_name(op, "kernel");
@@ -170,7 +170,7 @@ impl Dictionary {
         let name = self.texts.push(kind, text, family);
         self.index.insert_unique(self.hasher.hash_one(text), name, |&name| self.hasher.hash_one(self.texts.text(name)));
         self.text_bytes += text.len();
-        if kind == Kind::KERNEL {
+        if kind == Kind::Kernel {
             self.kernels.push((name, Arc::default()));
         }
         name
@@ -202,7 +202,7 @@ fn in_domain<'a>(domain: &str, text: &'a str) -> Cow<'a, str> {
 #[inline]
 pub fn is_pageable_copy(kind: Kind, op: u32) -> bool {
     let route = Route::from_op(op);
-    kind == Kind::COPY && [route.source, route.destination].contains(&Memory::PAGEABLE)
+    kind == Kind::Copy && [route.source, route.destination].contains(&Memory::PAGEABLE)
 }
 
 /// Whether a kernel of this name is one of NCCL's.

@@ -175,7 +175,7 @@ impl Slice {
             let ends = open.entry((process, thread)).or_default();
             let depth = ends.partition_point(|&end| end >= range.event.end && end > range.event.start) as u8;
             // Only the latest ends can count, so no more are kept.
-            let end = if range.event.kind == Kind::OPEN_RANGE { u64::MAX } else { range.event.end };
+            let end = if range.event.kind == Kind::OpenRange { u64::MAX } else { range.event.end };
             ends.insert(ends.partition_point(|&later| later >= end), end);
             ends.truncate(DEEPEST);
             each(Lane::Ranges { process, thread, depth }, range);
@@ -183,7 +183,7 @@ impl Slice {
         for item in &self.others {
             let (process, thread) = (item.process, item.event.lane);
             each(
-                if item.event.kind == Kind::MARK {
+                if item.event.kind == Kind::Mark {
                     Lane::Marks { process, thread }
                 } else {
                     Lane::Overheads { process, thread }

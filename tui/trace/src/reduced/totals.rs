@@ -43,7 +43,7 @@ impl View {
         // One name may have had several ids.
         let key = |name, process, device, kind, op| WorkKey {
             name,
-            op: if kind == Kind::KERNEL { 0 } else { op },
+            op: if kind == Kind::Kernel { 0 } else { op },
             process,
             device,
             kind,
@@ -64,7 +64,7 @@ impl View {
                     *bytes = bytes.saturating_sub(work.bytes);
                 }
                 // Its shape has not arrived, so the node counted it under a name that we cannot tell.
-                None if kind == Kind::KERNEL && here.details(name).all(|(key, _)| key.op == NO_SHAPE) => {
+                None if kind == Kind::Kernel && here.details(name).all(|(key, _)| key.op == NO_SHAPE) => {
                     unnamed.insert(*known);
                 }
                 None => {}

@@ -112,10 +112,10 @@ pub(super) fn ranges(view: &View, window: Span, room: &mut Room) -> Vec<Item> {
         }
     }
     ranges.sort_by_key(Item::order);
-    if ranges.iter().any(|range| range.event.kind == Kind::OPEN_RANGE) {
+    if ranges.iter().any(|range| range.event.kind == Kind::OpenRange) {
         let mut seen = rustc_hash::FxHashSet::default();
         ranges.retain(|range| {
-            seen.insert((range.process, range.event.correlation, range.event.start)) || range.event.kind == Kind::RANGE
+            seen.insert((range.process, range.event.correlation, range.event.start)) || range.event.kind == Kind::Range
         });
     }
     ranges

@@ -116,7 +116,7 @@ impl Slice {
         let launched = context::find_launches(view, span, &mut devices);
         let ranges = context::ranges(view, launched, &mut room);
         let processes = nest::nest_all(&ranges, &mut threads);
-        let is_stall = |item: &&Item| item.event.kind == Kind::OVERHEAD && Overhead(item.event.op).is_profiler();
+        let is_stall = |item: &&Item| item.event.kind == Kind::Overhead && Overhead(item.event.op).is_profiler();
         for stall in others.iter().filter(is_stall) {
             threads.entry((stall.process, stall.event.lane)).or_default().stalls.push(stall.span());
         }
@@ -131,7 +131,7 @@ impl Slice {
         };
         let (series, mut unknown) = (series::load(view, span), Vec::new());
         span.split(&view.unknown(), |part, inside| unknown.extend(inside.then_some(part)));
-        let is_host_function = |it: &&Item| it.event.kind == Kind::OVERHEAD && it.event.op == Overhead::HOST_FUNCTION.0;
+        let is_host_function = |it: &&Item| it.event.kind == Kind::Overhead && it.event.op == Overhead::HOST_FUNCTION.0;
         let unknown = Span::union(unknown.into_iter().chain(others.iter().filter(is_host_function).map(Item::span)));
         let thread_indices = threads.keys().copied().zip(0..).collect();
         let threads = threads.into_iter().collect();

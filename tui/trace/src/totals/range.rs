@@ -112,7 +112,7 @@ impl RangeTotals {
     }
 
     pub(super) fn charge(&mut self, range: &Item, ns: u64) {
-        if range.event.kind == Kind::OPEN_RANGE {
+        if range.event.kind == Kind::OpenRange {
             self.unfinished_gpu_ns = self.unfinished_gpu_ns.saturating_add(ns);
             self.unfinished_at = self.unfinished_at.into_iter().chain([range.event.end]).min();
         } else {

@@ -73,10 +73,10 @@ impl Totals {
         let power: Vec<_> = slice.series.iter().filter(|(series, _)| is_power(series)).collect();
         for range in slice.ranges.iter().filter(|range| range.span().falls_in(slice.span)) {
             let totals = self.ranges.entry(range.name, names);
-            if range.event.kind == Kind::RANGE && slice.span.contains(range.event.start) {
+            if range.event.kind == Kind::Range && slice.span.contains(range.event.start) {
                 totals.add(range, names);
             }
-            for (series, readings) in power.iter().filter(|_| range.event.kind == Kind::RANGE) {
+            for (series, readings) in power.iter().filter(|_| range.event.kind == Kind::Range) {
                 for reading in readings_in(readings, range.span()) {
                     totals.add_power(series.metric, &reading.within(range.span()));
                 }
@@ -91,8 +91,8 @@ impl Totals {
             for work in inside {
                 let (name, op, process, device, kind) = (work.name, work.op, work.process, work.device, work.kind);
                 let variant = match kind {
-                    Kind::COPY | Kind::MEMSET => (i64::BITS - work.value.leading_zeros()) as u8,
-                    Kind::GRAPH => work.value as u8,
+                    Kind::Copy | Kind::Memset => (i64::BITS - work.value.leading_zeros()) as u8,
+                    Kind::Graph => work.value as u8,
                     _ => 0,
                 };
                 let key = DetailKey { name, op, range: attribution.charge(work), process, device, kind, variant };
@@ -102,7 +102,7 @@ impl Totals {
                     ..WorkTotals::default()
                 });
                 totals.starts.end = work.span.start;
-                if kind == Kind::KERNEL && work.value == wire::Event::MEASURED {
+                if kind == Kind::Kernel && work.value == wire::Event::MEASURED {
                     totals.durations.add_disturbed(work.span.duration());
                     continue;
                 }
@@ -111,15 +111,15 @@ impl Totals {
                     totals.slowest = Some(work.span);
                 }
                 match kind {
-                    Kind::COPY | Kind::MEMSET => totals.bytes = totals.bytes.saturating_add(work.value.max(0) as u64),
-                    Kind::KERNEL | Kind::GRAPH if work.value != 0 => {
+                    Kind::Copy | Kind::Memset => totals.bytes = totals.bytes.saturating_add(work.value.max(0) as u64),
+                    Kind::Kernel | Kind::Graph if work.value != 0 => {
                         *self.graph_nodes.entry((process, work.value)).or_default() += 1
                     }
                     _ => {}
                 }
             }
             self.has_launches = self.has_launches || inside.iter().any(|work| work.launch().is_some());
-            self.note_kernel(inside.iter().rev().find(|work| work.kind == Kind::KERNEL).map(|work| work.item()));
+            self.note_kernel(inside.iter().rev().find(|work| work.kind == Kind::Kernel).map(|work| work.item()));
         }
         attribution.settle(|range, ns| self.ranges.entry(range.name, names).charge(range, ns));
     }

@@ -42,7 +42,7 @@ impl DetailKey {
     /// The key without its shape and its range.
     pub fn work_key(&self) -> WorkKey {
         let &DetailKey { name, op, process, device, kind, variant, .. } = self;
-        WorkKey { name, op: if kind == Kind::KERNEL { 0 } else { op }, process, device, kind, variant }
+        WorkKey { name, op: if kind == Kind::Kernel { 0 } else { op }, process, device, kind, variant }
     }
 }
 

@@ -32,7 +32,7 @@ fn figures(view: &View, window: Window) -> (BTreeMap<String, (Tally, u64)>, u64,
 /// A kernel's `op` is the id of its shape in the stream, as it was written, or 0 if that has not arrived.
 fn work(view: &View) -> Vec<Event> {
     let as_written = |event: Event| match event.kind {
-        Kind::KERNEL => Event { op: view.shape(event.op).map_or(0, |shape| shape.id), ..event },
+        Kind::Kernel => Event { op: view.shape(event.op).map_or(0, |shape| shape.id), ..event },
         _ => event,
     };
     let mut events = Vec::new();
@@ -56,7 +56,7 @@ fn assert_truthful(view: &View, recording: &Recording) -> usize {
     let (mut missing, arrived) = (real_work(recording), work(view));
     let by_rest: HashMap<Event, Event> = missing.iter().map(|&event| (Event { op: 0, ..event }, event)).collect();
     for event in &arrived {
-        let lacks_shape = event.kind == Kind::KERNEL && event.op == 0;
+        let lacks_shape = event.kind == Kind::Kernel && event.op == 0;
         let real = if lacks_shape { by_rest.get(event).unwrap_or(event) } else { event };
         assert!(missing.remove(real), "{event:?} is wrong, or came twice");
     }
@@ -99,7 +99,7 @@ fn work_that_comes_late_is_counted_once() {
 fn windows_gaps_and_pictures_agree_with_the_full_trace() {
     let recording = load("resnet").looped(10 * SECOND);
     let (view, full) = (over_serial(&recording).view(), full_trace(&recording));
-    let count = |view: &View, from: u64, to: u64| view.totals(Span::new(from, to).into()).count(Kind::KERNEL);
+    let count = |view: &View, from: u64, to: u64| view.totals(Span::new(from, to).into()).count(Kind::Kernel);
     let counted = count(&view, 3 * SECOND, 8 * SECOND);
     assert!((count(&full, 4 * SECOND, 7 * SECOND)..=count(&full, 3 * SECOND, 8 * SECOND)).contains(&counted));
 
@@ -195,7 +195,7 @@ fn slow_and_blocked_lines_keep_exact_totals() {
 #[test]
 fn ever_new_kernels_are_counted_in_one_series_after_another() {
     let mut recording = load("gaps");
-    let first = *real_work(&recording).iter().find(|event| event.kind == Kind::KERNEL).unwrap();
+    let first = *real_work(&recording).iter().find(|event| event.kind == Kind::Kernel).unwrap();
     let kernel = |index: u64| Event {
         start: index * 50_000,
         end: index * 50_000 + 900,
@@ -209,7 +209,7 @@ fn ever_new_kernels_are_counted_in_one_series_after_another() {
     }
     let view = over_serial(&recording).view();
     let totals = view.totals(Window::ALL);
-    assert_eq!((totals.count(Kind::KERNEL), totals.devices[&0].busy_ns), (400_000, 400_000 * 900));
+    assert_eq!((totals.count(Kind::Kernel), totals.devices[&0].busy_ns), (400_000, 400_000 * 900));
 }
 
 #[test]

@@ -34,16 +34,16 @@ fn events(view: &View) -> Vec<Item> {
 fn assert_named_as_in(run: &DynamicRun, view: &View) -> usize {
     let events = events(view);
     let names = view.names();
-    for item in events.iter().filter(|item| item.event.kind != Kind::CALL) {
+    for item in events.iter().filter(|item| item.event.kind != Kind::Call) {
         let launch = u64::from(item.event.correlation) - 1;
-        if item.event.kind == Kind::KERNEL {
+        if item.event.kind == Kind::Kernel {
             assert_eq!(names.raw(item.name), run.kernel_name(launch));
             assert_eq!(Shape { id: 0, name: 0, ..view.shape(item.event.op).unwrap() }, run.shape(launch));
         } else {
             assert_eq!(names.raw(item.name), run.range_name(launch));
         }
     }
-    events.iter().filter(|item| item.event.kind == Kind::KERNEL).count()
+    events.iter().filter(|item| item.event.kind == Kind::Kernel).count()
 }
 
 #[test]
@@ -111,7 +111,7 @@ impl Node {
 
     fn call(&mut self, process: u32, thread: u32) {
         let call =
-            Event { kind: Kind::CALL, op: 1, lane: thread, start: self.now, end: self.now + 9, ..Event::default() };
+            Event { kind: Kind::Call, op: 1, lane: thread, start: self.now, end: self.now + 9, ..Event::default() };
         self.now += MS;
         self.encoder.push_batch(&Batch { events: vec![call], ..Batch::new(process) });
         self.record(Checkpoint { process, complete_ns: self.now, ..Checkpoint::default() });

@@ -34,8 +34,8 @@ fn push_block(encoder: &mut Encoder, events: Vec<Event>) {
 fn correlation_zero_links_only_where_it_is_an_id() {
     let unknown_ns = |producer, calls: u64| {
         let view = open(&stream(producer, |encoder| {
-            let calls = (0..calls).map(|call| event(Kind::CALL, 20 + call, 21 + call));
-            push_block(encoder, calls.chain([event(Kind::KERNEL, 100, 110)]).collect());
+            let calls = (0..calls).map(|call| event(Kind::Call, 20 + call, 21 + call));
+            push_block(encoder, calls.chain([event(Kind::Kernel, 100, 110)]).collect());
         }));
         let unknown_ns = view.totals(Span::new(0, 110).into()).devices[&0].idle.causes[Cause::Unknown];
         let Some(Spot::Event(_, call)) = view.event_at(Span::new(20, 21)) else { panic!() };
@@ -48,9 +48,9 @@ fn correlation_zero_links_only_where_it_is_an_id() {
 #[test]
 fn a_moment_that_holds_too_much_is_read_in_part_and_marked() {
     let view = open(&stream("", |encoder| {
-        (0..70).for_each(|_| push_block(encoder, vec![event(Kind::KERNEL, 500, 500); 1 << 16]));
+        (0..70).for_each(|_| push_block(encoder, vec![event(Kind::Kernel, 500, 500); 1 << 16]));
     }));
-    let kernels = view.totals(Window::ALL).count(Kind::KERNEL);
+    let kernels = view.totals(Window::ALL).count(Kind::Kernel);
     let lost: u64 = view.holes().iter().filter(|hole| hole.cause == trace::UNREAD).map(|hole| hole.events).sum();
     assert!(kernels > 3_500_000 && lost > 0 && kernels + lost == 70 << 16, "{kernels} and {lost}");
     assert!(view.health().crowded_blocks > 0 && Span::new(500, 501).meets(&view.unknown()));
@@ -59,7 +59,7 @@ fn a_moment_that_holds_too_much_is_read_in_part_and_marked() {
 #[test]
 fn ranges_nest_to_any_depth() {
     const DEPTH: u64 = 300_000;
-    let ranges = (0..DEPTH).map(|depth| event(Kind::RANGE, depth, 2 * DEPTH - depth));
+    let ranges = (0..DEPTH).map(|depth| event(Kind::Range, depth, 2 * DEPTH - depth));
     let bytes = stream("", |encoder| push_block(encoder, ranges.collect()));
     let view = Trace::from_bytes(&bytes, Grain { tile_events: 1 << 20, section_events: 1 << 20 }).unwrap().view();
     let totals = view.try_totals(Window::ALL, &Job::painting()).unwrap();
@@ -74,14 +74,14 @@ fn a_table_with_more_entries_than_it_claims_is_dropped() {
     let kernels = |entries| {
         let work = vec![WorkTotal { process: 1, count: 1, total_ns: 5, ..WorkTotal::default() }; 3];
         let table = Totals { until_ns: 900, entries, work, ..Totals::default() };
-        open(&stream("", |encoder| encoder.push_record(&table.into()))).totals(Window::ALL).count(Kind::KERNEL)
+        open(&stream("", |encoder| encoder.push_record(&table.into()))).totals(Window::ALL).count(Kind::Kernel)
     };
     assert_eq!([kernels(3), kernels(1)], [3, 0]);
 }
 
 /// The body of a block with one kernel, from 100 to 200.
 fn block_body() -> Vec<u8> {
-    let bytes = stream("", |encoder| push_block(encoder, vec![event(Kind::KERNEL, 100, 200)]));
+    let bytes = stream("", |encoder| push_block(encoder, vec![event(Kind::Kernel, 100, 200)]));
     let (mut rest, mut splitter, mut body) = (&bytes[..], wire::Splitter::default(), Vec::new());
     while let Some(piece) = splitter.next_piece(&mut rest) {
         body.extend(piece.frame.iter().filter(|frame| frame.kind == block::KIND).flat_map(|frame| frame.body));
@@ -126,7 +126,7 @@ fn a_block_that_cannot_be_unpacked_is_unknown_time_and_says_why() {
 fn a_block_with_more_text_than_any_writer_allows_is_refused() {
     let damaged_frames = || {
         let (mut block, text) = (RowBlock::<4096, { 2 << 20 }>::new(1), "x".repeat(30_000));
-        assert!((0..50).all(|_| block.push_labelled(&event(Kind::MARK, 5, 5), "", &text)));
+        assert!((0..50).all(|_| block.push_labelled(&event(Kind::Mark, 5, 5), "", &text)));
         with_block(&block).health().damaged_frames
     };
     // The block lives on the stack.
@@ -138,7 +138,7 @@ fn a_limit_on_gaps_holds_for_all_sections_and_devices_together() {
     let bytes = stream("", |encoder| {
         for block in 0..40u64 {
             let starts = (block * 200..block * 200 + 200).map(|number| (number, number * number));
-            let work = |(number, start)| Event { device: number as u16 % 4, ..event(Kind::KERNEL, start, start + 1) };
+            let work = |(number, start)| Event { device: number as u16 % 4, ..event(Kind::Kernel, start, start + 1) };
             push_block(encoder, starts.map(work).collect());
         }
     });

@@ -1,10 +1,10 @@
 //! A sampler and a serial line in simulated time, so that a minute of them takes seconds and is always the same.
 
+use link::budget::BudgetEncoder;
 use recordings::Recording;
 use recordings::variations::{self, Dice, SAMPLE_INTERVAL_NS as TICK_NS};
 use trace::{Grain, Trace, View};
-use wire::NODE;
-use wire::budget::BudgetEncoder;
+use wire::ProcessId::NODE;
 use wire::record::{Checkpoint, End, ProcessEnd};
 
 pub const SECOND: u64 = 1_000_000_000;

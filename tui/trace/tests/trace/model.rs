@@ -37,11 +37,11 @@ fn launch() -> impl Strategy<Value = (u32, Vec<Event>)> {
     (1..3u32, span(200), 0..2u32, prop::bool::weighted(0.9), prop::collection::vec(work, 0..3)).prop_map(
         |(process, (start, end), thread, traced, work)| {
             let op = CALL_NAMES + u32::from(work.is_empty());
-            let call = Event { kind: Kind::CALL, start, end, op, lane: thread, ..Event::default() };
+            let call = Event { kind: Kind::Call, start, end, op, lane: thread, ..Event::default() };
             let work = work.into_iter().map(|(delay, length, device, lane, name)| {
                 let start = (start + delay) / 8 * 8;
                 Event {
-                    kind: Kind::KERNEL,
+                    kind: Kind::Kernel,
                     start,
                     end: start + length,
                     op: SHAPES + name,
@@ -57,12 +57,12 @@ fn launch() -> impl Strategy<Value = (u32, Vec<Event>)> {
 
 fn host_event() -> impl Strategy<Value = (u32, Vec<Event>)> {
     let kinds =
-        [(Kind::RANGE, 0), (Kind::RANGE, 1), (Kind::OVERHEAD, Overhead::FLUSH.0), (Kind::OVERHEAD, Overhead::JIT.0)];
+        [(Kind::Range, 0), (Kind::Range, 1), (Kind::Overhead, Overhead::FLUSH.0), (Kind::Overhead, Overhead::JIT.0)];
     (1..3u32, span(1500), 0..2u32, prop::sample::select(kinds.to_vec()), any::<bool>()).prop_map(
         |(process, (start, end), lane, (kind, op), announced)| {
             let event = Event { kind, start, end, op, lane, ..Event::default() };
-            let open = Event { kind: Kind::OPEN_RANGE, end: start.midpoint(end), ..event };
-            (process, [event].into_iter().chain((announced && kind == Kind::RANGE).then_some(open)).collect())
+            let open = Event { kind: Kind::OpenRange, end: start.midpoint(end), ..event };
+            (process, [event].into_iter().chain((announced && kind == Kind::Range).then_some(open)).collect())
         },
     )
 }
@@ -139,7 +139,7 @@ impl Run {
     }
 
     pub fn work(&self, device: u16) -> impl Iterator<Item = &(u32, Event)> + Clone {
-        self.of_kind(Kind::KERNEL).filter(move |(_, work)| work.device == device)
+        self.of_kind(Kind::Kernel).filter(move |(_, work)| work.device == device)
     }
 
     pub fn kernel_name(work: &Event) -> &'static str {
@@ -156,7 +156,7 @@ impl Run {
     }
 
     fn launch(&self, &(process, work): &(u32, Event)) -> Option<Event> {
-        self.of_kind(Kind::CALL)
+        self.of_kind(Kind::Call)
             .find(|(owner, call)| (*owner, call.correlation) == (process, work.correlation))
             .map(|it| it.1)
     }
@@ -179,20 +179,20 @@ impl Run {
         };
         if time >= call.end {
             (Cause::Launch, false)
-        } else if now(Kind::OVERHEAD).any(|(_, overhead)| Overhead(overhead.op).is_profiler()) {
+        } else if now(Kind::Overhead).any(|(_, overhead)| Overhead(overhead.op).is_profiler()) {
             (Cause::Profiler, false)
         } else {
-            (Cause::Host, now(Kind::CALL).next().is_some())
+            (Cause::Host, now(Kind::Call).next().is_some())
         }
     }
 
     /// The GPU time of the work that starts in `window`, by the ranges that it was launched in.
     pub fn gpu_time_by_range(&self, window: Span) -> BTreeMap<&'static str, u64> {
         let mut times = BTreeMap::new();
-        for work in self.of_kind(Kind::KERNEL).filter(|(_, work)| window.contains(work.start) && work.duration() > 0) {
+        for work in self.of_kind(Kind::Kernel).filter(|(_, work)| window.contains(work.start) && work.duration() > 0) {
             let Some(call) = self.launch(work) else { continue };
             let open =
-                self.of_kind(Kind::RANGE).filter(|(process, range)| *process == work.0 && holds(range, call.start));
+                self.of_kind(Kind::Range).filter(|(process, range)| *process == work.0 && holds(range, call.start));
             let has_own = open.clone().any(|(_, range)| range.lane == call.lane);
             for (_, range) in open.filter(|(_, range)| !has_own || range.lane == call.lane) {
                 *times.entry(RANGES[range.op as usize]).or_default() += work.1.duration();

@@ -61,10 +61,10 @@ fn check_names(run: &Run, view: &View, window: Window) {
     let (totals, inside) = (view.totals(window), |start| window.span().contains(start));
     let names = view.names();
     let mut expected = BTreeMap::<&str, Vec<u64>>::new();
-    for (_, work) in run.of_kind(Kind::KERNEL).filter(|(_, work)| inside(work.start)) {
+    for (_, work) in run.of_kind(Kind::Kernel).filter(|(_, work)| inside(work.start)) {
         expected.entry(Run::kernel_name(work)).or_default().push(work.duration());
     }
-    for (_, range) in run.of_kind(Kind::RANGE).filter(|(_, range)| inside(range.start)) {
+    for (_, range) in run.of_kind(Kind::Range).filter(|(_, range)| inside(range.start)) {
         expected.entry(RANGES[range.op as usize]).or_default().push(range.duration());
     }
     let kernels = totals.work_by(|key| Some(key.name)).into_iter().map(|(name, work)| (name, work.durations));
@@ -97,8 +97,8 @@ fn fills(run: &Run, lane: Lane, time: u64) -> bool {
         Lane::Idle(id, cause) => {
             !run.is_busy(id, time) && run.next_work(id, time).is_some() && run.cause(id, time).0 == cause
         }
-        Lane::Stream { device, process, stream } => covers(Kind::KERNEL, process, stream, device),
-        Lane::Calls { process, thread } => covers(Kind::CALL, process, thread, 0),
+        Lane::Stream { device, process, stream } => covers(Kind::Kernel, process, stream, device),
+        Lane::Calls { process, thread } => covers(Kind::Call, process, thread, 0),
         _ => unreachable!("not asked for"),
     }
 }

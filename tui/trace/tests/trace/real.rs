@@ -18,10 +18,10 @@ fn totals_match_the_independent_count_and_names_stay_apart() {
         let view = view(&recordings::load(expected.name));
         let totals = view.totals(Window::ALL);
         let (device, kernels) =
-            (&totals.devices[&0], totals.work_by(|key| (key.kind == Kind::KERNEL).then_some(key.name)));
+            (&totals.devices[&0], totals.work_by(|key| (key.kind == Kind::Kernel).then_some(key.name)));
         let kernel_ns: u64 = kernels.iter().map(|(_, work)| work.durations.total_ns()).sum();
         assert_eq!(
-            (totals.count(Kind::KERNEL), kernel_ns),
+            (totals.count(Kind::Kernel), kernel_ns),
             (expected.kernels, expected.kernel_ns),
             "{}",
             expected.name
@@ -45,14 +45,14 @@ fn totals_match_the_independent_count_and_names_stay_apart() {
 #[test]
 fn paced_kernels_wait_for_the_host_and_queued_ones_for_the_launch() {
     let recording = recordings::load("gaps");
-    let mut kernels: Vec<_> = recording.batch.events.iter().filter(|event| event.kind == Kind::KERNEL).collect();
+    let mut kernels: Vec<_> = recording.batch.events.iter().filter(|event| event.kind == Kind::Kernel).collect();
     kernels.sort();
     for (part, busy, cause) in
         [(&kernels[2..2002], 0.245..0.26, Cause::Host), (&kernels[2002..], 0.95..1.0, Cause::Launch)]
     {
         let totals = view(&recording).totals(Span::new(part[0].start, part[1999].end).into());
         let device = &totals.devices[&0];
-        assert_eq!(totals.count(Kind::KERNEL), 2000);
+        assert_eq!(totals.count(Kind::Kernel), 2000);
         assert!(busy.contains(&(device.busy_ns as f64 / device.window.duration() as f64)));
         assert!(device.idle.causes[cause] > device.idle.causes.total_ns() / 100 * 95);
     }
@@ -62,7 +62,7 @@ fn paced_kernels_wait_for_the_host_and_queued_ones_for_the_launch() {
 fn steps_are_found_without_ranges() {
     for (name, steps) in [("decode", 155), ("resnet", 155), ("train", 45), ("graph", 100)] {
         let mut recording = recordings::load(name);
-        recording.batch.events.retain(|event| event.kind != Kind::RANGE);
+        recording.batch.events.retain(|event| event.kind != Kind::Range);
         let view = view(&recording);
         let frames = view.frames(&view.totals(Window::ALL), &Job::default()).unwrap();
         assert_eq!(frames.durations.count(), steps, "{name}");
@@ -95,7 +95,7 @@ fn a_kernel_leads_to_its_call_and_back() {
 fn a_short_window_unpacks_only_its_blocks() {
     let bytes = recordings::load("decode").encode(Default::default(), 10_000_000);
     let view = Trace::from_bytes(&bytes, FINE).unwrap().view();
-    assert!(view.totals(Span::new(1_500_000_000, 1_520_000_000).into()).count(Kind::KERNEL) > 400);
+    assert!(view.totals(Span::new(1_500_000_000, 1_520_000_000).into()).count(Kind::Kernel) > 400);
     let (read, all) = view.blocks_read();
     assert!(all > 150 && read <= 8, "{read} of {all}");
 }

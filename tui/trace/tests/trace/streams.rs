@@ -22,8 +22,8 @@ fn stream(span: Span) -> Vec<u8> {
     records.iter().for_each(|record| encoder.push_record(record));
     for start in (span.start..span.end).step_by(100) {
         let call =
-            Event { kind: Kind::CALL, start, end: start + 50, op: 1, correlation: start as u32, ..Event::default() };
-        let kernel = Event { kind: Kind::KERNEL, start: start + 50, end: start + 60, op: 2, ..call };
+            Event { kind: Kind::Call, start, end: start + 50, op: 1, correlation: start as u32, ..Event::default() };
+        let kernel = Event { kind: Kind::Kernel, start: start + 50, end: start + 60, op: 2, ..call };
         encoder.push_batch(&Batch { events: vec![call, kernel], ..Batch::new(1) });
         if start % 500 == 400 {
             encoder.push_record(&Checkpoint { process: 1, complete_ns: start + 100, ..Checkpoint::default() }.into());
@@ -38,7 +38,7 @@ fn assert_honest(view: &View, span: Span) {
     let totals = view.totals(span.into());
     let Some(device) = totals.devices.get(&0) else { return };
     let known_ns = device.window.duration() - device.busy_ns - device.idle.causes[Cause::Unknown];
-    assert!(known_ns <= totals.count(Kind::KERNEL) * 90, "{known_ns} ns for {} kernels", totals.count(Kind::KERNEL));
+    assert!(known_ns <= totals.count(Kind::Kernel) * 90, "{known_ns} ns for {} kernels", totals.count(Kind::Kernel));
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn a_stream_cut_at_any_byte_opens_up_to_the_cut() {
     let first_frame = bytes[1..].iter().position(|&byte| byte == 0).unwrap() + 1;
     for length in first_frame..=bytes.len() {
         let view = open(&bytes[..length]);
-        let found = view.totals(Window::ALL).count(Kind::KERNEL);
+        let found = view.totals(Window::ALL).count(Kind::Kernel);
         assert!(found >= kernels && !view.facts().closed && view.health().damaged_frames == 0);
         assert_honest(&view, Span::new(0, 2000));
         kernels = found;
@@ -65,7 +65,7 @@ fn a_flipped_byte_costs_only_its_frame_and_is_reported() {
         let lost: u64 = view.holes().iter().map(|hole| hole.events).sum();
         assert_eq!(view.health().damaged_frames, 1, "byte {at}");
         assert!([0, 10].contains(&lost));
-        assert_eq!(view.totals(Window::ALL).count(Kind::KERNEL), 20 - lost / 2);
+        assert_eq!(view.totals(Window::ALL).count(Kind::Kernel), 20 - lost / 2);
         assert_honest(&view, Span::new(0, 2000));
     }
 }
@@ -104,7 +104,7 @@ fn ranges_group_by_a_counter_but_not_by_a_number_that_recurs() {
         for frame in 0..frames {
             for (text, start) in [(format!("Frame={frame}"), 0), ("layer1".into(), 1), ("layer2".into(), 2)] {
                 let range =
-                    Event { kind: Kind::RANGE, start: frame * 10 + start, end: frame * 10 + 9, ..Event::default() };
+                    Event { kind: Kind::Range, start: frame * 10 + start, end: frame * 10 + 9, ..Event::default() };
                 batch.push_labelled(range, Label::new("", &text));
             }
         }
@@ -138,7 +138,7 @@ fn a_file_is_read_only_near_the_window_and_no_damage_elsewhere_hides_its_events(
     let (bytes, window) = (recording.encode(Default::default(), SECOND * 3 / 2), Span::new(12 * SECOND, 13 * SECOND));
     let figures = |view: &View| {
         let totals = view.totals(window.into());
-        (totals.count(Kind::KERNEL), totals.devices[&0].busy_ns, totals.devices[&0].idle.causes)
+        (totals.count(Kind::Kernel), totals.devices[&0].busy_ns, totals.devices[&0].idle.causes)
     };
     let skimmed = |bytes: &[u8]| {
         let ((trace, mut feed), mut file) = (Trace::new(Grain::default()), tempfile::tempfile().unwrap());

@@ -76,11 +76,11 @@ fn totals_by_shape_are_exact_however_shapes_were_written() {
                     .iter()
                     .map(|(key, work)| ((names.raw(key.name).to_owned(), sizes(view.shape(key.op).unwrap())), work));
                 let key = |launch| (run.kernel_name(launch), sizes(run.shape(launch)));
-                assert_rows(rows, spans_by(&decoded, Kind::KERNEL, window, key));
+                assert_rows(rows, spans_by(&decoded, Kind::Kernel, window, key));
 
                 let rows = totals.work_by(|key| Some(names.raw(key.name))).into_iter();
                 let rows = rows.map(|(name, work)| (name.to_owned(), work));
-                assert_rows(rows, spans_by(&decoded, Kind::KERNEL, window, |launch| run.kernel_name(launch)));
+                assert_rows(rows, spans_by(&decoded, Kind::Kernel, window, |launch| run.kernel_name(launch)));
             }
         }
     }
@@ -100,10 +100,10 @@ fn totals_by_range_are_exact_for_names_that_are_rare_and_for_names_that_recur() 
             let text = |name| names.raw(name).to_owned();
             let rows = groups.iter().map(|(key, work)| ((text(key.name), text(key.range.unwrap())), work));
             let key = |launch| (run.kernel_name(launch), run.range_name(launch));
-            assert_rows(rows, spans_by(&decoded, Kind::KERNEL, Span::ALL, key));
+            assert_rows(rows, spans_by(&decoded, Kind::Kernel, Span::ALL, key));
 
-            let kernels = spans_by(&decoded, Kind::KERNEL, Span::ALL, |launch| run.range_name(launch));
-            let ranges = spans_by(&decoded, Kind::RANGE, Span::ALL, |launch| run.range_name(launch));
+            let kernels = spans_by(&decoded, Kind::Kernel, Span::ALL, |launch| run.range_name(launch));
+            let ranges = spans_by(&decoded, Kind::Range, Span::ALL, |launch| run.range_name(launch));
             assert_eq!(totals.ranges.iter().count(), ranges.len());
             for (name, range) in totals.ranges.iter() {
                 let spans = &ranges[names.raw(name)];

@@ -15,6 +15,6 @@ impl View {
 
     /// The name that a subject, or an event of a later release, gives by its id in the stream.
     pub fn defined_name(&self, id: u32) -> NameId {
-        lock(&self.shared.names).subject(Subject { kind: Kind::KERNEL, op: id })
+        lock(&self.shared.names).subject(Subject { kind: Kind::Kernel, op: id })
     }
 }

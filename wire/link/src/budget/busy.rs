@@ -1,7 +1,8 @@
 //! The union of a device's work, which may arrive in any order.
 
-use crate::measure::Span;
-use crate::record::{BusyTotal, LongGap, Outline, Subject};
+use wire::DeviceId;
+use wire::measure::Span;
+use wire::record::{BusyTotal, LongGap, Outline, Subject};
 
 /// Stretches are forgotten once there are this many and they are this old, or whatever their age at the second count.
 const KEPT: (usize, u64, usize) = (1 << 16, 5_000_000_000, 1 << 21);
@@ -75,12 +76,12 @@ impl Union {
         duration(self.touching(span), span)
     }
 
-    pub fn total(&self, device: u16, until_ns: u64) -> BusyTotal {
+    pub fn total(&self, device: DeviceId, until_ns: u64) -> BusyTotal {
         let busy_ns = self.total_ns - self.busy_in(Span::new(until_ns, u64::MAX)) - self.reported_ns;
         BusyTotal { device, first_ns: self.first_ns.unwrap_or(0), last_ns: self.last_ns(), busy_ns }
     }
 
-    pub fn outline(&self, device: u16, span: Span, bins: usize) -> Option<Outline> {
+    pub fn outline(&self, device: DeviceId, span: Span, bins: usize) -> Option<Outline> {
         let span = Some(span.clip(Span::new(self.floor_ns, u64::MAX))).filter(|span| !span.is_empty())?;
         let bin_ns = span.duration().div_ceil(bins as u64);
         let bin = |index: u64| Span::new(span.start + index * bin_ns, span.start + (index + 1) * bin_ns).clip(span);

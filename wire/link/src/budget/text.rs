@@ -1,7 +1,7 @@
 //! The program's output. If it comes faster than its share of the link, the oldest goes, and the text says so.
 
 use super::line::Line;
-use crate::record::Output;
+use wire::record::Output;
 
 /// As much is kept as the whole link carries in this time.
 const KEPT_SECONDS: usize = 1;

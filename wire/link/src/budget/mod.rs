@@ -16,16 +16,16 @@ mod text;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use crate::codes::HoleCause;
-use crate::measure::Losses;
-use crate::record::{Checkpoint, End, Hole, ProcessEnd};
-use crate::{Batch, NODE, Record, body};
 use announcer::Announcer;
 use events::Events;
 use ledger::Ledger;
 use line::Line;
 use samples::Samples;
 use text::Text;
+use wire::codes::HoleCause;
+use wire::measure::Losses;
+use wire::record::{Checkpoint, End, Hole, ProcessEnd};
+use wire::{Batch, ProcessId, Record};
 
 /// The smallest budget, which 9600 baud gives.
 pub const MIN_BYTES_PER_SECOND: u64 = 900;
@@ -42,7 +42,7 @@ pub struct BudgetEncoder {
     samples: Samples,
     text: Text,
     other_records: VecDeque<Record>,
-    processes: BTreeMap<u32, Process>,
+    processes: BTreeMap<ProcessId, Process>,
     /// Where the stream begins, up to where its events have been dealt with, and the latest time heard of.
     begin_ns: u64,
     released_ns: u64,
@@ -117,7 +117,7 @@ impl BudgetEncoder {
             Record::End(end) => self.close(*end),
             _ => {
                 self.note(record);
-                if !self.announcer.push(record) && body::size(record) < self.rate {
+                if !self.announcer.push(record) && wire::encoding::body_size(record) < self.rate {
                     self.other_records.push_back(record.clone());
                 }
                 if self.other_records.len() > MAX_WAITING_RECORDS {
@@ -147,7 +147,7 @@ impl BudgetEncoder {
         let process = self.processes.entry(batch.process).or_default();
         for event in batch.events.iter().filter(|event| event.has_valid_times()) {
             self.newest_ns = self.newest_ns.max(event.end);
-            if batch.process == NODE && !event.kind.is_labelled() {
+            if batch.process == ProcessId::NODE && !event.kind.is_labelled() {
                 self.samples.push(*event);
             } else if event.start >= self.begin_ns || !event.kind.is_gpu_work() {
                 process.held.push(*event, batch);

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use crate::record::Header;
-use crate::{Content, Record, Splitter};
+use wire::record::Header;
+use wire::{Content, Record, Splitter};
 
 /// A header, which comes first, is at most a few texts.
 const MAX_HEAD_BYTES: usize = 256 << 10;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Record, body, limits};
+use crate::{CounterId, DefinitionId, DeviceId, MetricId, ProcessId, Record, ThreadId, body, limits};
 
 /// Records other than definitions that are kept, and the bytes that they may take.
 const FACTS: (usize, usize) = (8192, 2 << 20);
@@ -16,18 +16,18 @@ const SITES: (usize, usize) = (1 << 15, 8 << 20);
 
 /// What a record is about. A later record with the same key replaces it. Keys sort in the order that readers want.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Key {
+pub enum Key {
     Header,
     Cut,
-    Device(u16),
-    Process(u32),
-    Thread(u32, u32),
-    Metric(u32),
-    Definition(u32),
+    Device(DeviceId),
+    Process(ProcessId),
+    Thread(ProcessId, ThreadId),
+    Metric(MetricId),
+    Definition(DefinitionId),
     Note(u32),
-    Counter(u32),
-    Counts(u32, u32),
-    ProcessEnd(u32),
+    Counter(CounterId),
+    Counts(ProcessId, u32),
+    ProcessEnd(ProcessId),
     Exit,
 }
 
@@ -79,7 +79,7 @@ impl Arrivals {
 /// The latest record on each subject, in bounded memory. Pushing [`records`](Self::records) into a new
 /// [`Encoder`](crate::Encoder) lets it carry on a recording from here.
 #[derive(Clone, Default)]
-pub struct Standing {
+pub struct Metadata {
     records: BTreeMap<Key, Arc<Record>>,
     definitions: Arrivals,
     /// Threads, notes and ended processes. Live processes, devices and metrics are bounded by their writers.
@@ -89,8 +89,8 @@ pub struct Standing {
     fresh: (usize, usize),
 }
 
-impl Standing {
-    /// Keeps `record` if it is of a standing kind. Returns `false` if it was already there, unchanged.
+impl Metadata {
+    /// Keeps `record` if it is metadata. Returns `false` if it was already there, unchanged.
     pub fn absorb(&mut self, record: &Record) -> bool {
         let Some(key) = Key::of(record) else { return true };
         if self.get(key) == Some(record) {
@@ -134,7 +134,7 @@ impl Standing {
 
     /// The processes that have not ended.
     pub fn live_processes(&self) -> impl Iterator<Item = &crate::record::Process<String>> {
-        let all = self.records.range(Key::Process(0)..=Key::Process(u32::MAX));
+        let all = self.records.range(Key::Process(ProcessId(0))..=Key::Process(ProcessId(u32::MAX)));
         all.filter_map(|(_, record)| match &**record {
             Record::Process(process) if self.get(Key::ProcessEnd(process.id)).is_none() => Some(process),
             _ => None,
@@ -142,7 +142,7 @@ impl Standing {
     }
 
     /// The name or shape with this id.
-    pub fn definition(&self, id: u32) -> Option<&Record> {
+    pub fn definition(&self, id: DefinitionId) -> Option<&Record> {
         self.get(Key::Definition(id))
     }
 
@@ -155,12 +155,12 @@ impl Standing {
         aged
     }
 
-    pub(crate) fn get(&self, key: Key) -> Option<&Record> {
+    pub fn get(&self, key: Key) -> Option<&Record> {
         self.records.get(&key).map(Arc::as_ref)
     }
 
     /// The record at `key`, if a late reader needs it. `used` has the definitions that were used since their last turn.
-    pub(crate) fn to_repeat(&self, key: Key, used: &mut FxHashMap<u32, bool>) -> Option<&Record> {
+    pub fn to_repeat(&self, key: Key, used: &mut FxHashMap<DefinitionId, bool>) -> Option<&Record> {
         let in_use = match key {
             Key::Definition(id) => used.get_mut(&id).is_some_and(std::mem::take),
             Key::Thread(process, _) => self.get(Key::ProcessEnd(process)).is_none(),
@@ -170,7 +170,7 @@ impl Standing {
     }
 
     /// The first key after `key`, or the first of all.
-    pub(crate) fn key_after(&self, key: Option<Key>) -> Option<Key> {
+    pub fn key_after(&self, key: Option<Key>) -> Option<Key> {
         let from = key.map_or(Bound::Unbounded, Bound::Excluded);
         self.records.range((from, Bound::Unbounded)).next().map(|(&key, _)| key)
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Batch, Event, Label};
+use wire::{Batch, Event, Label, ProcessId};
 
 #[derive(Default)]
 pub struct Events {
@@ -68,7 +68,7 @@ impl Events {
         self.chosen(choice).count() + if choice.ranges { self.labelled.len() } else { 0 }
     }
 
-    pub fn batch(&self, process: u32, choice: &Choice) -> Batch {
+    pub fn batch(&self, process: ProcessId, choice: &Choice) -> Batch {
         let mut batch = Batch { process, ..self.work.with_events(self.chosen(choice).copied().collect()) };
         for (event, label) in self.labelled.iter().filter(|_| choice.ranges) {
             batch.push_labelled(*event, label.clone());

@@ -5,20 +5,20 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::line::Line;
-use crate::standing::Key;
-use crate::{Record, Standing, limits};
+use wire::encoding::Key;
+use wire::{DefinitionId, Metadata, MetricId, ProcessId, Record, limits};
 
 /// Spare room goes to at most one whole repetition in this many rounds.
 const ROUNDS_BETWEEN_REPETITIONS: u32 = 6;
 
 pub struct Announcer {
-    standing: Standing,
+    metadata: Metadata,
     /// Longer text would hold the link up, and is cut.
     longest_text: usize,
     /// Never written, or changed since.
     fresh: BTreeSet<Key>,
     /// The definitions that have been used, and whether each has been since it was last written.
-    used: FxHashMap<u32, bool>,
+    used: FxHashMap<DefinitionId, bool>,
     cursor: Option<Key>,
     /// Bytes written beyond the share.
     debt: usize,
@@ -27,9 +27,9 @@ pub struct Announcer {
 
 impl Announcer {
     pub fn new(longest_text: usize) -> Self {
-        let (standing, fresh, used) = Default::default();
+        let (metadata, fresh, used) = Default::default();
         Announcer {
-            standing,
+            metadata,
             longest_text,
             fresh,
             used,
@@ -49,12 +49,12 @@ impl Announcer {
             Record::Header(header) => self.shorten(&mut header.command),
             _ => {}
         }
-        if self.standing.absorb(&record) && !matches!(key, Key::Definition(_)) {
+        if self.metadata.absorb(&record) && !matches!(key, Key::Definition(_)) {
             self.fresh.insert(key);
         }
         if self.used.len().max(self.fresh.len()) > 2 * limits::DEFINITIONS {
-            self.used.retain(|&id, _| self.standing.definition(id).is_some());
-            self.fresh.retain(|&key| self.standing.get(key).is_some());
+            self.used.retain(|&id, _| self.metadata.definition(id).is_some());
+            self.fresh.retain(|&key| self.metadata.get(key).is_some());
         }
         true
     }
@@ -62,7 +62,7 @@ impl Announcer {
     /// A checksum of the whole keeps texts apart that differ only in what is cut.
     fn shorten(&self, text: &mut String) {
         if text.len() > self.longest_text {
-            let checksum = crate::frame::CRC.checksum(text.as_bytes());
+            let checksum = wire::frame::CRC.checksum(text.as_bytes());
             let suffix = format!("... (cut, {checksum:08x})");
             let kept = self.longest_text.min(limits::TEXT_BYTES - suffix.len());
             text.truncate((0..=kept).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0));
@@ -71,26 +71,26 @@ impl Announcer {
     }
 
     pub fn write_now(&mut self, record: Record, line: &mut Line) {
-        self.standing.absorb(&record);
+        self.metadata.absorb(&record);
         line.write(&record);
     }
 
-    pub fn has_ended(&self, process: u32) -> bool {
-        self.standing.get(Key::ProcessEnd(process)).is_some()
+    pub fn has_ended(&self, process: ProcessId) -> bool {
+        self.metadata.get(Key::ProcessEnd(process)).is_some()
     }
 
-    pub fn has_described(&self, metric: u32) -> bool {
+    pub fn has_described(&self, metric: MetricId) -> bool {
         !self.fresh.contains(&Key::Metric(metric))
     }
 
     /// The name of a shape, or 0.
-    pub fn name_of(&self, shape: u32) -> u32 {
-        if let Some(Record::Shape(shape)) = self.standing.definition(shape) { shape.name } else { 0 }
+    pub fn name_of(&self, shape: DefinitionId) -> DefinitionId {
+        if let Some(Record::Shape(shape)) = self.metadata.definition(shape) { shape.name } else { DefinitionId(0) }
     }
 
-    pub fn use_definition(&mut self, id: u32) {
+    pub fn use_definition(&mut self, id: DefinitionId) {
         for id in [self.name_of(id), id] {
-            if self.standing.definition(id).is_some() && self.used.insert(id, true).is_none() {
+            if self.metadata.definition(id).is_some() && self.used.insert(id, true).is_none() {
                 self.fresh.insert(Key::Definition(id));
             }
         }
@@ -98,7 +98,7 @@ impl Announcer {
 
     /// What events make no sense without: the header, devices, processes and metrics.
     pub fn write_facts(&mut self, line: &mut Line, mut room: usize) {
-        while room > 0 && self.fresh.first().is_some_and(|key| *key < Key::Definition(0)) {
+        while room > 0 && self.fresh.first().is_some_and(|key| *key < Key::Definition(DefinitionId(0))) {
             room = room.saturating_sub(self.write_one_fresh(line).unwrap_or(room));
         }
     }
@@ -126,7 +126,7 @@ impl Announcer {
 
     fn write_one_fresh(&mut self, line: &mut Line) -> Option<usize> {
         let key = self.fresh.pop_first()?;
-        Some(self.standing.get(key).map_or(0, |record| line.write(record)))
+        Some(self.metadata.get(key).map_or(0, |record| line.write(record)))
     }
 
     /// Returns the bytes written, or `None` if there is nothing to do this round.
@@ -137,7 +137,7 @@ impl Announcer {
         if self.cursor.is_none() {
             (self.resting_rounds == 0).then(|| self.resting_rounds = ROUNDS_BETWEEN_REPETITIONS)?;
         }
-        self.cursor = self.standing.key_after(self.cursor);
-        Some(self.standing.to_repeat(self.cursor?, &mut self.used).map_or(0, |record| line.write(record)))
+        self.cursor = self.metadata.key_after(self.cursor);
+        Some(self.metadata.to_repeat(self.cursor?, &mut self.used).map_or(0, |record| line.write(record)))
     }
 }

@@ -2,12 +2,11 @@
 
 use serde::{Serialize, Serializer};
 
-use crate::batch::Gathering;
-use crate::block::{self, Packer, Summary};
-use crate::encoder::Frames;
-use crate::frame::Body;
-use crate::measure::Span;
-use crate::{Batch, Event, body};
+use wire::block::{self, Summary};
+use wire::encoding::{BlockBuilder, Frames, Packer, append_body};
+use wire::frame::Body;
+use wire::measure::Span;
+use wire::{Batch, DefinitionId, Event};
 
 /// No block packs an event into less, so more events than there are bytes need not be tried.
 const MIN_BYTES_AN_EVENT: usize = 1;
@@ -33,7 +32,7 @@ pub struct Line {
 pub struct Packed {
     pub summary: Summary,
     /// The names and shapes that it refers to.
-    pub definitions: Vec<u32>,
+    pub definitions: Vec<DefinitionId>,
     body: Vec<u8>,
 }
 
@@ -84,7 +83,7 @@ impl Line {
         size: Blocks,
         mut room: usize,
     ) -> Option<Vec<Packed>> {
-        let (mut blocks, mut gathering) = (Vec::new(), Gathering::default());
+        let (mut blocks, mut gathering) = (Vec::new(), BlockBuilder::default());
         for mut batch in batches.into_iter().filter(|batch| !batch.events.is_empty()) {
             batch.events.sort_by_key(|event| event.start);
             let even_size = batch.events.len().div_ceil(batch.events.len().div_ceil(self.block_events * size as usize));
@@ -105,9 +104,12 @@ impl Line {
     fn pack_block(&mut self, batch: &Batch) -> Packed {
         let (block, signatures) = self.packer.pack(batch);
         let named = signatures.iter().filter(|signature| signature.kind.is_defined());
-        let mut packed =
-            Packed { summary: block.summary, definitions: named.map(|signature| signature.op).collect(), body: vec![] };
-        body::append(&mut packed.body, &block);
+        let mut packed = Packed {
+            summary: block.summary,
+            definitions: named.map(|signature| DefinitionId(signature.op)).collect(),
+            body: vec![],
+        };
+        append_body(&mut packed.body, &block);
         packed
     }
 }

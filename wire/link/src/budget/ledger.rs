@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 use super::announcer::Announcer;
 use super::busy::{Stretch, Union};
 use super::line::Line;
-use crate::measure::{Span, Tally};
-use crate::record::{Subject, Totals, WorkTotal};
-use crate::{Event, Kind, limits};
+use wire::measure::{Span, Tally};
+use wire::record::{Subject, Totals, WorkTotal};
+use wire::{DefinitionId, DeviceId, Event, Kind, ProcessId, limits};
 
 const ENTRIES_A_RECORD: usize = 48;
 
@@ -24,8 +24,8 @@ const BIN_BYTES: usize = 4;
 #[derive(Default)]
 pub struct Ledger {
     since_ns: u64,
-    entries: FxHashMap<(u32, u16, Subject), Entry>,
-    devices: BTreeMap<u16, Union>,
+    entries: FxHashMap<(ProcessId, DeviceId, Subject), Entry>,
+    devices: BTreeMap<DeviceId, Union>,
     /// Time whose work was left out, and has no outline yet. Earlier time gets no second one.
     unoutlined: Span,
     outlined_ns: u64,
@@ -53,12 +53,12 @@ impl Ledger {
     }
 
     /// Returns how many the table had no room for.
-    pub fn count(&mut self, process: u32, work: &[Event], announcer: &Announcer) -> u64 {
-        let (mut names, mut stretches) = (FxHashMap::default(), BTreeMap::<u16, Vec<Stretch>>::new());
+    pub fn count(&mut self, process: ProcessId, work: &[Event], announcer: &Announcer) -> u64 {
+        let (mut names, mut stretches) = (FxHashMap::default(), BTreeMap::<DeviceId, Vec<Stretch>>::new());
         let mut uncounted = 0;
         for event in work {
             let op = match event.kind {
-                Kind::KERNEL => *names.entry(event.op).or_insert_with(|| announcer.name_of(event.op)),
+                Kind::Kernel => *names.entry(event.op).or_insert_with(|| announcer.name_of(event.definition()).0),
                 _ => event.op,
             };
             let (subject, span) = (Subject { kind: event.kind, op }, Span::new(event.start, event.end));
@@ -70,7 +70,7 @@ impl Ledger {
             }
             let entry = self.entries.entry(key).or_default();
             entry.recent.add(event.duration());
-            if matches!(event.kind, Kind::COPY | Kind::MEMSET) {
+            if matches!(event.kind, Kind::Copy | Kind::Memset) {
                 entry.bytes = entry.bytes.saturating_add(event.value.max(0) as u64);
             }
         }
@@ -144,7 +144,7 @@ impl Ledger {
         }
         self.entries.clear();
         (self.since_ns, self.tables_owed) = (until_ns, 0);
-        self.devices.values_mut().for_each(|union| union.reported_ns += union.total(0, until_ns).busy_ns);
+        self.devices.values_mut().for_each(|union| union.reported_ns += union.total(DeviceId(0), until_ns).busy_ns);
     }
 
     fn table(&mut self, until_ns: u64, names: &mut Announcer) -> Vec<Totals> {
@@ -153,7 +153,7 @@ impl Ledger {
             let recent = std::mem::take(&mut entry.recent);
             entry.earlier.merge(&recent);
             if subject.kind.is_defined() {
-                names.use_definition(subject.op);
+                names.use_definition(DefinitionId(subject.op));
             }
             let Tally { count, total_ns, min_ns, max_ns } = entry.earlier;
             let (bytes, extremes) = (entry.bytes, [min_ns, max_ns]);

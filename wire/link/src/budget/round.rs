@@ -3,10 +3,10 @@
 use super::events::{ALWAYS, Choice, Events, NEVER};
 use super::line::{Blocks, Packed, could_fit, hull};
 use super::{BudgetEncoder, Process};
-use crate::codes::HoleCause;
-use crate::measure::Span;
-use crate::record::{Checkpoint, Hole};
-use crate::{Event, NODE};
+use wire::codes::HoleCause;
+use wire::measure::Span;
+use wire::record::{Checkpoint, Hole};
+use wire::{Event, ProcessId};
 
 /// Events wait at most this long for a process that has not said that its records are complete.
 const LONGEST_HOLD_NS: u64 = 500_000_000;
@@ -40,7 +40,7 @@ struct Released {
     span: Span,
     /// All GPU work that starts before this is known.
     settled_ns: u64,
-    events: Vec<(u32, Events)>,
+    events: Vec<(ProcessId, Events)>,
     /// GPU work for which the totals had no room.
     uncounted: u64,
 }
@@ -62,7 +62,7 @@ impl BudgetEncoder {
         }
         self.mark_omissions(&released, &NOTHING);
         let hole = self.samples.discard();
-        hole.into_iter().for_each(|hole| self.processes.entry(NODE).or_default().holes.add(hole));
+        hole.into_iter().for_each(|hole| self.processes.entry(ProcessId::NODE).or_default().holes.add(hole));
     }
 
     /// Leaves nothing waiting but names, of which there may be any number.
@@ -107,7 +107,7 @@ impl BudgetEncoder {
         let allowance = share(share::SAMPLES).max(self.line.left_of(spare));
         let (blocks, hole) = self.samples.pack(&mut self.line, allowance, &self.announcer);
         self.write_blocks(blocks);
-        hole.into_iter().for_each(|hole| self.processes.entry(NODE).or_default().holes.add(hole));
+        hole.into_iter().for_each(|hole| self.processes.entry(ProcessId::NODE).or_default().holes.add(hole));
 
         let overrun = self.rate * OVERRUN_PERCENT / 100;
         let levels = [
