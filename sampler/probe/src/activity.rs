@@ -29,7 +29,7 @@ pub struct Translator {
     /// The overrides that the kernels of the current buffer refer to. It holds no events.
     batch: Batch,
     /// By the address of CUPTI's string, which is only trusted within one buffer.
-    kernel_names: FxHashMap<usize, u32>,
+    kernel_names: FxHashMap<usize, wire::DefinitionId>,
     /// By callback id. `None` for calls that are left out.
     call_names: FxHashMap<(Api, u32), Option<(u32, CallClass)>>,
     /// Each thread's last driver call, if the runtime's are recorded too. The runtime call that made it comes next.
@@ -61,7 +61,7 @@ impl Default for Translator {
     fn default() -> Self {
         Translator {
             catalog: Catalog::default(),
-            rows: Box::new(RowBlock::new(0)),
+            rows: Box::new(RowBlock::new(wire::ProcessId::NODE)),
             batch: Batch::default(),
             kernel_names: FxHashMap::default(),
             call_names: FxHashMap::default(),
@@ -204,7 +204,7 @@ impl Translator {
                 self.last_device = work.device;
                 let shape = self.shape(&kernel, parcel);
                 let overrides = self.batch.add_overrides(&shape.overrides);
-                Event { overrides, ..on_gpu(Kind::Kernel, work, shape.id, kernel.graph.into()) }
+                Event { overrides, ..on_gpu(Kind::Kernel, work, shape.id.0, kernel.graph.into()) }
             }
             Record::Copy { work, direction, source, destination, bytes } => {
                 let (direction, source, destination) = (Direction(direction), Memory(source), Memory(destination));
@@ -256,14 +256,14 @@ impl Translator {
         *self.call_names.entry((api, callback)).or_insert_with(|| {
             let is_internal = api == Api::InternalLaunch;
             let name = if is_internal { CallRole::INTERNAL_LAUNCH } else { tracing.calls.name(api, callback) };
-            is_recorded(name).then(|| (self.catalog.name(name, |name| parcel.add(&name)), CallClass::of(name)))
+            is_recorded(name).then(|| (self.catalog.name(name, |name| parcel.add(&name)).0, CallClass::of(name)))
         })
     }
 
     fn shape(&mut self, kernel: &records::Kernel<'_>, parcel: &mut Parcel) -> LaunchShape {
         let name = self.kernel_names.entry(kernel.name.address());
         let shape = Shape {
-            id: 0,
+            id: wire::DefinitionId(0),
             name: *name.or_insert_with(|| self.catalog.name(&kernel.name.read(), |name| parcel.add(&name))),
             grid: kernel.grid,
             block: kernel.block,
@@ -287,12 +287,22 @@ pub fn is_recorded(call: &str) -> bool {
 
 fn on_gpu(kind: Kind, work: Work, op: u32, value: u64) -> Event {
     let Work { start, end, device, stream: lane, correlation } = work;
-    Event { kind, start, end, op, lane, correlation, value: value as i64, device: device as u16, overrides: 0 }
+    Event {
+        kind,
+        start,
+        end,
+        op,
+        lane,
+        correlation,
+        value: value as i64,
+        device: wire::DeviceId(device as u16),
+        overrides: 0,
+    }
 }
 
 fn describe(device: &records::Device<'_>) -> Device<String> {
     Device {
-        id: device.ordinal as u16,
+        id: wire::DeviceId(device.ordinal as u16),
         uuid: device.uuid,
         name: device.name.read().into_owned(),
         compute_capability: device.compute_capability,

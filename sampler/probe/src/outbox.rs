@@ -55,7 +55,7 @@ impl Parcel {
         if events > 0 {
             self.add(rows);
             self.contents.add(Hole {
-                process: 0,
+                process: wire::ProcessId::NODE,
                 start_ns,
                 end_ns,
                 cause: HoleCause::PROBE_QUEUE,

@@ -127,6 +127,12 @@ impl Session {
 
 pub fn mark(probe: &Probe, span: Range<u64>, cause: HoleCause, events: u64) {
     let mut parcel = Parcel::default();
-    parcel.add_hole(Hole { process: 0, start_ns: span.start.min(span.end), end_ns: span.end, cause, events });
+    parcel.add_hole(Hole {
+        process: wire::ProcessId::NODE,
+        start_ns: span.start.min(span.end),
+        end_ns: span.end,
+        cause,
+        events,
+    });
     probe.outbox.offer(parcel);
 }

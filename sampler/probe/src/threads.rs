@@ -67,9 +67,9 @@ impl Watcher {
     /// Tells a new sampler the names that an earlier one was told.
     pub fn introduce(&self, probe: &Probe) {
         let mut parcel = Parcel::default();
-        self.watched
-            .iter()
-            .for_each(|(&id, thread)| parcel.add(&Thread { process: 0, id, name: thread.name.as_str() }));
+        self.watched.iter().for_each(|(&id, thread)| {
+            parcel.add(&Thread { process: wire::ProcessId::NODE, id: wire::ThreadId(id), name: thread.name.as_str() })
+        });
         probe.outbox.offer(parcel);
     }
 
@@ -77,7 +77,7 @@ impl Watcher {
         let Threads { seen, named } = std::mem::take(&mut *lock(&probe.threads));
         let mut parcel = Parcel::default();
         for (id, name) in named {
-            parcel.add(&Thread { process: 0, id, name: name.as_str() });
+            parcel.add(&Thread { process: wire::ProcessId::NODE, id: wire::ThreadId(id), name: name.as_str() });
             if let Some(thread) = self.watch(id) {
                 (thread.name, thread.has_nvtx_name) = (name, true);
             }
@@ -108,7 +108,7 @@ impl Watcher {
         if self.looks.is_multiple_of(LOOKS_PER_NAME) {
             self.watched.retain(|&id, thread| thread.read_name(id, parcel));
         }
-        let mut rows = RowBlock::<2048>::new(0);
+        let mut rows = RowBlock::<2048>::new(wire::ProcessId::NODE);
         for (&lane, thread) in self.watched.iter_mut().filter(|(_, thread)| thread.looks_left > 0) {
             thread.looks_left -= 1;
             let waited = read(lane, "schedstat").and_then(|stat| stat.split(' ').nth(1)?.parse().ok());
@@ -126,7 +126,7 @@ impl Watched {
     fn read_name(&mut self, id: u32, parcel: &mut Parcel) -> bool {
         let Some(name) = read(id, "comm") else { return false };
         if !self.has_nvtx_name && name != self.name {
-            parcel.add(&Thread { process: 0, id, name: name.as_str() });
+            parcel.add(&Thread { process: wire::ProcessId::NODE, id: wire::ThreadId(id), name: name.as_str() });
             self.name = name;
         }
         true

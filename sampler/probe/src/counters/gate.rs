@@ -82,7 +82,7 @@ impl Gate {
 impl Probe {
     fn mark_stall(&self, start: u64, correlation: u32) {
         let (op, lane, end) = (Overhead::COUNTERS.0, threads::current_id(), monotonic_ns());
-        let (mut rows, mut parcel) = (RowBlock::<128>::new(0), Parcel::default());
+        let (mut rows, mut parcel) = (RowBlock::<128>::new(wire::ProcessId::NODE), Parcel::default());
         if rows.push(&Event { kind: Kind::Overhead, start, end, op, lane, correlation, ..Event::default() }) {
             parcel.take_rows(&mut rows);
             self.outbox.offer(parcel);

@@ -68,7 +68,7 @@ struct State {
 impl Counters {
     /// A failure becomes a note, and tracing goes on.
     pub fn start(&self, probe: &'static Probe, tracing: &'static Tracing, policy: &Policy, is_late: bool) {
-        if !policy.wishes.is_empty()
+        if !policy.requests.is_empty()
             && let Err(reason) = self.try_start(probe, tracing, policy, is_late)
         {
             self.complain(probe, &reason);
@@ -91,7 +91,7 @@ impl Counters {
         if self.wait(END_TIMEOUT, |state| state.worker.is_some()).worker.is_some() {
             return Err("a measurement of the last recording has not ended".to_owned());
         }
-        let wishes = policy.wishes.iter().take(wire::counters::MAX_COUNTERS).cloned().collect();
+        let wishes = policy.requests.iter().take(wire::counters::MAX_COUNTERS).cloned().collect();
         let subscription = Subscription::new(tracing, probe).map_err(|error| error.to_string())?;
         let mut state = lock(&self.state);
         let worker = Worker::start(probe, library, cuda, wishes, subscription).ok_or("a thread cannot be started")?;

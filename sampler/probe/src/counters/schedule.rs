@@ -285,8 +285,8 @@ impl Schedule {
             Outcome::Values { group, groups, passes, values } => {
                 let (bit, all) = (1 << group, Groups::MAX >> (Groups::BITS as usize - groups));
                 site.counts.measured += if site.counted & bit == 0 { passes as u32 } else { 0 };
-                site.counts.values.retain(|(id, _)| values.iter().all(|(fresh, _)| *fresh != *id as usize));
-                site.counts.values.extend(values.iter().map(|&(id, value)| (id as u32, value)));
+                site.counts.values.retain(|(id, _)| values.iter().all(|(fresh, _)| *fresh != id.0 as usize));
+                site.counts.values.extend(values.iter().map(|&(id, value)| (wire::CounterId(id as u32), value)));
                 site.counted |= bit;
                 site.counted_warm |= if ticket.is_cold { 0 } else { bit };
                 self.shapes[site.shape].counted |= bit;
@@ -324,13 +324,13 @@ impl Schedule {
         }
         let is_refused = self.is_locked_out || self.failures >= FAILURES_IN_A_ROW;
         for site in self.sites.iter_mut().filter(|site| is_census || site.has_news) {
-            let before = (site.counts.launches, site.counts.lack);
+            let before = (site.counts.launches, site.counts.skip_reason);
             if is_census {
                 (site.counts.launches, site.counts.gpu_ns) = (site.launches, site.gpu_ns);
             }
             site.counts.kernel = self.kernels[self.shapes[site.shape].kernel].hash;
-            site.counts.lack = site.lack(is_refused);
-            if std::mem::take(&mut site.has_news) || before != (site.counts.launches, site.counts.lack) {
+            site.counts.skip_reason = site.lack(is_refused);
+            if std::mem::take(&mut site.has_news) || before != (site.counts.launches, site.counts.skip_reason) {
                 send(&site.counts);
             }
         }

@@ -62,7 +62,7 @@ struct Finished(Box<Rows>);
 
 impl Default for Finished {
     fn default() -> Self {
-        Finished(Box::new(Rows::new(0)))
+        Finished(Box::new(Rows::new(wire::ProcessId::NODE)))
     }
 }
 

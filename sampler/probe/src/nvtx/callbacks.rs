@@ -186,7 +186,11 @@ unsafe extern "C" fn name_thread<M: Text>(thread: u32, name: M) {
         without_signals(|| {
             lock(&probe.threads).name(thread, &name);
             // Sent now as well, in case the program exits before the watcher next looks.
-            probe.outbox.offer(Parcel::of(&Thread { process: 0, id: thread, name: wire::limits::clip(&name) }));
+            probe.outbox.offer(Parcel::of(&Thread {
+                process: wire::ProcessId::NODE,
+                id: wire::ThreadId(thread),
+                name: wire::limits::clip(&name),
+            }));
         });
     });
 }
