@@ -139,8 +139,8 @@ fn tcp_delay() -> String {
         Event { kind: Kind::Kernel, op: 9001, lane: 100 + index as u32, start, end: start + 1000, ..Event::default() }
     };
     recording.records.extend([
-        Name { id: 9000, text: "k".into() }.into(),
-        Shape { id: 9001, name: 9000, ..Shape::default() }.into(),
+        Name { id: wire::DefinitionId(9000), text: "k".into() }.into(),
+        Shape { id: wire::DefinitionId(9001), name: wire::DefinitionId(9000), ..Shape::default() }.into(),
     ]);
     recording.batch = Batch { events: (0..12).map(kernel).collect(), ..Batch::new(recording.batch.process) };
     let bench = Bench::with_trace(&recording);

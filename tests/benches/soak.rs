@@ -19,7 +19,7 @@ use wire::block::RowBlock;
 use wire::frame::{self, Body};
 use wire::probe::{CudaStarted, Hello};
 use wire::record::{Checkpoint, Name, ProcessEnd, Shape};
-use wire::{Event, Kind};
+use wire::{DefinitionId, Event, Kind};
 
 const PROCESSES: u64 = 1000;
 const EVENTS_A_SECOND: f64 = 1.5e6;
@@ -36,15 +36,15 @@ fn add(bytes: &mut Vec<u8>, body: &impl Body) {
 }
 
 fn play_probe(mut socket: UnixStream, events: u64, sent: &AtomicU64) {
-    let (mut bytes, mut rows, began) = (Vec::new(), RowBlock::<{ 64 << 10 }, 64>::new(0), Instant::now());
+    let (mut bytes, mut rows, began) = (Vec::new(), RowBlock::<{ 64 << 10 }, 64>::new(wire::ProcessId::NODE), Instant::now());
     add(&mut bytes, &Hello { pid: std::process::id(), name: "soak".into() });
     add(&mut bytes, &CudaStarted { since_ns: now(), traced_ns: 0, cupti: "none".into() });
     let (mut time, mut correlation) = (now(), 0u32);
     for number in 0..events.div_ceil(2 * u64::from(LAUNCHES_A_FRAME) + 1) as u32 {
         let (call, name, shape, start) = (3 * number + 1, 3 * number + 2, 3 * number + 3, time);
-        add(&mut bytes, &Name { id: call, text: "cuLaunchKernel" });
-        add(&mut bytes, &Name { id: name, text: format!("triton_poi_fused_add_mul_{number}") });
-        add(&mut bytes, &Shape { id: shape, name, grid: [number, 1, 1], ..Shape::default() });
+        add(&mut bytes, &Name { id: DefinitionId(call), text: "cuLaunchKernel" });
+        add(&mut bytes, &Name { id: DefinitionId(name), text: format!("triton_poi_fused_add_mul_{number}") });
+        add(&mut bytes, &Shape { id: DefinitionId(shape), name: DefinitionId(name), grid: [number, 1, 1], ..Shape::default() });
         let step = now().saturating_sub(time) / u64::from(LAUNCHES_A_FRAME);
         for _ in 0..LAUNCHES_A_FRAME {
             (time, correlation) = (time + step, correlation.wrapping_add(1));
@@ -73,7 +73,7 @@ fn play_probe(mut socket: UnixStream, events: u64, sent: &AtomicU64) {
         rows.clear();
         std::thread::sleep(Duration::from_secs_f64(total as f64 / EVENTS_A_SECOND).saturating_sub(began.elapsed()));
     }
-    add(&mut bytes, &ProcessEnd::flushed(0, now()));
+    add(&mut bytes, &ProcessEnd::flushed(wire::ProcessId::NODE, now()));
     socket.write_all(&bytes).unwrap();
 }
 

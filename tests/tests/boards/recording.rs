@@ -20,7 +20,7 @@ fn a_jetsons_sensors_and_kernels_meet_on_one_gpu() {
 
         let trace = Decoded::read(machine.path("trace.bin"));
         assert_eq!(records_of!(trace, Header)[0].board, board.is["board"]);
-        assert!(records_of!(trace, Device).iter().all(|gpu| gpu.id == 0), "{name}");
+        assert!(records_of!(trace, Device).iter().all(|gpu| gpu.id == wire::DeviceId(0)), "{name}");
         let report = Finished::of(machine.command("gptui").args(["metrics", "trace.bin", "--format", "json"]));
         let rows: Vec<serde_json::Value> = serde_json::from_str(&report.stdout).unwrap();
         for metric in names {

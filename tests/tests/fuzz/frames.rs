@@ -75,9 +75,9 @@ fn bend_event(dice: &mut Dice, event: &mut Event) {
         2 => (event.start, event.end) = Some(odd_integer(dice, event.start)).map(|time| (time, time)).unwrap(),
         3 => event.op = odd_integer(dice, event.op.into()) as u32,
         4 => event.lane = odd_integer(dice, event.lane.into()) as u32,
-        5 => event.device = odd_integer(dice, 0) as u16,
+        5 => event.device = wire::DeviceId(odd_integer(dice, 0) as u16),
         6 => event.correlation = odd_integer(dice, event.correlation.into()) as u32,
-        7 => event.kind = Kind(*pick(dice, &[0, 1, 2, 3, 9, 16, 17, 18, 19, 25, 32, 33, 34, 40, 255])),
+        7 => event.kind = Kind::from_code(*pick(dice, &[0, 1, 2, 3, 9, 16, 17, 18, 19, 25, 32, 33, 34, 40, 255])),
         _ => event.value = odd_integer(dice, event.value as u64) as i64,
     }
 }

@@ -46,7 +46,7 @@ fn reports_copies_cuts_exports_and_replays_hide_the_secret_in_an_older_trace() {
     let mut encoder = Encoder::new(7, EncoderOptions::default());
     encoder.push_record(&Header { command: format!("python train.py --token {SECRET}"), ..Header::new() }.into());
     encoder.push_record(&Output { time_ns: 5, text: format!("logged in with {SECRET}\n") }.into());
-    let mut ranges = wire::Batch::new(1);
+    let mut ranges = wire::Batch::new(wire::ProcessId(1));
     ranges.labels.push(wire::Label::new("", &format!("login:{SECRET}")));
     ranges.events.push(wire::Event { kind: wire::Kind::Range, start: 10, end: 20, ..Default::default() });
     encoder.push_batch(&ranges);

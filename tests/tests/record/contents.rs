@@ -10,7 +10,7 @@ use crate::{assert_has, summary, trace};
 
 /// What came through CUPTI, with times from the first event.
 fn activity(decoded: &Decoded, has_later_fields: bool) -> Vec<Resolved> {
-    let is_activity = |resolved: &&Resolved| resolved.event.kind.0 <= Kind::Overhead.0;
+    let is_activity = |resolved: &&Resolved| resolved.event.kind.code() <= Kind::Overhead.code();
     let mut events: Vec<Resolved> = decoded.events.iter().filter(is_activity).cloned().collect();
     // Before 11.0 a flush names no thread, and is taken for the probe's own.
     events.retain(|it| {
@@ -82,7 +82,7 @@ fn nvtx_ranges_keep_their_text_domain_and_thread() {
 
     let range = |name: &str| recorded.of_kind(Kind::Range).iter().find(|range| range.name == name).unwrap().event;
     assert!(range("wide 测试").end <= range("registered").end, "each domain has its own stack");
-    let thread = records_of!(recorded, Thread).into_iter().rfind(|thread| thread.id == range("ascii").lane).unwrap();
+    let thread = records_of!(recorded, Thread).into_iter().rfind(|thread| thread.id == range("ascii").thread()).unwrap();
     assert_eq!(thread.name, "camera");
 }
 
@@ -101,7 +101,7 @@ fn children_are_recorded_through_fork_and_a_shell() {
     assert!(Finished::of(machine.sampler("-- sh -c").arg(script)).status.success());
     let recorded = trace(&machine);
     let kernels_of = |process| recorded.of_kind(Kind::Kernel).iter().filter(|kernel| kernel.process == process).count();
-    assert_eq!((1..=3).map(kernels_of).collect::<BTreeSet<_>>(), [3, 5, 7].into());
+    assert_eq!((1..=3).map(wire::ProcessId).map(kernels_of).collect::<BTreeSet<_>>(), [3, 5, 7].into());
     assert_eq!(recorded.of_kind(Kind::Range).len(), 1, "a child does not inherit open ranges");
 }
 
@@ -122,7 +122,7 @@ fn a_gpu_is_its_uuid_whatever_each_process_calls_it() {
     let recorded = trace(&machine);
     let kernels_on =
         |device| recorded.of_kind(Kind::Kernel).iter().filter(|kernel| kernel.event.device == device).count();
-    assert_eq!([0, 1, 2].map(kernels_on), [0, 10, 101]);
+    assert_eq!([0, 1, 2].map(wire::DeviceId).map(kernels_on), [0, 10, 101]);
 }
 
 #[test]

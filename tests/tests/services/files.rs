@@ -85,7 +85,7 @@ fn more_files_than_may_be_open_are_all_read() {
         let mut encoder = wire::Encoder::new(7, wire::EncoderOptions::default());
         encoder.push_record(&Header { begin_ns, part, ..Header::new() }.into());
         let kernel = wire::Event { start: begin_ns, end: begin_ns + 10, ..wire::Event::default() };
-        encoder.push_batch(&wire::Batch { events: vec![kernel], ..wire::Batch::new(1) });
+        encoder.push_batch(&wire::Batch { events: vec![kernel], ..wire::Batch::new(wire::ProcessId(1)) });
         encoder.push_record(&End { time_ns: begin_ns + 1000, continues: part < 100 }.into());
         std::fs::write(machine.path(format!("trace.part{part}.bin")), encoder.output()).unwrap();
     }

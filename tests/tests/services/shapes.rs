@@ -15,7 +15,7 @@ fn count_kernels_with_own_grids(machine: &Machine, file: &str) -> usize {
         assert_eq!((&kernel.name[..], shape.block), ("_Z4tinyPf", [32, 1, 1]));
         assert_eq!(shape.grid, [kernel.event.correlation + 1, 1, 1]);
     }
-    let ids: std::collections::HashSet<u32> = records_of!(trace, Shape).iter().map(|shape| shape.id).collect();
+    let ids: std::collections::HashSet<_> = records_of!(trace, Shape).iter().map(|shape| shape.id).collect();
     assert!(ids.len() <= 4097, "{} shapes are defined in {file}", ids.len());
     kernels.len()
 }

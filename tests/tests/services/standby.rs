@@ -134,7 +134,7 @@ fn a_sampler_that_was_there_first_gets_eight_ranks_that_start_at_once() {
     recorder.terminate();
     // A rank waits only a second for the sampler's call, so on a busy machine its first kernel can lie in a hole.
     let trace = read(&machine, "trace.bin");
-    for process in 1..=8 {
+    for process in (1..=8).map(wire::ProcessId) {
         let kernels = trace.of_kind(Kind::Kernel).iter().filter(|kernel| kernel.process == process).count();
         let came_late = records_of!(trace, Hole).iter().any(|hole| hole.process == process);
         assert!(kernels == 101 || kernels == 100 && came_late, "{kernels}");
