@@ -5,6 +5,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use wire::DeviceId;
 use wire::measure::Span;
 
 /// Drops the least recently used values once they weigh more than its capacity.
@@ -59,11 +60,11 @@ pub(crate) struct Basis {
     /// It takes a device to have no more work from this time on...
     pub quiet_from: u64,
     /// ...or, for these devices, from their own. A gap is explained by the work that ends it, however late.
-    pub devices: Vec<(u16, u64)>,
+    pub devices: Vec<(DeviceId, u64)>,
 }
 
 impl Basis {
-    fn quiet_from(&self, device: u16) -> u64 {
+    fn quiet_from(&self, device: DeviceId) -> u64 {
         self.devices.iter().find(|&&(id, _)| id == device).map_or(self.quiet_from, |&(_, from)| from)
     }
 
@@ -82,7 +83,7 @@ pub(crate) struct Changes {
     /// Revisions with the earliest time that each changed. Both rise: a change hides earlier ones at later times.
     log: Vec<(u64, u64)>,
     /// For each device, the latest start of its work in the blocks unpacked so far.
-    pub last_starts: BTreeMap<u16, u64>,
+    pub last_starts: BTreeMap<DeviceId, u64>,
 }
 
 impl Changes {

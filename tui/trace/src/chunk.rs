@@ -8,6 +8,7 @@ use secrets::Secrets;
 use wire::block::{Block, Unpacker};
 use wire::measure::Span;
 use wire::{Batch, Event, Frame, Kind};
+use wire::{DeviceId, ThreadId};
 
 use crate::blocks::{Digest, Entry};
 use crate::item::{Call, Item, Launch, Work};
@@ -109,9 +110,9 @@ pub(crate) enum Fault {
 #[derive(Default)]
 pub(crate) struct Chunk {
     /// By device.
-    pub work: Vec<(u16, Run<Work>)>,
+    pub work: Vec<(DeviceId, Run<Work>)>,
     /// By thread.
-    pub calls: Vec<(u32, Run<Call>)>,
+    pub calls: Vec<(ThreadId, Run<Call>)>,
     pub samples: Vec<Event>,
     pub counter_samples: Vec<Event>,
     /// Ranges, marks, overheads and kinds from a later release.
@@ -192,7 +193,7 @@ impl Chunk {
                 continue;
             }
             let label = labels.get(event.op as usize).filter(|_| event.kind.is_labelled());
-            let key = u64::from(event.op) | u64::from(event.kind.0) << 32;
+            let key = u64::from(event.op) | u64::from(event.kind.code()) << 32;
             let Meaning { name, op, class, communicates, blocks, holds_stream } =
                 match &mut recent[event.op as usize % 256] {
                     Some((known, meaning)) if *known == key => *meaning,
@@ -216,13 +217,13 @@ impl Chunk {
             } else if event.kind == Kind::Call {
                 // Work with id 0 is left to `launch_of`, which knows by then whether that is an id.
                 last_call =
-                    (event.correlation != 0).then_some((event.correlation, Launch { span, thread: event.lane }));
-                holders = [holders[1], holds_stream.then_some(event.lane)];
+                    (event.correlation != 0).then_some((event.correlation, Launch { span, thread: event.thread() }));
+                holders = [holders[1], holds_stream.then_some(event.thread())];
                 zero_calls += u32::from(event.correlation == 0);
                 let call =
                     Call { span, name, correlation: event.correlation, status: event.value as i32, class, blocks };
                 let most = entry.summary.events - gpu_events;
-                threads.find(&mut chunk.calls, event.lane, most).push(call, span.duration());
+                threads.find(&mut chunk.calls, event.thread(), most).push(call, span.duration());
             } else {
                 chunk.others.push(Item { process, event: *event, name, label: label.cloned() });
             }
@@ -237,7 +238,7 @@ impl Chunk {
     }
 
     pub fn digest(&self) -> Digest {
-        let extent = |(_, run): &(u16, Run<Work>)| Some((*run.events.first()?, run.events.last()?.span.start));
+        let extent = |(_, run): &(DeviceId, Run<Work>)| Some((*run.events.first()?, run.events.last()?.span.start));
         let ids = || self.calls.iter().flat_map(|(_, run)| &run.events).map(|call| call.correlation);
         let ids = || ids().filter(|&id| self.is_id(id));
         let calls = ids().next().map(|first| {
@@ -278,19 +279,19 @@ impl Chunk {
             .then_some(Launch { span: call.span, thread })
     }
 
-    fn call_at(&self, (run, at): (u32, u32)) -> (u32, &Call) {
+    fn call_at(&self, (run, at): (u32, u32)) -> (ThreadId, &Call) {
         let (thread, run) = &self.calls[run as usize];
         (*thread, &run.events[at as usize])
     }
 
     /// `None` if there are few threads and each one's ids rise, as they do until they wrap.
     fn order_calls(&self) -> Option<Vec<(u32, u32)>> {
-        let has_rising_ids = |(_, run): &(u32, Run<Call>)| run.events.is_sorted_by_key(id_and_start);
+        let has_rising_ids = |(_, run): &(ThreadId, Run<Call>)| run.events.is_sorted_by_key(id_and_start);
         if self.calls.len() <= MAX_THREADS_SEARCHED && self.calls.iter().all(has_rising_ids) {
             return None;
         }
         let places =
-            |(index, (_, run)): (u32, &(u32, Run<Call>))| (0..run.events.len() as u32).map(move |at| (index, at));
+            |(index, (_, run)): (u32, &(ThreadId, Run<Call>))| (0..run.events.len() as u32).map(move |at| (index, at));
         let mut order: Vec<_> = (0..).zip(&self.calls).flat_map(places).collect();
         order.sort_by_key(|&place| id_and_start(self.call_at(place).1));
         Some(order)
@@ -317,7 +318,7 @@ fn overridden_shapes(batch: &Batch, names: &Mutex<Dictionary>) -> Vec<u32> {
         let definitions = &mut lock(names).definitions;
         for event in &batch.events {
             if let Some(overrides) = batch.overrides_of(event) {
-                numbers.push(definitions.overridden_shape_number(event.op, overrides));
+                numbers.push(definitions.overridden_shape_number(event.definition(), overrides));
             }
         }
     }

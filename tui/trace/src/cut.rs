@@ -4,7 +4,13 @@ use wire::measure::Span;
 use wire::record::Cut;
 
 use crate::slice::Slice;
-use crate::{Item, Spot, View, Window};
+use crate::{Item, Selectable, View, Window};
+
+/// The events that start outside a window but are needed to explain it.
+pub struct Context {
+    pub before: Vec<Item>,
+    pub after: Vec<Item>,
+}
 
 impl View {
     pub fn recording(&self) -> Option<u32> {
@@ -27,7 +33,7 @@ impl View {
 
     /// The events that start before `window` and after it but are needed to explain it: what is running as it opens,
     /// the work that ends its last gap, and the calls and ranges that launched its work.
-    pub fn context(&self, window: Span) -> (Vec<Item>, Vec<Item>) {
+    pub fn context(&self, window: Span) -> Context {
         let mut items = self.running_at(window.start);
         let tiles = self.plan().tiles_in(window);
         for (index, tile) in tiles.iter().enumerate() {
@@ -40,7 +46,7 @@ impl View {
                 // The nodes of a graph follow each other and share their call.
                 if std::mem::replace(&mut last_launch, launch) != launch
                     && launch.is_some()
-                    && let Some(Spot::Event(_, call)) = self.counterpart(&work.item())
+                    && let Some(Selectable::Event(_, call)) = self.counterpart(&work.item())
                 {
                     items.push(call);
                 }
@@ -49,9 +55,10 @@ impl View {
         }
         items.sort_by_key(Item::order);
         items.dedup();
-        items
+        let (before, after) = items
             .into_iter()
             .filter(|item| !window.contains(item.event.start))
-            .partition(|it| it.event.start < window.start)
+            .partition(|it| it.event.start < window.start);
+        Context { before, after }
     }
 }

@@ -1,6 +1,7 @@
 //! Finds single events: by time, by name, and from one to another.
 
 use wire::measure::Span;
+use wire::{DeviceId, ProcessId, StreamId, ThreadId};
 use wire::{Event, Kind};
 
 use crate::names::without_counters;
@@ -19,26 +20,34 @@ pub enum Direction {
     Later,
 }
 
-/// Something on the timeline that can be selected.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Spot {
-    Event(Lane, Item),
-    Gap(u16, Span),
+/// How long a thread waited for a CPU between two samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CpuWait {
+    pub waited_ns: u64,
+    /// From the one sample to the other.
+    pub span: Span,
 }
 
-impl Spot {
+/// Something on the timeline that can be selected.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selectable {
+    Event(Lane, Item),
+    Gap(DeviceId, Span),
+}
+
+impl Selectable {
     pub fn span(&self) -> Span {
         match self {
-            Spot::Event(_, item) => item.span(),
-            Spot::Gap(_, span) => *span,
+            Selectable::Event(_, item) => item.span(),
+            Selectable::Gap(_, span) => *span,
         }
     }
 
     /// Its place among the spots of a lane.
     fn order(&self) -> impl Ord + use<> {
         let item = match self {
-            Spot::Event(_, item) => Some(item.order()),
-            Spot::Gap(..) => None,
+            Selectable::Event(_, item) => Some(item.order()),
+            Selectable::Gap(..) => None,
         };
         (self.span().start, item)
     }
@@ -62,7 +71,7 @@ impl View {
     pub fn for_each_sample<E>(
         &self,
         window: Span,
-        mut each: impl FnMut(u32, &Event) -> Result<(), E>,
+        mut each: impl FnMut(ProcessId, &Event) -> Result<(), E>,
     ) -> Result<(), E> {
         for span in self.plan().tiles_in(window).iter().map(|tile| tile.clip(window)) {
             let samples = gather_samples(self, span, |_| true);
@@ -76,8 +85,8 @@ impl View {
         for item in slice.items(window) {
             let (process, Event { kind, lane, device, .. }) = (item.process, item.event);
             match kind {
-                Kind::Call => each(Lane::Calls { process, thread: lane }, item),
-                _ if kind.is_gpu_work() => each(Lane::Stream { device, process, stream: lane }, item),
+                Kind::Call => each(Lane::Calls { process, thread: ThreadId(lane) }, item),
+                _ if kind.is_gpu_work() => each(Lane::Stream { device, process, stream: StreamId(lane) }, item),
                 _ => {}
             }
         }
@@ -86,27 +95,27 @@ impl View {
     }
 
     /// Gives what `lane` shows in `window` of a slice. An idle lane shows gaps, as far as they lie in the slice.
-    fn spots(&self, slice: &Slice, lane: Lane, window: Span, mut each: impl FnMut(Spot)) {
+    fn spots(&self, slice: &Slice, lane: Lane, window: Span, mut each: impl FnMut(Selectable)) {
         if let Lane::Idle(id, _) = lane {
             let Some(device) = slice.devices.get(&id) else { return };
             slice.stretches(device, |stretch| {
                 let span = Span::new(stretch.span.start, stretch.after.span.start);
-                span.falls_in(window).then(|| each(Spot::Gap(id, span)));
+                span.falls_in(window).then(|| each(Selectable::Gap(id, span)));
             });
             return;
         }
         self.events(slice, window, |own, item| match (lane, own) {
             (Lane::Device(id) | Lane::Communication(id), Lane::Stream { device, .. }) if id == device => {
-                each(Spot::Event(own, item));
+                each(Selectable::Event(own, item));
             }
-            _ if lane == own => each(Spot::Event(own, item)),
+            _ if lane == own => each(Selectable::Event(own, item)),
             _ => {}
         });
     }
 
     /// A gap that a slice cut off starts where the work before it ended.
-    fn whole(&self, spot: Spot) -> Spot {
-        let Spot::Gap(id, mut span) = spot else { return spot };
+    fn whole(&self, spot: Selectable) -> Selectable {
+        let Selectable::Gap(id, mut span) = spot else { return spot };
         for &tile in self.plan().tiles_in(Span::new(0, span.start + 1)).iter().rev().take(MAX_TILES) {
             let slice = self.slice(tile);
             let work = slice.devices.get(&id).into_iter().flat_map(|device| &device.work);
@@ -116,17 +125,17 @@ impl View {
                 break;
             }
         }
-        Spot::Gap(id, span)
+        Selectable::Gap(id, span)
     }
 
     /// The longest thing that `lane` shows in `window`, looking at no more than a few tiles around its middle.
-    pub fn spot_in(&self, lane: Lane, window: Span) -> Option<Spot> {
+    pub fn longest_in(&self, lane: Lane, window: Span) -> Option<Selectable> {
         let tiles = self.plan().tiles_in(window);
         let first = (tiles.len() / 2).saturating_sub(1);
-        let mut best: Option<Spot> = None;
+        let mut best: Option<Selectable> = None;
         for &tile in tiles.iter().skip(first).take(3) {
             self.spots(&self.slice(tile), lane, window, |spot| {
-                let merit = |spot: &Spot| spot.span().clip(window).duration();
+                let merit = |spot: &Selectable| spot.span().clip(window).duration();
                 if best.as_ref().is_none_or(|best| merit(&spot) > merit(best)) {
                     best = Some(spot);
                 }
@@ -136,30 +145,30 @@ impl View {
     }
 
     /// The event with exactly this span, GPU work before others.
-    pub fn event_at(&self, span: Span) -> Option<Spot> {
+    pub fn event_at(&self, span: Span) -> Option<Selectable> {
         self.first_event_at(span, |_| true)
     }
 
     /// The event that `item` is in another view of this trace, whose names may have other numbers.
-    pub fn event_like(&self, item: &Item) -> Option<Spot> {
+    pub fn event_like(&self, item: &Item) -> Option<Selectable> {
         let identity = |item: &Item| (item.process, Event { op: 0, ..item.event });
         self.first_event_at(item.span(), |other| identity(other) == identity(item))
     }
 
-    fn first_event_at(&self, span: Span, wanted: impl Fn(&Item) -> bool) -> Option<Spot> {
+    fn first_event_at(&self, span: Span, wanted: impl Fn(&Item) -> bool) -> Option<Selectable> {
         let slice = self.slice(*self.tiles_from(span.start, Direction::Later).first()?);
         let mut found = None;
         self.events(&slice, Span::new(span.start, span.start + 1), |lane, item| {
             if found.is_none() && item.span() == span && wanted(&item) {
-                found = Some(Spot::Event(lane, item));
+                found = Some(Selectable::Event(lane, item));
             }
         });
         found
     }
 
     /// The first work on a device that starts at `time` or later.
-    pub fn work_after(&self, device: u16, time: u64) -> Option<Spot> {
-        self.work_from(device, time).map(|work| Spot::Event(work.lane(), work.item()))
+    pub fn work_after(&self, device: DeviceId, time: u64) -> Option<Selectable> {
+        self.work_from(device, time).map(|work| Selectable::Event(work.lane(), work.item()))
     }
 
     /// The tiles from the one that holds `time` on, in a direction.
@@ -173,12 +182,12 @@ impl View {
     /// The nearest of the spots that `list` gives for a slice, strictly beyond `from`. A bare time is a gap of no length.
     fn nearest(
         &self,
-        from: &Spot,
+        from: &Selectable,
         direction: Direction,
         mut worth_reading: impl FnMut(Span) -> Option<bool>,
-        list: impl Fn(&Slice, &mut dyn FnMut(Spot)),
-    ) -> Option<Spot> {
-        let beyond = |a: &Spot, b: &Spot| match direction {
+        list: impl Fn(&Slice, &mut dyn FnMut(Selectable)),
+    ) -> Option<Selectable> {
+        let beyond = |a: &Selectable, b: &Selectable| match direction {
             Direction::Later => a.order() > b.order(),
             Direction::Earlier => a.order() < b.order(),
         };
@@ -186,9 +195,10 @@ impl View {
             if !worth_reading(tile)? {
                 continue;
             }
-            let mut best: Option<Spot> = None;
+            let mut best: Option<Selectable> = None;
             list(&self.slice(tile), &mut |spot| {
-                let is_same_gap = matches!((&spot, from), (Spot::Gap(_, a), Spot::Gap(_, b)) if a.end == b.end);
+                let is_same_gap =
+                    matches!((&spot, from), (Selectable::Gap(_, a), Selectable::Gap(_, b)) if a.end == b.end);
                 let is_new = tile.contains(spot.span().start) && !is_same_gap && beyond(&spot, from);
                 if is_new && best.as_ref().is_none_or(|best| beyond(best, &spot)) {
                     best = Some(spot);
@@ -202,7 +212,7 @@ impl View {
     }
 
     /// The thing on `lane` next to `from`.
-    pub fn neighbour(&self, lane: Lane, from: &Spot, direction: Direction, job: &Job) -> Option<Spot> {
+    pub fn neighbour(&self, lane: Lane, from: &Selectable, direction: Direction, job: &Job) -> Option<Selectable> {
         let shows = |own: &Lane| matches!((own, lane), (Lane::Idle(a, _), Lane::Idle(b, _)) if *a == b) || *own == lane;
         let worth_reading = |tile| {
             (!job.is_cancelled()).then(|| self.cached_tile(tile).is_none_or(|tile| tile.lanes.iter().any(shows)))
@@ -211,7 +221,7 @@ impl View {
     }
 
     /// The event next to `from` whose name or text holds `query`, whatever its case.
-    pub fn search(&self, query: &str, from: &Spot, direction: Direction, job: &Job) -> Option<Spot> {
+    pub fn search(&self, query: &str, from: &Selectable, direction: Direction, job: &Job) -> Option<Selectable> {
         let query = query.to_lowercase();
         let (pattern, holds) = (without_counters(&query), |text: &str, part: &str| text.to_lowercase().contains(part));
         // A name may stand for many texts, so it only tells which events are worth a look.
@@ -232,7 +242,9 @@ impl View {
             (!job.is_cancelled()).then(may_hold)
         };
         self.nearest(from, direction, worth_reading, |slice, each| {
-            self.events(slice, slice.span, |lane, item| _ = matches(&item).then(|| each(Spot::Event(lane, item))));
+            self.events(slice, slice.span, |lane, item| {
+                _ = matches(&item).then(|| each(Selectable::Event(lane, item)))
+            });
         })
     }
 
@@ -253,7 +265,7 @@ impl View {
     }
 
     /// From GPU work to the call that launched it, and from a call to its first work.
-    pub fn counterpart(&self, item: &Item) -> Option<Spot> {
+    pub fn counterpart(&self, item: &Item) -> Option<Selectable> {
         let Event { start, correlation, kind, .. } = item.event;
         let is_linked = |work: &&crate::item::Work| work.process == item.process && work.correlation == correlation;
         if kind.is_gpu_work() {
@@ -264,7 +276,7 @@ impl View {
             let slice = self.slice(*self.tiles_from(launch.span.start, Direction::Later).first()?);
             let calls = &slice.threads[slice.thread_index(item.process, launch.thread)?].1.calls;
             let call = calls.iter().find(|call| call.span == launch.span && call.correlation == correlation)?;
-            return Some(Spot::Event(lane, call.item(item.process, launch.thread)));
+            return Some(Selectable::Event(lane, call.item(item.process, launch.thread)));
         }
         let from = start.saturating_sub(crate::chunk::CLOCK_SKEW_NS);
         self.tiles_from(from, Direction::Later).into_iter().take(MAX_TILES * usize::from(kind == Kind::Call)).find_map(
@@ -274,18 +286,18 @@ impl View {
                 let work =
                     work.filter(|work| correlation != 0 || work.launch().is_some_and(|it| it.span == item.span()));
                 let first = work.filter(|work| work.span.start >= from).min_by(|a, b| a.order(b))?;
-                Some(Spot::Event(first.lane(), first.item()))
+                Some(Selectable::Event(first.lane(), first.item()))
             },
         )
     }
 
     /// How long a thread waited for a CPU between the two samples around `span`, and the time between those.
-    pub fn cpu_wait(&self, (process, thread): (u32, u32), span: Span) -> Option<(u64, Span)> {
-        let metric = self.facts().metric_named("thread.cpu_wait")?.id;
+    pub fn cpu_wait(&self, thread: crate::ThreadKey, span: Span) -> Option<CpuWait> {
+        let metric = self.facts().metric(wire::metrics::Role::CpuWait, None)?.id;
         let samples = |window: Span| {
             let mut found = Vec::new();
             let Ok(()) = self.for_each_sample::<std::convert::Infallible>(window, |owner, sample| {
-                let wanted = (owner, sample.op, sample.lane) == (process, metric, thread);
+                let wanted = (owner, sample.metric(), sample.thread()) == (thread.process, metric, thread.thread);
                 found.extend(Some(*sample).filter(|sample| wanted && sample.value != Event::NO_READING));
                 Ok(())
             });
@@ -293,6 +305,9 @@ impl View {
         };
         let before = samples(Span::new(span.start.saturating_sub(SAMPLE_REACH_NS), span.start + 1)).pop()?;
         let after = *samples(Span::new(span.end, span.end + SAMPLE_REACH_NS)).first()?;
-        Some((after.value.saturating_sub(before.value).max(0) as u64, Span::new(before.start, after.start)))
+        Some(CpuWait {
+            waited_ns: after.value.saturating_sub(before.value).max(0) as u64,
+            span: Span::new(before.start, after.start),
+        })
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use wire::Kind;
 use wire::measure::{Span, Total};
+use wire::{DeviceId, ProcessId};
 
 use crate::blocks::Entry;
 use crate::chunk::Chunk;
@@ -19,23 +20,23 @@ const SLOWEST_KEPT: usize = 20;
 
 /// How the frames were told apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FramesFrom {
+pub enum StepSource {
     Range(NameId),
     /// Each starts with this work, which runs once a step.
     Work {
-        process: u32,
-        device: u16,
+        process: ProcessId,
+        device: DeviceId,
         name: NameId,
     },
     Graph {
-        process: u32,
+        process: ProcessId,
         id: i64,
     },
 }
 
 #[derive(Clone, Debug)]
-pub struct Frames {
-    pub from: FramesFrom,
+pub struct Steps {
+    pub source: StepSource,
     pub durations: Distribution,
     /// Slowest first.
     pub slowest: Vec<Span>,
@@ -52,14 +53,14 @@ type Starts = Arc<[(u64, u32)]>;
 
 #[derive(Default)]
 pub(crate) struct StepStarts {
-    from: Option<(u64, FramesFrom)>,
+    from: Option<(u64, StepSource)>,
     /// The start of the section that `from` was guessed from, or 0.
     guessed_at: u64,
     by_block: FxHashMap<usize, Starts>,
 }
 
 impl StepStarts {
-    fn look_for(&mut self, epoch: u64, from: FramesFrom, guessed_at: u64) {
+    fn look_for(&mut self, epoch: u64, from: StepSource, guessed_at: u64) {
         if self.from.replace((epoch, from)) != self.from {
             self.by_block.clear();
         }
@@ -69,14 +70,14 @@ impl StepStarts {
 
 impl View {
     /// The frames of the window that `totals` are about.
-    pub fn frames(&self, totals: &Totals, job: &Job) -> Option<Frames> {
-        let found = frames_of_ranges(totals).or_else(|| self.frames_from(repeating_work(totals)?, totals, job));
+    pub fn steps(&self, totals: &Totals, job: &Job) -> Option<Steps> {
+        let found = frames_of_ranges(totals).or_else(|| self.steps_from(repeating_work(totals)?, totals, job));
         found.filter(|frames| frames.durations.count() >= MIN_FRAMES)
     }
 
     /// The frames in the window of `totals`, told apart as others were.
-    pub fn frames_from(&self, from: FramesFrom, totals: &Totals, job: &Job) -> Option<Frames> {
-        if let FramesFrom::Range(name) = from {
+    pub fn steps_from(&self, from: StepSource, totals: &Totals, job: &Job) -> Option<Steps> {
+        if let StepSource::Range(name) = from {
             return frames_of_range(name, totals);
         }
         let starts = self.frame_starts(from, totals, job)?;
@@ -91,11 +92,11 @@ impl View {
         let span = Span::new(spans[0].start, last.end);
         spans.sort_by_key(|span| std::cmp::Reverse(span.duration()));
         spans.truncate(SLOWEST_KEPT);
-        Some(Frames { from, durations, slowest: spans, steady, span, processes: 1 })
+        Some(Steps { source: from, durations, slowest: spans, steady, span, processes: 1 })
     }
 
     /// Where the frames start that are told apart by their GPU work, in order.
-    pub(crate) fn frame_starts(&self, from: FramesFrom, totals: &Totals, job: &Job) -> Option<Vec<u64>> {
+    pub(crate) fn frame_starts(&self, from: StepSource, totals: &Totals, job: &Job) -> Option<Vec<u64>> {
         if totals.lacks_work {
             return None;
         }
@@ -105,7 +106,7 @@ impl View {
         let mut starts: Vec<(u64, u32)> =
             job.map(&blocks, |entry| Some(self.step_starts(from, entry, || self.chunk(entry))))?.concat();
         starts.sort_unstable();
-        if matches!(from, FramesFrom::Graph { .. }) {
+        if matches!(from, StepSource::Graph { .. }) {
             let mut seen = rustc_hash::FxHashSet::default();
             starts.retain(|&(_, launch)| seen.insert(launch));
         }
@@ -140,7 +141,7 @@ impl View {
 
     fn step_starts<C: Deref<Target = Chunk>>(
         &self,
-        from: FramesFrom,
+        from: StepSource,
         entry: &Entry,
         chunk: impl FnOnce() -> C,
     ) -> Starts {
@@ -151,18 +152,18 @@ impl View {
         }
         drop(kept);
         let begins_step = |work: &&Work| match from {
-            FramesFrom::Work { process, device, name } => {
+            StepSource::Work { process, device, name } => {
                 (work.process, work.device, work.name) == (process, device, name)
             }
-            FramesFrom::Graph { process, id } => {
+            StepSource::Graph { process, id } => {
                 (work.process, work.value) == (process, id) && matches!(work.kind, Kind::Kernel | Kind::Graph)
             }
-            FramesFrom::Range(_) => false,
+            StepSource::Range(_) => false,
         };
         let chunk = chunk();
         let mut starts: Vec<_> =
             chunk.all_work().filter(begins_step).map(|it| (it.span.start, it.correlation)).collect();
-        if matches!(from, FramesFrom::Graph { .. }) {
+        if matches!(from, StepSource::Graph { .. }) {
             starts.dedup_by_key(|&mut (_, launch)| launch);
         }
         let (starts, mut kept) = (Arc::<[_]>::from(starts), lock(&self.shared.step_starts));
@@ -189,7 +190,7 @@ struct Recurring {
 }
 
 /// Of the ranges that recur, the longest of those that cover most time, its slow first runs aside.
-fn frames_of_ranges(totals: &Totals) -> Option<Frames> {
+fn frames_of_ranges(totals: &Totals) -> Option<Steps> {
     let mut recurring = Vec::new();
     for (name, range) in totals.ranges.iter().filter(|(_, range)| range.durations.count() >= MIN_FRAMES) {
         let median = range.durations.median();
@@ -206,7 +207,7 @@ fn frames_of_ranges(totals: &Totals) -> Option<Frames> {
     frames_of_range(name, totals).filter(|_| is_major)
 }
 
-fn frames_of_range(name: NameId, totals: &Totals) -> Option<Frames> {
+fn frames_of_range(name: NameId, totals: &Totals) -> Option<Steps> {
     let range = totals.ranges.get(name)?;
     let median = range.durations.median()?;
     let starts = range.earliest.iter().map(|(_, spans)| Some((spans.first()?.start, steady_start(spans, median)?)));
@@ -215,8 +216,8 @@ fn frames_of_range(name: NameId, totals: &Totals) -> Option<Frames> {
     // Processes that start up together are steady once all are. One that joins later does not undo that.
     let later = |steady: u64, &(first, own): &(u64, u64)| if first <= steady { steady.max(own) } else { steady };
     let steady = starts.iter().fold(starts.first()?.1, later);
-    Some(Frames {
-        from: FramesFrom::Range(name),
+    Some(Steps {
+        source: StepSource::Range(name),
         durations: range.durations.clone(),
         slowest: range.slowest.iter().map(|instance| instance.span).collect(),
         steady: Span::new(steady, range.last_end),
@@ -226,8 +227,8 @@ fn frames_of_range(name: NameId, totals: &Totals) -> Option<Frames> {
 }
 
 /// Of the `wanted` processes, the one and its device that have most GPU events, with their count.
-pub(crate) fn main_owner(totals: &Totals, wanted: impl Fn(u32) -> bool) -> Option<((u32, u16), u64)> {
-    let mut by_owner = BTreeMap::<(u32, u16), u64>::new();
+pub(crate) fn main_owner(totals: &Totals, wanted: impl Fn(ProcessId) -> bool) -> Option<((ProcessId, DeviceId), u64)> {
+    let mut by_owner = BTreeMap::<(ProcessId, DeviceId), u64>::new();
     for (key, work) in totals.work.iter().filter(|(key, _)| wanted(key.process)) {
         *by_owner.entry((key.process, key.device)).or_default() += work.durations.count();
     }
@@ -235,7 +236,7 @@ pub(crate) fn main_owner(totals: &Totals, wanted: impl Fn(u32) -> bool) -> Optio
 }
 
 /// In a loop, nearly every kernel runs a whole number of times a step. The step count is the largest that fits.
-pub(crate) fn repeating_work(totals: &Totals) -> Option<FramesFrom> {
+pub(crate) fn repeating_work(totals: &Totals) -> Option<StepSource> {
     let ((process, device), events) = main_owner(totals, |_| true)?;
     let mut names = totals.work_by(|key| ((key.process, key.device) == (process, device)).then_some(key.name));
     let main_loop = names.iter().map(|(_, work)| work).max_by_key(|work| work.durations.count())?.starts;
@@ -259,8 +260,9 @@ pub(crate) fn repeating_work(totals: &Totals) -> Option<FramesFrom> {
     let once_a_step =
         names.iter().filter(|(_, work)| largest.is_some_and(|it| it.abs_diff(work.durations.count()) <= 1));
     if let Some(&(name, _)) = once_a_step.min_by_key(|(_, work)| work.starts.start) {
-        return Some(FramesFrom::Work { process, device, name });
+        return Some(StepSource::Work { process, device, name });
     }
-    let (&(process, id), &nodes) = totals.graph_nodes.iter().max_by_key(|&(graph, nodes)| (nodes, graph))?;
-    (nodes * 2 >= events).then_some(FramesFrom::Graph { process, id })
+    let (&crate::GraphKey { process, id }, &nodes) =
+        totals.graph_nodes.iter().max_by_key(|&(graph, nodes)| (nodes, graph))?;
+    (nodes * 2 >= events).then_some(StepSource::Graph { process, id })
 }

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use wire::measure::Span;
+use wire::{DefinitionId, ProcessId};
 use wire::{Record, limits};
 
 use crate::names::Dictionary;
 use crate::state::State;
-use crate::{Lane, Shared, Trace, View, lock};
+use crate::{Lane, Shared, ThreadKey, Trace, View, lock};
 
 const PARTS: usize = 4;
 
@@ -31,7 +32,7 @@ const MAX_QUIET_THREADS: usize = 1024;
 /// A name or a shape that was new when it arrived.
 #[derive(Clone, Copy)]
 struct Definition {
-    id: u32,
+    id: DefinitionId,
     text_bytes: usize,
 }
 
@@ -44,7 +45,7 @@ struct Part {
     end_ns: u64,
     definitions: Vec<Definition>,
     /// The threads that it names, each with its process.
-    threads: FxHashSet<(u32, u32)>,
+    threads: FxHashSet<ThreadKey>,
 }
 
 /// Follows a stream, and knows when to forget what.
@@ -57,9 +58,9 @@ pub(crate) struct History {
     /// The latest definitions of the forgotten parts, oldest first.
     old_definitions: VecDeque<Definition>,
     /// The processes that are not forgotten, each with the time of its end.
-    processes: BTreeMap<u32, Option<u64>>,
+    processes: BTreeMap<ProcessId, Option<u64>>,
     /// The highest id of a forgotten process. Ids rise, so a lower one that is not in `processes` is forgotten too.
-    last_forgotten_process: Option<u32>,
+    last_forgotten_process: Option<ProcessId>,
 }
 
 impl History {
@@ -69,12 +70,12 @@ impl History {
     }
 
     /// Call it for each name or shape that is new.
-    pub fn note_definition(&mut self, id: u32, text_bytes: usize) {
+    pub fn note_definition(&mut self, id: DefinitionId, text_bytes: usize) {
         self.current.definitions.push(Definition { id, text_bytes });
     }
 
     /// Call it for each block.
-    pub fn note_block(&mut self, process: u32) {
+    pub fn note_block(&mut self, process: ProcessId) {
         self.processes.entry(process).or_default();
     }
 
@@ -98,7 +99,7 @@ impl History {
         let end_ns = self.processes.entry(process).or_default();
         match record {
             Record::ProcessEnd(end) => *end_ns = Some(end.time_ns),
-            Record::Thread(thread) => _ = self.current.threads.insert((process, thread.id)),
+            Record::Thread(thread) => _ = self.current.threads.insert(ThreadKey { process, thread: thread.id }),
             _ => {}
         }
         true
@@ -160,7 +161,8 @@ impl History {
 
     /// Forgets the processes that ended before `time_ns` and have no block left, with their threads and counts.
     fn forget_processes(&mut self, state: &mut State, time_ns: u64) {
-        let with_blocks: FxHashSet<u32> = state.blocks.within(Span::ALL).map(|entry| entry.summary.process).collect();
+        let with_blocks: FxHashSet<ProcessId> =
+            state.blocks.within(Span::ALL).map(|entry| entry.summary.process).collect();
         self.processes.retain(|&process, end_ns| {
             let is_over = end_ns.is_some_and(|end_ns| end_ns < time_ns) && !with_blocks.contains(&process);
             if is_over {
@@ -171,14 +173,14 @@ impl History {
         });
         let facts = Arc::make_mut(&mut state.facts);
         Arc::make_mut(&mut facts.processes).retain(|process, _| self.processes.contains_key(process));
-        Arc::make_mut(&mut facts.threads).retain(|(process, _), _| self.processes.contains_key(process));
-        Arc::make_mut(&mut facts.counts).retain(|(process, _), _| self.processes.contains_key(process));
+        Arc::make_mut(&mut facts.threads).retain(|key, _| self.processes.contains_key(&key.process));
+        Arc::make_mut(&mut facts.counts).retain(|key, _| self.processes.contains_key(&key.process));
     }
 
     /// Nothing says that a thread has ended. So if too many are neither named in a kept part nor drawn, those go.
     fn forget_threads(&self, state: &mut State, view: &View) {
-        let drawn: FxHashSet<(u32, u32)> = view.lanes().into_iter().filter_map(Lane::thread).collect();
-        let is_needed = |thread: &(u32, u32)| {
+        let drawn: FxHashSet<ThreadKey> = view.lanes().into_iter().filter_map(Lane::thread).collect();
+        let is_needed = |thread: &ThreadKey| {
             drawn.contains(thread) || self.finished.iter().any(|part| part.threads.contains(thread))
         };
         if state.facts.threads.keys().filter(|thread| !is_needed(thread)).count() > MAX_QUIET_THREADS {

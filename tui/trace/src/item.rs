@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use wire::codes::{CallClass, Direction, Memory, Route};
 use wire::measure::Span;
+use wire::{DeviceId, ProcessId, StreamId, ThreadId};
 use wire::{Event, Kind, Label};
 
 use crate::NameId;
@@ -11,7 +12,7 @@ use crate::NameId;
 /// An event of any kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
-    pub process: u32,
+    pub process: ProcessId,
     /// As it was recorded, except that the `op` of a kernel is the number that
     /// [`View::shape`](crate::View::shape) takes.
     pub event: Event,
@@ -40,7 +41,7 @@ impl Item {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Launch {
     pub span: Span,
-    pub thread: u32,
+    pub thread: ThreadId,
 }
 
 /// A kernel, copy, memset or graph, in the form that the inner loops want.
@@ -51,11 +52,11 @@ pub(crate) struct Work {
     pub value: i64,
     pub op: u32,
     pub name: NameId,
-    pub stream: u32,
+    pub stream: StreamId,
     pub correlation: u32,
-    launch_thread: u32,
-    pub process: u32,
-    pub device: u16,
+    launch_thread: ThreadId,
+    pub process: ProcessId,
+    pub device: DeviceId,
     pub kind: Kind,
     launched: bool,
     pub communicates: bool,
@@ -65,7 +66,7 @@ pub(crate) struct Work {
 
 impl Work {
     #[inline]
-    pub fn new(process: u32, event: &Event, name: NameId, communicates: bool) -> Self {
+    pub fn new(process: ProcessId, event: &Event, name: NameId, communicates: bool) -> Self {
         let &Event { start, end, value, op, lane, correlation, device, kind, .. } = event;
         Work {
             span: Span::new(start, end),
@@ -73,9 +74,9 @@ impl Work {
             value,
             op,
             name,
-            stream: lane,
+            stream: StreamId(lane),
             correlation,
-            launch_thread: 0,
+            launch_thread: ThreadId(0),
             process,
             device,
             kind,
@@ -119,7 +120,7 @@ impl Work {
 
     pub fn item(&self) -> Item {
         let &Work { span: Span { start, end }, value, op, name, stream, correlation, process, device, kind, .. } = self;
-        let event = Event { start, end, value, op, lane: stream, correlation, device, kind, overrides: 0 };
+        let event = Event { start, end, value, op, lane: stream.0, correlation, device, kind, overrides: 0 };
         Item { process, event, name, label: None }
     }
 }
@@ -136,10 +137,10 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    pub fn item(&self, process: u32, thread: u32) -> Item {
+    pub fn item(&self, process: ProcessId, thread: ThreadId) -> Item {
         let &Call { span: Span { start, end }, name, correlation, status, .. } = self;
         let (kind, value) = (Kind::Call, status.into());
-        let event = Event { start, end, value, lane: thread, correlation, kind, ..Event::default() };
+        let event = Event { start, end, value, lane: thread.0, correlation, kind, ..Event::default() };
         Item { process, event, name, label: None }
     }
 }

@@ -33,22 +33,24 @@ mod view;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use cut::Context;
 pub use estimate::{Estimate, Estimates, Launches};
 pub use feed::{Error, Feed};
-pub use find::{Direction, Spot};
-pub use frames::{Frames, FramesFrom};
+pub use find::{CpuWait, Direction, Selectable};
+pub use frames::{StepSource, Steps};
 pub use item::{Item, Launch};
-pub use names::{NameId, Names, is_collective, is_pageable_copy};
-pub use picture::{Cell, Lane, Picture, Request, Row};
-pub use plan::Grain;
+pub use names::{NameId, Names, is_pageable_copy};
+pub use picture::{Cell, Lane, Picture, PictureRequest, PictureRow};
+pub use plan::TileSize;
 pub use slice::{Cause, Level, SLICE_BYTES, Series};
-pub use state::{Facts, Health, MissingParts};
-pub use steps::Steps;
+pub use state::{Facts, Health, MissingParts, SiteKey, ThreadKey};
+pub use steps::GpuSteps;
 pub use totals::{
-    ByCause, DetailGroups, DetailKey, DeviceTotals, Distribution, Gap, GapPair, Idle, Instance, Job, RangeTotals,
-    Ranges, SeriesTotals, Totals, Wait, Window, WorkKey, WorkTotals,
+    ByCause, DetailGroups, DetailKey, DeviceTotals, Distribution, DurationCount, Gap, GapPair, GapSides, GraphKey,
+    HostTime, Idle, Instance, Job, RangeTotals, Ranges, SampleEnds, SeriesTotals, ThreadSeries, Totals, Wait, WaitSite,
+    Window, WorkKey, WorkTotals,
 };
-pub use view::{UNREAD, View};
+pub use view::{BlockCounts, UNREAD, View};
 pub use wire::measure::{Span, Tally, Total};
 
 use cache::{BySpan, Changes, Lru};
@@ -68,7 +70,7 @@ pub struct Trace {
 ///
 /// No lock is taken while one below it in this list is held.
 struct Shared {
-    grain: Grain,
+    grain: TileSize,
     state: Mutex<Arc<State>>,
     names: Mutex<names::Dictionary>,
     changes: Mutex<Changes>,
@@ -89,7 +91,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Shared {
     /// Nothing has been worked out yet.
-    fn new(grain: Grain, state: State, names: names::Dictionary) -> Self {
+    fn new(grain: TileSize, state: State, names: names::Dictionary) -> Self {
         Shared {
             grain,
             state: Mutex::new(Arc::new(state)),
@@ -107,14 +109,14 @@ impl Shared {
 
 impl Trace {
     /// An empty trace, and the way to fill it.
-    pub fn new(grain: Grain) -> (Trace, Feed) {
+    pub fn new(grain: TileSize) -> (Trace, Feed) {
         let shared = Shared::new(grain, State::default(), names::Dictionary::default());
         let trace = Trace { current: Arc::new(Mutex::new(Arc::new(shared))) };
         (trace.clone(), Feed::new(trace))
     }
 
     /// The finished trace that these bytes make.
-    pub fn from_bytes(bytes: &[u8], grain: Grain) -> Result<Trace, Error> {
+    pub fn from_bytes(bytes: &[u8], grain: TileSize) -> Result<Trace, Error> {
         let (trace, mut feed) = Trace::new(grain);
         feed.push(bytes)?;
         feed.finish().map(|()| trace)

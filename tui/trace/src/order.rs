@@ -60,7 +60,7 @@ mod tests {
             let work = |(lane, turn): (u32, u64)| {
                 let start = turn * u64::from(lane % 3 + 1) * tick_ns;
                 let event = Event { start, end: start + u64::from(8 - lane), lane, ..Event::default() };
-                Work::new(1, &event, NameId(0), false)
+                Work::new(wire::ProcessId(1), &event, NameId(0), false)
             };
             let mut fast: Vec<Work> =
                 (0..8).flat_map(|lane| (0..300).map(move |turn| (lane, turn))).map(work).collect();

@@ -9,15 +9,15 @@ use crate::blocks::Blocks;
 
 /// How finely a trace is divided. The answers do not depend on it.
 #[derive(Clone, Copy, Debug)]
-pub struct Grain {
+pub struct TileSize {
     /// A span is halved while it holds more events than about this.
     pub tile_events: u64,
     pub section_events: u64,
 }
 
-impl Default for Grain {
+impl Default for TileSize {
     fn default() -> Self {
-        Grain { tile_events: 1 << 16, section_events: 1 << 21 }
+        TileSize { tile_events: 1 << 16, section_events: 1 << 21 }
     }
 }
 
@@ -32,7 +32,7 @@ pub(crate) struct Plan {
 type Mass = (Span, f64);
 
 impl Plan {
-    pub fn new(blocks: &Blocks, end_ns: u64, grain: Grain) -> Self {
+    pub fn new(blocks: &Blocks, end_ns: u64, grain: TileSize) -> Self {
         // One long range stretches a block's span far beyond where most of its events lie.
         let masses = blocks.within(Span::ALL).map(|entry| {
             let dense = entry.gpu_span().filter(|_| entry.summary.gpu_events * 8 >= entry.summary.events);
@@ -45,7 +45,7 @@ impl Plan {
     }
 
     /// Masses that cover a span whole come as a `density` of events per ns, so each is looked at only near its ends.
-    fn divide(&mut self, span: Span, masses: &[Mass], density: f64, grain: Grain, in_section: bool) {
+    fn divide(&mut self, span: Span, masses: &[Mass], density: f64, grain: TileSize, in_section: bool) {
         let share = |of: Span| of.clip(span).duration() as f64 / of.duration() as f64;
         let in_part: f64 = masses.iter().map(|&(of, events)| events * share(of)).sum();
         let events = (in_part + density * span.duration() as f64) as u64;

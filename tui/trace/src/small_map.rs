@@ -1,8 +1,9 @@
 //! A map from a process's thread or stream, for the loops that every event goes through.
 
 use rustc_hash::FxHashMap;
+use wire::ProcessId;
 
-type Key = (u32, u32);
+type Key = (ProcessId, u32);
 
 const SLOTS: usize = 256;
 
@@ -22,7 +23,7 @@ impl<V: Copy> Default for SmallMap<V> {
 /// A process's threads, and its streams, have numbers that lie close together.
 #[inline]
 fn slot_of((process, lane): Key) -> usize {
-    lane.wrapping_add(process.wrapping_mul(37)) as usize % SLOTS
+    lane.wrapping_add(process.0.wrapping_mul(37)) as usize % SLOTS
 }
 
 impl<V: Copy> SmallMap<V> {
@@ -53,9 +54,9 @@ mod tests {
 
     #[test]
     fn keys_that_share_a_slot_are_all_kept() {
-        let keys = || (0..4).flat_map(|process| (0..1000).map(move |lane| (process, lane)));
+        let keys = || (0..4).flat_map(|process| (0..1000).map(move |lane| (ProcessId(process), lane)));
         let map: SmallMap<usize> = keys().zip(0..).collect();
         assert!(keys().zip(0..).all(|(key, value)| map.get(key) == Some(value)));
-        assert_eq!(map.get((4, 0)), None);
+        assert_eq!(map.get((ProcessId(4), 0)), None);
     }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use wire::measure::{Coverage, Span};
+use wire::metrics::Role;
 use wire::record::{Counter, Counts, Cut, Device, Exit, Header, Metric, Note, Process};
+use wire::{CounterId, DeviceId, MetricId, ProcessId, ThreadId};
 use wire::{Record, Skipped};
 
 use crate::blocks::{Blocks, Entry};
@@ -18,15 +20,15 @@ const OUTPUT_BYTES: usize = 64 << 10;
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub header: Header<String>,
-    pub devices: BTreeMap<u16, Device<String>>,
-    pub processes: Arc<BTreeMap<u32, Process<String>>>,
+    pub devices: BTreeMap<DeviceId, Device<String>>,
+    pub processes: Arc<BTreeMap<ProcessId, Process<String>>>,
     /// By process and thread.
-    pub threads: Arc<BTreeMap<(u32, u32), String>>,
-    pub metrics: BTreeMap<u32, Metric<String>>,
+    pub threads: Arc<BTreeMap<ThreadKey, String>>,
+    pub metrics: BTreeMap<MetricId, Metric<String>>,
     pub notes: BTreeMap<u32, Note<String>>,
-    pub counters: BTreeMap<u32, Counter<String>>,
+    pub counters: BTreeMap<CounterId, Counter<String>>,
     /// By process and site.
-    pub counts: Arc<BTreeMap<(u32, u32), Counts>>,
+    pub counts: Arc<BTreeMap<SiteKey, Counts>>,
     pub exit: Option<Exit>,
     /// Why this snapshot was taken, if it is one.
     pub triggers: Vec<wire::record::Trigger<String>>,
@@ -34,6 +36,20 @@ pub struct Facts {
     /// Whether the stream was closed on purpose.
     pub closed: bool,
     pub missing_parts: MissingParts,
+}
+
+/// A thread of a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadKey {
+    pub process: ProcessId,
+    pub thread: ThreadId,
+}
+
+/// A place in a process at which exact counters were read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SiteKey {
+    pub process: ProcessId,
+    pub site: u32,
 }
 
 /// The files of a rotated recording that the stream lacks.
@@ -65,11 +81,22 @@ impl Facts {
         self.header = header;
     }
 
+    /// The first metric with this role, of this GPU or, for `None`, of the node.
+    pub fn metric(&self, role: Role, device: Option<DeviceId>) -> Option<&Metric<String>> {
+        self.metrics_with_role(role).find(|metric| metric.info().device == device)
+    }
+
+    /// The metrics with this role, of any device, in order of id.
+    pub fn metrics_with_role(&self, role: Role) -> impl Iterator<Item = &Metric<String>> {
+        self.metrics.values().filter(move |metric| metric.info().role == role)
+    }
+
+    /// The metric with a name that the user typed. Other code asks for a [role](Self::metric).
     pub fn metric_named(&self, name: &str) -> Option<&Metric<String>> {
         self.metrics.values().find(|metric| metric.name == name)
     }
 
-    pub fn pid(&self, process: u32) -> Option<u32> {
+    pub fn pid(&self, process: ProcessId) -> Option<u32> {
         self.processes.get(&process).map(|process| process.pid)
     }
 
@@ -79,11 +106,15 @@ impl Facts {
             Record::Header(header) => self.header == *header && !self.closed,
             Record::Device(device) => self.devices.get(&device.id) == Some(device),
             Record::Process(process) => self.processes.get(&process.id) == Some(process),
-            Record::Thread(thread) => self.threads.get(&(thread.process, thread.id)) == Some(&thread.name),
+            Record::Thread(thread) => {
+                self.threads.get(&ThreadKey { process: thread.process, thread: thread.id }) == Some(&thread.name)
+            }
             Record::Metric(metric) => self.metrics.get(&metric.id) == Some(metric),
             Record::Note(note) => self.notes.get(&note.id) == Some(note),
             Record::Counter(counter) => self.counters.get(&counter.id) == Some(counter),
-            Record::Counts(counts) => self.counts.get(&(counts.process, counts.site)) == Some(counts),
+            Record::Counts(counts) => {
+                self.counts.get(&SiteKey { process: counts.process, site: counts.site }) == Some(counts)
+            }
             _ => false,
         }
     }
@@ -189,9 +220,10 @@ impl State {
             Record::Header(header) => facts.begin_part(header),
             Record::Device(device) => drop(facts.devices.insert(device.id, device)),
             Record::Process(process) => drop(Arc::make_mut(&mut facts.processes).insert(process.id, process)),
-            Record::Thread(thread) => {
-                drop(Arc::make_mut(&mut facts.threads).insert((thread.process, thread.id), thread.name))
-            }
+            Record::Thread(thread) => drop(
+                Arc::make_mut(&mut facts.threads)
+                    .insert(ThreadKey { process: thread.process, thread: thread.id }, thread.name),
+            ),
             Record::Metric(metric) => {
                 let is_new = facts.metrics.insert(metric.id, metric).is_none();
                 // Samples precede their description only where frames were lost.
@@ -200,7 +232,9 @@ impl State {
             Record::Note(note) => drop(facts.notes.insert(note.id, note)),
             Record::Trigger(trigger) if facts.triggers.len() < 1024 => facts.triggers.push(trigger),
             Record::Counter(counter) => drop(facts.counters.insert(counter.id, counter)),
-            Record::Counts(it) => drop(Arc::make_mut(&mut facts.counts).insert((it.process, it.site), it)),
+            Record::Counts(it) => {
+                drop(Arc::make_mut(&mut facts.counts).insert(SiteKey { process: it.process, site: it.site }, it))
+            }
             Record::Exit(exit) => facts.exit = Some(exit),
             Record::Cut(cut) => facts.cut = cut,
             Record::End(end) => {

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use wire::DeviceId;
 use wire::Kind;
 use wire::measure::Span;
 
 use crate::frames::{main_owner, repeating_work};
 use crate::slice::Slice;
-use crate::{Distribution, FramesFrom, Item, Job, NameId, Totals, View};
+use crate::{Distribution, Item, Job, NameId, StepSource, Totals, View};
 
 /// Of the process and device with most events.
-pub struct Steps {
-    pub device: u16,
+pub struct GpuSteps {
+    pub device: DeviceId,
     /// From the start of each step's GPU work to that of the next.
     pub periods: Distribution,
     /// The time that `periods` fill.
@@ -39,15 +40,15 @@ impl Launched {
 
 impl View {
     /// The steps of the frames that start at `since` or later in the window of `totals`. `None` if there are not two.
-    pub fn steps(&self, from: FramesFrom, since: u64, totals: &Totals, job: &Job) -> Option<Steps> {
+    pub fn gpu_steps(&self, from: StepSource, since: u64, totals: &Totals, job: &Job) -> Option<GpuSteps> {
         let (device, mut starts) = match from {
             _ if totals.lacks_work => return None,
-            FramesFrom::Range(name) => {
+            StepSource::Range(name) => {
                 let launching = self.range_steps(name, since, totals, job);
-                return launching.or_else(|| self.steps(repeating_work(totals)?, since, totals, job));
+                return launching.or_else(|| self.gpu_steps(repeating_work(totals)?, since, totals, job));
             }
-            FramesFrom::Work { device, .. } => (device, self.frame_starts(from, totals, job)?),
-            FramesFrom::Graph { process, .. } => {
+            StepSource::Work { device, .. } => (device, self.frame_starts(from, totals, job)?),
+            StepSource::Graph { process, .. } => {
                 (main_owner(totals, |it| it == process)?.0.1, self.frame_starts(from, totals, job)?)
             }
         };
@@ -55,7 +56,7 @@ impl View {
         steps_between(device, &starts, None)
     }
 
-    fn range_steps(&self, name: NameId, since: u64, totals: &Totals, job: &Job) -> Option<Steps> {
+    fn range_steps(&self, name: NameId, since: u64, totals: &Totals, job: &Job) -> Option<GpuSteps> {
         let processes = totals.ranges.get(name)?.earliest;
         let ((process, device), _) =
             main_owner(totals, |process| processes.iter().any(|(other, _)| *other == process))?;
@@ -80,7 +81,7 @@ impl View {
 }
 
 /// For each of `frames`, which are in order and of one process: its start, and what it launched in the slice.
-fn launched_in(slice: &Slice, frames: &[&Item], device: u16) -> Vec<(u64, Launched)> {
+fn launched_in(slice: &Slice, frames: &[&Item], device: DeviceId) -> Vec<(u64, Launched)> {
     let mut launched: Vec<_> = frames.iter().map(|frame| (frame.event.start, Launched::NOTHING)).collect();
     for work in slice.devices.get(&device).into_iter().flat_map(|device| &device.work) {
         let Some(launch) = work.launch().filter(|_| work.span.start >= slice.span.start) else { continue };
@@ -94,8 +95,8 @@ fn launched_in(slice: &Slice, frames: &[&Item], device: u16) -> Vec<(u64, Launch
     launched
 }
 
-fn steps_between(device: u16, starts: &[u64], last_end: Option<u64>) -> Option<Steps> {
+fn steps_between(device: DeviceId, starts: &[u64], last_end: Option<u64>) -> Option<GpuSteps> {
     let &[first, .., last] = starts else { return None };
     let periods = starts.windows(2).map(|pair| pair[1] - pair[0]).collect();
-    Some(Steps { device, periods, span: Span::new(first, last), last_end })
+    Some(GpuSteps { device, periods, span: Span::new(first, last), last_end })
 }

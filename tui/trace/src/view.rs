@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use wire::DeviceId;
 use wire::codes::HoleCause;
 use wire::measure::Span;
 use wire::record::{Hole, Shape};
@@ -20,6 +21,13 @@ pub const UNREAD: HoleCause = HoleCause(0);
 
 /// The producers that write 0 for a correlation id that their input lacks.
 const IMPORTERS: [&str; 2] = ["Nsight Systems", "PyTorch profiler"];
+
+/// How far the unpacking of a trace's blocks has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockCounts {
+    pub unpacked: usize,
+    pub total: usize,
+}
 
 /// Answers questions. It is cheap to copy, and all views of a trace share what any of them has worked out.
 #[derive(Clone)]
@@ -144,9 +152,12 @@ impl View {
     }
 
     /// How many blocks have been unpacked so far, and how many there are.
-    pub fn blocks_read(&self) -> (usize, usize) {
+    pub fn blocks_read(&self) -> BlockCounts {
         let blocks = &self.state.blocks;
-        (blocks.within(Span::ALL).filter(|entry| entry.digest.get().is_some()).count(), blocks.len())
+        BlockCounts {
+            unpacked: blocks.within(Span::ALL).filter(|entry| entry.digest.get().is_some()).count(),
+            total: blocks.len(),
+        }
     }
 
     /// How many blocks a question about `window` has to unpack, at least.
@@ -162,7 +173,7 @@ impl View {
         lock(&self.shared.changes).hold(basis)
     }
 
-    pub(crate) fn last_starts(&self) -> BTreeMap<u16, u64> {
+    pub(crate) fn last_starts(&self) -> BTreeMap<DeviceId, u64> {
         lock(&self.shared.changes).last_starts.clone()
     }
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use wire::Event;
 use wire::measure::Span;
-use wire::{Event, NODE};
+use wire::{CounterId, DeviceId, ProcessId};
 
 use crate::View;
 use crate::blocks::Entry;
@@ -21,28 +22,28 @@ pub struct Sampled {
     /// In order.
     pub spans: Vec<Span>,
     /// By counter id: for each span the count, or the average times the span's ns.
-    pub series: BTreeMap<u32, Vec<f64>>,
+    pub series: BTreeMap<CounterId, Vec<f64>>,
     /// In order of their starts.
     pub work: Vec<Work>,
 }
 
 /// By device. Samples are left out where work may be missing from the trace.
-pub fn gather(view: &View, window: Span) -> BTreeMap<u16, Sampled> {
+pub fn gather(view: &View, window: Span) -> BTreeMap<DeviceId, Sampled> {
     let Some(window) = view.gpu_span().map(|busy| busy.clip(window)) else { return BTreeMap::new() };
     let blocks = || view.state.blocks.within(window);
-    let entries: Vec<&Entry> = blocks().filter(|entry| entry.summary.process == NODE).collect();
+    let entries: Vec<&Entry> = blocks().filter(|entry| entry.summary.process == ProcessId::NODE).collect();
     let events: usize = entries.iter().map(|entry| entry.summary.events as usize).sum();
     let work: usize = blocks().map(|entry| entry.summary.gpu_events as usize).sum();
     let stride = events.div_ceil(MAX_EVENTS).max(work.div_ceil(MAX_WORK)).max(1);
 
     let unknown = view.unknown();
-    let mut samples = BTreeMap::<u16, Vec<Event>>::new();
+    let mut samples = BTreeMap::<DeviceId, Vec<Event>>::new();
     for entry in entries.into_iter().skip(stride / 2).step_by(stride) {
         for sample in &view.chunk(entry).counter_samples {
             let (span, mut is_known) = (Span::new(sample.start, sample.end), true);
             span.split(&unknown, |_, is_unknown| is_known &= !is_unknown);
             if is_known && span.clip(window) == span {
-                samples.entry(sample.lane as u16).or_default().push(*sample);
+                samples.entry(DeviceId(sample.lane as u16)).or_default().push(*sample);
             }
         }
     }
@@ -57,11 +58,11 @@ pub fn gather(view: &View, window: Span) -> BTreeMap<u16, Sampled> {
 /// Keeps the moments that have every counter, which a block's edge can prevent.
 fn tabulate(view: &View, mut samples: Vec<Event>) -> Sampled {
     let counters = &view.facts().counters;
-    samples.retain(|sample| counters.contains_key(&sample.op) && sample.start < sample.end);
+    samples.retain(|sample| counters.contains_key(&sample.counter()) && sample.start < sample.end);
     samples.sort_unstable_by_key(|sample| (sample.start, sample.op));
     samples.dedup_by_key(|sample| (sample.start, sample.op));
     let mut sampled =
-        Sampled { series: samples.iter().map(|sample| (sample.op, Vec::new())).collect(), ..Sampled::default() };
+        Sampled { series: samples.iter().map(|sample| (sample.counter(), Vec::new())).collect(), ..Sampled::default() };
     for moment in samples.chunk_by(|a, b| a.start == b.start) {
         let span = Span::new(moment[0].start, moment[0].end);
         // Two mappings of the clock can make neighbours overlap by a little.
@@ -77,7 +78,7 @@ fn tabulate(view: &View, mut samples: Vec<Event>) -> Sampled {
     sampled
 }
 
-fn work_during(view: &View, device: u16, spans: &[Span]) -> Vec<Work> {
+fn work_during(view: &View, device: DeviceId, spans: &[Span]) -> Vec<Work> {
     let stretches =
         Span::union(spans.iter().map(|span| Span::new(span.start.saturating_sub(MARGIN_NS), span.end + MARGIN_NS)));
     let is_sampled = |span: Span| span.meets(&stretches);

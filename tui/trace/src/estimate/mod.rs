@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use wire::measure::{Span, Total};
+use wire::{CounterId, DeviceId, ProcessId};
 
 use crate::{DetailKey, Job, View};
 use model::Model;
@@ -45,7 +46,7 @@ pub struct Estimate {
 /// The fit of each sampled GPU in a window.
 #[derive(Default)]
 pub struct Estimates {
-    fits: BTreeMap<u16, Fitted>,
+    fits: BTreeMap<DeviceId, Fitted>,
     /// A report or a screen asks several times about a row, and each answer reads all samples.
     answers: Mutex<Answers>,
 }
@@ -53,13 +54,18 @@ pub struct Estimates {
 /// Recent answers, by the work that they are about.
 #[derive(Default)]
 struct Answers {
-    by_work: BTreeMap<Vec<Launches>, BTreeMap<u32, Estimate>>,
+    by_work: BTreeMap<Vec<Launches>, BTreeMap<CounterId, Estimate>>,
     /// The total length of the keys.
     shapes: usize,
 }
 
 /// Some work with its launches and GPU time.
-pub type Launches = (DetailKey, u64, u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Launches {
+    pub key: DetailKey,
+    pub count: u64,
+    pub total_ns: u64,
+}
 
 struct Fitted {
     model: Model,
@@ -67,13 +73,13 @@ struct Fitted {
     /// For each column, the samples that speak of it.
     samples: Vec<u32>,
     /// Each with its id, and whether it adds up.
-    counters: Vec<(u32, bool, Fit)>,
+    counters: Vec<(CounterId, bool, Fit)>,
 }
 
 impl View {
     /// Those that start in `window`, a block's worth at a time.
     pub fn counter_samples(&self, window: Span) -> impl Iterator<Item = Vec<wire::Event>> {
-        let blocks = self.state.blocks.within(window).filter(|entry| entry.summary.process == wire::ProcessId::NODE);
+        let blocks = self.state.blocks.within(window).filter(|entry| entry.summary.process == ProcessId::NODE);
         let inside = move |sample: &wire::Event| window.contains(sample.start);
         let samples =
             blocks.map(move |entry| self.chunk(entry).counter_samples.iter().copied().filter(inside).collect());
@@ -82,7 +88,7 @@ impl View {
 
     /// Its cost is bounded: of a long window, stretches spread over it are used.
     pub fn estimates(&self, span: Span, job: &Job) -> Estimates {
-        let fit = |(device, sampled): (u16, gather::Sampled)| Some((device, Fitted::new(self, &sampled, job)?));
+        let fit = |(device, sampled): (DeviceId, gather::Sampled)| Some((device, Fitted::new(self, &sampled, job)?));
         Estimates { fits: gather::gather(self, span).into_iter().filter_map(fit).collect(), ..Estimates::default() }
     }
 }
@@ -104,7 +110,7 @@ impl Fitted {
             }
         }
         let rows = model.rows(sampled, shift);
-        let fit = |(&id, values): (&u32, &Vec<f64>)| {
+        let fit = |(&id, values): (&CounterId, &Vec<f64>)| {
             let adds_up = view.facts().counters.get(&id).is_some_and(|counter| counter.adds_up);
             Some((id, adds_up, (!job.is_cancelled()).then(|| Fit::weighted(&rows, values))??))
         };
@@ -115,13 +121,13 @@ impl Fitted {
     /// For each counter, the sum over `work` of rate times duration, and its error.
     fn sums(&self, work: &[Launches]) -> Option<Vec<Estimate>> {
         let mut times = vec![0.0; self.model.columns];
-        for (key, _, ns) in work {
+        for Launches { key, total_ns: ns, .. } in work {
             let spread = self.model.spread_of(key.name, key.op)?;
             spread.iter().for_each(|(&column, share)| times[column] += *ns as f64 * share);
         }
         let widening =
             STANDARD_ERRORS * (self.model.usual_launches as f64 / CALIBRATION_LAUNCHES).sqrt().clamp(1.0, MAX_WIDENING);
-        let estimate = |(.., fit): &(u32, bool, Fit)| {
+        let estimate = |(.., fit): &(CounterId, bool, Fit)| {
             let (noise, doubt) = fit.errors(&self.rows, &times);
             let value: f64 = fit.rates.iter().zip(&times).map(|(rate, time)| rate * time).sum();
             let thin = times.iter().zip(&self.samples).filter(|(_, samples)| **samples < MIN_SAMPLES);
@@ -139,7 +145,7 @@ impl Estimates {
     }
 
     /// By counter id, for some `work`. Empty unless samples cover nearly all of its shapes.
-    pub fn of(&self, work: &[Launches]) -> BTreeMap<u32, Estimate> {
+    pub fn of(&self, work: &[Launches]) -> BTreeMap<CounterId, Estimate> {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(answer) = answers.by_work.get(work) {
             return answer.clone();
@@ -153,22 +159,22 @@ impl Estimates {
         answer
     }
 
-    fn work_out(&self, work: &[Launches]) -> BTreeMap<u32, Estimate> {
-        let (mut totals, mut launches, mut ns) = (BTreeMap::<u32, (Estimate, bool)>::new(), 0, 0);
+    fn work_out(&self, work: &[Launches]) -> BTreeMap<CounterId, Estimate> {
+        let (mut totals, mut launches, mut ns) = (BTreeMap::<CounterId, (Estimate, bool)>::new(), 0, 0);
         for (device, fitted) in &self.fits {
             let is_fitted =
                 |key: &DetailKey| key.device == *device && fitted.model.spread_of(key.name, key.op).is_some();
-            let here: Vec<_> = work.iter().filter(|(key, ..)| is_fitted(key)).copied().collect();
+            let here: Vec<_> = work.iter().filter(|work| is_fitted(&work.key)).copied().collect();
             let Some(sums) = fitted.sums(&here).filter(|_| !here.is_empty()) else { continue };
-            (launches, ns) = here.iter().fold((launches, ns), |sum, (_, count, time)| (sum.0 + count, sum.1 + time));
+            (launches, ns) = here.iter().fold((launches, ns), |sum, work| (sum.0 + work.count, sum.1 + work.total_ns));
             for (&(id, adds_up, _), sum) in fitted.counters.iter().zip(sums) {
                 let (total, _) = totals.entry(id).or_insert((Estimate { value: 0.0, error: 0.0 }, adds_up));
                 *total = Estimate { value: total.value + sum.value, error: total.error + sum.error };
             }
         }
-        let all_ns: u64 = work.iter().map(|&(.., ns)| ns).total();
+        let all_ns: u64 = work.iter().map(|work| work.total_ns).total();
         let left_out = 1.0 - ns as f64 / all_ns as f64;
-        let average = |(id, (total, adds_up)): (u32, (Estimate, bool))| {
+        let average = |(id, (total, adds_up)): (CounterId, (Estimate, bool))| {
             let whole = if adds_up { launches } else { ns } as f64;
             (id, Estimate { value: total.value / whole, error: (total.error + total.value * left_out) / whole })
         };

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use wire::DefinitionId;
 use wire::Overrides;
 use wire::record::Shape;
 
@@ -18,9 +19,9 @@ const PAGE_IDS: u32 = 64;
 /// The names and shapes that a stream has defined. Of two definitions with one id, the first counts.
 #[derive(Default)]
 pub(crate) struct Definitions {
-    names: FxHashMap<u32, Arc<str>>,
+    names: FxHashMap<DefinitionId, Arc<str>>,
     /// The first id of each text. Shapes refer to their name by it, so that equal shapes compare equal.
-    first_name_ids: HashMap<Arc<str>, u32>,
+    first_name_ids: HashMap<Arc<str>, DefinitionId>,
     /// For each page of ids, their numbers in `shapes`.
     shape_numbers: FxHashMap<u32, Box<[u32; PAGE_IDS as usize]>>,
     shapes: Shapes,
@@ -28,7 +29,7 @@ pub(crate) struct Definitions {
 
 impl Definitions {
     /// Returns whether the id is new.
-    pub fn define_name(&mut self, id: u32, text: &str) -> bool {
+    pub fn define_name(&mut self, id: DefinitionId, text: &str) -> bool {
         if self.names.contains_key(&id) {
             return false;
         }
@@ -44,24 +45,24 @@ impl Definitions {
             return false;
         }
         let name = self.names.get(&shape.name).map_or(shape.name, |text| self.first_name_ids[text]);
-        let page = self.shape_numbers.entry(shape.id / PAGE_IDS);
+        let page = self.shape_numbers.entry(shape.id.0 / PAGE_IDS);
         let page = page.or_insert_with(|| Box::new([NO_SHAPE; PAGE_IDS as usize]));
-        page[(shape.id % PAGE_IDS) as usize] = self.shapes.intern(&Shape { name, ..*shape });
+        page[(shape.id.0 % PAGE_IDS) as usize] = self.shapes.intern(&Shape { name, ..*shape });
         true
     }
 
     /// The text of the name with this id.
-    pub fn name(&self, id: u32) -> Option<&Arc<str>> {
+    pub fn name(&self, id: DefinitionId) -> Option<&Arc<str>> {
         self.names.get(&id)
     }
 
     /// The number of the shape with this id, or [`NO_SHAPE`].
-    pub fn shape_number(&self, id: u32) -> u32 {
-        self.shape_numbers.get(&(id / PAGE_IDS)).map_or(NO_SHAPE, |page| page[(id % PAGE_IDS) as usize])
+    pub fn shape_number(&self, id: DefinitionId) -> u32 {
+        self.shape_numbers.get(&(id.0 / PAGE_IDS)).map_or(NO_SHAPE, |page| page[(id.0 % PAGE_IDS) as usize])
     }
 
     /// The number of the shape of a launch that refers to `id` and has `overrides`, or [`NO_SHAPE`].
-    pub fn overridden_shape_number(&mut self, id: u32, overrides: &Overrides) -> u32 {
+    pub fn overridden_shape_number(&mut self, id: DefinitionId, overrides: &Overrides) -> u32 {
         match self.shape(self.shape_number(id)) {
             Some(shape) => self.shapes.intern(&overrides.apply(&shape)),
             None => NO_SHAPE,
@@ -79,7 +80,7 @@ impl Definitions {
     }
 
     /// The definitions with these ids, and the names of those that are shapes.
-    pub fn subset(&self, ids: impl Iterator<Item = u32>) -> Definitions {
+    pub fn subset(&self, ids: impl Iterator<Item = DefinitionId>) -> Definitions {
         let mut subset = Definitions::default();
         for id in ids {
             if let Some(text) = self.name(id) {

@@ -14,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashTable;
 use rustc_hash::{FxHashMap, FxHashSet};
+use wire::DefinitionId;
 use wire::codes::{CallClass, CallRole, Memory, Overhead, Route};
 use wire::record::Subject;
 use wire::{Event, Kind, Label};
@@ -55,7 +56,7 @@ pub(crate) struct Meaning {
 pub(crate) struct Dictionary {
     pub definitions: Definitions,
     /// Ids that events used before they were defined.
-    awaited: FxHashSet<u32>,
+    awaited: FxHashSet<DefinitionId>,
     texts: Texts,
     text_bytes: usize,
     /// Finds a name by its kind and text.
@@ -76,7 +77,7 @@ impl Dictionary {
     }
 
     /// Call it when an id has been defined. Returns whether events have already been read without it.
-    pub fn stop_awaiting(&mut self, id: u32) -> bool {
+    pub fn stop_awaiting(&mut self, id: DefinitionId) -> bool {
         self.awaited.remove(&id)
     }
 
@@ -97,13 +98,13 @@ impl Dictionary {
         }
         let text: Arc<str> = match kind {
             Kind::Kernel => {
-                op = self.definitions.shape_number(event.op);
+                op = self.definitions.shape_number(event.definition());
                 match self.definitions.shape(op) {
                     Some(shape) => self.defined_name(shape.name, "kernel"),
-                    None => self.await_definition(event.op, "kernel"),
+                    None => self.await_definition(event.definition(), "kernel"),
                 }
             }
-            Kind::Call => self.defined_name(op, "call"),
+            Kind::Call => self.defined_name(DefinitionId(op), "call"),
             Kind::Copy => {
                 let remark = if is_pageable_copy(kind, op) { " (pageable)" } else { "" };
                 format!("copy {}{remark}", Route::from_op(op).direction.name()).into()
@@ -115,7 +116,14 @@ impl Dictionary {
         let class = if kind == Kind::Call { CallClass::of(&text) } else { CallClass::OTHER };
         let blocks = class == CallClass::COPY && !text.contains("Async");
         let holds_stream = kind == Kind::Call && CallRole::of(&text) == Some(CallRole::HoldStream);
-        Meaning { name, op, class, blocks, holds_stream, communicates: kind == Kind::Kernel && is_collective(&text) }
+        Meaning {
+            name,
+            op,
+            class,
+            blocks,
+            holds_stream,
+            communicates: kind == Kind::Kernel && wire::is_collective(&text),
+        }
     }
 
     /// The name of what a link's totals count.
@@ -123,15 +131,15 @@ impl Dictionary {
         if kind != Kind::Kernel {
             return self.meaning(&Event { kind, op, ..Event::default() }, None).name;
         }
-        let text = self.defined_name(op, "kernel");
+        let text = self.defined_name(DefinitionId(op), "kernel");
         self.intern(kind, &text, None)
     }
 
-    fn defined_name(&mut self, id: u32, what: &str) -> Arc<str> {
+    fn defined_name(&mut self, id: DefinitionId, what: &str) -> Arc<str> {
         self.definitions.name(id).cloned().unwrap_or_else(|| self.await_definition(id, what))
     }
 
-    fn await_definition(&mut self, id: u32, what: &str) -> Arc<str> {
+    fn await_definition(&mut self, id: DefinitionId, what: &str) -> Arc<str> {
         self.awaited.insert(id);
         format!("{what} #{id}").into()
     }
@@ -203,9 +211,4 @@ fn in_domain<'a>(domain: &str, text: &'a str) -> Cow<'a, str> {
 pub fn is_pageable_copy(kind: Kind, op: u32) -> bool {
     let route = Route::from_op(op);
     kind == Kind::Copy && [route.source, route.destination].contains(&Memory::PAGEABLE)
-}
-
-/// Whether a kernel of this name is one of NCCL's.
-pub fn is_collective(name: &str) -> bool {
-    ["ncclKernel", "ncclDevKernel", "ncclSymDevKernel", "ncclSymkDevKernel"].iter().any(|mark| name.contains(mark))
 }

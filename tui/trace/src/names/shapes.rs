@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use wire::DefinitionId;
 use wire::record::Shape;
 
 /// The number that stands for a shape that is not known.
@@ -25,7 +26,7 @@ struct Page {
     /// All that they share.
     base: Shape,
     /// Each with the id of the first definition that gave it.
-    shapes: Vec<(Sizes, u32)>,
+    shapes: Vec<(Sizes, DefinitionId)>,
 }
 
 /// Distinct shapes, numbered from 1.
@@ -41,7 +42,7 @@ pub(super) struct Shapes {
 impl Shapes {
     /// The number of `shape`. Shapes that differ only in their ids have the same.
     pub fn intern(&mut self, shape: &Shape) -> u32 {
-        let base = Shape { id: 0, grid: [0; 3], dynamic_shared_bytes: 0, ..*shape };
+        let base = Shape { id: DefinitionId(0), grid: [0; 3], dynamic_shared_bytes: 0, ..*shape };
         let sizes = Sizes { grid: shape.grid, dynamic_shared_bytes: shape.dynamic_shared_bytes };
         let hash = FxBuildHasher.hash_one((&base, &sizes));
         if let Some(&number) = self.index.find(hash, |&number| parts(&self.pages, number) == (&base, &sizes)) {

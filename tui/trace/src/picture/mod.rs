@@ -26,7 +26,7 @@ const MAX_TILES_ON_THE_SPOT: usize = 24;
 /// From this many tiles in view, coarser bins are worth the edges that they move.
 const MANY_TILES: usize = 100;
 
-pub struct Request<'a> {
+pub struct PictureRequest<'a> {
     pub window: Span,
     /// From 1 to 65,535.
     pub columns: usize,
@@ -60,7 +60,7 @@ impl Cell {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Row {
+pub struct PictureRow {
     pub cells: Vec<Cell>,
     /// The events that are three cells long or more, in order.
     pub wide: Vec<Item>,
@@ -79,7 +79,7 @@ pub struct Picture {
     /// Whether asking again at once would fill more of them.
     pub ran_out_of_time: bool,
     /// In the order of the request.
-    pub rows: Vec<Row>,
+    pub rows: Vec<PictureRow>,
     pub levels: Vec<Vec<Level>>,
 }
 
@@ -120,7 +120,7 @@ impl Picture {
         }
     }
 
-    fn add_wide<'a>(&mut self, request: &Request<'_>, wide: impl Iterator<Item = &'a (Lane, Item)>) {
+    fn add_wide<'a>(&mut self, request: &PictureRequest<'_>, wide: impl Iterator<Item = &'a (Lane, Item)>) {
         for (lane, item) in wide.filter(|(_, item)| item.span().falls_in(request.window)) {
             if let Some(row) = request.lanes.iter().position(|wanted| wanted == lane) {
                 self.rows[row].wide.push(item.clone());
@@ -128,7 +128,7 @@ impl Picture {
         }
     }
 
-    fn add_series(&mut self, request: &Request<'_>, span: Span, tile: &Tile) {
+    fn add_series(&mut self, request: &PictureRequest<'_>, span: Span, tile: &Tile) {
         let column = Some(self.columns(span).start).filter(|&column| column < self.pending.len());
         let holder = column.filter(|&column| span.clip(self.cell_span(column)) == span);
         for (row, series) in request.series.iter().enumerate() {
@@ -165,15 +165,18 @@ impl View {
         lock(&self.shared.tiles).series.clone()
     }
 
-    pub fn picture(&self, request: &Request<'_>) -> Picture {
-        let Request { window, columns, .. } = *request;
+    pub fn picture(&self, request: &PictureRequest<'_>) -> Picture {
+        let PictureRequest { window, columns, .. } = *request;
         let cell_ns = window.duration() / columns as u64;
         let even = |edge: usize| window.start + (u128::from(window.duration()) * edge as u128 / columns as u128) as u64;
         let mut picture = Picture {
             edges: (0..=columns).map(even).collect(),
             pending: vec![false; columns],
             ran_out_of_time: false,
-            rows: vec![Row { cells: vec![Cell::default(); columns], ..Row::default() }; request.lanes.len()],
+            rows: vec![
+                PictureRow { cells: vec![Cell::default(); columns], ..PictureRow::default() };
+                request.lanes.len()
+            ],
             levels: vec![vec![Level::default(); columns]; request.series.len()],
         };
         let spans = self.plan().tiles_in(window);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use wire::measure::{Busy, Span};
+use wire::{DeviceId, ProcessId, StreamId, ThreadId};
 use wire::{Event, Kind};
 
 use crate::item::Work;
@@ -19,48 +20,48 @@ const DEEPEST: usize = 31;
 pub enum Lane {
     /// Nested ranges at one depth.
     Ranges {
-        process: u32,
-        thread: u32,
+        process: ProcessId,
+        thread: ThreadId,
         depth: u8,
     },
     Calls {
-        process: u32,
-        thread: u32,
+        process: ProcessId,
+        thread: ThreadId,
     },
     Marks {
-        process: u32,
-        thread: u32,
+        process: ProcessId,
+        thread: ThreadId,
     },
     /// Also kinds from a later release.
     Overheads {
-        process: u32,
-        thread: u32,
+        process: ProcessId,
+        thread: ThreadId,
     },
     /// Ranges that need not nest, by the family of their name.
-    Loose {
-        process: u32,
+    Unnested {
+        process: ProcessId,
         family: NameId,
     },
-    Device(u16),
-    Idle(u16, Cause),
+    Device(DeviceId),
+    Idle(DeviceId, Cause),
     /// Time in which only collective kernels run.
-    Communication(u16),
+    Communication(DeviceId),
     Stream {
-        device: u16,
-        process: u32,
-        stream: u32,
+        device: DeviceId,
+        process: ProcessId,
+        stream: StreamId,
     },
 }
 
 impl Lane {
     /// The process and the thread that the row belongs to, if it is a thread's.
-    pub(crate) fn thread(self) -> Option<(u32, u32)> {
+    pub(crate) fn thread(self) -> Option<crate::ThreadKey> {
         match self {
             Lane::Ranges { process, thread, .. }
             | Lane::Calls { process, thread }
             | Lane::Marks { process, thread }
-            | Lane::Overheads { process, thread } => Some((process, thread)),
-            Lane::Loose { .. } | Lane::Device(_) | Lane::Idle(..) | Lane::Communication(_) | Lane::Stream { .. } => {
+            | Lane::Overheads { process, thread } => Some(crate::ThreadKey { process, thread }),
+            Lane::Unnested { .. } | Lane::Device(_) | Lane::Idle(..) | Lane::Communication(_) | Lane::Stream { .. } => {
                 None
             }
         }
@@ -164,11 +165,11 @@ impl Work {
 impl Slice {
     /// Gives each range, mark and overhead that has a moment in the slice, with its lane, in order within a lane.
     pub fn host_items(&self, family: impl Fn(NameId) -> NameId, mut each: impl FnMut(Lane, &Item)) {
-        let mut open = FxHashMap::<(u32, u32), Vec<u64>>::default();
+        let mut open = FxHashMap::<(ProcessId, ThreadId), Vec<u64>>::default();
         for range in self.ranges.iter().filter(|range| range.span().falls_in(self.span)) {
-            let (process, thread) = (range.process, range.event.lane);
+            let (process, thread) = (range.process, range.event.thread());
             if range.event.value == Event::UNNESTED {
-                each(Lane::Loose { process, family: family(range.name) }, range);
+                each(Lane::Unnested { process, family: family(range.name) }, range);
                 continue;
             }
             // A range's depth is the number that hold it, all of which are in any slice that it is in.
@@ -181,7 +182,7 @@ impl Slice {
             each(Lane::Ranges { process, thread, depth }, range);
         }
         for item in &self.others {
-            let (process, thread) = (item.process, item.event.lane);
+            let (process, thread) = (item.process, item.event.thread());
             each(
                 if item.event.kind == Kind::Mark {
                     Lane::Marks { process, thread }
@@ -209,8 +210,8 @@ impl Slice {
             // As long as there is one stream, its row is the device's.
             let mut rest = device.work.iter().peekable();
             if let Some(first) = device.work.first() {
-                let key = (first.process, first.stream);
-                while let Some(work) = rest.next_if(|work| (work.process, work.stream) == key) {
+                let key = (first.process, first.stream.0);
+                while let Some(work) = rest.next_if(|work| (work.process, work.stream.0) == key) {
                     all.add(work.span, work.name);
                     if is_wide(work.span) {
                         wide.push((work.lane(), work.item()));
@@ -220,7 +221,7 @@ impl Slice {
                 known.insert(key, 0);
             }
             for work in rest {
-                let key = (work.process, work.stream);
+                let key = (work.process, work.stream.0);
                 let at = known.get(key).unwrap_or_else(|| {
                     known.insert(key, streams.len());
                     streams.push((work.lane(), painter()));

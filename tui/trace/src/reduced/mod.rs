@@ -7,11 +7,12 @@ mod totals;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use wire::DeviceId;
 use wire::codes::HoleCause;
 use wire::measure::Span;
 use wire::record::Outline;
 
-use crate::{Lane, Picture, Request, View};
+use crate::{Lane, Picture, PictureRequest, View};
 use outlines::Outlines;
 use tables::Tables;
 
@@ -21,7 +22,7 @@ const WIDEST_BIN_CELLS: u64 = 8;
 #[derive(Clone, Default)]
 pub(crate) struct Reduced {
     pub tables: Arc<Tables>,
-    outlines: BTreeMap<u16, Arc<Outlines>>,
+    outlines: BTreeMap<DeviceId, Arc<Outlines>>,
 }
 
 impl Reduced {
@@ -56,12 +57,12 @@ impl View {
         span.meets(reduced)
     }
 
-    pub(crate) fn add_outlines(&self, picture: &mut Picture, request: &Request<'_>) {
+    pub(crate) fn add_outlines(&self, picture: &mut Picture, request: &PictureRequest<'_>) {
         let cells: Vec<Span> = picture.edges.windows(2).map(|edges| Span::new(edges[0], edges[1])).collect();
         for (row, lane) in picture.rows.iter_mut().zip(request.lanes) {
             let [work, calls, ranges] = self.left_out();
             let left_out = match lane {
-                Lane::Ranges { .. } | Lane::Loose { .. } | Lane::Marks { .. } => ranges,
+                Lane::Ranges { .. } | Lane::Unnested { .. } | Lane::Marks { .. } => ranges,
                 Lane::Calls { .. } | Lane::Overheads { .. } => calls,
                 _ => work,
             };

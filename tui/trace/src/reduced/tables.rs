@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use wire::limits::TOTALS_ENTRIES;
 use wire::measure::{Span, Tally};
 use wire::record::{BusyTotal, Subject, Totals, WorkTotal};
+use wire::{DeviceId, ProcessId};
 
 /// Past this many entries in one series, every second table of its older half goes. Only windows get coarser.
 const MAX_ENTRIES: usize = 1 << 18;
@@ -30,7 +31,7 @@ pub struct Difference {
 }
 
 /// Process, device and subject.
-pub type Key = (u32, u16, Subject);
+pub type Key = (ProcessId, DeviceId, Subject);
 
 fn key(entry: &WorkTotal) -> Key {
     (entry.process, entry.device, entry.subject)

@@ -1,6 +1,7 @@
 //! Makes the totals of a window whole: what the node counted, less the events that are here, is added to them.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use wire::DeviceId;
 use wire::Kind;
 use wire::measure::{Span, Tally};
 use wire::record::{BusyTotal, LongGap, Subject};
@@ -88,7 +89,7 @@ impl View {
     }
 
     /// The time between two windows of detail is no gap. The node has said which the longest really were.
-    fn replace_gaps(&self, id: u16, device: &mut DeviceTotals, keep: usize) {
+    fn replace_gaps(&self, id: DeviceId, device: &mut DeviceTotals, keep: usize) {
         device.longest.retain(|gap| !self.is_reduced(gap.span));
         device.pairs.retain(|_, pair| !self.is_reduced(pair.longest));
         let span =

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use wire::Kind;
 use wire::measure::Span;
+use wire::{DeviceId, ProcessId};
 
 use super::{DeviceSlice, Room};
 use crate::View;
@@ -18,7 +19,7 @@ const LAUNCH_LOOKBACK_BLOCKS: usize = 256;
 
 impl View {
     /// The first work on `device` that starts at `time` or later.
-    pub(crate) fn work_from(&self, device: u16, time: u64) -> Option<Work> {
+    pub(crate) fn work_from(&self, device: DeviceId, time: u64) -> Option<Work> {
         let (mut best, limit) = (None::<Work>, Cell::new(u64::MAX));
         let wanted = |span: Span| span.end > time && span.start <= limit.get();
         for entry in self.state.blocks.matching(wanted).filter(|entry| entry.gpu_span().is_some_and(wanted)) {
@@ -38,7 +39,7 @@ impl View {
 
 /// Only devices known to work again are searched, or one that has finished would cost the rest of the trace.
 /// The slice's basis makes up for it if such work turns up.
-pub(super) fn find_next_work(view: &View, span: Span, devices: &mut BTreeMap<u16, DeviceSlice>) {
+pub(super) fn find_next_work(view: &View, span: Span, devices: &mut BTreeMap<DeviceId, DeviceSlice>) {
     let mut later = view.state.blocks.within(Span::new(span.end, u64::MAX));
     if let Some(entry) = later.find(|entry| entry.gpu_span().is_some_and(|gpu| gpu.start >= span.end)) {
         view.digest(entry);
@@ -51,8 +52,8 @@ pub(super) fn find_next_work(view: &View, span: Span, devices: &mut BTreeMap<u16
 }
 
 /// Gives work its launch call where that is in another block. Returns `span` widened to where the calls start.
-pub(super) fn find_launches(view: &View, span: Span, devices: &mut BTreeMap<u16, DeviceSlice>) -> Span {
-    let mut orphans = FxHashMap::<u32, Vec<&mut Work>>::default();
+pub(super) fn find_launches(view: &View, span: Span, devices: &mut BTreeMap<DeviceId, DeviceSlice>) -> Span {
+    let mut orphans = FxHashMap::<ProcessId, Vec<&mut Work>>::default();
     let mut earliest = span.start;
     for device in devices.values_mut() {
         let first = device.work.partition_point(|work| work.span.start < span.start);
@@ -73,7 +74,7 @@ pub(super) fn find_launches(view: &View, span: Span, devices: &mut BTreeMap<u16,
 }
 
 /// Looks in the latest blocks first. Returns the earliest start of a call found.
-fn adopt(view: &View, process: u32, mut orphans: Vec<&mut Work>) -> u64 {
+fn adopt(view: &View, process: ProcessId, mut orphans: Vec<&mut Work>) -> u64 {
     let starts = || orphans.iter().map(|work| work.span.start);
     let (first, last) = (starts().min().unwrap_or(0), starts().max().unwrap_or(0));
     let has_calls = |entry: &&Entry| entry.summary.process == process && entry.has_host_events();

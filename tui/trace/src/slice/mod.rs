@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use wire::Kind;
 use wire::codes::Overhead;
 use wire::measure::Span;
+use wire::{DeviceId, ProcessId, ThreadId};
 
 pub use idle::Cause;
 pub(crate) use idle::{Cursor, Stretch};
@@ -52,18 +53,18 @@ pub(crate) struct ThreadSlice {
 pub(crate) struct Slice {
     pub span: Span,
     pub basis: Basis,
-    pub devices: BTreeMap<u16, DeviceSlice>,
+    pub devices: BTreeMap<DeviceId, DeviceSlice>,
     /// In order of process and thread.
-    pub threads: Vec<((u32, u32), ThreadSlice)>,
+    pub threads: Vec<((ProcessId, ThreadId), ThreadSlice)>,
     thread_indices: SmallMap<usize>,
     /// The ranges of all of a process's threads together.
-    pub processes: BTreeMap<u32, Nest>,
+    pub processes: BTreeMap<ProcessId, Nest>,
     /// In order, from as far back as the span's work was launched.
     pub ranges: Vec<Item>,
     /// Marks, overheads and kinds from a later release, in order.
     pub others: Vec<Item>,
     /// With their processes, in order.
-    pub samples: Vec<(u32, wire::Event)>,
+    pub samples: Vec<(ProcessId, wire::Event)>,
     pub series: BTreeMap<Series, Vec<Reading>>,
     /// A union of the time in which idleness has no cause that we know.
     pub unknown: Vec<Span>,
@@ -73,8 +74,8 @@ pub(crate) struct Slice {
 
 impl Slice {
     pub fn load(view: &View, span: Span) -> Slice {
-        let mut devices = BTreeMap::<u16, DeviceSlice>::new();
-        let mut threads = BTreeMap::<(u32, u32), ThreadSlice>::new();
+        let mut devices = BTreeMap::<DeviceId, DeviceSlice>::new();
+        let mut threads = BTreeMap::<(ProcessId, ThreadId), ThreadSlice>::new();
         let (mut work, mut calls) = (BTreeMap::<_, Gathering<Work>>::new(), BTreeMap::<_, Gathering<Call>>::new());
         let (mut room, mut others, mut names) = (Room::default(), Vec::new(), Vec::new());
         let mut samples = Vec::new();
@@ -118,7 +119,7 @@ impl Slice {
         let processes = nest::nest_all(&ranges, &mut threads);
         let is_stall = |item: &&Item| item.event.kind == Kind::Overhead && Overhead(item.event.op).is_profiler();
         for stall in others.iter().filter(is_stall) {
-            threads.entry((stall.process, stall.event.lane)).or_default().stalls.push(stall.span());
+            threads.entry((stall.process, stall.event.thread())).or_default().stalls.push(stall.span());
         }
         threads.values_mut().for_each(|thread| thread.stalls = Span::union(thread.stalls.drain(..)));
 
@@ -133,7 +134,7 @@ impl Slice {
         span.split(&view.unknown(), |part, inside| unknown.extend(inside.then_some(part)));
         let is_host_function = |it: &&Item| it.event.kind == Kind::Overhead && it.event.op == Overhead::HOST_FUNCTION.0;
         let unknown = Span::union(unknown.into_iter().chain(others.iter().filter(is_host_function).map(Item::span)));
-        let thread_indices = threads.keys().copied().zip(0..).collect();
+        let thread_indices = threads.keys().map(|&(process, thread)| (process, thread.0)).zip(0..).collect();
         let threads = threads.into_iter().collect();
         Slice {
             span,
@@ -152,8 +153,8 @@ impl Slice {
     }
 
     #[inline]
-    pub fn thread_index(&self, process: u32, thread: u32) -> Option<usize> {
-        self.thread_indices.get((process, thread))
+    pub fn thread_index(&self, process: ProcessId, thread: ThreadId) -> Option<usize> {
+        self.thread_indices.get((process, thread.0))
     }
 
     /// Every event but samples that has a moment in `window` and in the slice, in no order.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use wire::measure::Span;
+use wire::{ProcessId, ThreadId};
 
 use super::ThreadSlice;
 use crate::{Item, NameId};
@@ -73,11 +74,14 @@ impl Nest {
 }
 
 /// Fills in each thread's nest, and returns each process's.
-pub(super) fn nest_all(ranges: &[Item], threads: &mut BTreeMap<(u32, u32), ThreadSlice>) -> BTreeMap<u32, Nest> {
-    let mut by_thread = BTreeMap::<(u32, u32), Vec<usize>>::new();
-    let mut by_process = BTreeMap::<u32, Vec<usize>>::new();
+pub(super) fn nest_all(
+    ranges: &[Item],
+    threads: &mut BTreeMap<(ProcessId, ThreadId), ThreadSlice>,
+) -> BTreeMap<ProcessId, Nest> {
+    let mut by_thread = BTreeMap::<(ProcessId, ThreadId), Vec<usize>>::new();
+    let mut by_process = BTreeMap::<ProcessId, Vec<usize>>::new();
     for (index, range) in ranges.iter().enumerate() {
-        by_thread.entry((range.process, range.event.lane)).or_default().push(index);
+        by_thread.entry((range.process, range.event.thread())).or_default().push(index);
         by_process.entry(range.process).or_default().push(index);
     }
     for (key, members) in by_thread {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::blocks::Entry;
 use crate::chunk::{Chunk, Fault};
 use crate::{Item, View};
+use wire::ProcessId;
 
 /// About 3.7 million kernels, where a slice is planned to hold 65,536 events.
 pub const SLICE_BYTES: usize = 256 << 20;
@@ -26,7 +27,11 @@ impl Room {
     }
 
     /// The next few of `entries` with their processes. Taking several at once lets their events be copied just once.
-    pub fn some_chunks<'a>(&self, view: &View, entries: impl Iterator<Item = &'a Entry>) -> Vec<(u32, Arc<Chunk>)> {
+    pub fn some_chunks<'a>(
+        &self,
+        view: &View,
+        entries: impl Iterator<Item = &'a Entry>,
+    ) -> Vec<(ProcessId, Arc<Chunk>)> {
         let (mut chunks, mut bytes) = (Vec::new(), 0);
         for entry in entries {
             let chunk = self.chunk(view, entry);

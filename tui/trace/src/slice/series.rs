@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use wire::Event;
 use wire::measure::Span;
 use wire::record::Metric;
-use wire::{Event, NODE};
+use wire::{DeviceId, MetricId, ProcessId};
 
 use super::Room;
 use crate::View;
@@ -21,8 +22,15 @@ const THROTTLE_BITS: i64 = 0xfc;
 /// One metric's samples, or those for one pid or thread of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Series {
-    pub metric: u32,
+    pub metric: MetricId,
     pub lane: u32,
+}
+
+impl Series {
+    /// The one series of a metric that is not divided by pid or thread.
+    pub fn single(metric: MetricId) -> Self {
+        Series { metric, lane: 0 }
+    }
 }
 
 /// What a sensor read over some time.
@@ -76,18 +84,17 @@ fn hold_ns(metric: &Metric<String>) -> u64 {
 impl crate::Facts {
     /// The time up to which a sample holds, unless another one follows sooner.
     pub fn holds_until(&self, sample: &Event) -> u64 {
-        sample.start.saturating_add(self.metrics.get(&sample.op).map_or(0, hold_ns))
+        sample.start.saturating_add(self.metrics.get(&sample.metric()).map_or(0, hold_ns))
     }
 
     /// The GPUs that have sensors. A tegrastats log has a GPU's metrics, but no record of it.
-    pub fn gpus_with_sensors(&self) -> BTreeSet<u16> {
-        let id = |name: &str| name.strip_prefix("gpu")?.split_once('.')?.0.parse().ok();
-        self.metrics.values().filter_map(|metric| id(&metric.name)).collect()
+    pub fn gpus_with_sensors(&self) -> BTreeSet<DeviceId> {
+        self.metrics.values().filter_map(|metric| metric.info().device).collect()
     }
 
     /// A sample in its metric's unit. `None` if the sensor gave no reading.
     pub fn reading(&self, sample: &Event) -> Option<f64> {
-        let decimals = self.metrics.get(&sample.op).map_or(0, |metric| metric.decimals);
+        let decimals = self.metrics.get(&sample.metric()).map_or(0, |metric| metric.decimals);
         (sample.value != Event::NO_READING).then(|| sample.value as f64 / 10f64.powi(decimals.into()))
     }
 }
@@ -103,7 +110,7 @@ impl View {
     /// Gives the samples of the node's sensors in `window`, in order. This unpacks none of the program's events.
     pub fn for_each_node_sample(&self, window: Span, mut each: impl FnMut(&Event)) {
         for tile in self.plan().tiles_in(window).iter() {
-            for (_, sample) in gather_samples(self, tile.clip(window), |process| process == NODE) {
+            for (_, sample) in gather_samples(self, tile.clip(window), |process| process == ProcessId::NODE) {
                 each(&sample);
             }
         }
@@ -111,7 +118,7 @@ impl View {
 }
 
 /// The samples that the `wanted` processes took in `span`, each with its process, in order.
-pub(crate) fn gather_samples(view: &View, span: Span, wanted: fn(u32) -> bool) -> Vec<(u32, Event)> {
+pub(crate) fn gather_samples(view: &View, span: Span, wanted: fn(ProcessId) -> bool) -> Vec<(ProcessId, Event)> {
     let (mut samples, mut room) = (Vec::new(), Room::default());
     for entry in view.state.blocks.within(span).filter(|it| it.has_host_events() && wanted(it.summary.process)) {
         add_samples(&room.chunk(view, entry), entry.summary.process, span, &mut room, &mut samples);
@@ -120,13 +127,19 @@ pub(crate) fn gather_samples(view: &View, span: Span, wanted: fn(u32) -> bool) -
     samples
 }
 
-pub(super) fn add_samples(chunk: &Chunk, process: u32, span: Span, room: &mut Room, samples: &mut Vec<(u32, Event)>) {
+pub(super) fn add_samples(
+    chunk: &Chunk,
+    process: ProcessId,
+    span: Span,
+    room: &mut Room,
+    samples: &mut Vec<(ProcessId, Event)>,
+) {
     let before = samples.len();
     samples.extend(chunk.samples.iter().filter(|sample| span.contains(sample.start)).map(|&sample| (process, sample)));
     room.take(size_of_val(&samples[before..]));
 }
 
-pub(super) fn sort_samples(samples: &mut [(u32, Event)]) {
+pub(super) fn sort_samples(samples: &mut [(ProcessId, Event)]) {
     samples.sort_by_key(|&(process, sample)| (sample.start, process, sample.op, sample.lane));
 }
 
@@ -136,13 +149,13 @@ pub(super) fn load(view: &View, span: Span) -> BTreeMap<Series, Vec<Reading>> {
     let lookback =
         Span::new(span.start.saturating_sub(facts.metrics.values().map(hold_ns).max().unwrap_or(0)), span.end);
     let mut samples = BTreeMap::<Series, Vec<Event>>::new();
-    for (_, sample) in gather_samples(view, lookback, |process| process == NODE) {
-        samples.entry(Series { metric: sample.op, lane: sample.lane }).or_default().push(sample);
+    for (_, sample) in gather_samples(view, lookback, |process| process == ProcessId::NODE) {
+        samples.entry(Series { metric: sample.metric(), lane: sample.lane }).or_default().push(sample);
     }
     let known = span.clip(Span::new(0, view.span().end + 1));
     let readings = |(series, samples): (Series, Vec<Event>)| {
         let metric = facts.metrics.get(&series.metric)?;
-        let is_reasons = metric.name.starts_with("gpu") && metric.name.ends_with(".throttle");
+        let is_reasons = metric.info().role == wire::metrics::Role::GpuThrottleReasons;
         let ends = samples.iter().skip(1).map(|next| next.start).chain([u64::MAX]);
         let reading = |(sample, next): (&Event, u64)| {
             let span = Span::new(sample.start, next.min(sample.start + hold_ns(metric))).clip(known);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::item::Work;
 use crate::slice::{Nest, Slice};
 use crate::{Item, NameId};
+use wire::ProcessId;
 
 /// The GPU time launched in each segment of a nest.
 struct Account<'a> {
@@ -30,7 +31,7 @@ impl<'a> Account<'a> {
 pub(super) struct Attribution<'a> {
     slice: &'a Slice,
     threads: Vec<Account<'a>>,
-    processes: BTreeMap<u32, Account<'a>>,
+    processes: BTreeMap<ProcessId, Account<'a>>,
 }
 
 impl<'a> Attribution<'a> {

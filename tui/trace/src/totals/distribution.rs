@@ -15,10 +15,17 @@ mod form {
     pub const WHOLE: usize = 2;
 }
 
+/// A duration, and how often it occurred.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DurationCount {
+    pub duration_ns: u64,
+    pub count: u64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Distribution {
     /// Each duration with its count, in order.
-    runs: Vec<(u64, u64)>,
+    runs: Vec<DurationCount>,
     /// How many at the end of `runs` are not in order yet. It is 0 outside this crate.
     unsorted_runs: usize,
     /// Not yet in `runs`. Empty outside this crate.
@@ -75,7 +82,7 @@ impl Distribution {
     fn push_run(&mut self, duration: u64, count: u64) {
         let total_ns = duration.saturating_mul(count);
         self.tally.merge(&Tally { count, total_ns, min_ns: duration, max_ns: duration });
-        self.runs.push((duration, count));
+        self.runs.push(DurationCount { duration_ns: duration, count });
     }
 
     /// Counts durations that came only as a total. After that there are no percentiles.
@@ -116,10 +123,10 @@ impl Distribution {
             return;
         }
         // The sort finds the ordered parts and merges them.
-        self.runs.sort_by_key(|&(duration, _)| duration);
+        self.runs.sort_by_key(|run| run.duration_ns);
         self.runs.dedup_by(|next, kept| {
-            kept.1 += if next.0 == kept.0 { next.1 } else { 0 };
-            next.0 == kept.0
+            kept.count += if next.duration_ns == kept.duration_ns { next.count } else { 0 };
+            next.duration_ns == kept.duration_ns
         });
     }
 
@@ -146,7 +153,7 @@ impl Distribution {
         };
         write(out, &(self.runs.len() << form::BITS | form));
         let mut previous = 0;
-        for &(duration, count) in &self.runs {
+        for &DurationCount { duration_ns: duration, count } in &self.runs {
             write(out, &(duration - previous));
             if form != form::DURATIONS {
                 write(out, &count);
@@ -185,7 +192,7 @@ impl Distribution {
 
     /// How many durations `runs` holds.
     fn ranked(&self) -> u64 {
-        self.runs.iter().map(|&(_, count)| count).sum()
+        self.runs.iter().map(|run| run.count).sum()
     }
 
     pub fn tally(&self) -> Tally {
@@ -201,17 +208,17 @@ impl Distribution {
     }
 
     /// Each distinct duration with its count, shortest first.
-    pub fn runs(&self) -> &[(u64, u64)] {
+    pub fn runs(&self) -> &[DurationCount] {
         if self.is_partial { &[] } else { &self.runs }
     }
 
     fn at_rank(&self, rank: u64) -> Option<u64> {
         let mut passed = 0;
-        let reaches = |&&(_, count): &&(u64, u64)| {
+        let reaches = |&&DurationCount { count, .. }: &&DurationCount| {
             passed += count;
             passed > rank
         };
-        self.runs().iter().find(reaches).map(|&(duration, _)| duration)
+        self.runs().iter().find(reaches).map(|run| run.duration_ns)
     }
 
     /// For an even count, the mean of the middle two, rounded down.
@@ -225,6 +232,6 @@ impl Distribution {
     }
 
     pub fn count_over(&self, duration: u64) -> u64 {
-        self.runs.iter().rev().take_while(|&&(longer, _)| longer > duration).map(|&(_, count)| count).sum()
+        self.runs.iter().rev().take_while(|run| run.duration_ns > duration).map(|run| run.count).sum()
     }
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
+use wire::DeviceId;
 use wire::measure::{Busy, Span, Tally};
 
 use super::Ranges;
@@ -15,14 +16,14 @@ use crate::{Cause, NameId};
 /// Time in which a device did nothing, clipped to the window asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gap {
-    pub device: u16,
+    pub device: DeviceId,
     pub span: Span,
     pub causes: ByCause,
     /// The work on either side. The work before is not looked for outside the window.
     pub before: Option<NameId>,
     pub after: Option<NameId>,
     /// The process and thread that launched the work after.
-    pub launcher: Option<(u32, u32)>,
+    pub launcher: Option<crate::ThreadKey>,
     /// The first call in which that thread waited for the GPU during the gap, which is why nothing was queued.
     pub after_wait: Option<Wait>,
 }
@@ -36,16 +37,35 @@ pub struct Wait {
 }
 
 /// A wait, and the work that ran last before the gap that followed it.
-type WaitSite = (Wait, Option<NameId>);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WaitSite {
+    pub wait: Wait,
+    pub before: Option<NameId>,
+}
+
+/// The names of the work on either side of a gap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GapSides {
+    pub before: NameId,
+    pub after: NameId,
+}
+
+/// The `host` time of the gaps of about one length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HostTime {
+    /// The shortest length of those gaps.
+    pub gap_ns: u64,
+    pub host_ns: u64,
+}
 
 impl Key for WaitSite {
     fn to_words(self) -> Words {
-        let (wait, before) = self;
+        let WaitSite { wait, before } = self;
         [0, 0, wait.call.0, name_to_word(before), name_to_word(wait.range)]
     }
 
     fn from_words([.., call, before, range]: Words) -> Self {
-        (Wait { call: NameId(call), range: name_from_word(range) }, name_from_word(before))
+        WaitSite { wait: Wait { call: NameId(call), range: name_from_word(range) }, before: name_from_word(before) }
     }
 }
 
@@ -88,7 +108,7 @@ pub struct DeviceTotals {
     pub gap_count: u64,
     /// Longest first.
     pub longest: Vec<Gap>,
-    pub pairs: FxHashMap<(NameId, NameId), GapPair>,
+    pub pairs: FxHashMap<GapSides, GapPair>,
     after_waits: PackedMap<WaitSite, Tally>,
     /// The `host` time of all other gaps, by their length in [`LENGTH_STEPS`](Self::LENGTH_STEPS) steps an octave.
     host_by_length: Vec<u64>,
@@ -103,14 +123,14 @@ impl DeviceTotals {
     const LENGTH_STEPS: u32 = 8;
 
     /// The `host` time of gaps that follow no synchronising call, by their shortest length, an eighth of an octave apart.
-    pub fn host_by_length(&self) -> impl Iterator<Item = (u64, u64)> {
+    pub fn host_by_length(&self) -> impl Iterator<Item = HostTime> {
         let length =
             |step: u32| u64::from(Self::LENGTH_STEPS + step % Self::LENGTH_STEPS) << (step / Self::LENGTH_STEPS) >> 3;
-        (0..).zip(&self.host_by_length).map(move |(step, &ns)| (length(step), ns))
+        (0..).zip(&self.host_by_length).map(move |(step, &ns)| HostTime { gap_ns: length(step), host_ns: ns })
     }
 
     /// The `host` time of gaps that follow a wait, by the wait and the work that ran last.
-    pub fn after_waits(&self) -> impl Iterator<Item = ((Wait, Option<NameId>), Tally)> {
+    pub fn after_waits(&self) -> impl Iterator<Item = (WaitSite, Tally)> {
         self.after_waits.iter()
     }
 
@@ -131,11 +151,13 @@ impl DeviceTotals {
     /// Moves the sums by range to the names under which `ranges` lists them.
     pub(super) fn group_ranges(&mut self, ranges: &Ranges) {
         let group = |range: Option<NameId>| range.map(|name| ranges.group(name));
-        self.after_waits.rekey(|(wait, before)| Some((Wait { range: group(wait.range), ..wait }, before)));
+        self.after_waits.rekey(|WaitSite { wait, before }| {
+            Some(WaitSite { wait: Wait { range: group(wait.range), ..wait }, before })
+        });
         self.idle.own_code.rekey(|range| Some(group(range)));
     }
 
-    pub(super) fn add(&mut self, slice: &Slice, id: u16, device: &DeviceSlice, keep: usize) {
+    pub(super) fn add(&mut self, slice: &Slice, id: DeviceId, device: &DeviceSlice, keep: usize) {
         let (mut cursors, mut idle) = (vec![Cursor::default(); slice.threads.len()], Explainer::default());
         let (busy_ns, last_end) = slice.stretches(device, |stretch| {
             let closed = stretch.after.span.start == stretch.span.end;
@@ -161,7 +183,7 @@ impl DeviceTotals {
     fn add_edge(
         &mut self,
         slice: &Slice,
-        id: u16,
+        id: DeviceId,
         stretch: &Stretch<'_>,
         cursors: &mut [Cursor],
         closed: bool,
@@ -204,13 +226,13 @@ impl DeviceTotals {
         if let (Some(before), Some(after)) = (gap.before, gap.after) {
             let durations = Tally { count: 1, total_ns: length, min_ns: length, max_ns: length };
             let pair = GapPair { durations, causes: gap.causes, longest: gap.span };
-            match self.pairs.get_mut(&(before, after)) {
+            match self.pairs.get_mut(&GapSides { before, after }) {
                 Some(known) => known.merge(&pair),
-                None => drop(self.pairs.insert((before, after), pair)),
+                None => drop(self.pairs.insert(GapSides { before, after }, pair)),
             }
         }
         if let Some(wait) = gap.after_wait {
-            self.after_waits.entry((wait, gap.before), Tally::default).add(host_ns);
+            self.after_waits.entry(WaitSite { wait, before: gap.before }, Tally::default).add(host_ns);
         } else if host_ns > 0 {
             let octave = length.ilog2();
             let step = octave * Self::LENGTH_STEPS + ((u128::from(length) << 3 >> octave) as u32 - Self::LENGTH_STEPS);
@@ -261,7 +283,7 @@ impl DeviceTotals {
     }
 
     /// Fixes the window, whose open sides are the first and last work. False if that leaves nothing.
-    pub(super) fn close(&mut self, device: u16, from: Option<u64>, to: Option<u64>, keep: usize) -> bool {
+    pub(super) fn close(&mut self, device: DeviceId, from: Option<u64>, to: Option<u64>, keep: usize) -> bool {
         let (start, end) = (from.or(self.extent.map(|span| span.start)), to.or(self.extent.map(|span| span.end)));
         let (Some(start), Some(end)) = (start, end) else { return false };
         self.window = Span::new(start, end.max(start));

@@ -2,6 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
+use wire::DeviceId;
 use wire::codes::CallClass;
 
 use super::packed::PackedMap;
@@ -92,7 +93,7 @@ pub(super) struct Explainer {
 
 impl Explainer {
     #[inline(always)]
-    pub fn explain(&mut self, slice: &Slice, device: u16, stretch: &Stretch<'_>, cursors: &mut [Cursor]) -> Gap {
+    pub fn explain(&mut self, slice: &Slice, device: DeviceId, stretch: &Stretch<'_>, cursors: &mut [Cursor]) -> Gap {
         let (Explainer { idle, run }, after) = (self, stretch.after);
         let (mut causes, mut after_wait) = (ByCause::default(), None);
         slice.causes(
@@ -126,7 +127,7 @@ impl Explainer {
                 });
             },
         );
-        let launcher = after.launch().map(|launch| (after.process, launch.thread));
+        let launcher = after.launch().map(|launch| crate::ThreadKey { process: after.process, thread: launch.thread });
         let before = stretch.before.map(|work| work.name);
         Gap { device, span: stretch.span, causes, before, after: Some(after.name), launcher, after_wait }
     }

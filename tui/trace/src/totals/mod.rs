@@ -19,14 +19,14 @@ use std::sync::{Arc, Mutex};
 use wire::measure::Span;
 
 pub use details::DetailGroups;
-pub use distribution::Distribution;
-pub use gaps::{DeviceTotals, Gap, GapPair, Wait};
+pub use distribution::{Distribution, DurationCount};
+pub use gaps::{DeviceTotals, Gap, GapPair, GapSides, HostTime, Wait, WaitSite};
 pub use idle::{ByCause, Idle};
 pub(crate) use packed::Value;
 pub use range::{Instance, RangeTotals};
 pub use ranges::Ranges;
 pub(crate) use sums::Sums;
-pub use sums::{SeriesTotals, Totals};
+pub use sums::{GraphKey, SampleEnds, SeriesTotals, ThreadSeries, Totals};
 pub use work::{DetailKey, WorkKey, WorkTotals};
 
 use pool::Pool;

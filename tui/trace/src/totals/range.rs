@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use wire::Kind;
 use wire::measure::Span;
+use wire::{MetricId, ProcessId};
 
 use super::Distribution;
 use super::packed::{Value, read, write};
@@ -16,10 +17,10 @@ const SLOWEST_KEPT: usize = 20;
 const EARLIEST_KEPT: usize = 128;
 
 /// Values in order of their ids. There are mostly one or two, for which a tree would take several times the room.
-type ById<T> = SmallVec<[(u32, T); 2]>;
+type ById<I, T> = SmallVec<[(I, T); 2]>;
 
 /// The value with this id, which is added if there is none.
-fn entry<T: Default>(values: &mut ById<T>, id: u32) -> &mut T {
+fn entry<I: Copy + Ord, T: Default>(values: &mut ById<I, T>, id: I) -> &mut T {
     let index = values.partition_point(|&(other, _)| other < id);
     if values.get(index).is_none_or(|&(other, _)| other != id) {
         values.insert(index, (id, T::default()));
@@ -76,10 +77,10 @@ pub struct RangeTotals {
     /// Slowest first.
     pub slowest: Vec<Instance>,
     /// The first few of each process, in order.
-    pub(crate) earliest: ById<Vec<Span>>,
+    pub(crate) earliest: ById<ProcessId, Vec<Span>>,
     pub last_end: u64,
     /// What each power metric read while one was open.
-    power: ById<Level>,
+    power: ById<MetricId, Level>,
 }
 
 impl RangeTotals {
@@ -103,11 +104,11 @@ impl RangeTotals {
     }
 
     /// What each power metric read while one was open, by the metric's id.
-    pub fn power(&self) -> &[(u32, Level)] {
+    pub fn power(&self) -> &[(MetricId, Level)] {
         &self.power
     }
 
-    pub(super) fn add_power(&mut self, metric: u32, level: &Level) {
+    pub(super) fn add_power(&mut self, metric: MetricId, level: &Level) {
         entry(&mut self.power, metric).merge(level);
     }
 

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use wire::Kind;
 use wire::codes::Scope;
 use wire::measure::{Span, Tally, Total};
+use wire::{DeviceId, MetricId, ProcessId, ThreadId};
 
 use super::attribution::Attribution;
 use super::packed::{PackedMap, Value};
@@ -26,6 +27,28 @@ pub struct SeriesTotals {
     pub bits: u64,
 }
 
+/// A graph of a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GraphKey {
+    pub process: ProcessId,
+    pub id: i64,
+}
+
+/// The samples that one metric has of one thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadSeries {
+    pub process: ProcessId,
+    pub metric: MetricId,
+    pub thread: ThreadId,
+}
+
+/// The first and the last sample of a series in a window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SampleEnds {
+    pub first: wire::Event,
+    pub last: wire::Event,
+}
+
 /// All that happened in a window. Events count where they start, and busy time is clipped.
 #[derive(Clone, Default)]
 pub struct Totals {
@@ -37,12 +60,12 @@ pub struct Totals {
     pub lacks_work: bool,
     /// Whether the launch call of any of the work is known.
     pub has_launches: bool,
-    pub devices: BTreeMap<u16, DeviceTotals>,
+    pub devices: BTreeMap<DeviceId, DeviceTotals>,
     /// The GPU work. [`details`](Self::details) divides it further.
     pub work: FxHashMap<WorkKey, WorkTotals>,
     pub(crate) details: PackedMap<DetailKey, WorkTotals>,
     /// How many kernels ran as nodes of each graph, or how often it ran whole, by process and graph id.
-    pub graph_nodes: FxHashMap<(u32, i64), u64>,
+    pub graph_nodes: FxHashMap<GraphKey, u64>,
     pub ranges: Ranges,
     pub calls: FxHashMap<NameId, Tally>,
     pub failed_calls: u64,
@@ -50,7 +73,7 @@ pub struct Totals {
     pub last_kernel: Option<Item>,
     pub series: BTreeMap<Series, SeriesTotals>,
     /// The first and last sample of each per-thread series, by process.
-    pub thread_samples: BTreeMap<(u32, Series), [wire::Event; 2]>,
+    pub thread_samples: BTreeMap<ThreadSeries, SampleEnds>,
 }
 
 /// The totals of a span, before the gaps at its edges are settled.
@@ -113,7 +136,7 @@ impl Totals {
                 match kind {
                     Kind::Copy | Kind::Memset => totals.bytes = totals.bytes.saturating_add(work.value.max(0) as u64),
                     Kind::Kernel | Kind::Graph if work.value != 0 => {
-                        *self.graph_nodes.entry((process, work.value)).or_default() += 1
+                        *self.graph_nodes.entry(GraphKey { process, id: work.value }).or_default() += 1
                     }
                     _ => {}
                 }
@@ -147,10 +170,11 @@ impl Totals {
             }
         }
         for &(process, sample) in &slice.samples {
-            let per_thread = facts.metrics.get(&sample.op).is_some_and(|metric| metric.scope == Scope::PER_THREAD);
+            let per_thread =
+                facts.metrics.get(&sample.metric()).is_some_and(|metric| metric.scope == Scope::PER_THREAD);
             if per_thread && sample.value != wire::Event::NO_READING {
-                let series = Series { metric: sample.op, lane: sample.lane };
-                self.thread_samples.entry((process, series)).or_insert([sample; 2])[1] = sample;
+                let series = ThreadSeries { process, metric: sample.metric(), thread: sample.thread() };
+                self.thread_samples.entry(series).or_insert(SampleEnds { first: sample, last: sample }).last = sample;
             }
         }
     }
@@ -199,7 +223,7 @@ impl Totals {
             (totals.active_ns, totals.bits) = (totals.active_ns + other.active_ns, totals.bits | other.bits);
         }
         for (&key, &samples) in &later.thread_samples {
-            self.thread_samples.entry(key).or_insert(samples)[1] = samples[1];
+            self.thread_samples.entry(key).or_insert(samples).last = samples.last;
         }
     }
 

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 use wire::Kind;
 use wire::measure::Span;
+use wire::{DeviceId, ProcessId};
 
 use super::Distribution;
 use super::packed::{Key, Value, Words, name_from_word, name_to_word, read, write};
@@ -16,8 +17,8 @@ pub struct WorkKey {
     pub name: NameId,
     /// The `op` of the events, such as a copy's route. It is 0 for kernels.
     pub op: u32,
-    pub process: u32,
-    pub device: u16,
+    pub process: ProcessId,
+    pub device: DeviceId,
     pub kind: Kind,
     /// Tells apart work that has no shape: the bits in the size of a copy or memset, or a graph's id, wrapped.
     pub variant: u8,
@@ -31,8 +32,8 @@ pub struct DetailKey {
     pub op: u32,
     /// The innermost range that it was launched in.
     pub range: Option<NameId>,
-    pub process: u32,
-    pub device: u16,
+    pub process: ProcessId,
+    pub device: DeviceId,
     pub kind: Kind,
     /// As in [`WorkKey`].
     pub variant: u8,
@@ -49,7 +50,7 @@ impl DetailKey {
 impl std::hash::Hash for DetailKey {
     #[inline]
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        let context = name_to_word(self.range) ^ self.process << 20 ^ u32::from(self.device) << 14;
+        let context = name_to_word(self.range) ^ self.process.0 << 20 ^ u32::from(self.device.0) << 14;
         // Kernels whose shapes are not known differ only in their names.
         let what = self.op ^ self.name.0.rotate_left(16) ^ u32::from(self.variant) << 24;
         state.write_u64(u64::from(what) << 32 | u64::from(context));
@@ -58,8 +59,8 @@ impl std::hash::Hash for DetailKey {
 
 impl Key for DetailKey {
     fn to_words(self) -> Words {
-        let place = u32::from(self.device) << 16 | u32::from(self.kind.0) << 8 | u32::from(self.variant);
-        [self.name.0, self.process, place, self.op, name_to_word(self.range)]
+        let place = u32::from(self.device.0) << 16 | u32::from(self.kind.code()) << 8 | u32::from(self.variant);
+        [self.name.0, self.process.0, place, self.op, name_to_word(self.range)]
     }
 
     fn from_words([name, process, place, op, range]: Words) -> Self {
@@ -67,9 +68,9 @@ impl Key for DetailKey {
             name: NameId(name),
             op,
             range: name_from_word(range),
-            process,
-            device: (place >> 16) as u16,
-            kind: Kind((place >> 8) as u8),
+            process: ProcessId(process),
+            device: DeviceId((place >> 16) as u16),
+            kind: Kind::from_code((place >> 8) as u8),
             variant: place as u8,
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use recordings::variations::Dice;
 use recordings::{Recording, load};
 use rustc_hash::{FxHashMap as HashMap, FxHashSet as HashSet};
-use trace::{Cause, Grain, Lane, Request, Span, Tally, Trace, View, Window};
+use trace::{Cause, Lane, PictureRequest, Span, Tally, TileSize, Trace, View, Window};
 use wire::codes::HoleCause;
 use wire::{Event, Kind, Splitter};
 
@@ -110,7 +110,7 @@ fn windows_gaps_and_pictures_agree_with_the_full_trace() {
     };
     assert_eq!(longest(&view), longest(&full));
 
-    let request = Request {
+    let request = PictureRequest {
         window: Span::new(0, 10 * SECOND),
         columns: 10,
         lanes: &[Lane::Device(0)],
@@ -243,7 +243,7 @@ fn a_late_joiner_soon_has_events_and_their_names() {
         let ticks = over_serial(&recording).0;
         for join in [33, 71, 108, 146] {
             let heard = |seconds: usize| {
-                let (trace, mut feed) = Trace::new(Grain::default());
+                let (trace, mut feed) = Trace::new(TileSize::default());
                 feed.push(&ticks[join..join + seconds * TICKS_A_SECOND].concat()[17..]).unwrap();
                 trace.view()
             };
@@ -262,7 +262,7 @@ fn a_late_joiner_soon_has_events_and_their_names() {
 #[test]
 fn a_bounded_history_keeps_the_newest_events() {
     let recording = load("resnet").looped(10 * SECOND);
-    let (bytes, (trace, mut feed)) = (recording.to_trace(), Trace::new(Grain::default()));
+    let (bytes, (trace, mut feed)) = (recording.to_trace(), Trace::new(TileSize::default()));
     feed.keep_newest(bytes.len() as u64 / 3);
     bytes.chunks(10_000).for_each(|chunk| feed.push(chunk).unwrap());
     feed.finish().unwrap();

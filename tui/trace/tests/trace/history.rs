@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use recordings::DynamicRun;
-use trace::{Feed, Grain, Item, Job, Span, Trace, View, Window};
+use trace::{Feed, Item, Job, Span, TileSize, Trace, View, Window};
 use wire::record::{Checkpoint, Counts, Header, Name, Process, ProcessEnd, Shape, Thread};
 use wire::{Batch, Encoder, Event, Kind, Record};
 
@@ -12,7 +12,7 @@ const MS: u64 = 1_000_000;
 /// Feeds `bytes` to a trace that keeps about `history` of them, and works out its totals now and then, as a
 /// viewer does.
 fn follow(bytes: &[u8], history: usize) -> (Trace, Feed) {
-    let (trace, mut feed) = Trace::new(Grain::default());
+    let (trace, mut feed) = Trace::new(TileSize::default());
     feed.keep_newest(history as u64);
     for stretch in bytes.chunks(history / 4) {
         stretch.chunks(4096).for_each(|piece| feed.push(piece).unwrap());
@@ -168,7 +168,7 @@ fn threads_that_came_and_went_are_forgotten_and_one_that_works_on_is_not() {
 
 #[test]
 fn a_record_copies_only_the_facts_that_it_changes() {
-    let (trace, mut feed) = Trace::new(Grain::default());
+    let (trace, mut feed) = Trace::new(TileSize::default());
     let mut node = Node::new();
     node.start_process(1);
     node.name_thread(1, 1);

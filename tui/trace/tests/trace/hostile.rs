@@ -1,6 +1,6 @@
 //! Streams that are sound frame by frame, but odd or hostile in what they hold.
 
-use trace::{Cause, Direction, Grain, Job, Lane, Span, Spot, Trace, View, Window};
+use trace::{Cause, Direction, Job, Lane, Selectable, Span, TileSize, Trace, View, Window};
 use wire::block::{self, Block, RowBlock, Unpacker};
 use wire::record::{End, Header, Process, ProcessEnd, Totals, WorkTotal};
 use wire::{Batch, Encoder, Event, Frame, Kind, Label};
@@ -18,7 +18,7 @@ pub fn stream(producer: &str, fill: impl FnOnce(&mut Encoder)) -> Vec<u8> {
 }
 
 fn open(bytes: &[u8]) -> View {
-    Trace::from_bytes(bytes, Grain::default()).unwrap().view()
+    Trace::from_bytes(bytes, TileSize::default()).unwrap().view()
 }
 
 fn event(kind: Kind, start: u64, end: u64) -> Event {
@@ -38,7 +38,7 @@ fn correlation_zero_links_only_where_it_is_an_id() {
             push_block(encoder, calls.chain([event(Kind::Kernel, 100, 110)]).collect());
         }));
         let unknown_ns = view.totals(Span::new(0, 110).into()).devices[&0].idle.causes[Cause::Unknown];
-        let Some(Spot::Event(_, call)) = view.event_at(Span::new(20, 21)) else { panic!() };
+        let Some(Selectable::Event(_, call)) = view.event_at(Span::new(20, 21)) else { panic!() };
         assert_eq!(view.counterpart(&call).is_some(), unknown_ns == 0);
         unknown_ns
     };
@@ -61,11 +61,11 @@ fn ranges_nest_to_any_depth() {
     const DEPTH: u64 = 300_000;
     let ranges = (0..DEPTH).map(|depth| event(Kind::Range, depth, 2 * DEPTH - depth));
     let bytes = stream("", |encoder| push_block(encoder, ranges.collect()));
-    let view = Trace::from_bytes(&bytes, Grain { tile_events: 1 << 20, section_events: 1 << 20 }).unwrap().view();
+    let view = Trace::from_bytes(&bytes, TileSize { tile_events: 1 << 20, section_events: 1 << 20 }).unwrap().view();
     let totals = view.try_totals(Window::ALL, &Job::painting()).unwrap();
     assert_eq!((totals.ranges.iter().next().unwrap().1.durations.count(), view.lanes().len()), (DEPTH, 32));
     let lane = Lane::Ranges { process: 1, thread: 0, depth: 30 };
-    let found = view.neighbour(lane, &Spot::Gap(0, Span::default()), Direction::Later, &Job::default());
+    let found = view.neighbour(lane, &Selectable::Gap(0, Span::default()), Direction::Later, &Job::default());
     assert_eq!(found.unwrap().span().start, 30);
 }
 
@@ -142,7 +142,7 @@ fn a_limit_on_gaps_holds_for_all_sections_and_devices_together() {
             push_block(encoder, starts.map(work).collect());
         }
     });
-    let view = Trace::from_bytes(&bytes, Grain { tile_events: 1000, section_events: 2000 }).unwrap().view();
+    let view = Trace::from_bytes(&bytes, TileSize { tile_events: 1000, section_events: 2000 }).unwrap().view();
     let lengths = |limit| {
         let totals = view.totals_with_gaps(Window::ALL, limit);
         let mut lengths: Vec<_> =

@@ -3,7 +3,7 @@
 use link::budget::BudgetEncoder;
 use recordings::Recording;
 use recordings::variations::{self, Dice, SAMPLE_INTERVAL_NS as TICK_NS};
-use trace::{Grain, Trace, View};
+use trace::{TileSize, Trace, View};
 use wire::ProcessId::NODE;
 use wire::record::{Checkpoint, End, ProcessEnd};
 
@@ -49,7 +49,7 @@ impl Carried {
 
     /// How far, at worst, the time up to which GPU work is known lies behind the node's.
     pub fn worst_lag_ns(&self) -> u64 {
-        let (trace, mut feed) = Trace::new(Grain::default());
+        let (trace, mut feed) = Trace::new(TileSize::default());
         let lag = |(bytes, tick): (&Vec<u8>, u64)| {
             feed.push(bytes).unwrap();
             let view = trace.view();
@@ -62,5 +62,5 @@ impl Carried {
 }
 
 pub fn view_of(bytes: &[u8]) -> View {
-    Trace::from_bytes(bytes, Grain::default()).unwrap().view()
+    Trace::from_bytes(bytes, TileSize::default()).unwrap().view()
 }

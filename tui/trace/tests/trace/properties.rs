@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use trace::{Cause, Direction, Grain, Job, Lane, Request, Span, Spot, Trace, View, Window};
+use trace::{Cause, Direction, Job, Lane, PictureRequest, Selectable, Span, TileSize, Trace, View, Window};
 use wire::Kind;
 
 use crate::model::{LENGTH, RANGES, Run, run};
 
 const DEVICES: [u16; 2] = [0, 3];
 
-fn grain() -> impl Strategy<Value = Grain> {
-    (2..60u64, 1..6u64).prop_map(|(tile_events, tiles)| Grain { tile_events, section_events: tile_events * tiles })
+fn grain() -> impl Strategy<Value = TileSize> {
+    (2..60u64, 1..6u64).prop_map(|(tile_events, tiles)| TileSize { tile_events, section_events: tile_events * tiles })
 }
 
 fn window() -> impl Strategy<Value = Window> {
@@ -108,7 +108,7 @@ fn check_cells(run: &Run, view: &View, window: Span, columns: usize) {
         vec![Lane::Device(0), Lane::Device(3), Lane::Communication(0), Lane::Calls { process: 2, thread: 1 }];
     lanes.extend(Cause::ALL.map(|cause| Lane::Idle(0, cause)));
     lanes.push(Lane::Stream { device: 0, process: 1, stream: 2 });
-    let picture = view.picture(&Request { window, columns, lanes: &lanes, series: &[], deadline: None });
+    let picture = view.picture(&PictureRequest { window, columns, lanes: &lanes, series: &[], deadline: None });
     let cell_ns = window.duration() / columns as u64;
     for (column, &edge) in picture.edges.iter().enumerate() {
         assert!(edge.abs_diff(window.start + window.duration() * column as u64 / columns as u64) <= cell_ns / 2);
@@ -167,11 +167,11 @@ proptest! {
         view.totals(Window::ALL);
         let names = view.names();
         for (direction, time) in [(Direction::Later, 0), (Direction::Earlier, run.end() + 1)] {
-            let next = |from: &Spot| view.neighbour(Lane::Device(0), from, direction, &Job::default());
-            let spots = std::iter::successors(next(&Spot::Gap(0, Span::new(time, time))), next).take(1000);
+            let next = |from: &Selectable| view.neighbour(Lane::Device(0), from, direction, &Job::default());
+            let spots = std::iter::successors(next(&Selectable::Gap(0, Span::new(time, time))), next).take(1000);
             let mut found: Vec<_> = spots.map(|spot| match spot {
-                Spot::Event(_, item) => (item.event.start, item.event.end, item.process, item.event.lane, item.event.correlation, names.raw(item.name)),
-                Spot::Gap(..) => unreachable!("a device's lane has no gaps"),
+                Selectable::Event(_, item) => (item.event.start, item.event.end, item.process, item.event.lane, item.event.correlation, names.raw(item.name)),
+                Selectable::Gap(..) => unreachable!("a device's lane has no gaps"),
             }).collect();
             found.sort_unstable();
             assert_eq!(found, expected);

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use recordings::Recording;
-use trace::{Cause, Direction, FramesFrom, Grain, Job, Span, Spot, Trace, View, Window};
+use trace::{Cause, Direction, Job, Selectable, Span, StepSource, TileSize, Trace, View, Window};
 use wire::Kind;
 
-const FINE: Grain = Grain { tile_events: 3000, section_events: 20_000 };
+const FINE: TileSize = TileSize { tile_events: 3000, section_events: 20_000 };
 
 fn view(recording: &Recording) -> View {
     Trace::from_bytes(&recording.to_trace(), FINE).unwrap().view()
@@ -64,9 +64,9 @@ fn steps_are_found_without_ranges() {
         let mut recording = recordings::load(name);
         recording.batch.events.retain(|event| event.kind != Kind::Range);
         let view = view(&recording);
-        let frames = view.frames(&view.totals(Window::ALL), &Job::default()).unwrap();
+        let frames = view.steps(&view.totals(Window::ALL), &Job::default()).unwrap();
         assert_eq!(frames.durations.count(), steps, "{name}");
-        assert_eq!(matches!(frames.from, FramesFrom::Graph { .. }), name == "graph");
+        assert_eq!(matches!(frames.from, StepSource::Graph { .. }), name == "graph");
     }
 }
 
@@ -81,14 +81,14 @@ fn backward_holds_the_work_that_another_thread_launched() {
 #[test]
 fn a_kernel_leads_to_its_call_and_back() {
     let view = view(&recordings::load("gaps"));
-    let end = Spot::Gap(0, Span::new(view.span().end, view.span().end));
-    let Some(Spot::Event(_, kernel)) = view.search("TIMED", &end, Direction::Earlier, &Job::default()) else {
+    let end = Selectable::Gap(0, Span::new(view.span().end, view.span().end));
+    let Some(Selectable::Event(_, kernel)) = view.search("TIMED", &end, Direction::Earlier, &Job::default()) else {
         panic!()
     };
-    let Some(Spot::Event(_, call)) = view.counterpart(&kernel) else { panic!() };
+    let Some(Selectable::Event(_, call)) = view.counterpart(&kernel) else { panic!() };
     assert!(kernel.event.start - call.event.end > 40_000_000, "the last kernel was queued behind a thousand");
     assert_eq!((view.names().raw(call.name), call.event.correlation), ("cuLaunchKernel", kernel.event.correlation));
-    assert!(matches!(view.counterpart(&call), Some(Spot::Event(_, back)) if back == kernel));
+    assert!(matches!(view.counterpart(&call), Some(Selectable::Event(_, back)) if back == kernel));
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! Streams that are cut, damaged, resumed or still growing.
 
-use trace::{Cause, Error, Grain, Span, Trace, View, Window};
+use trace::{Cause, Error, Span, TileSize, Trace, View, Window};
 use wire::codes::HoleCause;
 use wire::record::{Checkpoint, Header, Name, Process, Shape};
 use wire::{Batch, Encoder, Event, Kind, Label, Record};
 
 fn open(bytes: &[u8]) -> View {
-    Trace::from_bytes(bytes, Grain::default()).unwrap().view()
+    Trace::from_bytes(bytes, TileSize::default()).unwrap().view()
 }
 
 /// An unclosed stream with a launch and a kernel of 10 ns in every 100 ns of `span`, in blocks of five.
@@ -87,7 +87,7 @@ fn a_name_that_arrives_late_replaces_its_number() {
     let frames: Vec<&[u8]> = bytes.split_inclusive(|&byte| byte == 0).collect();
     let (names, rest): (Vec<&[u8]>, Vec<&[u8]>) =
         frames.iter().partition(|it| it.windows(4).any(|text| text == b"tick"));
-    let (trace, mut feed) = Trace::new(Grain::default());
+    let (trace, mut feed) = Trace::new(TileSize::default());
     let mut name_after = |bytes: Vec<u8>| {
         feed.push(&bytes).unwrap();
         let kernels = trace.view().totals(Window::ALL).work_by(|key| Some(key.name));
@@ -121,7 +121,7 @@ fn ranges_group_by_a_counter_but_not_by_a_number_that_recurs() {
 
 #[test]
 fn what_is_no_trace_is_refused_by_name() {
-    let refusal = |bytes: &[u8]| Trace::from_bytes(bytes, Grain::default()).err().unwrap();
+    let refusal = |bytes: &[u8]| Trace::from_bytes(bytes, TileSize::default()).err().unwrap();
     let mut newer = Encoder::new(9, Default::default());
     newer.push_record(&Header { version: wire::VERSION + 1, ..Header::new() }.into());
     assert!(matches!(refusal(b""), Error::Empty));
@@ -141,7 +141,7 @@ fn a_file_is_read_only_near_the_window_and_no_damage_elsewhere_hides_its_events(
         (totals.count(Kind::Kernel), totals.devices[&0].busy_ns, totals.devices[&0].idle.causes)
     };
     let skimmed = |bytes: &[u8]| {
-        let ((trace, mut feed), mut file) = (Trace::new(Grain::default()), tempfile::tempfile().unwrap());
+        let ((trace, mut feed), mut file) = (Trace::new(TileSize::default()), tempfile::tempfile().unwrap());
         std::io::Write::write_all(&mut file, bytes).unwrap();
         feed.read_only(window);
         feed.open(file).unwrap();

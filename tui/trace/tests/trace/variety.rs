@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use recordings::{Decoded, DynamicRun};
-use trace::{Distribution, Grain, Span, Trace, View, Window, WorkTotals};
+use trace::{Distribution, Span, TileSize, Trace, View, Window, WorkTotals};
 use wire::record::Shape;
 use wire::{Event, Kind};
 
 use crate::line::view_of;
 
 /// One section for the whole trace, and many.
-const GRAINS: [Grain; 2] =
-    [Grain { tile_events: 1 << 16, section_events: 1 << 21 }, Grain { tile_events: 1 << 12, section_events: 1 << 14 }];
+const GRAINS: [TileSize; 2] = [
+    TileSize { tile_events: 1 << 16, section_events: 1 << 21 },
+    TileSize { tile_events: 1 << 12, section_events: 1 << 14 },
+];
 
 /// The spans of events, in order, by what they have in common.
 type Spans<K> = BTreeMap<K, Vec<Span>>;

@@ -1,5 +1,6 @@
 //! The tables that a cut carries over.
 
+use wire::DefinitionId;
 use wire::Kind;
 use wire::measure::Span;
 use wire::record::{Subject, Totals};
@@ -14,7 +15,7 @@ impl View {
     }
 
     /// The name that a subject, or an event of a later release, gives by its id in the stream.
-    pub fn defined_name(&self, id: u32) -> NameId {
-        lock(&self.shared.names).subject(Subject { kind: Kind::Kernel, op: id })
+    pub fn defined_name(&self, id: DefinitionId) -> NameId {
+        lock(&self.shared.names).subject(Subject { kind: Kind::Kernel, op: id.0 })
     }
 }
