@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use wire::Event;
+use wire::MetricId;
 use wire::codes::Level;
 use wire::record::Metric;
 
@@ -157,7 +158,7 @@ impl State {
         }
         let is_new = known.is_none();
         let metric = Metric {
-            id: known.map_or(self.entries.len() as u32 + 1, |metric| metric.id),
+            id: known.map_or(MetricId(self.entries.len() as u32 + 1), |metric| metric.id),
             name: series.name.clone(),
             unit: series.unit.0.to_owned(),
             decimals: series.unit.1,

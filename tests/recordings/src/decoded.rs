@@ -3,18 +3,19 @@
 use std::collections::HashMap;
 
 use wire::block::Unpacker;
+use wire::kinds::OpField;
 use wire::record::Shape;
-use wire::{Batch, Content, Event, Kind, Label, Overrides, Record, Splitter};
+use wire::{Batch, Content, DefinitionId, Event, Kind, Label, MetricId, Overrides, ProcessId, Record, Splitter};
 
 /// An event with its numbers looked up, so that events of different streams can be compared.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resolved {
-    pub process: u32,
+    pub process: ProcessId,
     pub event: Event,
-    /// Of a kernel, a call, a metric, a range or a mark.
+    /// The name of a kernel, a call, a metric, a range or a mark.
     pub name: String,
     pub domain: String,
-    /// Without its ids.
+    /// A kernel's launch shape, without its ids.
     pub shape: Option<Shape>,
 }
 
@@ -24,8 +25,8 @@ pub struct Decoded {
     pub events: Vec<Resolved>,
     /// Pieces that were not frames, the cut end of a growing file included.
     pub skipped: usize,
-    definitions: HashMap<u32, Record>,
-    metrics: HashMap<u32, String>,
+    definitions: HashMap<DefinitionId, Record>,
+    metrics: HashMap<MetricId, String>,
 }
 
 impl Decoded {
@@ -34,7 +35,9 @@ impl Decoded {
     }
 
     pub fn of(mut bytes: &[u8]) -> Self {
-        let (mut splitter, mut unpacker, mut batch) = (Splitter::default(), Unpacker::default(), Batch::default());
+        let mut splitter = Splitter::default();
+        let mut unpacker = Unpacker::default();
+        let mut batch = Batch::default();
         let mut decoded = Decoded::default();
         while let Some(piece) = splitter.next_piece(&mut bytes) {
             match piece.frame.map(|frame| Content::parse(&frame).expect("a well-formed frame")) {
@@ -63,20 +66,31 @@ impl Decoded {
 
     pub fn add_batch(&mut self, batch: &Batch) {
         for &event in &batch.events {
-            let shape = match self.definitions.get(&event.op) {
+            let shape = match self.definitions.get(&event.definition()) {
                 Some(&Record::Shape(shape)) if event.kind == Kind::Kernel => Some(shape),
                 _ => None,
             };
             let Label { domain, text } = batch.label(&event).cloned().unwrap_or_default();
-            let name = match (event.kind, self.definitions.get(&shape.map_or(event.op, |shape| shape.name))) {
-                (Kind::Kernel | Kind::Call, Some(Record::Name(name))) => name.text.clone(),
-                (Kind::Sample, _) => self.metrics.get(&event.op).cloned().unwrap_or_default(),
-                _ => text,
+            let name = match event.kind.info().op {
+                OpField::Shape => shape.map_or(String::new(), |shape| self.name(shape.name)),
+                OpField::Name => self.name(event.definition()),
+                OpField::Metric => self.metrics.get(&event.metric()).cloned().unwrap_or_default(),
+                OpField::Label => text,
+                OpField::Counter | OpField::Code => String::new(),
             };
             let overrides = batch.overrides_of(&event).unwrap_or(&Overrides::NONE);
             let event = Event { op: if name.is_empty() { event.op } else { 0 }, overrides: 0, ..event };
-            let shape = shape.map(|shape| Shape { id: 0, name: 0, ..overrides.apply(&shape) });
+            let shape =
+                shape.map(|shape| Shape { id: DefinitionId(0), name: DefinitionId(0), ..overrides.apply(&shape) });
             self.events.push(Resolved { process: batch.process, event, name, domain, shape });
+        }
+    }
+
+    /// The text of a name, which is empty if it has not been defined.
+    fn name(&self, id: DefinitionId) -> String {
+        match self.definitions.get(&id) {
+            Some(Record::Name(name)) => name.text.clone(),
+            _ => String::new(),
         }
     }
 

@@ -3,14 +3,14 @@
 use std::io::{self, Write};
 
 use wire::record::{Checkpoint, Device, End, Header, Metric, Process, ProcessEnd, Shape};
-use wire::{Batch, Catalog, Encoder, EncoderOptions, Event, Kind, Label, LaunchShape, NODE, Overrides};
+use wire::{Batch, Catalog, Encoder, EncoderOptions, Event, Kind, Label, LaunchShape, MetricId, Overrides, ProcessId};
 
 use crate::variations::{Dice, SAMPLE_INTERVAL_NS};
 
-const PROCESS: u32 = 1;
+const PROCESS: ProcessId = ProcessId(1);
 const THREAD: u32 = 4121;
 const STREAM: u32 = 7;
-const POWER_METRIC: u32 = 1;
+const POWER_METRIC: MetricId = MetricId(1);
 
 /// Events go to the encoder in batches of this many launches, as a probe hands them over.
 const BATCH_LAUNCHES: u64 = 1000;
@@ -161,17 +161,18 @@ impl Server {
         self.now += 2000 + self.dice.below(256);
         self.call("cuLaunchKernel", correlation, 3000);
 
-        let define = |record| self.encoder.push_record(&record);
-        let shape = Shape { name: self.catalog.name(&self.run.kernel_name(launch), define), ..self.run.shape(launch) };
-        let define = |record| self.encoder.push_record(&record);
-        let shape = match self.run.defines_every_shape {
-            true => LaunchShape { id: self.catalog.shape(shape, define), overrides: Overrides::NONE },
-            false => self.catalog.launch(shape, define),
+        let name = self.catalog.name(&self.run.kernel_name(launch), |record| self.encoder.push_record(&record));
+        let shape = Shape { name, ..self.run.shape(launch) };
+        let shape = if self.run.defines_every_shape {
+            let id = self.catalog.shape(shape, |record| self.encoder.push_record(&record));
+            LaunchShape { id, overrides: Overrides::NONE }
+        } else {
+            self.catalog.launch(shape, |record| self.encoder.push_record(&record))
         };
         let start = self.now + 1024;
         let end = start + 32 * (40 + launch % self.run.kernels % 50 + self.dice.below(8));
         let overrides = self.batch.add_overrides(&shape.overrides);
-        let kernel = Event { kind: Kind::Kernel, op: shape.id, lane: STREAM, correlation, ..Event::default() };
+        let kernel = Event { kind: Kind::Kernel, op: shape.id.0, lane: STREAM, correlation, ..Event::default() };
         self.batch.events.push(Event { start, end, overrides, ..kernel });
 
         if self.run.range_names > 0 && (launch + 1).is_multiple_of(self.run.range_launches) {
@@ -185,7 +186,7 @@ impl Server {
 
     /// Makes a call that takes `ns`.
     fn call(&mut self, name: &str, correlation: u32, ns: u64) {
-        let op = self.catalog.name(name, |record| self.encoder.push_record(&record));
+        let op = self.catalog.name(name, |record| self.encoder.push_record(&record)).0;
         let call = Event { kind: Kind::Call, op, lane: THREAD, correlation, ..Event::default() };
         self.batch.events.push(Event { start: self.now, end: self.now + ns, ..call });
         self.now += ns;
@@ -200,7 +201,7 @@ impl Server {
         self.catalog.make_room();
         if self.now >= self.next_sample_ns {
             let sample = Event::sample(POWER_METRIC, self.next_sample_ns, 300 + self.dice.below(50) as i64);
-            self.encoder.push_batch(&Batch { events: vec![sample], ..Batch::new(NODE) });
+            self.encoder.push_batch(&Batch { events: vec![sample], ..Batch::new(ProcessId::NODE) });
             self.encoder.flush();
             self.next_sample_ns += SAMPLE_INTERVAL_NS;
         }

@@ -70,7 +70,8 @@ pub fn parse_rows(text: &str) -> Vec<Row> {
     let mut rows: Vec<Row> = text.lines().skip(1).map(parse_row).collect();
     let earliest = rows.iter().map(|row| row.start).min().unwrap_or(0);
     for row in &mut rows {
-        (row.start, row.end) = (row.start - earliest + FIRST_NS, row.end - earliest + FIRST_NS);
+        row.start = row.start - earliest + FIRST_NS;
+        row.end = row.end - earliest + FIRST_NS;
     }
     rows
 }
@@ -88,6 +89,13 @@ fn parse_row(line: &str) -> Row {
         other => panic!("unknown kind {other:?}"),
     };
     let [start, end, lane, correlation] = std::array::from_fn(|_| field().parse::<u64>().expect("a number"));
-    let (lane, correlation) = (lane as u32, correlation as u32);
-    Row { kind, start, end, lane, correlation, name: field().to_owned(), detail: field().to_owned() }
+    Row {
+        kind,
+        start,
+        end,
+        lane: lane as u32,
+        correlation: correlation as u32,
+        name: field().to_owned(),
+        detail: field().to_owned(),
+    }
 }

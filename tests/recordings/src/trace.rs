@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use wire::codes::{Direction, Memory, Overhead, Route};
 use wire::record::{Checkpoint, Device, End, Header, Process, ProcessEnd, Shape};
-use wire::{Batch, Catalog, Encoder, EncoderOptions, Event, Kind, Label, Record};
+use wire::{Batch, Catalog, DefinitionId, Encoder, EncoderOptions, Event, Kind, Label, ProcessId, Record};
 
 use crate::{Decoded, Row, RowKind};
 
 pub(crate) const RECORDING: u32 = 0x5eed_f00d;
-const PROCESS: u32 = 1;
+const PROCESS: ProcessId = ProcessId(1);
 
 pub struct Recording {
     /// The header, the device, the process and every definition.
@@ -29,22 +29,24 @@ impl Recording {
         let process =
             Process { id: PROCESS, pid: 4121, name: name.into(), cuda_since_ns: Some(0), ..Process::default() };
         let mut records = vec![Header { command: name.into(), ..Header::new() }.into(), device.into(), process.into()];
-        let (mut catalog, mut batch, mut open) = (Catalog::default(), Batch::new(PROCESS), HashMap::new());
+        let mut catalog = Catalog::default();
+        let mut batch = Batch::new(PROCESS);
+        let mut open = HashMap::new();
         for row in rows {
             let &Row { start, end, lane, correlation, .. } = row;
             let (kind, op, value) = match row.kind {
                 RowKind::Kernel => {
                     let name = catalog.name(&row.name, |name| records.push(name));
-                    (Kind::Kernel, catalog.shape(shape(row, name), |shape| records.push(shape)), row.number("graph"))
+                    (Kind::Kernel, catalog.shape(shape(row, name), |shape| records.push(shape)).0, row.number("graph"))
                 }
                 RowKind::Memcpy => (Kind::Copy, route(row).to_op(), row.number("bytes")),
                 RowKind::Memset => (Kind::Memset, 0, row.number("bytes")),
-                RowKind::Driver => (Kind::Call, catalog.name(&row.name, |name| records.push(name)), 0),
+                RowKind::Driver => (Kind::Call, catalog.name(&row.name, |name| records.push(name)).0, 0),
                 RowKind::Overhead => (Kind::Overhead, Overhead::from_cupti(row.name_number()).0, 0),
                 RowKind::Nvtx => {
                     if let Some(began) = open.insert(correlation, row) {
-                        let (start, kind) = (began.start, Kind::Range);
-                        let range = Event { kind, start, end, lane, correlation, ..Event::default() };
+                        let range =
+                            Event { kind: Kind::Range, start: began.start, end, lane, correlation, ..Event::default() };
                         batch.push_labelled(range, Label::new("", &began.name));
                     }
                     continue;
@@ -67,7 +69,9 @@ impl Recording {
     /// What reading its trace must give.
     pub fn decoded(&self) -> Decoded {
         let mut decoded = Decoded::default();
-        self.records.iter().for_each(|record| decoded.add_record(record.clone()));
+        for record in &self.records {
+            decoded.add_record(record.clone());
+        }
         decoded.add_batch(&self.batch);
         decoded
     }
@@ -82,7 +86,9 @@ impl Recording {
     }
 
     pub(crate) fn encode_into(&self, mut encoder: Encoder, flush_ns: u64) -> Vec<u8> {
-        self.records.iter().for_each(|record| encoder.push_record(record));
+        for record in &self.records {
+            encoder.push_record(record);
+        }
         let mut events = self.batch.events.clone();
         events.sort_by_key(|event| event.end);
         let mut batch = Batch { events: Vec::new(), ..self.batch.clone() };
@@ -107,7 +113,7 @@ impl Recording {
     }
 }
 
-fn shape(row: &Row, name: u32) -> Shape {
+fn shape(row: &Row, name: DefinitionId) -> Shape {
     let [static_shared_bytes, dynamic_shared_bytes] = row.numbers("smem").map(|bytes| bytes as u32);
     Shape {
         name,

@@ -1,7 +1,7 @@
 //! Recordings made longer, slower or busier, for testing links.
 
 use wire::record::Metric;
-use wire::{Batch, Event, Kind, NODE, Record};
+use wire::{Batch, Event, Kind, MetricId, ProcessId, Record};
 
 use crate::Recording;
 
@@ -25,7 +25,8 @@ impl Recording {
         let kernels = self.batch.events.iter().filter(|event| event.kind == Kind::Kernel);
         let mut starts: Vec<u64> = kernels.map(|kernel| kernel.start).collect();
         starts.sort_unstable();
-        let (from, end) = (starts[starts.len() / 10], self.end_ns());
+        let from = starts[starts.len() / 10];
+        let end = self.end_ns();
         let mut lap = std::mem::take(&mut self.batch.events);
         lap.retain(|event| event.start >= from);
         let ids = lap.iter().map(|event| event.correlation).max().unwrap_or(0) + 1;
@@ -45,7 +46,7 @@ impl Recording {
     pub fn handovers(&self, period_ns: u64) -> Vec<(Batch, u64)> {
         let batch = Batch { events: Vec::new(), ..self.batch.clone() };
         let mut handovers: Vec<_> =
-            (1..=self.end_ns() / period_ns + 1).map(|it| (batch.clone(), it * period_ns)).collect();
+            (1..=self.end_ns() / period_ns + 1).map(|period| (batch.clone(), period * period_ns)).collect();
         for event in &self.batch.events {
             let [first, last] = [event.start, event.end].map(|time| (time / period_ns) as usize);
             handovers[last].0.events.push(*event);
@@ -59,19 +60,23 @@ impl Recording {
     /// Adds a second stream with the same work, of which some overlaps the first's and some fills its gaps.
     pub fn overlapped(mut self) -> Self {
         let work = self.batch.events.iter().filter(|event| event.kind.is_gpu_work());
-        let later = |event: &Event| Event { start: event.start + 1_500, end: event.end + 1_500, lane: 99, ..*event };
-        self.batch.events.extend(work.map(later).collect::<Vec<_>>());
+        let later: Vec<Event> = work
+            .map(|event| Event { start: event.start + 1_500, end: event.end + 1_500, lane: 99, ..*event })
+            .collect();
+        self.batch.events.extend(later);
         self
     }
 
     /// Its kernels alone, each as long as it was, evenly paced but each up to a tenth of the pace late.
     pub fn stretched(mut self, kernels_a_second: u64) -> Self {
-        let (pace, mut dice) = (1_000_000_000 / kernels_a_second, Dice(1));
+        let pace = 1_000_000_000 / kernels_a_second;
+        let mut dice = Dice(1);
         self.batch.events.retain(|event| event.kind == Kind::Kernel);
         self.batch.events.sort_by_key(|event| event.start);
         for (index, kernel) in (0..).zip(&mut self.batch.events) {
             let start = index * pace + dice.below(pace / 10);
-            (kernel.start, kernel.end) = (start, start + kernel.duration());
+            kernel.end = start + kernel.duration();
+            kernel.start = start;
         }
         self
     }
@@ -79,17 +84,27 @@ impl Recording {
 
 pub fn metrics() -> impl Iterator<Item = Record> {
     (1..=SERIES).map(|id| {
-        let (name, source) = (format!("sensor{id}.level"), format!("/sys/class/hwmon/hwmon{id}/in1_input"));
-        Metric { id, name, unit: "W".into(), interval_ns: SAMPLE_INTERVAL_NS, source, ..Metric::default() }.into()
+        let name = format!("sensor{id}.level");
+        let source = format!("/sys/class/hwmon/hwmon{id}/in1_input");
+        Metric {
+            id: MetricId(id),
+            name,
+            unit: "W".into(),
+            interval_ns: SAMPLE_INTERVAL_NS,
+            source,
+            ..Metric::default()
+        }
+        .into()
     })
 }
 
 /// A reading of each of [`metrics`]. Half hold still, as clocks and limits do, and half are noisy.
 pub fn samples(time_ns: u64, dice: &mut Dice) -> Batch {
     let time_ns = time_ns + dice.below(100_000);
-    let mut sample = |id: u32| {
+    let mut batch = Batch::new(ProcessId::NODE);
+    for id in 1..=SERIES {
         let noise = if id.is_multiple_of(2) { dice.below(200) } else { 0 };
-        Event::sample(id, time_ns, (u64::from(id) * 1000 + noise) as i64)
-    };
-    Batch { events: (1..=SERIES).map(&mut sample).collect(), ..Batch::new(NODE) }
+        batch.events.push(Event::sample(MetricId(id), time_ns, (u64::from(id) * 1000 + noise) as i64));
+    }
+    batch
 }

@@ -7,7 +7,8 @@ use wire::Kind;
 fn every_recording_comes_back_to_the_nanosecond() {
     for totals in recordings::ALL {
         let recording = recordings::load(totals.name);
-        let (mut read, mut expected) = (Decoded::of(&recording.to_trace()), recording.decoded());
+        let mut read = Decoded::of(&recording.to_trace());
+        let mut expected = recording.decoded();
         read.events.sort_by_key(|resolved| resolved.event);
         expected.events.sort_by_key(|resolved| resolved.event);
         assert!(read.events == expected.events, "{}", totals.name);

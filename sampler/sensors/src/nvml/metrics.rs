@@ -10,6 +10,7 @@ use nvml_wrapper::enums::device::{SampleValue, UsedGpuMemory};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_POWER_INSTANT;
+use wire::DeviceId;
 
 use crate::gate::{Gate, Power};
 use crate::sensor::{MEDIUM, Missing, SLOW, Sensor, Series, Turn, Unit};
@@ -55,9 +56,9 @@ impl From<NvmlError> for Missing {
 /// The reader of one card or MIG instance.
 pub struct Gpu {
     pub device: Device<'static>,
-    pub id: u16,
+    pub id: DeviceId,
     /// Further GPUs of the recording for which the same readings hold.
-    pub other_ids: Vec<u16>,
+    pub other_ids: Vec<DeviceId>,
     /// What its metrics name as their source.
     pub source: &'static str,
     /// The metrics to take, if not all.
@@ -67,7 +68,7 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(device: Device<'static>, id: u16) -> Self {
+    pub fn new(device: Device<'static>, id: DeviceId) -> Self {
         Gpu { device, id, other_ids: Vec::new(), source: "NVML", only: None, gate: None }
     }
 

@@ -5,7 +5,7 @@
 
 use nvml_wrapper::Device;
 use wire::codes::Level;
-use wire::record;
+use wire::{DeviceId, record};
 
 use super::metrics::Gpu;
 use super::{Card, describe};
@@ -51,7 +51,7 @@ pub fn split(card: &mut Card, instances: Vec<Instance>, next_id: &mut u16, turn:
     for Instance { device, mut record } in instances {
         record.id = card.record.id;
         if !readers.is_empty() {
-            record.id = *next_id;
+            record.id = DeviceId(*next_id);
             *next_id += 1;
             card.gpu.other_ids.push(record.id);
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use wire::codes::Level;
-use wire::record;
+use wire::{DeviceId, record};
 
 use self::metrics::Gpu;
 use crate::gate::Gate;
@@ -71,7 +71,7 @@ fn start_gpus(
     let total = Arc::new(Total::new([(parts.clone(), source)]));
     parts.iter().for_each(|part| total.announce(part));
 
-    let mut next_id = cards.iter().map(|card| card.record.id + 1).max().unwrap_or(0);
+    let mut next_id = cards.iter().map(|card| card.record.id.0 + 1).max().unwrap_or(0);
     let mut gpus = Vec::new();
     for mut card in cards {
         let instances = mig::instances(&card);
@@ -108,7 +108,7 @@ fn open_cards(
             integrated.get_or_insert(record::Device { name: record.name, ..Default::default() });
             continue;
         }
-        let mut gpu = Gpu::new(device, 0);
+        let mut gpu = Gpu::new(device, DeviceId(0));
         if let Some(chip) = chip.filter(|chip| record.name.contains(chip.name))
             && integrated.take().is_some()
         {
@@ -117,7 +117,7 @@ fn open_cards(
             gpu.gate = address.map(|at| Gate::runtime(&root.join("sys/bus/pci/devices").join(at.name())).into());
         } else {
             // A Jetson's own GPU is always number 0, since its files are read before NVML has answered.
-            gpu.id = index as u16 + u16::from(integrated.is_some());
+            gpu.id = DeviceId(index as u16 + u16::from(integrated.is_some()));
         }
         record.id = gpu.id;
         cards.push(Card { record, gpu });
