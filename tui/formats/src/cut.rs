@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use trace::{Item, NameId, Names, Span, View, Window};
 use wire::codes::Level;
 use wire::record::{self, Checkpoint, Cut, End, Header, Hole, ProcessEnd, Shape, Subject, Thread};
-use wire::{Batch, Catalog, Event, Kind, LaunchShape, Overrides};
+use wire::{Batch, Catalog, DefinitionId, Event, Kind, LaunchShape, Overrides};
 
 use crate::output::Output;
 use crate::{Error, Progress};
@@ -32,7 +32,10 @@ pub fn write_cut(view: &View, window: Window, out: &mut dyn Write, progress: &Pr
     output.record(Cut { from_ns, to_ns: to_ns.filter(|&to_ns| to_ns < wire::limits::TIME_NS) });
     facts.devices.values().for_each(|device| output.record(device.clone()));
     facts.processes.values().for_each(|process| output.record(process.clone()));
-    facts.threads.iter().for_each(|(&(process, id), name)| output.record(Thread { process, id, name: name.clone() }));
+    facts
+        .threads
+        .iter()
+        .for_each(|(key, name)| output.record(Thread { process: key.process, id: key.thread, name: name.clone() }));
     facts.metrics.values().for_each(|metric| output.record(metric.clone()));
     facts.notes.values().for_each(|note| output.record(note.clone()));
     facts.counters.values().for_each(|counter| output.record(counter.clone()));
@@ -43,7 +46,7 @@ pub fn write_cut(view: &View, window: Window, out: &mut dyn Write, progress: &Pr
     }
 
     let mut writer = Writer { view, output, catalog: Catalog::default(), ids: FxHashMap::default() };
-    let (before, after) = view.context(window);
+    let trace::Context { before, after } = view.context(window);
     writer.write(&before)?;
     view.for_each_event(window, |items| {
         items.first().inspect(|first| progress.reach(first.event.start, span));
@@ -127,12 +130,12 @@ impl Writer<'_> {
                 (None, Kind::Kernel | Kind::Call) => {
                     let shape = self.id(item, item.name, &names);
                     overrides = batch.add_overrides(&shape.overrides);
-                    shape.id
+                    shape.id.0
                 }
                 (None, kind) if kind.is_defined() => {
-                    let name = self.view.defined_name(item.event.op);
+                    let name = self.view.defined_name(item.event.definition());
                     names = self.view.names();
-                    self.id(item, name, &names).id
+                    self.id(item, name, &names).id.0
                 }
                 (None, _) => item.event.op,
             };
@@ -182,9 +185,9 @@ impl Writer<'_> {
     fn renumber(&mut self, subject: &mut Subject, ids: &mut FxHashMap<u32, u32>) {
         if subject.kind.is_defined() {
             subject.op = *ids.entry(subject.op).or_insert_with(|| {
-                let name = self.view.defined_name(subject.op);
+                let name = self.view.defined_name(DefinitionId(subject.op));
                 self.catalog.clear();
-                self.catalog.name(self.view.names().raw(name), |name| self.output.record(name))
+                self.catalog.name(self.view.names().raw(name), |name| self.output.record(name)).0
             });
         }
     }

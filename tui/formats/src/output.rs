@@ -6,7 +6,7 @@ use std::io::Write;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use wire::codes::Level;
 use wire::record::{Header, Metric, Note};
-use wire::{Batch, Encoder, EncoderOptions, Record};
+use wire::{Batch, Encoder, EncoderOptions, MetricId, Record};
 
 use crate::{Error, limits};
 
@@ -50,13 +50,13 @@ impl<'a> Output<'a> {
 /// The metrics of an import, numbered from 1 in order of appearance.
 #[derive(Default)]
 pub struct Metrics {
-    ids: FxHashMap<String, u32>,
+    ids: FxHashMap<String, MetricId>,
     pub all: Vec<Metric<String>>,
 }
 
 impl Metrics {
     /// `describe` gives all but the id and the name, and is called only for a new name.
-    pub fn id(&mut self, name: &str, describe: impl FnOnce() -> Metric<String>) -> Result<u32, Error> {
+    pub fn id(&mut self, name: &str, describe: impl FnOnce() -> Metric<String>) -> Result<MetricId, Error> {
         let name = wire::limits::clip(name);
         if let Some(&id) = self.ids.get(name) {
             return Ok(id);
@@ -64,7 +64,7 @@ impl Metrics {
         if self.all.len() == limits::METRICS {
             return Err(Error::limit("the number of metrics", limits::METRICS));
         }
-        let id = self.all.len() as u32 + 1;
+        let id = MetricId(self.all.len() as u32 + 1);
         self.all.push(Metric { id, name: name.to_owned(), ..describe() });
         self.ids.insert(name.to_owned(), id);
         Ok(id)

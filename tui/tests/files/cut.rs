@@ -4,7 +4,7 @@ use link::budget::BudgetEncoder;
 use wire::block::{Summary, Unpacker};
 use wire::frame::{self, Body};
 use wire::record::{Checkpoint, End, Header, Name, Output, Process, ProcessEnd, Trigger};
-use wire::{Batch, Content, Encoder, Event, Kind, Record, Splitter};
+use wire::{Batch, Content, DefinitionId, Encoder, Event, Kind, ProcessId, Record, Splitter};
 
 use crate::folder::Folder;
 use crate::save::assert_same_reports;
@@ -31,9 +31,9 @@ fn contents(mut bytes: &[u8]) -> (u32, Vec<Record>, Vec<Event>) {
 
 fn trace(records: &[Record], events: Vec<Event>) -> Vec<u8> {
     let mut encoder = Encoder::new(RECORDING, Default::default());
-    let start: [Record; 2] = [Header::new().into(), Process { id: 1, ..Process::default() }.into()];
+    let start: [Record; 2] = [Header::new().into(), Process { id: ProcessId(1), ..Process::default() }.into()];
     start.iter().chain(records).for_each(|record| encoder.push_record(record));
-    encoder.push_batch(&Batch { events, ..Batch::new(1) });
+    encoder.push_batch(&Batch { events, ..Batch::new(ProcessId(1)) });
     encoder.push_record(&End::at(9000).into());
     std::mem::take(encoder.output())
 }
@@ -63,14 +63,14 @@ fn a_cut_of_a_reduced_trace_has_the_nodes_counts() {
 fn a_cut_is_a_recording_of_its_own_with_the_trigger_the_output_and_newer_events() {
     let trigger = Trigger { start_ns: 5000, end_ns: 6000, ..Trigger::default() }.into();
     let output = Output { time_ns: 9000, text: "done\n".to_owned() }.into();
-    let records = [trigger, output, Name { id: 40, text: "new".to_owned() }.into()];
-    let newer = Event { kind: Kind(48), op: 40, start: 5000, end: 5001, ..Event::default() };
+    let records = [trigger, output, Name { id: DefinitionId(40), text: "new".to_owned() }.into()];
+    let newer = Event { kind: Kind::from_code(63), op: 40, start: 5000, end: 5001, ..Event::default() };
     let folder = Folder::with("whole.bin", trace(&records, vec![newer]));
     folder.run("gptui save whole.bin late.bin --from 4us && gptui save whole.bin early.bin --to 4us");
 
     let (recording, late, events) = contents(&folder.read("late.bin"));
     assert!(recording != RECORDING && late.contains(&records[0]) && late.contains(&records[1]));
-    assert!(late.contains(&Name { id: events[0].op, text: "new".to_owned() }.into()));
+    assert!(late.contains(&Name { id: events[0].definition(), text: "new".to_owned() }.into()));
     assert!(folder.json("gptui summary early.bin")["notes"].to_string().contains("output is only in"));
 }
 
@@ -93,7 +93,7 @@ impl<T: serde::Serialize> Body for Raw<T> {
 fn a_cut_says_what_it_could_not_read() {
     let kernel = Event { start: 5000, end: 6000, ..Event::default() };
     let (mut bytes, column_of_a_new_codec) = (trace(&[], Vec::new()), vec![1u8, 99, 0, 0]);
-    let block = Raw(wire::block::KIND, (Summary::of(1, &[kernel]), column_of_a_new_codec));
+    let block = Raw(wire::block::KIND, (Summary::of(ProcessId(1), &[kernel]), column_of_a_new_codec));
     frame::append(RECORDING, 3, &block, &mut bytes).unwrap();
     frame::append(RECORDING, 4, &Raw(77, ()), &mut bytes).unwrap();
     let folder = Folder::with("whole.bin", bytes);

@@ -1,8 +1,8 @@
 //! What Kineto's names and arguments say about CUDA's work and devices.
 
-use wire::Kind;
 use wire::codes::{Direction, Memory, Overhead, Route};
 use wire::record::{Device, Shape};
+use wire::{DeviceId, Kind};
 
 use super::event::{Id, TraceEvent};
 use super::json::Value;
@@ -12,11 +12,11 @@ use crate::timeline::{Staged, Texts, short};
 /// Completes `staged`, which has its times and a kind of GPU work.
 pub fn gpu_work(event: &TraceEvent, mut staged: Staged, texts: &mut Texts) -> Result<Staged, Error> {
     // The rows of GPU work are named after the device and the stream, which serves if the arguments are absent.
-    (staged.device, staged.lane) = (event.pid.or_zero(), Id::of(event.tid).key() as u32);
+    (staged.device, staged.lane) = (DeviceId(event.pid.or_zero()), Id::of(event.tid).key() as u32);
     let mut shape = Shape::default();
     for (key, value) in event.args.members() {
         match key {
-            b"device" => staged.device = value.or_zero(),
+            b"device" => staged.device = DeviceId(value.or_zero()),
             b"stream" => staged.lane = value.or_zero(),
             b"correlation" => staged.correlation = wrapped(value),
             b"bytes" if staged.kind != Kind::Kernel => staged.value = value.or_zero(),
@@ -80,7 +80,7 @@ pub fn overhead(name: &str) -> Overhead {
 pub fn device(properties: Value) -> Device<String> {
     let number = |name| properties.get(name).or_zero::<u32>();
     Device {
-        id: properties.get("id").or_zero(),
+        id: DeviceId(properties.get("id").or_zero()),
         name: short(&properties.get("name").text()),
         compute_capability: [number("computeMajor"), number("computeMinor")],
         memory_bytes: properties.get("totalGlobalMem").or_zero(),

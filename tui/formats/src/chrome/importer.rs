@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use wire::codes::{HoleCause, Level};
 use wire::record::Metric;
-use wire::{Event, Kind};
+use wire::{Event, Kind, ProcessId, ThreadId};
 
 use super::cuda;
 use super::event::{Id, TraceEvent};
@@ -26,9 +26,9 @@ pub struct Importer {
     /// GPU work carries no pid, but stands next to its call in the file: these came since `last_call`.
     unclaimed: Vec<Staged>,
     last_call: Option<Staged>,
-    first_process: Option<u32>,
+    first_process: Option<ProcessId>,
     /// The one thread of each process that has made calls, or 0 if several have.
-    calling_threads: FxHashMap<u32, u32>,
+    calling_threads: FxHashMap<ProcessId, u32>,
     /// Ranges that have begun, by thread or by id.
     open: FxHashMap<u64, Vec<Staged>>,
     open_count: usize,
@@ -154,7 +154,7 @@ impl Importer {
     }
 
     /// The process that GPU work at this point of the file belongs to.
-    fn cuda_process(&mut self) -> Result<u32, Error> {
+    fn cuda_process(&mut self) -> Result<ProcessId, Error> {
         let known = self.last_call.map(|call| call.process).or(self.first_process);
         known.map_or_else(|| self.timeline.process(NO_PID, 0), Ok)
     }
@@ -185,7 +185,7 @@ impl Importer {
     fn add_sample(&mut self, name: &str, unit: &str, decimals: u8, value: Value, time: i64) -> Result<(), Error> {
         let Some(value) = value.scaled(decimals) else { return Ok(()) };
         let describe = || Metric { unit: unit.into(), decimals, source: "trace events".into(), ..Metric::default() };
-        let op = self.timeline.metrics.id(name, describe)?.into();
+        let op = self.timeline.metrics.id(name, describe)?.0.into();
         self.timeline.push(Staged { start: time, end: time, kind: Kind::Sample, op, value, ..Staged::default() })
     }
 
@@ -223,7 +223,7 @@ impl Importer {
                 let process = self.process(event.pid)?;
                 // Kineto writes `thread 12 (python)`, and the number is shown anyway.
                 let inner = name.strip_prefix("thread ").and_then(|rest| rest.split_once(" (")?.1.strip_suffix(')'));
-                self.timeline.name_thread(process, Id::of(event.tid).key() as u32, inner.unwrap_or(&name));
+                self.timeline.name_thread(process, ThreadId(Id::of(event.tid).key() as u32), inner.unwrap_or(&name));
             }
             _ => {}
         }
@@ -246,12 +246,12 @@ impl Importer {
         let (process, thread) = (self.process(event.pid)?, Id::of(event.tid));
         self.first_process.get_or_insert(process);
         if let Id::Text(hash) = thread {
-            self.timeline.name_thread(process, hash as u32, &event.tid.text());
+            self.timeline.name_thread(process, ThreadId(hash as u32), &event.tid.text());
         }
         Ok(Staged { process, lane: thread.key() as u32, ..staged })
     }
 
-    fn process(&mut self, pid: Value) -> Result<u32, Error> {
+    fn process(&mut self, pid: Value) -> Result<ProcessId, Error> {
         let id = Id::of(pid);
         if let Some(process) = self.timeline.known_process(id.key()) {
             return Ok(process);
@@ -281,7 +281,9 @@ impl Importer {
         self.mark_damage(i64::MAX)?;
         let mut timeline = self.timeline;
         self.open.into_values().flatten().try_for_each(|range| timeline.push(range))?;
-        self.calling_threads.into_iter().for_each(|(id, thread)| timeline.program(id).overhead_thread = thread);
+        self.calling_threads
+            .into_iter()
+            .for_each(|(id, thread)| timeline.program(id).overhead_thread = ThreadId(thread));
         if let Some((count, byte)) = self.damage {
             let text = format!("Stretches of damaged JSON that were skipped: {count}, the first at byte {byte}.");
             timeline.note(Level::WARNING, text);

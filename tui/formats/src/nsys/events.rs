@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use wire::codes::{Direction, Level, Memory, Overhead, Route};
 use wire::record::Shape;
-use wire::{Event, Kind};
+use wire::{DeviceId, Event, Kind, ProcessId};
 
 use super::GlobalId;
 use super::database::Database;
@@ -206,18 +206,18 @@ impl<'a> Events<'a> {
     fn push_work(&mut self, row: [i64; 6], kind: Kind, op: u64, value: i64) -> Result<(), Error> {
         let [start, end, pid, device, stream, correlation] = row;
         let process = self.process(pid)?;
-        let device = self.devices.get(&(GlobalId(pid).pid(), device)).copied().unwrap_or(device as u16);
+        let device = self.devices.get(&(GlobalId(pid).pid(), device)).copied().unwrap_or(DeviceId(device as u16));
         let (lane, correlation) = (stream as u32, correlation as u32);
         self.timeline.push(Staged { start, end, process, kind, op, value, lane, correlation, device })
     }
 
     fn push(&mut self, thread: i64, staged: Staged) -> Result<(), Error> {
         let process = self.process(thread)?;
-        self.timeline.push(Staged { process, lane: GlobalId(thread).thread(), ..staged })
+        self.timeline.push(Staged { process, lane: GlobalId(thread).thread().0, ..staged })
     }
 
     /// Every row asks once, so this also counts them.
-    fn process(&mut self, id: i64) -> Result<u32, Error> {
+    fn process(&mut self, id: i64) -> Result<ProcessId, Error> {
         self.rows_read += 1;
         self.progress.set(self.rows_read, self.rows);
         self.timeline.process(GlobalId(id).process_key(), GlobalId(id).pid())

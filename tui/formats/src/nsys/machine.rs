@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use wire::DeviceId;
 use wire::codes::Level;
 use wire::record::Device;
 
@@ -11,7 +12,7 @@ use crate::Error;
 use crate::timeline::{Timeline, short};
 
 /// The machine's number for a GPU, by pid and that process's own number for it. Every rank may call its GPU 0.
-pub type DeviceNumbers = BTreeMap<(u32, i64), u16>;
+pub type DeviceNumbers = BTreeMap<(u32, i64), DeviceId>;
 
 const GPUS: &str = "TARGET_INFO_GPU";
 /// Exports from before 2022 describe their GPUs here, under CUDA's numbers.
@@ -22,7 +23,7 @@ const MAX_WARNINGS: usize = 8;
 pub fn describe_devices(database: &Database, timeline: &mut Timeline) -> Result<DeviceNumbers, Error> {
     let mut numbers = DeviceNumbers::new();
     database.rows("TARGET_INFO_CUDA_DEVICE", ["pid", "cudaId", "gpuId"], [], |[pid, cuda_id, gpu_id], []| {
-        numbers.insert((pid as u32, cuda_id), gpu_id as u16);
+        numbers.insert((pid as u32, cuda_id), DeviceId(gpu_id as u16));
         Ok(())
     })?;
     if database.has_table(OLD_GPUS) {
@@ -42,7 +43,7 @@ fn describe_old_gpus(database: &Database, timeline: &mut Timeline) -> Result<(),
         "maxSharedMemoryPerMultiprocessor",
     ];
     database.rows(OLD_GPUS, columns, ["name"], |[id, build @ ..], [name]| {
-        timeline.devices.insert(id as u16, device(id, &name, build));
+        timeline.devices.insert(DeviceId(id as u16), device(id, &name, build));
         Ok(())
     })
 }
@@ -63,7 +64,7 @@ fn describe_gpus(database: &Database, timeline: &mut Timeline, has_only_cuda_ids
             memory_bytes_per_second: bandwidth as u64,
             ..device(id, &name, build)
         };
-        by_cuda_id.insert(cuda_id as u16, device.clone());
+        by_cuda_id.insert(DeviceId(cuda_id as u16), device.clone());
         timeline.devices.insert(device.id, device);
         count += 1;
         Ok(())
@@ -79,7 +80,7 @@ fn device(id: i64, name: &str, build: [i64; 8]) -> Device<String> {
     let [major, minor, l2_bytes, sm_count, warps_per_sm, blocks_per_sm, registers_per_sm, shared_bytes_per_sm] =
         build.map(|number| number as u32);
     Device {
-        id: id as u16,
+        id: DeviceId(id as u16),
         name: short(name),
         compute_capability: [major, minor],
         l2_bytes,

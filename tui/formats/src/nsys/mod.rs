@@ -6,6 +6,7 @@ mod machine;
 
 use std::path::Path;
 
+use wire::ThreadId;
 use wire::codes::Level;
 
 use self::database::Database;
@@ -59,7 +60,7 @@ impl GlobalId {
         self.process_key() as u32 & 0xff_ffff
     }
 
-    fn thread(self) -> u32 {
-        self.0 as u32 & 0xff_ffff
+    fn thread(self) -> ThreadId {
+        ThreadId(self.0 as u32 & 0xff_ffff)
     }
 }

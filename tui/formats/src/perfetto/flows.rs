@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 use trace::Item;
-use wire::Kind;
+use wire::{Kind, ProcessId};
 
 /// Work that starts more events than this after its call gets no flow.
 const HELD_EVENTS: usize = 1 << 20;
@@ -18,7 +18,7 @@ pub struct Flows {
     held: VecDeque<Linked>,
     released: u64,
     /// The number of the latest held call, by process and correlation id.
-    calls: FxHashMap<(u32, u32), u64>,
+    calls: FxHashMap<(ProcessId, u32), u64>,
 }
 
 impl Flows {

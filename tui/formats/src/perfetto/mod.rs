@@ -10,7 +10,7 @@ use std::io::Write;
 use rustc_hash::FxHashMap;
 use trace::{Item, Names, Span, View, Window};
 use wire::codes::{Route, Scope};
-use wire::{Event, Kind, NODE};
+use wire::{Event, Kind, ProcessId};
 
 use self::flows::{Flows, Linked};
 use self::packets::Packets;
@@ -67,10 +67,10 @@ impl Export<'_> {
         self.add_arguments(&item, names, &mut slice);
         let row = if event.kind.is_gpu_work() {
             slice.terminating_flow_ids = flows;
-            Row::Stream { device: event.device, stream: event.lane }
+            Row::Stream { device: event.device, stream: event.stream() }
         } else {
             slice.flow_ids = flows;
-            if item.is_range() && event.value == Event::UNNESTED { Row::Ranges } else { Row::Thread(event.lane) }
+            if item.is_range() && event.value == Event::UNNESTED { Row::Ranges } else { Row::Thread(event.thread()) }
         };
         if event.kind == Kind::Mark {
             self.tracks.instant(&mut self.out, (*process, row), event.start, slice)
@@ -110,10 +110,10 @@ impl Export<'_> {
 
     /// Perfetto draws a counter's last value until its next, so where readings stop is marked beside the holes.
     fn write_samples(&mut self, window: Span) -> Result<(), Error> {
-        let mut series = FxHashMap::<(u32, u32, u32), (u64, bool)>::default();
+        let mut series = FxHashMap::<(ProcessId, u32, u32), (u64, bool)>::default();
         let Export { view, out, tracks } = self;
         view.for_each_sample(window, |process, sample| {
-            let metric = view.facts().metrics.get(&sample.op);
+            let metric = view.facts().metrics.get(&sample.metric());
             let name = || match metric {
                 Some(metric) if metric.scope == Scope::SINGLE => metric.name.clone(),
                 Some(metric) if metric.scope == Scope::PER_PID => format!("{} pid {}", metric.name, sample.lane),
@@ -155,7 +155,12 @@ impl Export<'_> {
         let shown = window.clip(self.view.span());
         for note in self.view.facts().notes.values() {
             let mark = self.out.worded(note.level.name(), &note.text);
-            self.tracks.instant(&mut self.out, (NODE, Row::Notes), note.time_ns.clamp(shown.start, shown.end), mark)?;
+            self.tracks.instant(
+                &mut self.out,
+                (ProcessId::NODE, Row::Notes),
+                note.time_ns.clamp(shown.start, shown.end),
+                mark,
+            )?;
         }
         Ok(())
     }

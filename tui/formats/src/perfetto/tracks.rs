@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use trace::{Facts, Span};
+use wire::{DeviceId, ProcessId, StreamId, ThreadId};
 
 use super::packets::Packets;
 use super::proto::{self, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent};
@@ -21,10 +22,10 @@ const FIRST_INVENTED_ID: u32 = 1 << 23;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Row {
-    Thread(u32),
+    Thread(ThreadId),
     Stream {
-        device: u16,
-        stream: u32,
+        device: DeviceId,
+        stream: StreamId,
     },
     /// Ranges that need not nest, and so would make a thread's own slices look like their children.
     Ranges,
@@ -41,8 +42,8 @@ struct Track {
 pub struct Tracks<'a> {
     facts: &'a Facts,
     /// The uuid and the pid in the export.
-    processes: FxHashMap<u32, (u64, u32)>,
-    rows: BTreeMap<(u32, Row), Vec<Track>>,
+    processes: FxHashMap<ProcessId, (u64, u32)>,
+    rows: BTreeMap<(ProcessId, Row), Vec<Track>>,
     pids: UniqueIds,
     tids: UniqueIds,
 }
@@ -54,7 +55,13 @@ impl<'a> Tracks<'a> {
     }
 
     /// The slices of a row come in order of start, and of those that start together the longest first.
-    pub fn slice(&mut self, out: &mut Packets, place: (u32, Row), span: Span, event: TrackEvent) -> Result<(), Error> {
+    pub fn slice(
+        &mut self,
+        out: &mut Packets,
+        place: (ProcessId, Row),
+        span: Span,
+        event: TrackEvent,
+    ) -> Result<(), Error> {
         let depth = if matches!(place.1, Row::Thread(_)) { DEEPEST } else { 1 };
         let tracks = self.rows.entry(place).or_default();
         let first = tracks.len().saturating_sub(TRACKS_TRIED);
@@ -69,7 +76,13 @@ impl<'a> Tracks<'a> {
         self.slice(out, place, span, event)
     }
 
-    pub fn instant(&mut self, out: &mut Packets, place: (u32, Row), time: u64, event: TrackEvent) -> Result<(), Error> {
+    pub fn instant(
+        &mut self,
+        out: &mut Packets,
+        place: (ProcessId, Row),
+        time: u64,
+        event: TrackEvent,
+    ) -> Result<(), Error> {
         if self.rows.get(&place).is_none_or(Vec::is_empty) {
             self.add_track(out, place)?;
         }
@@ -83,8 +96,8 @@ impl<'a> Tracks<'a> {
     }
 
     /// The uuid of a process's track and its pid. The node has neither, so its tracks stand at the top.
-    pub fn process(&mut self, out: &mut Packets, process: u32) -> Result<(u64, u32), Error> {
-        if process == wire::ProcessId::NODE {
+    pub fn process(&mut self, out: &mut Packets, process: ProcessId) -> Result<(u64, u32), Error> {
+        if process == ProcessId::NODE {
             return Ok((0, 0));
         } else if let Some(&known) = self.processes.get(&process) {
             return Ok(known);
@@ -99,7 +112,7 @@ impl<'a> Tracks<'a> {
         Ok((uuid, pid))
     }
 
-    fn add_track(&mut self, out: &mut Packets, (process, row): (u32, Row)) -> Result<(), Error> {
+    fn add_track(&mut self, out: &mut Packets, (process, row): (ProcessId, Row)) -> Result<(), Error> {
         let (parent_uuid, pid) = self.process(out, process)?;
         let named = |name: &str| TrackDescriptor { name: name.to_owned(), parent_uuid, ..TrackDescriptor::default() };
         let tracks = self.rows.entry((process, row)).or_default();
@@ -107,8 +120,8 @@ impl<'a> Tracks<'a> {
             (Row::Thread(_), Some(thread)) => TrackDescriptor { parent_uuid: thread.uuid, ..named("overlapping") },
             (Row::Thread(thread), None) if pid == 0 => named(&format!("Thread {thread}")),
             (Row::Thread(thread), None) => {
-                let name = self.facts.threads.get(&(process, thread)).map_or("", String::as_str);
-                let (tid, thread_name) = self.tids.claim(thread, name);
+                let name = self.facts.threads.get(&trace::ThreadKey { process, thread }).map_or("", String::as_str);
+                let (tid, thread_name) = self.tids.claim(thread.0, name);
                 TrackDescriptor { thread: Some(ThreadDescriptor { pid, tid, thread_name }), ..Default::default() }
             }
             (Row::Stream { device, stream }, _) => named(&format!("GPU {device} stream {stream}")),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use wire::codes::Level;
 use wire::record::{End, Header, Metric};
-use wire::{Batch, Event, NODE};
+use wire::{Batch, Event, MetricId, ProcessId};
 
 use super::Line;
 use super::calendar::{Doubt, Order};
@@ -38,7 +38,7 @@ enum Subject {
 }
 
 /// A metric's id and its value.
-type Sample = (u32, i64);
+type Sample = (MetricId, i64);
 
 pub struct Log<'a> {
     output: Output<'a>,
@@ -50,7 +50,7 @@ pub struct Log<'a> {
     clock: Clock,
     metrics: Metrics,
     /// The metrics that the last line written had.
-    present: BTreeSet<u32>,
+    present: BTreeSet<MetricId>,
     /// Lines that repeat the last stamp.
     waiting: Vec<Vec<Sample>>,
     batch: Batch,
@@ -73,7 +73,7 @@ impl<'a> Log<'a> {
             metrics: Metrics::default(),
             present: BTreeSet::new(),
             waiting: Vec::new(),
-            batch: Batch::new(NODE),
+            batch: Batch::new(ProcessId::NODE),
             caveats: BTreeSet::new(),
             unknown: Tally::default(),
             unknown_told: 0,
@@ -118,7 +118,7 @@ impl<'a> Log<'a> {
         if time >= wire::limits::TIME_NS {
             return Err(Error::limit("the time from the first line to the last", "146 years"));
         }
-        let present: BTreeSet<u32> = samples.iter().map(|&(id, _)| id).collect();
+        let present: BTreeSet<MetricId> = samples.iter().map(|&(id, _)| id).collect();
         let gone = self.present.difference(&present).map(|&id| (id, Event::NO_READING));
         self.batch.events.extend(samples.into_iter().chain(gone).map(|(id, value)| Event::sample(id, time, value)));
         self.present = present;

@@ -5,14 +5,14 @@ use wire::codes::{CallRole, HoleCause};
 use wire::limits::CLOCK_SKEW_NS;
 use wire::measure::{Span, Unreported};
 use wire::record::Hole;
-use wire::{Event, Kind};
+use wire::{Event, Kind, ProcessId};
 
 use super::Staged;
 use crate::limits;
 
 /// When each call began, by process and correlation id. Fill it, [`sort`](Self::sort) it, and then ask.
 #[derive(Default)]
-pub struct CallStarts(Vec<(u32, u32, i64)>);
+pub struct CallStarts(Vec<(ProcessId, u32, i64)>);
 
 impl CallStarts {
     pub fn add(&mut self, call: &Staged) {
@@ -37,14 +37,14 @@ impl CallStarts {
 
 /// Follows the processes whose work all has correlation ids. Events come in order of their start.
 pub struct Launches {
-    by_process: FxHashMap<u32, Unreported>,
+    by_process: FxHashMap<ProcessId, Unreported>,
     pub has_found: bool,
 }
 
 impl Launches {
     /// Each process comes with the spans that it is known to lack.
-    pub fn new(processes: impl Iterator<Item = (u32, Vec<Span>)>) -> Self {
-        let watch = |(process, holes): (u32, Vec<Span>)| {
+    pub fn new(processes: impl Iterator<Item = (ProcessId, Vec<Span>)>) -> Self {
+        let watch = |(process, holes): (ProcessId, Vec<Span>)| {
             let mut unreported = Unreported::default();
             holes.into_iter().for_each(|hole| unreported.excuse(hole));
             (process, unreported)
@@ -52,7 +52,7 @@ impl Launches {
         Launches { by_process: processes.map(watch).collect(), has_found: false }
     }
 
-    pub fn add(&mut self, process: u32, event: &Event, role: Option<CallRole>) {
+    pub fn add(&mut self, process: ProcessId, event: &Event, role: Option<CallRole>) {
         let Some(unreported) = self.by_process.get_mut(&process) else { return };
         let is_launch = matches!(role, Some(CallRole::Launch | CallRole::GraphLaunch));
         match role {

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use wire::codes::HoleCause;
 use wire::record::Hole;
-use wire::{Event, Kind};
+use wire::{Event, Kind, ProcessId};
 
 use crate::limits;
 
@@ -27,7 +27,7 @@ impl Misplaced {
     }
 
     /// Takes the process's events in order of start. A hole ends where work that was launched later begins.
-    pub fn follow(&mut self, process: u32, event: &Event) -> Option<Hole> {
+    pub fn follow(&mut self, process: ProcessId, event: &Event) -> Option<Hole> {
         if event.kind == Kind::Call
             && let Some(events) = self.by_call.remove(&event.correlation)
         {
@@ -42,7 +42,7 @@ impl Misplaced {
     }
 
     /// The hole that reaches the file's end, and one without a length for the work whose calls are not known.
-    pub fn finish(&self, process: u32, end_ns: u64) -> impl Iterator<Item = Hole> {
+    pub fn finish(&self, process: ProcessId, end_ns: u64) -> impl Iterator<Item = Hole> {
         let rest = Hole { process, start_ns: end_ns, end_ns, cause: HoleCause::UNTIMED, events: self.uncounted };
         self.open.map(|(hole, _)| Hole { end_ns, ..hole }).into_iter().chain((rest.events > 0).then_some(rest))
     }

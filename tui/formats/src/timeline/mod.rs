@@ -14,9 +14,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use wire::Kind;
 use wire::codes::{HoleCause, Level};
 use wire::record::{Device, Header};
+use wire::{DeviceId, Kind, ProcessId, ThreadId};
 
 use self::launches::CallStarts;
 use self::misplaced::Misplaced;
@@ -39,14 +39,14 @@ const HOLES: usize = 256;
 pub struct Staged {
     pub start: i64,
     pub end: i64,
-    pub process: u32,
+    pub process: ProcessId,
     pub kind: Kind,
     /// For kernels, calls and labelled events, what [`Texts`] gave.
     pub op: u64,
     pub value: i64,
     pub lane: u32,
     pub correlation: u32,
-    pub device: u16,
+    pub device: DeviceId,
 }
 
 /// A stretch of the source's clock.
@@ -71,7 +71,7 @@ pub struct Program {
     pub pid: u32,
     pub name: String,
     /// The thread of overhead events that name none.
-    pub overhead_thread: u32,
+    pub overhead_thread: ThreadId,
     span: Option<Span>,
     cuda_since: Option<i64>,
     holes: Vec<(Span, HoleCause, u64)>,
@@ -90,7 +90,7 @@ pub struct Timeline {
     /// The source was cut short, and what followed this time is unknown.
     pub cut_at: Option<i64>,
     /// What is known of the devices. Only those that did work are written.
-    pub devices: BTreeMap<u16, Device<String>>,
+    pub devices: BTreeMap<DeviceId, Device<String>>,
     pub texts: Texts,
     pub metrics: Metrics,
     /// What to do if there is no GPU work.
@@ -100,9 +100,9 @@ pub struct Timeline {
     notes: Vec<(Level, String)>,
     /// A process's id is its index plus 1.
     programs: Vec<Program>,
-    program_ids: FxHashMap<i64, u32>,
-    threads: BTreeMap<(u32, u32), String>,
-    used_devices: BTreeSet<u16>,
+    program_ids: FxHashMap<i64, ProcessId>,
+    threads: BTreeMap<(ProcessId, ThreadId), String>,
+    used_devices: BTreeSet<DeviceId>,
     /// Without the starts of GPU work, which may yet turn out to be wrong.
     span: Option<Span>,
     last_work_end: Option<i64>,
@@ -117,7 +117,7 @@ impl Timeline {
     }
 
     /// The id of the process that the source calls `key`. It is written only if it gets an event.
-    pub fn process(&mut self, key: i64, pid: u32) -> Result<u32, Error> {
+    pub fn process(&mut self, key: i64, pid: u32) -> Result<ProcessId, Error> {
         if let Some(&id) = self.program_ids.get(&key) {
             return Ok(id);
         }
@@ -125,25 +125,25 @@ impl Timeline {
             return Err(Error::limit("the number of processes", limits::PROCESSES));
         }
         self.programs.push(Program { pid, ..Program::default() });
-        self.program_ids.insert(key, self.programs.len() as u32);
-        Ok(self.programs.len() as u32)
+        self.program_ids.insert(key, ProcessId(self.programs.len() as u32));
+        Ok(ProcessId(self.programs.len() as u32))
     }
 
-    pub fn known_process(&self, key: i64) -> Option<u32> {
+    pub fn known_process(&self, key: i64) -> Option<ProcessId> {
         self.program_ids.get(&key).copied()
     }
 
-    pub fn program(&mut self, process: u32) -> &mut Program {
-        &mut self.programs[process as usize - 1]
+    pub fn program(&mut self, process: ProcessId) -> &mut Program {
+        &mut self.programs[process.0 as usize - 1]
     }
 
-    pub fn name_thread(&mut self, process: u32, thread: u32, name: &str) {
+    pub fn name_thread(&mut self, process: ProcessId, thread: ThreadId, name: &str) {
         if self.threads.len() < NAMED_THREADS && !name.is_empty() {
             self.threads.insert((process, thread), short(name));
         }
     }
 
-    pub fn has_thread_name(&self, process: u32, thread: u32) -> bool {
+    pub fn has_thread_name(&self, process: ProcessId, thread: ThreadId) -> bool {
         self.threads.contains_key(&(process, thread))
     }
 
@@ -180,7 +180,7 @@ impl Timeline {
         if event.kind == Kind::Call {
             self.call_starts.add(&event);
         }
-        if event.process != wire::ProcessId::NODE {
+        if event.process != ProcessId::NODE {
             let program = self.program(event.process);
             program.span = Some(span.join(program.span));
             program.has_work_without_id |= is_work && event.correlation == 0;
@@ -196,7 +196,7 @@ impl Timeline {
     }
 
     /// Marks `span` as lacking `events` of the process.
-    pub fn lose(&mut self, process: u32, span: Span, cause: HoleCause, events: u64) {
+    pub fn lose(&mut self, process: ProcessId, span: Span, cause: HoleCause, events: u64) {
         let holes = &mut self.program(process).holes;
         match holes.get_mut(HOLES - 1) {
             Some((last, _, count)) => (*last, *count) = (span.join(Some(*last)), *count + events),

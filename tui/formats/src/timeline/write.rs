@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use wire::codes::{CallRole, Level, Overhead};
 use wire::measure::Unreported;
 use wire::record::{Checkpoint, Device, End, Header, Hole, Process, ProcessEnd, Shape, Thread};
-use wire::{Batch, Catalog, Event, Kind, LaunchShape, Overrides};
+use wire::{Batch, Catalog, Event, Kind, LaunchShape, Overrides, ProcessId, ThreadId};
 
 use super::launches::Launches;
 use super::sorter::Sorted;
@@ -55,13 +55,13 @@ impl Timeline {
             match event.kind {
                 Kind::OpenRange => event.end = since_zero(span.last),
                 Kind::Overhead if event.lane == 0 && event.op != Overhead::FLUSH.0 => {
-                    event.lane = self.programs[staged.process as usize - 1].overhead_thread;
+                    event.lane = self.programs[staged.process.0 as usize - 1].overhead_thread.0;
                 }
                 _ => {}
             }
             translator.write(&staged, event, &mut output)?;
             launches.add(staged.process, &event, translator.role_of(&staged)?);
-            if staged.process != wire::ProcessId::NODE {
+            if staged.process != ProcessId::NODE {
                 let hole = self.program(staged.process).misplaced.follow(staged.process, &event);
                 hole.into_iter().for_each(|hole| output.record(hole));
             }
@@ -105,13 +105,14 @@ impl Timeline {
             let spans = program.holes.iter().map(|(span, ..)| (since_zero(span.first), since_zero(span.last)));
             spans.filter(|(start, end)| start < end).map(|(start, end)| wire::measure::Span::new(start, end)).collect()
         };
-        let programs = (1..).zip(&self.programs).filter(|(_, it)| can_be_judged && !it.has_work_without_id);
+        let programs =
+            (1..).map(ProcessId).zip(&self.programs).filter(|(_, it)| can_be_judged && !it.has_work_without_id);
         Launches::new(programs.map(|(process, program)| (process, holes_of(program))))
     }
 
     /// Writes what only the events themselves could show.
     fn write_losses(&self, output: &mut Output, has_unreported: bool, end_ns: u64) {
-        for (process, program) in (1..).zip(&self.programs) {
+        for (process, program) in (1..).map(ProcessId).zip(&self.programs) {
             program.misplaced.finish(process, end_ns).for_each(|hole| output.record(hole));
         }
         let text = match self.untimed {
@@ -123,13 +124,13 @@ impl Timeline {
     }
 
     /// Writes all but the events. Returns the processes that have any, with their spans.
-    fn describe(&mut self, output: &mut Output, since_zero: impl Fn(i64) -> u64) -> Vec<(u32, Span)> {
+    fn describe(&mut self, output: &mut Output, since_zero: impl Fn(i64) -> u64) -> Vec<(ProcessId, Span)> {
         for &id in &self.used_devices {
             let unnamed = || Device { name: format!("GPU {id}"), ..Device::default() };
             output.record(Device { id, ..self.devices.remove(&id).unwrap_or_else(unnamed) });
         }
         let mut recorded = Vec::new();
-        for (id, program) in (1..).zip(&self.programs) {
+        for (id, program) in (1..).map(ProcessId).zip(&self.programs) {
             let Some(span) = program.span else { continue };
             recorded.push((id, span));
             output.record(Process {
@@ -141,7 +142,7 @@ impl Timeline {
                 cuda_since_ns: program.cuda_since.map(&since_zero),
                 ..Process::default()
             });
-            for (&(process, id), name) in self.threads.range((id, 0)..=(id, u32::MAX)) {
+            for (&(process, id), name) in self.threads.range((id, ThreadId(0))..=(id, ThreadId(u32::MAX))) {
                 output.record(Thread { process, id, name: name.clone() });
             }
             for &(span, cause, events) in &program.holes {
@@ -197,7 +198,7 @@ impl Translator {
     fn write(&mut self, staged: &Staged, mut event: Event, output: &mut Output) -> Result<(), Error> {
         if matches!(event.kind, Kind::Kernel | Kind::Call) {
             let shape = self.id(staged, output)?;
-            event.op = shape.id;
+            event.op = shape.id.0;
             event.overrides = self.batch.add_overrides(&shape.overrides);
         } else if event.kind.is_labelled() {
             if event.kind != Kind::Mark {

@@ -85,10 +85,10 @@ fn old_categories_in_a_bare_list_with_fields_absent() {
     assert_eq!(records!(imported, Header)[0].wall_ns, 1_623_212_388_426_900_000);
     assert_eq!(imported.spans(Kind::Range), [("op:aten::mm", 0, 30_000)]);
     assert_eq!(imported.spans(Kind::Call), [("cudaLaunchKernel", 5000, 9000)]);
-    let places: Vec<_> = gpu_work(&imported).iter().map(|work| (work.kind, work.device, work.lane)).collect();
+    let places: Vec<_> = gpu_work(&imported).iter().map(|work| (work.kind, work.device.0, work.lane)).collect();
     assert_eq!(places, [(Kind::Kernel, 1, 9), (Kind::Memset, 1, 9), (Kind::Copy, 0, 0)]);
     assert!(imported.events.iter().all(|named| named.pid == 55));
-    assert_eq!((records!(imported, Thread)[0].id, &*records!(imported, Thread)[0].name), (56, "loader"));
+    assert_eq!((records!(imported, Thread)[0].id.0, &*records!(imported, Thread)[0].name), (56, "loader"));
     assert!(imported.is_closed());
 }
 

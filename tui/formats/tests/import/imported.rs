@@ -77,12 +77,12 @@ impl Imported {
                 Content::Unknown => panic!("an unknown frame"),
             }
             for &event in &batch.events {
-                let shape = if event.kind == Kind::Kernel { shapes[&event.op] } else { Shape::default() };
+                let shape = if event.kind == Kind::Kernel { shapes[&event.definition()] } else { Shape::default() };
                 let shape = batch.overrides_of(&event).map_or(shape, |overrides| overrides.apply(&shape));
                 let name = match event.kind {
                     Kind::Kernel => names[&shape.name].clone(),
-                    Kind::Call => names[&event.op].clone(),
-                    Kind::Sample => metrics[&event.op].clone(),
+                    Kind::Call => names[&event.definition()].clone(),
+                    Kind::Sample => metrics[&event.metric()].clone(),
                     _ => batch.label(&event).map_or(String::new(), |label| format!("{}:{}", label.domain, label.text)),
                 };
                 imported.events.push(Named { pid: pids[&batch.process], name, shape, event });

@@ -69,7 +69,7 @@ fn ranks_that_each_call_their_gpu_0_get_their_own_devices() {
          INSERT INTO DIAGNOSTIC_EVENT VALUES (0, 2, 'Not all CUDA events might have been collected.'), (0, 1, 'CUDA ok');
          CREATE TABLE OSRT_API (start, end); INSERT INTO OSRT_API VALUES (1, 2)",
     ));
-    let kernels = Vec::from_iter(imported.of(Kind::Kernel).iter().map(|k| (k.pid, k.event.device, k.event.value)));
+    let kernels = Vec::from_iter(imported.of(Kind::Kernel).iter().map(|k| (k.pid, k.event.device.0, k.event.value)));
     assert_eq!(kernels, [(10, 3, 0), (11, 1, 5)]);
     assert_eq!(Vec::from_iter(records!(imported, Device).iter().map(|device| &*device.name)), ["one", "three"]);
     assert_eq!((records!(imported, Process).len(), imported.of(Kind::Graph)[0].event.value), (2, 9));
@@ -111,7 +111,7 @@ fn an_old_export_with_few_tables_and_times_before_zero() {
     let routes = Vec::from_iter(imported.of(Kind::Copy).iter().map(|copy| Route::from_op(copy.event.op)));
     assert_eq!((routes[0].direction, routes[0].source), (Direction::HOST_TO_DEVICE, Memory::MANAGED));
     assert_eq!(routes[1], Route { direction: Direction::DEVICE_TO_HOST, ..Route::default() });
-    assert_eq!((records!(imported, Device)[0].id, &*records!(imported, Device)[0].name), (0, "compute"));
+    assert_eq!((records!(imported, Device)[0].id.0, &*records!(imported, Device)[0].name), (0, "compute"));
 }
 
 #[test]
@@ -126,7 +126,8 @@ fn the_oldest_exports_describe_their_gpus_in_another_table() {
          INSERT INTO TARGET_INFO_CUDA_GPU VALUES (0, 'large', 80, 7, 32510), (1, 'small', 20, 6, 8000)",
     ));
     let devices = records!(imported, Device);
-    let described = devices.iter().map(|it| (it.id, &*it.name, it.sm_count, it.compute_capability[0], it.memory_bytes));
+    let described =
+        devices.iter().map(|it| (it.id.0, &*it.name, it.sm_count, it.compute_capability[0], it.memory_bytes));
     assert_eq!(Vec::from_iter(described), [(0, "large", 80, 7, 0), (1, "small", 20, 6, 0)]);
 }
 

@@ -15,7 +15,7 @@ pub fn boards() -> String {
 fn readings(imported: &Imported) -> BTreeMap<&str, Option<f64>> {
     let metrics = records!(imported, Metric);
     let scaled = |event: &Event| {
-        let decimals = metrics.iter().find(|metric| metric.id == event.op).unwrap().decimals;
+        let decimals = metrics.iter().find(|metric| metric.id == event.metric()).unwrap().decimals;
         (event.value != Event::NO_READING).then(|| event.value as f64 / 10f64.powi(decimals.into()))
     };
     imported.events.iter().map(|sample| (&*sample.name, scaled(&sample.event))).collect()
