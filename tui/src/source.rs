@@ -12,7 +12,7 @@ use formats::{ImportOptions, Input, Progress};
 use trace::{Feed, Grain, Trace, View};
 use wire::record::End;
 
-use crate::links::{self, Handle, Leash, LinkOptions};
+use crate::links::{self, LinkGuard, LinkOptions, SourceHandle};
 use crate::progress::Meter;
 use crate::window::Bounds;
 
@@ -42,7 +42,7 @@ pub struct Loading {
     pub reader: JoinHandle<Result<()>>,
     /// How much of a file has been read.
     pub progress: Progress,
-    pub leash: Leash,
+    pub guard: LinkGuard,
 }
 
 impl Source {
@@ -57,17 +57,22 @@ impl Source {
 
     /// Starts reading, and returns once a link has answered. Every byte also goes to `copy`, and `prepare` gets
     /// at the feed before any.
-    pub fn open_with(&self, handle: Handle, copy: Option<Sink>, prepare: impl FnOnce(&mut Feed)) -> Result<Loading> {
+    pub fn open_with(
+        &self,
+        handle: SourceHandle,
+        copy: Option<Sink>,
+        prepare: impl FnOnce(&mut Feed),
+    ) -> Result<Loading> {
         let ((trace, mut feed), progress) = (Trace::new(Grain::default()), Progress::default());
         prepare(&mut feed);
         let link = links::connect(&self.path, &self.links, &handle)?;
         // A report is about all that came.
-        if (handle.is_live() || self.path == Path::new("-")) && (handle.is_watched() || copy.is_some()) {
+        if (handle.is_live() || self.path == Path::new("-")) && (handle.has_screen() || copy.is_some()) {
             feed.keep_newest(self.links.history_bytes());
         }
         copy.into_iter().for_each(|copy| feed.copy_to(copy));
         let options = ImportOptions { interval: self.interval, progress: progress.clone() };
-        let (name, leash) = (self.name(), Leash(handle.clone()));
+        let (name, guard) = (self.name(), LinkGuard { handle: handle.clone() });
         let fill: Fill = match link {
             Some(link) => Box::new(move |feed| links::follow(link, &handle, feed)),
             None => self.connect(options, handle)?,
@@ -76,12 +81,12 @@ impl Source {
             let (filled, finished) = (fill(&mut feed), feed.finish());
             filled.and_then(|()| Ok(finished?)).with_context(|| format!("cannot read {name}"))
         };
-        Ok(Loading { trace, reader: std::thread::spawn(read), progress, leash })
+        Ok(Loading { trace, reader: std::thread::spawn(read), progress, guard })
     }
 
     /// What closes a copy that the user stops now. Only a recording that is still arriving is closed on purpose by
     /// that: one that has died, or a file that is copied in part, must not pass for complete.
-    pub fn end_for_copy(&self, handle: &Handle, view: &View) -> Option<End> {
+    pub fn end_for_copy(&self, handle: &SourceHandle, view: &View) -> Option<End> {
         let is_file = match links::Scheme::of(&self.path, &self.links) {
             Some(_) => !handle.is_live(),
             None if self.path == Path::new("-") => {
@@ -96,21 +101,21 @@ impl Source {
     /// Reads it to its end, but seeks past what lies far outside `bounds`.
     pub fn load_for(&self, bounds: &Bounds) -> Result<View> {
         let prepare = |feed: &mut Feed| bounds.plain().into_iter().for_each(|window| feed.read_only(window));
-        let Loading { trace, reader, progress, leash } = self.open_with(Handle::default(), None, prepare)?;
-        leash.0.leave_on_signal()?;
+        let Loading { trace, reader, progress, guard } = self.open_with(SourceHandle::default(), None, prepare)?;
+        guard.handle.stop_on_signal()?;
         Meter::new(format!("reading {}", self.name())).wait_for(&reader, &progress);
-        leash.0.die_if_signalled();
-        if leash.0.is_live() {
+        guard.handle.die_if_signalled();
+        if guard.handle.is_live() {
             trace.view().output().lines().for_each(|line| _ = writeln!(io::stderr(), "{}", crate::text::inert(line)));
         }
         finish(reader).map(|()| trace.view())
     }
 
-    fn connect(&self, options: ImportOptions, handle: Handle) -> Result<Fill> {
+    fn connect(&self, options: ImportOptions, handle: SourceHandle) -> Result<Fill> {
         if self.path == Path::new("-") {
             return Ok(Box::new(move |feed| {
                 let input = Input::open(io::stdin(), None)?;
-                handle.set_live_if(input.is_plain_trace() && handle.is_watched());
+                handle.set_live(input.is_plain_trace() && handle.has_screen());
                 pour(input, &options, feed)
             }));
         }

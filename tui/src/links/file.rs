@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use trace::Feed;
 
-use super::{Handle, READ_TIMEOUT};
+use super::{READ_TIMEOUT, SourceHandle};
 use crate::parts::{self, Next};
 
 /// A file that nobody has locked is taken to be growing for this long after its last change.
@@ -15,9 +15,9 @@ const GROWTH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Goes on reading a file that has been read to its end, and those that take its place at `path`, for as long as the
 /// recording goes on.
-pub fn follow_file(path: &Path, mut file: File, handle: &Handle, feed: &mut Feed) -> Result<()> {
+pub fn follow_file(path: &Path, mut file: File, handle: &SourceHandle, feed: &mut Feed) -> Result<()> {
     let mut begin_ns = 0;
-    while handle.is_watched() && !handle.has_left() {
+    while handle.has_screen() && !handle.stop_requested() {
         follow_part(&file, handle, feed)?;
         let view = feed.view();
         begin_ns = view.facts().header.begin_ns.max(begin_ns);
@@ -35,10 +35,10 @@ pub fn follow_file(path: &Path, mut file: File, handle: &Handle, feed: &mut Feed
 }
 
 /// A sampler keeps a file locked past its end, until the next one is there.
-fn follow_part(file: &File, handle: &Handle, feed: &mut Feed) -> Result<()> {
+fn follow_part(file: &File, handle: &SourceHandle, feed: &mut Feed) -> Result<()> {
     let age = file.metadata()?.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or(GROWTH_TIMEOUT);
     let mut patience = (Instant::now(), GROWTH_TIMEOUT.saturating_sub(age));
-    while !handle.has_left() {
+    while !handle.stop_requested() {
         // Asking before reading means that its last bytes are not missed.
         let is_locked = parts::is_being_written(file);
         if feed.read()? > 0 {
@@ -48,7 +48,7 @@ fn follow_part(file: &File, handle: &Handle, feed: &mut Feed) -> Result<()> {
         } else {
             break;
         }
-        handle.set_live_if(true);
+        handle.set_live(true);
     }
     Ok(())
 }

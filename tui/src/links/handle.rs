@@ -10,9 +10,9 @@ use signal_hook::consts::SIGINT;
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Default)]
-pub struct Handle {
+pub struct SourceHandle {
     shared: Arc<Mutex<Shared>>,
-    has_left: Arc<AtomicBool>,
+    stop_requested: Arc<AtomicBool>,
     /// The signal to die of, or 0.
     fatal_signal: Arc<AtomicUsize>,
 }
@@ -39,33 +39,35 @@ pub fn ending_signals() -> Vec<i32> {
 }
 
 /// Dropping it ends the link, and tells the user what goes on without it. The terminal must be free by then.
-pub struct Leash(pub Handle);
+pub struct LinkGuard {
+    pub handle: SourceHandle,
+}
 
-impl Drop for Leash {
+impl Drop for LinkGuard {
     fn drop(&mut self) {
-        self.0.leave();
+        self.handle.leave();
         let began = Instant::now();
-        while self.0.lock().is_linked && began.elapsed() < FAREWELL_TIMEOUT {
+        while self.handle.lock().is_linked && began.elapsed() < FAREWELL_TIMEOUT {
             std::thread::sleep(Duration::from_millis(5));
         }
-        std::mem::take(&mut self.0.lock().afterwards).iter().for_each(|line| crate::say(line));
+        std::mem::take(&mut self.handle.lock().afterwards).iter().for_each(|line| crate::say(line));
     }
 }
 
 #[derive(Default)]
 struct Shared {
     /// Whether a screen shows the source, so that nothing may be printed.
-    is_watched: bool,
+    has_screen: bool,
     is_live: bool,
     is_linked: bool,
     trouble: Option<String>,
     afterwards: Vec<String>,
 }
 
-impl Handle {
+impl SourceHandle {
     pub fn for_screen() -> Self {
-        let handle = Handle::default();
-        handle.lock().is_watched = true;
+        let handle = SourceHandle::default();
+        handle.lock().has_screen = true;
         handle
     }
 
@@ -73,8 +75,8 @@ impl Handle {
         self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn is_watched(&self) -> bool {
-        self.lock().is_watched
+    pub fn has_screen(&self) -> bool {
+        self.lock().has_screen
     }
 
     /// Whether the source gives its data as that is recorded.
@@ -82,7 +84,7 @@ impl Handle {
         self.lock().is_live
     }
 
-    pub fn set_live_if(&self, is_live: bool) {
+    pub fn set_live(&self, is_live: bool) {
         self.lock().is_live = is_live;
     }
 
@@ -92,13 +94,13 @@ impl Handle {
 
     /// Ctrl+C then ends a live link, so that a report is made of what has come. A second one ends the program.
     /// Other signals end the link too, and then the program, in [`die_if_signalled`](Self::die_if_signalled).
-    pub fn leave_on_signal(&self) -> std::io::Result<()> {
+    pub fn stop_on_signal(&self) -> std::io::Result<()> {
         if self.is_live() {
-            signal_hook::flag::register_conditional_default(SIGINT, self.has_left.clone())?;
-            signal_hook::flag::register(SIGINT, self.has_left.clone())?;
+            signal_hook::flag::register_conditional_default(SIGINT, self.stop_requested.clone())?;
+            signal_hook::flag::register(SIGINT, self.stop_requested.clone())?;
             for &signal in ending_signals().iter().filter(|&&signal| signal != SIGINT) {
                 signal_hook::flag::register_usize(signal, self.fatal_signal.clone(), signal as usize)?;
-                signal_hook::flag::register(signal, self.has_left.clone())?;
+                signal_hook::flag::register(signal, self.stop_requested.clone())?;
             }
             if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
                 crate::say("reading until the recording ends, or Ctrl+C");
@@ -121,11 +123,11 @@ impl Handle {
 
     /// Asks the reader to stop.
     pub fn leave(&self) {
-        self.has_left.store(true, Relaxed);
+        self.stop_requested.store(true, Relaxed);
     }
 
-    pub fn has_left(&self) -> bool {
-        self.has_left.load(Relaxed)
+    pub fn stop_requested(&self) -> bool {
+        self.stop_requested.load(Relaxed)
     }
 
     /// What keeps data from coming.
@@ -135,7 +137,7 @@ impl Handle {
 
     pub fn set_trouble(&self, trouble: Option<String>) {
         let mut shared = self.lock();
-        if let Some(text) = trouble.as_ref().filter(|_| !shared.is_watched && shared.trouble != trouble) {
+        if let Some(text) = trouble.as_ref().filter(|_| !shared.has_screen && shared.trouble != trouble) {
             crate::say(text);
         }
         shared.trouble = trouble;

@@ -18,7 +18,7 @@ use anyhow::{Result, bail};
 use trace::Feed;
 
 pub use file::follow_file;
-pub use handle::{Handle, Leash, ending_signals};
+pub use handle::{LinkGuard, SourceHandle, ending_signals};
 pub use options::{LinkOptions, arguments};
 
 /// How long a read may wait, and so how soon a link notices that the user has left.
@@ -44,7 +44,7 @@ pub enum Setback {
 }
 
 pub trait Link: Send {
-    fn read(&mut self, handle: &Handle) -> Arrival;
+    fn read(&mut self, handle: &SourceHandle) -> Arrival;
 
     fn reconnect(&mut self) -> Result<(), Setback>;
 
@@ -82,24 +82,24 @@ impl Scheme {
 }
 
 /// `None` for a source that is no link. Returns once the other end has answered, if it can answer.
-pub fn connect(path: &Path, options: &LinkOptions, handle: &Handle) -> Result<Option<Box<dyn Link>>> {
+pub fn connect(path: &Path, options: &LinkOptions, handle: &SourceHandle) -> Result<Option<Box<dyn Link>>> {
     let (scheme, text) = (Scheme::of(path, options), path.to_string_lossy());
-    options.check(scheme, handle.is_watched())?;
+    options.check(scheme, handle.has_screen())?;
     let link: Box<dyn Link> = match scheme {
         Some(Scheme::Tcp) => Box::new(tcp::Tcp::connect(&text, options)?),
-        Some(Scheme::Ssh) => Box::new(ssh::Ssh::connect(&text, options, handle.is_watched())?),
+        Some(Scheme::Ssh) => Box::new(ssh::Ssh::connect(&text, options, handle.has_screen())?),
         Some(Scheme::Serial) => Box::new(serial::Serial::open(path, options.baud())?),
         Some(Scheme::Console) => Box::new(pipe::Pipe::of(std::io::stdin())),
         None if text.contains("://") && !path.exists() => bail!("{text}: links start with tcp:// or ssh://"),
         None => return Ok(None),
     };
-    handle.set_live_if(link.is_live());
+    handle.set_live(link.is_live());
     handle.set_linked(true);
     Ok(Some(link))
 }
 
 /// Takes in all that comes, until the recording ends or the user leaves.
-pub fn follow(mut link: Box<dyn Link>, handle: &Handle, feed: &mut Feed) -> Result<()> {
+pub fn follow(mut link: Box<dyn Link>, handle: &SourceHandle, feed: &mut Feed) -> Result<()> {
     let outcome = relay(&mut *link, handle, feed);
     link.leave(feed.view().facts().closed).into_iter().for_each(|line| handle.tell_afterwards(line));
     drop(link);
@@ -107,8 +107,8 @@ pub fn follow(mut link: Box<dyn Link>, handle: &Handle, feed: &mut Feed) -> Resu
     outcome
 }
 
-fn relay(link: &mut dyn Link, handle: &Handle, feed: &mut Feed) -> Result<()> {
-    while !handle.has_left() {
+fn relay(link: &mut dyn Link, handle: &SourceHandle, feed: &mut Feed) -> Result<()> {
+    while !handle.stop_requested() {
         match link.read(handle) {
             Arrival::Bytes(bytes) if bytes.is_empty() => {}
             Arrival::Bytes(bytes) => {
@@ -129,14 +129,14 @@ fn relay(link: &mut dyn Link, handle: &Handle, feed: &mut Feed) -> Result<()> {
     Ok(())
 }
 
-fn restore(link: &mut dyn Link, handle: &Handle, why: &str) {
+fn restore(link: &mut dyn Link, handle: &SourceHandle, why: &str) {
     handle.set_trouble(Some(format!("{why}; reconnecting")));
-    while !handle.has_left() {
+    while !handle.stop_requested() {
         std::thread::sleep(RETRY_PERIOD);
         match link.reconnect() {
             Ok(()) => return,
             Err(Setback::ForGood(why)) => handle.give_up(&why),
-            Err(Setback::Refused(why)) if !handle.is_watched() => handle.give_up(&why),
+            Err(Setback::Refused(why)) if !handle.has_screen() => handle.give_up(&why),
             Err(Setback::ForNow(why) | Setback::Refused(why)) => {
                 handle.set_trouble(Some(format!("{why}; trying again")))
             }

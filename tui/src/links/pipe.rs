@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 
-use super::{Arrival, Handle, Link, READ_TIMEOUT, Setback};
+use super::{Arrival, Link, READ_TIMEOUT, Setback, SourceHandle};
 
 pub struct Pipe(Receiver<Vec<u8>>);
 
@@ -33,7 +33,7 @@ impl Pipe {
 }
 
 impl Link for Pipe {
-    fn read(&mut self, _: &Handle) -> Arrival {
+    fn read(&mut self, _: &SourceHandle) -> Arrival {
         self.next().map_or(Arrival::Over, Arrival::Bytes)
     }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use wire::{Content, Frame, Record};
 
 use super::port::Port;
-use super::{Arrival, Handle, Link, READ_TIMEOUT, Setback};
+use super::{Arrival, Link, READ_TIMEOUT, Setback, SourceHandle};
 
 /// With no frame for this long, the user is told what the line is doing.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -95,7 +95,7 @@ impl Serial {
 }
 
 impl Link for Serial {
-    fn read(&mut self, handle: &Handle) -> Arrival {
+    fn read(&mut self, handle: &SourceHandle) -> Arrival {
         let Some(Ok(bytes)) = self.port.as_mut().map(|port| port.read(READ_TIMEOUT)) else {
             // The system gives an adapter its old name back only if nobody has that open.
             self.port = None;

@@ -10,7 +10,7 @@ use link::noise::{NOT_AUTHENTIC, Opener};
 use link::{DEFAULT_PORT, DENIED, FULL, HELLO, KEY_NEEDED, Key};
 use wire::Splitter;
 
-use super::{Arrival, Handle, Link, LinkOptions, READ_TIMEOUT, Setback};
+use super::{Arrival, Link, LinkOptions, READ_TIMEOUT, Setback, SourceHandle};
 
 /// From the first packet to the first frame.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -48,7 +48,7 @@ impl Tcp {
 }
 
 impl Link for Tcp {
-    fn read(&mut self, _: &Handle) -> Arrival {
+    fn read(&mut self, _: &SourceHandle) -> Arrival {
         match self.connection.read() {
             Ok(bytes) if bytes.is_empty() && self.connection.heard.elapsed() > SILENCE_TIMEOUT => {
                 Arrival::Broken(format!("{} has gone silent", self.address))

@@ -7,7 +7,7 @@ use trace::{Span, View};
 use super::app::App;
 use super::canvas::{Canvas, Line};
 use super::overlay::Overlay;
-use crate::links::Handle;
+use crate::links::SourceHandle;
 use crate::{text, units};
 
 /// How much of the newest time is in view until the user zooms.
@@ -15,7 +15,7 @@ const FIRST_WINDOW_NS: u64 = 10_000_000_000;
 
 #[derive(Default)]
 pub struct Live {
-    pub handle: Handle,
+    pub handle: SourceHandle,
     /// While paused: the latest time that has arrived.
     paused: Option<u64>,
     /// The window's length as we last set it. `None` once the user has taken over.
@@ -25,7 +25,7 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn new(handle: Handle) -> Self {
+    pub fn new(handle: SourceHandle) -> Self {
         Live { handle, steered_ns: Some(0), ..Self::default() }
     }
 }

@@ -32,7 +32,7 @@ pub use canvas::to_text;
 pub use theme::{Look, Theme};
 
 use crate::commands::save::Destination;
-use crate::links::{Handle, console};
+use crate::links::{SourceHandle, console};
 use crate::source::{self, Loading, Source};
 use crate::window::Bounds;
 use app::Action;
@@ -71,14 +71,18 @@ pub fn run(source: &Source, bounds: &Bounds, look: Look, save: Option<&Path>) ->
         Ok(())
     };
     let writer = copy.as_ref().map(Destination::writer);
-    let loading = source.open_with(Handle::for_screen(), writer, |feed| feed.on_write_failure(go_on))?;
+    let loading = source.open_with(SourceHandle::for_screen(), writer, |feed| feed.on_write_failure(go_on))?;
     copy.as_mut().map(Destination::publish).transpose().context("cannot write the file for --save")?;
-    let Loading { trace, reader, progress, leash } = loading;
-    let status =
-        show(source, bounds, look, Watched { trace: &trace, reader, progress, handle: &leash.0, setbacks: &setbacks });
-    let end = source.end_for_copy(&leash.0, &trace.view());
-    let handle = leash.0.clone();
-    drop(leash);
+    let Loading { trace, reader, progress, guard } = loading;
+    let status = show(
+        source,
+        bounds,
+        look,
+        Watched { trace: &trace, reader, progress, handle: &guard.handle, setbacks: &setbacks },
+    );
+    let end = source.end_for_copy(&guard.handle, &trace.view());
+    let handle = guard.handle.clone();
+    drop(guard);
     if let Some((copy, path)) = copy.as_mut().zip(save).filter(|_| !setbacks.has_lost_copy()) {
         if !trace.view().facts().closed {
             copy.break_off(end)?;
@@ -94,7 +98,7 @@ struct Watched<'a> {
     trace: &'a Trace,
     reader: JoinHandle<Result<()>>,
     progress: Progress,
-    handle: &'a Handle,
+    handle: &'a SourceHandle,
     setbacks: &'a Setbacks,
 }
 

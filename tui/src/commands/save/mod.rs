@@ -17,7 +17,7 @@ use trace::View;
 use wire::codes::HoleCause;
 
 pub use self::destination::Destination;
-use crate::links::Handle;
+use crate::links::SourceHandle;
 use crate::progress::Meter;
 use crate::source::{self, Loading, Source};
 use crate::window::Bounds;
@@ -103,8 +103,8 @@ impl Save<'_> {
         // A copy reads no block back, so it needs no room for temporary files.
         let is_copy = self.is_copy;
         let decide = move |error| if is_copy && matches!(error, trace::Error::Spool(_)) { Ok(()) } else { Err(error) };
-        let Loading { trace, reader, progress, leash } =
-            source.open_with(Handle::default(), copy, |feed| feed.on_write_failure(decide))?;
+        let Loading { trace, reader, progress, guard } =
+            source.open_with(SourceHandle::default(), copy, |feed| feed.on_write_failure(decide))?;
         // What a link has sent cannot be had again, so it is kept whatever happens later.
         let is_live = !source.path.is_file();
         let mut meter = Meter::new(format!("{} {}", if is_live { "recording" } else { "reading" }, source.name()));
@@ -120,7 +120,7 @@ impl Save<'_> {
                 }
                 if is_stopped || self.has_passed_its_end(&view) {
                     if self.is_copy {
-                        let end = source.end_for_copy(&leash.0, &view);
+                        let end = source.end_for_copy(&guard.handle, &view);
                         self.destination.break_off(end).with_context(|| self.cannot_write())?;
                     }
                     return Ok(view);

@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use crossterm::event::{self, Event, KeyCode, KeyEventKind, KeyModifiers};
 use crossterm::terminal;
 
-use super::{Arrival, Handle, Link, LinkOptions, Setback};
+use super::{Arrival, Link, LinkOptions, Setback, SourceHandle};
 use files::Files;
 use script::{Target, Task};
 use session::Session;
@@ -123,7 +123,7 @@ impl Ssh {
 }
 
 impl Link for Ssh {
-    fn read(&mut self, _: &Handle) -> Arrival {
+    fn read(&mut self, _: &SourceHandle) -> Arrival {
         match self.session.read() {
             Some(bytes) if bytes.is_empty() && self.heard.elapsed() > SILENCE_TIMEOUT => {
                 self.session.finish();
