@@ -20,7 +20,7 @@ pub extern "C" fn cuCtxGetCurrent(context: &mut usize) -> u32 {
     0
 }
 
-/// Always no, so that tests show whether the capture calls themselves were noticed.
+/// Always answers no, so that tests show whether the capture calls themselves were noticed.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamIsCapturing(_stream: usize, status: &mut u32) -> u32 {
     *status = 0;

@@ -3,23 +3,24 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
-use crate::activity::{self, Activity, What, now};
+use activity::{Activity, ActivityKind, now};
 use crate::standInReport;
 
 const STREAM: u32 = 7;
 
+/// Reports a call of this name, and the work that it gave to the GPU.
 fn call(name: &'static CStr, work: Activity) -> u32 {
-    static CORRELATION: AtomicU32 = AtomicU32::new(1);
-    let (start, correlation) = (now(), CORRELATION.fetch_add(1, Ordering::Relaxed));
+    static NEXT_CORRELATION: AtomicU32 = AtomicU32::new(1);
+    let start = now();
+    let correlation = NEXT_CORRELATION.fetch_add(1, Ordering::Relaxed);
     standInReport(&Activity { start: start + 1, end: start + 20, lane: STREAM, correlation, ..work });
-    let (name, lane) = (name.as_ptr(), activity::thread_id());
     standInReport(&Activity {
-        what: What::Call,
+        kind: ActivityKind::Call,
         start,
         end: start + 1,
-        lane,
+        lane: activity::thread_id(),
         correlation,
-        name,
+        name: name.as_ptr(),
         ..Activity::default()
     });
     0
@@ -38,7 +39,7 @@ macro_rules! succeed {
 succeed!(cuDeviceGet cuDevicePrimaryCtxRetain cuCtxSetCurrent cuCtxSynchronize cuMemAlloc_v2 cuModuleLoadData);
 succeed!(cuStreamCreate cuGraphInstantiate);
 
-/// While a graph is being captured, and afterwards: the name of its kernel.
+/// The name of the kernel that was last captured into a graph.
 static CAPTURED: AtomicPtr<c_char> = AtomicPtr::new(std::ptr::null_mut());
 static IS_CAPTURING: AtomicBool = AtomicBool::new(false);
 
@@ -74,11 +75,13 @@ pub extern "C" fn cuDeviceGetName(name: &mut [u8; 13]) -> u32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuDeviceGetAttribute(value: &mut c_int, attribute: c_int) -> u32 {
+    const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
+    const COMPUTE_CAPABILITY_MINOR: c_int = 76;
     let capability = std::env::var("STAND_IN_NVML_CC").unwrap_or_else(|_| "9.0".into());
     let (major, minor) = capability.split_once('.').expect("major.minor");
     let text = match attribute {
-        75 => major,
-        76 => minor,
+        COMPUTE_CAPABILITY_MAJOR => major,
+        COMPUTE_CAPABILITY_MINOR => minor,
         _ => "8",
     };
     *value = text.parse().expect("a number");
@@ -108,10 +111,10 @@ pub extern "C" fn cuLaunchKernel(name: *const c_char, blocks: u32, _y: u32, _z: 
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemcpyHtoD_v2(_to: u64, _from: *const c_void, amount: u64) -> u32 {
-    call(c"cuMemcpyHtoD_v2", Activity { what: What::Copy, amount, route: [1, 1, 3], ..Activity::default() })
+    call(c"cuMemcpyHtoD_v2", Activity { kind: ActivityKind::Copy, amount, route: [1, 1, 3], ..Activity::default() })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemcpyDtoH_v2(_to: *mut c_void, _from: u64, amount: u64) -> u32 {
-    call(c"cuMemcpyDtoH_v2", Activity { what: What::Copy, amount, route: [2, 3, 1], ..Activity::default() })
+    call(c"cuMemcpyDtoH_v2", Activity { kind: ActivityKind::Copy, amount, route: [2, 3, 1], ..Activity::default() })
 }

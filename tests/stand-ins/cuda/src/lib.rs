@@ -7,39 +7,53 @@
 //! | `STAND_IN_DEVICES` | The machine's GPUs that this process sees, in its order; `0` by default. Empty for none. `100 + j` is MIG instance `j` of GPU 0 |
 #![allow(unsafe_code, non_snake_case)]
 
-#[path = "../../activity.rs"]
-mod activity;
 mod counters;
 mod launches;
 
 use std::ffi::{CString, c_int};
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed};
 
-use activity::{Activity, Report, What};
+use activity::{Activity, Report, ActivityKind};
 
-/// The one that attached itself last.
+/// The [`Report`] of the CUPTI that attached itself last, or null.
 static CUPTI: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
 static HAS_LAUNCHED: AtomicBool = AtomicBool::new(false);
+
+/// How many flushes CUPTI has finished. The count is kept here, where the program finds it whichever CUPTI is in use.
+static FLUSHES: AtomicU64 = AtomicU64::new(0);
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuInit(_flags: u32) -> u32 {
     static INJECTED: Once = Once::new();
-    INJECTED.call_once(|| {
-        let path = std::env::var("CUDA_INJECTION64_PATH").ok().and_then(|path| CString::new(path).ok());
-        // SAFETY: this is the signature that CUDA documents for the entry point.
-        let inject = path.and_then(|path| unsafe { activity::function(&path, c"InitializeInjection") });
-        inject.map(|inject: extern "C" fn() -> c_int| inject());
-    });
+    INJECTED.call_once(inject);
     0
+}
+
+/// Loads and starts the library that the environment names, if there is one.
+fn inject() {
+    let Ok(path) = std::env::var("CUDA_INJECTION64_PATH") else { return };
+    let path = CString::new(path).expect("a variable holds no zero byte");
+    // SAFETY: this is the signature that CUDA documents for the entry point.
+    let entry_point: Option<extern "C" fn() -> c_int> = unsafe { activity::function(&path, c"InitializeInjection") };
+    if let Some(entry_point) = entry_point {
+        entry_point();
+    }
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuDriverGetVersion(version: &mut c_int) -> u32 {
     *version = std::env::var("STAND_IN_DRIVER").map_or(13_000, |text| text.parse().expect("a number"));
-    let (start, lane, name) = (activity::now(), activity::thread_id(), c"cuDriverGetVersion".as_ptr());
     if std::env::var_os("STAND_IN_DRIVER_QUIET").is_none() {
-        standInReport(&Activity { what: What::Call, start, end: start, lane, name, ..Activity::default() });
+        let time = activity::now();
+        standInReport(&Activity {
+            kind: ActivityKind::Call,
+            start: time,
+            end: time,
+            lane: activity::thread_id(),
+            name: c"cuDriverGetVersion".as_ptr(),
+            ..Activity::default()
+        });
     }
     0
 }
@@ -56,7 +70,7 @@ pub extern "C" fn standInHasLaunched() -> bool {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn standInReport(activity: &Activity) {
-    if activity.what == What::Kernel {
+    if activity.kind == ActivityKind::Kernel {
         HAS_LAUNCHED.store(true, Relaxed);
     }
     // SAFETY: it is null, or the function that `standInAttach` was given.
@@ -70,6 +84,16 @@ pub extern "C" fn standInReportDevices() {
     let devices = std::env::var("STAND_IN_DEVICES").unwrap_or_else(|_| "0".into());
     for (device, place) in (0..).zip(devices.split(',')) {
         let amount = place.parse().expect("a number");
-        standInReport(&Activity { what: What::Device, device, amount, ..Activity::default() });
+        standInReport(&Activity { kind: ActivityKind::Device, device, amount, ..Activity::default() });
     }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn standInCountFlush() {
+    FLUSHES.fetch_add(1, Relaxed);
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn standInFlushes() -> u64 {
+    FLUSHES.load(Relaxed)
 }

@@ -1,15 +1,19 @@
-//! Launch callbacks, the Range Profiler and PM sampling. Parameter structs are taken as words, after their two first.
+//! Launch callbacks, the Range Profiler and PM sampling.
 //!
 //! A measured kernel counts 1,000 for each letter of its name in every `.sum`, 85% of DRAM's peak and 10% of any other.
 //! As on real chips, each L2 sector counter needs a pass of its own. With `STAND_IN_COUNTERS_ERROR`, taking the
 //! counters fails with that code, and with `STAND_IN_ONLY_RANGE_PROFILER` the older kind of session is refused.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Mutex, MutexGuard};
 
-use crate::activity::{self, Activity, What};
+use activity::{Activity, ActivityKind};
 use crate::layout;
+
+/// The handle of the program's one stream.
+const STREAM: usize = 7;
 
 const METRICS: [&CStr; 11] = [
     c"sm__inst_executed",
@@ -25,26 +29,83 @@ const METRICS: [&CStr; 11] = [
     c"lts__t_sector_hit_rate",
 ];
 
-/// The number of passes, and a hash of the names.
-type Config = [usize; 2];
+/// What CUPTI calls a configuration image: how a list of metrics is to be counted.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct Config {
+    passes: usize,
+    names_hash: usize,
+}
 
-pub type Callback = extern "C" fn(usize, u32, u32, *const [usize; 9]);
+/// What CUPTI calls a counter data image, for one kernel.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct KernelImage {
+    counted: usize,
+    /// A bit for each pass that has been made.
+    passes_made: usize,
+    /// The hash of the [`Config`] that was counted.
+    names_hash: usize,
+}
+
+/// A counter data image for samples. Its first two fields are those of a [`KernelImage`], so one function reads both.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct SampleImage {
+    counted: usize,
+    passes_made: usize,
+    first_start_ns: u64,
+    samples: u64,
+}
+
+/// What a subscriber is told before and after a call, as `CUpti_CallbackData`.
+#[repr(C)]
+pub struct CallbackData {
+    is_exit: usize,
+    function_name: *const c_char,
+    parameters: *const [usize; 6],
+    status: *const u32,
+    symbol_name: *const c_char,
+    context: usize,
+    context_id: usize,
+    /// A word in which the subscriber may keep something from the entry to the exit.
+    correlation_data: *mut u64,
+    correlation: usize,
+}
+
+/// A subscriber's function. It takes the subscriber's data, the domain and the callback id.
+pub type Callback = extern "C" fn(usize, u32, u32, *const CallbackData);
+
+#[derive(Clone, Copy)]
+pub struct Subscriber {
+    pub callback: Callback,
+    pub data: usize,
+}
+
+/// How far the current pass has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pass {
+    NotBegun,
+    AwaitingKernel,
+    /// Its first kernel has counted this much.
+    Counted(usize),
+}
 
 struct Profiler {
-    subscriber: Option<(Callback, usize)>,
+    subscriber: Option<Subscriber>,
     is_capturing: bool,
     is_awake: bool,
-    /// The address of the image, whose words are what was counted, a bit for each pass, and the configuration.
+    /// The address of the session's [`KernelImage`].
     image: usize,
-    /// A Range Profiler keeps its first one, and goes through its passes by itself.
+    /// A Range Profiler keeps its first configuration, and goes through its passes by itself.
     config: Option<Config>,
-    pass: usize,
+    pass_index: usize,
     /// An older session begins at pass 0, whatever it is told, unless it replays by running the program again.
     is_rerun: bool,
-    /// From the start of a pass: what its first kernel counted.
-    counted: Option<Option<usize>>,
-    /// The interval, and the end of the last sample.
-    sampling: (u64, u64),
+    pass: Pass,
+    sample_interval_ns: u64,
+    /// The end of the last sample that was decoded.
+    sampled_until_ns: u64,
 }
 
 fn profiler() -> MutexGuard<'static, Profiler> {
@@ -54,180 +115,310 @@ fn profiler() -> MutexGuard<'static, Profiler> {
         is_awake: false,
         image: 0,
         config: None,
-        pass: 0,
+        pass_index: 0,
         is_rerun: false,
-        counted: None,
-        sampling: (0, 0),
+        pass: Pass::NotBegun,
+        sample_interval_ns: 0,
+        sampled_until_ns: 0,
     });
     PROFILER.lock().expect("no panic gets this far")
 }
 
-pub fn subscribe(subscriber: Option<(Callback, usize)>) {
+pub fn subscribe(subscriber: Option<Subscriber>) {
     profiler().subscriber = subscriber;
+}
+
+/// The arguments of `cuLaunchKernel`, as words: the function, the grid and the block, the shared memory, the stream.
+fn launch_parameters(kernel: &Activity) -> [usize; 6] {
+    let [grid_x, grid_y, grid_z] = kernel.grid.map(|size| size as usize);
+    let [block_x, block_y, block_z] = kernel.block.map(|size| size as usize);
+    [kernel.name.addr(), grid_x | grid_y << 32, grid_z | block_x << 32, block_y | block_z << 32, 0, STREAM]
 }
 
 /// Calls the subscriber before and after a launch or a capture call. Returns whether a launch was measured.
 pub fn call_back(activity: &Activity) -> bool {
-    // SAFETY: kernels and calls have names that live for ever.
-    let name = matches!(activity.what, What::Kernel | What::Call).then(|| unsafe { CStr::from_ptr(activity.name) });
-    let Some((name, (callback, data))) = name.zip(profiler().subscriber) else { return false };
-    let ([x, y, z], [a, b, c]) = (activity.grid.map(|size| size as usize), activity.block.map(|size| size as usize));
-    let (function, parameters) = match name.to_bytes() {
-        _ if activity.what == What::Kernel => {
-            (c"cuLaunchKernel", [name.as_ptr().addr(), x | y << 32, z | a << 32, b | c << 32, 0, 7])
-        }
-        b"cuStreamBeginCapture_v2" | b"cuStreamEndCapture" => (name, [7; 6]),
-        _ => return false,
-    };
-    let id = layout::callback_id(&Activity { name: function.as_ptr(), ..*activity });
-    let (status, mut token) = (0u32, 0u64);
-    let [parameters, status, token] =
-        [(&raw const parameters) as usize, (&raw const status) as usize, (&raw mut token) as usize];
-    let site =
-        |is_exit| [is_exit, 0, parameters, status, name.as_ptr() as usize, 1, 1, token, activity.correlation as usize];
-    callback(data, 1, id, &site(0));
-    match &mut *profiler() {
-        profiler if activity.what == What::Call => profiler.is_capturing = name != c"cuStreamEndCapture",
-        Profiler { counted: Some(counted @ None), .. } => *counted = Some(1000 * name.count_bytes()),
-        _ => {}
+    let is_launch = activity.kind == ActivityKind::Kernel;
+    if !is_launch && activity.kind != ActivityKind::Call {
+        return false;
     }
-    let was_measured = profiler().counted.is_some();
-    callback(data, 1, id, &site(1));
+    let Some(subscriber) = profiler().subscriber else { return false };
+    // SAFETY: kernels and calls have names that live for ever.
+    let name = unsafe { CStr::from_ptr(activity.name) };
+    if !is_launch && name != c"cuStreamBeginCapture_v2" && name != c"cuStreamEndCapture" {
+        return false;
+    }
+    let function = if is_launch { c"cuLaunchKernel" } else { name };
+    let id = layout::callback_id(&Activity { name: function.as_ptr(), ..*activity });
+    let parameters = if is_launch { launch_parameters(activity) } else { [STREAM; 6] };
+    let mut correlation_data = 0;
+    let entry = CallbackData {
+        is_exit: 0,
+        function_name: std::ptr::null(),
+        parameters: &parameters,
+        status: &0,
+        symbol_name: name.as_ptr(),
+        context: 1,
+        context_id: 1,
+        correlation_data: &mut correlation_data,
+        correlation: activity.correlation as usize,
+    };
+    (subscriber.callback)(subscriber.data, layout::DRIVER_DOMAIN, id, &entry);
+    let mut profiler = profiler();
+    if !is_launch {
+        profiler.is_capturing = name != c"cuStreamEndCapture";
+    } else if profiler.pass == Pass::AwaitingKernel {
+        profiler.pass = Pass::Counted(1000 * name.count_bytes());
+    }
+    let was_measured = profiler.pass != Pass::NotBegun;
+    drop(profiler);
+    (subscriber.callback)(subscriber.data, layout::DRIVER_DOMAIN, id, &CallbackData { is_exit: 1, ..entry });
     was_measured
 }
 
+/// Reads a list of metrics' names.
+///
 /// # Safety
 /// `count` C strings must be listed at `address`.
-unsafe fn names(address: usize, count: usize) -> Vec<String> {
-    // SAFETY: passed on from the caller.
-    let name = |index| unsafe { CStr::from_ptr(*(address as *const *const c_char).add(index)) };
-    (0..count).map(|index| name(index).to_string_lossy().into_owned()).collect()
+unsafe fn read_names(address: usize, count: usize) -> Vec<String> {
+    let mut names = Vec::new();
+    for index in 0..count {
+        // SAFETY: passed on from the caller.
+        let name = unsafe { CStr::from_ptr(*(address as *const *const c_char).add(index)) };
+        names.push(name.to_string_lossy().into_owned());
+    }
+    names
 }
 
-fn passes(names: &[String]) -> usize {
-    let mut in_l2: Vec<_> = names.iter().filter_map(|name| name.split('.').next()?.strip_prefix("lts__")).collect();
-    in_l2.sort_unstable();
-    in_l2.dedup();
-    in_l2.iter().map(|counter| 1 + usize::from(counter.ends_with("rate"))).sum::<usize>().max(1)
+fn is_known(name: &str) -> bool {
+    name.split_once('.').is_some_and(|(base, _)| METRICS.iter().any(|known| known.to_bytes() == base.as_bytes()))
 }
 
-fn config(names: &[String]) -> Config {
-    [passes(names), BuildHasherDefault::<DefaultHasher>::default().hash_one(names) as usize]
+impl Config {
+    fn of(names: &[String]) -> Config {
+        let in_l2: BTreeSet<_> = names.iter().filter_map(|name| name.split('.').next()?.strip_prefix("lts__")).collect();
+        // A rate is made of two counters.
+        let passes: usize = in_l2.iter().map(|counter| if counter.ends_with("rate") { 2 } else { 1 }).sum();
+        let names_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(names) as usize;
+        Config { passes: passes.max(1), names_hash }
+    }
+}
+
+/// The value of a metric for a kernel or a sample that has counted this much.
+fn value_of(name: &str, counted: usize) -> f64 {
+    if name.ends_with("miss.sum") {
+        counted as f64 / 4.0
+    } else if name.ends_with(".sum") {
+        counted as f64
+    } else if name.starts_with("dram") {
+        85.0
+    } else {
+        10.0
+    }
 }
 
 fn begin_pass() {
-    assert!(profiler().is_awake, "the profiler is not initialised");
-    assert!(!profiler().is_capturing, "this breaks the program's capture");
-    assert!(profiler().counted.replace(None).is_none(), "a pass is under way");
+    let mut profiler = profiler();
+    assert!(profiler.is_awake, "the profiler is not initialised");
+    assert!(!profiler.is_capturing, "this breaks the program's capture");
+    assert!(profiler.pass == Pass::NotBegun, "a pass is under way");
+    profiler.pass = Pass::AwaitingKernel;
 }
 
 /// # Safety
 /// The session's image must be alive.
 unsafe fn end_pass() {
     let mut profiler = profiler();
-    // Without a subscriber the launch went unseen, as in the doctor's trial.
-    let (image, counted) = (profiler.image as *mut [usize; 3], profiler.counted.take().flatten().unwrap_or(1));
-    let [passes, names] = profiler.config.expect("a configuration");
+    let counted = match profiler.pass {
+        Pass::Counted(counted) => counted,
+        // Without a subscriber the launch went unseen, as in the doctor's trial.
+        Pass::NotBegun | Pass::AwaitingKernel => 1,
+    };
+    let config = profiler.config.expect("a configuration");
+    let image = profiler.image as *mut KernelImage;
     // SAFETY: passed on from the caller.
-    unsafe { image.write_unaligned([counted, image.read_unaligned()[1] | 1 << profiler.pass, names]) };
-    profiler.pass = (profiler.pass + 1) % passes;
+    unsafe {
+        let passes_made = image.read_unaligned().passes_made | 1 << profiler.pass_index;
+        image.write_unaligned(KernelImage { counted, passes_made, names_hash: config.names_hash });
+    }
+    profiler.pass = Pass::NotBegun;
+    profiler.pass_index = (profiler.pass_index + 1) % config.passes;
 }
 
-fn take_counters() -> u32 {
+/// The result of a call that claims the GPU's counters.
+fn claim_counters() -> u32 {
     std::env::var("STAND_IN_COUNTERS_ERROR").map_or(0, |code| code.parse().expect("a number"))
 }
 
-/// Each body sees its struct's fields as the words `p`, and returns 0 unless it says otherwise.
+/// A word of a parameter struct, counted from the end of the two with which every such struct begins.
+///
+/// # Safety
+/// `params` must point to a struct that begins with its size, and nothing else may use that word meanwhile.
+unsafe fn field<'a>(params: *mut usize, index: usize) -> &'a mut usize {
+    // SAFETY: passed on from the caller, and the word lies within the size.
+    unsafe {
+        assert!(2 + index < params.read().div_ceil(8), "the struct is too short");
+        &mut *params.add(2 + index)
+    }
+}
+
+/// Exports functions that take a parameter struct. Those in one pair of brackets share a body.
+/// `name @ index` makes a [`field`] of it known to the body.
+/// A function returns 0 unless its body says otherwise.
 macro_rules! functions {
-    ($($($name:ident)+: |$p:ident| $body:expr;)*) => {$($(
+    ($([$($name:ident),+] $fields:tt $body:block)*) => {$($(
+        functions!(@one $name $fields $body);
+    )+)*};
+    (@one $name:ident ($($field:ident @ $index:literal),*) $body:block) => {
         #[unsafe(no_mangle)]
-        #[allow(unused_unsafe, unreachable_code, unused_variables, clippy::no_effect)]
+        #[allow(unused_unsafe, unreachable_code, unused_variables)]
         pub unsafe extern "C" fn $name(params: *mut usize) -> u32 {
             // SAFETY: the caller passes the function's struct, whose pointers are valid for what the body does.
             unsafe {
-                let $p = std::slice::from_raw_parts_mut(params.add(2), params.read().div_ceil(8) - 2);
-                $body;
+                $(let $field = field(params, $index);)*
+                $body
             }
             0
         }
-    )+)*};
+    };
 }
 
 functions! {
-    cuptiProfilerInitialize: |p| profiler().is_awake = true;
-    cuptiProfilerDeInitialize: |p| assert!(std::mem::take(&mut profiler().is_awake), "a second call crashes");
-    cuptiRangeProfilerDecodeData cuptiPmSamplingStop
-        cuptiPmSamplingDisable cuptiPmSamplingGetCounterAvailability cuptiPmSamplingCounterDataImageInitialize
-        cuptiRangeProfilerCounterDataImageInitialize cuptiProfilerHostGetMetricProperties
-        cuptiProfilerCounterDataImageCalculateScratchBufferSize cuptiProfilerCounterDataImageInitializeScratchBuffer
-        cuptiProfilerEnableProfiling cuptiProfilerDisableProfiling cuptiProfilerFlushCounterData
-        cuptiProfilerEndSession: |p| ();
-    cuptiDeviceGetChipName: |p| p[1] = c"GH100".as_ptr() as usize;
+    [cuptiRangeProfilerDecodeData,
+        cuptiRangeProfilerCounterDataImageInitialize,
+        cuptiPmSamplingStop,
+        cuptiPmSamplingDisable,
+        cuptiPmSamplingGetCounterAvailability,
+        cuptiPmSamplingCounterDataImageInitialize,
+        cuptiProfilerHostGetMetricProperties,
+        cuptiProfilerCounterDataImageCalculateScratchBufferSize,
+        cuptiProfilerCounterDataImageInitializeScratchBuffer,
+        cuptiProfilerEnableProfiling,
+        cuptiProfilerDisableProfiling,
+        cuptiProfilerFlushCounterData,
+        cuptiProfilerEndSession]() {}
+
+    [cuptiProfilerInitialize]() {
+        profiler().is_awake = true;
+    }
+    [cuptiProfilerDeInitialize]() {
+        assert!(profiler().is_awake, "a second call crashes");
+        profiler().is_awake = false;
+    }
+    [cuptiDeviceGetChipName](chip_name @ 1) {
+        *chip_name = c"GH100".as_ptr() as usize;
+    }
+
     // A host object is the configuration of its metrics.
-    cuptiProfilerHostInitialize: |p| p[3] = Box::into_raw(Box::new(Config::default())) as usize;
-    cuptiProfilerHostDeinitialize: |p| drop(Box::from_raw(p[0] as *mut Config));
-    cuptiProfilerHostConfigAddMetrics: |p| {
-        let names = names(p[1], p[2]);
-        let is_known = |name: &String| name.split_once('.').is_some_and(|(base, _)| METRICS.iter().any(|known| known.to_bytes() == base.as_bytes()));
-        *(p[0] as *mut Config) = config(&names);
-        return u32::from(!names.iter().all(is_known));
-    };
-    cuptiProfilerHostGetConfigImageSize: |p| p[1] = size_of::<Config>();
-    cuptiProfilerHostGetConfigImage: |p| (p[2] as *mut Config).write_unaligned(*(p[0] as *const Config));
-    cuptiProfilerHostGetNumOfPasses: |p| p[2] = (p[1] as *const usize).read_unaligned();
-    cuptiProfilerHostGetBaseMetrics: |p| if p[1] as u32 == 0 {
-        (p[2], p[3]) = (Vec::leak(METRICS.map(CStr::as_ptr).to_vec()).as_ptr() as usize, METRICS.len());
-    };
-    cuptiProfilerHostEvaluateToGpuValues: |p| {
-        let [counted, collected, configured] = (p[1] as *const [usize; 3]).read_unaligned();
-        let names = names(p[4], p[5]);
-        let is_other = p[2] == size_of::<[usize; 3]>() && configured != config(&names)[1];
-        for (index, name) in names.iter().enumerate() {
-            *(p[6] as *mut f64).add(index) = match () {
-                () if is_other || (collected.trailing_ones() as usize) < passes(&names) => f64::NAN,
-                () if name.ends_with("miss.sum") => counted as f64 / 4.0,
-                () if name.ends_with(".sum") => counted as f64,
-                () if name.starts_with("dram") => 85.0,
-                () => 10.0,
-            };
+    [cuptiProfilerHostInitialize](host @ 3) {
+        *host = Box::into_raw(Box::new(Config::default())) as usize;
+    }
+    [cuptiProfilerHostDeinitialize](host @ 0) {
+        drop(Box::from_raw(*host as *mut Config));
+    }
+    [cuptiProfilerHostConfigAddMetrics](host @ 0, names @ 1, count @ 2) {
+        let names = read_names(*names, *count);
+        *(*host as *mut Config) = Config::of(&names);
+        if !names.iter().all(|name| is_known(name)) {
+            return crate::INVALID_PARAMETER;
         }
-    };
-    cuptiRangeProfilerEnable cuptiPmSamplingEnable: |p| return take_counters();
-    cuptiRangeProfilerGetCounterDataSize: |p| p[5] = size_of::<[usize; 3]>();
-    cuptiRangeProfilerSetConfig: |p| if let profiler @ Profiler { config: None, .. } = &mut *profiler() {
-        (profiler.config, profiler.image, profiler.pass) = (Some((p[2] as *const Config).read_unaligned()), p[4], p[8]);
-    };
-    cuptiProfilerBeginSession: |p| {
-        profiler().image = p[2];
-        profiler().is_rerun = p[7] >> 32 == 1;
-        return if std::env::var_os("STAND_IN_ONLY_RANGE_PROFILER").is_some() { 27 } else { take_counters() };
-    };
-    cuptiProfilerSetConfig: |p| {
+    }
+    [cuptiProfilerHostGetConfigImageSize](size @ 1) {
+        *size = size_of::<Config>();
+    }
+    [cuptiProfilerHostGetConfigImage](host @ 0, config @ 2) {
+        (*config as *mut Config).write_unaligned(*(*host as *const Config));
+    }
+    [cuptiProfilerHostGetNumOfPasses](config @ 1, passes @ 2) {
+        *passes = (*config as *const Config).read_unaligned().passes;
+    }
+    [cuptiProfilerHostGetBaseMetrics](metric_type @ 1, names @ 2, count @ 3) {
+        if *metric_type as u32 == 0 {
+            *names = Vec::leak(METRICS.map(CStr::as_ptr).to_vec()).as_ptr() as usize;
+            *count = METRICS.len();
+        }
+    }
+    [cuptiProfilerHostEvaluateToGpuValues](image @ 1, image_size @ 2, names @ 4, count @ 5, values @ 6) {
+        let image = (*image as *const KernelImage).read_unaligned();
+        let names = read_names(*names, *count);
+        let config = Config::of(&names);
+        let has_other_metrics = *image_size == size_of::<KernelImage>() && image.names_hash != config.names_hash;
+        let is_valid = !has_other_metrics && image.passes_made.trailing_ones() as usize >= config.passes;
+        for (index, name) in names.iter().enumerate() {
+            *(*values as *mut f64).add(index) = if is_valid { value_of(name, image.counted) } else { f64::NAN };
+        }
+    }
+
+    [cuptiRangeProfilerEnable, cuptiPmSamplingEnable]() {
+        return claim_counters();
+    }
+    [cuptiRangeProfilerGetCounterDataSize](size @ 5) {
+        *size = size_of::<KernelImage>();
+    }
+    [cuptiRangeProfilerSetConfig](config @ 2, image @ 4, pass_index @ 8) {
         let mut profiler = profiler();
-        (profiler.config, profiler.pass) = (Some((p[1] as *const Config).read_unaligned()), if profiler.is_rerun { p[4] } else { 0 });
-    };
-    cuptiRangeProfilerDisable cuptiProfilerUnsetConfig: |p| profiler().config = None;
-    cuptiRangeProfilerStart cuptiProfilerBeginPass: |p| begin_pass();
-    cuptiRangeProfilerStop cuptiProfilerEndPass: |p| end_pass();
-    cuptiPmSamplingSetConfig: |p| profiler().sampling = (p[4] as u64, activity::now());
-    cuptiPmSamplingStart: |p| profiler().sampling.1 = activity::now();
-    cuptiPmSamplingGetCounterDataSize: |p| p[4] = 32;
-    // After what was counted and its pass, this image has the first sample's start and the number of samples.
-    cuptiPmSamplingDecodeData: |p| {
-        let (interval, start) = profiler().sampling;
-        let count = (activity::now() - start) / interval;
-        profiler().sampling.1 += count * interval;
-        (p[1] as *mut [u64; 4]).write_unaligned([1000, 1, start, count]);
-    };
-    cuptiPmSamplingGetCounterDataInfo: |p| p[4] = (p[0] as *const [usize; 4]).read_unaligned()[3];
-    cuptiPmSamplingCounterDataGetSampleInfo: |p| {
-        let (interval, offset) = (profiler().sampling.0, crate::state().clock_offset.unwrap_or(0));
-        let start = ((p[1] as *const [u64; 4]).read_unaligned()[2] + p[3] as u64 * interval).wrapping_add(offset);
-        (p[4], p[5]) = (start as usize, (start + interval) as usize);
-    };
+        if profiler.config.is_none() {
+            profiler.config = Some((*config as *const Config).read_unaligned());
+            profiler.image = *image;
+            profiler.pass_index = *pass_index;
+        }
+    }
+    [cuptiProfilerBeginSession](image @ 2, range_and_replay_mode @ 7) {
+        const APPLICATION_REPLAY: usize = 1;
+        const NOT_SUPPORTED: u32 = 27;
+        profiler().image = *image;
+        profiler().is_rerun = *range_and_replay_mode >> 32 == APPLICATION_REPLAY;
+        if std::env::var_os("STAND_IN_ONLY_RANGE_PROFILER").is_some() {
+            return NOT_SUPPORTED;
+        }
+        return claim_counters();
+    }
+    [cuptiProfilerSetConfig](config @ 1, pass_index @ 4) {
+        let mut profiler = profiler();
+        profiler.config = Some((*config as *const Config).read_unaligned());
+        profiler.pass_index = if profiler.is_rerun { *pass_index } else { 0 };
+    }
+    [cuptiRangeProfilerDisable, cuptiProfilerUnsetConfig]() {
+        profiler().config = None;
+    }
+    [cuptiRangeProfilerStart, cuptiProfilerBeginPass]() {
+        begin_pass();
+    }
+    [cuptiRangeProfilerStop, cuptiProfilerEndPass]() {
+        end_pass();
+    }
+
+    [cuptiPmSamplingSetConfig](interval_ns @ 4) {
+        profiler().sample_interval_ns = *interval_ns as u64;
+        profiler().sampled_until_ns = activity::now();
+    }
+    [cuptiPmSamplingStart]() {
+        profiler().sampled_until_ns = activity::now();
+    }
+    [cuptiPmSamplingGetCounterDataSize](size @ 4) {
+        *size = size_of::<SampleImage>();
+    }
+    [cuptiPmSamplingDecodeData](image @ 1) {
+        let mut profiler = profiler();
+        let first_start_ns = profiler.sampled_until_ns;
+        let samples = (activity::now() - first_start_ns) / profiler.sample_interval_ns;
+        profiler.sampled_until_ns += samples * profiler.sample_interval_ns;
+        let decoded = SampleImage { counted: 1000, passes_made: 1, first_start_ns, samples };
+        (*image as *mut SampleImage).write_unaligned(decoded);
+    }
+    [cuptiPmSamplingGetCounterDataInfo](image @ 0, samples @ 4) {
+        *samples = (*image as *const SampleImage).read_unaligned().samples as usize;
+    }
+    [cuptiPmSamplingCounterDataGetSampleInfo](image @ 1, index @ 3, start @ 4, end @ 5) {
+        let interval_ns = profiler().sample_interval_ns;
+        let clock_offset = crate::tracing().clock_offset.unwrap_or(0);
+        let first_start_ns = (*image as *const SampleImage).read_unaligned().first_start_ns;
+        let start_ns = (first_start_ns + *index as u64 * interval_ns).wrapping_add(clock_offset);
+        *start = start_ns as usize;
+        *end = (start_ns + interval_ns) as usize;
+    }
 }
 
-/// Then the driver would load modules whole.
+/// Whether the profiler is initialised, in which state the real driver would load modules whole.
 #[unsafe(no_mangle)]
 pub extern "C" fn standInIsProfilerAwake() -> bool {
     profiler().is_awake

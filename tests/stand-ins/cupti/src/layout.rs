@@ -1,9 +1,13 @@
 //! CUPTI's records, byte for byte, in the size that each release gives them.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char};
 
-use crate::activity::{Activity, What};
+use activity::{Activity, ActivityKind};
 
+/// The domain of the driver's callbacks.
+pub const DRIVER_DOMAIN: u32 = 1;
+
+// CUPTI's numbers for the kinds of record.
 pub const MEMCPY: u32 = 1;
 pub const MEMSET: u32 = 2;
 pub const DRIVER: u32 = 4;
@@ -15,11 +19,12 @@ const CDP_KERNEL: u32 = 18;
 pub const GRAPH_TRACE: u32 = 51;
 const HOST_LAUNCH: u32 = 58;
 
+/// One release of CUPTI.
 pub struct Release {
     /// What follows `libcupti.so.` in the name under which the stand-in is loaded.
     pub suffix: &'static str,
     pub version: u32,
-    /// Kernel, copy, memset, overhead and device.
+    /// The bytes of a kernel's, a copy's, a memset's, an overhead's and a device's record.
     sizes: [usize; 5],
 }
 
@@ -70,138 +75,218 @@ pub const CALLS: [&CStr; 32] = [
     c"cuEGLStreamConsumerAcquireFrame",
 ];
 
-/// Likewise for the runtime, each with the driver function that it calls.
-pub const RUNTIME_CALLS: [(&CStr, &CStr); 4] = [
-    (c"__cudaLaunchKernel_v13000", c"cuLaunchKernel"),
-    (c"cudaProfilerStart_v4000", c"cuProfilerStart"),
-    (c"cudaProfilerStop_v4000", c"cuProfilerStop"),
-    (c"cudaGraphLaunch_v10000", c"cuGraphLaunch"),
-];
-
-/// The call of the runtime that would have made this one.
-pub fn runtime_call(call: &Activity) -> Option<Activity> {
-    let own = (call.what == What::Call).then(|| CALLS[callback_id(call) as usize - 1])?;
-    let (name, _) = RUNTIME_CALLS.iter().find(|(_, driver)| *driver == own)?;
-    Some(Activity { what: What::RuntimeCall, name: name.as_ptr(), ..*call })
+/// A function of CUDA's runtime, and the driver function that it calls.
+pub struct RuntimeCall {
+    pub name: &'static CStr,
+    driver_call: &'static CStr,
 }
 
-pub fn kind(activity: &Activity) -> u32 {
-    match activity.what {
-        What::Kernel => KERNEL,
-        What::Copy => MEMCPY,
-        What::Memset => MEMSET,
-        What::Call => DRIVER,
-        What::RuntimeCall => RUNTIME,
-        What::Overhead => OVERHEAD,
-        What::ChildKernel => CDP_KERNEL,
-        What::WholeGraph => GRAPH_TRACE,
-        What::HostFunction => HOST_LAUNCH,
-        _ => DEVICE,
+/// The runtime functions that tests use. A function's callback id is its place here, plus one.
+pub const RUNTIME_CALLS: [RuntimeCall; 4] = [
+    RuntimeCall { name: c"__cudaLaunchKernel_v13000", driver_call: c"cuLaunchKernel" },
+    RuntimeCall { name: c"cudaProfilerStart_v4000", driver_call: c"cuProfilerStart" },
+    RuntimeCall { name: c"cudaProfilerStop_v4000", driver_call: c"cuProfilerStop" },
+    RuntimeCall { name: c"cudaGraphLaunch_v10000", driver_call: c"cuGraphLaunch" },
+];
+
+/// A function of the driver or the runtime, as a client names it to turn its records on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CallId {
+    /// [`DRIVER`] or [`RUNTIME`].
+    pub kind: u32,
+    /// The function's callback id.
+    pub id: u32,
+}
+
+/// The call of the runtime that would have made this call of the driver.
+pub fn runtime_call(call: &Activity) -> Option<Activity> {
+    if call.kind != ActivityKind::Call {
+        return None;
+    }
+    let name = CALLS[callback_id(call) as usize - 1];
+    let outer = RUNTIME_CALLS.iter().find(|outer| outer.driver_call == name)?;
+    Some(Activity { kind: ActivityKind::RuntimeCall, name: outer.name.as_ptr(), ..*call })
+}
+
+/// CUPTI's number for the kind of the activity's record.
+pub fn record_kind(activity: &Activity) -> u32 {
+    match activity.kind {
+        ActivityKind::Kernel => KERNEL,
+        ActivityKind::Copy => MEMCPY,
+        ActivityKind::Memset => MEMSET,
+        ActivityKind::Call => DRIVER,
+        ActivityKind::RuntimeCall => RUNTIME,
+        ActivityKind::Overhead => OVERHEAD,
+        ActivityKind::Device => DEVICE,
+        ActivityKind::ChildKernel => CDP_KERNEL,
+        ActivityKind::WholeGraph => GRAPH_TRACE,
+        ActivityKind::HostFunction => HOST_LAUNCH,
+        ActivityKind::Dropped | ActivityKind::TakeOver => unreachable!("it has no record"),
     }
 }
 
-/// The kind that must be on for its record to be made.
-pub fn switch(activity: &Activity) -> u32 {
-    if activity.what == What::ChildKernel { KERNEL } else { kind(activity) }
+/// The kind of record that must be on for the activity's record to be made.
+pub fn enabling_kind(activity: &Activity) -> u32 {
+    if activity.kind == ActivityKind::ChildKernel { KERNEL } else { record_kind(activity) }
 }
 
 pub fn callback_id(call: &Activity) -> u32 {
     // SAFETY: a call's name is a C string that lives for ever.
     let name = unsafe { CStr::from_ptr(call.name) };
-    let of_runtime = || RUNTIME_CALLS.iter().position(|(known, _)| *known == name);
-    CALLS
+    let index = CALLS
         .iter()
         .position(|known| *known == name)
-        .or_else(of_runtime)
-        .unwrap_or_else(|| panic!("add {name:?} to the stand-in")) as u32
-        + 1
+        .or_else(|| RUNTIME_CALLS.iter().position(|known| known.name == name))
+        .unwrap_or_else(|| panic!("add {name:?} to the stand-in"));
+    index as u32 + 1
 }
 
-/// Where the start of a GPU record lies. Its end follows.
-pub const GPU_TIMES: usize = 16;
+/// Where the end time lies in the record of a kernel, a copy or a memset.
+pub const GPU_END_OFFSET: usize = 24;
 
-/// Offsets and values.
-type Fields<'a, T> = &'a [(usize, T)];
+/// The bytes of one record. A field that lies beyond them is left out, as it is in a release that does not have it.
+struct RecordWriter<'a> {
+    record: &'a mut [u8],
+}
 
-impl Release {
-    pub fn size(&self, kind: u32) -> usize {
-        let other_size = match kind {
-            CDP_KERNEL => 144,
-            GRAPH_TRACE | HOST_LAUNCH => 48,
-            _ => 40,
-        };
-        [KERNEL, MEMCPY, MEMSET, OVERHEAD, DEVICE]
-            .iter()
-            .position(|&known| known == kind)
-            .map_or(other_size, |at| self.sizes[at])
-    }
-
-    /// The kind of object, and the thread. Before 11.0 it is the process, and before 12.4 a thread by `pthread_self`.
-    fn owner_of_overhead(&self, thread: u32) -> (u32, u32) {
-        match self.version {
-            ..13 => (1, 0),
-            // SAFETY: the call has no arguments and cannot fail.
-            13..22 => (2, unsafe { libc::pthread_self() } as u32),
-            _ => (2, thread),
+impl RecordWriter<'_> {
+    fn bytes(&mut self, offset: usize, bytes: &[u8]) {
+        if let Some(field) = self.record.get_mut(offset..offset + bytes.len()) {
+            field.copy_from_slice(bytes);
         }
     }
 
-    /// Fills `record`, which has this release's size, so that later fields fall away as they really do.
-    pub fn write(&self, activity: &Activity, [start, end]: [u64; 2], record: &mut [u8]) {
-        let mut put = |offset: usize, bytes: &[u8]| {
-            if let Some(field) = record.get_mut(offset..offset + bytes.len()) {
-                field.copy_from_slice(bytes);
+    fn u32(&mut self, offset: usize, value: u32) {
+        self.bytes(offset, &value.to_ne_bytes());
+    }
+
+    fn u64(&mut self, offset: usize, value: u64) {
+        self.bytes(offset, &value.to_ne_bytes());
+    }
+
+    /// Writes fields of 32 bits that follow each other.
+    fn u32s(&mut self, offset: usize, values: &[u32]) {
+        for (index, &value) in values.iter().enumerate() {
+            self.u32(offset + 4 * index, value);
+        }
+    }
+
+    /// Writes a start, and the end that follows it.
+    fn times(&mut self, offset: usize, [start, end]: [u64; 2]) {
+        self.u64(offset, start);
+        self.u64(offset + 8, end);
+    }
+
+    fn name(&mut self, offset: usize, name: *const c_char) {
+        self.u64(offset, name.expose_provenance() as u64);
+    }
+
+    /// Describes the GPU at `place` in the machine, which the process knows by the number `device`.
+    fn device(&mut self, device: u32, place: u64) {
+        // From 100 on they are MIG instances of GPU 0, whose own UUID stays in the usual field.
+        let is_instance = place >= 100;
+        let uuid = [place as u8 + 1; 16];
+        self.u64(16, 80 << 30); // Memory.
+        self.u32(44, 132); // SMs.
+        self.u32s(52, &[64, 32, 233_472, 65_536]); // An SM's warps, blocks, shared memory and registers.
+        self.u32(104, 9); // The major compute capability.
+        self.u32(112, device);
+        self.bytes(120, if is_instance { &[1; 16] } else { &uuid });
+        self.name(136, c"Stand-in GPU".as_ptr());
+        self.bytes(144, &[1]); // CUDA can see it.
+        if is_instance {
+            self.bytes(145, &[1]); // MIG is on.
+            self.bytes(160, &uuid);
+        }
+    }
+}
+
+impl Release {
+    /// The bytes that a record of this kind takes.
+    pub fn size(&self, kind: u32) -> usize {
+        let [kernel, copy, memset, overhead, device] = self.sizes;
+        match kind {
+            KERNEL => kernel,
+            MEMCPY => copy,
+            MEMSET => memset,
+            OVERHEAD => overhead,
+            DEVICE => device,
+            CDP_KERNEL => 144,
+            GRAPH_TRACE | HOST_LAUNCH => 48,
+            _ => 40,
+        }
+    }
+
+    /// The kind of object that an overhead belongs to, the pid and the thread. Before 11.0 the object is the process,
+    /// and before 12.4 a thread is named by `pthread_self`.
+    fn owner_of_overhead(&self, thread: u32) -> [u32; 3] {
+        const PROCESS: u32 = 1;
+        const THREAD: u32 = 2;
+        let pid = std::process::id();
+        match self.version {
+            ..13 => [PROCESS, pid, 0],
+            // SAFETY: the call has no arguments and cannot fail.
+            13..22 => [THREAD, pid, unsafe { libc::pthread_self() } as u32],
+            _ => [THREAD, pid, thread],
+        }
+    }
+
+    /// Fills `record`, which has this release's size. `times` are the start and the end on the client's clock.
+    pub fn write(&self, activity: &Activity, times: [u64; 2], record: &mut [u8]) {
+        let &Activity { device, lane, correlation, amount, name, .. } = activity;
+        let mut fields = RecordWriter { record };
+        fields.u32(0, record_kind(activity));
+        match activity.kind {
+            ActivityKind::Kernel => {
+                fields.bytes(6, &activity.registers.to_ne_bytes());
+                fields.times(16, times);
+                fields.u32(40, device);
+                fields.u32(48, lane);
+                fields.u32s(52, &activity.grid);
+                fields.u32s(64, &activity.block);
+                fields.u32s(76, &activity.shared);
+                fields.u32(92, correlation);
+                fields.name(104, name);
+                fields.u32(156, amount as u32);
             }
-        };
-        let &Activity { device, lane, correlation, amount, .. } = activity;
-        let (pid, low) = (std::process::id(), amount as u32);
-        let (words, wide): (Fields<u32>, Fields<u64>) = match activity.what {
-            What::Kernel => {
-                let ([gx, gy, gz], [bx, by, bz], [fixed, dynamic]) = (activity.grid, activity.block, activity.shared);
-                put(6, &activity.registers.to_ne_bytes());
-                for (offset, size) in (52..).step_by(4).zip([gx, gy, gz, bx, by, bz, fixed, dynamic]) {
-                    put(offset, &size.to_ne_bytes());
-                }
-                let name = activity.name.expose_provenance() as u64;
-                (&[(40, device), (48, lane), (92, correlation), (156, low)], &[(16, start), (24, end), (104, name)])
+            ActivityKind::Copy | ActivityKind::Memset => {
+                fields.bytes(4, &activity.route);
+                fields.u64(8, amount);
+                fields.times(16, times);
+                fields.u32(32, device);
+                fields.u32s(40, &[lane, correlation]);
             }
-            What::Copy | What::Memset => {
-                put(4, &activity.route);
-                (&[(32, device), (40, lane), (44, correlation)], &[(8, amount), (16, start), (24, end)])
+            ActivityKind::Call | ActivityKind::RuntimeCall => {
+                fields.u32(4, callback_id(activity));
+                fields.times(8, times);
+                fields.u32s(24, &[std::process::id(), lane, correlation, amount as u32]);
             }
-            What::Call | What::RuntimeCall => (
-                &[(4, callback_id(activity)), (24, pid), (28, lane), (32, correlation), (36, low)],
-                &[(8, start), (16, end)],
-            ),
-            What::Overhead => {
-                let (object, thread) = self.owner_of_overhead(lane);
-                (&[(4, low), (8, object), (12, pid), (16, thread), (40, correlation)], &[(24, start), (32, end)])
+            ActivityKind::Overhead => {
+                fields.u32(4, amount as u32);
+                fields.u32s(8, &self.owner_of_overhead(lane));
+                fields.times(24, times);
+                fields.u32(40, correlation);
             }
-            What::ChildKernel => {
-                let name = activity.name.expose_provenance() as u64;
-                (
-                    &[(24, device), (32, lane), (36, activity.grid[0]), (76, correlation)],
-                    &[(8, start), (16, end), (136, name)],
-                )
+            ActivityKind::ChildKernel => {
+                fields.times(8, times);
+                fields.u32(24, device);
+                fields.u32s(32, &[lane, activity.grid[0]]);
+                fields.u32(76, correlation);
+                fields.name(136, name);
             }
-            What::WholeGraph => (&[(4, correlation), (24, device), (28, low), (36, lane)], &[(8, start), (16, end)]),
-            What::HostFunction => (&[(16, correlation), (24, lane)], &[(32, start), (40, end)]),
-            _ => {
-                // From 100 on they are MIG instances of GPU 0, whose own UUID stays in the usual field.
-                let is_instance = amount >= 100;
-                put(120, &[if is_instance { 1 } else { amount as u8 + 1 }; 16]);
-                put(144, &[1]);
-                if is_instance {
-                    put(145, &[1]);
-                    put(160, &[amount as u8 + 1; 16]);
-                }
-                let name = c"Stand-in GPU".as_ptr().expose_provenance() as u64;
-                let limits = &[(44, 132), (52, 64), (56, 32), (60, 233_472), (64, 65_536), (104, 9), (112, device)];
-                (&{ *limits }, &[(16, 80 << 30), (136, name)])
+            ActivityKind::WholeGraph => {
+                fields.u32(4, correlation);
+                fields.times(8, times);
+                fields.u32s(24, &[device, amount as u32]);
+                fields.u32(36, lane);
             }
-        };
-        put(0, &kind(activity).to_ne_bytes());
-        words.iter().for_each(|(offset, value)| put(*offset, &value.to_ne_bytes()));
-        wide.iter().for_each(|(offset, value)| put(*offset, &value.to_ne_bytes()));
+            ActivityKind::HostFunction => {
+                fields.u32(16, correlation);
+                fields.u32(24, lane);
+                fields.times(32, times);
+            }
+            ActivityKind::Device => fields.device(device, amount),
+            ActivityKind::Dropped | ActivityKind::TakeOver => unreachable!("it has no record"),
+        }
     }
 }

@@ -12,8 +12,6 @@
 //! | `STAND_IN_NVML_CC` | The GPU's compute capability, as for the NVML stand-in. From 8.0, release 10.2 crashes |
 #![allow(unsafe_code, non_snake_case, clippy::missing_safety_doc)]
 
-#[path = "../../activity.rs"]
-mod activity;
 mod buffers;
 mod counters;
 mod layout;
@@ -22,9 +20,9 @@ use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
-use activity::{Activity, Report, What};
-use buffers::{Buffers, Complete, Request};
-use layout::Release;
+use activity::{Activity, Report, ActivityKind};
+use buffers::{Buffers, Callbacks, Complete, Request};
+use layout::{CallId, Release};
 
 const INVALID_PARAMETER: u32 = 1;
 const MAX_LIMIT_REACHED: u32 = 12;
@@ -34,6 +32,7 @@ const INVALID_KIND: u32 = 21;
 const INSUFFICIENT_PRIVILEGES: u32 = 35;
 const MULTIPLE_SUBSCRIBERS: u32 = 39;
 
+/// The release that this library plays, by the name under which it was loaded.
 static RELEASE: LazyLock<&Release> = LazyLock::new(|| {
     // SAFETY: the address is that of a function in this library, so `dladdr` fills in the library's name.
     let name = unsafe {
@@ -47,24 +46,27 @@ static RELEASE: LazyLock<&Release> = LazyLock::new(|| {
 
 static RUNTIME: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("STAND_IN_RUNTIME").ok());
 
+/// What the client has turned on, and what has been recorded for it.
 #[derive(Default)]
-struct State {
+struct Tracing {
     buffers: Buffers,
+    /// The kinds of record that are on.
     kinds: BTreeSet<u32>,
-    /// The kind of record, and the callback id.
-    calls: BTreeSet<(u32, u32)>,
+    /// The calls that are on.
+    calls: BTreeSet<CallId>,
     /// The client's clock minus the monotonic one.
     clock_offset: Option<u64>,
-    /// Likewise for the wall clock, which stands in until the client gives one.
+    /// The wall clock minus the monotonic one. It is used until the client gives a clock.
     wall_offset: u64,
     dropped: usize,
     has_pinned_buffers: bool,
 }
 
-fn state() -> MutexGuard<'static, State> {
-    static STATE: LazyLock<(u32, Mutex<State>)> = LazyLock::new(|| (std::process::id(), Mutex::default()));
-    assert_eq!(STATE.0, std::process::id(), "CUPTI hangs in a forked child");
-    STATE.1.lock().expect("no panic gets this far")
+fn tracing() -> MutexGuard<'static, Tracing> {
+    static FIRST_USER: LazyLock<u32> = LazyLock::new(std::process::id);
+    static TRACING: LazyLock<Mutex<Tracing>> = LazyLock::new(Mutex::default);
+    assert_eq!(*FIRST_USER, std::process::id(), "CUPTI hangs in a forked child");
+    TRACING.lock().expect("no panic gets this far")
 }
 
 fn is_root() -> bool {
@@ -72,24 +74,34 @@ fn is_root() -> bool {
     unsafe { libc::geteuid() == 0 }
 }
 
-fn since(version: u32) {
+fn assert_exists_since(version: u32) {
     assert!(RELEASE.version >= version, "this release lacks the function");
 }
 
-/// Takes the tightest of a few readings, so that a preempted thread does not shift every time.
+/// `clock` minus the monotonic clock. It takes the tightest of a few readings, so that a preempted thread does not
+/// shift every time.
 fn offset_of(clock: impl Fn() -> u64) -> u64 {
-    let reading = |_| {
-        let (before, theirs, after) = (activity::now(), clock(), activity::now());
-        (after - before, theirs.wrapping_sub(after))
-    };
-    (0..9).map(reading).min().expect("nine readings").1
+    let mut tightest_ns = u64::MAX;
+    let mut offset = 0;
+    for _ in 0..9 {
+        let before = activity::now();
+        let reading = clock();
+        let after = activity::now();
+        if after - before < tightest_ns {
+            tightest_ns = after - before;
+            offset = reading.wrapping_sub(after);
+        }
+    }
+    offset
 }
 
+/// The clock that CUPTI uses unless it is given another.
 fn own_clock() -> u64 {
     static IS_COUNTER: LazyLock<bool> = LazyLock::new(|| std::env::var_os("STAND_IN_CUPTI_COUNTER").is_some());
-    match *IS_COUNTER {
-        true => activity::now() + 3_600_000_000_000,
-        false => std::time::UNIX_EPOCH.elapsed().expect("a sane clock").as_nanos() as u64,
+    if *IS_COUNTER {
+        activity::now() + 3_600_000_000_000
+    } else {
+        std::time::UNIX_EPOCH.elapsed().expect("a sane clock").as_nanos() as u64
     }
 }
 
@@ -99,53 +111,65 @@ pub extern "C" fn cuptiGetTimestamp(time: &mut u64) -> u32 {
     0
 }
 
-/// Follows steps only, so that the noise of reading two clocks does not shake the times.
+/// Updates the wall clock's `offset` and returns it. Only steps count, so that the noise of reading two clocks does
+/// not shake the times.
 fn follow_wall_clock(offset: &mut u64) -> u64 {
-    let is_stepped = |reading: u64| reading.abs_diff(*offset) > 1_000_000;
-    if is_stepped(own_clock().wrapping_sub(activity::now())) && is_stepped(offset_of(own_clock)) {
-        *offset = offset_of(own_clock);
+    const MIN_STEP_NS: u64 = 1_000_000;
+    let quick_reading = own_clock().wrapping_sub(activity::now());
+    if quick_reading.abs_diff(*offset) > MIN_STEP_NS {
+        let careful_reading = offset_of(own_clock);
+        if careful_reading.abs_diff(*offset) > MIN_STEP_NS {
+            *offset = careful_reading;
+        }
     }
     *offset
 }
 
+/// Takes an activity from the driver.
 extern "C" fn report(activity: &Activity) {
     if counters::call_back(activity) {
         record(&Activity { name: c"WaitNs".as_ptr(), grid: [1; 3], block: [1; 3], lane: 6, ..*activity });
     }
-    let outer = RUNTIME.as_ref().and_then(|_| layout::runtime_call(activity));
-    if outer.is_none() || RUNTIME.as_deref() == Some("seen") {
+    let runtime_call = if RUNTIME.is_some() { layout::runtime_call(activity) } else { None };
+    if runtime_call.is_none() || RUNTIME.as_deref() == Some("seen") {
         record(activity);
     }
-    outer.filter(|_| std::env::var_os("STAND_IN_CUPTI_NO_RUNTIME").is_none()).inspect(record);
+    if let Some(runtime_call) = runtime_call
+        && std::env::var_os("STAND_IN_CUPTI_NO_RUNTIME").is_none()
+    {
+        record(&runtime_call);
+    }
+}
+
+impl Tracing {
+    /// Whether the client has asked for records of this activity.
+    fn is_enabled(&self, activity: &Activity) -> bool {
+        let has_kind = self.kinds.contains(&layout::enabling_kind(activity));
+        if !matches!(activity.kind, ActivityKind::Call | ActivityKind::RuntimeCall) {
+            return has_kind;
+        }
+        (has_kind || RUNTIME.is_none())
+            && self.calls.contains(&CallId { kind: layout::record_kind(activity), id: layout::callback_id(activity) })
+    }
 }
 
 fn record(activity: &Activity) {
-    let mut state = state();
-    assert!(!state.buffers.was_forced || activity.what != What::Kernel, "after a forced flush CUPTI leaks");
-    let is_graph_node = activity.what == What::Kernel && activity.amount != 0;
-    assert!(RELEASE.version != 130_000 || state.has_pinned_buffers || !is_graph_node, "CUPTI crashes in a graph");
-    let has_kind = state.kinds.contains(&layout::switch(activity));
-    let is_enabled = if matches!(activity.what, What::Call | What::RuntimeCall) {
-        (has_kind || RUNTIME.is_none())
-            && state.calls.contains(&(layout::kind(activity), layout::callback_id(activity)))
-    } else {
-        has_kind
-    };
-    match activity.what {
-        What::Dropped => state.dropped += activity.amount as usize,
-        What::TakeOver => {
-            state.buffers.take_over();
-            // As the other profiler leaves them when it stops.
-            state.kinds.clear();
-            state.calls.clear();
-        }
-        _ if is_enabled => {
-            let offset = state.clock_offset.unwrap_or_else(|| follow_wall_clock(&mut state.wall_offset));
-            let times =
-                [activity.start, activity.end].map(|time| if time == 0 { 0 } else { time.wrapping_add(offset) });
-            state.buffers.record(&RELEASE, activity, times);
-        }
-        _ => {}
+    let mut tracing = tracing();
+    let is_kernel = activity.kind == ActivityKind::Kernel;
+    assert!(!tracing.buffers.was_forced || !is_kernel, "after a forced flush CUPTI leaks");
+    let is_graph_node = is_kernel && activity.amount != 0;
+    assert!(RELEASE.version != 130_000 || tracing.has_pinned_buffers || !is_graph_node, "CUPTI crashes in a graph");
+    if activity.kind == ActivityKind::Dropped {
+        tracing.dropped += activity.amount as usize;
+    } else if activity.kind == ActivityKind::TakeOver {
+        tracing.buffers.take_over();
+        // The other profiler leaves everything off when it stops.
+        tracing.kinds.clear();
+        tracing.calls.clear();
+    } else if tracing.is_enabled(activity) {
+        let offset = tracing.clock_offset.unwrap_or_else(|| follow_wall_clock(&mut tracing.wall_offset));
+        let times = [activity.start, activity.end].map(|time| if time == 0 { 0 } else { time.wrapping_add(offset) });
+        tracing.buffers.record(&RELEASE, activity, times);
     }
 }
 
@@ -157,21 +181,26 @@ pub extern "C" fn cuptiGetVersion(version: &mut u32) -> u32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiGetCallbackName(domain: u32, id: u32, name: &mut *const c_char) -> u32 {
-    let place = (id as usize).wrapping_sub(1);
-    let known = if domain == 1 { layout::CALLS.get(place) } else { layout::RUNTIME_CALLS.get(place).map(|it| &it.0) };
-    known.map_or(INVALID_PARAMETER, |known| {
-        *name = known.as_ptr();
-        0
-    })
+    let index = (id as usize).wrapping_sub(1);
+    let known = if domain == layout::DRIVER_DOMAIN {
+        layout::CALLS.get(index).copied()
+    } else {
+        layout::RUNTIME_CALLS.get(index).map(|call| call.name)
+    };
+    let Some(known) = known else { return INVALID_PARAMETER };
+    *name = known.as_ptr();
+    0
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiSubscribe(_subscriber: *mut *mut c_void, callback: counters::Callback, data: usize) -> u32 {
-    if let Some(how) = std::env::var_os("STAND_IN_CUPTI_NEEDS_ROOT").filter(|_| !is_root()) {
-        assert!(how != "crash", "CUPTI crashes without permission");
+    if let Some(reaction) = std::env::var_os("STAND_IN_CUPTI_NEEDS_ROOT")
+        && !is_root()
+    {
+        assert!(reaction != "crash", "CUPTI crashes without permission");
         return INSUFFICIENT_PRIVILEGES;
     }
-    counters::subscribe(Some((callback, data)));
+    counters::subscribe(Some(counters::Subscriber { callback, data }));
     if std::env::var_os("STAND_IN_CUPTI_SUBSCRIBED").is_some() { MULTIPLE_SUBSCRIBERS } else { 0 }
 }
 
@@ -188,28 +217,31 @@ pub extern "C" fn cuptiSetThreadIdType(_kind: u32) -> u32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivitySetAttribute(attribute: u32, size: &usize, first_byte: &u8) -> u32 {
-    state().has_pinned_buffers |= (attribute, *size, *first_byte) == (8, 1, 1);
+    const ALLOCATE_HOST_PINNED: u32 = 8;
+    if attribute == ALLOCATE_HOST_PINNED && *size == 1 && *first_byte == 1 {
+        tracing().has_pinned_buffers = true;
+    }
     0
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityRegisterTimestampCallback(clock: extern "C" fn() -> u64) -> u32 {
-    since(17);
-    let mut state = state();
-    // As the newest 13.x does.
-    if RELEASE.version >= 130_000 && !state.kinds.is_empty() {
+    assert_exists_since(17);
+    let mut tracing = tracing();
+    // The newest 13.x refuses a clock once anything is on.
+    if RELEASE.version >= 130_000 && !tracing.kinds.is_empty() {
         return NOT_COMPATIBLE;
     }
-    state.clock_offset = Some(offset_of(|| clock()));
+    tracing.clock_offset = Some(offset_of(|| clock()));
     0
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityRegisterCallbacks(request: Request, complete: Complete) -> u32 {
-    state().buffers.callbacks = Some((request, complete));
+    tracing().buffers.callbacks = Some(Callbacks { request, complete });
     // SAFETY: this is the signature in the stand-in driver.
     let attach: extern "C" fn(Report) =
-        unsafe { activity::function(c"libcuda.so.1", c"standInAttach") }.expect("a driver");
+        unsafe { activity::driver_function(c"standInAttach") };
     attach(report);
     0
 }
@@ -224,19 +256,19 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
     assert!(RELEASE.version > 12 || is_old_gpu, "CUPTI 10.2 crashes on this GPU");
     // SAFETY: this is the signature in the stand-in driver.
     let has_launched: extern "C" fn() -> bool =
-        unsafe { activity::function(c"libcuda.so.1", c"standInHasLaunched") }.expect("a driver");
+        unsafe { activity::driver_function(c"standInHasLaunched") };
     assert!(kind != layout::GRAPH_TRACE || !has_launched(), "CUPTI crashes on a graph that exists already");
-    let is_too_soon = [layout::MEMCPY, layout::MEMSET].contains(&kind) && !state().kinds.contains(&layout::KERNEL);
+    let is_too_soon = [layout::MEMCPY, layout::MEMSET].contains(&kind) && !tracing().kinds.contains(&layout::KERNEL);
     assert!(!is_too_soon, "a graph that ran before kernels are enabled would make CUPTI leak");
-    let was_off = state().kinds.insert(kind);
+    let was_off = tracing().kinds.insert(kind);
     if [layout::DRIVER, layout::RUNTIME].contains(&kind) {
         assert!(was_off || RELEASE.version < 130_000, "switching calls again can silence a thread");
-        state().calls.extend((1..=layout::CALLS.len() as u32).map(|id| (kind, id)));
+        tracing().calls.extend((1..=layout::CALLS.len() as u32).map(|id| CallId { kind, id }));
     }
     if kind == layout::DEVICE {
         // SAFETY: this is the signature in the stand-in driver.
         let report_devices: extern "C" fn() =
-            unsafe { activity::function(c"libcuda.so.1", c"standInReportDevices") }.expect("a driver");
+            unsafe { activity::driver_function(c"standInReportDevices") };
         report_devices();
     }
     0
@@ -244,38 +276,45 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityDisable(kind: u32) -> u32 {
-    let mut state = state();
-    assert!(!state.kinds.contains(&layout::KERNEL), "CUPTI leaks once it has been turned off");
-    state.kinds.remove(&kind);
+    let mut tracing = tracing();
+    assert!(!tracing.kinds.contains(&layout::KERNEL), "CUPTI leaks once it has been turned off");
+    tracing.kinds.remove(&kind);
     0
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityEnableDriverApi(id: u32, on: u8) -> u32 {
-    select((layout::DRIVER, id), on)
+    select(CallId { kind: layout::DRIVER, id }, on)
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityEnableRuntimeApi(id: u32, on: u8) -> u32 {
-    select((layout::RUNTIME, id), on)
+    select(CallId { kind: layout::RUNTIME, id }, on)
 }
 
-fn select(call: (u32, u32), on: u8) -> u32 {
-    since(23);
-    let calls = &mut state().calls;
-    let _ = if on == 0 { calls.remove(&call) } else { calls.insert(call) };
+/// Turns one call on or off.
+fn select(call: CallId, on: u8) -> u32 {
+    assert_exists_since(23);
+    if on == 0 {
+        tracing().calls.remove(&call);
+    } else {
+        tracing().calls.insert(call);
+    }
     0
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityFlushAll(force: u32) -> u32 {
-    state().buffers.flush(force != 0);
+    tracing().buffers.flush(force != 0);
+    // SAFETY: this is the signature in the stand-in driver.
+    let count_flush: extern "C" fn() = unsafe { activity::driver_function(c"standInCountFlush") };
+    count_flush();
     0
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityGetNumDroppedRecords(_context: *mut c_void, _stream: u32, dropped: &mut usize) -> u32 {
-    *dropped = std::mem::take(&mut state().dropped);
+    *dropped = std::mem::take(&mut tracing().dropped);
     0
 }
 

@@ -40,11 +40,18 @@ const MPS_CLIENT_PID: u32 = 4200;
 /// The real library's start writes 13 MiB of these, nearly all zeros. Here one word holds the number of GPUs.
 static TABLES: [AtomicU64; 13 << 17] = [const { AtomicU64::new(0) }; 13 << 17];
 const GPU_COUNT: usize = 1 << 20;
+const WORDS_IN_A_PAGE: usize = 512;
 
-fn setting(name: &str) -> Option<String> {
-    std::env::var(format!("STAND_IN_NVML{name}")).ok()
+/// The variable whose name is `STAND_IN_NVML` and this suffix.
+fn setting(suffix: &str) -> Option<String> {
+    std::env::var(format!("STAND_IN_NVML{suffix}")).ok()
 }
 
+fn number_setting<T: std::str::FromStr>(suffix: &str) -> Option<T> {
+    setting(suffix)?.parse().ok()
+}
+
+/// Whether this is the kind of machine that `STAND_IN_NVML` names.
 fn is(kind: &str) -> bool {
     setting("").is_some_and(|set| set == kind)
 }
@@ -58,9 +65,10 @@ fn is_split(gpu: Gpu) -> bool {
     gpu == 1 && setting("_MIG").is_some()
 }
 
+/// Logs the call, and hangs in it if the settings say so.
 fn enter(function: &str) {
-    if let Some(mut log) =
-        setting("_LOG").and_then(|path| std::fs::File::options().create(true).append(true).open(path).ok())
+    if let Some(path) = setting("_LOG")
+        && let Ok(mut log) = std::fs::File::options().create(true).append(true).open(path)
     {
         let _ = log.write_all(format!("{function}\n").as_bytes());
     }
@@ -86,6 +94,10 @@ macro_rules! functions {
     )*};
 }
 
+/// Writes `text` as a C string, cut to fit.
+///
+/// # Safety
+/// `room` bytes must be writable at `to`.
 unsafe fn copy_text(text: &str, to: *mut c_char, room: c_uint) {
     let bytes: Vec<u8> = text.bytes().take(room as usize - 1).chain([0]).collect();
     // SAFETY: the caller has `room` bytes at `to`.
@@ -97,8 +109,10 @@ functions! {
         if is("mismatch") {
             return VERSION_MISMATCH;
         }
-        TABLES.iter().step_by(512).for_each(|word| word.store(0, Relaxed));
-        TABLES[GPU_COUNT].store(setting("_GPUS").and_then(|n| n.parse().ok()).unwrap_or(1), Relaxed);
+        for word in TABLES.iter().step_by(WORDS_IN_A_PAGE) {
+            word.store(0, Relaxed);
+        }
+        TABLES[GPU_COUNT].store(number_setting("_GPUS").unwrap_or(1), Relaxed);
     }
     fn nvmlShutdown() {}
     fn nvmlSystemGetDriverVersion(text: *mut c_char, room: c_uint) { copy_text("580.95.05", text, room) }
@@ -125,16 +139,18 @@ functions! {
         if is_instance(gpu) {
             return NOT_SUPPORTED;
         }
-        let parse = |text: String| text.split_once('.').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
-        (*major, *minor) = setting("_CC").and_then(parse).unwrap_or((9, 0))
+        let capability = setting("_CC").unwrap_or_else(|| "9.0".to_owned());
+        let (before_dot, after_dot) = capability.split_once('.').expect("major.minor");
+        *major = before_dot.parse().expect("a number");
+        *minor = after_dot.parse().expect("a number")
     }
     fn nvmlDeviceGetUtilizationRates(gpu: Gpu, rates: *mut nvmlUtilization_t) {
         if is_split(gpu) || is_instance(gpu) {
             return NOT_SUPPORTED;
         }
-        let load = setting("_LOAD").and_then(|load| load.parse().ok()).unwrap_or(39 + gpu as c_uint);
-        let (gpu, memory) = if is("orin") { (0, 0) } else if is("thor") { (load, 0) } else { (load, 12) };
-        *rates = nvmlUtilization_t { gpu, memory }
+        let load = number_setting("_LOAD").unwrap_or(39 + gpu as c_uint);
+        (*rates).gpu = if is("orin") { 0 } else { load };
+        (*rates).memory = if is("orin") || is("thor") { 0 } else { 12 }
     }
     fn nvmlDeviceGetMemoryInfo_v2(gpu: Gpu, memory: *mut nvmlMemory_v2_t) unless "orin" "thor" {
         if is_split(gpu) {
@@ -158,16 +174,18 @@ functions! {
         const UNSIGNED_INT: c_uint = 1;
         for field in std::slice::from_raw_parts_mut(fields, count as usize) {
             let is_known = field.fieldId == NVML_FI_DEV_POWER_INSTANT && !is("old");
-            (field.nvmlReturn, field.valueType) = (if is_known { 0 } else { NOT_SUPPORTED }, UNSIGNED_INT);
+            field.nvmlReturn = if is_known { 0 } else { NOT_SUPPORTED };
+            field.valueType = UNSIGNED_INT;
             field.value.uiVal = 100_500 * gpu as c_uint;
         }
     }
     fn nvmlDeviceGetCurrentClocksThrottleReasons(_gpu: Gpu, reasons: *mut u64) unless "orin" "thor" {
         const POWER_CAP: u64 = 4;
-        *reasons = setting("_THROTTLE").and_then(|bits| bits.parse().ok()).unwrap_or(POWER_CAP)
+        *reasons = number_setting("_THROTTLE").unwrap_or(POWER_CAP)
     }
     fn nvmlDeviceGetEncoderUtilization(_gpu: Gpu, load: *mut c_uint, period_us: *mut c_uint) unless "orin" {
-        (*load, *period_us) = (7, 167_000)
+        *load = 7;
+        *period_us = 167_000
     }
     fn nvmlDeviceGetComputeRunningProcesses_v3(gpu: Gpu, count: *mut c_uint, list: *mut nvmlProcessInfo_t) {
         if is_split(gpu) {
@@ -176,9 +194,12 @@ functions! {
         if std::ptr::replace(count, 1) == 0 {
             return INSUFFICIENT_SIZE;
         }
-        ((*list).pid, (*list).usedGpuMemory) = (if is("orin") { 0x5eed_beef } else { PID }, 512 << 20)
+        (*list).pid = if is("orin") { 0x5eed_beef } else { PID };
+        (*list).usedGpuMemory = 512 << 20
     }
-    fn nvmlDeviceGetMPSComputeRunningProcesses_v3(_gpu: Gpu, count: *mut c_uint, list: *mut nvmlProcessInfo_t) unless "orin" {
+    fn nvmlDeviceGetMPSComputeRunningProcesses_v3(
+        _gpu: Gpu, count: *mut c_uint, list: *mut nvmlProcessInfo_t
+    ) unless "orin" {
         if setting("_MPS").is_none() {
             *count = 0;
             return 0;
@@ -189,10 +210,14 @@ functions! {
         (*list).pid = MPS_CLIENT_PID;
         (*list).usedGpuMemory = 256 << 20
     }
-    fn nvmlDeviceGetProcessUtilization(_gpu: Gpu, list: *mut nvmlProcessUtilizationSample_t, count: *mut c_uint, since_us: u64) unless "orin" {
+    fn nvmlDeviceGetProcessUtilization(
+        _gpu: Gpu, list: *mut nvmlProcessUtilizationSample_t, count: *mut c_uint, since_us: u64
+    ) unless "orin" {
         if std::ptr::replace(count, 1) == 0 {
             return INSUFFICIENT_SIZE;
         }
-        ((*list).pid, (*list).smUtil, (*list).timeStamp) = (PID, 35, since_us + 1)
+        (*list).pid = PID;
+        (*list).smUtil = 35;
+        (*list).timeStamp = since_us + 1
     }
 }

@@ -5,24 +5,29 @@ use std::ffi::{CStr, CString};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use crate::activity::{self, Activity, Report, What, now};
+use activity::{Activity, Report, ActivityKind, now};
 
 const STREAM: u32 = 7;
 
+/// The way to tell the driver of an activity. Its first use starts CUDA, which loads the probe.
 pub static DRIVER: LazyLock<Report> = LazyLock::new(|| {
-    // SAFETY: these are the signatures in the stand-in driver.
-    let (init, report): (Option<extern "C" fn(u32) -> u32>, _) = unsafe {
-        (activity::function(c"libcuda.so.1", c"cuInit"), activity::function(c"libcuda.so.1", c"standInReport"))
-    };
-    assert_eq!(init.expect("the stand-in driver is on LD_LIBRARY_PATH")(0), 0);
-    report.expect("the driver is the stand-in")
+    // SAFETY: this is the signature in the stand-in driver.
+    let init: extern "C" fn(u32) -> u32 = unsafe { activity::driver_function(c"cuInit") };
+    assert_eq!(init(0), 0);
+    // SAFETY: this is the signature in the stand-in driver.
+    unsafe { activity::driver_function(c"standInReport") }
 });
 
-/// The same text gives the same address, which also serves as a kernel's handle.
-pub fn forever(text: &str) -> &'static CStr {
+/// Starts CUDA unless it runs already. That takes a while, so it comes before any time is read.
+pub fn start_cuda() {
+    LazyLock::force(&DRIVER);
+}
+
+/// A C string that lives for ever. The same text gives the same address, which also serves as a kernel's handle.
+pub fn intern(text: &str) -> &'static CStr {
     static KNOWN: Mutex<BTreeMap<String, &CStr>> = Mutex::new(BTreeMap::new());
-    let leak = || &*Box::leak(CString::new(text).expect("no zero byte").into_boxed_c_str());
-    KNOWN.lock().expect("no panic gets this far").entry(text.to_owned()).or_insert_with(leak)
+    let mut known = KNOWN.lock().expect("no panic gets this far");
+    known.entry(text.to_owned()).or_insert_with(|| Box::leak(CString::new(text).expect("no zero byte").into()))
 }
 
 pub fn say_profiler() {
@@ -32,22 +37,45 @@ pub fn say_profiler() {
     println!("{}", if is_awake.expect("the stand-in CUPTI")() { "awake" } else { "asleep" });
 }
 
+/// Waits until the probe has made a whole round of flushing that began after now.
+pub fn wait_for_flush() {
+    // A round calls CUPTI's flush once or twice. So the round that is under way and the next take four calls at most,
+    // and the fifth shows that both are over.
+    const CALLS: u64 = 5;
+    // SAFETY: this is the signature in the stand-in driver.
+    let flushes: extern "C" fn() -> u64 = unsafe { activity::driver_function(c"standInFlushes") };
+    let wanted = flushes() + CALLS;
+    crate::waiting::until("a flush", || flushes() >= wanted, || {});
+}
+
+/// Makes a call whose name is at this address, which need not be readable.
+pub fn call_pointer(name: *const std::ffi::c_char) {
+    DRIVER(&Activity { kind: ActivityKind::RuntimeCall, name, ..Activity::default() });
+}
+
+/// Brings about something inside CUPTI that is no work of the program's.
+pub fn tell_cupti(kind: ActivityKind, amount: u64) {
+    DRIVER(&Activity { kind, amount, ..Activity::default() });
+}
+
+/// What the program's next launches and calls are like.
 #[derive(Default)]
 pub struct Gpu {
     pub kernel: Option<&'static CStr>,
     pub device: u32,
-    /// Of the next call.
+    /// The correlation id of the next call.
     pub correlation: u32,
     /// Whether the width of each grid is one more than its launch's correlation id, so that no two are alike.
     pub varies_grid: bool,
 }
 
 impl Gpu {
-    /// A kernel that starts as its call returns, and a wait for it unless it takes no time to speak of.
+    /// Launches a kernel that starts as its call returns, and waits for it unless it takes no time to speak of.
     pub fn launch(&mut self, duration: Duration) {
-        LazyLock::force(&DRIVER);
-        let (called, start) = (now(), now() + 1);
-        self.start_kernel_after(called, start, start + (duration.as_nanos() as u64).max(20));
+        start_cuda();
+        let called = now();
+        let start = now() + 1;
+        self.report_launch(called, start, start + (duration.as_nanos() as u64).max(20));
         if !duration.is_zero() {
             let waiting = now();
             std::thread::sleep(duration);
@@ -55,66 +83,102 @@ impl Gpu {
         }
     }
 
-    pub fn start_kernel(&mut self, start: u64, end: u64) {
-        LazyLock::force(&DRIVER);
+    /// Launches a kernel that never ends.
+    pub fn launch_endless(&mut self) {
+        start_cuda();
         let called = now();
-        self.start_kernel_after(called, if start == 0 { 0 } else { called }, end);
+        self.report_launch(called, called, u64::MAX >> 2);
     }
 
-    /// CUPTI writes the kernel's record before that of its call.
-    fn start_kernel_after(&mut self, called: u64, start: u64, end: u64) {
-        let (name, device, correlation) = (self.kernel.unwrap_or(c"_Z4tinyPf").as_ptr(), self.device, self.correlation);
-        let grid = [if self.varies_grid { correlation + 1 } else { 4 }, 1, 1];
-        let shape = Activity { name, grid, block: [32, 1, 1], registers: 16, ..Activity::default() };
-        DRIVER(&Activity { what: What::Kernel, start, end, device, lane: STREAM, correlation, ..shape });
-        self.report_call(c"cuLaunchKernel", called, if start == 0 { now() } else { start }, 0);
+    /// Launches a kernel for which CUPTI has no times.
+    pub fn launch_untimed(&mut self) {
+        start_cuda();
+        self.report_launch(now(), 0, 0);
     }
 
-    /// Odd work with its call. It has just ended, unless it is `early_ns` before its time.
-    pub fn launch_odd(&mut self, what: What, device: u32, early_ns: u64) {
-        LazyLock::force(&DRIVER);
+    /// Reports a kernel and then its call, which is the order in which CUPTI writes their records.
+    fn report_launch(&mut self, called: u64, start: u64, end: u64) {
+        DRIVER(&Activity {
+            kind: ActivityKind::Kernel,
+            start,
+            end,
+            device: self.device,
+            lane: STREAM,
+            correlation: self.correlation,
+            name: self.kernel.unwrap_or(c"_Z4tinyPf").as_ptr(),
+            grid: [if self.varies_grid { self.correlation + 1 } else { 4 }, 1, 1],
+            block: [32, 1, 1],
+            registers: 16,
+            ..Activity::default()
+        });
+        let returned = if start == 0 { now() } else { start };
+        self.report_call(c"cuLaunchKernel", called, returned, 0);
+    }
+
+    /// Launches work named `odd` as part of a graph, or as a child kernel. It seems to start `early` before its call.
+    pub fn launch_odd(&mut self, kind: ActivityKind, device: u32, early: Duration) {
+        start_cuda();
         let called = now();
-        let (start, name, correlation) = (called - early_ns, c"odd".as_ptr(), self.correlation);
-        let work = Activity { what, start, end: start + 1, device, lane: STREAM, correlation, ..Activity::default() };
-        DRIVER(&Activity { name, grid: [3, 1, 1], amount: 1, ..work });
-        self.call(if what == What::ChildKernel { c"cuLaunchKernel" } else { c"cuGraphLaunch" }, called, 0);
+        let start = called - early.as_nanos() as u64;
+        DRIVER(&Activity {
+            kind,
+            start,
+            end: start + 1,
+            device,
+            lane: STREAM,
+            correlation: self.correlation,
+            name: c"odd".as_ptr(),
+            grid: [3, 1, 1],
+            amount: 1,
+            ..Activity::default()
+        });
+        self.call(if kind == ActivityKind::ChildKernel { c"cuLaunchKernel" } else { c"cuGraphLaunch" }, called, 0);
     }
 
-    /// A call that takes this long. With `inside`, that is what CUPTI reports of this time.
-    pub fn long_call(&mut self, name: &'static CStr, duration: Duration, inside: Option<(What, u64)>) {
-        LazyLock::force(&DRIVER);
+    /// Makes a call that takes this long. CUPTI reports `inside`, if given, for the same time and thread.
+    pub fn long_call(&mut self, name: &'static CStr, duration: Duration, inside: Option<Activity>) {
+        start_cuda();
         let start = now();
         std::thread::sleep(duration);
-        if let Some((what, amount)) = inside {
-            DRIVER(&Activity { what, amount, start, end: now(), lane: activity::thread_id(), ..Activity::default() });
+        if let Some(inside) = inside {
+            DRIVER(&Activity { start, end: now(), lane: activity::thread_id(), ..inside });
         }
         self.call(name, start, 0);
     }
 
-    /// A kernel that starts this long after its call has returned, and a wait for it.
-    pub fn launch_queued(&mut self, delay: Duration, meanwhile: Option<What>) {
-        let (called, correlation) = (now(), self.correlation);
-        self.call(c"cuLaunchKernel", called, 0);
-        self.long_call(c"cuStreamSynchronize", delay, meanwhile.map(|what| (what, 0)));
-        let (start, name) = (now() - 2, c"queued".as_ptr());
+    /// Makes a call that the profiler holds up for this long.
+    pub fn stall(&mut self, duration: Duration) {
+        const INSTRUMENTATION: u64 = 2 << 16;
+        let overhead = Activity { kind: ActivityKind::Overhead, amount: INSTRUMENTATION, ..Activity::default() };
+        self.long_call(c"cuModuleLoadData", duration, Some(overhead));
+    }
+
+    /// Launches a kernel that starts this long after its call has returned, and waits for it.
+    pub fn launch_queued(&mut self, delay: Duration, meanwhile: Option<ActivityKind>) {
+        let correlation = self.correlation;
+        self.call(c"cuLaunchKernel", now(), 0);
+        self.long_call(c"cuStreamSynchronize", delay, meanwhile.map(|kind| Activity { kind, ..Activity::default() }));
+        let start = now() - 2;
+        let name = c"queued".as_ptr();
         DRIVER(&Activity { start, end: start + 1, lane: STREAM, correlation, name, ..Activity::default() });
     }
 
+    /// Reports a call that began at `start` and returns now.
     pub fn call(&mut self, name: &'static CStr, start: u64, status: u64) {
         self.report_call(name, start, now(), status);
     }
 
-    fn report_call(&mut self, name: &'static CStr, start: u64, end: u64, amount: u64) {
-        let (name, lane, correlation) = (name.as_ptr(), activity::thread_id(), self.correlation);
-        DRIVER(&Activity { what: What::Call, start, end, lane, correlation, name, amount, ..Activity::default() });
-        self.correlation = correlation.wrapping_add(1);
-    }
-
-    pub fn call_pointer(&self, name: *const std::ffi::c_char) {
-        DRIVER(&Activity { what: What::RuntimeCall, name, ..Activity::default() });
-    }
-
-    pub fn tell(&self, what: What, amount: u64) {
-        DRIVER(&Activity { what, amount, ..Activity::default() });
+    fn report_call(&mut self, name: &'static CStr, start: u64, end: u64, status: u64) {
+        DRIVER(&Activity {
+            kind: ActivityKind::Call,
+            start,
+            end,
+            lane: activity::thread_id(),
+            correlation: self.correlation,
+            name: name.as_ptr(),
+            amount: status,
+            ..Activity::default()
+        });
+        self.correlation = self.correlation.wrapping_add(1);
     }
 }

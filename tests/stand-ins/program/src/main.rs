@@ -14,6 +14,7 @@
 //! | `block=MS`, `stall=MS` | A `cuStreamSynchronize` that takes this long; a call that the profiler holds up |
 //! | `queued=MS`, `host-function=MS` | A kernel that starts this long after its launch; likewise, behind a host function |
 //! | `graph`, `early=MS`, `child-kernel`, `host-graph` | A graph of one kernel; one that is timed before its launch; dynamic parallelism; a whole graph that starts on the host |
+//! | `flush` | Waits until the probe has taken all earlier work from CUPTI, and queued it for the sampler |
 //! | `say-profiler` | Prints whether CUPTI 13's profiler is `awake`, in which state modules are loaded whole |
 //! | `push=TEXT`, `pop`, `mark=TEXT`, `ranges=N`, `nvtx-tour` | NVTX: one call; N ranges with new names; every function once |
 //! | `payloads=CASE` | NVTX's payload extension. `payloads.rs` has the cases |
@@ -27,14 +28,13 @@
 //! | `exit=N`, `_exit=N`, `raise=SIGNAL` | End |
 #![allow(unsafe_code)]
 
-#[path = "../../activity.rs"]
-mod activity;
 mod gpu;
 mod nvtx;
 mod nvtx_extension;
 mod payloads;
 mod replay;
 mod rough;
+mod waiting;
 
 use std::os::fd::IntoRawFd;
 use std::os::unix::process::CommandExt;
@@ -42,76 +42,103 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use activity::What;
+use activity::ActivityKind;
+use gpu::Gpu;
 
 fn main() {
     // SAFETY: no other thread exists yet. Rust ignores SIGPIPE, and a C program does not.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
-    let (mut gpu, mut steps) = (gpu::Gpu::default(), std::env::args().skip(1));
+    let mut gpu = Gpu::default();
+    let mut steps = std::env::args().skip(1);
     while let Some(step) = steps.next() {
         let (verb, text) = step.split_once('=').unwrap_or((&step, ""));
-        let number = || text.parse::<u64>().unwrap_or_else(|_| panic!("{step} needs a number"));
-        let milliseconds = || Duration::from_millis(number());
         match verb {
-            "launch" => (0..number()).for_each(|_| gpu.launch(Duration::ZERO)),
+            "launch" => {
+                for _ in 0..number::<u64>(text) {
+                    gpu.launch(Duration::ZERO);
+                }
+            }
             "launch-until" => until_exists(text, || gpu.launch(Duration::from_micros(100))),
-            "run" => gpu.launch(Duration::from_micros(number())),
+            "run" => gpu.launch(Duration::from_micros(number(text))),
             "replay" => replay::once(text, gpu.device),
             "loop" => replay::in_a_loop(text, gpu.device),
-            "kernel" => gpu.kernel = Some(gpu::forever(text)),
+            "kernel" => gpu.kernel = Some(gpu::intern(text)),
             "vary-grid" => gpu.varies_grid = true,
-            "device" => gpu.device = number() as u32,
-            "correlation" => gpu.correlation = number() as u32,
-            "call" => gpu.call(gpu::forever(text), activity::now(), 0),
-            "fail" => gpu.call(c"cuStreamSynchronize", activity::now(), number()),
-            "hang" => gpu.start_kernel(activity::now(), u64::MAX >> 2),
-            "untimed" => gpu.start_kernel(0, 0),
-            "dropped" => gpu.tell(What::Dropped, number()),
-            "take-over" => gpu.tell(What::TakeOver, 0),
-            "block" => gpu.long_call(c"cuStreamSynchronize", milliseconds(), None),
-            "stall" => gpu.long_call(c"cuModuleLoadData", milliseconds(), Some((What::Overhead, 2 << 16))),
-            "queued" => gpu.launch_queued(milliseconds(), None),
-            "host-function" => gpu.launch_queued(milliseconds(), Some(What::HostFunction)),
-            "graph" => gpu.launch_odd(What::Kernel, 0, 0),
-            "early" => gpu.launch_odd(What::Kernel, 0, number() * 1_000_000),
-            "child-kernel" => gpu.launch_odd(What::ChildKernel, 0, 0),
-            "host-graph" => gpu.launch_odd(What::WholeGraph, i32::MAX as u32, 0),
+            "device" => gpu.device = number(text),
+            "correlation" => gpu.correlation = number(text),
+            "call" => gpu.call(gpu::intern(text), activity::now(), 0),
+            "fail" => gpu.call(c"cuStreamSynchronize", activity::now(), number(text)),
+            "hang" => gpu.launch_endless(),
+            "untimed" => gpu.launch_untimed(),
+            "dropped" => gpu::tell_cupti(ActivityKind::Dropped, number(text)),
+            "take-over" => gpu::tell_cupti(ActivityKind::TakeOver, 0),
+            "block" => gpu.long_call(c"cuStreamSynchronize", milliseconds(text), None),
+            "stall" => gpu.stall(milliseconds(text)),
+            "queued" => gpu.launch_queued(milliseconds(text), None),
+            "host-function" => gpu.launch_queued(milliseconds(text), Some(ActivityKind::HostFunction)),
+            "graph" => gpu.launch_odd(ActivityKind::Kernel, 0, Duration::ZERO),
+            "early" => gpu.launch_odd(ActivityKind::Kernel, 0, milliseconds(text)),
+            "child-kernel" => gpu.launch_odd(ActivityKind::ChildKernel, 0, Duration::ZERO),
+            "host-graph" => gpu.launch_odd(ActivityKind::WholeGraph, i32::MAX as u32, Duration::ZERO),
             "say-profiler" => gpu::say_profiler(),
             "push" => nvtx::push(text),
             "pop" => nvtx::pop(),
             "mark" => nvtx::mark(text),
-            "ranges" => (0..number()).for_each(|frame| {
-                nvtx::push(&format!("Frame={frame}"));
-                nvtx::pop();
-            }),
-            "noise" => (0..number()).for_each(|_| nvtx::mark(&noise())),
+            "ranges" => {
+                for index in 0..number::<u64>(text) {
+                    nvtx::push(&format!("Frame={index}"));
+                    nvtx::pop();
+                }
+            }
+            "noise" => {
+                for _ in 0..number::<u64>(text) {
+                    nvtx::mark(&noise());
+                }
+            }
             "nvtx-tour" => nvtx::tour(),
             "payloads" => payloads::run(text),
-            "fork" if fork_and_wait() => drop(steps.find(|step| step == "join")),
-            "fork" => {}
+            "fork" => {
+                if fork_and_wait() {
+                    // The child has taken the steps up to there.
+                    steps.find(|step| step == "join");
+                }
+            }
             "join" => std::process::exit(0),
             "exec" => panic!("{}", Command::new(std::env::current_exe().expect("a path")).args(&mut steps).exec()),
             "say" => println!("{text}"),
             "touch" => std::fs::write(text, std::process::id().to_string()).expect("the file can be made"),
             "wait" => until_exists(text, || {}),
-            "sleep" => std::thread::sleep(milliseconds()),
+            "sleep" => std::thread::sleep(milliseconds(text)),
+            "flush" => gpu::wait_for_flush(),
             "reuse-descriptors" => reuse_descriptors(text),
-            "exit-inside" => exit_inside(text, &gpu),
+            "exit-inside" => exit_inside(text),
             "cancel-threads" => rough::cancel_threads(),
             "fork-inside-nvtx" => rough::fork_inside_nvtx(),
             "raw-fork" => rough::raw_fork(),
-            "exit" => std::process::exit(number() as i32),
+            "exit" => std::process::exit(number(text)),
             // SAFETY: ending the process is always sound.
-            "_exit" => unsafe { libc::_exit(number() as i32) },
-            // SAFETY: this program has no signal handlers.
-            "raise" => drop(unsafe { libc::raise(number() as i32) }),
+            "_exit" => unsafe { libc::_exit(number(text)) },
+            "raise" => {
+                // SAFETY: this program has no signal handlers.
+                unsafe { libc::raise(number(text)) };
+            }
             _ => panic!("unknown step {step}"),
         }
     }
 }
 
+fn number<T: std::str::FromStr>(text: &str) -> T {
+    text.parse().unwrap_or_else(|_| panic!("a step needs a number, and not {text:?}"))
+}
+
+fn milliseconds(text: &str) -> Duration {
+    Duration::from_millis(number(text))
+}
+
+/// Exits from a signal handler, inside a call of `library`.
+///
 /// The call is given a text that cannot be read, so the signal comes at the very moment at which it holds its locks.
-fn exit_inside(library: &str, gpu: &gpu::Gpu) {
+fn exit_inside(library: &str) {
     extern "C" fn handler(_: i32) {
         nvtx::pop();
         std::process::exit(0);
@@ -121,14 +148,15 @@ fn exit_inside(library: &str, gpu: &gpu::Gpu) {
     unsafe { libc::signal(libc::SIGSEGV, handler as *const () as libc::sighandler_t) };
     match library {
         "nvtx" => nvtx::push_pointer(unreadable),
-        _ => gpu.call_pointer(unreadable),
+        _ => gpu::call_pointer(unreadable),
     }
     panic!("the text was not read");
 }
 
-/// Eight letters at a time, since tests build this without optimisation.
+/// 32 KB of random letters. They are made eight at a time, since tests build this without optimisation.
 fn noise() -> String {
-    let (mut state, mut bytes) = (activity::now(), Vec::with_capacity(32_000));
+    let mut state = activity::now();
+    let mut bytes = Vec::with_capacity(32_000);
     while bytes.len() < 32_000 {
         state = (state ^ state >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9).wrapping_add(1);
         bytes.extend_from_slice(&(state & 0x3f3f_3f3f_3f3f_3f3f | 0x4040_4040_4040_4040).to_ne_bytes());
@@ -136,24 +164,17 @@ fn noise() -> String {
     String::from_utf8(bytes).expect("ASCII")
 }
 
-/// Gives up after a while, so that a failed test leaves no process behind.
-fn until_exists(file: &str, mut meanwhile: impl FnMut()) {
-    let began = std::time::Instant::now();
-    while !Path::new(file).exists() {
-        assert!(began.elapsed() < Duration::from_secs(180), "{file} never appeared");
-        meanwhile();
-        std::thread::sleep(Duration::from_millis(1));
-    }
+fn until_exists(file: &str, meanwhile: impl FnMut()) {
+    waiting::until(file, || Path::new(file).exists(), meanwhile);
 }
 
-/// Returns `true` in the parent, once the child has succeeded.
+/// Forks. It returns `false` in the child, and `true` in the parent once the child has succeeded.
 fn fork_and_wait() -> bool {
-    let mut status = 0;
     // SAFETY: the child goes on as forked workers of real programs do, which glibc's allocator allows.
     let child = unsafe { libc::fork() };
-    // SAFETY: the pointer is valid for the call.
-    let has_succeeded = child == 0 || (unsafe { libc::waitpid(child, &mut status, 0) } == child && status == 0);
-    assert!(has_succeeded, "the child failed");
+    if child != 0 {
+        waiting::for_success_of(child);
+    }
     child != 0
 }
 
@@ -165,7 +186,7 @@ fn reuse_descriptors(file: &str) {
     }
     let file = std::fs::File::create(file).expect("the file can be made").into_raw_fd();
     for descriptor in DESCRIPTORS {
-        // SAFETY: likewise.
+        // SAFETY: each of these numbers was closed just now, so nothing else owns it.
         unsafe { libc::dup2(file, descriptor) };
     }
 }

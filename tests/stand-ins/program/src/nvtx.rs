@@ -5,25 +5,53 @@ use std::ptr::{null, null_mut};
 use std::sync::Once;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use crate::activity;
 use crate::nvtx_extension::Payload;
 
+// NVTX's numbers for its modules of functions.
 const CORE: usize = 1;
 const DOMAINS: usize = 5;
+
+/// The place of a function in NVTX's tables.
+#[derive(Clone, Copy)]
+struct Slot {
+    module: usize,
+    index: usize,
+}
+
+const MARK_ASCII: Slot = Slot { module: CORE, index: 2 };
+const START_RANGE: Slot = Slot { module: CORE, index: 4 };
+const END_RANGE: Slot = Slot { module: CORE, index: 7 };
+const PUSH_ASCII: Slot = Slot { module: CORE, index: 9 };
+const PUSH_WIDE: Slot = Slot { module: CORE, index: 10 };
+const POP: Slot = Slot { module: CORE, index: 11 };
+const NAME_THREAD: Slot = Slot { module: CORE, index: 14 };
+const MARK_IN_DOMAIN: Slot = Slot { module: DOMAINS, index: 1 };
+const PUSH_IN_DOMAIN: Slot = Slot { module: DOMAINS, index: 4 };
+const POP_IN_DOMAIN: Slot = Slot { module: DOMAINS, index: 5 };
+const REGISTER_STRING: Slot = Slot { module: DOMAINS, index: 10 };
+const CREATE_DOMAIN: Slot = Slot { module: DOMAINS, index: 12 };
+
 const SLOTS: usize = 16;
 
+/// A table of functions for each module.
 static FUNCTIONS: [[AtomicPtr<c_void>; SLOTS]; 6] = [const { [const { AtomicPtr::new(null_mut()) }; SLOTS] }; 6];
 
+/// The export table through which a tool asks for the tables of functions.
 #[repr(C)]
-struct Callbacks(usize, extern "C" fn(u32, &mut *const *mut *mut c_void, &mut u32) -> c_int);
+struct Callbacks {
+    struct_size: usize,
+    get_module_table: extern "C" fn(u32, &mut *const *mut *mut c_void, &mut u32) -> c_int,
+}
+
+extern "C" fn get_module_table(module: u32, table: &mut *const *mut *mut c_void, size: &mut u32) -> c_int {
+    let slots: Vec<_> = FUNCTIONS[module as usize].iter().map(AtomicPtr::as_ptr).collect();
+    *table = slots.leak().as_ptr();
+    *size = SLOTS as u32;
+    1
+}
 
 extern "C" fn export_table(id: u32) -> *const Callbacks {
-    extern "C" fn module(module: u32, table: &mut *const *mut *mut c_void, size: &mut u32) -> c_int {
-        let slots: Vec<_> = FUNCTIONS[module as usize].iter().map(AtomicPtr::as_ptr).collect();
-        (*table, *size) = (slots.leak().as_ptr(), SLOTS as u32);
-        1
-    }
-    static CALLBACKS: Callbacks = Callbacks(size_of::<Callbacks>(), module);
+    static CALLBACKS: Callbacks = Callbacks { struct_size: size_of::<Callbacks>(), get_module_table };
     if id == 1 { &CALLBACKS } else { null() }
 }
 
@@ -37,22 +65,26 @@ pub unsafe fn entry_point<F>(name: &CStr) -> Option<F> {
     unsafe { activity::function(&path, name) }
 }
 
-fn slot(module: usize, id: usize) -> *mut c_void {
+/// The function in a slot, or null. The first call loads the tool.
+fn function_in(slot: Slot) -> *mut c_void {
     static INJECTED: Once = Once::new();
     INJECTED.call_once(|| {
         type Inject = extern "C" fn(extern "C" fn(u32) -> *const Callbacks) -> c_int;
         // SAFETY: this is the signature that NVTX documents for the entry point.
-        let inject = unsafe { entry_point::<Inject>(c"InitializeInjectionNvtx2") };
-        inject.map(|inject| inject(export_table));
+        if let Some(inject) = unsafe { entry_point::<Inject>(c"InitializeInjectionNvtx2") } {
+            inject(export_table);
+        }
     });
-    FUNCTIONS[module][id].load(Relaxed)
+    FUNCTIONS[slot.module][slot.index].load(Relaxed)
 }
 
 /// Calls the function in a slot, or gives the default if no tool has filled it.
 macro_rules! nvtx {
-    ($module:expr, $id:expr, fn($($argument:expr => $type:ty),*) -> $result:ty) => {{
+    ($slot:expr, fn($($argument:expr => $type:ty),*) -> $result:ty) => {{
         // SAFETY: the slot is null, or holds a function with the signature that nvtxTypes.h gives for it.
-        let function = unsafe { std::mem::transmute::<*mut c_void, Option<extern "C" fn($($type),*) -> $result>>(slot($module, $id)) };
+        let function = unsafe {
+            std::mem::transmute::<*mut c_void, Option<extern "C" fn($($type),*) -> $result>>(function_in($slot))
+        };
         function.map(|function| function($($argument),*)).unwrap_or_default()
     }};
 }
@@ -66,11 +98,11 @@ pub fn push(text: &str) {
 }
 
 pub fn push_pointer(text: *const c_char) {
-    nvtx!(CORE, 9, fn(text => *const c_char) -> c_int);
+    nvtx!(PUSH_ASCII, fn(text => *const c_char) -> c_int);
 }
 
 pub fn pop() {
-    nvtx!(CORE, 11, fn() -> c_int);
+    nvtx!(POP, fn() -> c_int);
 }
 
 pub fn mark(text: &str) {
@@ -78,48 +110,71 @@ pub fn mark(text: &str) {
 }
 
 pub fn mark_pointer(text: *const c_char) {
-    nvtx!(CORE, 2, fn(text => *const c_char) -> ());
+    nvtx!(MARK_ASCII, fn(text => *const c_char) -> ());
 }
 
-/// Of a domain or a registered string. Null is the default domain.
+/// The handle of a domain or of a registered string. Null is the default domain.
 pub type Handle = *const c_void;
 
 pub fn create_domain(name: &CStr) -> Handle {
-    nvtx!(DOMAINS, 12, fn(name.as_ptr() => *const c_char) -> Handle)
+    nvtx!(CREATE_DOMAIN, fn(name.as_ptr() => *const c_char) -> Handle)
 }
 
 pub fn register_string(domain: Handle, text: &CStr) -> Handle {
-    nvtx!(DOMAINS, 10, fn(domain => Handle, text.as_ptr() => *const c_char) -> Handle)
+    nvtx!(REGISTER_STRING, fn(domain => Handle, text.as_ptr() => *const c_char) -> Handle)
 }
 
 pub fn end(id: u64) {
-    nvtx!(CORE, 7, fn(id => u64) -> ());
+    nvtx!(END_RANGE, fn(id => u64) -> ());
 }
 
+/// What NVTX calls event attributes.
 #[repr(C)]
-struct Attributes([u32; 8], i32, *const c_void);
+struct Attributes {
+    /// The version, size, category and colour, none of which the probe reads.
+    unused: [u32; 4],
+    payload_type: u32,
+    payload_count: u32,
+    payload: *const Payload,
+    message_type: i32,
+    message: *const c_void,
+}
 
-/// A push through the core, with one payload of the extension beside its text.
+impl Attributes {
+    fn ascii(text: &CStr) -> Self {
+        const ASCII: i32 = 1;
+        let message = text.as_ptr().cast();
+        Attributes { unused: [0; 4], payload_type: 0, payload_count: 0, payload: null(), message_type: ASCII, message }
+    }
+
+    fn registered(string: Handle) -> Self {
+        const REGISTERED: i32 = 3;
+        Attributes { message_type: REGISTERED, message: string, ..Attributes::ascii(c"") }
+    }
+}
+
+/// Pushes a range through the core, with one payload of the extension beside its text.
 pub fn push_with_payload(domain: Handle, text: &CStr, payload: &Payload) {
     const EXTENDED: u32 = 0xdfbd_0009;
-    let address = std::ptr::from_ref(payload).expose_provenance();
-    let fields = [0, 0, 0, 0, EXTENDED, 1, address as u32, (address >> 32) as u32];
-    nvtx!(DOMAINS, 4, fn(domain => Handle, &Attributes(fields, 1, text.as_ptr().cast()) => &Attributes) -> c_int);
+    let attributes = Attributes { payload_type: EXTENDED, payload_count: 1, payload, ..Attributes::ascii(text) };
+    nvtx!(PUSH_IN_DOMAIN, fn(domain => Handle, &attributes => &Attributes) -> c_int);
 }
 
+/// Uses each way to name a range, a mark and a thread once.
 pub fn tour() {
     let wide: Vec<u32> = "wide 测试\0".chars().map(u32::from).collect();
-    nvtx!(CORE, 14, fn(activity::thread_id() => u32, c"camera".as_ptr() => *const c_char) -> ());
+    nvtx!(NAME_THREAD, fn(activity::thread_id() => u32, c"camera".as_ptr() => *const c_char) -> ());
     let domain = create_domain(c"vision");
     let string = register_string(domain, c"registered");
-    let (registered, ascii) = (Attributes([0; 8], 3, string), Attributes([0; 8], 1, c"ascii".as_ptr().cast()));
-    nvtx!(CORE, 10, fn(wide.as_ptr() => *const u32) -> c_int);
-    nvtx!(DOMAINS, 4, fn(domain => Handle, &registered => &Attributes) -> c_int);
-    let started = nvtx!(CORE, 4, fn(&ascii => &Attributes) -> u64);
+    let registered = Attributes::registered(string);
+    let ascii = Attributes::ascii(c"ascii");
+    nvtx!(PUSH_WIDE, fn(wide.as_ptr() => *const u32) -> c_int);
+    nvtx!(PUSH_IN_DOMAIN, fn(domain => Handle, &registered => &Attributes) -> c_int);
+    let started = nvtx!(START_RANGE, fn(&ascii => &Attributes) -> u64);
     // Each domain has a stack of its own, so this ends the wide range although the registered one is newer.
     pop();
-    nvtx!(DOMAINS, 1, fn(domain => Handle, &ascii => &Attributes) -> ());
-    nvtx!(DOMAINS, 5, fn(domain => Handle) -> c_int);
+    nvtx!(MARK_IN_DOMAIN, fn(domain => Handle, &ascii => &Attributes) -> ());
+    nvtx!(POP_IN_DOMAIN, fn(domain => Handle) -> c_int);
     std::thread::spawn(move || end(started)).join().expect("the thread ends");
     pop();
 }

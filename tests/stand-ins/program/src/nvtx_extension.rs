@@ -5,10 +5,25 @@ use std::ffi::c_int;
 use crate::nvtx::{self, Handle};
 
 const PAYLOAD_MODULE: u16 = 2;
-/// Versions of the payload extension: that of CUDA 13, and that of the copy in NCCL.
-const CURRENT: u16 = 0x0104;
-pub const NCCLS: u16 = 0x0103;
+
+/// The version of the payload extension in CUDA 13.
+const CURRENT_VERSION: u16 = 0x0104;
+
+/// The version of the copy in NCCL.
+pub const NCCL_VERSION: u16 = 0x0103;
+
+/// How many functions the extension has room for.
 pub const SLOTS: usize = 63;
+
+// The slots of the functions.
+const REGISTER_SCHEMA: usize = 0;
+const MARK: usize = 2;
+const PUSH: usize = 3;
+const POP: usize = 4;
+const START_RANGE: usize = 5;
+const END_RANGE: usize = 6;
+const IS_DOMAIN_ENABLED: usize = 7;
+const SUBMIT: usize = 16;
 
 /// What an extension says of itself.
 #[repr(C)]
@@ -24,7 +39,7 @@ pub const PAYLOADS: Identity = Identity {
     nvtx_version: 3,
     struct_size: size_of::<ModuleInfo>() as u16,
     module: PAYLOAD_MODULE,
-    compatibility: CURRENT,
+    compatibility: CURRENT_VERSION,
 };
 
 #[repr(C)]
@@ -42,6 +57,7 @@ struct Segment {
     slots: *mut usize,
 }
 
+/// Bytes that a schema explains.
 #[repr(C)]
 pub struct Payload {
     pub schema: u64,
@@ -55,6 +71,7 @@ impl Payload {
     }
 }
 
+/// One field of a schema.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Entry {
@@ -79,6 +96,7 @@ struct SchemaAttributes {
     id: u64,
 }
 
+/// One library's copy of an extension, with the functions that the tool has given it.
 pub struct Extension {
     pub slots: [usize; SLOTS],
 }
@@ -105,7 +123,7 @@ impl Extension {
         Extension { slots }
     }
 
-    /// With an `id` of 0 the tool chooses one.
+    /// Registers a schema, and returns its id. With an `id` of 0 the tool chooses one.
     pub fn register(&self, domain: Handle, id: u64, entries: &[Entry]) -> u64 {
         const TYPE_ENTRIES_COUNT_AND_ID: u64 = 1 << 2 | 1 << 4 | 1 << 5 | 1 << 8;
         const DYNAMIC: u64 = 2;
@@ -120,36 +138,37 @@ impl Extension {
             size_and_packing: [1, 1],
             id,
         };
-        call!(self.slots[0], fn(domain => Handle, &attributes => &SchemaAttributes) -> u64)
+        call!(self.slots[REGISTER_SCHEMA], fn(domain => Handle, &attributes => &SchemaAttributes) -> u64)
     }
 
     pub fn mark(&self, domain: Handle, payloads: &[Payload]) {
-        self.call_with(2, domain, payloads)
+        self.call_with(MARK, domain, payloads)
     }
 
     pub fn push(&self, domain: Handle, payloads: &[Payload]) -> c_int {
-        self.call_with(3, domain, payloads)
+        self.call_with(PUSH, domain, payloads)
     }
 
     pub fn pop(&self, domain: Handle, payloads: &[Payload]) -> c_int {
-        self.call_with(4, domain, payloads)
+        self.call_with(POP, domain, payloads)
     }
 
     pub fn start(&self, domain: Handle, payloads: &[Payload]) -> u64 {
-        self.call_with(5, domain, payloads)
+        self.call_with(START_RANGE, domain, payloads)
     }
 
     pub fn end(&self, domain: Handle, id: u64, payloads: &[Payload]) {
-        let (first, count) = (payloads.as_ptr(), payloads.len());
-        call!(self.slots[6], fn(domain => Handle, id => u64, first => *const Payload, count => usize) -> ())
+        let first = payloads.as_ptr();
+        let count = payloads.len();
+        call!(self.slots[END_RANGE], fn(domain => Handle, id => u64, first => *const Payload, count => usize) -> ())
     }
 
     pub fn is_enabled(&self, domain: Handle) -> bool {
-        call!(self.slots[7], fn(domain => Handle) -> u8) > 0
+        call!(self.slots[IS_DOMAIN_ENABLED], fn(domain => Handle) -> u8) > 0
     }
 
     pub fn submit(&self, domain: Handle, payloads: &[Payload]) {
-        self.call_with(16, domain, payloads)
+        self.call_with(SUBMIT, domain, payloads)
     }
 
     fn call_with<R>(&self, slot: usize, domain: Handle, payloads: &[Payload]) -> R {

@@ -5,17 +5,17 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use crate::nvtx::{self, Handle};
-use crate::nvtx_extension::{Entry, Extension, Identity, NCCLS, PAYLOADS, Payload, SLOTS};
+use crate::nvtx_extension::{Entry, Extension, Identity, NCCL_VERSION, PAYLOADS, Payload, SLOTS};
 
 const DEFAULT_DOMAIN: Handle = null();
 
-/// Flags of entries.
+// The flags of an entry.
 const POINTER: u64 = 1 << 1;
 const ZERO_TERMINATED: u64 = 2 << 4;
 const LENGTH_IN_ENTRY: u64 = 3 << 4;
 const MESSAGE: u64 = 1 << 10;
 
-/// Types of entries.
+// The types of an entry.
 const INT8: u64 = 11;
 const UINT32: u64 = 16;
 const UINT64: u64 = 18;
@@ -64,7 +64,7 @@ fn mark(entries: &[Entry], bytes: &[u8]) {
 
 /// Pushes through the core and pops through the extension, with a mark on each side of the pop.
 fn as_nccl_does() {
-    let nccl = Extension::load(Identity { compatibility: NCCLS, ..PAYLOADS }, SLOTS);
+    let nccl = Extension::load(Identity { compatibility: NCCL_VERSION, ..PAYLOADS }, SLOTS);
     let domain = nvtx::create_domain(c"NCCL");
     assert_eq!(nccl.register(domain, CHOSEN_ID, &[entry(0, UINT64, 0)]), CHOSEN_ID);
     let rank = [Payload::new(CHOSEN_ID, &[0; 8])];
@@ -77,25 +77,29 @@ fn as_nccl_does() {
     }
 }
 
+/// One payload of a schema that has only a message.
+fn named(schema: u64, text: &'static str) -> [Payload; 1] {
+    [Payload::new(schema, text.as_bytes())]
+}
+
 fn every_call() {
     let id = schema(&[only_a_message()]);
-    let named = |text: &'static str| [Payload::new(id, text.as_bytes())];
-    assert_eq!(LIBRARY.push(DEFAULT_DOMAIN, &named("pushed\0")), 0);
+    assert_eq!(LIBRARY.push(DEFAULT_DOMAIN, &named(id, "pushed\0")), 0);
     assert_eq!(LIBRARY.push(DEFAULT_DOMAIN, &[]), 1);
-    assert_eq!(LIBRARY.pop(DEFAULT_DOMAIN, &named("named by its pop\0")), 1);
-    assert_eq!(LIBRARY.pop(DEFAULT_DOMAIN, &named("not renamed\0")), 0);
+    assert_eq!(LIBRARY.pop(DEFAULT_DOMAIN, &named(id, "named by its pop\0")), 1);
+    assert_eq!(LIBRARY.pop(DEFAULT_DOMAIN, &named(id, "not renamed\0")), 0);
     assert!(LIBRARY.pop(DEFAULT_DOMAIN, &[]) < 0);
-    nvtx::push_with_payload(DEFAULT_DOMAIN, c"replaced", &named("beside attributes\0")[0]);
+    nvtx::push_with_payload(DEFAULT_DOMAIN, c"replaced", &named(id, "beside attributes\0")[0]);
     nvtx::pop();
-    nvtx::end(LIBRARY.start(DEFAULT_DOMAIN, &named("started\0")));
-    LIBRARY.end(DEFAULT_DOMAIN, LIBRARY.start(DEFAULT_DOMAIN, &[]), &named("named by its end\0"));
+    nvtx::end(LIBRARY.start(DEFAULT_DOMAIN, &named(id, "started\0")));
+    LIBRARY.end(DEFAULT_DOMAIN, LIBRARY.start(DEFAULT_DOMAIN, &[]), &named(id, "named by its end\0"));
     LIBRARY.mark(DEFAULT_DOMAIN, &[Payload::new(id, b"first\0"), Payload::new(id, b"last\0"), Payload::new(1, b"x")]);
     for _ in 0..2 {
-        LIBRARY.submit(DEFAULT_DOMAIN, &named("deferred\0"));
+        LIBRARY.submit(DEFAULT_DOMAIN, &named(id, "deferred\0"));
     }
 }
 
-/// A mark for each way in which a payload can hold its message.
+/// Makes a mark for each way in which a payload can hold its message.
 fn layouts() {
     mark(&[entry(MESSAGE, STRING, 5)], b"fixed and no further");
     mark(&[entry(0, INT8, 0), entry(0, UINT32, 0), only_a_message()], b"1...4444aligned\0");
@@ -115,20 +119,20 @@ fn layouts() {
     LIBRARY.mark(DEFAULT_DOMAIN, &[pointer, Payload::new(REFERENCED, elsewhere)]);
 }
 
-/// The schema and the string are registered only once, so a forked child uses its parent's.
+/// Makes a mark whose message is a registered string. The schema and the string are registered only once, so a forked
+/// child uses its parent's.
 fn mark_by_handle() {
-    static REGISTERED: LazyLock<(u64, usize)> = LazyLock::new(|| {
-        let id = LIBRARY.register(nvtx::create_domain(c"loader"), 0, &[entry(MESSAGE, STRING_HANDLE, 0)]);
-        (id, nvtx::register_string(DEFAULT_DOMAIN, c"by handle").addr())
-    });
-    let (id, handle) = *REGISTERED;
-    LIBRARY.mark(nvtx::create_domain(c"loader"), &[Payload::new(id, &handle.to_ne_bytes())]);
+    static SCHEMA: LazyLock<u64> =
+        LazyLock::new(|| LIBRARY.register(nvtx::create_domain(c"loader"), 0, &[entry(MESSAGE, STRING_HANDLE, 0)]));
+    static HANDLE: LazyLock<usize> = LazyLock::new(|| nvtx::register_string(DEFAULT_DOMAIN, c"by handle").addr());
+    LIBRARY.mark(nvtx::create_domain(c"loader"), &[Payload::new(*SCHEMA, &HANDLE.to_ne_bytes())]);
 }
 
 /// A copy of `bytes` right before memory that cannot be read, so that a read beyond them ends the program.
 fn at_the_edge(bytes: &[u8]) -> &'static [u8] {
     const LARGEST_PAGE: usize = 64 << 10;
-    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // SAFETY: the mapping is new and never removed, and the copy lies in the half that stays readable.
     unsafe {
         let start = libc::mmap(null_mut(), 2 * LARGEST_PAGE, access, kind, -1, 0);
@@ -141,7 +145,7 @@ fn at_the_edge(bytes: &[u8]) -> &'static [u8] {
     }
 }
 
-/// Marks whose payloads do not fit their schemas. It prints how many there were.
+/// Makes marks whose payloads do not fit their schemas, and prints how many there were.
 fn wrong_payloads() {
     let unreadable = at_the_edge(b"").as_ptr();
     let address = unreadable.addr().to_ne_bytes();
@@ -178,7 +182,8 @@ fn wrong_payloads() {
 
 fn libraries_that_choose_one_id() {
     let other = Extension::load(PAYLOADS, SLOTS);
-    let (camera, lidar) = (nvtx::create_domain(c"camera"), nvtx::create_domain(c"lidar"));
+    let camera = nvtx::create_domain(c"camera");
+    let lidar = nvtx::create_domain(c"lidar");
     let behind_a_number = [entry(0, UINT32, 0), only_a_message()];
     assert_eq!(LIBRARY.register(camera, CHOSEN_ID, &[only_a_message()]), CHOSEN_ID);
     assert_eq!(other.register(camera, CHOSEN_ID, &[only_a_message()]), CHOSEN_ID);
@@ -203,7 +208,7 @@ fn unknown_extensions() {
         assert_eq!(Extension::load(identity, SLOTS).slots, [0; SLOTS]);
     }
     // The first form of the extension, which older releases of NCCL have, could only register.
-    let early = Extension::load(Identity { compatibility: NCCLS, ..PAYLOADS }, 2);
+    let early = Extension::load(Identity { compatibility: NCCL_VERSION, ..PAYLOADS }, 2);
     assert!(!early.slots[..2].contains(&0) && early.slots[2..] == [0; SLOTS - 2]);
 }
 

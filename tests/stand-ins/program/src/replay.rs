@@ -1,67 +1,81 @@
 //! Real recordings, played to the stand-in driver. Each record is reported once it has ended.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use recordings::{Row, RowKind};
 
-use crate::activity::{Activity, What, now};
-use crate::gpu::{DRIVER, forever};
+use activity::{Activity, ActivityKind, now};
+use crate::gpu::{DRIVER, intern, start_cuda};
 use crate::nvtx;
 
-/// A row, and what the driver is told of it. Ranges go through NVTX instead, so they take the times of the replay.
-type Cue<'a> = (&'a Row, Option<Activity>);
+/// CUPTI's flag for the marker with which a range begins.
+const RANGE_START: u64 = 2;
 
-pub fn once(name: &str, device: u32) {
-    let rows = recordings::rows(name);
-    let cues = cues(&rows, device);
-    let zero = now();
-    play(&cues, |time| zero + time, 0);
+/// A row of a recording, ready to be played.
+struct Prepared<'a> {
+    row: &'a Row,
+    /// What the driver is told. A range has none: it goes through NVTX, and so takes the times of the replay.
+    activity: Option<Activity>,
 }
 
+/// Plays the recording of this name at its own pace.
+pub fn once(name: &str, device: u32) {
+    let rows = recordings::rows(name);
+    let prepared = prepare(&rows, device);
+    let zero = now();
+    play(&prepared, |time| zero + time, 0);
+}
+
+/// Plays the second half of a recording over and over. `text` is `NAME,RATE,SECONDS`.
 pub fn in_a_loop(text: &str, device: u32) {
     let [name, rate, seconds] = text.split(',').collect::<Vec<_>>()[..] else { panic!("loop=NAME,RATE,SECONDS") };
-    let [rate, seconds] = [rate, seconds].map(|number| number.parse::<u64>().expect("a number"));
+    let rate: u64 = rate.parse().expect("a number");
+    let seconds: u64 = seconds.parse().expect("a number");
     let mut rows = recordings::rows(name);
     let step_starts: Vec<u64> = rows.iter().filter(|row| row.name == "step").map(|row| row.start).collect();
     let steady = step_starts[step_starts.len() / 2]..step_starts[step_starts.len() - 1];
     rows.retain(|row| steady.contains(&row.start));
     let kernels = rows.iter().filter(|row| row.kind == RowKind::Kernel).count() as u64;
     let correlations = rows.iter().map(|row| row.correlation).max().unwrap_or(0);
-    let (cues, lap_ns) = (cues(&rows, device), kernels * 1_000_000_000 / rate);
+    let prepared = prepare(&rows, device);
+    let lap_ns = kernels * 1_000_000_000 / rate;
     let zero = now();
     for lap in 0..(seconds * rate).div_ceil(kernels) {
-        let moved = |time| zero + lap * lap_ns + (time - steady.start) * lap_ns / (steady.end - steady.start);
-        play(&cues, moved, lap as u32 * correlations);
+        play(
+            &prepared,
+            |time| zero + lap * lap_ns + (time - steady.start) * lap_ns / (steady.end - steady.start),
+            lap as u32 * correlations,
+        );
     }
 }
 
-fn play(cues: &[Cue<'_>], moved: impl Fn(u64) -> u64, earlier_correlations: u32) {
-    for (row, activity) in cues {
-        let (start, end, correlation) = (moved(row.start), moved(row.end), row.correlation + earlier_correlations);
+/// `time_of` turns a time of the recording into one of the monotonic clock.
+fn play(rows: &[Prepared<'_>], time_of: impl Fn(u64) -> u64, earlier_correlations: u32) {
+    for Prepared { row, activity } in rows {
+        let start = time_of(row.start);
+        let end = time_of(row.end);
+        let correlation = row.correlation + earlier_correlations;
         std::thread::sleep(Duration::from_nanos(end.saturating_sub(now())));
         match activity {
             Some(activity) => DRIVER(&Activity { start, end, correlation, ..*activity }),
-            None if row.number("flags") == 2 => nvtx::push(&row.name),
+            None if row.number("flags") == RANGE_START => nvtx::push(&row.name),
             None => nvtx::pop(),
         }
     }
 }
 
-/// This also starts CUDA, so that nothing slow is left for the replay.
-fn cues(rows: &[Row], device: u32) -> Vec<Cue<'_>> {
-    LazyLock::force(&DRIVER);
-    let base =
-        |row: &Row| Activity { device, lane: row.lane, name: forever(&row.name).as_ptr(), ..Activity::default() };
-    rows.iter().map(|row| (row, activity(row, base(row)))).collect()
+/// Does all that is slow, the start of CUDA included, so that none of it is left for the replay.
+fn prepare(rows: &[Row], device: u32) -> Vec<Prepared<'_>> {
+    start_cuda();
+    rows.iter().map(|row| Prepared { row, activity: activity_of(row, device) }).collect()
 }
 
-fn activity(row: &Row, base: Activity) -> Option<Activity> {
-    let sizes = |key| row.numbers(key).map(|size| size as u32);
+fn activity_of(row: &Row, device: u32) -> Option<Activity> {
+    let base = Activity { device, lane: row.lane, name: intern(&row.name).as_ptr(), ..Activity::default() };
     Some(match row.kind {
         RowKind::Kernel => Activity {
-            grid: sizes("grid"),
-            block: sizes("block"),
+            grid: row.numbers("grid").map(|size| size as u32),
+            block: row.numbers("block").map(|size| size as u32),
             registers: row.number("regs") as u16,
             shared: row.numbers("smem").map(|size| size as u32),
             amount: row.number("graph"),
@@ -69,11 +83,11 @@ fn activity(row: &Row, base: Activity) -> Option<Activity> {
         },
         RowKind::Memcpy => {
             let route = [row.name_number() as u8, row.number("src") as u8, row.number("dst") as u8];
-            Activity { what: What::Copy, route, amount: row.number("bytes"), ..base }
+            Activity { kind: ActivityKind::Copy, route, amount: row.number("bytes"), ..base }
         }
-        RowKind::Memset => Activity { what: What::Memset, amount: row.number("bytes"), ..base },
-        RowKind::Driver => Activity { what: What::Call, ..base },
-        RowKind::Overhead => Activity { what: What::Overhead, amount: row.name_number().into(), ..base },
+        RowKind::Memset => Activity { kind: ActivityKind::Memset, amount: row.number("bytes"), ..base },
+        RowKind::Driver => Activity { kind: ActivityKind::Call, ..base },
+        RowKind::Overhead => Activity { kind: ActivityKind::Overhead, amount: row.name_number().into(), ..base },
         RowKind::Nvtx => return None,
     })
 }

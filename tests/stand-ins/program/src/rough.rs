@@ -5,13 +5,15 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
-use crate::nvtx;
+use crate::{nvtx, waiting};
 
 fn range() {
     nvtx::push_pointer(c"step".as_ptr());
     nvtx::pop();
 }
 
+/// Cancels threads that are making NVTX calls.
+///
 /// The threads reach no cancellation point of their own, so one that does not return was cancelled inside NVTX.
 pub fn cancel_threads() {
     static IS_OVER: AtomicBool = AtomicBool::new(false);
@@ -38,8 +40,11 @@ pub fn cancel_threads() {
     }
 }
 
+/// Forks in a signal handler that has interrupted an NVTX call.
+///
 /// Each child returns from the handler, finishes the call that was interrupted, and exits.
 pub fn fork_inside_nvtx() {
+    const FORKS: u32 = 50;
     static CHILDREN: AtomicU32 = AtomicU32::new(0);
     static IS_CHILD: AtomicBool = AtomicBool::new(false);
     extern "C" fn handler(_: c_int) {
@@ -47,7 +52,7 @@ pub fn fork_inside_nvtx() {
         match unsafe { libc::fork() } {
             0 => IS_CHILD.store(true, SeqCst),
             child => {
-                assert_succeeds(child);
+                waiting::for_success_of(child);
                 CHILDREN.fetch_add(1, SeqCst);
             }
         }
@@ -68,7 +73,6 @@ pub fn fork_inside_nvtx() {
             }
         }
     });
-    const FORKS: u32 = 50;
     while CHILDREN.load(SeqCst) < FORKS {
         // A mark allocates nothing, so the handler cannot find the allocator locked.
         nvtx::mark_pointer(c"tick".as_ptr());
@@ -79,6 +83,7 @@ pub fn fork_inside_nvtx() {
     }
 }
 
+/// Makes NVTX calls in a child that has run no fork handlers.
 pub fn raw_fork() {
     range();
     // SAFETY: without flags this is a fork, after which the child makes NVTX calls and exits.
@@ -87,12 +92,6 @@ pub fn raw_fork() {
             range();
             std::process::exit(0);
         }
-        child => assert_succeeds(child as libc::pid_t),
+        child => waiting::for_success_of(child as libc::pid_t),
     }
-}
-
-fn assert_succeeds(child: libc::pid_t) {
-    let mut status = 0;
-    // SAFETY: the pointer is valid for the call.
-    assert!(unsafe { libc::waitpid(child, &mut status, 0) } == child && status == 0, "a child ended with {status:#x}");
 }
