@@ -36,7 +36,8 @@ fn add(bytes: &mut Vec<u8>, body: &impl Body) {
 }
 
 fn play_probe(mut socket: UnixStream, events: u64, sent: &AtomicU64) {
-    let (mut bytes, mut rows, began) = (Vec::new(), RowBlock::<{ 64 << 10 }, 64>::new(wire::ProcessId::NODE), Instant::now());
+    let (mut bytes, mut rows, began) =
+        (Vec::new(), RowBlock::<{ 64 << 10 }, 64>::new(wire::ProcessId::NODE), Instant::now());
     add(&mut bytes, &Hello { pid: std::process::id(), name: "soak".into() });
     add(&mut bytes, &CudaStarted { since_ns: now(), traced_ns: 0, cupti: "none".into() });
     let (mut time, mut correlation) = (now(), 0u32);
@@ -44,7 +45,10 @@ fn play_probe(mut socket: UnixStream, events: u64, sent: &AtomicU64) {
         let (call, name, shape, start) = (3 * number + 1, 3 * number + 2, 3 * number + 3, time);
         add(&mut bytes, &Name { id: DefinitionId(call), text: "cuLaunchKernel" });
         add(&mut bytes, &Name { id: DefinitionId(name), text: format!("triton_poi_fused_add_mul_{number}") });
-        add(&mut bytes, &Shape { id: DefinitionId(shape), name: DefinitionId(name), grid: [number, 1, 1], ..Shape::default() });
+        add(
+            &mut bytes,
+            &Shape { id: DefinitionId(shape), name: DefinitionId(name), grid: [number, 1, 1], ..Shape::default() },
+        );
         let step = now().saturating_sub(time) / u64::from(LAUNCHES_A_FRAME);
         for _ in 0..LAUNCHES_A_FRAME {
             (time, correlation) = (time + step, correlation.wrapping_add(1));

@@ -2,7 +2,7 @@
 
 use recordings::variations::Dice;
 use serde::ser::{Serialize, SerializeTuple, Serializer};
-use trace::{Grain, Job, Request, Span, Trace, Window};
+use trace::{Job, PictureRequest, Span, TileSize, Trace, Window};
 use wire::block::{self, Block, RowBlock, Summary, Unpacker};
 use wire::frame::{self, Body};
 use wire::{Batch, Content, Event, Frame, Kind, Splitter};
@@ -167,16 +167,18 @@ fn blocks() {
 fn index() {
     let golden = golden();
     let check = |input: &[u8]| {
-        let Ok(trace) = Trace::from_bytes(input, Grain { tile_events: 40, section_events: 100 }) else { return Ok(()) };
+        let Ok(trace) = Trace::from_bytes(input, TileSize { tile_events: 40, section_events: 100 }) else {
+            return Ok(());
+        };
         let (view, job, middle) = (trace.view(), Job::painting(), Span::new(2_000_000, 12_000_000));
         for window in [Window::ALL, middle.into()] {
             let totals = view.try_totals(window, &job).unwrap();
-            let _ = (view.frames(&totals, &job), view.estimates(totals.span, &job), view.holes());
+            let _ = (view.steps(&totals, &job), view.estimates(totals.span, &job), view.holes());
             formats::write_perfetto(&view, window, &mut std::io::sink(), &Default::default()).unwrap();
         }
         let (lanes, series) = (Vec::from_iter(view.lanes()), Vec::from_iter(view.series()));
         for window in [Span::new(0, view.span().end.max(80)), middle] {
-            view.picture(&Request { window, columns: 80, lanes: &lanes, series: &series, deadline: None });
+            view.picture(&PictureRequest { window, columns: 80, lanes: &lanes, series: &series, deadline: None });
         }
         Ok(())
     };

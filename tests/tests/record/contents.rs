@@ -82,7 +82,8 @@ fn nvtx_ranges_keep_their_text_domain_and_thread() {
 
     let range = |name: &str| recorded.of_kind(Kind::Range).iter().find(|range| range.name == name).unwrap().event;
     assert!(range("wide 测试").end <= range("registered").end, "each domain has its own stack");
-    let thread = records_of!(recorded, Thread).into_iter().rfind(|thread| thread.id == range("ascii").thread()).unwrap();
+    let thread =
+        records_of!(recorded, Thread).into_iter().rfind(|thread| thread.id == range("ascii").thread()).unwrap();
     assert_eq!(thread.name, "camera");
 }
 

@@ -135,7 +135,10 @@ fn time_behind_an_unfinished_kernel_is_never_called_complete() {
     let marks = || trace(&machine).of_kind(Kind::Mark).iter().map(|mark| mark.event.start).collect::<Vec<_>>();
     let hung_ns = harness::wait_for("both marks", || (marks().len() == 2).then(|| marks()[0]));
     let recorded = trace(&machine);
-    let last = records_of!(recorded, Checkpoint).into_iter().rfind(|checkpoint| checkpoint.process == wire::ProcessId(1)).unwrap();
+    let last = records_of!(recorded, Checkpoint)
+        .into_iter()
+        .rfind(|checkpoint| checkpoint.process == wire::ProcessId(1))
+        .unwrap();
     assert!(last.complete_ns <= hung_ns && recorded.notes().is_empty(), "{}", recorded.notes());
     machine.touch("end");
     finish(sampler);

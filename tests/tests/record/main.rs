@@ -58,9 +58,14 @@ fn assert_has(text: &str, part: &str) {
 
 /// Every event is in the trace or counted in a hole, one of which has `cause`.
 fn assert_accounted_for(recorded: &Decoded, events: u64, cause: HoleCause) {
-    let holes: Vec<_> = records_of!(recorded, Hole).into_iter().filter(|hole| hole.process == wire::ProcessId(1)).collect();
+    let holes: Vec<_> =
+        records_of!(recorded, Hole).into_iter().filter(|hole| hole.process == wire::ProcessId(1)).collect();
     assert!(holes.iter().any(|hole| hole.cause == cause), "{holes:?}");
-    let kept = recorded.events.iter().filter(|found| found.process == wire::ProcessId(1) && found.event.kind != Kind::Sample).count();
+    let kept = recorded
+        .events
+        .iter()
+        .filter(|found| found.process == wire::ProcessId(1) && found.event.kind != Kind::Sample)
+        .count();
     let counted = kept as u64 + holes.iter().map(|hole| hole.events).sum::<u64>();
     // Samples of the thread's wait for a CPU are lost with the rest.
     assert!((events..events + 300).contains(&counted), "{counted} of {events}");

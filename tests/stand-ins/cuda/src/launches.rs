@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
-use activity::{Activity, ActivityKind, now};
 use crate::standInReport;
+use activity::{Activity, ActivityKind, now};
 
 const STREAM: u32 = 7;
 

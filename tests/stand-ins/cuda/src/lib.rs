@@ -14,7 +14,7 @@ use std::ffi::{CString, c_int};
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed};
 
-use activity::{Activity, Report, ActivityKind};
+use activity::{Activity, ActivityKind, Report};
 
 /// The [`Report`] of the CUPTI that attached itself last, or null.
 static CUPTI: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());

@@ -2,8 +2,8 @@
 
 use std::ffi::c_void;
 
-use activity::{Activity};
 use crate::layout::{self, GPU_END_OFFSET, Release};
+use activity::Activity;
 
 /// The client's function that lends a buffer: its address, its length, and the most records that it may hold.
 pub type Request = extern "C" fn(&mut *mut u8, &mut usize, &mut usize);

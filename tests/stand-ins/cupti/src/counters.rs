@@ -9,8 +9,8 @@ use std::ffi::{CStr, c_char};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Mutex, MutexGuard};
 
-use activity::{Activity, ActivityKind};
 use crate::layout;
+use activity::{Activity, ActivityKind};
 
 /// The handle of the program's one stream.
 const STREAM: usize = 7;
@@ -195,7 +195,8 @@ fn is_known(name: &str) -> bool {
 
 impl Config {
     fn of(names: &[String]) -> Config {
-        let in_l2: BTreeSet<_> = names.iter().filter_map(|name| name.split('.').next()?.strip_prefix("lts__")).collect();
+        let in_l2: BTreeSet<_> =
+            names.iter().filter_map(|name| name.split('.').next()?.strip_prefix("lts__")).collect();
         // A rate is made of two counters.
         let passes: usize = in_l2.iter().map(|counter| if counter.ends_with("rate") { 2 } else { 1 }).sum();
         let names_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(names) as usize;

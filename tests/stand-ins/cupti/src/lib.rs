@@ -20,7 +20,7 @@ use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
-use activity::{Activity, Report, ActivityKind};
+use activity::{Activity, ActivityKind, Report};
 use buffers::{Buffers, Callbacks, Complete, Request};
 use layout::{CallId, Release};
 
@@ -240,8 +240,7 @@ pub extern "C" fn cuptiActivityRegisterTimestampCallback(clock: extern "C" fn() 
 pub extern "C" fn cuptiActivityRegisterCallbacks(request: Request, complete: Complete) -> u32 {
     tracing().buffers.callbacks = Some(Callbacks { request, complete });
     // SAFETY: this is the signature in the stand-in driver.
-    let attach: extern "C" fn(Report) =
-        unsafe { activity::driver_function(c"standInAttach") };
+    let attach: extern "C" fn(Report) = unsafe { activity::driver_function(c"standInAttach") };
     attach(report);
     0
 }
@@ -255,8 +254,7 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
         std::env::var("STAND_IN_NVML_CC").is_ok_and(|capability| capability.parse::<f32>().is_ok_and(|cc| cc < 8.0));
     assert!(RELEASE.version > 12 || is_old_gpu, "CUPTI 10.2 crashes on this GPU");
     // SAFETY: this is the signature in the stand-in driver.
-    let has_launched: extern "C" fn() -> bool =
-        unsafe { activity::driver_function(c"standInHasLaunched") };
+    let has_launched: extern "C" fn() -> bool = unsafe { activity::driver_function(c"standInHasLaunched") };
     assert!(kind != layout::GRAPH_TRACE || !has_launched(), "CUPTI crashes on a graph that exists already");
     let is_too_soon = [layout::MEMCPY, layout::MEMSET].contains(&kind) && !tracing().kinds.contains(&layout::KERNEL);
     assert!(!is_too_soon, "a graph that ran before kernels are enabled would make CUPTI leak");
@@ -267,8 +265,7 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
     }
     if kind == layout::DEVICE {
         // SAFETY: this is the signature in the stand-in driver.
-        let report_devices: extern "C" fn() =
-            unsafe { activity::driver_function(c"standInReportDevices") };
+        let report_devices: extern "C" fn() = unsafe { activity::driver_function(c"standInReportDevices") };
         report_devices();
     }
     0

@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use activity::{Activity, Report, ActivityKind, now};
+use activity::{Activity, ActivityKind, Report, now};
 
 const STREAM: u32 = 7;
 

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use recordings::{Row, RowKind};
 
-use activity::{Activity, ActivityKind, now};
 use crate::gpu::{DRIVER, intern, start_cuda};
 use crate::nvtx;
+use activity::{Activity, ActivityKind, now};
 
 /// CUPTI's flag for the marker with which a range begins.
 const RANGE_START: u64 = 2;
