@@ -5,6 +5,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use wire::ProcessId;
 use wire::codes::Level;
 use wire::probe::Start;
 use wire::record::{Checkpoint, Exit, Header};
@@ -150,7 +151,7 @@ impl<'a> Recording<'a> {
     /// Call a few times a second.
     pub fn tick(&self) {
         self.hub.publish(Checkpoint {
-            process: wire::ProcessId::NODE,
+            process: ProcessId::NODE,
             complete_ns: self.hub.clock.now(),
             ..Checkpoint::default()
         });

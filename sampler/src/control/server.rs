@@ -8,6 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use wire::ProcessId;
 use wire::{Batch, Event, Kind, Label};
 
 use super::protocol::{self, Reply, Request, verb};
@@ -197,7 +198,7 @@ impl Drop for Client {
 }
 
 fn mark(hub: &Hub, text: &str) -> Reply {
-    let (mut batch, now) = (Batch::new(wire::ProcessId::NODE), hub.clock.now());
+    let (mut batch, now) = (Batch::new(ProcessId::NODE), hub.clock.now());
     batch.push_labelled(Event { kind: Kind::Mark, start: now, end: now, ..Event::default() }, Label::new("", text));
     hub.lock().publish_events(batch);
     Reply { failed: false, lines: vec![format!("marked at {:.3} s", now as f64 / 1e9)] }

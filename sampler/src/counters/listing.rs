@@ -72,7 +72,7 @@ fn passes(host: &dyn Host, words: &[String], mode: Mode) -> Result<String> {
     for group in plan.groups.iter().take(if mode == Mode::Sampled { 1 } else { usize::MAX }) {
         let last = first + group.passes() - 1;
         let pass = if last == first { format!("pass {first}") } else { format!("passes {first}-{last}") };
-        for counter in group.wishes.iter().map(|&wish| sets::describe(0, &wishes[wish].name)) {
+        for counter in group.wishes.iter().map(|&wish| sets::describe(wire::CounterId(0), &wishes[wish].name)) {
             writeln!(out, "  {pass:<12}{:<14}{}", counter.unit, counter.name)?;
         }
         first = last + 1;

@@ -108,7 +108,7 @@ impl Counters {
     pub fn policy(&self, options: &Options) -> Policy {
         let asked = &options.counters;
         Policy {
-            wishes: if asked.counter_mode == Mode::Exact { self.wishes.clone() } else { Vec::new() },
+            requests: if asked.counter_mode == Mode::Exact { self.wishes.clone() } else { Vec::new() },
             kernels: asked.counter_kernels.clone().unwrap_or_default(),
             budget_permille: asked.counter_budget.unwrap_or(DEFAULT_BUDGET_PERMILLE),
         }
@@ -117,7 +117,7 @@ impl Counters {
     /// Returns once sampling runs or has failed, so that the command's first kernels are covered.
     pub fn start(&mut self, options: &Options, hub: &Arc<Hub>, discovery: &Discovery) {
         for (id, wish) in (0..).zip(&self.wishes) {
-            hub.publish(sets::describe(id, &wish.name));
+            hub.publish(sets::describe(wire::CounterId(id), &wish.name));
         }
         if options.counters.counter_mode == Mode::Sampled {
             self.sampling = Sampling::start(|child| arrange(child, options, "sample"), &self.wishes, hub, discovery);

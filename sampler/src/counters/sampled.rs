@@ -8,10 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use wire::DeviceId;
+use wire::MetricId;
+use wire::ProcessId;
 use wire::codes::Level;
 use wire::counters::{Counter, CounterRequest};
 use wire::record::{Device, Metric};
-use wire::{Batch, Event, Kind, NODE, Splitter};
+use wire::{Batch, Event, Kind, Splitter};
 
 use super::child::Message;
 use super::sets::{self, OF_PEAK};
@@ -70,7 +73,7 @@ impl Sampling {
         let mut child = spawned.inspect_err(warn).ok()?;
         // The sensors number the GPUs.
         discovery.wait(START_TIMEOUT / 6);
-        let counters = (0..).zip(wishes).map(|(id, wish)| sets::describe(id, &wish.name)).collect();
+        let counters = (0..).zip(wishes).map(|(id, wish)| sets::describe(wire::CounterId(id), &wish.name)).collect();
         let (relay, pipe) = (Relay { hub: hub.clone(), counters, gpus: HashMap::new() }, child.stdout.take()?);
         let (ready, progress) = mpsc::channel();
         let is_ending = Arc::<AtomicBool>::default();
@@ -118,7 +121,7 @@ struct Relay {
 }
 
 struct Sampled {
-    device: u16,
+    device: DeviceId,
     counters: Vec<usize>,
     rows: Vec<Row>,
     /// The span that the rows have summed.
@@ -126,7 +129,7 @@ struct Sampled {
 }
 
 struct Row {
-    metric: u32,
+    metric: MetricId,
     /// Among a sample's values.
     position: usize,
     /// Of value times duration.
@@ -175,7 +178,7 @@ impl Relay {
             if counter.adds_up && counters.iter().any(|&id| !self.counters[id].adds_up) {
                 continue;
             }
-            let id = FIRST_METRIC + (u32::from(device) << 8) + counter.id;
+            let id = MetricId(FIRST_METRIC + (u32::from(device.0) << 8) + counter.id.0);
             let metric = Metric {
                 id,
                 name: format!("gpu{device}.{}", short.map_or(counter.name.as_str(), |(_, short)| short)),
@@ -193,7 +196,7 @@ impl Relay {
 
     fn publish(&mut self, ordinal: usize, samples: &[(u64, u64, Vec<f64>)]) {
         let Some(gpu) = self.gpus.get_mut(&ordinal) else { return };
-        let (clock, mut batch) = (self.hub.clock, Batch::new(NODE));
+        let (clock, mut batch) = (self.hub.clock, Batch::new(ProcessId::NODE));
         let latest_ns = clock.now() + 1_000_000_000;
         for (start, end, values) in samples {
             let (start, end) = (clock.since_origin(*start), clock.since_origin(*end));
@@ -204,7 +207,7 @@ impl Relay {
                 |position: usize| values[position] * 10f64.powi(self.counters[gpu.counters[position]].decimals.into());
             for (position, &id) in gpu.counters.iter().enumerate().filter(|(position, _)| values[*position].is_finite())
             {
-                let (op, lane, value) = (id as u32, gpu.device.into(), scaled(position).round() as i64);
+                let (op, lane, value) = (id as u32, gpu.device.0.into(), scaled(position).round() as i64);
                 batch.events.push(Event { kind: Kind::CounterSample, start, end, op, lane, value, ..Event::default() });
             }
             if start.abs_diff(gpu.summed.1) > (end - start) / 2 {

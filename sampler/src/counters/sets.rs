@@ -125,7 +125,7 @@ pub fn nearest<'a>(word: &str, names: impl IntoIterator<Item = &'a str>) -> Opti
 }
 
 /// NVIDIA's names spell out what they count.
-pub fn describe(id: u32, name: &str) -> Counter<String> {
+pub fn describe(id: wire::CounterId, name: &str) -> Counter<String> {
     const UNITS: [(&str, &str); 9] = [
         ("time_", "ns"),
         ("bytes", "B"),
@@ -159,13 +159,16 @@ mod tests {
 
     #[test]
     fn units_follow_from_names() {
-        let unit = |name| describe(0, name).unit;
+        let unit = |name| describe(wire::CounterId(0), name).unit;
         assert_eq!(unit("dram__bytes_read.sum"), "B");
         assert_eq!(unit("dram__bytes_read.sum.per_second"), "B/s");
         assert_eq!(unit("lts__t_sector_hit_rate.pct"), "%");
         assert_eq!(unit("gpu__time_duration.sum"), "ns");
         assert_eq!(unit("sm__inst_executed_realtime.sum"), "instructions");
-        assert!(describe(0, "lts__t_sectors.sum").adds_up && !describe(0, "lts__t_sectors.sum.per_second").adds_up);
+        assert!(
+            describe(wire::CounterId(0), "lts__t_sectors.sum").adds_up
+                && !describe(wire::CounterId(0), "lts__t_sectors.sum.per_second").adds_up
+        );
     }
 
     #[test]

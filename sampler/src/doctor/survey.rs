@@ -55,7 +55,7 @@ impl Survey {
         match output {
             Output::Driver(version) => self.driver = Some(version),
             Output::Gpu(gpu) | Output::MigInstance { instance: gpu, .. } => self.gpu_names.push(gpu.name),
-            Output::Metric(metric) => _ = self.metrics.insert(metric.id, metric),
+            Output::Metric(metric) => _ = self.metrics.insert(metric.id.0, metric),
             Output::Samples(samples) => {
                 self.values.extend(samples.iter().map(|sample| ((sample.op, sample.lane), sample.value)));
             }
@@ -68,7 +68,7 @@ impl Survey {
     pub fn answering(&self) -> Vec<&str> {
         let has_reading =
             |id: u32| self.values.range((id, 0)..=(id, u32::MAX)).any(|(_, &value)| value != Event::NO_READING);
-        self.metrics.values().filter(|metric| has_reading(metric.id)).map(|metric| metric.name.as_str()).collect()
+        self.metrics.values().filter(|metric| has_reading(metric.id.0)).map(|metric| metric.name.as_str()).collect()
     }
 
     /// The last reading of each series, as a fixture lists it.

@@ -1,5 +1,6 @@
 //! Gives each GPU one number in the recording, although every process may call its own GPU 0.
 
+use wire::DeviceId;
 use wire::record::Device;
 
 type Uuid = [u8; 16];
@@ -43,7 +44,7 @@ impl Devices {
         // On a Jetson the sensors know that there is a GPU, but only CUDA knows its UUID.
         let index = self.position(&device.uuid).or_else(|| self.position(&UNKNOWN_UUID)).unwrap_or(self.0.len());
         if index == self.0.len() && index < MAX_DEVICES {
-            let id = self.devices().map(|known| known.id + 1).max().unwrap_or(0);
+            let id = DeviceId(self.devices().map(|known| known.id.0 + 1).max().unwrap_or(0));
             self.0.push(Known { device: Device { id, ..Device::default() }, card_uuid: None });
         }
         let known = self.0.get_mut(index)?;
@@ -72,12 +73,12 @@ impl Devices {
         self.0.iter().map(|known| &known.device)
     }
 
-    pub fn number_of(&self, uuid: &Uuid) -> Option<u16> {
+    pub fn number_of(&self, uuid: &Uuid) -> Option<DeviceId> {
         self.position(uuid).map(|index| self.0[index].device.id)
     }
 
     /// The number of the node's only GPU, if it has exactly one.
-    pub fn only(&self) -> Option<u16> {
+    pub fn only(&self) -> Option<DeviceId> {
         if let [only] = &self.0[..] { Some(only.device.id) } else { None }
     }
 

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use secrets::Secrets;
+use wire::ProcessId;
 use wire::codes::Level;
 use wire::record::{End, Header, Note};
 use wire::{Batch, Catalog, Metadata, Record};
@@ -50,7 +51,7 @@ pub struct State {
     feeds: Vec<Feed>,
     processes: u32,
     /// By process, for those that are being recorded.
-    activities: HashMap<u32, Activity>,
+    activities: HashMap<ProcessId, Activity>,
     note_subjects: HashSet<String>,
     unsaid: Vec<String>,
     closed: bool,
@@ -97,7 +98,7 @@ impl Hub {
 
     /// Like [`note`](Self::note), about a program. Only the first note on each `subject` counts, so that eight ranks do not say one thing
     /// eight times.
-    pub fn note_on(&self, subject: &str, process: u32, level: Level, text: &str) {
+    pub fn note_on(&self, subject: &str, process: ProcessId, level: Level, text: &str) {
         self.add_note(subject, Note { process, level, text: text.to_owned(), ..Note::default() }, MAX_NOTES);
     }
 
@@ -192,13 +193,13 @@ impl State {
         self.live_processes().filter_map(|process| Some((process.node_pid, *self.activities.get(&process.id)?)))
     }
 
-    pub fn note_activity(&mut self, process: u32, uses_cuda: bool) {
+    pub fn note_activity(&mut self, process: ProcessId, uses_cuda: bool) {
         self.activities.insert(process, Activity { last_event: Instant::now(), uses_cuda });
     }
 
-    pub fn new_process_id(&mut self) -> u32 {
+    pub fn new_process_id(&mut self) -> ProcessId {
         self.processes += 1;
-        self.processes
+        ProcessId(self.processes)
     }
 
     /// The notes that the user has not been shown yet.

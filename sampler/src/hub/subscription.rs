@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Instant;
 
+use wire::ProcessId;
 use wire::block::Summary;
 use wire::codes::HoleCause;
 use wire::measure::Losses;
@@ -132,7 +133,7 @@ pub(super) struct Feed {
     shared: Weak<Shared>,
     capacity_bytes: usize,
     /// While items are being dropped: what each process is owed.
-    debts: Option<BTreeMap<u32, Debt>>,
+    debts: Option<BTreeMap<ProcessId, Debt>>,
     dropped_output: DroppedOutput,
 }
 
@@ -267,8 +268,9 @@ mod tests {
     fn a_full_queue_passes_a_probes_hole_on_under_its_own_cause() {
         let standing = Metadata::default();
         let (mut feed, subscription) = Feed::open(0, 0, &standing);
-        let batch = Batch { process: 1, events: vec![Event::sample(1, 5, 0)], ..Batch::default() };
-        let theirs = Hole { process: 1, start_ns: 10, end_ns: 20, cause: HoleCause::PROBE_QUEUE, events: 7 };
+        let batch =
+            Batch { process: ProcessId(1), events: vec![Event::sample(wire::MetricId(1), 5, 0)], ..Batch::default() };
+        let theirs = Hole { process: ProcessId(1), start_ns: 10, end_ns: 20, cause: HoleCause::PROBE_QUEUE, events: 7 };
         feed.deliver(&Item::Events(Arc::new(batch)), &standing);
         feed.deliver(&Item::Record(Arc::new(theirs.into())), &standing);
         feed.close(End::at(30), &standing);

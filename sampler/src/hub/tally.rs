@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use wire::ProcessId;
 use wire::block::Summary;
 use wire::codes::HoleCause;
 use wire::{Batch, Kind, Record};
@@ -38,7 +39,7 @@ impl Tally {
         self.memsets += u64::from(summary.memsets);
         self.graphs += u64::from(summary.gpu_events - summary.kernels - summary.copies - summary.memsets);
         match batch.process {
-            wire::ProcessId::NODE => self.samples += count(Kind::Sample),
+            ProcessId::NODE => self.samples += count(Kind::Sample),
             _ if batch.labels.is_empty() => {}
             _ => self.ranges += count(Kind::Range),
         }

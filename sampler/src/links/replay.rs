@@ -9,11 +9,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use wire::ProcessId;
 use wire::block::{Block, Unpacker};
 use wire::codes::HoleCause;
 use wire::measure::Coverage;
 use wire::record::{Checkpoint, End, Header, Hole};
-use wire::{Batch, Content, Frame, NODE, Record, Splitter};
+use wire::{Batch, Content, Frame, Record, Splitter};
 
 use super::{Links, Origin, has_had_viewer};
 use crate::cli::Options;
@@ -150,7 +151,7 @@ impl Player<'_> {
                 return Some(due_ns);
             }
             // Viewers take silence for a broken link.
-            self.hub.publish(Checkpoint { process: NODE, complete_ns: reached_ns, ..Checkpoint::default() });
+            self.hub.publish(Checkpoint { process: ProcessId::NODE, complete_ns: reached_ns, ..Checkpoint::default() });
             std::thread::sleep(STEP);
         }
     }

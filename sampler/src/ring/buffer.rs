@@ -129,7 +129,7 @@ mod tests {
         const EVENTS: u64 = 200_000;
         let (mut buffer, standing) = (Buffer::new(1, u64::MAX, CAPACITY_BYTES), Metadata::default());
         let noise = |index: u64| (index.pow(3).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as i64;
-        let events = (1..=EVENTS).map(|time| Event::sample(1, time, noise(time))).collect();
+        let events = (1..=EVENTS).map(|time| Event::sample(wire::MetricId(1), time, noise(time))).collect();
         buffer.push_events(&Batch { events, ..Batch::default() }, EVENTS, &standing);
         buffer.seal(EVENTS, &standing);
 

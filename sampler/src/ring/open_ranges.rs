@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use wire::ProcessId;
 use wire::{Batch, Event, Kind};
 
 /// Beyond this, newer ones are not remembered. A snapshot still has those that began within it.
@@ -10,7 +11,7 @@ const MAX_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub struct OpenRanges {
     /// By process and id, each as a batch of its own.
-    ranges: BTreeMap<(u32, u32), Batch>,
+    ranges: BTreeMap<(ProcessId, u32), Batch>,
     bytes: usize,
 }
 
@@ -29,7 +30,7 @@ impl OpenRanges {
         }
     }
 
-    pub fn forget(&mut self, process: u32) {
+    pub fn forget(&mut self, process: ProcessId) {
         self.ranges.retain(|key, _| key.0 != process);
         self.bytes = self.ranges.values().map(Batch::bytes).sum();
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError};
 use std::time::{Duration, Instant};
 
+use wire::ProcessId;
 use wire::codes::TriggerKind;
 use wire::measure::Span;
 use wire::record::Trigger;
@@ -124,7 +125,7 @@ impl Recorder {
             Item::Record(record) => self.buffer.push_record(record),
         }
         for trigger in fired {
-            let is_process_end = trigger.kind == TriggerKind::CRASH && trigger.process != wire::ProcessId::NODE;
+            let is_process_end = trigger.kind == TriggerKind::CRASH && trigger.process != ProcessId::NODE;
             if !(is_process_end && self.shared.was_told_to_end(trigger.end_ns)) {
                 self.fire(trigger, None);
             }

@@ -3,10 +3,13 @@
 use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use wire::DefinitionId;
+use wire::MetricId;
+use wire::ProcessId;
 use wire::codes::{HoleCause, TriggerKind};
 use wire::measure::Span;
 use wire::record::{Exit, Hole, Metric, Process, ProcessEnd, Trigger};
-use wire::{Batch, Event, Kind, Metadata, NODE, Record};
+use wire::{Batch, Event, Kind, Metadata, Record};
 
 use super::pauses::Pauses;
 use super::rule::{Rule, Test};
@@ -22,12 +25,12 @@ pub struct Watch {
     rules: Vec<Watched>,
     /// How far past its limit something that has not ended sets its rule off.
     overdue_ns: u64,
-    metrics: FxHashMap<u32, Metric<String>>,
+    metrics: FxHashMap<MetricId, Metric<String>>,
     /// The processes that have started CUDA.
-    traced: FxHashMap<u32, Process<String>>,
+    traced: FxHashMap<ProcessId, Process<String>>,
     holes: VecDeque<Span>,
     /// Until when, by process, what is slow is our own doing.
-    waking: FxHashMap<u32, u64>,
+    waking: FxHashMap<ProcessId, u64>,
 }
 
 struct Watched {
@@ -38,7 +41,7 @@ struct Watched {
     /// By shape id.
     is_wanted_kernel: FxHashMap<u32, bool>,
     /// The start and text of each range that has not ended, by process and id.
-    open: FxHashMap<(u32, u32), (u64, String)>,
+    open: FxHashMap<(ProcessId, u32), (u64, String)>,
     /// The metrics and lanes that are past the limit. One must come back before it counts again.
     beyond: FxHashSet<(u32, u32)>,
 }
@@ -73,7 +76,7 @@ impl Watch {
         match record {
             Record::Metric(metric) => drop(self.metrics.insert(metric.id, metric.clone())),
             Record::Process(it) if it.cuda_since_ns.is_some() => drop(self.traced.insert(it.id, it.clone())),
-            Record::Hole(hole) if hole.process != NODE => self.hole(hole),
+            Record::Hole(hole) if hole.process != ProcessId::NODE => self.hole(hole),
             Record::Checkpoint(_) => {
                 self.rules.iter_mut().for_each(|watched| fired.extend(watched.settle(arrived, self.overdue_ns)));
             }
@@ -113,7 +116,7 @@ impl Watch {
         for watched in &mut self.rules {
             watched.open.retain(|&(process, _), _| process != end.process);
             if matches!(watched.rule.test, Test::Period { .. }) {
-                watched.pauses.remove(&end.process);
+                watched.pauses.remove(&end.process.0);
             }
         }
         let process = self.traced.remove(&end.process)?;
@@ -125,7 +128,7 @@ impl Watch {
 
     fn is_credible(&self, trigger: &Trigger<String>) -> bool {
         let span = Span::new(trigger.start_ns, trigger.end_ns);
-        let is_concerned = |process: u32| trigger.kind == TriggerKind::GAP || process == trigger.process;
+        let is_concerned = |process: ProcessId| trigger.kind == TriggerKind::GAP || process == trigger.process;
         let is_waking = self.waking.iter().any(|(&process, &until_ns)| is_concerned(process) && span.start < until_ns);
         match trigger.kind {
             TriggerKind::RANGE => !is_waking,
@@ -151,7 +154,7 @@ impl Watched {
         event: &Event,
         batch: &Batch,
         standing: &Metadata,
-        metrics: &FxHashMap<u32, Metric<String>>,
+        metrics: &FxHashMap<MetricId, Metric<String>>,
     ) -> Option<Trigger<String>> {
         let (span, process) = (Span::new(event.start, event.end), batch.process);
         match (&self.rule.test, event.kind) {
@@ -170,18 +173,18 @@ impl Watched {
                 if self.is_wanted_kernel.len() >= MAX_REMEMBERED {
                     self.is_wanted_kernel.clear();
                 }
-                let is_wanted = || kernel_name(event.op, standing).is_some_and(|name| kernel.matches(name));
+                let is_wanted = || kernel_name(event.definition(), standing).is_some_and(|name| kernel.matches(name));
                 if *self.is_wanted_kernel.entry(event.op).or_insert_with(is_wanted) {
                     self.has_matched = true;
-                    self.pauses.entry(process).or_default().add(Span::new(event.start, event.start));
+                    self.pauses.entry(process.0).or_default().add(Span::new(event.start, event.start));
                 }
             }
             (Test::Gap { .. }, kind) if kind.is_gpu_work() => {
                 self.has_matched = true;
-                self.pauses.entry(event.device.into()).or_default().add(span);
+                self.pauses.entry(event.device.0.into()).or_default().add(span);
             }
             (Test::Metric { name, is_above, limit }, Kind::Sample) if event.value != Event::NO_READING => {
-                let metric = metrics.get(&event.op).filter(|metric| name.matches(&metric.name))?;
+                let metric = metrics.get(&event.metric()).filter(|metric| name.matches(&metric.name))?;
                 let reading = event.value as f64 / 10f64.powi(metric.decimals.into());
                 self.has_matched = true;
                 if !(if *is_above { reading > *limit } else { reading < *limit }) {
@@ -197,7 +200,7 @@ impl Watched {
     }
 
     fn settle(&mut self, arrived: &Arrived, overdue_ns: u64) -> Vec<Trigger<String>> {
-        let mut found: Vec<(TriggerKind, u32, Span, String)> = Vec::new();
+        let mut found: Vec<(TriggerKind, ProcessId, Span, String)> = Vec::new();
         match self.rule.test {
             Test::Range { limit_ns, .. } => {
                 let so_far = |process, start| Span::new(start, arrived.of(process));
@@ -206,6 +209,7 @@ impl Watched {
             }
             Test::Period { limit_ns, .. } => {
                 for (&process, pauses) in &mut self.pauses {
+                    let process = ProcessId(process);
                     let late = pauses.settle(arrived.of(process), limit_ns, overdue_ns);
                     found.extend(late.into_iter().map(|span| (TriggerKind::PERIOD, process, span, String::new())));
                 }
@@ -213,7 +217,9 @@ impl Watched {
             Test::Gap { limit_ns } => {
                 for (device, pauses) in &mut self.pauses {
                     let gaps = pauses.settle(arrived.of_all(), limit_ns, overdue_ns);
-                    found.extend(gaps.into_iter().map(|span| (TriggerKind::GAP, NODE, span, format!("GPU {device}"))));
+                    found.extend(
+                        gaps.into_iter().map(|span| (TriggerKind::GAP, ProcessId::NODE, span, format!("GPU {device}"))),
+                    );
                 }
             }
             Test::Metric { .. } => {}
@@ -221,13 +227,13 @@ impl Watched {
         found.into_iter().map(|(kind, process, span, subject)| self.trigger(kind, process, span, &subject)).collect()
     }
 
-    fn trigger(&self, kind: TriggerKind, process: u32, span: Span, subject: &str) -> Trigger<String> {
+    fn trigger(&self, kind: TriggerKind, process: ProcessId, span: Span, subject: &str) -> Trigger<String> {
         let (rule, subject) = (self.rule.text.clone(), subject.to_owned());
         Trigger { kind, process, start_ns: span.start, end_ns: span.end, rule, subject }
     }
 }
 
-fn kernel_name(shape: u32, standing: &Metadata) -> Option<&str> {
+fn kernel_name(shape: DefinitionId, standing: &Metadata) -> Option<&str> {
     let Record::Shape(shape) = standing.definition(shape)? else { return None };
     let Record::Name(name) = standing.definition(shape.name)? else { return None };
     Some(&name.text)

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use wire::ProcessId;
 use wire::measure::Span;
 use wire::record::{Checkpoint, End, Header, Hole};
 use wire::{Batch, Encoder, EncoderOptions, Event, Metadata, Record};
@@ -20,7 +21,7 @@ impl Excerpt {
 
     /// Begins with all that stands, apart from the processes that have ended.
     pub fn carry_on(&mut self, standing: &Metadata) {
-        let live: HashSet<u32> = standing.live_processes().map(|process| process.id).collect();
+        let live: HashSet<ProcessId> = standing.live_processes().map(|process| process.id).collect();
         for record in standing.records() {
             let process = match &**record {
                 Record::Process(process) => Some(process.id),
@@ -71,7 +72,7 @@ impl Excerpt {
 
 /// How far the records of the node and of each running process have arrived.
 #[derive(Default)]
-pub struct Arrived(BTreeMap<u32, u64>);
+pub struct Arrived(BTreeMap<ProcessId, u64>);
 
 impl Arrived {
     /// How long an excerpt waits for a process whose records are behind. Its tail is then marked unknown.
@@ -86,7 +87,7 @@ impl Arrived {
         }
     }
 
-    pub fn of(&self, process: u32) -> u64 {
+    pub fn of(&self, process: ProcessId) -> u64 {
         self.0.get(&process).copied().unwrap_or(0)
     }
 
@@ -96,6 +97,6 @@ impl Arrived {
 
     /// Whether an excerpt that ends at this time has no more to wait for.
     pub fn has_passed(&self, time_ns: u64) -> bool {
-        self.of_all() >= time_ns || self.of(wire::ProcessId::NODE) >= time_ns.saturating_add(Self::TIMEOUT_NS)
+        self.of_all() >= time_ns || self.of(ProcessId::NODE) >= time_ns.saturating_add(Self::TIMEOUT_NS)
     }
 }

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use wildmatch::WildMatch;
+use wire::DefinitionId;
 use wire::measure::Span;
 use wire::record::Name;
 use wire::{Batch, Event, Kind};
@@ -53,7 +54,7 @@ pub struct Passed {
 pub struct Gate {
     range: CaptureRange,
     /// The name ids of `cuProfilerStart` (true) and `cuProfilerStop`.
-    switches: FxHashMap<u32, bool>,
+    switches: FxHashMap<DefinitionId, bool>,
     /// Their calls, by time, that no checkpoint has reached yet.
     flips: Vec<(u64, bool)>,
     /// The starts of ranges that have not ended, by id.
@@ -86,7 +87,7 @@ impl Gate {
         for event in &batch.events {
             match (&self.range, event.kind) {
                 (CaptureRange::ProfilerApi, Kind::Call) => {
-                    self.flips.extend(self.switches.get(&event.op).map(|&is_start| (event.end, is_start)));
+                    self.flips.extend(self.switches.get(&event.definition()).map(|&is_start| (event.end, is_start)));
                 }
                 (CaptureRange::Nvtx(name), Kind::Range | Kind::OpenRange)
                     if batch.label(event).is_some_and(|label| name.matches(&label.text)) =>

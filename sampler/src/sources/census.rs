@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use wire::ProcessId;
 use wire::codes::Level;
 use wire::probe::{SOCKET_VARIABLE, standby};
 
@@ -125,7 +126,7 @@ impl Census {
         (known.next_look, self.named) = (None, self.named + 1);
         let name = String::from_utf8_lossy(&read(&process.join("comm")).unwrap_or_default()).trim_end().to_owned();
         let text = format!("{name} (pid {pid}) uses CUDA, but {}", setting.remedy());
-        self.hub.note_on(&text, wire::ProcessId::NODE, Level::WARNING, &text);
+        self.hub.note_on(&text, ProcessId::NODE, Level::WARNING, &text);
     }
 }
 

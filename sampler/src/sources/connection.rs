@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::net::SendFlags;
+use wire::ProcessId;
 use wire::block::Unpacker;
 use wire::codes::{HoleCause, Level, Scope};
 use wire::frame::{self, Body};
@@ -91,7 +92,7 @@ impl Connection {
     pub fn run(mut self) -> bool {
         let outcome = self.read_socket();
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
-        if self.process.id == 0 {
+        if self.process.id == ProcessId::NODE {
             return outcome.is_ok();
         }
         let spool = self.spool.take();
@@ -176,7 +177,7 @@ impl Connection {
         self.taken_bytes += bytes.len() as u64;
         let mut splitter = std::mem::take(&mut self.splitter);
         while let Some(piece) = splitter.next_piece(&mut bytes) {
-            if self.process.id == 0 {
+            if self.process.id == ProcessId::NODE {
                 self.greeting_bytes = piece.offset + piece.length + 1;
             }
             self.take_frame(&piece.frame.map_err(|_| Error::Checksum)?)?;
@@ -187,9 +188,9 @@ impl Connection {
 
     fn take_frame(&mut self, frame: &Frame<'_>) -> Result<(), Error> {
         match (frame.kind, self.process.id) {
-            (probe::HELLO, 0) => self.greet(frame.read("Hello")?),
-            (probe::BUSY, 0) => self.refused(&frame.read("Busy")?),
-            (_, 0) => return Err(Error::Malformed("greeting")),
+            (probe::HELLO, ProcessId::NODE) => self.greet(frame.read("Hello")?),
+            (probe::BUSY, ProcessId::NODE) => self.refused(&frame.read("Busy")?),
+            (_, ProcessId::NODE) => return Err(Error::Malformed("greeting")),
             (probe::CUDA_STARTED, _) => self.cuda_started(frame.read("CudaStarted")?),
             (probe::JOURNAL_SENT, _) => self.journal_sent = frame.read::<JournalSent>("JournalSent")?.generation,
             _ => match Content::parse(frame)? {
@@ -230,7 +231,7 @@ impl Connection {
              To end it: sampler stop --name {other}",
             busy.pid
         );
-        self.setup.hub.note_on(&text, wire::ProcessId::NODE, Level::WARNING, &text);
+        self.setup.hub.note_on(&text, ProcessId::NODE, Level::WARNING, &text);
         let tally = &mut self.setup.hub.lock().tally;
         tally.absence_is_explained = true;
         tally.has_warned_of_gaps = true;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use cupti::Release;
+use wire::DefinitionId;
 use wire::codes::CallRole;
 use wire::measure::Unreported;
 use wire::record::Name;
@@ -21,7 +22,7 @@ const SHORTAGE_NS: u64 = 1_000_000_000;
 pub struct Launches {
     pub unreported: Unreported,
     /// By the probe's id of a name. Ids only rise.
-    roles: BTreeMap<u32, CallRole>,
+    roles: BTreeMap<DefinitionId, CallRole>,
     /// By thread, the last sample of its wait for a CPU.
     cpu_waits: BTreeMap<u32, Event>,
     /// When a thread was last found to wait for a CPU for over a tenth of its time.
@@ -62,7 +63,7 @@ impl Launches {
                 self.unreported.add_work(event);
             } else if event.kind == Kind::Sample {
                 self.add_cpu_wait(event);
-            } else if let Some(&role) = self.roles.get(&event.op).filter(|_| event.kind == Kind::Call) {
+            } else if let Some(&role) = self.roles.get(&event.definition()).filter(|_| event.kind == Kind::Call) {
                 self.unreported.add_call(event, role);
             }
         }

@@ -5,7 +5,8 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use sensors::{Config, Output, Sensors};
-use wire::{Batch, NODE};
+use wire::Batch;
+use wire::ProcessId;
 
 use crate::hub::Hub;
 
@@ -50,7 +51,7 @@ pub fn start(hub: &Arc<Hub>, discovery: &Arc<Discovery>, sysroot: &Path, interva
         }
         Output::Driver(version) => hub.lock().edit_header(|header| header.driver = version),
         Output::Metric(metric) => hub.publish(metric),
-        Output::Samples(events) => hub.lock().publish_events(Batch { events, ..Batch::new(NODE) }),
+        Output::Samples(events) => hub.lock().publish_events(Batch { events, ..Batch::new(ProcessId::NODE) }),
         Output::Note(level, text) => hub.note(level, &text),
         Output::Discovered => discovery.finish(),
     })

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use wire::DefinitionId;
+use wire::DeviceId;
 use wire::codes::HoleCause;
 use wire::record::{Device, Hole, Shape};
 use wire::{Batch, Kind, LaunchShape, Metadata, Overrides, Record};
@@ -21,16 +23,16 @@ const HELD_BYTES: usize = 8 << 20;
 const FUTURE_NS: u64 = 2_000_000_000;
 
 /// The id of a name that was never defined. The catalog never gives it out.
-const UNDEFINED: u32 = 0;
+const UNDEFINED: DefinitionId = DefinitionId(0);
 
 pub struct Renumberer {
     hub: Arc<Hub>,
     definitions: Metadata,
     /// From the probe's ids to the catalog's, valid in one generation of the catalog. A name has no overrides.
-    ids: FxHashMap<u32, LaunchShape>,
+    ids: FxHashMap<DefinitionId, LaunchShape>,
     generation: u64,
     /// From CUDA's ordinals to the recording's numbers.
-    devices: FxHashMap<u16, u16>,
+    devices: FxHashMap<DeviceId, DeviceId>,
     held: VecDeque<(Instant, Batch)>,
 }
 
@@ -83,7 +85,7 @@ impl Renumberer {
         let (clock, now) = (shared.clock, shared.clock.now());
         batch.events.retain_mut(|event| {
             (event.start, event.end) = (clock.since_origin(event.start), clock.since_origin(event.end));
-            let is_own = event.kind != Kind::Sample || event.op == wire::probe::CPU_WAIT_METRIC;
+            let is_own = event.kind != Kind::Sample || event.metric() == wire::probe::CPU_WAIT_METRIC;
             is_own && event.end <= now + FUTURE_NS
         });
 
@@ -97,14 +99,14 @@ impl Renumberer {
         for index in 0..batch.events.len() {
             let mut event = batch.events[index];
             if event.kind.is_defined() {
-                let ours = self.id(event.op, hub);
-                event.op = ours.id;
+                let ours = self.id(event.definition(), hub);
+                event.op = ours.id.0;
                 if !ours.overrides.is_none() {
                     let theirs = batch.overrides_of(&event).unwrap_or(&Overrides::NONE);
                     event.overrides = batch.add_overrides(&theirs.or(&ours.overrides));
                 }
             }
-            event.device = if event.kind.is_gpu_work() { self.device(event.device, hub) } else { 0 };
+            event.device = if event.kind.is_gpu_work() { self.device(event.device, hub) } else { DeviceId(0) };
             batch.events[index] = event;
         }
         if let events @ 1.. = (count - batch.events.len()) as u64 {
@@ -115,12 +117,12 @@ impl Renumberer {
     }
 
     #[inline]
-    fn id(&mut self, theirs: u32, hub: &mut State) -> LaunchShape {
+    fn id(&mut self, theirs: DefinitionId, hub: &mut State) -> LaunchShape {
         self.ids.get(&theirs).copied().unwrap_or_else(|| self.catalogue(theirs, hub))
     }
 
     #[cold]
-    fn catalogue(&mut self, theirs: u32, hub: &mut State) -> LaunchShape {
+    fn catalogue(&mut self, theirs: DefinitionId, hub: &mut State) -> LaunchShape {
         let mut fresh = Vec::new();
         let mut name = |id| match self.definitions.definition(id) {
             Some(Record::Name(name)) => hub.catalog.name(&name.text, |name| fresh.push(name)),
@@ -139,7 +141,7 @@ impl Renumberer {
     }
 
     /// A GPU that was never described is the node's only one, or else is kept apart from all others.
-    fn device(&mut self, ordinal: u16, hub: &mut State) -> u16 {
+    fn device(&mut self, ordinal: DeviceId, hub: &mut State) -> DeviceId {
         self.devices.get(&ordinal).copied().unwrap_or_else(|| {
             if let Some(only) = hub.devices.only().filter(|_| self.devices.is_empty()) {
                 return *self.devices.entry(ordinal).or_insert(only);
@@ -152,10 +154,10 @@ impl Renumberer {
         })
     }
 
-    fn add_device(&mut self, device: Device<String>, hub: &mut State) -> u16 {
+    fn add_device(&mut self, device: Device<String>, hub: &mut State) -> DeviceId {
         let ordinal = device.id;
         let known = hub.devices.identify(device).cloned();
-        let id = known.as_ref().map_or(u16::MAX, |known| known.id);
+        let id = known.as_ref().map_or(DeviceId(u16::MAX), |known| known.id);
         known.into_iter().for_each(|known| hub.publish(known.into()));
         self.devices.insert(ordinal, id);
         id
