@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use trace::{Distribution, Facts, Frames, Job, Level, Names, Series, SeriesTotals, Span, Totals, View, Window};
+use trace::{Distribution, Facts, Job, Level, Names, Series, SeriesTotals, Span, Steps, Totals, View, Window};
 use wire::codes::Scope;
 
 use crate::counters::Counters;
@@ -18,11 +18,11 @@ pub struct Analysis {
     pub view: View,
     pub names: Arc<Names>,
     pub totals: Totals,
-    pub frames: Option<Frames>,
+    pub frames: Option<Steps>,
     pub counters: Counters,
     /// The totals of the frames' steady state.
     pub steady: Option<Totals>,
-    pub steady_frames: Option<Frames>,
+    pub steady_frames: Option<Steps>,
     /// The row of the frames in the table of ranges, if they are not a range. Only screens have it.
     pub step_row: Option<ranges::Row>,
     /// Most important first.
@@ -33,7 +33,7 @@ impl Analysis {
     /// `None` if the job was cancelled.
     pub fn new(view: &View, window: Window, job: &Job) -> Option<Analysis> {
         let totals = view.try_totals(window, job)?;
-        let frames = view.frames(&totals, job);
+        let frames = view.steps(&totals, job);
         let steady = frames.as_ref().and_then(|frames| part(view, frames, frames.steady.clip(totals.span), job));
         let (steady, steady_frames) = steady.unzip();
         let counters = Counters::new(view, totals.span, job);
@@ -76,9 +76,9 @@ impl Analysis {
 }
 
 /// The totals of `span`, and those of `frames` that lie in it.
-pub fn part(view: &View, frames: &Frames, span: Span, job: &Job) -> Option<(Totals, Option<Frames>)> {
+pub fn part(view: &View, frames: &Steps, span: Span, job: &Job) -> Option<(Totals, Option<Steps>)> {
     let totals = view.try_totals(span.into(), job)?;
-    let frames = view.frames_from(frames.from, &totals, job);
+    let frames = view.steps_from(frames.source, &totals, job);
     Some((totals, frames))
 }
 
@@ -96,7 +96,7 @@ pub fn energy(
     facts: &Facts,
     totals: &Totals,
     (durations, span): (&Distribution, Span),
-    power: &[(u32, Level)],
+    power: &[(wire::MetricId, Level)],
 ) -> Option<(f64, String)> {
     let sensors: Vec<_> = match facts.metric_named("power.total") {
         Some(total) => vec![total],
@@ -115,7 +115,7 @@ pub fn energy(
 }
 
 /// The pids that loaded a GPU without being traced, each with its mean load in percent.
-pub fn untraced_users(facts: &Facts, totals: &Totals, device: u16) -> Vec<(u32, f64)> {
+pub fn untraced_users(facts: &Facts, totals: &Totals, device: wire::DeviceId) -> Vec<(u32, f64)> {
     let traced: BTreeSet<u32> = facts.processes.values().map(|process| process.node_pid).collect();
     let Some(load) = facts.metric_named(&format!("gpu{device}.process.load")) else { return Vec::new() };
     let users = totals.series.iter().filter(|(series, it)| series.metric == load.id && it.active_ns > 0);

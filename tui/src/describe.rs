@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use trace::{Cause, Facts, Frames, FramesFrom, Idle, Item, MissingParts, Names, Totals, View};
+use trace::{Cause, Facts, Idle, Item, MissingParts, Names, StepSource, Steps, Totals, View};
 use wire::codes::{CallClass, HoleCause, Level};
 use wire::record::{Exit, Shape};
 
@@ -36,12 +36,15 @@ pub fn shape(shape: &Shape) -> String {
     text
 }
 
-pub fn process(facts: &Facts, id: u32) -> String {
+pub fn process(facts: &Facts, id: wire::ProcessId) -> String {
     facts.processes.get(&id).map_or(format!("process #{id}"), |process| format!("{} {}", process.name, process.pid))
 }
 
-pub fn thread(facts: &Facts, process: u32, thread: u32) -> String {
-    facts.threads.get(&(process, thread)).map_or(format!("thread {thread}"), |name| format!("{name} {thread}"))
+pub fn thread(facts: &Facts, process: wire::ProcessId, thread: wire::ThreadId) -> String {
+    facts
+        .threads
+        .get(&trace::ThreadKey { process, thread })
+        .map_or(format!("thread {thread}"), |name| format!("{name} {thread}"))
 }
 
 /// Such as `8 x NVIDIA H100`, or the board if no GPU is named.
@@ -125,11 +128,11 @@ pub fn everything(view: &View) -> &'static str {
     if view.has_forgotten() { "all kept" } else { "whole run" }
 }
 
-pub fn frames_name(frames: &Frames, names: &Names) -> String {
-    match frames.from {
-        FramesFrom::Range(name) => quoted(names.short(name)),
-        FramesFrom::Work { .. } => "the step found from the kernels".into(),
-        FramesFrom::Graph { .. } => "the step found from graph launches".into(),
+pub fn frames_name(frames: &Steps, names: &Names) -> String {
+    match frames.source {
+        StepSource::Range(name) => quoted(names.short(name)),
+        StepSource::Work { .. } => "the step found from the kernels".into(),
+        StepSource::Graph { .. } => "the step found from graph launches".into(),
     }
 }
 

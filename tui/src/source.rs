@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use formats::{ImportOptions, Input, Progress};
-use trace::{Feed, Grain, Trace, View};
+use trace::{Feed, TileSize, Trace, View};
 use wire::record::End;
 
 use crate::links::{self, LinkGuard, LinkOptions, SourceHandle};
@@ -63,7 +63,7 @@ impl Source {
         copy: Option<Sink>,
         prepare: impl FnOnce(&mut Feed),
     ) -> Result<Loading> {
-        let ((trace, mut feed), progress) = (Trace::new(Grain::default()), Progress::default());
+        let ((trace, mut feed), progress) = (Trace::new(TileSize::default()), Progress::default());
         prepare(&mut feed);
         let link = links::connect(&self.path, &self.links, &handle)?;
         // A report is about all that came.

@@ -57,7 +57,7 @@ fn moment(view: &View, text: &str, is_end: bool) -> Result<u64> {
         return Ok(view.span().end.saturating_sub(before_end).max(view.span().start));
     }
     if text == "steady" {
-        let frames = view.frames(&view.totals(Window::ALL), &Job::default());
+        let frames = view.steps(&view.totals(Window::ALL), &Job::default());
         return Ok(frames
             .context("no step repeats in this trace, so it has no steady state; give a time")?
             .steady

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use wire::record::{Checkpoint, End, Metric, ProcessEnd};
-use wire::{Batch, Encoder, Event, Kind, Label, NODE, Record};
+use wire::{Batch, Encoder, Event, Kind, Label, MetricId, ProcessId, Record};
 
 /// As a sampler that writes a file.
 const FLUSH_NS: u64 = 250_000_000;
@@ -63,8 +63,8 @@ fn load_steps(name: &str, first_id: u32, encoder: &mut Encoder) -> Steps {
     let recording = recordings::load(name);
     for mut record in recording.records {
         match &mut record {
-            Record::Name(name) => name.id += first_id,
-            Record::Shape(shape) => (shape.id, shape.name) = (shape.id + first_id, shape.name + first_id),
+            Record::Name(name) => name.id.0 += first_id,
+            Record::Shape(shape) => (shape.id.0, shape.name.0) = (shape.id.0 + first_id, shape.name.0 + first_id),
             _ => {}
         }
         encoder.push_record(&record);
@@ -95,14 +95,15 @@ fn load_steps(name: &str, first_id: u32, encoder: &mut Encoder) -> Steps {
 pub fn write(path: &Path, gpu_events: u64, streams: u32) -> std::io::Result<()> {
     let (mut file, mut encoder) = (File::create(path)?, Encoder::new(1, Default::default()));
     let programs = [load_steps("decode", 0, &mut encoder), load_steps("resnet", IDS, &mut encoder)];
-    for (id, (name, unit, _)) in (0..).zip(METRICS) {
+    for (id, (name, unit, _)) in (0..).map(MetricId).zip(METRICS) {
         let metric = Metric { id, name: name.into(), unit: unit.into(), interval_ns: SAMPLE_NS, ..Metric::default() };
         encoder.push_record(&metric.into());
     }
     let looper = |lane: u32| Looper { steps: &programs[lane as usize % 2], lane, now: 0, waiting: Vec::new() };
     let (mut loopers, mut shared): (Vec<_>, _) =
         ((0..streams).map(looper).collect(), Shared { random: 1, correlation: 0 });
-    let mut batch = Batch { labels: ["step", "forward"].map(|text| Label::new("", text)).to_vec(), ..Batch::new(1) };
+    let mut batch =
+        Batch { labels: ["step", "forward"].map(|text| Label::new("", text)).to_vec(), ..Batch::new(ProcessId(1)) };
     let (mut written, mut now) = (0, 0);
     while written < gpu_events {
         now += FLUSH_NS;
@@ -118,19 +119,22 @@ pub fn write(path: &Path, gpu_events: u64, streams: u32) -> std::io::Result<()> 
         encoder.push_batch(&batch);
         let unsent = loopers.iter().flat_map(|looper| &looper.waiting).filter(|event| event.kind.is_gpu_work());
         let complete_ns = unsent.map(|event| event.start).fold(now, u64::min);
-        encoder.push_record(&Checkpoint { process: 1, complete_ns, ..Checkpoint::default() }.into());
+        encoder.push_record(&Checkpoint { process: ProcessId(1), complete_ns, ..Checkpoint::default() }.into());
 
-        let mut samples = Batch::new(NODE);
+        let mut samples = Batch::new(ProcessId::NODE);
         for time in ((now - FLUSH_NS).next_multiple_of(SAMPLE_NS)..now).step_by(SAMPLE_NS as usize) {
             samples.events.extend(
-                (0..).zip(METRICS).map(|(id, (.., base))| Event::sample(id, time, base + shared.below(20) as i64)),
+                (0..)
+                    .map(MetricId)
+                    .zip(METRICS)
+                    .map(|(id, (.., base))| Event::sample(id, time, base + shared.below(20) as i64)),
             );
         }
         encoder.push_batch(&samples);
         encoder.flush();
         file.write_all(&std::mem::take(encoder.output()))?;
     }
-    encoder.push_record(&ProcessEnd::flushed(1, now).into());
+    encoder.push_record(&ProcessEnd::flushed(ProcessId(1), now).into());
     encoder.push_record(&End::at(now).into());
     file.write_all(encoder.output())
 }

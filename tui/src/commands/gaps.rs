@@ -50,8 +50,8 @@ pub fn run(options: &Options) -> Result<()> {
     let mut rows = options
         .report
         .rows(&[&[("device", "GPU")], figures, &CAUSE_COLUMNS, &[("before", "before"), ("after", "after")]].concat())?;
-    let mut push = |device: u16, figures: Vec<Value<'static>>, causes: &ByCause, (before, after)| {
-        let row = [Value::id(device)].into_iter().chain(figures).chain(cause_values(causes));
+    let mut push = |device: wire::DeviceId, figures: Vec<Value<'static>>, causes: &ByCause, (before, after)| {
+        let row = [Value::id(device.0)].into_iter().chain(figures).chain(cause_values(causes));
         let mut row: Vec<Value<'_>> = row.collect();
         row.extend([name(before), name(after)]);
         rows.push(&row)

@@ -13,7 +13,7 @@ pub fn run(report: &Report) -> Result<()> {
     let (view, window) = report.open()?;
     let (facts, mut rows) = (view.facts(), report.rows(&COLUMNS)?);
     view.for_each_sample(window.span(), |process, sample| {
-        let metric = facts.metrics.get(&sample.op);
+        let metric = facts.metrics.get(&sample.metric());
         let (pid, thread) = match metric.map(|metric| metric.scope) {
             Some(Scope::PER_PID) => (Some(sample.lane), None),
             Some(Scope::PER_THREAD) => (facts.pid(process), Some(sample.lane)),

@@ -20,7 +20,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let (view, window) = options.report.open()?;
     let totals = view.totals(window);
-    let frames = view.frames(&totals, &Job::default());
+    let frames = view.steps(&totals, &Job::default());
     let step = frames.and_then(|frames| step_row(&view, &totals, &frames, &Job::default()));
     let table = Rows::new(&view, &totals, step);
     let ranges = (0..table.len()).map(|index| table.get(&totals, index));

@@ -10,7 +10,7 @@ use super::{Launches, Method, Profile, Reading};
 const UNSEEN: &str = "it ran only inside a graph or before counting began: use --counter-mode sampled";
 
 /// Process, grid and block.
-type ShapeKey = (u32, [u32; 3], [u32; 3]);
+type ShapeKey = (wire::ProcessId, [u32; 3], [u32; 3]);
 
 /// By the hash of the kernel's name.
 pub struct Sites(BTreeMap<u64, BTreeMap<ShapeKey, Vec<Counts>>>);
@@ -58,13 +58,13 @@ impl Sites {
             let weight = weights.entry(key).or_default();
             *weight = (weight.0.saturating_add(launches), weight.1.saturating_add(ns));
         };
-        let shape_of = |(key, ..): &Launches| view.shape(key.op).filter(|shape| shape.grid != [0; 3]);
+        let shape_of = |Launches { key, .. }: &Launches| view.shape(key.op).filter(|shape| shape.grid != [0; 3]);
         if whole_kernel && launches.iter().any(|launches| shape_of(launches).is_none()) {
             shapes
                 .iter()
                 .for_each(|(key, sites)| sites.iter().for_each(|site| weigh(*key, (site.launches, site.gpu_ns))));
         } else {
-            for (shape, (key, count, ns)) in
+            for (shape, Launches { key, count, total_ns: ns }) in
                 launches.iter().filter_map(|launches| Some((shape_of(launches)?, launches)))
             {
                 weigh((key.process, shape.grid, shape.block), (*count, *ns));
@@ -95,10 +95,11 @@ impl Sites {
                 coverage = Some(coverage.unwrap_or(1.0).min(covered_ns / all_ns));
             }
         }
-        let is_lacking = |sites: &&Vec<Counts>| sites.iter().all(|site| site.lack != SkipReason::NONE);
+        let is_lacking = |sites: &&Vec<Counts>| sites.iter().all(|site| site.skip_reason != SkipReason::NONE);
         let lacking = ran().filter(|(sites, _)| is_lacking(sites)).max_by_key(|(_, weight)| weight.1);
-        let lack =
-            lacking.and_then(|(sites, _)| sites.iter().max_by_key(|site| site.gpu_ns)).map(|site| site.lack.name());
+        let lack = lacking
+            .and_then(|(sites, _)| sites.iter().max_by_key(|site| site.gpu_ns))
+            .map(|site| site.skip_reason.name());
         let lack = lack.or((ran().count() < weights.len() || readings.is_empty()).then_some(UNSEEN));
         let measured = ran().flat_map(|(sites, _)| sites).map(|site| u64::from(site.measured)).sum();
         Profile { readings, measured, coverage, verdict: None, lack }

@@ -70,7 +70,7 @@ pub struct Usage {
 /// The GPU time of one launch shape on one device.
 struct ShapeTime {
     shape: u32,
-    device: u16,
+    device: wire::DeviceId,
     total_ns: u64,
     first_start: u64,
 }
@@ -113,7 +113,7 @@ impl Counters {
         for (key, work) in details.filter(|(key, _)| key.kind == Kind::Kernel) {
             let total_ns = work.durations.total_ns();
             if self.were_asked_for() {
-                launches.push((key, work.durations.count(), total_ns));
+                launches.push(Launches { key, count: work.durations.count(), total_ns });
             }
             let time = ShapeTime { shape: key.op, device: key.device, total_ns, first_start: work.starts.start };
             if !times.last_mut().is_some_and(|last| last.absorb(&time)) {
@@ -137,13 +137,15 @@ impl Counters {
     }
 
     fn profile(&self, part: Part, launches: &[Launches], occupancy: Option<Occupancy>) -> Profile {
-        let (facts, Some((key, ..))) = (self.view.facts(), launches.first()) else { return Profile::default() };
+        let (facts, Some(Launches { key, .. })) = (self.view.facts(), launches.first()) else {
+            return Profile::default();
+        };
         let mut profile = match facts.counts.is_empty() {
             true => self.estimate(launches),
             false => self.sites.profile(&self.view, self.view.names().raw(key.name), launches, part == Part::All),
         };
         tracing::discount(&mut profile.readings, &self.view, launches);
-        let (count, ns) = (launches.iter().map(|it| it.1).total(), launches.iter().map(|it| it.2).total());
+        let (count, ns) = (launches.iter().map(|it| it.count).total(), launches.iter().map(|it| it.total_ns).total());
         // A rate needs the duration of the very launches that were counted.
         let mean_ns = profile.coverage.is_none_or(|share| share > 0.99).then(|| ns as f64 / count as f64);
         let peak = facts.devices.get(&key.device).map(|device| device.memory_bytes_per_second as f64);
@@ -156,7 +158,7 @@ impl Counters {
     }
 
     fn estimate(&self, launches: &[Launches]) -> Profile {
-        let reading = |(id, estimate): (u32, trace::Estimate)| {
+        let reading = |(id, estimate): (wire::CounterId, trace::Estimate)| {
             let counter = self.view.facts().counters.get(&id)?;
             let (name, unit) = (counter.name.clone(), counter.unit.clone());
             Some(Reading { name, value: estimate.value, unit, method: Method::Sampled, error: Some(estimate.error) })

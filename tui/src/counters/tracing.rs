@@ -20,8 +20,9 @@ fn of_one_launch(view: &View, key: &DetailKey) -> Option<f64> {
 
 /// `readings` are means over `launches`.
 pub fn discount(readings: &mut [Reading], view: &View, launches: &[Launches]) {
-    let count: f64 = launches.iter().map(|&(_, count, _)| count as f64).sum();
-    let sum: f64 = launches.iter().filter_map(|(key, count, _)| Some(of_one_launch(view, key)? * *count as f64)).sum();
+    let count: f64 = launches.iter().map(|&Launches { count, .. }| count as f64).sum();
+    let sum: f64 =
+        launches.iter().filter_map(|Launches { key, count, .. }| Some(of_one_launch(view, key)? * *count as f64)).sum();
     for reading in readings.iter_mut().filter(|reading| COUNTERS.contains(&reading.name.as_str())) {
         reading.value = (reading.value - sum / count).max(0.0);
     }

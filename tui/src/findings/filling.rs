@@ -1,7 +1,7 @@
 //! Kernels whose grids are too small for the GPU.
 
-use trace::{DetailKey, Total, WorkKey, is_collective};
-use wire::Kind;
+use trace::{DetailKey, Total, WorkKey};
+use wire::{Kind, is_collective};
 
 use super::{Device, Finding};
 use crate::counters::occupancy::Occupancy;

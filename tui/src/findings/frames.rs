@@ -53,7 +53,7 @@ pub fn outliers(analysis: &Analysis) -> Option<Finding> {
     let inside = view.totals(worst.into());
     let names = view.names();
     let mut name = describe::frames_name(frames, &names);
-    if let trace::FramesFrom::Range(range) = frames.from {
+    if let trace::StepSource::Range(range) = frames.source {
         let instance = steady.ranges.get(range)?.slowest.into_iter().find(|instance| instance.span == worst)?;
         name = describe::quoted(instance.text(&names));
     }

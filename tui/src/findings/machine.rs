@@ -68,12 +68,18 @@ pub fn falling_clock(device: Device<'_>) -> Option<Finding> {
 pub fn cpu_contention(device: Device<'_>) -> Option<Finding> {
     let facts = device.analysis.view.facts();
     let metric = facts.metric_named("thread.cpu_wait")?.id;
-    let launches =
-        |process: u32, thread: u32| device.totals.longest.iter().any(|gap| gap.launcher == Some((process, thread)));
-    let waits = device.analysis.usual().thread_samples.iter().filter_map(|(&(process, series), [first, last])| {
-        let part = share(last.value.saturating_sub(first.value).max(0) as u64, last.start - first.start);
-        (series.metric == metric && launches(process, series.lane)).then_some((part, process, series.lane))
-    });
+    let launches = |process: wire::ProcessId, thread: wire::ThreadId| {
+        device.totals.longest.iter().any(|gap| gap.launcher == Some(trace::ThreadKey { process, thread }))
+    };
+    let waits =
+        device.analysis.usual().thread_samples.iter().filter_map(|(series, trace::SampleEnds { first, last })| {
+            let part = share(last.value.saturating_sub(first.value).max(0) as u64, last.start - first.start);
+            (series.metric == metric && launches(series.process, series.thread)).then_some((
+                part,
+                series.process,
+                series.thread,
+            ))
+        });
     let (part, process, thread) = waits.max_by(|a, b| a.0.total_cmp(&b.0))?;
     let waiting = device.share(device.totals.idle.causes[Cause::Host]);
     let text = format!(

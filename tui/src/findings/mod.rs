@@ -42,7 +42,7 @@ impl Finding {
 #[derive(Clone, Copy)]
 struct Device<'a> {
     analysis: &'a Analysis,
-    id: u16,
+    id: wire::DeviceId,
     totals: &'a DeviceTotals,
 }
 

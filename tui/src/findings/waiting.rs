@@ -18,7 +18,7 @@ const MIN_LAUNCH_GAPS: u64 = 100;
 impl Device<'_> {
     /// The `host` time in gaps of one length, if that is nearly all: a program that keeps to a clock.
     fn pace(&self) -> Option<(u64, u64)> {
-        let lengths: Vec<(u64, u64)> = self.totals.host_by_length().collect();
+        let lengths: Vec<(u64, u64)> = self.totals.host_by_length().map(|time| (time.gap_ns, time.host_ns)).collect();
         let sum = |steps: &[(u64, u64)]| steps.iter().map(|&(_, ns)| ns).sum::<u64>();
         let peak = lengths.windows(3).max_by_key(|steps| sum(steps))?;
         let &(length, _) = peak.iter().max_by_key(|&&(_, ns)| ns)?;
@@ -27,7 +27,12 @@ impl Device<'_> {
     }
 
     fn host_ns_in_gaps(&self, lengths: std::ops::Range<u64>) -> u64 {
-        self.totals.host_by_length().filter(|(length, _)| lengths.contains(length)).map(|(_, ns)| ns).total()
+        self.totals
+            .host_by_length()
+            .map(|time| (time.gap_ns, time.host_ns))
+            .filter(|(length, _)| lengths.contains(length))
+            .map(|(_, ns)| ns)
+            .total()
     }
 
     fn longest_gap(&self, wanted: impl Fn(&trace::Gap) -> bool) -> Option<Span> {
@@ -73,7 +78,7 @@ pub fn synchronisation(device: Device<'_>) -> Option<Finding> {
         return None;
     }
     let name = |name| describe::quoted(device.analysis.names.short(name));
-    let describe = |((wait, before), tally): ((trace::Wait, Option<_>), Tally)| {
+    let describe = |(trace::WaitSite { wait, before }, tally): (trace::WaitSite, Tally)| {
         let before = before.map_or(String::new(), |before| format!(" after {}", name(before)));
         let text = format!("{}{}{before}{}", name(wait.call), device.place(wait.range), device.rate_text(tally.count));
         (std::cmp::Reverse(tally.total_ns), text)

@@ -12,9 +12,11 @@ pub fn longest(totals: &Totals) -> Vec<&Gap> {
 }
 
 /// The gaps that recur between the same two names on a device, most time first.
-pub fn repeating(totals: &Totals) -> Vec<(u16, (NameId, NameId), &GapPair)> {
-    let pairs =
-        totals.devices.iter().flat_map(|(&id, it)| it.pairs.iter().map(move |(&names, pair)| (id, names, pair)));
+pub fn repeating(totals: &Totals) -> Vec<(wire::DeviceId, (NameId, NameId), &GapPair)> {
+    let pairs = totals
+        .devices
+        .iter()
+        .flat_map(|(&id, it)| it.pairs.iter().map(move |(&names, pair)| (id, (names.before, names.after), pair)));
     let mut pairs: Vec<_> = pairs.filter(|(_, _, pair)| pair.durations.count > 1).collect();
     pairs.sort_by_key(|(_, _, pair)| (Reverse(pair.durations.total_ns), pair.longest));
     pairs

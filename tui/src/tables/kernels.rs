@@ -25,8 +25,8 @@ pub enum By {
 pub enum Part {
     All,
     Range(Option<NameId>),
-    Device(u16),
-    Process(u32),
+    Device(wire::DeviceId),
+    Process(wire::ProcessId),
     Shape(Option<ShownShape>),
 }
 
@@ -159,7 +159,7 @@ impl Part {
     pub fn value<'a>(self, view: &View, names: &'a Names) -> Value<'a> {
         match self {
             Part::Range(Some(range)) => Value::text(names.short(range)),
-            Part::Device(id) => Value::id(id),
+            Part::Device(id) => Value::id(id.0),
             Part::Process(id) => Value::text(describe::process(view.facts(), id)),
             Part::Shape(Some(ShownShape { grid, block, registers, static_shared_bytes, dynamic_shared_bytes })) => {
                 let shape =

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use trace::{Distribution, Frames, FramesFrom, Job, NameId, Names, RangeTotals, Span, Total, Totals, View};
+use trace::{Distribution, Job, NameId, Names, RangeTotals, Span, StepSource, Steps, Total, Totals, View};
 
 use crate::analysis;
 
@@ -36,11 +36,11 @@ impl Row {
 }
 
 /// The row of `frames`, if they are not a range. It unpacks blocks.
-pub fn step_row(view: &View, totals: &Totals, frames: &Frames, job: &Job) -> Option<Row> {
-    let found_from = match frames.from {
-        FramesFrom::Range(_) => return None,
-        FramesFrom::Graph { .. } => "graph launches",
-        FramesFrom::Work { .. } => "kernels",
+pub fn step_row(view: &View, totals: &Totals, frames: &Steps, job: &Job) -> Option<Row> {
+    let found_from = match frames.source {
+        StepSource::Range(_) => return None,
+        StepSource::Graph { .. } => "graph launches",
+        StepSource::Work { .. } => "kernels",
     };
     let name = format!("(step, found from {found_from})");
     let inside = view.try_totals(frames.span.into(), job)?;

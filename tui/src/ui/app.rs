@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crossterm::event::Event;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
-use trace::{Direction, Job, Span, Spot, View, Window};
+use trace::{Direction, Job, Selectable, Span, View, Window};
 
 use super::canvas::{self, Canvas};
 use super::lists::{self, List, Target};
@@ -218,7 +218,7 @@ impl App {
         &mut self,
         otherwise: &str,
         magnify: bool,
-        find: impl FnOnce(&View, &Job) -> Option<Spot> + Send + 'static,
+        find: impl FnOnce(&View, &Job) -> Option<Selectable> + Send + 'static,
     ) {
         let (view, otherwise) = (self.view.clone(), otherwise.to_owned());
         let work = move |job: &Job| find(&view, job).map(|spot| Selection::new(&view, spot, job)).ok_or(otherwise);
@@ -247,16 +247,16 @@ impl App {
         self.axis.frame(span);
         match target {
             Target::Event(_) => self.seek("", false, move |view, _| view.event_at(span)),
-            Target::Gap(device, _) => self.seek("", false, move |_, _| Some(Spot::Gap(device, span))),
+            Target::Gap(device, _) => self.seek("", false, move |_, _| Some(Selectable::Gap(device, span))),
             Target::Moment(_) => {}
         }
     }
 
     /// The selection if it is in view, or else an instant at `otherwise`.
-    fn origin(&self, otherwise: u64) -> Spot {
+    fn origin(&self, otherwise: u64) -> Selectable {
         let selected = self.timeline.selection.as_ref().map(|selection| &selection.spot);
         let in_view = selected.filter(|spot| spot.span().falls_in(self.axis.window));
-        in_view.cloned().unwrap_or(Spot::Gap(0, Span::new(otherwise, otherwise)))
+        in_view.cloned().unwrap_or(Selectable::Gap(wire::DeviceId(0), Span::new(otherwise, otherwise)))
     }
 
     /// Selects the next thing on the present row.
@@ -278,7 +278,7 @@ impl App {
         } else {
             let (edge, far_end) =
                 if direction == Direction::Later { (window.start, 0) } else { (window.end, self.view.span().end + 1) };
-            let origins = [self.origin(edge), Spot::Gap(0, Span::new(far_end, far_end))];
+            let origins = [self.origin(edge), Selectable::Gap(wire::DeviceId(0), Span::new(far_end, far_end))];
             self.seek(&missing, true, move |view, job| {
                 origins.iter().find_map(|from| view.search(&query, from, direction, job))
             });

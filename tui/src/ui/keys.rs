@@ -1,7 +1,7 @@
 //! What each key does.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
-use trace::{Direction, Spot};
+use trace::{Direction, Selectable};
 
 use super::app::{Action, App, Screen};
 use super::lists::Target;
@@ -152,13 +152,13 @@ pub fn enter(app: &mut App) {
         (Some(selection), _) => {
             let (other, spot) = (selection.counterpart.clone(), selection.spot.clone());
             app.seek("no launch call or GPU work is known for this", false, move |view, _| match spot {
-                Spot::Gap(device, span) => view.work_after(device, span.end),
-                Spot::Event(..) => other,
+                Selectable::Gap(device, span) => view.work_after(device, span.end),
+                Selectable::Event(..) => other,
             });
         }
         (None, Some(lane)) => {
             let window = app.axis.window;
-            app.seek("nothing on this row is in view", true, move |view, _| view.spot_in(lane, window));
+            app.seek("nothing on this row is in view", true, move |view, _| view.longest_in(lane, window));
         }
         (None, None) => app.screen = Screen::Node,
     }

@@ -72,6 +72,6 @@ fn click(app: &mut App, at: Position) {
         && let Some(lane) = app.timeline.lane()
     {
         let cell = app.axis.cell(at.x);
-        app.seek("", false, move |view, _| view.spot_in(lane, cell));
+        app.seek("", false, move |view, _| view.longest_in(lane, cell));
     }
 }

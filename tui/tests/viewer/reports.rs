@@ -137,11 +137,17 @@ fn a_range_that_never_ends_has_no_total() {
 #[test]
 fn what_nobody_counted_or_timed_is_not_zero() {
     let mut run = Run::frames(20, |_, _| 3 * MS);
-    run.record(ProcessEnd { process: 1, time_ns: run.now, flushed: false, on_purpose: false });
+    run.record(ProcessEnd { process: wire::ProcessId(1), time_ns: run.now, flushed: false, on_purpose: false });
     assert_eq!(run.finish().json("summary")["unknown"][0].get("events"), Some(&Value::Null));
 
     let mut run = Run::new();
-    let work = vec![WorkTotal { process: 1, count: 2, total_ns: 10, extremes: [5, 5], ..WorkTotal::default() }];
+    let work = vec![WorkTotal {
+        process: wire::ProcessId(1),
+        count: 2,
+        total_ns: 10,
+        extremes: [5, 5],
+        ..WorkTotal::default()
+    }];
     run.record(Totals { until_ns: MS, entries: 1, work, ..Totals::default() });
     assert!(run.finish().text("show --screen kernels").contains("only its totals"));
 }
@@ -188,7 +194,11 @@ pub fn odd_names() -> (Vec<String>, TraceFile) {
         });
     }
     run.record(Note { level: Level::WARNING, text: names[0].clone(), ..Note::default() });
-    run.record(wire::record::Thread { process: 1, id: runs::PID, name: names[0].clone() });
+    run.record(wire::record::Thread {
+        process: wire::ProcessId(1),
+        id: wire::ThreadId(runs::PID),
+        name: names[0].clone(),
+    });
     run.record(Header { command: names[0].clone(), ..Header::new() });
     (names.to_vec(), run.finish())
 }

@@ -2,7 +2,7 @@
 
 use wire::codes::{Direction, Memory, Overhead, Route, Scope};
 use wire::record::{Device, End, Header, Metric, Process, ProcessEnd, Shape};
-use wire::{Batch, Catalog, Encoder, Event, Kind, Label, NODE, Record};
+use wire::{Batch, Catalog, DeviceId, Encoder, Event, Kind, Label, MetricId, ProcessId, Record};
 
 use crate::TraceFile;
 
@@ -41,8 +41,14 @@ impl Run {
     /// Starts another process at time 0, on this device.
     pub fn next_process(&mut self, device: u16) {
         (self.processes, self.device, self.now, self.gpu_free) = (self.processes + 1, device, 0, 0);
-        self.record(Device { id: device, name: format!("Card {device}"), ..Device::default() });
-        let process = Process { id: self.processes, pid: PID, node_pid: PID, name: "app".into(), ..Process::default() };
+        self.record(Device { id: DeviceId(device), name: format!("Card {device}"), ..Device::default() });
+        let process = Process {
+            id: ProcessId(self.processes),
+            pid: PID,
+            node_pid: PID,
+            name: "app".into(),
+            ..Process::default()
+        };
         self.record(Process { cuda_since_ns: Some(0), ..process });
     }
 
@@ -52,7 +58,7 @@ impl Run {
 
     fn push(&mut self, event: Event, text: &str) {
         self.encoder.push_batch(&Batch {
-            process: self.processes,
+            process: ProcessId(self.processes),
             events: vec![event],
             labels: vec![Label::new("", text)],
             overrides: Vec::new(),
@@ -60,7 +66,7 @@ impl Run {
     }
 
     pub fn call(&mut self, name: &str, ns: u64, status: i64) {
-        let op = self.catalog.name(name, |record| self.encoder.push_record(&record));
+        let op = self.catalog.name(name, |record| self.encoder.push_record(&record)).0;
         (self.now, self.correlation) = (self.now + ns, self.correlation.wrapping_add(1));
         let call =
             Event { kind: Kind::Call, op, lane: PID, correlation: self.correlation, value: status, ..Event::default() };
@@ -72,14 +78,14 @@ impl Run {
         let name = self.catalog.name(name, |record| self.encoder.push_record(&record));
         let shape = Shape { name, grid: [64, 2, 1], block: [128, 1, 1], ..Shape::default() };
         let op = self.catalog.shape(shape, |record| self.encoder.push_record(&record));
-        self.work(Kind::Kernel, op, 0, ns);
+        self.work(Kind::Kernel, op.0, 0, ns);
     }
 
     /// Work that the last call launched.
     pub fn work(&mut self, kind: Kind, op: u32, value: i64, ns: u64) {
         let start = self.now.max(self.gpu_free) + US;
         self.gpu_free = start + ns;
-        let (device, lane, correlation) = (self.device, self.stream, self.correlation);
+        let (device, lane, correlation) = (DeviceId(self.device), self.stream, self.correlation);
         self.push(Event { kind, start, end: self.gpu_free, op, lane, correlation, device, value, overrides: 0 }, "");
     }
 
@@ -127,12 +133,12 @@ impl Run {
     /// Samples a metric every 10 ms up to now, for each of `lanes`.
     pub fn sensor(&mut self, (name, unit, scope): (&str, &str, Scope), lanes: &[u32], value: impl Fn(u64) -> i64) {
         self.metrics += 1;
-        let (id, interval_ns) = (self.metrics, 10 * MS);
+        let (id, interval_ns) = (MetricId(self.metrics), 10 * MS);
         self.record(Metric { id, name: name.into(), unit: unit.into(), interval_ns, scope, ..Metric::default() });
         let sample = |(time, lane)| Event { lane, ..Event::sample(id, time, value(time)) };
         let times =
             (0..self.now).step_by(interval_ns as usize).flat_map(|time| lanes.iter().map(move |&lane| (time, lane)));
-        let process = if scope == Scope::PER_THREAD { self.processes } else { NODE };
+        let process = if scope == Scope::PER_THREAD { ProcessId(self.processes) } else { ProcessId::NODE };
         self.encoder.push_batch(&Batch { events: times.map(sample).collect(), ..Batch::new(process) });
     }
 
@@ -151,7 +157,7 @@ impl Run {
 
     pub fn finish(mut self) -> TraceFile {
         let time_ns = self.now.max(self.gpu_free);
-        (1..=self.processes).for_each(|process| self.record(ProcessEnd::flushed(process, time_ns)));
+        (1..=self.processes).for_each(|process| self.record(ProcessEnd::flushed(ProcessId(process), time_ns)));
         self.record(End::at(time_ns));
         TraceFile::new(self.encoder.output())
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use trace::{Cause, Frames, Job, NameId, Names, Span, Steps, Total, Totals, View};
+use trace::{Cause, GpuSteps, Job, NameId, Names, Span, Steps, Total, Totals, View};
 use wire::Kind;
 
 use super::variants::{Variant, Variants};
@@ -91,10 +91,10 @@ impl Run {
         let source = Source { path: path.to_owned(), interval: None, links: Default::default() };
         let view = source.load_for(bounds)?;
         let (mut totals, job) = (view.totals(bounds.resolve(&view)?), Job::default());
-        let (mut frames, mut steps) = (view.frames(&totals, &job), None);
+        let (mut frames, mut steps) = (view.steps(&totals, &job), None);
         if let Some(found) = &frames {
             let since = if bounds.from.is_none() { found.steady.start } else { totals.span.start };
-            steps = view.steps(found.from, since, &totals, &job);
+            steps = view.gpu_steps(found.source, since, &totals, &job);
             // The GPU may be many steps behind the last range.
             let end = steps.as_ref().and_then(|steps| steps.last_end).unwrap_or(0).max(found.steady.end);
             if bounds.from.is_none() {
@@ -146,7 +146,7 @@ impl Run {
         (row.subject, self.raw_name(row))
     }
 
-    fn add_work(&mut self, view: &View, totals: &Totals, frames: Option<&Frames>) {
+    fn add_work(&mut self, view: &View, totals: &Totals, frames: Option<&Steps>) {
         let counters = Counters::new(view, totals.span, &Job::default());
         let names = view.names();
         let gpu_ns = totals.work.values().map(|work| work.durations.total_ns()).total();
@@ -185,7 +185,7 @@ impl Run {
         }
     }
 
-    fn add_steps(&mut self, view: &View, steps: &Steps) {
+    fn add_steps(&mut self, view: &View, steps: &GpuSteps) {
         let (totals, count) = (view.totals(steps.span.into()), steps.periods.count());
         let mut add = |subject, name: &str, usual_ns, share| {
             self.rows.push(Measured { subject, name: Name::OfStep(name.into()), count, usual_ns, share, work: None });
@@ -200,7 +200,7 @@ impl Run {
 }
 
 /// Each variant's median, as many times as it runs in a step.
-fn step_ns(variants: &Variants, frames: &Frames) -> Option<u64> {
+fn step_ns(variants: &Variants, frames: &Steps) -> Option<u64> {
     let steps = frames.durations.count().max(1);
     let ns = |variant: Variant| {
         // A window may cut a step at either end, which must not look like a change.

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::{Value as Json, json};
-use trace::{Cause, DeviceTotals, FramesFrom, Item};
+use trace::{Cause, DeviceTotals, Item, StepSource};
 use wire::Kind;
 
 use crate::analysis::Analysis;
@@ -42,7 +42,7 @@ pub fn json(analysis: &Analysis) -> Json {
             "end_ns": finding.moment.map(|moment| moment.end),
         }))),
         "frames": analysis.frames.as_ref().map(|frames| json!({
-            "range": if let FramesFrom::Range(name) = frames.from { Some(names.short(name)) } else { None },
+            "range": if let StepSource::Range(name) = frames.source { Some(names.short(name)) } else { None },
             "count": frames.durations.count(),
             "median_ns": frames.durations.median(),
             "p99_ns": frames.durations.percentile(99),
@@ -85,7 +85,7 @@ pub fn json(analysis: &Analysis) -> Json {
     })
 }
 
-fn device(analysis: &Analysis, id: u16, totals: &DeviceTotals) -> Json {
+fn device(analysis: &Analysis, id: wire::DeviceId, totals: &DeviceTotals) -> Json {
     let causes = &totals.idle.causes;
     json!({
         "device": id,

@@ -19,7 +19,7 @@ fn levels(analysis: &Analysis, names: impl Iterator<Item = String>) -> Vec<(&Met
     names.filter_map(level).collect()
 }
 
-fn names_of_gpu(id: u16) -> impl Iterator<Item = String> {
+fn names_of_gpu(id: wire::DeviceId) -> impl Iterator<Item = String> {
     OF_GPU.into_iter().map(move |name| format!("gpu{id}.{name}"))
 }
 
@@ -44,7 +44,7 @@ pub fn node(analysis: &Analysis) -> String {
 }
 
 /// For a window without GPU work, each GPU's means, and the range of what changed.
-pub fn gpus(analysis: &Analysis) -> Vec<(u16, String)> {
+pub fn gpus(analysis: &Analysis) -> Vec<(wire::DeviceId, String)> {
     let mut gpus = Vec::new();
     if !analysis.totals.devices.is_empty() {
         return gpus;

@@ -103,7 +103,7 @@ fn write_without_work(out: &mut Page, analysis: &Analysis) {
     }
 }
 
-fn write_device(out: &mut Page, analysis: &Analysis, id: u16, device: &DeviceTotals) {
+fn write_device(out: &mut Page, analysis: &Analysis, id: wire::DeviceId, device: &DeviceTotals) {
     let name = analysis.view.facts().devices.get(&id).map_or(String::new(), |device| text::cut(&device.name, 40));
     let (start, end) = (units::time_to(device.window.start, 1_000_000), units::time_to(device.window.end, 1_000_000));
     out.line(&format!("\n{}", describe::dotted([format!("GPU {id}"), name, format!("{start} to {end}")])));

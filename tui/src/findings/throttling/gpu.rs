@@ -75,7 +75,7 @@ enum Role {
 
 /// The latest reading of one of a GPU's metrics.
 struct Input {
-    metric: u32,
+    metric: wire::MetricId,
     role: Role,
     value: Option<f64>,
     holds_until: u64,
@@ -113,7 +113,7 @@ impl Slowed {
 
 /// One GPU's readings as they arrive, and what they have added up to.
 pub struct Gpu {
-    pub id: u16,
+    pub id: wire::DeviceId,
     pub in_use_ns: u64,
     inputs: Vec<Input>,
     window: Span,
@@ -135,7 +135,7 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(analysis: &Analysis, id: u16) -> Self {
+    pub fn new(analysis: &Analysis, id: wire::DeviceId) -> Self {
         let facts = analysis.view.facts();
         let work = analysis.totals.devices.get(&id);
         let work = work.filter(|work| share(work.busy_ns, work.window.duration()) * 100.0 >= IN_USE_LOAD);
@@ -159,7 +159,7 @@ impl Gpu {
     }
 
     /// The ids of the metrics that [`take`](Self::take) wants.
-    pub fn metrics(&self) -> impl Iterator<Item = u32> {
+    pub fn metrics(&self) -> impl Iterator<Item = wire::MetricId> {
         self.inputs.iter().map(|input| input.metric)
     }
 
@@ -178,7 +178,7 @@ impl Gpu {
     }
 
     /// Takes the next reading of one of its metrics.
-    pub fn take(&mut self, metric: u32, value: Option<f64>, span: Span) {
+    pub fn take(&mut self, metric: wire::MetricId, value: Option<f64>, span: Span) {
         self.judge_until(span.start);
         let Some(input) = self.inputs.iter_mut().find(|input| input.metric == metric) else { return };
         let has_lapsed = input.holds_until < span.start;
@@ -285,10 +285,10 @@ impl Gpu {
     }
 }
 
-fn inputs(facts: &Facts, id: u16) -> Vec<Input> {
+fn inputs(facts: &Facts, id: wire::DeviceId) -> Vec<Input> {
     let prefix = format!("gpu{id}.");
     // A Jetson's own GPU is number 0, and has no reasons from NVML.
-    let is_integrated = id == 0 && facts.metric_named("gpu0.throttle").is_none();
+    let is_integrated = id.0 == 0 && facts.metric_named("gpu0.throttle").is_none();
     let mut inputs = Vec::new();
     for metric in facts.metrics.values() {
         let name = metric.name.as_str();

@@ -35,7 +35,7 @@ pub fn run(analysis: &Analysis) -> (Vec<Gpu>, Alarms) {
         gpu_of_metric.extend(gpu.metrics().map(|metric| (metric, index)));
     }
     let counters = facts.metrics.values().filter(|metric| metric.name.starts_with("throttle.overcurrent"));
-    let counters: HashSet<u32> = counters.map(|metric| metric.id).collect();
+    let counters: HashSet<wire::MetricId> = counters.map(|metric| metric.id).collect();
 
     let mut alarms = Alarms::default();
     if gpu_of_metric.is_empty() && counters.is_empty() {
@@ -44,11 +44,15 @@ pub fn run(analysis: &Analysis) -> (Vec<Gpu>, Alarms) {
     // The last sample of a recording lies at its very end.
     let read = Span::new(window.start.saturating_sub(LOOKBACK_NS), window.end.saturating_add(1));
     analysis.view.for_each_node_sample(read, |sample| {
-        if let Some(&index) = gpu_of_metric.get(&sample.op) {
-            gpus[index].take(sample.op, facts.reading(sample), Span::new(sample.start, facts.holds_until(sample)));
-        } else if counters.contains(&sample.op) && sample.value > 0 && sample.start >= window.start {
+        if let Some(&index) = gpu_of_metric.get(&sample.metric()) {
+            gpus[index].take(
+                sample.metric(),
+                facts.reading(sample),
+                Span::new(sample.start, facts.holds_until(sample)),
+            );
+        } else if counters.contains(&sample.metric()) && sample.value > 0 && sample.start >= window.start {
             // A counter's sample holds the events since the one before.
-            let interval_ns = facts.metrics[&sample.op].interval_ns;
+            let interval_ns = facts.metrics[&sample.metric()].interval_ns;
             alarms.count = alarms.count.saturating_add(sample.value as u64);
             alarms.ns = alarms.ns.saturating_add(interval_ns);
             alarms.first.get_or_insert(Span::new(sample.start.saturating_sub(interval_ns), sample.start).clip(window));

@@ -18,7 +18,7 @@ pub const MODES: [&str; 2] = ["longest", "repeating"];
 enum Subject {
     Gap(Gap),
     /// The gaps on a device between two names.
-    Pair(u16, (NameId, NameId), GapPair),
+    Pair(wire::DeviceId, (NameId, NameId), GapPair),
 }
 
 struct Rows {
@@ -80,7 +80,12 @@ fn shares(causes: &ByCause) -> String {
 
 fn row(analysis: &Analysis, mut cells: Vec<Value<'static>>, gap: Gap, title: String) -> Row {
     let name = |name: Option<NameId>| Value::of(name, |name| Value::text(analysis.names.short(name).to_owned()));
-    cells.extend([Value::id(gap.device), Value::text(gap.causes.largest().name()), name(gap.before), name(gap.after)]);
+    cells.extend([
+        Value::id(gap.device.0),
+        Value::text(gap.causes.largest().name()),
+        name(gap.before),
+        name(gap.after),
+    ]);
     let about = move |analysis: &Analysis| {
         let explain =
             |cause: Cause| format!("{} {}: {}", cause.name(), duration(gap.causes[cause]), describe::cause(cause));
@@ -96,7 +101,7 @@ fn gap_row(analysis: &Analysis, gap: Gap) -> Row {
     row(analysis, vec![Value::Duration(gap.span.duration()), Value::Time(gap.span.start)], gap, title)
 }
 
-fn pair_row(analysis: &Analysis, device: u16, (before, after): (NameId, NameId), pair: GapPair) -> Row {
+fn pair_row(analysis: &Analysis, device: wire::DeviceId, (before, after): (NameId, NameId), pair: GapPair) -> Row {
     let (tally, before, after) = (pair.durations, Some(before), Some(after));
     let mean = Value::of(tally.mean_ns(), Value::Duration);
     let cells = vec![Value::Duration(tally.total_ns), Value::Count(tally.count), mean, Value::Duration(tally.max_ns)];

@@ -11,7 +11,7 @@ use crate::{text, units};
 pub fn draw(canvas: &mut Canvas<'_>, area: Rect, durations: &Distribution, style: Style) {
     let (tally, mut counts) = (durations.tally(), vec![0; area.width.into()]);
     let place = |ns: u64| (ns.max(1) as f64 / tally.min_ns.max(1) as f64).ln();
-    for &(ns, count) in durations.runs() {
+    for &trace::DurationCount { duration_ns: ns, count } in durations.runs() {
         let column = place(ns) / place(tally.max_ns).max(f64::MIN_POSITIVE) * f64::from(area.width - 1);
         counts[(column.round() as usize).min(usize::from(area.width - 1))] += count;
     }

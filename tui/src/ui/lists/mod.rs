@@ -29,7 +29,7 @@ const TEXT_COLUMNS: u16 = 30;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     Event(Span),
-    Gap(u16, Span),
+    Gap(wire::DeviceId, Span),
     Moment(Span),
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ratatui::style::Style;
-use trace::{Cause, Item, Lane, Level, Names, Picture, Row, Span, Total, View};
+use trace::{Cause, Item, Lane, Level, Names, Picture, PictureRow, Span, Total, View};
 
 use crate::ui::canvas::{self, Canvas, PENDING, REDUCED, UNKNOWN};
 use crate::{describe, text, units};
@@ -42,7 +42,7 @@ impl Cells<'_> {
     }
 
     /// Each cell's fill is the share of its time that the fullest of `rows` was busy.
-    pub fn bars(&self, canvas: &mut Canvas<'_>, y: u16, rows: &[Row], style: Option<Style>) {
+    pub fn bars(&self, canvas: &mut Canvas<'_>, y: u16, rows: &[PictureRow], style: Option<Style>) {
         for column in self.columns() {
             let cell =
                 rows.iter().map(|row| row.cells[column]).max_by_key(|cell| (cell.name().is_some(), cell.busy_ns()));
@@ -71,7 +71,7 @@ impl Cells<'_> {
         share.map_or(' ', canvas::bar)
     }
 
-    pub fn lane(&self, canvas: &mut Canvas<'_>, y: u16, lane: Lane, row: &Row) {
+    pub fn lane(&self, canvas: &mut Canvas<'_>, y: u16, lane: Lane, row: &PictureRow) {
         let plain = matches!(lane, Lane::Overheads { .. }).then(|| canvas.theme.faint());
         self.bars(canvas, y, std::slice::from_ref(row), plain);
         if let Lane::Marks { .. } = lane {
@@ -118,7 +118,7 @@ impl Cells<'_> {
         }
     }
 
-    fn marks(&self, canvas: &mut Canvas<'_>, y: u16, row: &Row) {
+    fn marks(&self, canvas: &mut Canvas<'_>, y: u16, row: &PictureRow) {
         let mut next = row.cells.len();
         for (column, name) in
             row.cells.iter().enumerate().rev().filter_map(|(column, cell)| Some((column, cell.name()?)))
@@ -153,7 +153,7 @@ impl Cells<'_> {
     }
 
     /// `rows` are those of [`Cause::ALL`]. A cell shows its largest cause if it is idle for a sixteenth or more.
-    pub fn idle(&self, canvas: &mut Canvas<'_>, y: u16, rows: &[Row]) {
+    pub fn idle(&self, canvas: &mut Canvas<'_>, y: u16, rows: &[PictureRow]) {
         let cause = |column: usize| {
             let times = Cause::ALL.into_iter().zip(rows).map(|(cause, row)| (row.cells[column].busy_ns(), cause));
             let idle_ns: u64 = times.clone().map(|(ns, _)| ns).total();

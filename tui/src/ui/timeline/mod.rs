@@ -22,7 +22,7 @@ use std::time::Instant;
 
 use ratatui::layout::{Position, Rect};
 use ratatui::style::Style;
-use trace::{Cause, Job, Lane, Picture, Request, Series, Span, Spot, View};
+use trace::{Cause, Job, Lane, Picture, PictureRequest, Selectable, Series, Span, View};
 
 pub use axis::Axis;
 use cells::Cells;
@@ -48,7 +48,13 @@ pub struct Scene<'a> {
 
 impl Scene<'_> {
     pub fn picture(&self, window: Span, axis: &Axis, lanes: &[Lane], series: &[Series]) -> Picture {
-        self.view.picture(&Request { window, columns: axis.plot.width.into(), lanes, series, deadline: self.deadline })
+        self.view.picture(&PictureRequest {
+            window,
+            columns: axis.plot.width.into(),
+            lanes,
+            series,
+            deadline: self.deadline,
+        })
     }
 
     /// A sensor's unit, and its scale, which stays put while the view moves.
@@ -101,8 +107,8 @@ impl Timeline {
 
     /// Finds the selected event again in a view whose names have other numbers. It may have been forgotten.
     pub fn carry_over(&mut self, view: &View) {
-        self.chosen.take_if(|content| matches!(content, Content::Lane(Lane::Loose { .. })));
-        let Some(Spot::Event(_, old)) = self.selection.as_ref().map(|selection| &selection.spot) else { return };
+        self.chosen.take_if(|content| matches!(content, Content::Lane(Lane::Unnested { .. })));
+        let Some(Selectable::Event(_, old)) = self.selection.as_ref().map(|selection| &selection.spot) else { return };
         let found = view.event_like(old);
         self.selection = found.map(|spot| Selection::new(view, spot, &Job::default()));
     }
@@ -218,10 +224,10 @@ impl Timeline {
     /// The selection and its counterpart lose their colour and are underlined.
     fn highlight(&self, canvas: &mut Canvas<'_>, y: u16, row: &Row, cells: &Cells<'_>) {
         let Some(selection) = &self.selection else { return };
-        let is_on_row = |spot: &&Spot| match (spot, &row.content) {
-            (Spot::Gap(device, _), Content::Idle(own)) => device == own,
-            (Spot::Event(Lane::Stream { device, .. }, _), Content::Lane(Lane::Device(own))) => device == own,
-            (Spot::Event(lane, _), content) => content.lane() == Some(*lane),
+        let is_on_row = |spot: &&Selectable| match (spot, &row.content) {
+            (Selectable::Gap(device, _), Content::Idle(own)) => device == own,
+            (Selectable::Event(Lane::Stream { device, .. }, _), Content::Lane(Lane::Device(own))) => device == own,
+            (Selectable::Event(lane, _), content) => content.lane() == Some(*lane),
             _ => false,
         };
         for spot in [&selection.spot].into_iter().chain(&selection.counterpart).filter(is_on_row) {
@@ -240,7 +246,7 @@ fn draw_row(
     content: &Content,
     cells: &Cells<'_>,
     scene: Scene<'_>,
-    (rows, levels): (&mut &[trace::Row], &mut &[Vec<trace::Level>]),
+    (rows, levels): (&mut &[trace::PictureRow], &mut &[Vec<trace::Level>]),
 ) -> String {
     match content {
         Content::Lane(lane) => {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use trace::{Cause, Lane, Series, View};
+use wire::{DeviceId, ProcessId, ThreadId};
 
 use crate::describe;
 
@@ -12,8 +13,8 @@ const THREADS_ON_TOP: usize = 4;
 /// Rows that fold together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Group {
-    Thread(u32, u32),
-    Device(u16),
+    Thread(ProcessId, ThreadId),
+    Device(DeviceId),
     Node,
 }
 
@@ -21,7 +22,7 @@ pub enum Group {
 pub enum Content {
     Lane(Lane),
     /// Why a device is idle.
-    Idle(u16),
+    Idle(DeviceId),
     Sensor(Series),
     /// Marks the time in which any of these is not 0.
     Throttle(Vec<Series>),
@@ -63,7 +64,9 @@ pub fn all(view: &View, has_throttled: impl Fn(Series) -> bool) -> Vec<Row> {
             Lane::Overheads { process, thread } if lanes.contains(&Lane::Calls { process, thread }) => {
                 (Group::Thread(process, thread), "overhead".into())
             }
-            Lane::Loose { process, family } => (Group::Thread(process, u32::MAX), names.short(family).to_owned()),
+            Lane::Unnested { process, family } => {
+                (Group::Thread(process, ThreadId(u32::MAX)), names.short(family).to_owned())
+            }
             Lane::Device(id) => (Group::Device(id), format!("GPU {id}")),
             Lane::Communication(id) => (Group::Device(id), "comm only".into()),
             Lane::Stream { device, process, stream } => match facts.pid(process).filter(|_| several) {
@@ -86,8 +89,9 @@ pub fn all(view: &View, has_throttled: impl Fn(Series) -> bool) -> Vec<Row> {
     for (group, rows) in groups {
         for (index, (label, content)) in rows.into_iter().enumerate() {
             let label = match group {
-                Group::Thread(process, thread) if index == 0 && thread != u32::MAX => {
-                    let is_first = titled.insert(process) && !facts.threads.contains_key(&(process, thread));
+                Group::Thread(process, thread) if index == 0 && thread != ThreadId(u32::MAX) => {
+                    let is_first =
+                        titled.insert(process) && !facts.threads.contains_key(&trace::ThreadKey { process, thread });
                     if is_first { describe::process(facts, process) } else { describe::thread(facts, process, thread) }
                 }
                 _ => label,
@@ -115,7 +119,7 @@ fn add_sensors(
     let any_work = groups.keys().any(|group| matches!(group, Group::Device(_)));
     let with_sensors =
         facts.metrics.values().filter_map(|it| it.name.strip_prefix("gpu")?.split('.').next()?.parse().ok());
-    for id in with_sensors.collect::<BTreeSet<u16>>() {
+    for id in with_sensors.collect::<BTreeSet<DeviceId>>() {
         if !any_work {
             groups.entry(Group::Device(id)).or_default().extend(sensor(&format!("GPU {id}"), &format!("gpu{id}.load")));
         }

@@ -1,7 +1,7 @@
 //! The selected event or gap, explained.
 
 use ratatui::style::Style;
-use trace::{Cause, Item, Job, Lane, Names, Span, Spot, View};
+use trace::{Cause, Item, Job, Lane, Names, Selectable, Span, View};
 use wire::Kind;
 
 use crate::ui::canvas::Line;
@@ -12,19 +12,19 @@ use crate::{analysis, describe, text};
 const SUMMED_BLOCKS: usize = 64;
 
 pub struct Selection {
-    pub spot: Spot,
+    pub spot: Selectable,
     /// The launch call of GPU work, or the first work of a call.
-    pub counterpart: Option<Spot>,
+    pub counterpart: Option<Selectable>,
     pub lines: Vec<Line>,
 }
 
 impl Selection {
-    pub fn new(view: &View, spot: Spot, job: &Job) -> Self {
+    pub fn new(view: &View, spot: Selectable, job: &Job) -> Self {
         let (counterpart, title, lines) = match &spot {
-            Spot::Gap(device, span) => {
+            Selectable::Gap(device, span) => {
                 (None, format!("gap on GPU {device}"), gap(view, *device, *span, job).unwrap_or_default())
             }
-            Spot::Event(_, item) => {
+            Selectable::Event(_, item) => {
                 let (counterpart, names) = (view.counterpart(item), view.names());
                 let title = format!("{} {}", item.event.kind.name(), text::squeeze(describe::item(item, &names), 200));
                 let title = if names.short(item.name).starts_with(item.event.kind.name()) {
@@ -45,15 +45,15 @@ impl Selection {
 
     pub fn lane(&self) -> Lane {
         match self.spot {
-            Spot::Event(lane, _) => lane,
-            Spot::Gap(device, _) => Lane::Idle(device, Cause::Host),
+            Selectable::Event(lane, _) => lane,
+            Selectable::Gap(device, _) => Lane::Idle(device, Cause::Host),
         }
     }
 }
 
-fn event(view: &View, names: &Names, item: &Item, counterpart: Option<&Spot>, job: &Job) -> Vec<String> {
+fn event(view: &View, names: &Names, item: &Item, counterpart: Option<&Selectable>, job: &Job) -> Vec<String> {
     let (event, facts) = (item.event, view.facts());
-    let other = counterpart.and_then(|spot| if let Spot::Event(_, other) = spot { Some(other) } else { None });
+    let other = counterpart.and_then(|spot| if let Selectable::Event(_, other) = spot { Some(other) } else { None });
     let apart =
         |from: u64, to: u64| format!("{} {}", duration(to.abs_diff(from)), if to >= from { "after" } else { "before" });
     let owner = describe::process(facts, item.process);
@@ -76,7 +76,7 @@ fn event(view: &View, names: &Names, item: &Item, counterpart: Option<&Spot>, jo
             full.into(),
         ];
     }
-    let place = describe::dotted([owner, describe::thread(facts, item.process, event.lane)]);
+    let place = describe::dotted([owner, describe::thread(facts, item.process, event.thread())]);
     let about = match (event.kind, other) {
         (Kind::Call, _) if event.value != 0 => format!("returned {}", describe::cuda_error(event.value)),
         (Kind::Call, Some(work)) => {
@@ -108,7 +108,7 @@ fn meanwhile(view: &View, span: Span, job: &Job) -> Option<String> {
     Some(text)
 }
 
-fn gap(view: &View, id: u16, span: Span, job: &Job) -> Option<Vec<String>> {
+fn gap(view: &View, id: wire::DeviceId, span: Span, job: &Job) -> Option<Vec<String>> {
     let (totals, facts) = (view.try_totals(span.into(), job)?, view.facts());
     let (device, names) = (totals.devices.get(&id)?, view.names());
     let mut causes: Vec<Cause> = Cause::ALL.into_iter().filter(|&cause| device.idle.causes[cause] > 0).collect();
@@ -127,8 +127,10 @@ fn gap(view: &View, id: u16, span: Span, job: &Job) -> Option<Vec<String>> {
     let gap = device.longest.first()?;
     let waited = gap.launcher.filter(|_| gap.causes[Cause::Host] > 0).and_then(|thread| view.cpu_wait(thread, span));
     // Samples are further apart than most gaps are long, so only a wait that could explain the gap is told.
-    let explains = |&(ns, around): &(u64, Span)| ns >= gap.causes[Cause::Host] / 4 && ns >= around.duration() / 100;
-    lines.extend(waited.filter(explains).map(|(ns, around)| {
+    let explains = |&trace::CpuWait { waited_ns: ns, span: around }: &trace::CpuWait| {
+        ns >= gap.causes[Cause::Host] / 4 && ns >= around.duration() / 100
+    };
+    lines.extend(waited.filter(explains).map(|trace::CpuWait { waited_ns: ns, span: around }| {
         format!(
             "the launching thread waited for a CPU for {} of the {} around this",
             duration(ns),
