@@ -8,6 +8,7 @@ use std::fmt::Display;
 pub struct Stat {
     pub name: String,
     state: char,
+    pub parent: u32,
     pub group: i32,
     pub session: i32,
     /// The process group in the foreground of its terminal, or -1 if it has no terminal.
@@ -41,6 +42,7 @@ impl Stat {
         Some(Stat {
             name: name.to_owned(),
             state: field(&fields, 3)?,
+            parent: field(&fields, 4)?,
             group: field(&fields, 5)?,
             session: field(&fields, 6)?,
             foreground_group: field(&fields, 8)?,

@@ -103,11 +103,27 @@ impl Descendants {
                 Ok(bytes) if !bytes.contains(&b'=') => {
                     let is_own_group = stat.group == std::process::id() as i32;
                     let is_shared_group = Stat::own().is_some_and(|sampler| sampler.group == stat.group);
-                    return is_own_group || (is_shared_group && !bytes.is_empty());
+                    return is_own_group || (is_shared_group && !bytes.is_empty() && !self.is_another_job(stat));
                 }
                 Ok(bytes) => return bytes.split(|&byte| byte == 0).any(|entry| entry == self.marker),
                 Err(_) => return false,
             }
+        }
+        false
+    }
+
+    /// Whether a process in the sampler's group descends from an older one there, such as the script that started the
+    /// sampler. What the command left behind does not: it has been adopted by `init`, or by a process outside the group.
+    fn is_another_job(&self, stat: &Stat) -> bool {
+        let mut pid = stat.parent;
+        while pid > 1
+            && let Some(ancestor) = Stat::of(pid)
+            && ancestor.group == stat.group
+        {
+            if ancestor.start_ticks <= self.sampler_start_ticks {
+                return true;
+            }
+            pid = ancestor.parent;
         }
         false
     }

@@ -92,3 +92,24 @@ fn a_child_whose_environment_cannot_be_read_is_named_too() {
     machine.touch("end");
     assert_has(&said(&machine), "still running, and not recorded from here on: stand-in-progra");
 }
+
+#[test]
+fn a_retitled_process_is_named_only_if_the_command_left_it_behind() {
+    // A title leaves an environment without any variable, as this does.
+    let retitled = "perl -e '$0 = q(server); open F, q(>up); select undef, undef, undef, 0.02 until -e q(end)'";
+    for is_of_the_command in [true, false] {
+        let machine = Machine::default();
+        let start = if is_of_the_command { format!("{retitled} &") } else { String::new() };
+        let mut sampler = machine.sampler("sh -c");
+        sampler.arg(format!("{start} stand-in-program touch=on wait=up"));
+        let mut sampler = sampler.stderr(File::create(machine.path("said")).unwrap()).spawn().unwrap();
+        machine.wait_for_touch("on");
+        let mut other_job = std::process::Command::new("sh");
+        other_job.args(["-c", if is_of_the_command { "true" } else { retitled }]).current_dir(machine.path(""));
+        let mut other_job = other_job.spawn().unwrap();
+        assert!(sampler.wait().unwrap().success());
+        machine.touch("end");
+        other_job.wait().unwrap();
+        assert_eq!(said(&machine).contains("still running"), is_of_the_command, "{}", said(&machine));
+    }
+}
