@@ -8,6 +8,20 @@ from frames import worst_lateness_ns
 from rig import Rig, Skipped, Word, check
 
 
+def assert_only_host_functions_hide_time(rig: Rig) -> None:
+    """Work that stays queued behind a host function has no known cause, as happens to JAX on a shared GPU.
+
+    With no holes in the trace, the only other source of unknown time is work that lacks its launch call.
+    """
+    events = rig.report("events")
+    calls = [event for event in events if event["kind"] == "call"]
+    assert any(call["name"].endswith("LaunchHostFunc") for call in calls), "time is unknown without a host function"
+    launched = {(call["process"], call["correlation"]) for call in calls}
+    for event in events:
+        if event["kind"] in ("kernel", "copy", "memset"):
+            assert (event["process"], event["correlation"]) in launched, f"no launch call for {event}"
+
+
 def compare(rig: Rig, command: list[Word], *options: Word, processes: int = 1) -> str:
     """The independent count is a run under floor.cpp, which reads the records through NVIDIA's own headers."""
     counted, counts = rig.run(command, rig.floor(FLOOR_COUNT="1"))
@@ -19,7 +33,9 @@ def compare(rig: Rig, command: list[Word], *options: Word, processes: int = 1) -
     recorded = [summary[kind] for kind in ("kernels", "copies", "memsets")]
     assert recorded == expected and expected[0] > 0, f"{recorded} against {expected}: {said}"
     assert summary["complete"] and summary["lost_events"] == 0 and not summary["unknown"], summary["unknown"]
-    assert len(summary["devices"]) == 1 and summary["devices"][0]["unknown_ns"] == 0, summary["devices"]
+    assert len(summary["devices"]) == 1, [device["name"] for device in summary["devices"]]
+    if summary["devices"][0]["unknown_ns"]:
+        assert_only_host_functions_hide_time(rig)
     assert sum(process["cupti"] is not None for process in summary["processes"]) >= processes
     trace = rig.folder / "trace.bin"
     assert worst_lateness_ns(trace) == 0, f"work came {worst_lateness_ns(trace)} ns behind a checkpoint"

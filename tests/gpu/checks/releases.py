@@ -1,5 +1,6 @@
 """How releases of CUPTI differ. Beside Nsight Compute's, it tries those that GPTUI_CHECK_CUPTI lists like PATH."""
 
+import ctypes
 import os
 from pathlib import Path
 
@@ -21,6 +22,15 @@ def release_of(rig: Rig) -> str:
     return str(rig.report("summary")["processes"][0]["cupti"].split()[0])
 
 
+def reports_host_nodes(rig: Rig) -> bool:
+    """A graph's host nodes have records from CUDA 13.1 on. With an older driver, CUPTI accepts the request for them
+    and delivers none.
+    """
+    driver = ctypes.c_int()
+    assert ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(driver)) == 0
+    return driver.value >= 13_010 and tuple(map(int, release_of(rig).split("."))) >= (13, 1)
+
+
 @check(alone=True)
 def hidden_work(rig: Rig) -> str:
     """Whether or not CUPTI reports the work, its time is not called idle."""
@@ -30,8 +40,7 @@ def hidden_work(rig: Rig) -> str:
             said = rig.run(rig.traced([rig.tools.compiled("hidden.cu"), way], "--cupti", library))[1]
             device = rig.report("summary")["devices"][0]
             is_told = device["busy_ns"] + device["unknown_ns"] > 0.95 * BUSY_NS
-            # Before 13.1, nothing tells of a graph's host nodes.
-            is_exempt = way == "host-node" and tuple(map(int, release_of(rig).split("."))) < (13, 1)
+            is_exempt = way == "host-node" and not reports_host_nodes(rig)
             assert is_told or is_exempt, f"{way} with {library}: {device}: {said}"
             shown = "busy" if device["busy_ns"] > BUSY_NS / 2 else "unknown" if is_told else "queued"
             results.append(f"{release_of(rig)} {way} {shown}")
