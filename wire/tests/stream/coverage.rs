@@ -2,7 +2,9 @@
 
 use wire::measure::{Coverage, Span};
 use wire::record::{Checkpoint, End, Header, Process, ProcessEnd};
-use wire::{NODE, Record};
+use wire::{ProcessId, Record};
+
+const NODE: u32 = ProcessId::NODE.0;
 
 fn covering(parts: impl IntoIterator<Item = Vec<Record>>) -> Coverage {
     let mut coverage = Coverage::default();
@@ -18,15 +20,15 @@ fn header(begin_ns: u64) -> Record {
 }
 
 fn process(id: u32, since_ns: u64) -> Record {
-    Process { id, cuda_since_ns: Some(since_ns), ..Process::default() }.into()
+    Process { id: ProcessId(id), cuda_since_ns: Some(since_ns), ..Process::default() }.into()
 }
 
 fn checkpoint(process: u32, complete_ns: u64) -> Record {
-    Checkpoint { process, complete_ns, newest_ns: complete_ns, ..Checkpoint::default() }.into()
+    Checkpoint { process: ProcessId(process), complete_ns, newest_ns: complete_ns, ..Checkpoint::default() }.into()
 }
 
 fn end(process: u32, time_ns: u64) -> Record {
-    ProcessEnd::flushed(process, time_ns).into()
+    ProcessEnd::flushed(ProcessId(process), time_ns).into()
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use link::budget::BudgetEncoder;
 use wire::codes::HoleCause;
 use wire::record::{Checkpoint, End, Hole, Name, Subject, Totals, WorkTotal};
-use wire::{Batch, Catalog, Event, Kind, Record};
+use wire::{Batch, Catalog, DefinitionId, Event, Kind, ProcessId, Record};
 
 use crate::support::*;
 
@@ -14,7 +14,7 @@ fn calls(name: u32, count: u64) -> Batch {
         let start = index * 1000 + index * index % 977;
         Event { kind: Kind::Call, op: name, start, end: start + index % 311, ..Event::default() }
     };
-    Batch { events: (0..count).map(call).collect(), ..Batch::new(1) }
+    Batch { events: (0..count).map(call).collect(), ..Batch::new(ProcessId(1)) }
 }
 
 #[test]
@@ -23,9 +23,9 @@ fn ever_new_names_are_each_defined_before_use_although_tables_are_bounded() {
     let total = 3 * wire::limits::DEFINITIONS as u64;
     for index in 0..total {
         catalog.make_room();
-        let op = catalog.name(&format!("name {index}"), |name| encoder.push_record(&name));
-        let call = Event { kind: Kind::Call, op, start: index, end: index, ..Event::default() };
-        encoder.push_batch(&Batch { events: vec![call], ..Batch::new(1) });
+        let name = catalog.name(&format!("name {index}"), |name| encoder.push_record(&name));
+        let call = Event { kind: Kind::Call, op: name.0, start: index, end: index, ..Event::default() };
+        encoder.push_batch(&Batch { events: vec![call], ..Batch::new(ProcessId(1)) });
     }
     encoder.flush();
     let (mut names, mut seen) = (HashMap::new(), 0);
@@ -33,7 +33,7 @@ fn ever_new_names_are_each_defined_before_use_although_tables_are_bounded() {
         match piece {
             Read::Record(Record::Name(name)) => drop(names.insert(name.id, name.text)),
             Read::Block(batch) => batch.events.iter().for_each(|call| {
-                assert_eq!(names[&call.op], format!("name {}", call.start));
+                assert_eq!(names[&call.definition()], format!("name {}", call.start));
                 seen += 1;
             }),
             _ => {}
@@ -46,14 +46,14 @@ fn ever_new_names_are_each_defined_before_use_although_tables_are_bounded() {
 fn a_late_reader_gets_the_header_and_the_names_in_use_from_a_small_share_of_the_bytes() {
     let mut encoder = encoder(500);
     for (id, text) in [(1, "in use"), (2, "never used")] {
-        encoder.push_record(&Name { id, text: text.to_owned() }.into());
+        encoder.push_record(&Name { id: DefinitionId(id), text: text.to_owned() }.into());
     }
     encoder.push_batch(&calls(1, 100_000));
     let bytes = std::mem::take(encoder.output());
     let late = records(&bytes[bytes.len() / 2..]);
     assert!(late.iter().any(|record| matches!(record, Record::Header(_))));
-    assert!(late.contains(&Name { id: 1, text: "in use".to_owned() }.into()));
-    assert!(!records(&bytes).iter().any(|record| matches!(record, Record::Name(Name { id: 2, .. }))));
+    assert!(late.contains(&Name { id: DefinitionId(1), text: "in use".to_owned() }.into()));
+    assert!(!records(&bytes).iter().any(|record| matches!(record, Record::Name(Name { id: DefinitionId(2), .. }))));
 
     let is_repeated = |read: &Read| matches!(read, Read::Record(Record::Header(_) | Record::Name(_)));
     let repeated: usize =
@@ -78,11 +78,11 @@ fn nothing_is_repeated_after_the_end() {
 fn a_checkpoint_follows_its_events_and_counts_them() {
     let mut encoder = encoder(1000);
     encoder.push_batch(&calls(1, 10));
-    encoder.push_record(&Hole { process: 1, start_ns: 5, end_ns: 50_000, ..Hole::default() }.into());
-    encoder.push_record(&Checkpoint { process: 1, complete_ns: 700, ..Checkpoint::default() }.into());
+    encoder.push_record(&Hole { process: ProcessId(1), start_ns: 5, end_ns: 50_000, ..Hole::default() }.into());
+    encoder.push_record(&Checkpoint { process: ProcessId(1), complete_ns: 700, ..Checkpoint::default() }.into());
     assert!(!records(encoder.output()).iter().any(|record| matches!(record, Record::Checkpoint(_))));
     encoder.flush();
-    let expected = Checkpoint { process: 1, complete_ns: 700, newest_ns: 50_000, events: 10, holes: 1 };
+    let expected = Checkpoint { process: ProcessId(1), complete_ns: 700, newest_ns: 50_000, events: 10, holes: 1 };
     let pieces = read(encoder.output());
     assert!(matches!(&pieces[2..4], [Read::Block(_), Read::Record(found)] if *found == expected.into()));
 }
@@ -90,9 +90,9 @@ fn a_checkpoint_follows_its_events_and_counts_them() {
 #[test]
 fn a_reduced_stream_that_is_encoded_again_keeps_its_totals_or_calls_them_lost() {
     let entry = WorkTotal { subject: Subject { kind: Kind::Kernel, op: 1 }, count: 9, ..WorkTotal::default() };
-    let hole = Hole { process: 1, end_ns: 50, cause: HoleCause::TOTALS_ONLY, ..Hole::default() };
+    let hole = Hole { process: ProcessId(1), end_ns: 50, cause: HoleCause::TOTALS_ONLY, ..Hole::default() };
     let reduced: [Record; 4] = [
-        Name { id: 1, text: "only counted".to_owned() }.into(),
+        Name { id: DefinitionId(1), text: "only counted".to_owned() }.into(),
         Totals { until_ns: 50, entries: 1, work: vec![entry], ..Totals::default() }.into(),
         hole.into(),
         End::at(50).into(),

@@ -3,7 +3,7 @@
 use wire::block::RowBlock;
 use wire::codes::HoleCause;
 use wire::record::{Checkpoint, Header, Name, Process};
-use wire::{Batch, Error, Event, FrameWriter, Kind, Label};
+use wire::{Batch, DefinitionId, Error, Event, FrameWriter, Kind, Label, ProcessId};
 
 use crate::damage::{Raw, bodies, framed};
 use crate::support::*;
@@ -11,7 +11,7 @@ use crate::support::*;
 fn example() -> Batch {
     let call = Event { kind: Kind::Call, op: 1, lane: 77, correlation: 9, start: 1000, end: 1400, ..Event::default() };
     let kernel = Event { kind: Kind::Kernel, op: 3, lane: 7, start: 1500, end: 2524, ..call };
-    let mut batch = Batch { events: vec![call, kernel], ..Batch::new(1) };
+    let mut batch = Batch { events: vec![call, kernel], ..Batch::new(ProcessId(1)) };
     let range = Event { kind: Kind::Range, start: 900, end: 3000, correlation: 1, ..call };
     batch.push_labelled(range, Label::new("", "step"));
     batch
@@ -24,7 +24,7 @@ pub fn hex(bytes: &[u8]) -> String {
 /// A round trip cannot notice that the format changed.
 #[test]
 fn the_bytes_are_those_of_the_specification() {
-    let checkpoint = Checkpoint { process: 1, complete_ns: 300, newest_ns: 300, events: 2, holes: 0 };
+    let checkpoint = Checkpoint { process: ProcessId(1), complete_ns: 300, newest_ns: 300, events: 2, holes: 0 };
     assert_eq!(hex(&framed(&checkpoint)), "000603010203040701ac02ac020205c4086d4200");
     assert_eq!(
         hex(&bodies(&encode(&[example()], 100))[1].1),
@@ -34,7 +34,7 @@ fn the_bytes_are_those_of_the_specification() {
 
 #[test]
 fn a_short_body_takes_defaults_and_a_long_one_is_read_as_far_as_it_is_known() {
-    let process = Process { id: 2, pid: 40, name: "py".to_owned(), ..Process::default() };
+    let process = Process { id: ProcessId(2), pid: 40, name: "py".to_owned(), ..Process::default() };
     let Raw(kind, body) = bodies(&framed(&process)).remove(0);
     for body in [body[..5].to_vec(), [&body[..], &[9, 9, 9]].concat()] {
         assert_eq!(records(&framed(&Raw(kind, body))), [process.clone().into()]);
@@ -61,7 +61,7 @@ fn a_newer_version_is_refused_by_name() {
 
 #[test]
 fn rows_written_without_allocating_read_like_any_block() {
-    let (batch, mut rows) = (example(), RowBlock::<40, 8>::new(1));
+    let (batch, mut rows) = (example(), RowBlock::<40, 8>::new(ProcessId(1)));
     assert!(rows.push(&batch.events[0]) && rows.push(&batch.events[1]));
     assert!(!rows.push_labelled(&batch.events[2], "", "far too long"), "a refusal changes nothing");
     assert!(rows.push_labelled(&batch.events[2], "", "step"));
@@ -78,9 +78,12 @@ fn values_that_are_not_assigned_yet_have_the_meaning_of_their_range() {
     let meaning = |cause| (HoleCause(cause).is_reduction(), HoleCause(cause).hides_gpu_work());
     assert_eq!([31, 32, 47, 48].map(meaning), [(true, false), (true, true), (true, true), (false, true)]);
 
-    let (mut encoder, name) = (encoder(100), Name { id: 5, text: "new".to_owned() }.into());
+    let (mut encoder, name) = (encoder(100), Name { id: DefinitionId(5), text: "new".to_owned() }.into());
     encoder.push_record(&name);
-    encoder.push_batch(&Batch { events: vec![Event { kind: Kind(48), op: 5, ..Event::default() }], ..Batch::new(1) });
+    encoder.push_batch(&Batch {
+        events: vec![Event { kind: Kind::from_code(48), op: 5, ..Event::default() }],
+        ..Batch::new(ProcessId(1))
+    });
     encoder.flush();
     assert!(records(encoder.output()).contains(&name));
 }

@@ -2,7 +2,7 @@
 
 use wire::limits::{LIST_ITEMS, TEXT_BYTES, TIME_NS};
 use wire::record::{BusyTotal, Counts, Cut, LongGap, Name, Outline, Totals};
-use wire::{Error, Label, Record};
+use wire::{CounterId, DefinitionId, Error, Label, Record};
 
 use crate::damage::{Raw, framed};
 use crate::support::*;
@@ -10,7 +10,10 @@ use crate::support::*;
 #[test]
 fn long_text_is_cut() {
     let (long, cut) = ("x".repeat(TEXT_BYTES + 1), "x".repeat(TEXT_BYTES));
-    assert_eq!(records(&framed(&Name { id: 1, text: &long })), [Name { id: 1, text: cut.clone() }.into()]);
+    assert_eq!(
+        records(&framed(&Name { id: DefinitionId(1), text: &long })),
+        [Name { id: DefinitionId(1), text: cut.clone() }.into()]
+    );
 
     fn bytes(value: impl serde::Serialize) -> Vec<u8> {
         postcard::to_stdvec(&value).unwrap()
@@ -26,7 +29,7 @@ fn long_text_is_cut() {
 fn long_lists_and_late_times_are_refused() {
     let (too_many, late_gap) = (LIST_ITEMS + 1, LongGap { start_ns: 1, duration_ns: u64::MAX, ..LongGap::default() });
     let records: [Record; 6] = [
-        Counts { values: vec![(0, 0.0); too_many], ..Counts::default() }.into(),
+        Counts { values: vec![(CounterId(0), 0.0); too_many], ..Counts::default() }.into(),
         Outline { busy_ns: vec![0; too_many], ..Outline::default() }.into(),
         Outline { gaps: vec![LongGap::default(); too_many], ..Outline::default() }.into(),
         Outline { gaps: vec![late_gap], ..Outline::default() }.into(),

@@ -1,11 +1,12 @@
 //! Holes that wait to be written.
 
+use wire::ProcessId;
 use wire::codes::HoleCause;
 use wire::measure::Losses;
 use wire::record::Hole;
 
 fn hole(cause: HoleCause, start_ns: u64, end_ns: u64, events: u64) -> Hole {
-    Hole { process: 1, start_ns, end_ns, cause, events }
+    Hole { process: ProcessId(1), start_ns, end_ns, cause, events }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use link::budget::BudgetEncoder;
 use wire::block::{KIND, RowBlock, Summary};
 use wire::record::{Checkpoint, End, Header, Process, Shape};
-use wire::{Batch, Catalog, Event, Kind, Overrides, Record};
+use wire::{Batch, Catalog, DefinitionId, Event, Kind, Overrides, ProcessId, Record};
 
 use crate::damage::{Raw, bodies, framed};
 use crate::growth::hex;
@@ -17,7 +17,7 @@ fn kernel(number: u64) -> Event {
 
 /// A batch with a kernel for each of `all`.
 fn kernels(all: &[Overrides]) -> Batch {
-    let mut batch = Batch::new(1);
+    let mut batch = Batch::new(ProcessId(1));
     for (number, overrides) in (0..).zip(all) {
         let overrides = batch.add_overrides(overrides);
         batch.events.push(Event { overrides, ..kernel(number) });
@@ -43,7 +43,7 @@ fn the_columns_are_those_of_the_specification() {
 
 #[test]
 fn rows_carry_overrides_and_a_refusal_changes_nothing() {
-    let mut rows = RowBlock::<200, 0, 8>::new(1);
+    let mut rows = RowBlock::<200, 0, 8>::new(ProcessId(1));
     let too_large = Overrides([u32::MAX; 14]);
     for _ in 0..2 {
         for (number, overrides) in (0..).zip(&example()) {
@@ -60,7 +60,7 @@ fn a_block_with_an_unknown_field_or_too_few_values_is_refused() {
     let read_with = |masks: &[u8], values: &[u8]| {
         let row = postcard::to_stdvec(&(Kind::Kernel, 3u32, 0u16, 0u32, 0u32, 0u64, 500u64, 0i64)).unwrap();
         let columns = [(1u8, &row[..]), (11, masks), (12, values)].map(|(tag, bytes)| (tag, 0u8, bytes.len(), bytes));
-        let body = (Summary::of(1, &[kernel(0)]), postcard::to_stdvec(&columns).unwrap());
+        let body = (Summary::of(ProcessId(1), &[kernel(0)]), postcard::to_stdvec(&columns).unwrap());
         read(&framed(&Raw(KIND, postcard::to_stdvec(&body).unwrap()))).remove(0)
     };
     assert_eq!(read_with(&[2], &[9]), Read::Block(kernels(&[Overrides::from_grid([9, 0, 0])])));
@@ -89,8 +89,9 @@ fn a_link_with_room_carries_overrides_from_round_to_round() {
     let mut encoder = BudgetEncoder::new(1, 1 << 20);
     encoder.push_record(&Header::new().into());
     encoder.push_batch(&batch);
-    encoder.push_record(&Process { id: 1, cuda_since_ns: Some(0), ..Process::default() }.into());
-    encoder.push_record(&Checkpoint { process: 1, complete_ns: 9_500_000_000, ..Checkpoint::default() }.into());
+    encoder.push_record(&Process { id: ProcessId(1), cuda_since_ns: Some(0), ..Process::default() }.into());
+    encoder
+        .push_record(&Checkpoint { process: ProcessId(1), complete_ns: 9_500_000_000, ..Checkpoint::default() }.into());
     encoder.round(0);
     encoder.push_record(&End::at(10_000_000_000).into());
     let pieces = read(encoder.output());
@@ -124,7 +125,13 @@ fn catalogue(launches: impl Iterator<Item = Shape>) -> Catalogued {
 }
 
 fn shape(kernel: u32, length: u32) -> Shape {
-    Shape { name: kernel, grid: [1 + length, 2, 1], block: [128, 1, 1], registers: 32, ..Shape::default() }
+    Shape {
+        name: DefinitionId(kernel),
+        grid: [1 + length, 2, 1],
+        block: [128, 1, 1],
+        registers: 32,
+        ..Shape::default()
+    }
 }
 
 #[test]

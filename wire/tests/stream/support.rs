@@ -2,7 +2,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use wire::block::Unpacker;
 use wire::record::Header;
-use wire::{Batch, Content, Encoder, EncoderOptions, Event, Kind, Label, Overrides, Piece, Record, Skipped, Splitter};
+use wire::{
+    Batch, Content, DeviceId, Encoder, EncoderOptions, Event, Kind, Label, Overrides, Piece, ProcessId, Record,
+    Skipped, Splitter,
+};
 
 pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(0x6770_7475), failure_persistence: None, ..Default::default() }
@@ -56,7 +59,7 @@ pub fn records(bytes: &[u8]) -> Vec<Record> {
 /// In a form that does not depend on order or on the indexes of labels and overrides.
 pub fn resolved<'a>(
     batches: impl IntoIterator<Item = &'a Batch>,
-) -> Vec<(u32, Event, Option<Label>, Option<Overrides>)> {
+) -> Vec<(ProcessId, Event, Option<Label>, Option<Overrides>)> {
     let resolve = |batch: &'a Batch| {
         batch.events.iter().map(move |event| {
             let label = batch.label(event).cloned();
@@ -90,10 +93,10 @@ pub fn encode(batches: &[Batch], block_events: usize) -> Vec<u8> {
 fn event() -> impl Strategy<Value = Event> {
     const HALF: u64 = wire::limits::TIME_NS / 2;
     let time = || prop_oneof![8 => 0..100_000u64, 1 => 0..HALF, 1 => Just(HALF - 1)];
-    let kind = prop::sample::select(vec![0, 0, 1, 2, 9, 16, 16, 17, 18, 32, 33, 34, 200]).prop_map(Kind);
+    let kind = prop::sample::select(vec![0, 0, 1, 2, 9, 16, 16, 17, 18, 32, 33, 34, 200]).prop_map(Kind::from_code);
     let small = || prop_oneof![8 => 0..3u32, 1 => any::<u32>(), 1 => u32::MAX - 2..];
     let value = prop_oneof![Just(0), any::<i64>(), Just(i64::MIN), Just(i64::MAX)];
-    (kind, time(), time(), small(), small(), small(), 0..2u16, value, 0..=3u32).prop_map(
+    (kind, time(), time(), small(), small(), small(), (0..2u16).prop_map(DeviceId), value, 0..=3u32).prop_map(
         |(kind, start, duration, op, lane, correlation, device, value, overrides)| {
             let overrides = if kind == Kind::Kernel { overrides } else { 0 };
             let op = if kind.is_labelled() { op % 3 } else { op };
@@ -107,7 +110,12 @@ pub fn batches(most_events: usize) -> impl Strategy<Value = Vec<Batch>> {
     let field = prop_oneof![4 => Just(0), 4 => 0..300u32, 1 => any::<u32>()];
     let overrides =
         prop::array::uniform(field).prop_map(Overrides).prop_filter("they change something", |it| !it.is_none());
-    let batch = (0..3u32, prop::collection::vec(event(), 1..most_events), labels, prop::collection::vec(overrides, 3));
+    let batch = (
+        (0..3u32).prop_map(ProcessId),
+        prop::collection::vec(event(), 1..most_events),
+        labels,
+        prop::collection::vec(overrides, 3),
+    );
     let batch = batch.prop_map(|(process, events, labels, overrides)| Batch { process, events, labels, overrides });
     prop::collection::vec(batch, 1..4)
 }

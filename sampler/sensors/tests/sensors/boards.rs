@@ -28,7 +28,7 @@ fn check_board(board: &Board, log: Option<FileLog>) {
     let seen = watch.seen();
     assert_eq!(seen.latest(), board.expect);
     assert_eq!(
-        seen.gpus.iter().map(|gpu| (gpu.id, &gpu.name)).collect::<Vec<_>>(),
+        seen.gpus.iter().map(|gpu| (gpu.id.0, &gpu.name)).collect::<Vec<_>>(),
         Vec::from_iter(board.is.get("gpu").map(|name| (0, name)))
     );
     assert_eq!(seen.notes, [""; 0]);

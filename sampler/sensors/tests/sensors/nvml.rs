@@ -10,7 +10,7 @@ fn several_gpus_keep_their_identity_and_their_power_adds_up() {
         watch.more("power.total", 5);
         watch.until("the GPUs", |seen| seen.discovered);
         let seen = watch.seen();
-        let identities: Vec<_> = seen.gpus.iter().map(|gpu| (gpu.id, gpu.uuid, gpu.compute_capability)).collect();
+        let identities: Vec<_> = seen.gpus.iter().map(|gpu| (gpu.id.0, gpu.uuid, gpu.compute_capability)).collect();
         assert_eq!(identities, [(0, [1; 16], [9, 0]), (1, [2; 16], [9, 0])]);
         assert_eq!((seen.gpus[1].memory_bytes, seen.driver.as_str()), (80 << 30, "580.95.05"));
         assert!(seen.readings["power.total"].iter().all(|total| total == "301.5 W"));
@@ -142,7 +142,7 @@ fn each_mig_instance_is_a_gpu_with_its_own_memory_and_its_cards_sensors() {
         assert!(!latest.keys().any(|name| name.contains("load") && !name.starts_with("gpu1.")), "{latest:?}");
 
         let seen = watch.seen();
-        let gpus: Vec<_> = seen.gpus.iter().map(|gpu| (gpu.id, gpu.uuid[0], gpu.compute_capability)).collect();
+        let gpus: Vec<_> = seen.gpus.iter().map(|gpu| (gpu.id.0, gpu.uuid[0], gpu.compute_capability)).collect();
         assert_eq!(gpus, [(0, 101, [9, 0]), (2, 104, [9, 0]), (1, 2, [9, 0])]);
         assert!(seen.metric("gpu2.power").source.contains("whole card"));
         assert_eq!(seen.notes.len(), 1, "{:?}", seen.notes);

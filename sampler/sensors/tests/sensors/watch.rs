@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use harness::{Board, wait_for};
 use sensors::{Config, FileLog, Output, Sensors};
-use wire::Event;
 use wire::codes::Scope;
 use wire::record::{Device, Metric};
+use wire::{Event, MetricId};
 
 /// Runs `test` on the board in a process of its own, since NVML is found and set up through the environment.
 pub fn on(board: &str, settings: &[(&str, &str)], test: impl FnOnce(Board)) {
@@ -31,7 +31,7 @@ pub struct Seen {
     pub driver: String,
     pub discovered: bool,
     pub notes: Vec<String>,
-    metrics: BTreeMap<u32, Metric<String>>,
+    metrics: BTreeMap<MetricId, Metric<String>>,
     /// Written as in the fixtures.
     pub readings: BTreeMap<String, Vec<String>>,
 }
@@ -49,7 +49,7 @@ impl Seen {
     }
 
     fn take_sample(&mut self, sample: Event) {
-        let Metric { name, unit, decimals, scope, .. } = &self.metrics[&sample.op];
+        let Metric { name, unit, decimals, scope, .. } = &self.metrics[&sample.metric()];
         let name = if *scope == Scope::PER_PID { format!("{name}[{}]", sample.lane) } else { name.clone() };
         let reading = match sample.value {
             Event::NO_READING => "missing".to_owned(),
