@@ -1,21 +1,25 @@
 //! Node metrics: NVML, procfs and whatever sensors the board has. `docs/boards.md` lists them.
 //!
-//! A sensor is a closure that the pool calls at its pace. Finding sensors is itself the job of sensors, so a search
-//! that hangs, or a device that appears late, needs nothing special. Files are only ever opened for reading.
+//! A sensor is a closure that a pool of threads polls at the sensor's own interval. Finding sensors
+//! is itself the job of sensors, so a search that hangs, or a device that appears late, needs
+//! nothing special. Files are only ever opened for reading.
 #![cfg(target_os = "linux")]
 
 mod boards;
 mod chip;
 mod file_log;
-mod gate;
-mod hub;
 mod node;
 mod nvml;
+mod output;
 mod pool;
+mod power_gate;
+mod power_total;
+mod publisher;
+mod reading;
 mod sensor;
+mod series;
 mod sources;
-mod sysroot;
-mod total;
+mod sys_path;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,52 +27,39 @@ use std::time::{Duration, Instant};
 
 pub use boards::Chip;
 pub use file_log::FileLog;
-pub use hub::NEEDS_ROOT;
 pub use node::{Node, identify};
-use sysroot::Sysroot;
+pub use output::Output;
+use pool::Pool;
+pub use publisher::NEEDS_ROOT;
+use publisher::Publisher;
+use sys_path::SysPath;
 
+/// Where and how often to sample.
 pub struct Config {
-    /// Where `sys/`, `proc/`, `etc/` and `var/` are.
+    /// The folder that holds `sys/`, `proc/`, `etc/` and `var/`.
     pub sysroot: PathBuf,
-    /// The time between samples. Sensors that are dear or change slowly take a multiple of it.
+    /// The time between samples. Sensors that are expensive or change slowly use a multiple of it.
     pub interval: Duration,
-    /// Sample times are ns since this.
+    /// The moment from which sample times are counted.
     pub origin: Instant,
-    /// Is told of every file that the sensors look at.
+    /// A log that is told of every file that the sensors look at.
     pub file_log: Option<FileLog>,
 }
 
-#[derive(Clone, Debug)]
-pub enum Output {
-    /// A GPU. Its UUID is all zeros if only CUDA can tell it, as on most Jetsons.
-    Gpu(wire::record::Device<String>),
-    /// A MIG instance, which counts as a GPU. The card that it is part of does not.
-    MigInstance {
-        instance: wire::record::Device<String>,
-        card_uuid: [u8; 16],
-    },
-    Driver(String),
-    /// Comes before the metric's samples, and again if its pace or source changes.
-    Metric(wire::record::Metric<String>),
-    Samples(Vec<wire::Event>),
-    Note(wire::codes::Level, String),
-    /// Every `Gpu`, `MigInstance` and `Driver` has been sent.
-    Discovered,
-}
+/// The running sensors. Dropping the value stops them, without waiting for one that hangs.
+pub struct Sensors(Arc<Pool>);
 
-/// Samples until it is dropped. Dropping does not wait for a sensor that hangs.
-pub struct Sensors(Arc<pool::Pool>);
-
-/// Starts sampling and returns at once. `emit` is called from several threads, one at a time, and must not block.
+/// Starts sampling and returns at once. `emit` is called from several threads, one at a time, and
+/// must not block.
 pub fn start(config: Config, emit: impl Fn(Output) + Send + Sync + 'static) -> Sensors {
-    let root = match &config.file_log {
-        Some(log) => Sysroot::logged(&config.sysroot, log),
-        None => Sysroot::new(&config.sysroot),
-    };
+    let root = SysPath::root(&config.sysroot, config.file_log);
     let node = node::identify_under(&root);
-    let mut first = sources::all(&root, node.chip);
-    first.push(nvml::search(root, node.chip));
-    Sensors(pool::Pool::start(hub::Hub::new(config.origin, Box::new(emit)), config.interval, first))
+
+    let mut searches = sources::searches(&root, node.chip);
+    searches.push(nvml::search(root, node.chip));
+
+    let publisher = Publisher::new(config.origin, Box::new(emit));
+    Sensors(Pool::start(publisher, config.interval, searches))
 }
 
 impl Drop for Sensors {

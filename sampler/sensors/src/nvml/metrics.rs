@@ -1,93 +1,149 @@
-//! One GPU's NVML sensors. Calls can take a driver lock that launches need too, so the dear ones come seldom.
+//! One GPU's NVML sensors. Calls can take a driver lock that launches need too, so the expensive
+//! ones are made seldom.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, UNIX_EPOCH};
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::enums::device::{SampleValue, UsedGpuMemory};
-use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::error::{Bits, NvmlError};
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_POWER_INSTANT;
 use wire::DeviceId;
 
-use crate::gate::{Gate, Power};
-use crate::sensor::{MEDIUM, Missing, SLOW, Sensor, Series, Turn, Unit};
-use crate::total::Total;
+use crate::power_gate::{PowerGate, PowerState};
+use crate::power_total::PowerTotal;
+use crate::reading::{ReadError, Reading};
+use crate::sensor::{MEDIUM, Poll, SLOW, Sensor};
+use crate::series::{Series, Unit};
 
+/// The interval for what is read at every tick.
 const FAST: Duration = Duration::ZERO;
-/// The driver averages the load over at least a sixth of a second, and asking costs ten times what a clock does.
+
+/// The interval for the load. The driver averages it over at least a sixth of a second, and asking
+/// costs ten times what a clock does.
 const LOAD_PERIOD: Duration = Duration::from_millis(200);
 
-/// NVML spins while it waits for the GPU, so its time is all the CPU's.
-const ALLOWANCE: Duration = Duration::from_micros(100);
+/// The time that one call may take. NVML spins while it waits for the GPU, so all of it is CPU time.
+const TIME_BUDGET: Duration = Duration::from_micros(100);
 
-type Query = fn(&Device) -> Result<i64, NvmlError>;
+/// A metric that takes one call of NVML and no state.
+struct SimpleMetric {
+    /// The metric's name after `gpuN.`.
+    name: &'static str,
+    unit: Unit,
+    period: Duration,
+    read: fn(&Device) -> Reading,
+}
 
-const PLAIN: &[(&str, Unit, Duration, Query)] = &[
-    ("clock", Unit::MEGAHERTZ, FAST, |gpu| Ok(gpu.clock_info(Clock::SM)?.into())),
-    ("memory.used", Unit::BYTES, FAST, |gpu| Ok(gpu.memory_info()?.used as i64)),
-    ("throttle", Unit::NUMBER, FAST, |gpu| match gpu.current_throttle_reasons_strict() {
-        Err(NvmlError::IncorrectBits(nvml_wrapper::error::Bits::U64(bits))) => Ok(bits as i64),
-        reasons => Ok(reasons?.bits() as i64),
-    }),
-    ("temp", Unit("C", 0), MEDIUM, |gpu| Ok(gpu.temperature(TemperatureSensor::Gpu)?.into())),
-    ("memory.clock", Unit::MEGAHERTZ, SLOW, |gpu| Ok(gpu.clock_info(Clock::Memory)?.into())),
-    ("power.limit", Unit::MILLIWATTS, SLOW, |gpu| Ok(gpu.enforced_power_limit()?.into())),
-    ("fan", Unit::PERCENT, SLOW, |gpu| Ok(gpu.fan_speed(0)?.into())),
-    ("encoder.load", Unit::PERCENT, SLOW, |gpu| Ok(gpu.encoder_utilization()?.utilization.into())),
-    ("decoder.load", Unit::PERCENT, SLOW, |gpu| Ok(gpu.decoder_utilization()?.utilization.into())),
+const SIMPLE_METRICS: &[SimpleMetric] = &[
+    SimpleMetric {
+        name: "clock",
+        unit: Unit::MEGAHERTZ,
+        period: FAST,
+        read: |gpu| Ok(gpu.clock_info(Clock::SM)?.into()),
+    },
+    SimpleMetric {
+        name: "memory.used",
+        unit: Unit::BYTES,
+        period: FAST,
+        read: |gpu| Ok(gpu.memory_info()?.used as i64),
+    },
+    SimpleMetric { name: "throttle", unit: Unit::NUMBER, period: FAST, read: throttle_reasons },
+    SimpleMetric {
+        name: "temp",
+        unit: Unit::DEGREES,
+        period: MEDIUM,
+        read: |gpu| Ok(gpu.temperature(TemperatureSensor::Gpu)?.into()),
+    },
+    SimpleMetric {
+        name: "memory.clock",
+        unit: Unit::MEGAHERTZ,
+        period: SLOW,
+        read: |gpu| Ok(gpu.clock_info(Clock::Memory)?.into()),
+    },
+    SimpleMetric {
+        name: "power.limit",
+        unit: Unit::MILLIWATTS,
+        period: SLOW,
+        read: |gpu| Ok(gpu.enforced_power_limit()?.into()),
+    },
+    SimpleMetric { name: "fan", unit: Unit::PERCENT, period: SLOW, read: |gpu| Ok(gpu.fan_speed(0)?.into()) },
+    SimpleMetric {
+        name: "encoder.load",
+        unit: Unit::PERCENT,
+        period: SLOW,
+        read: |gpu| Ok(gpu.encoder_utilization()?.utilization.into()),
+    },
+    SimpleMetric {
+        name: "decoder.load",
+        unit: Unit::PERCENT,
+        period: SLOW,
+        read: |gpu| Ok(gpu.decoder_utilization()?.utilization.into()),
+    },
 ];
 
-impl From<NvmlError> for Missing {
+impl From<NvmlError> for ReadError {
     fn from(error: NvmlError) -> Self {
         match error {
-            NvmlError::NoPermission => Missing::Denied,
+            NvmlError::NoPermission => ReadError::Denied,
             NvmlError::NotSupported
             | NvmlError::InvalidArg
             | NvmlError::FunctionNotFound
-            | NvmlError::FailedToLoadSymbol(_) => Missing::Absent,
-            _ => Missing::Failed,
+            | NvmlError::FailedToLoadSymbol(_) => ReadError::Absent,
+            _ => ReadError::Failed,
         }
     }
 }
 
 /// The reader of one card or MIG instance.
-pub struct Gpu {
+pub struct GpuReader {
     pub device: Device<'static>,
     pub id: DeviceId,
     /// Further GPUs of the recording for which the same readings hold.
     pub other_ids: Vec<DeviceId>,
-    /// What its metrics name as their source.
+    /// The text that the metrics give as their source.
     pub source: &'static str,
     /// The metrics to take, if not all.
     only: Option<Vec<&'static str>>,
-    /// Set if the GPU may power down.
-    pub gate: Option<Mutex<Gate>>,
+    /// The GPU's gate, if it may power down.
+    pub gate: Option<Mutex<PowerGate>>,
 }
 
-impl Gpu {
+impl GpuReader {
     pub fn new(device: Device<'static>, id: DeviceId) -> Self {
-        Gpu { device, id, other_ids: Vec::new(), source: "NVML", only: None, gate: None }
+        GpuReader { device, id, other_ids: Vec::new(), source: "NVML", only: None, gate: None }
     }
 
     /// Leaves out every metric that is not among `names`.
     pub fn keep_only(&mut self, names: &[&'static str]) {
-        self.only.get_or_insert_with(|| names.to_vec()).retain(|name| names.contains(name));
+        match &mut self.only {
+            Some(only) => only.retain(|name| names.contains(name)),
+            None => self.only = Some(names.to_vec()),
+        }
     }
 
-    pub fn sensors(self, total: Arc<Total>) -> Vec<Sensor> {
-        let gpu = Arc::new(self);
-        let plain = PLAIN.iter().map(|&(name, unit, period, query)| {
-            gpu.sensor(name, unit, period, move |gpu, series, turn| {
-                turn.put_or_retire(series, query(&gpu.device).map_err(Missing::from));
-            })
-        });
-        let others = [gpu.load(), gpu.power(total), gpu.process_memory(), gpu.process_load()];
-        plain.chain(others).flatten().map(|sensor| Sensor { allowance: ALLOWANCE, ..sensor }).collect()
+    /// Makes a sensor for each metric that is to be taken.
+    pub fn into_sensors(self, total: Arc<PowerTotal>) -> Vec<Sensor> {
+        let reader = Arc::new(self);
+        let mut sensors = Vec::new();
+        for metric in SIMPLE_METRICS {
+            sensors.extend(reader.simple(metric));
+        }
+        sensors.extend(reader.load());
+        sensors.extend(reader.power(total));
+        sensors.extend(reader.process_memory());
+        sensors.extend(reader.process_load());
+
+        for sensor in &mut sensors {
+            sensor.time_budget = TIME_BUDGET;
+        }
+        sensors
     }
 
+    /// The series `gpuN.NAME`, unless that metric is left out.
     fn series(&self, name: &str, unit: Unit) -> Option<Series> {
         if self.only.as_ref().is_some_and(|only| !only.contains(&name)) {
             return None;
@@ -97,114 +153,163 @@ impl Gpu {
         Some(series)
     }
 
-    fn with_gate<T>(&self, act: impl FnOnce(&mut Gate) -> T) -> Option<T> {
-        self.gate.as_ref().map(|gate| act(&mut gate.lock().unwrap_or_else(PoisonError::into_inner)))
+    fn lock_gate(&self) -> Option<MutexGuard<'_, PowerGate>> {
+        let gate = self.gate.as_ref()?;
+        Some(gate.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn power_state(&self) -> Power {
-        self.with_gate(Gate::power).unwrap_or(Power::On)
+    fn power_state(&self) -> PowerState {
+        self.lock_gate().map_or(PowerState::On, |mut gate| gate.state())
     }
 
-    /// A sensor that leaves the GPU alone while it rests or is off.
-    fn sensor(
+    /// Makes a sensor that leaves the GPU alone while it is off or about to power down.
+    fn gated_sensor(
         self: &Arc<Self>,
-        name: &str,
-        unit: Unit,
+        mut series: Series,
         period: Duration,
-        mut read: impl FnMut(&Gpu, &mut Series, &mut Turn) + Send + 'static,
-    ) -> Option<Sensor> {
-        let (gpu, mut series) = (Arc::clone(self), self.series(name, unit)?);
-        if name.starts_with("process.") {
-            series = series.per_pid();
-        }
-        let sensor = Sensor::new(series.name.clone(), move |turn| {
-            if gpu.power_state() == Power::On {
-                read(&gpu, &mut series, turn);
+        mut read: impl FnMut(&Device, &mut Series, &mut Poll) + Send + 'static,
+    ) -> Sensor {
+        let reader = Arc::clone(self);
+        let sensor = Sensor::new(series.name.clone(), move |poll| {
+            if reader.power_state() == PowerState::On {
+                read(&reader.device, &mut series, poll);
             }
         });
-        Some(sensor.at_most_every(period))
+        sensor.at_most_every(period)
+    }
+
+    fn simple(self: &Arc<Self>, metric: &'static SimpleMetric) -> Option<Sensor> {
+        let series = self.series(metric.name, metric.unit)?;
+        Some(self.gated_sensor(series, metric.period, |device, series, poll| {
+            poll.record_or_retire(series, (metric.read)(device));
+        }))
     }
 
     fn load(self: &Arc<Self>) -> Option<Sensor> {
-        let (gpu, mut load) = (Arc::clone(self), self.series("load", Unit::PERCENT)?);
+        let mut load = self.series("load", Unit::PERCENT)?;
+        if let Some(mut gate) = self.lock_gate() {
+            load.max_silence = gate.backoff();
+        }
         let memory_load = self.series("memory.load", Unit::PERCENT);
-        load.pause = self.with_gate(Gate::rest).unwrap_or_default();
-        let sensor = Sensor::new(load.name.clone(), move |turn| match gpu.power_state() {
-            Power::Resting => {}
-            Power::Off => turn.put(&load, Ok(0)),
-            Power::On => {
-                let rates =
-                    gpu.device.utilization_rates().map(|rates| (rates.gpu, rates.memory)).map_err(Missing::from);
-                gpu.with_gate(|gate| gate.saw(rates.is_ok_and(|rates| rates.0 > 0)));
-                turn.put_or_retire(&load, rates.map(|rates| rates.0.into()));
-                memory_load.iter().for_each(|series| turn.put(series, rates.map(|rates| rates.1.into())));
-            }
+
+        let reader = Arc::clone(self);
+        let sensor = Sensor::new(load.name.clone(), move |poll| match reader.power_state() {
+            PowerState::On => reader.read_loads(&load, memory_load.as_ref(), poll),
+            PowerState::BackingOff => {}
+            PowerState::Off => poll.record(&load, Ok(0)),
         });
         Some(sensor.at_most_every(LOAD_PERIOD))
     }
 
-    /// The plain call averages over a second on newer GPUs and costs eight times as much, so it is the fallback.
-    fn power(self: &Arc<Self>, total: Arc<Total>) -> Option<Sensor> {
+    fn read_loads(&self, load: &Series, memory_load: Option<&Series>, poll: &mut Poll) {
+        let rates = self.device.utilization_rates().map_err(ReadError::from);
+        let gpu_percent = rates.clone().map(|rates| i64::from(rates.gpu));
+        if let Some(mut gate) = self.lock_gate() {
+            gate.observe_load(gpu_percent.is_ok_and(|percent| percent > 0));
+        }
+
+        poll.record_or_retire(load, gpu_percent);
+        if let Some(memory_load) = memory_load {
+            poll.record(memory_load, rates.map(|rates| rates.memory.into()));
+        }
+    }
+
+    /// Makes the sensor of the GPU's power. It prefers the instant reading, because the usual call
+    /// averages over a second on newer GPUs and costs eight times as much.
+    fn power(self: &Arc<Self>, total: Arc<PowerTotal>) -> Option<Sensor> {
+        let series = self.series("power", Unit::MILLIWATTS)?;
         let mut has_instant = true;
-        self.sensor("power", Unit::MILLIWATTS, FAST, move |gpu, series, turn| {
-            let mut reading = if has_instant { instant_power(&gpu.device) } else { Err(Missing::Absent) };
-            if reading == Err(Missing::Absent) {
-                if std::mem::take(&mut has_instant) {
-                    series.source += ", averaged by the driver";
-                }
-                reading = gpu.device.power_usage().map(i64::from).map_err(Missing::from);
+        Some(self.gated_sensor(series, FAST, move |device, series, poll| {
+            let mut reading = if has_instant { instant_power(device) } else { averaged_power(device) };
+            if has_instant && reading == Err(ReadError::Absent) {
+                has_instant = false;
+                series.source += ", averaged by the driver";
+                reading = averaged_power(device);
             }
-            turn.put_or_retire(series, reading);
-            total.put(turn, &series.name, reading);
-        })
+            poll.record_or_retire(series, reading);
+            total.record(poll, &series.name, reading);
+        }))
     }
 
     fn process_memory(self: &Arc<Self>) -> Option<Sensor> {
-        self.sensor("process.memory", Unit::BYTES, SLOW, |gpu, series, turn| {
-            turn.put_per_pid(series, processes(&gpu.device));
-        })
+        let series = self.series("process.memory", Unit::BYTES)?.per_pid();
+        Some(self.gated_sensor(series, SLOW, |device, series, poll| {
+            poll.record_per_pid(series, memory_by_pid(device));
+        }))
     }
 
     fn process_load(self: &Arc<Self>) -> Option<Sensor> {
+        let series = self.series("process.load", Unit::PERCENT)?.per_pid();
         // Without a start, NVML would give all that it remembers from before the recording.
-        let wall_us_ago = |ago| UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(ago).as_micros() as u64;
-        let mut seen_us = wall_us_ago(SLOW);
-        self.sensor("process.load", Unit::PERCENT, SLOW, move |gpu, series, turn| {
-            // NVML's samples carry the wall clock. After a step back, none would be new until it had caught up.
-            if seen_us > wall_us_ago(Duration::ZERO) {
-                seen_us = wall_us_ago(SLOW);
-            }
-            let loads = match gpu.device.process_utilization_stats(seen_us) {
-                Err(NvmlError::NotFound) => Ok(Vec::new()),
-                samples => samples.map_err(Missing::from),
-            };
-            let loads = loads.map(|mut samples| {
-                samples.retain(|sample| sample.pid != 0 && sample.sm_util <= 100);
-                samples.sort_by_key(|sample| sample.timestamp);
-                seen_us = samples.last().map_or(seen_us, |sample| sample.timestamp);
-                samples.iter().map(|sample| (sample.pid, i64::from(sample.sm_util))).collect::<BTreeMap<_, _>>()
-            });
-            turn.put_per_pid(series, loads);
-        })
+        let mut seen_us = wall_clock_us_ago(SLOW);
+        Some(self.gated_sensor(series, SLOW, move |device, series, poll| {
+            poll.record_per_pid(series, load_by_pid(device, &mut seen_us));
+        }))
     }
 }
 
-fn instant_power(device: &Device) -> Result<i64, Missing> {
-    let sample = device.field_values_for(&[FieldId(NVML_FI_DEV_POWER_INSTANT)])?.pop().ok_or(Missing::Absent)?;
-    match sample?.value? {
+/// Reads the bit mask of throttle reasons, including bits that the wrapper does not know.
+fn throttle_reasons(device: &Device) -> Reading {
+    match device.current_throttle_reasons_strict() {
+        Ok(reasons) => Ok(reasons.bits() as i64),
+        Err(NvmlError::IncorrectBits(Bits::U64(bits))) => Ok(bits as i64),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn instant_power(device: &Device) -> Reading {
+    let mut samples = device.field_values_for(&[FieldId(NVML_FI_DEV_POWER_INSTANT)])?;
+    let sample = samples.pop().ok_or(ReadError::Absent)??;
+    match sample.value? {
         SampleValue::U32(milliwatts) => Ok(milliwatts.into()),
-        _ => Err(Missing::Absent),
+        _ => Err(ReadError::Absent),
     }
 }
 
-/// A process that both computes and draws is in both lists, with the same figure. Clients of MPS have a list of their own.
-fn processes(device: &Device) -> Result<BTreeMap<u32, i64>, Missing> {
-    let mut all = device.running_compute_processes()?;
-    all.extend(device.running_graphics_processes().unwrap_or_default());
-    all.extend(device.mps_running_compute_processes().unwrap_or_default());
-    let known = all.into_iter().filter_map(|process| match process.used_gpu_memory {
-        UsedGpuMemory::Used(bytes) => Some((process.pid, bytes as i64)),
-        UsedGpuMemory::Unavailable => None,
-    });
-    Ok(known.collect())
+fn averaged_power(device: &Device) -> Reading {
+    Ok(device.power_usage()?.into())
+}
+
+/// Reads the memory of each process. One that both computes and draws is in both lists, with the
+/// same figure. Clients of MPS have a list of their own.
+fn memory_by_pid(device: &Device) -> Result<BTreeMap<u32, i64>, ReadError> {
+    let mut processes = device.running_compute_processes()?;
+    processes.extend(device.running_graphics_processes().unwrap_or_default());
+    processes.extend(device.mps_running_compute_processes().unwrap_or_default());
+
+    let mut memory = BTreeMap::new();
+    for process in processes {
+        if let UsedGpuMemory::Used(bytes) = process.used_gpu_memory {
+            memory.insert(process.pid, bytes as i64);
+        }
+    }
+    Ok(memory)
+}
+
+/// Reads the latest load of each process since `seen_us`, and moves that time on.
+fn load_by_pid(device: &Device, seen_us: &mut u64) -> Result<BTreeMap<u32, i64>, ReadError> {
+    // NVML's samples carry the wall clock. After a step back, none would be new until the clock had
+    // caught up.
+    if *seen_us > wall_clock_us_ago(Duration::ZERO) {
+        *seen_us = wall_clock_us_ago(SLOW);
+    }
+    let mut samples = match device.process_utilization_stats(*seen_us) {
+        Ok(samples) => samples,
+        Err(NvmlError::NotFound) => Vec::new(),
+        Err(error) => return Err(error.into()),
+    };
+    samples.retain(|sample| sample.pid != 0 && sample.sm_util <= 100);
+    samples.sort_by_key(|sample| sample.timestamp);
+
+    let mut loads = BTreeMap::new();
+    for sample in samples {
+        *seen_us = sample.timestamp;
+        loads.insert(sample.pid, i64::from(sample.sm_util));
+    }
+    Ok(loads)
+}
+
+fn wall_clock_us_ago(ago: Duration) -> u64 {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    now.saturating_sub(ago).as_micros() as u64
 }

@@ -1,28 +1,32 @@
 //! A Jetson's memory controller, which the CPU and the GPU share.
 
-use super::Machine;
+use super::machine::Machine;
 use crate::boards::EMC_RAW_ACTIVITY;
-use crate::sensor::{Missing, Sensor, Series, Unit, megahertz};
-use crate::sysroot::Sysroot;
+use crate::reading::{ReadError, megahertz};
+use crate::sensor::Sensor;
+use crate::series::{Series, Unit};
+use crate::sys_path::SysPath;
 
-pub fn find(Machine { root, chip, .. }: &Machine) -> Vec<Sensor> {
-    let Some((chip, clock)) = chip.and_then(|chip| Some((chip, root.first_of(chip.emc_clock)?))) else {
-        return Vec::new();
-    };
-    let activity = match root.first_of(chip.emc_busy) {
+pub fn find(machine: &Machine) -> Vec<Sensor> {
+    let Some(chip) = machine.chip else { return Vec::new() };
+    let Some(clock) = machine.root.first_of(chip.emc_clock) else { return Vec::new() };
+
+    let activity = match machine.root.first_of(chip.emc_busy) {
         Some(busy) => load(&busy, &clock),
-        None => Sensor::file("emc.activity", Unit::NUMBER, &root.join(EMC_RAW_ACTIVITY), Ok),
+        None => Sensor::file("emc.activity", Unit::NUMBER, &machine.root.join(EMC_RAW_ACTIVITY), Ok),
     };
     vec![Sensor::file("emc.clock", Unit::MEGAHERTZ, &clock, megahertz), activity]
 }
 
-fn load(busy: &Sysroot, clock: &Sysroot) -> Sensor {
-    let series = Series::new("emc.load", Unit::PER_MILLE, busy.shown());
-    let (mut busy_kilohertz, mut hertz) = (busy.attribute(), clock.attribute());
+fn load(busy: &SysPath, clock: &SysPath) -> Sensor {
+    let series = Series::new("emc.load", Unit::PER_MILLE, busy.display());
+    let mut busy = busy.attribute();
+    let mut clock = clock.attribute();
     Sensor::single(series, move || {
-        let kilohertz = hertz.integer()? / 1000;
-        let share = busy_kilohertz.integer()?.saturating_mul(1000).checked_div(kilohertz).ok_or(Missing::Failed)?;
+        let kilohertz = clock.integer()? / 1000;
+        let busy_kilohertz = busy.integer()?;
+        let load = busy_kilohertz.saturating_mul(1000).checked_div(kilohertz).ok_or(ReadError::Failed)?;
         // The average lags behind a clock that has just dropped.
-        Ok(share.min(1000))
+        Ok(load.min(1000))
     })
 }

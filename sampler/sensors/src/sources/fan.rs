@@ -1,23 +1,41 @@
 //! How hard fans are driven, and how fast they turn.
 
-use super::{Machine, Names};
-use crate::sensor::{SLOW, Sensor, Unit};
+use super::machine::Machine;
+use super::names::UniqueNames;
+use crate::reading::Reading;
+use crate::sensor::{SLOW, Sensor};
+use crate::series::Unit;
 
 pub fn find(machine: &Machine) -> Vec<Sensor> {
     let jetpack_4 = machine.root.join("sys/devices/pwm-fan");
-    let (mut drives, mut speeds) = (vec![jetpack_4.join("target_pwm")], vec![jetpack_4.join("rpm_measured")]);
-    for (name, monitor) in machine.monitors() {
-        drives.extend((name == "pwmfan").then(|| monitor.join("pwm1")));
-        speeds.extend((name == "pwm_tach").then(|| monitor.join("rpm")));
-        speeds.extend(monitor.numbered("fan", "_input").into_iter().map(|(_, file)| file));
+    let mut pwm_files = vec![jetpack_4.join("target_pwm")];
+    let mut speed_files = vec![jetpack_4.join("rpm_measured")];
+    for monitor in machine.monitors() {
+        if monitor.name == "pwmfan" {
+            pwm_files.push(monitor.folder.join("pwm1"));
+        }
+        if monitor.name == "pwm_tach" {
+            speed_files.push(monitor.folder.join("rpm"));
+        }
+        for input in monitor.folder.numbered("fan", "_input") {
+            speed_files.push(input.path);
+        }
     }
-    let (mut names, mut sensors) = (Names::default(), Vec::new());
-    for file in drives.iter().filter(|file| file.may_exist()) {
+
+    let mut names = UniqueNames::default();
+    let mut sensors = Vec::new();
+    for file in pwm_files.iter().filter(|file| file.may_exist()) {
         let name = format!("fan.{}", names.next("pwm"));
-        sensors.push(Sensor::file(name, Unit::PER_MILLE, file, |of_255| Ok(of_255.saturating_mul(1000) / 255)));
+        sensors.push(Sensor::file(name, Unit::PER_MILLE, file, duty_cycle).at_most_every(SLOW));
     }
-    for file in speeds.iter().filter(|file| file.may_exist()) {
-        sensors.push(Sensor::file(format!("fan.{}", names.next("speed")), Unit::RPM, file, Ok));
+    for file in speed_files.iter().filter(|file| file.may_exist()) {
+        let name = format!("fan.{}", names.next("speed"));
+        sensors.push(Sensor::file(name, Unit::RPM, file, Ok).at_most_every(SLOW));
     }
-    sensors.into_iter().map(|sensor| sensor.at_most_every(SLOW)).collect()
+    sensors
+}
+
+/// Converts a PWM setting from 0 to 255 into thousandths.
+fn duty_cycle(pwm: i64) -> Reading {
+    Ok(pwm.saturating_mul(1000) / 255)
 }

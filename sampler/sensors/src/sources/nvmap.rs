@@ -2,41 +2,61 @@
 
 use std::collections::BTreeMap;
 
-use super::{Machine, memory};
-use crate::sensor::{Missing, SLOW, Sensor, Series, Turn, Unit};
+use super::machine::Machine;
+use super::memory::GPU_SHARE;
+use crate::reading::{ReadError, Reading};
+use crate::sensor::{SLOW, Sensor};
+use crate::series::{Series, Unit};
 
-pub fn find(Machine { root, chip, .. }: &Machine) -> Vec<Sensor> {
-    if chip.is_none_or(|chip| chip.from_nvml.contains(&"process.memory")) {
+pub fn find(machine: &Machine) -> Vec<Sensor> {
+    if machine.chip.is_none_or(|chip| chip.from_nvml.contains(&"process.memory")) {
         return Vec::new();
     }
-    let clients = root.join("sys/kernel/debug/nvmap/iovmm/clients");
-    let series = |name| Series::new(name, Unit::BYTES, clients.shown());
-    let is_in_meminfo = root.join("proc/meminfo").text().is_some_and(|text| text.contains(memory::GPU_SHARE));
-    let (each, all) = (series("gpu0.process.memory").per_pid(), (!is_in_meminfo).then(|| series("gpu0.memory.used")));
+    let clients = machine.root.join("sys/kernel/debug/nvmap/iovmm/clients");
+    let per_process = Series::new("gpu0.process.memory", Unit::BYTES, clients.display()).per_pid();
+    let total = Series::new("gpu0.memory.used", Unit::BYTES, clients.display());
+    let meminfo = machine.root.join("proc/meminfo").text();
+    let meminfo_has_total = meminfo.is_some_and(|text| text.contains(GPU_SHARE));
+
     let mut file = clients.attribute().reopened();
-    let read = move |turn: &mut Turn| {
+    let sensor = Sensor::new("gpu0.process.memory", move |poll| {
         let table = file.text();
-        turn.put_per_pid(&each, table.map(by_pid));
-        if let Some(all) = &all {
-            let last_size = |table: &str| table.lines().last().filter(|row| row.starts_with("total")).and_then(size);
-            turn.put(all, table.and_then(|table| last_size(table).ok_or(Missing::Failed)));
+        poll.record_per_pid(&per_process, table.map(bytes_by_pid));
+        if !meminfo_has_total {
+            poll.record(&total, table.and_then(total_bytes));
         }
-    };
-    vec![Sensor::new("gpu0.process.memory", read).at_most_every(SLOW)]
+    });
+    vec![sensor.at_most_every(SLOW)]
 }
 
-/// Rows are parsed from the right, since names hold spaces. A process can have several; the kernel's have pid 0.
-fn by_pid(table: &str) -> BTreeMap<u32, i64> {
-    let client =
-        |row: &str| Some((row.split_whitespace().nth_back(1)?.parse().ok().filter(|&pid| pid != 0)?, size(row)?));
-    let mut bytes = BTreeMap::<u32, i64>::new();
-    for (pid, size) in table.lines().filter_map(client) {
-        let sum = bytes.entry(pid).or_default();
-        *sum = sum.saturating_add(size);
+/// Adds up the rows of each process, which can have several.
+fn bytes_by_pid(table: &str) -> BTreeMap<u32, i64> {
+    let mut sums = BTreeMap::<u32, i64>::new();
+    for row in table.lines() {
+        // The kernel's own rows have pid 0.
+        if let Some(pid) = pid_of(row)
+            && pid != 0
+            && let Some(bytes) = bytes_of(row)
+        {
+            let sum = sums.entry(pid).or_default();
+            *sum = sum.saturating_add(bytes);
+        }
     }
-    bytes
+    sums
 }
 
-fn size(row: &str) -> Option<i64> {
-    row.split_whitespace().next_back()?.strip_suffix('K')?.parse::<i64>().ok()?.checked_mul(1024)
+fn total_bytes(table: &str) -> Reading {
+    let row = table.lines().last().filter(|row| row.starts_with("total"));
+    row.and_then(bytes_of).ok_or(ReadError::Failed)
+}
+
+/// The pid in a row. Rows are parsed from the right, since names hold spaces.
+fn pid_of(row: &str) -> Option<u32> {
+    row.split_whitespace().nth_back(1)?.parse().ok()
+}
+
+fn bytes_of(row: &str) -> Option<i64> {
+    let size = row.split_whitespace().next_back()?;
+    let kibibytes: i64 = size.strip_suffix('K')?.parse().ok()?;
+    kibibytes.checked_mul(1024)
 }

@@ -1,60 +1,60 @@
 //! A Jetson's power mode, from the files of `nvpmodel`. The program itself can stall under load.
 
-use std::fmt;
-
 use wire::codes::Level;
 
-use super::Machine;
-use crate::Output;
-use crate::sensor::{Missing, SLOW, Sensor, Series, Turn, Unit};
-use crate::sysroot::{Sysroot, leading_integer};
+use super::machine::Machine;
+use crate::output::Output;
+use crate::reading::{ReadError, Reading, leading_integer};
+use crate::sensor::{SLOW, Sensor};
+use crate::series::{Series, Unit};
+use crate::sys_path::SysPath;
 
 const STATUS: &str = "var/lib/nvpmodel/status";
 
-pub struct Mode {
-    id: i64,
-    name: Option<String>,
+pub fn find(machine: &Machine) -> Vec<Sensor> {
+    let root = machine.root.clone();
+    let series = Series::new("mode.power", Unit::NUMBER, root.join(STATUS).display());
+    let mut previous_id = None;
+    let sensor = Sensor::new("mode.power", move |poll| {
+        let reading = current_id(&root);
+        poll.record_or_retire(&series, reading);
+
+        let Ok(id) = reading else { return };
+        if previous_id.is_some_and(|previous| previous != id) {
+            let text = format!("The power mode changed to {}.", name(&root, id));
+            poll.emit(Output::Note(Level::INFO, text));
+        }
+        previous_id = Some(id);
+    });
+    vec![sensor.at_most_every(SLOW)]
 }
 
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match &self.name {
-            Some(name) => f.write_str(name),
-            None => self.id.fmt(f),
-        }
+/// The name of the mode that is in force.
+pub fn current(root: &SysPath) -> Option<String> {
+    let id = current_id(root).ok()?;
+    Some(name(root, id))
+}
+
+fn current_id(root: &SysPath) -> Reading {
+    let mut status = root.join(STATUS).attribute();
+    let (_, id) = status.text()?.split_once("pmode:").ok_or(ReadError::Failed)?;
+    leading_integer(id)
+}
+
+/// The mode's name from the configuration, since ids differ from module to module, or else its id.
+fn name(root: &SysPath, id: i64) -> String {
+    let configuration = root.join("etc/nvpmodel.conf").text().unwrap_or_default();
+    match configuration.lines().find_map(|line| name_in_line(line, id)) {
+        Some(name) => name.to_owned(),
+        None => id.to_string(),
     }
 }
 
-fn id(root: &Sysroot) -> Result<i64, Missing> {
-    let mut status = root.join(STATUS).attribute();
-    leading_integer(status.text()?.split_once("pmode:").ok_or(Missing::Failed)?.1)
-}
-
-/// Ids differ from module to module, so the name comes from a line such as `< POWER_MODEL ID=2 NAME=MODE_30W >`.
-fn named(root: &Sysroot, id: i64) -> Mode {
-    let name = |line: &str| {
-        let mut words = line.trim().strip_prefix('<')?.trim_end_matches('>').split_whitespace();
-        let is_ours = words.next()? == "POWER_MODEL" && words.next()?.strip_prefix("ID=")?.parse() == Ok(id);
-        words.next()?.strip_prefix("NAME=").filter(|_| is_ours).map(str::to_owned)
-    };
-    Mode { id, name: root.join("etc/nvpmodel.conf").text().and_then(|modes| modes.lines().find_map(name)) }
-}
-
-pub fn current(root: &Sysroot) -> Option<Mode> {
-    id(root).ok().map(|id| named(root, id))
-}
-
-pub fn find(machine: &Machine) -> Vec<Sensor> {
-    let (root, mut before) = (machine.root.clone(), None);
-    let series = Series::new("mode.power", Unit::NUMBER, root.join(STATUS).shown());
-    let read = move |turn: &mut Turn| {
-        let reading = id(&root);
-        turn.put_or_retire(&series, reading);
-        if let Ok(id) = reading
-            && before.replace(id).is_some_and(|before| before != id)
-        {
-            turn.emit(Output::Note(Level::INFO, format!("The power mode changed to {}.", named(&root, id))));
-        }
-    };
-    vec![Sensor::new("mode.power", read).at_most_every(SLOW)]
+/// The name in a line such as `< POWER_MODEL ID=2 NAME=MODE_30W >`, if the line has this id.
+fn name_in_line(line: &str, id: i64) -> Option<&str> {
+    let mut words = line.trim().strip_prefix('<')?.trim_end_matches('>').split_whitespace();
+    let keyword = words.next()?;
+    let line_id: i64 = words.next()?.strip_prefix("ID=")?.parse().ok()?;
+    let name = words.next()?.strip_prefix("NAME=")?;
+    if keyword == "POWER_MODEL" && line_id == id { Some(name) } else { None }
 }

@@ -3,65 +3,96 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Machine, Names};
-use crate::Chip;
-use crate::boards::{GPU_RAILS, INPUT_RAILS};
-use crate::sensor::{MEDIUM, Missing, Reading, Sensor, Series, Unit};
-use crate::sysroot::Sysroot;
-use crate::total::Total;
+use super::machine::{Machine, Monitor};
+use super::names::UniqueNames;
+use crate::boards::{Chip, GPU_RAILS, INPUT_RAILS};
+use crate::power_total::{PowerTotal, Sum};
+use crate::reading::{ReadError, Reading};
+use crate::sensor::{MEDIUM, Sensor};
+use crate::series::{Series, Unit};
+use crate::sys_path::{Numbered, SysPath};
 
-/// Each reading is a transfer on a slow bus that other devices share.
+/// The shortest interval for a rail. Each reading is a transfer on a slow bus that others share.
 const MIN_PERIOD: Duration = Duration::from_millis(20);
 
+/// The label of a channel that is not connected.
+const NOT_CONNECTED: &str = "NC";
+
 struct Rail {
-    /// Only root may read labels on some releases.
-    label: Result<String, Missing>,
+    /// The rail's name. On some releases only root may read it.
+    label: Result<String, ReadError>,
     source: String,
-    milliwatts: Box<dyn FnMut() -> Reading + Send>,
-    /// The file with its voltage in mV.
-    voltage: Option<Sysroot>,
+    read_milliwatts: Box<dyn FnMut() -> Reading + Send>,
+    /// The file with the rail's voltage in mV.
+    voltage: Option<SysPath>,
 }
 
 impl Rail {
-    fn file(label: Result<String, Missing>, file: &Sysroot, per_milliwatt: i64) -> Self {
+    /// Makes a rail of a file that holds its power.
+    fn from_file(label: Result<String, ReadError>, file: &SysPath, units_per_milliwatt: i64) -> Self {
         let mut power = file.attribute();
-        let milliwatts = Box::new(move || Ok(power.integer()? / per_milliwatt));
-        Rail { label, source: file.shown(), milliwatts, voltage: None }
+        let read_milliwatts = Box::new(move || Ok(power.integer()? / units_per_milliwatt));
+        Rail { label, source: file.display(), read_milliwatts, voltage: None }
     }
 }
 
-pub fn total(chip: Option<&Chip>) -> Total {
-    let recipe = |rails: &&[&str]| (rails.iter().map(|&rail| rail.to_owned()).collect(), rails.join(" + "));
-    Total::new(chip.map_or(&[][..], |chip| chip.totals).iter().map(recipe))
+/// Makes the total of a Jetson's rails. The rails of other machines have none.
+pub fn power_total(chip: Option<&Chip>) -> PowerTotal {
+    let mut sums = Vec::new();
+    if let Some(chip) = chip {
+        for rails in chip.totals {
+            let parts = rails.iter().map(|&rail| rail.to_owned()).collect();
+            sums.push(Sum::new(parts, rails.join(" + ")));
+        }
+    }
+    PowerTotal::new(sums)
 }
 
 pub fn find(machine: &Machine) -> Vec<Sensor> {
-    let mut rails = through_iio(&machine.root);
-    for (name, folder) in machine.monitors() {
-        if name == "ina3221" {
-            rails.extend((1..=3).map(|channel| volts_times_amperes(&folder, channel)));
-        } else {
-            rails.extend(reported(&name, &folder, machine.chip));
+    let rails = all_rails(machine);
+    if let Some(first) = rails.first()
+        && rails.iter().all(|rail| rail.label == Err(ReadError::Denied))
+    {
+        let series = PowerTotal::series(first.source.clone());
+        return vec![Sensor::single(series, || Err(ReadError::Denied))];
+    }
+
+    let voltage = machine.chip.and_then(|_| input_voltage(&rails));
+    let mut names = UniqueNames::default();
+    let mut sensors = Vec::new();
+    for rail in rails {
+        if let Ok(label) = &rail.label
+            && label != NOT_CONNECTED
+        {
+            let name = names.next(label);
+            sensors.push(power_sensor(name, rail, machine));
         }
     }
-    if !rails.is_empty() && rails.iter().all(|rail| rail.label == Err(Missing::Denied)) {
-        return vec![Sensor::single(Total::series(rails.swap_remove(0).source), || Err(Missing::Denied))];
-    }
-    let voltage = machine.chip.and_then(|_| input_voltage(&rails));
-    let mut names = Names::default();
-    let connected = |rail: Rail| {
-        let name = names.next(rail.label.as_deref().ok().filter(|&label| label != "NC")?);
-        Some(sensor(name, rail, machine))
-    };
-    rails.into_iter().filter_map(connected).chain(voltage).collect()
+    sensors.extend(voltage);
+    sensors
 }
 
-/// The voltage of a Jetson's supply, which sags when the supply or its cable is too weak.
+fn all_rails(machine: &Machine) -> Vec<Rail> {
+    let mut rails = iio_rails(&machine.root);
+    for monitor in machine.monitors() {
+        if monitor.name == "ina3221" {
+            // The channels after the third are shunts and sums, not rails.
+            for channel in 1..=3 {
+                rails.push(ina3221_rail(&monitor.folder, channel));
+            }
+        } else {
+            rails.extend(reported_rails(&monitor, machine.chip));
+        }
+    }
+    rails
+}
+
+/// Makes the sensor of a Jetson's supply voltage, which sags if the supply or its cable is too weak.
 fn input_voltage(rails: &[Rail]) -> Option<Sensor> {
     for &name in INPUT_RAILS {
         let rail = rails.iter().find(|rail| rail.label.as_deref() == Ok(name));
         if let Some(file) = rail.and_then(|rail| rail.voltage.as_ref()) {
-            let series = Series::new("voltage.input", Unit::MILLIVOLTS, format!("{name}: {}", file.shown()));
+            let series = Series::new("voltage.input", Unit::MILLIVOLTS, format!("{name}: {}", file.display()));
             let mut file = file.attribute();
             return Some(Sensor::single(series, move || file.integer()).at_most_every(MEDIUM));
         }
@@ -69,69 +100,97 @@ fn input_voltage(rails: &[Rail]) -> Option<Sensor> {
     None
 }
 
-fn sensor(name: String, mut rail: Rail, machine: &Machine) -> Sensor {
-    let series = Series::new(format!("power.{name}"), Unit::MILLIWATTS, rail.source);
-    let is_gpu = machine.chip.is_some() && GPU_RAILS.contains(&name.as_str());
-    let gpu = is_gpu.then(|| Series { name: "gpu0.power".to_owned(), ..series.clone() });
-    let total = Arc::clone(&machine.total);
-    total.announce(&name);
-    let sensor = Sensor::new(series.name.clone(), move |turn| {
-        let reading = (rail.milliwatts)();
-        turn.put_or_retire(&series, reading);
-        gpu.iter().for_each(|gpu| turn.put(gpu, reading));
-        total.put(turn, &name, reading);
+fn power_sensor(name: String, mut rail: Rail, machine: &Machine) -> Sensor {
+    let mut series = Series::new(format!("power.{name}"), Unit::MILLIWATTS, rail.source);
+    if machine.chip.is_some() && GPU_RAILS.contains(&name.as_str()) {
+        series.aliases.push("gpu0.power".to_owned());
+    }
+    let total = Arc::clone(&machine.power_total);
+    total.add_part(&name);
+
+    let sensor = Sensor::new(series.name.clone(), move |poll| {
+        let reading = (rail.read_milliwatts)();
+        poll.record_or_retire(&series, reading);
+        total.record(poll, &name, reading);
     });
     sensor.at_most_every(MIN_PERIOD)
 }
 
-fn label(file: Sysroot) -> Result<String, Missing> {
+fn read_label(file: SysPath) -> Result<String, ReadError> {
     file.attribute().text().map(str::to_owned)
 }
 
-/// JetPack 4's driver. Its `*_trigger_input` files can read 0, and are left alone.
-fn through_iio(root: &Sysroot) -> Vec<Rail> {
+/// The rails of JetPack 4's driver. Its `*_trigger_input` files can read 0, and are left alone.
+fn iio_rails(root: &SysPath) -> Vec<Rail> {
     let chips = root.join("sys/bus/i2c/drivers/ina3221x").children();
-    let devices = chips.iter().flat_map(|chip| chip.numbered("iio:device", ""));
-    let channels = devices.flat_map(|(_, device)| (0..3).map(move |channel| (device.clone(), channel)));
-    let rail = |(device, channel): (Sysroot, u32)| {
-        let power = device.join(format!("in_power{channel}_input"));
-        let voltage = Some(device.join(format!("in_voltage{channel}_input")));
-        Rail { voltage, ..Rail::file(label(device.join(format!("rail_name_{channel}"))), &power, 1) }
-    };
-    channels.map(rail).collect()
+    let mut rails = Vec::new();
+    for device in chips.iter().flat_map(|chip| chip.numbered("iio:device", "")) {
+        for channel in 0..3 {
+            let label = read_label(device.path.join(format!("rail_name_{channel}")));
+            let power = device.path.join(format!("in_power{channel}_input"));
+            let voltage = device.path.join(format!("in_voltage{channel}_input"));
+            rails.push(Rail { voltage: Some(voltage), ..Rail::from_file(label, &power, 1) });
+        }
+    }
+    rails
 }
 
-/// The mainline driver has no power file. Its channels after the third are shunts and sums, not rails.
-fn volts_times_amperes(monitor: &Sysroot, channel: u32) -> Rail {
-    let [voltage, current] = ["in", "curr"].map(|what| monitor.join(format!("{what}{channel}_input")));
-    let mut source = format!("{} x {}", voltage.shown(), current.name());
-    if let [Some(samples), Some(interval)] = ["samples", "update_interval"].map(|file| monitor.join(file).text()) {
+/// One rail of the mainline driver, which has files for voltage and current but none for power.
+fn ina3221_rail(folder: &SysPath, channel: u32) -> Rail {
+    let voltage = folder.join(format!("in{channel}_input"));
+    let current = folder.join(format!("curr{channel}_input"));
+
+    let mut source = format!("{} x {}", voltage.display(), current.name());
+    let samples = folder.join("samples").text();
+    let interval = folder.join("update_interval").text();
+    if let Some(samples) = samples
+        && let Some(interval) = interval
+    {
         source += &format!(", a running average of {samples} samples over {interval} ms");
     }
-    let (mut millivolts, mut milliamperes) = (voltage.attribute(), current.attribute());
-    let milliwatts = move || Ok(millivolts.integer()?.saturating_mul(milliamperes.integer()?) / 1000);
-    let label = label(monitor.join(format!("in{channel}_label")));
-    Rail { label, source, milliwatts: Box::new(milliwatts), voltage: Some(voltage) }
+
+    let mut millivolts = voltage.attribute();
+    let mut milliamperes = current.attribute();
+    let read_milliwatts = Box::new(move || {
+        let microwatts = millivolts.integer()?.saturating_mul(milliamperes.integer()?);
+        Ok(microwatts / 1000)
+    });
+    let label = read_label(folder.join(format!("in{channel}_label")));
+    Rail { label, source, read_milliwatts, voltage: Some(voltage) }
 }
 
-/// Power files in µW, such as Thor's INA238 or the ACPI meters of a Grace server.
-fn reported(name: &str, monitor: &Sysroot, chip: Option<&Chip>) -> Vec<Rail> {
-    let known = chip.and_then(|chip| chip.unlabelled_rails.iter().find(|known| known.0 == name));
-    let mut files = monitor.numbered("power", "_input");
+/// The rails of a monitor with power files in µW, such as Thor's INA238 or a Grace's ACPI meters.
+fn reported_rails(monitor: &Monitor, chip: Option<&Chip>) -> Vec<Rail> {
+    let known_rail = chip.and_then(|chip| chip.unlabelled_rail(&monitor.name));
+    let default_label = known_rail.unwrap_or(&monitor.name);
+
+    let mut rails = Vec::new();
+    for file in power_files(&monitor.folder) {
+        let label = power_label(&monitor.folder, file.number).unwrap_or_else(|| default_label.to_owned());
+        let mut rail = Rail::from_file(Ok(label), &file.path, 1000);
+        if known_rail.is_some() {
+            // On an INA238, `in0` is the shunt.
+            rail.voltage = Some(monitor.folder.join("in1_input"));
+        }
+        rails.push(rail);
+    }
+    rails
+}
+
+fn power_files(folder: &SysPath) -> Vec<Numbered> {
+    let mut files = folder.numbered("power", "_input");
     if files.is_empty() {
-        files = monitor.numbered("power", "_average");
+        files = folder.numbered("power", "_average");
     }
     if files.is_empty() {
-        files = monitor.join("device").numbered("power", "_average");
+        files = folder.join("device").numbered("power", "_average");
     }
-    let rail = |(channel, file): (u32, Sysroot)| {
-        let labels = [format!("power{channel}_label"), format!("power{channel}_oem_info")];
-        let given =
-            labels.iter().find_map(|label| monitor.join(label).text().or(monitor.join("device").join(label).text()));
-        let label = given.filter(|label| !label.is_empty()).unwrap_or(known.map_or(name, |known| known.1).to_owned());
-        // On an INA238, `in0` is the shunt.
-        let voltage = known.map(|_| monitor.join("in1_input"));
-        Rail { voltage, ..Rail::file(Ok(label), &file, 1000) }
-    };
-    files.into_iter().map(rail).collect()
+    files
+}
+
+/// The name that the firmware gives a power channel, if it gives one.
+fn power_label(folder: &SysPath, channel: u32) -> Option<String> {
+    let files = [format!("power{channel}_label"), format!("power{channel}_oem_info")];
+    let label = files.iter().find_map(|file| folder.join(file).text().or(folder.join("device").join(file).text()));
+    label.filter(|label| !label.is_empty())
 }

@@ -1,23 +1,33 @@
-//! What slows the board down: heat, over-current and under-voltage. In each series, zero means not now.
+//! What slows the board down: heat, over-current and under-voltage. In each series, zero means that
+//! the cause is not active now.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
 
-use super::{Machine, Names};
-use crate::boards::THROTTLES;
-use crate::sensor::{MEDIUM, Missing, Reading, SLOW, Sensor, Series, Turn, Unit};
-use crate::sysroot::Sysroot;
+use super::machine::Machine;
+use super::names::UniqueNames;
+use crate::boards::THROTTLING_COOLERS;
+use crate::reading::{ReadError, Reading};
+use crate::sensor::{MEDIUM, SLOW, Sensor};
+use crate::series::{Series, Unit};
+use crate::sys_path::{Numbered, SysPath};
+
+/// The most messages of the kernel's log that one poll reads.
+const MAX_MESSAGES: usize = 1000;
+
+/// The room for one message. The kernel gives one a read, and refuses a buffer that is too small.
+const MAX_MESSAGE_BYTES: usize = 8192;
 
 pub fn find(machine: &Machine) -> Vec<Sensor> {
-    let mut sensors = cooling(&machine.root);
-    for (name, monitor) in machine.monitors() {
-        if name == "soctherm_oc" {
-            sensors.extend(monitor.numbered("oc", "_event_cnt").iter().map(|(alarm, file)| events(*alarm, file)));
-        } else if name == "rpi_volt" {
-            let alarm = Sensor::file("throttle.undervoltage", Unit::NUMBER, &monitor.join("in0_lcrit_alarm"), Ok);
-            sensors.push(alarm.at_most_every(SLOW));
+    let mut sensors = cooling_devices(&machine.root);
+    for monitor in machine.monitors() {
+        if monitor.name == "soctherm_oc" {
+            sensors.extend(monitor.folder.numbered("oc", "_event_cnt").iter().map(counted_alarms));
+        } else if monitor.name == "rpi_volt" {
+            let file = monitor.folder.join("in0_lcrit_alarm");
+            sensors.push(Sensor::file("throttle.undervoltage", Unit::NUMBER, &file, Ok).at_most_every(SLOW));
         }
     }
     if machine.chip.is_some_and(|chip| chip.logs_alarms) {
@@ -26,78 +36,97 @@ pub fn find(machine: &Machine) -> Vec<Sensor> {
     sensors
 }
 
-/// The highest step of the cooling devices of each type. A server has one per core.
-fn cooling(root: &Sysroot) -> Vec<Sensor> {
-    let mut states = BTreeMap::<String, Vec<Sysroot>>::new();
-    for (_, device) in root.join("sys/class/thermal").numbered("cooling_device", "") {
-        let kind = device.join("type").text().unwrap_or_default().to_lowercase();
-        if THROTTLES.iter().any(|word| kind.contains(word)) {
-            states.entry(kind).or_default().push(device.join("cur_state"));
+/// Makes one sensor for each type of cooling device. A server has a device for each core.
+fn cooling_devices(root: &SysPath) -> Vec<Sensor> {
+    let mut files_by_kind = BTreeMap::<String, Vec<SysPath>>::new();
+    for device in root.join("sys/class/thermal").numbered("cooling_device", "") {
+        let kind = device.path.join("type").text().unwrap_or_default().to_lowercase();
+        if THROTTLING_COOLERS.iter().any(|word| kind.contains(word)) {
+            files_by_kind.entry(kind).or_default().push(device.path.join("cur_state"));
         }
     }
-    let mut names = Names::default();
-    let sensor = |(kind, files): (String, Vec<Sysroot>)| {
-        let series = Series::new(format!("throttle.{}", names.next(&kind)), Unit::NUMBER, files[0].shown());
-        let period = MEDIUM * (1 + files.len() as u32 / 8);
-        let mut files: Vec<_> = files.iter().map(|file| file.attribute().reopened()).collect();
-        let highest = move || files.iter_mut().try_fold(0, |highest, file| Ok(file.integer()?.max(highest)));
-        Sensor::single(series, highest).at_most_every(period)
-    };
-    states.into_iter().map(sensor).collect()
+
+    let mut names = UniqueNames::default();
+    let mut sensors = Vec::new();
+    for (kind, files) in files_by_kind {
+        sensors.push(highest_state(&names.next(&kind), &files));
+    }
+    sensors
 }
 
-/// The file counts since boot. What matters is how many came since the last reading.
-fn events(alarm: u32, file: &Sysroot) -> Sensor {
-    let series = Series::new(format!("throttle.overcurrent{alarm}"), Unit::NUMBER, file.shown());
-    let (mut file, mut before) = (file.attribute(), None);
-    let name = series.name.clone();
-    let read = move |turn: &mut Turn| match file.integer() {
-        Ok(count) => {
-            if let Some(before) = before.replace(count) {
-                turn.put(&series, Ok(count.saturating_sub(before).max(0)));
-            }
+/// Makes the sensor of the highest state among `files`, of which there is at least one.
+fn highest_state(name: &str, files: &[SysPath]) -> Sensor {
+    let series = Series::new(format!("throttle.{name}"), Unit::NUMBER, files[0].display());
+    let period = MEDIUM * (1 + files.len() as u32 / 8);
+    let mut files: Vec<_> = files.iter().map(|file| file.attribute().reopened()).collect();
+    let sensor = Sensor::single(series, move || {
+        let mut highest = 0;
+        for file in &mut files {
+            highest = highest.max(file.integer()?);
         }
-        missing => turn.put_or_retire(&series, missing),
-    };
-    Sensor::new(name, read).at_most_every(MEDIUM)
+        Ok(highest)
+    });
+    sensor.at_most_every(period)
 }
 
-fn logged_alarms(log: Sysroot) -> Sensor {
-    let series = Series::new("throttle.overcurrent", Unit::NUMBER, log.shown());
+/// Makes the sensor of the alarms since the last reading, from a file that counts since boot.
+fn counted_alarms(counter: &Numbered) -> Sensor {
+    let name = format!("throttle.overcurrent{}", counter.number);
+    let series = Series::new(&name, Unit::NUMBER, counter.path.display());
+    let mut file = counter.path.attribute();
+    let mut previous = None;
+    let sensor = Sensor::new(name, move |poll| match file.integer() {
+        Ok(count) => {
+            if let Some(previous) = previous {
+                poll.record(&series, Ok(count.saturating_sub(previous).max(0)));
+            }
+            previous = Some(count);
+        }
+        Err(error) => poll.record_or_retire(&series, Err(error)),
+    });
+    sensor.at_most_every(MEDIUM)
+}
+
+/// Makes the sensor of the alarms that the kernel has logged since the last reading.
+fn logged_alarms(log: SysPath) -> Sensor {
+    let series = Series::new("throttle.overcurrent", Unit::NUMBER, log.display());
     let mut open = None;
-    let read = move || {
+    let sensor = Sensor::single(series, move || {
         let file = match &mut open {
             Some(file) => file,
-            None => {
-                let file = open_at_end(&log).map_err(Missing::from);
-                // The kernel's messages stay out of a report.
-                log.log_reading(file.as_ref().map(|_| "").map_err(|missing| *missing));
-                open.insert(file?)
-            }
+            None => open.insert(open_kernel_log(&log)?),
         };
         count_alarms(file)
-    };
-    Sensor::single(series, read).at_most_every(MEDIUM)
+    });
+    sensor.at_most_every(MEDIUM)
 }
 
-fn open_at_end(log: &Sysroot) -> io::Result<File> {
-    let mut file =
-        File::options().read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32).open(log.path())?;
+fn open_kernel_log(log: &SysPath) -> Result<File, ReadError> {
+    let file = open_at_end(log).map_err(ReadError::from);
+    match &file {
+        // The kernel's messages stay out of a report.
+        Ok(_) => log.log_reading(Ok("")),
+        Err(error) => log.log_reading(Err(*error)),
+    }
+    file
+}
+
+fn open_at_end(log: &SysPath) -> io::Result<File> {
+    let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(log.path())?;
     file.seek(SeekFrom::End(0))?;
     Ok(file)
 }
 
 fn count_alarms(log: &mut File) -> Reading {
-    // The kernel gives one message a read, and refuses a buffer that cannot hold it.
-    let (mut message, mut alarms) = ([0; 8192], 0);
-    const MAX_MESSAGES: usize = 1000;
+    let mut message = [0; MAX_MESSAGE_BYTES];
+    let mut alarms = 0;
     for _ in 0..MAX_MESSAGES {
         match log.read(&mut message) {
             Ok(0) => break,
             Ok(length) => alarms += String::from_utf8_lossy(&message[..length]).matches("soctherm: OC ALARM").count(),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-            // Messages were overwritten before we came to them.
-            Err(_) => return Err(Missing::Failed),
+            // Messages were overwritten before they were read.
+            Err(_) => return Err(ReadError::Failed),
         }
     }
     Ok(alarms as i64)

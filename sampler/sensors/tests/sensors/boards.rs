@@ -1,10 +1,12 @@
-//! Each board gives exactly the metrics and values that its fixture lists, and so does a copy of the files
-//! that were read.
+//! Each board gives exactly the metrics and values that its fixture lists, each in its right role,
+//! and so does a copy of the files that were read.
 
 use fixture::Fixture;
 use harness::Board;
 use sensors::FileLog;
+use wire::DeviceId;
 
+use crate::roles::check_roles;
 use crate::watch::{Watch, on};
 
 fn check(name: &str) {
@@ -27,10 +29,11 @@ fn check_board(board: &Board, log: Option<FileLog>) {
     }
     let seen = watch.seen();
     assert_eq!(seen.latest(), board.expect);
-    assert_eq!(
-        seen.gpus.iter().map(|gpu| (gpu.id.0, &gpu.name)).collect::<Vec<_>>(),
-        Vec::from_iter(board.is.get("gpu").map(|name| (0, name)))
-    );
+    check_roles(&seen);
+
+    let gpu_names: Vec<&String> = seen.gpus.iter().map(|gpu| &gpu.name).collect();
+    assert_eq!(gpu_names, Vec::from_iter(board.is.get("gpu")));
+    assert!(seen.gpus.iter().all(|gpu| gpu.id == DeviceId(0)));
     assert_eq!(seen.notes, [""; 0]);
 }
 

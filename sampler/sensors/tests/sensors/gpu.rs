@@ -1,10 +1,24 @@
 //! A Jetson's GPU: finding it, and letting it sleep.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::watch::{Watch, on};
+use crate::watch::{Watch, on, wait_until};
 
 const GPU: &str = "sys/devices/platform/bus@0/17000000.gpu";
+
+fn idle_readings(watch: &Watch) -> usize {
+    watch.seen().readings["gpu0.load"].iter().filter(|load| *load == "0 %").count()
+}
+
+/// Moves the folders in which the GPU's driver shows from one tree to another.
+fn move_driver_folders(from: &Path, to: &Path) {
+    for folder in ["devices/platform", "class/devfreq"] {
+        let target = to.join(folder);
+        std::fs::create_dir_all(target.parent().unwrap()).unwrap();
+        std::fs::rename(from.join(folder), target).unwrap();
+    }
+}
 
 #[test]
 fn load_is_per_mille() {
@@ -32,10 +46,9 @@ fn an_idle_gpu_is_left_alone_for_longer_than_it_takes_to_gate() {
         let watch = Watch::new(&board);
         watch.more("gpu0.load", 10);
         board.write(&format!("{GPU}/load"), "0");
-        let zeros = || watch.seen().readings["gpu0.load"].iter().filter(|load| *load == "0 %").count();
-        harness::wait_for("three zeros", || (zeros() >= 3).then_some(()));
+        wait_until("three zeros", || idle_readings(&watch) >= 3);
         watch.more("gpu0.gated", 30);
-        assert_eq!(zeros(), 3);
+        assert_eq!(idle_readings(&watch), 3);
         assert!(watch.seen().metric("gpu0.load").interval_ns > 600_000_000_000);
 
         board.write(&format!("{GPU}/is_railgated"), "yes");
@@ -47,12 +60,12 @@ fn an_idle_gpu_is_left_alone_for_longer_than_it_takes_to_gate() {
 }
 
 #[test]
-fn a_gpu_that_stays_on_though_idle_is_looked_at_again_after_each_rest() {
+fn a_gpu_that_stays_on_though_idle_is_looked_at_again_after_each_backoff() {
     on("orin-nano-jp6", &[], |board| {
         board.write(&format!("{GPU}/load"), "0");
         let began = Instant::now();
         let watch = Watch::new(&board);
-        harness::wait_for("two rests", || (watch.count("gpu0.load") >= 5).then_some(()));
+        wait_until("two backoffs", || watch.count("gpu0.load") >= 5);
         assert!(began.elapsed() > 2 * Duration::from_millis(500));
     });
 }
@@ -70,13 +83,12 @@ fn with_gating_off_an_idle_gpu_is_sampled_at_full_pace() {
 #[test]
 fn a_gpu_whose_driver_loads_late_is_picked_up() {
     on("orin-nano-jp6", &[], |board| {
-        let [sys, aside] = ["sys", "aside"].map(|folder| board.root().join(folder));
-        let parts = ["devices/platform", "class/devfreq"];
-        std::fs::create_dir_all(aside.join("devices")).and(std::fs::create_dir(aside.join("class"))).unwrap();
-        parts.iter().for_each(|part| std::fs::rename(sys.join(part), aside.join(part)).unwrap());
+        let sys = board.root().join("sys");
+        let aside = board.root().join("aside");
+        move_driver_folders(&sys, &aside);
         let watch = Watch::new(&board);
         assert!(!watch.settled().contains_key("gpu0.load"));
-        parts.iter().for_each(|part| std::fs::rename(aside.join(part), sys.join(part)).unwrap());
+        move_driver_folders(&aside, &sys);
         watch.shows("gpu0.load", "63 %");
         watch.shows("gpu0.clock", "621 MHz");
     });

@@ -2,7 +2,8 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use harness::Board;
 
@@ -17,7 +18,9 @@ fn hung_sensors_hide_no_others_and_do_not_hold_up_the_end() {
         board.hang("sys/class/thermal/thermal_zone0/temp");
         board.expect.retain(|name, _| !["power.VDD_CPU_CV", "power.total", "temp.cpu"].contains(&name.as_str()));
         let watch = Watch::new(&board);
-        board.expect.iter().for_each(|(name, reading)| watch.shows(name, reading));
+        for (name, reading) in &board.expect {
+            watch.shows(name, reading);
+        }
         assert_eq!(watch.settled(), board.expect);
     });
 }
@@ -41,7 +44,8 @@ fn a_sensor_that_begins_to_hang_is_marked_as_missing_once() {
 fn a_failing_rail_makes_the_total_missing_and_both_come_back() {
     on("agx-orin-jp6", &[], |board| {
         let watch = Watch::new(&board);
-        let (file, total) = (format!("{RAILS}/curr2_input"), &board.expect["power.total"]);
+        let file = format!("{RAILS}/curr2_input");
+        let total = &board.expect["power.total"];
         let before = fs::read_to_string(board.root().join(&file)).unwrap();
         watch.shows("power.total", total);
         board.write(&file, "?");
@@ -77,12 +81,7 @@ fn a_slow_sensor_gets_a_slower_pace_which_is_recorded() {
 
 /// Closes the paths to this thread and those it starts, also if the tests run as root.
 fn as_user(board: &Board, closed: &[&str], test: impl FnOnce() + Send) {
-    let set = |mode| {
-        closed
-            .iter()
-            .for_each(|path| fs::set_permissions(board.root().join(path), fs::Permissions::from_mode(mode)).unwrap())
-    };
-    set(0);
+    set_modes(board, closed, 0);
     std::thread::scope(|scope| {
         scope.spawn(|| {
             if rustix::process::geteuid().is_root() {
@@ -91,7 +90,13 @@ fn as_user(board: &Board, closed: &[&str], test: impl FnOnce() + Send) {
             test();
         });
     });
-    set(0o755);
+    set_modes(board, closed, 0o755);
+}
+
+fn set_modes(board: &Board, paths: &[&str], mode: u32) {
+    for path in paths {
+        fs::set_permissions(board.root().join(path), fs::Permissions::from_mode(mode)).unwrap();
+    }
 }
 
 #[test]
@@ -102,9 +107,9 @@ fn without_root_debugfs_is_missing_not_zero_and_a_note_says_why() {
             watch.shows("emc.load", "missing");
             watch.shows("emc.clock", "missing");
             watch.shows("power.total", &board.expect["power.total"]);
-            ["emc.clock", "gpu0.process.memory", "the engines' clocks", "sudo"]
-                .iter()
-                .for_each(|part| watch.note(part));
+            for part in ["emc.clock", "gpu0.process.memory", "the engines' clocks", "sudo"] {
+                watch.note(part);
+            }
         });
     });
 }
@@ -123,16 +128,23 @@ fn without_root_jetpack_5s_rails_are_missing() {
     });
 }
 
+/// The times at which everything under `folder` was last changed.
+fn modification_times(folder: &Path) -> Vec<SystemTime> {
+    let mut times = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if !entry.path().is_symlink() {
+            times.push(entry.metadata().unwrap().modified().unwrap());
+            times.extend(modification_times(&entry.path()));
+        }
+    }
+    times
+}
+
 #[test]
 fn no_file_is_changed() {
-    fn stamps(folder: &std::path::Path) -> Vec<std::time::SystemTime> {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let stamp = |entry: fs::DirEntry| [vec![entry.metadata().unwrap().modified().unwrap()], stamps(&entry.path())];
-        entries.filter(|entry| !entry.path().is_symlink()).flat_map(stamp).flatten().collect()
-    }
     on("agx-orin-jp5", &[], |board| {
-        let before = stamps(board.root());
+        let before = modification_times(board.root());
         Watch::new(&board).settled();
-        assert!(before.len() > 100 && stamps(board.root()) == before);
+        assert!(before.len() > 100 && modification_times(board.root()) == before);
     });
 }

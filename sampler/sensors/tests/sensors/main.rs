@@ -5,5 +5,6 @@ mod boards;
 mod gpu;
 mod isolation;
 mod nvml;
+mod roles;
 mod traps;
 mod watch;

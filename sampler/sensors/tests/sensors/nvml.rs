@@ -1,5 +1,6 @@
 //! NVML where it is real, and where it only seems so.
 
+use crate::roles::check_roles;
 use crate::watch::{Watch, on};
 
 #[test]
@@ -12,7 +13,8 @@ fn several_gpus_keep_their_identity_and_their_power_adds_up() {
         let seen = watch.seen();
         let identities: Vec<_> = seen.gpus.iter().map(|gpu| (gpu.id.0, gpu.uuid, gpu.compute_capability)).collect();
         assert_eq!(identities, [(0, [1; 16], [9, 0]), (1, [2; 16], [9, 0])]);
-        assert_eq!((seen.gpus[1].memory_bytes, seen.driver.as_str()), (80 << 30, "580.95.05"));
+        assert_eq!(seen.gpus[1].memory_bytes, 80 << 30);
+        assert_eq!(seen.driver, "580.95.05");
         assert!(seen.readings["power.total"].iter().all(|total| total == "301.5 W"));
         assert!(seen.metric("power.total").source.contains("sum of the GPUs"));
         assert!(seen.metric("gpu0.load").interval_ns >= 200_000_000);
@@ -23,7 +25,8 @@ fn several_gpus_keep_their_identity_and_their_power_adds_up() {
 fn the_blank_tables_that_nvml_writes_as_it_starts_take_no_memory() {
     on("arm-server", &[], |board| {
         Watch::new(&board).shows("gpu0.load", "40 %");
-        let [peak, now] = ["VmHWM", "VmRSS"].map(|field| harness::mebibytes(std::process::id(), field));
+        let peak = harness::mebibytes(std::process::id(), "VmHWM");
+        let now = harness::mebibytes(std::process::id(), "VmRSS");
         assert!(peak - now > 8.0, "{peak} MiB became {now}");
     });
 }
@@ -68,9 +71,9 @@ fn a_start_that_hangs_leaves_the_other_sensors_running() {
 #[test]
 fn orins_false_zero_and_junk_pids_are_not_taken_even_without_the_boards_files() {
     on("orin-nano-jp6", &[], |board| {
-        ["sys/devices/platform", "sys/class/devfreq", "sys/kernel", "sys/firmware"]
-            .iter()
-            .for_each(|path| board.remove(path));
+        for path in ["sys/devices/platform", "sys/class/devfreq", "sys/kernel", "sys/firmware"] {
+            board.remove(path);
+        }
         let watch = Watch::new(&board);
         assert!(!watch.settled().keys().any(|name| name.starts_with("gpu")));
         assert_eq!(watch.seen().gpus[0].name, "Orin (nvgpu)");
@@ -144,6 +147,7 @@ fn each_mig_instance_is_a_gpu_with_its_own_memory_and_its_cards_sensors() {
         let seen = watch.seen();
         let gpus: Vec<_> = seen.gpus.iter().map(|gpu| (gpu.id.0, gpu.uuid[0], gpu.compute_capability)).collect();
         assert_eq!(gpus, [(0, 101, [9, 0]), (2, 104, [9, 0]), (1, 2, [9, 0])]);
+        check_roles(&seen);
         assert!(seen.metric("gpu2.power").source.contains("whole card"));
         assert_eq!(seen.notes.len(), 1, "{:?}", seen.notes);
         assert!(seen.notes[0].starts_with("GPUs 0, 2 are MIG instances of one Stand-in GPU."));

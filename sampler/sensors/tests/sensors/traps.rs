@@ -5,7 +5,8 @@ use std::io::Write;
 use harness::Board;
 use sensors::identify;
 
-use crate::watch::{Watch, on};
+use crate::roles::check_roles;
+use crate::watch::{Watch, on, wait_until};
 
 const TREE: &str = "sys/firmware/devicetree/base";
 
@@ -15,7 +16,8 @@ fn a_carriers_model_text_does_not_hide_the_module() {
     board.remove(&format!("{TREE}/model"));
     board.write(&format!("{TREE}/model"), "ACME Hadron\0");
     let node = identify(board.root());
-    assert_eq!((node.board.as_str(), node.chip.unwrap().name), ("ACME Hadron (Jetson Orin NX or Nano)", "Orin"));
+    assert_eq!(node.board, "ACME Hadron (Jetson Orin NX or Nano)");
+    assert_eq!(node.chip.unwrap().name, "Orin");
 }
 
 #[test]
@@ -247,30 +249,49 @@ fn a_change_of_power_mode_is_noted_and_no_mode_is_missing() {
     });
 }
 
+/// A board whose `/proc/stat` counts on. Core N is busy for N tenths of the time.
+struct RunningCores<'a> {
+    board: &'a Board,
+    watch: &'a Watch,
+    /// The time since boot, in tens of ticks.
+    uptime: u64,
+}
+
+impl RunningCores<'_> {
+    /// Lets time pass on the cores that are `online`, until the metric has this reading.
+    fn run_until(&mut self, online: &[u64], name: &str, reading: &str) {
+        wait_until(name, || {
+            self.uptime += 1;
+            let mut stat = self.line("cpu ", 5);
+            for &core in online {
+                stat += &self.line(&format!("cpu{core}"), core);
+            }
+            self.board.write("proc/stat", &stat);
+            self.watch.seen().latest().get(name).is_some_and(|last| last == reading)
+        });
+    }
+
+    fn line(&self, name: &str, busy_tenths: u64) -> String {
+        let user = busy_tenths * self.uptime;
+        let idle = (10 - busy_tenths) * self.uptime;
+        // Guests' time is part of the user's.
+        let guest = self.uptime;
+        format!("{name} {user} 0 0 {idle} 0 0 0 0 {guest} 0\n")
+    }
+}
+
 #[test]
 fn a_core_that_goes_offline_is_missing_and_its_neighbours_keep_their_numbers() {
     on("agx-xavier-jp4", &[], |board| {
-        // Core N is busy for N tenths of the time; guests' time is part of the user's.
-        let stat = |step: u64, cores: &[u64]| {
-            let line = |name: String, busy: u64| {
-                format!("cpu{name} {} 0 0 {} 0 0 0 0 {step} 0\n", busy * step, (10 - busy) * step)
-            };
-            let cores = cores.iter().map(|&core| line(core.to_string(), core));
-            board.write("proc/stat", &[line(" ".into(), 5)].into_iter().chain(cores).collect::<String>());
-        };
-        let (watch, mut step) = (Watch::new(&board), 0);
-        let mut run = |cores: &[u64], name: &str, reading: &str| {
-            harness::wait_for(name, || {
-                step += 1;
-                stat(step, cores);
-                watch.seen().latest().get(name).filter(|last| *last == reading).map(drop)
-            })
-        };
-        run(&[0, 1, 2, 3], "cpu1.load", "10 %");
-        run(&[0, 3], "cpu1.load", "missing");
-        run(&[0, 3], "cpu3.load", "30 %");
-        run(&[0, 1, 3], "cpu1.load", "10 %");
-        run(&[0, 1, 3], "cpu.load", "50 %");
+        let watch = Watch::new(&board);
+        let mut cores = RunningCores { board: &board, watch: &watch, uptime: 0 };
+        cores.run_until(&[0, 1, 2, 3], "cpu1.load", "10 %");
+        cores.run_until(&[0, 3], "cpu1.load", "missing");
+        cores.run_until(&[0, 3], "cpu3.load", "30 %");
+        cores.run_until(&[0, 1, 3], "cpu1.load", "10 %");
+        cores.run_until(&[0, 1, 3], "cpu.load", "50 %");
+        check_roles(&watch.seen());
+
         board.write("sys/devices/system/cpu/cpu2/cpufreq/scaling_cur_freq", "<unknown>");
         watch.shows("cpu2.clock", "missing");
     });

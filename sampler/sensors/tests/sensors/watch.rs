@@ -11,7 +11,8 @@ use wire::codes::Scope;
 use wire::record::{Device, Metric};
 use wire::{Event, MetricId};
 
-/// Runs `test` on the board in a process of its own, since NVML is found and set up through the environment.
+/// Runs `test` on the board in a process of its own, since NVML is found and set up through the
+/// environment.
 pub fn on(board: &str, settings: &[(&str, &str)], test: impl FnOnce(Board)) {
     let board = Board::new(board);
     if std::env::var_os("SENSORS_TEST").is_some() {
@@ -25,14 +26,20 @@ pub fn on(board: &str, settings: &[(&str, &str)], test: impl FnOnce(Board)) {
     assert!(output.status.success() && said.contains(" 1 passed"), "{said}");
 }
 
+/// Polls until `done` is true.
+pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
+    wait_for(what, || if done() { Some(()) } else { None });
+}
+
+/// All that the sensors have said so far.
 #[derive(Default)]
 pub struct Seen {
     pub gpus: Vec<Device<String>>,
     pub driver: String,
     pub discovered: bool,
     pub notes: Vec<String>,
-    metrics: BTreeMap<MetricId, Metric<String>>,
-    /// Written as in the fixtures.
+    pub metrics: BTreeMap<MetricId, Metric<String>>,
+    /// Each metric's readings, written as in the fixtures.
     pub readings: BTreeMap<String, Vec<String>>,
 }
 
@@ -43,8 +50,14 @@ impl Seen {
             Output::Driver(driver) => self.driver = driver,
             Output::Discovered => self.discovered = true,
             Output::Note(_, text) => self.notes.push(text),
-            Output::Metric(metric) => drop(self.metrics.insert(metric.id, metric)),
-            Output::Samples(samples) => samples.into_iter().for_each(|sample| self.take_sample(sample)),
+            Output::Metric(metric) => {
+                self.metrics.insert(metric.id, metric);
+            }
+            Output::Samples(samples) => {
+                for sample in samples {
+                    self.take_sample(sample);
+                }
+            }
         }
     }
 
@@ -67,6 +80,7 @@ impl Seen {
     }
 }
 
+/// The running sensors of a board, with what they have said.
 pub struct Watch {
     seen: Arc<Mutex<Seen>>,
     _sensors: Sensors,
@@ -81,13 +95,14 @@ impl Watch {
         let interval = Duration::from_millis(20);
         let config = Config { sysroot: board.root().into(), interval, origin: Instant::now(), file_log };
         let seen = Arc::<Mutex<Seen>>::default();
-        let theirs = Arc::clone(&seen);
-        Watch {
-            seen,
-            _sensors: sensors::start(config, move |output| {
-                theirs.lock().iter_mut().for_each(|seen| seen.take(output.clone()))
-            }),
-        }
+        let shared = Arc::clone(&seen);
+        let sensors = sensors::start(config, move |output| {
+            // A failed assertion poisons the lock, and the sensors still report as they stop.
+            if let Ok(mut seen) = shared.lock() {
+                seen.take(output);
+            }
+        });
+        Watch { seen, _sensors: sensors }
     }
 
     pub fn seen(&self) -> MutexGuard<'_, Seen> {
@@ -95,10 +110,10 @@ impl Watch {
     }
 
     pub fn until(&self, what: &str, done: impl Fn(&Seen) -> bool) {
-        wait_for(what, || done(&self.seen()).then_some(()));
+        wait_until(what, || done(&self.seen()));
     }
 
-    /// Waits until this is the metric's latest reading.
+    /// Waits until `reading` is the metric's latest reading.
     pub fn shows(&self, name: &str, reading: &str) {
         self.until(&format!("{name} = {reading}"), |seen| seen.latest().get(name).is_some_and(|last| last == reading));
     }
@@ -110,14 +125,14 @@ impl Watch {
     /// Waits for this many more readings of the metric.
     pub fn more(&self, name: &str, readings: usize) {
         let wanted = self.count(name) + readings;
-        wait_for(&format!("{readings} more of {name}"), || (self.count(name) >= wanted).then_some(()));
+        wait_until(&format!("{readings} more of {name}"), || self.count(name) >= wanted);
     }
 
     pub fn note(&self, part: &str) {
         self.until(&format!("a note with {part}"), |seen| seen.notes.iter().any(|note| note.contains(part)));
     }
 
-    /// Waits until every sensor has had time for its first turns, and gives the latest readings.
+    /// Waits until every sensor has had time for its first polls, and gives the latest readings.
     pub fn settled(&self) -> BTreeMap<String, String> {
         self.until("the GPUs", |seen| seen.discovered);
         self.more("ram.total", 2);
