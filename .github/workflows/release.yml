@@ -51,7 +51,7 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           path: target/viewers
-      - run: sudo apt-get update && sudo apt-get install --yes qemu-user libc6-arm64-cross man-db
+      - run: sudo apt-get update && sudo apt-get install --yes qemu-user libc6-arm64-cross man-db python3-wheel
       - run: scripts/dist --binaries target/viewers
       - run: scripts/check-dist
       - uses: actions/upload-artifact@v4

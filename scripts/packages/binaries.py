@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ ARCHITECTURES = ["x86_64", "aarch64"]
 
 @dataclass
 class Programs:
-    """Paths by Rust target."""
+    """The paths of the built programs, by Rust target."""
 
     viewers: dict[str, Path]
     samplers: dict[str, Path]
@@ -26,6 +25,7 @@ class Programs:
 
 
 def output(*command: str | Path) -> str:
+    """Runs the command in the checkout, and returns what it prints."""
     return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
@@ -46,18 +46,14 @@ def build(target: str, program: str) -> Path:
 
 
 def gather(prebuilt: Path | None, only: str | None) -> Programs:
-    def given(program: str) -> dict[str, Path]:
-        paths = sorted(prebuilt.resolve(strict=True).glob(f"*/{program}*")) if prebuilt else []
-        return {path.parent.name: path for path in paths if path.name in (program, f"{program}.exe")}
-
-    def complete(program: str, architectures: list[str]) -> dict[str, Path]:
-        found = given(program)
-        wanted = {target: found.get(target) or build(target, program) for target in map(linux, architectures)}
-        return wanted | {target: path for target, path in found.items() if not is_linux(target)}
-
-    return Programs(complete("gptui", [only] if only else ARCHITECTURES), complete("sampler", ARCHITECTURES))
+    """The viewers to package, and the samplers of all architectures, since every package holds those."""
+    viewers = find_or_build("gptui", [only] if only else ARCHITECTURES, prebuilt)
+    return Programs(viewers, find_or_build("sampler", ARCHITECTURES, prebuilt))
 
 
-def glibc_needed(programs: list[bytes]) -> int:
-    """The N of the newest glibc 2.N that any of them names, embedded libraries included."""
-    return max(int(minor) for program in programs for minor in re.findall(rb"GLIBC_2\.(\d+)[.\0]", program))
+def find_or_build(program: str, architectures: list[str], prebuilt: Path | None) -> dict[str, Path]:
+    """The program for Linux on each of the architectures, and for any other system that `prebuilt` has it for."""
+    paths = sorted(prebuilt.resolve(strict=True).glob(f"*/{program}*")) if prebuilt else []
+    found = {path.parent.name: path for path in paths if path.name in (program, f"{program}.exe")}
+    for_linux = {target: found.get(target) or build(target, program) for target in map(linux, architectures)}
+    return for_linux | {target: path for target, path in found.items() if not is_linux(target)}

@@ -35,15 +35,13 @@ class Release:
     version: str
     licence: str
     summary: str
-    # Of every file, so that the same commit gives the same packages.
+    # The time that every file gets, so that the same commit gives the same packages.
     time: int
 
 
 def cargo_packages() -> list[dict[str, Any]]:
-    packages: list[dict[str, Any]] = json.loads(output("cargo", "metadata", "--locked", "--format-version=1"))[
-        "packages"
-    ]
-    return packages
+    metadata = json.loads(output("cargo", "metadata", "--locked", "--format-version=1"))
+    return list(metadata["packages"])
 
 
 def release() -> Release:
@@ -54,6 +52,7 @@ def release() -> Release:
 
 
 def programs_of(target: str, programs: Programs) -> Files:
+    """The files that differ by system: the programs, and on Linux the sampler's service."""
     viewer = programs.viewers[target]
     paths = {f"bin/{viewer.name}": viewer}
     paths |= {f"lib/gptui/sampler-{architecture_of(node)}": path for node, path in programs.samplers.items()}
@@ -66,7 +65,7 @@ def programs_of(target: str, programs: Programs) -> Files:
 
 
 def shared(programs: Programs) -> Files:
-    """What is the same on every system."""
+    """The files that are the same on every system: the manual, licences, man pages and completions."""
     files = {f"{DOCS}/THIRD-PARTY-LICENSES": File(third_party_licences().encode())}
     for path in [ROOT / "README.md", *ROOT.glob("LICENSE-*"), *ROOT.glob("docs/**/*.*")]:
         files[f"{DOCS}/{path.relative_to(ROOT)}"] = File(path.read_bytes())
