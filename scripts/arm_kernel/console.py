@@ -10,6 +10,7 @@ import time
 import tty
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from .guest import Guest, is_running
@@ -20,7 +21,8 @@ CTRL_C = "\x03"
 LEAVE_GPTUI = "\x1d"
 
 
-def greet(terminal: Terminal) -> None:
+def wait_for_shell(terminal: Terminal) -> None:
+    """Waits until the shell on the console answers."""
     # qemu drops what the guest sends until it has noticed that the port is open, which it looks for once a second.
     time.sleep(2)
     terminal.type("echo $((6*7))\r")
@@ -33,7 +35,7 @@ def plain_terminal(guest: Guest) -> Iterator[Terminal]:
     try:
         tty.setraw(port)
         terminal = Terminal(port)
-        greet(terminal)
+        wait_for_shell(terminal)
         yield terminal
     finally:
         os.close(port)
@@ -50,7 +52,7 @@ def gptui_as_terminal(guest: Guest, copy: Path) -> Iterator[Terminal]:
     try:
         terminal = Terminal(screen)
         terminal.wait_for("press Enter")
-        greet(terminal)
+        wait_for_shell(terminal)
         yield terminal
         terminal.type(LEAVE_GPTUI)
         expect("the status of gptui", gptui.wait(TIMEOUT_S), 0)
@@ -65,7 +67,7 @@ def send_over_console(guest: Guest, arguments: str) -> Path:
     copy = guest.scratch / "copy.bin"
     with gptui_as_terminal(guest, copy) as terminal:
         terminal.type(f"sampler --serial console {arguments}; echo status=$?\r")
-        # One of the viewer's tabs. So the frames were told from the shell's text.
+        # This is one of the viewer's tabs, which shows that it has told the frames from the shell's text.
         terminal.wait_for("Kernels")
         deadline = time.monotonic() + TIMEOUT_S
         while time.monotonic() < deadline and not has_ended(guest, copy):
@@ -86,20 +88,34 @@ def has_ended(guest: Guest, copy: Path) -> bool:
         return False
 
 
+@dataclass(order=True)
+class KernelTotal:
+    name: str
+    count: int
+    total_ns: int
+
+
+@dataclass
+class Totals:
+    kernels: int
+    busy_ns: int
+    by_name: list[KernelTotal]
+
+
+def totals_of(guest: Guest, trace: Path) -> Totals:
+    summary = guest.whole_summary(trace)
+    by_name = [KernelTotal(row["raw_name"], row["count"], row["total_ns"]) for row in guest.report("kernels", trace)]
+    return Totals(summary["kernels"], summary["devices"][0]["busy_ns"], sorted(by_name))
+
+
 def serial_console(guest: Guest) -> str:
     """What `gptui --console` saves has the totals of the guest's own file, though the line is too slow for all of it."""
     copy = send_over_console(guest, "-- stand-in-program replay=resnet")
-    original = guest.fetch("trace.bin")
-
-    def totals(trace: Path) -> tuple[int, int, list[tuple[str, int, int]]]:
-        summary = guest.whole_summary(trace)
-        kernels = [(row["raw_name"], row["count"], row["total_ns"]) for row in guest.report("kernels", trace)]
-        return summary["kernels"], summary["devices"][0]["busy_ns"], sorted(kernels)
-
-    kernels, busy_ns, by_name = totals(original)
-    expect("the guest's file has kernels", kernels > 0, True)
-    expect("the totals of the copy", totals(copy), (kernels, busy_ns, by_name))
-    return f"{kernels} kernels of {len(by_name)} names in {copy.stat().st_size} bytes, and no damaged frame"
+    totals = totals_of(guest, guest.fetch("trace.bin"))
+    expect("the guest's file has kernels", totals.kernels > 0, True)
+    expect("the totals of the copy", totals_of(guest, copy), totals)
+    size = copy.stat().st_size
+    return f"{totals.kernels} kernels of {len(totals.by_name)} names in {size} bytes, and no damaged frame"
 
 
 def file_over_console(guest: Guest) -> str:

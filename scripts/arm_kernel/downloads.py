@@ -18,8 +18,8 @@ KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
 @contextmanager
-def filling(folder: Path) -> Iterator[Path]:
-    """Gives a folder that gets the name of `folder` once it is whole, so that an interrupted run leaves no half of one."""
+def atomic_folder(folder: Path) -> Iterator[Path]:
+    """Gives a path to fill, which becomes `folder` once it is whole, so that an interrupted run leaves no half."""
     FOLDER.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
         partial = Path(scratch, folder.name)
@@ -28,7 +28,7 @@ def filling(folder: Path) -> Iterator[Path]:
 
 
 def mirror() -> str:
-    """The one that this machine uses, unless `DEBIAN_MIRROR` names another."""
+    """The mirror of Debian that this machine uses, unless `DEBIAN_MIRROR` names another."""
     if chosen := os.environ.get("DEBIAN_MIRROR"):
         return chosen
     listing = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
@@ -63,7 +63,7 @@ def debian(package: str) -> Path:
     """The folder with the files of this package."""
     folder = FOLDER / package
     if not folder.exists():
-        with filling(folder) as partial:
+        with atomic_folder(folder) as partial:
             subprocess.run(["apt-get", *apt_options(), "-qq", "download", package], cwd=partial.parent, check=True)
             [archive] = partial.parent.glob("*.deb")
             subprocess.run(["dpkg-deb", "--extract", archive, partial], check=True)
@@ -71,15 +71,18 @@ def debian(package: str) -> Path:
 
 
 def glibc_2_31() -> Path:
-    """The folder with the loader and its libraries."""
+    """The folder with the loader and the libraries of Debian 11's glibc."""
     return debian("libc6") / "lib/aarch64-linux-gnu"
 
 
 def glibc_2_28() -> Path:
-    """Likewise. This is the glibc of Enterprise Linux 8, and the nearest to JetPack 4's 2.27 that is still packaged."""
+    """The folder with the loader and the libraries of Enterprise Linux 8's glibc.
+
+    No glibc that is still packaged is nearer to JetPack 4's 2.27.
+    """
     folder = FOLDER / "sysroot-2.28"
     if not folder.exists():
-        with filling(folder) as partial:
+        with atomic_folder(folder) as partial:
             create = ["micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix", str(partial)]
             subprocess.run([*create, "sysroot_linux-aarch64=2.28"], check=True)
     return folder / "aarch64-conda-linux-gnu/sysroot/lib64"

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from . import downloads, kernels
-from .programs import Built
+from .programs import Programs
 from .terminal import TIMEOUT_S, Failure, Terminal, expect
 
-# One more is present but stays offline, so that the two counts in /sys differ.
+# One more core is present but stays offline, so that the two counts in /sys differ.
 ONLINE_CORES = 2
 
 STAND_INS = {"cuda": "libcuda.so.1", "nvml": "libnvidia-ml.so.1", "cupti": "libcupti.so.13"}
@@ -24,6 +24,8 @@ GLIBC_FILES = ["ld-linux-aarch64.so.1", "libc.so.6", "libdl.so.2", "libm.so.6", 
 
 @dataclass
 class System:
+    """A kernel and a C library to run the checks on. The two functions fetch or build them."""
+
     page_kib: int
     glibc: str
     kernel: Callable[[], Path]
@@ -38,9 +40,10 @@ SYSTEMS = {
 }
 
 
-def pack_root(system: System, built: Built, scratch: Path) -> Path:
+def pack_root(system: System, built: Programs, scratch: Path) -> Path:
     """The archive that becomes the guest's files."""
-    root, archive = scratch / "root", scratch / "root.cpio"
+    root = scratch / "root"
+    archive = scratch / "root.cpio"
     for folder in ["bin", "dev", "etc", "lib", "proc", "run", "sys", "tmp"]:
         (root / folder).mkdir(parents=True)
     files = {
@@ -52,7 +55,7 @@ def pack_root(system: System, built: Built, scratch: Path) -> Path:
     }
     for name, source in files.items():
         shutil.copyfile(source, root / name)
-    # The stand-in program looks for them where they were when it was built.
+    # The stand-in program looks for the recordings where they were when it was built.
     recordings = downloads.ROOT / "tests/recordings/data"
     shutil.copytree(recordings, root / recordings.relative_to("/"))
     paths = [root, *sorted(root.rglob("*"))]
@@ -65,15 +68,21 @@ def pack_root(system: System, built: Built, scratch: Path) -> Path:
 
 
 def is_running(helper: str) -> str:
-    """A condition for the guest's shell. A helper takes its name only once the loader has run the sampler's code."""
+    """A shell condition that holds while one of the sampler's helper processes runs.
+
+    A helper takes its name only once the loader has run the sampler's code.
+    """
     return f"grep -qx {helper} /proc/[0-9]*/comm"
 
 
 class Guest:
-    """Commands run as an ordinary user, in that user's home."""
+    """A running emulated machine. Commands run as an ordinary user, in that user's home."""
 
-    def __init__(self, system: System, built: Built, scratch: Path) -> None:
-        self.system, self.gptui, self.scratch = system, built.gptui, scratch
+    def __init__(self, system: System, built: Programs, scratch: Path) -> None:
+        self.system = system
+        self.gptui = built.gptui
+        self.scratch = scratch
+
         qemu = ["qemu-system-aarch64", "-nodefaults", "-display", "none", "-no-reboot", "-machine", "virt"]
         # The core of a Jetson Nano, which has none of the later additions to the instruction set.
         qemu += ["-cpu", "cortex-a57", "-smp", str(ONLINE_CORES + 1), "-m", "1G"]
@@ -126,7 +135,7 @@ class Guest:
             time.sleep(0.2)
 
     def wait_for_pid(self, file: str) -> int:
-        """Waits for the stand-in program's step `touch`."""
+        """Waits until the stand-in program's `touch` has written its pid into the file, and returns that."""
         self.wait_until(f"test -s {file}")
         return int(self.run(f"cat {file}"))
 

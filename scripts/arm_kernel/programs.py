@@ -8,13 +8,13 @@ from .downloads import ROOT, TARGET
 
 
 @dataclass
-class Built:
+class Programs:
     # The folder with the sampler and the stand-ins.
     aarch64: Path
     gptui: Path
 
 
-def build() -> Built:
+def build() -> Programs:
     aarch64 = subprocess.check_output([ROOT / "scripts/build-arm-stand-ins"], text=True).strip()
     subprocess.run(["cargo", "build", "--locked", "--workspace"], cwd=ROOT, check=True)
-    return Built(Path(aarch64), TARGET / "debug/gptui")
+    return Programs(Path(aarch64), TARGET / "debug/gptui")

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from .downloads import ROOT
 from .guest import ONLINE_CORES, Guest, is_running
@@ -16,6 +17,14 @@ def count_names(guest: Guest, trace: Path, kind: str) -> Counter[str]:
     return Counter(event["name"] for event in guest.report("events", trace) if event["kind"] == kind)
 
 
+def readings(rows: list[dict[str, Any]], metric: str) -> list[float]:
+    """The values of one metric in the rows of `gptui metrics`."""
+    values = [row["value"] for row in rows if row["name"] == metric]
+    if not values:
+        raise Failure(f"{metric} was not sampled")
+    return values
+
+
 def sensors(guest: Guest) -> str:
     """The guest idles, then loads every core, and then fills memory. It has no thermal zones, rails or clocks."""
     filled_mib = 200
@@ -23,18 +32,15 @@ def sensors(guest: Guest) -> str:
     fill = f"dd if=/dev/zero of=filled bs=1M count={filled_mib}"
     guest.run(f'sampler -- sh -c "sleep 2; {spin} sleep 3; {fill}; sleep 2"')
     trace = guest.fetch("trace.bin")
-    summary, rows = guest.whole_summary(trace), guest.report("metrics", trace)
-
-    def values(name: str) -> list[float]:
-        if found := [row["value"] for row in rows if row["name"] == name]:
-            return found
-        raise Failure(f"{name} was not sampled")
+    summary = guest.whole_summary(trace)
+    rows = guest.report("metrics", trace)
 
     expect("the board", summary["board"], guest.run("tr -d '\\0' </sys/firmware/devicetree/base/model"))
-    expect("cores online", set(values("cpu.online")), {ONLINE_CORES})
-    load, used = values("cpu.load"), values("ram.used")
+    expect("cores online", set(readings(rows, "cpu.online")), {ONLINE_CORES})
+    load = readings(rows, "cpu.load")
     if min(load) > 30 or max(load) < 90:
         raise Failure(f"cpu.load did not follow the work: {load}")
+    used = readings(rows, "ram.used")
     growth_mib = (used[-1] - used[0]) / 2**20
     if abs(growth_mib - filled_mib) > 30:
         raise Failure(f"ram.used grew by {growth_mib:.0f} MiB, not by {filled_mib}")

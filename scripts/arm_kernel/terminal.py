@@ -5,7 +5,7 @@ import re
 import select
 import time
 
-# It only ends a check that hangs. An emulated processor on a busy machine is slow.
+# This timeout only ends a check that hangs. An emulated processor on a busy machine is slow.
 TIMEOUT_S = 300
 
 
@@ -44,5 +44,6 @@ class Terminal:
             remaining_s = deadline - time.monotonic()
             if remaining_s < 0 or not self.read(remaining_s):
                 raise Failure(f"{pattern!r} never came after {bytes(self.unread[-600:])!r}")
-        text, self.unread = self.unread[: match.end()], self.unread[match.end() :]
+        text = self.unread[: match.end()]
+        self.unread = self.unread[match.end() :]
         return text.decode(errors="replace")

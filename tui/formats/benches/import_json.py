@@ -32,12 +32,15 @@ MAX_MEBIBYTES = 500
 
 
 def write_trace(out: TextIO, size: int) -> int:
-    """Returns the number of kernels written."""
+    """Writes a trace of about `size` bytes, and returns the number of its kernels."""
     head, events = gzip.decompress(SAMPLE.read_bytes()).decode().split('"traceEvents": [')
     events = events[: events.rindex("}", 0, events.index('"process_name"')) + 1] + ","
+    # Every second piece is a time or a correlation id, which each repeat must move on.
     pieces = re.split(r'(?:(?<="ts": )|(?<="correlation": ))(\d+)', events)
-    first_us, repeats = int(pieces[1]), size // 2 // len(events) + 1
+    first_us = int(pieces[1])
+    repeats = size // 2 // len(events) + 1
     operators = size // 2 // len(OPERATOR)
+
     out.write(f'{head}"traceEvents": [')
     out.writelines(OPERATOR.format(n, first_us + n * repeats * PERIOD_US // operators) for n in range(operators))
     numbers = [int(number) for number in pieces[1::2]]
@@ -48,31 +51,43 @@ def write_trace(out: TextIO, size: int) -> int:
     return repeats * events.count('"cat": "kernel"')
 
 
+def measure(command: list[str], megabytes: float, kernels: int) -> bool:
+    """Runs one command of gptui, prints its speed and memory, and returns whether both meet their targets."""
+    name = command[1]
+    began = time.monotonic()
+    with tempfile.TemporaryFile() as printed:
+        child = subprocess.Popen(command, stdout=printed)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.monotonic() - began
+        printed.seek(0)
+        if status != 0 or (name == "summary" and json.load(printed)["kernels"] != kernels):
+            sys.exit(f"gptui {name} failed, or lost kernels")
+
+    rate = megabytes / seconds
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    peak_mib = usage.ru_maxrss / 1024
+    print(f"{name}: {rate:.0f} MB/s ({megabytes / cpu_seconds:.0f} per second of CPU), peak {peak_mib:.0f} MiB")
+    return rate >= MIN_MEGABYTES_PER_SECOND and peak_mib < MAX_MEBIBYTES
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gptui", help="a release build")
     parser.add_argument("--gigabytes", type=float, default=2)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        source, result = Path(folder, "large.json"), Path(folder, "large.bin")
+        source = Path(folder, "large.json")
+        result = Path(folder, "large.bin")
         with source.open("w") as out:
             kernels = write_trace(out, int(arguments.gigabytes * 1e9))
         megabytes = source.stat().st_size / 1e6
         print(f"{megabytes:.0f} MB of JSON with {kernels} kernels; load average {os.getloadavg()[0]:.1f}")
-        met = True
-        for command in [["save", str(source), str(result)], ["summary", str(source), "--format", "json"]]:
-            began = time.monotonic()
-            with tempfile.TemporaryFile() as printed:
-                _, status, usage = os.wait4(subprocess.Popen([arguments.gptui, *command], stdout=printed).pid, 0)
-                seconds, busy = time.monotonic() - began, usage.ru_utime + usage.ru_stime
-                printed.seek(0)
-                if status != 0 or (command[0] == "summary" and json.load(printed)["kernels"] != kernels):
-                    sys.exit(f"gptui {command[0]} failed, or lost kernels")
-            rate, peak = megabytes / seconds, usage.ru_maxrss / 1024
-            print(f"{command[0]}: {rate:.0f} MB/s ({megabytes / busy:.0f} per second of CPU), peak {peak:.0f} MiB")
-            met &= rate >= MIN_MEGABYTES_PER_SECOND and peak < MAX_MEBIBYTES
+
+        save_is_good = measure([arguments.gptui, "save", str(source), str(result)], megabytes, kernels)
+        summary_is_good = measure([arguments.gptui, "summary", str(source), "--format", "json"], megabytes, kernels)
         print(f"saved as {result.stat().st_size / 1e6:.1f} MB")
-    sys.exit(0 if met else "a target was missed")
+    if not (save_is_good and summary_is_good):
+        sys.exit("a target was missed")
 
 
 if __name__ == "__main__":
