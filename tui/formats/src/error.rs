@@ -1,3 +1,5 @@
+//! The one error type of imports and exports.
+
 use std::io;
 
 /// Why an import or export failed. Each message names the cause and, where there is one, the next step.
@@ -9,7 +11,7 @@ pub enum Error {
     Write(io::Error),
     #[error("a temporary file failed: {0}. Set TMPDIR to a folder with free space")]
     Temporary(io::Error),
-    /// A file whose kind is known, but which is not one that we read.
+    /// The file's format is known, but it is not one that we read.
     #[error("it is {what}. {advice}")]
     Unreadable { what: &'static str, advice: String },
     #[error("{what} is past the limit of {limit}. Check that the file is what its tool wrote")]

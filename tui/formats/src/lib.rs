@@ -1,28 +1,17 @@
 //! Other tools' files, in and out. `docs/import-export.md` says what is kept of each.
 //!
 //! [`Input::open`] tells a stream's format by its content. An importer writes our frames, so everything that works on
-//! a recording works on its result.
+//! a recording works on its result. [`write_cut`] and [`write_perfetto`] write a window of an indexed trace.
 #![cfg_attr(not(feature = "sqlite"), allow(dead_code))]
 
-mod chrome;
-mod cut;
-mod decimal;
 mod error;
-mod hints;
-mod input;
+mod export;
+mod import;
 pub mod limits;
-#[cfg(feature = "sqlite")]
-mod nsys;
-mod output;
-mod perfetto;
 mod progress;
-mod sniff;
-mod tegrastats;
-mod timeline;
+mod writer;
 
-pub use cut::write_cut;
 pub use error::Error;
-pub use input::{ImportOptions, Input};
-pub use perfetto::{PERFETTO_EXTENSIONS, write_perfetto};
+pub use export::{PERFETTO_EXTENSIONS, write_cut, write_perfetto};
+pub use import::{Format, ImportOptions, Input};
 pub use progress::Progress;
-pub use sniff::Format;

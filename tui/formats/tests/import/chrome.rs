@@ -1,3 +1,5 @@
+//! Chrome's trace event JSON, as PyTorch writes it.
+
 use std::io::Read;
 
 use proptest::prelude::*;
@@ -13,17 +15,29 @@ pub fn resnet() -> String {
     text
 }
 
-/// The start and duration of every GPU event, taken from the file's digits. Each has three decimals.
-fn gpu_times(json: &str) -> Vec<(u64, u64)> {
-    let is_gpu_work = |event: &&str| event.starts_with("kernel") || event.starts_with("gpu_mem");
-    let digits = |event: &str, key: &str| {
-        let number = event.split_once(key).unwrap().1.split(',').next().unwrap();
-        number.replace('.', "").parse::<u64>().unwrap()
-    };
-    let events = json.split(r#""cat": ""#).filter(is_gpu_work);
-    let mut times: Vec<_> = events.map(|event| (digits(event, r#""ts": "#), digits(event, r#""dur": "#))).collect();
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Times {
+    start_ns: u64,
+    duration_ns: u64,
+}
+
+/// The times of every GPU event, taken from the file's digits.
+fn gpu_times(json: &str) -> Vec<Times> {
+    let mut times = Vec::new();
+    for event in json.split(r#""cat": ""#) {
+        if event.starts_with("kernel") || event.starts_with("gpu_mem") {
+            times.push(Times { start_ns: ns_after(event, r#""ts": "#), duration_ns: ns_after(event, r#""dur": "#) });
+        }
+    }
     times.sort();
     times
+}
+
+/// The number that follows `key`, without its point. Each time is in µs, with three decimals.
+fn ns_after(event: &str, key: &str) -> u64 {
+    let (_, rest) = event.split_once(key).unwrap();
+    let number = rest.split(',').next().unwrap();
+    number.replace('.', "").parse().unwrap()
 }
 
 fn gpu_work(imported: &Imported) -> Vec<Event> {
@@ -35,20 +49,35 @@ fn a_real_trace_keeps_every_gpu_event_to_the_nanosecond() {
     const BASE_NS: u64 = 1_790_857_026_000_000_000;
     let imported = import(std::fs::read(data("resnet.kineto.json.gz")).unwrap());
     let zero = records!(imported, Header)[0].wall_ns - BASE_NS;
-    let times: Vec<_> = gpu_work(&imported).iter().map(|event| (zero + event.start, event.duration())).collect();
-    assert_eq!((times.len(), times), (2970, gpu_times(&resnet())));
+    let work = gpu_work(&imported);
+    let times: Vec<_> =
+        work.iter().map(|event| Times { start_ns: zero + event.start, duration_ns: event.duration() }).collect();
+    assert_eq!(times.len(), 2970);
+    assert_eq!(times, gpu_times(&resnet()));
 
     let kernel = imported.of(Kind::Kernel)[0];
-    assert_eq!((kernel.pid, kernel.event.lane, kernel.event.correlation), (2169, 7, 29));
-    assert_eq!((kernel.shape.grid, kernel.shape.block, kernel.shape.registers), ([10, 1, 1], [128, 1, 1], 32));
+    assert_eq!(kernel.pid, 2169);
+    assert_eq!(kernel.event.lane, 7);
+    assert_eq!(kernel.event.correlation, 29);
+    assert_eq!(kernel.shape.grid, [10, 1, 1]);
+    assert_eq!(kernel.shape.block, [128, 1, 1]);
+    assert_eq!(kernel.shape.registers, 32);
+
     let copy = imported.of(Kind::Copy)[0].event;
     let route = Route { direction: Direction::HOST_TO_DEVICE, source: Memory::PAGEABLE, destination: Memory::DEVICE };
-    assert_eq!((Route::from_op(copy.op), copy.value), (route, 602_112));
+    assert_eq!(Route::from_op(copy.op), route);
+    assert_eq!(copy.value, 602_112);
+
     let overhead = imported.of(Kind::Overhead)[0].event;
-    assert_eq!((Overhead(overhead.op), overhead.lane), (Overhead::BUFFER_REQUEST, 109_748_544));
-    assert_eq!(records!(imported, Process).iter().map(|process| &*process.name).collect::<Vec<_>>(), ["python3"]);
+    assert_eq!(Overhead(overhead.op), Overhead::BUFFER_REQUEST);
+    assert_eq!(overhead.lane, 109_748_544);
+
+    let process_names: Vec<_> = records!(imported, Process).iter().map(|process| process.name.as_str()).collect();
+    assert_eq!(process_names, ["python3"]);
     let device = records!(imported, Device)[0];
-    assert_eq!((&*device.name, device.sm_count, device.warps_per_sm), ("NVIDIA H200", 132, 64));
+    assert_eq!(device.name, "NVIDIA H200");
+    assert_eq!(device.sm_count, 132);
+    assert_eq!(device.warps_per_sm, 64);
     assert!(imported.is_closed() && records!(imported, Note).is_empty());
 }
 
@@ -69,14 +98,18 @@ fn a_cut_file_keeps_every_whole_event_and_is_not_closed() {
 }
 
 const OLD_STYLE: &str = r#"[
-  {"ph": "X", "cat": "Operator", "name": "aten::mm", "pid": 55, "tid": "56", "ts": 1623212388426900, "dur": 30},
-  {"ph": "X", "cat": "Kernel", "name": "gemm", "pid": 1, "tid": "stream 9", "ts": 1623212388426920, "dur": 5,
+  {"ph": "X", "cat": "Operator", "name": "aten::mm", "pid": 55, "tid": "56",
+   "ts": 1623212388426900, "dur": 30},
+  {"ph": "X", "cat": "Kernel", "name": "gemm", "pid": 1, "tid": "stream 9",
+   "ts": 1623212388426920, "dur": 5,
    "args": {"correlation": 3, "blocks per SM": inf, "grid": [2, 3]}},
-  {"ph": "X", "cat": "Runtime", "name": "cudaLaunchKernel", "pid": 55, "tid": "56", "ts": 1623212388426905, "dur": 4,
-   "args": {"correlation": 3}},
-  {"ph": "X", "cat": "Memset", "name": "Memset (Device)", "pid": 1, "tid": "stream 9", "ts": 1623212388426926},
+  {"ph": "X", "cat": "Runtime", "name": "cudaLaunchKernel", "pid": 55, "tid": "56",
+   "ts": 1623212388426905, "dur": 4, "args": {"correlation": 3}},
+  {"ph": "X", "cat": "Memset", "name": "Memset (Device)", "pid": 1, "tid": "stream 9",
+   "ts": 1623212388426926},
   {"ph": "X", "cat": "Memcpy", "ts": 1623212388426940, "dur": 1},
-  {"name": "thread_name", "ph": "M", "pid": 55, "tid": "56", "args": {"name": "thread 56 (loader)"}},
+  {"name": "thread_name", "ph": "M", "pid": 55, "tid": "56",
+   "args": {"name": "thread 56 (loader)"}},
 ]"#;
 
 #[test]
@@ -88,21 +121,33 @@ fn old_categories_in_a_bare_list_with_fields_absent() {
     let places: Vec<_> = gpu_work(&imported).iter().map(|work| (work.kind, work.device.0, work.lane)).collect();
     assert_eq!(places, [(Kind::Kernel, 1, 9), (Kind::Memset, 1, 9), (Kind::Copy, 0, 0)]);
     assert!(imported.events.iter().all(|named| named.pid == 55));
-    assert_eq!((records!(imported, Thread)[0].id.0, &*records!(imported, Thread)[0].name), (56, "loader"));
+    let thread = records!(imported, Thread)[0];
+    assert_eq!(thread.id.0, 56);
+    assert_eq!(thread.name, "loader");
     assert!(imported.is_closed());
 }
 
+/// An event of 1 µs.
 fn span(category: &str, name: &str, pid: u32, time: u64, correlation: u64) -> String {
     let times = format!(r#""ts":{time},"dur":1,"args":{{"correlation":{correlation}}}"#);
     format!(r#"{{"ph":"X","cat":"{category}","name":"{name}","pid":{pid},"tid":1,{times}}}"#)
 }
 
+fn list(events: impl IntoIterator<Item = String>) -> String {
+    format!("[{}]", Vec::from_iter(events).join(","))
+}
+
 #[test]
 fn merged_ranks_keep_their_own_kernels() {
-    let rank = |pid| [span("kernel", &format!("of {pid}"), 0, 10, 1), span("cuda_runtime", "cudaLaunch", pid, 5, 1)];
-    let call_first = [span("cuda_runtime", "cudaLaunch", 300, 6, 2), span("kernel", "of 300", 0, 11, 2)];
-    let events = [call_first, rank(100), [span("kernel", "of 200", 0, 12, 7), span("cuda_runtime", "x", 200, 7, 7)]];
-    let imported = import(format!("[{}]", events.concat().join(",")));
+    let events = [
+        span("cuda_runtime", "cudaLaunch", 300, 6, 2),
+        span("kernel", "of 300", 0, 11, 2),
+        span("kernel", "of 100", 0, 10, 1),
+        span("cuda_runtime", "cudaLaunch", 100, 5, 1),
+        span("kernel", "of 200", 0, 12, 7),
+        span("cuda_runtime", "x", 200, 7, 7),
+    ];
+    let imported = import(list(events));
     let kernels = imported.of(Kind::Kernel);
     assert!(kernels.len() == 3 && kernels.iter().all(|kernel| kernel.name == format!("of {}", kernel.pid)));
 }
@@ -111,11 +156,16 @@ fn merged_ranks_keep_their_own_kernels() {
 fn other_phases_become_ranges_marks_and_metrics() {
     let imported = import(
         r#"{"traceEvents": [
-        {"ph": "B", "name": "outer", "pid": 1, "tid": 2, "ts": 0}, {"ph": "B", "name": "inner", "pid": 1, "tid": 2, "ts": 1},
-        {"ph": "b", "name": "job", "id": "a", "pid": 1, "tid": 2, "ts": 2}, {"ph": "E", "pid": 1, "tid": 2, "ts": 3},
-        {"ph": "e", "id": "a", "pid": 1, "tid": 3, "ts": 4}, {"ph": "i", "name": "here", "pid": 1, "tid": 2, "ts": 5},
-        {"ph": "C", "name": "queue", "ts": 6, "args": {"depth": 2.5}}, {"ph": "P", "ts": 6},
-        {"ph": "i", "name": "[memory]", "ts": 7, "args": {"Device Type": 1, "Device Id": 3, "Total Allocated": 512}}]}"#,
+        {"ph": "B", "name": "outer", "pid": 1, "tid": 2, "ts": 0},
+        {"ph": "B", "name": "inner", "pid": 1, "tid": 2, "ts": 1},
+        {"ph": "b", "name": "job", "id": "a", "pid": 1, "tid": 2, "ts": 2},
+        {"ph": "E", "pid": 1, "tid": 2, "ts": 3},
+        {"ph": "e", "id": "a", "pid": 1, "tid": 3, "ts": 4},
+        {"ph": "i", "name": "here", "pid": 1, "tid": 2, "ts": 5},
+        {"ph": "C", "name": "queue", "ts": 6, "args": {"depth": 2.5}},
+        {"ph": "P", "ts": 6},
+        {"ph": "i", "name": "[memory]", "ts": 7,
+         "args": {"Device Type": 1, "Device Id": 3, "Total Allocated": 512}}]}"#,
     );
     assert_eq!(imported.spans(Kind::Range), [(":inner", 1000, 3000), (":job", 2000, 4000)]);
     assert_eq!(imported.spans(Kind::OpenRange), [(":outer", 0, 7000)]);
@@ -128,16 +178,18 @@ fn other_phases_become_ranges_marks_and_metrics() {
 #[test]
 fn damage_costs_one_event_and_is_marked() {
     let broken = span("kernel", "b", 0, 20, 2).replace(r#""ts":"#, "\0\0\0");
-    let imported = import(format!("[{},{broken},{}]", span("kernel", "a", 0, 10, 1), span("kernel", "c", 0, 30, 3)));
+    let imported = import(list([span("kernel", "a", 0, 10, 1), broken, span("kernel", "c", 0, 30, 3)]));
     assert_eq!(imported.spans(Kind::Kernel), [("a", 0, 1000), ("c", 20_000, 21_000)]);
     let hole = records!(imported, Hole)[0];
-    assert_eq!((hole.start_ns, hole.end_ns, hole.events), (0, 20_000, 1));
+    assert_eq!(hole.start_ns..hole.end_ns, 0..20_000);
+    assert_eq!(hole.events, 1);
     assert!(imported.says("damaged JSON") && imported.is_closed());
 }
 
 #[test]
 fn a_long_damaged_value_is_not_scanned_again_for_every_brace_in_it() {
-    let [first, last] = [span("kernel", "a", 0, 10, 1), span("kernel", "c", 0, 30, 3)];
+    let first = span("kernel", "a", 0, 10, 1);
+    let last = span("kernel", "c", 0, 30, 3);
     let imported = import(format!(r#"[{first}{}"}},{last}]"#, r#",{"x"#.repeat(5000)));
     assert_eq!(imported.of(Kind::Kernel).len(), 2);
     assert!((1..100).contains(&records!(imported, Hole)[0].events));
@@ -146,9 +198,13 @@ fn a_long_damaged_value_is_not_scanned_again_for_every_brace_in_it() {
 #[test]
 fn more_names_than_the_format_keeps_at_once_all_arrive_in_short_blocks() {
     const COUNT: u64 = 40_000;
-    let group = |category| (0..COUNT).map(move |n| span(category, &format!("{category} {n}"), 1, n * 10, n));
-    let events: Vec<_> = ["cpu_op", "cuda_runtime", "kernel"].into_iter().flat_map(group).collect();
-    let imported = import(format!("[{}]", events.join(",")));
+    let mut events = Vec::new();
+    for category in ["cpu_op", "cuda_runtime", "kernel"] {
+        for number in 0..COUNT {
+            events.push(span(category, &format!("{category} {number}"), 1, number * 10, number));
+        }
+    }
+    let imported = import(list(events));
     assert_eq!(imported.events.len() as u64, 3 * COUNT);
     assert!(imported.events.iter().all(|named| named.name.ends_with(&format!(" {}", named.event.start / 10_000))));
     let first = records!(imported, Checkpoint)[0];
@@ -165,8 +221,8 @@ fn what_is_no_trace_or_past_a_limit_is_refused() {
         ("[".repeat(100_000), "nesting of the JSON value at byte 1 is past the limit of 128"),
         (format!(r#"[{{"args": {}"#, r#"{"a":"#.repeat(200)), "limit of 128"),
         (format!(r#"[{{"name": "{}"#, "x".repeat(65 << 20)), "past the limit of 64 MiB"),
-        (format!("[{},{}]", span("a", "", 1, 0, 0), span("a", "", 1, 1 << 53, 0)), "146 years"),
-        (format!("[{}]", Vec::from_iter((0..5000).map(|pid| span("a", "", pid, 0, 0))).join(",")), "processes"),
+        (list([span("a", "", 1, 0, 0), span("a", "", 1, 1 << 53, 0)]), "146 years"),
+        (list((0..5000).map(|pid| span("a", "", pid, 0, 0))), "processes"),
     ] {
         let message = refusal(input);
         assert!(message.contains(words), "{message}");
@@ -175,24 +231,34 @@ fn what_is_no_trace_or_past_a_limit_is_refused() {
 
 proptest! {
     #[test]
-    fn edits_give_a_refusal_or_valid_frames(edits in prop::collection::vec((1..OLD_STYLE.len(), any::<u8>()), 1..6)) {
-        const TELLING: &[u8] = b"{}[]\":,\\-e9.\0";
+    fn edits_give_a_refusal_or_valid_frames(
+        edits in prop::collection::vec((1..OLD_STYLE.len(), any::<u8>()), 1..6)
+    ) {
+        const SYNTAX: &[u8] = b"{}[]\":,\\-e9.\0";
         let mut bytes = OLD_STYLE.as_bytes().to_vec();
-        edits.iter().for_each(|&(at, byte)| bytes[at] = TELLING.get(byte as usize / 8).copied().unwrap_or(byte));
+        for (position, byte) in edits {
+            bytes[position] = SYNTAX.get(byte as usize / 8).copied().unwrap_or(byte);
+        }
         if let Ok(frames) = frames(&bytes[..], &Default::default()) && frames != bytes {
             prop_assert!(Imported::read(&frames).events.len() <= 6);
         }
     }
 }
 
+fn kernel_with_grid_width(width: u32) -> String {
+    let arguments = format!(r#"{{"device":0,"stream":7,"grid":[{width},2,1],"block":[32,1,1]}}"#);
+    let place = format!(r#""pid":0,"tid":7,"ts":{width},"dur":1"#);
+    format!(r#"{{"ph":"X","cat":"kernel","name":"k",{place},"args":{arguments}}}"#)
+}
+
 #[test]
 fn ever_new_grids_are_all_kept_without_a_definition_for_each() {
-    let kernel = |width: u32| {
-        let arguments = format!(r#"{{"device":0,"stream":7,"grid":[{width},2,1],"block":[32,1,1]}}"#);
-        format!(r#"{{"ph":"X","cat":"kernel","name":"k","pid":0,"tid":7,"ts":{width},"dur":1,"args":{arguments}}}"#)
-    };
-    let imported = import(format!("[{}]", Vec::from_iter((1..=10_000).map(kernel)).join(",")));
-    let shapes = imported.of(Kind::Kernel).into_iter().map(|kernel| (kernel.shape.grid, kernel.shape.block));
-    assert!(shapes.eq((1..=10_000).map(|width| ([width, 2, 1], [32, 1, 1]))));
-    assert!(records!(imported, Shape).len() < 5000);
+    let imported = import(list((1..=10_000).map(kernel_with_grid_width)));
+    let kernels = imported.of(Kind::Kernel);
+    assert_eq!(kernels.len(), 10_000);
+    for (width, kernel) in (1..).zip(kernels) {
+        assert_eq!(kernel.shape.grid, [width, 2, 1]);
+        assert_eq!(kernel.shape.block, [32, 1, 1]);
+    }
+    assert!((1..5000).contains(&imported.shape_count), "{}", imported.shape_count);
 }

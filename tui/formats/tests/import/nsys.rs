@@ -1,3 +1,5 @@
+//! The SQLite exports of Nsight Systems.
+
 use std::collections::BTreeMap;
 
 use wire::codes::{Direction, Memory, Overhead, Route};
@@ -6,11 +8,13 @@ use wire::{Event, Kind};
 use crate::imported::{data, import, records, refusal};
 
 fn resnet() -> Vec<u8> {
+    let packed = std::fs::read(data("resnet.nsys.sqlite.xz")).unwrap();
     let mut bytes = Vec::new();
-    lzma_rs::xz_decompress(&mut &std::fs::read(data("resnet.nsys.sqlite.xz")).unwrap()[..], &mut bytes).unwrap();
+    lzma_rs::xz_decompress(&mut packed.as_slice(), &mut bytes).unwrap();
     bytes
 }
 
+/// The file of a database that these statements make.
 fn database(sql: &str) -> Vec<u8> {
     let file = tempfile::NamedTempFile::new().unwrap();
     rusqlite::Connection::open(file.path()).unwrap().execute_batch(&format!("BEGIN; {sql}; COMMIT")).unwrap();
@@ -38,10 +42,14 @@ fn a_real_export_gives_the_figures_of_nsys_own_summary() {
     assert_eq!([Kind::Copy, Kind::Memset, Kind::Call].map(|kind| imported.of(kind).len()), [336, 2, 8257]);
     assert_eq!(imported.of(Kind::Call).iter().filter(|call| call.name == "cudaLaunchKernel").count(), 1944);
     let route = Route::from_op(imported.of(Kind::Copy)[0].event.op);
-    assert_eq!((route.source, route.destination), (Memory::PAGEABLE, Memory::DEVICE));
+    assert_eq!(route.source, Memory::PAGEABLE);
+    assert_eq!(route.destination, Memory::DEVICE);
+
     let header = records!(imported, Header)[0];
-    assert_eq!((&*header.producer, header.wall_ns), ("Nsight Systems 2025.3.2.0", 1_798_175_399_163_940_465));
-    assert_eq!((&*records!(imported, Process)[0].name, records!(imported, Device)[0].sm_count), ("python3", 132));
+    assert_eq!(header.producer, "Nsight Systems 2025.3.2.0");
+    assert_eq!(header.wall_ns, 1_798_175_399_163_940_465);
+    assert_eq!(records!(imported, Process)[0].name, "python3");
+    assert_eq!(records!(imported, Device)[0].sm_count, 132);
     assert!(imported.is_closed() && !imported.says("unknown types"));
 }
 
@@ -50,35 +58,43 @@ fn ranks_that_each_call_their_gpu_0_get_their_own_devices() {
     let imported = import(database(
         "CREATE TABLE StringIds (id INTEGER PRIMARY KEY, value);
          INSERT INTO StringIds VALUES (1, 'gemm'), (2, 'registered'), (3, 'Command Buffer Full');
-         CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, streamId, globalPid, demangledName, graphNodeId);
+         CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL
+             (start, end, deviceId, streamId, globalPid, demangledName, graphNodeId);
          INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (100, 200, 0, 7, 10 << 24, 1, NULL),
              (150, 250, 0, 7, 11 << 24, 1, (5 << 32) + 1), (300, 0, 0, 7, 11 << 24, 1, NULL);
          CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE (start, end, deviceId, globalPid, graphId);
          INSERT INTO CUPTI_ACTIVITY_KIND_GRAPH_TRACE VALUES (400, 500, 0, 10 << 24, 9);
          CREATE TABLE CUPTI_ACTIVITY_KIND_OVERHEAD (start, end, globalTid, nameId, overheadType);
-         INSERT INTO CUPTI_ACTIVITY_KIND_OVERHEAD VALUES (1, 2, (10 << 24) + 12, 3, 8), (1, 2, 99 << 24, 3, 8);
+         INSERT INTO CUPTI_ACTIVITY_KIND_OVERHEAD VALUES
+             (1, 2, (10 << 24) + 12, 3, 8), (1, 2, 99 << 24, 3, 8);
          CREATE TABLE TARGET_INFO_CUDA_DEVICE (gpuId, cudaId, pid);
          INSERT INTO TARGET_INFO_CUDA_DEVICE VALUES (3, 0, 10), (1, 0, 11);
          CREATE TABLE TARGET_INFO_GPU (id, name);
          INSERT INTO TARGET_INFO_GPU VALUES (0, 'unused'), (1, 'one'), (3, 'three');
          CREATE TABLE NVTX_EVENTS (start, end, eventType, text, textId, globalTid, domainId);
-         INSERT INTO NVTX_EVENTS VALUES (10, 20, 60, NULL, 2, (10 << 24) + 12, 1), (0, NULL, 75, 'NCCL', NULL, 10 << 24, 1),
+         INSERT INTO NVTX_EVENTS VALUES
+             (10, 20, 60, NULL, 2, (10 << 24) + 12, 1), (0, NULL, 75, 'NCCL', NULL, 10 << 24, 1),
              (30, NULL, 59, 'open', NULL, 11 << 24, 1), (40, NULL, 34, 'mark', NULL, 11 << 24, 0),
              (0, NULL, 39, 'worker', NULL, (10 << 24) + 12, 0);
          CREATE TABLE DIAGNOSTIC_EVENT (timestamp, severity, text);
-         INSERT INTO DIAGNOSTIC_EVENT VALUES (0, 2, 'Not all CUDA events might have been collected.'), (0, 1, 'CUDA ok');
+         INSERT INTO DIAGNOSTIC_EVENT VALUES
+             (0, 2, 'Not all CUDA events might have been collected.'), (0, 1, 'CUDA ok');
          CREATE TABLE OSRT_API (start, end); INSERT INTO OSRT_API VALUES (1, 2)",
     ));
-    let kernels = Vec::from_iter(imported.of(Kind::Kernel).iter().map(|k| (k.pid, k.event.device.0, k.event.value)));
+    let kernels = Vec::from_iter(
+        imported.of(Kind::Kernel).iter().map(|kernel| (kernel.pid, kernel.event.device.0, kernel.event.value)),
+    );
     assert_eq!(kernels, [(10, 3, 0), (11, 1, 5)]);
     assert_eq!(Vec::from_iter(records!(imported, Device).iter().map(|device| &*device.name)), ["one", "three"]);
-    assert_eq!((records!(imported, Process).len(), imported.of(Kind::Graph)[0].event.value), (2, 9));
+    assert_eq!(records!(imported, Process).len(), 2);
+    assert_eq!(imported.of(Kind::Graph)[0].event.value, 9);
     assert_eq!(Overhead(imported.of(Kind::Overhead)[0].event.op), Overhead::COMMAND_BUFFER_FULL);
     assert_eq!(imported.spans(Kind::Range), [("NCCL:registered", 10, 20)]);
     assert_eq!(imported.of(Kind::Range)[0].event.value, Event::UNNESTED);
     assert_eq!(imported.spans(Kind::OpenRange), [(":open", 30, 500)]);
     assert_eq!(imported.spans(Kind::Mark), [(":mark", 40, 40)]);
-    assert_eq!((&*records!(imported, Thread)[0].name, records!(imported, Hole)[0].events), ("worker", 1));
+    assert_eq!(records!(imported, Thread)[0].name, "worker");
+    assert_eq!(records!(imported, Hole)[0].events, 1);
     assert!(imported.says("nsys warned: Not all") && !imported.says("CUDA ok") && imported.says("OSRT_API (1)"));
 }
 
@@ -87,8 +103,11 @@ fn annotations_from_an_nvtxt_file_are_imported_and_unknown_types_are_named() {
     let imported = import(database(
         "CREATE TABLE StringIds (id, value);
          CREATE TABLE NVTX_EVENTS (start, end, eventType, text, globalTid);
-         INSERT INTO NVTX_EVENTS VALUES (10, 20, 70, 'pushed', 1 << 24), (15, 30, 71, 'started', 1 << 24),
-             (40, NULL, 65, 'mark', 1 << 24), (0, NULL, 72, 'worker', 1 << 24), (0, NULL, 64, 'category', 1 << 24),
+         INSERT INTO NVTX_EVENTS VALUES
+             (10, 20, 70, 'pushed', 1 << 24), (15, 30, 71, 'started', 1 << 24),
+             (40, NULL, 65, 'mark', 1 << 24),
+             (0, NULL, 72, 'worker', 1 << 24),
+             (0, NULL, 64, 'category', 1 << 24),
              (50, 60, 250, 'new', 1 << 24), (70, 80, 250, 'new', 1 << 24)",
     ));
     assert_eq!(imported.spans(Kind::Range), [(":pushed", 10, 20), (":started", 15, 30)]);
@@ -109,9 +128,12 @@ fn an_old_export_with_few_tables_and_times_before_zero() {
     ));
     assert_eq!(imported.spans(Kind::Copy), [("", 0, 100), ("", 110, 120)]);
     let routes = Vec::from_iter(imported.of(Kind::Copy).iter().map(|copy| Route::from_op(copy.event.op)));
-    assert_eq!((routes[0].direction, routes[0].source), (Direction::HOST_TO_DEVICE, Memory::MANAGED));
+    assert_eq!(routes[0].direction, Direction::HOST_TO_DEVICE);
+    assert_eq!(routes[0].source, Memory::MANAGED);
     assert_eq!(routes[1], Route { direction: Direction::DEVICE_TO_HOST, ..Route::default() });
-    assert_eq!((records!(imported, Device)[0].id.0, &*records!(imported, Device)[0].name), (0, "compute"));
+    let device = records!(imported, Device)[0];
+    assert_eq!(device.id.0, 0);
+    assert_eq!(device.name, "compute");
 }
 
 #[test]
@@ -122,12 +144,15 @@ fn the_oldest_exports_describe_their_gpus_in_another_table() {
          INSERT INTO CUPTI_ACTIVITY_KIND_MEMSET VALUES (1, 2, 0), (3, 4, 1);
          CREATE TABLE TARGET_INFO_GPU (deviceId, name);
          INSERT INTO TARGET_INFO_GPU VALUES (0, 'small'), (1, 'large');
-         CREATE TABLE TARGET_INFO_CUDA_GPU (deviceId, name, numMultiprocessors, computeCapabilityMajor, globalMemorySize);
-         INSERT INTO TARGET_INFO_CUDA_GPU VALUES (0, 'large', 80, 7, 32510), (1, 'small', 20, 6, 8000)",
+         CREATE TABLE TARGET_INFO_CUDA_GPU
+             (deviceId, name, numMultiprocessors, computeCapabilityMajor, globalMemorySize);
+         INSERT INTO TARGET_INFO_CUDA_GPU VALUES
+             (0, 'large', 80, 7, 32510), (1, 'small', 20, 6, 8000)",
     ));
     let devices = records!(imported, Device);
-    let described =
-        devices.iter().map(|it| (it.id.0, &*it.name, it.sm_count, it.compute_capability[0], it.memory_bytes));
+    let described = devices
+        .iter()
+        .map(|gpu| (gpu.id.0, gpu.name.as_str(), gpu.sm_count, gpu.compute_capability[0], gpu.memory_bytes));
     assert_eq!(Vec::from_iter(described), [(0, "large", 80, 7, 0), (1, "small", 20, 6, 0)]);
 }
 

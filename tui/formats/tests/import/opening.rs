@@ -5,7 +5,7 @@ use std::path::Path;
 
 use formats::{Format, ImportOptions, Input};
 
-use crate::imported::{Imported, frames, import, refusal};
+use crate::imported::{Imported, Named, frames, import, refusal};
 use crate::{chrome, tegrastats};
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -14,36 +14,70 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn as_people_save(clean: &str) -> Vec<(&'static str, Vec<u8>)> {
-    let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
+fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(to_bytes).collect()
+}
+
+/// One way in which a file can be saved.
+struct Variant {
+    how: &'static str,
+    bytes: Vec<u8>,
+}
+
+fn variant(how: &'static str, bytes: impl Into<Vec<u8>>) -> Variant {
+    Variant { how, bytes: bytes.into() }
+}
+
+fn as_people_save(clean: &str) -> Vec<Variant> {
+    let crlf = clean.replace('\n', "\r\n");
+    let marked = format!("\u{feff}{crlf}");
     vec![
-        ("CRLF", windows[3..].into()),
-        ("CR", clean.replace('\n', "\r").into()),
-        ("a byte-order mark", windows.clone().into()),
-        ("UTF-16 from PowerShell", utf16(&windows, u16::to_le_bytes)),
-        ("big-endian UTF-16", utf16(&windows, u16::to_be_bytes)),
-        ("UTF-16 without a mark", utf16(clean, u16::to_le_bytes)),
-        ("blank lines", format!("\n \n{}", clean.replace('\n', " \n\n")).into()),
-        ("tabs", clean.replace("  ", "\t").into()),
-        ("no last line end", clean.trim_end().into()),
-        ("gzip", gzip(windows.as_bytes())),
-        ("zstd", zstd::encode_all(clean.as_bytes(), 1).unwrap()),
+        variant("CRLF", crlf),
+        variant("CR", clean.replace('\n', "\r")),
+        variant("a byte order mark", marked.as_str()),
+        variant("UTF-16 from PowerShell", utf16(&marked, u16::to_le_bytes)),
+        variant("big-endian UTF-16", utf16(&marked, u16::to_be_bytes)),
+        variant("blank lines", format!("\n \n{}", clean.replace('\n', " \n\n"))),
+        variant("tabs", clean.replace("  ", "\t")),
+        variant("no last line end", clean.trim_end()),
+        variant("gzip", gzip(marked.as_bytes())),
+        variant("zstd", zstd::encode_all(clean.as_bytes(), 1).unwrap()),
     ]
+}
+
+fn assert_same_result(clean: &str, variants: Vec<Variant>) {
+    let expected = import(clean);
+    assert!(expected.events.len() > 50 && expected.is_closed());
+    for Variant { how, bytes } in variants {
+        let imported = import(bytes);
+        assert!(imported.events == expected.events && imported.is_closed(), "{how}");
+    }
 }
 
 #[test]
 fn files_as_people_save_them_give_the_same_result() {
-    let (json, log) = (chrome::resnet(), tegrastats::boards());
-    let json = format!("{}\n  }}]}}\n", &json[..json[..50_000].rfind("\n  },").unwrap()]);
+    let json = chrome::resnet();
+    let end_of_an_event = json[..50_000].rfind("\n  },").unwrap();
+    let short_json = format!("{}\n  }}]}}\n", &json[..end_of_an_event]);
+    assert_same_result(&short_json, as_people_save(&short_json));
+
+    let log = tegrastats::boards();
+    assert_same_result(&log, as_people_save(&log));
+
     let pasted = log.replace(' ', "\u{a0}");
-    let session = format!("[me@orin ~]$ sudo tegrastats\n[sudo] password for me: \n\x1b[?2004l{pasted}^C\nme@orin:~$ ");
-    for (clean, more) in [(&json, None), (&log, Some(("a terminal's log", session.into_bytes())))] {
-        let expected = import(&**clean);
-        assert!(expected.events.len() > 50 && expected.is_closed());
-        for (how, bytes) in as_people_save(clean).into_iter().chain(more) {
-            let imported = import(bytes);
-            assert!(imported.events == expected.events && imported.is_closed(), "{how}");
+    let terminal_log = format!(
+        "[me@orin ~]$ sudo tegrastats\n[sudo] password for me: \n\
+         \x1b[?2004l{pasted}^C\nme@orin:~$ "
+    );
+    assert_same_result(&log, vec![variant("a terminal's log", terminal_log)]);
+}
+
+#[test]
+fn utf16_without_a_mark_is_refused_with_the_command_that_converts_it() {
+    for text in ["RAM 1/2MB\n", r#"{"traceEvents": []}"#] {
+        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let message = refusal(utf16(text, to_bytes));
+            assert!(message.contains("no byte order mark") && message.contains("iconv"), "{message}");
         }
     }
 }
@@ -56,19 +90,21 @@ impl Read for ByteByByte {
     }
 }
 
+fn sorted_samples(imported: Imported) -> Vec<Named> {
+    let mut samples = imported.events;
+    samples.sort_by_key(|sample| sample.event);
+    samples
+}
+
 #[test]
 fn the_size_of_reads_changes_nothing() {
     let log = tegrastats::boards();
-    for (how, bytes) in as_people_save(&log) {
+    let expected = sorted_samples(import(log.as_str()));
+    for Variant { how, bytes } in as_people_save(&log) {
         let mut frames = Vec::new();
         let input = Input::open(ByteByByte(Cursor::new(bytes)), None).unwrap();
         input.import(&ImportOptions::default(), &mut frames).unwrap();
-        let values = |imported: Imported| {
-            let mut all = Vec::from_iter(imported.events.into_iter().map(|sample| (sample.event, sample.name)));
-            all.sort();
-            all
-        };
-        assert!(values(Imported::read(&frames)) == values(import(&*log)), "{how}");
+        assert!(sorted_samples(Imported::read(&frames)) == expected, "{how}");
     }
 }
 
@@ -82,7 +118,9 @@ fn our_own_frames_pass_unchanged_behind_any_console_text() {
         assert!(packed.format() == Format::Trace && !packed.is_plain_trace());
         assert_eq!(frames(gzip(&bytes), &ImportOptions::default()).unwrap(), bytes);
     }
-    assert!(refusal((0..4).fold(trace, |bytes, _| gzip(&bytes))).contains("layers of compression"));
+
+    let packed_four_times = gzip(&gzip(&gzip(&gzip(&trace))));
+    assert!(refusal(packed_four_times).contains("layers of compression"));
 }
 
 #[test]
@@ -104,22 +142,26 @@ fn known_files_get_the_command_that_converts_them() {
     assert_eq!(misnamed.format(), Format::Tegrastats);
 }
 
-/// PowerShell decodes what a program prints in the console's code page, splits it into lines, and encodes those again.
+fn with_crlf(text: &str) -> String {
+    text.replace("\r\n", "\n").replace(['\r', '\n'], "\r\n")
+}
+
+/// PowerShell decodes what a program prints in the console's code page, splits it into lines, and
+/// encodes those again.
 #[test]
 fn a_trace_that_powershell_recoded_is_refused_with_that_cause() {
     let trace = include_bytes!("../../../../docs/sample.bin");
-    let lines = |text: &str| text.replace("\r\n", "\n").replace(['\r', '\n'], "\r\n");
-    let by_code_page = lines(&encoding_rs::IBM866.decode_without_bom_handling(trace).0);
+    let by_code_page = with_crlf(&encoding_rs::IBM866.decode_without_bom_handling(trace).0);
     let marked = format!("\u{feff}{by_code_page}");
-    let recoded: [(&str, Vec<u8>); 5] = [
-        ("version 5", marked.encode_utf16().flat_map(u16::to_le_bytes).collect()),
-        ("version 5, -Encoding utf8", marked.clone().into()),
-        ("version 5, -Encoding ascii", by_code_page.replace(|letter: char| !letter.is_ascii(), "?").into()),
-        ("version 7", by_code_page.clone().into()),
-        ("version 7 on a UTF-8 console", lines(&String::from_utf8_lossy(trace)).into()),
+    let recoded = [
+        variant("version 5", utf16(&marked, u16::to_le_bytes)),
+        variant("version 5, -Encoding utf8", marked),
+        variant("version 5, -Encoding ascii", by_code_page.replace(|letter: char| !letter.is_ascii(), "?")),
+        variant("version 7", by_code_page),
+        variant("version 7 on a UTF-8 console", with_crlf(&String::from_utf8_lossy(trace))),
     ];
-    for (how, bytes) in recoded {
-        let said = refusal(bytes);
-        assert!(said.contains("PowerShell") && said.contains("scp HOST:trace.bin"), "{how}: {said}");
+    for Variant { how, bytes } in recoded {
+        let message = refusal(bytes);
+        assert!(message.contains("PowerShell") && message.contains("scp HOST:trace.bin"), "{how}: {message}");
     }
 }

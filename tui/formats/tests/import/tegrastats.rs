@@ -1,3 +1,5 @@
+//! The fields of tegrastats' logs, and how their lines are read.
+
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::time::Duration;
@@ -14,13 +16,19 @@ pub fn boards() -> String {
 /// The last reading of each metric, in its unit. `None` is a sample without a reading.
 fn readings(imported: &Imported) -> BTreeMap<&str, Option<f64>> {
     let metrics = records!(imported, Metric);
-    let scaled = |event: &Event| {
-        let decimals = metrics.iter().find(|metric| metric.id == event.metric()).unwrap().decimals;
-        (event.value != Event::NO_READING).then(|| event.value as f64 / 10f64.powi(decimals.into()))
-    };
-    imported.events.iter().map(|sample| (&*sample.name, scaled(&sample.event))).collect()
+    let mut readings = BTreeMap::new();
+    for sample in &imported.events {
+        let metric = metrics.iter().find(|metric| metric.id == sample.event.metric()).unwrap();
+        let reading = match sample.event.value {
+            Event::NO_READING => None,
+            value => Some(value as f64 / 10f64.powi(metric.decimals.into())),
+        };
+        readings.insert(sample.name.as_str(), reading);
+    }
+    readings
 }
 
+/// The time of each line, in ms.
 pub fn times(imported: &Imported) -> Vec<u64> {
     imported.events.iter().filter(|sample| sample.name == "ram.used").map(|ram| ram.event.start / 1_000_000).collect()
 }
@@ -29,18 +37,24 @@ pub fn times(imported: &Imported) -> Vec<u64> {
 fn every_board_gives_its_fields_and_its_power_total() {
     // `-` is no reading: either no sample, or one that says so.
     let expected = [
-        "cpu.load=20 cpu1.clock=1734 cpu2.load=- cpu2.clock=- emc.load=6 gpu0.load=50 gpu0.clock=998 power.total=-",
-        "ram.used=1572864000 ram.total=8232370176 cpu.load=2.5 cpu.online=4 cpu3.load=2 gpu0.load=- power.total=-",
-        "swap.used=5242880 swap.cached=1048576 emc.load=- emc.clock=- gpu0.load=0 gpu0.clock=- engine.mts.bg.load=7 \
-         temp.pmic=- gpu0.temp=29.25 power.VDD_4V0_WIFI=0 gpu0.power=0.15 power.total=2",
-        "iram.total=258048 iram.largest_free_block=258048 engine.nvdec.clock=716 engine.vic.load=12 temp.cpu=-5.5 \
-         engine.ape.clock=25 temp.pmic=- power.POM_5V_CPU=1 power.total=6",
-        "ram.largest_free_block=524288 ram.largest_free_blocks=7000 emc.load=0 temp.gpu=37 power.GPU=0.1 \
-         power.CPU=0.2 cpu.load=2 power.total=3.3",
-        "gpu0.load=40 gpu0.gpc1.clock=1290 gpu1.load=- temp.cv0=- gpu0.temp=- temp.cpu=44.562 power.NC=- \
-         power.VDDQ_VDD2_1V8AO=0.3 gpu0.power=- power.total=6.4",
-        "gpu0.load=60 gpu0.clock=621 gpu0.gpc0.clock=611 engine.nvdec.clock=- engine.pva0.load=20 power.total=12",
-        "gpu0.load=- gpu0.clock=316 engine.nvenc0.clock=314 engine.nvenc0.load=- gpu0.temp=- power.total=9.1",
+        "cpu.load=20 cpu1.clock=1734 cpu2.load=- cpu2.clock=- emc.load=6 gpu0.load=50 \
+         gpu0.clock=998 power.total=-",
+        "ram.used=1572864000 ram.total=8232370176 cpu.load=2.5 cpu.online=4 cpu3.load=2 \
+         gpu0.load=- power.total=-",
+        "swap.used=5242880 swap.cached=1048576 emc.load=- emc.clock=- gpu0.load=0 gpu0.clock=- \
+         engine.mts.bg.load=7 temp.pmic=- gpu0.temp=29.25 power.VDD_4V0_WIFI=0 gpu0.power=0.15 \
+         power.total=2",
+        "iram.total=258048 iram.largest_free_block=258048 engine.nvdec.clock=716 \
+         engine.vic.load=12 temp.cpu=-5.5 engine.ape.clock=25 temp.pmic=- power.POM_5V_CPU=1 \
+         power.total=6",
+        "ram.largest_free_block=524288 ram.largest_free_blocks=7000 emc.load=0 temp.gpu=37 \
+         power.GPU=0.1 power.CPU=0.2 cpu.load=2 power.total=3.3",
+        "gpu0.load=40 gpu0.gpc1.clock=1290 gpu1.load=- temp.cv0=- gpu0.temp=- temp.cpu=44.562 \
+         power.NC=- power.VDDQ_VDD2_1V8AO=0.3 gpu0.power=- power.total=6.4",
+        "gpu0.load=60 gpu0.clock=621 gpu0.gpc0.clock=611 engine.nvdec.clock=- \
+         engine.pva0.load=20 power.total=12",
+        "gpu0.load=- gpu0.clock=316 engine.nvenc0.clock=314 engine.nvenc0.load=- gpu0.temp=- \
+         power.total=9.1",
         "gpu0.clock=- gpu0.temp=35.5 gpu0.power=4.9 power.total=25",
     ];
     let boards = boards();
@@ -78,10 +92,16 @@ fn a_log_without_times_assumes_a_second_and_takes_an_interval() {
     assert_eq!(records!(given, Metric)[0].interval_ns, 100_000_000);
 }
 
+/// Imports one line for each prefix.
+pub fn log(prefixes: &[impl AsRef<str>]) -> Imported {
+    import(String::from_iter(prefixes.iter().map(|prefix| format!("{} RAM 1/2MB\n", prefix.as_ref()))))
+}
+
 #[test]
 fn stamps_place_the_lines() {
-    let log = |stamps: &[&str]| import(String::from_iter(stamps.iter().map(|stamp| format!("{stamp} RAM 1/2MB\n"))));
-    let [first, second, later] = ["12-31-2024 23:59:59", "01-01-2025 00:00:00", "01-01-2025 00:00:09"];
+    let first = "12-31-2024 23:59:59";
+    let second = "01-01-2025 00:00:00";
+    let later = "01-01-2025 00:00:09";
     let shared = log(&[first, first, second, second, second, second, later]);
     assert_eq!(times(&shared), [0, 500, 1000, 1250, 1500, 1750, 10_000]);
     assert_eq!(records!(shared, Header)[0].wall_ns, 1_735_689_599_000_000_000);
@@ -95,7 +115,8 @@ fn stamps_place_the_lines() {
 fn what_stops_being_printed_or_is_cut_is_missing() {
     let imported = import("RAM 1/2MB gpu@40C GR3D_FREQ 9%@921 APE 25\nRAM 1/2MB GR3D_FREQ 9%@9");
     let readings = readings(&imported);
-    assert_eq!((readings["gpu0.temp"], readings["gpu0.clock"]), (None, None));
+    assert_eq!(readings["gpu0.temp"], None);
+    assert_eq!(readings["gpu0.clock"], None);
     assert_eq!(times(&imported).len(), 2);
     assert!(refusal(format!("RAM 1/2MB\n{}", "x".repeat(2 << 20))).contains("line 2 is past the limit of 1 MiB"));
 }
@@ -103,14 +124,18 @@ fn what_stops_being_printed_or_is_cut_is_missing() {
 #[test]
 fn a_line_that_a_loss_of_power_cut_gives_no_false_reading() {
     let imported = import("RAM 1/2MB GR3D_FREQ 9%@921\nRAM 1/2MB GR3D_FREQ 9%@9\0\0\0\0");
-    assert_eq!((readings(&imported)["gpu0.clock"], times(&imported).len()), (None, 2));
+    assert_eq!(readings(&imported)["gpu0.clock"], None);
+    assert_eq!(times(&imported).len(), 2);
 }
 
 #[test]
 fn a_live_pipe_gives_each_line_before_the_next_comes() {
-    let ((lines, mut tegrastats), (mut viewer, mut out)) = (std::io::pipe().unwrap(), std::io::pipe().unwrap());
+    let (lines, mut tegrastats) = std::io::pipe().unwrap();
+    let (mut viewer, mut out) = std::io::pipe().unwrap();
     let importer = std::thread::spawn(move || Input::open(lines, None)?.import(&ImportOptions::default(), &mut out));
-    let (mut frames, mut chunk) = (Vec::new(), [0; 4096]);
+
+    let mut frames = Vec::new();
+    let mut chunk = [0; 4096];
     for count in 1..=3 {
         writeln!(tegrastats, "01-01-2025 00:00:0{count} RAM {count}/8MB").unwrap();
         while frames.last() != Some(&0) || Imported::read(&frames).of(Kind::Sample).len() < 2 * count {

@@ -3,15 +3,10 @@
 use proptest::prelude::*;
 
 use crate::imported::{Imported, import, records};
-use crate::tegrastats::times;
+use crate::tegrastats::{log, times};
 
 /// 2026-03-12 09:00:00 UTC.
 const START: u64 = 1_773_306_000;
-
-/// Imports one line for each prefix.
-fn log(prefixes: &[impl AsRef<str>]) -> Imported {
-    import(String::from_iter(prefixes.iter().map(|prefix| format!("{} RAM 1/2MB\n", prefix.as_ref()))))
-}
 
 fn notes(imported: &Imported) -> Vec<&str> {
     records!(imported, Note).into_iter().map(|note| note.text.as_str()).collect()
@@ -25,7 +20,9 @@ fn wall_seconds(imported: &Imported) -> u64 {
 #[track_caller]
 fn assert_plain(prefixes: &[impl AsRef<str>], expected: &[u64]) -> Imported {
     let imported = log(prefixes);
-    assert_eq!((&times(&imported)[..], notes(&imported)), (expected, Vec::new()), "{}", prefixes[0].as_ref());
+    let first = prefixes[0].as_ref();
+    assert_eq!(times(&imported), expected, "{first}");
+    assert!(notes(&imported).is_empty(), "{first}: {:?}", notes(&imported));
     imported
 }
 
@@ -85,14 +82,17 @@ fn a_time_on_the_line_above_and_the_journals_long_formats_are_used() {
     let forms = [
         "Thu Mar 12 09:00:0S UTC 2026\nRAM 1/2MB\n",
         "=== 177330600S ===\n\nRAM 1/2MB\n",
-        "Thu 2026-03-12 09:00:0S.250000 UTC [s=7f;i=1]\n    _UID=0\n    MESSAGE=RAM 1/2MB\n    _PID=812\n",
-        "__CURSOR=s=7f\n__REALTIME_TIMESTAMP=177330600S250000\n__MONOTONIC_TIMESTAMP=4310250000\nMESSAGE=RAM 1/2MB\n\n",
+        "Thu 2026-03-12 09:00:0S.250000 UTC [s=7f;i=1]\n    \
+         _UID=0\n    MESSAGE=RAM 1/2MB\n    _PID=812\n",
+        "__CURSOR=s=7f\n__REALTIME_TIMESTAMP=177330600S250000\n\
+         __MONOTONIC_TIMESTAMP=4310250000\nMESSAGE=RAM 1/2MB\n\n",
         "{\"MESSAGE\":\"RAM 1/2MB\",\"_PID\":\"812\",\"__REALTIME_TIMESTAMP\":\"177330600S250000\"}\n",
     ];
     for form in forms {
         let text = ["0", "5", "7"].map(|second| form.replace("0S", &format!("0{second}"))).concat();
         let imported = import(text);
-        assert_eq!((times(&imported), notes(&imported)), (vec![0, 5000, 7000], Vec::new()), "{form}");
+        assert_eq!(times(&imported), [0, 5000, 7000], "{form}");
+        assert!(notes(&imported).is_empty(), "{form}: {:?}", notes(&imported));
         assert_eq!(wall_seconds(&imported), START, "{form}");
     }
     let two_runs = import("2026-03-12 09:00:00\nRAM 1/2MB\nRAM 1/2MB\n2026-03-12 09:10:00\nRAM 1/2MB\nRAM 1/2MB\n");
@@ -101,15 +101,23 @@ fn a_time_on_the_line_above_and_the_journals_long_formats_are_used() {
     assert_eq!(times(&another_program), [0, 1000]);
 }
 
+/// Prefixes with a wrapper's time, and then tegrastats' own at these seconds past 09:00.
+fn with_own_times(wrapper_times: [&str; 4], own_seconds: [u8; 4]) -> [String; 4] {
+    std::array::from_fn(|line| format!("{} 03-12-2026 09:00:{:02}", wrapper_times[line], own_seconds[line]))
+}
+
 #[test]
 fn of_two_times_the_wrappers_is_used_unless_it_came_in_bursts() {
-    let both = |times: [(&str, u8); 4]| times.map(|(wrapper, own)| format!("{wrapper} 03-12-2026 09:00:{own:02}"));
-    let fine = [("1773306000.900", 0), ("1773306001.950", 1), ("1773306003.000", 3), ("1773306004.050", 4)];
-    assert_plain(&both(fine), &[0, 1050, 2100, 3150]);
-    let burst = [("1773306015.001", 0), ("1773306015.002", 1), ("1773306015.003", 2), ("1773306030.001", 3)];
-    assert_plain(&both(burst), &[0, 1000, 2000, 3000]);
-    let own_stands_still = [("[10:00:00]", 0), ("[10:00:05]", 0), ("[10:00:10]", 0), ("[10:00:15]", 0)];
-    assert_eq!(wall_seconds(&assert_plain(&both(own_stands_still), &[0, 5000, 10_000, 15_000])), START);
+    let finer = ["1773306000.900", "1773306001.950", "1773306003.000", "1773306004.050"];
+    assert_plain(&with_own_times(finer, [0, 1, 3, 4]), &[0, 1050, 2100, 3150]);
+
+    let in_bursts = ["1773306015.001", "1773306015.002", "1773306015.003", "1773306030.001"];
+    assert_plain(&with_own_times(in_bursts, [0, 1, 2, 3]), &[0, 1000, 2000, 3000]);
+
+    let own_stands_still = with_own_times(["[10:00:00]", "[10:00:05]", "[10:00:10]", "[10:00:15]"], [0; 4]);
+    let imported = assert_plain(&own_stands_still, &[0, 5000, 10_000, 15_000]);
+    assert_eq!(wall_seconds(&imported), START);
+
     assert_plain(&["1773306000,03-12-2026 09:00:00", "1773306005,03-12-2026 09:00:05"], &[0, 5000]);
 }
 
@@ -208,10 +216,13 @@ fn other_numbers_are_no_times_and_are_quoted() {
     }
 }
 
+/// A pattern for text that is made of the parts of dates and times.
+const PIECES_OF_TIMES: &str = "( |Mar|PM|Z|é|[0-3]{2}|20[0-9]{2}|[0-9]{1,19}|[-+/.,:]|0[0-3]:[05]9:[05]9){0,12}";
+
 proptest! {
     #[test]
     fn any_prefixes_give_every_line_a_later_time(
-        prefixes in prop::collection::vec("( |Mar|PM|Z|é|[0-3]{2}|20[0-9]{2}|[0-9]{1,19}|[-+/.,:]|0[0-3]:[05]9:[05]9){0,12}", 1..6)
+        prefixes in prop::collection::vec(PIECES_OF_TIMES, 1..6)
     ) {
         let imported = log(&prefixes.iter().map(|prefix| format!("x {prefix}")).collect::<Vec<_>>());
         let lines: Vec<_> = imported.events.iter().filter(|sample| sample.name == "ram.used").collect();

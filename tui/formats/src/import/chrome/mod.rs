@@ -1,0 +1,127 @@
+//! Chrome's trace event JSON, as PyTorch's profiler (Kineto) writes it: an array of events, or an object with one.
+
+mod cuda;
+mod event;
+mod importer;
+mod json;
+mod stream;
+
+use std::io::Read;
+use std::path::Path;
+
+use wire::codes::Level;
+
+use self::event::TraceEvent;
+use self::importer::Importer;
+use self::json::{ScanError, Scanner};
+use self::stream::{JsonStream, Scanned};
+use super::hints::UnreadableFormat;
+use super::timeline::Timeline;
+use crate::Error;
+
+/// How the list of events ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ListEnd {
+    Closed,
+    Truncated,
+}
+
+/// What one member of the top-level object is.
+enum Member {
+    /// The list of events. Only its opening bracket has been read.
+    Events,
+    /// The list of nodes that an execution trace has in place of events.
+    Nodes,
+    Other,
+    /// The object has no more members.
+    End,
+}
+
+pub fn read(reader: &mut dyn Read, path: Option<&Path>) -> Result<Timeline, Error> {
+    let mut stream = JsonStream::new(reader);
+    let mut importer = Importer::new();
+    let list_end = match stream.scan(|scanner| scanner.take(b'['))? {
+        Scanned::Found(true) => read_events(&mut stream, &mut importer)?,
+        _ => read_object(&mut stream, &mut importer, path)?,
+    };
+    let has_more = matches!(stream.scan(|scanner| scanner.peek())?, Scanned::Found(b'{' | b'['));
+    if importer.has_seen_only_other_json() {
+        return Err(not_a_trace("is a JSON list, but not of trace events"));
+    }
+    let mut timeline = importer.finish(list_end == ListEnd::Truncated)?;
+    if list_end == ListEnd::Closed && has_more {
+        let text = format!(
+            "More JSON follows the trace at byte {} and was not read. Open each trace by itself.",
+            stream.position()
+        );
+        timeline.note(Level::WARNING, text);
+    }
+    Ok(timeline)
+}
+
+/// Reads the top-level object. Once it has given a list of events, damage in the rest of it is not an error.
+fn read_object(stream: &mut JsonStream, importer: &mut Importer, path: Option<&Path>) -> Result<ListEnd, Error> {
+    stream.scan(|scanner| scanner.take(b'{'))?;
+    let mut has_events = false;
+    let cause = loop {
+        match stream.scan(|scanner| scan_member(scanner, importer, has_events))? {
+            Scanned::Found(Member::Events) => {
+                if read_events(stream, importer)? == ListEnd::Truncated {
+                    return Ok(ListEnd::Truncated);
+                }
+                has_events = true;
+            }
+            Scanned::Found(Member::Other) => {}
+            Scanned::Found(Member::Nodes) => return Err(UnreadableFormat::ExecutionTrace.error(path)),
+            _ if has_events => return Ok(ListEnd::Closed),
+            Scanned::Found(Member::End) => break "is JSON, but has no list of `traceEvents`".to_owned(),
+            Scanned::Truncated => break "is JSON that ends before any list of `traceEvents`".to_owned(),
+            Scanned::Damaged => {
+                break format!("is JSON that is damaged at byte {}, before its events", stream.position());
+            }
+        }
+    };
+    Err(not_a_trace(&cause))
+}
+
+fn scan_member(scanner: &mut Scanner, importer: &mut Importer, has_events: bool) -> Result<Member, ScanError> {
+    let Some(key) = scanner.key()? else { return Ok(Member::End) };
+    if key == b"traceEvents" && scanner.take(b'[')? {
+        return Ok(Member::Events);
+    }
+    if key == b"nodes" && !has_events {
+        return Ok(Member::Nodes);
+    }
+    importer.add_top_level_member(key, scanner.value()?);
+    Ok(Member::Other)
+}
+
+/// Reads the list of events, from after its opening bracket.
+fn read_events(stream: &mut JsonStream, importer: &mut Importer) -> Result<ListEnd, Error> {
+    loop {
+        // An event borrows from the stream's window, so it is imported during the scan.
+        let scanned = stream.scan(|scanner| {
+            if scanner.take(b']')? {
+                return Ok(None);
+            }
+            let event = TraceEvent::scan(scanner)?;
+            Ok(Some(importer.add_event(&event)))
+        })?;
+        match scanned {
+            Scanned::Found(Some(imported)) => imported?,
+            Scanned::Found(None) => return Ok(ListEnd::Closed),
+            Scanned::Truncated => return Ok(ListEnd::Truncated),
+            Scanned::Damaged => {
+                importer.add_damage(stream.position());
+                stream.skip_to_next_event()?;
+            }
+        }
+    }
+}
+
+fn not_a_trace(cause: &str) -> Error {
+    Error::Malformed(format!(
+        "it {cause}. Of JSON files gptui reads Chrome traces, such as PyTorch's \
+         `export_chrome_trace` writes; from Nsight Systems it needs `nsys export --type sqlite`"
+    ))
+}
