@@ -6,6 +6,7 @@ use std::process::Command;
 use harness::Finished;
 use serde_json::Value;
 
+/// A temporary folder in which shell commands run.
 pub struct Folder(tempfile::TempDir);
 
 /// A file of the importers' own tests.
@@ -14,6 +15,7 @@ pub fn sample(name: &str) -> Vec<u8> {
 }
 
 impl Folder {
+    /// A folder that holds one file.
     pub fn with(name: &str, bytes: impl AsRef<[u8]>) -> Self {
         let folder = Folder(tempfile::tempdir().unwrap());
         std::fs::write(folder.path(name), bytes).unwrap();
@@ -42,6 +44,7 @@ impl Folder {
         shell
     }
 
+    /// Runs a command that must succeed.
     pub fn run(&self, line: &str) -> Finished {
         let finished = Finished::of(&mut self.shell(line));
         assert!(finished.status.success(), "{line}: {}", finished.stderr);
@@ -55,6 +58,7 @@ impl Folder {
         finished.stderr
     }
 
+    /// The result of a report's command in JSON.
     pub fn json(&self, report: &str) -> Value {
         serde_json::from_str(&self.run(&format!("{report} --format json")).stdout).unwrap()
     }

@@ -1,11 +1,19 @@
+//! Other tools' files, opened by the reports.
+
 use crate::folder::{Folder, sample};
 
 fn assert_idle_has_causes(folder: &Folder, report: &str, kernels: u64) {
     let summary = folder.json(report);
-    let ns = |cause: &str| summary["devices"][0][format!("{cause}_ns")].as_u64().unwrap();
-    assert_eq!((summary["kernels"].as_u64(), summary["complete"].as_bool()), (Some(kernels), Some(true)));
-    assert!(ns("host") > ns("launch") && ns("launch") > 0 && ns("unknown") == 0, "{summary}");
-    assert_eq!(ns("host") + ns("launch") + ns("profiler"), ns("idle"));
+    assert_eq!(summary["kernels"], kernels);
+    assert_eq!(summary["complete"], true);
+
+    let device = &summary["devices"][0];
+    let host_ns = device["host_ns"].as_u64().unwrap();
+    let launch_ns = device["launch_ns"].as_u64().unwrap();
+    let profiler_ns = device["profiler_ns"].as_u64().unwrap();
+    assert!(host_ns > launch_ns && launch_ns > 0, "{summary}");
+    assert_eq!(device["unknown_ns"], 0);
+    assert_eq!(device["idle_ns"], host_ns + launch_ns + profiler_ns);
 }
 
 #[test]

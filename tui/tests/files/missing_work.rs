@@ -8,20 +8,26 @@ use crate::folder::Folder;
 const BEGIN: i64 = 5_000_000_000;
 
 fn call(name: &str, start: i64, duration: i64, id: i64) -> Value {
-    json!({"ph": "X", "cat": "cuda_runtime", "name": name, "pid": 41, "tid": 41, "ts": BEGIN + start, "dur": duration,
-        "args": {"correlation": id}})
+    json!({
+        "ph": "X", "cat": "cuda_runtime", "name": name, "pid": 41, "tid": 41,
+        "ts": BEGIN + start, "dur": duration, "args": {"correlation": id}
+    })
 }
 
 fn kernel(start: i64, duration: i64, id: i64) -> Value {
-    json!({"ph": "X", "cat": "kernel", "name": "work", "pid": 0, "tid": 7, "ts": BEGIN + start, "dur": duration,
-        "args": {"correlation": id, "device": 0, "stream": 7}})
+    json!({
+        "ph": "X", "cat": "kernel", "name": "work", "pid": 0, "tid": 7,
+        "ts": BEGIN + start, "dur": duration, "args": {"correlation": id, "device": 0, "stream": 7}
+    })
 }
 
-/// Twenty steps of 10 ms. Each has a small kernel, what `middle` gives for its start and a free id, and a long wait.
+/// The summary of twenty steps of 10 ms. Each has a small kernel, then the events that `middle`
+/// makes from the step's start and a free correlation id, and then a long wait.
 fn summary_of(middle: impl Fn(i64, i64) -> Vec<Value>) -> Value {
     let mut events = Vec::new();
     for step in 0..20 {
-        let (start, id) = (step * 10_000, 100 + step * 10);
+        let start = step * 10_000;
+        let id = 100 + step * 10;
         events.extend([call("cudaLaunchKernel", start, 5, id), kernel(start + 10, 20, id)]);
         events.extend(middle(start, id + 1));
         events.push(call("cudaStreamSynchronize", start + 80, 9_710, id + 8));
@@ -33,8 +39,11 @@ fn summary_of(middle: impl Fn(i64, i64) -> Vec<Value>) -> Value {
 #[test]
 fn graph_launches_without_work_are_unknown_and_get_no_advice_on_waiting() {
     let summary = summary_of(|start, id| {
-        let work = (start < 20_000).then(|| kernel(start + 80, 9_700, id));
-        [call("cudaGraphLaunch", start + 40, 30, id)].into_iter().chain(work).collect()
+        let mut events = vec![call("cudaGraphLaunch", start + 40, 30, id)];
+        if start < 20_000 {
+            events.push(kernel(start + 80, 9_700, id));
+        }
+        events
     });
     assert_eq!(summary["devices"][0]["unknown_ns"], 18 * 9_720_000);
     assert!(summary["notes"].to_string().contains("launched and waited for"), "{}", summary["notes"]);
@@ -44,31 +53,41 @@ fn graph_launches_without_work_are_unknown_and_get_no_advice_on_waiting() {
 #[test]
 fn launches_that_are_captured_or_run_later_are_not_missing() {
     let captured = summary_of(|start, id| {
-        let names = ["cudaStreamBeginCapture", "cudaLaunchKernel", "cudaStreamEndCapture"];
-        (0..).zip(names).map(|(index, name)| call(name, start + 40 + index * 10, 5, id + index)).collect()
+        vec![
+            call("cudaStreamBeginCapture", start + 40, 5, id),
+            call("cudaLaunchKernel", start + 50, 5, id + 1),
+            call("cudaStreamEndCapture", start + 60, 5, id + 2),
+        ]
     });
     let on_another_stream =
         summary_of(|start, id| vec![call("cudaLaunchKernel", start + 40, 5, id), kernel(start + 9_900, 50, id)]);
     let with_inner_call = summary_of(|start, id| {
-        let calls = [call("cudaLaunchKernel", start + 40, 20, id), call("cuLaunchKernel", start + 45, 10, id + 1)];
-        calls.into_iter().chain([kernel(start + 80, 50, id + start / 10_000 % 2)]).collect()
+        vec![
+            call("cudaLaunchKernel", start + 40, 20, id),
+            call("cuLaunchKernel", start + 45, 10, id + 1),
+            // The kernel has the id of each call in turn.
+            kernel(start + 80, 50, id + start / 10_000 % 2),
+        ]
     });
     for summary in [captured, on_another_stream, with_inner_call] {
-        assert_eq!((&summary["unknown"], &summary["notes"]), (&json!([]), &json!([])));
+        assert_eq!(summary["unknown"], json!([]));
+        assert_eq!(summary["notes"], json!([]));
     }
 }
 
 #[test]
 fn kernels_at_time_zero_or_well_before_their_calls_are_counted_and_not_drawn() {
-    let wrong_times: [fn(i64) -> (i64, i64); 3] = [|_| (-BEGIN, 0), |_| (-BEGIN, 900), |start| (start - 300_000, 900)];
-    for wrong in wrong_times {
+    let misplaced_kernels: [fn(i64, i64) -> Value; 3] =
+        [|_, id| kernel(-BEGIN, 0, id), |_, id| kernel(-BEGIN, 900, id), |start, id| kernel(start - 300_000, 900, id)];
+    for misplaced_kernel in misplaced_kernels {
         let summary = summary_of(|start, id| {
-            let (work_start, duration) = if start < 100_000 { (start + 80, 9_700) } else { wrong(start) };
-            vec![call("cudaLaunchKernel", start + 40, 30, id), kernel(work_start, duration, id)]
+            let work = if start < 100_000 { kernel(start + 80, 9_700, id) } else { misplaced_kernel(start, id) };
+            vec![call("cudaLaunchKernel", start + 40, 30, id), work]
         });
-        assert_eq!((&summary["kernels"], &summary["lost_events"]), (&json!(50), &json!(10)));
+        assert_eq!(summary["kernels"], 50);
+        assert_eq!(summary["lost_events"], 10);
         assert_eq!(summary["duration_ns"], 199_860_000);
-        // From each call's return to the next kernel.
+        // The time from each call's return to the next kernel is unknown.
         assert_eq!(summary["devices"][0]["unknown_ns"], 10 * 9_740_000);
         assert!(summary["notes"].to_string().contains("no usable times: 10"), "{}", summary["notes"]);
     }

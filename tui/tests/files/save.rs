@@ -1,12 +1,13 @@
+//! `gptui save`: copies, cuts, live sources, and what a failure leaves behind.
+
 use std::io::Write;
 use std::process::{Child, Command, Stdio};
 
 use harness::wait_for;
-use serde_json::Value;
 
 use crate::folder::Folder;
 
-/// `resnet` with a frame in its middle damaged.
+/// The recording `resnet` with a frame in its middle damaged.
 pub fn damaged() -> Vec<u8> {
     let mut trace = recordings::load("resnet").to_trace();
     let middle = trace.len() / 2;
@@ -14,13 +15,17 @@ pub fn damaged() -> Vec<u8> {
     trace
 }
 
+/// Checks that two sources, each with its options, give the same reports.
 pub fn assert_same_reports(folder: &Folder, whole: &str, cut: &str) {
     for report in ["kernels", "gaps", "events", "metrics"] {
-        let [whole, cut] =
-            [whole, cut].map(|source| folder.run(&format!("gptui {report} {source} --format csv")).stdout);
-        assert!(whole == cut, "{report}: {:?}", whole.lines().zip(cut.lines()).find(|(a, b)| a != b));
+        let expected = folder.run(&format!("gptui {report} {whole} --format csv")).stdout;
+        let found = folder.run(&format!("gptui {report} {cut} --format csv")).stdout;
+        let first_difference = expected.lines().zip(found.lines()).find(|(expected, found)| expected != found);
+        assert!(expected == found, "{report}: {first_difference:?}");
     }
-    let [whole, cut] = [whole, cut].map(|source| folder.json(&format!("gptui summary {source}")));
+
+    let whole = folder.json(&format!("gptui summary {whole}"));
+    let cut = folder.json(&format!("gptui summary {cut}"));
     for field in ["duration_ns", "kernels", "copies", "lost_events", "devices"] {
         assert_eq!(whole[field], cut[field], "{field}");
     }
@@ -88,13 +93,15 @@ fn a_recording_under_way_is_left_alone_and_a_saved_trace_is_private() {
     assert!(folder.run("umask 0; gptui save a.bin b.bin && ls -l b.bin").stdout.starts_with("-rw-------"));
 }
 
-fn start(folder: &Folder, arguments: &str, bytes: &[u8]) -> Child {
+/// Starts a save from standard input, and gives it these bytes without closing that.
+fn start_save(folder: &Folder, arguments: &str, bytes: &[u8]) -> Child {
     let mut save = folder.shell(&format!("exec gptui save - {arguments}")).stdin(Stdio::piped()).spawn().unwrap();
-    // It may rightly stop reading.
+    // The save may rightly stop reading.
     let _ = save.stdin.as_mut().unwrap().write_all(bytes);
     save
 }
 
+/// Waits for the save to end, and returns whether it succeeded.
 fn wait(mut save: Child) -> bool {
     // `Child::wait` would close its input.
     wait_for("the save to end", || save.try_wait().unwrap()).success()
@@ -105,13 +112,14 @@ fn a_live_source_is_on_disk_as_it_arrives_and_ends_on_a_signal() {
     let trace = recordings::load("decode").to_trace();
     let part = &trace[..trace.len() / 2];
     let folder = Folder::with("part.bin", part);
-    let save = start(&folder, "live.bin", part);
+    let save = start_save(&folder, "live.bin", part);
     let whole_frames = &part[..=part.iter().rposition(|&byte| byte == 0).unwrap()];
-    wait_for("the frames", || (std::fs::read(folder.path("live.bin")).ok()? == whole_frames).then_some(()));
+    wait_for("the frames", || std::fs::read(folder.path("live.bin")).ok().filter(|saved| saved == whole_frames));
     assert!(Command::new("kill").args(["-TERM", &save.id().to_string()]).status().unwrap().success());
     assert!(wait(save));
     let summary = folder.json("gptui summary live.bin");
-    assert_eq!((&summary["complete"], &summary["damaged_frames"]), (&Value::from(true), &Value::from(0)));
+    assert_eq!(summary["complete"], true);
+    assert_eq!(summary["damaged_frames"], 0);
     assert_eq!(summary["kernels"], folder.json("gptui summary part.bin")["kernels"]);
     assert_eq!(folder.names(), ["live.bin", "part.bin"]);
 }
@@ -120,7 +128,7 @@ fn a_live_source_is_on_disk_as_it_arrives_and_ends_on_a_signal() {
 fn a_live_source_ends_by_itself_once_it_has_passed_to() {
     let trace = recordings::load("gaps").to_trace();
     let folder = Folder::with("whole.bin", &trace);
-    assert!(wait(start(&folder, "first.bin --to 300ms", &trace)));
+    assert!(wait(start_save(&folder, "first.bin --to 300ms", &trace)));
     assert_same_reports(&folder, "whole.bin --to 300ms", "first.bin");
 }
 
