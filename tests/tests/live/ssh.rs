@@ -176,6 +176,8 @@ fn sudo_gets_its_password_from_the_viewers_terminal() {
         let mut screen =
             on_screen(&node.gptui("summary ssh://node --sudo --env HF_TOKEN=hush-hush -- printenv VIA HF_TOKEN"));
         screen.until_shown("password on node:");
+        // The prompt comes a moment before the echo is turned off, and nobody types that fast.
+        harness::wait_for("the echo's end", || if screen.is_restored() { None } else { Some(()) });
         screen.type_keys(password).finish();
         let written = String::from_utf8_lossy(&screen.bytes).replace('\r', "");
         assert!(written.contains(outcome) && !written.contains("sesame"), "{written}");

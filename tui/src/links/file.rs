@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use trace::Feed;
 
-use super::{READ_TIMEOUT, SourceHandle};
+use super::connection::READ_TIMEOUT;
+use super::handle::SourceHandle;
 use crate::parts::{self, Next};
 
 /// A file that nobody has locked is taken to be growing for this long after its last change.
@@ -25,7 +26,8 @@ pub fn follow_file(path: &Path, mut file: File, handle: &SourceHandle, feed: &mu
             Next::Part(next, next_ns) => {
                 parts::done_with(feed, || parts::rotated_name(path, &file));
                 feed.open(next.try_clone()?)?;
-                (file, begin_ns) = (next, next_ns);
+                file = next;
+                begin_ns = next_ns;
             }
             Next::Soon => std::thread::sleep(READ_TIMEOUT),
             Next::None => break,
@@ -34,16 +36,16 @@ pub fn follow_file(path: &Path, mut file: File, handle: &SourceHandle, feed: &mu
     Ok(())
 }
 
-/// A sampler keeps a file locked past its end, until the next one is there.
+/// Reads one file for as long as it grows. A sampler keeps a file locked past its end, until the next one is there.
 fn follow_part(file: &File, handle: &SourceHandle, feed: &mut Feed) -> Result<()> {
     let age = file.metadata()?.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or(GROWTH_TIMEOUT);
-    let mut patience = (Instant::now(), GROWTH_TIMEOUT.saturating_sub(age));
+    let mut deadline = Instant::now() + GROWTH_TIMEOUT.saturating_sub(age);
     while !handle.stop_requested() {
         // Asking before reading means that its last bytes are not missed.
         let is_locked = parts::is_being_written(file);
         if feed.read()? > 0 {
-            patience = (Instant::now(), GROWTH_TIMEOUT);
-        } else if is_locked || (!feed.view().facts().closed && patience.0.elapsed() < patience.1) {
+            deadline = Instant::now() + GROWTH_TIMEOUT;
+        } else if is_locked || (!feed.view().facts().closed && Instant::now() < deadline) {
             std::thread::sleep(READ_TIMEOUT);
         } else {
             break;

@@ -1,5 +1,6 @@
-//! Sources that are alive: TCP, ssh and a serial line. `docs/live.md` describes them.
+//! Sources that are alive: TCP, ssh, a serial line and a file that grows. `docs/live.md` describes them.
 
+mod connection;
 pub mod console;
 mod file;
 mod handle;
@@ -12,79 +13,21 @@ mod ssh;
 mod tcp;
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use trace::Feed;
 
+use connection::{Arrival, Link, RETRY_PERIOD, ReconnectError};
 pub use file::follow_file;
 pub use handle::{LinkGuard, SourceHandle, ending_signals};
-pub use options::{LinkOptions, arguments};
+pub use options::{LinkOptions, Scheme, arguments};
 
-/// How long a read may wait, and so how soon a link notices that the user has left.
-const READ_TIMEOUT: Duration = Duration::from_millis(100);
-
-const RETRY_PERIOD: Duration = Duration::from_millis(500);
-
-pub enum Arrival {
-    /// Empty if nothing came in time.
-    Bytes(Vec<u8>),
-    /// With the reason.
-    Broken(String),
-    /// The other end has sent all that it has.
-    Over,
-}
-
-/// Why a link could not be made again.
-pub enum Setback {
-    ForNow(String),
-    /// Nothing listens there any more, which a tunnel that is down can cause too.
-    Refused(String),
-    ForGood(String),
-}
-
-pub trait Link: Send {
-    fn read(&mut self, handle: &SourceHandle) -> Arrival;
-
-    fn reconnect(&mut self) -> Result<(), Setback>;
-
-    /// Whether it gives a recording as that is made, and not a file.
-    fn is_live(&self) -> bool {
-        true
-    }
-
-    /// Returns what the user should know about what goes on without us.
-    fn leave(&mut self, _has_ended: bool) -> Vec<String> {
-        Vec::new()
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Scheme {
-    Tcp,
-    Ssh,
-    Serial,
-    /// Frames from a `gptui --console` that has started us.
-    Console,
-}
-
-impl Scheme {
-    pub fn of(path: &Path, options: &LinkOptions) -> Option<Self> {
-        let text = path.to_string_lossy();
-        let schemes = [
-            (options.on_console, Scheme::Console),
-            (text.starts_with("tcp://"), Scheme::Tcp),
-            (text.starts_with("ssh://"), Scheme::Ssh),
-            (port::is_port(path) || options.baud.is_some() || options.console, Scheme::Serial),
-        ];
-        schemes.into_iter().find_map(|(is_it, scheme)| is_it.then_some(scheme))
-    }
-}
-
-/// `None` for a source that is no link. Returns once the other end has answered, if it can answer.
+/// Opens the link that `path` names, and returns once the other end has answered, if it can answer. It gives `None`
+/// for a source that is no link.
 pub fn connect(path: &Path, options: &LinkOptions, handle: &SourceHandle) -> Result<Option<Box<dyn Link>>> {
-    let (scheme, text) = (Scheme::of(path, options), path.to_string_lossy());
+    let scheme = Scheme::of(path, options);
     options.check(scheme, handle.has_screen())?;
+    let text = path.to_string_lossy();
     let link: Box<dyn Link> = match scheme {
         Some(Scheme::Tcp) => Box::new(tcp::Tcp::connect(&text, options)?),
         Some(Scheme::Ssh) => Box::new(ssh::Ssh::connect(&text, options, handle.has_screen())?),
@@ -98,10 +41,12 @@ pub fn connect(path: &Path, options: &LinkOptions, handle: &SourceHandle) -> Res
     Ok(Some(link))
 }
 
-/// Takes in all that comes, until the recording ends or the user leaves.
+/// Feeds in all that comes over a link, until the recording ends or the user leaves. Then it closes the link.
 pub fn follow(mut link: Box<dyn Link>, handle: &SourceHandle, feed: &mut Feed) -> Result<()> {
     let outcome = relay(&mut *link, handle, feed);
-    link.leave(feed.view().facts().closed).into_iter().for_each(|line| handle.tell_afterwards(line));
+    for line in link.close(feed.view().facts().closed) {
+        handle.tell_afterwards(line);
+    }
     drop(link);
     handle.set_linked(false);
     outcome
@@ -122,23 +67,24 @@ fn relay(link: &mut dyn Link, handle: &SourceHandle, feed: &mut Feed) -> Result<
                     break;
                 }
             }
-            Arrival::Broken(why) => restore(link, handle, &why),
-            Arrival::Over => break,
+            Arrival::Broken(why) => reconnect(link, handle, &why),
+            Arrival::End => break,
         }
     }
     Ok(())
 }
 
-fn restore(link: &mut dyn Link, handle: &SourceHandle, why: &str) {
+/// Tries to make a broken link again, until that works, cannot work, or the user leaves.
+fn reconnect(link: &mut dyn Link, handle: &SourceHandle, why: &str) {
     handle.set_trouble(Some(format!("{why}; reconnecting")));
     while !handle.stop_requested() {
         std::thread::sleep(RETRY_PERIOD);
         match link.reconnect() {
             Ok(()) => return,
-            Err(Setback::ForGood(why)) => handle.give_up(&why),
-            Err(Setback::Refused(why)) if !handle.has_screen() => handle.give_up(&why),
-            Err(Setback::ForNow(why) | Setback::Refused(why)) => {
-                handle.set_trouble(Some(format!("{why}; trying again")))
+            Err(ReconnectError::Permanent(why)) => handle.give_up(&why),
+            Err(ReconnectError::Refused(why)) if !handle.has_screen() => handle.give_up(&why),
+            Err(ReconnectError::Temporary(why) | ReconnectError::Refused(why)) => {
+                handle.set_trouble(Some(format!("{why}; trying again")));
             }
         }
     }

@@ -12,39 +12,49 @@ use tokio_serial::{SerialPortBuilderExt, SerialStream};
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// By its name, so that a port which is unplugged is still told from a file.
+/// How the names of serial ports begin on Linux and macOS.
+const PORT_PREFIXES: [&str; 5] = ["/dev/tty", "/dev/cu.", "/dev/serial/", "/dev/pts/", "/dev/rfcomm"];
+
+/// Whether a path is a serial port. Only its name counts, so that a port which is unplugged is still told from a file.
 pub fn is_port(path: &Path) -> bool {
-    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let is_named_so = |name: &str| {
-        let number = name.trim_start_matches(r"\\.\").to_ascii_uppercase().strip_prefix("COM").map(str::parse::<u8>);
-        let prefixes = ["/dev/tty", "/dev/cu.", "/dev/serial/", "/dev/pts/", "/dev/rfcomm"];
-        prefixes.iter().any(|prefix| name.starts_with(prefix)) || (cfg!(windows) && number.is_some_and(|it| it.is_ok()))
-    };
-    [path, &target].iter().any(|path| is_named_so(&path.to_string_lossy()))
+    has_port_name(path) || path.canonicalize().is_ok_and(|target| has_port_name(&target))
 }
 
+fn has_port_name(path: &Path) -> bool {
+    let name = path.to_string_lossy();
+    PORT_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) || (cfg!(windows) && is_com_port(&name))
+}
+
+fn is_com_port(name: &str) -> bool {
+    let name = name.trim_start_matches(r"\\.\").to_ascii_uppercase();
+    name.strip_prefix("COM").is_some_and(|number| number.parse::<u8>().is_ok())
+}
+
+/// An open serial port.
 pub struct Port {
     stream: SerialStream,
     runtime: Runtime,
 }
 
 impl Port {
-    /// Two readers of a port each get some of its bytes, so one that is in use is refused.
+    /// Opens a port. Two readers each get some of its bytes, so one that is in use is refused.
     pub fn open(path: &Path, baud: u32) -> Result<Self> {
         let holders = link::port::holders(path);
         ensure!(holders.is_empty(), link::port::in_use(path, &holders));
         let runtime = Builder::new_current_thread().enable_io().enable_time().build()?;
         let stream = runtime.block_on(async { tokio_serial::new(path.to_string_lossy(), baud).open_native_async() });
-        Ok(Port { stream: stream.map_err(|error| anyhow!(link::port::explain(path, &error.into())))?, runtime })
+        let stream = stream.map_err(|error| anyhow!(link::port::explain(path, &error.into())))?;
+        Ok(Port { stream, runtime })
     }
 
-    /// Empty if nothing came in time.
-    pub fn read(&mut self, patience: Duration) -> io::Result<Vec<u8>> {
+    /// Reads what has arrived, which is nothing if no byte came within `limit`.
+    pub fn read(&mut self, limit: Duration) -> io::Result<Vec<u8>> {
         let mut bytes = [0; 16 << 10];
-        match self.runtime.block_on(async { timeout(patience, self.stream.read(&mut bytes)).await }) {
+        match self.runtime.block_on(async { timeout(limit, self.stream.read(&mut bytes)).await }) {
             Ok(Ok(0)) => Err(io::ErrorKind::UnexpectedEof.into()),
-            Ok(length) => Ok(bytes[..length?].to_vec()),
-            Err(_) => Ok(Vec::new()),
+            Ok(Ok(length)) => Ok(bytes[..length].to_vec()),
+            Ok(Err(error)) => Err(error),
+            Err(_elapsed) => Ok(Vec::new()),
         }
     }
 

@@ -2,28 +2,39 @@
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
+/// The byte that Ctrl+C sends.
 pub const INTERRUPT: u8 = 0x03;
 
-/// Ctrl+], as in telnet.
-pub const ESCAPE_TO_US: u8 = 0x1d;
+/// The byte that Ctrl+] sends, which leaves the console as in telnet.
+pub const LEAVE: u8 = 0x1d;
 
+/// The numbers in the sequences of F5 to F12.
+const FUNCTION_KEY_CODES: [u8; 8] = [15, 17, 18, 19, 20, 21, 23, 24];
+
+/// Whether a key is Ctrl+C.
 pub fn is_interrupt(key: KeyEvent) -> bool {
     bytes(key) == [INTERRUPT]
 }
 
+fn control_byte(letter: char) -> u8 {
+    match letter {
+        // Terminals send the control characters after Z, which crossterm calls 4 to 7.
+        '4'..='7' => letter as u8 - b'4' + 0x1c,
+        _ => letter as u8 & 0x1f,
+    }
+}
+
+/// The bytes to send for a key, which are none if a VT220 lacks it.
 pub fn bytes(key: KeyEvent) -> Vec<u8> {
-    // Windows reports AltGr as both.
-    let only = |modifier| key.modifiers - KeyModifiers::SHIFT == modifier;
+    // Windows reports AltGr as Ctrl and Alt together, so each counts only alone.
+    let modifiers = key.modifiers - KeyModifiers::SHIFT;
     let text = match key.code {
-        KeyCode::Char(letter) if only(KeyModifiers::CONTROL) => {
-            // Terminals send the control characters after Z, which crossterm calls 4 to 7.
-            return vec![if let '4'..='7' = letter { letter as u8 - b'4' + 0x1c } else { letter as u8 & 0x1f }];
-        }
-        KeyCode::Char(letter) if only(KeyModifiers::ALT) => return format!("\x1b{letter}").into_bytes(),
+        KeyCode::Char(letter) if modifiers == KeyModifiers::CONTROL => return vec![control_byte(letter)],
+        KeyCode::Char(letter) if modifiers == KeyModifiers::ALT => return format!("\x1b{letter}").into_bytes(),
         KeyCode::Char(letter) => return letter.to_string().into_bytes(),
         KeyCode::F(number @ 1..=4) => return vec![0x1b, b'O', b'O' + number],
         KeyCode::F(number @ 5..=12) => {
-            return format!("\x1b[{}~", [15, 17, 18, 19, 20, 21, 23, 24][usize::from(number) - 5]).into_bytes();
+            return format!("\x1b[{}~", FUNCTION_KEY_CODES[usize::from(number) - 5]).into_bytes();
         }
         KeyCode::Enter => "\r",
         KeyCode::Tab => "\t",

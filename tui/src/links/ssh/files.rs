@@ -3,13 +3,16 @@
 /// No line that announces a piece is longer.
 const MAX_LINE_BYTES: usize = 256;
 
+/// How far the reading of a node's files has come. A new connection goes on from there.
 #[derive(Default)]
 pub struct Files {
-    /// The id of the file that is being read, and how many of its bytes have come. A new connection goes on there.
+    /// The id of the file that is being read.
     pub current: String,
+    /// How many bytes of that file have come.
     pub offset: u64,
     /// What is left of the piece that was announced last.
     remaining: u64,
+    /// The start of the line that announces the next piece.
     line: Vec<u8>,
 }
 
@@ -21,7 +24,7 @@ impl Files {
     }
 
     /// The files' own bytes among those that have arrived.
-    pub fn unwrap(&mut self, mut arrived: &[u8]) -> Vec<u8> {
+    pub fn extract(&mut self, mut arrived: &[u8]) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(arrived.len());
         while !arrived.is_empty() {
             let (data, rest) = arrived.split_at(self.remaining.min(arrived.len() as u64) as usize);
@@ -60,8 +63,10 @@ mod tests {
         let sent = b"gptui-link data aa 0 4\n1\n3\ngptui-link data aa 4 0\ngptui-link data bb 10 3\nxy";
         for chunk_bytes in 1..=sent.len() {
             let mut files = Files::default();
-            let bytes: Vec<u8> = sent.chunks(chunk_bytes).flat_map(|chunk| files.unwrap(chunk)).collect();
-            assert_eq!((&bytes[..], files.current.as_str(), files.offset), (&b"1\n3\nxy"[..], "bb", 12));
+            let bytes: Vec<u8> = sent.chunks(chunk_bytes).flat_map(|chunk| files.extract(chunk)).collect();
+            assert_eq!(bytes, b"1\n3\nxy");
+            assert_eq!(files.current, "bb");
+            assert_eq!(files.offset, 12);
         }
     }
 }

@@ -19,7 +19,7 @@ if [ -n "$sudo" ] && [ "$(id -u)" != 0 ]; then
     password=
     if ! sudo -n true 2>/dev/null; then
         tell password
-        IFS= read -r password
+        IFS= read -r password || exit
     fi
     # The shell's own printf, so that the password is in no command line. Root gets the user's paths.
     as_recorder() {
