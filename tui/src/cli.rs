@@ -1,12 +1,14 @@
-//! The command line.
+//! Reads the command line, and runs the command that it names.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-use anyhow::{Result, bail};
-use clap::{Args, Parser, Subcommand};
+use anyhow::{Context, Result, bail};
+use clap::{Parser, Subcommand};
 
-use crate::commands::{deploy, diff, gaps, kernels, ranges, save, show};
-use crate::output::Format;
+use crate::commands::report::ReportOptions;
+use crate::commands::{deploy, diff, events, gaps, kernels, metrics, ranges, save, show, summary, view};
+use crate::links;
 use crate::source::Source;
 use crate::ui::Look;
 use crate::window::Bounds;
@@ -25,24 +27,26 @@ Examples:
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Option<Command>,
+    command: Option<Command>,
     #[command(flatten)]
-    pub source: Option<Source>,
+    source: Option<Source>,
     #[command(flatten)]
-    pub bounds: Bounds,
+    bounds: Bounds,
     #[command(flatten)]
-    pub look: Look,
+    look: Look,
     /// Also write all that arrives to this file
     #[arg(long, value_name = "FILE")]
-    pub save: Option<std::path::PathBuf>,
+    save: Option<PathBuf>,
 }
 
 impl Cli {
-    /// Exits after printing help, or a mistake that clap can explain.
+    /// Reads the program's arguments. It exits after printing help, or a mistake that clap can explain.
     pub fn from_arguments() -> Result<Self> {
-        let arguments = crate::links::arguments();
+        let arguments = links::arguments();
         // Clap takes any unknown word for SOURCE, and would blame the word after it.
-        if let Some(word) = arguments.get(1).filter(|word| is_bare_word(Path::new(word))) {
+        if let Some(word) = arguments.get(1)
+            && is_bare_word(Path::new(word))
+        {
             let shown = word.display();
             if let Some(meant) = manual::similar_subcommand::<Cli>(word) {
                 bail!("there is no command or file named {shown}. Did you mean: gptui {meant}");
@@ -53,18 +57,40 @@ impl Cli {
         }
         Ok(Cli::parse_from(arguments))
     }
+
+    /// Runs the command, or the viewer if there is none.
+    pub fn run(self) -> Result<ExitCode> {
+        let Some(command) = self.command else {
+            let source = self.source.context("name a trace, as in: gptui trace.bin")?;
+            return view::run(source, self.bounds, self.look, self.save.as_deref());
+        };
+        match command {
+            Command::Summary(options) => summary::run(&options)?,
+            Command::Kernels(options) => kernels::run(&options)?,
+            Command::Gaps(options) => gaps::run(&options)?,
+            Command::Ranges(options) => ranges::run(&options)?,
+            Command::Metrics(options) => metrics::run(&options)?,
+            Command::Events(options) => events::run(&options)?,
+            Command::Show(options) => show::run(&options)?,
+            Command::Diff(options) => return diff::run(&options),
+            Command::Save(options) => save::run(&options)?,
+            Command::Deploy(options) => deploy::run(&options)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
 }
 
-/// Whether `word` is all letters and names neither a file nor a command.
+/// Whether a word is all letters and names neither a file nor a command.
 fn is_bare_word(word: &Path) -> bool {
-    let is_letters = word.to_str().filter(|word| word.chars().all(char::is_alphabetic));
-    is_letters.is_some_and(|word| word != "help" && !Command::has_subcommand(word)) && !word.exists()
+    let Some(text) = word.to_str() else { return false };
+    let is_command = text == "help" || Command::has_subcommand(text);
+    text.chars().all(char::is_alphabetic) && !is_command && !word.exists()
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+enum Command {
     /// Findings, busy and idle time by cause, frames, and the top kernels
-    Summary(Report),
+    Summary(ReportOptions),
     /// Time per kernel, with percentiles
     Kernels(kernels::Options),
     /// The longest gaps in GPU work, with their causes
@@ -72,9 +98,9 @@ pub enum Command {
     /// Time, GPU time and energy per NVTX range
     Ranges(ranges::Options),
     /// Every sample of load, clocks, power and temperature
-    Metrics(Report),
+    Metrics(ReportOptions),
     /// Every kernel, copy, call, range and mark, in order of start
-    Events(Report),
+    Events(ReportOptions),
     /// One frame of the viewer, as text
     Show(show::Options),
     /// Compare two traces per kernel and per range
@@ -82,16 +108,5 @@ pub enum Command {
     /// Record a link, cut a span, shrink another tool's trace, or export for Perfetto
     Save(save::Options),
     /// Copy the sampler to a node with ssh, and check the node
-    Deploy(deploy::Deploy),
-}
-
-/// What all reports take.
-#[derive(Args)]
-pub struct Report {
-    #[command(flatten)]
-    pub source: Source,
-    #[command(flatten)]
-    pub bounds: Bounds,
-    #[arg(long, value_enum, default_value_t)]
-    pub format: Format,
+    Deploy(deploy::Options),
 }

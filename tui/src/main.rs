@@ -1,47 +1,42 @@
 //! `gptui`: shows a CUDA trace in the terminal, or reports on it.
 
-mod analysis;
 mod cli;
 mod commands;
-mod counters;
-mod describe;
-mod findings;
+mod destination;
 mod links;
+mod messages;
 mod output;
 mod parts;
 mod progress;
 mod source;
-mod tables;
-mod text;
 mod ui;
-mod units;
 mod window;
 
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
+use ::analysis::{self as analysis, describe, findings, text, units};
+use cli::Cli;
+use messages::say;
+
+/// The exit status after an error. Status 1 is left for a comparison that fails its limit.
+const ERROR_STATUS: u8 = 2;
+
 fn main() -> ExitCode {
-    if let Some(status) = manual::answer::<cli::Cli>() {
+    if let Some(status) = manual::answer::<Cli>() {
         return status;
     }
-    match cli::Cli::from_arguments().and_then(commands::run) {
+    match Cli::from_arguments().and_then(Cli::run) {
         Ok(status) => status,
         // Whoever reads our output has seen enough.
-        Err(error) if error.downcast_ref().is_some_and(|io: &std::io::Error| io.kind() == ErrorKind::BrokenPipe) => {
-            ExitCode::SUCCESS
-        }
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            let message = format!("{error:#}");
-            // Indented lines after a blank one are commands to copy.
-            let (message, commands) = message.split_once("\n\n    ").unwrap_or((&message, ""));
-            say(message);
-            commands.lines().for_each(|line| _ = writeln!(std::io::stderr(), "    {}", text::inert(line.trim())));
-            ExitCode::from(2)
+            messages::say_error(&error);
+            ExitCode::from(ERROR_STATUS)
         }
     }
 }
 
-/// Writes one line to stderr, which may be closed.
-fn say(line: &str) {
-    let _ = writeln!(std::io::stderr(), "gptui: {}", text::inert(line));
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -15,7 +15,9 @@ use wire::record::End;
 use crate::links::{self, LinkGuard, LinkOptions, SourceHandle};
 use crate::progress::Meter;
 use crate::window::Bounds;
+use crate::{messages, parts};
 
+/// Where a trace comes from, as the user wrote it.
 #[derive(Args, Clone)]
 #[group(arg = "path")]
 pub struct Source {
@@ -24,172 +26,240 @@ pub struct Source {
     #[arg(value_name = "SOURCE")]
     pub path: PathBuf,
     /// The time between the lines of a tegrastats log that has no times [default: 1s]
-    #[arg(long, value_name = "T", value_parser = interval)]
+    #[arg(long, value_name = "T", value_parser = parse_interval)]
     pub interval: Option<Duration>,
     #[command(flatten)]
     pub links: LinkOptions,
 }
 
-fn interval(text: &str) -> Result<Duration, &'static str> {
-    let ns = quantity::nanoseconds(text).filter(|&ns| ns > 0);
-    ns.map(Duration::from_nanos).ok_or("write a time with a unit: tegrastats' --interval 100 is 100ms")
+fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    match quantity::duration(text) {
+        Ok(interval) if !interval.is_zero() => Ok(interval),
+        _ => Err("write a time with a unit: tegrastats' --interval 100 is 100ms"),
+    }
 }
 
 /// A trace that a thread is filling.
 pub struct Loading {
     pub trace: Trace,
-    /// Ends when the source does, with the reason if it was no trace.
+    /// The thread. It ends when the source does, with the reason if that was no trace.
     pub reader: JoinHandle<Result<()>>,
     /// How much of a file has been read.
     pub progress: Progress,
     pub guard: LinkGuard,
 }
 
+/// Where a copy of a source's bytes goes.
+pub type Sink = Box<dyn Write + Send>;
+
+/// A function that reads a source to its end.
+type Fill = Box<dyn FnOnce(&mut Feed) -> Result<()> + Send>;
+
 impl Source {
-    /// What messages call it.
-    pub fn name(&self) -> String {
-        match self.path.to_string_lossy() {
-            name if name == "-" => "standard input".into(),
-            name if name.contains("://") => secrets::hide(&name),
-            name => name.into_owned(),
-        }
+    /// Makes a source with the default options.
+    pub fn at(path: &Path) -> Self {
+        Source { path: path.to_owned(), interval: None, links: LinkOptions::default() }
     }
 
-    /// Starts reading, and returns once a link has answered. Every byte also goes to `copy`, and `prepare` gets
-    /// at the feed before any.
+    /// Gives what messages call the source. An address is shown without its secrets.
+    pub fn name(&self) -> String {
+        if self.is_stdin() {
+            return "standard input".into();
+        }
+        let name = self.path.to_string_lossy();
+        if name.contains("://") { secrets::hide(&name) } else { name.into_owned() }
+    }
+
+    fn is_stdin(&self) -> bool {
+        self.path == Path::new("-")
+    }
+
+    /// Starts reading, and returns once a link has answered. Every byte also goes to `copy`, and
+    /// `prepare` can set the feed up before the first.
     pub fn open_with(
         &self,
         handle: SourceHandle,
         copy: Option<Sink>,
         prepare: impl FnOnce(&mut Feed),
     ) -> Result<Loading> {
-        let ((trace, mut feed), progress) = (Trace::new(TileSize::default()), Progress::default());
+        let (trace, mut feed) = Trace::new(TileSize::default());
         prepare(&mut feed);
         let link = links::connect(&self.path, &self.links, &handle)?;
-        // A report is about all that came.
-        if (handle.is_live() || self.path == Path::new("-")) && (handle.has_screen() || copy.is_some()) {
+
+        // A report is about all that came, so only a screen or a copy lets the trace forget.
+        let may_be_endless = handle.is_live() || self.is_stdin();
+        if may_be_endless && (handle.has_screen() || copy.is_some()) {
             feed.keep_newest(self.links.history_bytes());
         }
-        copy.into_iter().for_each(|copy| feed.copy_to(copy));
+        if let Some(copy) = copy {
+            feed.copy_to(copy);
+        }
+
+        let progress = Progress::default();
         let options = ImportOptions { interval: self.interval, progress: progress.clone() };
-        let (name, guard) = (self.name(), LinkGuard { handle: handle.clone() });
+        let guard = LinkGuard { handle: handle.clone() };
         let fill: Fill = match link {
             Some(link) => Box::new(move |feed| links::follow(link, &handle, feed)),
-            None => self.connect(options, handle)?,
-        };
-        let read = move || {
-            let (filled, finished) = (fill(&mut feed), feed.finish());
-            filled.and_then(|()| Ok(finished?)).with_context(|| format!("cannot read {name}"))
-        };
-        Ok(Loading { trace, reader: std::thread::spawn(read), progress, guard })
-    }
-
-    /// What closes a copy that the user stops now. Only a recording that is still arriving is closed on purpose by
-    /// that: one that has died, or a file that is copied in part, must not pass for complete.
-    pub fn end_for_copy(&self, handle: &SourceHandle, view: &View) -> Option<End> {
-        let is_file = match links::Scheme::of(&self.path, &self.links) {
-            Some(_) => !handle.is_live(),
-            None if self.path == Path::new("-") => {
-                same_file::Handle::stdin().and_then(|input| input.as_file().metadata()).is_ok_and(|it| it.is_file())
+            None if self.is_stdin() => Box::new(move |feed| read_stdin(&options, &handle, feed)),
+            None => {
+                let file = LocalFile::open(&self.path, &self.name())?;
+                Box::new(move |feed| file.read(&options, &handle, feed))
             }
-            None => self.path.is_file(),
         };
-        let is_arriving = !is_file && !view.is_finished() && !view.facts().closed && handle.trouble().is_none();
-        is_arriving.then(|| End::at(view.span().end))
+
+        let name = self.name();
+        let reader = thread::spawn(move || fill_and_finish(fill, feed).with_context(|| format!("cannot read {name}")));
+        Ok(Loading { trace, reader, progress, guard })
     }
 
-    /// Reads it to its end, but seeks past what lies far outside `bounds`.
+    /// Gives the record that closes a copy which the user stops now, if any should.
+    ///
+    /// Only a recording that is still arriving is closed on purpose by that. One that has died, or a
+    /// file that is copied in part, must not pass for complete.
+    pub fn end_for_copy(&self, handle: &SourceHandle, view: &View) -> Option<End> {
+        let has_ended = view.is_finished() || view.facts().closed;
+        if self.is_file(handle) || has_ended || handle.trouble().is_some() {
+            return None;
+        }
+        Some(End::at(view.span().end))
+    }
+
+    /// Whether the bytes come from a file, here or at the other end of a link.
+    fn is_file(&self, handle: &SourceHandle) -> bool {
+        if links::Scheme::of(&self.path, &self.links).is_some() {
+            !handle.is_live()
+        } else if self.is_stdin() {
+            let metadata = same_file::Handle::stdin().and_then(|stdin| stdin.as_file().metadata());
+            metadata.is_ok_and(|metadata| metadata.is_file())
+        } else {
+            self.path.is_file()
+        }
+    }
+
+    /// Reads the source to its end, but seeks past what lies far outside `bounds`.
     pub fn load_for(&self, bounds: &Bounds) -> Result<View> {
-        let prepare = |feed: &mut Feed| bounds.plain().into_iter().for_each(|window| feed.read_only(window));
-        let Loading { trace, reader, progress, guard } = self.open_with(SourceHandle::default(), None, prepare)?;
+        let Loading { trace, reader, progress, guard } = self.open_with(SourceHandle::default(), None, |feed| {
+            if let Some(window) = bounds.plain() {
+                feed.read_only(window);
+            }
+        })?;
+
         guard.handle.stop_on_signal()?;
         Meter::new(format!("reading {}", self.name())).wait_for(&reader, &progress);
         guard.handle.die_if_signalled();
-        if guard.handle.is_live() {
-            trace.view().output().lines().for_each(|line| _ = writeln!(io::stderr(), "{}", crate::text::inert(line)));
-        }
-        finish(reader).map(|()| trace.view())
-    }
 
-    fn connect(&self, options: ImportOptions, handle: SourceHandle) -> Result<Fill> {
-        if self.path == Path::new("-") {
-            return Ok(Box::new(move |feed| {
-                let input = Input::open(io::stdin(), None)?;
-                handle.set_live(input.is_plain_trace() && handle.has_screen());
-                pour(input, &options, feed)
-            }));
-        }
-        let file = File::open(&self.path).with_context(|| format!("cannot open {}", self.name()))?;
-        let kind = file.metadata()?.file_type();
-        if kind.is_dir() {
-            bail!("cannot open {}: it is a folder; name a trace file in it", self.name());
-        }
-        let path = self.path.clone();
-        let parts = if kind.is_file() { crate::parts::before(&path, &file)? } else { Vec::new() };
-        if !parts.is_empty() {
-            return Ok(Box::new(move |feed| {
-                for part in parts {
-                    match File::open(&part) {
-                        Ok(earlier) => read_in_place(earlier, &options.progress, feed)?,
-                        // A sampler that is still running may have removed the oldest meanwhile.
-                        Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                        Err(error) => return Err(error).with_context(|| format!("cannot open {}", part.display())),
-                    }
-                    crate::parts::done_with(feed, || Some(part));
-                }
-                read_in_place(file.try_clone()?, &options.progress, feed)?;
-                links::follow_file(&path, file, &handle, feed)
-            }));
-        }
-        Ok(Box::new(move |feed| match Input::open(file.try_clone()?, Some(&path))? {
-            input if input.is_plain_trace() && kind.is_file() => {
-                read_in_place(file.try_clone()?, &options.progress, feed)?;
-                links::follow_file(&path, file, &handle, feed)
+        if guard.handle.is_live() {
+            for line in trace.view().output().lines() {
+                messages::relay(line);
             }
-            input => pour(input, &options, feed),
-        }))
+        }
+        finish(reader)?;
+        Ok(trace.view())
     }
 }
 
-pub type Sink = Box<dyn Write + Send>;
-
-type Fill = Box<dyn FnOnce(&mut Feed) -> Result<()> + Send>;
-
-/// Past a limit on file size a write then fails, instead of ending the program.
+/// Makes a write past a limit on file size fail, where it would end the program.
 pub fn survive_size_limit() -> io::Result<()> {
     #[cfg(unix)]
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default())?;
     Ok(())
 }
 
-/// Waits for a [`Loading`]'s reader.
+/// Waits for the reader of a [`Loading`], and returns its result.
 pub fn finish(reader: JoinHandle<Result<()>>) -> Result<()> {
     reader.join().map_err(|_| anyhow!("the trace's reader failed"))?
 }
 
+/// Reads a source, and finishes the feed even if that fails, so that what has arrived can be used.
+fn fill_and_finish(fill: Fill, mut feed: Feed) -> Result<()> {
+    let filled = fill(&mut feed);
+    let finished = feed.finish();
+    filled?;
+    Ok(finished?)
+}
+
+fn read_stdin(options: &ImportOptions, handle: &SourceHandle, feed: &mut Feed) -> Result<()> {
+    let input = Input::open(io::stdin(), None)?;
+    handle.set_live(input.is_plain_trace() && handle.has_screen());
+    import(input, options, feed)
+}
+
+/// A file, a named pipe or a device on this machine.
+struct LocalFile {
+    path: PathBuf,
+    file: File,
+    /// Whether it is a regular file, which can be read again at any offset.
+    is_regular: bool,
+    /// The files that were rotated out before it, oldest first.
+    earlier_parts: Vec<PathBuf>,
+}
+
+impl LocalFile {
+    /// Opens the file that messages call `name`.
+    fn open(path: &Path, name: &str) -> Result<Self> {
+        let file = File::open(path).with_context(|| format!("cannot open {name}"))?;
+        let file_type = file.metadata()?.file_type();
+        if file_type.is_dir() {
+            bail!("cannot open {name}: it is a folder; name a trace file in it");
+        }
+
+        let is_regular = file_type.is_file();
+        let earlier_parts = if is_regular { parts::before(path, &file)? } else { Vec::new() };
+        Ok(LocalFile { path: path.to_owned(), file, is_regular, earlier_parts })
+    }
+
+    /// Reads the earlier parts and the file, and then follows the file if it grows.
+    fn read(self, options: &ImportOptions, handle: &SourceHandle, feed: &mut Feed) -> Result<()> {
+        // A file with earlier parts is known to be ours, even while it is still empty.
+        if self.earlier_parts.is_empty() {
+            let input = Input::open(self.file.try_clone()?, Some(&self.path))?;
+            if !input.is_plain_trace() || !self.is_regular {
+                return import(input, options, feed);
+            }
+        }
+
+        for part in self.earlier_parts {
+            match File::open(&part) {
+                Ok(file) => read_in_place(file, &options.progress, feed)?,
+                // A sampler that is still running may have removed the oldest meanwhile.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                Err(error) => return Err(error).with_context(|| format!("cannot open {}", part.display())),
+            }
+            parts::done_with(feed, || Some(part));
+        }
+        read_in_place(self.file.try_clone()?, &options.progress, feed)?;
+        links::follow_file(&self.path, self.file, handle, feed)
+    }
+}
+
+/// Indexes a file of our own format. Its blocks stay in the file, and are read again when needed.
 fn read_in_place(file: File, progress: &Progress, feed: &mut Feed) -> Result<()> {
-    let (size, mut done) = (file.metadata()?.len(), 0);
+    let size = file.metadata()?.len();
     feed.open(file)?;
+
+    let mut bytes_read = 0;
     while let length @ 1.. = feed.read()? {
-        done += length as u64;
-        progress.set(done, size);
+        bytes_read += length as u64;
+        progress.set(bytes_read, size);
     }
     Ok(())
 }
 
-/// For bytes that can be read only once, or that another tool wrote.
-fn pour(input: Input, options: &ImportOptions, feed: &mut Feed) -> Result<()> {
-    match input.import(options, &mut Pushing(feed)) {
+/// Pushes into the feed bytes that can be read only once, or that another tool wrote.
+fn import(input: Input, options: &ImportOptions, feed: &mut Feed) -> Result<()> {
+    match input.import(options, &mut FeedWriter(feed)) {
         Err(formats::Error::Write(refusal)) => Err(refusal.downcast::<trace::Error>()?.into()),
         result => Ok(result?),
     }
 }
 
-struct Pushing<'a>(&'a mut Feed);
+/// Lets an importer write to a feed. The feed's errors travel inside [`io::Error`]s.
+struct FeedWriter<'a>(&'a mut Feed);
 
-impl Write for Pushing<'_> {
+impl Write for FeedWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.push(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+        self.0.push(bytes).map_err(io::Error::other)?;
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,11 +1,11 @@
-//! `--from` and `--to`.
+//! Reads `--from` and `--to`.
 
+use analysis::{steps, units};
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use trace::{Job, Span, View, Window};
+use trace::{Span, View, Window};
 
-use crate::units;
-
+/// The ends of a window, as the user wrote them.
 #[derive(Args, Clone, Default)]
 pub struct Bounds {
     /// Start here: a time (1.5s, 200us), a time before the end (-30s), a mark's text, or "steady" (after start-up)
@@ -16,40 +16,56 @@ pub struct Bounds {
     pub to: Option<String>,
 }
 
+/// One end of a window.
+#[derive(Clone, Copy)]
+enum Edge {
+    From,
+    To,
+}
+
 impl Bounds {
-    /// The window, if there is one and it is known without reading the trace.
+    /// Gives the window, if there is one and it is known without reading the trace.
     pub fn plain(&self) -> Option<Span> {
-        let time = |text: &Option<String>, open: u64| text.as_deref().map_or(Some(open), plain_time);
-        Some(Span::new(time(&self.from, 0)?, time(&self.to, u64::MAX)?)).filter(|&span| span != Span::ALL)
+        let start = self.from.as_deref().map_or(Some(0), plain_time)?;
+        let end = self.to.as_deref().map_or(Some(u64::MAX), plain_time)?;
+        let span = Span::new(start, end);
+        if span == Span::ALL { None } else { Some(span) }
     }
 
+    /// Finds the window in a trace, or says why there is none.
     pub fn resolve(&self, view: &View) -> Result<Window> {
-        let side = |text: &Option<String>, flag: &str| {
-            let moment = |text: &String| moment(view, text, flag == "--to").with_context(|| format!("{flag} {text}"));
-            text.as_ref().map(moment).transpose()
-        };
-        let (window, end) =
-            (Window { from: side(&self.from, "--from")?, to: side(&self.to, "--to")? }, view.span().end);
-        match (window.from, window.to) {
-            (Some(from), Some(to)) if from >= to => {
-                bail!("--from ({}) must come before --to ({})", units::time(from), units::time(to))
-            }
-            (Some(from), _) if from > end => {
-                bail!("--from ({}) is after the trace's end at {}", units::time(from), units::time(end))
-            }
-            _ => Ok(window),
+        let mut window = Window::ALL;
+        if let Some(text) = &self.from {
+            window.from = Some(moment(view, text, Edge::From).with_context(|| format!("--from {text}"))?);
         }
+        if let Some(text) = &self.to {
+            window.to = Some(moment(view, text, Edge::To).with_context(|| format!("--to {text}"))?);
+        }
+
+        let Some(from) = window.from else { return Ok(window) };
+        if let Some(to) = window.to
+            && from >= to
+        {
+            bail!("--from ({}) must come before --to ({})", units::time(from), units::time(to));
+        }
+        let trace_end = view.span().end;
+        if from > trace_end {
+            bail!("--from ({}) is after the trace's end at {}", units::time(from), units::time(trace_end));
+        }
+        Ok(window)
     }
 }
 
-/// A time that cannot be mistaken for a mark. A text such as `3D` means three days only if no mark has it.
+/// Reads a time that cannot be mistaken for a mark. A text such as `3D` means three days only if no
+/// mark has it.
 fn plain_time(text: &str) -> Option<u64> {
     let could_be_a_mark = text.to_lowercase().ends_with(['d', 'w', 'y']);
-    quantity::nanoseconds(text).filter(|_| !could_be_a_mark)
+    if could_be_a_mark { None } else { quantity::nanoseconds(text) }
 }
 
-/// A range's text stands for its start, or for its end where an end is wanted.
-fn moment(view: &View, text: &str, is_end: bool) -> Result<u64> {
+/// Finds the moment that a text stands for. A range's text stands for the range's start after
+/// `--from`, and for its end after `--to`.
+fn moment(view: &View, text: &str, edge: Edge) -> Result<u64> {
     if let Some(time) = plain_time(text) {
         return Ok(time);
     }
@@ -57,16 +73,20 @@ fn moment(view: &View, text: &str, is_end: bool) -> Result<u64> {
         return Ok(view.span().end.saturating_sub(before_end).max(view.span().start));
     }
     if text == "steady" {
-        let frames = view.steps(&view.totals(Window::ALL), &Job::default());
-        return Ok(frames
-            .context("no step repeats in this trace, so it has no steady state; give a time")?
-            .steady
-            .start);
+        return steps::steady_start(view)
+            .context("no step repeats in this trace, so it has no steady state; give a time");
     }
-    match view.first_labelled(text.strip_prefix("mark:").unwrap_or(text)) {
-        Some(span) => Ok(if is_end { span.end } else { span.start }),
-        None if text.parse::<f64>().is_ok() => bail!("a time needs a unit, as in {text}s or {text}ms"),
-        None => quantity::nanoseconds(text)
-            .context("no mark or range has this text, and it is not a time such as 1.5s, 200us or -30s"),
+
+    let label = text.strip_prefix("mark:").unwrap_or(text);
+    if let Some(span) = view.first_labelled(label) {
+        return match edge {
+            Edge::From => Ok(span.start),
+            Edge::To => Ok(span.end),
+        };
     }
+    if text.parse::<f64>().is_ok() {
+        bail!("a time needs a unit, as in {text}s or {text}ms");
+    }
+    quantity::nanoseconds(text)
+        .context("no mark or range has this text, and it is not a time such as 1.5s, 200us or -30s")
 }

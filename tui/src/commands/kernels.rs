@@ -1,72 +1,111 @@
 //! `gptui kernels`.
 
-use anyhow::Result;
-use wire::Kind;
+use std::io::{self, Write};
+use std::sync::Arc;
 
-use crate::cli::Report;
-use crate::counters::{Counters, report};
-use crate::output::{Format, Value};
-use crate::tables::kernels::{By, Row, bandwidth};
-use crate::{describe, units};
+use analysis::counters::Counters;
+use analysis::table::Table;
+use analysis::tables::kernels::{By, KernelRow, KernelTable};
+use analysis::text;
+use anyhow::Result;
+use printable::inert;
+use trace::Job;
+
+use super::report::{Report, ReportOptions};
+use crate::output::{self, Format};
+
+/// Every counter of this many first rows is printed below the table.
+const ROWS_IN_FULL: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    report: Report,
+    report: ReportOptions,
     /// Give each name a row for every one of these
     #[arg(long, value_enum, default_value_t)]
-    by: By,
+    by: ByOption,
     /// List copies and memsets, with their bandwidth, in place of kernels
     #[arg(long)]
     copies: bool,
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let (view, window) = options.report.open()?;
-    let totals = view.totals(window);
-    let groups = options.by.rows(&view, &totals, |kind| matches!(kind, Kind::Copy | Kind::Memset) == options.copies);
-    let names = view.names();
+/// The values of `--by`.
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum ByOption {
+    #[default]
+    Name,
+    /// The innermost NVTX range that it was launched in
+    Range,
+    Device,
+    Process,
+    /// Grid, block, registers and shared memory
+    Shape,
+}
 
-    let mut columns =
-        vec![("name", ""), ("raw_name", ""), ("share_percent", "share"), ("count", "count"), ("total_ns", "total")];
-    columns.extend([("min_ns", "min"), ("median_ns", "median"), ("p99_ns", "p99"), ("max_ns", "max")]);
-    columns.extend([("bytes", "bytes"), ("bytes_per_second", "bandwidth")].into_iter().filter(|_| options.copies));
-    columns.extend(Some((options.by.title(), options.by.title())).filter(|_| options.by != By::Name));
-    let counters = (!options.copies).then(|| Counters::new(&view, totals.span, &trace::Job::default()));
-    columns.extend(counters.iter().flat_map(|counters| report::columns(counters, options.by)));
-    columns.push(("", "name"));
-    let mut rows = options.report.rows(&columns)?;
-    for index in 0..groups.len() {
-        let Row { name, part, ref work } = groups.get(index);
-        let (durations, tally) = (&work.durations, work.durations.tally());
-        let mut row = vec![Value::text(names.short(name)), Value::text(names.raw(name))];
-        row.extend([Value::Share(units::share(tally.total_ns, groups.total_ns)), Value::Count(tally.count)]);
-        let times = [
-            Some(tally.total_ns),
-            Some(tally.min_ns),
-            durations.median(),
-            durations.percentile(99),
-            Some(tally.max_ns),
-        ];
-        row.extend(times.map(|ns| Value::of(ns, Value::Duration)));
-        if options.copies {
-            row.extend([
-                Value::Bytes(work.bytes),
-                Value::of(bandwidth(work), |rate| Value::Real(rate, units::bandwidth)),
-            ]);
+impl From<ByOption> for By {
+    fn from(option: ByOption) -> By {
+        match option {
+            ByOption::Name => By::Name,
+            ByOption::Range => By::Range,
+            ByOption::Device => By::Device,
+            ByOption::Process => By::Process,
+            ByOption::Shape => By::Shape,
         }
-        row.extend((options.by != By::Name).then(|| part.value(&view, &names)));
-        if let Some(counters) = &counters {
-            row.extend(report::values(&counters.usage(part, groups.details(&totals, index))));
-        }
-        row.push(Value::text(names.short(name)));
-        rows.push(&row)?;
     }
-    super::finish(rows, &view, || match (totals.work.is_empty(), options.copies) {
-        (true, _) => describe::why_empty(&view),
-        (false, true) => "there are no copies or memsets".into(),
-        (false, false) => "there are no kernels, only copies; list those with --copies".into(),
-    })?;
-    let counters = counters.filter(|it| it.were_asked_for() && options.report.format == Format::Table);
-    counters.map_or(Ok(()), |counters| report::explain(&counters, &names, &totals, &groups))
+}
+
+/// Prints the kernels or the copies of the window. People also get what the counters say.
+pub fn run(options: &Options) -> Result<()> {
+    let report = Report::open(&options.report)?;
+    let view = &report.view;
+    let by = By::from(options.by);
+    let totals = Arc::new(view.totals(report.window));
+    if options.copies {
+        return report.print(&KernelTable::copies(view, &totals, by));
+    }
+
+    let counters = Arc::new(Counters::new(view, totals.span, &Job::default()));
+    let table = KernelTable::kernels(view, &totals, &counters, by);
+    report.print(&table)?;
+    if table.has_counters() && report.format == Format::Table {
+        explain_counters(&table, by)?;
+    }
+    Ok(())
+}
+
+/// Prints each row's verdict, or why it has none, and all counters of the first rows.
+fn explain_counters(table: &KernelTable, by: By) -> io::Result<()> {
+    let mut out = output::stdout();
+    writeln!(
+        out,
+        "\nSM and memory are shares of the peak. ~ marks an estimate, \
+         and * a first launch, with cold caches."
+    )?;
+
+    for (index, row) in table.rows().enumerate() {
+        writeln!(out, "\n{}", text::squeeze(&title(&row, by), 160))?;
+        let profile = &row.usage().profile;
+        if let Some(verdict) = &profile.verdict {
+            writeln!(out, "  {}", inert(verdict))?;
+        }
+        if let Some(provenance) = profile.provenance() {
+            writeln!(out, "  {}", inert(&provenance))?;
+        }
+
+        // Without a verdict, the counters were asked for by name and are the point.
+        if index < ROWS_IN_FULL || profile.verdict.is_none() {
+            for reading in &profile.readings {
+                let label = text::pad(&inert(reading.label()), 52, false);
+                writeln!(out, "    {label} {}", inert(&reading.in_full()))?;
+            }
+        }
+    }
+    out.flush()
+}
+
+fn title(row: &KernelRow, by: By) -> String {
+    if by == By::Name {
+        return row.short_name().to_owned();
+    }
+    format!("{} ({})", row.short_name(), row.part_name().as_deref().unwrap_or("-"))
 }

@@ -1,33 +1,17 @@
 //! `gptui metrics`.
 
+use analysis::tables::metrics;
 use anyhow::Result;
-use wire::codes::Scope;
 
-use crate::cli::Report;
-use crate::output::{Column, Value};
+use super::report::{Report, ReportOptions};
+use crate::output::{self, RowWriter};
 
-const COLUMNS: [Column; 6] =
-    [("time_ns", "time"), ("name", "name"), ("value", "value"), ("unit", "unit"), ("pid", "pid"), ("thread", "thread")];
-
-pub fn run(report: &Report) -> Result<()> {
-    let (view, window) = report.open()?;
-    let (facts, mut rows) = (view.facts(), report.rows(&COLUMNS)?);
-    view.for_each_sample(window.span(), |process, sample| {
-        let metric = facts.metrics.get(&sample.metric());
-        let (pid, thread) = match metric.map(|metric| metric.scope) {
-            Some(Scope::PER_PID) => (Some(sample.lane), None),
-            Some(Scope::PER_THREAD) => (facts.pid(process), Some(sample.lane)),
-            _ => (facts.pid(process), None),
-        };
-        rows.push(&[
-            Value::Time(sample.start),
-            metric.map_or_else(|| Value::text(format!("metric #{}", sample.op)), |metric| Value::text(&metric.name)),
-            // Without its description, a sample's scale is not known.
-            Value::of(metric.and(facts.reading(sample)), |value| Value::Real(value, |value| value.to_string())),
-            Value::of(metric, |metric| Value::text(&metric.unit)),
-            Value::of(pid, Value::id),
-            Value::of(thread, Value::id),
-        ])
-    })?;
-    super::finish(rows, &view, || "no sensor was sampled in this time".into())
+/// Prints every sample that was taken in the window.
+pub fn run(options: &ReportOptions) -> Result<()> {
+    let report = Report::open(options)?;
+    let mut writer = RowWriter::new(output::stdout(), report.format, metrics::columns())?;
+    metrics::for_each_row(&report.view, report.window.span(), |row| writer.push(row))?;
+    let row_count = writer.finish()?;
+    report.finish(row_count, || metrics::NO_SAMPLES.into());
+    Ok(())
 }

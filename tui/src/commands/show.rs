@@ -6,6 +6,7 @@ use anyhow::Result;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
+use crate::messages::warn_about;
 use crate::output;
 use crate::source::Source;
 use crate::ui::{self, App, Look, Screen, Theme};
@@ -47,6 +48,6 @@ pub fn run(options: &Options) -> Result<()> {
     let mut out = output::stdout();
     out.write_all(ui::to_text(&buffer, styled).as_bytes())?;
     out.flush()?;
-    super::warn(&view);
+    warn_about(&view);
     Ok(())
 }

@@ -1,19 +1,19 @@
-//! Writes rows as a table, CSV or JSON, without holding them all.
+//! Writes the rows of a typed table as text, CSV or JSON, without holding them all.
 
-mod value;
+mod csv;
+mod json;
+mod text;
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 
-pub use value::Value;
+use analysis::table::Column;
 
-use crate::text;
+use self::csv::CsvWriter;
+use self::json::JsonWriter;
+pub use self::json::write_document as write_json_document;
+use self::text::TextWriter;
 
-/// A table's columns are as wide as this many first rows need.
-const ROWS_MEASURED: usize = 1000;
-
-/// Text in a table is cut to this in its last column, and to a third of it in others.
-const TEXT_COLUMNS: usize = 180;
-
+/// The form in which a report is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     /// For people
@@ -23,99 +23,119 @@ pub enum Format {
     Json,
 }
 
-/// A field's name in CSV and JSON, and its title in a table. Either may be empty, to leave it out there.
-pub type Column = (&'static str, &'static str);
+/// Standard output, locked and buffered.
+pub type Stdout = BufWriter<StdoutLock<'static>>;
 
-pub fn stdout() -> BufWriter<StdoutLock<'static>> {
+/// Takes standard output for a report. The caller must flush it to learn of errors.
+pub fn stdout() -> Stdout {
     BufWriter::with_capacity(64 << 10, io::stdout().lock())
 }
 
-/// JSON lets some characters through that a terminal acts on.
-pub fn write_json(out: &mut impl Write, json: &str) -> io::Result<()> {
-    let is_active = |letter: char| letter != '\n' && text::is_active(letter);
-    json.split_inclusive(is_active).try_for_each(|piece| match piece.chars().next_back().filter(|&it| is_active(it)) {
-        Some(last) => write!(out, "{}\\u{:04x}", &piece[..piece.len() - last.len_utf8()], u32::from(last)),
-        None => out.write_all(piece.as_bytes()),
-    })
+/// Writes rows in one of the formats.
+pub struct RowWriter<W: Write, Row> {
+    writer: FormatWriter<W, Row>,
+    row_count: u64,
 }
 
-pub struct Rows<W: Write> {
-    out: W,
-    format: Format,
-    columns: Vec<Column>,
-    count: u64,
-    /// A table's cells while its widths are not fixed, each with whether it is a number.
-    waiting: Vec<Vec<(String, bool)>>,
-    /// A table's widths, and whether each column is of numbers.
-    layout: Option<Vec<(usize, bool)>>,
+enum FormatWriter<W: Write, Row> {
+    Text(TextWriter<W, Row>),
+    Csv(Box<CsvWriter<W, Row>>),
+    Json(JsonWriter<W, Row>),
 }
 
-impl<W: Write> Rows<W> {
-    pub fn new(mut out: W, format: Format, columns: &[Column]) -> io::Result<Self> {
-        match format {
-            Format::Csv => {
-                let names = columns.iter().map(|column| column.0).filter(|name| !name.is_empty());
-                writeln!(out, "{}", names.collect::<Vec<_>>().join(","))?
-            }
-            Format::Json => write!(out, "[")?,
-            Format::Table => {}
-        }
-        Ok(Rows { out, format, columns: columns.to_vec(), count: 0, waiting: Vec::new(), layout: None })
+impl<W: Write, Row> RowWriter<W, Row> {
+    /// Begins a table with those of the `columns` that are meant for this format.
+    pub fn new(out: W, format: Format, columns: Vec<Column<Row>>) -> io::Result<Self> {
+        let writer = match format {
+            Format::Table => FormatWriter::Text(TextWriter::new(out, for_people(columns))),
+            Format::Csv => FormatWriter::Csv(Box::new(CsvWriter::new(out, for_programs(columns))?)),
+            Format::Json => FormatWriter::Json(JsonWriter::new(out, for_programs(columns))?),
+        };
+        Ok(RowWriter { writer, row_count: 0 })
     }
 
-    pub fn push(&mut self, row: &[Value<'_>]) -> io::Result<()> {
-        assert_eq!(row.len(), self.columns.len(), "a row has a value for each column");
-        self.count += 1;
-        let named = self.columns.iter().zip(row).filter(|((name, _), _)| !name.is_empty());
-        match self.format {
-            Format::Csv => {
-                writeln!(self.out, "{}", named.map(|(_, value)| value.to_csv()).collect::<Vec<_>>().join(","))
-            }
-            Format::Json => {
-                write!(self.out, "{}", if self.count == 1 { "\n" } else { ",\n" })?;
-                for (index, ((name, _), value)) in named.enumerate() {
-                    write!(self.out, "{}\"{name}\":", if index == 0 { "{" } else { "," })?;
-                    write_json(&mut self.out, &value.to_json().to_string())?;
-                }
-                write!(self.out, "}}")
-            }
-            Format::Table => {
-                let titled = row.iter().zip(&self.columns).filter(|(_, column)| !column.1.is_empty());
-                let last = titled.clone().count() - 1;
-                let cell = |(index, (value, _)): (usize, (&Value<'_>, _))| {
-                    let columns = if index == last { TEXT_COLUMNS } else { TEXT_COLUMNS / 3 };
-                    (text::squeeze(&value.for_people(), columns), !matches!(value, Value::Text(_) | Value::Missing))
-                };
-                self.waiting.push(titled.enumerate().map(cell).collect());
-                if self.layout.is_some() || self.waiting.len() == ROWS_MEASURED { self.write_waiting() } else { Ok(()) }
-            }
+    /// Writes one row.
+    pub fn push(&mut self, row: &Row) -> io::Result<()> {
+        self.row_count += 1;
+        match &mut self.writer {
+            FormatWriter::Text(writer) => writer.push(row),
+            FormatWriter::Csv(writer) => writer.push(row),
+            FormatWriter::Json(writer) => writer.push(row),
         }
     }
 
-    fn write_waiting(&mut self) -> io::Result<()> {
-        let layout = self.layout.get_or_insert_with(|| {
-            let titles = self.columns.iter().filter(|column| !column.1.is_empty());
-            self.waiting.insert(0, titles.map(|column| (column.1.to_owned(), false)).collect());
-            let measure = |column: usize| {
-                let cells = self.waiting.iter().map(|row| &row[column]);
-                cells.fold((0, false), |(most, right), cell| (text::width(&cell.0).max(most), right || cell.1))
-            };
-            (0..self.waiting[0].len()).map(measure).collect()
-        });
-        for row in self.waiting.drain(..) {
-            let cells = row.iter().zip(&*layout).map(|((cell, _), &(width, right))| text::pad(cell, width, right));
-            writeln!(self.out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
+    /// Ends and flushes the table, and returns how many rows it has.
+    pub fn finish(self) -> io::Result<u64> {
+        match self.writer {
+            FormatWriter::Text(writer) => writer.finish()?,
+            FormatWriter::Csv(writer) => writer.finish()?,
+            FormatWriter::Json(writer) => writer.finish()?,
         }
-        Ok(())
+        Ok(self.row_count)
+    }
+}
+
+/// Writes a whole table to standard output, and returns how many rows it has.
+pub fn print<Row>(format: Format, columns: Vec<Column<Row>>, rows: impl Iterator<Item = Row>) -> io::Result<u64> {
+    let mut writer = RowWriter::new(stdout(), format, columns)?;
+    for row in rows {
+        writer.push(&row)?;
+    }
+    writer.finish()
+}
+
+fn for_people<Row>(mut columns: Vec<Column<Row>>) -> Vec<Column<Row>> {
+    columns.retain(|column| column.is_for_people);
+    columns.sort_by_key(|column| column.is_last_for_people);
+    columns
+}
+
+fn for_programs<Row>(mut columns: Vec<Column<Row>>) -> Vec<Column<Row>> {
+    columns.retain(|column| column.is_for_programs);
+    columns
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn write(format: Format, names: &[&'static str]) -> String {
+        let columns = vec![
+            Column::text("name", "name", |name: &&str| name).last_for_people(),
+            Column::bytes("size_bytes", "size", |name: &&str| name.len() as u64),
+        ];
+        let mut bytes = Vec::new();
+        let mut writer = RowWriter::new(&mut bytes, format, columns).unwrap();
+        for name in names {
+            writer.push(name).unwrap();
+        }
+        assert_eq!(writer.finish().unwrap(), names.len() as u64);
+        String::from_utf8(bytes).unwrap()
     }
 
-    /// Returns how many rows there were. A table without any is left out.
-    pub fn finish(mut self) -> io::Result<u64> {
-        match self.format {
-            Format::Json => writeln!(self.out, "{}]", if self.count == 0 { "" } else { "\n" })?,
-            Format::Table if self.count > 0 => self.write_waiting()?,
-            Format::Table | Format::Csv => {}
-        }
-        self.out.flush().map(|()| self.count)
+    #[test]
+    fn csv_quotes_what_a_spreadsheet_would_split_and_guards_what_it_would_run() {
+        let csv = write(Format::Csv, &["a;b", "a,\"b\"", " =1", "a\nb", ""]);
+        assert_eq!(csv, "name,size_bytes\n\"a;b\",3\n\"a,\"\"b\"\"\",5\n' =1,3\na\\nb,3\n,0\n");
+    }
+
+    #[test]
+    fn json_has_a_row_on_each_line_and_nothing_that_a_terminal_acts_on() {
+        let json = write(Format::Json, &["é\u{9b}", "\x7f\n"]);
+        let first = r#"{"name":"é\u009b","size_bytes":4}"#;
+        let second = r#"{"name":"\u007f\n","size_bytes":2}"#;
+        assert_eq!(json, format!("[\n{first},\n{second}\n]\n"));
+    }
+
+    #[test]
+    fn text_aligns_numbers_right_and_puts_long_text_last() {
+        assert_eq!(write(Format::Table, &["a", "a longer name"]), "size  name\n 1 B  a\n13 B  a longer name\n");
+    }
+
+    #[test]
+    fn a_table_without_rows_is_valid_for_programs_and_left_out_for_people() {
+        assert_eq!(write(Format::Table, &[]), "");
+        assert_eq!(write(Format::Csv, &[]), "name,size_bytes\n");
+        assert_eq!(write(Format::Json, &[]), "[]\n");
     }
 }

@@ -125,7 +125,7 @@ impl App {
 
     /// A snapshot opens at its trigger. Returns whether this is one.
     fn go_to_trigger(&mut self) -> bool {
-        crate::findings::trigger::opening_span(self.view.facts()).map(|span| self.axis.frame(span)).is_some()
+        crate::findings::opening_span(self.view.facts()).map(|span| self.axis.frame(span)).is_some()
     }
 
     /// An app for drawing once, which reads no more than the window.

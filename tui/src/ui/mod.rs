@@ -31,7 +31,7 @@ pub use app::{App, Screen};
 pub use canvas::to_text;
 pub use theme::{Look, Theme};
 
-use crate::commands::save::Destination;
+use crate::destination::Destination;
 use crate::links::{SourceHandle, console};
 use crate::source::{self, Loading, Source};
 use crate::window::Bounds;

@@ -9,7 +9,7 @@ use ratatui::widgets::{Block, Clear, Widget};
 use super::canvas::Canvas;
 use super::keys::HELP;
 use crate::analysis::Analysis;
-use crate::commands::summary;
+use crate::analysis::summary;
 use crate::text;
 
 pub struct Overlay {

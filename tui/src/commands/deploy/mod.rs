@@ -1,4 +1,5 @@
-//! `gptui deploy`: copies the right sampler to a node through one ssh connection, and runs `doctor` there.
+//! `gptui deploy`: copies the right sampler to a node through one ssh connection, and runs `doctor`
+//! there.
 
 mod build;
 
@@ -7,14 +8,16 @@ use std::path::PathBuf;
 use std::process::{ChildStdin, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
+use printable::inert;
 
 use crate::links::shell::{FOLDERS, bootstrap, quoted};
-use crate::{say, text};
+use crate::messages::say;
 
-const MAX_OUTPUT: u64 = 1 << 20;
+/// No more is read of what the node writes.
+const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
-pub struct Deploy {
+pub struct Options {
     /// The node, as ssh knows it
     #[arg(value_name = "[USER@]HOST")]
     host: String,
@@ -26,65 +29,89 @@ pub struct Deploy {
     dir: Option<String>,
 }
 
-impl Deploy {
-    pub fn run(&self) -> Result<()> {
-        let script = self.script();
-        let mut ssh = Command::new("ssh");
+/// Deploys the sampler, by running `install.sh` on the node and answering it.
+pub fn run(options: &Options) -> Result<()> {
+    let host = &options.host;
+    let script = install_script(options);
+    let mut ssh = Command::new("ssh")
         // OpenSSH refuses a command for a host that has one in its configuration.
-        ssh.args(["-T", "-oRemoteCommand=none", "--", &self.host, &bootstrap(&script)]);
-        ssh.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut ssh = ssh.spawn().context("cannot run ssh; install an OpenSSH client")?;
-        let (mut input, output) = (ssh.stdin.take(), ssh.stdout.take().context("ssh has no output")?);
-        send(&mut input, script.as_bytes());
-        let installed = self.converse(input, BufReader::new(output.take(MAX_OUTPUT)));
-        ssh.wait()?;
-        let Some(path) = installed? else {
-            bail!("nothing was deployed: `ssh {}` did not reach a Linux shell, or the connection broke", self.host);
-        };
-        say(&format!("next, on {}: {path} -- COMMAND", self.host));
-        Ok(())
-    }
+        .args(["-T", "-oRemoteCommand=none", "--", host, &bootstrap(&script)])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .context("cannot run ssh; install an OpenSSH client")?;
+    let mut input = ScriptInput(ssh.stdin.take());
+    let output = ssh.stdout.take().context("ssh has no output")?;
 
-    fn script(&self) -> String {
-        let folders = match &self.dir {
-            // The node's shell starts in the home folder.
-            Some(dir) => quoted(dir.strip_prefix("~/").unwrap_or(dir)),
-            None => FOLDERS.to_owned(),
-        };
-        format!("set -- {folders}\n{}", include_str!("install.sh").replace('\r', ""))
-    }
+    input.send(script.as_bytes());
+    let installed_path = answer_script(options, input, BufReader::new(output.take(MAX_OUTPUT_BYTES)));
+    ssh.wait()?;
 
-    /// Answers the script, shows what `doctor` says, and gives the sampler's path on the node.
-    fn converse(&self, mut input: Option<ChildStdin>, output: impl BufRead) -> Result<Option<String>> {
-        let mut installed = None;
-        for line in output.split(b'\n') {
-            let line = text::inert(&String::from_utf8_lossy(&line?)).into_owned();
-            // A greeting from the login shell may not end its line.
-            match line.split_once("gptui-deploy ").and_then(|(_, message)| message.split_once(' ')) {
-                _ if installed.is_some() => drop(writeln!(std::io::stdout(), "{line}")),
-                Some(("passed", why)) => say(&format!("on {}, {why}", self.host)),
-                Some(("failed", why)) => bail!("cannot deploy to {}: {why}", self.host),
-                Some(("ready", system)) => {
-                    let (path, bytes) = build::for_system(system, self.sampler.as_deref(), &self.host)?;
-                    say(&format!("copying {} to {} ({system})", path.display(), self.host));
-                    send(&mut input, format!("{}\n", bytes.len()).as_bytes());
-                    send(&mut input, &bytes);
-                    input = None;
-                }
-                Some(("installed", path)) => {
-                    say(&format!("installed {path}"));
-                    installed = Some(path.to_owned());
-                }
-                _ => {}
-            }
-        }
-        Ok(installed)
-    }
+    let Some(path) = installed_path? else {
+        bail!("nothing was deployed: `ssh {host}` did not reach a Linux shell, or the connection broke");
+    };
+    say(&format!("next, on {host}: {path} -- COMMAND"));
+    Ok(())
 }
 
-/// A write fails only if ssh or the script has ended, and they say why better than a broken pipe does.
-fn send(input: &mut Option<ChildStdin>, bytes: &[u8]) {
-    if input.as_mut().is_some_and(|input| input.write_all(bytes).is_err()) {
-        *input = None;
+/// Gives the script, with the folders to try as its arguments.
+fn install_script(options: &Options) -> String {
+    let folders = match &options.dir {
+        // The node's shell starts in the home folder.
+        Some(dir) => quoted(dir.strip_prefix("~/").unwrap_or(dir)),
+        None => FOLDERS.to_owned(),
+    };
+    format!("set -- {folders}\n{}", include_str!("install.sh").replace('\r', ""))
+}
+
+/// Answers the script, shows what `doctor` says, and gives the sampler's path on the node.
+fn answer_script(options: &Options, mut input: ScriptInput, output: impl BufRead) -> Result<Option<String>> {
+    let host = &options.host;
+    let mut installed_path = None;
+    for line in output.split(b'\n') {
+        let line = inert(&String::from_utf8_lossy(&line?)).into_owned();
+        if installed_path.is_some() {
+            let _ = writeln!(std::io::stdout(), "{line}");
+            continue;
+        }
+
+        // A greeting from the login shell may not end its line.
+        let Some((_, message)) = line.split_once("gptui-deploy ") else { continue };
+        match message.split_once(' ') {
+            Some(("passed", why)) => say(&format!("on {host}, {why}")),
+            Some(("failed", why)) => bail!("cannot deploy to {host}: {why}"),
+            Some(("ready", system)) => {
+                let sampler = build::for_system(system, options.sampler.as_deref(), host)?;
+                say(&format!("copying {} to {host} ({system})", sampler.path.display()));
+                input.send(format!("{}\n", sampler.bytes.len()).as_bytes());
+                input.send(&sampler.bytes);
+                input.close();
+            }
+            Some(("installed", path)) => {
+                say(&format!("installed {path}"));
+                installed_path = Some(path.to_owned());
+            }
+            _ => {}
+        }
+    }
+    Ok(installed_path)
+}
+
+/// The standard input of the script on the node, until it is closed.
+struct ScriptInput(Option<ChildStdin>);
+
+impl ScriptInput {
+    /// Writes to the script. That fails only if ssh or the script has ended, and they say why better
+    /// than a broken pipe does.
+    fn send(&mut self, bytes: &[u8]) {
+        if let Some(stdin) = &mut self.0
+            && stdin.write_all(bytes).is_err()
+        {
+            self.close();
+        }
+    }
+
+    fn close(&mut self) {
+        self.0 = None;
     }
 }

@@ -2,28 +2,21 @@
 
 use std::sync::Arc;
 
-use trace::{ByCause, Cause, Gap, GapPair, NameId, Total};
+use trace::{ByCause, Cause, NameId, Tally, Total};
 
-use super::{Row, Source, Table, Target, column};
+use super::{Row, Source, Table, Target, column, value_of};
 use crate::analysis::Analysis;
+use crate::analysis::table::Table as _;
+use crate::analysis::table::Value;
+use crate::analysis::tables::gaps::{GapRow, GapTable};
 use crate::describe;
-use crate::output::Value;
-use crate::tables::gaps::{longest, repeating};
 use crate::units::{self, counted, duration, percent, share};
 
 pub const MODES: [&str; 2] = ["longest", "repeating"];
 
-/// What a row is about.
-#[derive(Clone, Copy)]
-enum Subject {
-    Gap(Gap),
-    /// The gaps on a device between two names.
-    Pair(wire::DeviceId, (NameId, NameId), GapPair),
-}
-
 struct Rows {
     analysis: Arc<Analysis>,
-    subjects: Vec<Subject>,
+    subjects: GapTable,
 }
 
 impl Source for Rows {
@@ -32,23 +25,24 @@ impl Source for Rows {
     }
 
     fn row(&self, index: usize) -> Row {
-        match self.subjects[index] {
-            Subject::Gap(gap) => gap_row(&self.analysis, gap),
-            Subject::Pair(device, names, pair) => pair_row(&self.analysis, device, names, pair),
+        let gap = self.subjects.row(index);
+        match gap.repeats {
+            None => gap_row(&self.analysis, gap),
+            Some(tally) => pair_row(&self.analysis, gap, tally),
         }
     }
 }
 
 pub fn table(analysis: &Arc<Analysis>, mode: usize) -> Table {
     let (totals, several) = (&analysis.totals, analysis.totals.devices.len() > 1);
-    let (mut columns, subjects): (_, Vec<Subject>) = match mode {
+    let (mut columns, subjects) = match mode {
         0 => (
             vec![column("length", 8, 0), column("at", units::time(totals.span.end).len() as u16, 2)],
-            longest(totals).into_iter().map(|gap| Subject::Gap(*gap)).collect(),
+            GapTable::longest(&analysis.view, totals),
         ),
         _ => (
             vec![column("total", 8, 0), column("count", 9, 2), column("mean", 8, 1), column("max", 8, 4)],
-            repeating(totals).into_iter().map(|(device, names, pair)| Subject::Pair(device, names, *pair)).collect(),
+            GapTable::repeating(&analysis.view, totals),
         ),
     };
     columns.extend([
@@ -78,14 +72,15 @@ fn shares(causes: &ByCause) -> String {
     present(causes).map(part).collect::<Vec<_>>().join(", ")
 }
 
-fn row(analysis: &Analysis, mut cells: Vec<Value<'static>>, gap: Gap, title: String) -> Row {
-    let name = |name: Option<NameId>| Value::of(name, |name| Value::text(analysis.names.short(name).to_owned()));
+fn row(analysis: &Analysis, mut cells: Vec<Value<'static>>, gap: GapRow, title: String) -> Row {
+    let name = |name: Option<NameId>| value_of(name, |name| Value::text(analysis.names.short(name).to_owned()));
     cells.extend([
-        Value::id(gap.device.0),
+        Value::Id(gap.device.0.into()),
         Value::text(gap.causes.largest().name()),
         name(gap.before),
         name(gap.after),
     ]);
+    let target = Some(Target::Gap(gap.device, gap.span));
     let about = move |analysis: &Analysis| {
         let explain =
             |cause: Cause| format!("{} {}: {}", cause.name(), duration(gap.causes[cause]), describe::cause(cause));
@@ -93,19 +88,17 @@ fn row(analysis: &Analysis, mut cells: Vec<Value<'static>>, gap: Gap, title: Str
         let sides = [("after", gap.before), ("until", gap.after)].into_iter().filter_map(side);
         [title.clone()].into_iter().chain(present(&gap.causes).map(explain)).chain(sides).collect()
     };
-    Row { cells, target: Some(Target::Gap(gap.device, gap.span)), name: None, durations: None, about: Box::new(about) }
+    Row { cells, target, name: None, durations: None, about: Box::new(about) }
 }
 
-fn gap_row(analysis: &Analysis, gap: Gap) -> Row {
+fn gap_row(analysis: &Analysis, gap: GapRow) -> Row {
     let title = format!("{} on GPU {}; Enter shows what the host was doing", duration(gap.span.duration()), gap.device);
     row(analysis, vec![Value::Duration(gap.span.duration()), Value::Time(gap.span.start)], gap, title)
 }
 
-fn pair_row(analysis: &Analysis, device: wire::DeviceId, (before, after): (NameId, NameId), pair: GapPair) -> Row {
-    let (tally, before, after) = (pair.durations, Some(before), Some(after));
-    let mean = Value::of(tally.mean_ns(), Value::Duration);
+fn pair_row(analysis: &Analysis, all: GapRow, tally: Tally) -> Row {
+    let mean = value_of(tally.mean_ns(), Value::Duration);
     let cells = vec![Value::Duration(tally.total_ns), Value::Count(tally.count), mean, Value::Duration(tally.max_ns)];
-    let all = Gap { device, span: pair.longest, causes: pair.causes, before, after, launcher: None, after_wait: None };
     let (shortest, longest) = (duration(tally.min_ns), duration(tally.max_ns));
     row(
         analysis,

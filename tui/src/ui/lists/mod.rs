@@ -19,7 +19,7 @@ use sorted::SortedRows;
 
 use super::canvas::{self, Canvas, Line};
 use crate::analysis::Analysis;
-use crate::output::Value;
+use crate::analysis::table::Value;
 use crate::{describe, text, units};
 
 /// Numbers give way to keep this much for a column of text, and half as much for each further one.
@@ -51,6 +51,10 @@ impl Column {
 
 const fn column(title: &'static str, width: u16, luxury: u8) -> Column {
     Column { title, width, luxury }
+}
+
+fn value_of<T>(value: Option<T>, make: impl FnOnce(T) -> Value<'static>) -> Value<'static> {
+    value.map_or(Value::Missing, make)
 }
 
 /// Gives the lines that describe a row.

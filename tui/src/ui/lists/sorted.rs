@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::{Row, Source};
 use crate::analysis::Analysis;
-use crate::output::Value;
+use crate::analysis::table::Value;
 
 /// Enough for the tallest screen, and for the first rows, which set the widths of the columns.
 const MAX_KEPT_ROWS: usize = 4096;
@@ -27,7 +27,7 @@ impl SortKey {
             Value::Share(number) | Value::Real(number, _) => -number,
             Value::Time(number) => number as f64,
             Value::Id(number) => number as f64,
-            Value::Missing => f64::INFINITY,
+            Value::Missing | Value::Dimensions(_) => f64::INFINITY,
             Value::Nested(_, ref structure) => -structure.as_f64().unwrap_or(0.0),
         })
     }

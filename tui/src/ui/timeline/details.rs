@@ -54,7 +54,7 @@ fn findings(canvas: &Canvas<'_>, area: Rect, scene: Scene<'_>) -> Vec<Line> {
     }
     let entry = |(number, finding): (usize, &Finding), with_step: bool| {
         let text = hanging(&format!("{number}. "), &finding.text, Style::new());
-        [text, if with_step { hanging("   Next: ", &finding.next_step, canvas.theme.faint()) } else { Vec::new() }]
+        [text, if with_step { hanging("   Next: ", &finding.advice, canvas.theme.faint()) } else { Vec::new() }]
             .concat()
     };
     let entries = |with_steps: bool| {

@@ -137,10 +137,10 @@ fn gap(view: &View, id: wire::DeviceId, span: Span, job: &Job) -> Option<Vec<Str
             duration(around.duration())
         )
     }));
-    let users = analysis::untraced_users(facts, &totals, id).into_iter().take(2);
-    lines.extend(
-        users.map(|(pid, load)| format!("process {pid}, which is not traced, was loading this GPU {load:.0}%")),
-    );
+    let users = analysis::sensors::untraced_users(facts, &totals, id).into_iter().take(2);
+    lines.extend(users.map(|user| {
+        format!("process {}, which is not traced, was loading this GPU {:.0}%", user.pid, user.load_percent)
+    }));
     let side = |word: &str, name: Option<_>| {
         name.map_or(String::new(), |it| format!("{word} {}", describe::quoted(names.short(it))))
     };

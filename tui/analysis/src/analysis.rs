@@ -1,0 +1,72 @@
+//! Gathers all that is worked out about one window, for the summary and for the screens.
+
+use std::sync::Arc;
+
+use trace::{Job, Names, Steps, Totals, View, Window};
+use wire::codes::Level;
+
+use crate::counters::Counters;
+use crate::describe::{self, Note};
+use crate::findings::{self, Finding};
+use crate::tables::ranges::RangeRow;
+
+/// The sums, steps, counters and findings of one window of a trace.
+pub struct Analysis {
+    pub view: View,
+    pub names: Arc<Names>,
+    pub totals: Arc<Totals>,
+    /// The turns of the program's loop, if it has one.
+    pub steps: Option<Steps>,
+    pub counters: Arc<Counters>,
+    /// The row of the steps in the table of ranges, if they are not a range. Only [`Self::for_screens`] fills it.
+    pub step_row: Option<RangeRow>,
+    /// The findings, with the most important first.
+    pub findings: Vec<Finding>,
+}
+
+impl Analysis {
+    /// Analyses a window. Returns `None` if the job was cancelled.
+    pub fn new(view: &View, window: Window, job: &Job) -> Option<Analysis> {
+        let totals = view.try_totals(window, job)?;
+        let steps = view.steps(&totals, job);
+        let counters = Counters::new(view, totals.span, job);
+        let findings = findings::find(view, &totals, steps.as_ref(), job);
+        if job.is_cancelled() {
+            return None;
+        }
+        Some(Analysis {
+            view: view.clone(),
+            // Unpacking blocks can add names, so they are taken last.
+            names: view.names(),
+            totals: Arc::new(totals),
+            steps,
+            counters: Arc::new(counters),
+            step_row: None,
+            findings,
+        })
+    }
+
+    /// Analyses a window like [`new`](Self::new), and adds what only the screens show.
+    pub fn for_screens(view: &View, window: Window, job: &Job) -> Option<Analysis> {
+        let mut analysis = Analysis::new(view, window, job)?;
+        if let Some(steps) = &analysis.steps {
+            analysis.step_row = RangeRow::of_steps(view, &analysis.totals, steps, job);
+        }
+        if job.is_cancelled() { None } else { Some(analysis) }
+    }
+
+    /// Lists what the reader should know before trusting the figures.
+    pub fn notes(&self) -> Vec<Note> {
+        let mut notes = describe::notes(&self.view);
+        if !self.totals.has_launches && !self.totals.lacks_calls && !self.totals.work.is_empty() {
+            let text = "no launch calls are in the trace here, so idle time has no cause and ranges have no GPU time";
+            notes.push(Note { level: Level::INFO, text: text.into() });
+        }
+        notes
+    }
+
+    /// Whether one of the findings is of this kind.
+    pub fn has_finding(&self, kind: &str) -> bool {
+        self.findings.iter().any(|finding| finding.kind == kind)
+    }
+}

@@ -1,0 +1,101 @@
+//! The table of what changed between two runs.
+
+use std::borrow::Cow;
+
+use super::change::Change;
+use super::pairing::{self, Pair};
+use super::run::{Category, Run};
+use crate::table::{Column, Nested, Table};
+use crate::{counters, units};
+
+/// What is kept of a row until it is needed.
+struct Entry<'a> {
+    pair: Pair<'a>,
+    /// The size of the change times the share that it concerns.
+    effect: f64,
+    share: f64,
+}
+
+/// A table of the step's rows, and then of the changes that matter most first.
+pub struct ChangeTable<'a> {
+    a: &'a Run,
+    b: &'a Run,
+    step_pairs: Vec<Pair<'a>>,
+    entries: Vec<Entry<'a>>,
+}
+
+impl<'a> ChangeTable<'a> {
+    /// Compares run `b` against run `a`.
+    pub fn new(a: &'a Run, b: &'a Run) -> Self {
+        let mut step_pairs = Vec::new();
+        let mut entries = Vec::new();
+        for pair in pairing::pairs(a, b) {
+            let Change { category, percent, share, .. } = Change::new(a, b, pair);
+            if !category.is_step() {
+                entries.push(Entry { pair, effect: percent.map_or(100.0, f64::abs) * share, share });
+            } else if category == Category::Period || share > 0.0 {
+                step_pairs.push(pair);
+            }
+        }
+        step_pairs.sort_by_key(|&pair| {
+            let change = Change::new(a, b, pair);
+            (change.category, change.raw_name)
+        });
+        entries.sort_by(|x, y| y.effect.total_cmp(&x.effect).then_with(|| y.share.total_cmp(&x.share)));
+        ChangeTable { a, b, step_pairs, entries }
+    }
+}
+
+impl<'a> Table for ChangeTable<'a> {
+    type Row = Change<'a>;
+
+    fn columns(&self) -> Vec<Column<Change<'a>>> {
+        let has_steps = self.a.step_count().is_some() || self.b.step_count().is_some();
+        vec![
+            Column::text("kind", "kind", |row: &Change| row.kind()),
+            Column::text("name", "name", |row: &Change| row.name).only_for_programs(),
+            Column::text("raw_name", "raw name", |row: &Change| row.raw_name).only_for_programs(),
+            Column::count("a_count", "count A", |row: &Change| row.a.count()),
+            Column::count("b_count", "count B", |row: &Change| row.b.count()),
+            Column::duration("a_ns", "A", |row: &Change| row.a.ns),
+            Column::duration("b_ns", "B", |row: &Change| row.b.ns),
+            Column::real("change_percent", "change", |percent| format!("{percent:+.1}%"), rounded_percent),
+            Column::share("share_percent", "share", |row: &Change| row.share),
+            Column::real("a_per_step", "a step A", units::figure, |row: &Change| row.a.runs_per_step)
+                .for_people_if(has_steps),
+            Column::real("b_per_step", "a step B", units::figure, |row: &Change| row.b.runs_per_step)
+                .for_people_if(has_steps),
+            Column::nested("counters", "counters", compare_counters)
+                .for_people_if(self.a.has_counters() && self.b.has_counters()),
+            Column::optional_text("label", "name", |row: &Change| Some(label(row))).only_for_people(),
+        ]
+    }
+
+    fn len(&self) -> usize {
+        self.step_pairs.len() + self.entries.len()
+    }
+
+    fn row(&self, index: usize) -> Change<'a> {
+        let pair = match self.step_pairs.get(index) {
+            Some(&pair) => pair,
+            None => self.entries[index - self.step_pairs.len()].pair,
+        };
+        Change::new(self.a, self.b, pair)
+    }
+
+    fn why_empty(&self) -> String {
+        "neither trace has GPU work or ranges".into()
+    }
+}
+
+fn rounded_percent(change: &Change) -> Option<f64> {
+    Some((change.percent? * 1e3).round() / 1e3)
+}
+
+fn compare_counters(change: &Change) -> Option<Nested> {
+    Some(counters::compare(change.a.row?.counters(), change.b.row?.counters()))
+}
+
+fn label<'a>(change: &Change<'a>) -> Cow<'a, str> {
+    if change.is_per_step { format!("{}, time a step", change.name).into() } else { change.name.into() }
+}

@@ -1,0 +1,134 @@
+//! What the rules are given to judge, and the phrases that they share.
+
+use std::sync::Arc;
+
+use trace::{Cause, DeviceTotals, Facts, Job, NameId, Names, SeriesTotals, Steps, Totals, View};
+use wire::DeviceId;
+use wire::metrics::Role;
+
+use crate::steps::Phase;
+use crate::{describe, sensors, units};
+
+/// The share of the time from which a cost matters if it is paid in every step while the GPU waits.
+const MIN_SHARE_IN_A_LOOP: f64 = 0.01;
+
+/// All that is known about one window of a run.
+pub struct Evidence<'a> {
+    pub view: &'a View,
+    pub facts: &'a Facts,
+    pub names: Arc<Names>,
+    /// The totals of the whole window.
+    pub totals: &'a Totals,
+    /// The steps of the whole window, if the program has a loop.
+    pub steps: Option<&'a Steps>,
+    /// The part of the window that follows start-up, if the program has a loop.
+    pub steady: Option<Phase>,
+}
+
+impl<'a> Evidence<'a> {
+    /// Gathers the evidence, which includes adding up the steady state.
+    pub fn new(view: &'a View, totals: &'a Totals, steps: Option<&'a Steps>, job: &Job) -> Self {
+        let steady = steps.and_then(|steps| Phase::new(view, steps, steps.steady.clip(totals.span), job));
+        Evidence { view, facts: view.facts(), names: view.names(), totals, steps, steady }
+    }
+
+    /// Gives the totals of the steady state if there is one, or else those of the whole window.
+    pub fn usual(&self) -> &Totals {
+        self.steady.as_ref().map_or(self.totals, |steady| &steady.totals)
+    }
+
+    /// Gives the steps of the steady state, if there is one.
+    pub fn steady_steps(&self) -> Option<&Steps> {
+        self.steady.as_ref()?.steps.as_ref()
+    }
+
+    /// Finds what a sensor read in the whole window. Without a device, it is one of the node's.
+    pub fn readings(&self, role: Role, device: Option<DeviceId>) -> Option<&SeriesTotals> {
+        sensors::readings(self.facts, self.totals, role, device)
+    }
+
+    /// Quotes the short form of a name.
+    pub fn quoted(&self, name: NameId) -> String {
+        describe::quoted(self.names.short(name))
+    }
+
+    /// Lists the GPUs of which enough is known to judge them.
+    pub fn gpus_to_judge(&self) -> Vec<GpuEvidence<'_>> {
+        let usual = self.usual();
+        // Where a link left calls out, causes are known for too little of the time to judge by.
+        if usual.lacks_calls {
+            return Vec::new();
+        }
+
+        let max_busy_ns = usual.devices.values().map(|totals| totals.busy_ns).max().unwrap_or(0);
+        let mut gpus = Vec::new();
+        for (&id, totals) in &usual.devices {
+            // A GPU that the program barely touched is idle for no reason worth telling.
+            if totals.busy_ns > 0 && totals.busy_ns >= max_busy_ns / 100 {
+                gpus.push(GpuEvidence { run: self, id, totals });
+            }
+        }
+        gpus
+    }
+}
+
+/// One GPU in the [usual](Evidence::usual) part of a run.
+#[derive(Clone, Copy)]
+pub struct GpuEvidence<'a> {
+    pub run: &'a Evidence<'a>,
+    pub id: DeviceId,
+    pub totals: &'a DeviceTotals,
+}
+
+impl GpuEvidence<'_> {
+    /// Gives the time for which the GPU was idle with this cause.
+    pub fn idle_ns(&self, cause: Cause) -> u64 {
+        self.totals.idle.causes[cause]
+    }
+
+    /// Finds what one of the GPU's sensors read.
+    pub fn readings(&self, role: Role) -> Option<&SeriesTotals> {
+        sensors::readings(self.run.facts, self.run.usual(), role, Some(self.id))
+    }
+
+    /// Gives the share of the GPU's time that `ns` are.
+    pub fn share(&self, ns: u64) -> f64 {
+        units::share(ns, self.totals.window.duration())
+    }
+
+    /// Puts that share into words, such as `88% of the steady state`.
+    pub fn share_text(&self, ns: u64) -> String {
+        let whole = if self.run.steady.is_some() { "the steady state" } else { "the time" };
+        format!("{} of {whole}", units::percent(self.share(ns)))
+    }
+
+    fn per_step(&self, count: u64) -> Option<f64> {
+        let steps = self.run.steady_steps()?;
+        Some(units::share(count, steps.durations.count()) * steps.processes as f64)
+    }
+
+    /// Says how often `count` events are in a step, such as ` (2 a step)`. It is empty without steps.
+    pub fn rate_text(&self, count: u64) -> String {
+        match self.per_step(count) {
+            Some(rate) if rate < 0.1 => format!(" ({} a step)", units::figure(rate)),
+            Some(rate) => format!(" ({} a step)", (rate * 10.0).round() / 10.0),
+            None => String::new(),
+        }
+    }
+
+    /// Whether `count` events that cost `ns` are worth telling.
+    ///
+    /// They are from `min_share` of the time. They are from far less if they are part of a loop that
+    /// leaves the GPU waiting, because there they also keep the host from getting ahead.
+    pub fn matters(&self, count: u64, ns: u64, min_share: f64) -> bool {
+        let is_waiting = self.share(self.idle_ns(Cause::Host)) >= 0.1;
+        let is_in_loop = self.per_step(count).is_some_and(|rate| rate >= 0.5);
+        let threshold = if is_waiting && is_in_loop { MIN_SHARE_IN_A_LOOP } else { min_share };
+        self.share(ns) >= threshold
+    }
+
+    /// Names the range that something is in, such as ` in "forward"`. It is empty without a range.
+    pub fn place(&self, range: Option<NameId>) -> String {
+        range.map_or(String::new(), |range| format!(" in {}", self.run.quoted(range)))
+    }
+}

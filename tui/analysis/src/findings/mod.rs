@@ -1,0 +1,86 @@
+//! The few things worth saying about a run.
+//!
+//! A rule is a function that looks at the evidence and returns a [`Finding`] or nothing. Each rule
+//! stays silent below a share of the time that matters.
+
+mod evidence;
+mod failure;
+mod finding;
+mod machine;
+mod small_grid;
+mod steps;
+mod throttling;
+mod trigger;
+mod unused;
+mod waiting;
+mod work;
+
+use trace::{Job, Span, Steps, Totals, View};
+
+use self::evidence::{Evidence, GpuEvidence};
+pub(crate) use self::failure::FAILURE;
+pub use self::finding::Finding;
+pub use self::trigger::opening_span;
+pub(crate) use self::unused::UNUSED_GPU;
+
+/// The rules that judge the run as a whole.
+const RUN_RULES: &[fn(&Evidence) -> Option<Finding>] = &[
+    failure::failure,
+    waiting::reduced,
+    trigger::trigger,
+    steps::start_up,
+    steps::outliers,
+    work::allocation,
+    throttling::throttled,
+    unused::unused_gpu,
+];
+
+/// The rules that judge one GPU. Each speaks once, of the GPU where its finding weighs most.
+const GPU_RULES: &[fn(GpuEvidence) -> Option<Finding>] = &[
+    waiting::cpu_bound,
+    waiting::synchronisation,
+    waiting::pauses,
+    waiting::short_kernels,
+    waiting::profiler,
+    waiting::unexplained,
+    work::pageable_copies,
+    work::dominant_kernel,
+    work::communication,
+    small_grid::small_grid,
+    machine::falling_clock,
+    machine::cpu_contention,
+    machine::untraced_process,
+];
+
+/// Applies every rule to a window, and returns the findings with the most important first.
+pub(crate) fn find(view: &View, totals: &Totals, steps: Option<&Steps>, job: &Job) -> Vec<Finding> {
+    let evidence = Evidence::new(view, totals, steps, job);
+    let gpus = evidence.gpus_to_judge();
+
+    let mut findings = Vec::new();
+    for rule in RUN_RULES {
+        findings.extend(rule(&evidence));
+    }
+    for rule in GPU_RULES {
+        let of_each_gpu = gpus.iter().copied().filter_map(rule);
+        findings.extend(of_each_gpu.min_by(Finding::by_importance));
+    }
+
+    drop_outlier_that_repeats_trigger(&mut findings);
+    findings.sort_by(Finding::by_importance);
+    findings
+}
+
+/// Removes the outlier if it is the very step that the snapshot was taken for.
+fn drop_outlier_that_repeats_trigger(findings: &mut Vec<Finding>) {
+    let trigger = findings.iter().find(|finding| finding.kind == trigger::TRIGGER);
+    let Some(trigger_span) = trigger.and_then(|finding| finding.moment) else { return };
+    findings.retain(|finding| {
+        let repeats_trigger = finding.moment.is_some_and(|moment| mostly_overlap(moment, trigger_span));
+        finding.kind != steps::OUTLIERS || !repeats_trigger
+    });
+}
+
+fn mostly_overlap(a: Span, b: Span) -> bool {
+    a.contains(b.middle()) && b.contains(a.middle())
+}

@@ -1,0 +1,184 @@
+//! The summary for people.
+
+use trace::{Cause, DeviceTotals, Steps, Total};
+use wire::{DeviceId, Kind};
+
+use super::levels;
+use crate::analysis::Analysis;
+use crate::units::{self, counted, duration, percent, share};
+use crate::{describe, findings, text};
+
+const MAX_FINDINGS: usize = 5;
+const MAX_HOST_ACTIVITIES: usize = 5;
+const MAX_KERNELS: usize = 5;
+
+/// The summary gives moments to the ms.
+const TIME_RESOLUTION_NS: u64 = 1_000_000;
+
+/// Writes the summary of the trace called `source` as inert lines, for a width of 36 `columns` or more.
+pub fn text(source: &str, analysis: &Analysis, columns: usize) -> String {
+    let mut page = Page { analysis, columns, text: String::new() };
+    page.title(source);
+    page.findings();
+    for (&id, device) in &analysis.totals.devices {
+        page.device(id, device);
+    }
+    page.kernels();
+    page.line("");
+    if let Some(steps) = &analysis.steps {
+        page.steps(steps);
+    }
+    page.sensors();
+    page.recorded();
+    page.text
+}
+
+/// The summary while it is being written. Each method adds one section.
+struct Page<'a> {
+    analysis: &'a Analysis,
+    columns: usize,
+    text: String,
+}
+
+impl Page<'_> {
+    fn line(&mut self, line: &str) {
+        self.text += line.trim_end();
+        self.text.push('\n');
+    }
+
+    /// Adds wrapped text after a `lead`. An empty text adds nothing.
+    fn paragraph(&mut self, lead: &str, text: &str) {
+        for line in text::hang(lead, text, self.columns) {
+            self.line(&line);
+        }
+    }
+
+    fn title(&mut self, source: &str) {
+        let facts = self.analysis.view.facts();
+        let span = self.analysis.totals.span;
+        let time = if span == self.analysis.view.span() {
+            duration(span.duration())
+        } else {
+            format!("{} to {}", units::time(span.start), units::time(span.end))
+        };
+        let parts = [source.to_owned(), text::cut(&facts.header.command, 60), describe::hardware(facts), time];
+        self.paragraph("", &describe::dotted(parts));
+        self.line("");
+    }
+
+    fn findings(&mut self) {
+        let Analysis { view, totals, findings, .. } = self.analysis;
+        for (number, finding) in (1..).zip(findings.iter().take(MAX_FINDINGS)) {
+            self.paragraph(&format!("{number}. "), &finding.text);
+            self.paragraph("   Next: ", &finding.advice);
+        }
+        if totals.work.is_empty() {
+            self.why_no_work();
+        } else if findings.is_empty() {
+            let is_whole = view.unknown().iter().all(|hole| hole.clip(totals.span).is_empty());
+            let scope = if is_whole { "this run" } else { "the time that is known" };
+            self.line(&format!("No findings: nothing stands out in {scope}."));
+        }
+        for note in self.analysis.notes() {
+            self.paragraph(&format!("{}: ", note.level.name()), &note.text);
+        }
+    }
+
+    fn why_no_work(&mut self) {
+        let why = describe::why_empty(&self.analysis.view);
+        if self.analysis.findings.is_empty() {
+            let Some(verdict) = levels::verdict(self.analysis) else {
+                self.paragraph("", &format!("Nothing to report: {why}."));
+                return;
+            };
+            self.paragraph("", verdict);
+        }
+        if !self.analysis.has_finding(findings::UNUSED_GPU) {
+            self.paragraph("note: ", &why);
+        }
+    }
+
+    fn device(&mut self, id: DeviceId, device: &DeviceTotals) {
+        let name = self.analysis.view.facts().devices.get(&id).map(|device| text::cut(&device.name, 40));
+        let start = units::time_to(device.window.start, TIME_RESOLUTION_NS);
+        let end = units::time_to(device.window.end, TIME_RESOLUTION_NS);
+        self.line("");
+        self.line(&describe::dotted([format!("GPU {id}"), name.unwrap_or_default(), format!("{start} to {end}")]));
+        self.device_line(device, "busy", device.busy_ns, "");
+        if device.communication_ns > 0 {
+            self.device_line(device, "", device.communication_ns, "  only communication kernels");
+        }
+        for cause in Cause::ALL.into_iter().filter(|&cause| device.idle.causes[cause] > 0) {
+            let label = format!("idle: {}", cause.name());
+            self.device_line(device, &label, device.idle.causes[cause], describe::cause(cause));
+            if cause == Cause::Host {
+                let min_ns = device.window.duration() / 100;
+                let activities = describe::host_activities(&device.idle, &self.analysis.names, min_ns);
+                for activity in activities.iter().take(MAX_HOST_ACTIVITIES) {
+                    self.device_line(device, "", activity.ns, &format!("  {}", activity.name));
+                }
+            }
+        }
+    }
+
+    /// Adds a line for some of a device's time, with its share.
+    fn device_line(&mut self, device: &DeviceTotals, label: &str, ns: u64, remark: &str) {
+        let part = percent(share(ns, device.window.duration()));
+        let remark = text::cut(remark, self.columns - 34);
+        self.line(&format!("  {label:<15}{:>8} {part:>6}  {remark}", duration(ns)));
+    }
+
+    fn kernels(&mut self) {
+        let by_name = self.analysis.totals.work_by(|key| Some(key.name));
+        if by_name.is_empty() {
+            return;
+        }
+        let all_ns = by_name.iter().map(|(_, work)| work.durations.total_ns()).total();
+        self.line("");
+        self.line(&format!("Most GPU time{:>13}", "count"));
+        for (name, work) in by_name.iter().take(MAX_KERNELS) {
+            let part = percent(share(work.durations.total_ns(), all_ns));
+            let total = duration(work.durations.total_ns());
+            let count = units::count(work.durations.count());
+            let name = text::squeeze(self.analysis.names.short(*name), self.columns - 28);
+            self.line(&format!("  {part:>5} {total:>8} {count:>9}  {name}"));
+        }
+    }
+
+    fn steps(&mut self, steps: &Steps) {
+        let text = format!(
+            "{} of {}: median {}, p99 {}, max {}; steady from {}",
+            counted(steps.durations.count(), "run"),
+            describe::step_name(steps, &self.analysis.names),
+            duration(steps.durations.median().unwrap_or(0)),
+            duration(steps.durations.percentile(99).unwrap_or(0)),
+            duration(steps.durations.percentile(100).unwrap_or(0)),
+            units::time_to(steps.steady.start, TIME_RESOLUTION_NS),
+        );
+        self.paragraph("Frames    ", &text);
+    }
+
+    fn sensors(&mut self) {
+        // Without GPU work, the sensors are all that there is to say of a GPU.
+        if self.analysis.totals.devices.is_empty() {
+            for id in self.analysis.view.facts().gpus_with_sensors() {
+                self.paragraph(&format!("GPU {id:<6}"), &levels::describe_gpu(self.analysis, id));
+            }
+        }
+        self.paragraph("Node      ", &levels::describe_node(self.analysis));
+    }
+
+    fn recorded(&mut self) {
+        let Analysis { view, totals, names, .. } = self.analysis;
+        let facts = view.facts();
+        let counts = [Kind::Kernel, Kind::Copy, Kind::Memset].map(|kind| counted(totals.count(kind), kind.name()));
+        let processes = counted(facts.processes.len() as u64, "process");
+        let exit = facts.exit.map_or(String::new(), |exit| format!("; the program {}", describe::exit(exit)));
+        self.paragraph("Recorded  ", &format!("{} in {processes}{exit}", counts.join(", ")));
+        if !self.analysis.has_finding(findings::FAILURE)
+            && let Some(failure) = describe::failure(facts, totals, names)
+        {
+            self.paragraph("Errors    ", &failure);
+        }
+    }
+}

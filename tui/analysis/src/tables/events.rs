@@ -1,0 +1,128 @@
+//! Every event, in order of start.
+//!
+//! The table of kinds in `wire` says which fields an event has, so a new kind is listed with no change
+//! here. If the kind gives a field a new meaning, the compiler names the match that must place it.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use trace::{Item, Names, Span, ThreadKey, View};
+use wire::kinds::{CorrelationField, LaneField, OpField, ValueField};
+use wire::record::Shape;
+use wire::{DeviceId, StreamId, ThreadId};
+
+use crate::describe;
+use crate::table::Column;
+
+/// One event.
+pub struct EventRow {
+    view: View,
+    names: Arc<Names>,
+    item: Item,
+}
+
+/// Where an event happened.
+#[derive(Default)]
+struct Place {
+    device: Option<DeviceId>,
+    stream: Option<StreamId>,
+    thread: Option<ThreadId>,
+}
+
+/// An event's value, in the field that says what it means.
+#[derive(Default)]
+struct Payload {
+    bytes: Option<u64>,
+    status: Option<i64>,
+    graph: Option<i64>,
+}
+
+/// Lists the columns of the table.
+pub fn columns() -> Vec<Column<EventRow>> {
+    type C = Column<EventRow>;
+    vec![
+        C::text("kind", "kind", |row| row.item.event.kind.name()),
+        C::time("start_ns", "start", |row| row.item.event.start),
+        C::time("end_ns", "end", |row| row.item.event.end).only_for_programs(),
+        C::duration("duration_ns", "duration", |row| row.item.event.duration()).only_for_people(),
+        C::text("name", "name", |row| describe::item(&row.item, &row.names)).last_for_people(),
+        C::id("pid", "pid", |row| row.view.facts().pid(row.item.process)),
+        C::id("device", "GPU", |row| Some(row.place().device?.0)),
+        C::id("stream", "stream", |row| Some(row.place().stream?.0)),
+        C::id("thread", "thread", |row| Some(row.place().thread?.0)),
+        C::id("correlation", "id", EventRow::call_id),
+        C::id("process", "process", |row| Some(row.item.process.0)).only_for_programs(),
+        C::optional_text("thread_name", "thread name", EventRow::thread_name).only_for_programs(),
+        C::bytes("bytes", "bytes", |row| row.payload().bytes).only_for_programs(),
+        C::id("status", "status", |row| row.payload().status).only_for_programs(),
+        C::id("graph", "graph", |row| row.payload().graph).only_for_programs(),
+        C::dimensions("grid", "grid", |row| Some(row.shape()?.grid)).only_for_programs(),
+        C::dimensions("block", "block", |row| Some(row.shape()?.block)).only_for_programs(),
+        C::optional_text("domain", "domain", EventRow::domain).only_for_programs(),
+    ]
+}
+
+/// Hands each event that starts in `window` to `each`, until that fails.
+pub fn for_each_row<E>(view: &View, window: Span, mut each: impl FnMut(&EventRow) -> Result<(), E>) -> Result<(), E> {
+    view.for_each_event(window, |items| {
+        // Unpacking these events may have added names.
+        let names = view.names();
+        for item in items {
+            each(&EventRow { view: view.clone(), names: names.clone(), item: item.clone() })?;
+        }
+        Ok(())
+    })
+}
+
+impl EventRow {
+    fn place(&self) -> Place {
+        let event = &self.item.event;
+        match event.kind.info().lane {
+            LaneField::Stream => Place { device: Some(event.device), stream: Some(event.stream()), thread: None },
+            // Nearly all that does not run on a GPU runs on a thread.
+            LaneField::Thread | LaneField::Unknown => Place { thread: Some(event.thread()), ..Place::default() },
+            LaneField::Device => Place { device: event.lane.try_into().ok().map(DeviceId), ..Place::default() },
+            LaneField::MetricScope => Place::default(),
+        }
+    }
+
+    /// Gives the id that ties the event to a CUDA call.
+    fn call_id(&self) -> Option<u32> {
+        let event = &self.item.event;
+        match event.kind.info().correlation {
+            CorrelationField::Call => Some(event.correlation),
+            CorrelationField::CallIfAny if event.correlation != 0 => Some(event.correlation),
+            CorrelationField::CallIfAny | CorrelationField::Range | CorrelationField::Unused => None,
+        }
+    }
+
+    fn payload(&self) -> Payload {
+        let event = &self.item.event;
+        let mut payload = Payload::default();
+        match event.kind.info().value {
+            ValueField::Bytes => payload.bytes = event.value.try_into().ok(),
+            ValueField::Result => payload.status = Some(event.value),
+            ValueField::Graph if event.value > 0 => payload.graph = Some(event.value),
+            ValueField::Graph | ValueField::Reading | ValueField::Nesting | ValueField::Unused => {}
+        }
+        payload
+    }
+
+    fn shape(&self) -> Option<Shape> {
+        let event = &self.item.event;
+        match event.kind.info().op {
+            OpField::Shape => self.view.shape(event.op),
+            OpField::Name | OpField::Label | OpField::Metric | OpField::Counter | OpField::Code => None,
+        }
+    }
+
+    fn thread_name(&self) -> Option<Cow<'_, str>> {
+        let thread = ThreadKey { process: self.item.process, thread: self.place().thread? };
+        self.view.facts().threads.get(&thread).map(Cow::from)
+    }
+
+    fn domain(&self) -> Option<Cow<'_, str>> {
+        let domain = &self.item.label.as_ref()?.domain;
+        if domain.is_empty() { None } else { Some(domain.into()) }
+    }
+}

@@ -1,0 +1,97 @@
+//! `gptui diff`.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use analysis::diff::{ChangeTable, MIN_RUNS, Run};
+use analysis::table::Table;
+use analysis::text;
+use anyhow::{Result, bail};
+
+use crate::messages::{say, warn_about};
+use crate::output::{self, Format};
+use crate::source::Source;
+use crate::window::Bounds;
+
+const MAX_ROWS_FOR_PEOPLE: usize = 30;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The trace to compare against
+    a: PathBuf,
+    /// The new trace
+    b: PathBuf,
+    /// Exit with status 1 if the step, or a kernel, copy or range that matters, is more than this much slower in B
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    fail_over: Option<f64>,
+    #[command(flatten)]
+    bounds: Bounds,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    match text.trim_end_matches('%').parse::<f64>() {
+        Ok(percent) if percent.is_finite() && percent >= 0.0 => Ok(percent),
+        _ => Err("give a number from 0 up, such as 5"),
+    }
+}
+
+/// Prints what changed between two traces, and holds the changes to the limit if there is one.
+pub fn run(options: &Options) -> Result<ExitCode> {
+    let a = measure(&options.a, &options.bounds)?;
+    let b = measure(&options.b, &options.bounds)?;
+    let changes = ChangeTable::new(&a, &b);
+    print(&changes, options.format)?;
+    match options.fail_over {
+        Some(limit_percent) => check_limit(&changes, limit_percent),
+        None => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn measure(path: &Path, bounds: &Bounds) -> Result<Run> {
+    let view = Source::at(path).load_for(bounds)?;
+    let run = Run::measure(&view, bounds.resolve(&view)?);
+    warn_about(&view);
+    Ok(run)
+}
+
+fn print(changes: &ChangeTable, format: Format) -> Result<()> {
+    let max_rows = if format == Format::Table { MAX_ROWS_FOR_PEOPLE } else { usize::MAX };
+    let printed = output::print(format, changes.columns(), changes.rows().take(max_rows));
+    // A reader that has seen enough must not turn a failed limit into success.
+    if let Err(error) = printed
+        && error.kind() != ErrorKind::BrokenPipe
+    {
+        return Err(error.into());
+    }
+
+    if changes.len() > max_rows {
+        say(&format!("these are the {max_rows} largest changes of {}; --format csv gives all", changes.len()));
+    }
+    Ok(())
+}
+
+/// Names each change that is over the limit, and fails if there is one.
+fn check_limit(changes: &ChangeTable, limit_percent: f64) -> Result<ExitCode> {
+    let mut has_compared = false;
+    let mut status = ExitCode::SUCCESS;
+    for change in changes.rows() {
+        let Some(percent) = change.percent_for_limit() else { continue };
+        has_compared = true;
+        if percent > limit_percent {
+            let name = text::squeeze(change.name, 80);
+            say(&format!("over the limit: {} {name} is {percent:.1}% slower", change.kind()));
+            status = ExitCode::FAILURE;
+        }
+    }
+
+    if !has_compared {
+        bail!(
+            "the traces share no step, kernel or range that ran {MIN_RUNS} times or more, \
+             so the limit cannot be checked"
+        );
+    }
+    Ok(status)
+}

@@ -1,0 +1,242 @@
+//! `gptui save`.
+//!
+//! A whole trace in our format is copied as it is read, so a link is on disk as it arrives. A span or
+//! an export is written once the source has been read.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use analysis::units;
+use anyhow::{Context, Result, anyhow, bail};
+use formats::Progress;
+use trace::View;
+use wire::codes::HoleCause;
+
+use crate::destination::Destination;
+use crate::links::{self, SourceHandle};
+use crate::messages::{say, warn_about};
+use crate::progress::Meter;
+use crate::source::{self, Loading, Source};
+use crate::window::Bounds;
+
+/// How long a live source is still read after Ctrl-C. That also reaches a program that is piped to
+/// us, whose last bytes are then on their way.
+const GRACE_PERIOD: Duration = Duration::from_millis(300);
+
+const STOPPED: &str = "stopped; nothing was saved";
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    source: Source,
+    /// Perfetto's format if it ends in .pftrace, .perfetto-trace, .perfetto, .pb or .protobuf, and ours otherwise; - for standard output
+    file: PathBuf,
+    #[command(flatten)]
+    bounds: Bounds,
+    /// Replace an existing file. Without this it moves aside to the first free NAME.N.EXT
+    #[arg(long)]
+    force: bool,
+}
+
+/// The format of the file that is saved.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum FileFormat {
+    Ours,
+    Perfetto,
+}
+
+impl FileFormat {
+    /// Picks the format by a file's extension, and refuses one that promises another format.
+    fn of(path: &Path) -> Result<Self> {
+        let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        match extension.as_str() {
+            known if formats::PERFETTO_EXTENSIONS.contains(&known) => Ok(FileFormat::Perfetto),
+            // A file to be read could be anyone's protobuf, but we write only one.
+            "pb" | "protobuf" => Ok(FileFormat::Perfetto),
+            "json" | "csv" | "tsv" | "txt" | "sqlite" | "db" | "nsys-rep" | "gz" | "zst" | "xz" | "zip" => bail!(
+                "cannot write a .{extension} file. Name a .bin file for our format, which is \
+                 compressed, or a .pftrace file for Perfetto. For JSON or CSV, run: \
+                 gptui events SOURCE --format csv"
+            ),
+            _ => Ok(FileFormat::Ours),
+        }
+    }
+}
+
+/// Saves the source, or a window of it, to a file.
+pub fn run(options: &Options) -> Result<()> {
+    let format = FileFormat::of(&options.file)?;
+    let stop_requested = stop_flag()?;
+    source::survive_size_limit()?;
+    let mut save = Save {
+        options,
+        destination: Destination::create(&options.file, &options.source.path, options.force)?,
+        stop_requested,
+        is_copy: format == FileFormat::Ours && options.bounds.from.is_none() && options.bounds.to.is_none(),
+        is_live: !options.source.path.is_file(),
+    };
+
+    let view = save.read()?;
+    if !save.is_copy {
+        save.write(&view, format)?;
+    }
+    save.publish()?;
+
+    warn_about(&view);
+    say(&format!("saved {} to {}", units::bytes(save.destination.bytes()), options.file.display()));
+    Ok(())
+}
+
+/// Makes a flag that Ctrl-C and its like set. Ctrl-C while it is still set ends the program at once.
+fn stop_flag() -> Result<Arc<AtomicBool>> {
+    let stop_requested = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register_conditional_default(signal_hook::consts::SIGINT, stop_requested.clone())?;
+    for signal in links::ending_signals() {
+        signal_hook::flag::register(signal, stop_requested.clone())?;
+    }
+    Ok(stop_requested)
+}
+
+/// One run of the command.
+struct Save<'a> {
+    options: &'a Options,
+    destination: Destination,
+    stop_requested: Arc<AtomicBool>,
+    /// Whether the bytes go to the destination as they are read.
+    is_copy: bool,
+    /// Whether the source is a link or a pipe. What that has sent cannot be had again, so it is kept
+    /// whatever happens later.
+    is_live: bool,
+}
+
+impl Save<'_> {
+    /// Reads a file to its end, and anything else until it ends, passes `--to` or is stopped.
+    fn read(&mut self) -> Result<View> {
+        let loading = self.open_source()?;
+        if let Some(view) = self.watch(&loading)? {
+            return Ok(view);
+        }
+
+        // A request to stop a live source has been met by its end, and must not stop the writing.
+        if self.is_live {
+            self.stop_requested.store(false, Relaxed);
+        }
+        let result = source::finish(loading.reader);
+        let view = loading.trace.view();
+        let Err(error) = result else { return Ok(view) };
+
+        if self.is_live && self.is_copy && view.has_begun() && self.destination.publish().is_ok() {
+            say(&format!("what arrived before this is in {}", self.options.file.display()));
+        }
+        match error.downcast_ref() {
+            Some(trace::Error::Copy(cause)) => bail!("{}: {cause}", self.cannot_write()),
+            _ => Err(error),
+        }
+    }
+
+    fn open_source(&self) -> Result<Loading> {
+        let is_copy = self.is_copy;
+        let copy = if is_copy { Some(self.destination.writer()) } else { None };
+        self.options.source.open_with(SourceHandle::default(), copy, |feed| {
+            feed.on_write_failure(move |error| match error {
+                // A copy reads no block back, so it needs no room for temporary files.
+                trace::Error::Spool(_) if is_copy => Ok(()),
+                error => Err(error),
+            });
+        })
+    }
+
+    /// Shows the progress until the reader ends. If a live source is broken off before that, this
+    /// returns what has arrived.
+    fn watch(&mut self, loading: &Loading) -> Result<Option<View>> {
+        let activity = if self.is_live { "recording" } else { "reading" };
+        let mut meter = Meter::new(format!("{activity} {}", self.options.source.name()));
+        let mut stop_time = None;
+        while !loading.reader.is_finished() {
+            if self.stop_requested.swap(false, Relaxed) {
+                stop_time.get_or_insert_with(Instant::now);
+            }
+            let must_stop = stop_time.is_some_and(|time| !self.is_live || time.elapsed() > GRACE_PERIOD);
+
+            let view = loading.trace.view();
+            if self.is_live && view.has_begun() {
+                if self.is_copy {
+                    self.publish()?;
+                }
+                if must_stop || self.has_passed_its_end(&view) {
+                    self.break_off(&loading.guard.handle, &view)?;
+                    return Ok(Some(view));
+                }
+            } else if must_stop {
+                bail!(STOPPED);
+            }
+            meter.pause(&loading.progress, || describe_recording(&view));
+        }
+        Ok(None)
+    }
+
+    /// Whether all before `--to` has arrived.
+    fn has_passed_its_end(&self, view: &View) -> bool {
+        let Some(to) = self.options.bounds.to.as_deref().and_then(quantity::nanoseconds) else { return false };
+        view.span().end > to && !view.holes().iter().any(|hole| hole.cause == HoleCause::TAIL && hole.start_ns < to)
+    }
+
+    /// Closes the copy, if there is one, of a source that is still arriving.
+    fn break_off(&mut self, handle: &SourceHandle, view: &View) -> Result<()> {
+        if !self.is_copy {
+            return Ok(());
+        }
+        let end = self.options.source.end_for_copy(handle, view);
+        self.destination.break_off(end).with_context(|| self.cannot_write())
+    }
+
+    /// Writes the window of a trace that has been read.
+    fn write(&self, view: &View, format: FileFormat) -> Result<()> {
+        let window = self.options.bounds.resolve(view)?;
+        if window.to.is_some_and(|to| to <= view.span().start) {
+            bail!("--to is not after the trace's start at {}", units::time(view.span().start));
+        }
+
+        let progress = Progress::default();
+        let writer = thread::spawn({
+            let view = view.clone();
+            let progress = progress.clone();
+            let mut out = self.destination.writer();
+            move || match format {
+                FileFormat::Ours => formats::write_cut(&view, window, &mut out, &progress),
+                FileFormat::Perfetto => formats::write_perfetto(&view, window, &mut out, &progress),
+            }
+        });
+
+        let mut meter = Meter::new(format!("writing {}", self.options.file.display()));
+        while !writer.is_finished() {
+            if self.stop_requested.load(Relaxed) {
+                bail!(STOPPED);
+            }
+            meter.pause(&progress, || None);
+        }
+        match writer.join().map_err(|_| anyhow!("the writer failed"))? {
+            Err(formats::Error::Write(cause)) => bail!("{}: {cause}", self.cannot_write()),
+            result => Ok(result?),
+        }
+    }
+
+    fn publish(&mut self) -> Result<()> {
+        self.destination.publish().with_context(|| self.cannot_write())
+    }
+
+    fn cannot_write(&self) -> String {
+        format!("cannot write {}", self.options.file.display())
+    }
+}
+
+/// Says how much of a live source has arrived, if anything has.
+fn describe_recording(view: &View) -> Option<String> {
+    if !view.has_begun() {
+        return None;
+    }
+    Some(format!("{} so far; Ctrl-C ends it", units::duration(view.span().duration())))
+}
