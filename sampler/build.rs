@@ -11,8 +11,10 @@ use std::process::Command;
 fn main() {
     println!("cargo::rerun-if-env-changed=GPTUI_PROBE_LIBRARY");
     let library = env::var_os("GPTUI_PROBE_LIBRARY").map_or_else(build_probe, PathBuf::from);
+    let bytes = std::fs::read(&library).unwrap_or_else(|error| panic!("{}: {error}", library.display()));
     let mut hasher = DefaultHasher::new();
-    hasher.write(&std::fs::read(&library).unwrap_or_else(|error| panic!("{}: {error}", library.display())));
+    hasher.write(&bytes);
+
     println!("cargo::rustc-env=PROBE_LIBRARY={}", library.display());
     println!("cargo::rustc-env=PROBE_HASH={:016x}", hasher.finish());
 }
@@ -21,11 +23,13 @@ fn build_probe() -> PathBuf {
     for input in ["probe", "cupti", "local", "../wire/src", "../wire/Cargo.toml", "../Cargo.toml", "../Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
-    let variable = |name| env::var(name).expect("cargo sets it for build scripts");
-    let (target, out) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")));
-    let (profile, profile_folder) =
-        if variable("PROFILE") == "release" { ("probe", "probe") } else { ("dev", "debug") };
-    // Its own target folder, since the outer cargo holds the lock on the usual one.
+    let target = variable("TARGET");
+    let out = PathBuf::from(variable("OUT_DIR"));
+    let is_release = variable("PROFILE") == "release";
+    let profile = if is_release { "probe" } else { "dev" };
+    let profile_folder = if is_release { "probe" } else { "debug" };
+
+    // The probe gets its own target folder, since the outer cargo holds the lock on the usual one.
     let status = Command::new(variable("CARGO"))
         .args(["build", "--locked", "--package", "gptui-probe", "--profile", profile, "--target", &target])
         .arg("--target-dir")
@@ -36,4 +40,8 @@ fn build_probe() -> PathBuf {
         .expect("cargo runs");
     assert!(status.success(), "the probe did not build");
     out.join(target).join(profile_folder).join("libgptui_probe.so")
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).expect("cargo sets it for build scripts")
 }

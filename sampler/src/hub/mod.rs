@@ -1,178 +1,224 @@
-//! Where every source's records meet, get the recording's numbering, and fan out to the sinks.
+//! The hub, where every source's records meet, get the recording's numbering, and fan out to the
+//! sinks.
 //!
-//! Sources call in from their own threads. Nothing here waits for a disk or a link: a sink behind one that is
-//! slow loses events.
+//! Sources call in from their own threads. Nothing here waits for a disk or a link: a sink behind
+//! one that is slow loses events.
 
+mod clock;
 mod devices;
+mod item;
+mod pending_loss;
 mod subscription;
 mod tally;
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, MutexGuard};
 use secrets::Secrets;
-use wire::ProcessId;
 use wire::codes::Level;
-use wire::record::{End, Header, Note};
-use wire::{Batch, Catalog, Metadata, Record};
+use wire::record::{End, Header, Note, Process};
+use wire::{Batch, Catalog, Metadata, ProcessId, Record};
 
-use crate::clock::Clock;
-pub use devices::Devices;
-use subscription::Feed;
-pub use subscription::{Item, Subscription};
+pub use clock::Clock;
+use devices::Devices;
+pub use item::Item;
+use subscription::Subscriber;
+pub use subscription::Subscription;
 pub use tally::Tally;
 
-/// Notes about programs, of which there could be any number, stop here. The sampler's own have as many more.
+/// The limit for notes about programs, of which there could be any number. The sampler's own notes
+/// may go on to twice this number.
 const MAX_NOTES: usize = 256;
 
-/// Well within the time for which an exiting probe waits for progress.
-const ENCODER_TIMEOUT: Duration = Duration::from_millis(100);
+/// How long a probe's connection waits for the sinks to catch up. This is well within the time for
+/// which an exiting probe waits for progress.
+const BACKPRESSURE_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub struct Hub {
+    /// The random id that every frame of the recording carries.
     pub recording: u32,
     pub clock: Clock,
-    state: Mutex<State>,
+    state: Mutex<HubState>,
 }
 
-/// The hub while one source has it.
+/// The part of the hub that one thread at a time may use.
 #[derive(Default)]
-pub struct State {
+pub struct HubState {
     pub catalog: Catalog,
-    /// Rises whenever the catalog has forgotten its ids.
+    /// A number that rises whenever the catalog has forgotten its ids.
     pub catalog_generation: u64,
     pub devices: Devices,
     pub tally: Tally,
     header: Header<String>,
-    /// Those of the command line.
+    /// The secrets in the command line.
     secrets: Secrets,
-    standing: Metadata,
-    feeds: Vec<Feed>,
-    processes: u32,
-    /// By process, for those that are being recorded.
+    /// The records that a reader needs whenever it joins.
+    metadata: Metadata,
+    subscribers: Vec<Subscriber>,
+    process_count: u32,
+    /// The activity of each process that is being recorded.
     activities: HashMap<ProcessId, Activity>,
     note_subjects: HashSet<String>,
-    unsaid: Vec<String>,
-    closed: bool,
+    /// The notes that the user has not been shown yet.
+    new_notes: Vec<String>,
+    is_closed: bool,
 }
 
 /// What a process has been doing, whether or not `--delay` and `--capture-range` kept it.
 #[derive(Clone, Copy)]
 pub struct Activity {
+    /// The process's pid as the sampler sees it.
+    pub node_pid: u32,
     pub last_event: Instant,
     pub uses_cuda: bool,
 }
 
 impl Hub {
-    /// The header's command line may be of any length, and may hold secrets.
+    /// Begins a recording. The header's command line may be of any length, and may hold secrets.
     pub fn new(clock: Clock, mut header: Header<String>) -> Arc<Self> {
-        let mut state = State::default();
-        header.command = wire::limits::clip(&state.secrets.hide_command(&header.command)).to_owned();
-        state.edit_header(|fresh| *fresh = header);
-        // Every frame holds these bytes, so they must cost a console no escapes.
-        let random = RandomState::new().hash_one(std::process::id()) as u32;
-        let plain = random.to_le_bytes().map(|byte| if wire::console::needs_escape(byte) { byte ^ 0x20 } else { byte });
-        let recording = u32::from_le_bytes(plain);
-        Arc::new(Hub { recording, clock, state: Mutex::new(state) })
+        let mut state = HubState::default();
+        let command = state.secrets.hide_command(&header.command);
+        header.command = wire::limits::clip(&command).to_owned();
+        state.edit_header(|empty| *empty = header);
+        Arc::new(Hub { recording: new_recording_id(), clock, state: Mutex::new(state) })
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn lock(&self) -> MutexGuard<'_, HubState> {
+        self.state.lock()
     }
 
     pub fn publish(&self, record: impl Into<Record>) {
         self.lock().publish(record.into());
     }
 
-    /// Tells both the user and the trace, once.
-    pub fn note(&self, level: Level, text: &str) {
-        self.add_note(text, Note { level, text: text.to_owned(), ..Note::default() }, 2 * MAX_NOTES);
+    /// A copy of the counts so far.
+    pub fn tally(&self) -> Tally {
+        self.lock().tally.clone()
     }
 
-    /// A warning that something may be missing from the recording, which then cannot claim that nothing was lost.
+    /// Tells both the user and the trace, once.
+    pub fn note(&self, level: Level, text: &str) {
+        let note = Note { level, text: text.to_owned(), ..Note::default() };
+        self.add_note(text, note, 2 * MAX_NOTES);
+    }
+
+    /// Warns that something may be missing. The recording then cannot claim that nothing was lost.
     pub fn warn_of_gap(&self, text: &str) {
         self.note(Level::WARNING, text);
         self.lock().tally.has_warned_of_gaps = true;
     }
 
-    /// Like [`note`](Self::note), about a program. Only the first note on each `subject` counts, so that eight ranks do not say one thing
-    /// eight times.
+    /// Tells the user and the trace about a program. Only the first note on each `subject` counts,
+    /// so that eight ranks do not say one thing eight times.
     pub fn note_on(&self, subject: &str, process: ProcessId, level: Level, text: &str) {
-        self.add_note(subject, Note { process, level, text: text.to_owned(), ..Note::default() }, MAX_NOTES);
+        let note = Note { process, level, text: text.to_owned(), ..Note::default() };
+        self.add_note(subject, note, MAX_NOTES);
     }
 
-    fn add_note(&self, subject: &str, mut note: Note<String>, most: usize) {
+    fn add_note(&self, subject: &str, mut note: Note<String>, max_notes: usize) {
         let mut state = self.lock();
-        state.secrets.hide_in(&mut note.text);
-        if state.note_subjects.len() < most && state.note_subjects.insert(subject.to_owned()) {
-            state.unsaid.push(note.text.clone());
-            let (id, time_ns) = (state.note_subjects.len() as u32, self.clock.now());
-            state.publish(Note { id, time_ns, text: wire::limits::clip(&note.text).to_owned(), ..note }.into());
+        if state.note_subjects.len() >= max_notes || !state.note_subjects.insert(subject.to_owned()) {
+            return;
         }
+        state.secrets.hide_in(&mut note.text);
+        state.new_notes.push(note.text.clone());
+
+        note.id = state.note_subjects.len() as u32;
+        note.time_ns = self.clock.now();
+        note.text = wire::limits::clip(&note.text).to_owned();
+        state.publish(note.into());
     }
 
-    /// A new reader of the recording from `begin_ns` on, which may fall `capacity_bytes` behind.
-    /// It first gets all that still stands.
+    /// Adds a reader of the recording from `begin_ns` on, which may fall `capacity_bytes` behind.
+    /// The reader first gets all the metadata.
     pub fn subscribe(&self, begin_ns: u64, capacity_bytes: usize) -> Subscription {
         let mut state = self.lock();
-        let (feed, subscription) = Feed::open(begin_ns.max(state.header.begin_ns), capacity_bytes, &state.standing);
-        state.feeds.push(feed);
+        let begin_ns = begin_ns.max(state.header.begin_ns);
+        let (subscriber, subscription) = Subscriber::open(begin_ns, capacity_bytes, &state.metadata);
+        state.subscribers.push(subscriber);
         subscription
     }
 
-    /// Gives the sinks that keep the recording time to encode. A probe's backlog can be read faster than that, and is
-    /// safer where it is.
-    pub fn await_encoders(&self) {
-        let deadline = Instant::now() + ENCODER_TIMEOUT;
-        while self.lock().feeds.iter().any(Feed::needs_time) && Instant::now() < deadline {
+    /// Gives the sinks that keep the recording time to encode. A probe's backlog can be read faster
+    /// than they work, and is safer where it is.
+    pub fn wait_for_sinks(&self) {
+        let deadline = Instant::now() + BACKPRESSURE_TIMEOUT;
+        while self.lock().subscribers.iter().any(Subscriber::holds_probes_back) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
 
-    /// What is left of `--delay`.
+    /// The time that is left of `--delay`.
     pub fn until_begin(&self) -> Duration {
-        Duration::from_nanos(self.lock().header.begin_ns.saturating_sub(self.clock.now()))
+        let begin_ns = self.lock().header.begin_ns;
+        Duration::from_nanos(begin_ns.saturating_sub(self.clock.now()))
     }
 
-    /// Ends the recording. Every subscription gets what it was owed, and then an `End`.
+    /// Ends the recording. Every subscription is told what it has lost, and then gets an `End`.
     pub fn close(&self) {
         let end = End::at(self.clock.now());
         let state = &mut *self.lock();
-        state.closed = true;
-        state.feeds.drain(..).for_each(|feed| feed.close(end, &state.standing));
+        state.is_closed = true;
+        for subscriber in state.subscribers.drain(..) {
+            subscriber.close(end, &state.metadata);
+        }
     }
 }
 
-impl State {
+/// Makes a random id. Every frame holds its bytes, so none of them may cost a console an escape.
+fn new_recording_id() -> u32 {
+    let random = RandomState::new().hash_one(std::process::id()) as u32;
+    let mut bytes = random.to_le_bytes();
+    for byte in &mut bytes {
+        if wire::console::needs_escape(*byte) {
+            *byte ^= 0x20;
+        }
+    }
+    u32::from_le_bytes(bytes)
+}
+
+impl HubState {
+    /// Sends a record to every sink, unless it repeats metadata that they have.
     pub fn publish(&mut self, mut record: Record) {
         self.secrets.hide_in_record(&mut record);
         if let Record::ProcessEnd(end) = &record {
             self.activities.remove(&end.process);
         }
-        let is_early = matches!(record, Record::Hole(hole) if hole.end_ns < self.header.begin_ns);
-        if !self.closed && !is_early && self.standing.absorb(&record) {
+
+        let is_within_delay = matches!(record, Record::Hole(hole) if hole.end_ns < self.header.begin_ns);
+        if self.is_closed || is_within_delay {
+            return;
+        }
+        if self.metadata.absorb(&record) {
             self.tally.count_record(&record);
-            self.deliver(Item::Record(Arc::new(record)));
+            self.deliver(&Item::record(record));
         }
     }
 
-    /// Its events have valid times, and its names and devices are the recording's.
+    /// Sends events to every sink. They must have valid times, and the recording's ids.
     pub fn publish_events(&mut self, mut batch: Batch) {
         if self.header.begin_ns > 0 {
             batch.events.retain(|event| event.end >= self.header.begin_ns);
         }
-        if !self.closed && !batch.events.is_empty() {
-            batch.labels.iter_mut().for_each(|label| self.secrets.hide_in_label(&mut label.text));
-            self.tally.count_events(&batch);
-            self.deliver(Item::Events(Arc::new(batch)));
+        if self.is_closed || batch.events.is_empty() {
+            return;
         }
+
+        for label in &mut batch.labels {
+            self.secrets.hide_in_label(&mut label.text);
+        }
+        self.tally.count_events(&batch);
+        self.deliver(&Item::Events(Arc::new(batch)));
     }
 
-    fn deliver(&mut self, item: Item) {
-        self.feeds.retain_mut(|feed| feed.deliver(&item, &self.standing));
+    fn deliver(&mut self, item: &Item) {
+        self.subscribers.retain_mut(|subscriber| subscriber.deliver(item, &self.metadata));
     }
 
+    /// Changes the header, and publishes it again.
     pub fn edit_header(&mut self, edit: impl FnOnce(&mut Header<String>)) {
         edit(&mut self.header);
         self.publish(self.header.clone().into());
@@ -183,27 +229,33 @@ impl State {
         &self.header.command
     }
 
-    /// Those that are being recorded now.
-    pub fn live_processes(&self) -> impl Iterator<Item = &wire::record::Process<String>> {
-        self.standing.live_processes()
+    /// The processes that are being recorded now.
+    pub fn live_processes(&self) -> impl Iterator<Item = &Process<String>> {
+        self.metadata.live_processes()
     }
 
-    /// The same processes by their pids on the node, with what each has been doing.
-    pub fn activities(&self) -> impl Iterator<Item = (u32, Activity)> {
-        self.live_processes().filter_map(|process| Some((process.node_pid, *self.activities.get(&process.id)?)))
+    /// What each process that is being recorded has been doing.
+    pub fn activities(&self) -> impl Iterator<Item = &Activity> {
+        self.activities.values()
     }
 
-    pub fn note_activity(&mut self, process: ProcessId, uses_cuda: bool) {
-        self.activities.insert(process, Activity { last_event: Instant::now(), uses_cuda });
+    /// Remembers that a process has just done something.
+    pub fn note_activity(&mut self, process: &Process<String>) {
+        let activity = Activity {
+            node_pid: process.node_pid,
+            last_event: Instant::now(),
+            uses_cuda: process.cuda_since_ns.is_some(),
+        };
+        self.activities.insert(process.id, activity);
     }
 
     pub fn new_process_id(&mut self) -> ProcessId {
-        self.processes += 1;
-        ProcessId(self.processes)
+        self.process_count += 1;
+        ProcessId(self.process_count)
     }
 
-    /// The notes that the user has not been shown yet.
-    pub fn take_unsaid(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.unsaid)
+    /// Takes the notes that the user has not been shown yet.
+    pub fn take_new_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.new_notes)
     }
 }

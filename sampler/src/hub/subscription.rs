@@ -1,53 +1,25 @@
 //! The bounded queue between the hub and one sink.
 //!
-//! When it is full the hub drops what comes and remembers only the spans. Once there is room again the sink gets
-//! every standing record anew, then a hole for each span, so its stream is true again.
+//! When the queue is full, the hub drops what comes and keeps only an account of it. Once there is
+//! room again the sink gets all the metadata anew, and then the holes, so its stream is true again.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use wire::ProcessId;
-use wire::block::Summary;
+use parking_lot::{Condvar, Mutex};
 use wire::codes::HoleCause;
-use wire::measure::Losses;
-use wire::record::{End, Header, Hole, Output};
-use wire::{Batch, Encoder, Metadata, Record};
+use wire::record::{End, Header};
+use wire::{Metadata, Record};
 
-/// A backlog of this size ends a nap. It is a small part of any sink's room.
-const ROUSING_BYTES: usize = 2 << 20;
+use super::item::Item;
+use super::pending_loss::PendingLoss;
 
-#[derive(Clone)]
-pub enum Item {
-    Record(Arc<Record>),
-    Events(Arc<Batch>),
-}
+/// The backlog that wakes a sink which lets items gather. It is a small part of any sink's
+/// capacity.
+const WAKE_THRESHOLD_BYTES: usize = 2 << 20;
 
-impl Item {
-    pub fn bytes(&self) -> usize {
-        match self {
-            Item::Record(record) => match &**record {
-                Record::Name(name) => size_of::<Record>() + name.text.len(),
-                Record::Output(output) => size_of::<Record>() + output.text.len(),
-                _ => size_of::<Record>(),
-            },
-            Item::Events(batch) => batch.bytes(),
-        }
-    }
-
-    pub fn is_end(&self) -> bool {
-        matches!(self, Item::Record(record) if matches!(**record, Record::End(_)))
-    }
-
-    pub fn encode(&self, encoder: &mut Encoder) {
-        match self {
-            Item::Record(record) => encoder.push_record(record),
-            Item::Events(batch) => drop(encoder.push_batch(batch)),
-        }
-    }
-}
-
-struct Shared {
+struct Channel {
     queue: Mutex<Queue>,
     filled: Condvar,
 }
@@ -56,230 +28,245 @@ struct Shared {
 struct Queue {
     items: VecDeque<Item>,
     bytes: usize,
+    /// Where this sink's stream begins, which its header must say.
     begin_ns: u64,
+    /// Why the sink has asked for everything to be dropped, if it has.
     paused: Option<HoleCause>,
-    is_awaited: bool,
-    is_napping: bool,
+    has_backpressure: bool,
+    /// Whether the sink is letting items gather, and so need not be woken for each.
+    is_gathering: bool,
     lost_events: u64,
 }
 
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Queue {
-    fn may_wait(&self) -> bool {
-        self.bytes < ROUSING_BYTES && !self.items.back().is_some_and(Item::is_end)
+    /// Whether the items can wait for the sink's deadline.
+    fn can_gather_more(&self) -> bool {
+        self.bytes < WAKE_THRESHOLD_BYTES && self.items.back().and_then(Item::as_end).is_none()
     }
 
-    fn push(&mut self, item: Item) {
-        let item = match item {
-            Item::Record(record) => Item::Record(match &*record {
-                Record::Header(header) => Arc::new(Header { begin_ns: self.begin_ns, ..header.clone() }.into()),
-                _ => record,
-            }),
-            events => events,
-        };
+    fn push(&mut self, mut item: Item) {
+        if let Item::Record(record) = &item
+            && let Record::Header(header) = &**record
+        {
+            item = Item::record(Header { begin_ns: self.begin_ns, ..header.clone() });
+        }
         self.bytes += item.bytes();
         self.items.push_back(item);
     }
 }
 
-/// The sink's end. The hub forgets the queue when the last clone is dropped.
+/// The sink's end of a queue. The hub forgets the queue when the last clone is dropped.
 #[derive(Clone)]
-pub struct Subscription(Arc<Shared>);
+pub struct Subscription(Arc<Channel>);
 
 impl Subscription {
-    /// `None` if nothing came by `deadline`. The last item is an `End`.
-    pub fn next(&self, deadline: Instant) -> Option<Item> {
-        let patience = deadline.saturating_duration_since(Instant::now());
-        let waited = self.0.filled.wait_timeout_while(self.0.lock(), patience, |queue| queue.items.is_empty());
-        let mut queue = waited.unwrap_or_else(PoisonError::into_inner).0;
-        queue.items.pop_front().inspect(|item| queue.bytes -= item.bytes())
+    /// Takes the next item, or returns `None` if none comes by `deadline`. The last is an `End`.
+    pub fn recv(&self, deadline: Instant) -> Option<Item> {
+        let mut queue = self.0.queue.lock();
+        self.0.filled.wait_while_until(&mut queue, |queue| queue.items.is_empty(), deadline);
+        let item = queue.items.pop_front()?;
+        queue.bytes -= item.bytes();
+        Some(item)
     }
 
-    /// Lets items gather until `deadline`, and takes them all. Waking for each, with cold caches, costs a good part of
-    /// what encoding them does. It returns early with an `End` or a large backlog.
-    pub fn nap(&self, deadline: Instant) -> impl Iterator<Item = Item> {
-        let (patience, mut queue) = (deadline.saturating_duration_since(Instant::now()), self.0.lock());
-        queue.is_napping = true;
-        let waited = self.0.filled.wait_timeout_while(queue, patience, |queue| queue.may_wait());
-        let mut queue = waited.unwrap_or_else(PoisonError::into_inner).0;
-        queue.is_napping = false;
-        // One at a time, so that what the sink has not reached still counts against its room.
-        std::iter::from_fn(move || self.next(deadline)).take(queue.items.len())
+    /// Lets items gather until `deadline`, the end or a large backlog, and returns how many there
+    /// are. The items stay in the queue, so that they count against its capacity until each is
+    /// taken.
+    pub fn gather(&self, deadline: Instant) -> usize {
+        let mut queue = self.0.queue.lock();
+        queue.is_gathering = true;
+        self.0.filled.wait_while_until(&mut queue, |queue| queue.can_gather_more(), deadline);
+        queue.is_gathering = false;
+        queue.items.len()
     }
 
-    /// With a cause, has the hub drop events for that reason until this is called with `None`.
-    pub fn pause(&self, cause: Option<HoleCause>) {
-        self.0.lock().paused = cause;
+    /// Has the hub drop this sink's events, and blame this cause, until [`resume`](Self::resume).
+    pub fn pause(&self, cause: HoleCause) {
+        self.0.queue.lock().paused = Some(cause);
     }
 
-    /// Whether probes are read no faster than this sink takes their records. It must then need nothing but the CPU.
-    pub fn set_awaited(&self, is_awaited: bool) {
-        self.0.lock().is_awaited = is_awaited;
+    pub fn resume(&self) {
+        self.0.queue.lock().paused = None;
     }
 
-    /// How many events the hub has dropped for this sink.
+    /// Sets whether probes are read no faster than this sink takes their records. A sink that turns
+    /// this on must wait for nothing but the CPU.
+    pub fn set_backpressure(&self, has_backpressure: bool) {
+        self.0.queue.lock().has_backpressure = has_backpressure;
+    }
+
+    /// The number of events that the hub has dropped for this sink.
     pub fn lost_events(&self) -> u64 {
-        self.0.lock().lost_events
+        self.0.queue.lock().lost_events
     }
 }
 
-/// The hub's end.
-pub(super) struct Feed {
-    shared: Weak<Shared>,
+/// The hub's end of a queue.
+pub(super) struct Subscriber {
+    channel: Weak<Channel>,
     capacity_bytes: usize,
-    /// While items are being dropped: what each process is owed.
-    debts: Option<BTreeMap<ProcessId, Debt>>,
-    dropped_output: DroppedOutput,
+    /// The account of what has been dropped, while the queue is too full.
+    loss: Option<PendingLoss>,
 }
 
-/// How much of the command's output has been dropped since the sink was last told, and when the last of it was.
-#[derive(Default)]
-struct DroppedOutput {
-    bytes: usize,
-    time_ns: u64,
-}
-
-#[derive(Default)]
-struct Debt {
-    holes: Losses,
-    checkpoint: Option<Arc<Record>>,
-}
-
-impl Feed {
-    pub fn open(begin_ns: u64, capacity_bytes: usize, standing: &Metadata) -> (Self, Subscription) {
+impl Subscriber {
+    /// Makes both ends of a queue that starts with the metadata.
+    pub fn open(begin_ns: u64, capacity_bytes: usize, metadata: &Metadata) -> (Self, Subscription) {
         let mut queue = Queue { begin_ns, ..Queue::default() };
-        standing.records().for_each(|record| queue.push(Item::Record(record.clone())));
-        let shared = Arc::new(Shared { queue: Mutex::new(queue), filled: Condvar::new() });
-        (
-            Feed {
-                shared: Arc::downgrade(&shared),
-                capacity_bytes,
-                debts: None,
-                dropped_output: DroppedOutput::default(),
-            },
-            Subscription(shared),
-        )
+        for record in metadata.records() {
+            queue.push(Item::Record(record.clone()));
+        }
+        let channel = Arc::new(Channel { queue: Mutex::new(queue), filled: Condvar::new() });
+        let subscriber = Subscriber { channel: Arc::downgrade(&channel), capacity_bytes, loss: None };
+        (subscriber, Subscription(channel))
     }
 
-    /// Returns `false` if the sink has gone. `standing` already includes `item`.
-    pub fn deliver(&mut self, item: &Item, standing: &Metadata) -> bool {
-        let Some(shared) = self.shared.upgrade() else { return false };
-        let mut queue = shared.lock();
+    /// Queues or drops an item, which `metadata` already includes. Returns `false` if the sink has
+    /// gone.
+    pub fn deliver(&mut self, item: &Item, metadata: &Metadata) -> bool {
+        let Some(channel) = self.channel.upgrade() else { return false };
+        let mut queue = channel.queue.lock();
+
         // Resuming only at half keeps a slow sink from alternating between every two items.
-        let limit = if self.debts.is_some() { self.capacity_bytes / 2 } else { self.capacity_bytes };
-        if queue.paused.is_none() && queue.bytes < limit {
-            self.repay(&mut queue, standing);
-            queue.push(item.clone());
-            if !(queue.is_napping && queue.may_wait()) {
-                shared.filled.notify_one();
-            }
-        } else {
-            self.owe(item, &mut queue);
+        let limit = if self.loss.is_some() { self.capacity_bytes / 2 } else { self.capacity_bytes };
+        if queue.paused.is_some() || queue.bytes >= limit {
+            self.drop_item(item, &mut queue);
+            return true;
+        }
+
+        self.report_loss(&mut queue, metadata);
+        queue.push(item.clone());
+        if !(queue.is_gathering && queue.can_gather_more()) {
+            channel.filled.notify_one();
         }
         true
     }
 
-    pub fn needs_time(&self) -> bool {
-        self.shared.upgrade().is_some_and(|shared| {
-            let queue = shared.lock();
-            queue.is_awaited && queue.bytes >= self.capacity_bytes / 2
-        })
+    /// Whether the sink has turned backpressure on, and is behind.
+    pub fn holds_probes_back(&self) -> bool {
+        let Some(channel) = self.channel.upgrade() else { return false };
+        let queue = channel.queue.lock();
+        queue.has_backpressure && queue.bytes >= self.capacity_bytes / 2
     }
 
-    pub fn close(mut self, end: End, standing: &Metadata) {
-        if let Some(shared) = self.shared.upgrade() {
-            let mut queue = shared.lock();
-            self.repay(&mut queue, standing);
-            queue.push(Item::Record(Arc::new(end.into())));
-            shared.filled.notify_one();
+    /// Ends the sink's stream, however full its queue is.
+    pub fn close(mut self, end: End, metadata: &Metadata) {
+        if let Some(channel) = self.channel.upgrade() {
+            let mut queue = channel.queue.lock();
+            self.report_loss(&mut queue, metadata);
+            queue.push(Item::record(end));
+            channel.filled.notify_one();
         }
     }
 
-    fn owe(&mut self, item: &Item, queue: &mut Queue) {
-        let debts = self.debts.get_or_insert_default();
-        match item {
-            Item::Events(batch) => {
-                let Summary { process, events, first_ns: start_ns, last_ns: end_ns, .. } =
-                    Summary::of(batch.process, &batch.events);
-                let (cause, events) = (queue.paused.unwrap_or(HoleCause::SLOW_OUTPUT), events.into());
-                queue.lost_events += events;
-                debts.entry(process).or_default().holes.add(Hole { process, start_ns, end_ns, cause, events });
+    fn drop_item(&mut self, item: &Item, queue: &mut Queue) {
+        if let Item::Events(batch) = item {
+            queue.lost_events += batch.events.len() as u64;
+        }
+        let cause = queue.paused.unwrap_or(HoleCause::SLOW_OUTPUT);
+        self.loss.get_or_insert_default().add(item, cause);
+    }
+
+    fn report_loss(&mut self, queue: &mut Queue, metadata: &Metadata) {
+        if let Some(loss) = self.loss.take() {
+            for item in loss.into_items(metadata) {
+                queue.push(item);
             }
-            Item::Record(record) => match **record {
-                Record::Hole(hole) => debts.entry(hole.process).or_default().holes.add(hole),
-                Record::Checkpoint(checkpoint) => {
-                    debts.entry(checkpoint.process).or_default().checkpoint = Some(record.clone());
-                }
-                Record::Output(ref output) => {
-                    self.dropped_output.bytes += output.text.len();
-                    self.dropped_output.time_ns = output.time_ns;
-                }
-                _ => {}
-            },
-        }
-    }
-
-    /// A process's end must come after its holes and its last checkpoint.
-    fn repay(&mut self, queue: &mut Queue, standing: &Metadata) {
-        let Some(debts) = self.debts.take() else { return };
-        let (ends, others): (Vec<_>, Vec<_>) =
-            standing.records().cloned().partition(|record| matches!(**record, Record::ProcessEnd(_)));
-        let owed = debts
-            .into_values()
-            .flat_map(|mut debt| debt.holes.take().map(|hole| Arc::new(hole.into())).chain(debt.checkpoint));
-        others.into_iter().chain(owed).chain(ends).for_each(|record| queue.push(Item::Record(record)));
-        if let DroppedOutput { bytes: bytes @ 1.., time_ns } = std::mem::take(&mut self.dropped_output) {
-            let text = format!("\n[{bytes} bytes of output were dropped here, and are only in the node's log]\n");
-            queue.push(Item::Record(Arc::new(Output { time_ns, text }.into())));
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use wire::Event;
+    use wire::frame::{self, Frame};
+    use wire::record::{Hole, Output};
+    use wire::{Batch, Content, Event, Kind, MetricId, ProcessId};
 
     use super::*;
 
+    const END: End = End::at(30);
+
+    /// Publishes the items to a queue of this capacity, closes it, and returns the records in it.
+    fn records_received(capacity_bytes: usize, items: &[Item]) -> Vec<Record> {
+        let mut metadata = Metadata::default();
+        let (mut subscriber, subscription) = Subscriber::open(0, capacity_bytes, &metadata);
+        for item in items {
+            if let Item::Record(record) = item {
+                metadata.absorb(record);
+            }
+            subscriber.deliver(item, &metadata);
+        }
+        subscriber.close(END, &metadata);
+
+        let mut records = Vec::new();
+        while let Some(item) = subscription.recv(Instant::now()) {
+            if let Item::Record(record) = item {
+                records.push(Record::clone(&record));
+            }
+        }
+        records
+    }
+
+    fn events_of_process_1(event: Event) -> Item {
+        Item::Events(Arc::new(Batch { events: vec![event], ..Batch::new(ProcessId(1)) }))
+    }
+
+    /// One record of each type that this release can read. Fields that a body lacks read as zero.
+    fn one_record_of_each_type() -> Vec<Record> {
+        let mut records = vec![Header::new().into()];
+        for kind in 0..256 {
+            let frame = Frame { kind, recording: 0, sequence: 0, body: &[] };
+            if let Ok(Content::Record(record)) = Content::parse(&frame) {
+                assert_eq!(frame::Body::kind(&record), kind);
+                records.push(record);
+            }
+        }
+        records
+    }
+
+    #[test]
+    fn a_dropped_record_of_any_type_comes_later_or_leaves_a_hole() {
+        let records = one_record_of_each_type();
+        assert!(records.len() >= 20, "only {} types", records.len());
+
+        for record in records {
+            let received = records_received(0, &[Item::record(record.clone())]);
+            let has_hole = received.iter().any(|other| matches!(other, Record::Hole(_)));
+            assert!(received.contains(&record) || has_hole, "{record:?} left {received:?}");
+        }
+    }
+
+    #[test]
+    fn a_dropped_event_of_any_kind_known_or_not_leaves_a_hole() {
+        for kind in (0..=u8::MAX).map(Kind::from_code) {
+            let item = events_of_process_1(Event { kind, start: 5, end: 9, ..Event::default() });
+            let hole = Hole { process: ProcessId(1), start_ns: 5, end_ns: 9, cause: HoleCause::SLOW_OUTPUT, events: 1 };
+            assert_eq!(records_received(0, &[item]), [hole.into(), END.into()], "{kind:?}");
+        }
+    }
+
     #[test]
     fn output_that_a_full_queue_drops_is_marked() {
-        let standing = Metadata::default();
-        let (mut feed, subscription) = Feed::open(0, 1000, &standing);
-        for time_ns in 0..3 {
-            feed.deliver(&Item::Record(Arc::new(Output { time_ns, text: "x".repeat(1000) }.into())), &standing);
-        }
-        feed.close(End::at(30), &standing);
+        let items = [0, 1, 2].map(|time_ns| Item::record(Output { time_ns, text: "x".repeat(1000) }));
+        let received = records_received(1000, &items);
 
         let mut text = String::new();
-        while let Some(Item::Record(record)) = subscription.next(Instant::now()) {
-            if let Record::Output(output) = &*record {
+        for record in &received {
+            if let Record::Output(output) = record {
                 text += &output.text;
             }
         }
         assert!(text.starts_with(&("x".repeat(1000) + "\n[2000 bytes of output were dropped")), "{text}");
+        let hole = Hole { process: ProcessId::NODE, start_ns: 1, end_ns: 2, cause: HoleCause::SLOW_OUTPUT, events: 0 };
+        assert!(received.contains(&hole.into()), "{received:?}");
     }
 
     #[test]
     fn a_full_queue_passes_a_probes_hole_on_under_its_own_cause() {
-        let standing = Metadata::default();
-        let (mut feed, subscription) = Feed::open(0, 0, &standing);
-        let batch =
-            Batch { process: ProcessId(1), events: vec![Event::sample(wire::MetricId(1), 5, 0)], ..Batch::default() };
         let theirs = Hole { process: ProcessId(1), start_ns: 10, end_ns: 20, cause: HoleCause::PROBE_QUEUE, events: 7 };
-        feed.deliver(&Item::Events(Arc::new(batch)), &standing);
-        feed.deliver(&Item::Record(Arc::new(theirs.into())), &standing);
-        feed.close(End::at(30), &standing);
+        let items = [events_of_process_1(Event::sample(MetricId(1), 5, 0)), Item::record(theirs)];
 
-        let records = std::iter::from_fn(|| subscription.next(Instant::now())).filter_map(|item| match item {
-            Item::Record(record) => Some(Record::clone(&record)),
-            Item::Events(_) => None,
-        });
         let ours = Hole { start_ns: 5, end_ns: 5, cause: HoleCause::SLOW_OUTPUT, events: 1, ..theirs };
-        assert_eq!(records.collect::<Vec<_>>(), [ours.into(), theirs.into(), End::at(30).into()]);
+        assert_eq!(records_received(0, &items), [ours.into(), theirs.into(), END.into()]);
     }
 }

@@ -1,16 +1,16 @@
-//! A stream that holds one span of a recording and is whole in itself: a rotated file, a snapshot, a piece of the ring.
+//! A stream that holds one span of a recording and is whole in itself: a rotated file, a snapshot,
+//! or a segment of the ring.
 
 use std::collections::{BTreeMap, HashSet};
 
-use wire::ProcessId;
 use wire::measure::Span;
 use wire::record::{Checkpoint, End, Header, Hole};
-use wire::{Batch, Encoder, EncoderOptions, Event, Metadata, Record};
+use wire::{Batch, Encoder, EncoderOptions, Event, Metadata, ProcessId, Record};
 
 pub struct Excerpt {
     pub encoder: Encoder,
     pub span: Span,
-    /// Which file of a rotated recording it is, from 1, or else 0.
+    /// Which file of a rotated recording this is, from 1. It is 0 for any other excerpt.
     pub part: u32,
 }
 
@@ -19,38 +19,58 @@ impl Excerpt {
         Excerpt { encoder: Encoder::new(recording, options), span, part: 0 }
     }
 
-    /// Begins with all that stands, apart from the processes that have ended.
-    pub fn carry_on(&mut self, standing: &Metadata) {
-        let live: HashSet<ProcessId> = standing.live_processes().map(|process| process.id).collect();
-        for record in standing.records() {
-            let process = match &**record {
-                Record::Process(process) => Some(process.id),
-                Record::Thread(thread) => Some(thread.process),
-                Record::ProcessEnd(end) => Some(end.process),
-                Record::Counts(counts) => Some(counts.process),
-                _ => None,
-            };
-            if process.is_none_or(|process| live.contains(&process)) {
+    /// Begins the excerpt with all the metadata, apart from that of processes which have ended.
+    pub fn push_metadata(&mut self, metadata: &Metadata) {
+        let live: HashSet<ProcessId> = metadata.live_processes().map(|process| process.id).collect();
+        for record in metadata.records() {
+            if process_that_needs(record).is_none_or(|process| live.contains(&process)) {
                 self.push_record(record);
             }
         }
     }
 
-    /// Whatever speaks of a later time is cut back or left out.
+    /// Adds a record. Whatever speaks of a time after the span is cut back or left out.
     pub fn push_record(&mut self, record: &Record) {
-        let Span { start, end } = self.span;
-        let changed: Record = match record {
-            Record::Header(header) => {
-                Header { begin_ns: header.begin_ns.max(start), part: self.part, ..header.clone() }.into()
-            }
-            Record::Checkpoint(it) => Checkpoint { complete_ns: it.complete_ns.min(end), ..*it }.into(),
-            Record::Hole(hole) if hole.start_ns < end => Hole { end_ns: hole.end_ns.min(end), ..*hole }.into(),
-            _ if record.latest_time() > end => return,
-            _ => return self.encoder.push_record(record),
-        };
-        self.encoder.push_record(&changed);
+        if let Some(clipped) = self.clip(record) {
+            self.encoder.push_record(&clipped);
+        } else if record.latest_time() <= self.span.end {
+            self.encoder.push_record(record);
+        }
     }
 
+    /// Fits a record into the span. Returns `None` for a record that is only ever kept whole.
+    fn clip(&self, record: &Record) -> Option<Record> {
+        let Span { start, end } = self.span;
+        match record {
+            Record::Header(header) => {
+                Some(Header { begin_ns: header.begin_ns.max(start), part: self.part, ..header.clone() }.into())
+            }
+            Record::Checkpoint(checkpoint) => {
+                Some(Checkpoint { complete_ns: checkpoint.complete_ns.min(end), ..*checkpoint }.into())
+            }
+            Record::Hole(hole) if hole.start_ns < end => Some(Hole { end_ns: hole.end_ns.min(end), ..*hole }.into()),
+            Record::Hole(_)
+            | Record::Name(_)
+            | Record::Shape(_)
+            | Record::Metric(_)
+            | Record::Device(_)
+            | Record::Process(_)
+            | Record::Thread(_)
+            | Record::ProcessEnd(_)
+            | Record::Note(_)
+            | Record::Exit(_)
+            | Record::End(_)
+            | Record::Trigger(_)
+            | Record::Cut(_)
+            | Record::Outline(_)
+            | Record::Output(_)
+            | Record::Totals(_)
+            | Record::Counter(_)
+            | Record::Counts(_) => None,
+        }
+    }
+
+    /// Adds those events of a batch for which `belongs` holds.
     pub fn push_events(&mut self, batch: &Batch, belongs: impl Fn(&Event) -> bool) {
         if batch.events.iter().all(&belongs) {
             self.encoder.push_batch(batch);
@@ -62,7 +82,8 @@ impl Excerpt {
 
     /// Ends a snapshot, or a rotated file that another will follow.
     pub fn close(&mut self) {
-        self.encoder.push_record(&End { time_ns: self.span.end, continues: self.part > 0 }.into());
+        let end = End { time_ns: self.span.end, continues: self.part > 0 };
+        self.encoder.push_record(&end.into());
     }
 
     pub fn take_output(&mut self) -> Vec<u8> {
@@ -70,20 +91,69 @@ impl Excerpt {
     }
 }
 
-/// How far the records of the node and of each running process have arrived.
-#[derive(Default)]
-pub struct Arrived(BTreeMap<ProcessId, u64>);
+/// The process after whose end a new excerpt has no use for the record. `None` if it always has.
+fn process_that_needs(record: &Record) -> Option<ProcessId> {
+    match record {
+        Record::Process(process) => Some(process.id),
+        Record::Thread(thread) => Some(thread.process),
+        Record::ProcessEnd(end) => Some(end.process),
+        Record::Counts(counts) => Some(counts.process),
+        Record::Header(_)
+        | Record::Checkpoint(_)
+        | Record::Name(_)
+        | Record::Shape(_)
+        | Record::Metric(_)
+        | Record::Device(_)
+        | Record::Hole(_)
+        | Record::Note(_)
+        | Record::Exit(_)
+        | Record::End(_)
+        | Record::Trigger(_)
+        | Record::Cut(_)
+        | Record::Outline(_)
+        | Record::Output(_)
+        | Record::Totals(_)
+        | Record::Counter(_) => None,
+    }
+}
 
-impl Arrived {
-    /// How long an excerpt waits for a process whose records are behind. Its tail is then marked unknown.
+/// The time up to which the records of the node, and of each running process, have arrived.
+#[derive(Default)]
+pub struct Watermarks(BTreeMap<ProcessId, u64>);
+
+impl Watermarks {
+    /// How long an excerpt waits for a process whose records are behind. The process's tail is then
+    /// marked unknown.
     pub const TIMEOUT_NS: u64 = 3_000_000_000;
 
     pub fn observe(&mut self, record: &Record) {
         match record {
-            Record::Process(process) => drop(self.0.entry(process.id).or_insert(process.start_ns)),
-            Record::Checkpoint(checkpoint) => drop(self.0.insert(checkpoint.process, checkpoint.complete_ns)),
-            Record::ProcessEnd(end) => drop(self.0.remove(&end.process)),
-            _ => {}
+            Record::Process(process) => {
+                self.0.entry(process.id).or_insert(process.start_ns);
+            }
+            Record::Checkpoint(checkpoint) => {
+                self.0.insert(checkpoint.process, checkpoint.complete_ns);
+            }
+            Record::ProcessEnd(end) => {
+                self.0.remove(&end.process);
+            }
+            Record::Header(_)
+            | Record::Name(_)
+            | Record::Shape(_)
+            | Record::Metric(_)
+            | Record::Device(_)
+            | Record::Thread(_)
+            | Record::Hole(_)
+            | Record::Note(_)
+            | Record::Exit(_)
+            | Record::End(_)
+            | Record::Trigger(_)
+            | Record::Cut(_)
+            | Record::Outline(_)
+            | Record::Output(_)
+            | Record::Totals(_)
+            | Record::Counter(_)
+            | Record::Counts(_) => {}
         }
     }
 
@@ -91,12 +161,13 @@ impl Arrived {
         self.0.get(&process).copied().unwrap_or(0)
     }
 
+    /// The time up to which everyone's records have arrived.
     pub fn of_all(&self) -> u64 {
         self.0.values().copied().min().unwrap_or(0)
     }
 
     /// Whether an excerpt that ends at this time has no more to wait for.
-    pub fn has_passed(&self, time_ns: u64) -> bool {
+    pub fn have_passed(&self, time_ns: u64) -> bool {
         self.of_all() >= time_ns || self.of(ProcessId::NODE) >= time_ns.saturating_add(Self::TIMEOUT_NS)
     }
 }

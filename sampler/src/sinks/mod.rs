@@ -1,60 +1,49 @@
-//! Where a recording goes. Every sink has its own queue and encoder, so one that is slow costs only itself.
+//! Where a recording goes. Every sink has its own queue and encoder, so one that is slow costs only
+//! itself.
+//!
+//! A sink has two halves. Its [`Consumer`](consumer::Consumer) takes the recording on a thread of
+//! its own, and its [`Sink`] answers the main thread.
 
-mod backlog;
-mod disk;
-pub mod excerpt;
+pub mod byte_writer;
+mod consumer;
+mod encoder;
+mod excerpt;
 pub mod file;
-pub mod kept_file;
-pub mod outlet;
-pub mod output;
-mod rotation;
-pub mod series;
-pub mod stream;
-
-use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Duration;
+pub mod links;
+pub mod ring;
 
 use crate::hub::{Hub, Tally};
 
 /// What the main thread asks of a sink. The sink's own threads do the work.
 pub trait Sink {
-    /// One line for `sampler status`.
+    /// Describes the sink in one line for `sampler status`.
     fn describe(&self) -> String;
 
-    /// Bytes and lost events, as far as they belong in the status line.
-    fn progress(&self) -> (u64, u64) {
-        (0, 0)
+    /// The sink's share of the numbers in the status line.
+    fn progress(&self) -> Progress {
+        Progress::default()
     }
 
-    /// Called once, when all is ready and the command is about to start.
-    fn before_command(&self) {}
+    /// Lets the sink tell the user its news. The main thread calls this a few times a second.
+    fn report(&self, _hub: &Hub) {}
 
-    /// Called a few times a second.
-    fn tick(&self, _hub: &Hub) {}
-
-    /// Called after the hub has closed. Waits, within a limit, until the sink has taken the end.
+    /// Waits, within a limit, until the sink has taken the end. The hub is closed by then.
     fn finish(self: Box<Self>, tally: &Tally) -> Closing;
 }
 
-/// Waits for a sink's thread to end, for as long as its `bytes` grow within each `patience`.
-pub fn await_outcome(outcome: &Receiver<io::Result<()>>, bytes: &AtomicU64, patience: Duration) -> io::Result<()> {
-    loop {
-        let before = bytes.load(Relaxed);
-        match outcome.recv_timeout(patience) {
-            Ok(outcome) => return outcome,
-            Err(RecvTimeoutError::Timeout) if bytes.load(Relaxed) > before => {}
-            Err(_) => return Err(io::Error::other(format!("it took nothing for {patience:?}"))),
-        }
-    }
+/// How much of the recording a sink has kept, and how much it has lost.
+#[derive(Default)]
+pub struct Progress {
+    pub bytes: u64,
+    pub lost_events: u64,
 }
 
 /// What a sink has to say at the end.
 #[derive(Default)]
 pub struct Closing {
     pub lines: Vec<String>,
-    /// Whether something that should have been kept was not. Then the lines are shown even with `--quiet`.
+    /// Whether something that should have been kept was not. The lines are then shown even with
+    /// `--quiet`.
     pub failed: bool,
     /// Whether any of the recording got there.
     pub has_written: bool,

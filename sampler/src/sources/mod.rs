@@ -1,12 +1,7 @@
-//! What is recorded. Each source runs on threads of its own and publishes to the hub.
+//! What is recorded. Each source publishes to the hub, most of them from threads of their own.
 
-pub mod capture;
-mod census;
-mod connection;
-mod ending;
-mod launches;
-pub mod node;
+pub mod command_output;
+pub mod counters;
+pub mod node_sensors;
 pub mod probes;
-mod renumber;
-mod spool;
-pub mod standby;
+pub mod replay;

@@ -1,0 +1,152 @@
+//! The options of a recording.
+//!
+//! A part with options of its own declares them, and they are flattened in here. Comments on the
+//! fields are the text of `--help`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::builder::{OsStringValueParser, RangedU64ValueParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+
+use super::output_name;
+use crate::sinks::links::LinkOptions;
+use crate::sinks::ring::RingOptions;
+use crate::sources::counters::options::CounterOptions;
+use crate::sources::probes::capture_range::CaptureRange;
+use crate::system::arguments::{duration, trace_size};
+use crate::tools::control;
+
+#[derive(Args, Clone)]
+pub struct Options {
+    /// Where to write, or - for stdout. An existing file moves aside to the first free trace.N.bin.
+    /// %h is the host, %t the time, %j the job, %r the rank, %p the pid and %q{NAME} a variable
+    #[arg(short, long, value_name = "FILE", default_value = output_name::default())]
+    #[arg(value_parser = OsStringValueParser::new().try_map(output_name::expand))]
+    pub out: PathBuf,
+
+    /// Overwrite an existing file
+    #[arg(long)]
+    pub force: bool,
+
+    /// Stop writing while the disk has less than this free [default: 200MB, or 2% of a small disk]
+    #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
+    pub min_free: Option<u64>,
+
+    /// Close the trace after this long, such as 30s. COMMAND runs on
+    #[arg(long, value_name = "T", value_parser = duration)]
+    pub duration: Option<Duration>,
+
+    /// The time between samples of the node's sensors
+    #[arg(long, value_name = "T", default_value = "100ms", value_parser = duration)]
+    pub interval: Duration,
+
+    /// What to record of a CUDA graph. Whole graphs cost the program less
+    #[arg(long, value_name = "HOW", default_value = "nodes")]
+    pub graphs: Graphs,
+
+    /// The CUPTI library to use, or a folder that holds it
+    #[arg(long, value_name = "PATH")]
+    pub cupti: Option<PathBuf>,
+
+    /// Leave CUPTI alone, for a program with a profiler of its own. Ranges and sensors are still
+    /// recorded
+    #[arg(long, conflicts_with = "cupti")]
+    pub no_cupti: bool,
+
+    /// Read sys/, proc/, etc/ and var/ under this folder, or play back this report of `sampler
+    /// doctor`
+    #[arg(long, value_name = "PATH", default_value = "/", hide_default_value = true)]
+    pub sysroot: PathBuf,
+
+    /// No status line and no closing lines. Warnings are still shown
+    #[arg(short, long)]
+    pub quiet: bool,
+
+    /// The program to record, with its arguments
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+
+    #[command(flatten)]
+    pub links: LinkOptions,
+
+    #[command(flatten)]
+    pub service: ServiceOptions,
+
+    #[command(flatten)]
+    pub flight: RingOptions,
+
+    #[command(flatten)]
+    pub counters: CounterOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Graphs {
+    /// Each kernel and copy in it
+    Nodes,
+    /// One event for each run of the graph (CUDA 11.7 on)
+    Whole,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Services")]
+pub struct ServiceOptions {
+    /// Go on in the background. `sampler status` and `sampler stop` reach it there
+    #[arg(long)]
+    pub detach: bool,
+
+    /// Set by --detach for the sampler that it starts
+    #[arg(long, hide = true)]
+    pub detached: bool,
+
+    /// What other commands and samplers call this one [default: its pid]
+    #[arg(long, value_parser = control::parse_name)]
+    pub name: Option<String>,
+
+    /// Record nothing for this long at first. --duration counts from then
+    #[arg(long, value_name = "T", value_parser = duration)]
+    pub delay: Option<Duration>,
+
+    /// Record only within cudaProfilerStart and Stop (cudaProfilerApi), or within each range so
+    /// named (nvtx:NAME)
+    #[arg(long, value_name = "RANGE", value_parser = CaptureRange::parse)]
+    pub capture_range: Option<CaptureRange>,
+
+    /// Begin a new file at about this size. Earlier ones become trace.partN.bin, and `gptui
+    /// trace.bin` opens them all
+    #[arg(long, value_name = "SIZE", value_parser = trace_size, group = "series", conflicts_with_all = ["no_file", "replay"])]
+    pub rotate: Option<u64>,
+
+    /// Keep only the newest N rotated files or snapshots, those of earlier runs included
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..), requires = "series")]
+    pub keep: Option<usize>,
+}
+
+impl Options {
+    pub fn writes_to_stdout(&self) -> bool {
+        self.out == Path::new("-")
+    }
+
+    pub fn writes_file(&self) -> bool {
+        !self.links.no_file && !self.writes_to_stdout()
+    }
+
+    /// Refuses the options for links that do not go with the other options.
+    pub fn check_links(&self) -> Result<()> {
+        const ADVICE: &str = "Add --listen, --serial or --out -";
+
+        let links = &self.links;
+        let has_link = links.listen.is_some() || links.serial.is_some() || self.writes_to_stdout();
+        ensure!(has_link || links.replay.is_none(), "--replay has nowhere to send the trace. {ADVICE}");
+        ensure!(has_link || links.budget.is_none(), "--budget is for links, and a file keeps everything. {ADVICE}");
+
+        let needs_terminal = self.writes_to_stdout() || links.uses_console();
+        ensure!(
+            !needs_terminal || !self.service.detached,
+            "--detach leaves stdout and the console. Use --listen with it"
+        );
+        Ok(())
+    }
+}

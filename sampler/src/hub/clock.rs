@@ -1,0 +1,31 @@
+//! The recording's clock, which counts the monotonic clock's ns since the recording began.
+
+use std::time::{Instant, SystemTime};
+
+use cupti::clock::monotonic_ns;
+
+#[derive(Clone, Copy)]
+pub struct Clock {
+    /// When the recording began.
+    pub origin: Instant,
+    /// The monotonic clock at the origin, as probes read it.
+    origin_ns: u64,
+    /// The wall clock at the origin, in ns since 1970.
+    pub wall_ns: u64,
+}
+
+impl Clock {
+    pub fn start() -> Self {
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Clock { origin: Instant::now(), origin_ns: monotonic_ns(), wall_ns: wall.as_nanos() as u64 }
+    }
+
+    pub fn now(&self) -> u64 {
+        self.since_origin(monotonic_ns())
+    }
+
+    /// Converts a probe's time. Anything before the recording counts as its start.
+    pub fn since_origin(&self, monotonic_ns: u64) -> u64 {
+        monotonic_ns.saturating_sub(self.origin_ns)
+    }
+}

@@ -1,0 +1,19 @@
+//! The programs that are recorded: getting the probe into them, and taking what it sends.
+//!
+//! ```text
+//! server or standby ─ connection ─ capture_range ─ renumber ─ hub
+//! ```
+
+pub mod capture_range;
+pub mod connection;
+pub mod cupti_trial;
+mod exit_cause;
+pub mod injection;
+mod launches;
+pub mod permission;
+mod process_scan;
+mod protocol;
+mod renumber;
+pub mod server;
+mod spool;
+pub mod standby;

@@ -1,0 +1,285 @@
+//! Moves a probe's events from its own names, devices and clock to the recording's.
+//!
+//! The table of kinds says which fields of an event hold ids, so no kind is named here.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use wire::codes::HoleCause;
+use wire::kinds::{LaneField, OpField};
+use wire::record::{Device, Hole, Shape};
+use wire::{Batch, DefinitionId, DeviceId, Event, LaunchShape, Metadata, Overrides, Record};
+
+use crate::hub::{Hub, HubState};
+
+/// How long events wait for their device's description, which CUPTI can deliver after the first
+/// kernels.
+const DEVICE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How much memory the events that wait for a device may take.
+const MAX_HELD_BYTES: usize = 8 << 20;
+
+/// How far past the present a probe's event may end, through the mapping of the GPU's clock.
+const MAX_FUTURE_NS: u64 = 2_000_000_000;
+
+/// The id of a name that was never defined. The catalog never gives it out.
+const UNDEFINED: DefinitionId = DefinitionId(0);
+
+pub struct Renumberer {
+    hub: Arc<Hub>,
+    /// The probe's names and shapes, under its own ids.
+    definitions: Metadata,
+    /// The catalog's id for each of the probe's. A name has no overrides.
+    ids: FxHashMap<DefinitionId, LaunchShape>,
+    /// The generation of the catalog in which `ids` is valid.
+    generation: u64,
+    /// The recording's number for each of CUDA's ordinals.
+    devices: FxHashMap<DeviceId, DeviceId>,
+    held: VecDeque<HeldBatch>,
+}
+
+struct HeldBatch {
+    since: Instant,
+    batch: Batch,
+}
+
+impl Renumberer {
+    pub fn new(hub: Arc<Hub>) -> Self {
+        Renumberer {
+            hub,
+            definitions: Metadata::default(),
+            ids: FxHashMap::default(),
+            generation: 0,
+            devices: FxHashMap::default(),
+            held: VecDeque::new(),
+        }
+    }
+
+    /// Takes a name or a shape, which is published when an event first uses it.
+    pub fn define(&mut self, definition: &Record) {
+        self.definitions.absorb(definition);
+    }
+
+    pub fn describe_device(&mut self, mut device: Device<String>) {
+        device.name = wire::limits::clip(&device.name).to_owned();
+        let hub = self.hub.clone();
+        self.add_device(device, &mut hub.lock());
+        self.release_ready();
+    }
+
+    /// Publishes a batch, as soon as its devices are known.
+    pub fn publish(&mut self, batch: Batch) {
+        self.held.push_back(HeldBatch { since: Instant::now(), batch });
+        self.release_ready();
+    }
+
+    /// Publishes the batches that need not or cannot wait any longer, and says whether that was
+    /// all.
+    pub fn release_ready(&mut self) -> bool {
+        while let Some(oldest) = self.held.front() {
+            if self.waits_for_device(oldest) {
+                return false;
+            }
+            self.release_oldest();
+        }
+        true
+    }
+
+    fn waits_for_device(&self, held: &HeldBatch) -> bool {
+        let mut events = held.batch.events.iter();
+        let has_unknown_device = events.any(|event| has_device(event) && !self.devices.contains_key(&event.device));
+        has_unknown_device && held.since.elapsed() < DEVICE_TIMEOUT && self.held_bytes() < MAX_HELD_BYTES
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.held.iter().map(|held| held.batch.bytes()).sum()
+    }
+
+    pub fn release_all(&mut self) {
+        while !self.held.is_empty() {
+            self.release_oldest();
+        }
+    }
+
+    fn release_oldest(&mut self) {
+        let Some(HeldBatch { mut batch, .. }) = self.held.pop_front() else { return };
+        let hub = self.hub.clone();
+        let now = hub.clock.now();
+
+        let count = batch.events.len();
+        batch.events.retain_mut(|event| {
+            event.start = hub.clock.since_origin(event.start);
+            event.end = hub.clock.since_origin(event.end);
+            may_come_from_probe(event) && event.end <= now + MAX_FUTURE_NS
+        });
+        let dropped = (count - batch.events.len()) as u64;
+
+        // Ids must not go stale between their lookup and the batch's delivery, so both happen under
+        // one lock.
+        let hub = &mut *hub.lock();
+        self.follow_catalog(hub);
+        self.renumber(&mut batch, hub);
+        if dropped > 0 {
+            let start_ns = now.saturating_sub(MAX_FUTURE_NS);
+            let hole =
+                Hole { process: batch.process, start_ns, end_ns: now, cause: HoleCause::UNTIMED, events: dropped };
+            hub.publish(hole.into());
+        }
+        hub.publish_events(batch);
+    }
+
+    /// Makes room in the catalog, and forgets the ids that are no longer valid there.
+    fn follow_catalog(&mut self, hub: &mut HubState) {
+        if hub.catalog.make_room() {
+            hub.catalog_generation += 1;
+        }
+        if self.generation != hub.catalog_generation || self.ids.len() > wire::limits::DEFINITIONS {
+            self.generation = hub.catalog_generation;
+            self.ids.clear();
+        }
+    }
+
+    fn renumber(&mut self, batch: &mut Batch, hub: &mut HubState) {
+        for index in 0..batch.events.len() {
+            let mut event = batch.events[index];
+            match event.kind.info().op {
+                OpField::Shape | OpField::Name => {
+                    let ours = self.definition(event.definition(), hub);
+                    event.op = ours.id.0;
+                    if !ours.overrides.is_none() {
+                        let theirs = batch.overrides_of(&event).unwrap_or(&Overrides::NONE);
+                        event.overrides = batch.add_overrides(&theirs.or(&ours.overrides));
+                    }
+                }
+                // Labels travel with their batch, and the rest mean the same to probe and sampler.
+                OpField::Label | OpField::Metric | OpField::Counter | OpField::Code => {}
+            }
+            event.device = if has_device(&event) { self.device(event.device, hub) } else { DeviceId(0) };
+            batch.events[index] = event;
+        }
+    }
+
+    /// The catalog's id for a name or shape of the probe's.
+    #[inline]
+    fn definition(&mut self, theirs: DefinitionId, hub: &mut HubState) -> LaunchShape {
+        match self.ids.get(&theirs) {
+            Some(&ours) => ours,
+            None => self.add_to_catalog(theirs, hub),
+        }
+    }
+
+    #[cold]
+    fn add_to_catalog(&mut self, theirs: DefinitionId, hub: &mut HubState) -> LaunchShape {
+        let mut new_records = Vec::new();
+        let ours = if let Some(&Record::Shape(shape)) = self.definitions.definition(theirs) {
+            let name = self.add_name_to_catalog(shape.name, hub, &mut new_records);
+            hub.catalog.launch(Shape { name, ..shape }, |shape| new_records.push(shape))
+        } else {
+            LaunchShape { id: self.add_name_to_catalog(theirs, hub, &mut new_records), overrides: Overrides::NONE }
+        };
+
+        for record in new_records {
+            hub.publish(record);
+        }
+        self.ids.insert(theirs, ours);
+        ours
+    }
+
+    fn add_name_to_catalog(
+        &self,
+        theirs: DefinitionId,
+        hub: &mut HubState,
+        new_records: &mut Vec<Record>,
+    ) -> DefinitionId {
+        let Some(Record::Name(name)) = self.definitions.definition(theirs) else { return UNDEFINED };
+        hub.catalog.name(&name.text, |name| new_records.push(name))
+    }
+
+    /// The recording's number for one of CUDA's ordinals.
+    #[inline]
+    fn device(&mut self, ordinal: DeviceId, hub: &mut HubState) -> DeviceId {
+        match self.devices.get(&ordinal) {
+            Some(&id) => id,
+            None => self.add_undescribed_device(ordinal, hub),
+        }
+    }
+
+    /// Takes a GPU that was never described for the node's only one, or else keeps it apart from
+    /// all others.
+    #[cold]
+    fn add_undescribed_device(&mut self, ordinal: DeviceId, hub: &mut HubState) -> DeviceId {
+        if self.devices.is_empty()
+            && let Some(only) = hub.devices.only()
+        {
+            self.devices.insert(ordinal, only);
+            return only;
+        }
+        let uuid = u128::from(RandomState::new().hash_one(ordinal)).to_le_bytes();
+        let device = Device { id: ordinal, uuid, name: format!("CUDA device {ordinal}"), ..Device::default() };
+        self.add_device(device, hub)
+    }
+
+    fn add_device(&mut self, device: Device<String>, hub: &mut HubState) -> DeviceId {
+        let ordinal = device.id;
+        let mut id = DeviceId(u16::MAX);
+        if let Some(known) = hub.devices.identify(device).cloned() {
+            id = known.id;
+            hub.publish(known.into());
+        }
+        self.devices.insert(ordinal, id);
+        id
+    }
+}
+
+#[inline]
+fn has_device(event: &Event) -> bool {
+    event.kind.info().lane == LaneField::Stream
+}
+
+/// Whether a probe may send this event. It must not make up the readings of the node's sensors.
+#[inline]
+fn may_come_from_probe(event: &Event) -> bool {
+    event.kind.info().op != OpField::Metric || event.metric() == wire::probe::CPU_WAIT_METRIC
+}
+
+#[cfg(test)]
+mod tests {
+    use wire::record::{Header, Name};
+    use wire::{Kind, ProcessId};
+
+    use super::*;
+    use crate::hub::{Clock, Item};
+
+    #[test]
+    fn names_and_devices_are_renumbered_in_kinds_that_this_release_does_not_know() {
+        const NAMED_GPU_WORK: Kind = Kind::Unknown(15);
+        const NAMED: Kind = Kind::Unknown(63);
+        let hub = Hub::new(Clock::start(), Header::new());
+        let subscription = hub.subscribe(0, 1 << 20);
+        let mut renumberer = Renumberer::new(hub);
+
+        renumberer.define(&Name { id: DefinitionId(77), text: "new".to_owned() }.into());
+        renumberer.describe_device(Device { id: DeviceId(5), uuid: [1; 16], ..Device::default() });
+        let events =
+            [NAMED_GPU_WORK, NAMED].map(|kind| Event { kind, op: 77, device: DeviceId(5), ..Event::default() });
+        renumberer.publish(Batch { events: events.to_vec(), ..Batch::new(ProcessId(1)) });
+
+        let mut metadata = Metadata::default();
+        let mut published = Vec::new();
+        while let Some(item) = subscription.recv(Instant::now()) {
+            match item {
+                Item::Record(record) => _ = metadata.absorb(&record),
+                Item::Events(batch) => published.extend_from_slice(&batch.events),
+            }
+        }
+        assert_eq!(published.len(), 2);
+        for event in published {
+            let name = Name { id: event.definition(), text: "new".to_owned() };
+            assert_eq!(metadata.definition(event.definition()), Some(&name.into()));
+            assert_eq!(event.device, DeviceId(0));
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! What every other part needs from Linux: signals, child processes, files and the terminal.
+//!
+//! Nothing here knows about a recording, or imports another part of the sampler.
+
+pub mod arguments;
+pub mod helper;
+pub mod inherited;
+pub mod isolated_child;
+pub mod messages;
+pub mod procfs;
+pub mod program;
+pub mod runtime_dir;
+pub mod signals;
+pub mod storage;
+pub mod sudo;
+pub mod sysroot;
+pub mod thread;
+pub mod wait;

@@ -1,0 +1,92 @@
+//! `sampler workload`: a small CUDA program that needs only the driver, for trying the sampler out.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use cupti::driver::{Driver, Gpu};
+use cupti::search::Places;
+
+use crate::system::messages;
+
+/// The exit status on a machine where CUDA does not start.
+const NO_GPU: u8 = 3;
+
+/// A kernel that each step launches.
+struct DemoKernel {
+    name: &'static str,
+    launches: u32,
+    /// The rounds of arithmetic in each launch.
+    rounds: u32,
+}
+
+/// The kernels of one step. Like a step of inference, it has many small ones.
+const STEP: [DemoKernel; 3] = [
+    DemoKernel { name: "demo_prepare", launches: 1, rounds: 20_000 },
+    DemoKernel { name: "demo_filter", launches: 24, rounds: 300 },
+    DemoKernel { name: "demo_solve", launches: 1, rounds: 150_000 },
+];
+
+/// The message by which `sampler doctor` knows of the extra kernel.
+pub const USED_RUNTIME: &str = "one more kernel was launched through CUDA's runtime";
+
+/// The pause after each step, which stands for the host's own work and leaves a gap to look at.
+const PAUSE: Duration = Duration::from_millis(2);
+
+pub fn kernels_per_step() -> u32 {
+    STEP.iter().map(|kernel| kernel.launches).sum()
+}
+
+#[derive(clap::Args)]
+pub struct Workload {
+    /// How many frames to run. Each has a copy in, 26 kernels, a copy out and a pause
+    #[arg(long, value_name = "N", default_value_t = 400)]
+    frames: u32,
+
+    /// First launch one kernel through CUDA's runtime, if that is installed. It is for `sampler
+    /// doctor`
+    #[arg(long, hide = true)]
+    through_runtime: bool,
+}
+
+impl Workload {
+    pub fn run(&self) -> Result<ExitCode> {
+        let cuda = match Driver::load() {
+            Ok(cuda) => cuda,
+            Err(error) => return Ok(report_no_gpu(&error)),
+        };
+        match cuda.start() {
+            Ok(gpus) => self.run_on(cuda, &gpus[0])?,
+            Err(error) => return Ok(report_no_gpu(&error)),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn run_on(&self, cuda: Driver, gpu: &Gpu) -> Result<()> {
+        let mut bench = cuda.bench(gpu)?;
+        let kernels = STEP.iter().map(|kernel| bench.kernel(kernel.name)).collect::<Result<Vec<_>, _>>()?;
+        if self.through_runtime
+            && let Some(runtime) = cuda.load_runtime(&Places::from_environment())
+        {
+            bench.launch_through(runtime, &bench.kernel("demo_through_runtime")?)?;
+            messages::say(USED_RUNTIME);
+        }
+
+        for _ in 0..self.frames {
+            bench.copy_in()?;
+            for (kernel, demo) in kernels.iter().zip(&STEP) {
+                for _ in 0..demo.launches {
+                    bench.launch(kernel, demo.rounds)?;
+                }
+            }
+            bench.copy_out()?;
+            std::thread::sleep(PAUSE);
+        }
+        Ok(())
+    }
+}
+
+fn report_no_gpu(error: &dyn std::fmt::Display) -> ExitCode {
+    messages::say(&format!("the workload has no GPU to run on: {error:#}. See `sampler doctor`"));
+    ExitCode::from(NO_GPU)
+}
