@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from .releases import Mismatch, source
+from .releases import ROOT, Mismatch, source
 
 CUPTI = "sampler/cupti/src/"
 
@@ -15,7 +15,7 @@ NAMED = {
         "NOT_COMPATIBLE": "CUPTI_ERROR_NOT_COMPATIBLE",
         "MULTIPLE_SUBSCRIBERS": "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED",
     },
-    CUPTI + "records.rs": {"THREAD_OBJECT": "CUPTI_ACTIVITY_OBJECT_THREAD"},
+    CUPTI + "records/overhead.rs": {"THREAD_OBJECT": "CUPTI_ACTIVITY_OBJECT_THREAD"},
     CUPTI + "calls.rs": {
         "DRIVER_DOMAIN": "CUPTI_CB_DOMAIN_DRIVER_API",
         "RUNTIME_DOMAIN": "CUPTI_CB_DOMAIN_RUNTIME_API",
@@ -57,7 +57,11 @@ NAMED = {
 
 # Where a whole group has NVIDIA's names after a prefix: the file, the text that opens the group, and the prefix.
 GROUPS = [
-    (CUPTI + "records.rs", "mod kind {", "CUPTI_ACTIVITY_KIND_"),
+    *(
+        (str(path.relative_to(ROOT)), "mod kind {", "CUPTI_ACTIVITY_KIND_")
+        for path in sorted(ROOT.glob(CUPTI + "records/*.rs"))
+        if "mod kind {" in path.read_text()
+    ),
     (CUPTI + "tracing/mod.rs", "mod attribute {", "CUPTI_ACTIVITY_ATTR_"),
     ("wire/src/codes.rs", "Memory(u8) {", "CUPTI_ACTIVITY_MEMORY_KIND_"),
 ]

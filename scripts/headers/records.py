@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from .releases import Mismatch, Release, field_is_at, lay_out, source
+from .releases import ROOT, Mismatch, Release, field_is_at, lay_out, source
 
 # The oldest form of each record that CUPTI 10.2 or later delivers. Headers keep the old forms beside the new.
 OLDEST_FORM = {"Kernel": 4, "Device": 2}
@@ -15,7 +15,10 @@ GEOMETRY = "gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ sharedMemBy
 
 def activity(release: Release) -> Iterator[str]:
     """A field of every version must be in place in every form of its record; a later one, in the newest form."""
-    table = source("sampler/cupti/src/layout.rs").split("\nrecords! {")[1]
+    modules = "".join(path.read_text() for path in sorted(ROOT.glob("sampler/cupti/src/records/*.rs")))
+    table = "".join(re.findall(r"^layout! \{$(.*?)^\}", modules, re.MULTILINE | re.DOTALL))
+    if not table:
+        raise Mismatch("no use of `layout!` was found")
     for record, fields in re.findall(r"(\w+) \{([^}]*)\}", table):
         numbers = sorted({int(n or 1) for n in re.findall(rf"\}}\s*CUpti_Activity{record}(\d*);", release.text)})
         forms = [f"CUpti_Activity{record}{n if n > 1 else ''}" for n in numbers if n >= OLDEST_FORM.get(record, 1)]

@@ -1,7 +1,8 @@
-//! Finds, loads and calls CUPTI 10.2 to 13.x at run time, behind a safe interface. No CUDA toolkit is needed to build.
+//! Finds, loads and calls CUPTI 10.2 to 13.x at run time, behind a safe interface. No CUDA toolkit
+//! is needed to build.
 //!
-//! [`search`] lists the libraries on a machine, [`Needs`] says which of them suit its GPUs and driver,
-//! [`Cupti::start_best`] loads one, and [`Tracing`] turns its activity records on.
+//! [`search`] lists the libraries on a machine, [`Needs`] says which of them suit its GPUs and
+//! driver, [`Cupti::start_best`] loads one, and [`Tracing`] turns its activity [`records`] on.
 
 mod buffers;
 mod calls;
@@ -9,7 +10,6 @@ pub mod clock;
 pub mod counters;
 pub mod driver;
 mod error;
-mod layout;
 mod library;
 mod loaded;
 pub mod records;

@@ -120,6 +120,18 @@ impl Cupti {
         unsafe { call!(self, cuptiActivityEnable(kind => u32)) }
     }
 
+    /// Turns a kind of record on, and asks for the records of what exists already.
+    pub(crate) fn enable_and_dump(&self, kind: u32) -> Result<(), Error> {
+        // SAFETY: the type is that of cupti_activity.h.
+        unsafe { call!(self, cuptiActivityEnableAndDump(kind => u32)) }
+    }
+
+    /// Has CUPTI take its times from `clock`.
+    pub(crate) fn use_clock(&self, clock: extern "C" fn() -> u64) -> Result<(), Error> {
+        // SAFETY: the type is that of cupti_activity.h, and a function lives as long as the process.
+        unsafe { call!(self, cuptiActivityRegisterTimestampCallback(clock => extern "C" fn() -> u64)) }
+    }
+
     /// CUPTI's clock, which its records are on.
     pub(crate) fn timestamp(&self) -> Option<u64> {
         let mut time = 0;

@@ -1,44 +1,55 @@
-//! When each recording starts and ends, and the thread that flushes it meanwhile.
+//! Decides when each recording starts and ends, and runs the thread that flushes it meanwhile.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use cupti::clock::monotonic_ns;
 use cupti::search::Places;
-use wire::codes::Level;
-use wire::probe::{CudaStarted, Start};
+use wire::probe::Start;
 use wire::record::{Checkpoint, ProcessEnd};
 
-use crate::gpu::{Ending, Gpu};
-use crate::outbox::Parcel;
-use crate::probe::Probe;
-use crate::system::{lock, lock_unless};
+use crate::collectors::{Collectors, CudaStart, Ending};
+use crate::exit_hook;
+use crate::outbox::{Message, Outbox};
+use crate::process::Process;
+use crate::system::{self, Monitor, lock};
 
-/// What a killed program can lose, beside what an unfinished kernel holds back.
+/// The time between flushes. A killed program can lose this much, beside what an unfinished kernel
+/// holds back.
 const FLUSH_PERIOD: Duration = Duration::from_millis(100);
 
-/// The longest that `cuInit` waits for a sampler that runs, but is still finding out which GPUs there are.
+/// The longest that `cuInit` waits for a sampler that runs, but is still finding out which GPUs
+/// there are.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The longest that a process's first NVTX call waits for the sampler to have the spool. A forked worker may end at any
-/// moment after that call. It usually takes well under a millisecond.
+/// The longest that a process's first NVTX call waits for the sampler to have the spool. A forked
+/// worker may end at any moment after that call. It usually takes well under a millisecond.
 const LINK_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The longest that a sampler's call waits for the end of the recording before.
 const WAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The longest that an exit waits, whatever for. With the exit's own work that stays within the documented 0.6 s.
+/// The longest that an exit waits, whatever for. With the exit's own work that stays within the
+/// documented 0.6 s.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(550);
 
-const CUDA_BEFORE_SAMPLER: &str =
-    "it started CUDA while the sampler was stopped or busy, so its kernels are missing until the sampler answered";
+/// Takes the collectors through one recording after another.
+pub struct Control {
+    outbox: &'static Outbox,
+    process: &'static Process,
+    collectors: &'static Collectors,
+    /// The process's exit handler, which is registered again after CUPTI has been loaded.
+    exit_handler: extern "C" fn(),
+    state: Monitor<State>,
+    /// Held across every call into CUPTI's control functions. It is taken before `state`, never
+    /// after.
+    collecting: Mutex<Collecting>,
+}
 
 #[derive(Default)]
-pub struct Control {
-    state: Mutex<State>,
-    changed: Condvar,
-    /// Held across every call into CUPTI's control functions. Taken before `state`, never after.
-    gpu: Mutex<Gpu>,
+struct Collecting {
+    /// Whether the collectors that need CUDA have been started in this recording.
+    has_started_with_cuda: bool,
 }
 
 #[derive(Default)]
@@ -48,7 +59,7 @@ struct State {
     /// Whether the link has greeted a sampler, or has found that there is none.
     link_is_settled: bool,
     /// Set once CUDA has started.
-    cuda: Option<(Places, u64)>,
+    cuda: Option<CudaStart>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -61,50 +72,70 @@ enum Phase {
 }
 
 impl Control {
-    fn change(&self, edit: impl FnOnce(&mut State)) {
-        edit(&mut lock(&self.state));
-        self.changed.notify_all();
+    pub fn new(
+        outbox: &'static Outbox,
+        process: &'static Process,
+        collectors: &'static Collectors,
+        exit_handler: extern "C" fn(),
+    ) -> Self {
+        Control { outbox, process, collectors, exit_handler, state: Monitor::default(), collecting: Mutex::default() }
     }
 
-    fn wait(&self, limit: Duration, waiting: impl FnMut(&mut State) -> bool) -> MutexGuard<'_, State> {
-        self.changed.wait_timeout_while(lock(&self.state), limit, waiting).unwrap_or_else(PoisonError::into_inner).0
+    /// The body of the control thread.
+    pub fn run(&self) {
+        self.collectors.gpu.set_control_thread(system::current_thread());
+        loop {
+            let state = self.state.wait_while(|state| matches!(state.phase, Phase::Connecting | Phase::Asleep));
+            let phase = state.phase.clone();
+            drop(state);
+
+            match phase {
+                Phase::Connecting | Phase::Asleep => {}
+                Phase::Recording(_) => {
+                    self.flush();
+                    self.wait(FLUSH_PERIOD, |state| matches!(state.phase, Phase::Recording(_)));
+                }
+                Phase::Ending(ending) => self.finish_recording(ending),
+            }
+        }
     }
 
     /// Readies a sleeping probe for a sampler that has called, and says whether it could.
-    pub fn wake(&self, probe: &Probe) -> bool {
-        let mut state = self.wait(WAKE_TIMEOUT, |state| state.phase != Phase::Asleep);
-        let can_wake = state.phase == Phase::Asleep && !probe.is_exiting();
-        if can_wake {
-            (state.phase, state.sampler_is_stopped) = (Phase::Connecting, false);
-            // A call that had passed the check just as the last recording ended may have left something.
-            probe.forget_annotations();
-            probe.outbox.open();
+    pub fn wake(&self) -> bool {
+        let mut state = self.state.wait_timeout_while(WAKE_TIMEOUT, |state| state.phase != Phase::Asleep);
+        if state.phase != Phase::Asleep || self.process.is_exiting() {
+            return false;
         }
-        can_wake
+        state.phase = Phase::Connecting;
+        state.sampler_is_stopped = false;
+        // A call that had passed the check just as the last recording ended may have left something.
+        self.collectors.nvtx.forget();
+        self.outbox.open();
+        true
     }
 
     pub fn link_is_settled(&self) {
-        self.change(|state| state.link_is_settled = true);
+        self.state.change(|state| state.link_is_settled = true);
     }
 
     pub fn wait_for_link(&self) {
-        drop(self.wait(LINK_TIMEOUT, |state| !state.link_is_settled && state.phase == Phase::Connecting));
+        self.wait(LINK_TIMEOUT, |state| !state.link_is_settled && state.phase == Phase::Connecting);
     }
 
     pub fn start(&self, settings: Start) {
-        self.change(|state| {
+        self.state.change(|state| {
             if state.phase == Phase::Connecting {
                 state.phase = Phase::Recording(settings);
             }
         });
     }
 
-    pub fn sampler_is_stopped(&self, stopped: bool) {
-        self.change(|state| state.sampler_is_stopped = stopped);
+    pub fn set_sampler_stopped(&self, is_stopped: bool) {
+        self.state.change(|state| state.sampler_is_stopped = is_stopped);
     }
 
     pub fn sampler_is_gone(&self) {
-        self.change(|state| match state.phase {
+        self.state.change(|state| match state.phase {
             Phase::Connecting => state.phase = Phase::Asleep,
             Phase::Recording(_) => state.phase = Phase::Ending(Ending::Stop),
             Phase::Ending(_) | Phase::Asleep => {}
@@ -115,112 +146,101 @@ impl Control {
         self.end(Ending::Stop);
     }
 
+    /// Ends the recording from the program's exiting thread. If a signal handler called `exit`,
+    /// that thread may hold any lock, so the control thread does all the work, and this only waits
+    /// for it within a limit.
+    pub fn exit(&self) {
+        let began = Instant::now();
+        if self.state.is_lockable_within(EXIT_TIMEOUT) {
+            self.end(Ending::Exit);
+            self.wait(EXIT_TIMEOUT.saturating_sub(began.elapsed()), |state| state.phase != Phase::Asleep);
+        }
+    }
+
+    /// Starts tracing if a sampler is there. It runs on the program's thread, inside `cuInit`.
+    pub fn cuda_is_starting(&self, places: Places) {
+        self.wait(START_TIMEOUT, |state| state.phase == Phase::Connecting && !state.sampler_is_stopped);
+
+        let mut collecting = lock(&self.collecting);
+        let since_ns = monotonic_ns();
+        self.state.change(|state| state.cuda = Some(CudaStart { places, since_ns }));
+        self.start_with_cuda_if_due(&mut collecting, false);
+        // The program may end before the sampler answers, which must then know that it used CUDA.
+        if !collecting.has_started_with_cuda && self.state.lock().link_is_settled {
+            self.collectors.gpu.warn_of_early_start(since_ns);
+        }
+    }
+
+    fn wait(&self, timeout: Duration, must_wait: impl FnMut(&mut State) -> bool) {
+        drop(self.state.wait_timeout_while(timeout, must_wait));
+    }
+
     fn end(&self, ending: Ending) {
-        self.change(|state| {
+        self.state.change(|state| {
             if matches!(state.phase, Phase::Connecting | Phase::Recording(_)) {
                 state.phase = Phase::Ending(ending);
             }
         });
     }
 
-    /// Runs on the program's thread, inside `cuInit`.
-    pub fn cuda_is_starting(&self, probe: &'static Probe, places: Places) {
-        let waiting = |state: &mut State| state.phase == Phase::Connecting && !state.sampler_is_stopped;
-        drop(self.wait(START_TIMEOUT, waiting));
-        let mut gpu = lock(&self.gpu);
-        let since_ns = monotonic_ns();
-        self.change(|state| state.cuda = Some((places, since_ns)));
-        self.trace_if_due(probe, &mut gpu, false);
-        // The program may end before the sampler answers, which must then know that it used CUDA.
-        if gpu.is_untried() && lock(&self.state).link_is_settled {
-            probe.outbox.insist(&CudaStarted { since_ns, traced_ns: since_ns, cupti: String::new() });
-            probe.outbox.note(Level::WARNING, CUDA_BEFORE_SAMPLER);
+    /// Starts the collectors that need CUDA, once there are both a sampler and CUDA. It `is_late`
+    /// if CUDA came first.
+    fn start_with_cuda_if_due(&self, collecting: &mut Collecting, is_late: bool) {
+        if collecting.has_started_with_cuda {
+            return;
         }
+        let state = self.state.lock();
+        let Phase::Recording(settings) = state.phase.clone() else { return };
+        let Some(cuda) = state.cuda.clone() else { return };
+        drop(state);
+
+        collecting.has_started_with_cuda = true;
+        if settings.watch_exit {
+            exit_hook::install();
+        }
+        self.collectors.start_with_cuda(&settings, &cuda, is_late);
+        if self.collectors.gpu.tracing().is_some() {
+            // The last flush must come before the teardown of the libraries that were just loaded.
+            system::at_exit(self.exit_handler);
+        }
+        self.collectors.gpu.announce_start(cuda.since_ns, is_late);
     }
 
-    /// Starts tracing once there are both a sampler and CUDA, whichever came last.
-    fn trace_if_due(&self, probe: &'static Probe, gpu: &mut Gpu, is_late: bool) {
-        let due = match &*lock(&self.state) {
-            State { phase: Phase::Recording(settings), cuda: Some(cuda), .. } if gpu.is_untried() => {
-                Some((settings.clone(), cuda.clone()))
-            }
-            _ => None,
-        };
-        if let Some((settings, (places, since_ns))) = due {
-            if settings.watch_exit {
-                crate::exit_hook::install();
-            }
-            let is_first = probe.tracing.get().is_none();
-            let cupti = gpu.start(probe, &settings, &places, is_late);
-            if let Some(tracing) = probe.tracing.get().filter(|_| is_late && is_first && !cupti.is_empty()) {
-                tracing.describe_existing_devices();
-            }
-            let traced_ns = if is_late { monotonic_ns() } else { since_ns };
-            probe.outbox.insist(&CudaStarted { since_ns, traced_ns, cupti });
-        }
+    /// Sends all that is finished, and then how far that reaches.
+    fn flush(&self) {
+        let mut collecting = lock(&self.collecting);
+        self.start_with_cuda_if_due(&mut collecting, true);
+        let complete_ns = self.collectors.flush(monotonic_ns());
+        self.send_checkpoint(complete_ns);
     }
 
-    /// Runs on the program's exiting thread. If a signal handler called `exit`, that thread may hold any lock, so the
-    /// control thread does all the work, and this only waits for it within a limit.
-    pub fn exit(&self) {
-        let began = Instant::now();
-        if lock_unless(&self.state, |waited| waited > EXIT_TIMEOUT).is_some() {
-            self.end(Ending::Exit);
-            drop(self.wait(EXIT_TIMEOUT.saturating_sub(began.elapsed()), |state| state.phase != Phase::Asleep));
-        }
-    }
-
-    /// Hands over the last records.
-    fn finish_recording(&self, probe: &Probe, ending: Ending) {
+    /// Hands over the last records, and puts the probe to sleep.
+    fn finish_recording(&self, ending: Ending) {
         let time_ns = monotonic_ns();
-        let mut gpu = lock(&self.gpu);
-        let cuda_since_ns = lock(&self.state).cuda.as_ref().map(|&(_, since_ns)| since_ns);
-        if let Some(since_ns) = cuda_since_ns.filter(|_| gpu.is_untried()) {
-            probe.outbox.insist(&CudaStarted { since_ns, traced_ns: since_ns, cupti: String::new() });
-            *gpu = Gpu::Blind(since_ns);
+        let mut collecting = lock(&self.collecting);
+        let cuda_since_ns = self.state.lock().cuda.as_ref().map(|cuda| cuda.since_ns);
+        if let Some(since_ns) = cuda_since_ns
+            && !collecting.has_started_with_cuda
+        {
+            self.collectors.gpu.mark_never_traced(since_ns);
         }
-        let flushed = checkpoint(probe, |now| gpu.finish(probe, now, ending)) >= time_ns;
-        probe.outbox.insist(&ProcessEnd { time_ns, flushed, on_purpose: true, ..ProcessEnd::default() });
-        probe.outbox.seal();
-        lock(&probe.translator).sleep();
-        *gpu = Gpu::Untried;
-        drop(gpu);
-        if probe.is_exiting() {
-            probe.outbox.wait_until_safe(EXIT_TIMEOUT);
-        }
-        self.change(|state| state.phase = Phase::Asleep);
-    }
-}
 
-/// The control thread.
-pub fn run(probe: &'static Probe) {
-    let control = &probe.control;
-    lock(&probe.translator).control_thread = crate::threads::current_id();
-    loop {
-        let is_idle = |state: &mut State| matches!(state.phase, Phase::Connecting | Phase::Asleep);
-        let woken = control.changed.wait_while(lock(&control.state), is_idle);
-        let phase = woken.unwrap_or_else(PoisonError::into_inner).phase.clone();
-        match phase {
-            Phase::Connecting | Phase::Asleep => {}
-            Phase::Recording(_) => {
-                let mut gpu = lock(&control.gpu);
-                control.trace_if_due(probe, &mut gpu, true);
-                checkpoint(probe, |now| gpu.flush(probe, now));
-                drop(gpu);
-                drop(control.wait(FLUSH_PERIOD, |state| matches!(state.phase, Phase::Recording(_))));
-            }
-            Phase::Ending(ending) => control.finish_recording(probe, ending),
-        }
-    }
-}
+        let complete_ns = self.collectors.stop(monotonic_ns(), ending);
+        self.send_checkpoint(complete_ns);
+        let flushed = complete_ns >= time_ns;
+        self.outbox.send_always(&ProcessEnd { time_ns, flushed, on_purpose: true, ..ProcessEnd::default() });
+        self.outbox.seal();
+        collecting.has_started_with_cuda = false;
+        drop(collecting);
 
-/// Sends all that is finished, and then how far that reaches, which it also returns.
-fn checkpoint(probe: &Probe, flush_gpu: impl FnOnce(u64) -> u64) -> u64 {
-    let now = monotonic_ns();
-    let complete_ns = flush_gpu(now);
-    if let Some(mut annotations) = probe.annotations() {
-        annotations.flush(&probe.outbox);
+        if self.process.is_exiting() {
+            self.outbox.wait_until_safe(EXIT_TIMEOUT);
+        }
+        self.state.change(|state| state.phase = Phase::Asleep);
     }
-    probe.outbox.offer(Parcel::of(&Checkpoint { complete_ns, ..Checkpoint::default() }));
-    complete_ns
+
+    /// A checkpoint that finds no room is no loss, since the next one replaces it.
+    fn send_checkpoint(&self, complete_ns: u64) {
+        self.outbox.try_send(Message::of(&Checkpoint { complete_ns, ..Checkpoint::default() }));
+    }
 }

@@ -30,6 +30,7 @@ pub(super) trait Session {
 }
 
 /// The counts of a group's first passes, to be continued on a later launch.
+#[derive(Default)]
 pub struct Image(Vec<u8>);
 
 /// Measures launches of one context, which must be current for every call and for the drop.

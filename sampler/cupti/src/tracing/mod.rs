@@ -1,11 +1,12 @@
-//! Turning activity records on.
+//! Turns activity records on, and gets them out of CUPTI.
 //!
-//! CUPTI 13.0 stops reusing its device buffers once one slot in them is never settled, and the program then grows with
-//! every kernel. Such a slot is left by a graph that runs while copies are traced and kernels are not, by a forced flush
-//! of unfinished work, and by `cuptiActivityDisable` if a graph was made while tracing was on.
+//! CUPTI 13.0 stops reusing its device buffers once one slot in them is never settled, and the
+//! program then grows with every kernel. Such a slot is left by a graph that runs while copies are
+//! traced and kernels are not, by a forced flush of unfinished work, and by `cuptiActivityDisable`
+//! if a graph was made while tracing was on.
 //!
-//! So records are never turned off. Switching calls that are under way can also hide a thread's later ones, and after
-//! `cuptiFinalize` a graph in use can fault.
+//! So records are never turned off. Switching calls that are under way can also hide a thread's
+//! later ones, and after `cuptiFinalize` a graph in use can fault.
 #![allow(unsafe_code)]
 
 mod delivery;
@@ -13,177 +14,190 @@ mod thread_ids;
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release as Publish};
+use std::sync::atomic::Ordering::{self, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::{Mutex, MutexGuard};
 
 pub use self::delivery::Receiver;
-use self::delivery::{deliver, lend};
+use self::delivery::{Delivery, deliver, lend};
 pub use self::thread_ids::ThreadIds;
-use crate::library::call;
-use crate::records::{NextRecord, kind};
-use crate::{Api, Buffers, Calls, Cupti, Error, Release, clock};
+use crate::buffers::{Buffers, RawBuffer};
+use crate::calls::Calls;
+use crate::clock;
+use crate::driver::Driver;
+use crate::error::Error;
+use crate::library::{Cupti, call};
+use crate::records::{self, Request};
+use crate::version::Release;
 
-/// `CUPTI_ACTIVITY_ATTR_*`.
+/// The values of `CUPTI_ACTIVITY_ATTR_*`.
 mod attribute {
     pub const DEVICE_BUFFER_POOL_LIMIT: u32 = 2;
     pub const ZEROED_OUT_ACTIVITY_BUFFER: u32 = 5;
     pub const MEM_ALLOCATION_TYPE_HOST_PINNED: u32 = 8;
 }
 
-/// Device buffers of about 3 MB that a context may hold. The default allows 800 MB, which on a Jetson is system RAM.
-const DEVICE_BUFFERS: usize = 32;
+/// How many device buffers of about 3 MB a context may hold. The default allows 800 MB, which on a
+/// Jetson is system RAM.
+const MAX_DEVICE_BUFFERS: usize = 32;
+
+/// The size of a call's record in every release.
+const CALL_RECORD_BYTES: usize = 40;
 
 /// The activity interface of the one CUPTI in this process.
 pub struct Tracing {
     pub cupti: Cupti,
-    pub buffers: Buffers,
     pub calls: Calls,
-    /// Whether the driver calls that CUDA's runtime makes may go unreported, so that its own calls are recorded too.
+    /// Whether the driver calls that CUDA's runtime makes may go unreported, so that the runtime's
+    /// own calls are recorded too.
     pub is_blind_below_runtime: bool,
-    /// Only where overhead records do not carry the thread ids of Linux.
-    pub thread_ids: Option<ThreadIds>,
-    receiver: &'static dyn Receiver,
-    next_record: NextRecord,
+    delivery: Delivery,
     has_own_clock: bool,
-    /// When CUPTI was last told to deliver here, or 0. A buffer from before may have gone to another profiler.
+    /// When CUPTI was last told to deliver here, or 0. A buffer from before that may have gone to
+    /// another profiler.
     started_ns: AtomicU64,
     records_runtime: AtomicBool,
-    /// Held from a buffer's delivery until it has been taken back.
-    delivery: Mutex<()>,
 }
 
-/// CUPTI's callbacks take no argument of ours.
-static TRACING: AtomicPtr<Tracing> = AtomicPtr::new(null_mut());
+static INSTALLED: AtomicPtr<Tracing> = AtomicPtr::new(null_mut());
 
 impl Tracing {
-    /// The one that [`install`](Self::install) made last, in this process or in the one it was forked from.
+    /// The tracing that [`install`](Self::install) made last, in this process or in the one that it
+    /// was forked from.
     pub fn installed() -> Option<&'static Self> {
-        // SAFETY: it is null, or a box that `install` leaked.
-        unsafe { TRACING.load(Acquire).as_ref() }
+        // SAFETY: the pointer is null, or a box that `install` leaked.
+        unsafe { INSTALLED.load(Ordering::Acquire).as_ref() }
     }
 
-    /// Prepares `cupti` to deliver to `receiver`, and has `start` turn it on. A library that fails to start for reasons
-    /// of its own is turned off again, so that another can be installed.
+    /// Prepares `cupti` to deliver to `receiver`, and has `start` turn it on. A library that fails
+    /// to start for reasons of its own is turned off again, so that another can be installed.
     pub fn install(
         cupti: Cupti,
         is_blind_below_runtime: bool,
         receiver: &'static dyn Receiver,
         start: impl FnOnce(&'static Self) -> Result<(), Error>,
     ) -> Result<&'static Self, Error> {
+        // SAFETY: `NextRecord` is this function's signature.
+        let next_record = unsafe { cupti.function(c"cuptiActivityGetNextRecord") }?;
+        let thread_ids = if cupti.release < Release(12, 4) { Some(ThreadIds::default()) } else { None };
+        let delivery = Delivery {
+            buffers: Buffers::default(),
+            thread_ids,
+            receiver,
+            next_record,
+            version: cupti.version,
+            lock: Mutex::default(),
+        };
         let tracing: &'static Tracing = Box::leak(Box::new(Tracing {
-            // SAFETY: `NextRecord` is this function's signature.
-            next_record: unsafe { cupti.function(c"cuptiActivityGetNextRecord") }?,
             calls: Calls::new(&cupti),
             has_own_clock: cupti.release >= Release(11, 6),
-            thread_ids: (cupti.release < Release(12, 4)).then(ThreadIds::default),
             cupti,
-            receiver,
             is_blind_below_runtime,
-            buffers: Buffers::default(),
+            delivery,
             started_ns: AtomicU64::default(),
             records_runtime: AtomicBool::default(),
-            delivery: Mutex::default(),
         }));
-        TRACING.store(std::ptr::from_ref(tracing).cast_mut(), Publish);
-        let started = start(tracing);
-        if started.is_err_and(Error::may_be_the_librarys) {
-            tracing.turn_off();
+        INSTALLED.store(std::ptr::from_ref(tracing).cast_mut(), Ordering::Release);
+        tracing.delivery.make_current();
+
+        if let Err(error) = start(tracing) {
+            if error.may_be_the_librarys() {
+                tracing.turn_off();
+            }
+            return Err(error);
         }
-        started.map(|()| tracing)
+        Ok(tracing)
     }
 
-    /// Only for a library that has never traced a kernel. Its buffers come back before another library can be asked to
-    /// read them.
+    /// Turns off a library that has never traced a kernel; for any other that is unsafe. Its
+    /// buffers come back before another library can be asked to read them.
     fn turn_off(&self) {
-        for kind in
-            [kind::DEVICE, kind::OVERHEAD, kind::GRAPH_TRACE, kind::DRIVER, kind::RUNTIME, kind::INTERNAL_LAUNCH_API]
-        {
+        for kind in records::kinds_before_kernels() {
             // SAFETY: the type is that of cupti_activity.h.
             let _ = unsafe { call!(self.cupti, cuptiActivityDisable(kind => u32)) };
         }
         let _ = self.flush(true);
     }
 
+    pub fn buffers(&self) -> &Buffers {
+        &self.delivery.buffers
+    }
+
+    /// The map of threads, where overhead records do not carry the thread ids of Linux.
+    pub fn thread_ids(&self) -> Option<&ThreadIds> {
+        self.delivery.thread_ids.as_ref()
+    }
+
     pub fn has_started(&self) -> bool {
         self.started_ns.load(Relaxed) != 0
     }
 
-    /// Whether a call can come twice: as the runtime's, and as the one that this made into the driver.
+    /// Whether a call can come twice: as the runtime's, and as the one that the runtime made into
+    /// the driver.
     pub fn records_runtime(&self) -> bool {
         self.records_runtime.load(Relaxed)
     }
 
-    /// Fails if another tool has subscribed to CUPTI. The subscription is given back at once, so that a profiler
-    /// inside the program can still have it. Once tracing has run, this is not tried again.
+    /// Fails if another tool has subscribed to CUPTI. The subscription is given back at once, so
+    /// that a profiler inside the program can still have it. Once tracing has run, this is not
+    /// tried again.
     pub fn check_alone(&self) -> Result<(), Error> {
+        const MULTIPLE_SUBSCRIBERS_ON_10_2: u32 = 12;
         if self.has_started() {
             return Ok(());
         }
-        type Callback = extern "C" fn(*mut c_void, u32, u32, *const c_void);
-        extern "C" fn ignore(_: *mut c_void, _: u32, _: u32, _: *const c_void) {}
-        const MULTIPLE_SUBSCRIBERS_ON_10_2: u32 = 12;
-        let mut subscriber = null_mut();
-        // SAFETY: the types are those of cupti_callbacks.h, and the handle is the one that was just given out.
-        let result = unsafe {
-            call!(self.cupti, cuptiSubscribe(&mut subscriber => *mut *mut c_void, ignore => Callback, null_mut() => *mut c_void))
-                .and_then(|()| call!(self.cupti, cuptiUnsubscribe(subscriber => *mut c_void)))
-        };
-        result.map_err(|error| match error.code {
-            MULTIPLE_SUBSCRIBERS_ON_10_2 => Error { code: Error::MULTIPLE_SUBSCRIBERS, ..error },
-            _ => error,
-        })
+        match self.subscribe_briefly() {
+            Err(error) if error.code == MULTIPLE_SUBSCRIBERS_ON_10_2 => {
+                Err(Error { code: Error::MULTIPLE_SUBSCRIBERS, ..error })
+            }
+            result => result,
+        }
     }
 
-    /// Records GPU work, overhead, and the calls whose names `wanted` accepts. If the records still come here from an
-    /// earlier start, use [`resume`](Self::resume): this costs the work that is under way its times.
+    fn subscribe_briefly(&self) -> Result<(), Error> {
+        type Handle = *mut c_void;
+        type Callback = extern "C" fn(*mut c_void, u32, u32, *const c_void);
+        extern "C" fn ignore(_: *mut c_void, _: u32, _: u32, _: *const c_void) {}
+
+        let mut subscriber = null_mut();
+        // SAFETY: the types are those of cupti_callbacks.h, and the handle is the one that was just
+        // given out.
+        unsafe {
+            call!(self.cupti, cuptiSubscribe(
+                &mut subscriber => *mut Handle,
+                ignore => Callback,
+                null_mut() => *mut c_void
+            ))?;
+            call!(self.cupti, cuptiUnsubscribe(subscriber => Handle))
+        }
+    }
+
+    /// Records GPU work, overhead, and the calls whose names `is_call_wanted` accepts. If the
+    /// records still come here from an earlier start, use [`resume`](Self::resume): starting costs
+    /// the work that is under way its times.
     ///
-    /// With `whole_graphs`, a graph is one record where CUPTI can do that. The program must have no graph yet: CUPTI 13.0
-    /// crashes on the next launch of one.
-    pub fn start(&self, wanted: fn(&str) -> bool, whole_graphs: bool) -> Result<(), Error> {
-        type Request = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
-        type Complete = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
-        const SYSTEM_THREAD_IDS: u32 = 1;
+    /// With `whole_graphs`, a graph is one record where CUPTI can do that. The program must have no
+    /// graph yet: CUPTI 13.0 crashes on the next launch of one.
+    pub fn start(&self, is_call_wanted: fn(&str) -> bool, whole_graphs: bool) -> Result<(), Error> {
         let now = clock::monotonic_ns();
         self.resume();
-        // Our own clock must not move under the records that CUPTI holds.
-        if !(self.has_started() && self.has_own_clock) {
-            if !self.has_own_clock {
-                clock::identify(|| self.cupti.timestamp());
-            }
-            clock::align();
+        self.align_clock();
+        if let Some(ids) = self.thread_ids() {
+            ids.note_this_thread();
         }
-        self.thread_ids.iter().for_each(ThreadIds::note_this_thread);
-        if self.cupti.lacks_crash_fixes() {
-            // With its buffers in device memory, this release can crash a program that runs graphs for long.
-            self.set_attribute(attribute::MEM_ALLOCATION_TYPE_HOST_PINNED, 1u8);
-        }
-        self.set_attribute(attribute::DEVICE_BUFFER_POOL_LIMIT, DEVICE_BUFFERS);
-        if self.cupti.release >= Release(11, 7) {
-            self.set_attribute(attribute::ZEROED_OUT_ACTIVITY_BUFFER, 1u8);
-        }
-        // SAFETY: the types are those of cupti_activity.h, and the callbacks live as long as the process.
-        unsafe {
-            call!(self.cupti, cuptiSetThreadIdType(SYSTEM_THREAD_IDS => u32))?;
-            self.give_own_clock()?;
-            call!(self.cupti, cuptiActivityRegisterCallbacks(lend => Request, deliver => Complete))?;
-        }
-        // Only kernels are essential: a kind that some release refuses must not cost the rest.
-        let try_all = |kinds: &[u32]| kinds.iter().for_each(|&kind| _ = self.cupti.enable(kind));
-        try_all(&[kind::DEVICE, kind::OVERHEAD]);
-        try_all(whole_graphs.then_some(kind::GRAPH_TRACE).as_slice());
-        self.enable_calls(wanted);
-        // Before copies and memsets, or a graph that ran meanwhile would leave a slot unsettled.
-        self.cupti.enable(kind::CONCURRENT_KERNEL)?;
-        try_all(&[kind::MEMCPY, kind::MEMCPY2, kind::MEMSET]);
-        if self.cupti.release >= Release(13, 1) {
-            try_all(&[kind::GRAPH_HOST_NODE, kind::HOST_LAUNCH]);
-        }
+        self.set_attributes();
+        self.register_callbacks()?;
+
+        let records_runtime = self.needs_runtime_calls();
+        self.records_runtime.fetch_or(records_runtime, Relaxed);
+        let request = Request { cupti: &self.cupti, calls: &self.calls, is_call_wanted, records_runtime, whole_graphs };
+        records::enable_all(&request)?;
         self.started_ns.store(now, Relaxed);
         Ok(())
     }
 
-    /// Begins another recording. Neither a drop nor a step of the clock since the last one is a loss.
+    /// Begins another recording. Neither a drop nor a step of the clock since the last one is a
+    /// loss.
     pub fn resume(&self) {
         if self.has_started() {
             self.take_dropped();
@@ -191,54 +205,157 @@ impl Tracing {
         }
     }
 
-    /// CUPTI 13.5 keeps its clock while any kind is on. That is ours or the wall clock, which ours is made to match; the
-    /// times of any other are not believed.
+    fn align_clock(&self) {
+        if !self.has_own_clock {
+            clock::identify(|| self.cupti.timestamp());
+            clock::align();
+        } else if !self.has_started() {
+            // Later on, our own clock must not move under the records that CUPTI holds.
+            clock::align();
+        }
+    }
+
+    fn set_attributes(&self) {
+        if self.cupti.lacks_crash_fixes() {
+            // With its buffers in device memory, this release can crash a program that runs graphs
+            // for long.
+            self.set_attribute(attribute::MEM_ALLOCATION_TYPE_HOST_PINNED, 1u8);
+        }
+        self.set_attribute(attribute::DEVICE_BUFFER_POOL_LIMIT, MAX_DEVICE_BUFFERS);
+        if self.cupti.release >= Release(11, 7) {
+            self.set_attribute(attribute::ZEROED_OUT_ACTIVITY_BUFFER, 1u8);
+        }
+    }
+
+    /// Sets one attribute. Attributes are tuning, so a refusal is no reason to stop.
+    fn set_attribute<T>(&self, attribute: u32, mut value: T) {
+        let mut size = size_of::<T>();
+        // SAFETY: the types are those of cupti_activity.h, and `size` bytes at `value` are valid
+        // for the call.
+        let _ = unsafe {
+            call!(self.cupti, cuptiActivitySetAttribute(
+                attribute => u32,
+                &mut size => *mut usize,
+                &mut value => *mut T
+            ))
+        };
+    }
+
+    fn register_callbacks(&self) -> Result<(), Error> {
+        type Lend = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
+        type Deliver = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
+        const SYSTEM_THREAD_IDS: u32 = 1;
+
+        // SAFETY: the type is that of cupti_activity.h.
+        unsafe { call!(self.cupti, cuptiSetThreadIdType(SYSTEM_THREAD_IDS => u32)) }?;
+        self.give_own_clock()?;
+        // SAFETY: the types are those of cupti_activity.h, and the callbacks live as long as the
+        // process.
+        unsafe { call!(self.cupti, cuptiActivityRegisterCallbacks(lend => Lend, deliver => Deliver)) }
+    }
+
+    /// Has CUPTI time its records by our clock, if it can.
+    ///
+    /// CUPTI 13.5 keeps its clock while any kind is on. That is ours or the wall clock, which ours
+    /// is made to match; the times of any other are not believed.
     fn give_own_clock(&self) -> Result<(), Error> {
         if !self.has_own_clock {
             return Ok(());
         }
-        // SAFETY: the type is that of cupti_activity.h, and the function lives as long as the process.
-        let given = unsafe {
-            call!(self.cupti, cuptiActivityRegisterTimestampCallback(clock::timestamp => extern "C" fn() -> u64))
-        };
-        given.or_else(|error| if error.code == Error::NOT_COMPATIBLE { Ok(()) } else { Err(error) })
-    }
-
-    /// Asks for the records of devices that CUDA set up before tracing began. A CUPTI before 11.7 has no such call.
-    pub fn describe_existing_devices(&self) {
-        // SAFETY: the type is that of cupti_activity.h.
-        let _ = unsafe { call!(self.cupti, cuptiActivityEnableAndDump(kind::DEVICE => u32)) };
-    }
-
-    fn enable_calls(&self, wanted: fn(&str) -> bool) {
-        // Nothing promises that an older release shows the runtime's launches among the driver's calls.
-        let is_old = self.cupti.release < Release(12, 5);
-        if is_old {
-            let _ = self.cupti.enable(kind::INTERNAL_LAUNCH_API);
+        match self.cupti.use_clock(clock::timestamp) {
+            Err(error) if error.code == Error::NOT_COMPATIBLE => Ok(()),
+            result => result,
         }
+    }
+
+    /// Whether both APIs must be turned on as wholes, because selected driver calls would not do.
+    fn needs_runtime_calls(&self) -> bool {
+        // Nothing promises that an older release shows the runtime's launches among the driver's
+        // calls.
+        let is_old = self.cupti.release < Release(12, 5);
         // Release 13.5 does not show them there, and those after 13.0 may not.
         let is_new = self.cupti.release >= Release(13, 1);
         // No selection undoes it if another profiler has turned a whole kind off.
-        if is_old || is_new || self.is_blind_below_runtime || self.has_started() {
-            self.records_runtime.store(true, Relaxed);
-            self.calls.enable_whole(&self.cupti, Api::Driver, wanted);
-            self.calls.enable_whole(&self.cupti, Api::Runtime, wanted);
-        } else {
-            self.calls.select(&self.cupti, wanted);
-        }
+        let is_restart = self.has_started();
+        is_old || is_new || is_restart || self.is_blind_below_runtime
     }
 
-    /// Attributes are tuning, so a refusal is no reason to stop.
-    fn set_attribute<T>(&self, attribute: u32, mut value: T) {
-        let mut size = size_of::<T>();
-        // SAFETY: the types are those of cupti_activity.h, and `size` bytes at `value` are valid for the call.
-        let _ = unsafe {
-            call!(self.cupti, cuptiActivitySetAttribute(attribute => u32, &mut size => *mut usize, &mut value => *mut T))
-        };
+    /// Asks for the records of devices that CUDA set up before tracing began.
+    pub fn describe_existing_devices(&self) {
+        records::device::describe_existing_devices(&self.cupti);
     }
 
     /// Whether records are timed by the wall clock, and it has been stepped since the last call.
     pub fn clock_was_stepped(&self) -> bool {
         !self.has_own_clock && clock::align()
     }
+
+    /// Delivers every buffer whose records have all finished, or with `force` every buffer. Neither
+    /// waits for the GPU.
+    ///
+    /// Force only in a process that is about to exit: it would grow from then on.
+    pub fn flush(&self, force: bool) -> Result<(), Error> {
+        // SAFETY: the type is that of cupti_activity.h.
+        let flushed = unsafe { call!(self.cupti, cuptiActivityFlushAll(force.into() => u32)) };
+        self.buffers().adapt();
+        flushed
+    }
+
+    /// How many records CUPTI has dropped since the last call.
+    pub fn take_dropped(&self) -> u64 {
+        let mut dropped = 0;
+        // SAFETY: the types are those of cupti_activity.h; a null context means the global queue.
+        let _ = unsafe {
+            call!(self.cupti, cuptiActivityGetNumDroppedRecords(
+                null_mut() => *mut c_void,
+                0 => u32,
+                &mut dropped => *mut usize
+            ))
+        };
+        dropped as u64
+    }
+
+    /// Proves that the records come here at this very moment, and not to another profiler. It needs
+    /// `cuDriverGetVersion` among the recorded calls.
+    pub fn delivers_here(&self, driver: Option<Driver>) -> bool {
+        let exchanges_before = self.buffers().exchanges();
+        let has_flushed = make_call_record(driver) && self.flush(false).is_ok();
+        if has_flushed && self.cupti.release.0 < 13 {
+            // All threads share one buffer, which unfinished work keeps with CUPTI. Once it is
+            // full, CUPTI asks for another.
+            let longest = self.lent_buffers().iter().map(|buffer| buffer.length).max().unwrap_or(0);
+            for _ in 0..longest / CALL_RECORD_BYTES {
+                if self.buffers().exchanges() != exchanges_before {
+                    break;
+                }
+                make_call_record(driver);
+            }
+        }
+        self.buffers().exchanges() != exchanges_before
+    }
+
+    /// Passes on the records of each buffer that CUPTI still holds, up to its first unfinished one.
+    /// They come again when the buffer does, which is not before the result is dropped. Returns
+    /// `None` if the records no longer come here.
+    pub fn peek(&self, driver: Option<Driver>) -> Option<MutexGuard<'_, ()>> {
+        if !self.delivers_here(driver) {
+            return None;
+        }
+        let paused = self.delivery.pause();
+        for buffer in self.lent_buffers() {
+            // SAFETY: no other profiler has had this buffer, and it stays lent while deliveries are
+            // paused.
+            unsafe { self.delivery.peek(buffer) };
+        }
+        Some(paused)
+    }
+
+    fn lent_buffers(&self) -> Vec<RawBuffer> {
+        self.buffers().lent_since(self.started_ns.load(Relaxed))
+    }
+}
+
+/// Makes a harmless driver call, and says whether it could.
+fn make_call_record(driver: Option<Driver>) -> bool {
+    driver.and_then(Driver::release).is_some()
 }

@@ -1,15 +1,17 @@
 //! NVTX's extensions, each of which has a table of functions apart from the core's.
 //!
-//! Only the payload extension is answered. Its ranges share their stacks and ids with the core's, since a program may
-//! open a range through one and close it through the other, as NCCL does.
+//! Only the payload extension is answered. Its ranges share their stacks and ids with the core's,
+//! since a program may open a range through one and close it through the other, as NCCL does.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Release};
 
-use super::callbacks::{Handle, UNTRACKED, annotate, domain_mark, domain_name, domain_push, domain_start};
-use super::message::Message;
-use super::payload::{self, EnumAttributes, Payload, Payloads, Refusal, SchemaAttributes};
+use super::callbacks::{
+    Callback, Handle, domain_mark, domain_name, domain_push, domain_start, end_with_message, pop_with_message,
+    with_own_buffer,
+};
+use super::payload::{self, EnumAttributes, Payload, Payloads, RegistrationError, SchemaAttributes};
 use crate::system::guarded;
 
 /// `nvtxExtModuleInfo_t`, as far as it is read.
@@ -34,115 +36,124 @@ struct Segment {
 const VERSION: u16 = 3;
 const EXT_PAYLOAD_MODULEID: u16 = 2;
 const EXT_PAYLOAD_COMPATID: u16 = 0x0104;
-/// That of NCCL's own copy of NVTX. It has the same slots and structs.
+/// The compatibility id of NCCL's own copy of NVTX, which has the same slots and structs.
 const EARLIER_COMPAT_ID: u16 = 0x0103;
 
-/// Slots that stay empty are turned into calls that do nothing by NVTX itself.
+const DEFERRED_EVENTS: &str = "it submits NVTX events that carry their own times, and those are not recorded";
+
+const TOO_MANY_SCHEMAS: &str = "it has too many NVTX payload schemas, so some ranges may lack their \
+    names. Register each only once";
+
+/// Fills the table of an extension. NVTX itself turns the slots that stay empty into calls that do
+/// nothing.
 ///
 /// # Safety
 /// `module` must be null or what NVTX passes to the entry point.
 pub unsafe fn install_extension(module: *const ModuleInfo) {
-    let functions: [(usize, *const ()); 10] = [
-        (0, payload_schema_register as _),
-        (1, payload_enum_register as _),
-        (2, mark_payload as _),
-        (3, range_push_payload as _),
-        (4, range_pop_payload as _),
-        (5, range_start_payload as _),
-        (6, range_end_payload as _),
-        (7, domain_is_enabled as _),
-        (16, event_submit as _),
-        (17, event_batch_submit as _),
+    let callbacks = [
+        Callback::at(0, payload_schema_register as _),
+        Callback::at(1, payload_enum_register as _),
+        Callback::at(2, mark_payload as _),
+        Callback::at(3, range_push_payload as _),
+        Callback::at(4, range_pop_payload as _),
+        Callback::at(5, range_start_payload as _),
+        Callback::at(6, range_end_payload as _),
+        Callback::at(7, domain_is_enabled as _),
+        Callback::at(16, event_submit as _),
+        Callback::at(17, event_batch_submit as _),
     ];
-    // SAFETY: every version of the struct begins with its version and its size, which says whether the rest is there.
+
+    // SAFETY: every version of the struct begins with its version and its size, which says whether
+    // the rest is there.
     if module.is_null() || usize::from(unsafe { (*module).struct_size }) < size_of::<ModuleInfo>() {
         return;
     }
-    // SAFETY: it is large enough, and NVTX leaves it alone until we return.
+    // SAFETY: the struct is large enough, and NVTX leaves it alone until we return.
     let module = unsafe { &*module };
     if module.module_id != EXT_PAYLOAD_MODULEID {
         return;
     }
     if module.nvtx_ver != VERSION || ![EARLIER_COMPAT_ID, EXT_PAYLOAD_COMPATID].contains(&module.compat_id) {
         // The same slots may have other signatures there, so it is not safe to fill any.
-        return warn(&format!(
-            "it uses NVTX {} with version {:#06x} of the payload extension, which this sampler does not know. \
-             Ranges with payloads may be missing or stay open. Try a newer sampler",
+        warn(&format!(
+            "it uses NVTX {} with version {:#06x} of the payload extension, which this sampler \
+            does not know. Ranges with payloads may be missing or stay open. Try a newer sampler",
             module.nvtx_ver, module.compat_id
         ));
+        return;
     }
     if module.segments_count == 0 {
         return;
     }
+
     // SAFETY: there is at least one segment, and the first has all the slots of this extension.
     let segment = unsafe { &*module.segments };
-    for (slot, function) in functions.into_iter().filter(|(slot, _)| *slot < segment.slot_count) {
-        // SAFETY: the slot exists, and its signature in nvToolsExtPayload.h is that of the function of the same name.
-        // Other threads may be reading it already.
-        unsafe { AtomicUsize::from_ptr(segment.function_slots.add(slot)) }.store(function as usize, Release);
+    for callback in callbacks.iter().filter(|callback| callback.slot < segment.slot_count) {
+        // SAFETY: the slot exists, and its signature in nvToolsExtPayload.h is that of the function
+        // of the same name. Other threads may be reading it already.
+        let slot = unsafe { AtomicUsize::from_ptr(segment.function_slots.add(callback.slot)) };
+        slot.store(callback.function as usize, Release);
     }
 }
 
 fn warn(text: &str) {
-    annotate(None, (), |annotations, outbox, _| annotations.warn_once(outbox, text));
+    with_own_buffer(None, |buffer, _| buffer.warn_once(text));
 }
 
-/// Returns the id, or the 0 by which NVTX says that it failed.
-fn id_of(registration: impl FnOnce() -> Result<u64, Refusal>) -> u64 {
-    guarded(Err(Refusal::Invalid), registration).unwrap_or_else(|refusal| {
-        if refusal == Refusal::NoRoom {
-            warn("it has too many NVTX payload schemas, so some ranges may lack their names. Register each only once");
+/// Runs a registration, and returns its id, or the 0 by which NVTX says that it failed.
+fn id_of(registration: impl FnOnce() -> Result<u64, RegistrationError>) -> u64 {
+    match guarded(Err(RegistrationError::Invalid), registration) {
+        Ok(id) => id,
+        Err(RegistrationError::Invalid) => 0,
+        Err(RegistrationError::NoRoom) => {
+            warn(TOO_MANY_SCHEMAS);
+            0
         }
-        0
-    })
+    }
 }
 
 extern "C" fn payload_schema_register(domain: Handle, attributes: Option<&SchemaAttributes>) -> u64 {
     // SAFETY: NVTX passes on what the program gave it.
-    id_of(|| unsafe { payload::register_schema(domain_name(domain), attributes.ok_or(Refusal::Invalid)?) })
+    id_of(|| unsafe { payload::register_schema(domain_name(domain), attributes.ok_or(RegistrationError::Invalid)?) })
 }
 
 extern "C" fn payload_enum_register(domain: Handle, attributes: Option<&EnumAttributes>) -> u64 {
-    id_of(|| payload::register_enum(domain_name(domain), attributes.ok_or(Refusal::Invalid)?))
+    id_of(|| payload::register_enum(domain_name(domain), attributes.ok_or(RegistrationError::Invalid)?))
 }
 
 unsafe extern "C" fn mark_payload(domain: Handle, payloads: *const Payload, count: usize) {
-    // SAFETY: the same contract.
+    // SAFETY: the contract is the same.
     unsafe { domain_mark(domain, Payloads::new(payloads, count)) }
 }
 
 unsafe extern "C" fn range_push_payload(domain: Handle, payloads: *const Payload, count: usize) -> c_int {
-    // SAFETY: the same contract.
+    // SAFETY: the contract is the same.
     unsafe { domain_push(domain, Payloads::new(payloads, count)) }
 }
 
 unsafe extern "C" fn range_pop_payload(domain: Handle, payloads: *const Payload, count: usize) -> c_int {
-    annotate(domain, UNTRACKED, |annotations, outbox, at| {
-        // SAFETY: NVTX passes on what the program gave it.
-        let name = unsafe { Payloads::new(payloads, count).name(at.domain) };
-        annotations.pop(outbox, at, &name).map_or(UNTRACKED, |depth| depth as _)
-    })
+    // SAFETY: the contract is the same.
+    unsafe { pop_with_message(domain, Payloads::new(payloads, count)) }
 }
 
 unsafe extern "C" fn range_start_payload(domain: Handle, payloads: *const Payload, count: usize) -> u64 {
-    // SAFETY: the same contract.
+    // SAFETY: the contract is the same.
     unsafe { domain_start(domain, Payloads::new(payloads, count)) }
 }
 
 unsafe extern "C" fn range_end_payload(domain: Handle, id: u64, payloads: *const Payload, count: usize) {
-    annotate(domain, (), |annotations, outbox, at| {
-        // SAFETY: NVTX passes on what the program gave it.
-        let name = unsafe { Payloads::new(payloads, count).name(at.domain) };
-        annotations.end(outbox, id as u32, at.time, &name);
-    });
+    // SAFETY: the contract is the same.
+    unsafe { end_with_message(domain, id, Payloads::new(payloads, count)) }
 }
 
-/// Yes, between recordings too: Python's `nvtx` asks once, and drops all of a domain's calls for good after a no.
+/// Says yes, between recordings too: Python's `nvtx` asks once, and drops all of a domain's calls
+/// for good after a no.
 extern "C" fn domain_is_enabled(_: Handle) -> u8 {
     1
 }
 
-/// Such an event has happened already, at a time on a clock of the program's choice that may not be this machine's.
+/// Leaves a deferred event out. It has happened already, at a time on a clock of the program's
+/// choice that may not be this machine's.
 extern "C" fn event_submit(_: Handle, _: *const Payload, _: usize) {
     warn(DEFERRED_EVENTS);
 }
@@ -150,5 +161,3 @@ extern "C" fn event_submit(_: Handle, _: *const Payload, _: usize) {
 extern "C" fn event_batch_submit(_: Handle, _: *const c_void) {
     warn(DEFERRED_EVENTS);
 }
-
-const DEFERRED_EVENTS: &str = "it submits NVTX events that carry their own times, and those are not recorded";

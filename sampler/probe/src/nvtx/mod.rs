@@ -1,14 +1,14 @@
-//! NVTX ranges and marks, taken straight from NVTX. Through CUPTI, every distinct name would stay in memory for ever.
+//! The functions and structs through which NVTX talks to a tool. The probe fills NVTX's tables
+//! itself, because CUPTI would keep every distinct name in memory for ever.
+//!
+//! What the calls record is kept by [`crate::collectors::nvtx`].
 
-mod annotations;
 mod callbacks;
 mod extension;
-mod lasting;
+mod insert_only;
 mod message;
 mod payload;
 mod strings;
 
-pub use annotations::Annotations;
 pub use callbacks::{ExportTables, install};
 pub use extension::{ModuleInfo, install_extension};
-pub use strings::Strings;

@@ -1,8 +1,12 @@
-//! Domain names and registered strings. NVTX has no way to release one, so they are shared and bounded.
+//! Domain names and registered strings. NVTX has no way to release one, so equal ones are shared,
+//! and their memory is bounded.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 
-use super::lasting::Lasting;
+use super::insert_only::InsertOnlyTable;
+use crate::process::PerProcess;
+use crate::system::lock;
 
 const CAPACITY_BYTES: usize = 4 << 20;
 /// What a string takes beyond its text.
@@ -13,14 +17,18 @@ pub struct Registered(pub &'static str);
 
 static TOO_MANY: Registered = Registered("(too many registered strings)");
 
-/// Every handle by its address, with those from before a fork. There are more slots than strings fit the capacity.
-static HANDLES: Lasting<Registered, { 1 << 16 }> = Lasting::new();
+/// Every handle by its address, with those from before a fork. There are more slots than strings
+/// fit the capacity.
+static HANDLES: InsertOnlyTable<Registered, { 1 << 16 }> = InsertOnlyTable::new();
 
 impl Registered {
-    /// For a handle that was found in a payload, where a wrong schema may make any bytes look like one.
+    /// The string with this handle, if there is one. It is for handles that were found in a payload,
+    /// where a wrong schema may make any bytes look like one.
     pub fn at(address: usize) -> Option<&'static Registered> {
-        let is_there = |registered: &Registered| registered.address() == address;
-        if is_there(&TOO_MANY) { Some(&TOO_MANY) } else { HANDLES.find(address, is_there) }
+        if TOO_MANY.address() == address {
+            return Some(&TOO_MANY);
+        }
+        HANDLES.find(address, |registered| registered.address() == address)
     }
 
     fn address(&self) -> usize {
@@ -28,14 +36,21 @@ impl Registered {
     }
 }
 
+/// Gives the handle for a string.
+pub fn register(text: &str) -> &'static Registered {
+    static STRINGS: PerProcess<Mutex<Strings>> = PerProcess::new();
+    lock(STRINGS.get_or_start(Mutex::default, |_| {})).register(text)
+}
+
+/// The strings that this process has registered.
 #[derive(Default)]
-pub struct Strings {
+struct Strings {
     by_text: HashMap<&'static str, &'static Registered>,
     bytes: usize,
 }
 
 impl Strings {
-    pub fn register(&mut self, text: &str) -> &'static Registered {
+    fn register(&mut self, text: &str) -> &'static Registered {
         let text = wire::limits::clip(text);
         if let Some(registered) = self.by_text.get(text) {
             return registered;

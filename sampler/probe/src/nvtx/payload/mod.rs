@@ -10,7 +10,7 @@ mod schemas;
 
 use std::borrow::Cow;
 
-pub use schemas::{EnumAttributes, Refusal, SchemaAttributes, register_enum, register_schema};
+pub use schemas::{EnumAttributes, RegistrationError, SchemaAttributes, register_enum, register_schema};
 
 /// `nvtxPayloadData_t`.
 #[repr(C)]

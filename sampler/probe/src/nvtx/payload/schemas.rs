@@ -8,13 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::entry::{Entry, Layout, SchemaEntry};
-use crate::nvtx::lasting::Lasting;
+use crate::nvtx::insert_only::InsertOnlyTable;
 
 const CAPACITY_BYTES: usize = 1 << 20;
 /// Twice as many as can fit into the capacity, so that a search soon ends at an empty one.
 const SLOTS: usize = 2 * CAPACITY_BYTES / size_of::<Schema>();
 
-static SCHEMAS: Lasting<Schema, SLOTS> = Lasting::new();
+static SCHEMAS: InsertOnlyTable<Schema, SLOTS> = InsertOnlyTable::new();
 static USED_BYTES: AtomicUsize = AtomicUsize::new(0);
 static NEXT_ID: AtomicU64 = AtomicU64::new(PAYLOAD_SCHEMA_ID_DYNAMIC_START);
 static ANY_HAS_MESSAGE: AtomicBool = AtomicBool::new(false);
@@ -66,7 +66,7 @@ const PAYLOAD_SCHEMA_ID_STATIC_START: u64 = 1 << 24;
 const PAYLOAD_SCHEMA_ID_DYNAMIC_START: u64 = 1 << 32;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Refusal {
+pub enum RegistrationError {
     Invalid,
     NoRoom,
 }
@@ -87,14 +87,14 @@ struct Schema {
 ///
 /// # Safety
 /// `given` must be what NVTX documents.
-pub unsafe fn register_schema(domain: &'static str, given: &SchemaAttributes) -> Result<u64, Refusal> {
+pub unsafe fn register_schema(domain: &'static str, given: &SchemaAttributes) -> Result<u64, RegistrationError> {
     use schema_attr_field::*;
     let has = |fields| given.field_mask & fields == fields;
     if !has(TYPE | ENTRIES | NUM_ENTRIES) || given.entries.is_null() {
-        return Err(Refusal::Invalid);
+        return Err(RegistrationError::Invalid);
     }
     if given.num_entries > CAPACITY_BYTES / size_of::<Entry>() {
-        return Err(Refusal::NoRoom);
+        return Err(RegistrationError::NoRoom);
     }
     // SAFETY: by the caller's promise there are this many.
     let listed = unsafe { std::slice::from_raw_parts(given.entries, given.num_entries) };
@@ -115,7 +115,7 @@ pub unsafe fn register_schema(domain: &'static str, given: &SchemaAttributes) ->
 }
 
 /// Returns its id. Only its size is kept, which tells where the entry after one of this type begins.
-pub fn register_enum(domain: &'static str, given: &EnumAttributes) -> Result<u64, Refusal> {
+pub fn register_enum(domain: &'static str, given: &EnumAttributes) -> Result<u64, RegistrationError> {
     use enum_attr_field::*;
     let has = |field| given.field_mask & field != 0;
     let layout = (has(SIZE) && given.size_of_enum != 0).then(|| Layout::of_number(given.size_of_enum));
@@ -127,11 +127,11 @@ fn register(
     chosen_id: Option<u64>,
     layout: Option<Layout>,
     entries: Box<[Entry]>,
-) -> Result<u64, Refusal> {
+) -> Result<u64, RegistrationError> {
     let id = match chosen_id {
         None | Some(0) => NEXT_ID.fetch_add(1, Relaxed),
         Some(id @ PAYLOAD_SCHEMA_ID_STATIC_START..PAYLOAD_SCHEMA_ID_DYNAMIC_START) => id,
-        Some(_) => return Err(Refusal::Invalid),
+        Some(_) => return Err(RegistrationError::Invalid),
     };
     if let Some(earlier) = find(domain, id) {
         // Two copies of one library register the same things.
@@ -139,16 +139,16 @@ fn register(
             return Ok(id);
         }
         earlier.is_disputed.store(true, Relaxed);
-        return Err(Refusal::Invalid);
+        return Err(RegistrationError::Invalid);
     }
     let bytes = size_of::<Schema>() + size_of_val(&*entries);
     if USED_BYTES.fetch_add(bytes, Relaxed) + bytes > CAPACITY_BYTES {
         USED_BYTES.fetch_sub(bytes, Relaxed);
-        return Err(Refusal::NoRoom);
+        return Err(RegistrationError::NoRoom);
     }
     ANY_HAS_MESSAGE.fetch_or(!entries.is_empty(), Relaxed);
     let schema = Box::leak(Box::new(Schema { domain, id, layout, entries, is_disputed: AtomicBool::new(false) }));
-    if SCHEMAS.insert(id, schema) { Ok(id) } else { Err(Refusal::NoRoom) }
+    if SCHEMAS.insert(id, schema) { Ok(id) } else { Err(RegistrationError::NoRoom) }
 }
 
 /// By the domain's name, since a forked child that creates the domain again gets another handle.

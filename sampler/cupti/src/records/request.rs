@@ -1,0 +1,26 @@
+//! What a recording asks CUPTI for.
+
+use crate::calls::Calls;
+use crate::library::Cupti;
+
+/// All that the module of an activity needs to decide which of its kinds to turn on.
+pub(crate) struct Request<'a> {
+    pub cupti: &'a Cupti,
+    pub calls: &'a Calls,
+    /// Says by its name whether a function's calls are to be recorded.
+    pub is_call_wanted: fn(&str) -> bool,
+    /// Whether the calls of CUDA's runtime are recorded as well as the driver's.
+    pub records_runtime: bool,
+    /// Whether a run of a graph is to be one record, in place of its nodes.
+    pub whole_graphs: bool,
+}
+
+impl Request<'_> {
+    /// Turns these kinds on where CUPTI agrees. A kind that some release refuses must not cost the
+    /// others.
+    pub fn try_enable(&self, kinds: &[u32]) {
+        for &kind in kinds {
+            let _ = self.cupti.enable(kind);
+        }
+    }
+}

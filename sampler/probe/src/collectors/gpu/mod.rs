@@ -1,0 +1,196 @@
+//! Collects CUPTI's activity records, and marks the time in which the GPU cannot be traced.
+//!
+//! ```text
+//! CUPTI ─ translator ─ records/* ─ sink: checks times ─ output ─ outbox
+//! ```
+
+mod heartbeat;
+mod launch_order;
+mod leak;
+mod output;
+mod records;
+mod session;
+mod setup;
+mod sink;
+mod stalls;
+mod translator;
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use cupti::Tracing;
+use cupti::clock::monotonic_ns;
+use cupti::driver::Driver;
+use wire::ThreadId;
+use wire::codes::{HoleCause, Level};
+use wire::probe::CudaStarted;
+
+use self::session::{Session, TakenOver};
+pub use self::setup::GpuSettings;
+use self::setup::Setup;
+use self::translator::Translator;
+use super::collector::{Collector, Ending};
+use super::counters::CounterCollector;
+use super::threads::ThreadCollector;
+use crate::outbox::Outbox;
+use crate::process::Process;
+use crate::system::lock;
+
+const TAKEN_OVER: &str = "a profiler inside the program, such as torch.profiler, took CUPTI over, \
+    so its kernels are missing from here on. Turn that profiler off to record them; ranges and \
+    sensors go on";
+
+const CUDA_BEFORE_SAMPLER: &str = "it started CUDA while the sampler was stopped or busy, so its \
+    kernels are missing until the sampler answered";
+
+pub struct GpuCollector {
+    outbox: &'static Outbox,
+    counters: &'static CounterCollector,
+    translator: &'static Translator,
+    setup: Setup,
+    /// Taken before the translator's lock, and never by a callback of CUPTI.
+    state: Mutex<GpuState>,
+}
+
+#[derive(Default)]
+enum GpuState {
+    /// CUDA has not started, so there can be no GPU work to miss.
+    #[default]
+    NotStarted,
+    Traced(Session),
+    /// GPU work goes unseen from this time, which no hole covers yet.
+    Untraced {
+        since_ns: u64,
+    },
+}
+
+impl GpuCollector {
+    pub fn new(
+        outbox: &'static Outbox,
+        process: &'static Process,
+        counters: &'static CounterCollector,
+        threads: &'static ThreadCollector,
+    ) -> Self {
+        let translator: &Translator = Box::leak(Box::new(Translator::new(outbox, process, counters, threads)));
+        GpuCollector { outbox, counters, translator, setup: Setup::new(outbox, translator), state: Mutex::default() }
+    }
+
+    /// Names the thread that flushes, whose calls and stalls are not the program's.
+    pub fn set_control_thread(&self, thread: ThreadId) {
+        self.translator.lock().recording.control_thread = thread;
+    }
+
+    /// CUPTI, if it is delivering to this recording.
+    pub fn tracing(&self) -> Option<&'static Tracing> {
+        match &*lock(&self.state) {
+            GpuState::Traced(session) => Some(session.tracing),
+            GpuState::NotStarted | GpuState::Untraced { .. } => None,
+        }
+    }
+
+    /// Tells the sampler that CUDA has run `since_ns`, and from when its work is seen. Call it once
+    /// all that uses CUPTI has started, since work that runs meanwhile may lose its times.
+    pub fn announce_start(&self, since_ns: u64, is_late: bool) {
+        let traced_ns = if is_late { monotonic_ns() } else { since_ns };
+        let mut cupti = String::new();
+        if let GpuState::Traced(session) = &mut *lock(&self.state) {
+            let library = &session.tracing.cupti;
+            cupti = format!("{} {}", library.release, library.path.display());
+            if is_late {
+                session.joined_ns = Some(traced_ns);
+            }
+        }
+        self.outbox.send_always(&CudaStarted { since_ns, traced_ns, cupti });
+    }
+
+    /// Tells a sampler that has not answered yet that CUDA has started without it.
+    pub fn warn_of_early_start(&self, since_ns: u64) {
+        self.announce_untraced(since_ns);
+        self.outbox.note(Level::WARNING, CUDA_BEFORE_SAMPLER);
+    }
+
+    /// Marks all GPU work `since_ns` as unseen, in a recording that ends before this has started.
+    pub fn mark_never_traced(&self, since_ns: u64) {
+        self.announce_untraced(since_ns);
+        *lock(&self.state) = GpuState::Untraced { since_ns };
+    }
+
+    fn announce_untraced(&self, since_ns: u64) {
+        self.outbox.send_always(&CudaStarted { since_ns, traced_ns: since_ns, cupti: String::new() });
+    }
+
+    fn flush_state(&self, state: &mut GpuState, now: u64) -> u64 {
+        match state {
+            GpuState::NotStarted => now,
+            GpuState::Untraced { since_ns } => {
+                // Nothing is on its way, so nobody should wait for it.
+                self.outbox.mark_hole(*since_ns..now, HoleCause::NOT_RECORDED, 0);
+                *since_ns = now;
+                now
+            }
+            GpuState::Traced(session) => match session.flush(now) {
+                Ok(()) => session.complete_ns,
+                Err(TakenOver) => {
+                    self.yield_cupti(session.tracing, session.complete_ns..now);
+                    *state = GpuState::Untraced { since_ns: now };
+                    now
+                }
+            },
+        }
+    }
+
+    /// Leaves CUPTI to the profiler that has taken it over. It is not touched from here on, as
+    /// flushing or disabling would disturb that profiler.
+    fn yield_cupti(&self, tracing: &Tracing, unseen: Range<u64>) {
+        self.outbox.note(Level::WARNING, TAKEN_OVER);
+        self.counters.stop(unseen.end, Ending::Stop);
+        tracing.buffers().write_off(monotonic_ns());
+        self.outbox.mark_hole(unseen, HoleCause::NOT_RECORDED, 0);
+    }
+}
+
+impl Collector for GpuCollector {
+    type Settings = GpuSettings;
+
+    fn start(&'static self, settings: GpuSettings) {
+        let now = monotonic_ns();
+        let mut state = lock(&self.state);
+        *state = GpuState::Untraced { since_ns: now };
+        if settings.is_off {
+            return;
+        }
+
+        let driver = Driver::loaded();
+        match self.setup.start_tracing(&settings, driver) {
+            Ok(tracing) => *state = GpuState::Traced(Session::new(self.outbox, self.translator, tracing, driver, now)),
+            Err(reason) => self.outbox.note(Level::WARNING, &format!("its kernels cannot be recorded: {reason}")),
+        }
+    }
+
+    fn flush(&self, now: u64) -> u64 {
+        self.flush_state(&mut lock(&self.state), now)
+    }
+
+    /// Also takes what it can of the buffers that have unfinished records.
+    fn stop(&self, now: u64, ending: Ending) -> u64 {
+        let mut state = lock(&self.state);
+        if ending == Ending::Stop {
+            self.translator.lock().recording.end_at(now);
+        }
+        let complete_ns = self.flush_state(&mut state, now);
+
+        if let GpuState::Traced(session) = std::mem::take(&mut *state) {
+            let outcome = match ending {
+                Ending::Exit => session.end_with_process(now),
+                Ending::Stop => session.leave(now),
+            };
+            if outcome.is_err() {
+                // At an exit the counters must not be given back, as `yield_cupti` would do.
+                self.counters.stop(now, ending);
+                self.yield_cupti(session.tracing, complete_ns..now);
+            }
+        }
+        self.translator.lock().recording.sleep();
+        now
+    }
+}

@@ -1,0 +1,142 @@
+//! Chooses a CUPTI for the first recording, and turns it on for each.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use cupti::clock::monotonic_ns;
+use cupti::driver::Driver;
+use cupti::search::Places;
+use cupti::{Cupti, Needs, Tracing};
+use wire::codes::Level;
+use wire::probe::Start;
+
+use super::heartbeat::HEARTBEAT_CALL;
+use super::records;
+use super::translator::Translator;
+use crate::outbox::Outbox;
+
+const TOO_LATE_FOR_WHOLE_GRAPHS: &str = "--graphs whole is ignored, because CUDA had started \
+    before this recording and CUPTI would crash on a graph from then. Start the sampler before the \
+    program";
+
+const LACKS_CRASH_FIXES: &str = "its CUPTI is that of CUDA 13.0 before Update 1, which can crash \
+    in a flush. The probe avoids its other known crash, in programs with graphs";
+
+const FORKED_AFTER_CUDA: &str = "it was forked after CUDA had started. Start workers with spawn or exec";
+
+/// How the GPU is to be traced in one recording.
+pub struct GpuSettings {
+    /// Whether the sampler wants no CUPTI at all.
+    pub(super) is_off: bool,
+    /// The library or folder that the user chose.
+    chosen_cupti: Option<PathBuf>,
+    places: Places,
+    compute_capabilities: Vec<[u32; 2]>,
+    whole_graphs: bool,
+    /// Whether CUDA was running before the recording.
+    is_late: bool,
+}
+
+impl GpuSettings {
+    pub fn new(start: &Start, places: Places, is_late: bool) -> Self {
+        let chosen_cupti = if start.cupti.is_empty() { None } else { Some(PathBuf::from(&start.cupti)) };
+        GpuSettings {
+            is_off: start.no_cupti,
+            chosen_cupti,
+            places,
+            compute_capabilities: start.compute_capabilities.clone(),
+            whole_graphs: start.whole_graphs,
+            is_late,
+        }
+    }
+}
+
+/// Keeps the one CUPTI of this process from one recording to the next.
+pub struct Setup {
+    outbox: &'static Outbox,
+    translator: &'static Translator,
+    tracing: OnceLock<&'static Tracing>,
+    /// Whether this process has loaded a CUPTI itself, as opposed to inheriting one in a fork.
+    has_tried_cupti: AtomicBool,
+}
+
+impl Setup {
+    pub fn new(outbox: &'static Outbox, translator: &'static Translator) -> Self {
+        Setup { outbox, translator, tracing: OnceLock::new(), has_tried_cupti: AtomicBool::new(false) }
+    }
+
+    /// Has CUPTI deliver to the translator, or says why it cannot.
+    pub fn start_tracing(&self, settings: &GpuSettings, driver: Option<Driver>) -> Result<&'static Tracing, String> {
+        if settings.whole_graphs && settings.is_late {
+            self.outbox.note(Level::WARNING, TOO_LATE_FOR_WHOLE_GRAPHS);
+        }
+        let tracing = match self.tracing.get() {
+            Some(&tracing) => {
+                self.turn_on(tracing, settings, driver).map_err(|error| error.to_string())?;
+                tracing
+            }
+            None => self.install(settings, driver)?,
+        };
+        if tracing.cupti.lacks_crash_fixes() {
+            let upgrade = cupti::upgrade_advice(settings.places.is_jetson);
+            self.outbox.note(Level::INFO, &format!("{LACKS_CRASH_FIXES}. For a service, {upgrade}"));
+        }
+        Ok(tracing)
+    }
+
+    /// Loads the best CUPTI that starts.
+    fn install(&self, settings: &GpuSettings, driver: Option<Driver>) -> Result<&'static Tracing, String> {
+        if Tracing::installed().is_some() && !self.has_tried_cupti.load(Relaxed) {
+            return Err(FORKED_AFTER_CUDA.to_owned());
+        }
+        self.has_tried_cupti.store(true, Relaxed);
+
+        let needs = Needs {
+            compute_capabilities: settings.compute_capabilities.clone(),
+            driver: driver.and_then(Driver::release),
+        };
+        let chosen = settings.chosen_cupti.as_deref();
+        let started = Cupti::start_best(chosen, &settings.places, &needs, |cupti| {
+            // A recent driver reports the runtime's calls into it only to a recent CUPTI that was
+            // there when CUDA started.
+            let has_recent_driver = needs.driver.is_some_and(|driver| driver.0 >= 12);
+            let is_blind = has_recent_driver && (settings.is_late || cupti.release.0 < 12);
+            Tracing::install(cupti, is_blind, self.translator, |tracing| self.turn_on(tracing, settings, driver))
+        });
+        let tracing = started.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
+
+        if chosen.is_some_and(|chosen| !tracing.cupti.path.starts_with(chosen)) {
+            let path = tracing.cupti.path.display();
+            self.outbox
+                .note(Level::INFO, &format!("it had already loaded {path}, so that is used in place of --cupti"));
+        }
+        if settings.is_late {
+            tracing.describe_existing_devices();
+        }
+        Ok(self.tracing.get_or_init(|| tracing))
+    }
+
+    fn turn_on(&self, tracing: &Tracing, settings: &GpuSettings, driver: Option<Driver>) -> Result<(), cupti::Error> {
+        match tracing.check_alone() {
+            // Some builds of PyTorch subscribe whether or not they will ever profile.
+            Err(error) if error.code == cupti::Error::MULTIPLE_SUBSCRIBERS && has_pytorch() => {}
+            alone => alone?,
+        }
+        let is_still_ours = tracing.has_started() && tracing.delivers_here(driver);
+        self.translator.begin_recording(monotonic_ns());
+        if is_still_ours {
+            tracing.resume();
+            return Ok(());
+        }
+        tracing.start(is_call_wanted, settings.whole_graphs && !settings.is_late)
+    }
+}
+
+fn is_call_wanted(name: &str) -> bool {
+    name == HEARTBEAT_CALL || records::is_recorded_call(name)
+}
+
+fn has_pytorch() -> bool {
+    cupti::loaded_libraries().iter().any(|path| path.ends_with("libtorch_cpu.so"))
+}

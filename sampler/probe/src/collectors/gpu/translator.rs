@@ -1,0 +1,117 @@
+//! Receives CUPTI's buffers, and turns each into one message.
+
+use std::sync::{Mutex, MutexGuard};
+
+use cupti::clock::monotonic_ns;
+use cupti::records::Records;
+use cupti::{Receiver, Tracing};
+use wire::codes::Level;
+
+use super::output::Output;
+use super::records::RecordTranslators;
+use super::sink::{Recording, Sink, Surroundings};
+use crate::collectors::counters::CounterCollector;
+use crate::collectors::threads::ThreadCollector;
+use crate::outbox::Outbox;
+use crate::process::Process;
+use crate::system::lock;
+
+pub struct Translator {
+    outbox: &'static Outbox,
+    process: &'static Process,
+    counters: &'static CounterCollector,
+    threads: &'static ThreadCollector,
+    state: Mutex<TranslatorState>,
+}
+
+#[derive(Default)]
+pub struct TranslatorState {
+    pub recording: Recording,
+    translators: RecordTranslators,
+    output: Output,
+    /// When a step of the wall clock was last noticed.
+    clock_stepped_ns: Option<u64>,
+    /// Whether that step still lacks its hole.
+    is_clock_step_unmarked: bool,
+}
+
+impl Translator {
+    pub fn new(
+        outbox: &'static Outbox,
+        process: &'static Process,
+        counters: &'static CounterCollector,
+        threads: &'static ThreadCollector,
+    ) -> Self {
+        Translator { outbox, process, counters, threads, state: Mutex::default() }
+    }
+
+    /// Locks the state. Never call CUPTI meanwhile, since it may deliver on the calling thread.
+    pub fn lock(&self) -> MutexGuard<'_, TranslatorState> {
+        lock(&self.state)
+    }
+
+    pub fn begin_recording(&self, now: u64) {
+        let mut state = self.lock();
+        state.output.forget_definitions();
+        state.translators.begin_recording(self.outbox);
+        state.recording.begin(now);
+    }
+
+    fn translate(&self, tracing: &Tracing, records: Records<'_>) {
+        let state = &mut *self.lock();
+        if state.recording.is_asleep() {
+            return;
+        }
+        let spans_clock_step = state.spans_clock_step(tracing, &records);
+        state.output.begin_buffer(self.outbox);
+        state.translators.begin_buffer();
+
+        let surroundings =
+            Surroundings { tracing, outbox: self.outbox, counters: self.counters, threads: self.threads };
+        let mut sink = Sink::new(surroundings, &mut state.recording, &mut state.output, spans_clock_step);
+        for record in records {
+            state.translators.translate(record, &mut sink);
+        }
+        sink.finish();
+        state.output.send(self.outbox);
+
+        if let Some(text) = state.recording.leak.take_warning(tracing.cupti.release) {
+            self.outbox.note(Level::INFO, &text);
+        }
+    }
+}
+
+impl Receiver for Translator {
+    fn receive(&self, records: Records<'_>) {
+        if let Some(tracing) = Tracing::installed()
+            && !self.process.has_forked()
+            && self.outbox.is_open()
+        {
+            self.translate(tracing, records);
+        }
+    }
+}
+
+impl TranslatorState {
+    /// Whether the clock of the records has been stepped since the last call.
+    pub fn take_clock_step(&mut self, tracing: &Tracing) -> bool {
+        self.notice_clock_step(tracing);
+        std::mem::take(&mut self.is_clock_step_unmarked)
+    }
+
+    /// This moves the clock's offset, so it must never run in the middle of a buffer.
+    fn notice_clock_step(&mut self, tracing: &Tracing) {
+        if tracing.clock_was_stepped() {
+            self.clock_stepped_ns = Some(monotonic_ns());
+            self.is_clock_step_unmarked = true;
+        }
+    }
+
+    /// Whether CUPTI had this buffer during a step of the clock. It then holds times from both
+    /// sides of the step, and nothing tells them apart.
+    fn spans_clock_step(&mut self, tracing: &Tracing, records: &Records<'_>) -> bool {
+        self.notice_clock_step(tracing);
+        let Some(stepped_ns) = self.clock_stepped_ns else { return false };
+        tracing.buffers().lent_ns(records).is_none_or(|lent_ns| lent_ns <= stepped_ns)
+    }
+}
