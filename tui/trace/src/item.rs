@@ -1,19 +1,18 @@
 //! Events with their names resolved.
 
+use std::cmp::{Ordering, Reverse};
 use std::sync::Arc;
 
-use wire::codes::{CallClass, Direction, Memory, Route};
 use wire::measure::Span;
-use wire::{DeviceId, ProcessId, StreamId, ThreadId};
-use wire::{Event, Kind, Label};
+use wire::{DeviceId, Event, Kind, Label, ProcessId, StreamId, ThreadId};
 
-use crate::NameId;
+use crate::ids::{NameId, ThreadKey};
 
 /// An event of any kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
     pub process: ProcessId,
-    /// As it was recorded, except that the `op` of a kernel is the number that
+    /// The event as it was recorded, except that the `op` of a kernel is the number that
     /// [`View::shape`](crate::View::shape) takes.
     pub event: Event,
     pub name: NameId,
@@ -22,18 +21,25 @@ pub struct Item {
 }
 
 impl Item {
+    /// The time from the event's start to its end.
     pub fn span(&self) -> Span {
         Span::new(self.event.start, self.event.end)
     }
 
+    /// Whether the event is a range, ended or not.
     pub fn is_range(&self) -> bool {
         matches!(self.event.kind, Kind::Range | Kind::OpenRange)
     }
 
-    /// An order in which no two different events tie.
+    /// A sort key by start, in which no two different events tie.
     pub fn order(&self) -> impl Ord + Copy + use<> {
         let Event { start, end, kind, lane, correlation, device, value, .. } = self.event;
-        (start, std::cmp::Reverse(end), kind, self.process, device, lane, correlation, value, self.name)
+        (start, Reverse(end), kind, self.process, device, lane, correlation, value, self.name)
+    }
+
+    /// The event's thread, for a kind whose lane is one.
+    pub(crate) fn thread(&self) -> ThreadKey {
+        ThreadKey { process: self.process, thread: self.event.thread() }
     }
 }
 
@@ -44,7 +50,9 @@ pub struct Launch {
     pub thread: ThreadId,
 }
 
-/// A kernel, copy, memset or graph, in the form that the inner loops want.
+/// A kernel, copy, memset or graph, in the compact form that the inner loops use.
+///
+/// The type is here and not in its track because the store keeps one for each block and device.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Work {
     pub span: Span,
@@ -58,89 +66,78 @@ pub(crate) struct Work {
     pub process: ProcessId,
     pub device: DeviceId,
     pub kind: Kind,
-    launched: bool,
+    has_launch: bool,
+    /// Whether the work is a collective kernel.
     pub communicates: bool,
-    /// Its stream had just been told to wait for something outside the GPU.
+    /// Whether the work's stream had just been told to wait for something outside the GPU.
     pub is_held_back: bool,
 }
 
 impl Work {
+    /// Work whose launch call is not known yet.
     #[inline]
     pub fn new(process: ProcessId, event: &Event, name: NameId, communicates: bool) -> Self {
-        let &Event { start, end, value, op, lane, correlation, device, kind, .. } = event;
         Work {
-            span: Span::new(start, end),
+            span: Span::new(event.start, event.end),
             launch_span: Span::default(),
-            value,
-            op,
+            value: event.value,
+            op: event.op,
             name,
-            stream: StreamId(lane),
-            correlation,
+            stream: event.stream(),
+            correlation: event.correlation,
             launch_thread: ThreadId(0),
             process,
-            device,
-            kind,
-            launched: false,
+            device: event.device,
+            kind: event.kind,
+            has_launch: false,
             communicates,
             is_held_back: false,
         }
     }
 
+    /// The call that launched the work, if it has been found.
     #[inline]
     pub fn launch(&self) -> Option<Launch> {
-        self.launched.then_some(Launch { span: self.launch_span, thread: self.launch_thread })
+        if self.has_launch { Some(Launch { span: self.launch_span, thread: self.launch_thread }) } else { None }
     }
 
     #[inline]
     pub fn set_launch(&mut self, launch: Launch) {
-        (self.launched, self.launch_span, self.launch_thread) = (true, launch.span, launch.thread);
+        self.has_launch = true;
+        self.launch_span = launch.span;
+        self.launch_thread = launch.thread;
     }
 
-    /// Whether `call` launched this as a copy that it then had to wait for.
+    /// Whether the work runs code, which a copy or a memset does not.
     #[inline]
-    pub fn holds_up(&self, call: &Call) -> bool {
-        let route = Route::from_op(self.op);
-        let involves_host = !matches!(route.direction, Direction::DEVICE_TO_DEVICE | Direction::PEER_TO_PEER);
-        self.kind == Kind::Copy
-            && self.is_launched_by(call)
-            && (call.blocks && involves_host || route.destination == Memory::PAGEABLE)
+    pub fn is_kernel_or_graph(&self) -> bool {
+        matches!(self.kind, Kind::Kernel | Kind::Graph)
+    }
+
+    /// Orders work by start. Of work that starts together, the first is the one that ends the gap.
+    #[inline]
+    pub fn order(&self, other: &Work) -> Ordering {
+        self.span.start.cmp(&other.span.start).then_with(|| self.tie_breaker().cmp(&other.tie_breaker()))
     }
 
     #[inline]
-    pub fn is_launched_by(&self, call: &Call) -> bool {
-        self.launched && (self.correlation, self.launch_span) == (call.correlation, call.span)
+    fn tie_breaker(&self) -> impl Ord + use<> {
+        (self.span.end, self.process, self.stream, self.correlation)
     }
 
-    /// Of work that starts together, the first in this order is the one that ends the gap.
-    #[inline]
-    pub fn order(&self, other: &Work) -> std::cmp::Ordering {
-        let rest = |work: &Work| (work.span.end, work.process, work.stream, work.correlation);
-        self.span.start.cmp(&other.span.start).then_with(|| rest(self).cmp(&rest(other)))
-    }
-
+    /// The work as an event of any kind.
     pub fn item(&self) -> Item {
-        let &Work { span: Span { start, end }, value, op, name, stream, correlation, process, device, kind, .. } = self;
-        let event = Event { start, end, value, op, lane: stream.0, correlation, device, kind, overrides: 0 };
-        Item { process, event, name, label: None }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Call {
-    pub span: Span,
-    pub name: NameId,
-    pub correlation: u32,
-    pub status: i32,
-    pub class: CallClass,
-    /// A copying call that is not `Async`.
-    pub blocks: bool,
-}
-
-impl Call {
-    pub fn item(&self, process: ProcessId, thread: ThreadId) -> Item {
-        let &Call { span: Span { start, end }, name, correlation, status, .. } = self;
-        let (kind, value) = (Kind::Call, status.into());
-        let event = Event { start, end, value, lane: thread.0, correlation, kind, ..Event::default() };
-        Item { process, event, name, label: None }
+        let event = Event {
+            start: self.span.start,
+            end: self.span.end,
+            value: self.value,
+            op: self.op,
+            lane: self.stream.0,
+            correlation: self.correlation,
+            device: self.device,
+            kind: self.kind,
+            overrides: 0,
+        };
+        Item { process: self.process, event, name: self.name, label: None }
     }
 }

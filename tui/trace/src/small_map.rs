@@ -1,50 +1,64 @@
 //! A map from a process's thread or stream, for the loops that every event goes through.
 
 use rustc_hash::FxHashMap;
-use wire::ProcessId;
-
-type Key = (ProcessId, u32);
+use wire::{ProcessId, StreamId, ThreadId};
 
 const SLOTS: usize = 256;
 
-/// Overlapping streams take turns at random, so a branch on "the same as last time" is mispredicted for most events.
-/// Here nearly every key is found in the first place looked at.
-pub(crate) struct SmallMap<V> {
-    slots: Box<[Option<(Key, V)>; SLOTS]>,
-    displaced: FxHashMap<Key, V>,
+/// A thread or a stream of a process.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct LaneKey {
+    process: ProcessId,
+    lane: u32,
 }
 
-impl<V: Copy> Default for SmallMap<V> {
+impl LaneKey {
+    #[inline]
+    pub fn thread(process: ProcessId, thread: ThreadId) -> Self {
+        LaneKey { process, lane: thread.0 }
+    }
+
+    #[inline]
+    pub fn stream(process: ProcessId, stream: StreamId) -> Self {
+        LaneKey { process, lane: stream.0 }
+    }
+
+    /// A process's threads, and its streams, have numbers that lie close together, so they seldom
+    /// share a slot.
+    #[inline]
+    fn slot(self) -> usize {
+        self.lane.wrapping_add(self.process.0.wrapping_mul(37)) as usize % SLOTS
+    }
+}
+
+/// A direct-mapped table from lanes to indices, with a hash map for the keys that collide.
+///
+/// Overlapping streams take turns at random, so a branch on "the same as last time" is mispredicted
+/// for most events. Here nearly every key is found in the first place looked at.
+pub(crate) struct SmallMap {
+    slots: Box<[Option<(LaneKey, usize)>; SLOTS]>,
+    displaced: FxHashMap<LaneKey, usize>,
+}
+
+impl Default for SmallMap {
     fn default() -> Self {
         SmallMap { slots: Box::new([None; SLOTS]), displaced: FxHashMap::default() }
     }
 }
 
-/// A process's threads, and its streams, have numbers that lie close together.
-#[inline]
-fn slot_of((process, lane): Key) -> usize {
-    lane.wrapping_add(process.0.wrapping_mul(37)) as usize % SLOTS
-}
-
-impl<V: Copy> SmallMap<V> {
+impl SmallMap {
     #[inline]
-    pub fn get(&self, key: Key) -> Option<V> {
-        match self.slots[slot_of(key)] {
-            Some((known, value)) if known == key => Some(value),
+    pub fn get(&self, key: LaneKey) -> Option<usize> {
+        match self.slots[key.slot()] {
+            Some((known, index)) if known == key => Some(index),
             _ => self.displaced.get(&key).copied(),
         }
     }
 
-    pub fn insert(&mut self, key: Key, value: V) {
-        self.displaced.extend(self.slots[slot_of(key)].replace((key, value)));
-    }
-}
-
-impl<V: Copy> FromIterator<(Key, V)> for SmallMap<V> {
-    fn from_iter<I: IntoIterator<Item = (Key, V)>>(entries: I) -> Self {
-        let mut map = SmallMap::default();
-        entries.into_iter().for_each(|(key, value)| map.insert(key, value));
-        map
+    pub fn insert(&mut self, key: LaneKey, index: usize) {
+        if let Some((old_key, old_index)) = self.slots[key.slot()].replace((key, index)) {
+            self.displaced.insert(old_key, old_index);
+        }
     }
 }
 
@@ -52,11 +66,17 @@ impl<V: Copy> FromIterator<(Key, V)> for SmallMap<V> {
 mod tests {
     use super::*;
 
+    fn key(index: usize) -> LaneKey {
+        LaneKey::thread(ProcessId(index as u32 / 1000), ThreadId(index as u32 % 1000))
+    }
+
     #[test]
     fn keys_that_share_a_slot_are_all_kept() {
-        let keys = || (0..4).flat_map(|process| (0..1000).map(move |lane| (ProcessId(process), lane)));
-        let map: SmallMap<usize> = keys().zip(0..).collect();
-        assert!(keys().zip(0..).all(|(key, value)| map.get(key) == Some(value)));
-        assert_eq!(map.get((ProcessId(4), 0)), None);
+        let mut map = SmallMap::default();
+        for index in 0..4000 {
+            map.insert(key(index), index);
+        }
+        assert!((0..4000).all(|index| map.get(key(index)) == Some(index)));
+        assert_eq!(map.get(key(4000)), None);
     }
 }

@@ -1,26 +1,59 @@
-//! A trace at one moment of its loading.
+//! The questions that a trace answers. Each is passed to the part of the crate that knows how.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use wire::DeviceId;
-use wire::codes::HoleCause;
+use parking_lot::Mutex;
 use wire::measure::Span;
-use wire::record::{Hole, Shape};
+use wire::record::{Hole, Outline, Shape, Subject};
+use wire::{DefinitionId, DeviceId, Event, Kind, ProcessId};
 
-use crate::blocks::{Digest, Entry};
-use crate::cache::Basis;
-use crate::chunk::{Chunk, Fault};
-use crate::plan::Plan;
-use crate::slice::Slice;
-use crate::state::State;
-use crate::{Facts, Health, Names, Shared, lock};
+use crate::estimate::{self, Estimates};
+use crate::find::cut::{self, Context};
+use crate::find::samples::{self, CpuWait};
+use crate::find::select::{self, Direction, Finder, Selectable};
+use crate::ids::{NameId, ThreadKey};
+use crate::item::Item;
+use crate::job::Job;
+use crate::lane::Lane;
+use crate::picture::cells::{Picture, PictureRequest};
+use crate::picture::tile::{TileCache, Tiles};
+use crate::reader::step_starts::StepSource;
+use crate::reader::{BlockCache, Reader};
+use crate::slice::{self, Slice, SliceCache, Slices};
+use crate::steps::gpu::GpuSteps;
+use crate::steps::{self, Steps};
+use crate::store::Store;
+use crate::store::facts::{Facts, Health, Window};
+use crate::store::names::Names;
+use crate::store::state::State;
+use crate::sums::level::Level;
+use crate::totals::sections::{GAPS_KEPT, SectionCache, Sections};
+use crate::totals::window::Totals;
+use crate::tracks::sensors::Series;
+use crate::{picture, totals};
 
-/// The cause of a hole whose block is sound, but which this reader cannot take in. [`Health`] says why.
-pub const UNREAD: HoleCause = HoleCause(0);
+/// A trace's store, and all that has been computed from it.
+pub(crate) struct Shared {
+    pub store: Store,
+    pub blocks: BlockCache,
+    pub slices: SliceCache,
+    pub tiles: Mutex<TileCache>,
+    sections: SectionCache,
+}
 
-/// The producers that write 0 for a correlation id that their input lacks.
-const IMPORTERS: [&str; 2] = ["Nsight Systems", "PyTorch profiler"];
+impl Shared {
+    /// A store of which nothing has been computed yet.
+    pub fn new(store: Store) -> Self {
+        Shared {
+            store,
+            blocks: BlockCache::new(),
+            slices: SliceCache::new(),
+            tiles: Mutex::default(),
+            sections: SectionCache::default(),
+        }
+    }
+}
 
 /// How far the unpacking of a trace's blocks has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,21 +62,48 @@ pub struct BlockCounts {
     pub total: usize,
 }
 
-/// Answers questions. It is cheap to copy, and all views of a trace share what any of them has worked out.
+/// A trace at one moment of its loading. A view is cheap to copy, and all views of a trace share what
+/// any of them has computed.
 #[derive(Clone)]
 pub struct View {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) state: Arc<State>,
+    shared: Arc<Shared>,
+    state: Arc<State>,
 }
 
 impl View {
-    pub(crate) fn new(shared: Arc<Shared>, state: Arc<State>) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        let state = shared.store.state();
         View { shared, state }
     }
 
-    /// Rises whenever the trace takes in bytes.
+    fn reader(&self) -> Reader<'_> {
+        Reader { store: &self.shared.store, state: &self.state, cache: &self.shared.blocks }
+    }
+
+    fn tiles(&self) -> Tiles<'_> {
+        let slices = Slices { reader: self.reader(), cache: &self.shared.slices };
+        Tiles { slices, cache: &self.shared.tiles }
+    }
+
+    fn sections(&self) -> Sections<'_> {
+        Sections { tiles: self.tiles(), cache: &self.shared.sections }
+    }
+
+    fn finder(&self) -> Finder<'_> {
+        Finder { tiles: self.tiles() }
+    }
+}
+
+/// The stream, and what is missing from it.
+impl View {
+    /// A number that rises whenever the trace takes in bytes.
     pub fn revision(&self) -> u64 {
         self.state.revision
+    }
+
+    /// The id of the recording, once a frame has arrived.
+    pub fn recording(&self) -> Option<u32> {
+        self.state.recording
     }
 
     /// Whether a frame has arrived.
@@ -56,6 +116,12 @@ impl View {
         self.state.finished
     }
 
+    /// Whether the start of a live stream has been dropped to make room.
+    pub fn has_forgotten(&self) -> bool {
+        self.state.has_forgotten
+    }
+
+    /// What the trace's records say.
     pub fn facts(&self) -> &Facts {
         &self.state.facts
     }
@@ -65,164 +131,265 @@ impl View {
         &self.state.output
     }
 
+    /// What was wrong with the bytes, as far as they have been read.
     pub fn health(&self) -> Health {
-        let mut health = self.state.health;
-        for fault in lock(&self.shared.faults).values() {
-            *match fault {
-                Fault::Damaged => &mut health.damaged_frames,
-                Fault::NewerCodec => &mut health.newer_blocks,
-                Fault::Crowded => &mut health.crowded_blocks,
-            } += 1;
-        }
-        health
+        self.shared.store.health(&self.state)
     }
 
-    /// Frames whose numbers were passed over, damaged ones included.
+    /// How many frames' numbers were skipped, damaged frames included.
     pub fn missing_frames(&self) -> u64 {
         self.state.coverage.missing_frames()
     }
 
-    /// From where the stream begins to the latest time that it mentions.
+    /// The time from where the stream begins to the latest that it mentions.
     pub fn span(&self) -> Span {
-        let begin = self.state.coverage.begin_ns();
-        Span::new(begin, self.state.end_ns.min(self.facts().cut.to_ns.unwrap_or(u64::MAX)).max(begin))
+        self.state.span()
     }
 
-    /// From the start of the first GPU work to the end of the last.
+    /// The time from the start of the first GPU work to the end of the last.
     pub fn gpu_span(&self) -> Option<Span> {
-        let spans = self.state.blocks.within(Span::ALL).filter_map(Entry::gpu_span);
-        spans.reduce(Span::hull).map(|span| Span::new(span.start, span.end - 1))
+        self.state.gpu_span()
     }
 
-    pub fn names(&self) -> Arc<Names> {
-        lock(&self.shared.names).table()
+    /// `window`, narrowed to the one that this trace was cut to.
+    pub fn within_cut(&self, window: Window) -> Window {
+        self.facts().within_cut(window)
     }
 
-    /// The launch shape that a kernel's `op` stands for. Equal shapes of one kernel have the same `op`.
-    pub fn shape(&self, op: u32) -> Option<Shape> {
-        lock(&self.shared.names).definitions.shape(op)
-    }
-
-    /// How many of the stream's names and launch shapes are kept.
-    pub fn definition_count(&self) -> usize {
-        lock(&self.shared.names).definitions.len()
-    }
-
-    /// Whether the numbers of names and shapes mean the same in both views. They start again whenever the trace
-    /// forgets its oldest part.
-    pub fn shares_names_with(&self, other: &View) -> bool {
-        Arc::ptr_eq(&self.shared, &other.shared)
-    }
-
-    /// Every span that lacks events, in order. While the trace is unfinished, a `TAIL` at its end is only pending.
+    /// Every span that lacks events, in order. While the trace is unfinished, a `TAIL` at its end is
+    /// only pending.
     pub fn holes(&self) -> Vec<Hole> {
-        let (coverage, end_ns) = (&self.state.coverage, self.state.end_ns);
-        let tail = |(process, start_ns)| Hole { process, start_ns, end_ns, cause: HoleCause::TAIL, events: 0 };
-        let mut holes = coverage.holes().to_vec();
-        holes.extend(coverage.unfinished().filter(|&(_, from)| from < end_ns).map(tail));
-        for (entry, fault) in self.faulty_blocks() {
-            let (Span { start, end }, events) = (entry.span(), entry.summary.events.into());
-            let cause = if fault == Fault::Damaged { HoleCause::DAMAGE } else { UNREAD };
-            holes.push(Hole { process: entry.summary.process, start_ns: start, end_ns: end, cause, events });
-        }
-        holes.sort_by_key(|hole| hole.start_ns);
-        holes
+        self.shared.store.holes(&self.state)
     }
 
-    fn faulty_blocks(&self) -> Vec<(&Entry, Fault)> {
-        let faults = lock(&self.shared.faults);
-        let blocks = self.state.blocks.matching(|_| !faults.is_empty());
-        blocks.filter_map(|entry| Some((entry, *faults.get(&entry.number)?))).collect()
-    }
-
-    /// The union of the time in which GPU work may be missing. It grows as blocks turn out to be unreadable.
+    /// The union of the time in which GPU work may be missing. It grows as blocks turn out to be
+    /// unreadable.
     pub fn unknown(&self) -> Arc<[Span]> {
-        let (mut kept, faults) = (lock(&self.state.derived.unknown), lock(&self.shared.faults).len());
-        kept.take_if(|(known_faults, _)| *known_faults != faults);
-        let (_, unknown) = kept.get_or_insert_with(|| {
-            let unread = self.faulty_blocks().into_iter().filter_map(|(entry, _)| entry.gpu_span());
-            (faults, Span::union(self.state.coverage.unknown().into_iter().chain(unread)).into())
-        });
-        unknown.clone()
+        self.shared.store.unknown(&self.state)
     }
 
-    /// Whether the start of a live stream has been dropped to make room.
-    pub fn has_forgotten(&self) -> bool {
-        self.state.has_forgotten
+    /// Whether some of the GPU work in `span` came only as totals.
+    pub fn is_reduced(&self, span: Span) -> bool {
+        self.state.is_reduced(span)
+    }
+
+    /// The node's whole tables of totals that end in `span` or at its end, each series in order.
+    pub fn tables_in(&self, span: Span) -> impl Iterator<Item = &wire::record::Totals> {
+        self.state.reduced.tables.ending_in(span)
+    }
+
+    /// The outlines that overlap `span`, each device's in order.
+    pub fn outlines_in(&self, span: Span) -> impl Iterator<Item = &Outline> {
+        self.state.reduced.outlines.values().flat_map(move |outlines| outlines.within(span))
     }
 
     /// How many blocks have been unpacked so far, and how many there are.
     pub fn blocks_read(&self) -> BlockCounts {
         let blocks = &self.state.blocks;
-        BlockCounts {
-            unpacked: blocks.within(Span::ALL).filter(|entry| entry.digest.get().is_some()).count(),
-            total: blocks.len(),
-        }
+        BlockCounts { unpacked: blocks.all().filter(|entry| entry.digest.get().is_some()).count(), total: blocks.len() }
     }
 
     /// How many blocks a question about `window` has to unpack, at least.
     pub fn blocks_in(&self, window: Span) -> usize {
         self.state.blocks.within(window).count()
     }
+}
 
-    pub(crate) fn plan(&self) -> &Plan {
-        self.state.derived.plan.get_or_init(|| Plan::new(&self.state.blocks, self.state.end_ns, self.shared.grain))
+/// Names and launch shapes.
+impl View {
+    /// The names that have been read so far.
+    pub fn names(&self) -> Arc<Names> {
+        self.shared.store.names.lock().table()
     }
 
-    pub(crate) fn holds(&self, basis: &Basis) -> bool {
-        lock(&self.shared.changes).hold(basis)
+    /// The name that a subject, or an event of a later release, gives by its id in the stream.
+    pub fn defined_name(&self, id: DefinitionId) -> NameId {
+        self.shared.store.names.lock().subject(Subject { kind: Kind::Kernel, op: id.0 })
     }
 
-    pub(crate) fn last_starts(&self) -> BTreeMap<DeviceId, u64> {
-        lock(&self.shared.changes).last_starts.clone()
+    /// The launch shape that a kernel's `op` stands for. Equal shapes of one kernel have the same `op`.
+    pub fn shape(&self, op: u32) -> Option<Shape> {
+        self.shared.store.names.lock().definitions.shape(op)
     }
 
-    pub(crate) fn chunk(&self, entry: &Entry) -> Arc<Chunk> {
-        let key = (self.state.epoch, entry.number);
-        if lock(&self.shared.faults).contains_key(&entry.number) {
-            return Arc::default();
+    /// How many of the stream's names and launch shapes are kept.
+    pub fn definition_count(&self) -> usize {
+        self.shared.store.names.lock().definitions.len()
+    }
+
+    /// Whether the numbers of names and shapes mean the same in both views. They start again whenever
+    /// the trace forgets its oldest part.
+    pub fn shares_names_with(&self, other: &View) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+}
+
+/// Pictures.
+impl View {
+    /// The lanes that have been seen so far. A picture, or totals with a painting job, find those of
+    /// their window.
+    pub fn lanes(&self) -> BTreeSet<Lane> {
+        let mut lanes = self.shared.tiles.lock().lanes.clone();
+        lanes.extend(self.state.reduced.outlines.keys().map(|&device| Lane::Device(device)));
+        lanes
+    }
+
+    /// The series that have been seen so far, in the same way as [`lanes`](Self::lanes).
+    pub fn series(&self) -> BTreeSet<Series> {
+        self.shared.tiles.lock().series.clone()
+    }
+
+    /// What each cell of a timeline holds.
+    pub fn picture(&self, request: &PictureRequest<'_>) -> Picture {
+        picture::draw(self.tiles(), request)
+    }
+}
+
+/// Totals, steps and estimates.
+impl View {
+    /// All that happened in a window.
+    pub fn totals(&self, window: Window) -> Totals {
+        self.totals_with_gaps(window, GAPS_KEPT)
+    }
+
+    /// Like [`totals`](Self::totals), with at least the `gaps` longest gaps of all devices together.
+    pub fn totals_with_gaps(&self, window: Window, gaps: usize) -> Totals {
+        totals::sum(self.sections(), window, gaps.max(GAPS_KEPT), &Job::default()).unwrap_or_default()
+    }
+
+    /// Like [`totals`](Self::totals), but `None` if the job was cancelled. What the job had finished
+    /// is kept for the next.
+    pub fn try_totals(&self, window: Window, job: &Job) -> Option<Totals> {
+        totals::sum(self.sections(), window, GAPS_KEPT, job)
+    }
+
+    /// The steps in the window that `totals` are about.
+    pub fn steps(&self, totals: &Totals, job: &Job) -> Option<Steps> {
+        steps::find(self.reader(), totals.loop_evidence(), job)
+    }
+
+    /// The steps in the window of `totals`, told apart as others were.
+    pub fn steps_from(&self, source: StepSource, totals: &Totals, job: &Job) -> Option<Steps> {
+        steps::from_source(self.reader(), source, totals.loop_evidence(), job)
+    }
+
+    /// The GPU's side of the steps that start at `since` or later in the window of `totals`. The
+    /// result is `None` if there are not two.
+    pub fn gpu_steps(&self, source: StepSource, since: u64, totals: &Totals, job: &Job) -> Option<GpuSteps> {
+        steps::gpu::find(self.reader(), source, since, totals.loop_evidence(), job)
+    }
+
+    /// Fits the kernels' counters to the samples in `span`. The cost is bounded: of a long span, only
+    /// stretches that are spread over it are used.
+    pub fn estimates(&self, span: Span, job: &Job) -> Estimates {
+        estimate::fit(self.reader(), span, job)
+    }
+}
+
+/// Single events.
+impl View {
+    /// Gives every event that starts in `window`, other than samples, until `each` fails. The events
+    /// come in batches, in order of start.
+    pub fn for_each_event<E>(&self, window: Span, mut each: impl FnMut(&[Item]) -> Result<(), E>) -> Result<(), E> {
+        let window = window.clip(self.within_cut(Window::ALL).span());
+        for tile in self.state.plan().tiles_in(window) {
+            let slice = Slice::load(self.reader(), tile.clip(window));
+            each(&slice.items(&self.shared.store.names, |item| slice.span.contains(item.event.start)))?;
         }
-        if let Some(chunk) = lock(&self.shared.chunks).get(key) {
-            return chunk;
+        Ok(())
+    }
+
+    /// The events that began before `time` and have not ended by then, in order.
+    pub fn running_at(&self, time: u64) -> Vec<Item> {
+        cut::running_at(self.reader(), time)
+    }
+
+    /// The events that start outside `window` but are needed to explain it: what is running as it
+    /// opens, the work that ends its last gap, and the calls and ranges that launched its work.
+    pub fn context(&self, window: Span) -> Context {
+        cut::context(self.finder(), window)
+    }
+
+    /// The longest thing that `lane` shows in `window`, looking at no more than a few tiles around the
+    /// window's middle.
+    pub fn longest_in(&self, lane: Lane, window: Span) -> Option<Selectable> {
+        self.finder().longest_in(lane, window)
+    }
+
+    /// The event with exactly this span. GPU work comes before other events.
+    pub fn event_at(&self, span: Span) -> Option<Selectable> {
+        self.finder().event_at(span, |_| true)
+    }
+
+    /// Finds an event of another view of this trace, whose names may have other numbers.
+    pub fn event_like(&self, item: &Item) -> Option<Selectable> {
+        self.finder().event_like(item)
+    }
+
+    /// The first work on a device that starts at `time` or later.
+    pub fn work_after(&self, device: DeviceId, time: u64) -> Option<Selectable> {
+        self.reader().work_from(device, time).as_ref().map(Selectable::of_work)
+    }
+
+    /// The thing on `lane` next to `from`. A bare time is a gap of no length.
+    pub fn neighbour(&self, lane: Lane, from: &Selectable, direction: Direction, job: &Job) -> Option<Selectable> {
+        self.finder().neighbour(lane, from, direction, job)
+    }
+
+    /// The event next to `from` whose name or text contains `query`, whatever its case.
+    pub fn search(&self, query: &str, from: &Selectable, direction: Direction, job: &Job) -> Option<Selectable> {
+        self.finder().search(query, from, direction, job)
+    }
+
+    /// The span of the first mark, or else of the first range, with exactly this text.
+    pub fn first_labelled(&self, text: &str) -> Option<Span> {
+        select::first_labelled(self.reader(), text)
+    }
+
+    /// The call that launched some GPU work, or the first work of a call.
+    pub fn counterpart(&self, item: &Item) -> Option<Selectable> {
+        self.finder().counterpart(item)
+    }
+}
+
+/// Samples.
+impl View {
+    /// Gives the samples that were taken in `window`, with their processes, in order, until `each`
+    /// fails.
+    pub fn for_each_sample<E>(
+        &self,
+        window: Span,
+        mut each: impl FnMut(ProcessId, &Event) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for sample in samples::all(self.reader(), window) {
+            each(sample.process, &sample.event)?;
         }
-        let is_import = IMPORTERS.iter().any(|name| self.facts().header.producer.starts_with(name));
-        let loaded = Chunk::load(entry, &self.shared.names, &self.state.secrets, is_import);
-        let chunk = Arc::new(loaded.inspect_err(|&fault| self.leave_out(entry, fault)).unwrap_or_default());
-        entry.digest.get_or_init(|| {
-            let digest = chunk.digest();
-            let last_starts = &mut lock(&self.shared.changes).last_starts;
-            for &(first, start) in &digest.devices {
-                last_starts.entry(first.device).and_modify(|last| *last = start.max(*last)).or_insert(start);
+        Ok(())
+    }
+
+    /// Gives the samples of the node's sensors in `window`, in order. This unpacks none of the
+    /// program's events.
+    pub fn for_each_node_sample(&self, window: Span, mut each: impl FnMut(&Event)) {
+        for tile in self.state.plan().tiles_in(window) {
+            for sample in self.reader().node_samples(tile.clip(window)) {
+                each(&sample.event);
             }
-            digest
-        });
-        self.note_step_starts(entry, &chunk);
-        lock(&self.shared.chunks).insert(key, chunk.clone(), chunk.bytes());
-        chunk
-    }
-
-    pub(crate) fn leave_out(&self, entry: &Entry, fault: Fault) {
-        lock(&self.shared.faults).entry(entry.number).or_insert(fault);
-    }
-
-    pub(crate) fn digest<'a>(&self, entry: &'a Entry) -> &'a Digest {
-        if entry.digest.get().is_none() {
-            self.chunk(entry);
         }
-        entry.digest.get_or_init(Digest::default)
     }
 
-    pub(crate) fn cached_slice(&self, span: Span) -> Option<Arc<Slice>> {
-        let slice = lock(&self.shared.slices).get(span);
-        slice.filter(|slice| self.holds(&slice.basis))
+    /// What one sensor read in a span. This unpacks none of the program's events.
+    pub fn level(&self, series: Series, span: Span) -> Level {
+        let readings = slice::context::readings(self.reader(), span);
+        readings.get(&series).map_or_else(Level::default, |readings| Level::of(readings))
     }
 
-    /// For spans that will be asked for again.
-    pub(crate) fn slice(&self, span: Span) -> Arc<Slice> {
-        self.cached_slice(span).unwrap_or_else(|| {
-            let slice = Arc::new(Slice::load(self, span));
-            lock(&self.shared.slices).insert(span, slice.clone(), slice.bytes());
-            slice
-        })
+    /// How long a thread waited for a CPU between the two samples around `span`.
+    pub fn cpu_wait(&self, thread: ThreadKey, span: Span) -> Option<CpuWait> {
+        samples::cpu_wait(self.reader(), thread, span)
+    }
+
+    /// The samples of hardware counters that start in `window`, a block's worth at a time.
+    pub fn counter_samples(&self, window: Span) -> impl Iterator<Item = Vec<Event>> {
+        samples::of_counters(self.reader(), window)
     }
 }

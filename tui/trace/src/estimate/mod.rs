@@ -1,27 +1,37 @@
 //! Estimates each kernel's counters from samples of the whole GPU.
 //!
-//! A sample is the sum of what ran during it. Each launch shape is given an unknown rate for each of up to eight phases,
-//! since few kernels work evenly, and non-negative least squares finds the rates that explain all samples best.
+//! A sample is the sum of what ran during it. Each launch shape is given an unknown rate for each of
+//! up to eight phases, since few kernels work evenly, and non-negative least squares finds the rates
+//! that explain all samples best.
 
 mod gather;
 mod model;
 mod solve;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use wire::measure::{Span, Total};
-use wire::{CounterId, DeviceId, ProcessId};
+use wire::{CounterId, DeviceId};
 
-use crate::{DetailKey, Job, View};
+use crate::job::Job;
+use crate::reader::Reader;
+use crate::store::facts::Facts;
+use crate::tracks::work::totals::DetailKey;
+use gather::Sampled;
 use model::Model;
-use solve::{Fit, Rows};
+use solve::{Fit, SparseMatrix};
 
-/// What a rate cannot describe repeats with every step and so does not average out, as noise would. Against Nsight
-/// Compute on three models' training, errors were within this many standard errors, with this share of the value on top...
+/// How many standard errors wide an error bar is. What a rate cannot describe repeats with every
+/// step, and so does not average out as noise would. Against Nsight Compute, on the training of three
+/// models, errors were within this many standard errors with [`MIN_ERROR`] on top.
 const STANDARD_ERRORS: f64 = 5.0;
+
+/// The share of a value that its error bar has in any case.
 const MIN_ERROR: f64 = 0.05;
-/// ...where shapes were launched about this often. The bar is widened so that more launches do not narrow it, up to a point.
+
+/// About how often a shape was launched in the runs that gave [`STANDARD_ERRORS`]. With more launches
+/// the bar is widened, so that they do not narrow it, by a factor of up to [`MAX_WIDENING`].
 const CALIBRATION_LAUNCHES: f64 = 90.0;
 const MAX_WIDENING: f64 = 2.0;
 
@@ -31,35 +41,21 @@ const MAX_ANSWERED_SHAPES: usize = 1 << 14;
 /// A rate that fewer samples speak of could be anything.
 const MIN_SAMPLES: u32 = 10;
 
-/// Samples and kernels are timed through different mappings of the GPU's clock, so their offset is searched for.
-/// Each round tries its distances to either side of the best so far.
+/// The rounds of the search for the offset between samples and kernels, which are timed through
+/// different mappings of the GPU's clock. Each round tries its distances to either side of the best
+/// offset so far.
 const SHIFTS_NS: [&[i64]; 5] = [&[8_000, 16_000, 32_000], &[8_000], &[4_000], &[2_000], &[1_000]];
 
-/// For one launch if the counter adds up, or else on average over the kernel's time.
+/// A counter's value for one launch if the counter adds up, or else its average over the kernel's
+/// time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub value: f64,
-    /// The true value is expected within this much to either side.
+    /// How far to either side the true value is expected to lie, at most.
     pub error: f64,
 }
 
-/// The fit of each sampled GPU in a window.
-#[derive(Default)]
-pub struct Estimates {
-    fits: BTreeMap<DeviceId, Fitted>,
-    /// A report or a screen asks several times about a row, and each answer reads all samples.
-    answers: Mutex<Answers>,
-}
-
-/// Recent answers, by the work that they are about.
-#[derive(Default)]
-struct Answers {
-    by_work: BTreeMap<Vec<Launches>, BTreeMap<CounterId, Estimate>>,
-    /// The total length of the keys.
-    shapes: usize,
-}
-
-/// Some work with its launches and GPU time.
+/// Some work, with its launches and its GPU time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Launches {
     pub key: DetailKey,
@@ -67,117 +63,187 @@ pub struct Launches {
     pub total_ns: u64,
 }
 
-struct Fitted {
+/// The fit of each sampled GPU in a window.
+#[derive(Default)]
+pub struct Estimates {
+    fits: BTreeMap<DeviceId, DeviceFit>,
+    /// Recent answers. A report or a screen asks several times about a row, and each answer reads
+    /// all samples.
+    answers: Mutex<Answers>,
+}
+
+/// Answers, by the work that they are about.
+#[derive(Default)]
+struct Answers {
+    by_work: BTreeMap<Vec<Launches>, BTreeMap<CounterId, Estimate>>,
+    /// The total length of the keys.
+    shapes: usize,
+}
+
+/// The rates of all counters on one device.
+struct DeviceFit {
     model: Model,
-    rows: Rows,
-    /// For each column, the samples that speak of it.
-    samples: Vec<u32>,
-    /// Each with its id, and whether it adds up.
-    counters: Vec<(CounterId, bool, Fit)>,
+    /// For each sample and column of the model, the nanoseconds that the column's work ran.
+    times: SparseMatrix,
+    /// For each column, how many samples speak of it.
+    sample_counts: Vec<u32>,
+    counters: Vec<CounterFit>,
 }
 
-impl View {
-    /// Those that start in `window`, a block's worth at a time.
-    pub fn counter_samples(&self, window: Span) -> impl Iterator<Item = Vec<wire::Event>> {
-        let blocks = self.state.blocks.within(window).filter(|entry| entry.summary.process == ProcessId::NODE);
-        let inside = move |sample: &wire::Event| window.contains(sample.start);
-        let samples =
-            blocks.map(move |entry| self.chunk(entry).counter_samples.iter().copied().filter(inside).collect());
-        samples.filter(|samples: &Vec<_>| !samples.is_empty())
-    }
-
-    /// Its cost is bounded: of a long window, stretches spread over it are used.
-    pub fn estimates(&self, span: Span, job: &Job) -> Estimates {
-        let fit = |(device, sampled): (DeviceId, gather::Sampled)| Some((device, Fitted::new(self, &sampled, job)?));
-        Estimates { fits: gather::gather(self, span).into_iter().filter_map(fit).collect(), ..Estimates::default() }
-    }
+/// The rates of one counter.
+struct CounterFit {
+    id: CounterId,
+    adds_up: bool,
+    fit: Fit,
 }
 
-impl Fitted {
-    fn new(view: &View, sampled: &gather::Sampled, job: &Job) -> Option<Self> {
-        let (model, first) = (Model::new(&sampled.work), sampled.series.values().next()?);
-        let misfit = |shift| {
-            let fit = (!job.is_cancelled()).then(|| Fit::plain(&model.rows(sampled, shift), first))??;
-            Some(fit.misfit())
-        };
-        let (mut shift, mut least) = (0, misfit(0)?);
-        for distances in SHIFTS_NS {
-            let centre: i64 = shift;
-            for other in distances.iter().flat_map(|distance| [centre - distance, centre + distance]) {
-                if let Some(less) = misfit(other).filter(|misfit| *misfit < 0.99 * least) {
-                    (shift, least) = (other, less);
-                }
+/// One counter's sum over some work.
+struct CounterSum {
+    sum: Estimate,
+    adds_up: bool,
+}
+
+/// Fits the counters of each device to its samples in `span`.
+pub(crate) fn fit(reader: Reader<'_>, span: Span, job: &Job) -> Estimates {
+    let mut estimates = Estimates::default();
+    for (device, sampled) in gather::gather(reader, span) {
+        if let Some(fit) = DeviceFit::new(&sampled, &reader.state.facts, job) {
+            estimates.fits.insert(device, fit);
+        }
+    }
+    estimates
+}
+
+/// The offset of the samples' times with which the first counter fits best.
+fn best_shift(model: &Model, sampled: &Sampled, job: &Job) -> Option<i64> {
+    let mut best = 0;
+    let mut best_misfit = misfit(model, sampled, best, job)?;
+    for distances in SHIFTS_NS {
+        let centre = best;
+        for shift in distances.iter().flat_map(|distance| [centre - distance, centre + distance]) {
+            if let Some(misfit) = misfit(model, sampled, shift, job)
+                && misfit < 0.99 * best_misfit
+            {
+                best = shift;
+                best_misfit = misfit;
             }
         }
-        let rows = model.rows(sampled, shift);
-        let fit = |(&id, values): (&CounterId, &Vec<f64>)| {
-            let adds_up = view.facts().counters.get(&id).is_some_and(|counter| counter.adds_up);
-            Some((id, adds_up, (!job.is_cancelled()).then(|| Fit::weighted(&rows, values))??))
-        };
-        let counters = sampled.series.iter().map(fit).collect::<Option<_>>()?;
-        Some(Fitted { model, samples: rows.counts(), rows, counters })
+    }
+    Some(best)
+}
+
+/// The squared error that the first counter leaves with this offset.
+fn misfit(model: &Model, sampled: &Sampled, shift_ns: i64, job: &Job) -> Option<f64> {
+    if job.is_cancelled() {
+        return None;
+    }
+    let values = sampled.series.values().next()?;
+    Some(Fit::plain(&model.times(sampled, shift_ns), values)?.misfit())
+}
+
+impl DeviceFit {
+    fn new(sampled: &Sampled, facts: &Facts, job: &Job) -> Option<Self> {
+        let model = Model::new(&sampled.work);
+        let times = model.times(sampled, best_shift(&model, sampled, job)?);
+
+        let mut counters = Vec::new();
+        for (&id, values) in &sampled.series {
+            if job.is_cancelled() {
+                return None;
+            }
+            let adds_up = facts.counters.get(&id).is_some_and(|counter| counter.adds_up);
+            counters.push(CounterFit { id, adds_up, fit: Fit::weighted(&times, values)? });
+        }
+        Some(DeviceFit { model, sample_counts: times.entries_per_column(), times, counters })
     }
 
-    /// For each counter, the sum over `work` of rate times duration, and its error.
-    fn sums(&self, work: &[Launches]) -> Option<Vec<Estimate>> {
+    /// The time of `work` that each column stands for.
+    fn column_times(&self, work: &[&Launches]) -> Vec<f64> {
         let mut times = vec![0.0; self.model.columns];
-        for Launches { key, total_ns: ns, .. } in work {
-            let spread = self.model.spread_of(key.name, key.op)?;
-            spread.iter().for_each(|(&column, share)| times[column] += *ns as f64 * share);
+        for launches in work {
+            for (&column, share) in self.model.shares_of(&launches.key).into_iter().flatten() {
+                times[column] += launches.total_ns as f64 * share;
+            }
         }
-        let widening =
-            STANDARD_ERRORS * (self.model.usual_launches as f64 / CALIBRATION_LAUNCHES).sqrt().clamp(1.0, MAX_WIDENING);
-        let estimate = |(.., fit): &(CounterId, bool, Fit)| {
-            let (noise, doubt) = fit.errors(&self.rows, &times);
-            let value: f64 = fit.rates.iter().zip(&times).map(|(rate, time)| rate * time).sum();
-            let thin = times.iter().zip(&self.samples).filter(|(_, samples)| **samples < MIN_SAMPLES);
-            let unseen =
-                thin.map(|(time, _)| time).sum::<f64>() * (value / times.iter().sum::<f64>()).max(f64::MIN_POSITIVE);
-            Estimate { value, error: (widening * noise).hypot(MIN_ERROR * value).hypot(doubt) + unseen }
-        };
-        Some(self.counters.iter().map(estimate).collect())
+        times
+    }
+
+    /// The sum over all columns of rate times time, with its error.
+    fn sum(&self, fit: &Fit, column_times: &[f64]) -> Estimate {
+        let value: f64 = fit.rates.iter().zip(column_times).map(|(rate, time)| rate * time).sum();
+        let errors = fit.errors(&self.times, column_times);
+        let launch_ratio = self.model.usual_launches as f64 / CALIBRATION_LAUNCHES;
+        let widening = STANDARD_ERRORS * launch_ratio.sqrt().clamp(1.0, MAX_WIDENING);
+
+        // The time that too few samples speak of may be wrong by all that it would add at the mean rate.
+        let unseen = column_times.iter().zip(&self.sample_counts).filter(|(_, samples)| **samples < MIN_SAMPLES);
+        let unseen_ns: f64 = unseen.map(|(time, _)| time).sum();
+        let mean_rate = (value / column_times.iter().sum::<f64>()).max(f64::MIN_POSITIVE);
+
+        let error = (widening * errors.standard).hypot(MIN_ERROR * value).hypot(errors.prior) + unseen_ns * mean_rate;
+        Estimate { value, error }
     }
 }
 
 impl Estimates {
+    /// Whether no device has a fit.
     pub fn is_empty(&self) -> bool {
         self.fits.is_empty()
     }
 
-    /// By counter id, for some `work`. Empty unless samples cover nearly all of its shapes.
+    /// The estimate of each counter for some `work`. Shapes that no sample covers widen the errors,
+    /// and the result is empty if none is covered.
     pub fn of(&self, work: &[Launches]) -> BTreeMap<CounterId, Estimate> {
-        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut answers = self.answers.lock();
         if let Some(answer) = answers.by_work.get(work) {
             return answer.clone();
         }
         if answers.shapes >= MAX_ANSWERED_SHAPES {
             *answers = Answers::default();
         }
-        let answer = self.work_out(work);
+
+        let answer = self.compute(work);
         answers.shapes += work.len();
         answers.by_work.insert(work.to_vec(), answer.clone());
         answer
     }
 
-    fn work_out(&self, work: &[Launches]) -> BTreeMap<CounterId, Estimate> {
-        let (mut totals, mut launches, mut ns) = (BTreeMap::<CounterId, (Estimate, bool)>::new(), 0, 0);
-        for (device, fitted) in &self.fits {
-            let is_fitted =
-                |key: &DetailKey| key.device == *device && fitted.model.spread_of(key.name, key.op).is_some();
-            let here: Vec<_> = work.iter().filter(|work| is_fitted(&work.key)).copied().collect();
-            let Some(sums) = fitted.sums(&here).filter(|_| !here.is_empty()) else { continue };
-            (launches, ns) = here.iter().fold((launches, ns), |sum, work| (sum.0 + work.count, sum.1 + work.total_ns));
-            for (&(id, adds_up, _), sum) in fitted.counters.iter().zip(sums) {
-                let (total, _) = totals.entry(id).or_insert((Estimate { value: 0.0, error: 0.0 }, adds_up));
-                *total = Estimate { value: total.value + sum.value, error: total.error + sum.error };
+    fn compute(&self, work: &[Launches]) -> BTreeMap<CounterId, Estimate> {
+        let mut sums = BTreeMap::<CounterId, CounterSum>::new();
+        let mut covered_launches = 0;
+        let mut covered_ns = 0;
+        for (&device, fit) in &self.fits {
+            let on_device = work.iter().filter(|launches| launches.key.device == device);
+            let covered: Vec<&Launches> = on_device.filter(|launches| fit.model.shares_of(&launches.key).is_some()).collect();
+            if covered.is_empty() {
+                continue;
+            }
+            for launches in &covered {
+                covered_launches += launches.count;
+                covered_ns += launches.total_ns;
+            }
+
+            let column_times = fit.column_times(&covered);
+            for counter in &fit.counters {
+                let own = fit.sum(&counter.fit, &column_times);
+                let nothing = CounterSum { sum: Estimate { value: 0.0, error: 0.0 }, adds_up: counter.adds_up };
+                let sum = &mut sums.entry(counter.id).or_insert(nothing).sum;
+                sum.value += own.value;
+                sum.error += own.error;
             }
         }
+
         let all_ns: u64 = work.iter().map(|work| work.total_ns).total();
-        let left_out = 1.0 - ns as f64 / all_ns as f64;
-        let average = |(id, (total, adds_up)): (CounterId, (Estimate, bool))| {
-            let whole = if adds_up { launches } else { ns } as f64;
-            (id, Estimate { value: total.value / whole, error: (total.error + total.value * left_out) / whole })
-        };
-        totals.into_iter().map(average).filter(|(_, it)| it.value.is_finite() && it.error.is_finite()).collect()
+        let uncovered_share = 1.0 - covered_ns as f64 / all_ns as f64;
+        let mut estimates = BTreeMap::new();
+        for (id, CounterSum { sum, adds_up }) in sums {
+            let divisor = if adds_up { covered_launches } else { covered_ns } as f64;
+            let value = sum.value / divisor;
+            let error = (sum.error + sum.value * uncovered_share) / divisor;
+            if value.is_finite() && error.is_finite() {
+                estimates.insert(id, Estimate { value, error });
+            }
+        }
+        estimates
     }
 }

@@ -1,123 +1,139 @@
-//! Finds what lies outside a span but is needed to explain it: the work that follows, launch calls, and ranges.
+//! Finds what lies outside a span but is needed to explain it: the work that follows, launch calls,
+//! the ranges around those, and the samples that still hold.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use wire::Kind;
+use wire::ProcessId;
+use wire::limits::CLOCK_SKEW_NS;
 use wire::measure::Span;
-use wire::{DeviceId, ProcessId};
 
-use super::{DeviceSlice, Room};
-use crate::View;
-use crate::blocks::Entry;
-use crate::chunk::CLOCK_SKEW_NS;
-use crate::item::{Item, Work};
+use crate::item::Work;
+use crate::reader::Reader;
+use crate::store::blocks::BlockEntry;
+use crate::sums::level::Reading;
+use crate::tracks::Tracks;
+use crate::tracks::budget::MemoryBudget;
+use crate::tracks::decode::RecentCall;
+use crate::tracks::sensors::{self, Series};
+use crate::tracks::work::WorkTrack;
 
-/// A launch call is looked for in this many of its process's earlier blocks. CUDA queues about a thousand launches.
+/// A launch call is looked for in this many of its process's earlier blocks. CUDA queues about a
+/// thousand launches.
 const LAUNCH_LOOKBACK_BLOCKS: usize = 256;
 
-impl View {
-    /// The first work on `device` that starts at `time` or later.
-    pub(crate) fn work_from(&self, device: DeviceId, time: u64) -> Option<Work> {
-        let (mut best, limit) = (None::<Work>, Cell::new(u64::MAX));
-        let wanted = |span: Span| span.end > time && span.start <= limit.get();
-        for entry in self.state.blocks.matching(wanted).filter(|entry| entry.gpu_span().is_some_and(wanted)) {
-            let reaches = |&&(first, last_start): &&(Work, u64)| first.device == device && last_start >= time;
-            let Some(&(first, _)) = self.digest(entry).devices.iter().find(reaches) else { continue };
-            let first = Some(first).filter(|first| first.span.start >= time).or_else(|| {
-                let chunk = self.chunk(entry);
-                let (_, run) = chunk.work.iter().find(|(id, _)| *id == device)?;
-                run.events.get(run.events.partition_point(|work| work.span.start < time)).copied()
-            });
-            best = best.into_iter().chain(first).min_by(Work::order);
-            limit.set(best.map_or(u64::MAX, |work| work.span.start));
+/// Completes `tracks`, which hold the events that overlap `span`.
+pub(super) fn add(reader: Reader<'_>, span: Span, tracks: &mut Tracks, budget: &mut MemoryBudget) {
+    find_next_work(reader, span, &mut tracks.work);
+    let first_launch = find_launches(reader, span, &mut tracks.work);
+
+    let launching = Span::new(first_launch, span.end.saturating_add(CLOCK_SKEW_NS));
+    for entry in reader.state.blocks.within(launching) {
+        if entry.has_host_events() && reader.digest(entry).has_ranges {
+            let chunk = reader.chunk_within(budget, entry);
+            tracks.ranges.gather_around(&chunk.tracks.ranges, span, launching, budget);
         }
-        best
     }
+    tracks.ranges.build_indices();
+
+    tracks.sensors.series = readings(reader, span);
 }
 
-/// Only devices known to work again are searched, or one that has finished would cost the rest of the trace.
-/// The slice's basis makes up for it if such work turns up.
-pub(super) fn find_next_work(view: &View, span: Span, devices: &mut BTreeMap<DeviceId, DeviceSlice>) {
-    let mut later = view.state.blocks.within(Span::new(span.end, u64::MAX));
+/// The readings of the node's sensors in `span`. This unpacks none of the program's events.
+pub(crate) fn readings(reader: Reader<'_>, span: Span) -> BTreeMap<Series, Vec<Reading>> {
+    let facts = &reader.state.facts;
+    let samples = reader.node_samples(Span::new(span.start.saturating_sub(facts.longest_hold_ns()), span.end));
+    let known = span.clip(Span::new(0, reader.state.span().end + 1));
+    sensors::readings(&samples, facts, known)
+}
+
+/// Finds each device's first work after `span`.
+///
+/// Only devices that are known to work again are searched, or one that has finished would cost the
+/// rest of the trace. If such work turns up later, the slice is no longer valid.
+fn find_next_work(reader: Reader<'_>, span: Span, track: &mut WorkTrack) {
+    let mut later = reader.state.blocks.within(Span::new(span.end, u64::MAX));
     if let Some(entry) = later.find(|entry| entry.gpu_span().is_some_and(|gpu| gpu.start >= span.end)) {
-        view.digest(entry);
+        reader.digest(entry);
     }
-    for (id, last_start) in view.last_starts() {
+    for (id, last_start) in reader.store.last_starts() {
         if last_start >= span.end {
-            devices.entry(id).or_default().next = view.work_from(id, span.end);
+            track.devices.entry(id).or_default().next = reader.work_from(id, span.end);
         }
     }
 }
 
-/// Gives work its launch call where that is in another block. Returns `span` widened to where the calls start.
-pub(super) fn find_launches(view: &View, span: Span, devices: &mut BTreeMap<DeviceId, DeviceSlice>) -> Span {
-    let mut orphans = FxHashMap::<ProcessId, Vec<&mut Work>>::default();
+/// Gives work its launch call where that is in another block. Returns the earliest start of a launch
+/// call, or that of `span`.
+fn find_launches(reader: Reader<'_>, span: Span, track: &mut WorkTrack) -> u64 {
+    let mut unmatched = FxHashMap::<ProcessId, Vec<&mut Work>>::default();
     let mut earliest = span.start;
-    for device in devices.values_mut() {
-        let first = device.work.partition_point(|work| work.span.start < span.start);
+    for device in track.devices.values_mut() {
+        let first = device.work.index_at(span.start);
         for work in &mut device.work[first..] {
             match work.launch() {
                 Some(launch) => earliest = earliest.min(launch.span.start),
-                None => orphans.entry(work.process).or_default().push(work),
+                None => unmatched.entry(work.process).or_default().push(work),
             }
         }
-        if let Some(next) = device.next.as_mut().filter(|next| next.launch().is_none()) {
-            earliest = adopt(view, next.process, vec![next]).min(earliest);
+        if let Some(next) = &mut device.next
+            && next.launch().is_none()
+        {
+            earliest = earliest.min(search_blocks(reader, next.process, vec![next]));
         }
     }
-    for (process, orphans) in orphans {
-        earliest = adopt(view, process, orphans).min(earliest);
-    }
-    Span::new(earliest, span.end.saturating_add(CLOCK_SKEW_NS))
-}
-
-/// Looks in the latest blocks first. Returns the earliest start of a call found.
-fn adopt(view: &View, process: ProcessId, mut orphans: Vec<&mut Work>) -> u64 {
-    let starts = || orphans.iter().map(|work| work.span.start);
-    let (first, last) = (starts().min().unwrap_or(0), starts().max().unwrap_or(0));
-    let has_calls = |entry: &&Entry| entry.summary.process == process && entry.has_host_events();
-    let (mut earliest, mut earlier_blocks) = (u64::MAX, 0);
-    for entry in view.state.blocks.within(Span::new(0, last + CLOCK_SKEW_NS + 1)).rev().filter(has_calls) {
-        earlier_blocks += usize::from(entry.summary.last_ns < first);
-        if orphans.is_empty() || earlier_blocks > LAUNCH_LOOKBACK_BLOCKS {
-            break;
-        }
-        let (digest, mut chunk) = (view.digest(entry), None);
-        // The nodes of a graph follow each other and share their call.
-        let mut previous: Option<(u32, crate::Launch)> = None;
-        orphans.retain_mut(|work| {
-            let launch = match previous {
-                Some((id, launch)) if id == work.correlation && launch.span.start <= work.span.start => Some(launch),
-                _ if !digest.may_hold_call(work.correlation) => None,
-                _ => chunk.get_or_insert_with(|| view.chunk(entry)).launch_of(work),
-            };
-            let Some(launch) = launch else { return true };
-            work.set_launch(launch);
-            (previous, earliest) = (Some((work.correlation, launch)), earliest.min(launch.span.start));
-            false
-        });
+    for (process, work) in unmatched {
+        earliest = earliest.min(search_blocks(reader, process, work));
     }
     earliest
 }
 
-/// The ranges with a moment in `window`, in order. A range that was announced as open stands once, at its longest.
-pub(super) fn ranges(view: &View, window: Span, room: &mut Room) -> Vec<Item> {
-    let mut ranges = Vec::new();
-    for entry in view.state.blocks.within(window).filter(|entry| entry.has_host_events()) {
-        if view.digest(entry).has_ranges {
-            let wanted = |item: &&Item| item.is_range() && item.span().falls_in(window);
-            let chunk = room.chunk(view, entry);
-            room.keep(&chunk, chunk.others.iter().filter(wanted), &mut ranges);
+/// Looks for the launch calls of one process's work, in the latest blocks first. Returns the earliest
+/// start of a call that was found.
+fn search_blocks(reader: Reader<'_>, process: ProcessId, mut unmatched: Vec<&mut Work>) -> u64 {
+    let first_start = unmatched.iter().map(|work| work.span.start).min().unwrap_or(0);
+    let last_start = unmatched.iter().map(|work| work.span.start).max().unwrap_or(0);
+    let entries = reader.state.blocks.within(Span::new(0, last_start + CLOCK_SKEW_NS + 1)).rev();
+
+    let mut earliest = u64::MAX;
+    let mut earlier_blocks = 0;
+    for entry in entries.filter(|entry| entry.summary.process == process && entry.has_host_events()) {
+        if entry.summary.last_ns < first_start {
+            earlier_blocks += 1;
         }
+        if unmatched.is_empty() || earlier_blocks > LAUNCH_LOOKBACK_BLOCKS {
+            break;
+        }
+        earliest = earliest.min(search_block(reader, entry, &mut unmatched));
     }
-    ranges.sort_by_key(Item::order);
-    if ranges.iter().any(|range| range.event.kind == Kind::OpenRange) {
-        let mut seen = rustc_hash::FxHashSet::default();
-        ranges.retain(|range| {
-            seen.insert((range.process, range.event.correlation, range.event.start)) || range.event.kind == Kind::Range
-        });
-    }
-    ranges
+    earliest
+}
+
+/// Removes from `unmatched` the work whose launch call is in this block. Returns the earliest start
+/// of such a call.
+fn search_block(reader: Reader<'_>, entry: &BlockEntry, unmatched: &mut Vec<&mut Work>) -> u64 {
+    let digest = reader.digest(entry);
+    let mut chunk = None;
+    let mut earliest = u64::MAX;
+    // The nodes of a graph follow each other and share their call.
+    let mut previous: Option<RecentCall> = None;
+    unmatched.retain_mut(|work| {
+        let launch = if let Some(call) = previous
+            && call.correlation == work.correlation
+            && call.launch.span.start <= work.span.start
+        {
+            Some(call.launch)
+        } else if digest.may_hold_call(work.correlation) {
+            chunk.get_or_insert_with(|| reader.chunk(entry)).tracks.calls.launch_of(work)
+        } else {
+            None
+        };
+        let Some(launch) = launch else { return true };
+
+        work.set_launch(launch);
+        previous = Some(RecentCall { correlation: work.correlation, launch });
+        earliest = earliest.min(launch.span.start);
+        false
+    });
+    earliest
 }

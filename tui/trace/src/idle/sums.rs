@@ -1,0 +1,352 @@
+//! Sums up a device's busy time and its gaps: the longest, and all between the same two names.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+use wire::DeviceId;
+use wire::measure::{Busy, Span, Tally};
+
+use super::causes::{Cursor, GapPart, Host};
+use super::gaps::{Explainer, Gap, Wait};
+use super::pool::GapPool;
+use super::time::{ByCause, Idle};
+use crate::ids::NameId;
+use crate::lane::Cause;
+use crate::store::facts::Window;
+use crate::sums::merge::Merge;
+use crate::sums::packed::{Key, PackedMap, Words, name_from_word, name_to_word};
+use crate::tracks::ranges::table::Ranges;
+use crate::tracks::work::DeviceWork;
+
+/// Gaps are counted by length in two to this power buckets an octave.
+const BUCKET_BITS: u32 = 3;
+const BUCKETS_PER_OCTAVE: u32 = 1 << BUCKET_BITS;
+
+/// A wait, and the work that ran last before the gap that followed it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WaitSite {
+    pub wait: Wait,
+    pub before: Option<NameId>,
+}
+
+impl Key for WaitSite {
+    fn to_words(self) -> Words {
+        let WaitSite { wait, before } = self;
+        [0, 0, wait.call.0, name_to_word(before), name_to_word(wait.range)]
+    }
+
+    fn from_words([.., call, before, range]: Words) -> Self {
+        WaitSite { wait: Wait { call: NameId(call), range: name_from_word(range) }, before: name_from_word(before) }
+    }
+}
+
+/// The names of the work on either side of a gap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GapSides {
+    pub before: NameId,
+    pub after: NameId,
+}
+
+/// The `host` time of the gaps of about one length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HostTime {
+    /// The shortest length of those gaps.
+    pub gap_ns: u64,
+    pub host_ns: u64,
+}
+
+/// The sum of all gaps between the same two names.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GapPair {
+    pub durations: Tally,
+    pub causes: ByCause,
+    pub longest: Span,
+}
+
+impl Merge for GapPair {
+    #[inline]
+    fn merge(&mut self, later: &GapPair) {
+        let GapPair { durations, causes, longest } = later;
+        if durations.max_ns > self.durations.max_ns {
+            self.longest = *longest;
+        }
+        self.durations.merge(durations);
+        self.causes.merge(causes);
+    }
+}
+
+/// Part of a gap that goes on outside the span summed up so far.
+#[derive(Clone)]
+struct Fragment {
+    gap: Gap,
+    idle: Idle,
+    /// Whether the gap ends where the fragment does.
+    reaches_end: bool,
+}
+
+/// The busy and the idle time of one device.
+///
+/// The methods that add gaps take `keep`, the number of longest gaps that are wanted.
+#[derive(Clone, Default)]
+pub struct DeviceTotals {
+    /// The time that `busy_ns` and `idle` divide between them.
+    pub window: Span,
+    pub busy_ns: u64,
+    /// The part of the busy time in which only collective kernels ran.
+    pub communication_ns: u64,
+    pub idle: Idle,
+    pub gap_count: u64,
+    /// The longest gaps, longest first.
+    pub longest: Vec<Gap>,
+    pub pairs: FxHashMap<GapSides, GapPair>,
+    /// The `host` time of the gaps that follow a wait.
+    after_waits: PackedMap<WaitSite, Tally>,
+    /// The `host` time of all other gaps, by the bucket of their length.
+    host_by_length: Vec<u64>,
+    /// The time from the first work to the last, clipped.
+    extent: Option<Span>,
+    fragments: Vec<Fragment>,
+    /// The length that a gap needs in order to be among the longest.
+    min_longest_ns: u64,
+}
+
+impl DeviceTotals {
+    /// The `host` time of the gaps that follow no wait, by their length in eighths of an octave.
+    pub fn host_by_length(&self) -> impl Iterator<Item = HostTime> {
+        (0..).zip(&self.host_by_length).map(|(bucket, &host_ns)| HostTime { gap_ns: bucket_start(bucket), host_ns })
+    }
+
+    /// The `host` time of the gaps that follow a wait, by the wait and the work that ran last.
+    pub fn after_waits(&self) -> impl Iterator<Item = (WaitSite, Tally)> {
+        self.after_waits.iter()
+    }
+
+    /// The memory that the sums by range hold.
+    pub(crate) fn detail_bytes(&self) -> usize {
+        self.after_waits.bytes() + self.idle.own_code.bytes()
+    }
+
+    /// Adds the next slice.
+    pub(crate) fn add(&mut self, host: &Host<'_>, id: DeviceId, device: &DeviceWork, keep: usize) {
+        let mut cursors = host.cursors();
+        let mut explainer = Explainer::default();
+        let busy = host.for_each_gap(device, |part| {
+            if reaches_end(&part) && part.before.is_some() {
+                self.add_gap(&explainer.explain(host, id, &part, &mut cursors), keep);
+            } else {
+                self.add_cut_gap(host, id, &part, &mut cursors, keep);
+            }
+        });
+        self.idle.merge(&explainer.finish());
+        self.busy_ns += busy.busy_ns;
+
+        if device.may_communicate {
+            let mut computing = Busy::within(host.span);
+            for work in device.work.iter().filter(|work| !work.communicates) {
+                computing.add(work.span);
+            }
+            self.communication_ns += busy.busy_ns - computing.busy_ns();
+        }
+        if let Some(first) = device.work.iter().find(|work| work.span.falls_in(host.span)) {
+            self.widen_extent(Span::new(first.span.start, busy.last_end).clip(host.span));
+        }
+    }
+
+    /// Adds a gap that an edge of the slice cuts.
+    #[cold]
+    fn add_cut_gap(&mut self, host: &Host<'_>, id: DeviceId, part: &GapPart<'_>, cursors: &mut [Cursor], keep: usize) {
+        let mut explainer = Explainer::default();
+        let gap = explainer.explain(host, id, part, cursors);
+        self.add_fragment(Fragment { gap, idle: explainer.finish(), reaches_end: reaches_end(part) }, keep);
+    }
+
+    fn widen_extent(&mut self, more: Span) {
+        self.extent = Some(self.extent.map_or(more, |extent| extent.hull(more)));
+    }
+
+    /// Joins a fragment to the one that it continues, and counts the gap once that is whole.
+    fn add_fragment(&mut self, mut fragment: Fragment, keep: usize) {
+        let start = fragment.gap.span.start;
+        if let Some(earlier) = self.fragments.pop_if(|last| !last.reaches_end && last.gap.span.end == start) {
+            let gap = &mut fragment.gap;
+            gap.span.start = earlier.gap.span.start;
+            gap.before = earlier.gap.before;
+            gap.after_wait = earlier.gap.after_wait.or(gap.after_wait);
+            gap.causes.merge(&earlier.gap.causes);
+            fragment.idle.merge(&earlier.idle);
+        }
+        if fragment.reaches_end && fragment.gap.before.is_some() {
+            self.count_fragment(&fragment, keep);
+        } else {
+            self.fragments.push(fragment);
+        }
+    }
+
+    fn count_fragment(&mut self, fragment: &Fragment, keep: usize) {
+        self.idle.merge(&fragment.idle);
+        self.add_gap(&fragment.gap, keep);
+    }
+
+    #[inline(always)]
+    fn add_gap(&mut self, gap: &Gap, keep: usize) {
+        let length = gap.span.duration();
+        self.gap_count += 1;
+        if let Some(before) = gap.before
+            && let Some(after) = gap.after
+        {
+            let durations = Tally { count: 1, total_ns: length, min_ns: length, max_ns: length };
+            self.add_pair(GapSides { before, after }, GapPair { durations, causes: gap.causes, longest: gap.span });
+        }
+
+        let host_ns = gap.causes[Cause::Host];
+        if let Some(wait) = gap.after_wait {
+            self.after_waits.entry(WaitSite { wait, before: gap.before }, Tally::default).add(host_ns);
+        } else if host_ns > 0 {
+            self.add_host_time(bucket_of(length), host_ns);
+        }
+
+        if length >= self.min_longest_ns {
+            self.longest.push(*gap);
+            if self.longest.len() >= keep.saturating_mul(2) {
+                self.keep_longest(keep);
+            }
+        }
+    }
+
+    /// Nearly every gap finds its pair, and a look-up is quicker than making ready to insert.
+    #[inline(always)]
+    fn add_pair(&mut self, sides: GapSides, pair: GapPair) {
+        if let Some(known) = self.pairs.get_mut(&sides) {
+            known.merge(&pair);
+        } else {
+            self.pairs.insert(sides, pair);
+        }
+    }
+
+    #[inline]
+    fn add_host_time(&mut self, bucket: usize, ns: u64) {
+        if self.host_by_length.len() <= bucket {
+            self.host_by_length.resize(bucket + 1, 0);
+        }
+        self.host_by_length[bucket] += ns;
+    }
+
+    /// Sorts `longest`, and drops the gaps that are not wanted.
+    pub(crate) fn keep_longest(&mut self, keep: usize) {
+        self.longest.sort_by_key(|gap| (Reverse(gap.span.duration()), gap.span.start));
+        if self.longest.len() > keep {
+            self.longest.truncate(keep);
+            self.min_longest_ns = self.longest.last().map_or(u64::MAX, |gap| gap.span.duration());
+        }
+    }
+
+    /// Hands the longest gaps so far to `pool`, and takes no more that are too short for it.
+    pub(crate) fn drain_longest(&mut self, pool: &mut GapPool) {
+        let min_ns = pool.take(&mut self.longest);
+        self.min_longest_ns = self.min_longest_ns.max(min_ns);
+    }
+
+    /// Makes the sums of a section small, after its last slice.
+    pub(crate) fn compact(&mut self, keep: usize) {
+        self.keep_longest(keep);
+        self.longest.shrink_to_fit();
+        self.after_waits.compact();
+        self.idle.compact();
+        for fragment in &mut self.fragments {
+            fragment.idle.compact();
+        }
+    }
+
+    /// Adds the sums of the span that follows, as [`Merge`] does.
+    pub(crate) fn merge(&mut self, later: &DeviceTotals, keep: usize) {
+        let DeviceTotals {
+            // The window is set by closing, which comes after merging.
+            window: _,
+            busy_ns,
+            communication_ns,
+            idle,
+            gap_count,
+            longest,
+            pairs,
+            after_waits,
+            host_by_length,
+            extent,
+            fragments,
+            // The bound follows from `longest`.
+            min_longest_ns: _,
+        } = later;
+
+        self.busy_ns += busy_ns;
+        self.communication_ns += communication_ns;
+        self.gap_count += gap_count;
+        self.idle.merge(idle);
+        self.after_waits.merge(after_waits);
+        for (bucket, &ns) in host_by_length.iter().enumerate() {
+            self.add_host_time(bucket, ns);
+        }
+        self.pairs.merge(pairs);
+        for fragment in fragments {
+            self.add_fragment(fragment.clone(), keep);
+        }
+        if let Some(extent) = extent {
+            self.widen_extent(*extent);
+        }
+        self.longest.extend_from_slice(longest);
+        self.keep_longest(keep);
+    }
+
+    /// Fixes the window, whose open sides are the first and the last work, and counts the gaps at its
+    /// edges. Returns `false` if a side is open and there is no work.
+    pub(crate) fn close(&mut self, device: DeviceId, window: Window, keep: usize) -> bool {
+        let Some(start) = window.from.or(self.extent.map(|extent| extent.start)) else { return false };
+        let Some(end) = window.to.or(self.extent.map(|extent| extent.end)) else { return false };
+        self.window = Span::new(start, end.max(start));
+        for fragment in std::mem::take(&mut self.fragments) {
+            if fragment.gap.span.start >= start {
+                self.count_fragment(&fragment, keep);
+            }
+        }
+
+        // No work ends what is left.
+        let rest_ns = self.window.duration().saturating_sub(self.busy_ns + self.idle.causes.total_ns());
+        if rest_ns > 0 {
+            let gap = Gap::unexplained(device, Span::new(end - rest_ns, end));
+            self.idle.causes.merge(&gap.causes);
+            self.add_gap(&gap, keep);
+        }
+
+        self.after_waits.flush();
+        self.idle.own_code.flush();
+        self.keep_longest(keep);
+        true
+    }
+
+    /// Moves the sums by range to the names under which `ranges` lists them.
+    pub(crate) fn group_ranges(&mut self, ranges: &Ranges) {
+        self.after_waits.rekey(|mut site| {
+            site.wait.range = site.wait.range.map(|name| ranges.group(name));
+            Some(site)
+        });
+        self.idle.own_code.rekey(|range| Some(range.map(|name| ranges.group(name))));
+    }
+}
+
+/// Whether a gap ends where its part does.
+#[inline]
+fn reaches_end(part: &GapPart<'_>) -> bool {
+    part.after.span.start == part.span.end
+}
+
+/// The bucket of a gap whose length is not 0.
+#[inline]
+fn bucket_of(length: u64) -> usize {
+    let octave = length.ilog2();
+    let within_octave = (u128::from(length) << BUCKET_BITS >> octave) as u32 - BUCKETS_PER_OCTAVE;
+    (octave * BUCKETS_PER_OCTAVE + within_octave) as usize
+}
+
+/// The shortest length in a bucket.
+fn bucket_start(bucket: u32) -> u64 {
+    let octave = bucket / BUCKETS_PER_OCTAVE;
+    u64::from(BUCKETS_PER_OCTAVE + bucket % BUCKETS_PER_OCTAVE) << octave >> BUCKET_BITS
+}

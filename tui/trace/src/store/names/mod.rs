@@ -1,0 +1,219 @@
+//! Gives each distinct text one number, whatever ids the stream used for it.
+
+mod definitions;
+mod pattern;
+mod shapes;
+mod short;
+mod signature;
+mod table;
+mod texts;
+
+use std::borrow::Cow;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, OnceLock};
+
+use hashbrown::HashTable;
+use rustc_hash::{FxHashMap, FxHashSet};
+use wire::codes::{CallClass, CallRole, Memory, Overhead, Route};
+use wire::record::Subject;
+use wire::kinds::OpField;
+use wire::{DefinitionId, Event, Kind, Label};
+
+pub(crate) use pattern::without_numbers;
+pub(crate) use definitions::Definitions;
+pub(crate) use shapes::NO_SHAPE;
+pub use table::Names;
+use table::{Kernel, Kernels};
+use texts::Texts;
+
+use crate::ids::NameId;
+
+/// Texts that differ only in numbers keep names of their own up to this many. More, and the number is a counter.
+const MAX_VARIANTS: u32 = 128;
+
+/// Past this many names, or this much text, new range and mark texts share one name.
+const MAX_NAMES: usize = 1 << 18;
+const MAX_TEXT_BYTES: usize = 64 << 20;
+
+/// What the `kind` and `op` of an event stand for.
+#[derive(Clone, Copy)]
+pub(crate) struct Meaning {
+    pub name: NameId,
+    /// For a kernel, the number of its shape. Otherwise the event's own `op`.
+    pub op: u32,
+    pub class: CallClass,
+    /// Whether the event is a collective kernel, which spins while it waits for its peers.
+    pub communicates: bool,
+    /// Whether the event is a copying call that is not `Async`.
+    pub blocks: bool,
+    /// Whether the event is a call that makes a stream wait for something outside the GPU.
+    pub holds_stream: bool,
+}
+
+impl Meaning {
+    fn plain(name: NameId, op: u32) -> Self {
+        Meaning { name, op, class: CallClass::OTHER, communicates: false, blocks: false, holds_stream: false }
+    }
+}
+
+/// The names of the events that have been unpacked, and the definitions that events can refer to.
+#[derive(Default)]
+pub(crate) struct Dictionary {
+    pub definitions: Definitions,
+    /// Ids that events used before they were defined.
+    awaited: FxHashSet<DefinitionId>,
+    texts: Texts,
+    text_bytes: usize,
+    /// Finds a name by its kind and text.
+    index: HashTable<NameId>,
+    hasher: RandomState,
+    kernels: Vec<Kernel>,
+    /// How many members each family has, other than itself.
+    variants: FxHashMap<NameId, u32>,
+    /// The families that have [`MAX_VARIANTS`].
+    counted: Arc<FxHashSet<NameId>>,
+    table: Arc<Names>,
+}
+
+impl Dictionary {
+    /// A dictionary without names, for a stream that has made these definitions.
+    pub fn new(definitions: Definitions) -> Self {
+        Dictionary { definitions, ..Self::default() }
+    }
+
+    /// Call it when an id has been defined. Returns whether events have already been read without it.
+    pub fn stop_awaiting(&mut self, id: DefinitionId) -> bool {
+        self.awaited.remove(&id)
+    }
+
+    /// What an event stands for. `label` is the event's own, if its kind has one.
+    pub fn meaning(&mut self, event: &Event, label: Option<&Label>) -> Meaning {
+        let kind = event.kind;
+        if let Some(label) = label {
+            // A range has one name, whether it has ended or not.
+            let named_kind = if kind == Kind::Mark { kind } else { Kind::Range };
+            return Meaning::plain(self.label_name(named_kind, label), event.op);
+        }
+
+        let mut op = event.op;
+        if kind.info().op == OpField::Shape {
+            op = self.definitions.shape_number(event.definition());
+        }
+        let text = self.text_of(event, op);
+        let mut meaning = Meaning::plain(self.intern(kind, &text, None), op);
+        if kind == Kind::Call {
+            meaning.class = CallClass::of(&text);
+            meaning.blocks = meaning.class == CallClass::COPY && !text.contains("Async");
+            meaning.holds_stream = CallRole::of(&text) == Some(CallRole::HoldStream);
+        }
+        meaning.communicates = kind == Kind::Kernel && wire::is_collective(&text);
+        meaning
+    }
+
+    /// The name of an event without a label. For a kernel, `op` is the number of its shape.
+    fn text_of(&mut self, event: &Event, op: u32) -> Arc<str> {
+        let kind = event.kind;
+        if let Kind::Unknown(_) = kind {
+            return kind.name().into();
+        }
+        match kind.info().op {
+            OpField::Shape => match self.definitions.shape(op) {
+                Some(shape) => self.defined_name(shape.name, kind.name()),
+                None => self.await_definition(event.definition(), kind.name()),
+            },
+            OpField::Name => self.defined_name(event.definition(), kind.name()),
+            OpField::Code if kind == Kind::Copy => {
+                let remark = if is_pageable_copy(kind, op) { " (pageable)" } else { "" };
+                format!("copy {}{remark}", Route::from_op(op).direction.name()).into()
+            }
+            OpField::Code if kind == Kind::Overhead => Overhead(op).name().into(),
+            OpField::Code | OpField::Label | OpField::Metric | OpField::Counter => kind.name().into(),
+        }
+    }
+
+    /// The name of what a link's totals count.
+    pub fn subject(&mut self, Subject { kind, op }: Subject) -> NameId {
+        if kind != Kind::Kernel {
+            return self.meaning(&Event { kind, op, ..Event::default() }, None).name;
+        }
+        let text = self.defined_name(DefinitionId(op), kind.name());
+        self.intern(kind, &text, None)
+    }
+
+    fn defined_name(&mut self, id: DefinitionId, what: &str) -> Arc<str> {
+        self.definitions.name(id).cloned().unwrap_or_else(|| self.await_definition(id, what))
+    }
+
+    fn await_definition(&mut self, id: DefinitionId, what: &str) -> Arc<str> {
+        self.awaited.insert(id);
+        format!("{what} #{id}").into()
+    }
+
+    fn label_name(&mut self, kind: Kind, label: &Label) -> NameId {
+        let text = in_domain(&label.domain, &label.text);
+        if let Some(known) = self.find(kind, &text) {
+            return known;
+        }
+        let pattern = without_numbers(&label.text);
+        let pattern = in_domain(&label.domain, &pattern);
+        if self.texts.len() >= MAX_NAMES || self.text_bytes >= MAX_TEXT_BYTES {
+            return self.find(kind, &pattern).unwrap_or_else(|| self.intern(kind, "(too many names)", None));
+        }
+        let family = self.intern(kind, &pattern, None);
+        if pattern == text || self.counted.contains(&family) {
+            return family;
+        }
+        let variants = self.variants.entry(family).or_default();
+        *variants += 1;
+        if *variants == MAX_VARIANTS {
+            Arc::make_mut(&mut self.counted).insert(family);
+        }
+        self.intern(kind, &text, Some(family))
+    }
+
+    fn find(&self, kind: Kind, text: &str) -> Option<NameId> {
+        let is_wanted = |&name: &NameId| self.texts.entry(name).kind == kind && self.texts.text(name) == text;
+        self.index.find(self.hasher.hash_one(text), is_wanted).copied()
+    }
+
+    fn intern(&mut self, kind: Kind, text: &str, family: Option<NameId>) -> NameId {
+        if let Some(known) = self.find(kind, text) {
+            return known;
+        }
+        let name = self.texts.push(kind, text, family);
+        self.index.insert_unique(self.hasher.hash_one(text), name, |&name| self.hasher.hash_one(self.texts.text(name)));
+        self.text_bytes += text.len();
+        if kind == Kind::Kernel {
+            self.kernels.push((name, Arc::default()));
+        }
+        name
+    }
+
+    pub fn family(&self, name: NameId) -> NameId {
+        self.texts.entry(name).family
+    }
+
+    /// The names as they are now.
+    pub fn table(&mut self) -> Arc<Names> {
+        if self.table.texts.len() != self.texts.len() {
+            let mut kernels = self.table.kernels.clone();
+            if kernels.all.len() != self.kernels.len() {
+                kernels = Arc::new(Kernels { all: self.kernels.clone(), short: OnceLock::new() });
+            }
+            self.table = Arc::new(Names { texts: self.texts.clone(), kernels, counted: self.counted.clone() });
+        }
+        self.table.clone()
+    }
+}
+
+/// The name of a range or mark with this domain and text.
+fn in_domain<'a>(domain: &str, text: &'a str) -> Cow<'a, str> {
+    if domain.is_empty() { text.into() } else { format!("{domain}: {text}").into() }
+}
+
+/// Whether work of this kind and `op` copies from or to pageable memory.
+#[inline]
+pub fn is_pageable_copy(kind: Kind, op: u32) -> bool {
+    let route = Route::from_op(op);
+    kind == Kind::Copy && [route.source, route.destination].contains(&Memory::PAGEABLE)
+}

@@ -1,0 +1,132 @@
+//! One revision of all that is known of a trace without unpacking a block.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use secrets::Secrets;
+use wire::Record;
+use wire::block::Summary;
+use wire::measure::{Coverage, Span};
+
+use super::blocks::{BlockEntry, Blocks, Location};
+use super::facts::{Facts, Health};
+use super::plan::{Plan, TileSize};
+use super::reduced::{LeftOut, Reduced};
+
+/// How much of the program's output is kept.
+const OUTPUT_BYTES: usize = 64 << 10;
+
+/// A trace at one moment of its loading. A state is cheap to copy, so that a reader keeps the one
+/// that it began with while the trace grows.
+#[derive(Clone, Default)]
+pub(crate) struct State {
+    pub tile_size: TileSize,
+    pub revision: u64,
+    /// The id of the recording that the first frame belonged to.
+    pub recording: Option<u32>,
+    pub finished: bool,
+    pub has_forgotten: bool,
+    pub facts: Arc<Facts>,
+    pub health: Health,
+    pub coverage: Coverage,
+    pub blocks: Blocks,
+    pub reduced: Reduced,
+    /// The end of what the program printed.
+    pub output: Arc<String>,
+    pub secrets: Secrets,
+    /// The latest time that the stream mentions.
+    pub end_ns: u64,
+    /// Whether a definition has just arrived after events that use it were read, which voids all
+    /// that was computed from them.
+    pub renamed: bool,
+    /// How many revisions have been `renamed`.
+    pub epoch: u64,
+    pub derived: Arc<Derived>,
+}
+
+/// The time in which GPU work may be missing.
+pub(super) struct UnknownTime {
+    /// How many faulty blocks were known when `spans` was computed.
+    pub fault_count: usize,
+    pub spans: Arc<[Span]>,
+}
+
+/// What is computed from a state when it is first needed.
+#[derive(Default)]
+pub(crate) struct Derived {
+    plan: OnceLock<Plan>,
+    left_out: OnceLock<LeftOut>,
+    pub(super) unknown: Mutex<Option<UnknownTime>>,
+}
+
+impl State {
+    /// The time from where the stream begins to the latest that it mentions.
+    pub fn span(&self) -> Span {
+        let begin = self.coverage.begin_ns();
+        let end = self.end_ns.min(self.facts.cut.to_ns.unwrap_or(u64::MAX));
+        Span::new(begin, end.max(begin))
+    }
+
+    /// The time from the start of the first GPU work to the end of the last.
+    pub fn gpu_span(&self) -> Option<Span> {
+        let hull = self.blocks.all().filter_map(BlockEntry::gpu_span).reduce(Span::hull)?;
+        Some(Span::new(hull.start, hull.end - 1))
+    }
+
+    /// How the trace is divided into tiles and sections.
+    pub fn plan(&self) -> &Plan {
+        self.derived.plan.get_or_init(|| Plan::new(&self.blocks, self.end_ns, self.tile_size))
+    }
+
+    /// The time in which a link left events out.
+    pub fn left_out(&self) -> &LeftOut {
+        self.derived.left_out.get_or_init(|| LeftOut::new(self.coverage.holes()))
+    }
+
+    /// Whether some of the GPU work in `span` came only as totals.
+    pub fn is_reduced(&self, span: Span) -> bool {
+        span.meets(&self.left_out().work)
+    }
+
+    pub(super) fn add_block(&mut self, summary: Summary, location: Location) {
+        self.coverage.block(&summary);
+        self.end_ns = self.end_ns.max(summary.last_ns);
+        self.blocks.push(summary, location);
+    }
+
+    pub(super) fn add_record(&mut self, mut record: Record) {
+        self.secrets.hide_in_record(&mut record);
+        self.coverage.record(&record);
+        self.end_ns = self.end_ns.max(record.latest_time());
+        match record {
+            Record::Checkpoint(_) | Record::Hole(_) | Record::ProcessEnd(_) => {}
+            Record::Totals(part) => self.reduced.add_totals(part),
+            Record::Outline(outline) => self.reduced.add_outline(outline),
+            Record::Output(output) => self.add_output(&output.text),
+            fact => self.add_fact(fact),
+        }
+    }
+
+    fn add_output(&mut self, text: &str) {
+        let output = Arc::make_mut(&mut self.output);
+        *output += text;
+
+        let mut start = output.len().saturating_sub(OUTPUT_BYTES);
+        while !output.is_char_boundary(start) {
+            start += 1;
+        }
+        output.drain(..start);
+    }
+
+    fn add_fact(&mut self, record: Record) {
+        if self.facts.has(&record) {
+            return;
+        }
+        if let Record::Metric(metric) = &record {
+            // Samples precede their description only where frames were lost.
+            let is_new = !self.facts.metrics.contains_key(&metric.id);
+            self.renamed |= is_new && self.coverage.missing_frames() > 0;
+        }
+        Arc::make_mut(&mut self.facts).add(record);
+    }
+}

@@ -1,0 +1,135 @@
+//! What all tracks share while they decode one block.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use wire::block::Summary;
+use wire::{Batch, Event, Label, ProcessId, ThreadId};
+
+use crate::ids::NameId;
+use crate::item::{Item, Launch};
+use crate::store::names::{Dictionary, Meaning};
+
+const RECENT_SLOTS: usize = 256;
+
+/// The block that is being decoded, and the means to resolve its names.
+pub(crate) struct DecodeContext<'a> {
+    pub process: ProcessId,
+    pub summary: &'a Summary,
+    /// Whether another profiler recorded the trace.
+    pub is_import: bool,
+    /// The length of the text of all of the block's labels.
+    pub label_bytes: usize,
+    pub recent_calls: RecentCalls,
+    labels: Vec<Arc<Label>>,
+    /// The shape numbers of the kernels with overrides that are still to come.
+    overridden_shapes: std::vec::IntoIter<u32>,
+    names: &'a Mutex<Dictionary>,
+    meanings: FxHashMap<u64, Meaning>,
+    /// A direct-mapped cache that spares nearly all events the look-up in `meanings`.
+    recent_meanings: [Option<CachedMeaning>; RECENT_SLOTS],
+}
+
+#[derive(Clone, Copy)]
+struct CachedMeaning {
+    key: u64,
+    meaning: Meaning,
+}
+
+/// The calls just before the current event. A block has each launch call right before its work, so
+/// most work finds its call here.
+#[derive(Default)]
+pub(crate) struct RecentCalls {
+    /// The last call, unless its correlation id is 0.
+    pub last: Option<RecentCall>,
+    /// The thread of the last call, if that call made a stream wait.
+    pub last_holder: Option<ThreadId>,
+    /// The same for the call before the last.
+    pub earlier_holder: Option<ThreadId>,
+}
+
+/// A call that may have launched work.
+#[derive(Clone, Copy)]
+pub(crate) struct RecentCall {
+    pub correlation: u32,
+    pub launch: Launch,
+}
+
+impl<'a> DecodeContext<'a> {
+    /// Takes the labels out of `batch`.
+    pub fn new(batch: &mut Batch, summary: &'a Summary, names: &'a Mutex<Dictionary>, is_import: bool) -> Self {
+        DecodeContext {
+            process: batch.process,
+            summary,
+            is_import,
+            label_bytes: label_bytes(&batch.labels),
+            recent_calls: RecentCalls::default(),
+            labels: batch.labels.drain(..).map(Arc::new).collect(),
+            overridden_shapes: overridden_shapes(batch, names).into_iter(),
+            names,
+            meanings: FxHashMap::default(),
+            recent_meanings: [None; RECENT_SLOTS],
+        }
+    }
+
+    /// What an event's `kind` and `op` stand for.
+    #[inline]
+    pub fn meaning(&mut self, event: &Event) -> Meaning {
+        let key = u64::from(event.op) | u64::from(event.kind.code()) << 32;
+        match &self.recent_meanings[event.op as usize % RECENT_SLOTS] {
+            Some(cached) if cached.key == key => cached.meaning,
+            _ => self.look_up(key, event),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, key: u64, event: &Event) -> Meaning {
+        let label = label_of(&self.labels, event).map(Arc::as_ref);
+        let meaning = *self.meanings.entry(key).or_insert_with(|| self.names.lock().meaning(event, label));
+        self.recent_meanings[event.op as usize % RECENT_SLOTS] = Some(CachedMeaning { key, meaning });
+        meaning
+    }
+
+    /// An event with its name and its label.
+    #[inline]
+    pub fn item(&mut self, event: &Event) -> Item {
+        let name = self.meaning(event).name;
+        Item { process: self.process, event: *event, name, label: label_of(&self.labels, event).cloned() }
+    }
+
+    /// The shape number of the next kernel that has overrides.
+    #[inline]
+    pub fn next_overridden_shape(&mut self) -> Option<u32> {
+        self.overridden_shapes.next()
+    }
+
+    /// The names of the events so far, in no order.
+    pub fn names(&self) -> Vec<NameId> {
+        self.meanings.values().map(|meaning| meaning.name).collect()
+    }
+}
+
+#[inline]
+fn label_of<'a>(labels: &'a [Arc<Label>], event: &Event) -> Option<&'a Arc<Label>> {
+    labels.get(event.op as usize).filter(|_| event.kind.is_labelled())
+}
+
+/// The number of the shape of each kernel that has overrides, in the order of the batch.
+fn overridden_shapes(batch: &Batch, names: &Mutex<Dictionary>) -> Vec<u32> {
+    let mut numbers = Vec::new();
+    if !batch.overrides.is_empty() {
+        let definitions = &mut names.lock().definitions;
+        for event in &batch.events {
+            if let Some(overrides) = batch.overrides_of(event) {
+                numbers.push(definitions.overridden_shape_number(event.definition(), overrides));
+            }
+        }
+    }
+    numbers
+}
+
+/// The length of the text of `labels`.
+pub(crate) fn label_bytes(labels: &[Label]) -> usize {
+    labels.iter().map(|label| label.domain.len() + label.text.len()).sum()
+}
