@@ -7,134 +7,191 @@ use std::path::Path;
 use wire::record::{Checkpoint, End, Metric, ProcessEnd};
 use wire::{Batch, Encoder, Event, Kind, Label, MetricId, ProcessId, Record};
 
-/// As a sampler that writes a file.
+const PROCESS: ProcessId = ProcessId(1);
+
+/// How often a sampler that writes a file flushes.
 const FLUSH_NS: u64 = 250_000_000;
 const SAMPLE_NS: u64 = 100_000_000;
-const METRICS: [(&str, &str, i64); 4] =
-    [("gpu0.power", "W", 200), ("gpu0.clock", "MHz", 1950), ("gpu0.temp", "C", 50), ("cpu.load", "%", 20)];
+
+/// The period of a GPU's timer.
+const TICK_NS: u64 = 32;
 
 /// The ids of each recording's names and shapes start at a multiple of this.
-const IDS: u32 = 100_000;
+const IDS_PER_RECORDING: u32 = 100_000;
 
-/// The events of each step of a recording, in order of end and timed from its start, with the step's length.
-type Steps = Vec<(Vec<Event>, u64)>;
+/// A sensor whose readings lie a little above `base`.
+struct Sensor {
+    name: &'static str,
+    unit: &'static str,
+    base: i64,
+}
+
+const SENSORS: [Sensor; 4] = [
+    Sensor { name: "gpu0.power", unit: "W", base: 200 },
+    Sensor { name: "gpu0.clock", unit: "MHz", base: 1950 },
+    Sensor { name: "gpu0.temp", unit: "C", base: 50 },
+    Sensor { name: "cpu.load", unit: "%", base: 20 },
+];
+
+/// A linear congruential generator, so that the traces are the same everywhere.
+struct Random(u64);
+
+impl Random {
+    fn below(&mut self, limit: u64) -> u64 {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (self.0 >> 33) % limit
+    }
+}
+
+/// One step of a recording.
+struct Step {
+    /// The events in order of end. Their times and correlation ids count from the step's first.
+    events: Vec<Event>,
+    length_ns: u64,
+}
+
+impl Step {
+    /// The step that the range `step` encloses. `first_id` is added to the ids of names and shapes.
+    fn new(all_events: &[Event], step: &Event, first_id: u32) -> Step {
+        let mut events = all_events.to_vec();
+        events.retain(|event| event.start >= step.start && event.end <= step.end && event.kind != Kind::Overhead);
+        let calls = events.iter().filter(|event| event.kind == Kind::Call);
+        let first_call = calls.map(|call| call.correlation).min().unwrap_or(0);
+
+        for event in &mut events {
+            if event.kind.is_defined() {
+                event.op += first_id;
+            } else if event.kind == Kind::Range {
+                // The step has the first of the written labels, and all ranges in it the second.
+                event.op = u32::from(event != step);
+            }
+            event.start -= step.start;
+            event.end -= step.start;
+            event.correlation = event.correlation.wrapping_sub(first_call);
+        }
+        events.sort_by_key(|event| event.end);
+        events.shrink_to_fit();
+        Step { events, length_ns: step.duration() }
+    }
+}
 
 /// One thread that launches onto one stream for ever.
 struct Looper<'a> {
-    steps: &'a Steps,
+    steps: &'a [Step],
+    /// The id of both the thread and the stream.
     lane: u32,
     now: u64,
-    waiting: Vec<Event>,
-}
-
-struct Shared {
-    random: u64,
-    correlation: u32,
-}
-
-impl Shared {
-    fn below(&mut self, limit: u64) -> u64 {
-        self.random = self.random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.random >> 33) % limit
-    }
+    unwritten: Vec<Event>,
 }
 
 impl Looper<'_> {
     /// Adds a step chosen at random, in which each event moves and stretches by up to a few ticks.
-    fn step(&mut self, shared: &mut Shared) {
-        let (events, length) = &self.steps[shared.below(self.steps.len() as u64) as usize];
-        for event in events {
-            let (shift, stretch) = (self.now + shared.below(4) * 32, shared.below(4) * 32);
-            let (start, end, lane) = (event.start + shift, event.end + shift + stretch, self.lane);
-            self.waiting.push(Event {
-                start,
-                end,
-                lane,
-                correlation: event.correlation.wrapping_add(shared.correlation),
+    fn add_step(&mut self, random: &mut Random, next_correlation: &mut u32) {
+        let step = &self.steps[random.below(self.steps.len() as u64) as usize];
+        for event in &step.events {
+            let shift = self.now + random.below(4) * TICK_NS;
+            let stretch = random.below(4) * TICK_NS;
+            self.unwritten.push(Event {
+                start: event.start + shift,
+                end: event.end + shift + stretch,
+                lane: self.lane,
+                correlation: event.correlation.wrapping_add(*next_correlation),
                 ..*event
             });
         }
-        shared.correlation = shared.correlation.wrapping_add(events.len() as u32);
-        self.now += length + 200 + shared.below(50_000);
+        *next_correlation = next_correlation.wrapping_add(step.events.len() as u32);
+        self.now += step.length_ns + 200 + random.below(50_000);
     }
 }
 
-fn load_steps(name: &str, first_id: u32, encoder: &mut Encoder) -> Steps {
+/// The steps of a recording. Its records go to `encoder`, with `first_id` added to their ids.
+fn load_steps(name: &str, first_id: u32, encoder: &mut Encoder) -> Vec<Step> {
     let recording = recordings::load(name);
     for mut record in recording.records {
         match &mut record {
             Record::Name(name) => name.id.0 += first_id,
-            Record::Shape(shape) => (shape.id.0, shape.name.0) = (shape.id.0 + first_id, shape.name.0 + first_id),
+            Record::Shape(shape) => {
+                shape.id.0 += first_id;
+                shape.name.0 += first_id;
+            }
             _ => {}
         }
         encoder.push_record(&record);
     }
+
     let batch = &recording.batch;
-    let step = |step: &Event| {
-        let inside =
-            batch.events.iter().filter(|it| it.start >= step.start && it.end <= step.end && it.kind != Kind::Overhead);
-        let calls = inside.clone().filter(|event| event.kind == Kind::Call);
-        let first = calls.map(|call| call.correlation).min().unwrap_or(0);
-        let rebase = |event: &Event| {
-            let op = match event.kind {
-                Kind::Kernel | Kind::Call => event.op + first_id,
-                Kind::Range => u32::from(event != step),
-                _ => event.op,
-            };
-            let (start, end) = (event.start - step.start, event.end - step.start);
-            Event { start, end, op, correlation: event.correlation.wrapping_sub(first), ..*event }
-        };
-        let mut events: Vec<Event> = inside.map(rebase).collect();
-        events.sort_by_key(|event| event.end);
-        (events, step.duration())
-    };
-    batch.events.iter().filter(|event| batch.label(event).is_some_and(|label| label.text == "step")).map(step).collect()
+    let ranges = batch.events.iter().filter(|event| batch.label(event).is_some_and(|label| label.text == "step"));
+    ranges.map(|step| Step::new(&batch.events, step, first_id)).collect()
 }
 
-/// The first stream decodes with GPT-2, and the others take turns at that and at ResNet-50.
+/// The samples of all sensors in the flush period that ends at `now`.
+fn samples(now: u64, random: &mut Random) -> Batch {
+    let mut batch = Batch::new(ProcessId::NODE);
+    let first_time = (now - FLUSH_NS).next_multiple_of(SAMPLE_NS);
+    for time in (first_time..now).step_by(SAMPLE_NS as usize) {
+        for (id, sensor) in (0..).map(MetricId).zip(SENSORS) {
+            batch.events.push(Event::sample(id, time, sensor.base + random.below(20) as i64));
+        }
+    }
+    batch
+}
+
+/// Takes the events that have ended by `now` from all loopers, in order of end.
+fn take_ended(loopers: &mut [Looper<'_>], now: u64) -> Batch {
+    let labels = vec![Label::new("", "step"), Label::new("", "forward")];
+    let mut batch = Batch { labels, ..Batch::new(PROCESS) };
+    for looper in loopers {
+        batch.events.extend(looper.unwritten.extract_if(.., |event| event.end < now));
+    }
+    batch.events.sort_by_key(|event| event.end);
+    batch
+}
+
+/// The checkpoint at `now`, which stops before the work that is still running.
+fn checkpoint(loopers: &[Looper<'_>], now: u64) -> Checkpoint {
+    let unwritten = loopers.iter().flat_map(|looper| &looper.unwritten).filter(|event| event.kind.is_gpu_work());
+    let complete_ns = unwritten.map(|event| event.start).fold(now, u64::min);
+    Checkpoint { process: PROCESS, complete_ns, ..Checkpoint::default() }
+}
+
+/// Writes a trace with at least this many GPU events. The first stream decodes with GPT-2, and the
+/// others take turns at ResNet-50 and at that.
 pub fn write(path: &Path, gpu_events: u64, streams: u32) -> std::io::Result<()> {
-    let (mut file, mut encoder) = (File::create(path)?, Encoder::new(1, Default::default()));
-    let programs = [load_steps("decode", 0, &mut encoder), load_steps("resnet", IDS, &mut encoder)];
-    for (id, (name, unit, _)) in (0..).map(MetricId).zip(METRICS) {
+    let mut file = File::create(path)?;
+    let mut encoder = Encoder::new(1, Default::default());
+    let decode = load_steps("decode", 0, &mut encoder);
+    let resnet = load_steps("resnet", IDS_PER_RECORDING, &mut encoder);
+    for (id, Sensor { name, unit, .. }) in (0..).map(MetricId).zip(SENSORS) {
         let metric = Metric { id, name: name.into(), unit: unit.into(), interval_ns: SAMPLE_NS, ..Metric::default() };
         encoder.push_record(&metric.into());
     }
-    let looper = |lane: u32| Looper { steps: &programs[lane as usize % 2], lane, now: 0, waiting: Vec::new() };
-    let (mut loopers, mut shared): (Vec<_>, _) =
-        ((0..streams).map(looper).collect(), Shared { random: 1, correlation: 0 });
-    let mut batch =
-        Batch { labels: ["step", "forward"].map(|text| Label::new("", text)).to_vec(), ..Batch::new(ProcessId(1)) };
-    let (mut written, mut now) = (0, 0);
+
+    let mut loopers = Vec::new();
+    for lane in 0..streams {
+        let steps = if lane.is_multiple_of(2) { &decode } else { &resnet };
+        loopers.push(Looper { steps, lane, now: 0, unwritten: Vec::new() });
+    }
+
+    let mut random = Random(1);
+    let mut next_correlation = 0;
+    let mut written = 0;
+    let mut now = 0;
     while written < gpu_events {
         now += FLUSH_NS;
         while let Some(behind) = loopers.iter_mut().filter(|looper| looper.now < now).min_by_key(|looper| looper.now) {
-            behind.step(&mut shared);
+            behind.add_step(&mut random, &mut next_correlation);
         }
-        batch.events.clear();
-        loopers
-            .iter_mut()
-            .for_each(|looper| batch.events.extend(looper.waiting.extract_if(.., |event| event.end < now)));
-        batch.events.sort_by_key(|event| event.end);
+
+        let batch = take_ended(&mut loopers, now);
         written += batch.events.iter().filter(|event| event.kind.is_gpu_work()).count() as u64;
         encoder.push_batch(&batch);
-        let unsent = loopers.iter().flat_map(|looper| &looper.waiting).filter(|event| event.kind.is_gpu_work());
-        let complete_ns = unsent.map(|event| event.start).fold(now, u64::min);
-        encoder.push_record(&Checkpoint { process: ProcessId(1), complete_ns, ..Checkpoint::default() }.into());
-
-        let mut samples = Batch::new(ProcessId::NODE);
-        for time in ((now - FLUSH_NS).next_multiple_of(SAMPLE_NS)..now).step_by(SAMPLE_NS as usize) {
-            samples.events.extend(
-                (0..)
-                    .map(MetricId)
-                    .zip(METRICS)
-                    .map(|(id, (.., base))| Event::sample(id, time, base + shared.below(20) as i64)),
-            );
-        }
-        encoder.push_batch(&samples);
+        encoder.push_record(&checkpoint(&loopers, now).into());
+        encoder.push_batch(&samples(now, &mut random));
         encoder.flush();
         file.write_all(&std::mem::take(encoder.output()))?;
     }
-    encoder.push_record(&ProcessEnd::flushed(ProcessId(1), now).into());
+
+    encoder.push_record(&ProcessEnd::flushed(PROCESS, now).into());
     encoder.push_record(&End::at(now).into());
     file.write_all(encoder.output())
 }

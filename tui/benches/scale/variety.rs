@@ -10,8 +10,6 @@ use std::time::{Duration, Instant};
 
 use recordings::DynamicRun;
 
-use crate::GPTUI;
-
 /// The number of shapes or names that a case is compared with.
 const FEW: u64 = 1000;
 
@@ -76,7 +74,7 @@ impl Case {
     }
 
     /// Prints the case's figures, and returns whether all are within their targets.
-    pub fn run(&self) -> Result<bool> {
+    pub fn run(&self, gptui: &Path) -> Result<bool> {
         println!("{} launches: {} {} against {FEW}", self.launches, self.many, self.argument());
         let few = self.write_trace(FEW)?;
         let many = self.write_trace(self.many)?;
@@ -89,8 +87,8 @@ impl Case {
         };
         println!("  {:<40} {size_ratio:.2}x  {} kB against {} kB", "file", many_bytes / 1000, few_bytes / 1000);
         for command in COMMANDS {
-            let base = measure(command, &few)?;
-            let cost = measure(command, &many)?;
+            let base = measure(gptui, command, &few)?;
+            let cost = measure(gptui, command, &many)?;
             let ratio = cost.peak_kib as f64 / base.peak_kib as f64;
             is_within_targets &= ratio <= MAX_MEMORY_RATIO;
             println!(
@@ -104,7 +102,8 @@ impl Case {
         Ok(is_within_targets)
     }
 
-    /// The size of the file is measured too, so it is written anew each time.
+    /// Writes a trace with `count` shapes or names. Its size is measured too, so it is written anew
+    /// each time.
     fn write_trace(&self, count: u64) -> Result<PathBuf> {
         let run = match self.variety {
             Variety::Shapes => DynamicRun::with_shapes(self.launches, count),
@@ -119,7 +118,7 @@ impl Case {
     }
 }
 
-fn measure(command: &str, trace: &Path) -> Result<Cost> {
+fn measure(gptui: &Path, command: &str, trace: &Path) -> Result<Cost> {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let peak_file = folder.path().join("peak");
     let arguments = command.split(' ').map(|word| match word {
@@ -128,7 +127,7 @@ fn measure(command: &str, trace: &Path) -> Result<Cost> {
         _ => PathBuf::from(word),
     });
     let mut timed = Command::new("time");
-    timed.args(["--format", "%M", "--output"]).arg(&peak_file).arg(GPTUI).args(arguments);
+    timed.args(["--format", "%M", "--output"]).arg(&peak_file).arg(gptui).args(arguments);
     let started = Instant::now();
     let output = timed.stdout(Stdio::null()).output();
     let time = started.elapsed();

@@ -65,7 +65,8 @@ impl Job {
         let threads = thread_count(inputs.len());
         if threads > 1 {
             let builder = ThreadPoolBuilder::new().num_threads(threads);
-            let result = builder.build_scoped(ThreadBuilder::run, |pool| pool.install(|| self.map_in_pool(inputs, &work)));
+            let result =
+                builder.build_scoped(ThreadBuilder::run, |pool| pool.install(|| self.map_in_pool(inputs, &work)));
             // Where no thread can be started, the caller's own does the work.
             if let Ok(outputs) = result {
                 return outputs;

@@ -49,7 +49,8 @@ pub(super) fn gather(reader: Reader<'_>, window: Span) -> BTreeMap<DeviceId, Sam
 /// The samples that lie in `window`. Of a long window, only every so many blocks are read.
 fn samples_by_device(reader: Reader<'_>, window: Span) -> BTreeMap<DeviceId, Vec<Event>> {
     let blocks = &reader.state.blocks;
-    let entries: Vec<&BlockEntry> = blocks.within(window).filter(|entry| entry.summary.process == ProcessId::NODE).collect();
+    let entries: Vec<&BlockEntry> =
+        blocks.within(window).filter(|entry| entry.summary.process == ProcessId::NODE).collect();
     let events: usize = entries.iter().map(|entry| entry.summary.events as usize).sum();
     let work: usize = blocks.within(window).map(|entry| entry.summary.gpu_events as usize).sum();
     let stride = events.div_ceil(MAX_SAMPLE_EVENTS).max(work.div_ceil(MAX_WORK)).max(1);

@@ -214,7 +214,8 @@ impl Estimates {
         let mut covered_ns = 0;
         for (&device, fit) in &self.fits {
             let on_device = work.iter().filter(|launches| launches.key.device == device);
-            let covered: Vec<&Launches> = on_device.filter(|launches| fit.model.shares_of(&launches.key).is_some()).collect();
+            let covered: Vec<&Launches> =
+                on_device.filter(|launches| fit.model.shares_of(&launches.key).is_some()).collect();
             if covered.is_empty() {
                 continue;
             }

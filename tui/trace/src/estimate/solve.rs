@@ -75,7 +75,8 @@ impl SparseMatrix {
         let counts = pattern.transposed_times(&vec![1.0; squares.len()]);
         let mut noises = vec![1.0; self.columns];
         for _ in 0..NOISE_ROUNDS {
-            let row_excess: Vec<f64> = pattern.times(&noises).zip(&squares).map(|(noise, square)| square / noise).collect();
+            let row_excess: Vec<f64> =
+                pattern.times(&noises).zip(&squares).map(|(noise, square)| square / noise).collect();
             let column_excess = pattern.transposed_times(&row_excess);
             for (column, noise) in noises.iter_mut().enumerate() {
                 *noise = (*noise * column_excess[column] / counts[column].max(1.0)).max(f64::EPSILON);

@@ -41,9 +41,9 @@ pub(crate) fn cpu_wait(reader: Reader<'_>, thread: ThreadKey, span: Span) -> Opt
 /// The samples in `window` in which `metric` has a reading for a thread.
 fn of_thread(reader: Reader<'_>, key: ThreadKey, metric: MetricId, window: Span) -> impl Iterator<Item = Event> {
     let of_process = all(reader, window).filter(move |sample| sample.process == key.process);
-    of_process
-        .map(|sample| sample.event)
-        .filter(move |event| event.metric() == metric && event.thread() == key.thread && event.value != Event::NO_READING)
+    of_process.map(|sample| sample.event).filter(move |event| {
+        event.metric() == metric && event.thread() == key.thread && event.value != Event::NO_READING
+    })
 }
 
 /// The samples of hardware counters that start in `window`, a block's worth at a time.

@@ -345,7 +345,10 @@ impl<'a> Query<'a> {
 
     fn matches(&self, item: &Item) -> bool {
         self.may_match(item.name)
-            && item.label.as_ref().is_none_or(|label| contains(&format!("{}: {}", label.domain, label.text), &self.text))
+            && item
+                .label
+                .as_ref()
+                .is_none_or(|label| contains(&format!("{}: {}", label.domain, label.text), &self.text))
     }
 }
 

@@ -44,7 +44,12 @@ pub(crate) fn find(reader: Reader<'_>, evidence: LoopEvidence<'_>, job: &Job) ->
 }
 
 /// The steps that `source` tells apart in the evidence's span.
-pub(crate) fn from_source(reader: Reader<'_>, source: StepSource, evidence: LoopEvidence<'_>, job: &Job) -> Option<Steps> {
+pub(crate) fn from_source(
+    reader: Reader<'_>,
+    source: StepSource,
+    evidence: LoopEvidence<'_>,
+    job: &Job,
+) -> Option<Steps> {
     if let StepSource::Range(name) = source {
         return of_range(name, evidence.ranges);
     }

@@ -264,7 +264,8 @@ impl Intake<'_> {
         state.coverage.frame(frame.sequence);
         match Content::parse(&frame) {
             Ok(Content::Block(block)) => {
-                let location = Location { file: self.file.clone(), offset: piece.offset, length: piece.length as usize };
+                let location =
+                    Location { file: self.file.clone(), offset: piece.offset, length: piece.length as usize };
                 state.add_block(block.summary, location);
                 if let Some(history) = &mut self.history {
                     history.note_process(block.summary.process);

@@ -162,8 +162,7 @@ impl History {
 
     /// Forgets the processes that ended before `time_ns` and have no block left, with their threads and counts.
     fn forget_processes(&mut self, state: &mut State, time_ns: u64) {
-        let with_blocks: FxHashSet<ProcessId> =
-            state.blocks.all().map(|entry| entry.summary.process).collect();
+        let with_blocks: FxHashSet<ProcessId> = state.blocks.all().map(|entry| entry.summary.process).collect();
         self.processes.retain(|&process, end_ns| {
             let is_over = end_ns.is_some_and(|end_ns| end_ns < time_ns) && !with_blocks.contains(&process);
             if is_over {

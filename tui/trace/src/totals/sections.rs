@@ -141,7 +141,9 @@ impl<'a> Sections<'a> {
     fn discover_devices(&self, span: Span) {
         let reader = self.reader();
         for time in [span.start, span.end] {
-            if let Some(entry) = reader.state.blocks.within(Span::new(0, time)).rfind(|entry| entry.summary.gpu_events > 0) {
+            if let Some(entry) =
+                reader.state.blocks.within(Span::new(0, time)).rfind(|entry| entry.summary.gpu_events > 0)
+            {
                 reader.digest(entry);
             }
         }

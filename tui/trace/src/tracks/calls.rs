@@ -223,7 +223,12 @@ impl Track for CallTrack {
     type Decoded = CallBlock;
     type Sums = CallSums;
 
-    fn gather<'a>(&mut self, blocks: impl Iterator<Item = Block<'a, CallBlock>>, span: Span, budget: &mut MemoryBudget) {
+    fn gather<'a>(
+        &mut self,
+        blocks: impl Iterator<Item = Block<'a, CallBlock>>,
+        span: Span,
+        budget: &mut MemoryBudget,
+    ) {
         let mut runs = BTreeMap::<ThreadKey, Vec<&Run<ThreadId, Call>>>::new();
         for Block { process, decoded } in blocks {
             budget.charge(decoded.threads.len() * LANE_BYTES);

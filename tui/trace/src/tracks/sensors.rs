@@ -70,7 +70,12 @@ impl Track for SensorTrack {
     type Decoded = SampleList;
     type Sums = SensorSums;
 
-    fn gather<'a>(&mut self, blocks: impl Iterator<Item = Block<'a, SampleList>>, span: Span, budget: &mut MemoryBudget) {
+    fn gather<'a>(
+        &mut self,
+        blocks: impl Iterator<Item = Block<'a, SampleList>>,
+        span: Span,
+        budget: &mut MemoryBudget,
+    ) {
         let count_before = self.samples.len();
         for Block { process, decoded } in blocks {
             let inside = decoded.samples.iter().filter(|sample| span.contains(sample.start));
@@ -215,7 +220,7 @@ impl SensorSums {
 impl Merge for SensorSums {
     fn merge(&mut self, later: &Self) {
         let SensorSums { series, thread_samples } = later;
-        self.series.merge(series);
+        Merge::merge(&mut self.series, series);
         for (&series, &ends) in thread_samples {
             self.add_thread_samples(series, ends);
         }

@@ -3,9 +3,11 @@
 mod budget;
 mod history;
 mod hostile;
-mod line;
 mod model;
 mod properties;
 mod real;
+mod serial;
 mod streams;
+mod support;
+mod tracks;
 mod variety;

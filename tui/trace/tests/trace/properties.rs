@@ -1,137 +1,207 @@
-//! Every total, cause and cell equals the model's, however the trace is cut into blocks, tiles and sections.
+//! Every total, cause and cell equals the model's, however the trace is cut into blocks, tiles and
+//! sections.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use trace::{Cause, Direction, Job, Lane, PictureRequest, Selectable, Span, TileSize, Trace, View, Window};
-use wire::Kind;
+use trace::{
+    Cause, DeviceTotals, Direction, Distribution, Job, Lane, PictureRequest, Span, TileSize, Trace, View, Window,
+};
+use wire::{DeviceId, Event, Kind, ProcessId, StreamId, ThreadId};
 
-use crate::model::{LENGTH, RANGES, Run, run};
+use crate::model::{DEVICES, LENGTH, Owned, PROCESSES, Run, run};
+use crate::support::{GPU, found_event, moment, open_with};
 
-const DEVICES: [u16; 2] = [0, 3];
-
-fn grain() -> impl Strategy<Value = TileSize> {
-    (2..60u64, 1..6u64).prop_map(|(tile_events, tiles)| TileSize { tile_events, section_events: tile_events * tiles })
+prop_compose! {
+    fn tile_size()(tile_events in 2..60u64, tiles in 1..6u64) -> TileSize {
+        TileSize { tile_events, section_events: tile_events * tiles }
+    }
 }
 
-fn window() -> impl Strategy<Value = Window> {
-    (0..LENGTH, 0..LENGTH, any::<[bool; 2]>()).prop_map(|(a, b, [has_from, has_to])| Window {
-        from: has_from.then_some(a.min(b)),
-        to: has_to.then_some(a.max(b) + 1),
-    })
+prop_compose! {
+    fn window()(a in 0..LENGTH, b in 0..LENGTH, has_from in any::<bool>(), has_to in any::<bool>()) -> Window {
+        let from = if has_from { Some(a.min(b)) } else { None };
+        let to = if has_to { Some(a.max(b) + 1) } else { None };
+        Window { from, to }
+    }
+}
+
+/// How many nanoseconds of `span` are `wanted`.
+fn count_ns(span: Span, wanted: impl Fn(u64) -> bool) -> u64 {
+    (span.start..span.end).filter(|&time| wanted(time)).count() as u64
 }
 
 fn check_devices(run: &Run, view: &View, window: Window) {
     let totals = view.totals(window);
     for id in DEVICES {
-        let spans = run.work(id).map(|(_, work)| Span::new(work.start, work.end));
-        let extent =
-            spans.filter(|span| span.falls_in(window.span())).reduce(Span::hull).map(|it| it.clip(window.span()));
+        let spans = run.work(id).map(Owned::span).filter(|span| span.falls_in(window.span()));
+        let extent = spans.reduce(Span::hull).map(|hull| hull.clip(window.span()));
         let Some(device) = totals.devices.get(&id) else {
             assert_eq!(extent, None, "device {id} is missing");
             continue;
         };
-        let (start, end) =
-            (window.from.or(extent.map(|it| it.start)).unwrap(), window.to.or(extent.map(|it| it.end)).unwrap());
+
+        let start = window.from.unwrap_or_else(|| extent.unwrap().start);
+        let end = window.to.unwrap_or_else(|| extent.unwrap().end);
         assert_eq!(device.window, Span::new(start, end));
-
-        let idle: Vec<u64> = (start..end).filter(|&time| !run.is_busy(id, time)).collect();
-        assert_eq!(device.busy_ns, end - start - idle.len() as u64);
-        assert_eq!(
-            device.communication_ns,
-            (start..end).filter(|&time| run.only_communicates(id, time)).count() as u64
-        );
-        let causes: Vec<_> = idle.iter().map(|&time| run.cause(id, time)).collect();
-        for cause in Cause::ALL {
-            assert_eq!(device.idle.causes[cause], causes.iter().filter(|it| it.0 == cause).count() as u64, "{cause:?}");
-        }
-        assert_eq!(device.idle.own_code_ns(), causes.iter().filter(|&&it| it == (Cause::Host, false)).count() as u64);
-
-        let starts_work = |time: u64| run.work(id).any(|(_, work)| work.start == time);
-        let runs = idle.chunk_by(|&a, &b| a + 1 == b && !starts_work(b));
-        let mut gaps: Vec<Span> = runs.map(|run| Span::new(run[0], run[run.len() - 1] + 1)).collect();
-        gaps.sort_by_key(|gap| (std::cmp::Reverse(gap.duration()), gap.start));
-        assert_eq!(device.longest.iter().map(|gap| gap.span).collect::<Vec<_>>(), gaps);
-        assert!(device.longest.iter().all(|gap| gap.causes.total_ns() == gap.span.duration()));
+        assert_eq!(device.busy_ns, count_ns(device.window, |time| run.is_busy(id, time)));
+        assert_eq!(device.communication_ns, count_ns(device.window, |time| run.only_communicates(id, time)));
+        check_idle_time(run, id, device);
     }
 }
 
+fn check_idle_time(run: &Run, id: DeviceId, device: &DeviceTotals) {
+    let idle: Vec<u64> = (device.window.start..device.window.end).filter(|&time| !run.is_busy(id, time)).collect();
+    let reasons: Vec<_> = idle.iter().map(|&time| run.reason(id, time)).collect();
+    for cause in Cause::ALL {
+        let expected_ns = reasons.iter().filter(|reason| reason.cause == cause).count() as u64;
+        assert_eq!(device.idle.causes[cause], expected_ns, "{cause:?}");
+    }
+    assert_eq!(device.idle.own_code_ns(), reasons.iter().filter(|reason| reason.is_own_code).count() as u64);
+
+    // Work without duration also ends a gap.
+    let stretches = idle.chunk_by(|&time, &next| time + 1 == next && run.work(id).all(|work| work.event.start != next));
+    let mut gaps: Vec<Span> = stretches.map(|times| Span::new(times[0], times[times.len() - 1] + 1)).collect();
+    gaps.sort_by_key(|gap| (Reverse(gap.duration()), gap.start));
+    assert_eq!(device.longest.iter().map(|gap| gap.span).collect::<Vec<_>>(), gaps);
+    assert!(device.longest.iter().all(|gap| gap.causes.total_ns() == gap.span.duration()));
+}
+
 fn check_names(run: &Run, view: &View, window: Window) {
-    let (totals, inside) = (view.totals(window), |start| window.span().contains(start));
-    let names = view.names();
     let mut expected = BTreeMap::<&str, Vec<u64>>::new();
-    for (_, work) in run.of_kind(Kind::Kernel).filter(|(_, work)| inside(work.start)) {
-        expected.entry(Run::kernel_name(work)).or_default().push(work.duration());
+    for owned in run.of_kind(Kind::Kernel).chain(run.of_kind(Kind::Range)) {
+        if window.span().contains(owned.event.start) {
+            expected.entry(owned.name()).or_default().push(owned.event.duration());
+        }
     }
-    for (_, range) in run.of_kind(Kind::Range).filter(|(_, range)| inside(range.start)) {
-        expected.entry(RANGES[range.op as usize]).or_default().push(range.duration());
-    }
+
+    let totals = view.totals(window);
+    let names = view.names();
     let kernels = totals.work_by(|key| Some(key.name)).into_iter().map(|(name, work)| (name, work.durations));
     let ranges = totals.ranges.iter().map(|(name, range)| (name, range.durations));
     let found: Vec<_> = kernels.chain(ranges).filter(|(_, durations)| durations.count() > 0).collect();
     assert_eq!(found.len(), expected.len());
     for (name, durations) in found {
-        let all = expected.get_mut(names.raw(name)).unwrap();
-        all.sort_unstable();
-        let (count, tally) = (all.len(), durations.tally());
-        assert_eq!((tally.count, tally.total_ns), (count as u64, all.iter().sum()));
-        assert_eq!((tally.min_ns, tally.max_ns), (all[0], all[count - 1]));
-        assert_eq!(durations.median(), Some((all[(count - 1) / 2] + all[count / 2]) / 2));
-        assert_eq!(durations.percentile(99), Some(all[(count * 99).div_ceil(100) - 1]));
+        check_distribution(&durations, expected.remove(names.raw(name)).unwrap());
     }
-    let gpu_times = totals.ranges.iter().filter(|(_, it)| it.gpu_ns > 0).map(|(name, it)| (names.raw(name), it.gpu_ns));
-    assert_eq!(gpu_times.collect::<BTreeMap<_, _>>(), run.gpu_time_by_range(window.span()));
+
+    let charged = totals.ranges.iter().filter(|(_, range)| range.gpu_ns > 0);
+    let gpu_times: BTreeMap<_, _> = charged.map(|(name, range)| (names.raw(name), range.gpu_ns)).collect();
+    assert_eq!(gpu_times, run.gpu_time_by_range(window.span()));
+}
+
+fn check_distribution(found: &Distribution, mut all: Vec<u64>) {
+    all.sort_unstable();
+    let count = all.len();
+    let tally = found.tally();
+    assert_eq!(tally.count, count as u64);
+    assert_eq!(tally.total_ns, all.iter().sum());
+    assert_eq!(tally.min_ns, all[0]);
+    assert_eq!(tally.max_ns, all[count - 1]);
+    assert_eq!(found.median(), Some((all[(count - 1) / 2] + all[count / 2]) / 2));
+    assert_eq!(found.percentile(99), Some(all[(count * 99).div_ceil(100) - 1]));
 }
 
 /// Whether a lane is filled at a time.
-fn fills(run: &Run, lane: Lane, time: u64) -> bool {
-    let covers = |kind, owner, own_lane, device| {
-        let mut own =
-            run.of_kind(kind).filter(|(process, it)| (*process, it.lane, it.device) == (owner, own_lane, device));
-        own.any(|(_, event)| (event.start..event.end).contains(&time))
-    };
+fn is_filled(run: &Run, lane: Lane, time: u64) -> bool {
     match lane {
         Lane::Device(id) => run.is_busy(id, time),
         Lane::Communication(id) => run.only_communicates(id, time),
         Lane::Idle(id, cause) => {
-            !run.is_busy(id, time) && run.next_work(id, time).is_some() && run.cause(id, time).0 == cause
+            !run.is_busy(id, time) && run.next_work(id, time).is_some() && run.reason(id, time).cause == cause
         }
-        Lane::Stream { device, process, stream } => covers(Kind::Kernel, process, stream, device),
-        Lane::Calls { process, thread } => covers(Kind::Call, process, thread, 0),
+        Lane::Stream { device, process, stream } => run
+            .running(Kind::Kernel, time)
+            .any(|work| work.process == process && work.event.device == device && work.event.stream() == stream),
+        Lane::Calls { process, thread } => {
+            run.running(Kind::Call, time).any(|call| call.process == process && call.event.thread() == thread)
+        }
         _ => unreachable!("not asked for"),
     }
 }
 
 fn check_cells(run: &Run, view: &View, window: Span, columns: usize) {
-    let mut lanes =
-        vec![Lane::Device(0), Lane::Device(3), Lane::Communication(0), Lane::Calls { process: 2, thread: 1 }];
-    lanes.extend(Cause::ALL.map(|cause| Lane::Idle(0, cause)));
-    lanes.push(Lane::Stream { device: 0, process: 1, stream: 2 });
+    let mut lanes = vec![
+        Lane::Device(DEVICES[0]),
+        Lane::Device(DEVICES[1]),
+        Lane::Communication(GPU),
+        Lane::Calls { process: PROCESSES[1], thread: ThreadId(1) },
+        Lane::Stream { device: GPU, process: PROCESSES[0], stream: StreamId(2) },
+    ];
+    lanes.extend(Cause::ALL.map(|cause| Lane::Idle(GPU, cause)));
     let picture = view.picture(&PictureRequest { window, columns, lanes: &lanes, series: &[], deadline: None });
+
     let cell_ns = window.duration() / columns as u64;
     for (column, &edge) in picture.edges.iter().enumerate() {
-        assert!(edge.abs_diff(window.start + window.duration() * column as u64 / columns as u64) <= cell_ns / 2);
+        let even_edge = window.start + window.duration() * column as u64 / columns as u64;
+        assert!(edge.abs_diff(even_edge) <= cell_ns / 2);
     }
     for (&lane, row) in lanes.iter().zip(&picture.rows) {
         for (column, cell) in row.cells.iter().enumerate() {
             let span = picture.cell_span(column);
-            let filled = (span.start..span.end).filter(|&time| fills(run, lane, time)).count() as u64;
-            assert_eq!(cell.busy_ns(), filled, "{lane:?} in {span:?}");
-            if let (Lane::Device(id), false) = (lane, span.is_empty()) {
-                let has_work = run.work(id).any(|(_, work)| Span::new(work.start, work.end).falls_in(span));
+            assert_eq!(cell.busy_ns(), count_ns(span, |time| is_filled(run, lane, time)), "{lane:?} in {span:?}");
+            if let Lane::Device(id) = lane
+                && !span.is_empty()
+            {
+                let has_work = run.work(id).any(|work| work.span().falls_in(span));
                 assert_eq!(cell.name().is_some(), has_work, "{lane:?} in {span:?}");
             }
         }
     }
 }
 
+/// What tells a kernel from the others, both in the model and in a trace.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Identity {
+    process: ProcessId,
+    /// The event without its `op`, which a trace numbers in its own way.
+    event: Event,
+    name: String,
+}
+
+impl Identity {
+    fn new(process: ProcessId, event: Event, name: &str) -> Self {
+        Identity { process, event: Event { op: 0, ..event }, name: name.to_owned() }
+    }
+}
+
+/// The kernels that are met by going from one to the next on the first GPU's row, sorted.
+fn walk(view: &View, start: u64, direction: Direction) -> Vec<Identity> {
+    let mut met = Vec::new();
+    let mut from = moment(start);
+    while met.len() < 1000
+        && let Some(next) = view.neighbour(Lane::Device(GPU), &from, direction, &Job::default())
+    {
+        let item = found_event(Some(next.clone()));
+        met.push(Identity::new(item.process, item.event, view.names().raw(item.name)));
+        from = next;
+    }
+    met.sort_unstable();
+    met
+}
+
+fn config() -> Config {
+    Config {
+        cases: 100,
+        rng_seed: RngSeed::Fixed(4),
+        failure_persistence: None,
+        max_shrink_iters: 300,
+        ..Config::default()
+    }
+}
+
 proptest! {
-    #![proptest_config(Config { cases: 100, rng_seed: RngSeed::Fixed(4), failure_persistence: None, max_shrink_iters: 300, ..Config::default() })]
+    #![proptest_config(config())]
 
     #[test]
-    fn totals_and_causes_are_the_models(run in run(), grain in grain(), windows in [window(), window()]) {
-        let view = Trace::from_bytes(&run.bytes(), grain).unwrap().view();
+    fn totals_and_causes_are_the_models(
+        run in run(),
+        size in tile_size(),
+        windows in [window(), window()],
+    ) {
+        let view = open_with(&run.bytes(), size);
         for window in windows.into_iter().chain([Window::ALL]) {
             check_devices(&run, &view, window);
             check_names(&run, &view, window);
@@ -139,15 +209,25 @@ proptest! {
     }
 
     #[test]
-    fn cells_are_the_models(run in run(), grain in grain(), start in 0..LENGTH, length in 1..LENGTH, columns in 1..80usize) {
-        let view = Trace::from_bytes(&run.bytes(), grain).unwrap().view();
+    fn cells_are_the_models(
+        run in run(),
+        size in tile_size(),
+        start in 0..LENGTH,
+        length in 1..LENGTH,
+        columns in 1..80usize,
+    ) {
+        let view = open_with(&run.bytes(), size);
         view.try_totals(Window::ALL, &Job::painting());
         check_cells(&run, &view, Span::new(start, start + length), columns);
     }
 
     #[test]
-    fn asking_while_it_grows_leaves_nothing_stale(run in run(), grain in grain(), piece in 100..2000usize) {
-        let (trace, mut feed) = Trace::new(grain);
+    fn asking_while_it_grows_leaves_nothing_stale(
+        run in run(),
+        size in tile_size(),
+        piece in 100..2000usize,
+    ) {
+        let (trace, mut feed) = Trace::new(size);
         for bytes in run.bytes().chunks(piece) {
             feed.push(bytes).unwrap();
             trace.view().try_totals(Window::ALL, &Job::painting());
@@ -159,22 +239,15 @@ proptest! {
     }
 
     #[test]
-    fn stepping_visits_each_kernel_once_in_both_directions(run in run(), grain in grain()) {
-        let view = Trace::from_bytes(&run.bytes(), grain).unwrap().view();
-        let mut expected: Vec<_> = run.work(0).map(|&(process, work)| (work.start, work.end, process, work.lane, work.correlation, Run::kernel_name(&work))).collect();
+    fn stepping_visits_each_kernel_once_in_both_directions(run in run(), size in tile_size()) {
+        let mut expected: Vec<Identity> =
+            run.work(GPU).map(|work| Identity::new(work.process, work.event, work.name())).collect();
         expected.sort_unstable();
         expected.dedup();
+
+        let view = open_with(&run.bytes(), size);
         view.totals(Window::ALL);
-        let names = view.names();
-        for (direction, time) in [(Direction::Later, 0), (Direction::Earlier, run.end() + 1)] {
-            let next = |from: &Selectable| view.neighbour(Lane::Device(0), from, direction, &Job::default());
-            let spots = std::iter::successors(next(&Selectable::Gap(0, Span::new(time, time))), next).take(1000);
-            let mut found: Vec<_> = spots.map(|spot| match spot {
-                Selectable::Event(_, item) => (item.event.start, item.event.end, item.process, item.event.lane, item.event.correlation, names.raw(item.name)),
-                Selectable::Gap(..) => unreachable!("a device's lane has no gaps"),
-            }).collect();
-            found.sort_unstable();
-            assert_eq!(found, expected);
-        }
+        assert_eq!(walk(&view, 0, Direction::Later), expected);
+        assert_eq!(walk(&view, run.end() + 1, Direction::Earlier), expected);
     }
 }

@@ -15,12 +15,12 @@ use std::sync::{Arc, OnceLock};
 use hashbrown::HashTable;
 use rustc_hash::{FxHashMap, FxHashSet};
 use wire::codes::{CallClass, CallRole, Memory, Overhead, Route};
-use wire::record::Subject;
 use wire::kinds::OpField;
+use wire::record::Subject;
 use wire::{DefinitionId, Event, Kind, Label};
 
-pub(crate) use pattern::without_numbers;
 pub(crate) use definitions::Definitions;
+pub(crate) use pattern::without_numbers;
 pub(crate) use shapes::NO_SHAPE;
 pub use table::Names;
 use table::{Kernel, Kernels};

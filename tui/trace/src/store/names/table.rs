@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashSet;
 
 use super::short::{self, Parsed};
-use super::texts::Texts;
 use super::signature;
+use super::texts::Texts;
 use crate::ids::NameId;
 
 /// A kernel's name, which is demangled when it is first shown.

@@ -116,7 +116,12 @@ impl Track for WorkTrack {
     type Decoded = WorkBlock;
     type Sums = WorkSums;
 
-    fn gather<'a>(&mut self, blocks: impl Iterator<Item = Block<'a, WorkBlock>>, span: Span, budget: &mut MemoryBudget) {
+    fn gather<'a>(
+        &mut self,
+        blocks: impl Iterator<Item = Block<'a, WorkBlock>>,
+        span: Span,
+        budget: &mut MemoryBudget,
+    ) {
         let mut runs = BTreeMap::<DeviceId, Vec<&Run<DeviceId, Work>>>::new();
         for Block { decoded, .. } in blocks {
             budget.charge(decoded.devices.len() * LANE_BYTES);
