@@ -8,9 +8,12 @@ use std::path::{Path, PathBuf};
 use fixture::{Entry, Fixture};
 use tempfile::TempDir;
 
+/// The files of a board, for `--sysroot`.
 pub struct Board {
     folder: TempDir,
+    /// What the board is, by keys such as `board` and `gpu`.
     pub is: BTreeMap<String, String>,
+    /// The reading that each metric should have, by its name.
     pub expect: BTreeMap<String, String>,
 }
 
@@ -39,11 +42,12 @@ impl Board {
         self.folder.path()
     }
 
-    /// What the NVML stand-in needs to answer as this board's does.
+    /// The variable and the value that make the NVML stand-in answer as this board's NVML does.
     pub fn nvml_settings(&self) -> (&'static str, &str) {
         self.is.get("nvml").map_or(("STAND_IN_NVML_GPUS", "0"), |kind| ("STAND_IN_NVML", kind))
     }
 
+    /// Where a file of the board lies. Its folder is made.
     fn place(&self, path: &str) -> PathBuf {
         let path = self.root().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -63,6 +67,10 @@ impl Board {
         let path = self.place(path);
         let _ = fs::remove_file(&path);
         rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::from(0o644)).unwrap();
+    }
+
+    pub fn set_mode(&self, path: &str, mode: u32) {
+        fs::set_permissions(self.root().join(path), fs::Permissions::from_mode(mode)).unwrap();
     }
 
     pub fn remove(&self, path: &str) {

@@ -25,17 +25,24 @@ pub fn release_sampler() -> PathBuf {
     root().join(target).join("release/sampler")
 }
 
+/// Builds the workspace, and returns each file that this gives by its name.
 fn build() -> HashMap<String, PathBuf> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(root()).args(["build", "--workspace", "--message-format=json-render-diagnostics"]);
     // Some build scripts watch these, and would rerun because the test that calls us inherited them.
-    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.contains("MANIFEST")) {
-        cargo.env_remove(name);
+    for (name, _) in std::env::vars() {
+        if name.starts_with("CARGO_PKG_") || name.contains("MANIFEST") {
+            cargo.env_remove(name);
+        }
     }
     let output = cargo.output().expect("cargo runs");
     assert!(output.status.success(), "cargo build failed:\n{}", String::from_utf8_lossy(&output.stderr));
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>().flatten();
-    let files = messages.flat_map(|message| message["filenames"].as_array().cloned().unwrap_or_default());
-    let paths = files.filter_map(|file| file.as_str().map(PathBuf::from));
-    paths.filter_map(|path| Some((path.file_name()?.to_str()?.to_owned(), path))).collect()
+    let mut built = HashMap::new();
+    for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>().flatten() {
+        for file in message["filenames"].as_array().into_iter().flatten() {
+            let path = PathBuf::from(file.as_str().expect("a path"));
+            built.insert(path.file_name().expect("a file").to_string_lossy().into_owned(), path);
+        }
+    }
+    built
 }

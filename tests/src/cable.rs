@@ -9,23 +9,38 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, OptionalActions};
 
-const STEP: Duration = Duration::from_millis(5);
+/// How often bytes are moved from each end to the other.
+const INTERVAL: Duration = Duration::from_millis(5);
+
+/// The most bytes that are moved at once.
+const MAX_TRANSFER_BYTES: usize = 2048;
 
 pub struct Cable {
-    /// Links to the two ports, as udev makes them.
+    /// A link to the node's port, as udev makes one.
     pub node: PathBuf,
+    /// A link to the viewer's port.
     pub viewer: PathBuf,
     ends: Arc<Mutex<Ends>>,
 }
 
+/// Some of the node's bytes, which the cable took at one moment.
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    pub time: Instant,
+    pub bytes: usize,
+}
+
+/// The cable's side of the two ptys.
 struct Ends {
     node: OwnedFd,
+    /// It is `None` while the cable is unplugged.
     viewer: Option<OwnedFd>,
-    /// When the node's bytes were taken, and how many.
-    carried: Vec<(Instant, usize)>,
+    transfers: Vec<Transfer>,
     is_jetson_console: bool,
 }
 
+/// What arrives of `bytes` on the console of Xavier and Orin.
+///
 /// The driver of `ttyTCU0` puts CR before every LF, below termios. Its multiplexer takes 0xFF as a command, and a
 /// terminal server on the way may take XON and XOFF.
 fn through_jetson_console(bytes: &[u8]) -> Vec<u8> {
@@ -40,8 +55,9 @@ fn through_jetson_console(bytes: &[u8]) -> Vec<u8> {
     changed
 }
 
-/// A raw port is as a driver leaves it to a program that has set it up. The other kind is ready for a login.
-fn port(link: &Path, is_raw: bool) -> OwnedFd {
+/// Makes a pty and a link to it, and returns its master. A raw port is as a program that has set it up leaves it, and
+/// any other is ready for a login.
+fn open_port(link: &Path, is_raw: bool) -> OwnedFd {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = pty::openpt(flags).expect("a pty");
     pty::unlockpt(&master).expect("an unlocked pty");
@@ -58,7 +74,7 @@ fn port(link: &Path, is_raw: bool) -> OwnedFd {
     master
 }
 
-/// What nobody listens to is lost, as on a wire.
+/// Writes to a port. What nobody listens to is lost, as on a wire.
 fn deliver(port: Option<&OwnedFd>, bytes: &[u8]) {
     let Some(port) = port else { return };
     let mut state = [PollFd::new(port, PollFlags::OUT)];
@@ -67,34 +83,48 @@ fn deliver(port: Option<&OwnedFd>, bytes: &[u8]) {
     }
 }
 
+/// Moves bytes both ways until the cable is dropped. Only the node's are paced.
 fn carry(ends: &Weak<Mutex<Ends>>, bytes_per_second: f64) {
-    let (mut last, mut credit, mut bytes) = (Instant::now(), 0.0, [0; 2048]);
-    while let Some(ends) = ends.upgrade() {
-        let (mut ends, now) = (ends.lock().expect("a lock"), Instant::now());
-        credit = (credit + (now - std::mem::replace(&mut last, now)).as_secs_f64() * bytes_per_second).min(2048.0);
-        let length = rustix::io::read(&ends.node, &mut bytes[..credit as usize]).unwrap_or(0);
+    let mut previous = Instant::now();
+    let mut credit = 0.0;
+    let mut buffer = [0; MAX_TRANSFER_BYTES];
+    while let Some(shared) = ends.upgrade() {
+        let mut ends = shared.lock().expect("a lock");
+        let now = Instant::now();
+        credit = (credit + (now - previous).as_secs_f64() * bytes_per_second).min(MAX_TRANSFER_BYTES as f64);
+        previous = now;
+        let length = rustix::io::read(&ends.node, &mut buffer[..credit as usize]).unwrap_or(0);
         // An idle line saves nothing up.
         credit = if length < credit as usize { 0.0 } else { credit - length as f64 };
         if length > 0 {
-            ends.carried.push((now, length));
-            match ends.is_jetson_console {
-                true => deliver(ends.viewer.as_ref(), &through_jetson_console(&bytes[..length])),
-                false => deliver(ends.viewer.as_ref(), &bytes[..length]),
+            ends.transfers.push(Transfer { time: now, bytes: length });
+            if ends.is_jetson_console {
+                deliver(ends.viewer.as_ref(), &through_jetson_console(&buffer[..length]));
+            } else {
+                deliver(ends.viewer.as_ref(), &buffer[..length]);
             }
         }
-        let length = ends.viewer.as_ref().and_then(|viewer| rustix::io::read(viewer, &mut bytes).ok()).unwrap_or(0);
-        deliver(Some(&ends.node), &bytes[..length]);
+        if let Some(viewer) = &ends.viewer
+            && let Ok(length) = rustix::io::read(viewer, &mut buffer)
+        {
+            deliver(Some(&ends.node), &buffer[..length]);
+        }
         drop(ends);
-        std::thread::sleep(STEP);
+        std::thread::sleep(INTERVAL);
     }
 }
 
 impl Cable {
+    /// A cable between `node-tty` and `viewer-tty` in `folder`.
     pub fn lay(folder: &Path, baud: u32) -> Cable {
-        let [node, viewer] = ["node-tty", "viewer-tty"].map(|name| folder.join(name));
-        let (node_port, viewer_port) = (port(&node, false), Some(port(&viewer, true)));
-        let ends = Ends { node: node_port, viewer: viewer_port, carried: Vec::new(), is_jetson_console: false };
-        let ends = Arc::new(Mutex::new(ends));
+        let node = folder.join("node-tty");
+        let viewer = folder.join("viewer-tty");
+        let ends = Arc::new(Mutex::new(Ends {
+            node: open_port(&node, false),
+            viewer: Some(open_port(&viewer, true)),
+            transfers: Vec::new(),
+            is_jetson_console: false,
+        }));
         let weak = Arc::downgrade(&ends);
         std::thread::spawn(move || carry(&weak, f64::from(baud) / 10.0));
         Cable { node, viewer, ends }
@@ -107,12 +137,13 @@ impl Cable {
         cable
     }
 
-    pub fn carried(&self) -> Vec<(Instant, usize)> {
-        self.ends.lock().expect("a lock").carried.clone()
+    pub fn transfers(&self) -> Vec<Transfer> {
+        self.ends.lock().expect("a lock").transfers.clone()
     }
 
+    /// How many of the node's bytes the cable has taken.
     pub fn carried_bytes(&self) -> usize {
-        self.carried().iter().map(|(_, length)| length).sum()
+        self.transfers().iter().map(|transfer| transfer.bytes).sum()
     }
 
     /// Puts bytes among the node's, as its kernel or noise would.
@@ -123,9 +154,10 @@ impl Cable {
     /// Waits until the process has the viewer's port open.
     pub fn wait_for_reader(&self, pid: u32) {
         let port = self.viewer.read_link().expect("a link");
-        let is_port = |entry: std::fs::DirEntry| entry.path().read_link().is_ok_and(|target| target == port);
-        let has_it = || std::fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten().any(is_port).then_some(());
-        crate::wait_for("a reader of the port", has_it);
+        crate::wait_until("a reader of the port", || {
+            let mut descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+            descriptors.any(|descriptor| descriptor.path().read_link().is_ok_and(|target| target == port))
+        });
     }
 
     pub fn unplug(&self) {
@@ -134,6 +166,6 @@ impl Cable {
     }
 
     pub fn plug_in(&self) {
-        self.ends.lock().expect("a lock").viewer = Some(port(&self.viewer, true));
+        self.ends.lock().expect("a lock").viewer = Some(open_port(&self.viewer, true));
     }
 }

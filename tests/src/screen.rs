@@ -7,21 +7,19 @@ use std::num::NonZeroU16;
 use std::os::fd::OwnedFd;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::mpsc::{self, Receiver};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::process::{Pid, Signal};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, LocalModes, Winsize};
 
 use crate::signals::with_default_signals;
+use crate::waiting::TIMEOUT;
 
-/// Only ends a test that hangs; it is no speed target.
-const LIMIT: Duration = Duration::from_secs(120);
+/// The viewer ends every redraw with this.
+const REDRAW_END: &[u8] = b"\x1b[?2026l";
 
-/// The viewer ends every frame with this.
-const FRAME_END: &[u8] = b"\x1b[?2026l";
-
-/// Dropping it kills the program.
+/// A program and its terminal. Dropping it kills the program.
 pub struct Screen {
     child: Child,
     master: File,
@@ -40,22 +38,18 @@ impl Screen {
         pty::unlockpt(&master).expect("an unlocked pty");
         let slave = pty::ioctl_tiocgptpeer(&master, flags).expect("the pty's other end");
         termios::tcsetwinsize(&master, winsize(size)).expect("a size");
-        let end = || slave.try_clone().expect("a descriptor");
         let mut setsid = with_default_signals("setsid");
-        setsid.arg("--ctty").args(command).stdin(end()).stdout(end()).stderr(end());
+        setsid.arg("--ctty").args(command);
+        setsid.stdin(slave.try_clone().expect("a descriptor"));
+        setsid.stdout(slave.try_clone().expect("a descriptor"));
+        setsid.stderr(slave.try_clone().expect("a descriptor"));
         setsid.env_remove("NO_COLOR").env_remove("COLORTERM").env_remove("COLORFGBG").env("TERM", "xterm-256color");
         let child = setsid.envs(variables.iter().copied()).spawn().expect("setsid runs");
 
-        let (master, (sender, output)) = (File::from(master), mpsc::channel());
-        let mut reader = master.try_clone().expect("a descriptor");
-        std::thread::spawn(move || {
-            let mut bytes = vec![0; 1 << 16];
-            while reader
-                .read(&mut bytes)
-                .is_ok_and(|length| length > 0 && sender.send(bytes[..length].to_vec()).is_ok())
-            {}
-        });
-        let parser = vt100::Parser::new(or_else(size.1, 24), or_else(size.0, 80), 0);
+        let master = File::from(master);
+        let output = read_in_background(master.try_clone().expect("a descriptor"));
+        let (columns, lines) = size;
+        let parser = vt100::Parser::new(size_or(lines, 24), size_or(columns, 80), 0);
         Screen { child, master, slave, output, parser, bytes: Vec::new() }
     }
 
@@ -76,7 +70,7 @@ impl Screen {
         self.parser.screen()
     }
 
-    /// Its lines, without the spaces at their ends.
+    /// The screen's lines, without the spaces at their ends.
     pub fn text(&self) -> String {
         self.terminal().rows(0, u16::MAX).map(|line| line.trim_end().to_owned() + "\n").collect()
     }
@@ -87,7 +81,8 @@ impl Screen {
     }
 
     pub fn resize(&mut self, size: (u16, u16)) -> &mut Self {
-        self.parser.screen_mut().set_size(or_else(size.1, 24), or_else(size.0, 80));
+        let (columns, lines) = size;
+        self.parser.screen_mut().set_size(size_or(lines, 24), size_or(columns, 80));
         termios::tcsetwinsize(&self.master, winsize(size)).expect("a size");
         self
     }
@@ -98,24 +93,24 @@ impl Screen {
     }
 
     fn read(&mut self, what: &str) {
-        let bytes = self.output.recv_timeout(LIMIT).unwrap_or_else(|_| panic!("no {what} on:\n{}", self.text()));
+        let bytes = self.output.recv_timeout(TIMEOUT).unwrap_or_else(|_| panic!("no {what} on:\n{}", self.text()));
         self.parser.process(&bytes);
         self.bytes.extend(bytes);
     }
 
-    /// Waits for the end of the viewer's next frame.
+    /// Waits for the end of the viewer's next redraw.
     pub fn next_frame(&mut self) -> String {
-        self.read("frame");
-        while !self.bytes.ends_with(FRAME_END) {
-            self.read("end of the frame");
+        self.read("redraw");
+        while !self.bytes.ends_with(REDRAW_END) {
+            self.read("end of the redraw");
         }
         self.text()
     }
 
-    /// Waits until the screen's text is `wanted`, and not in the middle of one of the viewer's frames.
+    /// Waits until the screen's text is `wanted`, and not in the middle of one of the viewer's redraws.
     pub fn until(&mut self, what: &str, wanted: impl Fn(&str) -> bool) -> String {
-        let deadline = Instant::now() + LIMIT;
-        while !wanted(&self.text()) || (self.terminal().alternate_screen() && !self.bytes.ends_with(FRAME_END)) {
+        let deadline = Instant::now() + TIMEOUT;
+        while !wanted(&self.text()) || (self.terminal().alternate_screen() && !self.bytes.ends_with(REDRAW_END)) {
             assert!(Instant::now() < deadline, "no {what} on:\n{}", self.text());
             self.read(what);
         }
@@ -139,7 +134,8 @@ impl Screen {
 
     /// Whether a shell would find the terminal as it left it.
     pub fn is_restored(&self) -> bool {
-        let (modes, screen) = (termios::tcgetattr(&self.slave).expect("a terminal").local_modes, self.terminal());
+        let modes = termios::tcgetattr(&self.slave).expect("a terminal").local_modes;
+        let screen = self.terminal();
         modes.contains(LocalModes::ICANON | LocalModes::ECHO)
             && !screen.alternate_screen()
             && !screen.hide_cursor()
@@ -147,8 +143,22 @@ impl Screen {
     }
 }
 
-/// A terminal that reports no size still has one.
-fn or_else(size: u16, usual: u16) -> NonZeroU16 {
+/// Passes on all that the program writes, so that it never waits for the test.
+fn read_in_background(mut master: File) -> Receiver<Vec<u8>> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(length @ 1..) = master.read(&mut buffer) {
+            if sender.send(buffer[..length].to_vec()).is_err() {
+                break;
+            }
+        }
+    });
+    receiver
+}
+
+/// `size`, or `usual` in place of 0: a terminal that reports no size still has one.
+fn size_or(size: u16, usual: u16) -> NonZeroU16 {
     NonZeroU16::new(size).or(NonZeroU16::new(usual)).expect("a size")
 }
 

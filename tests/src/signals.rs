@@ -5,6 +5,8 @@ use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+/// A command that starts with the default actions for SIGHUP, SIGINT and SIGQUIT.
+///
 /// `nohup` and a script's `&` ignore these for all descendants, so Ctrl+C would not reach a program under test.
 pub fn with_default_signals(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);

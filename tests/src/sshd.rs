@@ -3,14 +3,14 @@
 use std::ffi::OsString;
 use std::fs;
 use std::net::TcpListener;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::programs::{have, installed, wait_for};
+use crate::requirements::installed;
 use crate::signals::with_default_signals;
+use crate::{Finished, have, wait_until, write_script};
 
 pub struct Sshd {
     folder: TempDir,
@@ -31,21 +31,14 @@ impl Sshd {
         let at = folder.path().display().to_string();
         for key in ["host_key", "user_key"] {
             let mut keygen = Command::new("ssh-keygen");
-            assert!(
-                keygen
-                    .args(["-q", "-t", "ed25519", "-N", "", "-f", &format!("{at}/{key}")])
-                    .status()
-                    .unwrap()
-                    .success()
-            );
+            Finished::successfully(keygen.args(["-q", "-t", "ed25519", "-N", "", "-f", &format!("{at}/{key}")]));
         }
-        for name in ["home", "bin"] {
-            fs::create_dir(folder.path().join(name)).unwrap();
-        }
+        fs::create_dir(folder.path().join("home")).unwrap();
         // Run by root, the server wants the folder that its service would make.
         let _ = fs::create_dir_all("/run/sshd");
         // Another process may take the port between our finding it free and the server's binding it.
-        let (server, port) = (0..10).find_map(|_| listen(&at)).unwrap_or_else(|| panic!("{}", log(&at)));
+        let listening = (0..10).find_map(|_| listen(&at));
+        let Some(Listening { server, port }) = listening else { panic!("{}", log(&at)) };
 
         let host_key = fs::read_to_string(format!("{at}/host_key.pub")).unwrap();
         fs::write(format!("{at}/known_hosts"), format!("{} {host_key}", Sshd::HOST)).unwrap();
@@ -55,9 +48,9 @@ impl Sshd {
             Sshd::HOST
         );
         fs::write(format!("{at}/ssh_config"), client).unwrap();
-        let ssh = format!("#!/bin/sh\nexec {} -F {at}/ssh_config \"$@\"\n", installed("ssh").unwrap().display());
-        fs::write(format!("{at}/bin/ssh"), ssh).unwrap();
-        fs::set_permissions(format!("{at}/bin/ssh"), fs::Permissions::from_mode(0o755)).unwrap();
+        let ssh = format!("exec {} -F {at}/ssh_config \"$@\"", installed("ssh").unwrap().display());
+        write_script(&folder.path().join("bin/ssh"), &ssh);
+
         let sshd = Sshd { folder, server, port };
         sshd.on_login("");
         Some(sshd)
@@ -99,7 +92,14 @@ fn log(at: &str) -> String {
     fs::read_to_string(format!("{at}/log")).unwrap_or_default()
 }
 
-fn listen(at: &str) -> Option<(Child, u16)> {
+/// A server that has got its port.
+struct Listening {
+    server: Child,
+    port: u16,
+}
+
+/// Starts a server for the folder `at`. It returns `None` if the server did not get the port.
+fn listen(at: &str) -> Option<Listening> {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let settings = format!(
         "ListenAddress 127.0.0.1:{port}\nHostKey {at}/host_key\nAuthorizedKeysFile {at}/user_key.pub\nPidFile none\n\
@@ -110,9 +110,7 @@ fn listen(at: &str) -> Option<(Child, u16)> {
     let mut server = with_default_signals(installed("sshd").unwrap());
     server.args(["-D", "-f", &format!("{at}/sshd_config"), "-E", &format!("{at}/log")]);
     let mut server = server.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    let listens = wait_for("sshd", || match server.try_wait().unwrap() {
-        Some(_) => Some(false),
-        None => log(at).contains(&format!("listening on 127.0.0.1 port {port}")).then_some(true),
-    });
-    listens.then_some((server, port))
+    let announcement = format!("listening on 127.0.0.1 port {port}");
+    wait_until("sshd", || server.try_wait().unwrap().is_some() || log(at).contains(&announcement));
+    if server.try_wait().unwrap().is_some() { None } else { Some(Listening { server, port }) }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use wire::block::Unpacker;
+use wire::codes::HoleCause;
 use wire::kinds::OpField;
 use wire::record::Shape;
 use wire::{Batch, Content, DefinitionId, Event, Kind, Label, MetricId, Overrides, ProcessId, Record, Splitter};
@@ -19,6 +20,13 @@ pub struct Resolved {
     pub shape: Option<Shape>,
 }
 
+impl Resolved {
+    fn full_name(&self) -> String {
+        if self.domain.is_empty() { self.name.clone() } else { format!("{}:{}", self.domain, self.name) }
+    }
+}
+
+/// The records and the events of a stream.
 #[derive(Default)]
 pub struct Decoded {
     pub records: Vec<Record>,
@@ -58,7 +66,9 @@ impl Decoded {
             Record::Name(wire::record::Name { id, .. }) | Record::Shape(Shape { id, .. }) => {
                 self.definitions.insert(*id, record.clone());
             }
-            Record::Metric(metric) => drop(self.metrics.insert(metric.id, metric.name.clone())),
+            Record::Metric(metric) => {
+self.metrics.insert(metric.id, metric.name.clone());
+}
             _ => {}
         }
         self.records.push(record);
@@ -79,7 +89,8 @@ impl Decoded {
                 OpField::Counter | OpField::Code => String::new(),
             };
             let overrides = batch.overrides_of(&event).unwrap_or(&Overrides::NONE);
-            let event = Event { op: if name.is_empty() { event.op } else { 0 }, overrides: 0, ..event };
+            let op = if name.is_empty() { event.op } else { 0 };
+            let event = Event { op, overrides: 0, ..event };
             let shape =
                 shape.map(|shape| Shape { id: DefinitionId(0), name: DefinitionId(0), ..overrides.apply(&shape) });
             self.events.push(Resolved { process: batch.process, event, name, domain, shape });
@@ -96,6 +107,23 @@ impl Decoded {
 
     pub fn of_kind(&self, kind: Kind) -> Vec<&Resolved> {
         self.events.iter().filter(|resolved| resolved.event.kind == kind).collect()
+    }
+
+    /// How many events are of this kind.
+    pub fn count(&self, kind: Kind) -> usize {
+        self.of_kind(kind).len()
+    }
+
+    /// The names of the events of this kind, in the order in which they began. A name in an NVTX
+    /// domain reads `DOMAIN:NAME`.
+    pub fn names(&self, kind: Kind) -> Vec<String> {
+        let mut events = self.of_kind(kind);
+        events.sort_by_key(|resolved| (resolved.event.start, resolved.event.correlation));
+        events.into_iter().map(Resolved::full_name).collect()
+    }
+
+    pub fn has_hole(&self, cause: HoleCause) -> bool {
+        crate::records_of!(self, Hole).iter().any(|hole| hole.cause == cause)
     }
 
     /// The text of every note, a line each.

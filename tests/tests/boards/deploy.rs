@@ -2,11 +2,11 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
-use harness::{Finished, Machine, Sshd, artifact};
+use harness::{Finished, Machine, Sshd, artifact, assert_has, assert_has_all, unshare};
 
-use crate::support::{assert_has, unshare};
-
+/// A machine behind an ssh server.
 struct Node {
     sshd: Sshd,
     machine: Machine,
@@ -34,13 +34,12 @@ impl Node {
     }
 
     fn deploy(&self, options: &[&str]) -> Finished {
-        let mut gptui = std::process::Command::new(artifact("gptui"));
+        let mut gptui = Command::new(artifact("gptui"));
         Finished::of(gptui.args(["deploy", Sshd::HOST]).args(options).env("PATH", self.sshd.client_path()))
     }
 
     /// Makes the node claim to be something else.
-    fn pretend(&self, system: &str) {
-        let (kernel, machine) = system.split_once(' ').unwrap();
+    fn pretend(&self, kernel: &str, machine: &str) {
         let uname = format!("#!/bin/sh\\n[ $1 = -s ] && echo {kernel} || echo {machine}\\n");
         self.on_login(&format!("printf '{uname}' >uname; chmod +x uname; PATH=$PWD:$PATH"));
     }
@@ -53,7 +52,7 @@ fn is_the_sampler(path: &Path) -> bool {
 #[track_caller]
 fn assert_refused(finished: &Finished, parts: &[&str]) {
     assert_eq!(finished.status.code(), Some(2), "{}", finished.stderr);
-    assert_has(&finished.stderr, parts);
+    assert_has_all(&finished.stderr, parts);
 }
 
 fn deploy_debug_build(node: &Node, options: &[&str]) -> Finished {
@@ -66,8 +65,8 @@ fn it_installs_the_sampler_runs_the_doctor_and_can_be_repeated() {
     let installed = node.sshd.home().join(".local/bin/sampler");
     for finished in [node.deploy(&[]), deploy_debug_build(&node, &[])] {
         assert!(finished.status.success(), "{}", finished.stderr);
-        assert_has(&finished.stdout, &["26 of the built-in workload's 26 kernels", "Ready"]);
-        assert_has(&finished.stderr, &[&format!("{} -- COMMAND", installed.display())]);
+        assert_has_all(&finished.stdout, &["26 of the built-in workload's 26 kernels", "Ready"]);
+        assert_has(&finished.stderr, &format!("{} -- COMMAND", installed.display()));
     }
     assert!(is_the_sampler(&installed));
     assert_eq!(fs::read_dir(installed.parent().unwrap()).unwrap().count(), 1);
@@ -85,8 +84,9 @@ fn a_chosen_folders_name_stays_text() {
 fn another_program_named_sampler_is_left_alone() {
     let Some(node) = Node::start() else { return };
     let theirs = node.sshd.home().join(".local/bin/sampler");
-    fs::create_dir_all(theirs.parent().unwrap()).and_then(|()| fs::write(&theirs, "a dashboard")).unwrap();
-    assert_has(&deploy_debug_build(&node, &[]).stderr, &["holds another program named sampler"]);
+    fs::create_dir_all(theirs.parent().unwrap()).unwrap();
+    fs::write(&theirs, "a dashboard").unwrap();
+    assert_has(&deploy_debug_build(&node, &[]).stderr, "holds another program named sampler");
     assert_eq!(fs::read_to_string(theirs).unwrap(), "a dashboard");
     assert!(is_the_sampler(&node.sshd.home().join(".local/share/gptui/sampler")));
 }
@@ -94,8 +94,10 @@ fn another_program_named_sampler_is_left_alone() {
 #[test]
 fn a_sampler_that_does_not_start_there_replaces_nothing() {
     let Some(node) = Node::start() else { return };
-    let (folder, broken) = (node.sshd.home().join(".local/bin"), node.machine.path("broken"));
-    fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join("sampler"), "an older gptui")).unwrap();
+    let folder = node.sshd.home().join(".local/bin");
+    let broken = node.machine.path("broken");
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("sampler"), "an older gptui").unwrap();
     fs::write(&broken, &fs::read(artifact("sampler")).unwrap()[..64]).unwrap();
     assert_refused(&node.deploy(&["--sampler", broken.to_str().unwrap()]), &["does not start there"]);
     assert_eq!(fs::read_to_string(folder.join("sampler")).unwrap(), "an older gptui");
@@ -105,9 +107,10 @@ fn a_sampler_that_does_not_start_there_replaces_nothing() {
 #[test]
 fn the_wrong_architecture_or_system_is_refused_before_copying() {
     let Some(node) = Node::start() else { return };
-    node.pretend(if cfg!(target_arch = "aarch64") { "Linux x86_64" } else { "Linux aarch64" });
+    let other_architecture = if cfg!(target_arch = "aarch64") { "x86_64" } else { "aarch64" };
+    node.pretend("Linux", other_architecture);
     assert_refused(&deploy_debug_build(&node, &[]), &["is no Linux program for", "scripts/deploy node"]);
-    node.pretend("Darwin arm64");
+    node.pretend("Darwin", "arm64");
     assert_refused(&node.deploy(&[]), &["runs Darwin arm64"]);
     assert!(!node.sshd.home().join(".local/bin/sampler").exists());
 }
@@ -127,8 +130,8 @@ fn a_read_only_noexec_or_absent_home_is_passed_over() {
     {
         let Some(()) = node.with_mounts(&format!("lock rw /var/tmp; {home}")) else { return };
         let finished = deploy_debug_build(&node, &[]);
-        assert_has(&finished.stderr, &[said, "installed /var/tmp/gptui-"]);
-        assert_has(&finished.stdout, &["Ready"]);
+        assert_has_all(&finished.stderr, &[said, "installed /var/tmp/gptui-"]);
+        assert_has(&finished.stdout, "Ready");
     }
 }
 

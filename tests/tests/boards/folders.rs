@@ -1,9 +1,10 @@
 //! Recording where the home and temporary folders are read-only, `noexec` or absent. The mounts are real.
 
-use harness::{Finished, Machine};
+use harness::{Finished, Jetson, Machine, assert_has, assert_has_all, unshare};
 
-use crate::support::{Jetson, assert_has, unshare};
-
+/// Records after `mounts`, with `settings` before the sampler's name. It returns `None` if the test
+/// should return.
+///
 /// The test's folder moves to `/mnt`, out of the way of what `mounts` do to the usual places.
 fn record(mounts: &str, settings: &str) -> Option<Finished> {
     let jetson = Jetson::new("orin-nano-jp6", Machine::default());
@@ -30,7 +31,7 @@ fn it_finds_the_one_folder_that_works() {
     ];
     for (mounts, settings) in cases {
         let Some(finished) = record(&mounts, settings) else { return };
-        assert_has(&finished.stderr, &["recorded 5 kernels"]);
+        assert_has(&finished.stderr, "recorded 5 kernels");
     }
 }
 
@@ -39,6 +40,6 @@ fn with_no_folder_at_all_it_says_what_to_set_and_that_works() {
     let mounts = format!("lock noexec {SHARED}; lock ro home; {LOCK_BINARY}");
     let Some(finished) = record(&mounts, "") else { return };
     assert_eq!(finished.status.code(), Some(125));
-    assert_has(&finished.stderr, &["/run/gptui: mounted noexec", "Set GPTUI_DIR"]);
-    assert_has(&record(&mounts, "GPTUI_DIR=/mnt/own").unwrap().stderr, &["recorded 5 kernels"]);
+    assert_has_all(&finished.stderr, &["/run/gptui: mounted noexec", "Set GPTUI_DIR"]);
+    assert_has(&record(&mounts, "GPTUI_DIR=/mnt/own").unwrap().stderr, "recorded 5 kernels");
 }

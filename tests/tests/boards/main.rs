@@ -11,4 +11,3 @@ mod recording;
 mod report;
 mod scripts;
 mod summary;
-mod support;

@@ -1,19 +1,17 @@
 //! `sampler doctor --report`, and playing a report back with `--sysroot`.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use fixture::{Entry, Fixture};
-use harness::{Finished, Machine, root};
-use recordings::{Decoded, records_of};
-
-use crate::support::{Jetson, assert_has};
+use harness::{Finished, Jetson, Machine, Running, assert_has, assert_has_all, root};
+use recordings::records_of;
 
 /// Runs a doctor that writes `report.txt`, and returns the report's text.
-fn report(jetson: &Jetson, doctor: &mut std::process::Command) -> String {
+fn report(jetson: &Jetson, doctor: &mut Command) -> String {
     let finished = Finished::of(doctor);
-    assert_has(&finished.stdout, &["Saved the report as report.txt"]);
-    fs::read_to_string(jetson.machine.path("report.txt")).unwrap()
+    assert_has(&finished.stdout, "Saved the report as report.txt");
+    jetson.machine.read_text("report.txt")
 }
 
 const DOCTOR: &str = "sampler doctor --sysroot $BOARD --report report.txt";
@@ -23,7 +21,10 @@ fn a_report_is_a_fixture_of_its_board_and_plays_back() {
     let jetson = Jetson::new("orin-nano-jp6", Machine::default());
     jetson.board.hang("sys/class/thermal/thermal_zone1/temp");
     let text = report(&jetson, &mut jetson.shell(DOCTOR));
-    assert_has(&text, &["# ok   driver", "for CUDA up to 13.0", "# ok   CUPTI       13.0", "# ok   end to end  26 of"]);
+    assert_has_all(
+        &text,
+        &["# ok   driver", "for CUDA up to 13.0", "# ok   CUPTI       13.0", "# ok   end to end  26 of"],
+    );
     let saved: Fixture = text.parse().unwrap();
     for key in ["board", "system", "gpu"] {
         assert_eq!(saved.is[key], jetson.board.is[key]);
@@ -38,19 +39,16 @@ fn a_report_is_a_fixture_of_its_board_and_plays_back() {
     assert!(metrics.iter().all(|metric| saved.expect.keys().any(|name| name.starts_with(metric))), "{text}");
 
     let doctor = Finished::of(&mut jetson.shell("sampler doctor --sysroot report.txt"));
-    assert_has(&doctor.stdout, &["played back", "Orin Nano Developer Kit", "power mode 15W", "Ready"]);
+    assert_has_all(&doctor.stdout, &["played back", "Orin Nano Developer Kit", "power mode 15W", "Ready"]);
 
-    let mut sampler = jetson.shell("sampler --sysroot report.txt -- stand-in-program wait=done").spawn().unwrap();
-    let trace = harness::wait_for("the samples", || {
-        let trace = Decoded::read(jetson.machine.path("trace.bin"));
-        let is_whole = metrics.iter().all(|&name| trace.events.iter().any(|sample| sample.name == name));
-        if is_whole { Some(trace) } else { None }
-    });
+    let sampler = Running::start(&mut jetson.shell("exec sampler --sysroot report.txt -- stand-in-program wait=done"));
+    jetson.machine.wait_for_samples(&metrics);
     jetson.machine.touch("done");
-    assert!(sampler.wait().unwrap().success());
+    sampler.succeed();
+    let trace = jetson.machine.trace();
     assert_eq!(records_of!(trace, Header)[0].board, jetson.board.is["board"]);
     assert_eq!(trace.events.iter().find(|sample| sample.name == "power.total").unwrap().event.value, 12_479);
-    assert_has(&trace.notes(), &["played back from a report"]);
+    assert_has(&trace.notes(), "played back from a report");
 }
 
 #[test]
@@ -75,7 +73,9 @@ fn a_report_holds_nothing_private() {
     assert!(jetson.shell("mkdir 'my moonshot' && mv lib/libcupti* 'my moonshot'").status().unwrap().success());
     for needs_root in [None, Some("refuse")] {
         let mut doctor = jetson.as_user(&format!("{DOCTOR} --cupti 'my moonshot'"));
-        doctor.envs(needs_root.map(|how| ("STAND_IN_CUPTI_NEEDS_ROOT", how)));
+        if let Some(how) = needs_root {
+            doctor.env("STAND_IN_CUPTI_NEEDS_ROOT", how);
+        }
         doctor.env("USER", "annika").env("PYTHONPATH", "/srv/moonshot").env("STAND_IN_NVML_CC", "5.3");
         let text = report(&jetson, &mut doctor);
         let folder = jetson.machine.path("").display().to_string();
@@ -84,7 +84,7 @@ fn a_report_holds_nothing_private() {
         {
             assert!(!text.contains(private), "{private} in:\n{text}");
         }
-        assert_has(&text, &["Jetson Nano", "# ok   CUPTI       10.2", "gpu0.process.memory[77] = 2097152 B"]);
+        assert_has_all(&text, &["Jetson Nano", "# ok   CUPTI       10.2", "gpu0.process.memory[77] = 2097152 B"]);
         assert_eq!(text.contains("# FAIL permission"), needs_root.is_some(), "{text}");
     }
 }
@@ -95,33 +95,33 @@ fn names_that_drivers_use_too_do_not_spoil_a_report() {
     let jetson = Jetson::new("orin-nano-jp6", Machine::default());
     jetson.board.write("proc/sys/kernel/hostname", "gpu");
     let text = report(&jetson, jetson.shell(DOCTOR).env("USER", "nvidia"));
-    assert_has(&text, &["nvidia,tegra234", "\nname = gpu\n", "type = gpu-thermal"]);
+    assert_has_all(&text, &["nvidia,tegra234", "\nname = gpu\n", "type = gpu-thermal"]);
 }
 
 #[test]
 fn what_needed_root_needs_it_again_when_played_back() {
     let jetson = Jetson::new("orin-nano-jp6", Machine::default());
-    let set_mode = |path, mode| fs::set_permissions(jetson.board.root().join(path), PermissionsExt::from_mode(mode));
-    set_mode("sys/kernel/debug", 0o000).unwrap();
-    set_mode("sys/class/hwmon/hwmon3/rpm", 0o000).unwrap();
+    jetson.board.set_mode("sys/kernel/debug", 0o000);
+    jetson.board.set_mode("sys/class/hwmon/hwmon3/rpm", 0o000);
     let text = report(&jetson, &mut jetson.as_user(DOCTOR));
-    set_mode("sys/kernel/debug", 0o755).unwrap();
-    assert_has(&text, &["\ndebug closed\n", "\nrpm denied\n"]);
+    jetson.board.set_mode("sys/kernel/debug", 0o755);
+    assert_has_all(&text, &["\ndebug closed\n", "\nrpm denied\n"]);
     let played = Finished::of(&mut jetson.as_user("mkdir tmp; TMPDIR=tmp sampler doctor --sysroot report.txt"));
-    assert_has(&played.stdout, &["Only root may read", "emc.clock", "fan.speed", "the engines' clocks"]);
+    assert_has_all(&played.stdout, &["Only root may read", "emc.clock", "fan.speed", "the engines' clocks"]);
     assert_eq!(jetson.machine.path("tmp").read_dir().unwrap().count(), 0);
 }
 
 #[test]
 fn only_an_earlier_report_is_replaced() {
     let machine = Machine::default();
-    fs::write(machine.path("notes.txt"), "mine").unwrap();
+    machine.write("notes.txt", "mine");
     for (name, why) in [("notes.txt", "is not an earlier report"), ("no/such/folder", "Choose another folder")] {
-        let finished = Finished::of(&mut machine.sampler(&format!("doctor --report {name}")));
-        assert_eq!((finished.status.code(), finished.stdout.as_str()), (Some(125), ""));
-        assert_has(&finished.stderr, &[name, why]);
+        let finished = machine.run_sampler(&format!("doctor --report {name}"));
+        assert_eq!(finished.status.code(), Some(125));
+        assert_eq!(finished.stdout, "");
+        assert_has_all(&finished.stderr, &[name, why]);
     }
-    assert_eq!(fs::read_to_string(machine.path("notes.txt")).unwrap(), "mine");
+    assert_eq!(machine.read_text("notes.txt"), "mine");
 }
 
 #[test]
@@ -139,11 +139,11 @@ fn a_file_that_is_no_report_is_refused_and_writes_nothing() {
         ("#".repeat(9 << 20), "larger than 8 MiB"),
     ];
     for (text, why) in cases {
-        fs::write(machine.path("bad.txt"), text).unwrap();
+        machine.write("bad.txt", text);
         for arguments in ["doctor --sysroot bad.txt", "--sysroot bad.txt -- touch escaped"] {
             let finished = Finished::of(machine.sampler(arguments).env("TMPDIR", machine.path("tmp")));
             assert_eq!(finished.status.code(), Some(125), "{}", finished.stderr);
-            assert_has(&finished.stderr, &["--sysroot bad.txt", why]);
+            assert_has_all(&finished.stderr, &["--sysroot bad.txt", why]);
         }
     }
     assert!(!outside.exists() && !machine.path("trace.bin").exists());
@@ -157,6 +157,6 @@ fn a_fixture_plays_back_and_leaves_no_files_even_if_the_command_dies() {
     let mut sampler = machine.sampler("--sysroot");
     sampler.arg(root().join("tests/boards/nano-jp4.txt")).args(["--", "sh", "-c", "kill -TERM $$"]);
     assert!(!Finished::of(sampler.env("TMPDIR", machine.path("tmp"))).status.success());
-    assert_has(&records_of!(Decoded::read(machine.path("trace.bin")), Header)[0].board, &["Jetson Nano"]);
+    assert_has(&records_of!(machine.trace(), Header)[0].board, "Jetson Nano");
     assert_eq!(machine.path("tmp").read_dir().unwrap().count(), 0);
 }

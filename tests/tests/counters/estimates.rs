@@ -1,62 +1,102 @@
 //! Sampled mode: rows from the stand-in, and estimates from real recordings.
 
-use harness::Machine;
+use harness::{Machine, assert_has, assert_has_all};
 use serde_json::Value;
+use wire::Kind;
 
-use crate::{assert_has, counter, gptui, machine, named, rows, succeed};
+use crate::{counter, machine, named, nsight_compute, total_ns};
 
+/// The kernels' rows for a real recording whose samples are `shift_ns` late.
 fn estimate(recording: &str, shift_ns: i64) -> Vec<Value> {
     let machine = Machine::default();
-    std::fs::write(machine.path("trace.bin"), recordings::with_counter_samples(recording, shift_ns)).unwrap();
-    rows(&machine, "kernels trace.bin")
+    machine.write("trace.bin", recordings::with_counter_samples(recording, shift_ns));
+    machine.rows("kernels trace.bin")
 }
 
 #[test]
 fn samples_become_rows_without_a_traced_program() {
     let machine = machine();
-    succeed(&mut machine.sampler("--counters default --counter-mode sampled -- sleep 0.3"));
-    let samples = rows(&machine, "metrics trace.bin");
+    let sampler = machine.start_sampler("--counters default --counter-mode sampled -- stand-in-program wait=sampled");
+    machine.wait_for_events(Kind::CounterSample, 1000);
+    machine.touch("sampled");
+    sampler.succeed();
+    let samples = machine.rows("metrics trace.bin");
     assert_eq!(named(&samples, "gpu0.dram_active")["value"], 85);
-    assert_has(&gptui(&machine, "show trace.bin"), &["sm_active", "dram_active"]);
+    assert_has_all(&machine.gptui_output("show trace.bin"), &["sm_active", "dram_active"]);
 }
 
 #[test]
 fn known_reads_are_found_even_if_the_clocks_disagree() {
     for shift_ns in [0, 20_000] {
         let kernels = estimate("traffic", shift_ns);
-        for mib in [1024, 128] {
+        for (mib, max_deviation) in [(1024, 0.005), (128, 0.02)] {
             let read = counter(named(&kernels, &format!("read_mib<{mib}>")), "dram__bytes_read.sum");
-            let (value, truth) = (read["value"].as_f64().unwrap(), f64::from(mib << 20));
-            assert!(
-                (value / truth - 1.0).abs() < 0.05 && (value - truth).abs() < read["error"].as_f64().unwrap(),
-                "{read}"
-            );
-            println!("{mib} MiB, clocks {shift_ns} ns apart: {:+.1}%", 100.0 * (value / truth - 1.0));
+            let value = read["value"].as_f64().unwrap();
+            let truth = f64::from(mib << 20);
+            let deviation = value / truth - 1.0;
+            println!("{mib} MiB, clocks {shift_ns} ns apart: {:+.2}%", 100.0 * deviation);
+            assert!(deviation.abs() < max_deviation, "{read}");
+            assert!((value - truth).abs() < read["error"].as_f64().unwrap(), "{read}");
             assert_eq!(read["method"], "sampled");
         }
-        assert_has(&named(&kernels, "tiny")["unmeasured"].to_string(), &["cannot tell it from its neighbours"]);
+        assert_has(&named(&kernels, "tiny")["unmeasured"].to_string(), "cannot tell it from its neighbours");
     }
 }
 
+/// How well one counter's estimates agree with Nsight Compute. Each figure is a share.
+#[derive(Debug, Default)]
+struct Agreement {
+    /// The kernel time for which a value is shown.
+    shown: f64,
+    /// The kernel time whose value is within 10% of the true one.
+    close: f64,
+    /// The error bars that hold the true value.
+    contained: f64,
+}
+
+impl Agreement {
+    fn of(kernels: &[Value], name: &str) -> Self {
+        let truths = nsight_compute(name);
+        let all_ns: f64 = kernels.iter().map(total_ns).sum();
+        let mut agreement = Agreement::default();
+        let mut bars = 0.0;
+        let mut bars_that_hold = 0.0;
+        for row in kernels {
+            let readings = row["counters"].as_array().unwrap();
+            let Some(reading) = readings.iter().find(|reading| reading["name"] == name) else { continue };
+            let Some(truth) = truths.get(row["raw_name"].as_str().unwrap()) else { continue };
+            let value = reading["value"].as_f64().unwrap();
+            let error = reading["error"].as_f64().unwrap();
+            assert!(error <= 0.25 * value, "{reading}");
+
+            agreement.shown += total_ns(row) / all_ns;
+            if (value / truth - 1.0).abs() < 0.1 {
+                agreement.close += total_ns(row) / all_ns;
+            }
+            bars += 1.0;
+            if (value - truth).abs() <= error {
+                bars_that_hold += 1.0;
+            }
+        }
+        agreement.contained = bars_that_hold / bars;
+        agreement
+    }
+}
+
+/// The estimates come from a fixed recording, so they are held to the figures that
+/// `docs/counters.md` publishes, less only what rounding to a whole percent hides.
 #[test]
 fn estimates_for_training_agree_with_nsight_compute() {
+    const ROUNDING: f64 = 0.005;
     let kernels = estimate("train", 0);
-    let total_ns = |row: &Value| row["total_ns"].as_f64().unwrap();
-    let all_ns: f64 = kernels.iter().map(total_ns).sum();
-    for (name, least_close) in [("sm__inst_executed.sum", 0.8), ("dram__bytes_read.sum", 0.6)] {
-        let truths = crate::nsight_compute(name);
-        let (mut shown, mut close, mut contained) = (0.0, 0.0, Vec::new());
-        for row in &kernels {
-            let reading = row["counters"].as_array().unwrap().iter().find(|reading| reading["name"] == name);
-            let Some((reading, truth)) = reading.zip(truths.get(row["raw_name"].as_str().unwrap())) else { continue };
-            let [value, error] = ["value", "error"].map(|field| reading[field].as_f64().unwrap());
-            assert!(error <= 0.25 * value);
-            shown += total_ns(row) / all_ns;
-            close += if (value / truth - 1.0).abs() < 0.1 { total_ns(row) / all_ns } else { 0.0 };
-            contained.push((value - truth).abs() <= error);
-        }
-        let contained = contained.iter().filter(|it| **it).count() as f64 / contained.len() as f64;
-        println!("{name}: shown for {shown:.2} of the time, within 10% for {close:.2}; {contained:.2} of bars hold");
-        assert!(shown >= 0.7 && close >= least_close && contained >= 0.85, "{name}: {shown} {close} {contained}");
+    for (name, published) in [
+        ("sm__inst_executed.sum", Agreement { shown: 0.94, close: 0.94, contained: 1.0 }),
+        ("dram__bytes_read.sum", Agreement { shown: 0.86, close: 0.84, contained: 0.98 }),
+    ] {
+        let measured = Agreement::of(&kernels, name);
+        println!("{name}: {measured:.3?}");
+        assert!(measured.shown >= published.shown - ROUNDING, "{name}: {measured:?}");
+        assert!(measured.close >= published.close - ROUNDING, "{name}: {measured:?}");
+        assert!(measured.contained >= published.contained - ROUNDING, "{name}: {measured:?}");
     }
 }

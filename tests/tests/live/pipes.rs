@@ -1,23 +1,17 @@
 //! Standard output, replays, and files that grow.
 
-use std::fs::File;
-
-use harness::{Finished, Machine};
+use harness::{Finished, Machine, Running, assert_has, wait_until};
 use rustix::process::Signal;
+use serde_json::json;
 
-use crate::support::*;
-
-fn shell(machine: &Machine, line: &str) -> Finished {
-    let finished = Finished::of(machine.command("sh").args(["-c", line]));
-    assert!(finished.status.success(), "{}", finished.stderr);
-    finished
-}
+use crate::support::{bytes_so_far, kernels_so_far, on_screen, refusal, totals};
 
 #[test]
 fn the_commands_output_stays_out_of_the_stream() {
     let machine = Machine::default();
-    let finished = shell(&machine, "sampler --out - -- stand-in-program say=hello launch=500 | gptui save - piped.bin");
-    let summary = summary(&machine, "piped.bin");
+    let line = "sampler --out - -- stand-in-program say=hello launch=500 | gptui save - piped.bin";
+    let finished = Finished::successfully(&mut machine.shell(line));
+    let summary = machine.summary_of("piped.bin");
     assert!(finished.stderr.contains("hello") && !machine.path("trace.bin").exists());
     assert_eq!([&summary["kernels"], &summary["damaged_frames"]], [500, 0]);
 }
@@ -27,14 +21,14 @@ fn a_long_end_on_a_slow_link_is_announced_and_can_be_given_up() {
     let steps: String = (0..2000).map(|number| format!(" kernel=k{number} launch=1")).collect();
     for signal in [Signal::INT, Signal::TERM] {
         let machine = Machine::default();
-        let mut command = machine.sampler(&format!("--out - --budget 900 -- stand-in-program{steps}"));
-        let mut sampler = Running::start(&machine, command.stdout(File::create(machine.path("sent.bin")).unwrap()));
+        let line = format!("exec sampler --out - --budget 900 -- stand-in-program{steps} >sent.bin");
+        let mut sampler = Running::start(&mut machine.shell(&line));
         sampler.until_said("s more for the recording's end");
-        harness::wait_for("the header", || (machine.path("sent.bin").metadata().ok()?.len() > 1500).then_some(()));
+        wait_until("the header", || bytes_so_far(&machine, "sent.bin") > 1500);
         sampler.signal(signal);
         sampler.wait();
-        assert!(sampler.said().contains("its end is missing: it was given up"), "{}", sampler.said());
-        assert_eq!(summary(&machine, "sent.bin")["complete"], false);
+        assert_has(&sampler.said(), "its end is missing: it was given up");
+        assert_eq!(machine.summary_of("sent.bin")["complete"], false);
     }
 }
 
@@ -42,36 +36,36 @@ fn a_long_end_on_a_slow_link_is_announced_and_can_be_given_up() {
 fn a_replay_keeps_every_event_and_the_marks_of_damage() {
     let machine = Machine::default();
     let mut bytes = recordings::load("gaps").to_trace();
-    std::fs::write(machine.path("whole.bin"), &bytes).unwrap();
+    machine.write("whole.bin", &bytes);
     let middle = bytes.len() / 2;
     bytes[middle] ^= 0x40;
-    std::fs::write(machine.path("damaged.bin"), &bytes).unwrap();
+    machine.write("damaged.bin", &bytes);
     for name in ["whole", "damaged"] {
-        shell(&machine, &format!("sampler --replay {name}.bin --out - > again.bin"));
-        let events = |file: &str| shell(&machine, &format!("gptui events {file}.bin --format csv")).stdout;
-        assert!(events("again") == events(name));
-        let lost = [summary(&machine, "again.bin"), summary(&machine, &format!("{name}.bin"))]
-            .map(|it| it["lost_events"].clone());
-        assert!(lost[0] == lost[1] && (lost[0] == 0) == (name == "whole"), "{lost:?}");
+        Finished::successfully(&mut machine.shell(&format!("sampler --replay {name}.bin --out - > again.bin")));
+        let events = machine.gptui_output(&format!("events {name}.bin --format csv"));
+        assert!(machine.gptui_output("events again.bin --format csv") == events);
+        let lost = machine.summary_of(&format!("{name}.bin"))["lost_events"].as_u64().unwrap();
+        assert_eq!(machine.summary_of("again.bin")["lost_events"], lost);
+        assert_eq!(lost == 0, name == "whole", "{lost}");
     }
-    assert!(refusal(&mut machine.sampler("--replay whole.bin")).contains("--listen"));
-    assert!(refusal(&mut machine.sampler("--replay lib/libcuda.so.1 --out -")).contains("not a gptui trace"));
+    assert_has(&refusal(&mut machine.sampler("--replay whole.bin")), "--listen");
+    assert_has(&refusal(&mut machine.sampler("--replay lib/libcuda.so.1 --out -")), "not a gptui trace");
 }
 
 #[test]
 fn the_viewer_follows_a_growing_file_pauses_and_goes_on() {
     let machine = Machine::default();
     let steps = "launch=9 touch=began wait=more touch=woke kernel=later launch=9 touch=launched wait=end";
-    let mut sampler = Running::start(&machine, &mut machine.sampler(&format!("-- stand-in-program {steps}")));
+    let sampler = machine.start_sampler(&format!("-- stand-in-program {steps}"));
     machine.wait_for_touch("began");
-    let mut screen = on_screen(&gptui(&machine, "trace.bin"));
+    let mut screen = on_screen(&machine.gptui("trace.bin"));
     screen.until("the first kernels", |text| text.contains("live (p pauses)") && text.contains("stream"));
     screen.type_keys("2");
     screen.type_keys("p").until_shown("paused");
     machine.touch("more");
-    harness::wait_for("the later kernels", || (kernels_so_far(&machine, "trace.bin") == 18).then_some(()));
-    let is_well_behind = |text: &str| text.contains(" s more");
-    assert!(!screen.until("seconds of new data", is_well_behind).contains("later"));
+    wait_until("the later kernels", || kernels_so_far(&machine, "trace.bin") == 18);
+    // The paused screen says how many seconds of new data there are.
+    assert!(!screen.until_shown(" s more").contains("later"));
     screen.type_keys("p").until_shown("later");
     machine.touch("end");
     sampler.succeed();
@@ -83,22 +77,20 @@ fn the_viewer_follows_a_growing_file_pauses_and_goes_on() {
 fn the_viewer_follows_a_rotated_recording_from_file_to_file() {
     let machine = Machine::default();
     let steps = "touch=began wait=more launch-until=enough kernel=later launch=9";
-    let mut sampler =
-        Running::start(&machine, &mut machine.sampler(&format!("--rotate 16kB -- stand-in-program {steps}")));
+    let sampler = machine.start_sampler(&format!("--rotate 16kB -- stand-in-program {steps}"));
     machine.wait_for_touch("began");
-    let mut screen = on_screen(&gptui(&machine, "trace.bin --save seen.bin"));
+    let mut screen = on_screen(&machine.gptui("trace.bin --save seen.bin"));
     screen.until_shown("live (p");
-    let wait_for_part = |name| harness::wait_for(name, || machine.path(name).exists().then_some(()));
-    // It then finds the sampler several files ahead.
+    // The viewer then finds the sampler several files ahead.
     screen.signal(Signal::STOP.as_raw());
     machine.touch("more");
-    wait_for_part("trace.part2.bin");
+    machine.wait_for_file("trace.part2.bin");
     screen.signal(Signal::CONT.as_raw());
-    wait_for_part("trace.part4.bin");
+    machine.wait_for_file("trace.part4.bin");
     machine.touch("enough");
     sampler.succeed();
     screen.until("the end", |text| !text.contains("live ("));
     assert!(screen.type_keys("q").finish().success());
     assert_eq!(totals(&machine, "seen.bin"), totals(&machine, "trace.bin"));
-    assert_eq!(summary(&machine, "seen.bin")["unknown"], serde_json::json!([]));
+    assert_eq!(machine.summary_of("seen.bin")["unknown"], json!([]));
 }

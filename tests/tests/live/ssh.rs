@@ -1,12 +1,14 @@
 //! `ssh://`, through a real sshd on loopback.
 
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use harness::{Finished, Machine, Sshd, artifact, wait_for};
-use rustix::process::{Pid, Signal};
+use harness::{
+    Finished, Machine, Running, Sshd, artifact, assert_has, send_signal, send_signal_to_group, wait_until, write_script,
+};
+use rustix::process::Signal;
+use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::support::{on_screen, refusal, wait_for_more_kernels};
 
 /// A node whose sampler is where `gptui deploy` puts it, and whose GPU only a login shell finds.
 struct Node {
@@ -17,7 +19,8 @@ struct Node {
 impl Node {
     fn start() -> Option<Node> {
         let node = Node { sshd: Sshd::start()?, machine: Machine::default() };
-        let (home, at) = (node.sshd.home(), node.machine.path("").display().to_string());
+        let home = node.sshd.home();
+        let at = node.machine.path("").display().to_string();
         std::fs::create_dir_all(home.join(".local/bin")).unwrap();
         std::os::unix::fs::symlink(artifact("sampler"), home.join(".local/bin/sampler")).unwrap();
         std::os::unix::fs::symlink(artifact("stand-in-program"), node.machine.path("program")).unwrap();
@@ -28,30 +31,34 @@ impl Node {
         Some(node)
     }
 
-    /// `AT` stands for the machine's folder.
+    /// `gptui` with these arguments, in which `AT` stands for the machine's folder.
     fn gptui(&self, arguments: &str) -> Command {
-        let mut gptui = self.machine.command(artifact("gptui").to_str().unwrap());
+        let mut gptui = self.machine.command(artifact("gptui"));
         let at = self.machine.path("").display().to_string();
         gptui.env("PATH", self.sshd.client_path()).args(arguments.replace("AT", &at).split_whitespace());
         gptui
     }
 
+    /// The JSON summary of a source on the node.
+    fn summary_of(&self, source: &str) -> Value {
+        Finished::successfully(&mut self.gptui(&format!("summary {source} --format json"))).json()
+    }
+
     /// Kills the server's process for the latest connection.
     fn drop_connection(&self) {
-        let pid = std::fs::read_to_string(self.machine.path("connection")).unwrap().trim().parse().unwrap();
-        rustix::process::kill_process(rustix::process::Pid::from_raw(pid).unwrap(), rustix::process::Signal::KILL)
-            .unwrap();
+        let pid = self.machine.read_text("connection").trim().parse().unwrap();
+        send_signal(pid, Signal::KILL);
     }
 
     fn has_sampler(&self) -> bool {
-        Finished::of(&mut self.machine.sampler("status")).status.success()
+        self.machine.run_sampler("status").status.success()
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
         self.machine.touch("end");
-        Finished::of(&mut self.machine.sampler("stop"));
+        self.machine.run_sampler("stop");
     }
 }
 
@@ -68,15 +75,15 @@ fn a_command_gets_its_folder_variables_options_and_words_as_they_are() {
         odd,
     ]);
     let finished = Finished::of(&mut command);
-    let live: serde_json::Value = serde_json::from_str(&finished.stdout).expect(&finished.stderr);
+    let live = finished.json();
     assert!(live["kernels"] == 700 && live["complete"] == true && live["damaged_frames"] == 0, "{live}");
-    assert_eq!(std::fs::read_to_string(node.machine.path("words")).unwrap(), format!("a'b|{odd}"));
+    assert_eq!(node.machine.read_text("words"), format!("a'b|{odd}"));
     assert!(finished.stderr.contains("\nprinted\n") && finished.stderr.contains("/job.bin\n"), "{}", finished.stderr);
 
-    assert_eq!(json(&mut node.gptui("summary ssh://nodeATjob.bin --format json")), summary(&node.machine, "job.bin"));
-    assert!(refusal(&mut node.gptui("ssh://node/~/none.bin")).contains("has no file"));
-    assert!(refusal(&mut node.gptui("ssh://node --cd none -- true")).contains("has no folder none"));
-    assert!(refusal(&mut node.gptui("ssh://node -- no-such-program")).contains("cannot run no-such-program"));
+    assert_eq!(node.summary_of("ssh://nodeATjob.bin"), node.machine.summary_of("job.bin"));
+    assert_has(&refusal(&mut node.gptui("ssh://node/~/none.bin")), "has no file");
+    assert_has(&refusal(&mut node.gptui("ssh://node --cd none -- true")), "has no folder none");
+    assert_has(&refusal(&mut node.gptui("ssh://node -- no-such-program")), "cannot run no-such-program");
 }
 
 #[test]
@@ -89,11 +96,11 @@ fn a_dropped_connection_or_a_viewer_that_quits_ends_neither_job_nor_recording() 
     screen.until("the stream again", |text| text.contains("live (p") && !text.contains("reconnecting"));
     assert!(screen.type_keys("q").finish().success() && screen.text().contains("left running"), "{}", screen.text());
 
-    let mut watcher = Running::start(&node.machine, &mut node.gptui("save ssh://node watched.bin --budget 5kB"));
-    wait_for("kernels", || (kernels_so_far(&node.machine, "watched.bin") > 0).then_some(()));
+    let watcher = Running::start(&mut node.gptui("save ssh://node watched.bin --budget 5kB"));
+    wait_for_more_kernels(&node.machine, "watched.bin", 0);
     node.machine.touch("end");
     watcher.succeed();
-    let [watched, file] = ["watched.bin", "trace.bin"].map(|file| summary(&node.machine, file));
+    let [watched, file] = ["watched.bin", "trace.bin"].map(|file| node.machine.summary_of(file));
     assert!(watched["complete"] == true && file["exit"]["status"] == 0 && file["lost_events"] == 0, "{watched} {file}");
 }
 
@@ -104,8 +111,8 @@ fn a_sampler_that_was_started_to_be_watched_is_stopped_again() {
     screen.until("sensors", |text| text.contains("live (p") && text.contains("CPU"));
     assert!(node.has_sampler());
     assert!(screen.type_keys("q").finish().success());
-    wait_for("the sampler's end", || (!node.has_sampler()).then_some(()));
-    assert_eq!(json(&mut node.gptui("summary ssh://node/~/trace.bin --format json"))["complete"], true);
+    wait_until("the sampler's end", || !node.has_sampler());
+    assert_eq!(node.summary_of("ssh://node/~/trace.bin")["complete"], true);
 }
 
 #[test]
@@ -123,40 +130,37 @@ fn a_signal_or_a_closed_terminal_stops_the_sampler_that_was_started_to_be_watche
         screen.until_shown(sign);
         assert!(node.has_sampler());
         // A terminal that closes signals the whole job, which includes ssh.
-        rustix::process::kill_process_group(Pid::from_raw(screen.pid() as i32).unwrap(), signal).unwrap();
+        send_signal_to_group(screen.pid(), signal);
         screen.finish();
-        wait_for(&format!("the sampler's end after {arguments}"), || (!node.has_sampler()).then_some(()));
+        wait_until(&format!("the sampler's end after {arguments}"), || !node.has_sampler());
     }
 }
 
 #[test]
 fn a_rotated_recording_opens_whole_and_is_followed_across_files_and_a_dropped_connection() {
     let Some(node) = Node::start() else { return };
-    let record =
-        || Running::start(&node.machine, &mut node.machine.sampler("--rotate 16kB ./program launch-until=end"));
-    let wait_for_part = |number| {
-        wait_for("another part", || node.machine.path(format!("trace.part{number}.bin")).exists().then_some(()));
-    };
-    let mut sampler = record();
-    wait_for_part(2);
+    let recording = "--rotate 16kB ./program launch-until=end";
+    let sampler = node.machine.start_sampler(recording);
+    node.machine.wait_for_file("trace.part2.bin");
     let mut screen = on_screen(&node.gptui("ssh://nodeATtrace.bin --save followed.bin"));
-    wait_for("kernels", || (kernels_so_far(&node.machine, "followed.bin") > 0).then_some(()));
+    wait_for_more_kernels(&node.machine, "followed.bin", 0);
     node.drop_connection();
-    wait_for_part(4);
+    node.machine.wait_for_file("trace.part4.bin");
     node.machine.touch("end");
     sampler.succeed();
-    let whole = summary(&node.machine, "trace.bin");
-    assert_eq!((&whole["complete"], &whole["notes"]), (&true.into(), &serde_json::json!([])));
-    wait_for("the whole copy", || (summary(&node.machine, "followed.bin") == whole).then_some(()));
+    let whole = node.machine.summary();
+    assert_eq!(whole["complete"], true);
+    assert_eq!(whole["notes"], json!([]));
+    wait_until("the whole copy", || node.machine.summary_of("followed.bin") == whole);
     assert!(screen.type_keys("q").finish().success());
 
     // After a restart, the last file of that recording is a part too.
-    record().succeed();
+    node.machine.start_sampler(recording).succeed();
     let last = trace_files::existing(&node.machine.path("trace.bin"), trace_files::PART).pop().unwrap().0;
-    assert_eq!(summary(&node.machine, &format!("trace.part{last}.bin")), whole);
+    assert_eq!(node.machine.summary_of(&format!("trace.part{last}.bin")), whole);
     for file in ["trace.bin".to_owned(), "trace.part2.bin".to_owned(), format!("trace.part{last}.bin")] {
-        let remote = json(&mut node.gptui(&format!("summary ssh://nodeAT{file} --format json")));
-        assert_eq!(remote, summary(&node.machine, &file), "{file}");
+        let remote = node.summary_of(&format!("ssh://nodeAT{file}"));
+        assert_eq!(remote, node.machine.summary_of(&file), "{file}");
     }
 }
 
@@ -164,12 +168,11 @@ fn a_rotated_recording_opens_whole_and_is_followed_across_files_and_a_dropped_co
 fn sudo_gets_its_password_from_the_viewers_terminal() {
     let Some(node) = Node::start() else { return };
     // Stand-ins, since the tests may run as root, and may not run the real sudo.
-    let sudo = r#"echo "$@" >>sudo.log; [ "$1" = -S ] && read -r word && [ "$word" = sesame ] && shift 3 && VIA=sudo exec "$@"; exit 1"#;
-    for (name, script) in [("id", "echo 1000"), ("sudo", sudo)] {
-        let path = node.sshd.home().join(".local/bin").join(name);
-        std::fs::write(&path, format!("#!/bin/sh\n{script}\n")).unwrap();
-        std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o755)).unwrap();
-    }
+    let sudo = r#"echo "$@" >>sudo.log
+        [ "$1" = -S ] && read -r word && [ "$word" = sesame ] && shift 3 && VIA=sudo exec "$@"
+        exit 1"#;
+    write_script(&node.sshd.home().join(".local/bin/sudo"), sudo);
+    write_script(&node.sshd.home().join(".local/bin/id"), "echo 1000");
     let profile = std::fs::read_to_string(node.sshd.home().join(".profile")).unwrap();
     std::fs::write(node.sshd.home().join(".profile"), profile + "PATH=$HOME/.local/bin:$PATH\n").unwrap();
     for (password, outcome) in [("wrong\r", "sudo refused"), ("sesame\r", "\nsudo\n***\n")] {
@@ -189,7 +192,7 @@ fn sudo_gets_its_password_from_the_viewers_terminal() {
 fn a_missing_sampler_and_a_silent_server_are_named() {
     let Some(node) = Node::start() else { return };
     std::fs::remove_file(node.sshd.home().join(".local/bin/sampler")).unwrap();
-    assert!(refusal(&mut node.gptui("ssh://node")).contains("gptui deploy node"));
+    assert_has(&refusal(&mut node.gptui("ssh://node")), "gptui deploy node");
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let said = refusal(&mut node.gptui(&format!("ssh://node:{}", silent.local_addr().unwrap().port())));
     assert!(said.contains("timed out") && said.contains("Check that `ssh node` works"), "{said}");

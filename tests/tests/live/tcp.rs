@@ -4,20 +4,66 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
-use harness::{Finished, Machine, wait_for};
+use harness::{Finished, Machine, Running, assert_has, wait_until};
+use rustix::net::{AddressFamily, SocketType};
 use rustix::process::Signal;
+use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::support::{
+    Listening, has_hole, kernels_so_far, listening, on_screen, refusal, totals, wait_for_more_kernels,
+};
 
+/// Starts `gptui save` on a sampler's address.
 fn saving(machine: &Machine, address: &str, rest: &str) -> Running {
-    Running::start(machine, &mut gptui(machine, &format!("save tcp://{address} {rest}")))
+    Running::start(&mut machine.gptui(&format!("save tcp://{address} {rest}")))
 }
 
-fn wait_for_kernels(machine: &Machine, file: &str, more_than: u64) -> u64 {
-    wait_for(file, || Some(kernels_so_far(machine, file)).filter(|&kernels| kernels > more_than))
+/// Like [`saving`], but waits until the file has kernels.
+fn saving_kernels(machine: &Machine, address: &str, file: &str) -> Running {
+    let viewer = saving(machine, address, file);
+    wait_for_more_kernels(machine, file, 0);
+    viewer
 }
 
-/// Stands between viewer and sampler, to see the bytes and to cut the connection.
+/// The starts of a file's kernels.
+fn kernel_starts(machine: &Machine, file: &str) -> Vec<u64> {
+    let events = machine.rows(&format!("events {file}"));
+    let kernels = events.iter().filter(|event| event["kind"] == "kernel");
+    kernels.map(|kernel| kernel["start_ns"].as_u64().unwrap()).collect()
+}
+
+/// Whether a span of a summary's `unknown` holds this moment.
+fn covers(span: &Value, time_ns: u64) -> bool {
+    (span["start_ns"].as_u64().unwrap()..=span["end_ns"].as_u64().unwrap()).contains(&time_ns)
+}
+
+/// What the viewer says of a server that sends `greeting` and then nothing.
+fn refusal_of_server(machine: &Machine, greeting: &'static [u8]) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        let mut socket = listener.accept()?.0;
+        socket.write_all(greeting)?;
+        socket.read_to_end(&mut Vec::new())
+    });
+    refusal(&mut machine.gptui(&format!("tcp://{address}")))
+}
+
+/// Copies from one socket to the other on a thread of its own, and adds the bytes to `seen`.
+fn forward(from: &TcpStream, to: &TcpStream, seen: Arc<Mutex<Vec<u8>>>) {
+    let mut from = from.try_clone().unwrap();
+    let mut to = to.try_clone().unwrap();
+    std::thread::spawn(move || {
+        let mut bytes = [0; 4096];
+        while let Ok(length @ 1..) = from.read(&mut bytes) {
+            seen.lock().unwrap().extend_from_slice(&bytes[..length]);
+            let _ = to.write_all(&bytes[..length]);
+        }
+        to.shutdown(Shutdown::Write)
+    });
+}
+
+/// A proxy between viewer and sampler, to see the bytes and to cut the connection.
 struct Relay {
     address: String,
     seen: Arc<Mutex<Vec<u8>>>,
@@ -26,27 +72,20 @@ struct Relay {
 
 impl Relay {
     fn to(sampler: &str) -> Relay {
-        let (listener, sampler) = (TcpListener::bind("127.0.0.1:0").unwrap(), sampler.to_owned());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let sampler = sampler.to_owned();
         let relay = Relay {
             address: listener.local_addr().unwrap().to_string(),
             seen: Arc::default(),
             sockets: Arc::default(),
         };
-        let (seen, sockets) = (relay.seen.clone(), relay.sockets.clone());
+        let seen = relay.seen.clone();
+        let sockets = relay.sockets.clone();
         std::thread::spawn(move || {
             for viewer in listener.incoming().flatten() {
                 let Ok(sampler) = TcpStream::connect(&sampler) else { return };
-                for (from, to) in [(&viewer, &sampler), (&sampler, &viewer)] {
-                    let (mut from, mut to, seen) = (from.try_clone().unwrap(), to.try_clone().unwrap(), seen.clone());
-                    std::thread::spawn(move || {
-                        let mut bytes = [0; 4096];
-                        while let Ok(length @ 1..) = from.read(&mut bytes) {
-                            seen.lock().unwrap().extend_from_slice(&bytes[..length]);
-                            let _ = to.write_all(&bytes[..length]);
-                        }
-                        to.shutdown(Shutdown::Write)
-                    });
-                }
+                forward(&viewer, &sampler, seen.clone());
+                forward(&sampler, &viewer, seen.clone());
                 sockets.lock().unwrap().extend([viewer, sampler]);
             }
         });
@@ -54,7 +93,9 @@ impl Relay {
     }
 
     fn cut(&self) {
-        self.sockets.lock().unwrap().drain(..).for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+        for socket in self.sockets.lock().unwrap().drain(..) {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
     }
 
     fn has_seen(&self, text: &str) -> bool {
@@ -65,73 +106,71 @@ impl Relay {
 #[test]
 fn viewers_join_late_leave_and_reconnect_and_a_stopped_one_holds_up_nobody() {
     let machine = Machine::default();
-    let (mut sampler, address) =
+    let Listening { sampler, address } =
         listening(&machine, "--wait -- stand-in-program kernel=spin launch-until=burst launch=200000");
-    let mut first = saving(&machine, &address, "first.bin");
-    wait_for_kernels(&machine, "first.bin", 0);
+    let first = saving_kernels(&machine, &address, "first.bin");
     let relay = Relay::to(&address);
-    let [mut cut, mut leaver, stopped] =
-        [(&relay.address, "cut.bin"), (&address, "left.bin"), (&address, "stopped.bin")]
-            .map(|(address, file)| (saving(&machine, address, file), wait_for_kernels(&machine, file, 0)).0);
+    let mut cut = saving_kernels(&machine, &relay.address, "cut.bin");
+    let leaver = saving_kernels(&machine, &address, "left.bin");
+    let stopped = saving_kernels(&machine, &address, "stopped.bin");
     stopped.signal(Signal::STOP);
     leaver.signal(Signal::INT);
     leaver.succeed();
     relay.cut();
     cut.until_said("reconnecting");
-    wait_for_kernels(&machine, "cut.bin", kernels_so_far(&machine, "cut.bin"));
+    wait_for_more_kernels(&machine, "cut.bin", kernels_so_far(&machine, "cut.bin"));
     machine.touch("burst");
-    [&mut sampler, &mut first, &mut cut].into_iter().for_each(Running::succeed);
+    sampler.succeed();
+    first.succeed();
+    cut.succeed();
 
     assert_eq!(totals(&machine, "first.bin"), totals(&machine, "trace.bin"));
-    let cut = summary(&machine, "cut.bin");
+    let cut = machine.summary_of("cut.bin");
     assert!(cut["complete"] == true && has_hole(&cut, "not recorded") && relay.has_seen("spin"), "{cut}");
 }
 
 #[test]
 fn a_link_that_flaps_costs_the_file_nothing_and_the_viewer_marks_what_it_missed() {
     let machine = Machine::default();
-    let (mut sampler, address) = listening(&machine, "--wait -- stand-in-program launch-until=done");
+    let Listening { sampler, address } = listening(&machine, "--wait -- stand-in-program launch-until=done");
     let relay = Relay::to(&address);
-    let mut viewer = saving(&machine, &relay.address, "seen.bin");
-    wait_for_kernels(&machine, "seen.bin", 0);
+    let viewer = saving_kernels(&machine, &relay.address, "seen.bin");
     for _ in 0..5 {
         relay.cut();
-        wait_for("a new connection", || relay.sockets.lock().unwrap().first().map(|_| ()));
+        wait_until("a new connection", || !relay.sockets.lock().unwrap().is_empty());
         // More than the last connection can have left on its way to the disk.
-        wait_for_kernels(&machine, "seen.bin", kernels_so_far(&machine, "seen.bin") + 500);
+        wait_for_more_kernels(&machine, "seen.bin", kernels_so_far(&machine, "seen.bin") + 500);
     }
     machine.touch("done");
-    [&mut sampler, &mut viewer].into_iter().for_each(Running::succeed);
+    sampler.succeed();
+    viewer.succeed();
 
-    let kernels_in = |file: &str| {
-        let events = json(&mut gptui(&machine, &format!("events {file} --format json")));
-        let kernels = events.as_array().unwrap().iter().filter(|event| event["kind"] == "kernel");
-        kernels.map(|kernel| kernel["start_ns"].as_u64().unwrap()).collect::<Vec<_>>()
-    };
-    let (recorded, seen) = (kernels_in("trace.bin"), kernels_in("seen.bin"));
-    assert_eq!(summary(&machine, "trace.bin")["unknown"], serde_json::json!([]));
+    let recorded = kernel_starts(&machine, "trace.bin");
+    let seen = kernel_starts(&machine, "seen.bin");
+    assert_eq!(machine.summary()["unknown"], json!([]));
     assert!(seen.is_sorted_by(|a, b| a < b) && seen.iter().all(|start| recorded.binary_search(start).is_ok()));
-    let report = summary(&machine, "seen.bin");
+    let report = machine.summary_of("seen.bin");
     for start in recorded.into_iter().filter(|start| seen.binary_search(start).is_err()) {
-        let covers = |hole: &serde_json::Value| {
-            (hole["start_ns"].as_u64().unwrap()..=hole["end_ns"].as_u64().unwrap()).contains(&start)
-        };
-        assert!(report["unknown"].as_array().unwrap().iter().any(covers), "{start} in {}", report["unknown"]);
+        assert!(
+            report["unknown"].as_array().unwrap().iter().any(|span| covers(span, start)),
+            "{start} in {}",
+            report["unknown"]
+        );
     }
 }
 
 #[test]
 fn a_key_admits_only_its_holders_and_hides_the_stream() {
     let machine = Machine::default();
-    ["keygen right", "keygen wrong"]
-        .iter()
-        .for_each(|it| assert!(Finished::of(&mut machine.sampler(it)).status.success()));
-    assert!(refusal(&mut machine.sampler("keygen right")).contains("exists"));
-    let (mut sampler, address) =
+    for key in ["right", "wrong"] {
+        Finished::successfully(machine.sampler("keygen").arg(key));
+    }
+    assert_has(&refusal(&mut machine.sampler("keygen right")), "exists");
+    let Listening { sampler, address } =
         listening(&machine, "--key right --wait -- stand-in-program kernel=secret launch=50000");
-    assert!(refusal(&mut gptui(&machine, &format!("tcp://{address}"))).contains("needs a key"));
-    assert!(refusal(&mut gptui(&machine, &format!("tcp://{address} --key wrong"))).contains("has another key"));
-    assert!(refusal(&mut gptui(&machine, &format!("tcp://{address} --key trace.bin"))).contains("is not a key"));
+    assert_has(&refusal(&mut machine.gptui(&format!("tcp://{address}"))), "needs a key");
+    assert_has(&refusal(&mut machine.gptui(&format!("tcp://{address} --key wrong"))), "has another key");
+    assert_has(&refusal(&mut machine.gptui(&format!("tcp://{address} --key trace.bin"))), "is not a key");
 
     let relay = Relay::to(&address);
     saving(&machine, &relay.address, "saved.bin --key right").succeed();
@@ -139,35 +178,25 @@ fn a_key_admits_only_its_holders_and_hides_the_stream() {
     assert_eq!(totals(&machine, "saved.bin"), totals(&machine, "trace.bin"));
     assert!(relay.has_seen("gptui noise") && !relay.has_seen("secret"));
 
-    let (_open, address) = listening(&machine, "--no-file");
-    assert!(refusal(&mut gptui(&machine, &format!("tcp://{address} --key right"))).contains("uses no key"));
-    assert!(refusal(&mut machine.sampler(&format!("--listen {address}"))).contains("is in use"));
-    assert!(refusal(&mut machine.sampler("--listen 0.0.0.0:0")).contains("--key FILE"));
+    let Listening { sampler: _open, address } = listening(&machine, "--no-file");
+    assert_has(&refusal(&mut machine.gptui(&format!("tcp://{address} --key right"))), "uses no key");
+    assert_has(&refusal(&mut machine.sampler(&format!("--listen {address}"))), "is in use");
+    assert_has(&refusal(&mut machine.sampler("--listen 0.0.0.0:0")), "--key FILE");
 }
 
 #[test]
 fn what_is_no_sampler_is_named() {
     let machine = Machine::default();
-    let answering = |greeting: &'static [u8]| {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = listener.local_addr().unwrap();
-        std::thread::spawn(move || {
-            let mut socket = listener.accept()?.0;
-            socket.write_all(greeting).and_then(|()| socket.read_to_end(&mut Vec::new()))
-        });
-        refusal(&mut gptui(&machine, &format!("tcp://{address}")))
-    };
-    assert!(answering(b"").contains("says nothing"));
-    assert!(answering(b"SSH-2.0-OpenSSH_9.6\r\n").contains("write ssh://"));
-    assert!(answering(b"\0\0\x12\x04 some binary protocol\0").contains("is not a sampler"));
+    assert_has(&refusal_of_server(&machine, b""), "says nothing");
+    assert_has(&refusal_of_server(&machine, b"SSH-2.0-OpenSSH_9.6\r\n"), "write ssh://");
+    assert_has(&refusal_of_server(&machine, b"\0\0\x12\x04 some binary protocol\0"), "is not a sampler");
 
     // Bound, so that nothing else can be there, but not listening.
-    use rustix::net::{AddressFamily, SocketType};
     let closed = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
     rustix::net::bind(&closed, &"127.0.0.1:0".parse::<std::net::SocketAddr>().unwrap()).unwrap();
     let address = std::net::SocketAddr::try_from(rustix::net::getsockname(&closed).unwrap()).unwrap();
     assert!(
-        refusal(&mut gptui(&machine, &format!("tcp://{address}")))
+        refusal(&mut machine.gptui(&format!("tcp://{address}")))
             .contains("refused the connection. Is `sampler --listen`")
     );
 }
@@ -175,33 +204,37 @@ fn what_is_no_sampler_is_named() {
 #[test]
 fn idle_and_garbage_connections_lock_no_viewer_out() {
     let machine = Machine::default();
-    assert!(Finished::of(&mut machine.sampler("keygen key")).status.success());
+    assert!(machine.run_sampler("keygen key").status.success());
     for key in ["", "--key key"] {
-        let (mut sampler, address) =
+        let Listening { sampler, address } =
             listening(&machine, &format!("{key} --no-file -- stand-in-program launch-until=end"));
-        let connect = |index: usize| {
+        let mut strangers = Vec::new();
+        for index in 0..60 {
             let mut socket = TcpStream::connect(&address).unwrap();
             let _ = socket.write_all(&b"GET /etc/passwd; rm -r *\n"[..].repeat(index % 3 * 20));
-            socket
-        };
-        let _strangers: Vec<_> = (0..60).map(connect).collect();
-        let mut viewer = saving(&machine, &address, &format!("saved.bin --force {key}"));
-        wait_for_kernels(&machine, "saved.bin", 0);
-        let threads = std::fs::read_dir(format!("/proc/{}/task", sampler.child.id())).unwrap().flatten();
-        let serving =
-            threads.filter(|it| std::fs::read_to_string(it.path().join("comm")).is_ok_and(|name| name == "viewer\n"));
+            strangers.push(socket);
+        }
+        let viewer = saving(&machine, &address, &format!("saved.bin --force {key}"));
+        wait_for_more_kernels(&machine, "saved.bin", 0);
+        let threads = std::fs::read_dir(format!("/proc/{}/task", sampler.pid())).unwrap().flatten();
+        let names = threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("comm")));
+        let serving = names.filter(|name| name == "viewer\n");
         assert!((1..=17).contains(&serving.count()));
         machine.touch("end");
-        [&mut sampler, &mut viewer].into_iter().for_each(Running::succeed);
-        ["end", "saved.bin"].iter().for_each(|name| std::fs::remove_file(machine.path(name)).unwrap());
+        sampler.succeed();
+        viewer.succeed();
+        for name in ["end", "saved.bin"] {
+            std::fs::remove_file(machine.path(name)).unwrap();
+        }
     }
 }
 
 #[test]
 fn the_viewer_shows_a_budgeted_link_as_reduced_and_saves_it() {
     let machine = Machine::default();
-    let (mut sampler, address) = listening(&machine, "--budget 4kB --wait -- stand-in-program replay=graph wait=end");
-    let mut screen = on_screen(&gptui(&machine, &format!("tcp://{address} --save saved.bin")));
+    let Listening { sampler, address } =
+        listening(&machine, "--budget 4kB --wait -- stand-in-program replay=graph wait=end");
+    let mut screen = on_screen(&machine.gptui(&format!("tcp://{address} --save saved.bin")));
     screen.until("a live, reduced timeline", |text| {
         text.contains("live (p") && text.contains("reduced  ") && text.contains("GPU 0")
     });
@@ -210,6 +243,6 @@ fn the_viewer_shows_a_budgeted_link_as_reduced_and_saves_it() {
     screen.until("the end", |text| !text.contains("live (") && !text.contains("no data"));
     assert!(screen.type_keys("q").finish().success() && screen.is_restored());
     assert_eq!(totals(&machine, "saved.bin"), totals(&machine, "trace.bin"));
-    let kernels = json(&mut gptui(&machine, "kernels saved.bin --format json"));
+    let kernels = machine.rows("kernels saved.bin");
     assert!(kernels[0]["median_ns"].is_null() && kernels[0]["max_ns"].is_u64(), "{}", kernels[0]);
 }

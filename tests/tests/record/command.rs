@@ -1,50 +1,49 @@
 //! The command runs as it would without the sampler.
 
-use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
-use std::process::Stdio;
 
-use harness::{Finished, Machine, Screen};
+use harness::{Finished, Machine, Running, Screen, assert_has, wait_for};
 use recordings::records_of;
 use rustix::process::Signal;
 use wire::Kind;
 
-use crate::{assert_has, finish, send, start, summary, trace};
-
 #[test]
 fn streams_and_status_pass_through() {
     let machine = Machine::default();
-    let mut sampler = start(machine.sampler("--quiet sh -c").arg("cat; echo oops >&2; exit 7").stdin(Stdio::piped()));
-    sampler.stdin.take().unwrap().write_all(b"in and out").unwrap();
-    let finished = finish(sampler);
-    assert_eq!((finished.status.code(), finished.stdout.as_str()), (Some(7), "in and out"));
+    machine.write("input", "in and out");
+    let mut sampler = machine.sampler("--quiet sh -c");
+    sampler.arg("cat; echo oops >&2; exit 7").stdin(std::fs::File::open(machine.path("input")).unwrap());
+    let finished = Finished::of(&mut sampler);
+    assert_eq!(finished.status.code(), Some(7));
+    assert_eq!(finished.stdout, "in and out");
     assert!(finished.stderr.starts_with("oops\n"));
-    assert_has(&trace(&machine).notes(), "no process started CUDA");
+    assert_has(&machine.trace().notes(), "no process started CUDA");
 }
 
 #[test]
 fn a_failed_program_is_described() {
     let machine = Machine::default();
-    let finished =
-        Finished::of(&mut machine.sampler("stand-in-program launch=3 kernel=_Z4lastv launch=1 fail=700 fail=4 exit=9"));
+    let finished = machine.run_sampler("stand-in-program launch=3 kernel=_Z4lastv launch=1 fail=700 fail=4 exit=9");
     assert_eq!(finished.status.code(), Some(9));
-    let summary = summary(&machine);
-    assert_eq!((&summary["exit"]["status"], &summary["first_failing_call"]["status"]), (&9.into(), &700.into()));
+    let summary = machine.summary();
+    assert_eq!(summary["exit"]["status"], 9);
+    assert_eq!(summary["first_failing_call"]["status"], 700);
     assert_eq!(summary["last_kernel"]["name"], "last");
 }
 
 #[test]
 fn a_signal_reaches_the_command_and_the_sampler_dies_as_it_did() {
     let machine = Machine::default();
-    let sampler = start(&mut machine.sampler("stand-in-program launch=1 touch=ready wait=never"));
+    let sampler = machine.start_sampler("stand-in-program launch=1 touch=ready wait=never");
     machine.wait_for_touch("ready");
-    send(sampler.id(), Signal::TERM);
-    assert_eq!(finish(sampler).status.signal(), Some(15));
-    let summary = summary(&machine);
-    assert_eq!((&summary["exit"]["signal"], &summary["complete"]), (&15.into(), &true.into()));
+    sampler.signal(Signal::TERM);
+    assert_eq!(sampler.finish().status.signal(), Some(15));
+    let summary = machine.summary();
+    assert_eq!(summary["exit"]["signal"], 15);
+    assert_eq!(summary["complete"], true);
 }
 
-/// Writes down all that a process inherits, as programs see it that are started after the words in `$@`.
+/// A script that writes down all that a process inherits: alone, under the sampler and on standby.
 const INHERITANCE: &str = r#"
 umask 027; ulimit -Sn 200; ulimit -Sc 0; stty -ixon
 run() { env --ignore-signal="$IGNORED" --block-signal="$BLOCKED" nice -n 3 "$@" 7</dev/null; }
@@ -69,8 +68,7 @@ fn the_command_inherits_exactly_what_it_would_alone() {
         let mut shell = machine.command("bash");
         shell.args(["-c", INHERITANCE]).env("IGNORED", ignored).env("BLOCKED", blocked);
         assert!(Screen::of(&shell, (200, 24)).finish().success());
-        let [plain, traced, standby] =
-            ["plain", "traced", "standby"].map(|name| std::fs::read_to_string(machine.path(name)).unwrap());
+        let [plain, traced, standby] = ["plain", "traced", "standby"].map(|name| machine.read_text(name));
         for part in ["SigIgn:", "Umask:\t0027", "\n7\n", "no standard input", "-ixon"] {
             assert_has(&plain, part);
         }
@@ -83,44 +81,43 @@ fn the_command_inherits_exactly_what_it_would_alone() {
 fn a_detached_command_keeps_an_ignored_sigpipe() {
     let machine = Machine::default();
     let script = "trap '' PIPE; exec sampler --detach -- sh -c 'kill -PIPE $$; exec stand-in-program touch=alive'";
-    assert!(Finished::of(machine.command("sh").args(["-c", script])).status.success());
+    Finished::successfully(&mut machine.shell(script));
     machine.wait_for_touch("alive");
 }
 
 #[test]
 fn a_command_that_cannot_run_gets_the_shells_status_and_costs_no_trace() {
     let machine = Machine::default();
-    std::fs::write(machine.path("trace.bin"), "precious").unwrap();
+    machine.write("trace.bin", "precious");
     for (command, status) in [("no-such-program", 127), ("./trace.bin", 126), ("--interval 0s true", 125)] {
-        let finished = Finished::of(&mut machine.sampler(&format!("--force {command}")));
+        let finished = machine.run_sampler(&format!("--force {command}"));
         assert_eq!(finished.status.code(), Some(status), "{}", finished.stderr);
     }
-    assert_eq!(std::fs::read(machine.path("trace.bin")).unwrap(), b"precious");
+    assert_eq!(machine.read("trace.bin"), b"precious");
 }
 
 #[test]
 fn after_the_duration_the_trace_closes_and_the_command_runs_on() {
     let machine = Machine::default();
-    let sampler =
-        start(&mut machine.sampler("--duration 1s stand-in-program launch-until=go push=late pop launch=9 exit=4"));
-    harness::wait_for("the trace's end", || records_of!(trace(&machine), End).pop());
-    let closed = std::fs::read(machine.path("trace.bin")).unwrap();
+    let sampler = machine.start_sampler("--duration 1s stand-in-program launch-until=go push=late pop launch=9 exit=4");
+    wait_for("the trace's end", || records_of!(machine.trace(), End).pop());
+    let closed = machine.read("trace.bin");
     machine.touch("go");
-    let finished = finish(sampler);
+    let finished = sampler.finish();
     assert_eq!(finished.status.code(), Some(4));
     assert_has(&finished.stderr, "waiting for the command");
-    assert_eq!(std::fs::read(machine.path("trace.bin")).unwrap(), closed);
+    assert_eq!(machine.read("trace.bin"), closed);
 }
 
 #[test]
 fn without_a_command_or_a_gpu_the_node_is_recorded_until_interrupted() {
     let machine = Machine::default();
-    let sampler = start(machine.sampler("").env("STAND_IN_NVML_GPUS", "0"));
-    harness::wait_for("samples", || trace(&machine).of_kind(Kind::Sample).pop().cloned());
-    send(sampler.id(), Signal::INT);
-    let finished = finish(sampler);
+    let sampler = Running::start(machine.sampler("").env("STAND_IN_NVML_GPUS", "0"));
+    machine.wait_for_events(Kind::Sample, 1);
+    sampler.signal(Signal::INT);
+    let finished = sampler.finish();
     assert!(finished.status.success());
     assert_has(&finished.stderr, "sampler -- COMMAND");
     assert_has(&finished.stderr, "next: gptui trace.bin");
-    assert_eq!(summary(&machine)["complete"], true);
+    assert_eq!(machine.summary()["complete"], true);
 }

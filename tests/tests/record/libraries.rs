@@ -2,30 +2,32 @@
 
 use std::process::Command;
 
-use harness::{Finished, Machine};
+use harness::{Finished, Machine, assert_has};
 use recordings::records_of;
+use serde_json::json;
 use wire::Kind;
-
-use crate::{assert_has, summary, trace};
 
 const PROGRAM: &str = "stand-in-program push=step launch=3 pop say=unharmed";
 
 /// The program runs, its ranges are kept, and both the sampler and the trace give every part of the reason.
 fn assert_explained(machine: &Machine, sampler: &mut Command, reason: &[&str]) {
     let finished = Finished::of(sampler);
-    assert_eq!((finished.status.code(), finished.stdout.as_str()), (Some(0), "unharmed\n"), "{}", finished.stderr);
-    let summary = summary(machine);
+    assert_eq!(finished.status.code(), Some(0), "{}", finished.stderr);
+    assert_eq!(finished.stdout, "unharmed\n", "{}", finished.stderr);
+    let summary = machine.summary();
     for part in reason {
         assert_has(&finished.stderr, part);
         assert_has(&summary["notes"].to_string(), part);
     }
-    assert_eq!((&summary["kernels"], trace(machine).of_kind(Kind::Range).len()), (&0.into(), 1));
-    assert_eq!(records_of!(trace(machine), Note).iter().map(|note| note.id).max(), Some(1), "one reason, not several");
+    assert_eq!(summary["kernels"], 0);
+    assert_eq!(machine.trace().count(Kind::Range), 1);
+    assert_eq!(records_of!(machine.trace(), Note).iter().map(|note| note.id).max(), Some(1), "one reason, not several");
 }
 
+/// The release and the path of the CUPTI that recorded [`PROGRAM`].
 fn library_used(machine: &Machine) -> String {
-    assert_eq!(trace(machine).of_kind(Kind::Kernel).len(), 3);
-    records_of!(trace(machine), Process).pop().unwrap().cupti
+    assert_eq!(machine.trace().count(Kind::Kernel), 3);
+    records_of!(machine.trace(), Process).pop().unwrap().cupti
 }
 
 #[test]
@@ -74,14 +76,14 @@ fn the_off_switch_leaves_cupti_alone() {
 fn a_profiler_inside_the_program_takes_over_and_the_rest_is_unknown() {
     for release in ["12", "13"] {
         let machine = Machine::with_cupti(release);
-        let sampler = crate::start(
-            &mut machine.sampler("stand-in-program launch=3 wait=go launch=1 take-over launch=9 sleep=300"),
-        );
-        crate::wait_for_kernels(&machine, 3);
+        let sampler = machine.start_sampler("stand-in-program launch=3 wait=go launch=1 take-over launch=9 wait=end");
+        machine.wait_for_events(Kind::Kernel, 3);
         machine.touch("go");
-        assert_has(&crate::finish(sampler).stderr, "torch.profiler");
-        assert!(!summary(&machine)["unknown"].as_array().unwrap().is_empty());
-        assert!(records_of!(trace(&machine), ProcessEnd)[0].flushed, "or a ring would take it for a crash");
+        machine.wait_for_note("took CUPTI over");
+        machine.touch("end");
+        assert_has(&sampler.finish().stderr, "torch.profiler");
+        assert!(!machine.summary()["unknown"].as_array().unwrap().is_empty());
+        assert!(records_of!(machine.trace(), ProcessEnd)[0].flushed, "or a ring would take it for a crash");
     }
 }
 
@@ -91,7 +93,8 @@ fn an_idle_program_is_not_taken_for_one_under_another_profiler() {
         let machine = Machine::default();
         Finished::of(machine.sampler("stand-in-program launch=1 sleep=1500 launch=2").env(variable, "1"));
         assert!(library_used(&machine).starts_with("13.0 "));
-        assert_eq!((trace(&machine).notes(), &summary(&machine)["unknown"]), (String::new(), &serde_json::json!([])));
+        assert_eq!(machine.trace().notes(), String::new());
+        assert_eq!(machine.summary()["unknown"], json!([]));
     }
 }
 
@@ -100,22 +103,22 @@ fn an_unsuitable_library_is_passed_over_for_one_in_a_pip_package() {
     let machine = Machine::with_cupti("11.4");
     machine.install("libcupti_stand_in.so", "toolkit/lib64/libcupti.so.10.2");
     machine.install("libcuda_stand_in.so", "venv/lib/python3.12/site-packages/nvidia/cu13/lib/libcupti.so.13");
-    let pip = machine.path("venv/lib/python3.12/site-packages/nvidia/cuda_cupti/lib/libcupti.so.12");
-    std::fs::create_dir_all(pip.parent().unwrap()).unwrap();
-    std::fs::copy(harness::artifact("libcupti_stand_in.so"), &pip).unwrap();
+    let pip = "venv/lib/python3.12/site-packages/nvidia/cuda_cupti/lib/libcupti.so.12";
+    machine.install_copy("libcupti_stand_in.so", pip);
     let mut sampler = machine.sampler(PROGRAM);
     Finished::of(sampler.env("CONDA_PREFIX", machine.path("toolkit")).env("GPTUI_CUPTI_ROOTS", machine.path("v*")));
-    assert_eq!(library_used(&machine), format!("12.6 {}", pip.display()));
+    assert_eq!(library_used(&machine), format!("12.6 {}", machine.path(pip).display()));
 }
 
 #[test]
 fn a_chosen_library_wins_and_a_wrong_path_fails_before_the_program_starts() {
     let machine = Machine::default();
     machine.install("libcupti_stand_in.so", "cuda/extras/CUPTI/lib64/libcupti.so.11.8");
-    Finished::of(&mut machine.sampler(&format!("--cupti cuda {PROGRAM}")));
+    machine.run_sampler(&format!("--cupti cuda {PROGRAM}"));
     assert!(library_used(&machine).starts_with("11.8 "));
 
-    let refused = Finished::of(&mut machine.sampler(&format!("--cupti nowhere {PROGRAM}")));
-    assert_eq!((refused.status.code(), refused.stdout.as_str()), (Some(125), ""));
+    let refused = machine.run_sampler(&format!("--cupti nowhere {PROGRAM}"));
+    assert_eq!(refused.status.code(), Some(125));
+    assert_eq!(refused.stdout, "");
     assert_has(&refused.stderr, "no CUPTI is there");
 }

@@ -1,25 +1,19 @@
 //! NVTX's payload extension, as the stand-in program uses it.
 
-use harness::{Finished, Machine};
+use harness::{Machine, assert_has, mebibytes};
 use recordings::Decoded;
-use wire::Kind;
+use wire::{Event, Kind};
 
-use crate::{assert_has, finish, start, trace};
-
-/// In the order in which they began, and with their domains.
-pub fn names(recorded: &Decoded, kind: Kind) -> Vec<String> {
-    let mut events = recorded.of_kind(kind);
-    events.sort_by_key(|found| (found.event.start, found.event.correlation));
-    let name = |domain: &str, text: &str| if domain.is_empty() { text.to_owned() } else { format!("{domain}:{text}") };
-    events.iter().map(|found| name(&found.domain, &found.name)).collect()
+fn events_named(recorded: &Decoded, kind: Kind, name: &str) -> Vec<Event> {
+    recorded.of_kind(kind).iter().filter(|found| found.name == name).map(|found| found.event).collect()
 }
 
 #[track_caller]
 pub fn assert_none_stays_open(recorded: &Decoded) {
     let closed = recorded.of_kind(Kind::Range);
     for open in recorded.of_kind(Kind::OpenRange) {
-        let identity = (open.process, open.event.correlation);
-        assert!(closed.iter().any(|range| (range.process, range.event.correlation) == identity), "{open:?}");
+        let mut of_process = closed.iter().filter(|range| range.process == open.process);
+        assert!(of_process.any(|range| range.event.correlation == open.event.correlation), "{open:?}");
     }
 }
 
@@ -27,14 +21,13 @@ pub fn assert_none_stays_open(recorded: &Decoded) {
 /// its end more tightly than a limit on its length could on a busy machine.
 #[track_caller]
 pub fn assert_three_end_at_their_pops(recorded: &Decoded, name: &str) {
-    let spans = |kind, name: &str| -> Vec<(u64, u64)> {
-        let named = recorded.of_kind(kind).into_iter().filter(|found| found.name == name);
-        named.map(|found| (found.event.start, found.event.end)).collect()
-    };
-    let (ranges, before, after) = (spans(Kind::Range, name), spans(Kind::Mark, "before"), spans(Kind::Mark, "after"));
+    let ranges = events_named(recorded, Kind::Range, name);
+    let before = events_named(recorded, Kind::Mark, "before");
+    let after = events_named(recorded, Kind::Mark, "after");
     assert_eq!([ranges.len(), before.len(), after.len()], [3; 3]);
-    for (index, (start, end)) in ranges.into_iter().enumerate() {
-        assert!(end - start >= 10_000_000 && (before[index].0..=after[index].0).contains(&end), "{start} to {end}");
+    for (index, range) in ranges.iter().enumerate() {
+        assert!(range.duration() >= 10_000_000, "{range:?}");
+        assert!((before[index].start..=after[index].start).contains(&range.end), "{range:?}");
     }
     assert_none_stays_open(recorded);
 }
@@ -42,7 +35,7 @@ pub fn assert_three_end_at_their_pops(recorded: &Decoded, name: &str) {
 fn record(steps: &str) -> Decoded {
     let machine = Machine::default();
     machine.record(steps);
-    trace(&machine)
+    machine.trace()
 }
 
 #[test]
@@ -54,8 +47,8 @@ fn a_range_pushed_through_the_core_ends_at_its_pop_through_the_extension() {
 fn each_call_takes_its_name_from_its_payloads() {
     let recorded = record("payloads=calls");
     let ranges = ["pushed", "named by its pop", "beside attributes", "started", "named by its end"];
-    assert_eq!(names(&recorded, Kind::Range), ranges);
-    assert_eq!(names(&recorded, Kind::Mark), ["last"]);
+    assert_eq!(recorded.names(Kind::Range), ranges);
+    assert_eq!(recorded.names(Kind::Mark), ["last"]);
     assert_none_stays_open(&recorded);
     assert_eq!(recorded.notes().matches("carry their own times").count(), 1);
 }
@@ -73,27 +66,27 @@ fn a_message_is_found_in_every_layout() {
         "utf-32 测试",
         "pointed to",
     ];
-    assert_eq!(names(&record("payloads=layouts"), Kind::Mark), expected);
+    assert_eq!(record("payloads=layouts").names(Kind::Mark), expected);
 }
 
 #[test]
 fn a_payload_that_does_not_fit_its_schema_costs_only_its_name() {
     let machine = Machine::default();
     let marks = machine.record("payloads=wrong").stdout.trim().parse().unwrap();
-    assert_eq!(names(&trace(&machine), Kind::Mark), vec![""; marks]);
+    assert_eq!(machine.trace().names(Kind::Mark), vec![""; marks]);
 }
 
 #[test]
 fn a_forked_child_uses_its_parents_schemas_and_strings() {
     let recorded = record("payloads=handle fork payloads=handle join");
-    assert_eq!(names(&recorded, Kind::Mark), ["loader:by handle"; 2]);
+    assert_eq!(recorded.names(Kind::Mark), ["loader:by handle"; 2]);
     let marks = recorded.of_kind(Kind::Mark);
     assert_ne!(marks[0].process, marks[1].process);
 }
 
 #[test]
 fn libraries_share_the_ids_of_a_domain_and_no_name_is_guessed_when_they_clash() {
-    assert_eq!(names(&record("payloads=libraries"), Kind::Mark), ["camera:exposure", "lidar:sweep", "camera:"]);
+    assert_eq!(record("payloads=libraries").names(Kind::Mark), ["camera:exposure", "lidar:sweep", "camera:"]);
 }
 
 #[test]
@@ -108,22 +101,22 @@ fn unknown_extensions_are_left_alone_and_an_unknown_version_is_named() {
 fn schemas_take_bounded_memory() {
     let machine = Machine::default();
     let steps = "mark=start touch=before wait=go payloads=flood touch=after wait=end";
-    let sampler = start(&mut machine.sampler(&format!("-- stand-in-program {steps}")));
-    let before = harness::mebibytes(machine.wait_for_touch("before"), "VmRSS");
+    let sampler = machine.start_sampler(&format!("-- stand-in-program {steps}"));
+    let before = mebibytes(machine.wait_for_touch("before"), "VmRSS");
     machine.touch("go");
-    let growth = harness::mebibytes(machine.wait_for_touch("after"), "VmRSS") - before;
+    let growth = mebibytes(machine.wait_for_touch("after"), "VmRSS") - before;
     machine.touch("end");
-    assert!(finish(sampler).status.success());
+    assert!(sampler.finish().status.success());
     // Keeping them all would take about 200 MiB.
     assert!(growth < 10.0, "{growth} MiB");
-    let recorded = trace(&machine);
-    assert_eq!(names(&recorded, Kind::Mark), ["start", "flood", ""]);
+    let recorded = machine.trace();
+    assert_eq!(recorded.names(Kind::Mark), ["start", "flood", ""]);
     assert_eq!(recorded.notes().matches("too many NVTX payload schemas").count(), 1);
 }
 
 #[test]
 fn domains_are_enabled_on_standby_since_a_program_may_ask_only_once() {
     let machine = Machine::default();
-    let finished = Finished::of(&mut machine.sampler("standby -- stand-in-program payloads=is-enabled"));
+    let finished = machine.run_sampler("standby -- stand-in-program payloads=is-enabled");
     assert_eq!(finished.stdout, "true\n", "{}", finished.stderr);
 }

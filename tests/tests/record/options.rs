@@ -1,12 +1,6 @@
 //! Options as people type them, in both programs.
 
-use harness::{Finished, Machine};
-
-use crate::assert_has;
-
-fn gptui(machine: &Machine, arguments: &str) -> Finished {
-    Finished::of(machine.command("gptui").args(arguments.split_whitespace()))
-}
+use harness::{Finished, Machine, assert_has};
 
 #[test]
 fn both_programs_read_a_time_in_the_same_way() {
@@ -18,14 +12,14 @@ fn both_programs_read_a_time_in_the_same_way() {
         let report = Finished::of(machine.command("gptui").args(["kernels", "trace.bin", "--to", time]));
         assert_has(&report.stdout, "tiny");
     }
-    assert_has(&gptui(&machine, "kernels trace.bin --from 10M").stderr, "--from (600.000000 s) is after");
+    assert_has(&machine.run_gptui("kernels trace.bin --from 10M").stderr, "--from (600.000000 s) is after");
 }
 
 #[test]
 fn a_mark_that_looks_like_a_number_of_days_is_still_a_mark() {
     let machine = Machine::default();
     machine.record("kernel=early launch=1 sleep=5 mark=3D kernel=late launch=1");
-    let report = gptui(&machine, "kernels trace.bin --from 3D").stdout;
+    let report = machine.run_gptui("kernels trace.bin --from 3D").stdout;
     assert!(report.contains("late") && !report.contains("early"), "{report}");
 }
 
@@ -33,11 +27,11 @@ fn a_mark_that_looks_like_a_number_of_days_is_still_a_mark() {
 fn a_port_out_of_range_is_named() {
     let machine = Machine::default();
     for address in ["99999", "127.0.0.1:99999"] {
-        let refused = Finished::of(&mut machine.sampler(&format!("--listen {address} true")));
+        let refused = machine.run_sampler(&format!("--listen {address} true"));
         assert_has(&refused.stderr, "port 99999 is out of range");
     }
     for url in ["tcp://127.0.0.1:99999", "ssh://127.0.0.1:99999"] {
-        assert_has(&gptui(&machine, &format!("summary {url}")).stderr, "port 99999 is out of range");
+        assert_has(&machine.run_gptui(&format!("summary {url}")).stderr, "port 99999 is out of range");
     }
 }
 
@@ -45,11 +39,11 @@ fn a_port_out_of_range_is_named() {
 fn a_mistyped_subcommand_is_named() {
     let machine = Machine::default();
     machine.record("launch=1");
-    assert_has(&gptui(&machine, "sumary trace.bin").stderr, "named sumary. Did you mean: gptui summary");
-    assert_has(&gptui(&machine, "Kernel").stderr, "Did you mean: gptui kernels");
-    assert_has(&gptui(&machine, "report trace.bin").stderr, "there is no command named report");
-    assert_has(&Finished::of(&mut machine.sampler("stauts")).stderr, "Did you mean: sampler status");
+    assert_has(&machine.run_gptui("sumary trace.bin").stderr, "named sumary. Did you mean: gptui summary");
+    assert_has(&machine.run_gptui("Kernel").stderr, "Did you mean: gptui kernels");
+    assert_has(&machine.run_gptui("report trace.bin").stderr, "there is no command named report");
+    assert_has(&machine.run_sampler("stauts").stderr, "Did you mean: sampler status");
 
     std::fs::copy(machine.path("trace.bin"), machine.path("kernel")).unwrap();
-    assert_has(&gptui(&machine, "kernel").stdout, "tiny");
+    assert_has(&machine.run_gptui("kernel").stdout, "tiny");
 }

@@ -1,12 +1,12 @@
 //! The sampler on a real terminal.
 
-use harness::{Machine, Screen, wait_for};
+use std::time::Duration;
+
+use harness::{Machine, Screen, have, send_signal, send_signal_to_group, wait_until};
 use local::Stat;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::Signal;
 
-use crate::send;
-
-/// Prints a line for each SIGINT, and ends when told to.
+/// A program that prints a line for each SIGINT, and ends when told to.
 const COUNTER: &str = "
 import os, signal, time
 signal.signal(signal.SIGINT, lambda *_: os.write(1, b'interrupted\\n'))
@@ -17,7 +17,7 @@ while not os.path.exists('go'): time.sleep(0.01)
 
 #[test]
 fn the_status_line_keeps_out_of_the_output_and_one_ctrl_c_is_one_sigint() {
-    if !harness::have("python3") {
+    if !have("python3") {
         return;
     }
     let machine = Machine::default();
@@ -28,7 +28,7 @@ fn the_status_line_keeps_out_of_the_output_and_one_ctrl_c_is_one_sigint() {
     assert!(text.lines().last().unwrap().starts_with("sampler: "), "{text}");
     screen.type_keys("\x03").until_shown("interrupted");
     // A forwarded second signal would come well within two ticks of the status line.
-    std::thread::sleep(std::time::Duration::from_millis(600));
+    std::thread::sleep(Duration::from_millis(600));
     machine.touch("go");
     assert!(screen.finish().success());
     let text = screen.until_shown("next: gptui trace.bin");
@@ -36,7 +36,7 @@ fn the_status_line_keeps_out_of_the_output_and_one_ctrl_c_is_one_sigint() {
     assert!(!text.contains("no CUDA work yet"), "{text}");
 }
 
-/// Stops itself as an editor does: it reads Ctrl+Z as a key, and then sends the signal that its argument names.
+/// A program that stops itself as an editor does: it reads Ctrl+Z as a key, and then sends the signal that its argument names.
 const EDITOR: &str = "
 import os, signal, sys, termios, tty
 if sys.argv[1] == 'own-group':
@@ -61,12 +61,12 @@ fn shell(machine: &Machine) -> Screen {
 
 #[test]
 fn a_program_that_stops_itself_gives_the_shell_its_prompt_and_goes_on_after_fg() {
-    if !harness::have("python3") {
+    if !have("python3") {
         return;
     }
     for way in ["group", "self", "own-group"] {
         let machine = Machine::default();
-        std::fs::write(machine.path("editor.py"), EDITOR).unwrap();
+        machine.write("editor.py", EDITOR);
         let mut screen = shell(&machine);
         screen.type_keys(&format!("sampler -q python3 editor.py {way}\r")).until_shown("editing 0");
         screen.type_keys("\x1a").until_shown("Stopped");
@@ -82,7 +82,7 @@ fn ctrl_z_stops_the_sampler_only_for_as_long_as_the_command_is_stopped() {
     screen.type_keys("sampler stand-in-program touch=up wait=go launch=7\r");
     let command = machine.wait_for_touch("up");
     screen.type_keys("\x1a").until_shown("Stopped");
-    send(command, Signal::CONT);
+    send_signal(command, Signal::CONT);
     machine.touch("go");
     screen.until_shown("recorded 7 kernels");
 }
@@ -107,13 +107,13 @@ fn the_last_row_is_given_back_however_the_sampler_ends() {
         let command = machine.wait_for_touch("up");
         let sampler = Stat::of(command).unwrap().group;
         if is_for_group {
-            kill_process_group(Pid::from_raw(sampler).unwrap(), signal).unwrap();
+            send_signal_to_group(sampler as u32, signal);
         } else {
-            send(sampler as u32, signal);
+            send_signal(sampler as u32, signal);
         }
         screen.until("the row to be cleared", |text| !text.contains("no CUDA work yet"));
         machine.touch("end");
-        wait_for("the command's end", || Stat::of(command).is_none_or(|it| !it.runs_a_program()).then_some(()));
+        wait_until("the command's end", || Stat::of(command).is_none_or(|stat| !stat.runs_a_program()));
         let text = screen.type_keys("seq 101 130\r").until_shown("130\nready>");
         assert!(text.ends_with("130\nready>\n") && text.starts_with("120\n"), "{text}");
     }
@@ -121,12 +121,12 @@ fn the_last_row_is_given_back_however_the_sampler_ends() {
 
 #[test]
 fn ctrl_c_ends_the_wait_for_children_and_does_not_reach_them() {
-    if !harness::have("python3") {
+    if !have("python3") {
         return;
     }
     let machine = Machine::default();
     let launcher = "import subprocess; subprocess.Popen('stand-in-program launch-until=end touch=done'.split())";
-    std::fs::write(machine.path("launch.py"), launcher).unwrap();
+    machine.write("launch.py", launcher);
     let mut screen = shell(&machine);
     screen.type_keys("sampler python3 launch.py\r").until_shown("press Ctrl+C");
     screen.type_keys("\x03").until_shown("next: gptui trace.bin");

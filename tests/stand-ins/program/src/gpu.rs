@@ -9,6 +9,9 @@ use activity::{Activity, ActivityKind, Report, now};
 
 const STREAM: u32 = 7;
 
+/// A thread id above any that Linux gives out.
+const ABSENT_THREAD: u32 = 1 << 30;
+
 /// The way to tell the driver of an activity. Its first use starts CUDA, which loads the probe.
 pub static DRIVER: LazyLock<Report> = LazyLock::new(|| {
     // SAFETY: this is the signature in the stand-in driver.
@@ -34,7 +37,12 @@ pub fn say_profiler() {
     // SAFETY: this is the signature in the stand-in CUPTI.
     let is_awake: Option<extern "C" fn() -> bool> =
         unsafe { activity::function(c"libcupti.so.13", c"standInIsProfilerAwake") };
-    println!("{}", if is_awake.expect("the stand-in CUPTI")() { "awake" } else { "asleep" });
+    let is_awake = is_awake.expect("the stand-in CUPTI");
+    if is_awake() {
+        println!("awake");
+    } else {
+        println!("asleep");
+    }
 }
 
 /// Waits until the probe has made a whole round of flushing that began after now.
@@ -67,6 +75,8 @@ pub struct Gpu {
     pub correlation: u32,
     /// Whether the width of each grid is one more than its launch's correlation id, so that no two are alike.
     pub varies_grid: bool,
+    /// Whether calls seem to come from [`ABSENT_THREAD`].
+    pub is_thread_unsampled: bool,
 }
 
 impl Gpu {
@@ -98,6 +108,7 @@ impl Gpu {
 
     /// Reports a kernel and then its call, which is the order in which CUPTI writes their records.
     fn report_launch(&mut self, called: u64, start: u64, end: u64) {
+        let grid_width = if self.varies_grid { self.correlation + 1 } else { 4 };
         DRIVER(&Activity {
             kind: ActivityKind::Kernel,
             start,
@@ -106,7 +117,7 @@ impl Gpu {
             lane: STREAM,
             correlation: self.correlation,
             name: self.kernel.unwrap_or(c"_Z4tinyPf").as_ptr(),
-            grid: [if self.varies_grid { self.correlation + 1 } else { 4 }, 1, 1],
+            grid: [grid_width, 1, 1],
             block: [32, 1, 1],
             registers: 16,
             ..Activity::default()
@@ -132,7 +143,8 @@ impl Gpu {
             amount: 1,
             ..Activity::default()
         });
-        self.call(if kind == ActivityKind::ChildKernel { c"cuLaunchKernel" } else { c"cuGraphLaunch" }, called, 0);
+        let call = if kind == ActivityKind::ChildKernel { c"cuLaunchKernel" } else { c"cuGraphLaunch" };
+        self.call(call, called, 0);
     }
 
     /// Makes a call that takes this long. CUPTI reports `inside`, if given, for the same time and thread.
@@ -169,11 +181,12 @@ impl Gpu {
     }
 
     fn report_call(&mut self, name: &'static CStr, start: u64, end: u64, status: u64) {
+        let thread = if self.is_thread_unsampled { ABSENT_THREAD } else { activity::thread_id() };
         DRIVER(&Activity {
             kind: ActivityKind::Call,
             start,
             end,
-            lane: activity::thread_id(),
+            lane: thread,
             correlation: self.correlation,
             name: name.as_ptr(),
             amount: status,

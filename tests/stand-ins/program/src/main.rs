@@ -8,6 +8,7 @@
 //! | `replay=NAME` | A real recording, at its own pace and in its order of arrival |
 //! | `loop=NAME,RATE,SECONDS` | Its second half over and over, stretched to RATE kernels a second |
 //! | `kernel=NAME`, `device=N`, `correlation=N` | Set what later launches use |
+//! | `unsampled-thread` | Later calls come from a thread that `/proc` lacks, so the probe takes no samples of it |
 //! | `vary-grid` | Gives each later launch a grid of its own |
 //! | `call=NAME`, `fail=STATUS` | A driver call; a `cuStreamSynchronize` that fails |
 //! | `hang`, `untimed`, `dropped=N`, `take-over` | A kernel that never ends; one without times; CUPTI's drops; another profiler |
@@ -63,6 +64,7 @@ fn main() {
             "replay" => replay::once(text, gpu.device),
             "loop" => replay::in_a_loop(text, gpu.device),
             "kernel" => gpu.kernel = Some(gpu::intern(text)),
+            "unsampled-thread" => gpu.is_thread_unsampled = true,
             "vary-grid" => gpu.varies_grid = true,
             "device" => gpu.device = number(text),
             "correlation" => gpu.correlation = number(text),

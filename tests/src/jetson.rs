@@ -1,36 +1,24 @@
-//! A stand-in Jetson, an ordinary user on it, and mounts of a test's own.
+//! A stand-in board on which an ordinary user can run the sampler.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
-pub use harness::can;
-use harness::{Board, Machine, artifact};
+use crate::{Board, Finished, Machine, artifact, is_root};
 
+/// The uid and gid of the ordinary user that tests act as when root runs them.
 pub const NOBODY: u32 = 65534;
 
-pub fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
-}
-
-/// The start of a command line that runs the rest with mounts of its own.
-pub fn unshare() -> Option<&'static str> {
-    let works = |line: &&str| {
-        let trial = format!("{line} mount -t tmpfs none /tmp");
-        Command::new("sh").args(["-c", &trial]).output().unwrap().status.success()
-    };
-    let line = ["unshare --mount", "unshare --map-root-user --mount"].into_iter().find(works);
-    can("make a mount namespace", line.is_some()).then_some(line?)
-}
-
+/// A machine with a stand-in GPU, and a board's files.
 pub struct Jetson {
     pub machine: Machine,
     pub board: Board,
 }
 
 impl Jetson {
-    /// All it needs is copied into a folder that anyone can use, since the checkout may be private.
+    /// All that the machine needs is copied into a folder that anyone can use, since the checkout may be private.
     pub fn new(board: &str, machine: Machine) -> Self {
         for link in fs::read_dir(machine.path("lib")).unwrap().map(|entry| entry.unwrap().path()) {
             let library = fs::read_link(&link).unwrap();
@@ -54,6 +42,7 @@ impl Jetson {
         shell
     }
 
+    /// Like [`shell`](Self::shell), but never as root.
     pub fn as_user(&self, line: &str) -> Command {
         let mut shell = self.shell(line);
         if is_root() {
@@ -63,12 +52,7 @@ impl Jetson {
     }
 }
 
-/// In another process: a file that this one has open for writing may leak into a fork, and then cannot be run.
-fn copy(from: &std::path::Path, to: &std::path::Path) {
-    assert!(Command::new("install").arg("-m755").args([from, to]).status().unwrap().success());
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(text.contains(part), "no `{part}` in:\n{text}"));
+/// Copies in another process: a file that this one has open for writing may leak into a fork, and then cannot be run.
+fn copy(from: &Path, to: &Path) {
+    Finished::successfully(Command::new("install").arg("-m755").args([from, to]));
 }
