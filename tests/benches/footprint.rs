@@ -8,44 +8,47 @@ use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
-use harness::{Finished, Machine, cpu_time, mebibytes};
-use recordings::Decoded;
+use harness::{Finished, Machine, mebibytes, wait_until};
 
 const KERNELS_A_SECOND: u64 = 50_000;
 const MEASURED: Duration = Duration::from_secs(10);
 const ROUNDS: usize = 21;
 
 /// Prints the figure, and says whether it is within its limit.
-fn report(what: &str, value: f64, unit: &str, most: f64) -> bool {
-    println!("{what:<44}{value:7.2} {unit:<18}at most {most}");
-    value <= most
+fn report(what: &str, value: f64, unit: &str, limit: f64) -> bool {
+    println!("{what:<44}{value:7.2} {unit:<18}at most {limit}");
+    value <= limit
 }
 
 fn recording(machine: &Machine, sampler: &Path, steps: &str) -> Command {
-    let mut command = machine.command(sampler.to_str().unwrap());
+    let mut command = machine.command(sampler);
     command.args(["--force", "--", "stand-in-program"]).args(steps.split(' ')).stderr(Stdio::piped());
     command
 }
 
 fn gpu_events(machine: &Machine) -> usize {
-    Decoded::read(machine.path("trace.bin")).events.iter().filter(|it| it.event.kind.is_gpu_work()).count()
+    machine.trace().events.iter().filter(|resolved| resolved.event.kind.is_gpu_work()).count()
 }
 
+/// Measures CPU time and memory at a steady rate of kernels.
 fn under_load(sampler: &Path, name: &str) -> bool {
-    let (machine, seconds) = (Machine::default(), MEASURED.as_secs() + 3);
+    let machine = Machine::default();
+    let seconds = MEASURED.as_secs() + 3;
     let child = recording(&machine, sampler, &format!("loop={name},{KERNELS_A_SECOND},{seconds}")).spawn().unwrap();
-    harness::wait_for("kernels", || (machine.path("trace.bin").metadata().ok()?.len() > 50_000).then_some(()));
-    let (before, began) = (cpu_time(child.id()), Instant::now());
-    std::thread::sleep(MEASURED);
-    let percent = 100.0 * (cpu_time(child.id()) - before).div_duration_f64(began.elapsed());
+    wait_until("kernels", || machine.path("trace.bin").metadata().is_ok_and(|file| file.len() > 50_000));
+    let began = Instant::now();
+    let percent = harness::cpu_percent(child.id(), MEASURED);
     let peak = mebibytes(child.id(), "VmHWM");
     let said = Finished::from(child.wait_with_output().unwrap()).stderr;
     assert!(began.elapsed().as_secs() <= seconds, "the machine is too busy to keep up the rate");
     assert!(said.contains("nothing lost") && gpu_events(&machine) as u64 >= KERNELS_A_SECOND * seconds, "{said}");
     let what = format!("{name} at {KERNELS_A_SECOND} kernels a second");
-    report(&what, percent, "% of a core", 3.0) & report("", peak, "MiB", 24.0)
+    let is_cpu_within = report(&what, percent, "% of a core", 3.0);
+    let is_memory_within = report("", peak, "MiB", 24.0);
+    is_cpu_within && is_memory_within
 }
 
+/// Measures the bytes that a GPU event takes in the file.
 fn size(sampler: &Path, name: &str) -> bool {
     let machine = Machine::default();
     let said = Finished::of(&mut recording(&machine, sampler, &format!("replay={name}"))).stderr;
@@ -54,14 +57,23 @@ fn size(sampler: &Path, name: &str) -> bool {
     report(&format!("{name} at its own pace"), bytes / gpu_events(&machine) as f64, "bytes a GPU event", 6.5)
 }
 
-/// The ms until the program has launched a kernel, and from then until its last process has gone.
-fn both_ends(mut command: Command) -> [f64; 2] {
-    let began = Instant::now();
-    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
-    std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
-    let launched = Instant::now();
-    assert!(child.wait().unwrap().success());
-    [launched - began, launched.elapsed()].map(|time| time.as_secs_f64() * 1e3)
+/// How long the two ends of a short program take.
+struct Timing {
+    /// The time until it has launched a kernel.
+    start_ms: f64,
+    /// The time from then until its last process has gone.
+    exit_ms: f64,
+}
+
+impl Timing {
+    fn of(command: &mut Command) -> Self {
+        let began = Instant::now();
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+        let launched = Instant::now();
+        assert!(child.wait().unwrap().success());
+        Timing { start_ms: (launched - began).as_secs_f64() * 1e3, exit_ms: launched.elapsed().as_secs_f64() * 1e3 }
+    }
 }
 
 /// The ms that `sampler stop` takes while the program runs on.
@@ -70,38 +82,43 @@ fn stop(sampler: &Path) -> f64 {
     let mut child = recording(&machine, sampler, "launch=1 touch=up launch-until=end").spawn().unwrap();
     machine.wait_for_touch("up");
     let began = Instant::now();
-    assert!(Finished::of(machine.command(sampler.to_str().unwrap()).arg("stop")).status.success());
+    assert!(Finished::of(machine.command(sampler).arg("stop")).status.success());
     let took = began.elapsed();
     machine.touch("end");
     assert!(child.wait().unwrap().success() && gpu_events(&machine) > 0);
     took.as_secs_f64() * 1e3
 }
 
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values: Vec<f64> = values.collect();
+fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
 }
 
 fn start_and_stop(sampler: &Path) -> bool {
-    let (machine, steps) = (Machine::default(), "launch=1 say=launched");
-    let round = |_| {
-        let mut plain = machine.command("stand-in-program");
-        plain.args(steps.split(' '));
-        (both_ends(plain), both_ends(recording(&machine, sampler, steps)))
-    };
-    let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
-    let added = |end: usize| median(rounds.iter().map(|(plain, traced)| traced[end] - plain[end]));
-    report("added to the start", added(0), "ms", 100.0)
-        & report("added to the exit", added(1), "ms", 200.0)
-        & report("sampler stop", median((0..ROUNDS).map(|_| stop(sampler))), "ms", 200.0)
+    let machine = Machine::default();
+    let steps = "launch=1 say=launched";
+    let mut added_to_start = Vec::new();
+    let mut added_to_exit = Vec::new();
+    for _ in 0..ROUNDS {
+        let plain = Timing::of(machine.command("stand-in-program").args(steps.split(' ')));
+        let traced = Timing::of(&mut recording(&machine, sampler, steps));
+        added_to_start.push(traced.start_ms - plain.start_ms);
+        added_to_exit.push(traced.exit_ms - plain.exit_ms);
+    }
+    let stops = (0..ROUNDS).map(|_| stop(sampler)).collect();
+
+    let mut is_within = report("added to the start", median(added_to_start), "ms", 100.0);
+    is_within &= report("added to the exit", median(added_to_exit), "ms", 200.0);
+    is_within &= report("sampler stop", median(stops), "ms", 200.0);
+    is_within
 }
 
 fn main() -> ExitCode {
     let sampler = harness::release_sampler();
     let mut is_within = start_and_stop(&sampler);
     for name in ["resnet", "decode"] {
-        is_within &= size(&sampler, name) & under_load(&sampler, name);
+        is_within &= size(&sampler, name);
+        is_within &= under_load(&sampler, name);
     }
-    ExitCode::from(u8::from(!is_within))
+    if is_within { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -6,24 +6,24 @@
 
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use harness::{Board, cpu_time};
+use harness::Board;
 
 const WARM_UP: Duration = Duration::from_secs(2);
 const MEASURED: Duration = Duration::from_secs(20);
 
+/// Prints the cost on one board, and says whether it is within the limits.
 fn measure(sampler: &Path, name: &str, sysroot: &Path) -> bool {
     let folder = tempfile::tempdir().unwrap();
     let mut command = Command::new(sampler);
     command.current_dir(&folder).args(["--interval", "100ms", "--sysroot"]).arg(sysroot);
     let mut sampler = command.stderr(Stdio::null()).spawn().unwrap();
     std::thread::sleep(WARM_UP);
-    let (before, began) = (cpu_time(sampler.id()), Instant::now());
-    std::thread::sleep(MEASURED);
-    let percent = 100.0 * (cpu_time(sampler.id()) - before).div_duration_f64(began.elapsed());
+    let percent = harness::cpu_percent(sampler.id(), MEASURED);
     let peak = harness::mebibytes(sampler.id(), "VmHWM");
-    sampler.kill().and_then(|()| sampler.wait()).unwrap();
+    sampler.kill().unwrap();
+    sampler.wait().unwrap();
     let samples = recordings::Decoded::read(folder.path().join("trace.bin")).events.len() as f64;
     let rate = samples / (WARM_UP + MEASURED).as_secs_f64();
     println!("{name:<16}{percent:6.2}% of a core{peak:6.1} MiB{rate:6.0} samples a second");
@@ -36,5 +36,5 @@ fn main() -> ExitCode {
     for name in ["agx-xavier-jp4", "agx-orin-jp6"] {
         is_within &= measure(&sampler, name, Board::new(name).root());
     }
-    ExitCode::from(u8::from(!is_within))
+    if is_within { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

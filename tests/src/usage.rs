@@ -1,6 +1,6 @@
 //! The memory and the CPU time that a process uses.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A field of `/proc/PID/status` that is an amount of memory, such as `VmRSS`.
 pub fn mebibytes(pid: u32, field: &str) -> f64 {
@@ -22,4 +22,12 @@ pub fn cpu_time(pid: u32) -> Duration {
         }
     }
     total
+}
+
+/// Waits for `duration`, and returns the percentage of one core that the process used meanwhile.
+pub fn cpu_percent(pid: u32, duration: Duration) -> f64 {
+    let before = cpu_time(pid);
+    let began = Instant::now();
+    std::thread::sleep(duration);
+    100.0 * (cpu_time(pid) - before).div_duration_f64(began.elapsed())
 }

@@ -67,8 +67,8 @@ impl Decoded {
                 self.definitions.insert(*id, record.clone());
             }
             Record::Metric(metric) => {
-self.metrics.insert(metric.id, metric.name.clone());
-}
+                self.metrics.insert(metric.id, metric.name.clone());
+            }
             _ => {}
         }
         self.records.push(record);

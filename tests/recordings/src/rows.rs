@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::BufReader;
 
+/// The kind of CUPTI's record that a row was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowKind {
     Kernel,
@@ -77,9 +78,10 @@ pub fn parse_rows(text: &str) -> Vec<Row> {
 }
 
 fn parse_row(line: &str) -> Row {
-    let mut fields = line.split('\t');
-    let mut field = || fields.next().unwrap_or("");
-    let kind = match field() {
+    let mut fields: Vec<&str> = line.split('\t').collect();
+    // A line may leave out its last fields.
+    fields.resize(7, "");
+    let kind = match fields[0] {
         "kernel" => RowKind::Kernel,
         "memcpy" => RowKind::Memcpy,
         "memset" => RowKind::Memset,
@@ -88,14 +90,14 @@ fn parse_row(line: &str) -> Row {
         "overhead" => RowKind::Overhead,
         other => panic!("unknown kind {other:?}"),
     };
-    let [start, end, lane, correlation] = std::array::from_fn(|_| field().parse::<u64>().expect("a number"));
+    let [start, end, lane, correlation] = [1, 2, 3, 4].map(|index| fields[index].parse::<u64>().expect("a number"));
     Row {
         kind,
         start,
         end,
         lane: lane as u32,
         correlation: correlation as u32,
-        name: field().to_owned(),
-        detail: field().to_owned(),
+        name: fields[5].to_owned(),
+        detail: fields[6].to_owned(),
     }
 }

@@ -8,9 +8,11 @@ use wire::{Batch, Catalog, DefinitionId, Encoder, EncoderOptions, Event, Kind, L
 
 use crate::{Decoded, Row, RowKind};
 
+/// The id in the frames of every recording's trace.
 pub(crate) const RECORDING: u32 = 0x5eed_f00d;
 const PROCESS: ProcessId = ProcessId(1);
 
+/// A real run, in the form in which it goes to an encoder.
 pub struct Recording {
     /// The header, the device, the process and every definition.
     pub records: Vec<Record>,
@@ -18,6 +20,7 @@ pub struct Recording {
     pub batch: Batch,
 }
 
+/// The recording of this name in `data`.
 pub fn load(name: &str) -> Recording {
     Recording::from_rows(name, &crate::rows(name))
 }
@@ -28,42 +31,47 @@ impl Recording {
             Device { uuid: [7; 16], name: "NVIDIA H200".into(), compute_capability: [9, 0], ..Device::default() };
         let process =
             Process { id: PROCESS, pid: 4121, name: name.into(), cuda_since_ns: Some(0), ..Process::default() };
-        let mut records = vec![Header { command: name.into(), ..Header::new() }.into(), device.into(), process.into()];
+        let header = Header { command: name.into(), ..Header::new() };
+        let records = vec![header.into(), device.into(), process.into()];
+        let mut recording = Recording { records, batch: Batch::new(PROCESS) };
+
         let mut catalog = Catalog::default();
-        let mut batch = Batch::new(PROCESS);
-        let mut open = HashMap::new();
+        let mut open_ranges = HashMap::new();
         for row in rows {
-            let &Row { start, end, lane, correlation, .. } = row;
-            let (kind, op, value) = match row.kind {
-                RowKind::Kernel => {
-                    let name = catalog.name(&row.name, |name| records.push(name));
-                    (Kind::Kernel, catalog.shape(shape(row, name), |shape| records.push(shape)).0, row.number("graph"))
-                }
-                RowKind::Memcpy => (Kind::Copy, route(row).to_op(), row.number("bytes")),
-                RowKind::Memset => (Kind::Memset, 0, row.number("bytes")),
-                RowKind::Driver => (Kind::Call, catalog.name(&row.name, |name| records.push(name)).0, 0),
-                RowKind::Overhead => (Kind::Overhead, Overhead::from_cupti(row.name_number()).0, 0),
-                RowKind::Nvtx => {
-                    if let Some(began) = open.insert(correlation, row) {
-                        let range =
-                            Event { kind: Kind::Range, start: began.start, end, lane, correlation, ..Event::default() };
-                        batch.push_labelled(range, Label::new("", &began.name));
-                    }
-                    continue;
-                }
-            };
-            batch.events.push(Event {
-                kind,
-                op,
-                value: value as i64,
-                start,
-                end,
-                lane,
-                correlation,
-                ..Event::default()
-            });
+            recording.add_row(row, &mut catalog, &mut open_ranges);
         }
-        Recording { records, batch }
+        recording
+    }
+
+    /// Adds a row's event and its new definitions. A range has two rows with one correlation id, and
+    /// its first waits in `open_ranges`.
+    fn add_row<'a>(&mut self, row: &'a Row, catalog: &mut Catalog, open_ranges: &mut HashMap<u32, &'a Row>) {
+        let &Row { start, end, lane, correlation, .. } = row;
+        let base = Event { start, end, lane, correlation, ..Event::default() };
+        let event = match row.kind {
+            RowKind::Kernel => {
+                let name = catalog.name(&row.name, |record| self.records.push(record));
+                let shape = catalog.shape(shape(row, name), |record| self.records.push(record));
+                Event { kind: Kind::Kernel, op: shape.0, value: row.number("graph") as i64, ..base }
+            }
+            RowKind::Memcpy => {
+                Event { kind: Kind::Copy, op: route(row).to_op(), value: row.number("bytes") as i64, ..base }
+            }
+            RowKind::Memset => Event { kind: Kind::Memset, value: row.number("bytes") as i64, ..base },
+            RowKind::Driver => {
+                let name = catalog.name(&row.name, |record| self.records.push(record));
+                Event { kind: Kind::Call, op: name.0, ..base }
+            }
+            RowKind::Overhead => Event { kind: Kind::Overhead, op: Overhead::from_cupti(row.name_number()).0, ..base },
+            RowKind::Nvtx => {
+                if let Some(began) = open_ranges.insert(correlation, row) {
+                    let range = Event { kind: Kind::Range, start: began.start, ..base };
+                    self.batch.push_labelled(range, Label::new("", &began.name));
+                }
+                return;
+            }
+        };
+        self.batch.events.push(event);
     }
 
     /// What reading its trace must give.
@@ -127,6 +135,9 @@ fn shape(row: &Row, name: DefinitionId) -> Shape {
 }
 
 fn route(row: &Row) -> Route {
-    let memory = |key| Memory(row.number(key) as u8);
-    Route { direction: Direction(row.name_number() as u8), source: memory("src"), destination: memory("dst") }
+    Route {
+        direction: Direction(row.name_number() as u8),
+        source: Memory(row.number("src") as u8),
+        destination: Memory(row.number("dst") as u8),
+    }
 }

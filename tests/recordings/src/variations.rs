@@ -9,7 +9,7 @@ use crate::Recording;
 const SERIES: u32 = 40;
 pub const SAMPLE_INTERVAL_NS: u64 = 100_000_000;
 
-/// The same numbers on every run.
+/// A random number generator that gives the same numbers on every run. It holds its state.
 pub struct Dice(pub u64);
 
 impl Dice {
@@ -48,10 +48,13 @@ impl Recording {
         let mut handovers: Vec<_> =
             (1..=self.end_ns() / period_ns + 1).map(|period| (batch.clone(), period * period_ns)).collect();
         for event in &self.batch.events {
-            let [first, last] = [event.start, event.end].map(|time| (time / period_ns) as usize);
+            let first = (event.start / period_ns) as usize;
+            let last = (event.end / period_ns) as usize;
             handovers[last].0.events.push(*event);
-            for (_, complete_ns) in handovers[first..last].iter_mut().filter(|_| event.kind.is_gpu_work()) {
-                *complete_ns = event.start.min(*complete_ns);
+            if event.kind.is_gpu_work() {
+                for (_, complete_ns) in &mut handovers[first..last] {
+                    *complete_ns = event.start.min(*complete_ns);
+                }
             }
         }
         handovers
@@ -82,6 +85,7 @@ impl Recording {
     }
 }
 
+/// The definitions of a large board's metrics.
 pub fn metrics() -> impl Iterator<Item = Record> {
     (1..=SERIES).map(|id| {
         let name = format!("sensor{id}.level");

@@ -42,6 +42,7 @@ fn a_hundred_thousand_shapes_come_back_from_at_most_twice_the_bytes_of_a_thousan
     assert_eq!(kernels.len() as u64, run.launches);
     for kernel in kernels {
         let launch = u64::from(kernel.event.correlation) - 1;
-        assert_eq!((&kernel.name, kernel.shape), (&run.kernel_name(launch), Some(run.shape(launch))));
+        assert_eq!(kernel.name, run.kernel_name(launch));
+        assert_eq!(kernel.shape, Some(run.shape(launch)));
     }
 }

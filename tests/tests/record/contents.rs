@@ -79,7 +79,8 @@ fn one_build_reads_every_release_of_cupti() {
         assert!(finished.status.success(), "{release}: {}", finished.stderr);
         let recorded = machine.trace();
         assert!(activity(&recorded, false) == expected, "{release}");
-        assert!(records_of!(recorded, ProcessEnd)[0].flushed && recorded.notes().is_empty(), "{release}");
+        assert!(records_of!(recorded, ProcessEnd)[0].flushed, "{release}");
+        assert_eq!(recorded.notes(), "", "{release}");
         let expected_in_graph = if release == "10.2" { 0 } else { 20_000 };
         assert_eq!(count_kernels(&recorded, |kernel| kernel.event.value != 0), expected_in_graph);
     }

@@ -90,14 +90,20 @@ fn a_retitled_process_is_named_only_if_the_command_left_it_behind() {
     let retitled = "perl -e '$0 = q(server); open F, q(>up); select undef, undef, undef, 0.02 until -e q(end)'";
     for is_of_the_command in [true, false] {
         let machine = Machine::default();
-        let start = if is_of_the_command { format!("{retitled} &") } else { String::new() };
-        let mut sampler = launch(&machine, &format!("{start} stand-in-program touch=on wait=up"));
-        machine.wait_for_touch("on");
-        let other_script = if is_of_the_command { "true" } else { retitled };
-        let mut other_job = Running::start(Command::new("sh").args(["-c", other_script]).current_dir(machine.path("")));
+        let command_job = if is_of_the_command { retitled } else { "true" };
+        let other_job = if is_of_the_command { "true" } else { retitled };
+
+        // The sampler shares a process group with an older script. That is not the tests' own group,
+        // where every other test's sampler would take the orphan for its command's.
+        let mut script = machine.shell(&format!("stand-in-program wait=on; {other_job}; stand-in-program wait=end"));
+        let mut script = Running::start(script.process_group(0));
+        let mut sampler = machine.sampler("sh -c");
+        sampler.arg(format!("{command_job} & stand-in-program touch=on wait=up"));
+        let mut sampler = Running::start(sampler.process_group(script.pid() as i32));
+
         assert!(sampler.wait().success());
         machine.touch("end");
-        other_job.wait();
+        script.wait();
         assert_eq!(sampler.said().contains("still running"), is_of_the_command, "{}", sampler.said());
     }
 }

@@ -76,11 +76,17 @@ fn the_off_switch_leaves_cupti_alone() {
 fn a_profiler_inside_the_program_takes_over_and_the_rest_is_unknown() {
     for release in ["12", "13"] {
         let machine = Machine::with_cupti(release);
-        let sampler = machine.start_sampler("stand-in-program launch=3 wait=go launch=1 take-over launch=9 wait=end");
+        // Before 13.0 a running kernel could be holding the only buffer, so flushes go on, and only
+        // the exit tells. From 13.0 the probe notices while the program runs, and flushes no more.
+        let last_step = if release == "12" { "flush" } else { "wait=noticed" };
+        let steps = format!("launch=3 wait=go launch=1 take-over launch=9 {last_step}");
+        let sampler = machine.start_sampler(&format!("stand-in-program {steps}"));
         machine.wait_for_events(Kind::Kernel, 3);
         machine.touch("go");
-        machine.wait_for_note("took CUPTI over");
-        machine.touch("end");
+        if release == "13" {
+            machine.wait_for_note("took CUPTI over");
+            machine.touch("noticed");
+        }
         assert_has(&sampler.finish().stderr, "torch.profiler");
         assert!(!machine.summary()["unknown"].as_array().unwrap().is_empty());
         assert!(records_of!(machine.trace(), ProcessEnd)[0].flushed, "or a ring would take it for a crash");

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use wire::record::{End, Header};
 use wire::{Event, Kind, ProcessId};
 
-use crate::{files, status};
+use crate::{files, recorded_kernels, status};
 
 /// Adds to the trace until it has been rotated this often, and returns how many kernels that took.
 fn rotate(machine: &Machine, options: &str, times: u64) -> u64 {
@@ -20,13 +20,6 @@ fn rotate(machine: &Machine, options: &str, times: u64) -> u64 {
 /// The number of files that `sampler status` reports.
 fn files_so_far(machine: &Machine) -> Option<u64> {
     status(machine).split_once(" files")?.0.rsplit_once(' ')?.1.parse().ok()
-}
-
-/// The number of kernels in a sampler's closing words.
-fn recorded_kernels(said: &str) -> u64 {
-    let rest = said.split_once("recorded ").unwrap().1;
-    let digits = rest.split_once(" kernels").unwrap().0;
-    digits.replace(',', "").parse().unwrap()
 }
 
 #[test]

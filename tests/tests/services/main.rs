@@ -39,3 +39,10 @@ fn files(machine: &Machine, folder: &str, part: &str) -> Vec<String> {
     names.sort();
     names
 }
+
+/// The number of kernels in a sampler's closing words.
+fn recorded_kernels(said: &str) -> u64 {
+    let rest = said.split_once("recorded ").unwrap().1;
+    let digits = rest.split_once(" kernels").unwrap().0;
+    digits.replace(',', "").parse().unwrap()
+}

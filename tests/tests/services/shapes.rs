@@ -6,7 +6,7 @@ use harness::{Machine, wait_until};
 use recordings::records_of;
 use wire::Kind;
 
-use crate::files;
+use crate::{files, recorded_kernels};
 
 const LAUNCHES: usize = 40_000;
 
@@ -35,13 +35,14 @@ fn a_file_holds_every_grid_of_several_processes_with_few_definitions() {
 #[test]
 fn each_rotated_file_holds_the_grids_of_its_kernels() {
     let machine = Machine::default();
-    let steps = format!("vary-grid launch={LAUNCHES} launch-until=end");
+    let steps = format!("vary-grid launch={LAUNCHES} launch=1 launch-until=end");
     let recorder = machine.start_sampler(&format!("--rotate 16kB -- stand-in-program {steps}"));
     wait_until("a second part", || files(&machine, "", ".part").len() >= 2);
     machine.touch("end");
-    recorder.succeed();
+    let launched = recorded_kernels(&recorder.succeed());
     let counts = files(&machine, "", "trace").into_iter().map(|file| count_kernels_with_own_grids(&machine, &file));
-    assert!(counts.sum::<usize>() > LAUNCHES);
+    assert_eq!(counts.sum::<usize>() as u64, launched);
+    assert!(launched > LAUNCHES as u64);
 }
 
 #[test]
