@@ -1,7 +1,6 @@
 //! Processes that outlive the command.
 
 use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use harness::{Machine, Running, assert_has};
 use wire::Kind;
