@@ -1,0 +1,76 @@
+//! What each of our parsers promises about any input, and the good input that fuzzers start from.
+//!
+//! Two fuzzers use these targets. `cargo test --workspace --test fuzz` tries fixed mutations of
+//! the seeds, and every past find. The package in `fuzz/` lets libFuzzer search with coverage
+//! feedback, which works on stable Rust without a sanitizer:
+//!
+//! ```text
+//! cargo install cargo-fuzz
+//! cd tests/parsers
+//! cargo fuzz run --sanitizer none blocks -- -max_total_time=600
+//! ```
+//!
+//! An input that fails is written to `fuzz/artifacts`. Once it passes, it belongs in
+//! `tests/tests/fuzz/finds`, under a name that starts with its target's and a hyphen.
+
+pub mod frames;
+pub mod imports;
+pub mod index;
+mod probe;
+mod quantities;
+pub mod stream;
+
+use std::fs;
+use std::path::Path;
+
+/// One parser to fuzz.
+pub struct Target {
+    /// The name of the target's file in `fuzz/targets`.
+    pub name: &'static str,
+    /// Parses the input, and panics if the parser breaks a promise.
+    pub check: fn(&[u8]),
+    /// Makes inputs that the parser accepts.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+    pub is_text: bool,
+}
+
+/// Raw bytes, as they come from a file or a line. Most changes are caught by a checksum.
+pub const STREAM: Target = Target { name: "stream", check: stream::check, seeds: stream::seeds, is_text: false };
+
+/// The bodies of records, behind a valid checksum.
+pub const RECORDS: Target =
+    Target { name: "records", check: stream::check_record, seeds: stream::record_seeds, is_text: false };
+
+/// The bodies of blocks, behind a valid checksum and mostly without compression.
+pub const BLOCKS: Target =
+    Target { name: "blocks", check: stream::check_block, seeds: stream::block_seeds, is_text: false };
+
+/// Whole recordings behind valid checksums, which are indexed, drawn and exported.
+pub const INDEX: Target = Target { name: "index", check: index::check_unsealed, seeds: index::seeds, is_text: false };
+
+/// The messages between a probe and a sampler, and the journal in a probe's spool.
+pub const PROBE_MESSAGES: Target =
+    Target { name: "probe_messages", check: probe::check, seeds: probe::seeds, is_text: false };
+
+pub const CHROME_JSON: Target =
+    Target { name: "chrome_json", check: imports::check, seeds: imports::chrome_seeds, is_text: true };
+
+pub const TEGRASTATS: Target =
+    Target { name: "tegrastats", check: imports::check, seeds: imports::tegrastats_seeds, is_text: true };
+
+/// Times, sizes, rates and addresses, as people type them.
+pub const QUANTITIES: Target =
+    Target { name: "quantities", check: quantities::check, seeds: quantities::seeds, is_text: true };
+
+pub const TARGETS: [Target; 8] = [STREAM, RECORDS, BLOCKS, INDEX, PROBE_MESSAGES, CHROME_JSON, TEGRASTATS, QUANTITIES];
+
+impl Target {
+    /// Puts the seeds into the folder from which `cargo fuzz` starts this target.
+    pub fn write_seeds(&self) {
+        let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/corpus").join(self.name);
+        fs::create_dir_all(&corpus).unwrap();
+        for (number, seed) in (self.seeds)().iter().enumerate() {
+            fs::write(corpus.join(format!("seed-{number}")), seed).unwrap();
+        }
+    }
+}
