@@ -10,30 +10,31 @@ use crate::{Event, Kind, Overrides, ProcessId, limits};
 /// The text of a range or mark.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Label {
-    /// Empty for NVTX's default domain.
+    /// The NVTX domain, which is empty for the default one.
     pub domain: String,
     pub text: String,
 }
 
 impl Label {
+    /// Makes a label, with both texts cut to the format's limit.
     pub fn new(domain: &str, text: &str) -> Self {
         Label { domain: limits::clip(domain).to_owned(), text: limits::clip(text).to_owned() }
     }
 
-    /// What it adds to a block, at most.
+    /// The most that the label adds to a block.
     pub fn bytes(&self) -> usize {
         self.domain.len() + self.text.len() + 6
     }
 }
 
-/// What goes into an [`Encoder`](crate::Encoder) and comes out of a block.
+/// Events of one process. Batches go into an [`Encoder`](crate::Encoder) and come out of blocks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Batch {
     pub process: ProcessId,
     pub events: Vec<Event>,
-    /// Indexed by the `op` of labelled events.
+    /// The texts that the `op` of labelled events is an index into.
     pub labels: Vec<Label>,
-    /// What the `overrides` field of kernels refers to.
+    /// The values that the `overrides` field of kernels refers to.
     pub overrides: Vec<Overrides>,
 }
 
@@ -53,7 +54,8 @@ impl Batch {
         self.labels.get(event.op as usize).filter(|_| event.kind.is_labelled())
     }
 
-    /// Keeps `overrides`, and returns the value for the `overrides` field of a kernel that has them.
+    /// Keeps `overrides`, and returns the value for the `overrides` field of a kernel that has
+    /// them.
     #[inline]
     pub fn add_overrides(&mut self, overrides: &Overrides) -> u32 {
         if overrides.is_none() {
@@ -73,18 +75,18 @@ impl Batch {
     }
 
     /// A batch of `events`, which were taken from this one, with all that they refer to.
-    pub fn with_events(&self, events: Vec<Event>) -> Batch {
+    pub fn with_events(&self, mut events: Vec<Event>) -> Batch {
         let mut batch = Batch { labels: self.labels.clone(), ..Batch::new(self.process) };
-        batch.events = events;
-        for index in 0..batch.events.len() {
-            if let Some(overrides) = self.overrides_of(&batch.events[index]) {
-                batch.events[index].overrides = batch.add_overrides(overrides);
+        for event in &mut events {
+            if let Some(overrides) = self.overrides_of(event) {
+                event.overrides = batch.add_overrides(overrides);
             }
         }
+        batch.events = events;
         batch
     }
 
-    /// The memory that it holds.
+    /// The memory that the batch holds.
     pub fn bytes(&self) -> usize {
         let labels: usize = self.labels.iter().map(|label| label.bytes() + size_of::<Label>()).sum();
         let overrides = self.overrides.capacity() * size_of::<Overrides>();
@@ -96,37 +98,46 @@ impl Batch {
 #[derive(Default)]
 pub struct BlockBuilder {
     pub batch: Batch,
-    /// By hash, so that no text is copied twice. Two labels with one hash only cost a repetition.
+    /// The index of each label by its hash, so that no text is copied twice. Two labels with one
+    /// hash only cost a repetition.
     label_indexes: FxHashMap<u64, u32>,
     label_bytes: usize,
     overridden_kernels: usize,
 }
 
 impl BlockBuilder {
+    /// Adds an event of `source`, together with its label or overrides.
     #[inline]
     pub fn push(&mut self, mut event: Event, source: &Batch) {
         if event.kind.is_labelled() {
             event.op = self.index_of(source.label(&event).unwrap_or(&Label::default()));
         } else if event.overrides != 0 {
-            event.overrides = self.batch.add_overrides(source.overrides_of(&event).unwrap_or(&Overrides::NONE));
+            let overrides = source.overrides_of(&event).unwrap_or(&Overrides::NONE);
+            event.overrides = self.batch.add_overrides(overrides);
             self.overridden_kernels += 1;
         }
         self.batch.events.push(event);
     }
 
+    /// The index of a label, which is added if it is new.
     #[inline(never)]
     fn index_of(&mut self, label: &Label) -> u32 {
         let hash = FxBuildHasher.hash_one(label);
-        if let Some(&index) = self.label_indexes.get(&hash).filter(|&&at| self.batch.labels[at as usize] == *label) {
+        if let Some(&index) = self.label_indexes.get(&hash)
+            && self.batch.labels[index as usize] == *label
+        {
             return index;
         }
-        let (label, index) = (Label::new(&label.domain, &label.text), self.batch.labels.len() as u32);
+
+        let label = Label::new(&label.domain, &label.text);
+        let index = self.batch.labels.len() as u32;
         self.label_bytes += label.bytes();
         self.label_indexes.insert(hash, index);
         self.batch.labels.push(label);
         index
     }
 
+    /// Whether the block has `max_events`, or has reached one of the format's limits.
     pub fn is_full(&self, max_events: usize) -> bool {
         self.batch.events.len() >= max_events
             || self.label_bytes >= limits::LABEL_BYTES

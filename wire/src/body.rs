@@ -1,14 +1,17 @@
 //! Postcard with the format's growth rule: a body that ends early reads as if zeros followed it.
 //!
-//! In postcard a zero byte is 0, `false`, `None` and the empty string, so every missing field takes its default.
+//! In postcard a zero byte is 0, `false`, `None` and the empty string, so every missing field takes
+//! its default.
 
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::Error;
 
-/// Bounded, so that a hostile length cannot draw on the padding for ever.
+/// The zeros that follow a body. They are bounded, so that a hostile length cannot draw on them for
+/// ever.
 static PADDING: [u8; 128] = [0; 128];
 
+/// A source for postcard that gives a body and then zeros.
 struct Padded<'a> {
     body: &'a [u8],
     padding: &'static [u8],
@@ -38,14 +41,15 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(body: &'a [u8], what: &'static str) 
     T::deserialize(&mut source).map_err(|_| Error::Malformed(what))
 }
 
-/// Takes one value off the front of `bytes`, with no padding: for items inside a body, which cannot grow.
+/// Takes one value off the front of `bytes`, with no padding: for items inside a body, which cannot
+/// grow.
 pub(crate) fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8], what: &'static str) -> Result<T, Error> {
     let (value, rest) = postcard::take_from_bytes(bytes).map_err(|_| Error::Malformed(what))?;
     *bytes = rest;
     Ok(value)
 }
 
-/// Serde would otherwise write a slice one byte at a time. The encoding is the same.
+/// Serializes a slice in one piece. Serde would otherwise write the same bytes one at a time.
 pub(crate) fn as_bytes<S: Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_bytes(bytes)
 }
@@ -55,6 +59,7 @@ pub fn size(value: &impl Serialize) -> usize {
     postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default()).unwrap_or(usize::MAX)
 }
 
+/// Appends the encoding of `value` to `out`.
 #[cfg(feature = "std")]
 pub fn append(out: &mut Vec<u8>, value: &impl Serialize) {
     postcard::to_io(value, out).expect("a vector accepts every write");

@@ -1,55 +1,76 @@
 //! Holds a record that was read to the format's limits.
 
-use crate::record::{Device, Header, LongGap, Metric, Name, Note, Process, Thread, Trigger};
-use crate::{Error, Record, limits};
+use crate::any_record::Record;
+use crate::record::{Header, Outline, Totals};
+use crate::{Error, limits};
 
-/// Long text is cut and not refused, because the rest of its record is still true.
+/// Refuses a record whose lists or times are beyond the limits. Long text is cut instead, because
+/// the rest of its record is still true.
 pub(crate) fn enforce(record: &mut Record) -> Result<(), Error> {
-    if matches!(record, Record::Hole(hole) if hole.start_ns > hole.end_ns) {
-        return Err(Error::Malformed("Hole record"));
-    } else if longest_list(record) > limits::LIST_ITEMS {
-        return Err(Error::TooLarge("a list"));
-    } else if greatest_time(record) >= limits::TIME_NS {
-        return Err(Error::TooLarge("a time"));
-    }
-    for text in texts(record).into_iter().filter(|text| text.len() > limits::TEXT_BYTES) {
-        *text = limits::clip(text).to_owned();
+    check_fields(record)?;
+    check_time(record.latest_time())
+}
+
+/// Checks all but the times that [`Record::latest_time`] covers, and cuts the texts.
+fn check_fields(record: &mut Record) -> Result<(), Error> {
+    match record {
+        Record::Header(Header { producer, host, board, system, driver, command, .. }) => {
+            clip([producer, host, board, system, driver, command]);
+        }
+        Record::Name(name) => clip([&mut name.text]),
+        Record::Note(note) => clip([&mut note.text]),
+        Record::Device(device) => clip([&mut device.name]),
+        Record::Thread(thread) => clip([&mut thread.name]),
+        Record::Metric(metric) => clip([&mut metric.name, &mut metric.unit, &mut metric.source]),
+        Record::Process(process) => clip([&mut process.name, &mut process.cupti]),
+        Record::Trigger(trigger) => clip([&mut trigger.rule, &mut trigger.subject]),
+        Record::Counter(counter) => clip([&mut counter.name, &mut counter.unit]),
+        Record::Hole(hole) => {
+            if hole.start_ns > hole.end_ns {
+                return Err(Error::Malformed("Hole record"));
+            }
+        }
+        Record::Counts(counts) => check_list(&counts.values)?,
+        Record::Cut(cut) => check_time(cut.to_ns.unwrap_or(0))?,
+        Record::Outline(outline) => check_outline(outline)?,
+        Record::Totals(totals) => check_totals(totals)?,
+        // The program's output may be as long as a frame.
+        Record::Output(_) => {}
+        Record::Checkpoint(_) | Record::Shape(_) | Record::ProcessEnd(_) | Record::Exit(_) | Record::End(_) => {}
     }
     Ok(())
 }
 
-fn longest_list(record: &Record) -> usize {
-    match record {
-        Record::Counts(counts) => counts.values.len(),
-        Record::Outline(outline) => outline.busy_ns.len().max(outline.gaps.len()),
-        Record::Totals(totals) => totals.devices.len().max(totals.work.len()),
-        _ => 0,
+fn check_outline(outline: &Outline) -> Result<(), Error> {
+    check_list(&outline.busy_ns)?;
+    check_list(&outline.gaps)?;
+    for gap in &outline.gaps {
+        check_time(gap.start_ns.saturating_add(gap.duration_ns))?;
     }
+    Ok(())
 }
 
-/// Includes the times that do not say how far the recording has come.
-fn greatest_time(record: &Record) -> u64 {
-    let gap_end = |gap: &LongGap| gap.start_ns.saturating_add(gap.duration_ns);
-    let other = match record {
-        Record::Cut(cut) => cut.to_ns,
-        Record::Outline(outline) => outline.gaps.iter().map(gap_end).max(),
-        Record::Totals(totals) => totals.devices.iter().map(|it| it.first_ns.max(it.last_ns).max(it.busy_ns)).max(),
-        _ => None,
-    };
-    record.latest_time().max(other.unwrap_or(0))
+fn check_totals(totals: &Totals) -> Result<(), Error> {
+    check_list(&totals.devices)?;
+    check_list(&totals.work)?;
+    for device in &totals.devices {
+        check_time(device.first_ns.max(device.last_ns).max(device.busy_ns))?;
+    }
+    Ok(())
 }
 
-fn texts(record: &mut Record) -> Vec<&mut String> {
-    match record {
-        Record::Header(Header { producer, host, board, system, driver, command, .. }) => {
-            vec![producer, host, board, system, driver, command]
+fn check_list<T>(list: &[T]) -> Result<(), Error> {
+    if list.len() > limits::LIST_ITEMS { Err(Error::TooLarge("a list")) } else { Ok(()) }
+}
+
+fn check_time(time_ns: u64) -> Result<(), Error> {
+    if time_ns >= limits::TIME_NS { Err(Error::TooLarge("a time")) } else { Ok(()) }
+}
+
+fn clip<const N: usize>(texts: [&mut String; N]) {
+    for text in texts {
+        if text.len() > limits::TEXT_BYTES {
+            *text = limits::clip(text).to_owned();
         }
-        Record::Name(Name { text, .. }) | Record::Note(Note { text, .. }) => vec![text],
-        Record::Device(Device { name, .. }) | Record::Thread(Thread { name, .. }) => vec![name],
-        Record::Metric(Metric { name, unit, source, .. }) => vec![name, unit, source],
-        Record::Process(Process { name, cupti, .. }) => vec![name, cupti],
-        Record::Trigger(Trigger { rule, subject, .. }) => vec![rule, subject],
-        Record::Counter(counter) => vec![&mut counter.name, &mut counter.unit],
-        _ => Vec::new(),
     }
 }

@@ -1,6 +1,6 @@
 //! What a CUDA call does, judged by its name. This is derived, and never travels.
 
-use crate::codes::codes;
+use crate::open_enum::codes;
 
 codes! {
     /// What the time in a call is spent on.
@@ -11,7 +11,7 @@ codes! {
         WAIT = 3 "waiting",
         ALLOCATE = 4 "allocating",
         LOAD = 5 "loading a module",
-        /// With a camera, a codec or a display, through EGL or OpenGL.
+        /// Exchanging images with a camera, a codec or a display, through EGL or OpenGL.
         INTEROP = 6 "exchanging images",
     }
 }
@@ -19,85 +19,144 @@ codes! {
 impl CallClass {
     /// Classifies a driver or runtime function such as `cuLaunchKernel` or `cudaMemcpyAsync`.
     pub fn of(name: &str) -> Self {
-        const PREFIXES: [(CallClass, &str); 6] = [
-            (CallClass::LAUNCH, "Launch GraphLaunch"),
-            (CallClass::COPY, "Memcpy Memset MemPrefetch MemDiscard MemBatchDecompress"),
-            (
-                CallClass::WAIT,
-                "CtxSynchronize StreamSynchronize EventSynchronize DeviceSynchronize ThreadSynchronize \
-                 ExecutionCtxSynchronize",
-            ),
-            (
-                CallClass::ALLOCATE,
-                "MemAlloc MemFree MemHostAlloc MemHostRegister MemHostUnregister MemCreate MemRelease MemMap MemUnmap \
-                 MemSetAccess ArrayCreate Array3DCreate ArrayDestroy MipmappedArrayCreate MipmappedArrayDestroy \
-                 Malloc Free HostAlloc HostRegister HostUnregister",
-            ),
-            (
-                CallClass::LOAD,
-                "ModuleLoad LibraryLoad FuncLoad LinkComplete GraphInstantiate GraphUpload GraphExecUpdate",
-            ),
-            (
-                CallClass::INTEROP,
-                "EGLStream GraphicsEGL GraphicsGL GraphicsVDPAU GraphicsMap GraphicsUnmap GraphicsUnregister",
-            ),
-        ];
-        first_match(name, &PREFIXES).unwrap_or(Self::OTHER)
+        first_match(name, CLASSES).unwrap_or(Self::OTHER)
     }
 }
 
 /// What a call says about the GPU work that should follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallRole {
-    /// It gives the GPU work, unless a graph is being captured.
+    /// The call gives the GPU work, unless a graph is being captured.
     Launch,
     GraphLaunch,
-    /// It returns once earlier work has ended.
+    /// The call returns once earlier work has ended.
     Wait,
     BlockingCopy,
     BeginCapture,
     EndCapture,
     /// The program is making a graph with conditional nodes.
     MakeCondition,
-    /// A graph must be uploaded before the device can launch it.
+    /// The call uploads a graph, which must happen before the device can launch it.
     UploadGraph,
-    /// Later work in the stream waits for something outside the GPU: a host function, the DLA, a video engine.
+    /// Later work in the stream waits for something outside the GPU: a host function, the DLA, a
+    /// video engine.
     HoldStream,
     /// Later work in the stream waits for another stream.
     JoinStream,
 }
 
 impl CallRole {
-    /// What stands for a launch that the driver makes outside any public call.
+    /// The name that stands for a launch which the driver makes outside any public call.
     pub const INTERNAL_LAUNCH: &str = "cuLaunchInternal";
 
+    /// The role of a driver or runtime function, if it has one.
     pub fn of(name: &str) -> Option<Self> {
-        const PREFIXES: [(CallRole, &str); 8] = [
-            (CallRole::HoldStream, "LaunchHostFunc StreamAddCallback WaitExternalSemaphores StreamWaitValue"),
-            (CallRole::JoinStream, "StreamWaitEvent"),
-            (CallRole::Launch, "Launch MemBatchDecompress"),
-            (CallRole::GraphLaunch, "GraphLaunch"),
-            (CallRole::BeginCapture, "StreamBeginCapture StreamBeginRecapture"),
-            (CallRole::EndCapture, "StreamEndCapture"),
-            (CallRole::MakeCondition, "GraphConditionalHandleCreate"),
-            (CallRole::UploadGraph, "GraphUpload"),
-        ];
+        if name == Self::INTERNAL_LAUNCH {
+            return None;
+        }
         // A copy between two places on the device returns at once.
         let is_blocking_copy = name.contains("Memcpy") && !name.contains("Async") && !name.contains("DtoD");
         match CallClass::of(name) {
-            _ if name == Self::INTERNAL_LAUNCH => None,
             CallClass::WAIT => Some(CallRole::Wait),
             CallClass::COPY if is_blocking_copy => Some(CallRole::BlockingCopy),
-            _ => first_match(name, &PREFIXES),
+            _ => first_match(name, ROLES),
         }
     }
 }
 
-/// The first entry that lists a start of the name, after its `cu` or `cuda`.
-fn first_match<T: Copy>(name: &str, prefixes: &[(T, &str)]) -> Option<T> {
+/// The meaning of the calls whose names, after `cu` or `cuda`, start with one of these prefixes.
+struct Prefixes<T> {
+    meaning: T,
+    prefixes: &'static [&'static str],
+}
+
+const CLASSES: &[Prefixes<CallClass>] = &[
+    Prefixes { meaning: CallClass::LAUNCH, prefixes: &["Launch", "GraphLaunch"] },
+    Prefixes {
+        meaning: CallClass::COPY,
+        prefixes: &["Memcpy", "Memset", "MemPrefetch", "MemDiscard", "MemBatchDecompress"],
+    },
+    Prefixes {
+        meaning: CallClass::WAIT,
+        prefixes: &[
+            "CtxSynchronize",
+            "StreamSynchronize",
+            "EventSynchronize",
+            "DeviceSynchronize",
+            "ThreadSynchronize",
+            "ExecutionCtxSynchronize",
+        ],
+    },
+    Prefixes {
+        meaning: CallClass::ALLOCATE,
+        prefixes: &[
+            "MemAlloc",
+            "MemFree",
+            "MemHostAlloc",
+            "MemHostRegister",
+            "MemHostUnregister",
+            "MemCreate",
+            "MemRelease",
+            "MemMap",
+            "MemUnmap",
+            "MemSetAccess",
+            "ArrayCreate",
+            "Array3DCreate",
+            "ArrayDestroy",
+            "MipmappedArrayCreate",
+            "MipmappedArrayDestroy",
+            "Malloc",
+            "Free",
+            "HostAlloc",
+            "HostRegister",
+            "HostUnregister",
+        ],
+    },
+    Prefixes {
+        meaning: CallClass::LOAD,
+        prefixes: &[
+            "ModuleLoad",
+            "LibraryLoad",
+            "FuncLoad",
+            "LinkComplete",
+            "GraphInstantiate",
+            "GraphUpload",
+            "GraphExecUpdate",
+        ],
+    },
+    Prefixes {
+        meaning: CallClass::INTEROP,
+        prefixes: &[
+            "EGLStream",
+            "GraphicsEGL",
+            "GraphicsGL",
+            "GraphicsVDPAU",
+            "GraphicsMap",
+            "GraphicsUnmap",
+            "GraphicsUnregister",
+        ],
+    },
+];
+
+const ROLES: &[Prefixes<CallRole>] = &[
+    Prefixes {
+        meaning: CallRole::HoldStream,
+        prefixes: &["LaunchHostFunc", "StreamAddCallback", "WaitExternalSemaphores", "StreamWaitValue"],
+    },
+    Prefixes { meaning: CallRole::JoinStream, prefixes: &["StreamWaitEvent"] },
+    Prefixes { meaning: CallRole::Launch, prefixes: &["Launch", "MemBatchDecompress"] },
+    Prefixes { meaning: CallRole::GraphLaunch, prefixes: &["GraphLaunch"] },
+    Prefixes { meaning: CallRole::BeginCapture, prefixes: &["StreamBeginCapture", "StreamBeginRecapture"] },
+    Prefixes { meaning: CallRole::EndCapture, prefixes: &["StreamEndCapture"] },
+    Prefixes { meaning: CallRole::MakeCondition, prefixes: &["GraphConditionalHandleCreate"] },
+    Prefixes { meaning: CallRole::UploadGraph, prefixes: &["GraphUpload"] },
+];
+
+/// The meaning in the first row that matches the name.
+fn first_match<T: Copy>(name: &str, table: &[Prefixes<T>]) -> Option<T> {
     let verb = name.strip_prefix("cuda").or_else(|| name.strip_prefix("cu")).unwrap_or(name);
-    let entry = prefixes.iter().find(|(_, listed)| listed.split(' ').any(|prefix| verb.starts_with(prefix)));
-    entry.map(|&(meaning, _)| meaning)
+    let row = table.iter().find(|row| row.prefixes.iter().any(|prefix| verb.starts_with(prefix)))?;
+    Some(row.meaning)
 }
 
 #[cfg(test)]
@@ -115,7 +174,9 @@ mod tests {
             (CallClass::OTHER, "cuArrayGetDescriptor cuGraphicsResourceGetMappedEglFrame cudaGetDevice"),
         ];
         for (class, names) in classes {
-            names.split(' ').for_each(|name| assert_eq!(CallClass::of(name), class, "{name}"));
+            for name in names.split(' ') {
+                assert_eq!(CallClass::of(name), class, "{name}");
+            }
         }
     }
 

@@ -10,7 +10,8 @@ use crate::{DefinitionId, Overrides, Record, limits};
 /// The first this many shapes each get a definition, which is all that most programs need.
 const MAX_PLAIN_SHAPES: usize = 4096;
 
-/// A kernel whose launches override the grid may refer to this many shapes that differ in something else.
+/// A kernel whose launches override the grid may refer to this many shapes that differ in something
+/// else.
 const MAX_GRIDLESS_SHAPES: usize = 4;
 
 /// How a kernel's event gives the shape of its launch.
@@ -35,23 +36,25 @@ enum Overridden {
 
 /// Gives equal names and shapes one id, in bounded memory.
 ///
-/// An id is good until the next call of [`make_room`](Self::make_room) that returns `true`, and is never given to
-/// anything else.
+/// An id is good until the next call of [`make_room`](Self::make_room) that returns `true`, and is
+/// never given to anything else.
 #[derive(Default)]
 pub struct Catalog {
     names: HashMap<Box<str>, DefinitionId>,
-    /// Keyed by the shape with id 0.
+    /// The id of each shape. In the keys, the id is 0.
     shapes: FxHashMap<Shape, DefinitionId>,
     /// What the launches of each kernel override, by the id of its name.
     kernels: FxHashMap<DefinitionId, Overridden>,
-    /// Whether a kernel has begun to override more since the last call of [`make_room`](Self::make_room).
+    /// Whether a kernel has begun to override more since the last call of
+    /// [`make_room`](Self::make_room).
     has_outdated_ids: bool,
     name_bytes: usize,
     last_id: u32,
 }
 
 impl Catalog {
-    /// The id of `text`. If it is new, `define` gets the record that must be written before the id is used.
+    /// The id of `text`. If it is new, `define` gets the record that must be written before the id
+    /// is used.
     pub fn name(&mut self, text: &str, define: impl FnOnce(Record)) -> DefinitionId {
         let text = limits::clip(text);
         if let Some(&id) = self.names.get(text) {
@@ -64,7 +67,8 @@ impl Catalog {
         id
     }
 
-    /// The id of `shape`, whose own `id` is ignored and whose `name` came from [`name`](Self::name).
+    /// The id of `shape`, whose own `id` is ignored and whose `name` came from
+    /// [`name`](Self::name).
     pub fn shape(&mut self, shape: Shape, define: impl FnOnce(Record)) -> DefinitionId {
         let key = Shape { id: DefinitionId(0), ..shape };
         if let Some(&id) = self.shapes.get(&key) {
@@ -76,10 +80,12 @@ impl Catalog {
         id
     }
 
-    /// Like [`shape`](Self::shape), but the number of definitions stays small however a kernel's launches vary.
+    /// Like [`shape`](Self::shape), but the number of definitions stays small however a kernel's
+    /// launches vary.
     ///
-    /// Once the catalog holds many shapes, a kernel that needs another one refers to a shape without a grid instead,
-    /// from then on. If that is not enough, it refers to a shape that has only its name.
+    /// Once the catalog holds many shapes, a kernel that needs another one refers to a shape
+    /// without a grid instead, from then on. If that is not enough, it refers to a shape that has
+    /// only its name.
     #[inline]
     pub fn launch(&mut self, shape: Shape, define: impl FnOnce(Record)) -> LaunchShape {
         let shape = Shape { id: DefinitionId(0), ..shape };
@@ -91,12 +97,18 @@ impl Catalog {
             }
             return LaunchShape { id, overrides: Overrides::NONE };
         }
-        let (base, overrides) = match self.choose_overridden(&shape) {
-            Overridden::Nothing => (shape, Overrides::NONE),
-            Overridden::Grid { .. } => (Shape { grid: [0; 3], ..shape }, Overrides::from_grid(shape.grid)),
-            Overridden::Everything => (Shape { name: shape.name, ..Shape::default() }, Overrides::from_shape(&shape)),
-        };
-        LaunchShape { id: self.shape(base, define), overrides }
+
+        match self.choose_overridden(&shape) {
+            Overridden::Nothing => LaunchShape { id: self.shape(shape, define), overrides: Overrides::NONE },
+            Overridden::Grid { .. } => {
+                let id = self.shape(Shape { grid: [0; 3], ..shape }, define);
+                LaunchShape { id, overrides: Overrides::from_grid(shape.grid) }
+            }
+            Overridden::Everything => {
+                let id = self.shape(Shape { name: shape.name, ..Shape::default() }, define);
+                LaunchShape { id, overrides: Overrides::from_shape(&shape) }
+            }
+        }
     }
 
     /// What a launch with this shape overrides, now that there is little room for more shapes.
@@ -118,22 +130,24 @@ impl Catalog {
                     self.has_outdated_ids = true;
                 }
             }
-            _ => {}
+            Overridden::Nothing | Overridden::Grid { .. } | Overridden::Everything => {}
         }
         *overridden
     }
 
-    /// Forgets everything if the tables are half as large as the format allows. Call it between batches.
+    /// Forgets everything if the tables are half as large as the format allows. Call it between
+    /// batches.
     ///
-    /// Returns `true` if a caller that keeps ids must ask for them again: because they are forgotten, or because
-    /// [`launch`](Self::launch) now has answers that pack better.
+    /// Returns `true` if a caller that keeps ids must ask for them again: because they are
+    /// forgotten, or because [`launch`](Self::launch) now has answers that pack better.
     pub fn make_room(&mut self) -> bool {
         let full = self.names.len() + self.shapes.len() >= limits::DEFINITIONS / 2
             || self.name_bytes >= limits::DEFINITION_BYTES / 2;
         if full {
             self.clear();
         }
-        full || std::mem::take(&mut self.has_outdated_ids)
+        let has_outdated_ids = std::mem::take(&mut self.has_outdated_ids);
+        full || has_outdated_ids
     }
 
     /// Forgets everything, so that each name and shape is defined anew.

@@ -1,28 +1,7 @@
 //! Enumerations. They travel as integers, and a reader keeps a value that it has no name for.
 
-/// Defines an open enumeration: a newtype, a constant for each known value, and `name`.
-macro_rules! codes {
-    ($(#[$doc:meta])* $type:ident($integer:ty) { $($(#[$value_doc:meta])* $constant:ident = $value:literal $name:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-        pub struct $type(pub $integer);
-
-        impl $type {
-            $($(#[$value_doc])* pub const $constant: Self = Self($value);)*
-
-            /// What reports call this value.
-            pub const fn name(self) -> &'static str {
-                match self.0 {
-                    $($value => $name,)*
-                    _ => "unknown",
-                }
-            }
-        }
-    };
-}
-pub(crate) use codes;
-
 pub use crate::calls::{CallClass, CallRole};
+use crate::open_enum::codes;
 
 codes! {
     /// Where a copy goes. The numbers are CUPTI's.
@@ -73,7 +52,8 @@ impl Route {
 }
 
 codes! {
-    /// What an overhead event's `op` holds. Values from 16 to 63 are the profiler's stalls, the rest the program's own.
+    /// What an overhead event's `op` holds. Values from 16 to 63 are the profiler's stalls, the
+    /// rest the program's own.
     Overhead(u32) {
         JIT = 1 "just-in-time compilation",
         MODULE_LOAD = 2 "module load",
@@ -112,7 +92,8 @@ impl Overhead {
 }
 
 codes! {
-    /// Why a span lacks events. Values from 10 to 47 are reductions, of which 11 to 31 leave GPU work in.
+    /// Why a span lacks events. Values from 10 to 47 are reductions, of which 11 to 31 leave GPU
+    /// work in.
     HoleCause(u32) {
         CUPTI_DROPPED = 1 "CUPTI dropped records",
         UNTIMED = 2 "records came without usable times",
@@ -120,9 +101,10 @@ codes! {
         SLOW_OUTPUT = 4 "the output was too slow",
         DISK_FULL = 5 "the disk was full",
         NOT_RECORDED = 6 "not recorded",
-        /// A reader infers it from checkpoints. Only a program that rewrites a trace writes it.
+        /// Frames were lost. A reader infers this from checkpoints, and only a program that
+        /// rewrites a trace writes it.
         DAMAGE = 7 "frames are damaged or missing",
-        /// Likewise inferred, from a process or stream that ended without a last flush.
+        /// A process or stream ended without a last flush. A reader infers this too.
         TAIL = 8 "the last records never arrived",
         CLOCK_STEP = 9 "the wall clock was stepped",
         /// `Totals` count the GPU work, and an `Outline` tells how busy the device was.
@@ -175,7 +157,7 @@ codes! {
 codes! {
     /// What the `lane` of a metric's samples means.
     Scope(u8) {
-        /// Nothing: the metric is one series.
+        /// The lane means nothing, as the metric is one series.
         SINGLE = 0 "single",
         /// The pid, as the sampler sees it.
         PER_PID = 1 "per pid",

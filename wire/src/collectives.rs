@@ -1,6 +1,7 @@
 //! Tells the kernels that communicate between GPUs by their names.
 
-/// Words in the names of such kernels: NCCL's, NVSHMEM's, vLLM's, and those of TensorRT-LLM and PyTorch.
+/// Words in the names of such kernels: NCCL's, NVSHMEM's, vLLM's, and those of TensorRT-LLM and
+/// PyTorch.
 const COLLECTIVES: [&str; 5] = ["nccl", "nvshmem", "cross_device_reduce", "allreduce", "all_reduce"];
 
 /// Reductions within one GPU, whose names hold one of those words too.
@@ -8,7 +9,8 @@ const LOCAL_REDUCTIONS: [&str; 4] = ["blockallreduce", "block_all_reduce", "warp
 
 /// Whether the kernel of this name, mangled or not, waits for its peers on other GPUs.
 ///
-/// Such a kernel must never be held up to measure it, and its duration says nothing about its own speed.
+/// Such a kernel must never be held up to measure it, and its duration says nothing about its own
+/// speed.
 pub fn is_collective(name: &str) -> bool {
     let mut name = name.to_ascii_lowercase();
     for local in LOCAL_REDUCTIONS {

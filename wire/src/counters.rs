@@ -1,20 +1,24 @@
-//! The records of hardware counters. Exact values are metadata, so they reach a reader that joins late or
-//! gets only a summary. Samples are events of kind [`CounterSample`](crate::Kind::CounterSample).
+//! The records of hardware counters. Exact values are metadata, so they reach a reader that joins
+//! late or gets only a summary. Samples are events of kind
+//! [`CounterSample`](crate::Kind::CounterSample).
 
 use serde::{Deserialize, Serialize};
 
-use crate::codes::codes;
-use crate::record::List;
+use crate::list::List;
+use crate::open_enum::codes;
 use crate::{CounterId, ProcessId};
 
-/// Counters in one recording.
+/// The most counters in one recording.
 pub const MAX_COUNTERS: usize = 64;
+
+// A writer without an allocator must have room for a value of each counter.
+const _: () = assert!(MAX_COUNTERS <= crate::list::FIXED_CAPACITY);
 
 /// Describes a counter. Counters have their own series of ids.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counter<S> {
     pub id: CounterId,
-    /// NVIDIA's name for it.
+    /// NVIDIA's name for the counter.
     pub name: S,
     pub unit: S,
     /// Whether values add up over time, as bytes do. Otherwise they are averages.
@@ -23,8 +27,9 @@ pub struct Counter<S> {
     pub decimals: u8,
 }
 
-/// What was counted at one site: the launches of a kernel with one shape that follow a kernel with one other shape.
-/// The predecessor tells apart the layers of a model that share a shape. A later record for the site replaces it.
+/// What was counted at one site: the launches of a kernel with one shape that follow a kernel with
+/// one other shape. The predecessor tells apart the layers of a model that share a shape. A later
+/// record for the site replaces it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counts {
     pub process: ProcessId,
@@ -38,7 +43,7 @@ pub struct Counts {
     pub gpu_ns: u64,
     /// The launches that `values` come from.
     pub measured: u32,
-    /// Whether that was the shape's first launch, with nothing in the caches.
+    /// Whether the measured launch was the shape's first, with nothing in the caches.
     pub is_cold: bool,
     /// Why some or all values are missing.
     pub skip_reason: SkipReason,
@@ -60,19 +65,23 @@ codes! {
     }
 }
 
-/// The frames' checksum of a kernel's name as CUDA gave it. Names run to kilobytes, and their ids can be forgotten.
-/// A name that a slow link has cut short ends in the checksum of the whole.
+/// The frames' checksum of a kernel's name as CUDA gave it. Names run to kilobytes, and their ids
+/// can be forgotten. A name that a slow link has cut short ends in the checksum of the whole.
 pub fn name_hash(name: &str) -> u64 {
-    let of_cut =
-        name.strip_suffix(')').and_then(|name| u32::from_str_radix(name.rsplit_once("... (cut, ")?.1, 16).ok());
-    of_cut.unwrap_or_else(|| crate::frame::CRC.checksum(crate::limits::clip(name).as_bytes())).into()
+    let checksum = checksum_in_cut_name(name);
+    checksum.unwrap_or_else(|| crate::frame::CRC.checksum(crate::limits::clip(name).as_bytes())).into()
+}
+
+fn checksum_in_cut_name(name: &str) -> Option<u32> {
+    let (_, digits) = name.strip_suffix(')')?.rsplit_once("... (cut, ")?;
+    u32::from_str_radix(digits, 16).ok()
 }
 
 /// How a probe is to measure launches. Without requests it measures none.
 #[cfg(feature = "std")]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
-    /// A counter's id is its position here.
+    /// The counters to collect. A counter's id is its position here.
     pub requests: Vec<CounterRequest>,
     /// A regular expression for the kernels to measure, or empty for all.
     pub kernels: String,
@@ -87,6 +96,6 @@ pub struct CounterRequest {
     pub name: String,
     /// The position of an earlier request, which makes this one needless if it is granted.
     pub unless: Option<usize>,
-    /// Not worth a pass of its own.
+    /// Whether the counter is not worth a pass of its own.
     pub only_if_free: bool,
 }

@@ -12,10 +12,11 @@ pub struct Event {
     pub value: i64,
     pub op: u32,
     pub lane: u32,
-    /// Unique within a process until it wraps.
+    /// The id of the call or range that the event belongs to. It is unique within a process until
+    /// it wraps.
     pub correlation: u32,
-    /// For a kernel, the position of its [`Overrides`](crate::Overrides) in its batch, counted from 1. It is 0 if the
-    /// kernel was launched just as its shape says.
+    /// For a kernel, the position of its [`Overrides`](crate::Overrides) in its batch, counted from
+    /// 1. It is 0 if the kernel was launched just as its shape says.
     pub overrides: u32,
     /// The device of an event whose lane is a stream.
     pub device: DeviceId,
@@ -26,12 +27,14 @@ impl Event {
     /// The value of a sample whose sensor gave no reading.
     pub const NO_READING: i64 = i64::MIN;
 
-    /// The `value` of a range that was begun and ended by id, and so may cross threads and other ranges.
+    /// The `value` of a range that was begun and ended by id, and so may cross threads and other
+    /// ranges.
     pub const UNNESTED: i64 = 1;
 
     /// The `value` of a kernel that ran alone, for its counters. Its duration may not be typical.
     pub const MEASURED: i64 = -1;
 
+    /// Makes the event of one reading of a metric.
     pub const fn sample(metric: MetricId, time: u64, value: i64) -> Self {
         Event {
             start: time,
@@ -80,7 +83,8 @@ impl Event {
         self.end - self.start
     }
 
-    /// The time by which a checkpoint covers it: the start of GPU work, and the end of all else.
+    /// The time by which a checkpoint covers the event: the start of GPU work, and the end of all
+    /// else.
     pub const fn due_ns(&self) -> u64 {
         if self.kind.is_gpu_work() { self.start } else { self.end }
     }

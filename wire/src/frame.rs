@@ -10,7 +10,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, body, limits};
 
+/// The checksum of frames, CRC-32C.
 pub static CRC: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
+
+pub(crate) const CHECKSUM_BYTES: usize = 4;
+
+/// The fields before a frame's body.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Envelope {
+    pub kind: u32,
+    pub recording: [u8; 4],
+    pub sequence: u64,
+}
+
+impl Envelope {
+    const MAX_BYTES: usize = 5 + 4 + 10;
+}
 
 /// Something that travels as a frame's body.
 pub trait Body: Serialize {
@@ -22,9 +37,9 @@ pub trait Body: Serialize {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame<'a> {
     pub kind: u32,
-    /// Random, and the same in every stream of one recording.
+    /// The recording's id, which is random and the same in every stream of one recording.
     pub recording: u32,
-    /// Counts the frames of one encoder from 0.
+    /// The frame's number among those of one encoder, from 0.
     pub sequence: u64,
     pub body: &'a [u8],
 }
@@ -33,11 +48,11 @@ impl<'a> Frame<'a> {
     /// Decodes in place the bytes found between two zeros.
     pub fn parse(encoded: &'a mut [u8]) -> Result<Self, Error> {
         let decoded = decode_cobs(encoded).ok_or(Error::Malformed("COBS encoding"))?;
-        let (mut covered, checksum) = decoded.split_last_chunk::<4>().ok_or(Error::Checksum)?;
+        let (mut covered, checksum) = decoded.split_last_chunk::<CHECKSUM_BYTES>().ok_or(Error::Checksum)?;
         if CRC.checksum(covered) != u32::from_le_bytes(*checksum) {
             return Err(Error::Checksum);
         }
-        let (kind, recording, sequence) = body::take(&mut covered, "frame envelope")?;
+        let Envelope { kind, recording, sequence } = body::take(&mut covered, "frame envelope")?;
         Ok(Frame { kind, recording: u32::from_le_bytes(recording), sequence, body: covered })
     }
 
@@ -47,29 +62,36 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// The `cobs` crate moves every byte by itself, which costs more than unpacking the events does. Here the result begins
-/// one byte in, so that each zero takes the place of a code and nothing moves until a run of 254 has no zero after it.
+/// Decodes COBS in place. The `cobs` crate moves every byte by itself, which costs more than
+/// unpacking the events does. Here the result begins one byte in, so that each zero takes the place
+/// of a code, and nothing moves until a run of 254 has no zero after it.
 fn decode_cobs(bytes: &mut [u8]) -> Option<&[u8]> {
-    let (mut code, mut read, mut written) = (*bytes.first()?, 1, 1);
+    let mut code = *bytes.first()?;
+    let mut read = 1;
+    let mut written = 1;
     loop {
-        let end = Some(read + usize::from(code.checked_sub(1)?)).filter(|&end| end <= bytes.len())?;
+        let end = read + usize::from(code.checked_sub(1)?);
+        if end > bytes.len() {
+            return None;
+        }
         if written != read {
             bytes.copy_within(read..end, written);
         }
         written += end - read;
+
         let Some(&next) = bytes.get(end) else { return Some(&bytes[1..written]) };
         if code != u8::MAX {
             bytes[written] = 0;
             written += 1;
         }
-        (code, read) = (next, end + 1);
+        code = next;
+        read = end + 1;
     }
 }
 
 /// The most bytes that [`write`] needs for `body`.
 pub fn capacity_for(body: &impl Body) -> usize {
-    const ENVELOPE_AND_CHECKSUM: usize = 5 + 4 + 10 + 4;
-    cobs::max_encoding_length(body::size(body) + ENVELOPE_AND_CHECKSUM) + 2
+    cobs::max_encoding_length(Envelope::MAX_BYTES + body::size(body) + CHECKSUM_BYTES) + 2
 }
 
 /// Writes one frame, both zeros included, at the start of `out`, and returns its length.
@@ -78,9 +100,9 @@ pub fn write(recording: u32, sequence: u64, body: &impl Body, out: &mut [u8]) ->
     let [first, inside @ .., _] = out else { return Err(TOO_LARGE) };
     *first = 0;
     let room = inside.len().min(limits::FRAME_BYTES);
-    let sealer = Sealer { cobs: CobsEncoder::new(&mut inside[..room]), digest: CRC.digest() };
-    let frame = (body.kind(), recording.to_le_bytes(), sequence, body);
-    let length = postcard::serialize_with_flavor(&frame, sealer).map_err(|_| TOO_LARGE)?;
+    let encoder = FrameEncoder { cobs: CobsEncoder::new(&mut inside[..room]), digest: CRC.digest() };
+    let envelope = Envelope { kind: body.kind(), recording: recording.to_le_bytes(), sequence };
+    let length = postcard::serialize_with_flavor(&(envelope, body), encoder).map_err(|_| TOO_LARGE)?;
     out[length + 1] = 0;
     Ok(length + 2)
 }
@@ -96,12 +118,12 @@ pub fn append(recording: u32, sequence: u64, body: &impl Body, out: &mut Vec<u8>
 }
 
 /// Checksums and COBS-encodes in one pass, so that a frame needs one buffer.
-struct Sealer<'a> {
+struct FrameEncoder<'a> {
     cobs: CobsEncoder<'a>,
     digest: Digest<'static, u32, Table<16>>,
 }
 
-impl postcard::ser_flavors::Flavor for Sealer<'_> {
+impl postcard::ser_flavors::Flavor for FrameEncoder<'_> {
     type Output = usize;
 
     fn try_push(&mut self, byte: u8) -> postcard::Result<()> {

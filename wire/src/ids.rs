@@ -42,7 +42,8 @@ ids! {
     MetricId(u32);
     /// A hardware [`Counter`](crate::record::Counter).
     CounterId(u32);
-    /// A [`Name`](crate::record::Name) or a [`Shape`](crate::record::Shape). They share one series of ids.
+    /// A [`Name`](crate::record::Name) or a [`Shape`](crate::record::Shape). They share one series
+    /// of ids.
     DefinitionId(u32);
 }
 

@@ -1,9 +1,13 @@
-//! The gptui stream format: records, frames and the block codec. `docs/format.md` is its specification.
+//! The gptui stream format: records, frames and the block codec. `docs/format.md` is its
+//! specification.
 //!
-//! Nothing here reads or writes a stream. Without the `std` feature the crate allocates nothing, and [`FrameWriter`] with
-//! [`block::RowBlock`] is enough to write a whole stream from firmware. With `std`, [`Encoder`] turns records and
-//! batches of events into bytes, and [`Splitter`], [`Content`] and [`block::Unpacker`] turn them back.
+//! Nothing here reads or writes a stream. Without the `std` feature the crate allocates nothing,
+//! and [`FrameWriter`] with [`block::RowBlock`] is enough to write a whole stream from firmware.
+//! With `std`, [`Encoder`] turns records and batches of events into bytes, and [`Splitter`],
+//! [`Content`] and [`block::Unpacker`] turn them back.
 #![cfg_attr(not(feature = "std"), no_std)]
+// A new kind of event or record must make the compiler name each place that has to decide about it.
+#![warn(clippy::wildcard_enum_match_arm)]
 
 pub mod block;
 mod body;
@@ -17,10 +21,13 @@ pub mod frame;
 mod ids;
 pub mod kinds;
 pub mod limits;
+mod list;
 pub mod metrics;
+mod open_enum;
 mod overrides;
 pub mod record;
 mod reduced;
+mod version;
 mod writer;
 
 pub use error::Error;
@@ -29,8 +36,11 @@ pub use frame::Frame;
 pub use ids::{CounterId, DefinitionId, DeviceId, MetricId, ProcessId, StreamId, ThreadId};
 pub use kinds::Kind;
 pub use overrides::Overrides;
+pub use version::{MAGIC, VERSION};
 pub use writer::{FrameWriter, WriteError};
 
+#[cfg(feature = "std")]
+mod any_record;
 #[cfg(feature = "std")]
 mod batch;
 #[cfg(feature = "std")]
@@ -54,10 +64,11 @@ mod splitter;
 
 #[cfg(feature = "std")]
 pub use {
+    any_record::Record,
     batch::{Batch, Label},
     catalog::{Catalog, LaunchShape},
     collectives::is_collective,
-    content::{Content, Record},
+    content::Content,
     encoder::{Encoder, EncoderOptions},
     metadata::Metadata,
     splitter::{Piece, Skipped, Splitter},
@@ -70,11 +81,5 @@ pub mod encoding {
     pub use crate::block::Packer;
     pub use crate::body::{append as append_body, size as body_size};
     pub use crate::encoder::Frames;
-    pub use crate::metadata::Key;
+    pub use crate::metadata::MetadataKey;
 }
-
-/// The first field of every header.
-pub const MAGIC: [u8; 5] = *b"gptui";
-
-/// The format version written here, and the newest that is read. It rises only when an old reader would be wrong.
-pub const VERSION: u32 = 1;

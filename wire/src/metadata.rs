@@ -8,15 +8,26 @@ use rustc_hash::FxHashMap;
 
 use crate::{CounterId, DefinitionId, DeviceId, MetricId, ProcessId, Record, ThreadId, body, limits};
 
-/// Records other than definitions that are kept, and the bytes that they may take.
-const FACTS: (usize, usize) = (8192, 2 << 20);
+/// A number of records and the bytes that they take.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    records: usize,
+    bytes: usize,
+}
 
-/// Likewise for the sites of exact counters.
-const SITES: (usize, usize) = (1 << 15, 8 << 20);
+/// The most names and shapes that are kept.
+const MAX_DEFINITIONS: Size = Size { records: limits::DEFINITIONS, bytes: limits::DEFINITION_BYTES };
 
-/// What a record is about. A later record with the same key replaces it. Keys sort in the order that readers want.
+/// The most threads, notes and ended processes that are kept.
+const MAX_FACTS: Size = Size { records: 8192, bytes: 2 << 20 };
+
+/// The most sites of exact counters that are kept.
+const MAX_SITES: Size = Size { records: 1 << 15, bytes: 8 << 20 };
+
+/// What a record is about. A later record with the same key replaces it. Keys sort in the order
+/// that readers want.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Key {
+pub enum MetadataKey {
     Header,
     Cut,
     Device(DeviceId),
@@ -31,22 +42,23 @@ pub enum Key {
     Exit,
 }
 
-impl Key {
-    pub fn of(record: &Record) -> Option<Key> {
+impl MetadataKey {
+    /// The key of a record, or `None` if the record is not metadata.
+    pub fn of(record: &Record) -> Option<MetadataKey> {
         Some(match record {
-            Record::Header(_) => Key::Header,
-            Record::Cut(_) => Key::Cut,
-            Record::Device(device) => Key::Device(device.id),
-            Record::Process(process) => Key::Process(process.id),
-            Record::Thread(thread) => Key::Thread(thread.process, thread.id),
-            Record::Metric(metric) => Key::Metric(metric.id),
-            Record::Name(name) => Key::Definition(name.id),
-            Record::Shape(shape) => Key::Definition(shape.id),
-            Record::Note(note) => Key::Note(note.id),
-            Record::Counter(counter) => Key::Counter(counter.id),
-            Record::Counts(counts) => Key::Counts(counts.process, counts.site),
-            Record::ProcessEnd(end) => Key::ProcessEnd(end.process),
-            Record::Exit(_) => Key::Exit,
+            Record::Header(_) => MetadataKey::Header,
+            Record::Cut(_) => MetadataKey::Cut,
+            Record::Device(device) => MetadataKey::Device(device.id),
+            Record::Process(process) => MetadataKey::Process(process.id),
+            Record::Thread(thread) => MetadataKey::Thread(thread.process, thread.id),
+            Record::Metric(metric) => MetadataKey::Metric(metric.id),
+            Record::Name(name) => MetadataKey::Definition(name.id),
+            Record::Shape(shape) => MetadataKey::Definition(shape.id),
+            Record::Note(note) => MetadataKey::Note(note.id),
+            Record::Counter(counter) => MetadataKey::Counter(counter.id),
+            Record::Counts(counts) => MetadataKey::Counts(counts.process, counts.site),
+            Record::ProcessEnd(end) => MetadataKey::ProcessEnd(end.process),
+            Record::Exit(_) => MetadataKey::Exit,
             Record::Checkpoint(_) | Record::Hole(_) | Record::End(_) | Record::Trigger(_) => return None,
             Record::Totals(_) | Record::Outline(_) | Record::Output(_) => return None,
         })
@@ -56,56 +68,74 @@ impl Key {
 /// Keys in order of arrival, so that the oldest can go when there are too many.
 #[derive(Clone, Default)]
 struct Arrivals {
-    keys: VecDeque<(Key, usize)>,
+    keys: VecDeque<Arrival>,
+    bytes: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Arrival {
+    key: MetadataKey,
     bytes: usize,
 }
 
 impl Arrivals {
-    fn push(&mut self, key: Key, bytes: usize) {
-        self.keys.push_back((key, bytes));
+    fn push(&mut self, key: MetadataKey, bytes: usize) {
+        self.keys.push_back(Arrival { key, bytes });
         self.bytes += bytes;
     }
 
-    fn pop_over(&mut self, (most_keys, most_bytes): (usize, usize)) -> Option<Key> {
-        if self.keys.len() <= most_keys && self.bytes <= most_bytes {
+    /// Takes out the oldest key if there are more than `max`.
+    fn pop_over(&mut self, max: Size) -> Option<MetadataKey> {
+        if self.keys.len() <= max.records && self.bytes <= max.bytes {
             return None;
         }
-        let (key, bytes) = self.keys.pop_front()?;
+        let Arrival { key, bytes } = self.keys.pop_front()?;
         self.bytes -= bytes;
         Some(key)
     }
 }
 
-/// The latest record on each subject, in bounded memory. Pushing [`records`](Self::records) into a new
-/// [`Encoder`](crate::Encoder) lets it carry on a recording from here.
+/// The latest record on each subject, in bounded memory. Pushing [`records`](Self::records) into a
+/// new [`Encoder`](crate::Encoder) lets it carry on a recording from here.
 #[derive(Clone, Default)]
 pub struct Metadata {
-    records: BTreeMap<Key, Arc<Record>>,
+    records: BTreeMap<MetadataKey, Arc<Record>>,
     definitions: Arrivals,
-    /// Threads, notes and ended processes. Live processes, devices and metrics are bounded by their writers.
+    /// Threads, notes and ended processes. Live processes, devices and metrics are bounded by their
+    /// writers.
     facts: Arrivals,
     sites: Arrivals,
-    /// The count and bytes of definitions since [`Self::definitions_have_aged`] last said so.
-    fresh: (usize, usize),
+    /// The definitions that have come since [`Self::definitions_have_aged`] was last true.
+    new_definitions: Size,
 }
 
 impl Metadata {
     /// Keeps `record` if it is metadata. Returns `false` if it was already there, unchanged.
     pub fn absorb(&mut self, record: &Record) -> bool {
-        let Some(key) = Key::of(record) else { return true };
+        let Some(key) = MetadataKey::of(record) else { return true };
         if self.get(key) == Some(record) {
             return false;
         }
-        if self.records.insert(key, Arc::new(record.clone())).is_none() {
+        let replaced = self.records.insert(key, Arc::new(record.clone()));
+        if replaced.is_none() {
             let bytes = body::size(record);
             match key {
-                Key::Definition(_) => {
+                MetadataKey::Definition(_) => {
                     self.definitions.push(key, bytes);
-                    self.fresh = (self.fresh.0 + 1, self.fresh.1 + bytes);
+                    self.new_definitions.records += 1;
+                    self.new_definitions.bytes += bytes;
                 }
-                Key::Thread(..) | Key::Note(_) | Key::ProcessEnd(_) => self.facts.push(key, bytes),
-                Key::Counts(..) => self.sites.push(key, bytes),
-                _ => {}
+                MetadataKey::Thread(..) | MetadataKey::Note(_) | MetadataKey::ProcessEnd(_) => {
+                    self.facts.push(key, bytes)
+                }
+                MetadataKey::Counts(..) => self.sites.push(key, bytes),
+                MetadataKey::Header
+                | MetadataKey::Cut
+                | MetadataKey::Device(_)
+                | MetadataKey::Process(_)
+                | MetadataKey::Metric(_)
+                | MetadataKey::Counter(_)
+                | MetadataKey::Exit => {}
             }
             self.forget_oldest();
         }
@@ -113,64 +143,77 @@ impl Metadata {
     }
 
     fn forget_oldest(&mut self) {
-        while let Some(key) = self.definitions.pop_over((limits::DEFINITIONS, limits::DEFINITION_BYTES)) {
+        while let Some(key) = self.definitions.pop_over(MAX_DEFINITIONS) {
             self.records.remove(&key);
         }
-        while let Some(key) = self.sites.pop_over(SITES) {
+        while let Some(key) = self.sites.pop_over(MAX_SITES) {
             self.records.remove(&key);
         }
-        while let Some(key) = self.facts.pop_over(FACTS) {
+        while let Some(key) = self.facts.pop_over(MAX_FACTS) {
             self.records.remove(&key);
-            if let Key::ProcessEnd(process) = key {
-                self.records.remove(&Key::Process(process));
+            if let MetadataKey::ProcessEnd(process) = key {
+                self.records.remove(&MetadataKey::Process(process));
             }
         }
     }
 
-    /// The header first, and each record after those that it refers to.
+    /// All records: the header first, and each record after those that it refers to.
     pub fn records(&self) -> impl Iterator<Item = &Arc<Record>> {
         self.records.values()
     }
 
     /// The processes that have not ended.
     pub fn live_processes(&self) -> impl Iterator<Item = &crate::record::Process<String>> {
-        let all = self.records.range(Key::Process(ProcessId(0))..=Key::Process(ProcessId(u32::MAX)));
-        all.filter_map(|(_, record)| match &**record {
-            Record::Process(process) if self.get(Key::ProcessEnd(process.id)).is_none() => Some(process),
-            _ => None,
+        let all = self.records.range(MetadataKey::Process(ProcessId(0))..=MetadataKey::Process(ProcessId(u32::MAX)));
+        all.filter_map(|(_, record)| {
+            let Record::Process(process) = &**record else { return None };
+            if self.has_ended(process.id) { None } else { Some(process) }
         })
+    }
+
+    fn has_ended(&self, process: ProcessId) -> bool {
+        self.records.contains_key(&MetadataKey::ProcessEnd(process))
     }
 
     /// The name or shape with this id.
     pub fn definition(&self, id: DefinitionId) -> Option<&Record> {
-        self.get(Key::Definition(id))
+        self.get(MetadataKey::Definition(id))
     }
 
-    /// True once for every quarter of the table that has been replaced.
+    /// Returns `true` once for every quarter of the table of definitions that has been replaced.
     pub(crate) fn definitions_have_aged(&mut self) -> bool {
-        let aged = self.fresh.0 >= limits::DEFINITIONS / 4 || self.fresh.1 >= limits::DEFINITION_BYTES / 4;
+        let aged = self.new_definitions.records >= MAX_DEFINITIONS.records / 4
+            || self.new_definitions.bytes >= MAX_DEFINITIONS.bytes / 4;
         if aged {
-            self.fresh = (0, 0);
+            self.new_definitions = Size::default();
         }
         aged
     }
 
-    pub fn get(&self, key: Key) -> Option<&Record> {
+    /// The latest record with this key.
+    pub fn get(&self, key: MetadataKey) -> Option<&Record> {
         self.records.get(&key).map(Arc::as_ref)
     }
 
-    /// The record at `key`, if a late reader needs it. `used` has the definitions that were used since their last turn.
-    pub fn to_repeat(&self, key: Key, used: &mut FxHashMap<DefinitionId, bool>) -> Option<&Record> {
-        let in_use = match key {
-            Key::Definition(id) => used.get_mut(&id).is_some_and(std::mem::take),
-            Key::Thread(process, _) => self.get(Key::ProcessEnd(process)).is_none(),
-            _ => true,
-        };
-        self.get(key).filter(|_| in_use)
+    /// The record at `key`, if a late reader needs it. `used` says of each definition whether it
+    /// was used since it was last repeated, and is reset.
+    pub fn to_repeat(&self, key: MetadataKey, used: &mut FxHashMap<DefinitionId, bool>) -> Option<&Record> {
+        if let MetadataKey::Definition(id) = key {
+            let was_used = std::mem::take(used.get_mut(&id)?);
+            if !was_used {
+                return None;
+            }
+        }
+        if let MetadataKey::Thread(process, _) = key
+            && self.has_ended(process)
+        {
+            return None;
+        }
+        self.get(key)
     }
 
     /// The first key after `key`, or the first of all.
-    pub fn key_after(&self, key: Option<Key>) -> Option<Key> {
+    pub fn key_after(&self, key: Option<MetadataKey>) -> Option<MetadataKey> {
         let from = key.map_or(Bound::Unbounded, Bound::Excluded);
         self.records.range((from, Bound::Unbounded)).next().map(|(&key, _)| key)
     }

@@ -1,7 +1,7 @@
 //! What a metric measures, and of which device.
 //!
-//! A stream gives each metric a name, such as `gpu0.power`. The names are part of the format, and this is the only
-//! place that takes them apart. Everything else asks for a [`Role`].
+//! A stream gives each metric a name, such as `gpu0.power`. The names are part of the format, and
+//! this is the only place that takes them apart. Everything else asks for a [`Role`].
 
 use crate::DeviceId;
 use crate::record::Metric;
@@ -54,45 +54,9 @@ pub enum Role {
     Other,
 }
 
-/// The roles that one name stands for, after `gpuN.`.
-const OF_A_GPU: [(&str, Role); 12] = [
-    ("load", Role::GpuLoad),
-    ("clock", Role::GpuClock),
-    ("clock.limit", Role::GpuClockLimit),
-    ("clock.max", Role::GpuClockMax),
-    ("power", Role::GpuPower),
-    ("power.limit", Role::GpuPowerLimit),
-    ("temp", Role::GpuTemperature),
-    ("throttle", Role::GpuThrottleReasons),
-    ("gated", Role::GpuGated),
-    ("memory.used", Role::GpuMemoryUsed),
-    ("process.load", Role::GpuProcessLoad),
-    ("process.memory", Role::GpuProcessMemory),
-];
-
-/// The roles that one whole name stands for.
-const OF_THE_NODE: [(&str, Role); 8] = [
-    ("power.total", Role::TotalPower),
-    ("voltage.input", Role::InputVoltage),
-    ("throttle.undervoltage", Role::UnderVoltage),
-    ("mode.power", Role::PowerMode),
-    ("cpu.load", Role::CpuLoad),
-    ("ram.used", Role::RamUsed),
-    ("ram.total", Role::RamTotal),
-    ("thread.cpu_wait", Role::CpuWait),
-];
-
-/// The roles of the remaining names, by how they begin. The first that fits counts.
-const BY_PREFIX: [(&str, Role); 5] = [
-    ("power.", Role::RailPower),
-    ("temp.", Role::ZoneTemperature),
-    ("throttle.overcurrent", Role::OverCurrent),
-    ("throttle.", Role::Cooling),
-    ("cpu.", Role::CpuOther),
-];
-
 impl Role {
-    /// Whether a reading says if something is being slowed down, and is not a level to draw as a curve.
+    /// Whether a reading says if something is being slowed down, and is not a level to draw as a
+    /// curve.
     pub const fn is_throttling(self) -> bool {
         matches!(self, Role::GpuThrottleReasons | Role::OverCurrent | Role::UnderVoltage | Role::Cooling)
     }
@@ -102,9 +66,10 @@ impl Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MetricInfo<'a> {
     pub role: Role,
-    /// The GPU that it measures. `None` for a metric of the node.
+    /// The GPU that the metric measures, or `None` for a metric of the node.
     pub device: Option<DeviceId>,
-    /// The name without its first word: a zone, a rail, a cooling device, or what is measured of a GPU.
+    /// The name without its first word: a zone, a rail, a cooling device, or what is measured of a
+    /// GPU.
     pub subject: &'a str,
 }
 
@@ -115,21 +80,53 @@ impl<S: AsRef<str>> Metric<S> {
         let (first_word, subject) = name.split_once('.').unwrap_or((name, ""));
         let device = first_word.strip_prefix("gpu").and_then(|number| number.parse().ok());
         let role = match device {
-            // NVIDIA's names of counters have two underscores after the unit, as in `sm__cycles_active`.
+            // NVIDIA's names of counters have two underscores after the unit, as in
+            // `sm__cycles_active`.
             Some(_) if self.source.as_ref().contains("__") => Role::GpuCounter,
-            Some(_) => role_named(&OF_A_GPU, subject).unwrap_or(Role::GpuOther),
-            None => role_named(&OF_THE_NODE, name).unwrap_or_else(|| role_by_prefix(name)),
+            Some(_) => role_on_gpu(subject),
+            None => role_on_node(name),
         };
         MetricInfo { role, device, subject }
     }
 }
 
-fn role_named(roles: &[(&str, Role)], name: &str) -> Option<Role> {
-    roles.iter().find(|(known, _)| *known == name).map(|&(_, role)| role)
+/// The role of a GPU's metric, by its name after `gpuN.`.
+fn role_on_gpu(subject: &str) -> Role {
+    match subject {
+        "load" => Role::GpuLoad,
+        "clock" => Role::GpuClock,
+        "clock.limit" => Role::GpuClockLimit,
+        "clock.max" => Role::GpuClockMax,
+        "power" => Role::GpuPower,
+        "power.limit" => Role::GpuPowerLimit,
+        "temp" => Role::GpuTemperature,
+        "throttle" => Role::GpuThrottleReasons,
+        "gated" => Role::GpuGated,
+        "memory.used" => Role::GpuMemoryUsed,
+        "process.load" => Role::GpuProcessLoad,
+        "process.memory" => Role::GpuProcessMemory,
+        _ => Role::GpuOther,
+    }
 }
 
-fn role_by_prefix(name: &str) -> Role {
-    BY_PREFIX.iter().find(|(prefix, _)| name.starts_with(prefix)).map_or(Role::Other, |&(_, role)| role)
+/// The role of any other metric, by its whole name.
+fn role_on_node(name: &str) -> Role {
+    match name {
+        "power.total" => Role::TotalPower,
+        "voltage.input" => Role::InputVoltage,
+        "throttle.undervoltage" => Role::UnderVoltage,
+        "mode.power" => Role::PowerMode,
+        "cpu.load" => Role::CpuLoad,
+        "ram.used" => Role::RamUsed,
+        "ram.total" => Role::RamTotal,
+        "thread.cpu_wait" => Role::CpuWait,
+        _ if name.starts_with("power.") => Role::RailPower,
+        _ if name.starts_with("temp.") => Role::ZoneTemperature,
+        _ if name.starts_with("throttle.overcurrent") => Role::OverCurrent,
+        _ if name.starts_with("throttle.") => Role::Cooling,
+        _ if name.starts_with("cpu.") => Role::CpuOther,
+        _ => Role::Other,
+    }
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! The parts of a launch shape that travel with a kernel's event instead of in a definition.
 //!
-//! A program with dynamic sequence lengths launches each kernel with ever new grids. A definition for each would be
-//! most of its trace, so such launches share one shape in which those fields are 0, and override them.
+//! A program with dynamic sequence lengths launches each kernel with ever new grids. A definition
+//! for each would be most of its trace, so such launches share one shape in which those fields are
+//! 0, and override them.
 
 use crate::record::Shape;
 

@@ -1,7 +1,9 @@
-//! What a probe and a sampler say to each other beyond ordinary records. None of it appears in a trace.
+//! What a probe and a sampler say to each other beyond ordinary records. None of it appears in a
+//! trace.
 //!
-//! The probe speaks first, with [`Hello`]. After [`Start`] it sends records and row blocks in its own numbering:
-//! process 0, CUDA's device ordinals, its own name ids, and times on the bare monotonic clock.
+//! The probe speaks first, with [`Hello`]. After [`Start`] it sends records and row blocks in its
+//! own numbering: process 0, CUDA's device ordinals, its own name ids, and times on the bare
+//! monotonic clock.
 
 pub mod spool;
 
@@ -11,29 +13,33 @@ use crate::MetricId;
 use crate::frame::Body;
 use crate::record::frame_kinds;
 
-/// Names the socket on which a sampler waits for probes.
+/// The variable that names the socket on which a sampler waits for probes.
 pub const SOCKET_VARIABLE: &str = "GPTUI_SOCKET";
 
-/// A sleeping probe listens on a socket of its own in a folder, and a sampler wakes it by connecting.
+/// A sleeping probe listens on a socket of its own in a folder, and a sampler wakes it by
+/// connecting.
 pub mod standby {
+    /// The variable that names the folder.
     pub const FOLDER_VARIABLE: &str = "GPTUI_STANDBY";
 
-    /// Names a uid whose sampler may connect, beside the program's own and root.
+    /// The variable that names a uid whose sampler may connect, beside the program's own and root.
     pub const USER_VARIABLE: &str = "GPTUI_STANDBY_USER";
 
-    /// Of the sockets' names.
+    /// The extension of the sockets' names.
     pub const EXTENSION: &str = "probe";
 
     /// A file in the folder, which samplers keep locked while they watch it.
     pub const PRESENCE_FILE: &str = "present";
 
-    /// The abstract name at which a probe can be reminded to make its socket again. No cleaning of folders removes it.
+    /// The abstract name at which a probe can be reminded to make its socket again. No cleaning of
+    /// folders removes it.
     pub fn reminder_name(pid: u32) -> String {
         format!("gptui-standby-{pid}")
     }
 }
 
-/// The one metric that a probe samples itself: the ns that a thread has spent waiting for a CPU, in total.
+/// The one metric that a probe samples itself: the ns that a thread has spent waiting for a CPU, in
+/// total.
 pub const CPU_WAIT_METRIC: MetricId = MetricId(1 << 20);
 pub const CPU_WAIT_INTERVAL_NS: u64 = 100_000_000;
 
@@ -62,14 +68,15 @@ frame_kinds! {
     JOURNAL_SENT => JournalSent,
 }
 
-/// The descriptor of the probe's [`spool`] comes with it, if the probe could make one.
+/// A probe's first message. The descriptor of the probe's [`spool`] comes with it, if the probe
+/// could make one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hello {
     pub pid: u32,
     pub name: String,
 }
 
-/// Said in place of [`Hello`] by a probe that another sampler has.
+/// The answer, in place of [`Hello`], of a probe that another sampler has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Busy {
     pub pid: u32,
@@ -82,22 +89,24 @@ pub struct Busy {
 pub struct Start {
     /// The library or folder that the user chose, or empty.
     pub cupti: String,
-    /// Major and minor of each kind of GPU on the node, by which unsuitable libraries are passed over.
+    /// The major and minor version of each kind of GPU on the node, by which unsuitable libraries
+    /// are passed over.
     pub compute_capabilities: Vec<[u32; 2]>,
-    /// Record ranges and marks only.
+    /// Whether to record ranges and marks only.
     pub no_cupti: bool,
-    /// Record each run of a graph as one event, in place of its nodes.
+    /// Whether to record each run of a graph as one event, in place of its nodes.
     pub whole_graphs: bool,
     /// The sampler's name, for the probe to tell others.
     pub sampler: String,
     pub counters: crate::counters::Policy,
-    /// The sampler has the probe's spool, so an exit need not wait until everything has been sent.
+    /// Whether the sampler has the probe's spool, so that an exit need not wait until everything
+    /// has been sent.
     pub has_spool: bool,
-    /// Note the status of an `_exit` in the spool, so that it can be told from a crash.
+    /// Whether to note the status of an `_exit` in the spool, so that it can be told from a crash.
     pub watch_exit: bool,
 }
 
-/// The ranges and marks in this generation of the spool's journal are now in the stream.
+/// Says that the ranges and marks in this generation of the spool's journal are now in the stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JournalSent {
     pub generation: u32,
@@ -107,11 +116,11 @@ pub struct JournalSent {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stop;
 
-/// The process can give work to a GPU.
+/// Says that the process can give work to a GPU.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CudaStarted {
     pub since_ns: u64,
-    /// From when that work is seen, if there is a `cupti`.
+    /// The time from which that work is seen, if there is a `cupti`.
     pub traced_ns: u64,
     /// The version and path of the library in use, or empty.
     pub cupti: String,

@@ -1,4 +1,5 @@
-//! Frame bodies other than blocks. `S` is the string type: `&str` to write without allocating, `String` to keep.
+//! Frame bodies other than blocks. `S` is the string type: `&str` to write without allocating,
+//! `String` to keep.
 //!
 //! Fields are only ever appended, and a field's zero means "not known" unless it says otherwise.
 //! Times are ns since the recording's start.
@@ -8,13 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::codes::{HoleCause, Level, Scope, TriggerKind};
 pub use crate::counters::{Counter, Counts};
 use crate::frame::Body;
+pub use crate::list::List;
 pub use crate::reduced::{BusyTotal, LongGap, Outline, Output, Subject, Totals, WorkTotal};
+use crate::version::{MAGIC, VERSION};
 use crate::{DefinitionId, DeviceId, MetricId, ProcessId, ThreadId};
-
-#[cfg(feature = "std")]
-pub type List<T> = Vec<T>;
-#[cfg(not(feature = "std"))]
-pub type List<T> = heapless::Vec<T, { crate::counters::MAX_COUNTERS }>;
 
 /// Gives a record its frame kind.
 macro_rules! frame_kinds {
@@ -29,7 +27,8 @@ macro_rules! frame_kinds {
 #[cfg(feature = "std")]
 pub(crate) use frame_kinds;
 
-/// Hands the list of records to a macro, so that each kind's number stands once. Kind 2 is the block.
+/// Hands the list of records to a macro, so that each kind's number stands once. Kind 2 is the
+/// block.
 macro_rules! with_records {
     ($user:ident) => {
         $user! {
@@ -61,7 +60,7 @@ pub(crate) use with_records;
 
 with_records!(frame_kinds);
 
-/// Opens a stream, and is repeated for readers that join late.
+/// The record that opens a stream. It is repeated for readers that join late.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header<S> {
     pub magic: [u8; 5],
@@ -70,11 +69,11 @@ pub struct Header<S> {
     pub wall_ns: u64,
     /// Where this stream begins. Earlier time belongs to the recording, but is not in these bytes.
     pub begin_ns: u64,
-    /// The program that wrote it, with its version.
+    /// The program that wrote the stream, with its version.
     pub producer: S,
     pub host: S,
     pub board: S,
-    /// Operating system and architecture.
+    /// The operating system and architecture.
     pub system: S,
     /// The NVIDIA driver's version.
     pub driver: S,
@@ -87,7 +86,7 @@ pub struct Header<S> {
 impl<S: Default> Header<S> {
     /// A header of this format version with nothing else filled in.
     pub fn new() -> Self {
-        Header { magic: crate::MAGIC, version: crate::VERSION, ..Self::default() }
+        Header { magic: MAGIC, version: VERSION, ..Self::default() }
     }
 }
 
@@ -95,17 +94,21 @@ impl<S: Default> Header<S> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub process: ProcessId,
-    /// All GPU work that starts before this, and all else that ends before it, has been sent or is inside a hole.
+    /// All GPU work that starts before this, and all else that ends before it, has been sent or is
+    /// inside a hole.
     pub complete_ns: u64,
-    /// No event or hole sent so far ends later. [`Encoder`](crate::Encoder) fills in this and the two counts.
+    /// No event or hole sent so far ends later. [`Encoder`](crate::Encoder) fills in this and the
+    /// two counts.
     pub newest_ns: u64,
-    /// Events of the process in this stream so far. A reader that has fewer has lost a block.
+    /// The number of the process's events in this stream so far. A reader that has fewer has lost a
+    /// block.
     pub events: u64,
-    /// Holes of the process in this stream so far.
+    /// The number of the process's holes in this stream so far.
     pub holes: u64,
 }
 
-/// The text of a kernel's or a call's name, as CUDA gave it. Names and shapes share one series of ids, never reused.
+/// The text of a kernel's or a call's name, as CUDA gave it. Names and shapes share one series of
+/// ids, never reused.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Name<S> {
     pub id: DefinitionId,
@@ -119,11 +122,11 @@ pub struct Shape {
     pub name: DefinitionId,
     pub grid: [u32; 3],
     pub block: [u32; 3],
-    /// Per thread.
+    /// The registers of each thread.
     pub registers: u32,
     pub static_shared_bytes: u32,
     pub dynamic_shared_bytes: u32,
-    /// Per thread.
+    /// The local memory of each thread.
     pub local_bytes: u32,
     pub cluster: [u32; 3],
     /// The part of an SM's memory that the driver set aside as shared memory for this launch.
@@ -138,7 +141,8 @@ pub struct Metric<S> {
     pub unit: S,
     /// A sample's value is the reading times ten to this power.
     pub decimals: u8,
-    /// The planned time between samples. Much longer without one means that the series is missing there.
+    /// The planned time between samples. Much longer without one means that the series is missing
+    /// there.
     pub interval_ns: u64,
     /// Where the readings come from, such as a library or a file.
     pub source: S,
@@ -151,7 +155,7 @@ pub struct Device<S> {
     pub id: DeviceId,
     pub uuid: [u8; 16],
     pub name: S,
-    /// Major and minor.
+    /// The major and the minor version.
     pub compute_capability: [u32; 2],
     pub memory_bytes: u64,
     pub memory_bytes_per_second: u64,
@@ -167,14 +171,15 @@ pub struct Device<S> {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process<S> {
     pub id: ProcessId,
-    /// As the process sees itself, so not unique.
+    /// The pid as the process sees it, which is not unique.
     pub pid: u32,
     pub name: S,
-    /// From when it is recorded.
+    /// The time from which the process is recorded.
     pub start_ns: u64,
-    /// From when it could give work to a GPU. Without this, its missing records say nothing about a device.
+    /// The time from which the process could give work to a GPU. Without this, its missing records
+    /// say nothing about a device.
     pub cuda_since_ns: Option<u64>,
-    /// The version and path of the library that traces it.
+    /// The version and path of the library that traces the process.
     pub cupti: S,
     /// The pid as the sampler and its per-pid metrics see it.
     pub node_pid: u32,
@@ -193,9 +198,11 @@ pub struct Thread<S> {
 pub struct ProcessEnd {
     pub process: ProcessId,
     pub time_ns: u64,
-    /// Whether it handed over all it had. If not, the time after its last checkpoint is unknown.
+    /// Whether the process handed over all it had. If not, the time after its last checkpoint is
+    /// unknown.
     pub flushed: bool,
-    /// Whether an end without a flush is known not to be a crash: an `_exit(0)`, or the sampler's hanging up.
+    /// Whether an end without a flush is known not to be a crash: an `_exit(0)`, or the sampler's
+    /// hanging up.
     pub on_purpose: bool,
 }
 
@@ -213,7 +220,7 @@ pub struct Hole {
     pub start_ns: u64,
     pub end_ns: u64,
     pub cause: HoleCause,
-    /// How many are known to be lost.
+    /// The number of events that are known to be lost.
     pub events: u64,
 }
 
@@ -232,7 +239,7 @@ impl Hole {
 /// Something the reader of the trace should be told, in plain words, with what to do about it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Note<S> {
-    /// The same in every repetition of the note.
+    /// The note's id, which is the same in every repetition.
     pub id: u32,
     pub process: ProcessId,
     pub time_ns: u64,
@@ -245,12 +252,12 @@ pub struct Note<S> {
 pub struct Exit {
     pub time_ns: u64,
     pub status: u8,
-    /// The Linux signal that ended it, or 0 if it exited with `status`.
+    /// The Linux signal that ended the command, or 0 if it exited with `status`.
     pub signal: u8,
 }
 
-/// The stream was cut out of a longer one. Events that start outside these times only explain those inside, and a
-/// reader does not count them.
+/// The stream was cut out of a longer one. Events that start outside these times only explain those
+/// inside, and a reader does not count them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cut {
     pub from_ns: Option<u64>,
@@ -262,10 +269,10 @@ pub struct Cut {
 pub struct Trigger<S> {
     pub kind: TriggerKind,
     pub process: ProcessId,
-    /// Of what was too long. They are equal for a moment.
+    /// The start and end of what took too long. They are equal for a moment.
     pub start_ns: u64,
     pub end_ns: u64,
-    /// As the user wrote it. Empty for a request or a crash.
+    /// The rule as the user wrote it. A request or a crash has none.
     pub rule: S,
     /// The range's text, the GPU, the reading, who asked, or what crashed.
     pub subject: S,

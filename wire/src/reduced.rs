@@ -2,13 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::List;
+use crate::list::List;
 use crate::{DeviceId, Kind, ProcessId};
 
-/// Running totals of all GPU work that starts from `since_ns` up to `until_ns`, whether or not its events were sent.
+/// Running totals of all GPU work that starts from `since_ns` up to `until_ns`, whether or not its
+/// events were sent.
 ///
-/// Tables with one `since_ns` are a series, in which each includes the one before, so a lost one is made good by the
-/// next. A table may take several records, and counts only once all have arrived.
+/// Tables with one `since_ns` are a series, in which each includes the one before, so a lost one is
+/// made good by the next. A table may take several records, and counts only once all have arrived.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {
     pub since_ns: u64,
@@ -20,13 +21,14 @@ pub struct Totals {
     pub work: List<WorkTotal>,
 }
 
+/// How long one device was busy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BusyTotal {
     pub device: DeviceId,
-    /// The first start and the last end of its work.
+    /// The first start and the last end of the device's work.
     pub first_ns: u64,
     pub last_ns: u64,
-    /// The union of its work, clipped to the span of the totals.
+    /// The union of the device's work, clipped to the span of the totals.
     pub busy_ns: u64,
 }
 
@@ -38,6 +40,7 @@ pub struct Subject {
     pub op: u32,
 }
 
+/// The total of one process's work of one subject on one device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkTotal {
     pub process: ProcessId,
@@ -45,11 +48,12 @@ pub struct WorkTotal {
     pub subject: Subject,
     pub count: u64,
     pub total_ns: u64,
-    /// Of copies and memsets.
+    /// The bytes of copies and memsets.
     pub bytes: u64,
     /// The shortest and the longest duration of the series.
     pub extremes: [u64; 2],
-    /// The same since the series' previous `until_ns`. `None` if there was no such work.
+    /// The shortest and the longest duration since the series' previous `until_ns`, if there was
+    /// any such work.
     pub recent_extremes: Option<[u64; 2]>,
 }
 
@@ -59,13 +63,14 @@ pub struct Outline {
     pub device: DeviceId,
     pub start_ns: u64,
     pub end_ns: u64,
-    /// Bins follow each other from `start_ns`. The last ends at `end_ns`.
+    /// The length of a bin. Bins follow each other from `start_ns`, and the last ends at `end_ns`.
     pub bin_ns: u64,
     pub busy_ns: List<u64>,
     /// The longest gaps that end in the span.
     pub gaps: List<LongGap>,
 }
 
+/// A time in which a device was idle, with the work before and after it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LongGap {
     pub start_ns: u64,

@@ -15,14 +15,14 @@ pub enum Skipped {
 /// What lay between two zeros.
 #[derive(Debug)]
 pub struct Piece<'a> {
-    /// Of its first byte in the stream. `length` bytes from there can be given to [`console::restore`] and
-    /// [`Frame::parse`] again.
+    /// The offset of the piece's first byte in the stream. `length` bytes from there can be given
+    /// to [`console::restore`] and [`Frame::parse`] again.
     pub offset: u64,
     pub length: u64,
     pub frame: Result<Frame<'a>, Skipped>,
 }
 
-/// Takes bytes in any chunking. It holds at most one frame's worth.
+/// Splits a stream that comes in chunks of any size. It holds at most one frame's worth.
 #[derive(Default)]
 pub struct Splitter {
     /// The current piece, up to the size that a frame can have.
@@ -38,13 +38,17 @@ impl Splitter {
         Splitter { offset, ..Self::default() }
     }
 
-    /// Consumes `bytes` up to the end of the next piece. `None` means that all were consumed and more are needed.
+    /// Consumes `bytes` up to the end of the next piece. `None` means that all were consumed and
+    /// more are needed.
     pub fn next_piece(&mut self, bytes: &mut &[u8]) -> Option<Piece<'_>> {
         loop {
-            let zero = memchr::memchr(0, bytes);
-            self.hold(&bytes[..zero.unwrap_or(bytes.len())]);
-            *bytes = zero.map_or(&[], |zero| &bytes[zero + 1..]);
-            zero?;
+            let Some(zero) = memchr::memchr(0, bytes) else {
+                self.hold(bytes);
+                *bytes = &[];
+                return None;
+            };
+            self.hold(&bytes[..zero]);
+            *bytes = &bytes[zero + 1..];
             if self.length > 0 {
                 return Some(self.take(Skipped::Damaged));
             }
@@ -54,7 +58,7 @@ impl Splitter {
 
     /// What is left at the end of the stream. A frame that lacks only its last zero is whole.
     pub fn finish(&mut self) -> Option<Piece<'_>> {
-        (self.length > 0).then(|| self.take(Skipped::Cut))
+        if self.length > 0 { Some(self.take(Skipped::Cut)) } else { None }
     }
 
     fn hold(&mut self, bytes: &[u8]) {
@@ -66,9 +70,13 @@ impl Splitter {
         self.length += bytes.len() as u64;
     }
 
+    /// Ends the current piece. `otherwise` is the reason to give if it is neither a frame nor text.
     fn take(&mut self, otherwise: Skipped) -> Piece<'_> {
-        let (offset, length) = (self.offset, std::mem::take(&mut self.length));
+        let offset = self.offset;
+        let length = self.length;
         self.offset += length + 1;
+        self.length = 0;
+
         let skipped = if is_text(&self.held) { Skipped::Text } else { otherwise };
         let whole = length == self.held.len() as u64;
         console::restore(&mut self.held);
@@ -77,9 +85,13 @@ impl Splitter {
     }
 }
 
-/// A frame's second byte is its kind, so a single byte proves nothing and counts as text only if it ends a line.
+/// Whether a piece is a console's text. A frame's second byte is its kind, so a few bytes prove
+/// nothing, and count as text only if they end a line.
 fn is_text(bytes: &[u8]) -> bool {
-    let is_printable = |&byte: &u8| byte >= b' ' || b"\x07\x08\t\n\r\x1b".contains(&byte);
     let could_start_a_frame = bytes.len() < 6 && !bytes.ends_with(b"\n");
     !could_start_a_frame && bytes.iter().all(is_printable) && str::from_utf8(bytes).is_ok()
+}
+
+fn is_printable(byte: &u8) -> bool {
+    *byte >= b' ' || b"\x07\x08\t\n\r\x1b".contains(byte)
 }

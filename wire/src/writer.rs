@@ -26,6 +26,7 @@ pub struct FrameWriter<W, const N: usize> {
     buffer: [u8; N],
 }
 
+/// Why a [`FrameWriter`] could not write a frame.
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError<E: embedded_io::Error> {
     #[error(transparent)]
@@ -39,10 +40,12 @@ impl<W: embedded_io::Write, const N: usize> FrameWriter<W, N> {
         FrameWriter { sink, recording, sequence: 0, buffer: [0; N] }
     }
 
-    /// A frame that fails still uses up its sequence number, so readers see that it is missing.
+    /// Writes one frame. One that fails still uses up its sequence number, so readers see that it
+    /// is missing.
     pub fn write(&mut self, body: &impl Body) -> Result<(), WriteError<W::Error>> {
+        let sequence = self.sequence;
         self.sequence += 1;
-        let length = frame::write(self.recording, self.sequence - 1, body, &mut self.buffer)?;
+        let length = frame::write(self.recording, sequence, body, &mut self.buffer)?;
         self.sink.write_all(&self.buffer[..length]).map_err(WriteError::Sink)
     }
 }

@@ -149,7 +149,8 @@ pub(crate) fn jetpack(l4t_major: u32) -> Option<u32> {
     }
 }
 
-/// The device tree's names for a GPU that the nvgpu driver runs. Other makers' boards use the first too.
+/// The device tree's names for a GPU that the nvgpu driver runs. Other makers' boards use the first
+/// too.
 pub(crate) const GPU_NODES: &[&str] = &["gpu", "gp10b", "gv11b", "ga10b"];
 
 /// Links to that GPU's folder, for when frequency scaling is off.

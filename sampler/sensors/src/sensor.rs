@@ -91,7 +91,8 @@ impl<'a> Poll<'a> {
         self.record(series, reading);
     }
 
-    /// Records all values of a series that has one for each pid. Pids that are no longer listed end.
+    /// Records all values of a series that has one for each pid. Pids that are no longer listed
+    /// end.
     pub fn record_per_pid(&mut self, series: &Series, readings: Result<BTreeMap<u32, i64>, ReadError>) {
         self.retire |= readings == Err(ReadError::Absent);
         self.publisher.record(series, self.period, readings);

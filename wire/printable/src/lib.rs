@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-/// Whether a terminal or an editor would act on the character: controls, line separators, and changes of direction.
+/// Whether a terminal or an editor would act on the character: controls, line separators, and
+/// changes of direction.
 pub fn is_active(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -27,8 +28,14 @@ pub fn inert(text: &str) -> Cow<'_, str> {
 /// The number with its digits in groups of three, such as `45,725`.
 pub fn count(number: u64) -> String {
     let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
+    let mut grouped = String::new();
+    for (index, digit) in digits.char_indices() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            grouped.push(',');
+        }
+        grouped.push(digit);
+    }
+    grouped
 }
 
 /// The number with a noun in the right form, such as `1 gap`, `2,000 gaps` or `3 copies`.

@@ -1,4 +1,5 @@
-//! Times, sizes, rates and ports as people type them. Both programs read their options here, so they cannot disagree.
+//! Times, sizes, rates and ports as people type them. Both programs read their options here, so
+//! they cannot disagree.
 //!
 //! Case never matters. Each error says what to write instead.
 
@@ -9,7 +10,8 @@ use bytesize::ByteSize;
 /// Digits beyond this many are below a nanosecond, even of a year.
 const MAX_FRACTION_DIGITS: usize = 18;
 
-/// Reads a time such as `1.5s`, `200 us` or `1h30min` exactly, rounding down to a nanosecond. `m` is a minute.
+/// Reads a time such as `1.5s`, `200 us` or `1h30min` exactly, rounding down to a nanosecond. `m`
+/// is a minute.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim().to_lowercase().replace('μ', "µ");
     if text == "0" {
@@ -26,11 +28,13 @@ pub fn nanoseconds(text: &str) -> Option<u64> {
     duration(text).ok()?.as_nanos().try_into().ok()
 }
 
+/// Adds up the terms of a time such as `1h30min`, in ns.
 fn sum_terms(mut text: &str) -> Option<u64> {
     let mut total_ns: u64 = 0;
     loop {
         let (number, rest) = text.split_at(text.find(char::is_alphabetic)?);
-        let (unit, rest) = rest.split_at(rest.find(|letter: char| !letter.is_alphabetic()).unwrap_or(rest.len()));
+        let unit_end = rest.find(|letter: char| !letter.is_alphabetic()).unwrap_or(rest.len());
+        let (unit, rest) = rest.split_at(unit_end);
         total_ns = total_ns.checked_add(term(number.trim(), unit)?)?;
         if rest.is_empty() {
             return Some(total_ns);
@@ -39,7 +43,8 @@ fn sum_terms(mut text: &str) -> Option<u64> {
     }
 }
 
-/// `humantime` knows the units. It refuses fractions that do not come out even, which scripts produce all the time.
+/// Reads one number with its unit, in ns. `humantime` knows the units, but refuses fractions that
+/// do not come out even, which scripts produce all the time.
 fn term(number: &str, unit: &str) -> Option<u64> {
     let unit_ns = humantime::parse_duration(&format!("1{unit}")).ok()?.as_nanos();
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
@@ -77,12 +82,23 @@ pub fn port(text: &str) -> Result<u16, String> {
 
 /// Splits `PORT`, `:PORT`, `HOST` or `HOST:PORT`. A missing host is this machine's loopback.
 pub fn host_and_port(address: &str, default_port: u16) -> Result<(&str, u16), String> {
-    let (host, port) = match address.rsplit_once(':') {
-        None if is_number(address) => ("", port(address)?),
-        Some((host, last)) if !last.ends_with(']') && !host.ends_with(':') => (host, port(last)?),
-        _ => (address, default_port),
-    };
-    Ok((if host.is_empty() { "127.0.0.1" } else { host }, port))
+    let mut host = address;
+    let mut number = default_port;
+    if is_number(address) {
+        host = "";
+        number = port(address)?;
+    } else if let Some((before, after)) = address.rsplit_once(':') {
+        let is_inside_ipv6 = after.ends_with(']') || before.ends_with(':');
+        if !is_inside_ipv6 {
+            host = before;
+            number = port(after)?;
+        }
+    }
+
+    if host.is_empty() {
+        host = "127.0.0.1";
+    }
+    Ok((host, number))
 }
 
 fn is_number(text: &str) -> bool {

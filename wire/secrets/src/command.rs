@@ -1,13 +1,13 @@
-//! Finds the secrets in a shell's command line, and in the scripts and settings that are quoted inside it.
+//! Finds the secrets in a shell's command line, and in the scripts and settings that are quoted
+//! inside it.
 //!
 //! Each function returns its text with the secrets hidden, and adds them to `found`.
 
 use std::sync::LazyLock;
 
-use regex_lite::{Captures, Regex};
+use regex_lite::{Captures, Match, Regex};
 
-use crate::HIDDEN;
-use crate::names::{is_bare_name, is_secret, reads_as_words};
+use crate::names::{HIDDEN, is_bare_name, is_secret, reads_as_words};
 
 macro_rules! regex {
     ($pattern:literal) => {
@@ -21,71 +21,121 @@ const MAX_DEPTH: usize = 8;
 /// A shell's word, with its quotes. The last quote may be open, since a long line is cut.
 static WORD: LazyLock<Regex> = regex!(r#"(?s)(?:[^\s'"\\;|&()]|\\.?|'[^']*'?|"(?:[^"\\]|\\.?)*"?)+"#);
 
-/// A word that is one setting as a whole: `NAME=VALUE`, `--name=VALUE`, or a header such as `X-Api-Key: VALUE`.
+/// A word that is one setting as a whole: `NAME=VALUE`, `--name=VALUE`, or a header such as
+/// `X-Api-Key: VALUE`.
 static SETTING: LazyLock<Regex> = regex!(r"(?s)^([-+]*[A-Za-z_][\w.-]*)(?:=|:\s*)(.+)$");
 
-/// The start of a setting inside a word, as in JSON, a query, a connection string or a line of Python. The second form
-/// is an option in a list of arguments.
+/// The start of a setting inside a word, as in JSON, a query, a connection string or a line of
+/// Python. The second form is an option in a list of arguments.
 static INNER_NAME: LazyLock<Regex> =
     regex!(r#"([A-Za-z_][\w.-]*)["']?\]?\s*[=:]\s*(?:Bearer |Basic )?|--([A-Za-z][\w.-]*)["']\s*,\s*"#);
 
-/// Its value: in quotes, in brackets, or up to the next separator.
+/// The value of such a setting: in quotes, in brackets, or up to the next separator.
 static INNER_VALUE: LazyLock<Regex> = regex!(r#"^(?:"((?:[^"\\]|\\.)*)|'([^']*)|\[([^\]]*)|([^\s&,;"'{})]+))"#);
 
-/// The password in an address, which may itself hold `@` or `/`. After a scheme, the user may hold `@` too.
+/// The password in an address, which may itself hold `@` or `/`. After a scheme, the user may hold
+/// `@` too.
 static ADDRESS_PASSWORD: LazyLock<Regex> = regex!(r#"(?:://[^\s/:"']*|^[^\s/@:"']*):([^\s"'/][^\s"']*)@[\w\[]"#);
 
-/// What only looks like one: a port before a path with `@` in it, or an image's tag before its digest.
+/// Text that only looks like such a password: a port before a path with `@` in it, or an image's
+/// tag before its digest.
 static NO_PASSWORD: LazyLock<Regex> = regex!(r"^(?:\d{1,5}/|[\w.-]+@sha256:)");
 
 /// A web address with a user and no password, which is how git and pip take a token.
 static ADDRESS_TOKEN: LazyLock<Regex> = regex!(r#"https?://([^\s/@:"']+):?@"#);
 
-/// Likewise for a message broker.
+/// A message broker's address with a user and no password, where the user is a token.
 static BROKER_TOKEN: LazyLock<Regex> = regex!(r#"\b(?:nats|tls|wss?|rediss?|amqps?|mqtts?)://([^\s/@:"']+)@"#);
 
 /// curl's `-u` with its value in the same word.
 static JOINED_USER: LazyLock<Regex> = regex!(r"^-[uU][\w.@-]+:(.*\D.*)");
 
-/// Keys that their issuers mark, and that need no name: Hugging Face, OpenAI and others, GitHub, GitLab, NGC, Slack, AWS.
+/// Keys that their issuers mark, and that need no name: Hugging Face, OpenAI and others, GitHub,
+/// GitLab, NGC, Slack, AWS.
 static MARKED_KEY: LazyLock<Regex> = regex!(
     r"\b(hf_[A-Za-z0-9]{30,}|(?:sk-|gh[pousr]_|github_pat_|glpat-|nvapi-|xox[abprs]-)[\w-]{20,}|AKIA[A-Z0-9]{16})"
 );
 
-pub fn hide(line: &str, found: &mut Vec<String>) -> String {
+/// The options of curl whose value is `USER:PASSWORD`.
+const USER_OPTIONS: [&str; 4] = ["-u", "--user", "-U", "--proxy-user"];
+
+/// Returns a shell's command line with its secrets hidden. The rest of it is unchanged.
+pub fn hide(line: &str) -> String {
+    hide_and_collect(line, &mut Vec::new())
+}
+
+/// Like [`hide`], and adds the secrets to `found`.
+pub fn hide_and_collect(line: &str, found: &mut Vec<String>) -> String {
     hide_in_script(line, 0, found)
 }
 
-fn hide_in_script(script: &str, depth: usize, found: &mut Vec<String>) -> String {
-    // The option that the next word belongs to, if any, and whether that word is sure to be its value.
-    let mut option = String::new();
-    let mut is_sure = true;
-    let mut end_of_last_word = 0;
-    let hidden = WORD.replace_all(script, |word: &Captures<'_>| {
-        let place = word.get(0).map_or(0..0, |whole| whole.range());
-        if script[std::mem::replace(&mut end_of_last_word, place.end)..place.start].contains([';', '|', '&']) {
-            option.clear();
-        }
-        let value = unquote(&word[0].replace("\\\n", ""));
-        if value.is_empty() && word[0].starts_with('\\') {
-            return word[0].to_owned();
-        }
-        let could_be_key = || !value.starts_with('-') && !value.contains(['/', '.', '=']) && !reads_as_words(&value);
-        let is_secret_value = !value.starts_with("--") && is_secret(&option, &value) && (is_sure || could_be_key());
-        let hidden = if is_secret_value { take(&value, found) } else { hide_in_word(&option, &value, depth, found) };
-        if is_secret_value {
-            // An option may take a list.
-            is_sure = option.ends_with("keys") || option.ends_with("tokens");
-        } else if value.starts_with('-') && !value.contains(['=', ' ']) {
-            (option, is_sure) = (value.clone(), true);
-        } else if is_bare_name(&value) {
-            (option, is_sure) = (value.clone(), false);
+/// The option that the next word of a command may be the value of.
+#[derive(Default)]
+struct OpenOption {
+    /// The option's name, which is empty if there is none.
+    name: String,
+    /// Whether the next word is sure to be the option's value.
+    is_sure: bool,
+}
+
+impl OpenOption {
+    fn takes_as_secret(&self, word: &str) -> bool {
+        !word.starts_with("--") && is_secret(&self.name, word) && (self.is_sure || could_be_key(word))
+    }
+
+    /// Moves past a word that was a secret value. The option stays open, as it may take a list.
+    fn pass_secret(&mut self) {
+        self.is_sure = self.name.ends_with("keys") || self.name.ends_with("tokens");
+    }
+
+    /// Moves past any other word, which may itself be an option or the name of a secret.
+    fn pass(&mut self, word: String) {
+        self.is_sure = word.starts_with('-') && !word.contains(['=', ' ']);
+        if self.is_sure || is_bare_name(&word) {
+            self.name = word;
         } else {
-            option.clear();
+            self.name.clear();
         }
-        if hidden == value { word[0].to_owned() } else { quote(&hidden) }
-    });
-    hidden.into_owned()
+    }
+}
+
+fn could_be_key(word: &str) -> bool {
+    !word.starts_with('-') && !word.contains(['/', '.', '=']) && !reads_as_words(word)
+}
+
+fn hide_in_script(script: &str, depth: usize, found: &mut Vec<String>) -> String {
+    let mut hidden = String::new();
+    let mut option = OpenOption::default();
+    let mut copied = 0;
+    for word in WORD.find_iter(script) {
+        let separator = &script[copied..word.start()];
+        if separator.contains([';', '|', '&']) {
+            option.name.clear();
+        }
+        hidden += separator;
+        hidden += &hide_in_quoted_word(word.as_str(), &mut option, depth, found);
+        copied = word.end();
+    }
+    hidden + &script[copied..]
+}
+
+/// Hides the secrets in one word as a script has it. A word without any keeps its quotes.
+fn hide_in_quoted_word(quoted: &str, option: &mut OpenOption, depth: usize, found: &mut Vec<String>) -> String {
+    let word = unquote(&quoted.replace("\\\n", ""));
+    let is_line_continuation = word.is_empty() && quoted.starts_with('\\');
+    if is_line_continuation {
+        return quoted.to_owned();
+    }
+
+    let hidden;
+    if option.takes_as_secret(&word) {
+        hidden = hide_whole(&word, found);
+        option.pass_secret();
+    } else {
+        hidden = hide_in_word(&option.name, &word, depth, found);
+        option.pass(word.clone());
+    }
+    if hidden == word { quoted.to_owned() } else { quote(&hidden) }
 }
 
 fn hide_in_word(option: &str, word: &str, depth: usize, found: &mut Vec<String>) -> String {
@@ -94,33 +144,42 @@ fn hide_in_word(option: &str, word: &str, depth: usize, found: &mut Vec<String>)
     }
     // Only after `sh -c` is it certain that a space ends the value in `TOKEN=a b`.
     let is_script = !option.starts_with("--") && option.ends_with('c');
-    if let Some(setting) = SETTING.captures(word).filter(|_| !is_script)
-        && let Some(value) = setting.get(2)
-    {
-        if is_secret(&setting[1], value.as_str()) && !value.as_str().starts_with("//") {
-            return format!("{}{}", &word[..value.start()], take(value.as_str(), found));
-        }
-        if word[..value.start()].ends_with('=') {
-            let rest = hide_in_word(&setting[1], value.as_str(), depth + 1, found);
-            return format!("{}{rest}", &word[..value.start()]);
-        }
+    if !is_script && let Some(hidden) = hide_in_setting(word, depth, found) {
+        return hidden;
     }
-    if let Some((user, password)) =
-        word.split_once(':').filter(|_| ["-u", "--user", "-U", "--proxy-user"].contains(&option))
+    if USER_OPTIONS.contains(&option)
+        && let Some((user, password)) = word.split_once(':')
         && password.parse::<u32>().is_err()
     {
-        return format!("{user}:{}", take(password, found));
+        return format!("{user}:{}", hide_whole(password, found));
     }
-    let word = match word.contains(char::is_whitespace) {
-        true => hide_in_script(word, depth + 1, found),
-        false => word.to_owned(),
-    };
-    let word = hide_inner_settings(&word, found);
-    [&ADDRESS_PASSWORD, &ADDRESS_TOKEN, &BROKER_TOKEN, &JOINED_USER, &MARKED_KEY]
-        .iter()
-        .fold(word, |word, pattern| hide_matches(pattern, &word, found))
+
+    let mut hidden = word.to_owned();
+    if word.contains(char::is_whitespace) {
+        hidden = hide_in_script(word, depth + 1, found);
+    }
+    hidden = hide_inner_settings(&hidden, found);
+    for pattern in [&ADDRESS_PASSWORD, &ADDRESS_TOKEN, &BROKER_TOKEN, &JOINED_USER, &MARKED_KEY] {
+        hidden = hide_matches(pattern, &hidden, found);
+    }
+    hidden
 }
 
+/// Hides the secrets in a word that is one [`SETTING`]. Returns `None` for any other word.
+fn hide_in_setting(word: &str, depth: usize, found: &mut Vec<String>) -> Option<String> {
+    let setting = SETTING.captures(word)?;
+    let name = &setting[1];
+    let (before, value) = word.split_at(setting.get(2)?.start());
+    if is_secret(name, value) && !value.starts_with("//") {
+        return Some(format!("{before}{}", hide_whole(value, found)));
+    }
+    if before.ends_with('=') {
+        return Some(format!("{before}{}", hide_in_word(name, value, depth + 1, found)));
+    }
+    None
+}
+
+/// Hides the secret values of the settings inside a word.
 fn hide_inner_settings(mut text: &str, found: &mut Vec<String>) -> String {
     let mut hidden = String::new();
     while let Some(start) = INNER_NAME.captures(text) {
@@ -128,18 +187,23 @@ fn hide_inner_settings(mut text: &str, found: &mut Vec<String>) -> String {
         hidden += before;
         text = rest;
         // The name is judged first, so that a long word is not read again for each `=` in it.
-        let name = start.iter().skip(1).flatten().next().map_or("", |name| name.as_str());
+        let name = first_group(&start).map_or("", |name| name.as_str());
         if !is_secret(name, "ANY SECRET") || rest.starts_with("//") {
             continue;
         }
-        let value = INNER_VALUE.captures(rest).and_then(|value| value.iter().skip(1).flatten().next());
+        let value = INNER_VALUE.captures(rest).and_then(|value| first_group(&value));
         if let Some(value) = value.filter(|value| is_secret(name, value.as_str())) {
             hidden += &rest[..value.start()];
-            hidden += &take(value.as_str(), found);
+            hidden += &hide_whole(value.as_str(), found);
             text = &rest[value.end()..];
         }
     }
     hidden + text
+}
+
+/// The first group that took part in a match.
+fn first_group<'a>(captures: &Captures<'a>) -> Option<Match<'a>> {
+    captures.iter().skip(1).flatten().next()
 }
 
 /// Hides the first group of each match.
@@ -151,37 +215,44 @@ fn hide_matches(pattern: &Regex, text: &str, found: &mut Vec<String>) -> String 
             continue;
         }
         hidden += &text[copied..secret.start()];
-        hidden += &take(secret.as_str(), found);
+        hidden += &hide_whole(secret.as_str(), found);
         copied = secret.end();
     }
     hidden + &text[copied..]
 }
 
-fn take(secret: &str, found: &mut Vec<String>) -> String {
+/// Adds a secret to `found`, and returns the text that stands in its place.
+fn hide_whole(secret: &str, found: &mut Vec<String>) -> String {
     // A program may print only the token of `Bearer TOKEN`.
-    found.extend(secret.strip_prefix("Bearer ").map(str::to_owned));
+    if let Some(token) = secret.strip_prefix("Bearer ") {
+        found.push(token.to_owned());
+    }
     found.push(secret.to_owned());
     HIDDEN.to_owned()
 }
 
-/// What a shell would make of a word. An open quote is closed first.
+/// Returns what a shell would make of a word. An open quote is closed first.
 fn unquote(word: &str) -> String {
     // A `#` at the start would begin a comment.
     let closed = ["", "'", "\""].iter().find_map(|quote| shlex::split(&format!("''{word}{quote}"))?.pop());
     closed.unwrap_or_else(|| word.to_owned())
 }
 
-/// The mark for a hidden value needs no quotes, since nobody can run the line any more.
+/// Quotes a word for a shell. The mark for a hidden value needs no quotes, since nobody can run the
+/// line any more.
 fn quote(word: &str) -> String {
     let is_plain = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"*-_=+./:@,".contains(&byte));
-    if is_plain { word.to_owned() } else { shlex::try_quote(word).map_or_else(|_| HIDDEN.to_owned(), String::from) }
+    if is_plain {
+        return word.to_owned();
+    }
+    shlex::try_quote(word).map_or_else(|_| HIDDEN.to_owned(), String::from)
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::hide;
+    use super::hide;
 
-    /// As the sampler quotes a command's words.
+    /// Joins a command's words as the sampler quotes them.
     fn line(words: &[&str]) -> String {
         shlex::try_join(words.iter().copied()).unwrap()
     }

@@ -1,7 +1,9 @@
 //! Varints and bit strings for the inner loops of the block codec.
 //!
-//! Readers yield zeros past the end instead of failing, and the caller asks once afterwards whether they overran.
+//! Readers yield zeros past the end instead of failing, and the caller asks once afterwards whether
+//! they overran.
 
+/// Maps numbers near zero, of either sign, to small unsigned ones.
 pub fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)) as u64
 }
@@ -23,6 +25,7 @@ pub fn push_varint(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
+/// Reads bytes and varints.
 pub struct ByteReader<'a> {
     bytes: &'a [u8],
     position: usize,
@@ -42,7 +45,8 @@ impl<'a> ByteReader<'a> {
     #[inline(always)]
     pub fn varint(&mut self) -> u64 {
         let mut byte = self.byte();
-        let (mut value, mut shift) = (u64::from(byte & 0x7f), 7);
+        let mut value = u64::from(byte & 0x7f);
+        let mut shift = 7;
         while byte >= 0x80 && shift < 64 {
             byte = self.byte();
             value |= u64::from(byte & 0x7f) << shift;
@@ -56,7 +60,7 @@ impl<'a> ByteReader<'a> {
     }
 }
 
-/// Least significant bit first.
+/// Writes a string of bits, least significant first.
 #[derive(Default)]
 pub struct BitWriter {
     pending: u128,
@@ -81,6 +85,7 @@ impl BitWriter {
     }
 }
 
+/// Reads what a [`BitWriter`] wrote.
 pub struct BitReader<'a> {
     bytes: &'a [u8],
     position: usize,
@@ -91,10 +96,11 @@ impl<'a> BitReader<'a> {
         BitReader { bytes, position: 0 }
     }
 
-    /// `count` is below 64.
+    /// Reads `count` bits; `count` is below 64.
     #[inline(always)]
     pub fn take(&mut self, count: u32) -> u64 {
-        let (rest, skip) = (self.bytes.get(self.position / 8..).unwrap_or(&[]), self.position % 8);
+        let rest = self.bytes.get(self.position / 8..).unwrap_or(&[]);
+        let skip = self.position % 8;
         self.position += count as usize;
         let window = match rest.first_chunk() {
             Some(&word) if count <= 56 => u64::from_le_bytes(word) >> skip,
@@ -108,9 +114,11 @@ impl<'a> BitReader<'a> {
     }
 }
 
+/// Reads 64 bits where one word of `bytes` is too short for them.
 #[cold]
 fn wide_window(bytes: &[u8], skip: usize) -> u64 {
     let mut word = [0; 16];
-    word.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+    let length = bytes.len().min(word.len());
+    word[..length].copy_from_slice(&bytes[..length]);
     (u128::from_le_bytes(word) >> skip) as u64
 }

@@ -1,7 +1,8 @@
 //! The two columns that hold the overrides of a block's kernels.
 //!
-//! Each kernel has a mask. It is 0 if the kernel has no overrides. Otherwise it is one more than the set of fields
-//! that differ from the previous overrides in the block, and the values of those fields follow in the other column.
+//! Each kernel has a mask. It is 0 if the kernel has no overrides. Otherwise it is one more than
+//! the set of fields that differ from the previous overrides in the block, and the values of those
+//! fields follow in the other column.
 
 use crate::Overrides;
 #[cfg(feature = "std")]
@@ -10,14 +11,32 @@ use crate::{Batch, Error, Event, Kind};
 #[cfg(feature = "std")]
 use super::bits::{ByteReader, push_varint};
 
-/// The mask of a kernel whose overrides are `next`, and the values that go with it.
-pub(super) fn encode<'a>(previous: &Overrides, next: &'a Overrides) -> (u32, impl Iterator<Item = u32> + use<'a>) {
-    let mut changed = 0;
-    for (field, value) in next.0.iter().enumerate() {
-        changed |= u32::from(*value != previous.0[field]) << field;
+/// The difference between one kernel's overrides and the previous ones.
+pub(super) struct Change<'a> {
+    /// A bit for each field that differs.
+    fields: u32,
+    next: &'a Overrides,
+}
+
+impl<'a> Change<'a> {
+    pub fn between(previous: &Overrides, next: &'a Overrides) -> Self {
+        let mut fields = 0;
+        for (field, value) in next.0.iter().enumerate() {
+            fields |= u32::from(*value != previous.0[field]) << field;
+        }
+        Change { fields, next }
     }
-    let fields = (0..next.0.len()).filter(move |field| changed >> field & 1 == 1);
-    (changed + 1, fields.map(|field| next.0[field]))
+
+    /// The kernel's entry in the column of masks.
+    pub fn mask(&self) -> u32 {
+        self.fields + 1
+    }
+
+    /// The kernel's entries in the column of values.
+    pub fn values(&self) -> impl Iterator<Item = u32> {
+        let changed = (0..self.next.0.len()).filter(|field| self.fields >> field & 1 == 1);
+        changed.map(|field| self.next.0[field])
+    }
 }
 
 /// Fills the two columns for the events of `batch`, which are coded in the order of `events`.
@@ -34,9 +53,11 @@ pub(super) fn write<'a>(
             masks.push(0);
             continue;
         };
-        let (mask, changed_values) = encode(previous, overrides);
-        push_varint(masks, mask.into());
-        changed_values.for_each(|value| push_varint(values, value.into()));
+        let change = Change::between(previous, overrides);
+        push_varint(masks, change.mask().into());
+        for value in change.values() {
+            push_varint(values, value.into());
+        }
         previous = overrides;
     }
 }

@@ -1,8 +1,11 @@
-//! Reads a block's summary from the first bytes of its frame, so that a reader can seek past the rest.
+//! Reads a block's summary from the first bytes of its frame, so that a reader can seek past the
+//! rest.
 
 use core::ops::RangeInclusive;
 
-use super::{KIND, Summary};
+use super::packed::KIND;
+use super::summary::Summary;
+use crate::frame::{CHECKSUM_BYTES, Envelope};
 use crate::{body, console, limits};
 
 /// The most that a frame's envelope, a summary and the length of the columns take.
@@ -13,21 +16,35 @@ pub struct Peek {
     pub recording: u32,
     pub sequence: u64,
     pub summary: Summary,
-    /// The bytes that the frame can have between its zeros.
+    /// The lengths that the frame can have between its zeros.
     pub length: RangeInclusive<usize>,
 }
 
 impl Peek {
-    /// `encoded` is at least 128 bytes that follow a zero.
+    /// Reads the head of a frame from at least 128 bytes that follow a zero. Returns `None` unless
+    /// the frame is a block's, and arrived as it was written.
     pub fn new(encoded: &[u8]) -> Option<Peek> {
+        let encoded = encoded.get(..HEAD_BYTES)?;
+        if console::may_be_changed(encoded) {
+            return None;
+        }
         let mut head = [0; HEAD_BYTES];
-        let encoded = encoded.get(..HEAD_BYTES).filter(|encoded| !console::may_be_changed(encoded))?;
         cobs::CobsDecoder::new(&mut head).push(encoded).ok()?;
+
         let mut rest = &head[..];
-        let (kind, recording, sequence, summary, columns): (u32, _, _, Summary, usize) =
-            body::take(&mut rest, "block").ok()?;
-        let plain = HEAD_BYTES - rest.len() + columns.min(limits::FRAME_BYTES) + 4;
-        let (recording, length) = (u32::from_le_bytes(recording), plain + 1..=cobs::max_encoding_length(plain) + 1);
-        (kind == KIND).then_some(Peek { recording, sequence, summary, length })
+        let envelope: Envelope = body::take(&mut rest, "frame envelope").ok()?;
+        if envelope.kind != KIND {
+            return None;
+        }
+        let summary: Summary = body::take(&mut rest, "block").ok()?;
+        let column_bytes: usize = body::take(&mut rest, "block").ok()?;
+
+        let decoded_bytes = HEAD_BYTES - rest.len() + column_bytes.min(limits::FRAME_BYTES) + CHECKSUM_BYTES;
+        Some(Peek {
+            recording: u32::from_le_bytes(envelope.recording),
+            sequence: envelope.sequence,
+            summary,
+            length: decoded_bytes + 1..=cobs::max_encoding_length(decoded_bytes) + 1,
+        })
     }
 }

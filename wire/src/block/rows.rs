@@ -2,17 +2,46 @@
 
 use serde::ser::{Serialize, SerializeTuple, Serializer};
 
-use super::{Column, KIND, Summary, override_columns, tag};
+use super::column::{Column, tag};
+use super::override_columns::Change;
+use super::packed::KIND;
+use super::summary::Summary;
 use crate::frame::Body;
 use crate::{DeviceId, Event, Kind, Overrides, ProcessId, body, limits};
 
-/// Kind, op, device, lane, correlation, start, duration and value.
-pub(super) type Row = (Kind, u32, DeviceId, u32, u32, u64, u64, i64);
+/// One event as it stands in the column of rows.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(super) struct Row {
+    kind: Kind,
+    op: u32,
+    device: DeviceId,
+    lane: u32,
+    correlation: u32,
+    start: u64,
+    duration: u64,
+    value: i64,
+}
 
-const LARGEST_ROW: usize = 1 + 5 + 3 + 5 + 5 + 9 + 9 + 10;
+impl Row {
+    /// The most that the row of an event with valid times takes.
+    const MAX_BYTES: usize = 1 + 5 + 3 + 5 + 5 + 9 + 9 + 10;
 
-/// An uncompressed block with room for `ROWS` bytes of events and `LABELS` bytes of their text. Each of the two
-/// columns of overrides has room for `OVERRIDES` bytes.
+    #[inline]
+    fn of(event: &Event) -> Row {
+        let &Event { kind, op, device, lane, correlation, start, value, .. } = event;
+        Row { kind, op, device, lane, correlation, start, duration: event.duration(), value }
+    }
+
+    #[cfg(feature = "std")]
+    #[inline]
+    pub fn event(self) -> Event {
+        let Row { kind, op, device, lane, correlation, start, duration, value } = self;
+        Event { start, end: start.saturating_add(duration), value, op, lane, correlation, device, kind, overrides: 0 }
+    }
+}
+
+/// An uncompressed block with room for `ROWS` bytes of events and `LABELS` bytes of their text.
+/// Each of the two columns of overrides has room for `OVERRIDES` bytes.
 ///
 /// Write it with [`FrameWriter`](crate::FrameWriter), then [`clear`](Self::clear) it.
 pub struct RowBlock<const ROWS: usize, const LABELS: usize = 0, const OVERRIDES: usize = 0> {
@@ -22,7 +51,7 @@ pub struct RowBlock<const ROWS: usize, const LABELS: usize = 0, const OVERRIDES:
     label_count: u32,
     override_masks: heapless::Vec<u8, OVERRIDES>,
     override_values: heapless::Vec<u8, OVERRIDES>,
-    /// How many kernels have a mask. Those after the last one with overrides need none.
+    /// The number of kernels that have a mask. Those after the last one with overrides need none.
     mask_count: u32,
     last_overrides: Overrides,
 }
@@ -41,6 +70,7 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> RowBlock<RO
         }
     }
 
+    /// The summary of the events so far.
     pub fn summary(&self) -> &Summary {
         &self.summary
     }
@@ -48,21 +78,23 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> RowBlock<RO
     /// Adds an event with valid times. Returns `false`, and changes nothing, if the block is full.
     #[must_use]
     pub fn push(&mut self, event: &Event) -> bool {
-        let &Event { kind, op, device, lane, correlation, start, value, .. } = event;
-        let row: Row = (kind, op, device, lane, correlation, start, event.duration(), value);
-        let mut encoded = [0; LARGEST_ROW];
-        let fits = (self.summary.events as usize) < limits::BLOCK_EVENTS
-            && postcard::to_slice(&row, &mut encoded).is_ok_and(|row| self.rows.extend_from_slice(row).is_ok());
-        if fits {
-            self.summary.add(event);
+        if self.summary.events as usize >= limits::BLOCK_EVENTS {
+            return false;
         }
-        fits
+        let mut encoded = [0; Row::MAX_BYTES];
+        let Ok(row) = postcard::to_slice(&Row::of(event), &mut encoded) else { return false };
+        if self.rows.extend_from_slice(row).is_err() {
+            return false;
+        }
+        self.summary.add(event);
+        true
     }
 
     /// Adds a range or mark, as [`push`](Self::push) does, and sets its `op`.
     #[must_use]
     pub fn push_labelled(&mut self, event: &Event, domain: &str, text: &str) -> bool {
-        let (label, start) = ((limits::clip(domain), limits::clip(text)), self.labels.len());
+        let label = [limits::clip(domain), limits::clip(text)];
+        let start = self.labels.len();
         let fits = self.labels.resize(start + body::size(&label), 0).is_ok()
             && postcard::to_slice(&label, &mut self.labels[start..]).is_ok()
             && self.push(&Event { op: self.label_count, ..*event });
@@ -83,10 +115,10 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> RowBlock<RO
         let masks_length = self.override_masks.len();
         let values_length = self.override_values.len();
         let plain_kernels = (self.summary.kernels - self.mask_count) as usize;
-        let (mask, mut values) = override_columns::encode(&self.last_overrides, overrides);
+        let change = Change::between(&self.last_overrides, overrides);
         let fits = self.override_masks.resize(masks_length + plain_kernels, 0).is_ok()
-            && push_varint(&mut self.override_masks, mask)
-            && values.all(|value| push_varint(&mut self.override_values, value))
+            && push_varint(&mut self.override_masks, change.mask())
+            && change.values().all(|value| push_varint(&mut self.override_values, value))
             && self.push(event);
         if fits {
             self.mask_count = self.summary.kernels;
@@ -98,6 +130,7 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> RowBlock<RO
         fits
     }
 
+    /// Empties the block.
     pub fn clear(&mut self) {
         self.summary = Summary::new(self.summary.process);
         self.rows.clear();
@@ -110,13 +143,14 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> RowBlock<RO
     }
 }
 
-/// Returns `false` if the column has no room for `value`.
+/// Appends a varint to a column. Returns `false` if there is no room for it.
 fn push_varint<const BYTES: usize>(column: &mut heapless::Vec<u8, BYTES>, value: u32) -> bool {
     let mut encoded = [0; 5];
     postcard::to_slice(&value, &mut encoded).is_ok_and(|varint| column.extend_from_slice(varint).is_ok())
 }
 
-/// Writes what a [`Block`](super::Block) would, without first joining the columns in another buffer.
+/// Writes what a [`Block`](super::Block) would, without first joining the columns in another
+/// buffer.
 impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Serialize for RowBlock<ROWS, LABELS, OVERRIDES> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let all_columns = [

@@ -3,13 +3,16 @@
 use std::ops::Range;
 
 use super::bits::{BitReader, ByteReader, unzigzag};
+use super::column::{Column, tag};
 use super::compress::Decompressor;
-use super::model::{Coder, DIRECT_TOKENS, Model, Part, Predictor, Signature, tag};
+use super::model::{Coder, DIRECT_TOKENS, GpuInterval, Model, Part, Predictor, Signature};
+use super::override_columns;
+use super::packed::Block;
 use super::rows::Row;
-use super::{Block, Column, Summary, override_columns};
+use super::summary::Summary;
 use crate::{Batch, Error, Event, Label, body, limits};
 
-/// Buffers that are kept from block to block.
+/// Unpacks blocks, in buffers that are kept from block to block.
 #[derive(Default)]
 pub struct Unpacker {
     decompressor: Decompressor,
@@ -18,6 +21,7 @@ pub struct Unpacker {
     model: Model,
 }
 
+/// The decompressed columns of one block, and where the column of each tag lies.
 #[derive(Default)]
 struct Columns {
     bytes: Vec<u8>,
@@ -28,14 +32,18 @@ impl Columns {
     fn get(&self, tag: u8) -> &[u8] {
         &self.bytes[self.spans[usize::from(tag)].clone()]
     }
+
+    fn reader(&self, tag: u8) -> ByteReader<'_> {
+        ByteReader::new(self.get(tag))
+    }
 }
 
 impl Unpacker {
-    /// Replaces the contents of `batch` with the block's events, in the order in which they were written.
+    /// Replaces the contents of `batch` with the block's events, in the order in which they were
+    /// written.
     ///
-    /// On success they match the block's summary, have valid times, and every index of a label or of
-    /// overrides is in range.
-    /// On an error `batch` is empty.
+    /// On success the events match the block's summary and have valid times, and every index of a
+    /// label or of overrides is in range. On an error `batch` has no events.
     pub fn unpack(&mut self, block: &Block<'_>, batch: &mut Batch) -> Result<(), Error> {
         batch.process = block.summary.process;
         batch.events.clear();
@@ -48,31 +56,26 @@ impl Unpacker {
         self.expand(block.columns)?;
         let count = block.summary.events as usize;
         batch.events.reserve(count);
-        read_list(self.columns.get(super::tag::LABELS), count, "label", |(domain, text)| {
+        read_list(self.columns.get(tag::LABELS), count, "label", |(domain, text)| {
             batch.labels.push(Label::new(domain, text));
         })?;
-        match self.columns.get(super::tag::ROWS) {
-            [] => self.read_predicted(&block.summary, &mut batch.events)?,
-            rows => read_list(rows, count, "row", |row: Row| {
-                let (kind, op, device, lane, correlation, start, duration, value) = row;
-                let end = start.saturating_add(duration);
-                batch.events.push(Event { start, end, value, op, lane, correlation, device, kind, overrides: 0 });
-            })?,
-        }
-        let masks = self.columns.get(super::tag::OVERRIDE_MASKS);
-        if !masks.is_empty() {
-            override_columns::read(masks, self.columns.get(super::tag::OVERRIDE_VALUES), batch)?;
+
+        let rows = self.columns.get(tag::ROWS);
+        if rows.is_empty() {
+            self.read_predicted(&block.summary, &mut batch.events)?;
+        } else {
+            read_list(rows, count, "row", |row: Row| batch.events.push(row.event()))?;
         }
 
-        let (mut summary, mut sound) = (Summary::new(batch.process), true);
-        for event in &batch.events {
-            summary.add(event);
-            sound &=
-                event.start <= event.end && (!event.kind.is_labelled() || (event.op as usize) < batch.labels.len());
+        let masks = self.columns.get(tag::OVERRIDE_MASKS);
+        if !masks.is_empty() {
+            override_columns::read(masks, self.columns.get(tag::OVERRIDE_VALUES), batch)?;
         }
-        if sound && summary == block.summary { Ok(()) } else { Err(Error::Malformed("block")) }
+
+        check_events(batch, &block.summary)
     }
 
+    /// Decompresses the columns whose tags are known.
     fn expand(&mut self, mut packed: &[u8]) -> Result<(), Error> {
         let Columns { bytes, spans } = &mut self.columns;
         *spans = Default::default();
@@ -92,19 +95,20 @@ impl Unpacker {
     }
 
     fn read_predicted(&mut self, summary: &Summary, events: &mut Vec<Event>) -> Result<(), Error> {
-        let (columns, count) = (&self.columns, summary.events as usize);
+        let columns = &self.columns;
+        let count = summary.events as usize;
         self.signatures.clear();
         read_list(columns.get(tag::SIGNATURES), count, "signature", |signature| self.signatures.push(signature))?;
         self.model.reset(&self.signatures, summary.first_ns);
 
-        let bytes = |tag| ByteReader::new(columns.get(tag));
-        let (mut order, mut contexts) = (bytes(tag::ORDER), bytes(tag::CONTEXTS));
+        let mut order = columns.reader(tag::ORDER);
+        let mut contexts = columns.reader(tag::CONTEXTS);
         let mut reader = Reader {
-            correlations: bytes(tag::CORRELATIONS),
-            values: bytes(tag::VALUES),
-            host_tokens: bytes(tag::HOST_TOKENS),
-            gpu_tokens: bytes(tag::GPU_TOKENS),
-            remainders: bytes(tag::GPU_REMAINDERS),
+            correlations: columns.reader(tag::CORRELATIONS),
+            values: columns.reader(tag::VALUES),
+            host_tokens: columns.reader(tag::HOST_TOKENS),
+            gpu_tokens: columns.reader(tag::GPU_TOKENS),
+            remainders: columns.reader(tag::GPU_REMAINDERS),
             bits: BitReader::new(columns.get(tag::BITS)),
         };
         let mut context = 0usize;
@@ -112,7 +116,7 @@ impl Unpacker {
             context = match order.varint() {
                 0 if self.model.open_context(contexts.varint() as usize) => self.model.context_count() - 1,
                 0 => usize::MAX,
-                step => context.wrapping_add_signed(unzigzag(step - 1) as isize),
+                jump => context.wrapping_add_signed(unzigzag(jump - 1) as isize),
             };
             if context >= self.model.context_count() {
                 return Err(Error::Malformed("context"));
@@ -129,14 +133,25 @@ impl Unpacker {
     }
 }
 
-/// Reads postcard values to the end of a column. More than `most` is an error.
+/// Checks that the events have valid times and labels, and are those that the summary describes.
+fn check_events(batch: &Batch, expected: &Summary) -> Result<(), Error> {
+    let mut summary = Summary::new(batch.process);
+    let mut is_valid = true;
+    for event in &batch.events {
+        summary.add(event);
+        is_valid &= event.start <= event.end && (!event.kind.is_labelled() || (event.op as usize) < batch.labels.len());
+    }
+    if is_valid && summary == *expected { Ok(()) } else { Err(Error::Malformed("block")) }
+}
+
+/// Reads postcard values to the end of a column. More than `max_items` is an error.
 fn read_list<'a, T: serde::Deserialize<'a>>(
     mut column: &'a [u8],
-    most: usize,
+    max_items: usize,
     what: &'static str,
     mut each: impl FnMut(T),
 ) -> Result<(), Error> {
-    for _ in 0..most {
+    for _ in 0..max_items {
         if column.is_empty() {
             break;
         }
@@ -145,6 +160,7 @@ fn read_list<'a, T: serde::Deserialize<'a>>(
     if column.is_empty() { Ok(()) } else { Err(Error::Malformed(what)) }
 }
 
+/// The coder that reads the numbers of events.
 struct Reader<'a> {
     correlations: ByteReader<'a>,
     values: ByteReader<'a>,
@@ -156,11 +172,13 @@ struct Reader<'a> {
 
 #[inline(always)]
 fn read_number(token: u8, bits: &mut BitReader<'_>, predictor: &Predictor) -> i64 {
-    let noise_bits = predictor.noise_bits();
-    let (high, raw_bits) = match token.checked_sub(DIRECT_TOKENS) {
-        None => (u64::from(token), noise_bits),
-        Some(extra) => (1, (noise_bits + 4 + u32::from(extra)).min(63)),
-    };
+    let mut raw_bits = predictor.noise_bits();
+    let mut high = u64::from(token);
+    if let Some(extra) = token.checked_sub(DIRECT_TOKENS) {
+        // The token gives the error's length, and its highest bit is 1.
+        high = 1;
+        raw_bits = (raw_bits + 4 + u32::from(extra)).min(63);
+    }
     predictor.guess().wrapping_add(unzigzag(high << raw_bits | bits.take(raw_bits)))
 }
 
@@ -171,8 +189,9 @@ impl Coder for Reader<'_> {
     }
 
     #[inline(always)]
-    fn gpu(&mut self, _: Part, _: u64, _: i64, predictor: &Predictor) -> (i64, u64) {
-        (read_number(self.gpu_tokens.byte(), &mut self.bits, predictor), self.remainders.byte().into())
+    fn gpu(&mut self, _: Part, _: u64, _: i64, predictor: &Predictor) -> GpuInterval {
+        let ticks = read_number(self.gpu_tokens.byte(), &mut self.bits, predictor);
+        GpuInterval { ticks, remainder_ns: self.remainders.byte().into() }
     }
 
     #[inline(always)]

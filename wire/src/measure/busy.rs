@@ -15,14 +15,15 @@ impl Busy {
         Busy { window, until: window.start, busy_ns: 0 }
     }
 
-    /// Adds work that starts no earlier than any before it, and returns the gap that it ends, clipped to the window.
+    /// Adds work that starts no earlier than any before it, and returns the gap that it ends,
+    /// clipped to the window.
     #[inline]
     pub fn add(&mut self, work: Span) -> Option<Span> {
         let gap = Span::new(self.until, work.start.min(self.window.end));
         let end = work.end.min(self.window.end);
         self.busy_ns += end.saturating_sub(work.start.max(self.until));
         self.until = self.until.max(end);
-        (!gap.is_empty()).then_some(gap)
+        if gap.is_empty() { None } else { Some(gap) }
     }
 
     /// The latest end so far.
@@ -31,6 +32,7 @@ impl Busy {
         self.until
     }
 
+    /// The time within the window that the work so far covers.
     pub const fn busy_ns(&self) -> u64 {
         self.busy_ns
     }

@@ -2,7 +2,8 @@
 
 use crate::record::Hole;
 
-/// Far more than exist. A cause is a number that a peer chooses, so there must be a limit.
+/// The most causes that are kept apart, which is far more than exist. A cause is a number that a
+/// peer chooses, so there must be a limit.
 const MAX_CAUSES: usize = 64;
 
 /// One hole of a process for each cause, so that no loss is blamed on another's cause.
@@ -10,15 +11,19 @@ const MAX_CAUSES: usize = 64;
 pub struct Losses(Vec<Hole>);
 
 impl Losses {
-    /// The hole of the same cause grows to cover both spans. Past the limit, the last one does.
+    /// Adds a hole, by letting the one of the same cause grow to cover both spans. Past the limit
+    /// of causes, the last one grows.
     pub fn add(&mut self, hole: Hole) {
-        let is_full = self.0.len() == MAX_CAUSES;
-        match self.0.iter().position(|held| held.cause == hole.cause).or(is_full.then_some(MAX_CAUSES - 1)) {
-            Some(at) => self.0[at] = self.0[at].joined(hole),
-            None => self.0.push(hole),
+        if let Some(held) = self.0.iter_mut().find(|held| held.cause == hole.cause) {
+            *held = held.joined(hole);
+        } else if let Some(last) = self.0.get_mut(MAX_CAUSES - 1) {
+            *last = last.joined(hole);
+        } else {
+            self.0.push(hole);
         }
     }
 
+    /// Takes out all holes.
     pub fn take(&mut self) -> impl Iterator<Item = Hole> + use<> {
         std::mem::take(&mut self.0).into_iter()
     }

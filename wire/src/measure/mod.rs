@@ -1,4 +1,5 @@
-//! The arithmetic that a node and a viewer must agree on: busy time, gaps, totals, and what is unknown.
+//! The arithmetic that a node and a viewer must agree on: busy time, gaps, totals, and what is
+//! unknown.
 
 mod busy;
 mod coverage;

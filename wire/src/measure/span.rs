@@ -1,6 +1,6 @@
 //! Stretches of time.
 
-/// From `start` up to but not including `end`, in ns since the recording's start.
+/// The time from `start` up to but not including `end`, in ns since the recording's start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Span {
     pub start: u64,
@@ -34,7 +34,8 @@ impl Span {
         self.start <= time && time < self.end
     }
 
-    /// Whether an event with these times has a moment in `window`. One without duration has its start.
+    /// Whether an event with these times has a moment in `window`. One without duration has its
+    /// start.
     #[inline]
     pub const fn falls_in(self, window: Span) -> bool {
         self.start < window.end && (self.end > window.start || self.start >= window.start)
@@ -53,6 +54,7 @@ impl Span {
         Span::new(self.start.min(other.start), self.end.max(other.end))
     }
 
+    /// The span with `margin` added at both ends.
     pub const fn widen(self, margin: u64) -> Span {
         Span::new(self.start.saturating_sub(margin), self.end.saturating_add(margin))
     }
@@ -71,14 +73,17 @@ impl Span {
         spans
     }
 
-    /// Whether any of it lies in a [`union`](Self::union).
+    /// Whether any of the span lies in a [`union`](Self::union).
     #[inline]
     pub fn meets(self, union: &[Span]) -> bool {
-        let is_near = union.first().zip(union.last()).is_some_and(|(a, z)| a.start < self.end && self.start < z.end);
+        let Some(first) = union.first() else { return false };
+        let last = union[union.len() - 1];
+        let is_near = first.start < self.end && self.start < last.end;
         is_near && union[union.partition_point(|cut| cut.end <= self.start)].start < self.end
     }
 
-    /// Cuts it along a [`union`](Self::union), and gives each part in order with whether it lies inside.
+    /// Cuts the span along a [`union`](Self::union), and gives each part in order with whether it
+    /// lies inside.
     #[inline]
     pub fn split(self, union: &[Span], mut each: impl FnMut(Span, bool)) {
         let mut rest = self;

@@ -5,7 +5,7 @@
 pub struct Tally {
     pub count: u64,
     pub total_ns: u64,
-    /// Both 0 while the count is.
+    /// The shortest and the longest duration, which are both 0 while the count is.
     pub min_ns: u64,
     pub max_ns: u64,
 }
@@ -31,7 +31,8 @@ impl Tally {
     }
 }
 
-/// Work that overlaps, and what a hostile file claims, can add up to more than any number.
+/// Sums that saturate. Work that overlaps, and what a hostile file claims, can add up to more than
+/// any number.
 pub trait Total: Iterator<Item = u64> + Sized {
     /// The sum, or else the largest number.
     fn total(self) -> u64 {

@@ -1,9 +1,10 @@
 //! The layout of a probe's spool: a file in memory that holds whatever the probe has not sent yet.
 //!
-//! The probe maps it, and the sampler keeps its descriptor. However the process ends, the sampler then reads the rest
-//! of the stream from there. It has three parts:
+//! The probe maps it, and the sampler keeps its descriptor. However the process ends, the sampler
+//! then reads the rest of the stream from there. It has three parts:
 //!
-//! - The header, a row of native-endian `u64` [`Field`]s. A field is stored after the bytes that it speaks of.
+//! - The header, a row of native-endian `u64` [`Field`]s. A field is stored after the bytes that it
+//!   speaks of.
 //! - The journal, with the ranges and marks that are not in a frame yet, as [`Entry`]s in postcard.
 //! - The queue, a ring of the stream's bytes. Offsets in the stream count from the end of `Hello`.
 
@@ -11,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Event, Kind};
 
-/// The largest size of a page. Parts begin at multiples of it, since memory is given back in whole pages.
+/// The largest size of a page. Parts begin at multiples of it, since memory is given back in whole
+/// pages.
 pub const PAGE_BYTES: usize = 64 << 10;
 
 pub const JOURNAL_OFFSET: usize = PAGE_BYTES;
@@ -69,7 +71,7 @@ impl<'a> Entry<'a> {
         Event { kind, start, end: start.saturating_add(duration), lane, correlation, value, ..Event::default() }
     }
 
-    /// Returns how many bytes it took, or `None` if it does not fit.
+    /// Writes the entry to `out`, and returns its size, or `None` if it does not fit.
     pub fn write(&self, out: &mut [u8]) -> Option<usize> {
         postcard::to_slice(self, out).ok().map(|written| written.len())
     }

@@ -4,7 +4,6 @@ use embedded_io::Write;
 use proptest::prelude::*;
 use wire::console::{self, ESCAPES_SHARE, Escaper};
 
-use crate::damage::{Raw, framed};
 use crate::support::*;
 
 fn escaped(stream: &[u8]) -> Vec<u8> {
@@ -19,14 +18,16 @@ fn with_returns(stream: &[u8]) -> Vec<u8> {
 
 fn restored(stream: &[u8]) -> Vec<u8> {
     let mut pieces: Vec<Vec<u8>> = stream.split(|&byte| byte == 0).map(Vec::from).collect();
-    pieces.iter_mut().for_each(console::restore);
+    for piece in &mut pieces {
+        console::restore(piece);
+    }
     pieces.join(&0)
 }
 
 /// Bodies that are thick with the bytes that matter, and with what their escapes look like.
 fn awkward_frame() -> impl Strategy<Value = Vec<u8>> {
     let byte = proptest::sample::select(&b"\0a\r\n\x11\x13\xfe\xff\x4a\xbe"[..]);
-    proptest::collection::vec(byte, 0..600).prop_map(|body| framed(&Raw(90, body)))
+    proptest::collection::vec(byte, 0..600).prop_map(|body| framed(&raw(90, body)))
 }
 
 proptest! {

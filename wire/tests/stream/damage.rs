@@ -2,45 +2,16 @@
 
 use proptest::prelude::*;
 use proptest::sample::Index;
-use wire::frame::{self, Body};
-use wire::{Frame, Skipped, limits};
+use wire::{Skipped, limits};
 
 use crate::support::*;
-
-/// Any bytes, under a valid checksum.
-pub struct Raw(pub u32, pub Vec<u8>);
-
-impl serde::Serialize for Raw {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut bytes = serializer.serialize_tuple(self.1.len())?;
-        self.1.iter().try_for_each(|byte| serde::ser::SerializeTuple::serialize_element(&mut bytes, byte))?;
-        serde::ser::SerializeTuple::end(bytes)
-    }
-}
-
-impl Body for Raw {
-    fn kind(&self) -> u32 {
-        self.0
-    }
-}
-
-pub fn framed(body: &impl Body) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    frame::append(0x0403_0201, 0, body, &mut bytes).unwrap();
-    bytes
-}
-
-pub fn bodies(stream: &[u8]) -> Vec<Raw> {
-    let body = |piece: &[u8]| Frame::parse(&mut piece.to_vec()).map(|frame| Raw(frame.kind, frame.body.to_vec())).ok();
-    stream.split(|&byte| byte == 0).filter_map(body).collect()
-}
 
 proptest! {
     #![proptest_config(seeded(100))]
 
     #[test]
     fn events_come_back_exactly_in_any_chunking(batches in batches(1200), block in 1..4000usize, chunk in 1..300usize) {
-        let pieces: Vec<Read> = read_in_chunks(&encode(&batches, block), chunk).into_iter().map(|piece| piece.1).collect();
+        let pieces: Vec<Read> = read_in_chunks(&encode(&batches, block), chunk).into_iter().map(|piece| piece.read).collect();
         prop_assert!(pieces.iter().all(|piece| matches!(piece, Read::Record(_) | Read::Block(_))));
         prop_assert!(resolved(blocks(&pieces)) == resolved(&batches));
     }
@@ -48,12 +19,14 @@ proptest! {
     #[test]
     fn a_flipped_byte_costs_only_its_frame(batches in batches(60), at: Index, flip in 1..=255u8) {
         let mut bytes = encode(&batches, 16);
-        let (whole, at) = (read_in_chunks(&bytes, 999), at.index(bytes.len()));
+        let whole = read_in_chunks(&bytes, 999);
+        let at = at.index(bytes.len());
         bytes[at] ^= flip;
         let (skipped, kept): (Vec<_>, Vec<_>) =
-            read_in_chunks(&bytes, 999).into_iter().partition(|piece| matches!(piece.1, Read::Skipped(_)));
+            read_in_chunks(&bytes, 999).into_iter().partition(|piece| matches!(piece.read, Read::Skipped(_)));
         // A frame owns the zero on each side of it.
-        let untouched: Vec<_> = whole.into_iter().filter(|(span, _)| !(span.start - 1..=span.end).contains(&at)).collect();
+        let mut untouched = whole;
+        untouched.retain(|piece| !(piece.bytes.start - 1..=piece.bytes.end).contains(&at));
         prop_assert!(!skipped.is_empty());
         prop_assert!(untouched.iter().all(|piece| kept.contains(piece)) && kept.len() <= untouched.len() + 1);
     }
@@ -63,12 +36,12 @@ proptest! {
         batches in batches(60),
         edits in prop::collection::vec((any::<Index>(), any::<u8>()), 1..4),
     ) {
-        for Raw(kind, mut body) in bodies(&encode(&batches, 100)) {
+        for Raw { kind, mut body } in bodies(&encode(&batches, 100)) {
             for (at, byte) in &edits {
                 let at = at.index(body.len());
                 body[at] = *byte;
             }
-            for batch in blocks(&read(&framed(&Raw(kind, body)))) {
+            for batch in blocks(&read(&framed(&raw(kind, body)))) {
                 prop_assert!(batch.events.iter().all(|event| event.has_valid_times()));
                 prop_assert!(batch.events.iter().all(|event| event.kind.is_labelled() == batch.label(event).is_some()));
             }
@@ -85,10 +58,10 @@ proptest! {
         let whole = read_in_chunks(&bytes, 999);
         for cut in 0..bytes.len() {
             let mut pieces = read_in_chunks(&bytes[..cut], 999);
-            if whole.iter().any(|(span, _)| span.start < cut && cut < span.end) {
-                prop_assert_eq!(pieces.pop().unwrap().1, Read::Skipped(Skipped::Cut));
+            if whole.iter().any(|piece| piece.bytes.start < cut && cut < piece.bytes.end) {
+                prop_assert_eq!(pieces.pop().unwrap().read, Read::Skipped(Skipped::Cut));
             }
-            let before: Vec<_> = whole.iter().filter(|(span, _)| span.end <= cut).cloned().collect();
+            let before: Vec<_> = whole.iter().filter(|piece| piece.bytes.end <= cut).cloned().collect();
             prop_assert_eq!(pieces, before);
         }
     }
@@ -103,12 +76,16 @@ fn console_text_and_endless_noise_are_skipped() {
     assert_eq!(pieces, [Read::Skipped(Skipped::Text), end.clone(), Read::Skipped(Skipped::Damaged), end]);
 }
 
+/// The bytes of a block's summary, with this varint as its number of events.
+fn summary(events: &[u8]) -> Vec<u8> {
+    [&[1], events, &[0; 8]].concat()
+}
+
 #[test]
 fn a_block_that_claims_too_much_is_refused_before_anything_is_allocated() {
-    let summary = |events: &[u8]| [&[1], events, &[0; 8]].concat();
-    let too_many = Raw(wire::block::KIND, summary(&[0xff, 0xff, 0xff, 0xff, 0x0f]));
+    let too_many = raw(wire::block::KIND, summary(&[0xff, 0xff, 0xff, 0xff, 0x0f]));
     // One column, compressed, of 2^34 bytes.
-    let too_large = Raw(wire::block::KIND, [summary(&[1]), vec![8, 1, 1, 0x80, 0x80, 0x80, 0x80, 0x40, 0]].concat());
+    let too_large = raw(wire::block::KIND, [summary(&[1]), vec![8, 1, 1, 0x80, 0x80, 0x80, 0x80, 0x40, 0]].concat());
     for block in [too_many, too_large] {
         assert!(matches!(read(&framed(&block))[..], [Read::Refused(wire::Error::TooLarge(_))]));
     }

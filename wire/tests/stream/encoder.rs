@@ -10,16 +10,18 @@ use wire::{Batch, Catalog, DefinitionId, Event, Kind, ProcessId, Record};
 use crate::support::*;
 
 fn calls(name: u32, count: u64) -> Batch {
-    let call = |index: u64| {
+    let mut batch = Batch::new(ProcessId(1));
+    for index in 0..count {
         let start = index * 1000 + index * index % 977;
-        Event { kind: Kind::Call, op: name, start, end: start + index % 311, ..Event::default() }
-    };
-    Batch { events: (0..count).map(call).collect(), ..Batch::new(ProcessId(1)) }
+        batch.events.push(Event { kind: Kind::Call, op: name, start, end: start + index % 311, ..Event::default() });
+    }
+    batch
 }
 
 #[test]
 fn ever_new_names_are_each_defined_before_use_although_tables_are_bounded() {
-    let (mut encoder, mut catalog) = (encoder(usize::MAX), Catalog::default());
+    let mut encoder = encoder(usize::MAX);
+    let mut catalog = Catalog::default();
     let total = 3 * wire::limits::DEFINITIONS as u64;
     for index in 0..total {
         catalog.make_room();
@@ -28,15 +30,17 @@ fn ever_new_names_are_each_defined_before_use_although_tables_are_bounded() {
         encoder.push_batch(&Batch { events: vec![call], ..Batch::new(ProcessId(1)) });
     }
     encoder.flush();
-    let (mut names, mut seen) = (HashMap::new(), 0);
+
+    let mut names = HashMap::new();
+    let mut seen = 0;
     for piece in read(encoder.output()) {
-        match piece {
-            Read::Record(Record::Name(name)) => drop(names.insert(name.id, name.text)),
-            Read::Block(batch) => batch.events.iter().for_each(|call| {
+        if let Read::Record(Record::Name(name)) = piece {
+            names.insert(name.id, name.text);
+        } else if let Read::Block(batch) = piece {
+            for call in &batch.events {
                 assert_eq!(names[&call.definition()], format!("name {}", call.start));
                 seen += 1;
-            }),
-            _ => {}
+            }
         }
     }
     assert_eq!(seen, total);
@@ -55,9 +59,12 @@ fn a_late_reader_gets_the_header_and_the_names_in_use_from_a_small_share_of_the_
     assert!(late.contains(&Name { id: DefinitionId(1), text: "in use".to_owned() }.into()));
     assert!(!records(&bytes).iter().any(|record| matches!(record, Record::Name(Name { id: DefinitionId(2), .. }))));
 
-    let is_repeated = |read: &Read| matches!(read, Read::Record(Record::Header(_) | Record::Name(_)));
-    let repeated: usize =
-        read_in_chunks(&bytes, 999).iter().filter(|piece| is_repeated(&piece.1)).map(|piece| piece.0.len()).sum();
+    let mut repeated = 0;
+    for piece in read_in_chunks(&bytes, 999) {
+        if matches!(piece.read, Read::Record(Record::Header(_) | Record::Name(_))) {
+            repeated += piece.bytes.len();
+        }
+    }
     assert!(repeated * 100 <= bytes.len() * 3, "{repeated} of {}", bytes.len());
 }
 
@@ -97,12 +104,14 @@ fn a_reduced_stream_that_is_encoded_again_keeps_its_totals_or_calls_them_lost() 
         hole.into(),
         End::at(50).into(),
     ];
-    let (mut whole, mut budgeted) = (encoder(100), BudgetEncoder::new(1, 1000));
+    let mut whole = encoder(100);
+    let mut budgeted = BudgetEncoder::new(1, 1000);
     for record in &reduced {
         whole.push_record(record);
         budgeted.push_record(record);
     }
     assert!(reduced.iter().all(|record| records(whole.output()).contains(record)));
-    let holes = Vec::from_iter(records(budgeted.output()).into_iter().filter(|it| matches!(it, Record::Hole(_))));
+    let holes =
+        Vec::from_iter(records(budgeted.output()).into_iter().filter(|record| matches!(record, Record::Hole(_))));
     assert_eq!(holes, [Hole { cause: HoleCause::SLOW_OUTPUT, ..hole }.into()]);
 }

@@ -4,30 +4,36 @@ use wire::limits::{LIST_ITEMS, TEXT_BYTES, TIME_NS};
 use wire::record::{BusyTotal, Counts, Cut, LongGap, Name, Outline, Totals};
 use wire::{CounterId, DefinitionId, Error, Label, Record};
 
-use crate::damage::{Raw, framed};
 use crate::support::*;
+
+fn bytes(value: impl serde::Serialize) -> Vec<u8> {
+    postcard::to_stdvec(&value).unwrap()
+}
+
+/// The bytes of an uncompressed column.
+fn column(tag: u8, data: Vec<u8>) -> Vec<u8> {
+    bytes((tag, 0u8, data.len(), data))
+}
 
 #[test]
 fn long_text_is_cut() {
-    let (long, cut) = ("x".repeat(TEXT_BYTES + 1), "x".repeat(TEXT_BYTES));
+    let long = "x".repeat(TEXT_BYTES + 1);
+    let cut = "x".repeat(TEXT_BYTES);
     assert_eq!(
         records(&framed(&Name { id: DefinitionId(1), text: &long })),
         [Name { id: DefinitionId(1), text: cut.clone() }.into()]
     );
 
-    fn bytes(value: impl serde::Serialize) -> Vec<u8> {
-        postcard::to_stdvec(&value).unwrap()
-    }
-    let column = |tag: u8, data: Vec<u8>| bytes((tag, 0u8, data.len(), data));
     let one_mark = column(1, vec![34, 0, 0, 0, 0, 0, 0, 0]);
     let columns = [column(0, bytes(("", &long))), one_mark].concat();
-    let pieces = read(&framed(&Raw(wire::block::KIND, bytes(([1u8, 1, 0, 0, 0, 0, 0, 0, 0, 0], columns)))));
+    let pieces = read(&framed(&raw(wire::block::KIND, bytes(([1u8, 1, 0, 0, 0, 0, 0, 0, 0, 0], columns)))));
     assert!(blocks(&pieces).next().unwrap().labels == [Label::new("", &cut)]);
 }
 
 #[test]
 fn long_lists_and_late_times_are_refused() {
-    let (too_many, late_gap) = (LIST_ITEMS + 1, LongGap { start_ns: 1, duration_ns: u64::MAX, ..LongGap::default() });
+    let too_many = LIST_ITEMS + 1;
+    let late_gap = LongGap { start_ns: 1, duration_ns: u64::MAX, ..LongGap::default() };
     let records: [Record; 6] = [
         Counts { values: vec![(CounterId(0), 0.0); too_many], ..Counts::default() }.into(),
         Outline { busy_ns: vec![0; too_many], ..Outline::default() }.into(),

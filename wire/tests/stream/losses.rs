@@ -11,9 +11,12 @@ fn hole(cause: HoleCause, start_ns: u64, end_ns: u64, events: u64) -> Hole {
 
 #[test]
 fn each_cause_keeps_its_own_span_and_count() {
-    let (slow, queue) = (HoleCause::SLOW_OUTPUT, HoleCause::PROBE_QUEUE);
+    let slow = HoleCause::SLOW_OUTPUT;
+    let queue = HoleCause::PROBE_QUEUE;
     let mut losses = Losses::default();
-    [hole(slow, 20, 30, 1), hole(queue, 40, 90, 500), hole(slow, 10, 15, 2)].into_iter().for_each(|it| losses.add(it));
+    losses.add(hole(slow, 20, 30, 1));
+    losses.add(hole(queue, 40, 90, 500));
+    losses.add(hole(slow, 10, 15, 2));
     assert_eq!(losses.take().collect::<Vec<_>>(), [hole(slow, 10, 30, 3), hole(queue, 40, 90, 500)]);
     assert_eq!(losses.take().count(), 0);
 }
@@ -21,7 +24,9 @@ fn each_cause_keeps_its_own_span_and_count() {
 #[test]
 fn ever_new_causes_take_bounded_room_and_are_all_counted() {
     let mut losses = Losses::default();
-    (0..10_000).for_each(|cause| losses.add(hole(HoleCause(cause), 0, cause.into(), 1)));
+    for cause in 0..10_000 {
+        losses.add(hole(HoleCause(cause), 0, cause.into(), 1));
+    }
     let holes: Vec<_> = losses.take().collect();
     assert!(holes.len() < 100);
     assert_eq!(holes.iter().map(|hole| hole.events).sum::<u64>(), 10_000);

@@ -1,5 +1,6 @@
 //! The format's promises, through the crate's public interface.
 
+mod budget;
 mod console;
 mod coverage;
 mod damage;

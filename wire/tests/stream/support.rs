@@ -1,6 +1,12 @@
+//! Writing, reading and making up streams.
+
+use std::ops::Range;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use serde::ser::SerializeTuple;
 use wire::block::Unpacker;
+use wire::frame::{self, Body, Frame};
 use wire::record::Header;
 use wire::{
     Batch, Content, DeviceId, Encoder, EncoderOptions, Event, Kind, Label, Overrides, Piece, ProcessId, Record,
@@ -11,6 +17,7 @@ pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(0x6770_7475), failure_persistence: None, ..Default::default() }
 }
 
+/// What a reader makes of the bytes between two zeros.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Read {
     Record(Record),
@@ -20,33 +27,51 @@ pub enum Read {
     Skipped(Skipped),
 }
 
-/// Each piece with the bytes that it covers. The stream is fed `chunk` bytes at a time.
-pub fn read_in_chunks(bytes: &[u8], chunk: usize) -> Vec<(std::ops::Range<usize>, Read)> {
-    let (mut splitter, mut unpacker, mut pieces) = (Splitter::default(), Unpacker::default(), Vec::new());
-    let mut take = |piece: Piece<'_>| {
-        let read = match piece.frame.map(|frame| Content::parse(&frame)) {
-            Ok(Ok(Content::Record(record))) => Read::Record(record),
-            Ok(Ok(Content::Block(block))) => {
-                let mut batch = Batch::default();
-                unpacker.unpack(&block, &mut batch).map_or_else(Read::Refused, |()| Read::Block(batch))
-            }
-            Ok(Ok(Content::Unknown)) => Read::Unknown,
-            Ok(Err(error)) => Read::Refused(error),
-            Err(skipped) => Read::Skipped(skipped),
-        };
-        pieces.push((piece.offset as usize..(piece.offset + piece.length) as usize, read));
-    };
+/// What was read from some bytes of a stream.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Located {
+    pub bytes: Range<usize>,
+    pub read: Read,
+}
+
+/// Reads a stream that is fed `chunk` bytes at a time.
+pub fn read_in_chunks(bytes: &[u8], chunk: usize) -> Vec<Located> {
+    let mut splitter = Splitter::default();
+    let mut unpacker = Unpacker::default();
+    let mut pieces = Vec::new();
     for mut rest in bytes.chunks(chunk) {
         while let Some(piece) = splitter.next_piece(&mut rest) {
-            take(piece);
+            pieces.push(read_piece(piece, &mut unpacker));
         }
     }
-    splitter.finish().map(take);
+    if let Some(piece) = splitter.finish() {
+        pieces.push(read_piece(piece, &mut unpacker));
+    }
     pieces
 }
 
+fn read_piece(piece: Piece<'_>, unpacker: &mut Unpacker) -> Located {
+    let read = match piece.frame {
+        Ok(frame) => read_frame(&frame, unpacker).unwrap_or_else(Read::Refused),
+        Err(skipped) => Read::Skipped(skipped),
+    };
+    Located { bytes: piece.offset as usize..(piece.offset + piece.length) as usize, read }
+}
+
+fn read_frame(frame: &Frame<'_>, unpacker: &mut Unpacker) -> Result<Read, wire::Error> {
+    match Content::parse(frame)? {
+        Content::Record(record) => Ok(Read::Record(record)),
+        Content::Block(block) => {
+            let mut batch = Batch::default();
+            unpacker.unpack(&block, &mut batch)?;
+            Ok(Read::Block(batch))
+        }
+        Content::Unknown => Ok(Read::Unknown),
+    }
+}
+
 pub fn read(bytes: &[u8]) -> Vec<Read> {
-    read_in_chunks(bytes, 1 << 20).into_iter().map(|(_, read)| read).collect()
+    read_in_chunks(bytes, 1 << 20).into_iter().map(|piece| piece.read).collect()
 }
 
 pub fn records(bytes: &[u8]) -> Vec<Record> {
@@ -56,18 +81,31 @@ pub fn records(bytes: &[u8]) -> Vec<Record> {
         .collect()
 }
 
-/// In a form that does not depend on order or on the indexes of labels and overrides.
-pub fn resolved<'a>(
-    batches: impl IntoIterator<Item = &'a Batch>,
-) -> Vec<(ProcessId, Event, Option<Label>, Option<Overrides>)> {
-    let resolve = |batch: &'a Batch| {
-        batch.events.iter().map(move |event| {
+/// An event with what it refers to, in place of indexes into its batch.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Resolved {
+    pub process: ProcessId,
+    pub event: Event,
+    label: Option<Label>,
+    overrides: Option<Overrides>,
+}
+
+/// The events of some batches, in a form that depends neither on order nor on indexes.
+pub fn resolved<'a>(batches: impl IntoIterator<Item = &'a Batch>) -> Vec<Resolved> {
+    let mut events = Vec::new();
+    for batch in batches {
+        for event in &batch.events {
             let label = batch.label(event).cloned();
             let op = if label.is_some() { 0 } else { event.op };
-            (batch.process, Event { op, overrides: 0, ..*event }, label, batch.overrides_of(event).copied())
-        })
-    };
-    let mut events: Vec<_> = batches.into_iter().flat_map(resolve).collect();
+            let overrides = batch.overrides_of(event).copied();
+            events.push(Resolved {
+                process: batch.process,
+                event: Event { op, overrides: 0, ..*event },
+                label,
+                overrides,
+            });
+        }
+    }
     events.sort();
     events
 }
@@ -84,17 +122,73 @@ pub fn encoder(block_events: usize) -> Encoder {
 
 pub fn encode(batches: &[Batch], block_events: usize) -> Vec<u8> {
     let mut encoder = encoder(block_events);
-    batches.iter().for_each(|batch| assert_eq!(encoder.push_batch(batch), 0));
+    for batch in batches {
+        assert_eq!(encoder.push_batch(batch), 0);
+    }
     encoder.flush();
     std::mem::take(encoder.output())
 }
 
-/// Mostly close together, as real ones are, with extremes mixed in. Unknown kinds and wrapping correlations too.
-fn event() -> impl Strategy<Value = Event> {
+/// A frame's kind and any bytes as its body, which get a valid checksum.
+pub struct Raw {
+    pub kind: u32,
+    pub body: Vec<u8>,
+}
+
+impl serde::Serialize for Raw {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut bytes = serializer.serialize_tuple(self.body.len())?;
+        for byte in &self.body {
+            bytes.serialize_element(byte)?;
+        }
+        bytes.end()
+    }
+}
+
+impl Body for Raw {
+    fn kind(&self) -> u32 {
+        self.kind
+    }
+}
+
+pub fn framed(body: &impl Body) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    frame::append(0x0403_0201, 0, body, &mut bytes).unwrap();
+    bytes
+}
+
+pub fn raw(kind: u32, body: Vec<u8>) -> Raw {
+    Raw { kind, body }
+}
+
+/// The kind and body of each good frame.
+pub fn bodies(stream: &[u8]) -> Vec<Raw> {
+    let mut bodies = Vec::new();
+    for piece in stream.split(|&byte| byte == 0) {
+        if let Ok(frame) = Frame::parse(&mut piece.to_vec()) {
+            bodies.push(raw(frame.kind, frame.body.to_vec()));
+        }
+    }
+    bodies
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn time() -> impl Strategy<Value = u64> {
     const HALF: u64 = wire::limits::TIME_NS / 2;
-    let time = || prop_oneof![8 => 0..100_000u64, 1 => 0..HALF, 1 => Just(HALF - 1)];
+    prop_oneof![8 => 0..100_000u64, 1 => 0..HALF, 1 => Just(HALF - 1)]
+}
+
+fn small() -> impl Strategy<Value = u32> {
+    prop_oneof![8 => 0..3u32, 1 => any::<u32>(), 1 => u32::MAX - 2..]
+}
+
+/// Makes events that are mostly close together, as real ones are. Extremes, unknown kinds and
+/// wrapping correlations are mixed in.
+fn event() -> impl Strategy<Value = Event> {
     let kind = prop::sample::select(vec![0, 0, 1, 2, 9, 16, 16, 17, 18, 32, 33, 34, 200]).prop_map(Kind::from_code);
-    let small = || prop_oneof![8 => 0..3u32, 1 => any::<u32>(), 1 => u32::MAX - 2..];
     let value = prop_oneof![Just(0), any::<i64>(), Just(i64::MIN), Just(i64::MAX)];
     (kind, time(), time(), small(), small(), small(), (0..2u16).prop_map(DeviceId), value, 0..=3u32).prop_map(
         |(kind, start, duration, op, lane, correlation, device, value, overrides)| {
@@ -105,14 +199,15 @@ fn event() -> impl Strategy<Value = Event> {
     )
 }
 
-pub fn batches(most_events: usize) -> impl Strategy<Value = Vec<Batch>> {
+pub fn batches(max_events: usize) -> impl Strategy<Value = Vec<Batch>> {
     let labels = prop::collection::vec((".{0,3}", ".{0,12}").prop_map(|(domain, text)| Label { domain, text }), 3);
     let field = prop_oneof![4 => Just(0), 4 => 0..300u32, 1 => any::<u32>()];
-    let overrides =
-        prop::array::uniform(field).prop_map(Overrides).prop_filter("they change something", |it| !it.is_none());
+    let overrides = prop::array::uniform(field)
+        .prop_map(Overrides)
+        .prop_filter("they change something", |overrides| !overrides.is_none());
     let batch = (
         (0..3u32).prop_map(ProcessId),
-        prop::collection::vec(event(), 1..most_events),
+        prop::collection::vec(event(), 1..max_events),
         labels,
         prop::collection::vec(overrides, 3),
     );

@@ -26,7 +26,8 @@ const FAST: Duration = Duration::ZERO;
 /// costs ten times what a clock does.
 const LOAD_PERIOD: Duration = Duration::from_millis(200);
 
-/// The time that one call may take. NVML spins while it waits for the GPU, so all of it is CPU time.
+/// The time that one call may take. NVML spins while it waits for the GPU, so all of it is CPU
+/// time.
 const TIME_BUDGET: Duration = Duration::from_micros(100);
 
 /// A metric that takes one call of NVML and no state.

@@ -87,7 +87,8 @@ fn all_rails(machine: &Machine) -> Vec<Rail> {
     rails
 }
 
-/// Makes the sensor of a Jetson's supply voltage, which sags if the supply or its cable is too weak.
+/// Makes the sensor of a Jetson's supply voltage, which sags if the supply or its cable is too
+/// weak.
 fn input_voltage(rails: &[Rail]) -> Option<Sensor> {
     for &name in INPUT_RAILS {
         let rail = rails.iter().find(|rail| rail.label.as_deref() == Ok(name));

@@ -1,58 +1,92 @@
-//! The node's samples: all of them if they fit, or else the latest of each series in turn.
+//! Chooses a round's samples: all of them if they fit, or else the latest of each series in turn.
 
-use super::announcer::Announcer;
-use super::line::{Blocks, Line, Packed, could_fit, hull};
-use wire::codes::HoleCause;
-use wire::record::Hole;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use wire::kinds::OpField;
 use wire::{Batch, Event, ProcessId};
 
-#[derive(Default)]
-pub struct Samples {
-    held: Vec<Event>,
-    /// The metric and lane that were sent last, when not every series had room.
-    cursor: (u32, u32),
+use super::announcer::Announcer;
+use super::held::{HeldEvents, copy_event};
+use super::writer::{BlockSize, PackedBlock, RoundWriter, could_fit};
+
+/// Identifies one series of samples.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct SeriesKey {
+    process: ProcessId,
+    op: u32,
+    lane: u32,
 }
 
-impl Samples {
-    pub fn push(&mut self, sample: Event) {
-        self.held.push(sample);
+/// A sample with the batch that it is in.
+#[derive(Clone, Copy)]
+struct Sample<'a> {
+    process: ProcessId,
+    event: &'a Event,
+    batch: &'a Batch,
+}
+
+impl Sample<'_> {
+    fn series(&self) -> SeriesKey {
+        SeriesKey { process: self.process, op: self.event.op, lane: self.event.lane }
     }
 
-    pub fn discard(&mut self) -> Option<Hole> {
-        let span = hull(&std::mem::take(&mut self.held))?;
-        Some(Hole {
-            process: ProcessId::NODE,
-            start_ns: span.start,
-            end_ns: span.end,
-            cause: HoleCause::FEWER_SAMPLES,
-            events: 0,
-        })
+    fn is_of_metric(&self) -> bool {
+        self.event.kind.info().op == OpField::Metric
     }
+}
 
-    /// Returns the blocks to send, and a hole if some samples are not in them.
-    pub fn pack(&mut self, line: &mut Line, room: usize, announcer: &Announcer) -> (Vec<Packed>, Option<Hole>) {
-        let mut pack = |events: &[Event]| {
-            could_fit(events.len(), room).then(|| {
-                line.pack([Batch { events: events.to_vec(), ..Batch::new(ProcessId::NODE) }], Blocks::Small, room)
-            })?
-        };
-        let mut chosen: Vec<Event> =
-            self.held.iter().copied().filter(|it| announcer.has_described(it.metric())).collect();
-        if let Some(blocks) = pack(&chosen) {
-            let is_whole = chosen.len() == self.held.len();
-            return (blocks, self.discard().filter(|_| !is_whole));
+/// Takes turns among the series when not all of them fit.
+#[derive(Default)]
+pub struct SampleThinner {
+    /// The series that was sent last, the last time that samples were thinned.
+    cursor: SeriesKey,
+}
+
+impl SampleThinner {
+    /// Packs as many of the samples in `events` as fit in `room` bytes.
+    pub fn pack(
+        &mut self,
+        events: &BTreeMap<ProcessId, HeldEvents>,
+        room: usize,
+        writer: &mut RoundWriter,
+        announcer: &Announcer,
+    ) -> Vec<PackedBlock> {
+        let mut samples = Vec::new();
+        for (&process, held) in events {
+            samples.extend(held.samples.events.iter().map(|event| Sample { process, event, batch: &held.samples }));
         }
-        // One counter sample in a thousand would be of no use.
-        chosen.retain(|sample| sample.kind == wire::Kind::Sample);
-        let series = |sample: &Event| (sample.op, sample.lane);
-        chosen.sort_by_key(|sample| (series(sample) <= self.cursor, series(sample), std::cmp::Reverse(sample.start)));
-        chosen.dedup_by_key(|sample| series(sample));
+        samples.retain(|sample| !sample.is_of_metric() || announcer.has_described(sample.event.metric()));
+        if let Some(blocks) = try_pack(&samples, room, writer) {
+            return blocks;
+        }
+
+        // Only a metric's reading holds until the next. One in a thousand of any other kind of
+        // sample, such as a counter's, would be of no use.
+        samples.retain(Sample::is_of_metric);
+        samples.sort_by_key(|sample| {
+            let has_had_its_turn = sample.series() <= self.cursor;
+            (has_had_its_turn, sample.series(), Reverse(sample.event.start))
+        });
+        samples.dedup_by_key(|sample| sample.series());
         loop {
-            if let Some(blocks) = pack(&chosen) {
-                self.cursor = chosen.last().map_or(self.cursor, series);
-                return (blocks, self.discard());
+            if let Some(blocks) = try_pack(&samples, room, writer) {
+                self.cursor = samples.last().map_or(self.cursor, Sample::series);
+                return blocks;
             }
-            chosen.truncate(chosen.len() * 3 / 4);
+            samples.truncate(samples.len() * 3 / 4);
         }
     }
+}
+
+fn try_pack(samples: &[Sample<'_>], room: usize, writer: &mut RoundWriter) -> Option<Vec<PackedBlock>> {
+    if !could_fit(samples.len(), room) {
+        return None;
+    }
+    let mut batches = BTreeMap::new();
+    for sample in samples {
+        let batch = batches.entry(sample.process).or_insert_with(|| Batch::new(sample.process));
+        copy_event(sample.event, sample.batch, batch);
+    }
+    writer.pack(batches.into_values(), BlockSize::Small, room)
 }
