@@ -2,6 +2,7 @@
 
 mod console;
 mod copies;
+mod following;
 mod pipes;
 mod secrets;
 mod serial;

@@ -60,22 +60,44 @@ fi
 # After a broken connection, the files before the one that was being read are passed over. If that one is gone,
 # so are they.
 if [ -n "$current" ]; then
-    for number in $(numbers_after 0); do
-        [ "$(id_of "$(path_of "$number")")" != "$current" ] || sent=$((number - 1))
-    done
-    [ "$(id_of "$file")" != "$current" ] || sent=$(numbers_after 0 | tail -n 1)
+    # A turn may come at any moment. In this order, the file is found under one of its names.
+    last=$(numbers_after 0 | tail -n 1)
+    if [ "$(id_of "$file")" = "$current" ]; then
+        sent=$last
+    else
+        for number in $(numbers_after 0); do
+            [ "$(id_of "$(path_of "$number")")" != "$current" ] || sent=$((number - 1))
+        done
+    fi
 fi
+
+# Whether a sampler is still writing the file that is open as descriptor 4, and so has it locked.
+#
+# It is not asked by its name, since flock would make a file that is missing during a turn. Nor is it asked for the
+# first five seconds while it is empty, since the sampler may be about to take its lock.
+empty_rounds=0
+is_growing() {
+    if [ ! -s /dev/fd/4 ] && [ "$empty_rounds" -lt 25 ]; then
+        empty_rounds=$((empty_rounds + 1))
+        return 0
+    fi
+    empty_rounds=0
+    flock -n -s -E 75 /dev/fd/4 true 2>/dev/null
+    [ $? = 75 ]
+}
 
 is_open=
 while :; do
     # The file that was the newest may have grown before it was rotated, and --keep may have removed it since.
     [ -z "$is_open" ] || send 4
     # For a moment in each turn there is no newest file.
-    [ -e "$file" ] || sleep 1
-    exec 4<"$file"
-    # A sampler keeps its file locked while that grows. Asking before reading means that its last bytes are not missed.
-    flock -n -s -E 75 "$file" true 2>/dev/null
-    is_locked=$(($? == 75))
+    if ! { command exec 4<"$file"; } 2>/dev/null; then
+        sleep 1
+        exec 4<"$file"
+    fi
+    # Asking before reading means that the file's last bytes are not missed.
+    goes_on=
+    [ -z "$follow" ] || ! is_growing || goes_on=yes
     for number in $(numbers_after "${sent:-0}"); do
         [ -z "$own" ] || [ "$number" -lt "$own" ] || break
         ! is_of_recording "$(path_of "$number")" || send 5 5<"$(path_of "$number")"
@@ -87,7 +109,7 @@ while :; do
         [ ! -s /dev/fd/4 ] || [ -z "$recording" ] || is_of_recording /dev/fd/4 || exit 0
         send 4
         recording=${recording:-$(recording_in "$current")} is_open=yes
-        [ -n "$follow" ] && [ "$is_locked" = 1 ] || exit 0
+        [ -n "$goes_on" ] || exit 0
         sleep 0.2
     else
         is_open=
