@@ -187,6 +187,23 @@ fn damage_costs_one_event_and_is_marked() {
 }
 
 #[test]
+fn a_block_of_zeros_never_hides_events_wherever_it_falls() {
+    const KERNELS: u64 = 8;
+    let events: Vec<_> = (0..KERNELS).map(|n| span("kernel", "k", 0, n * 10, n)).collect();
+    let json = format!(r#"{{"traceEvents":[{}],"displayTimeUnit":"ms"}}"#, events.join(","));
+    // Whole events apart, so that what remains on both sides of the zeros fits together.
+    let length = 2 * (events[1].len() + 1);
+    for first in json.find(&events[1]).unwrap()..json.len() - length {
+        let mut bytes = json.clone().into_bytes();
+        bytes[first..first + length].fill(0);
+        let imported = import(bytes);
+        assert!(imported.of(Kind::Kernel).len() < KERNELS as usize, "zeros at {first}");
+        assert!(imported.says("damaged JSON"), "zeros at {first}");
+        assert!(!records!(imported, Hole).is_empty() || !imported.is_closed(), "zeros at {first}");
+    }
+}
+
+#[test]
 fn a_long_damaged_value_is_not_scanned_again_for_every_brace_in_it() {
     let first = span("kernel", "a", 0, 10, 1);
     let last = span("kernel", "c", 0, 30, 3);

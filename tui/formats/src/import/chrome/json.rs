@@ -107,12 +107,18 @@ impl<'a> Scanner<'a> {
     }
 
     /// Consumes the rest of a string. A quote ends it only if it is not escaped, and what follows could follow a string.
+    ///
+    /// No profiler writes a zero byte. Zeros stand where a disk or a copy lost a block, and would
+    /// otherwise join two strings into one and hide the events between them.
     #[inline]
     fn skip_string(&mut self) -> Result<(), ScanError> {
         loop {
-            let distance = memchr::memchr(b'"', &self.bytes[self.position..]).ok_or(ScanError::Truncated)?;
+            let distance = memchr::memchr2(b'"', 0, &self.bytes[self.position..]).ok_or(ScanError::Truncated)?;
             let quote = self.position + distance;
             self.position = quote + 1;
+            if self.bytes[quote] == 0 {
+                return Err(ScanError::Damaged);
+            }
             // Nearly every string ends this way.
             if self.bytes[quote - 1] != b'\\' && matches!(self.bytes.get(self.position), Some(b',' | b':')) {
                 return Ok(());
