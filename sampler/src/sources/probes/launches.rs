@@ -6,6 +6,7 @@ use cupti::Release;
 use wire::codes::CallRole;
 use wire::kinds::OpField;
 use wire::measure::Unreported;
+use wire::probe::CPU_WAIT_INTERVAL_NS;
 use wire::record::Name;
 use wire::{Batch, DefinitionId, Event, Kind, ThreadId};
 
@@ -48,9 +49,15 @@ impl Launches {
     }
 
     fn add_cpu_wait(&mut self, sample: &Event) {
-        if let Some(before) = self.cpu_waits.insert(sample.thread(), *sample)
-            && sample.value.abs_diff(before.value) > sample.start.saturating_sub(before.start) / 10
-        {
+        // A thread's first calls may be judged before its second sample. So all that it has waited
+        // so far counts, as if within one interval.
+        let mut waited_ns = sample.value.unsigned_abs();
+        let mut interval_ns = CPU_WAIT_INTERVAL_NS;
+        if let Some(before) = self.cpu_waits.insert(sample.thread(), *sample) {
+            waited_ns = sample.value.abs_diff(before.value);
+            interval_ns = sample.start.saturating_sub(before.start);
+        }
+        if waited_ns > interval_ns / 10 {
             self.short_of_cpu_ns = Some(sample.start);
         }
         if self.cpu_waits.len() > MAX_THREADS {
@@ -72,5 +79,35 @@ impl Launches {
                 self.unreported.add_call(event, role);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wire::probe::CPU_WAIT_METRIC;
+
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    /// Whether these samples of one thread, as times and totals in ms, end in a shortage of CPU.
+    fn is_short_of_cpu(samples: &[[u64; 2]]) -> bool {
+        let mut launches = Launches::default();
+        for &[time, total] in samples {
+            launches.add_cpu_wait(&Event::sample(CPU_WAIT_METRIC, time * MS, (total * MS) as i64));
+        }
+        launches.unreported.is_short_of_cpu
+    }
+
+    #[test]
+    fn a_threads_first_sample_can_show_a_shortage_of_cpu() {
+        assert!(is_short_of_cpu(&[[100, 40]]));
+        assert!(!is_short_of_cpu(&[[100, 2]]));
+    }
+
+    #[test]
+    fn a_shortage_lasts_a_second_past_its_last_sign() {
+        assert!(is_short_of_cpu(&[[100, 0], [200, 20], [1100, 20]]));
+        assert!(!is_short_of_cpu(&[[100, 0], [200, 20], [1300, 20]]));
     }
 }
