@@ -8,6 +8,11 @@ use std::hash::{DefaultHasher, Hasher};
 use std::path::PathBuf;
 use std::process::Command;
 
+/// All that the probe is built from: the packages of this workspace that
+/// `cargo tree --package gptui-probe` lists, and the workspace's own settings.
+const PROBE_INPUTS: [&str; 7] =
+    ["probe", "cupti", "local", "../wire/src", "../wire/Cargo.toml", "../Cargo.toml", "../Cargo.lock"];
+
 fn main() {
     println!("cargo::rerun-if-env-changed=GPTUI_PROBE_LIBRARY");
     let library = env::var_os("GPTUI_PROBE_LIBRARY").map_or_else(build_probe, PathBuf::from);
@@ -20,7 +25,7 @@ fn main() {
 }
 
 fn build_probe() -> PathBuf {
-    for input in ["probe", "cupti", "local", "../wire/src", "../wire/Cargo.toml", "../Cargo.toml", "../Cargo.lock"] {
+    for input in PROBE_INPUTS {
         println!("cargo::rerun-if-changed={input}");
     }
     let target = variable("TARGET");

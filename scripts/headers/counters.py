@@ -15,9 +15,9 @@ def our_structs() -> dict[str, list[tuple[str, int]]]:
     """By function or struct: each field with its size."""
     paths = sorted(ROOT.glob("sampler/cupti/src/counters/*.rs"))
     text = "".join(path.read_text().split("/// `params!")[0] for path in paths)
-    uses = re.findall(r"(?:invoke!\(\s*[\w.]+,|params!\()\s*(\w+) \{(.*?)\}\s*\)", text, re.DOTALL)
+    uses = re.findall(r"(?:invoke!\(\s*[\w.]+,|params!\()\s*(\w+)\s*\{(.*?)\}\s*\)", text, re.DOTALL)
     return {
-        name: [(field, SIZES.get(kind, 8)) for field, kind in re.findall(r"(\w+): ([\w* ]+?) =", body)]
+        name: [(field, SIZES.get(kind, 8)) for field, kind in re.findall(r"(\w+): ([\w* ]+?)\s+=", body)]
         for name, body in uses
     }
 

@@ -39,9 +39,9 @@ def structs() -> Iterator[str]:
 def slots() -> Iterator[str]:
     """The number and the signature of each. Our functions have NVIDIA's names, less the prefix."""
     for slot, ours in re.findall(r"\((\d+), (\w+) as _\)", TEXT):
-        [(arguments, result)] = re.findall(rf'extern "C" fn {ours}\((.*)\)(?: -> (\w+))? \{{', TEXT)
+        [(arguments, result)] = re.findall(rf'extern "C" fn {ours}\(([^)]*)\)(?: -> (\w+))? \{{', TEXT)
         sizes = [SIZES.get(result, 8) if result else 0]
-        sizes += [SIZES.get(argument.split(": ")[1], 8) for argument in arguments.split(", ")]
+        sizes += [SIZES.get(kind.strip(), 8) for kind in re.findall(r": ([^,]+)", arguments)]
         theirs = camel(f"nvtx_{ours}")
         yield f"static_assert(NVTX3EXT_CBID_{theirs} == {slot} && is_like<{str(sizes)[1:-1]}>({theirs}));"
 
@@ -59,8 +59,8 @@ def constants() -> dict[str, str]:
 
 def type_sizes() -> Iterator[str]:
     """NVTX has a table of these, in which each type's alignment is its size."""
-    [listed] = re.findall(r"C_TYPE_BYTES: .* = \[(.*)\];", TEXT)
-    for number, size in enumerate(listed.split(", "), start=1):
+    [listed] = re.findall(r"C_TYPE_BYTES: .* =\s*\[([^]]*)\];", TEXT)
+    for number, size in enumerate(re.findall(r"\d+", listed), start=1):
         theirs = f"NVTX_EXT_PAYLOAD_VERSIONED_ID(nvtxExtPayloadTypeInfo)[{number}]"
         # It has no size for a type that the language lacks, as C++17 lacks char8_t.
         yield f'if ({theirs}.size && ({theirs}.size != {size} || {theirs}.align != {size})) puts("type-{number}");'

@@ -14,6 +14,9 @@ pub const MAX_COUNTERS: usize = 64;
 // A writer without an allocator must have room for a value of each counter.
 const _: () = assert!(MAX_COUNTERS <= crate::list::FIXED_CAPACITY);
 
+/// The suffix of NVIDIA's names for a counter's share of its peak, in percent.
+pub const OF_PEAK: &str = ".avg.pct_of_peak_sustained_elapsed";
+
 /// Describes a counter. Counters have their own series of ids.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counter<S> {

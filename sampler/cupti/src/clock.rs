@@ -1,10 +1,11 @@
 //! The clock of CUPTI's records.
 //!
-//! CUPTI reads the wall clock unless it is given another. Ours is the monotonic clock plus a constant, chosen so
-//! that it looks like the wall clock: steps cannot bend it, and a profiler inside the program that takes CUPTI
-//! over still gets the times it expects.
+//! CUPTI reads the wall clock unless it is given another. Ours is the monotonic clock plus a
+//! constant, chosen so that it looks like the wall clock: setting the date cannot bend it, and a
+//! profiler inside the program that takes CUPTI over still gets the times it expects.
 //!
-//! A CUPTI before 11.6 cannot be given a clock. It is asked for its time once, in case it reads a hardware counter.
+//! A CUPTI before 11.6 cannot be given a clock. It is asked for its time once, in case it reads a
+//! hardware counter.
 #![allow(unsafe_code)]
 
 use std::sync::OnceLock;
@@ -13,14 +14,19 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// CUPTI's clock minus the monotonic one, wrapping.
 static OFFSET: AtomicU64 = AtomicU64::new(0);
 
-/// If CUPTI's clock is not the wall clock: its time minus that of the raw monotonic clock, wrapping.
+/// CUPTI's clock minus the raw monotonic one, wrapping. It is set only if CUPTI reads a hardware
+/// counter and not the wall clock.
 static COUNTER_OFFSET: OnceLock<u64> = OnceLock::new();
 
-/// A clock that is this far from the wall clock is another.
-const OTHER_CLOCK_NS: u64 = 1_000_000_000;
+/// A clock that is further than this from the wall clock is taken for a different clock.
+const MAX_WALL_CLOCK_DISTANCE_NS: u64 = 1_000_000_000;
 
-/// More than reading two clocks can plausibly disagree by.
-const STEP_NS: u64 = 200_000;
+/// The most by which two readings of an offset plausibly disagree. A larger change means that the
+/// wall clock has been set.
+const MAX_READING_ERROR_NS: u64 = 200_000;
+
+/// How often two clocks are compared to find their offset.
+const COMPARISONS: usize = 5;
 
 fn read(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -29,47 +35,78 @@ fn read(clock: libc::clockid_t) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+/// The time of the monotonic clock, which all events are on.
 pub fn monotonic_ns() -> u64 {
     read(libc::CLOCK_MONOTONIC)
 }
 
-/// `theirs` minus `ours`. It takes the tightest of a few readings, since the thread can be preempted between two clocks.
+/// Measures `theirs` minus `ours`, wrapping. It takes the tightest of a few comparisons, since the
+/// thread can be preempted between two clocks.
 fn difference(theirs: impl Fn() -> u64, ours: libc::clockid_t) -> u64 {
-    let reading = |_| {
-        let (before, time, after) = (read(ours), theirs(), read(ours));
-        (after.wrapping_sub(before), time.wrapping_sub(before.midpoint(after)))
-    };
-    (0..5).map(reading).min().map_or(0, |(_, offset)| offset)
+    let comparisons = (0..COMPARISONS).map(|_| Comparison::take(&theirs, ours));
+    comparisons.min().map_or(0, |tightest| tightest.offset)
 }
 
-/// Finds out which clock a CUPTI without ours reads. It keeps to the wall clock if CUPTI does not say.
-pub(crate) fn identify(cuptis: impl Fn() -> Option<u64>) {
-    let time = || cuptis().unwrap_or_else(|| read(libc::CLOCK_REALTIME));
-    if (difference(time, libc::CLOCK_REALTIME) as i64).unsigned_abs() > OTHER_CLOCK_NS {
-        COUNTER_OFFSET.get_or_init(|| difference(time, libc::CLOCK_MONOTONIC_RAW));
+/// One reading of a clock between two readings of another. The tightest sorts first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Comparison {
+    duration_ns: u64,
+    offset: u64,
+}
+
+impl Comparison {
+    fn take(theirs: impl Fn() -> u64, ours: libc::clockid_t) -> Self {
+        let before = read(ours);
+        let time = theirs();
+        let after = read(ours);
+        Comparison { duration_ns: after.wrapping_sub(before), offset: time.wrapping_sub(before.midpoint(after)) }
     }
 }
 
-/// Follows CUPTI's clock, and says whether that has been stepped. A counter is never stepped, but drifts.
+/// The size of a wrapping difference, whichever its sign.
+fn magnitude(difference: u64) -> u64 {
+    (difference as i64).unsigned_abs()
+}
+
+fn wall_ns() -> u64 {
+    read(libc::CLOCK_REALTIME)
+}
+
+/// Finds out which clock a CUPTI without ours reads. The wall clock is assumed if `cupti_time`
+/// gives nothing.
+pub(crate) fn identify(cupti_time: impl Fn() -> Option<u64>) {
+    if magnitude(cupti_minus(&cupti_time, libc::CLOCK_REALTIME)) > MAX_WALL_CLOCK_DISTANCE_NS {
+        COUNTER_OFFSET.get_or_init(|| cupti_minus(&cupti_time, libc::CLOCK_MONOTONIC_RAW));
+    }
+}
+
+fn cupti_minus(cupti_time: impl Fn() -> Option<u64>, ours: libc::clockid_t) -> u64 {
+    difference(|| cupti_time().unwrap_or_else(wall_ns), ours)
+}
+
+/// Brings the offset to CUPTI's clock up to date, and says whether that clock has jumped. A
+/// hardware counter never jumps, but drifts.
 pub(crate) fn align() -> bool {
     if let Some(counter) = COUNTER_OFFSET.get() {
         let raw = difference(|| read(libc::CLOCK_MONOTONIC_RAW), libc::CLOCK_MONOTONIC);
         OFFSET.store(counter.wrapping_add(raw), Relaxed);
         return false;
     }
-    let offset = difference(|| read(libc::CLOCK_REALTIME), libc::CLOCK_MONOTONIC);
-    let stepped = (offset.wrapping_sub(OFFSET.load(Relaxed)) as i64).unsigned_abs() > STEP_NS;
-    if stepped {
+    let offset = difference(wall_ns, libc::CLOCK_MONOTONIC);
+    let has_jumped = magnitude(offset.wrapping_sub(OFFSET.load(Relaxed))) > MAX_READING_ERROR_NS;
+    if has_jumped {
         OFFSET.store(offset, Relaxed);
     }
-    stepped
+    has_jumped
 }
 
+/// The clock that CUPTI is given.
 pub(crate) extern "C" fn timestamp() -> u64 {
     monotonic_ns().wrapping_add(OFFSET.load(Relaxed))
 }
 
-/// A time from a record, on the monotonic clock. One that CUPTI left at 0 comes out absurd.
+/// Moves a time from a record to the monotonic clock. One that CUPTI left at 0 becomes `u64::MAX`,
+/// which no valid event has.
 pub(crate) fn to_monotonic(time: u64) -> u64 {
     if time == 0 { u64::MAX } else { time.wrapping_sub(OFFSET.load(Relaxed)) }
 }

@@ -20,7 +20,7 @@ mod version;
 
 pub use buffers::Buffers;
 pub use calls::{Api, Calls};
-pub use error::{Error, LoadError, install_command, upgrade_advice};
+pub use error::{Error, LoadError, Rejected, install_command, upgrade_advice};
 pub use library::Cupti;
 pub use loaded::loaded_libraries;
 pub use tracing::{Receiver, ThreadIds, Tracing};

@@ -1,15 +1,21 @@
-//! Where CUPTI may be: beside the program's own CUDA libraries, in pip and conda packages, or in a toolkit.
+//! Finds copies of CUPTI: beside the program's own CUDA libraries, in pip and conda packages, or in
+//! a toolkit.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::Release;
+use crate::version::{NamedRelease, Release};
 
+/// The pattern of CUPTI's file names.
 const CUPTI: &str = "libcupti.so*";
 
-/// Below the root of a toolkit, a conda environment or a pip package. `*` matches within one name.
+/// The variables that list folders of the program's own environment.
+const ENVIRONMENT_VARIABLES: [&str; 6] =
+    ["VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"];
+
+/// The folders that hold libraries, below the root of a toolkit, a conda environment or a pip
+/// package. `*` matches within one name.
 const LIBRARY_FOLDERS: [&str; 7] = [
     "",
     "lib",
@@ -20,9 +26,10 @@ const LIBRARY_FOLDERS: [&str; 7] = [
     "lib*/python*/*-packages/nvidia/cu*/lib",
 ];
 
-/// Where `sampler env --docker` mounts the host's.
+/// The folder at which `sampler env --docker` mounts the host's CUPTI.
 pub const HOST_ROOT: &str = "/opt/gptui/cupti";
 
+/// The patterns of the folders where CUDA is usually installed.
 const SYSTEM_ROOTS: [&str; 9] = [
     "/usr/local/cuda",
     "/usr/local/cuda-*",
@@ -46,69 +53,112 @@ pub struct Places {
 }
 
 impl Places {
-    /// Reads the environment, so call it on a thread of the program. `GPTUI_CUPTI_ROOTS` replaces the system's places.
+    /// Reads the places from the environment, which is only safe on a thread of the program.
+    /// `GPTUI_CUPTI_ROOTS` replaces the system's places.
     pub fn from_environment() -> Self {
-        let list = |name| std::env::split_paths(&std::env::var_os(name).unwrap_or_default()).collect::<Vec<_>>();
-        let installation = |program_folder: &Path| program_folder.parent().map(Path::to_owned);
-        let program = std::env::args_os().next().map(PathBuf::from);
-        let mut environment: Vec<PathBuf> = program.and_then(|path| installation(path.parent()?)).into_iter().collect();
-        let variables = ["VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"];
-        environment.extend(variables.into_iter().flat_map(list));
+        let mut environment = Vec::from_iter(program_installation());
+        for variable in ENVIRONMENT_VARIABLES {
+            environment.extend(paths_in(variable));
+        }
         let system = match std::env::var_os("GPTUI_CUPTI_ROOTS") {
             Some(roots) => std::env::split_paths(&roots).collect(),
-            None => {
-                let user = list("HOME").into_iter().map(|home| home.join(".local"));
-                let on_path = list("PATH").into_iter().filter_map(|folder| installation(&folder));
-                SYSTEM_ROOTS.iter().map(PathBuf::from).chain(user).chain(on_path).collect()
-            }
+            None => system_roots(),
         };
         Places { environment, system, is_jetson: local::is_jetson() }
     }
 
-    /// Every CUPTI in these places or beside the `loaded` libraries, best first: those of the program's own
-    /// environment in order, so that the program finds the same one if it loads CUPTI later, then the newest.
+    /// Every CUPTI in these places or beside the `loaded` libraries, best first: those of the
+    /// program's own environment in order, so that the program finds the same one if it loads CUPTI
+    /// later, then the newest.
     pub fn candidates(&self, loaded: &[PathBuf]) -> Vec<PathBuf> {
         self.find(CUPTI, loaded)
     }
 
-    /// Likewise every copy of CUDA's runtime.
+    /// Like [`candidates`](Self::candidates), but on a Jetson the driver's own library comes first.
+    pub(crate) fn candidates_for(&self, driver: Option<Release>, loaded: &[PathBuf]) -> Vec<PathBuf> {
+        let mut candidates = self.candidates(loaded);
+        if self.is_jetson {
+            jetpacks_first(&mut candidates, driver);
+        }
+        candidates
+    }
+
+    /// Every copy of CUDA's runtime in these places, in the same order.
     pub fn runtimes(&self) -> Vec<PathBuf> {
         self.find("libcudart.so.*", &[])
     }
 
     fn find(&self, pattern: &str, loaded: &[PathBuf]) -> Vec<PathBuf> {
-        let own_roots = loaded.iter().filter_map(|library| root_of(library)).chain(self.environment.iter().cloned());
+        let loaded_roots = loaded.iter().filter_map(|library| root_of(library));
+        let own_roots = loaded_roots.chain(self.environment.iter().cloned());
+        let system_roots = self.system.iter().flat_map(|root| expand(root));
+
         let mut searched = HashSet::new();
-        let mut search = |root: PathBuf| {
-            // A relative root would load code from wherever the program happens to run.
-            if root.is_absolute() && searched.insert(root.clone()) { below(&root, pattern) } else { Vec::new() }
-        };
-        let mut found: Vec<PathBuf> = own_roots.flat_map(&mut search).collect();
-        let mut system: Vec<PathBuf> = self.system.iter().flat_map(|root| expand(root)).flat_map(search).collect();
+        let mut found = below_each(own_roots, pattern, &mut searched);
+        let mut system = below_each(system_roots, pattern, &mut searched);
         newest_first(&mut system);
         found.extend(system);
+
+        // Links give one library several names, of which the first is kept.
         let mut seen = HashSet::new();
         found.retain(|path| path.canonicalize().is_ok_and(|real| seen.insert(real)));
         found
     }
 }
 
-/// On a Jetson, the library that came with the driver is the one that was built for it. Those from PyPI are for servers,
-/// and come last.
-pub(crate) fn jetpacks_first(candidates: &mut [PathBuf], driver: Option<Release>) {
-    let is_of_driver = |path: &Path| {
-        let Some(Release(major, minor)) = driver else { return false };
-        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let toolkit = format!("cuda-{major}.{minor}");
-        Release::in_file_name(path) == Some((major, Some(minor))) || real.iter().any(|folder| *folder == *toolkit)
-    };
-    candidates.sort_by_cached_key(|path| (path.ancestors().any(is_packages), !is_of_driver(path)));
+/// The paths in a variable that lists them with colons.
+fn paths_in(variable: &str) -> Vec<PathBuf> {
+    let value = std::env::var_os(variable).unwrap_or_default();
+    std::env::split_paths(&value).collect()
 }
 
+/// The folder above the one that holds the running program, as `/venv` for `/venv/bin/python`.
+fn program_installation() -> Option<PathBuf> {
+    let program = PathBuf::from(std::env::args_os().next()?);
+    Some(program.parent()?.parent()?.to_owned())
+}
+
+/// The usual installations, the user's own, and those of the programs on the `PATH`.
+fn system_roots() -> Vec<PathBuf> {
+    let mut roots = Vec::from(SYSTEM_ROOTS.map(PathBuf::from));
+    for home in paths_in("HOME") {
+        roots.push(home.join(".local"));
+    }
+    for folder in paths_in("PATH") {
+        if let Some(installation) = folder.parent() {
+            roots.push(installation.to_owned());
+        }
+    }
+    roots
+}
+
+/// Sorts libraries for a Jetson. The one that came with the driver was built for it, and comes
+/// first. Those from PyPI are for servers, and come last.
+fn jetpacks_first(candidates: &mut [PathBuf], driver: Option<Release>) {
+    candidates.sort_by_cached_key(|path| {
+        let is_from_pip = path.ancestors().any(is_packages);
+        let is_the_drivers = driver.is_some_and(|driver| is_of_release(path, driver));
+        (is_from_pip, !is_the_drivers)
+    });
+}
+
+/// Whether a library's name, or that of its toolkit, says that it is from `release`.
+fn is_of_release(path: &Path, release: Release) -> bool {
+    let Release(major, minor) = release;
+    if NamedRelease::of(path) == Some(NamedRelease { major, minor: Some(minor) }) {
+        return true;
+    }
+    let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let toolkit = format!("cuda-{release}");
+    real.iter().any(|folder| *folder == *toolkit)
+}
+
+/// Whether this is a folder into which pip installs.
 fn is_packages(folder: &Path) -> bool {
     folder.ends_with("site-packages") || folder.ends_with("dist-packages")
 }
 
+/// Whether the file has CUPTI's name.
 pub fn is_cupti(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcupti.so"))
 }
@@ -121,30 +171,49 @@ pub fn chosen(path: &Path) -> Vec<PathBuf> {
 /// The package folder or toolkit that a loaded library came from, if CUPTI could be there too.
 fn root_of(library: &Path) -> Option<PathBuf> {
     let is_runtime = library.file_name()?.as_encoded_bytes().starts_with(b"libcudart");
-    library
-        .ancestors()
-        .find(|folder| is_packages(folder))
-        .or(library.ancestors().nth(2).filter(|_| is_runtime))
-        .map(Path::to_owned)
+    if let Some(packages) = library.ancestors().find(|folder| is_packages(folder)) {
+        return Some(packages.to_owned());
+    }
+    if !is_runtime {
+        return None;
+    }
+    Some(library.parent()?.parent()?.to_owned())
 }
 
+/// The libraries below each of the roots that is not in `searched` yet. Those roots are added.
+fn below_each(roots: impl Iterator<Item = PathBuf>, pattern: &str, searched: &mut HashSet<PathBuf>) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for root in roots {
+        // A relative root would load code from wherever the program happens to run.
+        if root.is_absolute() && searched.insert(root.clone()) {
+            found.extend(below(&root, pattern));
+        }
+    }
+    found
+}
+
+/// The files that match `pattern` in the library folders of `root`, newest first.
 fn below(root: &Path, pattern: &str) -> Vec<PathBuf> {
-    let in_folder = |folder: &&str| expand_below(root, &Path::new(folder).join(pattern));
-    let mut found: Vec<PathBuf> = LIBRARY_FOLDERS.iter().flat_map(in_folder).collect();
+    let mut found = Vec::new();
+    for folder in LIBRARY_FOLDERS {
+        found.extend(expand_below(root, &Path::new(folder).join(pattern)));
+    }
     newest_first(&mut found);
     found
 }
 
-/// Names that tell their release come first, since those can be judged without loading them.
+/// Sorts libraries by the release in their names. Those whose names tell none come last, since they
+/// cannot be judged without loading them.
 fn newest_first(paths: &mut [PathBuf]) {
-    paths.sort_by_key(|path| Reverse(Release::in_file_name(path)));
+    paths.sort_by_key(|path| Reverse(NamedRelease::of(path)));
 }
 
 fn expand(pattern: &Path) -> Vec<PathBuf> {
     expand_below(Path::new(""), pattern)
 }
 
-/// The existing paths that match `pattern`, in reverse order of name. A `*` in `root` is an ordinary character.
+/// The paths below `root` that match `pattern`, in reverse order of name. Only the parts with a `*`
+/// are looked up, and a `*` in `root` is an ordinary character.
 fn expand_below(root: &Path, pattern: &Path) -> Vec<PathBuf> {
     let mut paths = vec![root.to_owned()];
     for part in pattern {
@@ -156,12 +225,20 @@ fn expand_below(root: &Path, pattern: &Path) -> Vec<PathBuf> {
     paths
 }
 
+/// The entries of `folder` whose names begin and end like this, in reverse order of name.
 fn matches(folder: &Path, prefix: &str, suffix: &str) -> Vec<PathBuf> {
-    let fits = |name: &OsString| name.to_str().is_some_and(|name| name.starts_with(prefix) && name.ends_with(suffix));
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let mut names: Vec<OsString> = entries.map(|entry| entry.file_name()).filter(fits).collect();
-    names.sort_by(|a, b| b.cmp(a));
-    names.iter().map(|name| folder.join(name)).collect()
+    let Ok(entries) = folder.read_dir() else { return Vec::new() };
+    let mut paths = Vec::new();
+    for entry in entries.flatten() {
+        if let Some(name) = entry.file_name().to_str()
+            && name.starts_with(prefix)
+            && name.ends_with(suffix)
+        {
+            paths.push(folder.join(name));
+        }
+    }
+    paths.sort_by(|a, b| b.cmp(a));
+    paths
 }
 
 #[cfg(test)]
@@ -204,10 +281,11 @@ mod tests {
     #[test]
     fn a_jetson_takes_jetpacks_library_before_a_newer_toolkit_and_pip() {
         let pip = "/venv/lib/python3.10/site-packages/nvidia/cuda_cupti/lib/libcupti.so.12";
-        let [newer, own] = ["12.9", "12.6"].map(|it| format!("/usr/local/cuda-{it}/extras/CUPTI/lib64/libcupti.so.12"));
-        let mut candidates = [pip, &newer, &own].map(PathBuf::from);
+        let newer = "/usr/local/cuda-12.9/extras/CUPTI/lib64/libcupti.so.12";
+        let own = "/usr/local/cuda-12.6/extras/CUPTI/lib64/libcupti.so.12";
+        let mut candidates = [pip, newer, own].map(PathBuf::from);
         jetpacks_first(&mut candidates, Some(Release(12, 6)));
-        assert_eq!(candidates, [&own, &newer, pip].map(PathBuf::from));
+        assert_eq!(candidates, [own, newer, pip].map(PathBuf::from));
     }
 
     #[test]

@@ -1,12 +1,12 @@
-//! Which CUPTI suits which GPU and driver.
+//! Decides which CUPTI suits which GPU and driver.
 //!
-//! A library older than the GPU can crash the program, or report success and record nothing. So it is judged
-//! by its version, before it gets to do anything.
+//! A library older than the GPU can crash the program, or report success and record nothing. So it
+//! is judged by its version, before it gets to do anything.
 
 use std::fmt;
 use std::path::Path;
 
-/// A CUDA release: major and minor.
+/// A CUDA release, by its major and its minor number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release(pub u32, pub u32);
 
@@ -25,7 +25,8 @@ impl std::str::FromStr for Release {
     }
 }
 
-/// What `cuptiGetVersion` says in CUDA 13.0 before Update 1, which JetPack 7.0 and 7.1 have. Later ones end in 1 or more.
+/// What `cuptiGetVersion` says in CUDA 13.0 before Update 1, which JetPack 7.0 and 7.1 have. Later
+/// ones end in 1 or more.
 pub(crate) const CUDA_13_WITHOUT_UPDATE: u32 = 130_000;
 
 /// The first release that reports each `cuptiGetVersion`, until 13.0 began to spell it out.
@@ -59,36 +60,62 @@ const FIRST_SUPPORT: [([u32; 2], Release); 9] = [
     ([12, 1], Release(12, 9)),
 ];
 
-const OLDEST: Release = Release(10, 2);
+/// The oldest release that is supported on any GPU.
+const MIN_RELEASE: Release = Release(10, 2);
+
+/// The compute capability of Turing, the oldest GPUs that CUDA 13 supports.
+const TURING: [u32; 2] = [7, 5];
 
 impl Release {
-    /// The oldest release that may report `version`. The number lags: 11.4 says 14, and 12.1 says 18.
+    /// The oldest release that may report `version`. The number lags: 11.4 says 14, and 12.1 says
+    /// 18.
     pub fn at_least(version: u32) -> Self {
         match version {
             130_000.. => Release(version / 10_000, version / 100 % 100),
             27.. => Release(12, 9),
-            _ => API_VERSIONS.iter().rfind(|(first, _)| *first <= version).map_or(Release(0, 0), |entry| entry.1),
+            _ => match API_VERSIONS.iter().rfind(|(first, _)| *first <= version) {
+                Some(&(_, release)) => release,
+                None => Release(0, 0),
+            },
         }
     }
 
-    /// What `libcupti.so.11.4` or `libcupti.so.12` says: a major, and perhaps a minor. Links are not followed.
-    pub(crate) fn in_file_name(path: &Path) -> Option<(u32, Option<u32>)> {
-        let mut numbers = path.file_name()?.to_str()?.split_once(".so.")?.1.split('.').map(str::parse);
+    /// The first release that knows a compute capability, unless all that are supported do.
+    fn first_supporting(capability: [u32; 2]) -> Option<Self> {
+        let &(_, release) = FIRST_SUPPORT.iter().rfind(|(first, _)| *first <= capability)?;
+        Some(release)
+    }
+}
+
+/// What a library's name says of its release, as in `libcupti.so.11.4` or `libcupti.so.12`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct NamedRelease {
+    pub major: u32,
+    pub minor: Option<u32>,
+}
+
+impl NamedRelease {
+    /// Reads the name at the end of `path`. Links are not followed.
+    pub fn of(path: &Path) -> Option<Self> {
+        let (_, suffix) = path.file_name()?.to_str()?.split_once(".so.")?;
+        let mut numbers = suffix.split('.').map(str::parse);
         // Toolkits also number the file by year, as in libcupti.so.2024.3.0.
         let major = numbers.next()?.ok().filter(|major| *major < 100)?;
-        Some((major, numbers.next().and_then(Result::ok)))
+        let minor = numbers.next().and_then(Result::ok);
+        Some(NamedRelease { major, minor })
     }
 }
 
 /// What a CUPTI must support.
 #[derive(Clone, Debug, Default)]
 pub struct Needs {
-    /// Of the node's GPUs, where they are known.
+    /// The compute capabilities of the node's GPUs, where they are known.
     pub compute_capabilities: Vec<[u32; 2]>,
     /// The newest CUDA that the driver supports.
     pub driver: Option<Release>,
 }
 
+/// Why a CUPTI does not meet the needs, as the rest of a sentence that begins with its path.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unsuitable {
     #[error("is from CUDA {0}, too old for this GPU, which needs {1} or newer")]
@@ -102,18 +129,15 @@ pub enum Unsuitable {
 impl Needs {
     /// Judges a release. Without its minor, only what holds for every minor is held against it.
     pub fn judge(&self, major: u32, minor: Option<u32>) -> Result<(), Unsuitable> {
-        let first_support = |capability: &[u32; 2]| FIRST_SUPPORT.iter().rfind(|(first, _)| first <= capability);
-        let needed = self.compute_capabilities.iter().filter_map(first_support).map(|entry| entry.1).max();
-        let needed = needed.unwrap_or(OLDEST);
+        let gpus = &self.compute_capabilities;
+        let needed = gpus.iter().copied().filter_map(Release::first_supporting).max().unwrap_or(MIN_RELEASE);
         if Release(major, minor.unwrap_or(u32::MAX)) < needed {
             return Err(Unsuitable::TooOld(Release(major, minor.unwrap_or(0)), needed));
         }
         if let Some(driver) = self.driver.filter(|driver| major > driver.0) {
             return Err(Unsuitable::NewerThanDriver { major, driver });
         }
-        let before_turing = |capability: &[u32; 2]| *capability < [7, 5];
-        let gpus = &self.compute_capabilities;
-        if major >= 13 && !gpus.is_empty() && gpus.iter().all(before_turing) {
+        if major >= 13 && !gpus.is_empty() && gpus.iter().all(|&gpu| gpu < TURING) {
             return Err(Unsuitable::DroppedGpu);
         }
         Ok(())
@@ -133,7 +157,9 @@ mod tests {
         let hopper = needs([9, 0], Release(13, 0));
         assert_eq!(hopper.judge(10, Some(2)), Err(Unsuitable::TooOld(Release(10, 2), Release(11, 8))));
         assert!(hopper.judge(11, Some(4)).is_err());
-        assert!([(11, Some(8)), (12, None), (13, Some(2))].iter().all(|&(a, b)| hopper.judge(a, b).is_ok()));
+        assert_eq!(hopper.judge(11, Some(8)), Ok(()));
+        assert_eq!(hopper.judge(12, None), Ok(()));
+        assert_eq!(hopper.judge(13, Some(2)), Ok(()));
     }
 
     #[test]
@@ -157,9 +183,13 @@ mod tests {
             [12, 18, 24, 28, 130_401].map(|v| Release::at_least(v).to_string()),
             ["10.2", "11.8", "12.6", "12.9", "13.4"]
         );
-        let named = |name| Release::in_file_name(Path::new(name));
-        assert_eq!(named("/a/libcupti.so.11.4"), Some((11, Some(4))));
-        assert_eq!(named("libcupti.so.12"), Some((12, None)));
-        assert_eq!((named("libcupti.so"), named("libcupti.so.2024.3.0")), (None, None));
+        assert_eq!(named("/a/libcupti.so.11.4"), Some(NamedRelease { major: 11, minor: Some(4) }));
+        assert_eq!(named("libcupti.so.12"), Some(NamedRelease { major: 12, minor: None }));
+        assert_eq!(named("libcupti.so"), None);
+        assert_eq!(named("libcupti.so.2024.3.0"), None);
+    }
+
+    fn named(path: &str) -> Option<NamedRelease> {
+        NamedRelease::of(Path::new(path))
     }
 }

@@ -4,10 +4,11 @@ pub mod container;
 mod peer;
 mod process;
 
-pub use peer::{boot_prefix, peer_of};
+pub use peer::{Peer, boot_prefix, peer_of};
 pub use process::Stat;
 
-/// By the device of its memory manager, which a container that may use the GPU has too.
+/// Whether this machine is a Jetson. It is told by the device of its memory manager, which a
+/// container that may use the GPU has too.
 pub fn is_jetson() -> bool {
     std::path::Path::new("/dev/nvmap").exists()
 }

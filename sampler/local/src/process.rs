@@ -1,5 +1,5 @@
-//! What `/proc` says about a process. Linux cuts a name at 15 bytes, even inside a character, so nothing here needs
-//! the text to be valid.
+//! Reads what `/proc` says about a process. Linux cuts a name at 15 bytes, even inside a character,
+//! so nothing here needs the text to be valid.
 
 use std::fmt::Display;
 
@@ -7,37 +7,43 @@ use std::fmt::Display;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stat {
     pub name: String,
+    /// The letter for what its main thread is doing, as `ps` shows it.
     state: char,
     pub parent: u32,
     pub group: i32,
     pub session: i32,
     /// The process group in the foreground of its terminal, or -1 if it has no terminal.
     pub foreground_group: i32,
-    /// CPU time of all its threads, in clock ticks.
+    /// The CPU time of all its threads, in clock ticks.
     pub cpu_ticks: u64,
     /// When it started, in clock ticks since the boot.
     pub start_ticks: u64,
     virtual_bytes: u64,
-    /// As `waitpid` would give it, once it has begun to end.
+    /// Its status as `waitpid` would give it, once it has begun to end.
     pub exit_status: i32,
 }
 
 impl Stat {
-    /// Linux reports times to programs in hundredths of a second on every architecture that has CUDA.
+    /// Linux reports times to programs in hundredths of a second on every architecture that has
+    /// CUDA.
     pub const TICKS_PER_SECOND: u64 = 100;
 
-    /// `None` if there is no such process. Unlike `getpgid`, this also works for a group outside our namespace.
+    /// Reads the fields of a process, or gives `None` if there is no such process. Unlike
+    /// `getpgid`, this also works for a group outside our namespace.
     pub fn of(pid: impl Display) -> Option<Self> {
         let bytes = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
         Self::parse(&String::from_utf8_lossy(&bytes))
     }
 
+    /// Reads the fields of this process.
     pub fn own() -> Option<Self> {
         Self::of("self")
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
+        // The name may itself hold spaces and parentheses.
+        let (_, after_pid) = text.split_once('(')?;
+        let (name, rest) = after_pid.rsplit_once(") ")?;
         let fields: Vec<&str> = rest.split_whitespace().collect();
         Some(Stat {
             name: name.to_owned(),
@@ -53,7 +59,7 @@ impl Stat {
         })
     }
 
-    /// By a signal or by a debugger.
+    /// Whether the process is stopped by a signal or by a debugger.
     pub fn is_stopped(&self) -> bool {
         matches!(self.state, 'T' | 't')
     }
@@ -63,7 +69,8 @@ impl Stat {
         matches!(self.state, 'R' | 'D')
     }
 
-    /// False for the kernel's own threads, and for a process that has ended.
+    /// Whether the process has memory of its own. The kernel's threads have none, and nor has a
+    /// process that has ended.
     pub fn runs_a_program(&self) -> bool {
         self.virtual_bytes > 0
     }

@@ -6,11 +6,12 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use cupti::Needs;
-use cupti::counters::{Host, Library, Plan};
+use cupti::counters::{Host, Library, Plan, open_host};
+use wire::counters::OF_PEAK;
 
 use crate::sources::counters::cuda::{self, Cuda};
 use crate::sources::counters::options::Mode;
-use crate::sources::counters::sets::{self, OF_PEAK};
+use crate::sources::counters::sets;
 
 #[derive(clap::Args)]
 pub struct ListCounters {
@@ -53,7 +54,7 @@ impl ListCounters {
 
     fn list(&self, library: Library, chip: &str) -> Result<String> {
         let mode = self.counter_mode;
-        let host = library.host(chip, mode.into())?;
+        let host = open_host(library, chip, mode.into())?;
         let list = if let Some(text) = &self.text {
             list_metrics(&*host, text)?
         } else if self.counters.is_empty() {
@@ -93,7 +94,7 @@ fn list_passes(host: &dyn Host, words: &[String], mode: Mode) -> Result<String> 
     for group in plan.groups.iter().take(max_groups) {
         let last = first + group.passes() - 1;
         let passes = if last == first { format!("pass {first}") } else { format!("passes {first}-{last}") };
-        for &position in &group.wishes {
+        for &position in &group.requests {
             let counter = &counters[position];
             out += &format!("  {passes:<12}{:<14}{}\n", counter.unit, counter.name);
         }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use cupti::driver::{Driver, Gpu};
+use cupti::driver::{Driver, Gpu, Launcher, Runtime};
 use cupti::search::Places;
 
 use crate::system::messages;
@@ -40,8 +40,8 @@ pub fn kernels_per_step() -> u32 {
 #[derive(clap::Args)]
 pub struct Workload {
     /// How many frames to run. Each has a copy in, 26 kernels, a copy out and a pause
-    #[arg(long, value_name = "N", default_value_t = 400)]
-    frames: u32,
+    #[arg(long = "frames", value_name = "N", default_value_t = 400)]
+    steps: u32,
 
     /// First launch one kernel through CUDA's runtime, if that is installed. It is for `sampler
     /// doctor`
@@ -63,23 +63,23 @@ impl Workload {
     }
 
     fn run_on(&self, cuda: Driver, gpu: &Gpu) -> Result<()> {
-        let mut bench = cuda.bench(gpu)?;
-        let kernels = STEP.iter().map(|kernel| bench.kernel(kernel.name)).collect::<Result<Vec<_>, _>>()?;
+        let mut launcher = Launcher::new(cuda, gpu)?;
+        let kernels = STEP.iter().map(|kernel| launcher.kernel(kernel.name)).collect::<Result<Vec<_>, _>>()?;
         if self.through_runtime
-            && let Some(runtime) = cuda.load_runtime(&Places::from_environment())
+            && let Some(runtime) = Runtime::load(cuda, &Places::from_environment())
         {
-            bench.launch_through(runtime, &bench.kernel("demo_through_runtime")?)?;
+            launcher.launch_through(runtime, &launcher.kernel("demo_through_runtime")?)?;
             messages::say(USED_RUNTIME);
         }
 
-        for _ in 0..self.frames {
-            bench.copy_in()?;
+        for _ in 0..self.steps {
+            launcher.copy_in()?;
             for (kernel, demo) in kernels.iter().zip(&STEP) {
                 for _ in 0..demo.launches {
-                    bench.launch(kernel, demo.rounds)?;
+                    launcher.launch(kernel, demo.rounds)?;
                 }
             }
-            bench.copy_out()?;
+            launcher.copy_out()?;
             std::thread::sleep(PAUSE);
         }
         Ok(())

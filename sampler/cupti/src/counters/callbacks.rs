@@ -1,24 +1,28 @@
-//! Being called before and after each launch, on the launching thread.
+//! Has CUPTI call a [`Listener`] before and after each launch, on the launching thread.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
-use crate::calls::{CALLBACK_IDS, DRIVER_DOMAIN};
+use crate::calls::{Api, CALLBACK_IDS, DRIVER_DOMAIN};
 use crate::driver::Context;
+use crate::error::Error;
 use crate::library::call;
-use crate::{Api, Error, Tracing};
+use crate::tracing::Tracing;
 
+/// The domain of the callbacks about contexts, streams and modules.
 const RESOURCE_DOMAIN: u32 = 3;
+/// The callback in that domain which comes before a context is destroyed.
 const CONTEXT_IS_ENDING: u32 = 2;
 /// The handle that stands for the calling thread's own default stream.
 const PER_THREAD_STREAM: usize = 2;
 
+/// The arguments of a call that launches one kernel.
 pub struct Launch<'a> {
-    /// Mangled. Empty if CUPTI does not say.
+    /// The kernel's mangled name, which is empty if CUPTI does not say.
     pub name: &'a CStr,
-    /// The driver's handle.
+    /// The driver's handle of the kernel.
     pub function: usize,
     pub grid: [u32; 3],
     pub block: [u32; 3],
@@ -26,26 +30,32 @@ pub struct Launch<'a> {
     pub stream: usize,
 }
 
+/// What a call to the driver does.
 pub enum Purpose<'a> {
     Launch(Launch<'a>),
-    /// Starts kernels that cannot be measured one by one, as a graph does.
+    /// It starts kernels that cannot be measured one by one, as a graph's launch does.
     OtherLaunch,
-    /// With the stream, or for a per-thread stream a number of that thread's own.
+    /// It begins to capture a graph on this stream. A per-thread stream is given as a number of
+    /// that thread's own.
     BeginCapture(usize),
+    /// It ends the capture on this stream, which is given in the same way.
     EndCapture(usize),
 }
 
+/// A call to the driver that a [`Listener`] is told of.
 pub struct Call<'a> {
     pub purpose: Purpose<'a>,
     pub context: Context,
     pub correlation: u32,
 }
 
+/// Receives the callbacks of a [`Subscription`], on the program's threads.
 pub trait Listener: Sync {
-    /// What it returns is handed to [`leave`](Self::leave).
+    /// Runs before the call. The token that it returns is handed to [`leave`](Self::leave).
     fn enter(&self, call: &Call<'_>) -> u64;
-    /// `status` is CUDA's result.
+    /// Runs after the call. `status` is CUDA's result.
     fn leave(&self, call: &Call<'_>, token: u64, status: u32);
+    /// Runs before the driver destroys `context`.
     fn context_is_ending(&self, context: Context);
 }
 
@@ -60,6 +70,7 @@ enum Signature {
 }
 
 impl Signature {
+    /// The signature of the function with this name, or `None` if its calls are of no interest.
     fn of(name: &str) -> Option<Self> {
         Some(match name.trim_end_matches("_ptsz").trim_end_matches("_v2") {
             "cuLaunchKernel" | "cuLaunchCooperativeKernel" => Signature::Kernel,
@@ -76,7 +87,7 @@ impl Signature {
     }
 }
 
-/// `CUpti_CallbackData`.
+/// The start of `CUpti_CallbackData`, which describes a call to the driver.
 #[repr(C)]
 struct CallData {
     is_exit: u32,
@@ -90,7 +101,8 @@ struct CallData {
     correlation: u32,
 }
 
-/// The start of `CUlaunchConfig`, and what follows the function among the parameters of `cuLaunchKernel`.
+/// The start of `CUlaunchConfig`. The same fields follow the function among the parameters of
+/// `cuLaunchKernel`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Geometry {
@@ -100,37 +112,82 @@ struct Geometry {
     stream: usize,
 }
 
+/// The first parameters of `cuLaunchKernel` and `cuLaunchCooperativeKernel`.
 #[repr(C)]
-struct Pair<A, B>(A, B);
-
-struct Route {
-    listener: &'static dyn Listener,
-    /// By callback id, with whether a null stream means the thread's own.
-    signatures: Vec<Option<(Signature, bool)>>,
+struct KernelParameters {
+    function: usize,
+    geometry: Geometry,
 }
 
-/// CUPTI has one subscriber in a process. Dropping this makes room for another.
+/// The first parameters of `cuLaunchKernelEx`.
+#[repr(C)]
+struct ConfigParameters<'a> {
+    /// The program's own pointer, which may be null.
+    config: Option<&'a Geometry>,
+    function: usize,
+}
+
+/// A function of the driver whose calls the listener is told of.
+#[derive(Clone, Copy)]
+struct WatchedFunction {
+    signature: Signature,
+    /// Whether a null stream means the calling thread's own default stream.
+    is_per_thread: bool,
+}
+
+impl WatchedFunction {
+    fn named(name: &str) -> Option<Self> {
+        let signature = Signature::of(name)?;
+        Some(WatchedFunction { signature, is_per_thread: name.ends_with("_ptsz") })
+    }
+
+    /// The handle of the stream that this function means by the argument `stream`.
+    fn resolve(self, stream: usize) -> usize {
+        if stream == 0 && self.is_per_thread { PER_THREAD_STREAM } else { stream }
+    }
+}
+
+/// What CUPTI hands to each callback of a subscription.
+struct Route {
+    listener: &'static dyn Listener,
+    /// The driver's functions by callback id, with `None` for those that are not watched.
+    functions: Vec<Option<WatchedFunction>>,
+}
+
+/// A listener's claim on CUPTI's callbacks. CUPTI has one subscriber in a process, and dropping
+/// this frees the place for another.
 pub struct Subscription {
     tracing: &'static Tracing,
     handle: usize,
 }
 
 impl Subscription {
+    /// Has `listener` called for each launch, graph capture and end of a context from now on.
     pub fn new(tracing: &'static Tracing, listener: &'static dyn Listener) -> Result<Self, Error> {
         type Callback = unsafe extern "C" fn(*const Route, u32, u32, *const c_void);
-        let signature = |name: &str| Signature::of(name).map(|signature| (signature, name.ends_with("_ptsz")));
-        let signatures = (0..CALLBACK_IDS).map(|id| signature(tracing.calls.name(Api::Driver, id))).collect();
-        // A callback may still be running when the subscription ends.
-        let route: &Route = Box::leak(Box::new(Route { listener, signatures }));
+
+        let names = (0..CALLBACK_IDS).map(|id| tracing.calls.name(Api::Driver, id));
+        let functions = names.map(WatchedFunction::named).collect();
+        // It is never freed, because a callback may still be running when the subscription ends.
+        let route: &Route = Box::leak(Box::new(Route { listener, functions }));
+
         let mut handle = null_mut();
-        // SAFETY: the types are those of cupti_callbacks.h, and the callback and its route live for ever.
+        // SAFETY: the types are those of cupti_callbacks.h, and the callback and its route live for
+        // ever.
         unsafe {
-            call!(tracing.cupti, cuptiSubscribe(&mut handle => *mut *mut c_void, dispatch => Callback, route => *const Route))
+            call!(tracing.cupti, cuptiSubscribe(
+                &mut handle => *mut *mut c_void,
+                dispatch => Callback,
+                route => *const Route
+            ))
         }?;
+
         let subscription = Subscription { tracing, handle: handle as usize };
         subscription.enable(RESOURCE_DOMAIN, CONTEXT_IS_ENDING)?;
-        for (id, _) in (0..).zip(&route.signatures).filter(|(_, signature)| signature.is_some()) {
-            subscription.enable(DRIVER_DOMAIN, id)?;
+        for (id, function) in (0..).zip(&route.functions) {
+            if function.is_some() {
+                subscription.enable(DRIVER_DOMAIN, id)?;
+            }
         }
         Ok(subscription)
     }
@@ -138,7 +195,12 @@ impl Subscription {
     fn enable(&self, domain: u32, id: u32) -> Result<(), Error> {
         // SAFETY: the types are those of cupti_callbacks.h, and the handle is alive.
         unsafe {
-            call!(self.tracing.cupti, cuptiEnableCallback(1 => u32, self.handle => usize, domain => u32, id => u32))
+            call!(self.tracing.cupti, cuptiEnableCallback(
+                1 => u32,
+                self.handle => usize,
+                domain => u32,
+                id => u32
+            ))
         }
     }
 }
@@ -150,53 +212,88 @@ impl Drop for Subscription {
     }
 }
 
+/// The callback that CUPTI is given. No panic leaves it.
+///
+/// # Safety
+/// `route` must be that of a subscription, and `data` what CUPTI passes for `domain` and `id`.
 unsafe extern "C" fn dispatch(route: *const Route, domain: u32, id: u32, data: *const c_void) {
-    // SAFETY: `route` is the one that was leaked, and `data` has the type of its domain, which for resources begins
-    // with the context. CUPTI keeps all that it points to valid during the callback.
-    let _ = catch_unwind(AssertUnwindSafe(|| unsafe {
-        let Route { listener, signatures } = &*route;
-        match (domain, signatures.get(id as usize)) {
-            (RESOURCE_DOMAIN, _) if id == CONTEXT_IS_ENDING => listener.context_is_ending(Context(*data.cast())),
-            (DRIVER_DOMAIN, Some(&Some((signature, is_per_thread)))) => {
-                let data = &*data.cast::<CallData>();
-                let purpose = purpose(data, signature, is_per_thread);
-                let call = Call { purpose, context: Context(data.context), correlation: data.correlation };
-                match data.token.as_mut() {
-                    Some(token) if data.is_exit == 0 => *token = listener.enter(&call),
-                    Some(token) => listener.leave(&call, *token, data.status.as_ref().copied().unwrap_or(0)),
-                    None => {}
-                }
-            }
-            _ => {}
+    let _ = catch_unwind(AssertUnwindSafe(|| {
+        // SAFETY: a subscription's route is never freed.
+        let route = unsafe { &*route };
+        if domain == RESOURCE_DOMAIN && id == CONTEXT_IS_ENDING {
+            // SAFETY: the data of this domain begin with the context.
+            let context = Context(unsafe { *data.cast() });
+            route.listener.context_is_ending(context);
+        } else if domain == DRIVER_DOMAIN
+            && let Some(&Some(function)) = route.functions.get(id as usize)
+        {
+            // SAFETY: the data of this domain are a `CallData`, and `id` tells the function.
+            unsafe { report_call(route.listener, &*data.cast(), function) };
         }
     }));
 }
 
+/// Tells the listener that a call begins or has ended.
+///
 /// # Safety
-/// The call's parameters must have the layout of `signature`.
-unsafe fn purpose(data: &CallData, signature: Signature, is_per_thread: bool) -> Purpose<'_> {
-    let resolve = |stream| if stream == 0 && is_per_thread { PER_THREAD_STREAM } else { stream };
-    // SAFETY: the caller vouches for the layout. The program's own pointer to a configuration may be null.
+/// `data` must be what CUPTI has passed to the running callback, for a call of `function`.
+unsafe fn report_call(listener: &dyn Listener, data: &CallData, function: WatchedFunction) {
+    // SAFETY: the contract is the same.
+    let purpose = unsafe { purpose(data, function) };
+    let call = Call { purpose, context: Context(data.context), correlation: data.correlation };
+    // SAFETY: the pointer is null, or leads to a place that CUPTI keeps for us during the call.
+    let Some(token) = (unsafe { data.token.as_mut() }) else { return };
+    if data.is_exit == 0 {
+        *token = listener.enter(&call);
+    } else {
+        // SAFETY: after a call the pointer is null, or leads to the call's result.
+        let status = unsafe { data.status.as_ref() };
+        listener.leave(&call, *token, status.copied().unwrap_or(0));
+    }
+}
+
+/// Reads a call's parameters.
+///
+/// # Safety
+/// `data` must be what CUPTI has passed to the running callback, for a call of `function`.
+unsafe fn purpose(data: &CallData, function: WatchedFunction) -> Purpose<'_> {
+    // SAFETY: the parameters have the layout of the function's signature, and the name is null or
+    // a C string. CUPTI keeps both valid during the callback.
     unsafe {
-        let captured = || match resolve(*data.parameters.cast()) {
-            PER_THREAD_STREAM => libc::pthread_self() as usize,
-            stream => stream,
-        };
-        let (function, geometry) = match signature {
+        let KernelParameters { function: kernel, geometry } = match function.signature {
             Signature::OtherLaunch => return Purpose::OtherLaunch,
-            Signature::BeginCapture => return Purpose::BeginCapture(captured()),
-            Signature::EndCapture => return Purpose::EndCapture(captured()),
-            Signature::Kernel => {
-                let &Pair(function, geometry) = &*data.parameters.cast::<Pair<usize, Geometry>>();
-                (function, geometry)
+            Signature::BeginCapture => return Purpose::BeginCapture(captured_stream(data, function)),
+            Signature::EndCapture => return Purpose::EndCapture(captured_stream(data, function)),
+            Signature::Kernel => data.parameters.cast::<KernelParameters>().read(),
+            Signature::KernelWithConfig => {
+                let parameters = &*data.parameters.cast::<ConfigParameters>();
+                let Some(&geometry) = parameters.config else { return Purpose::OtherLaunch };
+                KernelParameters { function: parameters.function, geometry }
             }
-            Signature::KernelWithConfig => match *data.parameters.cast::<Pair<Option<&Geometry>, usize>>() {
-                Pair(Some(geometry), function) => (function, *geometry),
-                Pair(None, _) => return Purpose::OtherLaunch,
-            },
         };
         let name = if data.symbol.is_null() { c"" } else { CStr::from_ptr(data.symbol) };
-        let Geometry { grid, block, dynamic_shared_bytes, stream } = geometry;
-        Purpose::Launch(Launch { name, function, grid, block, dynamic_shared_bytes, stream: resolve(stream) })
+        Purpose::Launch(Launch {
+            name,
+            function: kernel,
+            grid: geometry.grid,
+            block: geometry.block,
+            dynamic_shared_bytes: geometry.dynamic_shared_bytes,
+            stream: function.resolve(geometry.stream),
+        })
     }
+}
+
+/// The stream on which a capture begins or ends. Per-thread streams all have one handle, so the
+/// thread's id stands for them.
+///
+/// # Safety
+/// The call's first parameter must be a stream.
+unsafe fn captured_stream(data: &CallData, function: WatchedFunction) -> usize {
+    // SAFETY: the caller vouches for the parameter.
+    let stream = function.resolve(unsafe { *data.parameters.cast() });
+    if stream == PER_THREAD_STREAM {
+        // SAFETY: `pthread_self` has no preconditions.
+        return unsafe { libc::pthread_self() } as usize;
+    }
+    stream
 }

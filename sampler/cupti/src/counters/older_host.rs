@@ -1,34 +1,36 @@
-//! [`Host`] on NVIDIA's metrics library itself, as CUPTI before 12.6 Update 2 requires.
+//! A [`Host`] on NVIDIA's metrics library itself, as CUPTI before 12.6 Update 2 requires.
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, c_char};
 use std::ptr::{null, null_mut};
 
 use super::host::{BaseMetric, Config, Host, SUFFIXES};
-use super::library::{Handle, invoke, params};
-use super::{Library, Refusal};
-use crate::Error;
+use super::library::{Handle, Library, fetch, invoke, params};
+use super::refusal::Refusal;
+use crate::error::Error;
 use crate::library::text;
 
-/// `NVPW_MetricEvalRequest`: an index, and four bytes that choose type, rollup and submetric.
+/// The space for an `NVPW_MetricEvalRequest`: an index, and four bytes that choose type, rollup and
+/// submetric.
 type Request = [u64; 2];
+
+/// The size of a request without its padding.
 const REQUEST_BYTES: usize = 12;
+
+/// NVIDIA's number for the metrics that are plain counters, which alone have descriptions here.
+const COUNTER_TYPE: u8 = 0;
 
 pub(super) struct OlderHost {
     library: Library,
     chip: CString,
     evaluator: Handle,
-    /// The evaluator lives in it.
+    /// The memory in which the evaluator lives.
     _scratch: Vec<u8>,
 }
 
 impl OlderHost {
     pub fn new(library: Library, name: &str) -> Result<Self, Refusal> {
         let chip = CString::new(name).unwrap_or_default();
-        let refusal = |error: Error| match error.code {
-            Error::NOT_IMPLEMENTED => Refusal::OldCupti(library.cupti.release),
-            _ => Refusal::UnknownChip(name.to_owned()),
-        };
         // SAFETY: the name and the scratch buffer live as long as the evaluator.
         unsafe {
             invoke!(library, NVPW_InitializeHost {})?;
@@ -37,7 +39,7 @@ impl OlderHost {
                 pCounterAvailabilityImage: *const u8 = null(),
                 scratchBufferSize: usize = 0,
             })
-            .map_err(refusal)?;
+            .map_err(|error| refusal(error, library, name))?;
             let mut scratch = vec![0; size.scratchBufferSize];
             let made = invoke!(library, NVPW_CUDA_MetricsEvaluator_Initialize {
                 pScratchBuffer: *mut u8 = scratch.as_mut_ptr(),
@@ -48,13 +50,15 @@ impl OlderHost {
                 counterDataImageSize: usize = 0,
                 pMetricsEvaluator: Handle = null_mut(),
             })
-            .map_err(refusal)?;
+            .map_err(|error| refusal(error, library, name))?;
             Ok(OlderHost { library, chip, evaluator: made.pMetricsEvaluator, _scratch: scratch })
         }
     }
 
+    /// Translates metrics' names into the form that the evaluator takes.
     fn requests(&self, names: &[CString]) -> Result<Vec<Request>, Error> {
-        let convert = |name: &CString| {
+        let mut requests = Vec::with_capacity(names.len());
+        for name in names {
             let mut request = Request::default();
             // SAFETY: the evaluator is alive, and the request has room for `REQUEST_BYTES`.
             unsafe {
@@ -65,42 +69,61 @@ impl OlderHost {
                     metricEvalRequestStructSize: usize = REQUEST_BYTES,
                 })
             }?;
-            Ok(request)
-        };
-        names.iter().map(convert).collect()
+            requests.push(request);
+        }
+        Ok(requests)
     }
 
-    /// An array of `NVPA_RawMetricRequest` for the hardware counters that the metrics are computed from.
+    /// Writes the names of the hardware counters that `requests` need to `names`, and returns their
+    /// number. Without `names` it only counts them.
+    fn list_dependencies(&self, requests: &[Request], names: Option<&mut [*const c_char]>) -> Result<usize, Error> {
+        let capacity = names.as_ref().map_or(0, |names| names.len());
+        let names = names.map_or(null_mut(), |names| names.as_mut_ptr());
+        // SAFETY: the evaluator is alive, and `names` is null or has room for `capacity` names.
+        let listed = unsafe {
+            invoke!(self.library, NVPW_MetricsEvaluator_GetMetricRawDependencies {
+                pMetricsEvaluator: Handle = self.evaluator,
+                pMetricEvalRequests: *const Request = requests.as_ptr(),
+                numMetricEvalRequests: usize = requests.len(),
+                metricEvalRequestStructSize: usize = REQUEST_BYTES,
+                metricEvalRequestStrideSize: usize = size_of::<Request>(),
+                ppRawDependencies: *mut *const c_char = names,
+                numRawDependencies: usize = capacity,
+                ppOptionalRawDependencies: *mut *const c_char = null_mut(),
+                numOptionalRawDependencies: usize = 0,
+            })
+        }?;
+        Ok(listed.numRawDependencies)
+    }
+
+    /// An array of `NVPA_RawMetricRequest` for the hardware counters that the metrics are computed
+    /// from.
     fn raw_counters(&self, names: &[CString]) -> Result<Vec<impl Sized + use<>>, Error> {
         let requests = self.requests(names)?;
-        let list = |place: *mut *const c_char, room: usize| {
-            // SAFETY: `place` is null, which asks for the count, or has room for `room` names.
-            unsafe {
-                invoke!(self.library, NVPW_MetricsEvaluator_GetMetricRawDependencies {
-                    pMetricsEvaluator: Handle = self.evaluator,
-                    pMetricEvalRequests: *const Request = requests.as_ptr(),
-                    numMetricEvalRequests: usize = requests.len(),
-                    metricEvalRequestStructSize: usize = REQUEST_BYTES,
-                    metricEvalRequestStrideSize: usize = size_of::<Request>(),
-                    ppRawDependencies: *mut *const c_char = place,
-                    numRawDependencies: usize = room,
-                    ppOptionalRawDependencies: *mut *const c_char = null_mut(),
-                    numOptionalRawDependencies: usize = 0,
-                })
-            }
-            .map(|listed| listed.numRawDependencies)
-        };
-        let mut counters = vec![null(); list(null_mut(), 0)?];
-        list(counters.as_mut_ptr(), counters.len())?;
-        let request = |name| params!(NVPA_RawMetricRequest { pMetricName: *const c_char = name, isolated: u8 = 1, keepInstances: u8 = 1 });
-        Ok(counters.into_iter().map(request).collect())
+        let count = self.list_dependencies(&requests, None)?;
+        let mut counter_names = vec![null(); count];
+        self.list_dependencies(&requests, Some(&mut counter_names))?;
+
+        let mut counters = Vec::with_capacity(count);
+        for name in counter_names {
+            counters.push(params!(NVPA_RawMetricRequest {
+                pMetricName: *const c_char = name,
+                isolated: u8 = 1,
+                keepInstances: u8 = 1,
+            }));
+        }
+        Ok(counters)
     }
 
+    /// Has the library divide the metrics' counters into passes.
+    ///
     /// # Safety
     /// `config` must be a fresh `NVPA_RawMetricsConfig`.
     unsafe fn schedule(&self, config: Handle, names: &[CString]) -> Result<Config, Error> {
-        let (library, counters) = (self.library, self.raw_counters(names)?);
-        // SAFETY: the caller vouches for `config`, and each pointer comes with the length of its vector.
+        let library = self.library;
+        let counters = self.raw_counters(names)?;
+        // SAFETY: the caller vouches for `config`, and each pointer comes with the length of its
+        // vector.
         unsafe {
             invoke!(
                 library,
@@ -127,10 +150,10 @@ impl OlderHost {
                     numIsolatedPasses: usize = 0,
                 }
             )?;
-            let image = fetch(|buffer, room| {
+            let image = fetch(|buffer, capacity| {
                 invoke!(library, NVPW_RawMetricsConfig_GetConfigImage {
                     pRawMetricsConfig: Handle = config,
-                    bytesAllocated: usize = room,
+                    bytesAllocated: usize = capacity,
                     pBuffer: *mut u8 = buffer,
                     bytesCopied: usize = 0,
                 })
@@ -140,6 +163,27 @@ impl OlderHost {
         }
     }
 
+    /// The prefix of an image for the counters that have been added to `builder`.
+    ///
+    /// # Safety
+    /// `builder` must be a living `NVPA_CounterDataBuilder`.
+    unsafe fn built_prefix(&self, builder: Handle) -> Result<Vec<u8>, Error> {
+        fetch(|buffer, capacity| {
+            // SAFETY: the caller vouches for the builder, and the buffer is null or has `capacity`
+            // bytes.
+            let copied = unsafe {
+                invoke!(self.library, NVPW_CounterDataBuilder_GetCounterDataPrefix {
+                    pCounterDataBuilder: Handle = builder,
+                    bytesAllocated: usize = capacity,
+                    pBuffer: *mut u8 = buffer,
+                    bytesCopied: usize = 0,
+                })
+            }?;
+            Ok(copied.bytesCopied)
+        })
+    }
+
+    /// NVIDIA's description of the plain counter with this index.
     fn describe_counter(&self, index: usize) -> Result<String, Error> {
         // SAFETY: the evaluator is alive, and owns the description.
         unsafe {
@@ -154,11 +198,12 @@ impl OlderHost {
     }
 }
 
-/// Calls `copy` without a buffer for the size, and then with one.
-pub(super) fn fetch(copy: impl Fn(*mut u8, usize) -> Result<usize, Error>) -> Result<Vec<u8>, Error> {
-    let mut bytes = vec![0; copy(null_mut(), 0)?];
-    copy(bytes.as_mut_ptr(), bytes.len())?;
-    Ok(bytes)
+/// Why the metrics library could not be set up for the chip with this name.
+fn refusal(error: Error, library: Library, chip: &str) -> Refusal {
+    match error.code {
+        Error::NOT_IMPLEMENTED => Refusal::OldCupti(library.cupti.release),
+        _ => Refusal::UnknownChip(chip.to_owned()),
+    }
 }
 
 impl Host for OlderHost {
@@ -182,7 +227,8 @@ impl Host for OlderHost {
     }
 
     fn evaluate(&self, image: &[u8], index: usize, names: &[CString]) -> Result<Vec<f64>, Error> {
-        let (requests, mut values) = (self.requests(names)?, vec![f64::NAN; names.len()]);
+        let requests = self.requests(names)?;
+        let mut values = vec![f64::NAN; names.len()];
         // SAFETY: the evaluator is alive, and there is room for a value for each request.
         unsafe {
             invoke!(self.library, NVPW_MetricsEvaluator_SetDeviceAttributes {
@@ -209,7 +255,8 @@ impl Host for OlderHost {
     fn base_metrics(&self) -> Result<Vec<BaseMetric>, Error> {
         let mut metrics = Vec::new();
         for (kind, suffixes) in (0..).zip(SUFFIXES) {
-            // SAFETY: the evaluator is alive, and owns the text and the `numMetrics` offsets into it.
+            // SAFETY: the evaluator is alive, and owns the text and the `numMetrics` offsets into
+            // it.
             unsafe {
                 let list = invoke!(self.library, NVPW_MetricsEvaluator_GetMetricNames {
                     pMetricsEvaluator: Handle = self.evaluator,
@@ -219,9 +266,13 @@ impl Host for OlderHost {
                     numMetrics: usize = 0,
                 })?;
                 for index in 0..list.numMetrics {
-                    let name = text(list.pMetricNames.add(*list.pMetricNameBeginIndices.add(index)));
-                    let description = (kind == 0).then(|| self.describe_counter(index).ok()).flatten();
-                    metrics.push(BaseMetric { name, suffixes, description: description.unwrap_or_default() });
+                    let offset = *list.pMetricNameBeginIndices.add(index);
+                    let name = text(list.pMetricNames.add(offset));
+                    let description = match kind {
+                        COUNTER_TYPE => self.describe_counter(index).unwrap_or_default(),
+                        _ => String::new(),
+                    };
+                    metrics.push(BaseMetric { name, suffixes, description });
                 }
             }
         }
@@ -229,8 +280,10 @@ impl Host for OlderHost {
     }
 
     fn image_prefix(&self, names: &[CString]) -> Result<Vec<u8>, Error> {
-        let (library, counters) = (self.library, self.raw_counters(names)?);
-        // SAFETY: the builder is used only between its creation and its end, and pointers come with their lengths.
+        let library = self.library;
+        let counters = self.raw_counters(names)?;
+        // SAFETY: the builder is used only between its creation and its end, and pointers come with
+        // their lengths.
         unsafe {
             let builder = invoke!(library, NVPW_CUDA_CounterDataBuilder_Create {
                 pChipName: *const c_char = self.chip.as_ptr(),
@@ -243,16 +296,8 @@ impl Host for OlderHost {
                 pRawMetricRequests: *const u8 = counters.as_ptr().cast(),
                 numMetricRequests: usize = counters.len(),
             });
-            let copy = |buffer, room| {
-                invoke!(library, NVPW_CounterDataBuilder_GetCounterDataPrefix {
-                    pCounterDataBuilder: Handle = builder,
-                    bytesAllocated: usize = room,
-                    pBuffer: *mut u8 = buffer,
-                    bytesCopied: usize = 0,
-                })
-                .map(|copy| copy.bytesCopied)
-            };
-            let prefix = added.and_then(|_| fetch(copy));
+            // The builder is destroyed even if one of these fails.
+            let prefix = added.and_then(|_| self.built_prefix(builder));
             invoke!(library, NVPW_CounterDataBuilder_Destroy { pCounterDataBuilder: Handle = builder })?;
             prefix
         }

@@ -3,28 +3,42 @@
 use std::mem::ManuallyDrop;
 use std::os::fd::OwnedFd;
 
-/// Out of the way of the numbers that a program expects `open` to give, where the table is shared with it.
-const HIGH_DESCRIPTOR: i32 = 900;
+/// The lowest number for a descriptor in a table that is shared with the program. It is out of the
+/// way of the numbers that the program expects `open` to give.
+const MIN_SHARED_DESCRIPTOR: i32 = 900;
 
-/// The sampler has gone, or the program has taken the descriptor.
+/// The error for a connection that cannot be used: the sampler has gone, or the program has taken
+/// the descriptor.
 pub struct Broken;
 
+/// What tells one open file from another.
+#[derive(Clone, Copy, PartialEq)]
+struct Identity {
+    device: u64,
+    inode: u64,
+}
+
+/// The descriptor of one of the probe's sockets. Only [`close`](Self::close) closes it.
 pub struct Descriptor {
     descriptor: ManuallyDrop<OwnedFd>,
-    /// Device and inode, where the program could replace the descriptor. They are checked before every use.
-    identity: Option<(u64, u64)>,
+    /// The socket's identity, if the program could replace the descriptor. It is checked before
+    /// every use.
+    identity: Option<Identity>,
 }
 
 impl Descriptor {
+    /// Takes a socket over. `table_is_private` says that this thread has a table of descriptors
+    /// apart from the program's.
     pub fn new(mut descriptor: OwnedFd, table_is_private: bool) -> Option<Self> {
         let mut identity = None;
         if !table_is_private {
-            descriptor = rustix::io::fcntl_dupfd_cloexec(&descriptor, HIGH_DESCRIPTOR).unwrap_or(descriptor);
+            descriptor = rustix::io::fcntl_dupfd_cloexec(&descriptor, MIN_SHARED_DESCRIPTOR).unwrap_or(descriptor);
             identity = Some(identity_of(&descriptor)?);
         }
         Some(Descriptor { descriptor: ManuallyDrop::new(descriptor), identity })
     }
 
+    /// The descriptor, if it is still the socket's.
     pub fn checked(&self) -> Result<&OwnedFd, Broken> {
         let is_ours = self.identity.is_none() || identity_of(&self.descriptor) == self.identity;
         if is_ours { Ok(&self.descriptor) } else { Err(Broken) }
@@ -40,6 +54,7 @@ impl Descriptor {
     }
 }
 
-fn identity_of(descriptor: &OwnedFd) -> Option<(u64, u64)> {
-    rustix::fs::fstat(descriptor).ok().map(|stat| (stat.st_dev, stat.st_ino))
+fn identity_of(descriptor: &OwnedFd) -> Option<Identity> {
+    let stat = rustix::fs::fstat(descriptor).ok()?;
+    Some(Identity { device: stat.st_dev, inode: stat.st_ino })
 }

@@ -32,6 +32,7 @@ pub struct Addresses {
 }
 
 impl Addresses {
+    /// Reads the addresses, or gives `None` if there are none.
     pub fn from_environment() -> Option<Self> {
         let socket = std::env::var_os(probe::SOCKET_VARIABLE).map(PathBuf::from);
         let standby = StandbySettings::from_environment();
@@ -48,7 +49,7 @@ pub struct Link {
     pub outbox: &'static Outbox,
     pub control: &'static Control,
     pub collectors: &'static Collectors,
-    /// Gets the path at which the link listens on standby.
+    /// The place for the path at which the link listens on standby.
     pub standby_socket: &'static OnceLock<PathBuf>,
 }
 

@@ -16,15 +16,19 @@ use super::descriptor::{Broken, Descriptor};
 /// How long one call may block, so that the link notices commands.
 pub const SOCKET_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// What fits here reaches the sampler even if the program dies.
+/// The size that is asked for the socket's send buffer. What fits there reaches the sampler even if
+/// the program dies.
 const KERNEL_BUFFER_BYTES: usize = 4 << 20;
 
+/// A connection to a sampler that may see this program's records.
 pub struct Socket {
     descriptor: Descriptor,
+    /// The sampler's process id, unless it lies outside this pid namespace.
     sampler_pid: Option<i32>,
 }
 
 impl Socket {
+    /// Calls the sampler that listens at `path`.
     pub fn connect(path: &Path, table_is_private: bool) -> Option<Self> {
         let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None).ok()?;
         sockopt::set_socket_timeout(&socket, Timeout::Send, Some(SOCKET_TIMEOUT)).ok()?;
@@ -32,17 +36,24 @@ impl Socket {
         Self::accepted(socket, table_is_private, None)
     }
 
-    /// Only a sampler of the same user, of root or of the `guest` may see this program's records.
+    /// Takes a connected socket over. It is refused unless the sampler is of the same user, of root
+    /// or of the `guest`.
     pub fn accepted(socket: OwnedFd, table_is_private: bool, guest: Option<u32>) -> Option<Self> {
         let trusted = [Some(0), Some(rustix::process::geteuid().as_raw()), guest];
-        let (pid, _) = local::peer_of(&socket).filter(|&(_, uid)| trusted.contains(&Some(uid)))?;
+        let peer = local::peer_of(&socket)?;
+        if !trusted.contains(&Some(peer.uid)) {
+            return None;
+        }
         sockopt::set_socket_timeout(&socket, Timeout::Send, Some(SOCKET_TIMEOUT)).ok()?;
         sockopt::set_socket_timeout(&socket, Timeout::Recv, Some(SOCKET_TIMEOUT)).ok()?;
         let _ = sockopt::set_socket_send_buffer_size(&socket, KERNEL_BUFFER_BYTES);
-        Some(Socket { descriptor: Descriptor::new(socket, table_is_private)?, sampler_pid: (pid != 0).then_some(pid) })
+        let descriptor = Descriptor::new(socket, table_is_private)?;
+        let sampler_pid = if peer.pid == 0 { None } else { Some(peer.pid) };
+        Some(Socket { descriptor, sampler_pid })
     }
 
-    /// Sends a short first message, for which a new socket always has room. Returns whether `file` went with it.
+    /// Sends a short first message, for which a new socket always has room. Returns whether `file`
+    /// went with it.
     pub fn send_first(&self, bytes: &[u8], file: Option<OwnedFd>) -> Result<bool, Broken> {
         let socket = self.descriptor.checked()?;
         if let Some(file) = file {
@@ -57,7 +68,7 @@ impl Socket {
         if self.send(bytes)? == bytes.len() { Ok(false) } else { Err(Broken) }
     }
 
-    /// Returns how many bytes went, which is 0 if the sampler is not reading.
+    /// Sends some of the bytes, and returns how many. That is 0 if the sampler is not reading.
     pub fn send(&self, bytes: &[u8]) -> Result<usize, Broken> {
         match net::send(self.descriptor.checked()?, bytes, SendFlags::NOSIGNAL) {
             Err(Errno::AGAIN | Errno::INTR) => Ok(0),
@@ -65,17 +76,18 @@ impl Socket {
         }
     }
 
-    /// Returns how many bytes came, which is 0 if the sampler has said nothing.
-    pub fn receive(&self, buffer: &mut [u8], wait: bool) -> Result<usize, Broken> {
-        match net::recv(self.descriptor.checked()?, buffer, if wait { RecvFlags::empty() } else { RecvFlags::DONTWAIT })
-        {
+    /// Receives bytes, and returns how many. That is 0 if the sampler has said nothing.
+    pub fn receive(&self, buffer: &mut [u8], should_wait: bool) -> Result<usize, Broken> {
+        let flags = if should_wait { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
+        match net::recv(self.descriptor.checked()?, buffer, flags) {
             Err(Errno::AGAIN | Errno::INTR) => Ok(0),
             Ok((0, _)) | Err(_) => Err(Broken),
             Ok((length, _)) => Ok(length),
         }
     }
 
-    /// Whether the sampler is stopped by a signal or a debugger, so that waiting for it is pointless.
+    /// Whether the sampler is stopped by a signal or a debugger, so that waiting for it is
+    /// pointless.
     pub fn sampler_is_stopped(&self) -> bool {
         self.sampler_pid.and_then(local::Stat::of).is_some_and(|sampler| sampler.is_stopped())
     }

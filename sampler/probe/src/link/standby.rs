@@ -1,4 +1,5 @@
-//! The socket on which a sleeping probe waits for samplers. Waiting is one blocked thread, and no timer.
+//! The socket on which a sleeping probe waits for samplers. Waiting is one blocked thread, and no
+//! timer.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -15,32 +16,36 @@ use wire::probe::standby;
 use super::descriptor::{Broken, Descriptor};
 use super::socket::Socket;
 
+/// How many samplers' calls may wait to be accepted.
 const BACKLOG: i32 = 16;
 
 /// How long to hold off after an error that may pass, such as a lack of memory.
 const ERROR_PAUSE: Duration = Duration::from_millis(200);
 
+/// How long to hold off after a reminder that changed nothing.
 const REMINDER_PAUSE: Duration = Duration::from_millis(10);
 
-/// Read on a thread of the program, since only there is the environment safe to read.
+/// Where and for whom a probe listens on standby.
 pub struct StandbySettings {
     folder: PathBuf,
+    /// The id of one more user whose samplers may call.
     guest: Option<u32>,
 }
 
 impl StandbySettings {
+    /// Reads the settings, which is only safe on a thread of the program.
     pub fn from_environment() -> Option<Self> {
-        let folder = std::env::var_os(standby::FOLDER_VARIABLE).filter(|folder| !folder.is_empty())?.into();
-        Some(StandbySettings {
-            folder,
-            guest: std::env::var(standby::USER_VARIABLE).ok().and_then(|uid| uid.parse().ok()),
-        })
+        let folder = std::env::var_os(standby::FOLDER_VARIABLE).filter(|folder| !folder.is_empty())?;
+        let guest = std::env::var(standby::USER_VARIABLE).ok().and_then(|uid| uid.parse().ok());
+        Some(StandbySettings { folder: folder.into(), guest })
     }
 }
 
+/// The listening socket of a probe on standby.
 pub struct Listener {
     descriptor: Descriptor,
-    /// Where a sampler asks for the socket to be made again, after its folder has been cleaned.
+    /// The socket on which a sampler asks for the listening one to be made again, after its folder
+    /// has been cleaned.
     reminders: Option<Descriptor>,
     table_is_private: bool,
     settings: StandbySettings,
@@ -55,21 +60,27 @@ impl Listener {
         Some(Listener { descriptor, reminders, table_is_private, settings, path })
     }
 
-    /// Waits without limit for the next sampler that may see this program. `None` if something else woke it.
+    /// Waits without limit for the next sampler that may see this program. It gives `None` if
+    /// something else woke it.
     pub fn wait_for_call(&mut self) -> Result<Option<Socket>, Broken> {
         let reminders = self.reminders.as_ref().and_then(|reminders| reminders.checked().ok());
-        let sockets = [self.descriptor.checked()?].into_iter().chain(reminders);
-        let _ = poll(&mut Vec::from_iter(sockets.map(|socket| PollFd::new(socket, PollFlags::IN))), None);
+        let mut sockets = vec![PollFd::new(self.descriptor.checked()?, PollFlags::IN)];
+        if let Some(reminders) = reminders {
+            sockets.push(PollFd::new(reminders, PollFlags::IN));
+        }
+        let _ = poll(&mut sockets, None);
         if reminders.is_some_and(|socket| net::recv(socket, &mut [0; 1], RecvFlags::DONTWAIT).is_ok()) {
             self.restore();
         }
         self.accept(Duration::ZERO)
     }
 
-    /// Anyone can send a reminder, so it does nothing but this, and not often.
+    /// Makes the listening socket again if its file is gone. Anyone can send a reminder, so one
+    /// does nothing but this, and not often.
     fn restore(&mut self) {
         if self.path.exists() {
-            return std::thread::sleep(REMINDER_PAUSE);
+            std::thread::sleep(REMINDER_PAUSE);
+            return;
         }
         match listen(&self.path, &self.settings).and_then(|socket| Descriptor::new(socket, self.table_is_private)) {
             Some(new) => std::mem::replace(&mut self.descriptor, new).close(),
@@ -85,10 +96,10 @@ impl Listener {
             .is_ok_and(|lock| lock.is_some())
     }
 
-    /// The next sampler that may see this program, if one calls in time.
-    pub fn accept(&self, limit: Duration) -> Result<Option<Socket>, Broken> {
-        let limit = Timespec::try_from(limit).ok();
-        let _ = poll(&mut [PollFd::new(self.descriptor.checked()?, PollFlags::IN)], limit.as_ref());
+    /// Accepts the next sampler that may see this program, if one calls in time.
+    pub fn accept(&self, timeout: Duration) -> Result<Option<Socket>, Broken> {
+        let timeout = Timespec::try_from(timeout).ok();
+        let _ = poll(&mut [PollFd::new(self.descriptor.checked()?, PollFlags::IN)], timeout.as_ref());
         match net::accept_with(self.descriptor.checked()?, SocketFlags::CLOEXEC) {
             Ok(socket) => Ok(Socket::accepted(socket, self.table_is_private, self.settings.guest)),
             Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => Ok(None),
@@ -125,7 +136,8 @@ fn bind_reminders() -> Option<OwnedFd> {
     Some(socket)
 }
 
-/// Unique among living processes. A name comes round again with its pid, so those of killed ones cannot pile up.
+/// The file name of this process's socket, which is unique among living processes. A name comes
+/// round again with its pid, so those of killed processes cannot pile up.
 fn own_name() -> String {
     let namespace = Path::new("/proc/self/ns/pid").metadata().map(|namespace| namespace.ino());
     let namespace = namespace.unwrap_or_else(|_| cupti::clock::monotonic_ns()) as u32;

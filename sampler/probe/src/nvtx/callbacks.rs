@@ -107,6 +107,7 @@ unsafe fn fill_module(table: &CallbackTable, module: u32, callbacks: &[Callback]
     }
 }
 
+/// The name of a domain, which is empty for the default one.
 pub fn domain_name(domain: Handle) -> &'static str {
     domain.map_or("", |name| name.0)
 }

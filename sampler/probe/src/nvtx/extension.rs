@@ -14,7 +14,7 @@ use super::callbacks::{
 use super::payload::{self, EnumAttributes, Payload, Payloads, RegistrationError, SchemaAttributes};
 use crate::system::guarded;
 
-/// `nvtxExtModuleInfo_t`, as far as it is read.
+/// `nvtxExtModuleInfo_t`, which describes an extension, as far as it is read.
 #[repr(C)]
 pub struct ModuleInfo {
     nvtx_ver: u16,
@@ -25,7 +25,7 @@ pub struct ModuleInfo {
     segments: *const Segment,
 }
 
-/// `nvtxExtModuleSegment_t`.
+/// `nvtxExtModuleSegment_t`, which is a table of an extension's functions.
 #[repr(C)]
 struct Segment {
     segment_id: usize,
@@ -105,7 +105,7 @@ fn id_of(registration: impl FnOnce() -> Result<u64, RegistrationError>) -> u64 {
     match guarded(Err(RegistrationError::Invalid), registration) {
         Ok(id) => id,
         Err(RegistrationError::Invalid) => 0,
-        Err(RegistrationError::NoRoom) => {
+        Err(RegistrationError::TooMany) => {
             warn(TOO_MANY_SCHEMAS);
             0
         }
@@ -113,12 +113,18 @@ fn id_of(registration: impl FnOnce() -> Result<u64, RegistrationError>) -> u64 {
 }
 
 extern "C" fn payload_schema_register(domain: Handle, attributes: Option<&SchemaAttributes>) -> u64 {
-    // SAFETY: NVTX passes on what the program gave it.
-    id_of(|| unsafe { payload::register_schema(domain_name(domain), attributes.ok_or(RegistrationError::Invalid)?) })
+    id_of(|| {
+        let attributes = attributes.ok_or(RegistrationError::Invalid)?;
+        // SAFETY: NVTX passes on what the program gave it.
+        unsafe { payload::register_schema(domain_name(domain), attributes) }
+    })
 }
 
 extern "C" fn payload_enum_register(domain: Handle, attributes: Option<&EnumAttributes>) -> u64 {
-    id_of(|| payload::register_enum(domain_name(domain), attributes.ok_or(RegistrationError::Invalid)?))
+    id_of(|| {
+        let attributes = attributes.ok_or(RegistrationError::Invalid)?;
+        payload::register_enum(domain_name(domain), attributes)
+    })
 }
 
 unsafe extern "C" fn mark_payload(domain: Handle, payloads: *const Payload, count: usize) {

@@ -9,15 +9,21 @@ use super::strings::Registered;
 
 /// A string that ends with a zero.
 pub trait Text: Copy {
+    /// Reads the string. A null pointer gives an empty one.
+    ///
     /// # Safety
-    /// It must be null or what NVTX documents, and the result must not outlive the call that passed it.
+    /// It must be null or what NVTX documents, and the result must not outlive the call that passed
+    /// it.
     unsafe fn text<'a>(self) -> Cow<'a, str>;
 }
 
 impl Text for *const c_char {
     unsafe fn text<'a>(self) -> Cow<'a, str> {
-        // SAFETY: a C string, by the caller's promise.
-        if self.is_null() { "".into() } else { unsafe { CStr::from_ptr(self) }.to_string_lossy() }
+        if self.is_null() {
+            return "".into();
+        }
+        // SAFETY: it is a C string, by the caller's promise.
+        unsafe { CStr::from_ptr(self) }.to_string_lossy()
     }
 }
 
@@ -26,7 +32,7 @@ impl Text for *const libc::wchar_t {
         if self.is_null() {
             return "".into();
         }
-        // SAFETY: a zero-terminated string of 32-bit characters, by the caller's promise.
+        // SAFETY: it is a zero-terminated string of 32-bit characters, by the caller's promise.
         let characters = unsafe { std::slice::from_raw_parts(self.cast::<u32>(), libc::wcslen(self)) };
         characters.iter().map(|&code| char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
     }
@@ -34,7 +40,8 @@ impl Text for *const libc::wchar_t {
 
 /// Whatever a call passes to describe its range or mark.
 pub trait Message: Copy {
-    /// Empty if there is none. The domain matters to payloads, whose schemas are registered in one.
+    /// Reads the name, which is empty if there is none. The domain matters to payloads, whose
+    /// schemas are registered in one.
     ///
     /// # Safety
     /// As for [`Text::text`].
@@ -43,19 +50,19 @@ pub trait Message: Copy {
 
 impl<T: Text> Message for T {
     unsafe fn name<'a>(self, _: &str) -> Cow<'a, str> {
-        // SAFETY: the same contract.
+        // SAFETY: the contract is the same.
         unsafe { self.text() }
     }
 }
 
 impl Message for Payloads {
     unsafe fn name<'a>(self, domain: &str) -> Cow<'a, str> {
-        // SAFETY: the same contract.
+        // SAFETY: the contract is the same.
         unsafe { self.message(domain) }.unwrap_or_default()
     }
 }
 
-/// `nvtxEventAttributes_t`.
+/// `nvtxEventAttributes_t`, which describes a range or a mark.
 #[repr(C)]
 pub struct Attributes {
     version: u16,

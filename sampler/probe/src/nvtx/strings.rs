@@ -8,22 +8,24 @@ use super::insert_only::InsertOnlyTable;
 use crate::process::PerProcess;
 use crate::system::lock;
 
-const CAPACITY_BYTES: usize = 4 << 20;
+/// The most memory that a process's strings take.
+const MAX_BYTES: usize = 4 << 20;
 /// What a string takes beyond its text.
 const OVERHEAD_BYTES: usize = 96;
 
 /// What a handle points to. It is never freed, so handles stay valid in forked children too.
 pub struct Registered(pub &'static str);
 
+/// The handle for each new string once the limit is reached.
 static TOO_MANY: Registered = Registered("(too many registered strings)");
 
 /// Every handle by its address, with those from before a fork. There are more slots than strings
-/// fit the capacity.
+/// fit into [`MAX_BYTES`].
 static HANDLES: InsertOnlyTable<Registered, { 1 << 16 }> = InsertOnlyTable::new();
 
 impl Registered {
-    /// The string with this handle, if there is one. It is for handles that were found in a payload,
-    /// where a wrong schema may make any bytes look like one.
+    /// The string with this handle, if there is one. It is for handles that were found in a
+    /// payload, where a wrong schema may make any bytes look like one.
     pub fn at(address: usize) -> Option<&'static Registered> {
         if TOO_MANY.address() == address {
             return Some(&TOO_MANY);
@@ -55,7 +57,7 @@ impl Strings {
         if let Some(registered) = self.by_text.get(text) {
             return registered;
         }
-        if self.bytes >= CAPACITY_BYTES {
+        if self.bytes >= MAX_BYTES {
             return &TOO_MANY;
         }
         self.bytes += text.len() + OVERHEAD_BYTES;

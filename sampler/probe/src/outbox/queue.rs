@@ -11,7 +11,7 @@ use super::limits::MAX_BACKLOG_BYTES;
 use super::message::Message;
 use crate::spool::{Ring, Spool};
 
-/// Room that is kept for holes and for the records that must not be dropped.
+/// The space that is kept for holes and for the records that must not be dropped.
 const RESERVED_BYTES: usize = 1 << 20;
 
 #[derive(Default)]

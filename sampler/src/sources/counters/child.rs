@@ -9,8 +9,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use cupti::counters::{Library, Profiler, Sampler};
-use cupti::driver::Gpu;
+use cupti::counters::{Library, Profiler, Sampler, open_host};
+use cupti::driver::{Gpu, Launcher};
 use serde::{Deserialize, Serialize};
 use wire::counters::CounterRequest;
 use wire::frame::{self, Body};
@@ -152,7 +152,7 @@ impl CountersChild {
 
     fn check_names(&self, cuda: &Cuda) -> Result<()> {
         let chip = cuda.library.chip_of(&cuda.gpus[0])?;
-        let host = cuda.library.host(&chip, self.mode.into())?;
+        let host = open_host(cuda.library, &chip, self.mode.into())?;
         match cuda::find_mistake(&*host, &chip, &self.counters, self.mode)? {
             Some(mistake) => println!("mistake {mistake}"),
             None => println!("works on {chip}"),
@@ -174,7 +174,7 @@ impl CountersChild {
             std::thread::sleep(READ_PERIOD);
             sampler.read(&mut samples)?;
             if !samples.is_empty() {
-                println!("works {} metrics every {interval:?}", sampler.group.wishes.len());
+                println!("works {} metrics every {interval:?}", sampler.group.requests.len());
                 return Ok(());
             }
         }
@@ -237,7 +237,7 @@ impl<'a> GpuSampler<'a> {
             name: gpu.name.clone(),
             compute_capability: gpu.compute_capability,
             interval_ns: sampler.interval_ns,
-            counter_ids: sampler.group.wishes.clone(),
+            counter_ids: sampler.group.requests.clone(),
         };
         ChildMessage::Gpu(description).send()?;
         Ok(GpuSampler { gpu, sampler, late_reads: 0 })
@@ -279,11 +279,11 @@ impl<'a> GpuSampler<'a> {
 }
 
 fn try_exact(cuda: &Cuda, requests: &[CounterRequest]) -> Result<()> {
-    let bench = cuda.driver.bench(&cuda.gpus[0])?;
-    let kernel = bench.kernel("trial")?;
+    let launcher = Launcher::new(cuda.driver, &cuda.gpus[0])?;
+    let kernel = launcher.kernel("trial")?;
     let mut profiler = Profiler::new(cuda.library, cuda.driver, cuda.driver.current_context()?, requests)?;
     profiler.begin(0, 0, None)?;
-    bench.launch(&kernel, 1)?;
+    launcher.launch(&kernel, 1)?;
     let image = profiler.end()?;
 
     let values = profiler.evaluate(&profiler.plan.groups[0], &image)?;

@@ -71,7 +71,7 @@ pub fn find_mistake(host: &dyn Host, chip: &str, words: &[String], mode: Mode) -
 }
 
 fn fits_one_pass(plan: &Plan, position: usize) -> bool {
-    plan.groups.first().is_some_and(|group| group.passes() == 1 && group.wishes.contains(&position))
+    plan.groups.first().is_some_and(|group| group.passes() == 1 && group.requests.contains(&position))
 }
 
 /// Finds the nearest name that works.

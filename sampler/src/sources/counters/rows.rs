@@ -1,13 +1,12 @@
 //! Turns one GPU's counter samples into events: every sample for the estimates, and averages as
 //! rows of the timeline.
 
-use wire::counters::Counter;
+use wire::counters::{Counter, OF_PEAK};
 use wire::measure::Span;
 use wire::record::{Device, Metric};
 use wire::{Batch, DeviceId, Event, Kind, MetricId, ProcessId};
 
 use super::child::{CounterSample, SampledGpu};
-use super::sets::OF_PEAK;
 use crate::hub::{Clock, HubState};
 
 /// The least time over which a row is averaged, so that a link's budget and `gptui metrics` can

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use wire::CounterId;
-use wire::counters::{Counter, CounterRequest, MAX_COUNTERS};
+use wire::counters::{Counter, CounterRequest, MAX_COUNTERS, OF_PEAK};
 
 use super::options::Mode;
 
@@ -16,9 +16,6 @@ pub struct Set {
     exact: &'static str,
     sampled: &'static str,
 }
-
-/// The suffix of a metric that gives it as a share of its peak.
-pub const OF_PEAK: &str = ".avg.pct_of_peak_sustained_elapsed";
 
 pub const SETS: [Set; 6] = [
     Set {

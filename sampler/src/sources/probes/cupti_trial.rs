@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
-use cupti::driver::Driver;
+use cupti::driver::{Driver, Launcher};
 use cupti::records::{Record, Records};
 use cupti::search::Places;
 use cupti::{Cupti, Needs, Receiver, Release, Tracing};
@@ -130,9 +130,9 @@ impl TryCupti {
             })
         })??;
 
-        let mut bench = cuda.bench(&gpus[0])?;
-        bench.launch(&bench.kernel("trial")?, 1)?;
-        bench.copy_out()?;
+        let mut launcher = Launcher::new(cuda, &gpus[0])?;
+        launcher.launch(&launcher.kernel("trial")?, 1)?;
+        launcher.copy_out()?;
         tracing.flush(true)?;
         Ok(SEEN.0.load(Ordering::Relaxed))
     }

@@ -68,7 +68,7 @@ impl ConnectionHandle {
     /// Starts serving a probe, if its user may be recorded. Root records anyone, and anyone records
     /// a root that has asked for it, as a container's does.
     pub fn serve(socket: UnixStream, settings: &Arc<ConnectionSettings>) -> Option<Self> {
-        let (pid, uid) = local::peer_of(&socket)?;
+        let local::Peer { pid, uid } = local::peer_of(&socket)?;
         if !sudo::is_root() && uid != 0 && uid != sudo::own_uid() {
             return None;
         }

@@ -196,8 +196,7 @@ impl Watcher {
             return None;
         };
         // Another uid means that the name was swapped for a link to some other program's socket.
-        let (_, uid) = local::peer_of(&socket)?;
-        if uid != owner {
+        if local::peer_of(&socket)?.uid != owner {
             return None;
         }
         ConnectionHandle::serve(socket, &self.settings)

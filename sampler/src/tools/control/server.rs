@@ -187,7 +187,7 @@ fn accept_forever(mut listener: Listener, hub: &Arc<Hub>, state: &Arc<ControlSta
 /// Gives a client a thread, if it is this user's or root's. The socket's mode keeps others out
 /// already, except for the moment between making the socket and setting that.
 fn admit(socket: UnixStream, hub: &Arc<Hub>, state: &Arc<ControlState>) {
-    let is_trusted = local::peer_of(&socket).is_some_and(|(_, uid)| uid == 0 || uid == sudo::own_uid());
+    let is_trusted = local::peer_of(&socket).is_some_and(|peer| peer.uid == 0 || peer.uid == sudo::own_uid());
     if !is_trusted {
         return;
     }

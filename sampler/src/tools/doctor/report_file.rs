@@ -109,9 +109,9 @@ fn compose(sysroot: &Path, node: &Node, survey: &Survey, results: &[CheckResult]
 /// The files that decide who may trace, and whether this is a container.
 fn permission_files(sysroot: &Path) -> BTreeMap<String, Entry> {
     let mut files = BTreeMap::new();
-    for (mark, _) in local::container::MARKS {
-        if sysroot.join(mark).exists() {
-            files.insert(mark.to_owned(), Entry::Unread);
+    for mark in local::container::MARKER_FILES {
+        if sysroot.join(mark.text).exists() {
+            files.insert(mark.text.to_owned(), Entry::Unread);
         }
     }
     if let Ok(parameters) = std::fs::read_to_string(sysroot.join(permission::DRIVER_PARAMETERS)) {

@@ -2,11 +2,9 @@
 
 use serde::Serialize;
 use wire::counters::Counter;
+pub(super) use wire::counters::OF_PEAK;
 
 use crate::units;
-
-/// NVIDIA's suffix for a counter's share of its peak, in percent.
-pub(super) const OF_PEAK: &str = ".avg.pct_of_peak_sustained_elapsed";
 
 /// An estimate whose error is a larger share of it is withheld.
 const MAX_RELATIVE_ERROR: f64 = 0.25;

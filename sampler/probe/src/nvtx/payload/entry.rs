@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-/// `nvtxPayloadSchemaEntry_t`.
+/// `nvtxPayloadSchemaEntry_t`, which is an entry as the program describes it.
 #[repr(C)]
 pub struct SchemaEntry {
     flags: u64,
@@ -63,7 +63,7 @@ mod entry_type {
 /// The sizes of C's own types, which NVTX numbers from 1. They are the same on x86-64 and aarch64.
 const C_TYPE_BYTES: [usize; 27] = [1, 1, 2, 2, 4, 4, 8, 8, 8, 8, 1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 16, 8, 8, 4, 1, 2, 4];
 
-/// Neither number is 0.
+/// The size and alignment of a type, in bytes. Neither is 0.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Layout {
     pub size: usize,
@@ -73,10 +73,12 @@ pub struct Layout {
 impl Layout {
     pub const POINTER: Layout = Layout::of_number(size_of::<usize>());
 
+    /// The layout of a number, which is aligned to its size.
     pub const fn of_number(size: usize) -> Self {
         Layout { size, alignment: size }
     }
 
+    /// The layout of one of NVTX's own types.
     fn of_predefined(entry_type: u64) -> Option<Self> {
         use entry_type::*;
         let size = match entry_type {
@@ -95,8 +97,9 @@ impl Layout {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Count {
     Fixed(usize),
+    /// The elements end with one that is zero.
     UpToZero,
-    /// The value of the entry with this index.
+    /// The count is the value of the entry with this index.
     InEntry(usize),
     Unknown,
 }
@@ -110,11 +113,12 @@ pub enum Content {
     Other,
 }
 
+/// What is kept of a schema's entry: enough to pass over it, or to read it as a message.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Entry {
-    /// `None` if it follows the entry before it.
+    /// Where the entry begins in a payload, or `None` if it follows the entry before it.
     pub offset: Option<usize>,
-    /// What it must be aligned to in that case, or `None` if that is not known.
+    /// What an entry without an offset is aligned to, if that is known.
     pub alignment: Option<usize>,
     pub element_size: Option<usize>,
     pub count: Count,
@@ -125,7 +129,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// `packing` is the largest alignment in the schema. `registered` gives the layouts of other schemas and of enums.
+    /// Interprets the program's description. `packing` is the largest alignment in the schema, and
+    /// `registered` gives the layouts of other schemas and of enums.
     pub fn new(
         given: &SchemaEntry,
         is_first: bool,
@@ -153,14 +158,16 @@ impl Entry {
             ARRAY_LENGTH_INDEX => Count::InEntry(detail),
             _ => Count::Unknown,
         };
-        // NVTX does not say how wide an offset is, so such an entry counts as one of an unknown type.
+        // NVTX does not say how wide an offset is, so such an entry counts as one of an unknown
+        // type.
         let is_offset = given.flags & (OFFSET_FROM_BASE | OFFSET_FROM_HERE) != 0;
         let is_pointer = !is_offset && (is_plain_string || given.flags & (POINTER | DEEP_COPY) != 0);
         let element = Layout::of_predefined(given.r#type).or_else(|| registered(given.r#type)).filter(|_| !is_offset);
         let in_payload = if is_pointer { Some(Layout::POINTER) } else { element };
+        let has_offset = is_first || given.offset != 0;
         let is_text = matches!(content, Content::String | Content::RegisteredString);
         Entry {
-            offset: (is_first || given.offset != 0).then_some(given.offset),
+            offset: if has_offset { Some(given.offset) } else { None },
             alignment: in_payload.map(|layout| layout.alignment.min(packing)),
             element_size: element.map(|layout| layout.size),
             count,

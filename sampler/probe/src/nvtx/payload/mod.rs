@@ -1,7 +1,8 @@
-//! Finds the name of a range or a mark in its payloads: bytes of the program's, laid out as a schema says.
+//! Finds the name of a range or a mark in its payloads: bytes of the program's, laid out as a
+//! schema says.
 //!
-//! All else in a payload is passed over. Nothing is read outside the sizes that an event states for its payloads, so a
-//! wrong schema can cost a name but cannot crash the program.
+//! All else in a payload is passed over. Nothing is read outside the sizes that an event states for
+//! its payloads, so a wrong schema can cost a name but cannot crash the program.
 #![allow(unsafe_code)]
 
 mod entry;
@@ -12,7 +13,7 @@ use std::borrow::Cow;
 
 pub use schemas::{EnumAttributes, RegistrationError, SchemaAttributes, register_enum, register_schema};
 
-/// `nvtxPayloadData_t`.
+/// `nvtxPayloadData_t`, which points to one payload and names its schema.
 #[repr(C)]
 pub struct Payload {
     schema_id: u64,
@@ -21,7 +22,7 @@ pub struct Payload {
 }
 
 impl Payload {
-    /// Empty if it states no size, for which NVTX has `SIZE_MAX`.
+    /// The payload's bytes. They are empty if it states no size, for which NVTX has `SIZE_MAX`.
     ///
     /// # Safety
     /// It must be what NVTX documents, and the result must not outlive the call that passed it.
@@ -32,6 +33,19 @@ impl Payload {
         // SAFETY: by the caller's promise there are this many bytes.
         unsafe { std::slice::from_raw_parts(self.payload, self.size) }
     }
+}
+
+/// The bytes from `address` to the end of the payload that it lies in, if there is one.
+///
+/// # Safety
+/// As for [`Payload::bytes`], for each of the payloads.
+unsafe fn bytes_from<'a>(payloads: &[Payload], address: usize) -> Option<&'a [u8]> {
+    payloads.iter().find_map(|payload| {
+        let offset = address.checked_sub(payload.payload.addr())?;
+        // SAFETY: the caller vouches for the payload.
+        let bytes = unsafe { payload.bytes() };
+        bytes.get(offset..).filter(|rest| !rest.is_empty())
+    })
 }
 
 /// The payloads of one call.
@@ -46,10 +60,11 @@ impl Payloads {
         Payloads { first, count }
     }
 
-    /// Of several messages, the last one counts.
+    /// Finds the message in the payloads. Of several, the last one counts.
     ///
     /// # Safety
-    /// They must be null or what NVTX documents, and the result must not outlive the call that passed them.
+    /// They must be null or what NVTX documents, and the result must not outlive the call that
+    /// passed them.
     pub unsafe fn message<'a>(self, domain: &str) -> Option<Cow<'a, str>> {
         // Most programs with payloads, NCCL among them, have no such schema. They pay nothing.
         if self.first.is_null() || !schemas::any_has_message() {
@@ -57,17 +72,10 @@ impl Payloads {
         }
         // SAFETY: by the caller's promise there are this many.
         let payloads = unsafe { std::slice::from_raw_parts(self.first, self.count) };
-        let bytes_from = |address: usize| {
-            payloads.iter().find_map(|payload| {
-                let offset = address.checked_sub(payload.payload.addr())?;
-                // SAFETY: passed on from the caller.
-                unsafe { payload.bytes() }.get(offset..).filter(|rest| !rest.is_empty())
-            })
-        };
         payloads.iter().rev().find_map(|payload| {
             let entries = schemas::entries_up_to_message(domain, payload.schema_id)?;
-            // SAFETY: passed on from the caller.
-            reader::message(entries, unsafe { payload.bytes() }, bytes_from)
+            // SAFETY: the caller vouches for all of the payloads.
+            unsafe { reader::message(entries, payload.bytes(), |address| bytes_from(payloads, address)) }
         })
     }
 }

@@ -5,38 +5,46 @@ use std::borrow::Cow;
 use super::entry::{Content, Count, Entry, Layout};
 use crate::nvtx::strings::Registered;
 
-/// The last message that can be read. `bytes_from` gives the rest of the payload that an address lies in, if any.
+/// The last message that can be read. `bytes_from` gives the rest of the payload that an address
+/// lies in, if any.
 pub fn message<'a>(
     entries: &[Entry],
     payload: &'a [u8],
     bytes_from: impl Fn(usize) -> Option<&'a [u8]>,
 ) -> Option<Cow<'a, str>> {
     let mut message = None;
-    // Unknown after an entry of unknown size, until another one states its offset.
+    // This is unknown after an entry of unknown size, until another one states its offset.
     let mut previous_end = Some(0usize);
-    // Only needed where one entry holds the length of another. Otherwise a mark allocates nothing.
+    // Lengths are only kept where one entry holds the length of another. Otherwise a mark allocates
+    // nothing.
     let has_lengths = entries.iter().any(|entry| matches!(entry.count, Count::InEntry(_)));
     let mut lengths = Vec::new();
     for entry in entries {
         let start = entry.offset.or_else(|| previous_end?.checked_next_multiple_of(entry.alignment?));
         let rest = start.and_then(|start| payload.get(start..));
-        let stored = rest.and_then(|rest| match entry.is_pointer {
-            true => rest.get(..Layout::POINTER.size),
-            false => elements(entry, rest, &lengths),
-        });
+        let stored = rest.and_then(|rest| stored_bytes(entry, rest, &lengths));
         previous_end = start.zip(stored).map(|(start, stored)| start + stored.len());
         if entry.is_message {
-            let value = match entry.is_pointer {
-                true => stored.and_then(|address| elements(entry, bytes_from(unsigned(address)?)?, &lengths)),
-                false => stored,
+            let value = if entry.is_pointer {
+                let pointed_to = stored.and_then(unsigned).and_then(&bytes_from);
+                pointed_to.and_then(|rest| elements(entry, rest, &lengths))
+            } else {
+                stored
             };
-            message = value.and_then(|value| text(entry, value)).or(message);
+            if let Some(text) = value.and_then(|value| text(entry, value)) {
+                message = Some(text);
+            }
         }
         if has_lengths {
             lengths.push(stored.and_then(|stored| as_length(entry, stored)));
         }
     }
     message
+}
+
+/// The bytes that the entry takes in its payload, which begin where `rest` does.
+fn stored_bytes<'a>(entry: &Entry, rest: &'a [u8], lengths: &[Option<usize>]) -> Option<&'a [u8]> {
+    if entry.is_pointer { rest.get(..Layout::POINTER.size) } else { elements(entry, rest, lengths) }
 }
 
 /// The bytes of the entry's elements, which begin where `rest` does.
@@ -55,14 +63,14 @@ fn is_zero(element: &[u8]) -> bool {
     element.iter().all(|&byte| byte == 0)
 }
 
-/// Both architectures are little-endian.
+/// Reads an integer of up to a word's size. Both architectures are little-endian.
 fn unsigned(bytes: &[u8]) -> Option<usize> {
     let mut word = [0; size_of::<usize>()];
     word.get_mut(..bytes.len())?.copy_from_slice(bytes);
     Some(usize::from_le_bytes(word))
 }
 
-/// NVTX takes a negative length for 0.
+/// The entry's value as the length of another entry. NVTX takes a negative length for 0.
 fn as_length(entry: &Entry, stored: &[u8]) -> Option<usize> {
     if entry.is_pointer || entry.count != Count::Fixed(1) {
         return None;
@@ -71,6 +79,7 @@ fn as_length(entry: &Entry, stored: &[u8]) -> Option<usize> {
     if is_negative { Some(0) } else { unsigned(stored) }
 }
 
+/// Decodes the value of an entry that is a message. The schema states the encoding.
 fn text<'a>(entry: &Entry, value: &'a [u8]) -> Option<Cow<'a, str>> {
     if entry.content == Content::RegisteredString {
         return Registered::at(unsigned(value)?).map(|string| string.0.into());

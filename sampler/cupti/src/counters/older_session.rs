@@ -4,25 +4,26 @@
 use std::ffi::c_char;
 use std::ptr::null;
 
-use super::Library;
 use super::host::Config;
-use super::library::{invoke, params};
-use super::range::{RANGE_FOR_EACH_KERNEL, REPLAY_BY_CALLER, REPLAY_BY_RERUN, Session};
-use crate::Error;
+use super::library::{Library, invoke, params};
+use super::session::{RANGE_FOR_EACH_KERNEL, REPLAY_BY_CALLER, REPLAY_BY_RERUN, Session};
 use crate::driver::Context;
+use crate::error::Error;
 
 pub(super) struct OlderSession {
     library: Library,
     context: usize,
+    /// The replay mode, which is fixed when the session begins.
     replay: u32,
     /// An image without counts.
     blank: Vec<u8>,
-    /// CUPTI keeps the addresses of these two for the whole session.
+    /// The raw counts. CUPTI keeps this buffer's address for the whole session.
     image: Vec<u8>,
+    /// CUPTI's index of the image, whose address it keeps too.
     scratch: Vec<u8>,
 }
 
-/// An image with room for one range of the counters that `prefix` describes.
+/// Makes an image with room for one launch of the counters that `prefix` describes.
 pub(super) fn blank_image(library: Library, prefix: &[u8]) -> Result<Vec<u8>, Error> {
     let options = params!(CUpti_Profiler_CounterDataImageOptions {
         pCounterDataPrefix: *const u8 = prefix.as_ptr(),
@@ -49,16 +50,18 @@ pub(super) fn blank_image(library: Library, prefix: &[u8]) -> Result<Vec<u8>, Er
     }
 }
 
-/// Only a session that expects the whole program to be run again for each pass begins at the pass that it is told.
+/// The replay mode that `config` needs. Only a session that expects the whole program to be run
+/// again for each pass begins at the pass that it is told.
 fn replay_for(config: &Config) -> u32 {
     if config.passes > 1 { REPLAY_BY_RERUN } else { REPLAY_BY_CALLER }
 }
 
 impl OlderSession {
     pub fn open(library: Library, Context(context): Context, blank: Vec<u8>, config: &Config) -> Result<Self, Error> {
-        let (mut image, replay) = (blank.clone(), replay_for(config));
-        // SAFETY: the context is alive, each buffer has the size that was asked for, and moving a vector into the
-        // session leaves its contents in place.
+        let mut image = blank.clone();
+        let replay = replay_for(config);
+        // SAFETY: the context is alive, each buffer has the size that was asked for, and moving a
+        // vector into the session leaves its contents in place.
         unsafe {
             let size = invoke!(library, cuptiProfilerCounterDataImageCalculateScratchBufferSize {
                 counterDataImageSize: usize = image.len(),
