@@ -18,8 +18,8 @@ pub fn with_counter_samples(name: &str, shift_ns: i64) -> Vec<u8> {
         encoder.push_record(&counter.into());
     }
     for row in samples[2..].iter().filter(|row| number(&row[0]) > earliest) {
-        let [start, end] =
-            [&row[0], &row[1]].map(|time| (number(time) - earliest + FIRST_NS).saturating_add_signed(shift_ns));
+        let start = (number(&row[0]) - earliest + FIRST_NS).saturating_add_signed(shift_ns);
+        let end = (number(&row[1]) - earliest + FIRST_NS).saturating_add_signed(shift_ns);
         for (op, value) in (0..).zip(&row[2..]) {
             let value = value.parse::<f64>().expect("a number") as i64;
             batch.events.push(Event { kind: Kind::CounterSample, start, end, op, value, ..Event::default() });

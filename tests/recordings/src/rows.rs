@@ -90,13 +90,12 @@ fn parse_row(line: &str) -> Row {
         "overhead" => RowKind::Overhead,
         other => panic!("unknown kind {other:?}"),
     };
-    let [start, end, lane, correlation] = [1, 2, 3, 4].map(|index| fields[index].parse::<u64>().expect("a number"));
     Row {
         kind,
-        start,
-        end,
-        lane: lane as u32,
-        correlation: correlation as u32,
+        start: fields[1].parse().expect("a start"),
+        end: fields[2].parse().expect("an end"),
+        lane: fields[3].parse::<u64>().expect("a lane") as u32,
+        correlation: fields[4].parse::<u64>().expect("a correlation") as u32,
         name: fields[5].to_owned(),
         detail: fields[6].to_owned(),
     }

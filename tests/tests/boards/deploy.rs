@@ -21,7 +21,8 @@ impl Node {
 
     /// The node has the stand-in GPU, and a login that prints a greeting.
     fn on_login(&self, lines: &str) {
-        let [lib, run] = ["lib", "run"].map(|name| self.machine.path(name).display().to_string());
+        let lib = self.machine.path("lib").display().to_string();
+        let run = self.machine.path("run").display().to_string();
         self.sshd.on_login(&format!("export LD_LIBRARY_PATH={lib} GPTUI_DIR={run}; printf Welcome\n{lines}"));
     }
 

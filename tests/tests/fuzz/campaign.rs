@@ -10,7 +10,8 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use recordings::variations::Dice;
 
-/// The outcome of one case. An error says what went wrong, in a line that is the same for the same fault.
+/// The outcome of one case. An error says what went wrong, in a line that is the same for the same
+/// fault.
 pub type Verdict = Result<(), String>;
 
 /// Multiplying by this gives neighbouring seeds unrelated random numbers.

@@ -10,7 +10,8 @@ use crate::mutate::{self, index, odd_integer, pick};
 /// The codes of some kinds that this release knows, and some that it does not.
 const KIND_CODES: [u8; 15] = [0, 1, 2, 3, 9, 16, 17, 18, 19, 25, 32, 33, 34, 40, 255];
 
-/// Makes a few changes: frames are dropped, repeated, swapped or damaged, or their events are changed.
+/// Makes a few changes: frames are dropped, repeated, swapped or damaged, or their events are
+/// changed.
 pub fn mutate_frames(dice: &mut Dice, good: &[RawFrame]) -> Vec<RawFrame> {
     let mut frames = good.to_vec();
     for _ in 0..=dice.below(6) {

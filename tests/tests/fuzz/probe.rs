@@ -19,7 +19,8 @@ use crate::campaign::{self, Verdict};
 use crate::mutate_frames::{edit_events, mutate_frames};
 use crate::programs::{judge, judge_summary, limited};
 
-/// A case has this many probes, since starting and stopping a sampler takes far longer than reading one.
+/// A case has this many probes, since starting and stopping a sampler takes far longer than reading
+/// one.
 const PROBES: usize = 200;
 
 /// The sampler's options. Each line takes events down other paths.

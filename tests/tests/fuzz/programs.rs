@@ -32,7 +32,8 @@ pub fn judge_summary(machine: &Machine) -> Verdict {
     judge("summary", &Finished::of(&mut limited(machine, "gptui summary trace.bin")), 0)
 }
 
-/// Runs `gptui` on each input with each of the command lines, in which the file `case` holds the input.
+/// Runs `gptui` on each input with each of the command lines, in which the file `case` holds the
+/// input.
 pub fn fuzz_gptui(name: &str, fixed_cases: u64, make: impl Fn(&mut Dice) -> Vec<u8>, lines: &[&str]) {
     let machine = Machine::default();
     let mut lines_that_succeeded = BTreeSet::new();

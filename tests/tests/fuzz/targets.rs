@@ -33,7 +33,8 @@ fn every_target() {
     });
 }
 
-/// No ordinary build compiles the package for `cargo fuzz`, so nothing else would notice a missing target.
+/// No ordinary build compiles the package for `cargo fuzz`, so nothing else would notice a missing
+/// target.
 #[test]
 fn cargo_fuzz_has_every_target() {
     let package = harness::root().join("tests/parsers/fuzz");

@@ -31,7 +31,8 @@ fn a_busy_program_is_reduced_to_the_lines_rate_and_the_file_keeps_all() {
     viewer.succeed();
     assert!((cable.carried_bytes() as f64) < began.elapsed().as_secs_f64() * 11_520.0);
     assert_eq!(totals(&machine, "saved.bin"), totals(&machine, "trace.bin"));
-    let [saved, file] = ["saved.bin", "trace.bin"].map(|file| machine.summary_of(file));
+    let saved = machine.summary_of("saved.bin");
+    let file = machine.summary_of("trace.bin");
     assert!(has_hole(&saved, "totals only") && !has_hole(&file, "link") && saved["damaged_frames"] == 0, "{saved}");
 }
 
@@ -54,7 +55,8 @@ fn a_viewer_joins_late_among_console_text_and_outlasts_unplugging() {
     sampler.succeed();
     viewer.succeed();
 
-    let [saved, file] = ["saved.bin", "trace.bin"].map(|file| machine.summary_of(file));
+    let saved = machine.summary_of("saved.bin");
+    let file = machine.summary_of("trace.bin");
     assert!(saved["complete"] == true && has_hole(&saved, "damaged or missing"), "{saved}");
     assert!(saved["kernels"].as_u64().unwrap() <= file["kernels"].as_u64().unwrap());
     assert!(saved["lost_events"].as_u64().unwrap() > 0);

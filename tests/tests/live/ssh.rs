@@ -100,7 +100,8 @@ fn a_dropped_connection_or_a_viewer_that_quits_ends_neither_job_nor_recording() 
     wait_for_more_kernels(&node.machine, "watched.bin", 0);
     node.machine.touch("end");
     watcher.succeed();
-    let [watched, file] = ["watched.bin", "trace.bin"].map(|file| node.machine.summary_of(file));
+    let watched = node.machine.summary_of("watched.bin");
+    let file = node.machine.summary_of("trace.bin");
     assert!(watched["complete"] == true && file["exit"]["status"] == 0 && file["lost_events"] == 0, "{watched} {file}");
 }
 

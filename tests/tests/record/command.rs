@@ -68,7 +68,9 @@ fn the_command_inherits_exactly_what_it_would_alone() {
         let mut shell = machine.command("bash");
         shell.args(["-c", INHERITANCE]).env("IGNORED", ignored).env("BLOCKED", blocked);
         assert!(Screen::of(&shell, (200, 24)).finish().success());
-        let [plain, traced, standby] = ["plain", "traced", "standby"].map(|name| machine.read_text(name));
+        let plain = machine.read_text("plain");
+        let traced = machine.read_text("traced");
+        let standby = machine.read_text("standby");
         for part in ["SigIgn:", "Umask:\t0027", "\n7\n", "no standard input", "-ixon"] {
             assert_has(&plain, part);
         }

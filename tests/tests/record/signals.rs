@@ -114,7 +114,8 @@ fn no_helper_can_be_taken_for_the_sampler() {
     });
     let words = std::fs::read_to_string(format!("/proc/{helper}/cmdline")).unwrap();
     let executable = std::fs::read_link(format!("/proc/{helper}/exe")).unwrap();
-    let [helper_start, command_start] = [helper, command].map(|pid| (Stat::of(pid).unwrap().start_ticks, pid));
+    let helper_start = (Stat::of(helper).unwrap().start_ticks, helper);
+    let command_start = (Stat::of(command).unwrap().start_ticks, command);
     assert!(helper_start < command_start, "`pgrep --newest` finds the command");
     assert!(!words.contains("sampler") && !executable.ends_with("sampler"), "{words} {executable:?}");
     machine.touch("end");

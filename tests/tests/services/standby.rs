@@ -265,8 +265,8 @@ fn a_probe_that_sends_garbage_or_nothing_costs_the_others_nothing() {
     let machine = Machine::default();
     let _service = on_standby(&machine, "launch=1 touch=up launch-until=end");
     machine.wait_for_touch("up");
-    let [broken, _silent] =
-        ["broken", "silent"].map(|name| UnixListener::bind(machine.path(format!("run/standby/{name}.probe"))).unwrap());
+    let broken = UnixListener::bind(machine.path("run/standby/broken.probe")).unwrap();
+    let _silent = UnixListener::bind(machine.path("run/standby/silent.probe")).unwrap();
     let recorder = machine.start_sampler("");
     let mut socket = broken.accept().unwrap().0;
     let mut bytes = Vec::new();

@@ -22,12 +22,13 @@ proptest! {
         let whole = read_in_chunks(&bytes, 999);
         let at = at.index(bytes.len());
         bytes[at] ^= flip;
-        let (skipped, kept): (Vec<_>, Vec<_>) =
-            read_in_chunks(&bytes, 999).into_iter().partition(|piece| matches!(piece.read, Read::Skipped(_)));
+        let mut kept = read_in_chunks(&bytes, 999);
+        let pieces = kept.len();
+        kept.retain(|piece| !matches!(piece.read, Read::Skipped(_)));
         // A frame owns the zero on each side of it.
         let mut untouched = whole;
         untouched.retain(|piece| !(piece.bytes.start - 1..=piece.bytes.end).contains(&at));
-        prop_assert!(!skipped.is_empty());
+        prop_assert!(kept.len() < pieces, "nothing was skipped");
         prop_assert!(untouched.iter().all(|piece| kept.contains(piece)) && kept.len() <= untouched.len() + 1);
     }
 

@@ -1,10 +1,14 @@
-//! Exact percentiles. GPU timers tick every 32 ns, so few durations are distinct and each is kept with its count.
+//! Exact percentiles. GPU timers tick every 32 ns, so few durations are distinct and each is kept
+//! with its count.
+
+use std::cmp::Ordering;
 
 use wire::measure::Tally;
 
 use super::packed::{read, write};
 
-/// The low bits of a packed distribution's first number, which say what follows. The rest of it counts the runs.
+/// The low bits of a packed distribution's first number, which say what follows. The rest of it
+/// counts the runs.
 mod form {
     pub const BITS: u32 = 2;
     /// Only durations, each of which occurred once.
@@ -22,19 +26,29 @@ pub struct DurationCount {
     pub count: u64,
 }
 
+/// Which durations a distribution holds. Where two that differ in this are merged, the percentiles
+/// and extremes are those of the greater.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Quality {
+    Empty,
+    Disturbed,
+    Undisturbed,
+}
+
+/// How often each duration occurred among some events.
 #[derive(Clone, Debug, Default)]
 pub struct Distribution {
     /// Each duration with its count, in order.
     runs: Vec<DurationCount>,
     /// How many at the end of `runs` are not in order yet. It is 0 outside this crate.
     unsorted_runs: usize,
-    /// Not yet in `runs`. Empty outside this crate.
+    /// The durations that are not in `runs` yet. It is empty outside this crate.
     fresh: Vec<u64>,
     tally: Tally,
     /// Whether the tally counts durations that are not known one by one.
     is_partial: bool,
-    /// Launches that were held up for their counters always add to the count and the total, but are in `runs` and the
-    /// extremes only while there are no others.
+    /// Whether `runs` holds launches that were held up for their counters. Those always add to the
+    /// count and the total, but are in `runs` and the extremes only while there are no others.
     is_disturbed: bool,
 }
 
@@ -47,18 +61,22 @@ impl FromIterator<u64> for Distribution {
 }
 
 impl Distribution {
+    /// Adds one duration. It counts once the distribution is sealed.
     #[inline]
     pub(crate) fn add(&mut self, duration: u64) {
         self.fresh.push(duration);
     }
 
+    /// Adds the duration of a launch that was held up for its counters.
     pub(crate) fn add_disturbed(&mut self, duration: u64) {
         self.merge(&Distribution { is_disturbed: true, ..Distribution::from_iter([duration]) });
     }
 
+    /// Sorts in all that has been added, so that it can be read.
     pub(crate) fn seal(&mut self) {
         if self.fresh.is_empty() {
-            return self.sort_runs();
+            self.sort_runs();
+            return;
         }
         let mut fresh = std::mem::take(&mut self.fresh);
         fresh.sort_unstable();
@@ -90,27 +108,37 @@ impl Distribution {
         self.merge(&Distribution { tally: *tally, is_partial: true, ..Self::default() });
     }
 
+    /// Adds the durations of another distribution.
     pub fn merge(&mut self, other: &Distribution) {
         self.merge_unsorted(other);
         self.sort_runs();
     }
 
-    /// Like [`merge`](Self::merge), but puts off sorting, which would make adding many small ones quadratic.
-    /// Call [`seal`](Self::seal) after the last.
+    /// Like [`merge`](Self::merge), but puts off sorting, which would make adding many small ones
+    /// quadratic. Call [`seal`](Self::seal) after the last.
     pub(crate) fn merge_unsorted(&mut self, other: &Distribution) {
         self.is_partial |= other.is_partial;
-        let (is_outranked, outranks) = (self.rank() < other.rank(), self.rank() > other.rank());
-        let Tally { min_ns, max_ns, .. } = if outranks { self.tally } else { other.tally };
-        self.tally.merge(&other.tally);
-        if is_outranked || outranks {
-            self.tally = Tally { min_ns, max_ns, ..self.tally };
-            if is_outranked {
+        let mut tally = self.tally;
+        tally.merge(&other.tally);
+        match self.quality().cmp(&other.quality()) {
+            Ordering::Greater => {
+                self.tally = Tally { min_ns: self.tally.min_ns, max_ns: self.tally.max_ns, ..tally };
+            }
+            Ordering::Less => {
+                self.tally = Tally { min_ns: other.tally.min_ns, max_ns: other.tally.max_ns, ..tally };
                 self.runs.clone_from(&other.runs);
                 self.unsorted_runs = 0;
                 self.is_disturbed = other.is_disturbed;
             }
-            return;
+            Ordering::Equal => {
+                self.tally = tally;
+                self.append_runs(other);
+            }
         }
+    }
+
+    /// Appends the runs of `other`. They are sorted in once about half of all are out of order.
+    fn append_runs(&mut self, other: &Distribution) {
         self.runs.extend_from_slice(&other.runs);
         self.unsorted_runs += other.runs.len();
         if self.unsorted_runs > self.runs.len() / 2 + 16 {
@@ -125,8 +153,11 @@ impl Distribution {
         // The sort finds the ordered parts and merges them.
         self.runs.sort_by_key(|run| run.duration_ns);
         self.runs.dedup_by(|next, kept| {
-            kept.count += if next.duration_ns == kept.duration_ns { next.count } else { 0 };
-            next.duration_ns == kept.duration_ns
+            let is_same = next.duration_ns == kept.duration_ns;
+            if is_same {
+                kept.count += next.count;
+            }
+            is_same
         });
     }
 
@@ -137,9 +168,11 @@ impl Distribution {
         distribution
     }
 
-    /// The duration from which [`of_one`](Self::of_one) would make this distribution, if there is one.
+    /// The duration from which [`of_one`](Self::of_one) would make this distribution, if there is
+    /// one.
     pub(crate) fn only(&self) -> Option<u64> {
-        Some(self.tally.max_ns).filter(|_| self.count() == 1 && !self.is_partial && !self.is_disturbed)
+        let is_single = self.count() == 1 && !self.is_partial && !self.is_disturbed;
+        if is_single { Some(self.tally.max_ns) } else { None }
     }
 
     /// Appends the sealed distribution to `out`.
@@ -185,9 +218,15 @@ impl Distribution {
         distribution
     }
 
-    /// Of two that differ in this, only the higher speaks for the durations.
-    fn rank(&self) -> (bool, bool) {
-        (self.count() > 0, self.count() > 0 && !self.is_disturbed)
+    /// Which durations this distribution holds.
+    fn quality(&self) -> Quality {
+        if self.count() == 0 {
+            Quality::Empty
+        } else if self.is_disturbed {
+            Quality::Disturbed
+        } else {
+            Quality::Undisturbed
+        }
     }
 
     /// How many durations `runs` holds.
@@ -195,6 +234,7 @@ impl Distribution {
         self.runs.iter().map(|run| run.count).sum()
     }
 
+    /// The count, the total and the extremes.
     pub fn tally(&self) -> Tally {
         self.tally
     }
@@ -212,18 +252,24 @@ impl Distribution {
         if self.is_partial { &[] } else { &self.runs }
     }
 
+    /// The duration at this position in the sorted list of all, counted from 0.
     fn at_rank(&self, rank: u64) -> Option<u64> {
         let mut passed = 0;
-        let reaches = |&&DurationCount { count, .. }: &&DurationCount| {
-            passed += count;
-            passed > rank
-        };
-        self.runs().iter().find(reaches).map(|run| run.duration_ns)
+        for run in self.runs() {
+            passed += run.count;
+            if passed > rank {
+                return Some(run.duration_ns);
+            }
+        }
+        None
     }
 
-    /// For an even count, the mean of the middle two, rounded down.
+    /// The middle duration. For an even count it is the mean of the middle two, rounded down.
     pub fn median(&self) -> Option<u64> {
-        Some(self.at_rank(self.ranked().checked_sub(1)? / 2)?.midpoint(self.at_rank(self.ranked() / 2)?))
+        let count = self.ranked();
+        let lower = self.at_rank(count.checked_sub(1)? / 2)?;
+        let upper = self.at_rank(count / 2)?;
+        Some(lower.midpoint(upper))
     }
 
     /// The shortest duration that at least this share of all do not exceed.
@@ -231,6 +277,7 @@ impl Distribution {
         self.at_rank((self.ranked() * percent).div_ceil(100).saturating_sub(1))
     }
 
+    /// How many durations are longer than `duration`.
     pub fn count_over(&self, duration: u64) -> u64 {
         self.runs.iter().rev().take_while(|run| run.duration_ns > duration).map(|run| run.count).sum()
     }

@@ -16,14 +16,14 @@ pub struct Level {
 impl Level {
     /// Adds what the sensor read in some other time.
     pub fn merge(&mut self, other: &Level) {
-        let &Level { covered_ns, mean, min, max } = other;
         if self.covered_ns == 0 {
             *self = *other;
-        } else if covered_ns > 0 {
-            self.covered_ns = self.covered_ns.saturating_add(covered_ns);
-            self.mean += (mean - self.mean) * (covered_ns as f64 / self.covered_ns as f64);
-            self.min = self.min.min(min);
-            self.max = self.max.max(max);
+        } else if other.covered_ns > 0 {
+            self.covered_ns = self.covered_ns.saturating_add(other.covered_ns);
+            let weight = other.covered_ns as f64 / self.covered_ns as f64;
+            self.mean += (other.mean - self.mean) * weight;
+            self.min = self.min.min(other.min);
+            self.max = self.max.max(other.max);
         }
     }
 

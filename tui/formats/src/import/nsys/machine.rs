@@ -113,18 +113,17 @@ fn describe_gpus(database: &Database, timeline: &mut Timeline, has_only_cuda_ids
 
 /// A device with the properties that both tables of GPUs have, in the order of their columns.
 fn device(id: i64, name: &str, properties: [i64; 8]) -> Device<String> {
-    let [major, minor, l2_bytes, sm_count, warps_per_sm, blocks_per_sm, registers_per_sm, shared_bytes_per_sm] =
-        properties.map(|number| number as u32);
+    let [major, minor, l2_bytes, sm_count, warps, blocks, registers, shared_bytes] = properties;
     Device {
         id: DeviceId(id as u16),
         name: short_name(name),
-        compute_capability: [major, minor],
-        l2_bytes,
-        sm_count,
-        warps_per_sm,
-        blocks_per_sm,
-        registers_per_sm,
-        shared_bytes_per_sm,
+        compute_capability: [major as u32, minor as u32],
+        l2_bytes: l2_bytes as u32,
+        sm_count: sm_count as u32,
+        warps_per_sm: warps as u32,
+        blocks_per_sm: blocks as u32,
+        registers_per_sm: registers as u32,
+        shared_bytes_per_sm: shared_bytes as u32,
         ..Device::default()
     }
 }

@@ -172,8 +172,8 @@ impl Dictionary {
     }
 
     fn find(&self, kind: Kind, text: &str) -> Option<NameId> {
-        let is_wanted = |&name: &NameId| self.texts.entry(name).kind == kind && self.texts.text(name) == text;
-        self.index.find(self.hasher.hash_one(text), is_wanted).copied()
+        let hash = self.hasher.hash_one(text);
+        self.index.find(hash, |&name| self.texts.entry(name).kind == kind && self.texts.text(name) == text).copied()
     }
 
     fn intern(&mut self, kind: Kind, text: &str, family: Option<NameId>) -> NameId {

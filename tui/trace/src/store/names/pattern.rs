@@ -1,4 +1,4 @@
-//! Finds the part of a range's text that stays the same from frame to frame.
+//! Finds the part of a range's text that stays the same from step to step.
 
 /// Replaces each number, and each hexadecimal id, with `#`.
 pub(crate) fn without_numbers(text: &str) -> String {

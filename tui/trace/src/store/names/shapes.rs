@@ -1,4 +1,5 @@
-//! Gives each distinct launch shape one number, whether a stream defined it once, many times, or by overrides.
+//! Gives each distinct launch shape one number, whether a stream defined it once, many times, or by
+//! overrides.
 
 use std::hash::BuildHasher;
 
@@ -10,8 +11,8 @@ use wire::record::Shape;
 /// The number that stands for a shape that is not known.
 pub(crate) const NO_SHAPE: u32 = 0;
 
-/// Numbers are given out in pages of this many, each for one kernel. Totals pack a kernel's numbers by their
-/// differences, which this keeps small.
+/// Numbers are given out in pages of this many, each for one kernel. Totals pack a kernel's numbers
+/// by their differences, which this keeps small.
 const PAGE_SHAPES: u32 = 64;
 
 /// The fields of a shape that follow the size of a kernel's input.
@@ -21,12 +22,26 @@ struct Sizes {
     dynamic_shared_bytes: u32,
 }
 
+/// What one shape does not share with the others of its page.
+#[derive(Clone, Copy)]
+struct Variant {
+    sizes: Sizes,
+    /// The id of the first definition that gave the shape.
+    id: DefinitionId,
+}
+
+/// What makes a shape distinct.
+#[derive(PartialEq, Eq, Hash)]
+struct Key<'a> {
+    base: &'a Shape,
+    sizes: Sizes,
+}
+
 /// Shapes that differ only in their sizes.
 struct Page {
-    /// All that they share.
+    /// The fields that the shapes share. Its id and its sizes are zero.
     base: Shape,
-    /// Each with the id of the first definition that gave it.
-    shapes: Vec<(Sizes, DefinitionId)>,
+    shapes: Vec<Variant>,
 }
 
 /// Distinct shapes, numbered from 1.
@@ -35,29 +50,32 @@ pub(super) struct Shapes {
     pages: Vec<Page>,
     /// For each base, the index of its latest page.
     latest_pages: FxHashMap<Shape, u32>,
-    /// Finds the number of a shape.
+    /// The numbers of all shapes, by the hashes of their keys.
     index: HashTable<u32>,
 }
 
 impl Shapes {
-    /// The number of `shape`. Shapes that differ only in their ids have the same.
+    /// The number of `shape`. Shapes that differ only in their ids have the same number.
     pub fn intern(&mut self, shape: &Shape) -> u32 {
         let base = Shape { id: DefinitionId(0), grid: [0; 3], dynamic_shared_bytes: 0, ..*shape };
         let sizes = Sizes { grid: shape.grid, dynamic_shared_bytes: shape.dynamic_shared_bytes };
-        let hash = FxBuildHasher.hash_one((&base, &sizes));
-        if let Some(&number) = self.index.find(hash, |&number| parts(&self.pages, number) == (&base, &sizes)) {
+        let key = Key { base: &base, sizes };
+        let hash = FxBuildHasher.hash_one(&key);
+        if let Some(&number) = self.index.find(hash, |&number| key_of(&self.pages, number) == key) {
             return number;
         }
-        let has_room = |&page: &u32| self.pages[page as usize].shapes.len() < PAGE_SHAPES as usize;
-        let page = self.latest_pages.get(&base).copied().filter(has_room).unwrap_or_else(|| self.add_page(base));
+        let page = match self.latest_pages.get(&base) {
+            Some(&page) if self.pages[page as usize].shapes.len() < PAGE_SHAPES as usize => page,
+            _ => self.add_page(base),
+        };
         let shapes = &mut self.pages[page as usize].shapes;
-        shapes.push((sizes, shape.id));
+        shapes.push(Variant { sizes, id: shape.id });
         let number = page * PAGE_SHAPES + shapes.len() as u32;
-        self.index.insert_unique(hash, number, |&number| FxBuildHasher.hash_one(parts(&self.pages, number)));
+        self.index.insert_unique(hash, number, |&number| FxBuildHasher.hash_one(key_of(&self.pages, number)));
         number
     }
 
-    /// Returns the page's index.
+    /// Starts a page for the shapes with this base, and returns its index.
     fn add_page(&mut self, base: Shape) -> u32 {
         let page = self.pages.len() as u32;
         self.pages.push(Page { base, shapes: Vec::with_capacity(1) });
@@ -69,8 +87,8 @@ impl Shapes {
     pub fn get(&self, number: u32) -> Option<Shape> {
         let index = number.checked_sub(1)?;
         let page = self.pages.get((index / PAGE_SHAPES) as usize)?;
-        let &(Sizes { grid, dynamic_shared_bytes }, id) = page.shapes.get((index % PAGE_SHAPES) as usize)?;
-        Some(Shape { id, grid, dynamic_shared_bytes, ..page.base })
+        let &Variant { sizes, id } = page.shapes.get((index % PAGE_SHAPES) as usize)?;
+        Some(Shape { id, grid: sizes.grid, dynamic_shared_bytes: sizes.dynamic_shared_bytes, ..page.base })
     }
 
     pub fn len(&self) -> usize {
@@ -78,8 +96,9 @@ impl Shapes {
     }
 }
 
-/// The base and the sizes of a shape that is in `pages`.
-fn parts(pages: &[Page], number: u32) -> (&Shape, &Sizes) {
-    let page = &pages[((number - 1) / PAGE_SHAPES) as usize];
-    (&page.base, &page.shapes[((number - 1) % PAGE_SHAPES) as usize].0)
+/// The key of a shape that is in `pages`.
+fn key_of(pages: &[Page], number: u32) -> Key<'_> {
+    let index = number - 1;
+    let page = &pages[(index / PAGE_SHAPES) as usize];
+    Key { base: &page.base, sizes: page.shapes[(index % PAGE_SHAPES) as usize].sizes }
 }

@@ -1,8 +1,10 @@
 //! Shortens kernel names, keeping what tells them apart.
 //!
-//! `void at::native::vectorized_elementwise_kernel<8, at::native::CUDAFunctor_add<c10::Half>, ...>(int, ...)` becomes
-//! `vectorized_elementwise_kernel<CUDAFunctor_add>`, and gains `Half` only if there is also one for `float`.
+//! `void at::native::vectorized_elementwise_kernel<8, at::native::CUDAFunctor_add<c10::Half>,
+//! ...>(int,
+//! ...)` becomes `vectorized_elementwise_kernel<CUDAFunctor_add>`, and gains `Half` only if there is also one for `float`.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// Template arguments that say nothing about what a kernel does.
@@ -25,88 +27,155 @@ const PLUMBING: [&str; 16] = [
     "OpaqueType",
 ];
 
-/// Kernels that only run what their template arguments name.
-const WRAPPERS: [&str; 7] =
-    ["elementwise", "reduce_kernel", "multi_tensor_apply", "Kernel", "kernel", "device_kernel", "for_each"];
+/// The names of types that are long enough to be taken for what a kernel does.
+const LONG_TYPE_NAMES: [&str; 2] = ["unsigned", "BFloat16"];
 
+/// A template argument needs this many bytes to say what a kernel does.
+const MIN_PURPOSE_BYTES: usize = 7;
+
+/// Parts of the names of wrappers, which are kernels that only run what their template arguments
+/// name.
+const WRAPPER_PARTS: [&str; 3] = ["elementwise", "reduce_kernel", "multi_tensor_apply"];
+
+/// The starts of the names of more wrappers, if little follows them.
+const WRAPPER_PREFIXES: [&str; 4] = ["Kernel", "kernel", "device_kernel", "for_each"];
+
+/// The most that may follow one of [`WRAPPER_PREFIXES`] in the name of a wrapper.
+const MAX_WRAPPER_SUFFIX_BYTES: usize = 7;
+
+/// How many of a name's words are compared with those of other names.
+const MAX_COMPARED_WORDS: usize = 256;
+
+/// The length of the end of a name in Rust's older mangling: `17h`, a hash of 16 digits, and `E`.
+const RUST_HASH_BYTES: usize = 20;
+
+/// The longest demangled name. Substitutions can make one exponentially long.
+const MAX_DEMANGLED_BYTES: usize = 4 * wire::limits::TEXT_BYTES;
+
+/// A kernel's name, taken apart.
 pub(super) struct Parsed {
+    /// The whole name, demangled.
     pub full: String,
     /// The function, without namespaces and arguments.
     base: String,
     /// The words of its template arguments, then its namespaces and the words of its parameters.
     words: Vec<String>,
-    /// For a wrapper, the word that says what it does.
+    /// For a wrapper, the position of the word that says what it does.
     purpose: Option<usize>,
 }
 
 impl Parsed {
+    /// Takes a name apart, mangled or not. One that is no function's is its own base.
     pub fn new(raw: &str) -> Self {
         let full = demangle(raw).unwrap_or_else(|| raw.to_owned());
         let plain = full.replace("(anonymous namespace)::", "").replace("<unnamed>::", "");
         let (head, rest) = plain.split_at(plain.find(['<', '(']).unwrap_or(plain.len()));
-        // Only a template's name begins with its return type.
-        let is_identifier = head.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
-        let has_parameters = rest.starts_with('(') && rest.ends_with(')');
-        let is_bare_function = (is_identifier && has_parameters) || (head.contains("::") && !head.contains(' '));
-        let is_function = full != raw || head.starts_with("void ") || is_bare_function;
-        let mut path: Vec<&str> = head.rsplit(' ').next().unwrap_or(head).split("::").collect();
-        let Some(base) = path.pop().filter(|base| is_function && !base.is_empty()) else {
+        let is_function = full != raw || looks_like_function(head, rest);
+
+        let qualified_name = head.rsplit(' ').next().unwrap_or(head);
+        let mut namespaces: Vec<&str> = qualified_name.split("::").collect();
+        let base = namespaces.pop().unwrap_or_default();
+        if !is_function || base.is_empty() {
             return Parsed { base: full.clone(), full, words: Vec::new(), purpose: None };
-        };
+        }
+
         let (arguments, parameters) = rest.split_at(template_length(rest));
         let mut words = words_of(arguments);
-        let wraps = WRAPPERS.iter().enumerate().any(|(index, wrapper)| match index {
-            0..3 => base.contains(wrapper),
-            _ => base.starts_with(wrapper) && base.len() <= wrapper.len() + 7,
-        });
-        let telling = |word: &String| {
-            word.len() > 6 && !["unsigned", "BFloat16"].contains(&word.as_str()) && !PLUMBING.contains(&word.as_str())
-        };
-        let purpose = words.iter().position(telling).filter(|_| wraps);
-        words.extend(path.into_iter().map(str::to_owned).chain(words_of(parameters)));
+        let purpose = if is_wrapper(base) { words.iter().position(|word| tells_purpose(word)) } else { None };
+        words.extend(namespaces.into_iter().map(str::to_owned));
+        words.extend(words_of(parameters));
         Parsed { base: base.to_owned(), full, words, purpose }
+    }
+
+    /// The base, followed by the words at these positions. The purpose comes first.
+    fn name_with(&self, mut positions: Vec<usize>) -> String {
+        positions.sort_by_key(|&position| (Some(position) != self.purpose, position));
+        positions.dedup();
+        let words: Vec<&str> =
+            positions.iter().filter_map(|&position| self.words.get(position)).map(String::as_str).collect();
+        if words.is_empty() { self.base.clone() } else { format!("{}<{}>", self.base, words.join(", ")) }
     }
 }
 
+/// Whether a name that was not mangled is a function's. `rest` begins at its first `<` or `(`.
+fn looks_like_function(head: &str, rest: &str) -> bool {
+    // Only a template's name begins with its return type.
+    let is_template = head.starts_with("void ");
+    let is_identifier = head.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+    let has_parameters = rest.starts_with('(') && rest.ends_with(')');
+    let is_in_namespace = head.contains("::") && !head.contains(' ');
+    is_template || (is_identifier && has_parameters) || is_in_namespace
+}
+
+fn is_wrapper(base: &str) -> bool {
+    let has_part = WRAPPER_PARTS.iter().any(|part| base.contains(part));
+    let mut suffixes = WRAPPER_PREFIXES.iter().filter_map(|prefix| base.strip_prefix(prefix));
+    has_part || suffixes.any(|suffix| suffix.len() <= MAX_WRAPPER_SUFFIX_BYTES)
+}
+
+/// Whether a wrapper's template argument may say what it does.
+fn tells_purpose(word: &str) -> bool {
+    word.len() >= MIN_PURPOSE_BYTES && !LONG_TYPE_NAMES.contains(&word) && !PLUMBING.contains(&word)
+}
+
+/// Demangles a name of C++ or Rust, or gives `None` for any other.
 fn demangle(raw: &str) -> Option<String> {
-    // Rust's older names are valid C++ names too, and end in a hash.
-    let has_hash = raw.len() > 20 && raw.ends_with('E') && raw.as_bytes()[raw.len() - 20..].starts_with(b"17h");
-    if raw.starts_with("_R") || has_hash {
-        return rustc_demangle::try_demangle(raw).ok().map(|name| format!("{name:#}"));
+    // Rust's older names are valid C++ names too, so they are looked for first.
+    if raw.starts_with("_R") || ends_in_rust_hash(raw) {
+        let name = rustc_demangle::try_demangle(raw).ok()?;
+        return Some(format!("{name:#}"));
     }
-    let symbol = cpp_demangle::Symbol::new(raw.starts_with("_Z").then_some(raw)?.as_bytes()).ok()?;
-    // Substitutions can make the result exponentially long.
-    let mut text = Bounded(String::new());
+    if !raw.starts_with("_Z") {
+        return None;
+    }
+    let symbol = cpp_demangle::Symbol::new(raw.as_bytes()).ok()?;
+    let mut text = BoundedText(String::new());
     symbol.structured_demangle(&mut text, &Default::default()).ok()?;
     Some(text.0)
 }
 
-struct Bounded(String);
+fn ends_in_rust_hash(raw: &str) -> bool {
+    raw.len() > RUST_HASH_BYTES
+        && raw.ends_with('E')
+        && raw.as_bytes()[raw.len() - RUST_HASH_BYTES..].starts_with(b"17h")
+}
 
-impl std::fmt::Write for Bounded {
+/// A string to which writing fails once it is longer than [`MAX_DEMANGLED_BYTES`].
+struct BoundedText(String);
+
+impl std::fmt::Write for BoundedText {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         self.0.push_str(text);
-        if self.0.len() > 4 * wire::limits::TEXT_BYTES { Err(std::fmt::Error) } else { Ok(()) }
+        if self.0.len() > MAX_DEMANGLED_BYTES { Err(std::fmt::Error) } else { Ok(()) }
     }
 }
 
 /// The length of the `<...>` that `text` starts with, or 0.
 fn template_length(text: &str) -> usize {
+    if !text.starts_with('<') {
+        return 0;
+    }
     let mut depth = 0;
-    let closes = |byte: u8| {
-        depth += i32::from(byte == b'<') - i32::from(byte == b'>');
-        depth <= 0
-    };
-    if text.starts_with('<') { text.bytes().position(closes).map_or(text.len(), |at| at + 1) } else { 0 }
+    for (position, byte) in text.bytes().enumerate() {
+        match byte {
+            b'<' => depth += 1,
+            b'>' => depth -= 1,
+            _ => {}
+        }
+        if depth == 0 {
+            return position + 1;
+        }
+    }
+    text.len()
 }
 
 /// The numbers and identifiers in `text`, without namespaces and casts.
 fn words_of(text: &str) -> Vec<String> {
-    let is_part = |letter: char| letter.is_alphanumeric() || "_:-#".contains(letter);
     let mut words: Vec<String> = Vec::new();
     let mut after_parenthesis = false;
-    for piece in text.split_inclusive(|letter| !is_part(letter)) {
-        let word = piece.trim_end_matches(|letter| !is_part(letter)).rsplit("::").next().unwrap_or("");
+    for piece in text.split_inclusive(ends_word) {
+        let word = piece.trim_end_matches(ends_word).rsplit("::").next().unwrap_or("");
+        // In `(int)8`, the word before the number is a cast.
         if after_parenthesis && word.starts_with(|letter: char| letter.is_ascii_digit()) {
             words.pop();
         }
@@ -118,52 +187,93 @@ fn words_of(text: &str) -> Vec<String> {
     words
 }
 
-/// A different short name for each.
+fn ends_word(letter: char) -> bool {
+    !letter.is_alphanumeric() && !"_:-#".contains(letter)
+}
+
+/// Gives each kernel a short name that no other of them has.
 pub(super) fn distinguish(kernels: &[&Parsed]) -> Vec<String> {
-    let mut chosen: Vec<Vec<usize>> = kernels.iter().map(|kernel| kernel.purpose.into_iter().collect()).collect();
-    let mut alike: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-    for (index, kernel) in kernels.iter().enumerate() {
-        alike.entry((&kernel.base, kernel.purpose.map(|word| &kernel.words[word]))).or_default().push(index);
+    let mut unique_names = UniqueNames::default();
+    let mut names = Vec::with_capacity(kernels.len());
+    for (kernel, positions) in kernels.iter().zip(choose_words(kernels)) {
+        names.push(unique_names.claim(kernel.name_with(positions)));
     }
-    let mut groups: Vec<Vec<usize>> = alike.into_values().collect();
+    names
+}
+
+/// Kernels, by their indices, whose short names are the same so far.
+type Group = Vec<usize>;
+
+/// For each kernel, the positions of the words that its short name needs.
+///
+/// Kernels with the same base and purpose form a group. Each group is split by one more word, until
+/// no word tells its members apart.
+fn choose_words(kernels: &[&Parsed]) -> Vec<Vec<usize>> {
+    let mut chosen = Vec::with_capacity(kernels.len());
+    let mut alike: BTreeMap<_, Group> = BTreeMap::new();
+    for (index, kernel) in kernels.iter().enumerate() {
+        chosen.push(Vec::from_iter(kernel.purpose));
+        let purpose = kernel.purpose.map(|position| &kernel.words[position]);
+        alike.entry((&kernel.base, purpose)).or_default().push(index);
+    }
+
+    let mut groups: Vec<Group> = alike.into_values().collect();
     while let Some(group) = groups.pop() {
-        let parts = |position: usize| {
-            let mut parts: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-            group.iter().for_each(|&index| parts.entry(kernels[index].words.get(position)).or_default().push(index));
-            parts
-        };
-        // The word that splits the group most, and of those a type rather than a number.
-        let merit = |position: &usize| {
-            let parts = parts(*position);
-            let named = parts.keys().flatten().all(|word| word.starts_with(char::is_alphabetic));
-            (parts.len(), named, std::cmp::Reverse(*position))
-        };
-        let longest = group.iter().map(|&index| kernels[index].words.len()).max().filter(|_| group.len() > 1);
-        let Some(position) = (0..longest.unwrap_or(0).min(256)).max_by_key(merit) else { continue };
-        let parts = parts(position);
+        let Some(position) = best_position(kernels, &group) else { continue };
+        let parts = split_by_word(kernels, &group, position);
         if parts.len() > 1 {
-            group.iter().for_each(|&index| chosen[index].push(position));
+            for index in group {
+                chosen[index].push(position);
+            }
             groups.extend(parts.into_values());
         }
     }
+    chosen
+}
 
-    let (mut taken, mut last_numbers) = (HashSet::new(), HashMap::<String, u64>::new());
-    let name = |(kernel, mut positions): (&&Parsed, Vec<usize>)| {
-        positions.sort_by_key(|&position| (Some(position) != kernel.purpose, position));
-        positions.dedup();
-        let words: Vec<&str> = positions.iter().filter_map(|&at| kernel.words.get(at)).map(String::as_str).collect();
-        let name =
-            if words.is_empty() { kernel.base.clone() } else { format!("{}<{}>", kernel.base, words.join(", ")) };
-        let number = last_numbers.entry(name.clone()).or_default();
+/// The position of the word that splits the group into most parts. Of equal ones it takes a type
+/// rather than a number, and then the first.
+fn best_position(kernels: &[&Parsed], group: &[usize]) -> Option<usize> {
+    if group.len() <= 1 {
+        return None;
+    }
+    let word_count = group.iter().map(|&index| kernels[index].words.len()).max()?;
+    (0..word_count.min(MAX_COMPARED_WORDS)).max_by_key(|&position| {
+        let parts = split_by_word(kernels, group, position);
+        let are_types = parts.keys().flatten().all(|word| word.starts_with(char::is_alphabetic));
+        (parts.len(), are_types, Reverse(position))
+    })
+}
+
+/// The members of a group by their word at `position`. Those with too few words are under `None`.
+fn split_by_word<'a>(kernels: &[&'a Parsed], group: &[usize], position: usize) -> BTreeMap<Option<&'a String>, Group> {
+    let mut parts: BTreeMap<_, Group> = BTreeMap::new();
+    for &index in group {
+        parts.entry(kernels[index].words.get(position)).or_default().push(index);
+    }
+    parts
+}
+
+/// Numbers the names that no word tells apart: `f`, `f (2)` and so on.
+#[derive(Default)]
+struct UniqueNames {
+    taken: HashSet<String>,
+    /// The last number that each name got, so that many clashes do not take quadratic time.
+    last_numbers: HashMap<String, u64>,
+}
+
+impl UniqueNames {
+    /// Takes `name`, with the first number that makes it new.
+    fn claim(&mut self, name: String) -> String {
+        let number = self.last_numbers.entry(name.clone()).or_default();
         loop {
             *number += 1;
             let numbered = if *number == 1 { name.clone() } else { format!("{name} ({number})") };
-            if taken.insert(numbered.clone()) {
+            if self.taken.insert(numbered.clone()) {
                 return numbered;
             }
         }
-    };
-    kernels.iter().zip(chosen).map(name).collect()
+    }
 }
 
 #[cfg(test)]

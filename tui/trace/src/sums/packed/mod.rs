@@ -1,8 +1,10 @@
-//! A map for sums that can have about as many keys as there are events: by launch shape, or by range name.
+//! A map for sums that can have about as many keys as there are events: by launch shape, or by
+//! range name.
 //!
-//! Such sums are mostly of one or two events, and as structs they would take hundreds of bytes each. So only the keys
-//! that are being added to are kept in a hash table. The rest are packed into sorted runs of varints. Adding one map
-//! to another shares its runs, and the values that several runs have for a key are added up as they are read.
+//! Such sums are mostly of one or two events, and as structs they would take hundreds of bytes
+//! each. So only the keys that are being added to are kept in a hash table. The rest are packed
+//! into sorted runs of varints. Adding one map to another shares its runs, and the values that
+//! several runs have for a key are added up as they are read.
 
 mod run;
 
@@ -29,9 +31,11 @@ const MERGED_PAGES: usize = 1024;
 
 /// The key of a [`PackedMap`].
 pub(crate) trait Key: Copy + Eq + Hash {
-    /// The key as numbers. Those that change least often should come first, because repeated ones take no room.
+    /// The key as numbers. Those that change least often should come first, because repeated ones
+    /// take no room.
     fn to_words(self) -> Words;
 
+    /// The reverse of [`to_words`](Self::to_words).
     fn from_words(words: Words) -> Self;
 }
 
@@ -61,12 +65,13 @@ pub(crate) fn read<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> T {
     value
 }
 
-/// Sums by key. Call [`flush`](Self::flush) or [`compact`](Self::compact) between adding and reading.
+/// Sums by key. Call [`flush`](Self::flush) or [`compact`](Self::compact) between adding and
+/// reading.
 #[derive(Clone)]
 pub(crate) struct PackedMap<K, V> {
-    /// Earliest first.
+    /// The packed entries, earliest run first.
     runs: Vec<Arc<Run>>,
-    /// What was added after the last run.
+    /// The entries that were added after the last run.
     unpacked: HashTable<(K, V)>,
 }
 
@@ -111,7 +116,8 @@ impl<K: Key, V: Value> PackedMap<K, V> {
         self.unpacked = HashTable::new();
     }
 
-    /// Like [`flush`](Self::flush), and also joins the runs, which makes the map as small as it can be.
+    /// Like [`flush`](Self::flush), and also joins the runs, which makes the map as small as it can
+    /// be.
     pub fn compact(&mut self) {
         self.flush();
         if self.runs.len() <= 1 {
@@ -170,9 +176,10 @@ impl<K: Key, V: Value> PackedMap<K, V> {
     fn entries(&self, first: Words, last: Words) -> impl Iterator<Item = (Words, &[u8])> {
         debug_assert!(self.unpacked.is_empty(), "the map is read before it is flushed");
         let runs = self.runs.iter().enumerate();
-        let numbered = runs.map(move |(number, run)| run.range(first, last).map(move |entry| (number, entry)));
-        let is_before = |a: &(usize, (Words, _)), b: &(usize, (Words, _))| (&a.1.0, a.0) < (&b.1.0, b.0);
-        numbered.kmerge_by(is_before).map(|(_, entry)| entry)
+        let numbered = runs.map(move |(number, run)| {
+            run.range(first, last).map(move |(key, value)| NumberedEntry { key, run: number, value })
+        });
+        numbered.kmerge_by(NumberedEntry::is_before).map(|entry| (entry.key, entry.value))
     }
 
     /// Each key from `first` to `last` with its sum, in order of their words.
@@ -214,6 +221,21 @@ impl<K: Key, V: Value> PackedMap<K, V> {
     }
 }
 
+/// An entry with the index of its run, by which the values of one key stay in order of time.
+struct NumberedEntry<'a> {
+    key: Words,
+    run: usize,
+    value: &'a [u8],
+}
+
+impl NumberedEntry<'_> {
+    #[inline]
+    fn is_before(&self, other: &Self) -> bool {
+        (&self.key, self.run) < (&other.key, other.run)
+    }
+}
+
+/// Unpacks values, and adds them up.
 fn sum<'a, V: Value>(first: &[u8], others: impl Iterator<Item = &'a [u8]>) -> V {
     let mut sum = V::unpack(first);
     for other in others {

@@ -1,7 +1,8 @@
 //! A sorted list of keys and packed values.
 //!
-//! An entry is a header, the part of its key that differs from the key before, and its value. Entries are stored in
-//! small pages, so that a search reads little, and so that a run which is being merged can give its memory back.
+//! An entry is a header, the part of its key that differs from the key before, and its value.
+//! Entries are stored in small pages, so that a search reads little, and so that a run which is
+//! being merged can give its memory back.
 
 use std::collections::VecDeque;
 
@@ -34,6 +35,7 @@ impl Header {
     }
 }
 
+/// About [`PAGE_BYTES`] of entries, which can be read without those before them.
 struct Page {
     first_key: Words,
     bytes: Box<[u8]>,
@@ -50,8 +52,9 @@ pub(super) struct Run {
 #[derive(Default)]
 pub(super) struct RunWriter {
     run: Run,
-    /// The page that is being filled, and its first key.
+    /// The page that is being filled.
     page: Vec<u8>,
+    /// The first key of that page.
     first_key: Words,
 }
 
@@ -68,7 +71,9 @@ impl RunWriter {
         let header = Header { value_bytes: value.len(), position, has_later_words };
         write(&mut self.page, &(header.to_number(), key[position] - previous[position]));
         if has_later_words {
-            key[position + 1..].iter().for_each(|word| write(&mut self.page, word));
+            for word in &key[position + 1..] {
+                write(&mut self.page, word);
+            }
         }
         self.page.extend_from_slice(value);
         if self.page.len() >= PAGE_BYTES {
@@ -139,8 +144,11 @@ impl<'a> Iterator for Reader<'a> {
         let header = Header::from_number(read(&mut self.rest));
         self.key[header.position] += read::<u32>(&mut self.rest);
         if header.has_later_words {
-            self.key[header.position + 1..].iter_mut().for_each(|word| *word = read(&mut self.rest));
+            for word in &mut self.key[header.position + 1..] {
+                *word = read(&mut self.rest);
+            }
         }
-        Some((self.key, self.rest.split_off(..header.value_bytes)?))
+        let value = self.rest.split_off(..header.value_bytes)?;
+        Some((self.key, value))
     }
 }
