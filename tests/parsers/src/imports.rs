@@ -27,7 +27,8 @@ const OTHER_PHASES: &str = r#"[
 {"ph": "X", "cat": "Kernel", "tid": "stream 9", "ts": 9, "dur": 5, "args": {"correlation": 3}}
 ]"#;
 
-/// The times before a line of tegrastats, in forms that are read in different ways. `#` stands for a digit.
+/// The times before a line of tegrastats, in forms that are read in different ways. `#` stands for
+/// a digit.
 const TIME_FORMS: [&str; 8] = [
     "03-29-2026 01:59:5#",
     "0#/03/2026 11:59:58 PM",

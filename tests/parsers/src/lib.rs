@@ -2,16 +2,7 @@
 //!
 //! Two fuzzers use these targets. `cargo test --workspace --test fuzz` tries fixed mutations of
 //! the seeds, and every past find. The package in `fuzz/` lets libFuzzer search with coverage
-//! feedback, which works on stable Rust without a sanitizer:
-//!
-//! ```text
-//! cargo install cargo-fuzz
-//! cd tests/parsers
-//! cargo fuzz run --sanitizer none blocks -- -max_total_time=600
-//! ```
-//!
-//! An input that fails is written to `fuzz/artifacts`. Once it passes, it belongs in
-//! `tests/tests/fuzz/finds`, under a name that starts with its target's and a hyphen.
+//! feedback. `docs/testing.md` says how to run both, and what to do with a find.
 
 pub mod frames;
 pub mod imports;
@@ -31,6 +22,7 @@ pub struct Target {
     pub check: fn(&[u8]),
     /// Makes inputs that the parser accepts.
     pub seeds: fn() -> Vec<Vec<u8>>,
+    /// Whether the fixed mutations treat the input as text, and not as varints.
     pub is_text: bool,
 }
 
@@ -52,9 +44,11 @@ pub const INDEX: Target = Target { name: "index", check: index::check_unsealed, 
 pub const PROBE_MESSAGES: Target =
     Target { name: "probe_messages", check: probe::check, seeds: probe::seeds, is_text: false };
 
+/// Chrome's trace format, as PyTorch's profiler writes it.
 pub const CHROME_JSON: Target =
     Target { name: "chrome_json", check: imports::check, seeds: imports::chrome_seeds, is_text: true };
 
+/// Logs of tegrastats, with each form of time before their lines.
 pub const TEGRASTATS: Target =
     Target { name: "tegrastats", check: imports::check, seeds: imports::tegrastats_seeds, is_text: true };
 
@@ -62,6 +56,7 @@ pub const TEGRASTATS: Target =
 pub const QUANTITIES: Target =
     Target { name: "quantities", check: quantities::check, seeds: quantities::seeds, is_text: true };
 
+/// Every target. Each also needs a file in `fuzz/targets`, and an entry in `fuzz/Cargo.toml`.
 pub const TARGETS: [Target; 8] = [STREAM, RECORDS, BLOCKS, INDEX, PROBE_MESSAGES, CHROME_JSON, TEGRASTATS, QUANTITIES];
 
 impl Target {

@@ -21,8 +21,8 @@ pub fn check(input: &[u8]) {
     for entry in Entry::read_all(input) {
         let event = entry.event();
         assert!(event.start <= event.end);
-        let mut room = vec![0; Entry::MAX_OVERHEAD + entry.domain.len() + entry.text.len()];
-        assert!(entry.write(&mut room).is_some(), "an entry takes more than its stated overhead");
+        let mut buffer = vec![0; Entry::MAX_OVERHEAD + entry.domain.len() + entry.text.len()];
+        assert!(entry.write(&mut buffer).is_some(), "an entry takes more than its stated overhead");
     }
 }
 
