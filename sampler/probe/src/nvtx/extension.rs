@@ -41,8 +41,8 @@ const EARLIER_COMPAT_ID: u16 = 0x0103;
 
 const DEFERRED_EVENTS: &str = "it submits NVTX events that carry their own times, and those are not recorded";
 
-const TOO_MANY_SCHEMAS: &str = "it has too many NVTX payload schemas, so some ranges may lack their \
-    names. Register each only once";
+const TOO_MANY_SCHEMAS: &str = "it has too many NVTX payload schemas, so some ranges may lack \
+    their names. Register each only once";
 
 /// Fills the table of an extension. NVTX itself turns the slots that stay empty into calls that do
 /// nothing.

@@ -107,21 +107,21 @@ impl Announcer {
 
     /// Writes the new records that events make no sense without: the header, devices, processes and
     /// metrics.
-    pub fn write_essentials(&mut self, writer: &mut RoundWriter, mut room: usize) {
-        while room > 0
+    pub fn write_essentials(&mut self, writer: &mut RoundWriter, mut free_bytes: usize) {
+        while free_bytes > 0
             && self.unsent.first().is_some_and(|key| *key < MetadataKey::Definition(DefinitionId(0)))
             && let Some(bytes) = self.write_one_new(writer)
         {
-            room = room.saturating_sub(bytes);
+            free_bytes = free_bytes.saturating_sub(bytes);
         }
     }
 
-    /// Writes new records until `room` bytes are used up.
-    pub fn write_new(&mut self, writer: &mut RoundWriter, mut room: usize) {
-        while room > 0
+    /// Writes new records until `free_bytes` are used up.
+    pub fn write_new(&mut self, writer: &mut RoundWriter, mut free_bytes: usize) {
+        while free_bytes > 0
             && let Some(bytes) = self.write_one_new(writer)
         {
-            room = room.saturating_sub(bytes);
+            free_bytes = free_bytes.saturating_sub(bytes);
         }
     }
 
@@ -137,12 +137,12 @@ impl Announcer {
         self.overrun_bytes = spent.saturating_sub(share);
     }
 
-    /// Writes new and repeated records into `room` bytes that nothing else needs.
-    pub fn write_spare(&mut self, writer: &mut RoundWriter, mut room: usize) {
-        while room > 0
+    /// Writes new and repeated records into `free_bytes` that nothing else needs.
+    pub fn write_spare(&mut self, writer: &mut RoundWriter, mut free_bytes: usize) {
+        while free_bytes > 0
             && let Some(bytes) = self.write_next(writer)
         {
-            room = room.saturating_sub(bytes);
+            free_bytes = free_bytes.saturating_sub(bytes);
         }
     }
 

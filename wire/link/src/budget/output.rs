@@ -41,19 +41,19 @@ impl ProgramOutput {
         self.waiting.drain(..length).collect()
     }
 
-    /// Writes waiting text until `room` bytes are used up.
-    pub fn write(&mut self, writer: &mut RoundWriter, mut room: usize) {
+    /// Writes waiting text until `free_bytes` are used up.
+    pub fn write(&mut self, writer: &mut RoundWriter, mut free_bytes: usize) {
         if self.skipped_bytes > 0 {
             let text = format!("\n[{} bytes of output did not fit the link]\n", self.skipped_bytes);
             self.skipped_bytes = 0;
-            room = room.saturating_sub(writer.write(&Output { time_ns: self.time_ns, text }));
+            free_bytes = free_bytes.saturating_sub(writer.write(&Output { time_ns: self.time_ns, text }));
         }
         loop {
-            let text = self.take(room.min(MAX_RECORD_BYTES));
+            let text = self.take(free_bytes.min(MAX_RECORD_BYTES));
             if text.is_empty() {
                 return;
             }
-            room = room.saturating_sub(writer.write(&Output { time_ns: self.time_ns, text }));
+            free_bytes = free_bytes.saturating_sub(writer.write(&Output { time_ns: self.time_ns, text }));
         }
     }
 }

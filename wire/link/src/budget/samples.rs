@@ -44,11 +44,11 @@ pub struct SampleThinner {
 }
 
 impl SampleThinner {
-    /// Packs as many of the samples in `events` as fit in `room` bytes.
+    /// Packs as many of the samples in `events` as fit in `free_bytes`.
     pub fn pack(
         &mut self,
         events: &BTreeMap<ProcessId, HeldEvents>,
-        room: usize,
+        free_bytes: usize,
         writer: &mut RoundWriter,
         announcer: &Announcer,
     ) -> Vec<PackedBlock> {
@@ -57,7 +57,7 @@ impl SampleThinner {
             samples.extend(held.samples.events.iter().map(|event| Sample { process, event, batch: &held.samples }));
         }
         samples.retain(|sample| !sample.is_of_metric() || announcer.has_described(sample.event.metric()));
-        if let Some(blocks) = try_pack(&samples, room, writer) {
+        if let Some(blocks) = try_pack(&samples, free_bytes, writer) {
             return blocks;
         }
 
@@ -70,7 +70,7 @@ impl SampleThinner {
         });
         samples.dedup_by_key(|sample| sample.series());
         loop {
-            if let Some(blocks) = try_pack(&samples, room, writer) {
+            if let Some(blocks) = try_pack(&samples, free_bytes, writer) {
                 self.cursor = samples.last().map_or(self.cursor, Sample::series);
                 return blocks;
             }
@@ -79,8 +79,8 @@ impl SampleThinner {
     }
 }
 
-fn try_pack(samples: &[Sample<'_>], room: usize, writer: &mut RoundWriter) -> Option<Vec<PackedBlock>> {
-    if !could_fit(samples.len(), room) {
+fn try_pack(samples: &[Sample<'_>], free_bytes: usize, writer: &mut RoundWriter) -> Option<Vec<PackedBlock>> {
+    if !could_fit(samples.len(), free_bytes) {
         return None;
     }
     let mut batches = BTreeMap::new();
@@ -88,5 +88,5 @@ fn try_pack(samples: &[Sample<'_>], room: usize, writer: &mut RoundWriter) -> Op
         let batch = batches.entry(sample.process).or_insert_with(|| Batch::new(sample.process));
         copy_event(sample.event, sample.batch, batch);
     }
-    writer.pack(batches.into_values(), BlockSize::Small, room)
+    writer.pack(batches.into_values(), BlockSize::Small, free_bytes)
 }

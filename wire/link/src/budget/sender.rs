@@ -218,24 +218,24 @@ impl Sender {
     }
 
     fn send(&mut self, round: &Round, available_bytes: usize) {
-        let room = available_bytes.saturating_sub(round.closing_bytes());
+        let free_bytes = available_bytes.saturating_sub(round.closing_bytes());
         // What the events are not expected to need may go to output and samples beyond their
         // shares.
-        let spare = room.saturating_sub(round.count(&Selection::EVERYTHING) * EVENT_BYTES);
+        let spare = free_bytes.saturating_sub(round.count(&Selection::EVERYTHING) * EVENT_BYTES);
         self.writer.begin_round();
-        self.send_records(room, spare);
+        self.send_records(free_bytes, spare);
         self.send_samples(round, spare);
-        self.send_events(round, room);
+        self.send_events(round, free_bytes);
 
-        let for_names = self.writer.left_of(room + self.overrun_bytes() / 2);
+        let for_names = self.writer.left_of(free_bytes + self.overrun_bytes() / 2);
         self.announcer.write_new(&mut self.writer, for_names);
-        let for_repetition = self.writer.left_of(room);
+        let for_repetition = self.writer.left_of(free_bytes);
         self.announcer.write_spare(&mut self.writer, for_repetition);
-        self.write_progress(room + round.closing_bytes() + self.overrun_bytes());
+        self.write_progress(free_bytes + round.closing_bytes() + self.overrun_bytes());
     }
 
-    fn send_records(&mut self, room: usize, spare: usize) {
-        self.announcer.write_essentials(&mut self.writer, room / 2);
+    fn send_records(&mut self, free_bytes: usize, spare: usize) {
+        self.announcer.write_essentials(&mut self.writer, free_bytes / 2);
         let for_repetition = self.share(share::REPETITION);
         self.announcer.write_share(&mut self.writer, for_repetition);
 
@@ -244,24 +244,24 @@ impl Sender {
         self.write_other_records(self.share(share::OTHER_RECORDS));
     }
 
-    fn write_other_records(&mut self, mut room: usize) {
-        while room > 0
+    fn write_other_records(&mut self, mut free_bytes: usize) {
+        while free_bytes > 0
             && let Some(record) = self.other_records.pop_front()
         {
-            room = room.saturating_sub(self.writer.write(&record));
+            free_bytes = free_bytes.saturating_sub(self.writer.write(&record));
         }
     }
 
     fn send_samples(&mut self, round: &Round, spare: usize) {
-        let room = self.share(share::SAMPLES).max(self.writer.left_of(spare));
-        let blocks = self.sample_thinner.pack(&round.events, room, &mut self.writer, &self.announcer);
+        let free_bytes = self.share(share::SAMPLES).max(self.writer.left_of(spare));
+        let blocks = self.sample_thinner.pack(&round.events, free_bytes, &mut self.writer, &self.announcer);
         self.write_blocks(&blocks);
         self.mark_omitted_samples(round, &blocks);
     }
 
     /// Sends the most detail that fits, with totals and outlines in place of the rest.
-    fn send_events(&mut self, round: &Round, room: usize) {
-        let level = self.send_all_work(round, room);
+    fn send_events(&mut self, round: &Round, free_bytes: usize) {
+        let level = self.send_all_work(round, free_bytes);
         if level.is_some() {
             let has_work = round.count(&Selection::WORK_ONLY) > 0;
             self.totals.note_all_sent(round.span.end, has_work);
@@ -274,16 +274,16 @@ impl Sender {
         let for_outlines = self.share(share::OUTLINES);
         let selection = match level {
             Some(selection) => selection,
-            None => self.send_excerpt(round, room.saturating_sub(for_outlines)),
+            None => self.send_excerpt(round, free_bytes.saturating_sub(for_outlines)),
         };
         self.mark_omissions(round, &selection);
         self.totals.write_outlines(round.settled_ns, for_outlines, &mut self.writer);
     }
 
     /// Sends the first of the [`DETAIL_LEVELS`] that fits, if any, and returns what was sent.
-    fn send_all_work(&mut self, round: &Round, room: usize) -> Option<Selection> {
+    fn send_all_work(&mut self, round: &Round, free_bytes: usize) -> Option<Selection> {
         for level in DETAIL_LEVELS {
-            let left = self.writer.left_of(room + self.overrun_bytes() * level.overrun_halves / 2);
+            let left = self.writer.left_of(free_bytes + self.overrun_bytes() * level.overrun_halves / 2);
             if self.try_send(round, &level.selection, level.block_size, left) {
                 return Some(level.selection);
             }
@@ -292,33 +292,33 @@ impl Sender {
     }
 
     /// Sends the ranges if they are few, and then a window of full detail in what is left.
-    fn send_excerpt(&mut self, round: &Round, room: usize) -> Selection {
-        let for_ranges = self.writer.left_of(room).min(self.share(share::RANGES));
+    fn send_excerpt(&mut self, round: &Round, free_bytes: usize) -> Selection {
+        let for_ranges = self.writer.left_of(free_bytes).min(self.share(share::RANGES));
         let ranges = self.try_send(round, &Selection::RANGES_ONLY, BlockSize::Small, for_ranges);
 
-        let for_names = self.writer.left_of(room) / 2;
+        let for_names = self.writer.left_of(free_bytes) / 2;
         self.announcer.write_new(&mut self.writer, for_names);
-        let for_repetition = self.writer.left_of(room) / 8;
+        let for_repetition = self.writer.left_of(free_bytes) / 8;
         self.announcer.write_spare(&mut self.writer, for_repetition);
 
-        let window = self.send_window(round, self.writer.left_of(room));
+        let window = self.send_window(round, self.writer.left_of(free_bytes));
         Selection { ranges, ..window }
     }
 
     /// Sends the work and calls from the round's start for as far as they fit.
-    fn send_window(&mut self, round: &Round, room: usize) -> Selection {
+    fn send_window(&mut self, round: &Round, free_bytes: usize) -> Selection {
         let mut starts = Vec::new();
         for events in round.events.values() {
             let candidates = events.work.events.iter().chain(&events.calls.events);
             starts.extend(candidates.map(|event| event.start).filter(|&start| start >= round.span.start));
         }
 
-        let mut wanted = (room / EVENT_BYTES).min(starts.len().saturating_sub(1));
+        let mut wanted = (free_bytes / EVENT_BYTES).min(starts.len().saturating_sub(1));
         while wanted >= MIN_WINDOW_EVENTS {
             let (_, &mut end_ns, _) = starts.select_nth_unstable(wanted);
             let window = round.span.start..end_ns;
             let selection = Selection { work: window.clone(), calls: window, ranges: false };
-            if self.try_send(round, &selection, BlockSize::Small, room) {
+            if self.try_send(round, &selection, BlockSize::Small, free_bytes) {
                 return selection;
             }
             wanted = wanted * 4 / 5;
@@ -326,13 +326,13 @@ impl Sender {
         Selection::NOTHING
     }
 
-    /// Sends the selected events if they all fit in `room` bytes, and returns whether they did.
-    fn try_send(&mut self, round: &Round, selection: &Selection, size: BlockSize, room: usize) -> bool {
-        if !could_fit(round.count(selection), room) {
+    /// Sends the selected events if they all fit in `free_bytes`, and returns whether they did.
+    fn try_send(&mut self, round: &Round, selection: &Selection, size: BlockSize, free_bytes: usize) -> bool {
+        if !could_fit(round.count(selection), free_bytes) {
             return false;
         }
         let batches = round.events.iter().map(|(&process, events)| events.select(process, selection));
-        let Some(blocks) = self.writer.pack(batches, size, room) else { return false };
+        let Some(blocks) = self.writer.pack(batches, size, free_bytes) else { return false };
         self.write_blocks(&blocks);
         true
     }
@@ -403,10 +403,10 @@ impl Sender {
     }
 
     /// Writes each process's holes, then its checkpoint, then its end. Processes that come after
-    /// `room` is used up wait for the next round.
-    fn write_progress(&mut self, room: usize) {
+    /// `free_bytes` are used up wait for the next round.
+    fn write_progress(&mut self, free_bytes: usize) {
         self.processes.retain(|_, process| {
-            if self.writer.left_of(room) == 0 {
+            if self.writer.left_of(free_bytes) == 0 {
                 return true;
             }
             process.write_progress(self.released_ns, &mut self.writer);

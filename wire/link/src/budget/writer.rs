@@ -100,12 +100,12 @@ impl RoundWriter {
         self.frames.sequence += 1;
     }
 
-    /// Packs `batches` into blocks. Returns `None` if those take more than `room` bytes.
+    /// Packs `batches` into blocks. Returns `None` if those take more than `free_bytes`.
     pub fn pack(
         &mut self,
         batches: impl IntoIterator<Item = Batch>,
         size: BlockSize,
-        mut room: usize,
+        mut free_bytes: usize,
     ) -> Option<Vec<PackedBlock>> {
         let max_events = match size {
             BlockSize::Small => self.small_block_events,
@@ -123,7 +123,7 @@ impl RoundWriter {
                 builder.push(*event, &batch);
                 if builder.is_full(events_per_block) || index + 1 == batch.events.len() {
                     let block = self.pack_block(&builder.batch);
-                    room = room.checked_sub(block.frame_bytes())?;
+                    free_bytes = free_bytes.checked_sub(block.frame_bytes())?;
                     blocks.push(block);
                     builder.clear();
                 }
@@ -140,7 +140,7 @@ impl RoundWriter {
     }
 }
 
-/// Whether it is worth trying to pack this many events into `room` bytes.
-pub fn could_fit(events: usize, room: usize) -> bool {
-    events * MIN_BYTES_PER_EVENT <= room
+/// Whether it is worth trying to pack this many events into `free_bytes`.
+pub fn could_fit(events: usize, free_bytes: usize) -> bool {
+    events * MIN_BYTES_PER_EVENT <= free_bytes
 }

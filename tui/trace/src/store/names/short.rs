@@ -1,8 +1,8 @@
 //! Shortens kernel names, keeping what tells them apart.
 //!
-//! `void at::native::vectorized_elementwise_kernel<8, at::native::CUDAFunctor_add<c10::Half>,
-//! ...>(int,
-//! ...)` becomes `vectorized_elementwise_kernel<CUDAFunctor_add>`, and gains `Half` only if there is also one for `float`.
+//! PyTorch's `vectorized_elementwise_kernel<8, CUDAFunctor_add<c10::Half>, ...>(int, ...)` loses
+//! its namespaces and becomes `vectorized_elementwise_kernel<CUDAFunctor_add>`. It keeps `Half`
+//! only if there is also such a kernel for `float`.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -304,7 +304,8 @@ mod tests {
 
     #[test]
     fn a_wrapper_says_what_it_runs() {
-        let add = "void at::native::vectorized_elementwise_kernel<8, at::native::CUDAFunctor_add<c10::Half> >(int)";
+        let add = "void at::native::vectorized_elementwise_kernel<8, \
+            at::native::CUDAFunctor_add<c10::Half> >(int)";
         assert_eq!(short(&[add]), ["vectorized_elementwise_kernel<CUDAFunctor_add>"]);
     }
 
