@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use clap::{Parser, Subcommand};
 
+use crate::commands::look::LookOptions;
 use crate::commands::report::ReportOptions;
 use crate::commands::{deploy, diff, events, gaps, kernels, metrics, ranges, save, show, summary, view};
 use crate::links;
 use crate::source::Source;
-use crate::ui::Look;
 use crate::window::Bounds;
 
 const EXAMPLES: &str = "\
@@ -33,14 +33,15 @@ pub struct Cli {
     #[command(flatten)]
     bounds: Bounds,
     #[command(flatten)]
-    look: Look,
+    look: LookOptions,
     /// Also write all that arrives to this file
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
 }
 
 impl Cli {
-    /// Reads the program's arguments. It exits after printing help, or a mistake that clap can explain.
+    /// Reads the program's arguments. It exits after printing help, or a mistake that clap can
+    /// explain.
     pub fn from_arguments() -> Result<Self> {
         let arguments = links::arguments();
         // Clap takes any unknown word for SOURCE, and would blame the word after it.
@@ -89,7 +90,7 @@ fn is_bare_word(word: &Path) -> bool {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Findings, busy and idle time by cause, frames, and the top kernels
+    /// Findings, busy and idle time by cause, steps, and the top kernels
     Summary(ReportOptions),
     /// Time per kernel, with percentiles
     Kernels(kernels::Options),
@@ -101,7 +102,7 @@ enum Command {
     Metrics(ReportOptions),
     /// Every kernel, copy, call, range and mark, in order of start
     Events(ReportOptions),
-    /// One frame of the viewer, as text
+    /// One screen of the viewer, as text
     Show(show::Options),
     /// Compare two traces per kernel and per range
     Diff(diff::Options),

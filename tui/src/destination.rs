@@ -109,7 +109,8 @@ impl Destination {
         Ok(partial.persist(&self.path)?)
     }
 
-    /// Ends a stream of frames that was still arriving, with `end` in place of any frame that was begun.
+    /// Ends a stream of frames that was still arriving, with `end` in place of any frame that was
+    /// begun.
     pub fn break_off(&mut self, end: Option<End>) -> io::Result<()> {
         let mut state = self.writer.lock();
         let mut end_frame = Vec::new();
@@ -140,7 +141,8 @@ fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// Opens standard output, a pipe or a device. Returns `None` for the name of a regular or a new file.
+/// Opens standard output, a pipe or a device. Returns `None` for the name of a regular or a new
+/// file.
 fn open_stream(path: &Path) -> Result<Option<Box<dyn Write + Send>>> {
     if is_standard_stream(path) {
         if io::stdout().is_terminal() {

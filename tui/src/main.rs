@@ -15,12 +15,7 @@ mod window;
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
-use ::analysis::{self as analysis, describe, findings, text, units};
 use cli::Cli;
-use messages::say;
-
-/// The exit status after an error. Status 1 is left for a comparison that fails its limit.
-const ERROR_STATUS: u8 = 2;
 
 fn main() -> ExitCode {
     if let Some(status) = manual::answer::<Cli>() {
@@ -32,7 +27,7 @@ fn main() -> ExitCode {
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             messages::say_error(&error);
-            ExitCode::from(ERROR_STATUS)
+            ExitCode::from(messages::ERROR_STATUS)
         }
     }
 }

@@ -6,6 +6,9 @@ use analysis::describe;
 use printable::inert;
 use trace::View;
 
+/// The exit status after an error. Status 1 is left for a comparison that fails its limit.
+pub const ERROR_STATUS: u8 = 2;
+
 /// Writes one line that starts with the program's name.
 pub fn say(line: &str) {
     relay(&format!("gptui: {line}"));

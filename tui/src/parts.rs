@@ -117,7 +117,8 @@ pub enum Next {
 /// Finds what follows the part of `recording` that begins at `begin_ns`. The sampler may be several
 /// files ahead.
 pub fn after(path: &Path, recording: u32, begin_ns: u64) -> Next {
-    // The newest file is opened before the others are listed, so that a rotation in between hides none.
+    // The newest file is opened before the others are listed, so that a rotation in between hides
+    // none.
     let mut next = Next::None;
     if let Ok(newest) = File::open(path) {
         match Head::of(&newest) {

@@ -21,8 +21,8 @@ use crate::{messages, parts};
 #[derive(Args, Clone)]
 #[group(arg = "path")]
 pub struct Source {
-    /// A trace (ours, a Nsight Systems SQLite export, PyTorch's JSON or a tegrastats log), - for standard input,
-    /// tcp://HOST:PORT, ssh://[USER@]HOST[:PORT][/PATH] or a serial port
+    /// A trace (ours, a Nsight Systems SQLite export, PyTorch's JSON or a tegrastats log), - for
+    /// standard input, tcp://HOST:PORT, ssh://[USER@]HOST[:PORT][/PATH] or a serial port
     #[arg(value_name = "SOURCE")]
     pub path: PathBuf,
     /// The time between the lines of a tegrastats log that has no times [default: 1s]
@@ -114,8 +114,8 @@ impl Source {
 
     /// Gives the record that closes a copy which the user stops now, if any should.
     ///
-    /// Only a recording that is still arriving is closed on purpose by that. One that has died, or a
-    /// file that is copied in part, must not pass for complete.
+    /// Only a recording that is still arriving is closed on purpose by that. One that has died, or
+    /// a file that is copied in part, must not pass for complete.
     pub fn end_for_copy(&self, handle: &SourceHandle, view: &View) -> Option<End> {
         let has_ended = view.is_finished() || view.facts().closed;
         if self.is_file(handle) || has_ended || handle.trouble().is_some() {

@@ -18,7 +18,8 @@ pub struct Analysis {
     /// The turns of the program's loop, if it has one.
     pub steps: Option<Steps>,
     pub counters: Arc<Counters>,
-    /// The row of the steps in the table of ranges, if they are not a range. Only [`Self::for_screens`] fills it.
+    /// The row of the steps in the table of ranges, if they are not a range. Only
+    /// [`Self::for_screens`] fills it.
     pub step_row: Option<RangeRow>,
     /// The findings, with the most important first.
     pub findings: Vec<Finding>,

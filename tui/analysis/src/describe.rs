@@ -1,4 +1,5 @@
-//! Puts what a trace holds into words, the same on screens and in reports. Nothing here is inert yet.
+//! Puts what a trace holds into words, the same on screens and in reports. Nothing here is inert
+//! yet.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +16,8 @@ use crate::units::{self, counted, duration, percent, share};
 const SIGNALS: [&str; 15] =
     ["HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM", "TERM"];
 
-/// NVML's reasons for a low clock, from bit 2 on. The lower bits stand for an idle GPU and for the user's own setting.
+/// NVML's reasons for a low clock, from bit 2 on. The lower bits stand for an idle GPU and for the
+/// user's own setting.
 const THROTTLE_REASONS: [&str; 6] =
     ["power cap", "hardware slowdown", "sync boost", "thermal limit", "hardware thermal limit", "power brake"];
 
@@ -94,7 +96,8 @@ pub fn exit(exit: Exit) -> String {
     }
 }
 
-/// Gives CUDA's name for a call's result. The driver and the runtime number them alike, and the name is the driver's.
+/// Gives CUDA's name for a call's result. The driver and the runtime number them alike, and the
+/// name is the driver's.
 pub fn cuda_error(status: i64) -> String {
     for (number, name) in include_str!("cuda_errors.txt").lines().filter_map(|line| line.split_once(' ')) {
         if number.parse() == Ok(status) {
@@ -112,7 +115,8 @@ pub struct HostActivity {
     pub ns: u64,
 }
 
-/// Lists the host's activities that took `min_ns` or more, in no order. Each range has one, so there can be very many.
+/// Lists the host's activities that took `min_ns` or more, in no order. Each range has one, so
+/// there can be very many.
 pub fn each_host_activity(idle: &Idle, names: &Names, min_ns: u64) -> impl Iterator<Item = HostActivity> {
     let own_code = idle.own_code().filter(move |&(_, ns)| ns >= min_ns.max(1)).map(|(range, ns)| {
         let name = match range {
@@ -135,7 +139,8 @@ pub fn host_activities(idle: &Idle, names: &Names, min_ns: u64) -> Vec<HostActiv
     activities
 }
 
-/// Names the host's longest activities, each with its share of the time in which the GPU waited for the host.
+/// Names the host's longest activities, each with its share of the time in which the GPU waited for
+/// the host.
 pub fn host_shares(idle: &Idle, names: &Names, max_count: usize) -> String {
     let host_ns = idle.causes[Cause::Host];
     let longest = host_activities(idle, names, host_ns / 50).into_iter().take(max_count);
@@ -335,7 +340,8 @@ pub(crate) fn failed_exit(facts: &Facts) -> Option<Exit> {
     facts.exit.filter(|exit| exit.status != 0 || exit.signal != 0)
 }
 
-/// Says of a program that failed, or had a call fail, how it ended, which call failed first, and which kernel ran last.
+/// Says of a program that failed, or had a call fail, how it ended, which call failed first, and
+/// which kernel ran last.
 pub fn failure(facts: &Facts, totals: &Totals, names: &Names) -> Option<String> {
     let failed_exit = failed_exit(facts);
     let mut text = match failed_exit {

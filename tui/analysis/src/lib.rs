@@ -1,9 +1,11 @@
 //! Says what a trace means: its findings, its tables, and how it differs from another.
 //!
-//! The `trace` crate indexes a recording and adds it up. This crate judges those sums and puts them into words and
-//! [typed tables](table), which reports and screens both show. It knows no command line and no terminal.
+//! The `trace` crate indexes a recording and adds it up. This crate judges those sums and puts them
+//! into words and [typed tables](table), which reports and screens both show. It knows no command
+//! line and no terminal.
 //!
-//! Text that comes from a trace is anyone's. Only [`text`] and [`summary::text`] make it safe for a terminal.
+//! Text that comes from a trace is anyone's. Only [`text`] and [`summary::text`] make it safe for a
+//! terminal.
 
 mod analysis;
 pub mod counters;

@@ -10,7 +10,8 @@ use wire::{DeviceId, MetricId};
 
 use crate::units::share;
 
-/// A power sensor must have read this often within a range's instances before their energy is given.
+/// A power sensor must have read this often within a range's instances before their energy is
+/// given.
 const MIN_READINGS: u64 = 10;
 
 /// Finds the totals of the metric with this role, of a GPU or, without a device, of the node.
@@ -31,7 +32,8 @@ pub struct Energy {
     pub sensors: String,
 }
 
-/// The sensors that together measure a program's power: the whole board's, or else one for each GPU that it used.
+/// The sensors that together measure a program's power: the whole board's, or else one for each GPU
+/// that it used.
 pub(crate) struct PowerSensors(Vec<Metric<String>>);
 
 impl PowerSensors {
@@ -44,11 +46,11 @@ impl PowerSensors {
         PowerSensors(of_each_gpu.collect::<Option<_>>().unwrap_or_default())
     }
 
-    /// Works out the energy of instances that have these `durations` and lie in `span`. `level_of` gives what a
-    /// metric read during them.
+    /// Works out the energy of instances that have these `durations` and lie in `span`. `level_of`
+    /// gives what a metric read during them.
     ///
-    /// A sensor averages over its interval, so it can speak for a range only if that is much longer, or if instances
-    /// follow each other with hardly a pause.
+    /// A sensor averages over its interval, so it can speak for a range only if that is much
+    /// longer, or if instances follow each other with hardly a pause.
     pub fn energy(
         &self,
         durations: &Distribution,
@@ -94,7 +96,8 @@ pub fn untraced_users(facts: &Facts, totals: &Totals, device: DeviceId) -> Vec<U
             users.push(UntracedUser { pid: series.lane, load_percent: load.level.mean * covered });
         }
     }
-    // In a container the driver may number processes differently, and then ours would look untraced.
+    // In a container the driver may number processes differently, and then ours would look
+    // untraced.
     let pids_agree = totals.series.keys().any(|series| {
         let is_per_pid = facts.metrics.get(&series.metric).is_some_and(|metric| metric.scope == Scope::PER_PID);
         is_per_pid && traced_pids.contains(&series.lane)

@@ -18,7 +18,8 @@ pub struct ShownShape {
 }
 
 impl ShownShape {
-    /// Looks up the shape of some work. Returns `None` for work that is no kernel, and if the shape is not known.
+    /// Looks up the shape of some work. Returns `None` for work that is no kernel, and if the shape
+    /// is not known.
     pub fn of(view: &View, key: &DetailKey) -> Option<Self> {
         if key.kind != Kind::Kernel {
             return None;

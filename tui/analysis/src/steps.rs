@@ -1,4 +1,5 @@
-//! The steady state of a run: its steps from the end of start-up on. A step is one turn of the program's loop.
+//! The steady state of a run: its steps from the end of start-up on. A step is one turn of the
+//! program's loop.
 
 use trace::{Job, Span, Steps, Totals, View, Window};
 
@@ -10,7 +11,8 @@ pub struct Phase {
 }
 
 impl Phase {
-    /// Adds up `span`, and tells its steps apart as `steps` were. Returns `None` if the job was cancelled.
+    /// Adds up `span`, and tells its steps apart as `steps` were. Returns `None` if the job was
+    /// cancelled.
     pub fn new(view: &View, steps: &Steps, span: Span, job: &Job) -> Option<Phase> {
         let totals = view.try_totals(span.into(), job)?;
         let steps = view.steps_from(steps.source, &totals, job);

@@ -1,4 +1,5 @@
-//! Text from a trace is anyone's, so it is made inert before it reaches a terminal, and fitted by its width there.
+//! Text from a trace is anyone's, so it is made inert before it reaches a terminal, and fitted by
+//! its width there.
 
 pub use printable::inert;
 use textwrap::core::Word;
@@ -35,7 +36,8 @@ pub fn cut(text: &str, columns: usize) -> String {
     shorten(text, columns, 0)
 }
 
-/// Makes a text inert and at most `columns` wide, by cutting out its middle: names often differ only at the end.
+/// Makes a text inert and at most `columns` wide, by cutting out its middle: names often differ
+/// only at the end.
 pub fn squeeze(text: &str, columns: usize) -> String {
     if columns < 16 {
         return cut(text, columns);
@@ -52,7 +54,8 @@ pub fn squeeze(text: &str, columns: usize) -> String {
     shorten(text, columns, columns / 2)
 }
 
-/// Makes a text inert and, if it is too wide, puts `…` between its start and its last `tail_columns`.
+/// Makes a text inert and, if it is too wide, puts `…` between its start and its last
+/// `tail_columns`.
 fn shorten(text: &str, columns: usize, tail_columns: usize) -> String {
     let text = inert(text);
     if fitting_bytes(text.chars(), columns) == text.len() {
@@ -78,8 +81,8 @@ pub fn wrap(text: &str, columns: usize) -> Vec<String> {
     lines
 }
 
-/// Splits a text into the pieces that [`wrap`] keeps whole. A number stays with its unit, and a word that is wider than
-/// `columns` is cut.
+/// Splits a text into the pieces that [`wrap`] keeps whole. A number stays with its unit, and a
+/// word that is wider than `columns` is cut.
 fn words(mut text: &str, columns: usize) -> Vec<Word<'_>> {
     let mut words = Vec::new();
     while let Some(first) = text.chars().next() {

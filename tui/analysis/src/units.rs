@@ -46,7 +46,8 @@ pub fn time_to(ns: u64, resolution_ns: u64) -> String {
     format!("{} s", text[..text.len() - needless_digits].trim_end_matches('.'))
 }
 
-/// Writes a value in the largest of `units` that it reaches. Each unit is `base` times the one before.
+/// Writes a value in the largest of `units` that it reaches. Each unit is `base` times the one
+/// before.
 fn scaled(value: f64, base: f64, units: &[&str]) -> String {
     let power = (1..units.len()).take_while(|&power| value.abs() >= base.powi(power as i32) * 0.9995).count();
     if power == 0 && value.fract() == 0.0 {

@@ -22,7 +22,8 @@ pub struct Options {
     a: PathBuf,
     /// The new trace
     b: PathBuf,
-    /// Exit with status 1 if the step, or a kernel, copy or range that matters, is more than this much slower in B
+    /// Exit with status 1 if the step, or a kernel, copy or range that matters, is more than this
+    /// much slower in B
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_over: Option<f64>,
     #[command(flatten)]

@@ -1,7 +1,7 @@
 //! `gptui save`.
 //!
-//! A whole trace in our format is copied as it is read, so a link is on disk as it arrives. A span or
-//! an export is written once the source has been read.
+//! A whole trace in our format is copied as it is read, so a link is on disk as it arrives. A span
+//! or an export is written once the source has been read.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,7 +32,8 @@ const STOPPED: &str = "stopped; nothing was saved";
 pub struct Options {
     #[command(flatten)]
     source: Source,
-    /// Perfetto's format if it ends in .pftrace, .perfetto-trace, .perfetto, .pb or .protobuf, and ours otherwise; - for standard output
+    /// Perfetto's format if it ends in .pftrace, .perfetto-trace, .perfetto, .pb or .protobuf, and
+    /// ours otherwise; - for standard output
     file: PathBuf,
     #[command(flatten)]
     bounds: Bounds,
@@ -90,7 +91,8 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Makes a flag that Ctrl-C and its like set. Ctrl-C while it is still set ends the program at once.
+/// Makes a flag that Ctrl-C and its like set. Ctrl-C while it is still set ends the program at
+/// once.
 fn stop_flag() -> Result<Arc<AtomicBool>> {
     let stop_requested = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register_conditional_default(signal_hook::consts::SIGINT, stop_requested.clone())?;
@@ -107,8 +109,8 @@ struct Save<'a> {
     stop_requested: Arc<AtomicBool>,
     /// Whether the bytes go to the destination as they are read.
     is_copy: bool,
-    /// Whether the source is a link or a pipe. What that has sent cannot be had again, so it is kept
-    /// whatever happens later.
+    /// Whether the source is a link or a pipe. What that has sent cannot be had again, so it is
+    /// kept whatever happens later.
     is_live: bool,
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use signal_hook::consts::SIGINT;
 
-use crate::say;
+use crate::messages::say;
 
 /// How long a link may take to close.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(4);

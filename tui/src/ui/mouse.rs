@@ -1,77 +1,84 @@
-//! What the mouse does.
+//! Turns the mouse's events into clicks, scrolling, and moves of the time axis.
+
+use std::cmp::Ordering;
 
 use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::Position;
-use trace::Span;
 
-use super::app::{App, Screen};
-use super::keys;
+use super::keyboard;
+use super::state::State;
+use super::tabs::Tabs;
 
 const WHEEL_ZOOM: f64 = 1.4;
 const WHEEL_ROWS: isize = 3;
+const WHEEL_CELLS: i64 = 4;
 
-#[derive(Clone, Copy)]
-pub struct Drag {
-    from: Position,
+/// What is remembered of the mouse from one event to the next.
+#[derive(Default)]
+pub struct Mouse {
+    press: Option<Press>,
+}
+
+/// A press of the left button that has not ended yet.
+struct Press {
+    start: Position,
     last_x: u16,
-    moved: bool,
-    /// What a drag along the axis has covered.
-    pub span: Option<Span>,
+    has_moved: bool,
 }
 
-pub fn act(app: &mut App, event: MouseEvent) {
-    let at = Position::new(event.column, event.row);
-    let has_axis = matches!(app.screen, Screen::Timeline | Screen::Node) && app.overlay.is_none();
-    let in_plot = has_axis && at.x >= app.axis.plot.x;
-    match event.kind {
-        MouseEventKind::ScrollUp if in_plot => app.axis.zoom(1.0 / WHEEL_ZOOM, app.axis.cell(at.x).middle()),
-        MouseEventKind::ScrollDown if in_plot => app.axis.zoom(WHEEL_ZOOM, app.axis.cell(at.x).middle()),
-        MouseEventKind::ScrollLeft if in_plot => app.axis.pan(-4),
-        MouseEventKind::ScrollRight if in_plot => app.axis.pan(4),
-        MouseEventKind::ScrollUp => keys::move_rows(app, -WHEEL_ROWS),
-        MouseEventKind::ScrollDown => keys::move_rows(app, WHEEL_ROWS),
-        MouseEventKind::Down(MouseButton::Left) => {
-            app.drag = Some(Drag { from: at, last_x: at.x, moved: false, span: None })
-        }
-        MouseEventKind::Drag(MouseButton::Left) if has_axis => drag(app, at),
-        MouseEventKind::Up(_) => match app.drag.take() {
-            Some(Drag { span: Some(span), .. }) => app.set_mark(Some(span)),
-            Some(Drag { moved: false, from, .. }) => click(app, from),
+impl Mouse {
+    /// Acts on an event of the mouse.
+    pub fn handle(&mut self, event: MouseEvent, state: &mut State, tabs: &mut Tabs) {
+        let at = Position::new(event.column, event.row);
+        let has_axis = tabs.current().has_axis() && state.overlay.is_none();
+        let is_in_plot = has_axis && at.x >= state.axis.plot.x;
+        let time = state.axis.cell(at.x).middle();
+        match event.kind {
+            MouseEventKind::ScrollUp if is_in_plot => state.axis.zoom(1.0 / WHEEL_ZOOM, time),
+            MouseEventKind::ScrollDown if is_in_plot => state.axis.zoom(WHEEL_ZOOM, time),
+            MouseEventKind::ScrollLeft if is_in_plot => state.axis.pan(-WHEEL_CELLS),
+            MouseEventKind::ScrollRight if is_in_plot => state.axis.pan(WHEEL_CELLS),
+            MouseEventKind::ScrollUp => keyboard::move_rows(-WHEEL_ROWS, state, tabs),
+            MouseEventKind::ScrollDown => keyboard::move_rows(WHEEL_ROWS, state, tabs),
+            MouseEventKind::Down(MouseButton::Left) => {
+                self.press = Some(Press { start: at, last_x: at.x, has_moved: false });
+                state.dragged_span = None;
+            }
+            MouseEventKind::Drag(MouseButton::Left) if has_axis => self.drag(at, state),
+            MouseEventKind::Up(_) => self.release(state, tabs),
             _ => {}
-        },
-        _ => {}
-    }
-}
-
-fn drag(app: &mut App, at: Position) {
-    let (Some(drag), axis) = (&mut app.drag, &mut app.axis) else { return };
-    match drag.from.y.cmp(&axis.ruler_y) {
-        std::cmp::Ordering::Less => axis.centre(axis.overview_time(at.x)),
-        std::cmp::Ordering::Equal => drag.span = Some(axis.cell(drag.from.x).hull(axis.cell(at.x))),
-        std::cmp::Ordering::Greater => axis.pan(i64::from(drag.last_x) - i64::from(at.x)),
-    }
-    (drag.last_x, drag.moved) = (at.x, true);
-}
-
-fn click(app: &mut App, at: Position) {
-    app.notice = None;
-    if app.overlay.take().is_some() {
-        return;
-    }
-    if let Some(tab) = app.tabs.iter().position(|tab| tab.contains(at)) {
-        app.screen = Screen::ALL[tab];
-    } else if let Some(list) = app.list() {
-        if list.click(at) {
-            keys::enter(app);
         }
-    } else if app.screen == Screen::Node {
-        app.node.click(at);
-    } else if at.y + 1 == app.axis.ruler_y && at.x >= app.axis.plot.x {
-        app.axis.centre(app.axis.overview_time(at.x));
-    } else if app.timeline.click(at, app.axis.plot.x)
-        && let Some(lane) = app.timeline.lane()
-    {
-        let cell = app.axis.cell(at.x);
-        app.seek("", false, move |view, _| view.longest_in(lane, cell));
+    }
+
+    /// Acts on a drag. One that began above the ticks picks a part of the whole run, one that began
+    /// on them marks a span, and one that began below them moves the window.
+    fn drag(&mut self, at: Position, state: &mut State) {
+        let Some(press) = &mut self.press else { return };
+        let axis = &mut state.axis;
+        match press.start.y.cmp(&axis.ruler_y) {
+            Ordering::Less => axis.centre(axis.overview_time(at.x)),
+            Ordering::Equal => state.dragged_span = Some(axis.cell(press.start.x).hull(axis.cell(at.x))),
+            Ordering::Greater => axis.pan(i64::from(press.last_x) - i64::from(at.x)),
+        }
+        press.last_x = at.x;
+        press.has_moved = true;
+    }
+
+    fn release(&mut self, state: &mut State, tabs: &mut Tabs) {
+        let Some(press) = self.press.take() else { return };
+        if let Some(span) = state.dragged_span.take() {
+            state.set_mark(Some(span));
+        } else if !press.has_moved {
+            click(press.start, state, tabs);
+        }
+    }
+}
+
+fn click(at: Position, state: &mut State, tabs: &mut Tabs) {
+    state.notice = None;
+    if state.overlay.is_some() {
+        state.overlay = None;
+    } else if !tabs.click(at) {
+        tabs.current().click(at, state);
     }
 }

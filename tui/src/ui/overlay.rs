@@ -1,63 +1,104 @@
-//! Text in a box over the screen: the keys, or the summary.
+//! Shows text in a box over the screen: the help, the summary, or the program's output.
 
 use std::sync::Arc;
 
+use analysis::{Analysis, summary, text};
 use ratatui::layout::{Constraint, Rect};
 use ratatui::style::Style;
 use ratatui::widgets::{Block, Clear, Widget};
+use trace::View;
 
 use super::canvas::Canvas;
-use super::keys::HELP;
-use crate::analysis::Analysis;
-use crate::analysis::summary;
-use crate::text;
+use super::global_keys::{GlobalAction, key_name};
+use super::keymap::HelpSection;
 
+/// The columns that the help keeps for the keys at the start of a line.
+const HELP_LABEL_WIDTH: usize = 15;
+
+/// A box of text that scrolls.
 pub struct Overlay {
     title: &'static str,
-    widest: u16,
-    /// Gives the lines for a width.
+    max_width: u16,
+    /// The function that lays the text out in lines of a given width.
     lines: Box<dyn Fn(usize) -> Vec<String>>,
-    pub scroll: usize,
+    /// The index of the first line in view.
+    scroll: usize,
 }
 
 impl Overlay {
-    pub fn help() -> Self {
-        let lines = |columns: usize| {
-            let entry = |&(keys, action): &(&str, &str)| {
-                let lead = if keys.is_empty() { String::new() } else { text::pad(&format!("  {keys}"), 15, false) };
-                text::hang(&lead, action, columns)
-            };
-            HELP.iter().flat_map(entry).collect()
-        };
-        Overlay { title: " Keys ", widest: 62, lines: Box::new(lines), scroll: 0 }
+    /// Makes the box that explains keys and glyphs.
+    pub fn help(sections: Vec<HelpSection>) -> Self {
+        Overlay {
+            title: " Keys ",
+            max_width: 62,
+            lines: Box::new(move |width| help_lines(&sections, width)),
+            scroll: 0,
+        }
     }
 
-    pub fn summary(source: &str, analysis: Arc<Analysis>) -> Self {
-        let source = source.to_owned();
-        let lines = move |columns| summary::text(&source, &analysis, columns).lines().map(str::to_owned).collect();
-        Overlay { title: " Summary ", widest: 100, lines: Box::new(lines), scroll: 0 }
+    /// Makes the box with the summary of the source with this name.
+    pub fn summary(source_name: String, analysis: Arc<Analysis>) -> Self {
+        Overlay {
+            title: " Summary ",
+            max_width: 100,
+            lines: Box::new(move |width| {
+                summary::text(&source_name, &analysis, width).lines().map(String::from).collect()
+            }),
+            scroll: 0,
+        }
     }
 
-    pub fn from_its_end(title: &'static str, lines: Box<dyn Fn(usize) -> Vec<String>>) -> Self {
-        Overlay { title, widest: 160, lines, scroll: usize::MAX }
+    /// Makes the box with the recorded program's output, scrolled to its end.
+    pub fn output(view: View) -> Self {
+        Overlay {
+            title: " Output ",
+            max_width: 160,
+            lines: Box::new(move |width| view.output().lines().map(|line| output_line(line, width)).collect()),
+            scroll: usize::MAX,
+        }
     }
 
+    /// Scrolls down by `lines`, or up if that is negative.
+    pub fn scroll_by(&mut self, lines: isize) {
+        self.scroll = self.scroll.saturating_add_signed(lines);
+    }
+
+    /// Draws the box in the middle of `screen`.
     pub fn draw(&mut self, canvas: &mut Canvas<'_>, screen: Rect) {
-        let width = self.widest.min(screen.width);
+        let width = self.max_width.min(screen.width);
         let lines = (self.lines)(usize::from(width) - 4);
         let height = (lines.len() + 2).min(screen.height.into()) as u16;
         let area = screen.centered(Constraint::Length(width), Constraint::Length(height));
-        let hidden = lines.len() - usize::from(height - 2);
-        self.scroll = self.scroll.min(hidden);
-        let hint = if self.scroll < hidden { " j for more, Esc closes " } else { " Esc closes " };
+        let max_scroll = lines.len() - usize::from(height - 2);
+        self.scroll = self.scroll.min(max_scroll);
+
+        let mut hint = format!(" {} closes ", key_name(GlobalAction::Cancel));
+        if self.scroll < max_scroll {
+            hint = format!(" {} for more,{hint}", key_name(GlobalAction::MoveRows(1)));
+        }
         Clear.render(area, canvas.buffer);
-        Block::bordered()
-            .title(self.title)
-            .title_bottom(hint)
-            .border_style(canvas.theme.accent())
-            .render(area, canvas.buffer);
+        let border = Block::bordered().title(self.title).title_bottom(hint).border_style(canvas.theme.accent());
+        border.render(area, canvas.buffer);
         for (y, line) in (area.y + 1..area.bottom() - 1).zip(&lines[self.scroll..]) {
             canvas.text(area.x + 2, y, line, width - 4, Style::new());
         }
     }
+}
+
+fn help_lines(sections: &[HelpSection], width: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    for section in sections {
+        lines.extend(text::wrap(section.heading, width));
+        for line in &section.lines {
+            let label = text::pad(&format!("  {}", line.label), HELP_LABEL_WIDTH, false);
+            lines.extend(text::hang(&label, &line.text, width));
+        }
+    }
+    lines
+}
+
+fn output_line(line: &str, width: usize) -> String {
+    // A progress bar redraws its line, and only the last state of that is of interest.
+    let last_state = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or("");
+    text::cut(&last_state.replace('\t', "    "), width)
 }

@@ -1,4 +1,4 @@
-//! Each finding is made where its cause was planted, and nowhere else.
+//! Tests that each finding is made where its cause was planted, and nowhere else.
 
 use wire::codes::Scope;
 use wire::record::Exit;
@@ -6,20 +6,32 @@ use wire::record::Exit;
 use crate::TraceFile;
 use crate::runs::{self, MS, PID, Run, US};
 
-/// The kinds and texts.
-fn findings(trace: &TraceFile) -> (Vec<String>, String) {
+/// The findings of a trace's summary.
+struct Findings {
+    kinds: Vec<String>,
+    /// What they all say, with a line for each.
+    text: String,
+    advice: Vec<String>,
+}
+
+fn findings(trace: &TraceFile) -> Findings {
     let summary = trace.json("summary");
-    let field = |name: &'static str| {
-        summary["findings"].as_array().unwrap().iter().map(move |it| it[name].as_str().unwrap().to_owned())
-    };
-    assert!(field("next_step").all(|step| step.ends_with('.')));
-    (field("kind").collect(), field("text").collect::<Vec<_>>().join("\n"))
+    let advice = of_each_finding(&summary, "next_step");
+    assert!(advice.iter().all(|advice| advice.ends_with('.')));
+    Findings { kinds: of_each_finding(&summary, "kind"), text: of_each_finding(&summary, "text").join("\n"), advice }
+}
+
+fn of_each_finding(summary: &serde_json::Value, field: &str) -> Vec<String> {
+    let findings = summary["findings"].as_array().unwrap();
+    findings.iter().map(|finding| finding[field].as_str().unwrap().to_owned()).collect()
 }
 
 fn assert_found(run: Run, kinds: &[&str], words: &[&str]) {
-    let (found, text) = findings(&run.finish());
-    assert_eq!(found, kinds, "{text}");
-    words.iter().for_each(|word| assert!(text.contains(word), "no {word} in {text}"));
+    let found = findings(&run.finish());
+    assert_eq!(found.kinds, kinds, "{}", found.text);
+    for word in words {
+        assert!(found.text.contains(word), "no {word} in {}", found.text);
+    }
 }
 
 #[test]
@@ -31,7 +43,7 @@ fn only_the_cpu_bound_recordings_are_called_so() {
         ("gaps", "pauses"),
         ("train", "pageable_copies"),
     ] {
-        let (kinds, text) = findings(&TraceFile::recording(name));
+        let Findings { kinds, text, .. } = findings(&TraceFile::recording(name));
         assert_eq!(kinds[0], first, "{name}");
         assert_eq!(kinds.iter().any(|kind| kind == "cpu_bound"), first == "cpu_bound", "{name}");
         assert_eq!(text.contains("own code between launches"), first == "cpu_bound", "{name}");
@@ -41,15 +53,15 @@ fn only_the_cpu_bound_recordings_are_called_so() {
 
 #[test]
 fn a_healthy_run_has_none() {
-    let mut run = Run::frames(200, |_, frame| 3 * MS + frame % 7 * 50 * US);
-    run.sensor(("gpu0.clock", "MHz", Scope::SINGLE), &[0], |time| 1300 - (time / (100 * MS)) as i64 * 20);
+    let mut run = Run::steps(200, |_, step| 3 * MS + step % 7 * 50 * US);
+    run.sensor("gpu0.clock", "MHz", Scope::SINGLE, &[0], |time| 1300 - (time / (100 * MS)) as i64 * 20);
     // The driver's pids are not ours, as in a container.
-    run.sensor(("gpu0.process.load", "%", Scope::PER_PID), &[4000], |_| 99);
+    run.sensor("gpu0.process.load", "%", Scope::PER_PID, &[4000], |_| 99);
     assert_found(run, &[], &[]);
 }
 
 #[test]
-fn a_late_frame_and_a_falling_clock_are_named_with_their_causes() {
+fn a_late_step_and_a_falling_clock_are_named_with_their_causes() {
     let words = [
         "from 1300 to 975 MHz",
         "(thermal limit)",
@@ -61,11 +73,11 @@ fn a_late_frame_and_a_falling_clock_are_named_with_their_causes() {
 }
 
 #[test]
-fn a_late_frame_is_found_without_ranges() {
+fn a_late_step_is_found_without_ranges() {
     let mut run = Run::new();
-    for frame in 0..60 {
+    for step in 0..60 {
         run.kernel("resize", 3 * MS);
-        run.kernel("detect", if frame == 40 { 50 * MS } else { 3 * MS });
+        run.kernel("detect", if step == 40 { 50 * MS } else { 3 * MS });
         run.kernel("track", 3 * MS);
     }
     assert_found(run, &["outlier_frames"], &["1 of 60 frames", "\"detect\" ran 47.0 ms longer"]);
@@ -73,7 +85,7 @@ fn a_late_frame_is_found_without_ranges() {
 
 #[test]
 fn the_profiler_owns_up_to_its_stalls() {
-    let run = Run::frames(50, |run, _| {
+    let run = Run::steps(50, |run, _| {
         run.stall(9 * MS);
         3 * MS
     });
@@ -84,13 +96,15 @@ fn the_profiler_owns_up_to_its_stalls() {
 fn queued_kernels_that_are_no_longer_than_their_gaps_are_called_short() {
     let mut run = Run::new();
     run.gpu_free = 100 * MS;
-    (0..9000).for_each(|number| run.kernel(["resize", "detect", "track"][number % 3], US));
+    for number in 0..9000 {
+        run.kernel(["resize", "detect", "track"][number % 3], US);
+    }
     assert_found(run, &["short_kernels", "start_up"], &["50% of", "1.00 µs a gap"]);
 }
 
 #[test]
 fn waiting_and_allocating_in_the_loop_are_found() {
-    let idle_after_wait = Run::frames(100, |run, _| {
+    let idle_after_wait = Run::steps(100, |run, _| {
         run.now += 2 * MS;
         MS
     });
@@ -99,7 +113,7 @@ fn waiting_and_allocating_in_the_loop_are_found() {
         &["synchronisation"],
         &["runs dry 99 times", "2.01 ms", "\"cuStreamSynchronize\" in \"Frame=#\" after \"track\" (1 a step)"],
     );
-    let allocating = Run::frames(100, |run, _| {
+    let allocating = Run::steps(100, |run, _| {
         run.call("cuMemAlloc_v2", 500 * US, 0);
         3 * MS
     });
@@ -108,38 +122,64 @@ fn waiting_and_allocating_in_the_loop_are_found() {
 
 #[test]
 fn collective_kernels_are_told_apart_from_work() {
-    let run = Run::frames(50, |run, _| {
+    let run = Run::steps(50, |run, _| {
         run.kernel("ncclDevKernel_AllReduce_Sum_f32_RING_LL", 2 * MS);
         MS
     });
     assert_found(run, &["communication"], &["40% of"]);
 }
 
+/// Makes a run that spends most of its time in one kernel.
+fn dominated_by(kernel: &str) -> TraceFile {
+    let run = Run::steps(50, |run, _| {
+        run.kernel(kernel, 20 * MS);
+        MS
+    });
+    run.finish()
+}
+
+#[test]
+fn a_collective_that_is_not_nccls_is_communication_and_gets_no_tuning_advice() {
+    let ordinary = findings(&dominated_by("reduce_1stage"));
+    assert_eq!(ordinary.kinds, ["dominant_kernel"]);
+    assert!(ordinary.advice[0].contains("Tune this kernel"));
+
+    for name in [
+        "cross_device_reduce_1stage",
+        "_ZN4vllm26cross_device_reduce_1stageI6__halfLi2EEEvPNS_8RankDataENS_11RankSignalsEPNS_6SignalEPT_ii",
+    ] {
+        let collective = findings(&dominated_by(name));
+        assert_eq!(collective.kinds, ["communication"], "{}", collective.text);
+        assert!(!collective.advice[0].contains("Tune"));
+    }
+}
+
 #[test]
 fn rivals_for_the_gpu_and_the_cpu_are_named() {
-    let mut shared = Run::frames(50, |_, _| 3 * MS);
-    shared.sensor(("gpu0.process.load", "%", Scope::PER_PID), &[PID, 4000], |_| 45);
+    let mut shared = Run::steps(50, |_, _| 3 * MS);
+    shared.sensor("gpu0.process.load", "%", Scope::PER_PID, &[PID, 4000], |_| 45);
     assert_found(shared, &["untraced_process"], &["process 4000", "45%"]);
 
-    let mut starved = Run::frames(50, |run, _| {
+    let mut starved = Run::steps(50, |run, _| {
         run.now += 6 * MS;
         MS
     });
-    starved.sensor(("thread.cpu_wait", "ns", Scope::PER_THREAD), &[PID], |time| time as i64 * 6 / 10);
+    starved.sensor("thread.cpu_wait", "ns", Scope::PER_THREAD, &[PID], |time| time as i64 * 6 / 10);
     assert_found(starved, &["cpu_contention", "synchronisation"], &["no core 60% of the time"]);
 }
 
 #[test]
 fn a_failed_program_gets_its_signal_first_failing_call_and_last_kernel() {
-    let mut run = Run::frames(3, |_, _| MS);
+    let mut run = Run::steps(3, |_, _| MS);
     run.call("cuEventQuery", US, 600);
     run.kernel("_Z7overrunPf", US);
     run.call("cuCtxSynchronize", US, 700);
     run.call("cuMemFree_v2", US, 700);
     run.record(Exit { time_ns: run.now, status: 0, signal: 6 });
     let trace = run.finish();
-    let (summary, (kinds, text)) = (trace.json("summary"), findings(&trace));
-    assert_eq!((kinds[0].as_str(), &summary["exit"]), ("failure", &serde_json::json!({"status": null, "signal": 6})));
+    let Findings { kinds, text, .. } = findings(&trace);
+    assert_eq!(kinds[0], "failure");
+    assert_eq!(trace.json("summary")["exit"], serde_json::json!({"status": null, "signal": 6}));
     for words in [
         "signal 6 (SIGABRT)",
         "was cuCtxSynchronize at",
@@ -153,7 +193,7 @@ fn a_failed_program_gets_its_signal_first_failing_call_and_last_kernel() {
 #[test]
 fn the_read_back_and_the_pageable_copy_of_a_pytorch_loop_are_named() {
     for name in ["train", "resnet"] {
-        let (_, text) = findings(&TraceFile::recording(name));
+        let text = findings(&TraceFile::recording(name)).text;
         for words in [
             "\"cuStreamSynchronize\" in \"step\" after \"copy device to host\" (1 a step)",
             "host to device in \"forward\"",
@@ -189,7 +229,7 @@ fn a_run_without_launch_calls_is_not_called_well() {
         });
     }
     let trace = run.finish();
-    assert_eq!(findings(&trace).0, ["unexplained"]);
+    assert_eq!(findings(&trace).kinds, ["unexplained"]);
     assert!(trace.json("summary")["notes"][0].as_str().unwrap().contains("no launch calls"));
     assert!(trace.rows("ranges")[0]["gpu_ns"].is_null());
 }

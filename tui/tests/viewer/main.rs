@@ -1,5 +1,10 @@
-//! The real `gptui` on recordings and on made-up runs: its reports, its findings, and its screens on a pty.
+//! Tests of the real `gptui` on recordings and on made-up runs: its reports, its findings, and its
+//! screens on a pty.
+//!
+//! To take the snapshots of the screens anew, run:
+//! `INSTA_UPDATE=always cargo test -p gptui --test viewer`
 
+mod agreement;
 mod diff;
 mod findings;
 mod reports;
@@ -10,8 +15,6 @@ mod throttling;
 mod variety;
 
 use std::collections::HashMap;
-use std::io::Write;
-use std::path::Path;
 use std::process::{Command, Output};
 use std::sync::{LazyLock, Mutex};
 
@@ -26,7 +29,7 @@ struct TraceFile(TempDir);
 impl TraceFile {
     fn new(bytes: &[u8]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        std::fs::File::create(folder.path().join("trace.bin")).unwrap().write_all(bytes).unwrap();
+        std::fs::write(folder.path().join("trace.bin"), bytes).unwrap();
         TraceFile(folder)
     }
 
@@ -39,7 +42,7 @@ impl TraceFile {
         self.0.path().join("trace.bin").to_str().unwrap().to_owned()
     }
 
-    /// Runs a command, given with its options, on it.
+    /// Runs a command, given with its options, on the trace.
     fn run(&self, command: &str) -> Output {
         let mut words = command.split(' ');
         Command::new(GPTUI).current_dir(self.0.path()).args(words.next()).arg("trace.bin").args(words).output().unwrap()
@@ -59,15 +62,17 @@ impl TraceFile {
         self.json(command).as_array().unwrap().clone()
     }
 
-    /// The one line that a failing command gives.
+    /// Runs a command that must fail, and gives the one line that it writes.
     fn refusal(&self, command: &str) -> String {
         let output = self.run(command);
         let message = String::from_utf8(output.stderr).unwrap();
-        assert_eq!((output.status.code(), output.stdout.len(), message.lines().count()), (Some(2), 0, 1), "{message}");
+        assert_eq!(output.status.code(), Some(2), "{message}");
+        assert!(output.stdout.is_empty(), "{message}");
+        assert_eq!(message.lines().count(), 1, "{message}");
         message
     }
 
-    /// The viewer, once it has indexed the trace.
+    /// Starts the viewer, and waits until it has indexed the trace.
     fn view(&self, size: (u16, u16), options: &[&str], variables: &[(&str, &str)]) -> harness::Screen {
         let path = self.path();
         let command: Vec<_> = [GPTUI, &path].into_iter().chain(options.iter().copied()).map(AsRef::as_ref).collect();
@@ -77,19 +82,14 @@ impl TraceFile {
     }
 }
 
+/// Whether a screen shows that the viewer is still working something out.
 fn is_busy(screen: &str) -> bool {
-    ["reading", "waiting for data", "indexing", "searching"]
-        .iter()
-        .any(|word| screen.lines().last().unwrap().contains(word))
-        || screen.contains('╌')
+    let footer = screen.lines().last().unwrap();
+    let words = ["reading", "waiting for data", "indexing", "searching"];
+    words.iter().any(|word| footer.contains(word)) || screen.contains('╌')
 }
 
-/// Run with `UPDATE_SNAPSHOTS=1` to take the screens as they are now.
-fn assert_snapshot(name: &str, screen: &str) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/viewer/snapshots/{name}.txt"));
-    if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
-        std::fs::write(&path, screen).unwrap();
-    }
-    let expected = std::fs::read_to_string(&path).unwrap();
-    assert!(screen == expected, "{name} should be\n{expected}\nbut is\n{screen}");
+/// Types keys, and waits until they have brought `text` to the screen.
+fn press(screen: &mut harness::Screen, keys: &str, text: &str) -> String {
+    screen.type_keys(keys).until(text, |screen| screen.contains(text) && !is_busy(screen))
 }

@@ -1,4 +1,4 @@
-//! The reports' fields, windows, and manners.
+//! Tests of the reports' fields and windows, and of how they treat odd input and output.
 
 use std::io::Read;
 use std::process::{Command, Stdio};
@@ -14,6 +14,16 @@ fn sum(rows: &[Value], field: &str) -> u64 {
     rows.iter().map(|row| row[field].as_u64().unwrap()).sum()
 }
 
+/// Gives the start of the window that a summary with these options is about.
+fn start_ns(trace: &TraceFile, options: &str) -> u64 {
+    trace.json(&format!("summary {options}"))["start_ns"].as_u64().unwrap()
+}
+
+/// Gives some fields of an object, as an array.
+fn fields(object: &Value, names: &[&str]) -> Value {
+    names.iter().map(|&name| object[name].clone()).collect()
+}
+
 #[test]
 fn every_report_has_its_fields_in_json_and_csv() {
     let trace = runs::throttled().finish();
@@ -24,7 +34,8 @@ fn every_report_has_its_fields_in_json_and_csv() {
         ("metrics", "time_ns name value unit"),
         ("events", "kind start_ns end_ns name pid device stream thread correlation"),
     ] {
-        let (rows, csv) = (trace.rows(report), trace.text(&format!("{report} --format csv")));
+        let rows = trace.rows(report);
+        let csv = trace.text(&format!("{report} --format csv"));
         let header: Vec<&str> = csv.lines().next().unwrap().split(',').collect();
         assert_eq!(rows[0].as_object().unwrap().keys().collect::<Vec<_>>(), header);
         assert!(fields.split(' ').all(|field| header.contains(&field)), "{report}");
@@ -39,11 +50,15 @@ fn every_report_has_its_fields_in_json_and_csv() {
 
 #[test]
 fn reports_agree_with_each_other_and_with_the_recording() {
-    let (trace, expected) = (TraceFile::recording("gaps"), &recordings::ALL[3]);
-    let (summary, kernels) = (trace.json("summary"), trace.rows("kernels"));
+    let trace = TraceFile::recording("gaps");
+    let expected = &recordings::ALL[3];
+    let summary = trace.json("summary");
     let device = &summary["devices"][0];
-    assert_eq!((&summary["kernels"], &device["busy_ns"]), (&json!(expected.kernels), &json!(expected.busy_ns)));
-    assert_eq!((sum(&kernels, "count"), sum(&kernels, "total_ns")), (expected.kernels, expected.kernel_ns));
+    assert_eq!(summary["kernels"], expected.kernels);
+    assert_eq!(device["busy_ns"], expected.busy_ns);
+    let kernels = trace.rows("kernels");
+    assert_eq!(sum(&kernels, "count"), expected.kernels);
+    assert_eq!(sum(&kernels, "total_ns"), expected.kernel_ns);
     let gaps = trace.rows("gaps");
     assert_eq!(sum(&gaps, "duration_ns"), expected.span_ns - expected.busy_ns);
     assert!(gaps.is_sorted_by_key(|gap| std::cmp::Reverse(gap["duration_ns"].as_u64())));
@@ -55,36 +70,36 @@ fn reports_agree_with_each_other_and_with_the_recording() {
 
 #[test]
 fn windows_take_times_marks_and_the_steady_state() {
-    let (trace, start) = (runs::throttled().finish(), |summary: Value| summary["start_ns"].as_u64().unwrap());
+    let trace = runs::throttled().finish();
     let end = trace.json("summary")["end_ns"].as_u64().unwrap();
-    assert_eq!(start(trace.json("summary --from -30ms")), end - 30 * MS);
+    assert_eq!(start_ns(&trace, "--from -30ms"), end - 30 * MS);
     assert_eq!(trace.json("summary --from Frame=20 --to Frame=29")["kernels"], 30);
     assert_eq!(sum(&trace.rows("kernels --from 0.5ms --to 9ms"), "count"), 2);
     assert!(trace.refusal("kernels --from 5").contains("needs a unit"));
     assert!(trace.refusal("gaps --from nowhere").contains("no mark or range"));
     assert!(trace.refusal("events --from 1s --to 2ms").contains("must come before"));
 
-    let mut marked = Run::frames(5, |_, _| MS);
+    let mut marked = Run::steps(5, |_, _| MS);
     let time = marked.now;
     marked.mark("go");
     marked.kernel("after", MS);
-    assert_eq!(start(marked.finish().json("summary --from go")), time);
-    let warming = Run::frames(20, |_, frame| if frame < 2 { 100 * MS } else { MS }).finish();
+    assert_eq!(start_ns(&marked.finish(), "--from go"), time);
+    let warming = Run::steps(20, |_, step| if step < 2 { 100 * MS } else { MS }).finish();
     assert_eq!(warming.rows("ranges --from steady")[0]["count"], 18);
 }
 
 #[test]
 fn energy_is_given_only_where_the_sensor_supports_it() {
-    let frames = &runs::throttled().finish().rows("ranges")[0];
-    let watts = frames["energy_j"].as_f64().unwrap() / (frames["total_ns"].as_f64().unwrap() / 100e9);
-    assert!((watts - 10.0).abs() < 1e-3 && frames["energy_sensor"] == "power.total");
+    let steps = &runs::throttled().finish().rows("ranges")[0];
+    let watts = steps["energy_j"].as_f64().unwrap() / (steps["total_ns"].as_f64().unwrap() / 100e9);
+    assert!((watts - 10.0).abs() < 1e-3 && steps["energy_sensor"] == "power.total");
 
     let mut bursts = Run::new();
     for _ in 0..200 {
         bursts.range("burst", |run| run.now += MS);
         bursts.now += 9 * MS;
     }
-    bursts.sensor(("power.total", "W", wire::codes::Scope::SINGLE), &[0], |_| 10);
+    bursts.sensor("power.total", "W", wire::codes::Scope::SINGLE, &[0], |_| 10);
     assert_eq!(bursts.finish().rows("ranges")[0]["energy_j"], Value::Null);
 }
 
@@ -100,13 +115,9 @@ fn equal_pids_renumbered_devices_and_wrapping_ids_stay_apart() {
     }
     let trace = run.finish();
     let devices = trace.json("summary")["devices"].clone();
-    let figures = |index: usize| {
-        ["name", "busy_ns", "host_ns", "launch_ns", "unknown_ns"].map(|field| devices[index][field].clone())
-    };
-    assert_eq!(
-        json!([figures(0), figures(1)]),
-        json!([["Card 2", 500_000, 0, 9_000, 0], ["Card 5", 500_000, 486_000, 9_000, 0]])
-    );
+    let names = ["name", "busy_ns", "host_ns", "launch_ns", "unknown_ns"];
+    assert_eq!(fields(&devices[0], &names), json!(["Card 2", 500_000, 0, 9_000, 0]));
+    assert_eq!(fields(&devices[1], &names), json!(["Card 5", 500_000, 486_000, 9_000, 0]));
     assert_eq!(trace.rows("kernels --by process").len(), 2);
 }
 
@@ -130,13 +141,14 @@ fn a_range_that_never_ends_has_no_total() {
     run.open_range("epoch");
     run.kernel("late", MS);
     let trace = run.finish();
-    let figures = |command| ["total_ns", "gpu_ns"].map(|field| trace.rows(command)[0][field].as_u64());
-    assert_eq!([figures("ranges"), figures("ranges --to 1ms")], [[None, None], [None, Some(MS)]]);
+    let names = ["total_ns", "gpu_ns"];
+    assert_eq!(fields(&trace.rows("ranges")[0], &names), json!([null, null]));
+    assert_eq!(fields(&trace.rows("ranges --to 1ms")[0], &names), json!([null, MS]));
 }
 
 #[test]
 fn what_nobody_counted_or_timed_is_not_zero() {
-    let mut run = Run::frames(20, |_, _| 3 * MS);
+    let mut run = Run::steps(20, |_, _| 3 * MS);
     run.record(ProcessEnd { process: wire::ProcessId(1), time_ns: run.now, flushed: false, on_purpose: false });
     assert_eq!(run.finish().json("summary")["unknown"][0].get("events"), Some(&Value::Null));
 
@@ -158,8 +170,10 @@ fn a_cut_or_damaged_trace_opens_and_says_so() {
     let length = bytes.len();
     bytes[length / 4] ^= 1;
     let trace = TraceFile::new(&bytes[..length * 3 / 4]);
-    let (summary, warnings) = (trace.json("summary"), String::from_utf8(trace.run("kernels").stderr).unwrap());
-    assert_eq!((&summary["complete"], &summary["damaged_frames"]), (&json!(false), &json!(1)));
+    let summary = trace.json("summary");
+    let warnings = String::from_utf8(trace.run("kernels").stderr).unwrap();
+    assert_eq!(summary["complete"], false);
+    assert_eq!(summary["damaged_frames"], 1);
     assert!(summary["lost_events"].as_u64() > Some(0) && summary["devices"][0]["unknown_ns"].as_u64() >= Some(30 * MS));
     assert!(warnings.contains("is cut off inside a frame") && warnings.contains("1 damaged frame"), "{warnings}");
     assert!(trace.text("show").contains('░'));
@@ -181,10 +195,15 @@ fn what_is_no_trace_gets_one_line_and_an_empty_trace_says_why() {
     assert_eq!(trace.json("summary")["notes"][0], "no CUPTI was found");
 }
 
-pub fn odd_names() -> (Vec<String>, TraceFile) {
-    let names =
-        ["\x1b[2J\x1b]0;title\x07\u{9b}31m\r\n\u{202e}", "=SUM(1,\"2\")", "漢字🙂e\u{301}", &"long".repeat(2560)]
-            .map(String::from);
+/// Lists names that could harm a terminal, a spreadsheet or a layout.
+fn odd_names() -> [String; 4] {
+    ["\x1b[2J\x1b]0;title\x07\u{9b}31m\r\n\u{202e}", "=SUM(1,\"2\")", "漢字🙂e\u{301}", &"long".repeat(2560)]
+        .map(String::from)
+}
+
+/// Makes a trace that has the [`odd_names`] wherever a trace can hold text.
+pub fn trace_with_odd_names() -> TraceFile {
+    let names = odd_names();
     let mut run = Run::new();
     for name in names.iter().cycle().take(24) {
         run.range(name, |run| {
@@ -200,12 +219,12 @@ pub fn odd_names() -> (Vec<String>, TraceFile) {
         name: names[0].clone(),
     });
     run.record(Header { command: names[0].clone(), ..Header::new() });
-    (names.to_vec(), run.finish())
+    run.finish()
 }
 
 #[test]
 fn names_stay_inert_text() {
-    let (names, trace) = odd_names();
+    let trace = trace_with_odd_names();
     let formats = ["summary", "kernels", "gaps", "ranges", "events"]
         .map(|it| ["table", "csv", "json"].map(|format| format!("{it} --format {format}")));
     for command in formats.as_flattened().iter().map(String::as_str).chain(["show"]) {
@@ -217,7 +236,10 @@ fn names_stay_inert_text() {
         );
         assert!(!command.ends_with("table") || text.lines().all(|line| line.len() < 400), "{command}");
     }
-    assert_eq!(trace.rows("kernels").iter().map(|row| row["raw_name"].as_str().unwrap()).collect::<Vec<_>>(), names);
+    assert_eq!(
+        trace.rows("kernels").iter().map(|row| row["raw_name"].as_str().unwrap()).collect::<Vec<_>>(),
+        odd_names()
+    );
     assert!(trace.text("kernels --format csv").contains("\n\"'=SUM(1,\"\"2\"\")\",\"'=SUM"));
 }
 
@@ -232,7 +254,8 @@ fn a_reader_that_stops_early_ends_the_report_quietly() {
         .unwrap();
     events.stdout.take().unwrap().read_exact(&mut [0; 100]).unwrap();
     let output = events.wait_with_output().unwrap();
-    assert_eq!((output.status.code(), String::from_utf8(output.stderr).unwrap()), (Some(0), String::new()));
+    assert_eq!(output.status.code(), Some(0));
+    assert_eq!(String::from_utf8(output.stderr).unwrap(), "");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Made-up runs, in which the right answer is planted.
+//! Makes up runs, in which the right answer is planted.
 
 use wire::codes::{Direction, Memory, Overhead, Route, Scope};
 use wire::record::{Device, End, Header, Metric, Process, ProcessEnd, Shape};
@@ -13,15 +13,17 @@ pub const PID: u32 = 77;
 const TO_HOST: Route =
     Route { direction: Direction::DEVICE_TO_HOST, source: Memory::DEVICE, destination: Memory::PINNED };
 
-/// One thread, and a GPU that runs what it launches in order. All processes have the same pid, as in containers.
+/// A made-up recording of one thread, and of a GPU that runs what it launches in order. All
+/// processes have the same pid, as in containers.
 pub struct Run {
     encoder: Encoder,
     catalog: Catalog,
     metrics: u32,
     correlation: u32,
     processes: u32,
-    /// The thread's time, and when the GPU is next free.
+    /// The thread's time.
     pub now: u64,
+    /// The time at which the GPU is next free.
     pub gpu_free: u64,
     pub device: u16,
     pub stream: u32,
@@ -29,10 +31,18 @@ pub struct Run {
 
 impl Run {
     pub fn new() -> Self {
-        let (encoder, catalog) = (Encoder::new(1, Default::default()), Catalog::default());
-        let (correlation, stream) = (u32::MAX - 3, 7);
-        let mut run =
-            Run { encoder, catalog, metrics: 0, correlation, processes: 0, now: 0, gpu_free: 0, device: 0, stream };
+        let mut run = Run {
+            encoder: Encoder::new(1, Default::default()),
+            catalog: Catalog::default(),
+            metrics: 0,
+            // The ids of calls wrap around soon.
+            correlation: u32::MAX - 3,
+            processes: 0,
+            now: 0,
+            gpu_free: 0,
+            device: 0,
+            stream: 7,
+        };
         run.record(Header { command: "./app".into(), ..Header::new() });
         run.next_process(0);
         run
@@ -40,7 +50,10 @@ impl Run {
 
     /// Starts another process at time 0, on this device.
     pub fn next_process(&mut self, device: u16) {
-        (self.processes, self.device, self.now, self.gpu_free) = (self.processes + 1, device, 0, 0);
+        self.processes += 1;
+        self.device = device;
+        self.now = 0;
+        self.gpu_free = 0;
         self.record(Device { id: DeviceId(device), name: format!("Card {device}"), ..Device::default() });
         let process = Process {
             id: ProcessId(self.processes),
@@ -67,7 +80,8 @@ impl Run {
 
     pub fn call(&mut self, name: &str, ns: u64, status: i64) {
         let op = self.catalog.name(name, |record| self.encoder.push_record(&record)).0;
-        (self.now, self.correlation) = (self.now + ns, self.correlation.wrapping_add(1));
+        self.now += ns;
+        self.correlation = self.correlation.wrapping_add(1);
         let call =
             Event { kind: Kind::Call, op, lane: PID, correlation: self.correlation, value: status, ..Event::default() };
         self.push(Event { start: self.now - ns, end: self.now, ..call }, "");
@@ -81,23 +95,34 @@ impl Run {
         self.work(Kind::Kernel, op.0, 0, ns);
     }
 
-    /// Work that the last call launched.
+    /// Adds work that the last call launched.
     pub fn work(&mut self, kind: Kind, op: u32, value: i64, ns: u64) {
         let start = self.now.max(self.gpu_free) + US;
         self.gpu_free = start + ns;
-        let (device, lane, correlation) = (DeviceId(self.device), self.stream, self.correlation);
-        self.push(Event { kind, start, end: self.gpu_free, op, lane, correlation, device, value, overrides: 0 }, "");
+        let event = Event {
+            kind,
+            start,
+            end: self.gpu_free,
+            op,
+            lane: self.stream,
+            correlation: self.correlation,
+            device: DeviceId(self.device),
+            value,
+            overrides: 0,
+        };
+        self.push(event, "");
     }
 
-    /// A copy to pinned memory, at a byte a ns.
+    /// Adds a copy to pinned memory, which moves a byte a ns.
     pub fn read_back(&mut self, bytes: u64) {
         self.call("cuMemcpyDtoHAsync_v2", 5 * US, 0);
         self.work(Kind::Copy, TO_HOST.to_op(), bytes as i64, US + bytes);
     }
 
-    /// The same in a call that returns only when the copy is done.
+    /// Adds a small copy to pinned memory, in a call that returns only when the copy is done.
     pub fn read_back_blocking(&mut self) {
-        let (start, queued) = (self.now, self.gpu_free.max(self.now));
+        let start = self.now;
+        let queued = self.gpu_free.max(self.now);
         self.call("cuMemcpyDtoH_v2", queued - start + 5 * US, 0);
         let end = std::mem::replace(&mut self.now, start);
         self.work(Kind::Copy, TO_HOST.to_op(), 4, US);
@@ -109,11 +134,16 @@ impl Run {
         self.push(Event { kind: Kind::OpenRange, end: self.now, lane: PID, ..Event::default() }, text);
     }
 
-    /// The profiler holds the thread up.
+    /// Lets the profiler hold the thread up.
     pub fn stall(&mut self, ns: u64) {
-        let (start, op) = (self.now, Overhead::COUNTERS.0);
+        self.on_thread(Kind::Overhead, Overhead::COUNTERS.0, ns);
+    }
+
+    /// Adds an event that takes the thread's next `ns`.
+    pub fn on_thread(&mut self, kind: Kind, op: u32, ns: u64) {
+        let start = self.now;
         self.now += ns;
-        self.push(Event { kind: Kind::Overhead, start, end: self.now, op, lane: PID, ..Event::default() }, "");
+        self.push(Event { kind, start, end: self.now, op, lane: PID, ..Event::default() }, "");
     }
 
     pub fn wait(&mut self) {
@@ -131,24 +161,31 @@ impl Run {
     }
 
     /// Samples a metric every 10 ms up to now, for each of `lanes`.
-    pub fn sensor(&mut self, (name, unit, scope): (&str, &str, Scope), lanes: &[u32], value: impl Fn(u64) -> i64) {
+    pub fn sensor(&mut self, name: &str, unit: &str, scope: Scope, lanes: &[u32], value: impl Fn(u64) -> i64) {
         self.metrics += 1;
-        let (id, interval_ns) = (MetricId(self.metrics), 10 * MS);
+        let id = MetricId(self.metrics);
+        let interval_ns = 10 * MS;
         self.record(Metric { id, name: name.into(), unit: unit.into(), interval_ns, scope, ..Metric::default() });
-        let sample = |(time, lane)| Event { lane, ..Event::sample(id, time, value(time)) };
-        let times =
-            (0..self.now).step_by(interval_ns as usize).flat_map(|time| lanes.iter().map(move |&lane| (time, lane)));
+        let mut events = Vec::new();
+        for time in (0..self.now).step_by(interval_ns as usize) {
+            for &lane in lanes {
+                events.push(Event { lane, ..Event::sample(id, time, value(time)) });
+            }
+        }
         let process = if scope == Scope::PER_THREAD { ProcessId(self.processes) } else { ProcessId::NODE };
-        self.encoder.push_batch(&Batch { events: times.map(sample).collect(), ..Batch::new(process) });
+        self.encoder.push_batch(&Batch { events, ..Batch::new(process) });
     }
 
-    /// Frames of three kernels that keep the GPU busy. `before` runs at the start of each, and gives the kernels' length.
-    pub fn frames(count: u64, mut before: impl FnMut(&mut Run, u64) -> u64) -> Run {
+    /// Makes a run whose steps are each three kernels that keep the GPU busy. `before` runs at the
+    /// start of each step, and gives the kernels' length.
+    pub fn steps(count: u64, mut before: impl FnMut(&mut Run, u64) -> u64) -> Run {
         let mut run = Run::new();
-        for frame in 0..count {
-            run.range(&format!("Frame={frame}"), |run| {
-                let ns = before(run, frame);
-                ["resize", "detect", "track"].into_iter().for_each(|name| run.kernel(name, ns));
+        for step in 0..count {
+            run.range(&format!("Frame={step}"), |run| {
+                let ns = before(run, step);
+                for name in ["resize", "detect", "track"] {
+                    run.kernel(name, ns);
+                }
                 run.wait();
             });
         }
@@ -157,25 +194,27 @@ impl Run {
 
     pub fn finish(mut self) -> TraceFile {
         let time_ns = self.now.max(self.gpu_free);
-        (1..=self.processes).for_each(|process| self.record(ProcessEnd::flushed(ProcessId(process), time_ns)));
+        for process in 1..=self.processes {
+            self.record(ProcessEnd::flushed(ProcessId(process), time_ns));
+        }
         self.record(End::at(time_ns));
         TraceFile::new(self.encoder.output())
     }
 }
 
-/// A board that heats up and throttles half way through, and whose frame 70 is late.
+/// Makes the run of a board that heats up and throttles half way through. Its step 70 is late.
 pub fn throttled() -> Run {
-    let mut run = Run::frames(100, |run, frame| {
-        run.now += if frame == 70 { 25 * MS } else { 0 };
-        if frame == 20 {
+    const HOT_FROM: u64 = 450 * MS;
+    let mut run = Run::steps(100, |run, step| {
+        run.now += if step == 70 { 25 * MS } else { 0 };
+        if step == 20 {
             run.mark("camera on");
         }
-        if run.now < 450 * MS { 3 * MS } else { 4 * MS }
+        if run.now < HOT_FROM { 3 * MS } else { 4 * MS }
     });
-    let stepped = |cool: i64, hot: i64| move |time| if time < 450 * MS { cool } else { hot };
-    run.sensor(("gpu0.clock", "MHz", Scope::SINGLE), &[0], stepped(1300, 975));
-    run.sensor(("gpu0.throttle", "", Scope::SINGLE), &[0], stepped(0x1, 0x21));
-    run.sensor(("gpu0.temp", "C", Scope::SINGLE), &[0], |time| (60 + time / (15 * MS)).min(90) as i64);
-    run.sensor(("power.total", "W", Scope::SINGLE), &[0], |_| 10);
+    run.sensor("gpu0.clock", "MHz", Scope::SINGLE, &[0], |time| if time < HOT_FROM { 1300 } else { 975 });
+    run.sensor("gpu0.throttle", "", Scope::SINGLE, &[0], |time| if time < HOT_FROM { 0x1 } else { 0x21 });
+    run.sensor("gpu0.temp", "C", Scope::SINGLE, &[0], |time| (60 + time / (15 * MS)).min(90) as i64);
+    run.sensor("power.total", "W", Scope::SINGLE, &[0], |_| 10);
     run
 }

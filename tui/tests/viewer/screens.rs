@@ -1,30 +1,54 @@
-//! What the viewer shows, and what keys and the mouse do to it.
+//! Tests of what the viewer shows, and of what keys and the mouse do to it.
 
 use harness::Screen;
+use insta::assert_snapshot;
+use wire::Kind;
 use wire::codes::Scope;
 
 use crate::runs::{self, MS, PID, Run};
-use crate::{TraceFile, assert_snapshot, is_busy};
+use crate::{TraceFile, press};
 
-/// Types keys, and waits until they have brought `text` to the screen.
-fn press(screen: &mut Screen, keys: &str, text: &str) -> String {
-    screen.type_keys(keys).until(text, |screen| screen.contains(text) && !is_busy(screen))
+/// The numbers that a terminal reports for the mouse's buttons.
+const LEFT_BUTTON: u8 = 0;
+const LEFT_BUTTON_HELD: u8 = 32;
+const WHEEL_UP: u8 = 64;
+
+/// Gives the terminal's report that a button went down, or moved while held. Cells count from 1.
+fn button_down(button: u8, column: usize, line: usize) -> String {
+    format!("\x1b[<{button};{column};{line}M")
+}
+
+fn button_up(column: usize, line: usize) -> String {
+    format!("\x1b[<{LEFT_BUTTON};{column};{line}m")
+}
+
+fn click(column: usize, line: usize) -> String {
+    button_down(LEFT_BUTTON, column, line) + &button_up(column, line)
+}
+
+fn drag(from: usize, to: usize, line: usize) -> String {
+    button_down(LEFT_BUTTON, from, line) + &button_down(LEFT_BUTTON_HELD, to, line) + &button_up(to, line)
+}
+
+/// Gives the timeline's line of ticks.
+fn ruler(screen: &str) -> String {
+    screen.lines().nth(2).unwrap().to_owned()
 }
 
 #[test]
-fn the_slowest_kernel_the_worst_frame_and_a_gaps_cause_are_two_keys_away() {
+fn the_slowest_kernel_the_worst_step_and_a_gaps_cause_are_two_keys_away() {
     let trace = TraceFile::recording("train");
     let screen = &mut trace.view((80, 24), &[], &[]);
-    assert_snapshot("timeline", &screen.text());
-    assert_snapshot("kernels", &press(screen, "2j", "2 of 83"));
-    assert_snapshot("kernel-selected", &press(screen, "\r", "kernel bn_bw_1C11_kernel_new<128>, at"));
+    assert_snapshot!("timeline", screen.text());
+    assert_snapshot!("kernels", press(screen, "2", "─ 1 of "));
+    assert_snapshot!("kernel-selected", press(screen, "\r", "kernel bn_bw_1C11_kernel_new<128>, at"));
     press(screen, "\r", "call cuLaunchKernel");
     press(screen, "\r", "kernel bn_bw_1C11_kernel_new<128>, at");
-    assert_snapshot("ranges", &press(screen, "4", "130 instances"));
-    assert_snapshot("frame-selected", &press(screen, "\r", "53.0 ms range step"));
-    assert_snapshot("gaps", &press(screen, "3b", "[repeating]"));
-    assert_snapshot("gap-selected", &press(screen, "b\r", "98.3 ms gap on GPU 0"));
-    assert_snapshot("help", &press(screen, "?", "Everywhere"));
+    assert_snapshot!("ranges", press(screen, "4", "130 instances"));
+    assert_snapshot!("step-selected", press(screen, "\r", "53.0 ms range step"));
+    assert_snapshot!("gaps", press(screen, "3b", "[repeating]"));
+    assert_snapshot!("gap-selected", press(screen, "b\r", "98.3 ms gap on GPU 0"));
+    assert_snapshot!("help", press(screen, "?", "Everywhere"));
     assert!(screen.type_keys("?q").finish().success() && screen.is_restored());
 }
 
@@ -32,8 +56,8 @@ fn the_slowest_kernel_the_worst_frame_and_a_gaps_cause_are_two_keys_away() {
 fn sensors_and_throttling_share_the_axis() {
     let trace = runs::throttled().finish();
     let screen = &mut trace.view((100, 28), &[], &[]);
-    assert_snapshot("throttled", &screen.text());
-    assert_snapshot("node", &press(screen, "5", "gpu0.clock"));
+    assert_snapshot!("throttled", screen.text());
+    assert_snapshot!("node", press(screen, "5", "gpu0.clock"));
     press(screen, "/temp\r\r", "whole run");
     press(screen, "4", "each uses 10");
 }
@@ -59,7 +83,6 @@ fn search_steps_through_matches_and_a_mark_scopes_every_table() {
 fn keys_and_the_mouse_move_zoom_select_and_mark() {
     let trace = runs::throttled().finish();
     let screen = &mut trace.view((116, 28), &["--from", "100ms", "--to", "200ms"], &[]);
-    let ruler = |text: &str| text.lines().nth(2).unwrap().to_owned();
     let start = ruler(&screen.text());
     for (there, back) in [("w", "s"), ("+", "-"), ("d", "a"), ("l", "h"), ("\x1b[C", "\x1b[D")] {
         screen.type_keys(there).until("a move", |text| ruler(text) != start);
@@ -67,13 +90,10 @@ fn keys_and_the_mouse_move_zoom_select_and_mark() {
     }
     // A cell is 1 ms here, and the rows begin at column 17.
     let line = screen.text().lines().position(|line| line.contains("stream 7")).unwrap() + 1;
-    let mouse = |button: u8, column: usize, line: usize, end: char| format!("\x1b[<{button};{column};{line}{end}");
-    let drag = |from, to, line| mouse(0, from, line, 'M') + &mouse(32, to, line, 'M') + &mouse(0, to, line, 'm');
-    let click = |column, line| mouse(0, column, line, 'M') + &mouse(0, column, line, 'm');
     press(screen, &click(20, line), "kernel detect, at 0.102");
     press(screen, &drag(57, 27, line), "╷0.14 s");
     press(screen, &drag(30, 49, 3), "marked 20.0 ms");
-    assert!(ruler(&press(screen, &mouse(64, 17, line, 'M').repeat(3), "36.4 ms wide")).contains("0.135 s"));
+    assert!(ruler(&press(screen, &button_down(WHEEL_UP, 17, line).repeat(3), "36.4 ms wide")).contains("0.135 s"));
     press(screen, &click(80, 1), "[name] range");
 }
 
@@ -89,7 +109,7 @@ fn eight_gpus_and_a_hundred_streams_scroll_and_fold() {
     }
     let trace = run.finish();
     let screen = &mut trace.view((80, 24), &[], &[]);
-    assert_snapshot("folded", &screen.text());
+    assert_snapshot!("folded", screen.text());
     press(screen, " ", "▾GPU 0");
     assert!(!press(screen, &"j".repeat(101), "77 s99").contains("GPU 0"));
     press(screen, " ", "▸GPU 0");
@@ -98,20 +118,45 @@ fn eight_gpus_and_a_hundred_streams_scroll_and_fold() {
 
 #[test]
 fn a_gap_tells_of_a_busy_cpu_and_of_a_stranger_on_the_gpu() {
-    let mut run = Run::frames(20, |run, frame| {
-        run.now += if frame == 10 { 40 * MS } else { 0 };
+    let mut run = Run::steps(20, |run, step| {
+        run.now += if step == 10 { 40 * MS } else { 0 };
         MS
     });
-    run.sensor(("thread.cpu_wait", "ns", Scope::PER_THREAD), &[PID], |time| {
+    run.sensor("thread.cpu_wait", "ns", Scope::PER_THREAD, &[PID], |time| {
         (time.clamp(40 * MS, 70 * MS) - 40 * MS) as i64
     });
-    run.sensor(("gpu0.process.load", "%", Scope::PER_PID), &[PID, 4000], |_| 45);
+    run.sensor("gpu0.process.load", "%", Scope::PER_PID, &[PID, 4000], |_| 45);
     let trace = run.finish();
     let text = press(&mut trace.view((100, 28), &[], &[]), "3\r", "gap on GPU 0, at");
     assert!(
         text.contains("waited for a CPU for 30.0 ms") && text.contains("process 4000, which is not traced"),
         "{text}"
     );
+}
+
+#[test]
+fn kinds_that_the_viewer_does_not_know_are_drawn_and_explained() {
+    let mut run = Run::new();
+    run.kernel("first", MS);
+    run.call("cuSomethingNew", MS, 0);
+    run.work(Kind::from_code(11), 0, 0, 5 * MS);
+    run.wait();
+    run.on_thread(Kind::from_code(31), 0, 4 * MS);
+    let trace = run.finish();
+    let screen = &mut trace.view((100, 40), &[], &[]);
+    assert!(press(screen, "\r", "5.00 ms unknown").contains("GPU 0 stream 7"));
+    press(screen, "\r", "call cuSomethingNew");
+    assert!(press(screen, "j.", "4.00 ms unknown").contains("app 77 · thread 77"));
+}
+
+#[test]
+fn a_sensor_is_drawn_by_its_role_and_not_by_a_word_in_its_name() {
+    let mut run = Run::steps(20, |_, _| MS);
+    run.sensor("temp.gpu-throttle", "C", Scope::SINGLE, &[0], |_| 50);
+    run.sensor("throttle.cpufreq-cpu0", "", Scope::SINGLE, &[0], |_| 1);
+    let text = run.finish().text("show --screen node");
+    assert!(text.contains("temp.gpu-throttle  mean 50.0 C"), "{text}");
+    assert!(text.contains("throttle.cpufreq-cpu0  throttled where marked"), "{text}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The finding `throttled`, and the summary of sensors alone.
+//! Tests of the finding `throttled`, and of the summary of sensors alone.
 
 use serde_json::json;
 use wire::codes::Scope;
@@ -8,7 +8,7 @@ use crate::runs::{MS, Run};
 
 const SECOND: u64 = 1000 * MS;
 
-/// The text of the finding, if it is made.
+/// Gives the text of the finding, if it is made.
 fn throttled(trace: &TraceFile, options: &str) -> Option<String> {
     let summary = trace.json(&format!("summary{options}"));
     let mut findings = summary["findings"].as_array().unwrap().iter().filter(|it| it["kind"] == "throttled");
@@ -20,36 +20,58 @@ fn throttled(trace: &TraceFile, options: &str) -> Option<String> {
 #[track_caller]
 fn assert_says(trace: &TraceFile, words: &[&str]) {
     let text = throttled(trace, "").expect("a finding");
-    words.iter().for_each(|word| assert!(text.contains(word), "no `{word}` in: {text}"));
+    for word in words {
+        assert!(text.contains(word), "no `{word}` in: {text}");
+    }
 }
 
-/// A minute of an Orin's tegrastats. `state` gives the GPU's load, clock and temperature at each second.
+/// Makes a minute of an Orin's tegrastats. `state` gives the GPU's load, clock and temperature at
+/// each second.
 fn orin_log(state: impl Fn(u64) -> [u64; 3]) -> TraceFile {
-    let line = |second| {
+    let mut log = String::new();
+    for second in 0..60 {
         let [load, clock, degrees] = state(second);
-        format!("03-09-2026 10:00:{second:02} RAM 1/2MB GR3D_FREQ {load}%@[{clock}] gpu@{degrees}C tj@{degrees}C\n")
-    };
-    TraceFile::new((0..60).map(line).collect::<String>().as_bytes())
+        log += &format!(
+            "03-09-2026 10:00:{second:02} RAM 1/2MB GR3D_FREQ {load}%@[{clock}] gpu@{degrees}C tj@{degrees}C\n"
+        );
+    }
+    TraceFile::new(log.as_bytes())
+}
+
+/// Makes a Thor's tegrastats, whose clock falls half way through, at this temperature.
+fn thor_log(degrees: u64) -> TraceFile {
+    let fast = "RAM 1/2MB GR3D_FREQ @[1575,1575] tj@90C soc012@80C\n";
+    let slow = format!("RAM 1/2MB GR3D_FREQ @[315,315] tj@{degrees}C soc012@80C\n");
+    TraceFile::new((fast.repeat(20) + &slow.repeat(20)).as_bytes())
 }
 
 fn summary_words(trace: &TraceFile) -> String {
     trace.text("summary").split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// A metric's name, and its value in the first and in the second half of the run.
-type Halves<'a> = (&'a str, i64, i64);
+/// A sensor that changes its reading half way through a run.
+#[derive(Clone, Copy)]
+struct Sensor {
+    name: &'static str,
+    first_half: i64,
+    second_half: i64,
+}
+
+fn sensor(name: &'static str, first_half: i64, second_half: i64) -> Sensor {
+    Sensor { name, first_half, second_half }
+}
 
 /// Adds sensors to a run.
-fn with_sensors(mut run: Run, sensors: &[Halves]) -> TraceFile {
+fn with_sensors(mut run: Run, sensors: &[Sensor]) -> TraceFile {
     let middle = run.now / 2;
-    for &(name, first, second) in sensors {
-        run.sensor((name, "", Scope::SINGLE), &[0], |time| if time < middle { first } else { second });
+    for &Sensor { name, first_half, second_half } in sensors {
+        run.sensor(name, "", Scope::SINGLE, &[0], |time| if time < middle { first_half } else { second_half });
     }
     run.finish()
 }
 
-/// Four seconds of sensors, with no kernels.
-fn sensors_alone(sensors: &[Halves]) -> TraceFile {
+/// Makes four seconds of sensors, with no kernels.
+fn sensors_alone(sensors: &[Sensor]) -> TraceFile {
     let mut run = Run::new();
     run.now = 4 * SECOND;
     with_sensors(run, sensors)
@@ -69,7 +91,8 @@ fn a_log_of_a_hot_board_gives_its_figures_and_the_cause() {
         summary["sensors"][0],
         json!({"name": "gpu0.load", "unit": "%", "mean": 99.0, "min": 99.0, "max": 99.0})
     );
-    assert_eq!((&summary["findings"][0]["start_ns"], &summary["devices"]), (&json!(30 * SECOND), &json!([])));
+    assert_eq!(summary["findings"][0]["start_ns"], 30 * SECOND);
+    assert_eq!(summary["devices"], json!([]));
     assert_eq!(throttled(&log, " --to 29s"), None);
     assert!(throttled(&log, " --from 20s --to 40s").unwrap().contains("for 50% of the time"));
     assert!(throttled(&log, " --from 40s").unwrap().contains("by heat: GPU 0 is held at 306 MHz"));
@@ -88,7 +111,8 @@ fn a_clock_that_drops_for_lack_of_work_is_not_throttled() {
         assert_eq!(throttled(&log, ""), None);
         assert!(summary_words(&log).contains("No findings: the GPU's clock does not fall under load"));
     }
-    let idle_at_its_cap = [("gpu0.load", 99, 0), ("gpu0.clock", 1980, 345), ("gpu0.throttle", 0, 0x5)];
+    let idle_at_its_cap =
+        [sensor("gpu0.load", 99, 0), sensor("gpu0.clock", 1980, 345), sensor("gpu0.throttle", 0, 0x5)];
     assert_eq!(throttled(&sensors_alone(&idle_at_its_cap), ""), None);
     assert_eq!(throttled(&sensors_alone(&idle_at_its_cap[1..]), ""), None);
 }
@@ -104,66 +128,66 @@ fn a_log_says_what_it_cannot_tell() {
 
 #[test]
 fn thors_log_has_no_load_and_a_higher_limit() {
-    let log = |degrees| {
-        let lines =
-            |clock, degrees| format!("RAM 1/2MB GR3D_FREQ @[{clock},{clock}] tj@{degrees}C soc012@80C\n").repeat(20);
-        TraceFile::new((lines(1575, 90) + &lines(315, degrees)).as_bytes())
-    };
-    assert_says(&log(109), &["by heat", "315 MHz instead of 1575"]);
-    assert_eq!(throttled(&log(95), ""), None);
+    assert_says(&thor_log(109), &["by heat", "315 MHz instead of 1575"]);
+    assert_eq!(throttled(&thor_log(95), ""), None);
 }
 
 #[test]
 fn nvmls_reasons_name_the_cause_with_and_without_kernels() {
     let causes = [(0x4, "power cap"), (0x20, "by heat"), (0x48, "by heat"), (0x88, "over-current"), (0x8, "hardware")];
     for (bits, cause) in causes {
-        let sensors = [("gpu0.load", 99, 99), ("gpu0.clock", 1980, 1400), ("gpu0.throttle", 0, bits)];
+        let sensors = [sensor("gpu0.load", 99, 99), sensor("gpu0.clock", 1980, 1400), sensor("gpu0.throttle", 0, bits)];
         assert_says(&sensors_alone(&sensors), &[cause, "1400 MHz instead of 1980 for 50%"]);
         // Under MIG there is no load, and the kernels show that the GPU is in use.
-        assert_says(
-            &with_sensors(Run::frames(100, |_, _| 3 * MS), &sensors[1..]),
-            &[cause, "1400 MHz instead of 1980"],
-        );
+        assert_says(&with_sensors(Run::steps(100, |_, _| 3 * MS), &sensors[1..]), &[cause, "1400 MHz instead of 1980"]);
     }
-    let from_the_start = [("gpu0.clock", 1100, 1100), ("gpu0.throttle", 4, 4), ("gpu0.power.limit", 300, 300)];
+    let from_the_start =
+        [sensor("gpu0.clock", 1100, 1100), sensor("gpu0.throttle", 4, 4), sensor("gpu0.power.limit", 300, 300)];
     assert_says(&sensors_alone(&from_the_start), &["power cap", "held at 1100 MHz", "cap is 300 W"]);
 }
 
 #[test]
 fn harmless_reasons_and_other_peoples_gpus_are_not_told() {
-    let touches_its_cap = [("gpu0.load", 99, 99), ("gpu0.clock", 1980, 1965), ("gpu0.throttle", 0, 0x4)];
-    let set_by_the_user = [("gpu0.load", 99, 99), ("gpu0.clock", 1980, 1200), ("gpu0.throttle", 0, 0x2)];
+    let touches_its_cap =
+        [sensor("gpu0.load", 99, 99), sensor("gpu0.clock", 1980, 1965), sensor("gpu0.throttle", 0, 0x4)];
+    let set_by_the_user =
+        [sensor("gpu0.load", 99, 99), sensor("gpu0.clock", 1980, 1200), sensor("gpu0.throttle", 0, 0x2)];
     for sensors in [touches_its_cap, set_by_the_user] {
         let trace = sensors_alone(&sensors);
         assert_eq!(throttled(&trace, ""), None);
         assert!(summary_words(&trace).contains("the sensors show no throttling"));
     }
-    let another_gpu = [("gpu1.load", 99, 99), ("gpu1.clock", 1980, 900), ("gpu1.throttle", 0, 0x40)];
+    let another_gpu = [sensor("gpu1.load", 99, 99), sensor("gpu1.clock", 1980, 900), sensor("gpu1.throttle", 0, 0x40)];
     assert_says(&sensors_alone(&another_gpu), &["GPU 1 runs at 900 MHz"]);
-    assert_eq!(throttled(&with_sensors(Run::frames(100, |_, _| 3 * MS), &another_gpu), ""), None);
+    assert_eq!(throttled(&with_sensors(Run::steps(100, |_, _| 3 * MS), &another_gpu), ""), None);
+}
+
+/// Makes the sensors of a Jetson whose clock is at a lowered limit, and some `more`.
+fn limited_jetson(more: &[Sensor]) -> TraceFile {
+    let clocks =
+        [sensor("gpu0.clock", 612, 612), sensor("gpu0.clock.limit", 612, 612), sensor("gpu0.clock.max", 1300, 1300)];
+    sensors_alone(&[&clocks, more].concat())
 }
 
 #[test]
 fn a_jetsons_limit_is_the_power_modes_unless_heat_lowered_it() {
-    let limited = [("gpu0.clock", 612, 612), ("gpu0.clock.limit", 612, 612), ("gpu0.clock.max", 1300, 1300)];
-    let with = |more: &[Halves]| sensors_alone(&[&limited, more].concat());
-    assert_says(&with(&[("gpu0.load", 99, 99)]), &["by the power mode", "612 MHz instead of 1300"]);
-    assert_eq!(throttled(&with(&[("gpu0.load", 30, 30)]), ""), None);
-    let hot = with(&[("gpu0.load", 99, 99), ("throttle.devfreq-17000000_gpu", 3, 3)]);
+    assert_says(&limited_jetson(&[sensor("gpu0.load", 99, 99)]), &["by the power mode", "612 MHz instead of 1300"]);
+    assert_eq!(throttled(&limited_jetson(&[sensor("gpu0.load", 30, 30)]), ""), None);
+    let hot = limited_jetson(&[sensor("gpu0.load", 99, 99), sensor("throttle.devfreq-17000000_gpu", 3, 3)]);
     assert!(throttled(&hot, "").is_some_and(|text| text.contains("by heat") && !text.contains("power mode")));
 }
 
 #[test]
 fn alarms_and_a_slowed_cpu_are_told_in_one_finding() {
     let trace = sensors_alone(&[
-        ("throttle.overcurrent1", 0, 1),
-        ("throttle.overcurrent3", 0, 5),
-        ("voltage.input", 5, 4),
-        ("throttle.cpufreq-cpu0", 0, 2),
+        sensor("throttle.overcurrent1", 0, 1),
+        sensor("throttle.overcurrent3", 0, 5),
+        sensor("voltage.input", 5, 4),
+        sensor("throttle.cpufreq-cpu0", 0, 2),
     ]);
     assert_says(&trace, &["by over-current", "1,200 over-current events", "4.00 V", "Also by the CPU's heat"]);
     assert_eq!(throttled(&trace, " --to 1s"), None);
-    assert_says(&sensors_alone(&[("throttle.undervoltage", 0, 1)]), &["under-voltage", "50% of the time"]);
+    assert_says(&sensors_alone(&[sensor("throttle.undervoltage", 0, 1)]), &["under-voltage", "50% of the time"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Reports and screens on traces with very many launch shapes, range names or sensors.
+//! Tests of reports and screens on traces with very many launch shapes, range names or sensors.
 
 use std::ffi::OsStr;
 
@@ -9,7 +9,7 @@ use wire::codes::Scope;
 use crate::runs::{MS, Run};
 use crate::{GPTUI, TraceFile, is_busy};
 
-/// It has more shapes than get a definition each.
+/// Makes the run of a server, which has more launch shapes than get a definition each.
 fn server() -> DynamicRun {
     DynamicRun { kernels: 10, lengths: 600, range_launches: 4, ..DynamicRun::with_range_names(12_000, 3000) }
 }
@@ -69,7 +69,8 @@ fn a_selection_outlasts_the_forgetting_of_older_events() {
     let run = DynamicRun::with_range_names(200_000, 200_000);
     let bytes = run.to_trace();
     let trace = TraceFile::new(&bytes);
-    // Nothing is forgotten of the first bytes until the rest has come, and the selected range never is.
+    // Nothing is forgotten of the first bytes until the rest has come, and the selected range never
+    // is.
     let first = bytes.len() / 10 * 6;
     let script = format!(
         "cd {}; (head -c {first} trace.bin; until [ -e more ]; do sleep 0.05; done; tail -c +{} trace.bin) \
@@ -81,17 +82,18 @@ fn a_selection_outlasts_the_forgetting_of_older_events() {
     let mut screen = Screen::start(&["sh", "-c", &script].map(OsStr::new), (140, 30), &[]);
     let name = run.range_name(110_000);
     screen.until_shown("stream 7");
-    let found = |text: &str| text.contains(&format!("range {name}, at"));
+    let title = format!("range {name}, at");
     harness::wait_for("the range", || {
         // The prompt takes the place of the last answer, so the next one is known to be new.
         let search = format!("/{name}");
         screen.type_keys(&search).until("the prompt", |text| text.contains(&search) && !text.contains("nothing here"));
-        let text = screen.type_keys("\r").until("an answer", |text| found(text) || text.contains("nothing here"));
-        Some(()).filter(|()| found(&text))
+        let text =
+            screen.type_keys("\r").until("an answer", |text| text.contains(&title) || text.contains("nothing here"));
+        if text.contains(&title) { Some(()) } else { None }
     });
     std::fs::write(trace.0.path().join("more"), "").unwrap();
     screen.until("the rest", |text| text.contains("all kept") && !text.contains("live (") && !is_busy(text));
-    assert!(found(&screen.text()), "{}", screen.text());
+    assert!(screen.text().contains(&title), "{}", screen.text());
     screen.type_keys(".").until_shown(&format!("range {}, at", run.range_name(110_001)));
     assert!(screen.type_keys("q").finish().success());
 }
@@ -100,6 +102,6 @@ fn a_selection_outlasts_the_forgetting_of_older_events() {
 fn the_node_screen_takes_as_many_series_as_sixteen_bits_cannot_count() {
     let mut run = Run::new();
     run.kernel("work", MS);
-    run.sensor(("gpu0.process.load", "%", Scope::PER_PID), &Vec::from_iter(1..=1 << 16), |_| 1);
+    run.sensor("gpu0.process.load", "%", Scope::PER_PID, &Vec::from_iter(1..=1 << 16), |_| 1);
     assert!(run.finish().text("show --screen node").contains("gpu0.process.load of pid 1 "));
 }

@@ -50,7 +50,8 @@ impl Pair<'_> {
     }
 }
 
-/// Makes a cell of the readings that two runs share. People get the largest changes, and programs get all.
+/// Makes a cell of the readings that two runs share. People get the largest changes, and programs
+/// get all.
 pub fn compare(a: &Profile, b: &Profile) -> Nested {
     let mut pairs: Vec<Pair> = a.readings.iter().filter_map(|a| Some(Pair { a, b: b.find(&a.name)? })).collect();
     let structure = pairs.iter().map(Pair::to_json).collect();

@@ -185,7 +185,8 @@ fn system_memory_load(bytes: &Reading, speed: Speed) -> Option<UnitLoad> {
     }
 }
 
-/// Picks the highest load and gives it this name. Its error grows to cover any other unit that could be higher.
+/// Picks the highest load and gives it this name. Its error grows to cover any other unit that
+/// could be higher.
 fn busiest(name: &str, loads: Vec<UnitLoad>) -> Option<UnitLoad> {
     let upper_bound = loads.iter().map(|load| load.reading.upper_bound()).fold(0.0, f64::max);
     let UnitLoad { unit, reading } = loads.into_iter().max_by(|a, b| a.reading.value.total_cmp(&b.reading.value))?;

@@ -120,7 +120,8 @@ impl Sites {
 
 /// Adds up how much each shape ran.
 ///
-/// A trace from a slow link may not say which shapes ran. A row for a whole kernel then goes by the sites' own tallies.
+/// A trace from a slow link may not say which shapes ran. A row for a whole kernel then goes by the
+/// sites' own tallies.
 fn weigh_shapes(
     view: &View,
     sites_by_shape: &SitesByShape,

@@ -1,4 +1,5 @@
-//! What is known of how kernels use the GPU: from their launch shapes, from exact counters, and from samples.
+//! What is known of how kernels use the GPU: from their launch shapes, from exact counters, and
+//! from samples.
 
 mod compare;
 mod derive;

@@ -33,7 +33,8 @@ struct Limit {
 }
 
 impl Occupancy {
-    /// Works out the occupancy of a launch. Returns `None` if the trace does not describe the device or the launch.
+    /// Works out the occupancy of a launch. Returns `None` if the trace does not describe the
+    /// device or the launch.
     pub fn new(shape: &Shape, device: &Device<String>) -> Option<Self> {
         let blocks = product(shape.grid);
         let block_warps = product(shape.block).div_ceil(THREADS_PER_WARP);
@@ -65,8 +66,8 @@ impl Occupancy {
         })
     }
 
-    /// Says why the grid cannot fill the GPU: it leaves a quarter of the SMs empty, or each with less than a warp for
-    /// each of its four schedulers.
+    /// Says why the grid cannot fill the GPU: it leaves a quarter of the SMs empty, or each with
+    /// less than a warp for each of its four schedulers.
     pub fn shortfall(&self) -> Option<String> {
         if self.blocks.saturating_mul(4) <= self.sm_count * 3 {
             Some(format!("{} for {} SMs", counted(self.blocks, "block"), self.sm_count))
@@ -100,7 +101,8 @@ fn blocks_by_registers(shape: &Shape, device: &Device<String>, block_warps: u64)
 }
 
 fn blocks_by_shared_memory(shape: &Shape, device: &Device<String>) -> Option<u64> {
-    // From Ampere on, the driver keeps 1 KiB of each block's shared memory for itself, and hands it out more finely.
+    // From Ampere on, the driver keeps 1 KiB of each block's shared memory for itself, and hands it
+    // out more finely.
     let is_ampere_or_later = device.compute_capability[0] >= 8;
     let reserved_bytes = if is_ampere_or_later { 1024 } else { 0 };
     let unit_bytes = if is_ampere_or_later { 128 } else { 256 };

@@ -1,6 +1,7 @@
 //! Takes CUPTI's own instructions out of a kernel's count.
 //!
-//! To time a kernel, CUPTI puts a few instructions in front of it, which for short threads can be a sixth of all.
+//! To time a kernel, CUPTI puts a few instructions in front of it, which for short threads can be a
+//! sixth of all.
 
 use trace::{DetailKey, Launches, View};
 
@@ -17,8 +18,8 @@ struct Prologue {
     for_first_block: f64,
 }
 
-/// These are the exact differences from Nsight Compute over the kernels of ResNet-50 training. Other GPUs' counts are
-/// left as they are.
+/// These are the exact differences from Nsight Compute over the kernels of ResNet-50 training.
+/// Other GPUs' counts are left as they are.
 const PROLOGUES: [Prologue; 1] = [Prologue { compute_capability: [9, 0], for_every_warp: 8.0, for_first_block: 5.0 }];
 
 fn instructions_per_launch(view: &View, key: &DetailKey) -> Option<f64> {

@@ -23,7 +23,8 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Puts all that is known into lines for a screen: the verdict, its source, the occupancy and the values.
+    /// Puts all that is known into lines for a screen: the verdict, its source, the occupancy and
+    /// the values.
     pub fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
         lines.extend(self.profile.verdict.clone());
@@ -78,7 +79,8 @@ impl Counters {
         !self.view.facts().counters.is_empty()
     }
 
-    /// Works out the usage of the row that has these `details`. `is_whole_kernel` says that they are all of one name.
+    /// Works out the usage of the row that has these `details`. `is_whole_kernel` says that they
+    /// are all of one name.
     pub(crate) fn usage(&self, details: impl Iterator<Item = (DetailKey, WorkTotals)>, is_whole_kernel: bool) -> Usage {
         let mut launches = Vec::new();
         let mut times = Vec::<ShapeTime>::new();
@@ -88,7 +90,8 @@ impl Counters {
                 launches.push(Launches { key, count: work.durations.count(), total_ns });
             }
             let time = ShapeTime { shape: key.op, device: key.device, total_ns, first_start: work.starts.start };
-            // A shape's details mostly follow each other, so joining them here keeps the list short.
+            // A shape's details mostly follow each other, so joining them here keeps the list
+            // short.
             let was_absorbed = times.last_mut().is_some_and(|last| last.absorb(&time));
             if !was_absorbed {
                 times.push(time);
@@ -98,7 +101,8 @@ impl Counters {
         Usage { occupancy, profile: self.profile(&launches, is_whole_kernel, occupancy) }
     }
 
-    /// Gives the occupancy of the shape with the most time. Of equals, it takes the one that the program came to last.
+    /// Gives the occupancy of the shape with the most time. Of equals, it takes the one that the
+    /// program came to last.
     fn occupancy(&self, mut times: Vec<ShapeTime>) -> Option<Occupancy> {
         times.sort_unstable_by_key(|time| (time.shape, time.device));
         times.dedup_by(|next, kept| kept.absorb(next));

@@ -10,8 +10,8 @@ const BOUND_PERCENT: f64 = 60.0;
 /// From this share of the peak, little is left to gain from a unit.
 const NEAR_LIMIT_PERCENT: f64 = 80.0;
 
-/// Says in one line what bounds a kernel. Estimates give a verdict only if their error bars leave no doubt about which
-/// side is busier.
+/// Says in one line what bounds a kernel. Estimates give a verdict only if their error bars leave
+/// no doubt about which side is busier.
 pub fn judge(derived: &Derived, occupancy: Option<Occupancy>) -> Option<String> {
     let sm = derived.sm.as_ref()?;
     let memory = derived.memory.as_ref()?;

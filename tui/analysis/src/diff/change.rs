@@ -82,7 +82,8 @@ impl<'a> Change<'a> {
         change
     }
 
-    /// Sets `percent`. Where it can, it first puts the times over the same mix of variants in place of the medians.
+    /// Sets `percent`. Where it can, it first puts the times over the same mix of variants in place
+    /// of the medians.
     fn compare_times(&mut self) {
         let (Some(a), Some(b)) = (self.a.row, self.b.row) else { return };
         if !self.is_per_step {

@@ -1,7 +1,7 @@
 //! Compares two runs, A and B.
 //!
-//! Runs differ in length and in start-up, so totals would mislead. The steady state stands for a run that has one, and
-//! all is compared by medians or by the step.
+//! Runs differ in length and in start-up, so totals would mislead. The steady state stands for a
+//! run that has one, and all is compared by medians or by the step.
 
 mod change;
 mod pairing;

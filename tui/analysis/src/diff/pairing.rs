@@ -18,8 +18,8 @@ impl<'a> Pair<'a> {
     }
 }
 
-/// Pairs rows by their raw names, or else by an alias that only one kernel on each side has. The rows of `b` come
-/// first, in their order, and then those that only `a` has.
+/// Pairs rows by their raw names, or else by an alias that only one kernel on each side has. The
+/// rows of `b` come first, in their order, and then those that only `a` has.
 pub fn pairs<'a>(a: &'a Run, b: &'a Run) -> impl Iterator<Item = Pair<'a>> {
     let mut matching = Matching { partners: vec![None; b.rows.len()], has_partner: vec![false; a.rows.len()] };
     for (index, row) in b.rows.iter().enumerate() {

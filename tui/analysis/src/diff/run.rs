@@ -42,15 +42,16 @@ enum Name {
     OfStep(Box<str>),
 }
 
-/// The figures of one name in one run. A run can have hundreds of thousands of ranges, so what only work has is kept
-/// apart.
+/// The figures of one name in one run. A run can have hundreds of thousands of ranges, so what only
+/// work has is kept apart.
 pub struct Measured {
     pub category: Category,
     name: Name,
     pub count: u64,
     /// The median duration, or for a part of the step the mean.
     pub usual_ns: Option<u64>,
-    /// The share of the GPU time for work, of the window for a range, and of the step for its parts.
+    /// The share of the GPU time for work, of the window for a range, and of the step for its
+    /// parts.
     pub share: f64,
     pub work: Option<Box<WorkFigures>>,
 }
@@ -107,7 +108,8 @@ pub struct Run {
 }
 
 impl Run {
-    /// Measures a window. Of one that is open at its start, only the steady state counts, if there is one.
+    /// Measures a window. Of one that is open at its start, only the steady state counts, if there
+    /// is one.
     pub fn measure(view: &View, window: Window) -> Run {
         let job = Job::default();
         let totals = view.totals(window);

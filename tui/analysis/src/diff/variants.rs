@@ -1,4 +1,5 @@
-//! The launch shapes, sizes or graphs of one name's work. A run can have a million, so they are kept packed.
+//! The launch shapes, sizes or graphs of one name's work. A run can have a million, so they are
+//! kept packed.
 
 use serde::{Deserialize, Serialize};
 use trace::{DetailKey, NameId, Totals, View};

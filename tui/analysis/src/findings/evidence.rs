@@ -107,7 +107,8 @@ impl GpuEvidence<'_> {
         Some(units::share(count, steps.durations.count()) * steps.processes as f64)
     }
 
-    /// Says how often `count` events are in a step, such as ` (2 a step)`. It is empty without steps.
+    /// Says how often `count` events are in a step, such as ` (2 a step)`. It is empty without
+    /// steps.
     pub fn rate_text(&self, count: u64) -> String {
         match self.per_step(count) {
             Some(rate) if rate < 0.1 => format!(" ({} a step)", units::figure(rate)),
@@ -118,8 +119,8 @@ impl GpuEvidence<'_> {
 
     /// Whether `count` events that cost `ns` are worth telling.
     ///
-    /// They are from `min_share` of the time. They are from far less if they are part of a loop that
-    /// leaves the GPU waiting, because there they also keep the host from getting ahead.
+    /// They are from `min_share` of the time. They are from far less if they are part of a loop
+    /// that leaves the GPU waiting, because there they also keep the host from getting ahead.
     pub fn matters(&self, count: u64, ns: u64, min_share: f64) -> bool {
         let is_waiting = self.share(self.idle_ns(Cause::Host)) >= 0.1;
         let is_in_loop = self.per_step(count).is_some_and(|rate| rate >= 0.5);

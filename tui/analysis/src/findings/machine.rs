@@ -152,7 +152,8 @@ pub fn cpu_contention(gpu: GpuEvidence) -> Option<Finding> {
     Some(Finding::new("cpu_contention", lost_share + 0.2, text, advice))
 }
 
-/// Of the threads whose launches end the GPU's longest gaps, finds the one that waits most for a core.
+/// Of the threads whose launches end the GPU's longest gaps, finds the one that waits most for a
+/// core.
 fn most_starved_launcher(gpu: GpuEvidence) -> Option<StarvedThread> {
     let metric = gpu.run.facts.metric(Role::CpuWait, None)?.id;
     let mut launchers = Vec::new();

@@ -124,8 +124,8 @@ struct StepComparison<'a> {
     excesses: Vec<Excess>,
 }
 
-/// Says what a step has most of beyond the mean of the `step_count` usual ones, in words that follow
-/// "because".
+/// Says what a step has most of beyond the mean of the `step_count` usual ones, in words that
+/// follow "because".
 pub(super) fn explain_excess(run: &Evidence, step: &Totals, step_count: u64) -> Option<String> {
     let usual = run.usual();
     // Adding up the step may have added names.

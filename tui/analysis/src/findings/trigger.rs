@@ -61,8 +61,8 @@ fn what_happened(trigger: &Trigger<String>) -> String {
     }
 }
 
-/// Compares the span with a usual step or, where there is no shorter one, with an equally long piece
-/// of the rest. The text is empty if there is nothing to say.
+/// Compares the span with a usual step or, where there is no shorter one, with an equally long
+/// piece of the rest. The text is empty if there is nothing to say.
 fn explain(run: &Evidence, span: Span) -> String {
     let mut text = String::new();
     if span.duration() == 0 {

@@ -10,7 +10,8 @@ use super::finding::Finding;
 use crate::describe;
 use crate::units::{counted, duration, percent, share};
 
-/// A longer gap is a pause in the program, and a shorter one is the cost of getting to the next launch.
+/// A longer gap is a pause in the program, and a shorter one is the cost of getting to the next
+/// launch.
 const PAUSE_NS: u64 = 1_000_000;
 
 /// Shorter gaps cannot be on purpose, however regular they are.
@@ -189,7 +190,8 @@ pub fn unexplained(gpu: GpuEvidence) -> Option<Finding> {
     Some(Finding::new("unexplained", 0.0, text, advice))
 }
 
-/// Reports that a link left calls out. No GPU is judged then, which must not pass for all being well.
+/// Reports that a link left calls out. No GPU is judged then, which must not pass for all being
+/// well.
 pub fn reduced(run: &Evidence) -> Option<Finding> {
     if !run.usual().lacks_calls {
         return None;

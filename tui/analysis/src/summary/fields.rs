@@ -120,8 +120,8 @@ impl<'a> DeviceFields<'a> {
     }
 }
 
-/// A device has a host activity for each range name. Those could take more memory than all the rest, so they are
-/// listed only while they are written.
+/// A device has a host activity for each range name. Those could take more memory than all the
+/// rest, so they are listed only while they are written.
 struct HostActivities<'a> {
     idle: &'a Idle,
     names: &'a Names,

@@ -66,7 +66,8 @@ pub fn all(analysis: &Analysis) -> Vec<SensorLevel<'_>> {
     of_gpus.chain(levels(analysis, &OF_THE_NODE, None)).collect()
 }
 
-/// Gives the means of the first GPUs that have work, and the node's. The text is empty if there are none.
+/// Gives the means of the first GPUs that have work, and the node's. The text is empty if there are
+/// none.
 pub fn describe_node(analysis: &Analysis) -> String {
     let gpus = analysis.totals.devices.keys().take(MAX_GPUS_IN_BRIEF);
     let of_gpus = gpus.flat_map(|&id| levels(analysis, &OF_A_GPU_IN_BRIEF, Some(id)));
@@ -82,7 +83,8 @@ fn join_means(means: Vec<String>) -> String {
     if means.is_empty() { String::new() } else { format!("mean {}", means.join(", ")) }
 }
 
-/// Says what the lack of a finding means for a window without GPU work. Returns `None` if it says nothing about a GPU.
+/// Says what the lack of a finding means for a window without GPU work. Returns `None` if it says
+/// nothing about a GPU.
 pub fn verdict(analysis: &Analysis) -> Option<&'static str> {
     let facts = analysis.view.facts();
     let mut gpus = facts.gpus_with_sensors().into_iter();

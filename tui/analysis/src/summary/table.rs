@@ -3,7 +3,8 @@
 use super::fields::{DeviceFields, Summary};
 use crate::table::{Column, Table};
 
-/// A table with a row for each device, or one row if there is none. Each repeats the fields of the whole run.
+/// A table with a row for each device, or one row if there is none. Each repeats the fields of the
+/// whole run.
 pub struct DeviceTable<'a>(pub &'a Summary<'a>);
 
 /// One device, with the fields of the whole run.

@@ -15,7 +15,8 @@ const MAX_KERNELS: usize = 5;
 /// The summary gives moments to the ms.
 const TIME_RESOLUTION_NS: u64 = 1_000_000;
 
-/// Writes the summary of the trace called `source` as inert lines, for a width of 36 `columns` or more.
+/// Writes the summary of the trace called `source` as inert lines, for a width of 36 `columns` or
+/// more.
 pub fn text(source: &str, analysis: &Analysis, columns: usize) -> String {
     let mut page = Page { analysis, columns, text: String::new() };
     page.title(source);

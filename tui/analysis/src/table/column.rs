@@ -23,10 +23,11 @@ type ReadCell<Row> = Box<dyn Fn(&Row) -> Option<Value<'_>> + Send + Sync>;
 
 /// A column of a table whose rows are `Row`s.
 ///
-/// There is a constructor for each type, so the cells always have the type that the column states. A function that
-/// reads a number may return it as it is, or in an `Option` if it can be missing.
+/// There is a constructor for each type, so the cells always have the type that the column states.
+/// A function that reads a number may return it as it is, or in an `Option` if it can be missing.
 pub struct Column<Row> {
-    /// The column's name for programs, which no other column of its table has. Released ones never change.
+    /// The column's name for programs, which no other column of its table has. Released ones never
+    /// change.
     pub field: &'static str,
     /// The column's name for people.
     pub heading: &'static str,

@@ -1,7 +1,8 @@
 //! What a typed table is. [`tables`](crate::tables) has the tables themselves.
 //!
-//! A row is a plain struct, and each [`Column`] knows how to read its cell from one. So nothing depends on a cell's
-//! position, and whoever shows a table pays only for the rows and the columns that it asks for.
+//! A row is a plain struct, and each [`Column`] knows how to read its cell from one. So nothing
+//! depends on a cell's position, and whoever shows a table pays only for the rows and the columns
+//! that it asks for.
 
 mod column;
 mod value;

@@ -1,7 +1,8 @@
 //! Every event, in order of start.
 //!
-//! The table of kinds in `wire` says which fields an event has, so a new kind is listed with no change
-//! here. If the kind gives a field a new meaning, the compiler names the match that must place it.
+//! The table of kinds in `wire` says which fields an event has, so a new kind is listed with no
+//! change here. If the kind gives a field a new meaning, the compiler names the match that must
+//! place it.
 
 use std::borrow::Cow;
 use std::sync::Arc;

@@ -87,7 +87,8 @@ struct Contents {
     run_count: u64,
 }
 
-/// A table of kernels or of copies, with the most time first. A row's share is of the time of all its rows.
+/// A table of kernels or of copies, with the most time first. A row's share is of the time of all
+/// its rows.
 pub struct KernelTable(Arc<Contents>);
 
 /// Whether work of this kind belongs in the table of copies, and not in that of kernels.
@@ -99,11 +100,6 @@ impl KernelTable {
     /// Lists the kernels, and the graphs that were recorded as a whole.
     pub fn kernels(view: &View, totals: &Arc<Totals>, counters: &Arc<Counters>, by: By) -> Self {
         Self::new(view, totals, Some(counters.clone()), by, |kind| !moves_bytes(kind))
-    }
-
-    /// Lists kernels and copies together.
-    pub fn all_work(view: &View, totals: &Arc<Totals>, counters: &Arc<Counters>, by: By) -> Self {
-        Self::new(view, totals, Some(counters.clone()), by, |_| true)
     }
 
     /// Lists the copies and memsets.
@@ -159,8 +155,8 @@ impl KernelTable {
         self.0.counters.is_none()
     }
 
-    /// Lists the columns that say how a kernel uses the GPU. People get the limits of a launch where a row is one
-    /// shape, and counters where the trace has any.
+    /// Lists the columns that say how a kernel uses the GPU. People get the limits of a launch
+    /// where a row is one shape, and counters where the trace has any.
     fn usage_columns(&self) -> Vec<C> {
         let is_by_shape = self.0.by == By::Shape;
         let mut columns = vec![
@@ -293,7 +289,8 @@ impl KernelRow {
         self.table.names.short(self.name)
     }
 
-    /// Names the range, device, process or shape that the row is about, if there is one and it is known.
+    /// Names the range, device, process or shape that the row is about, if there is one and it is
+    /// known.
     pub fn part_name(&self) -> Option<Cow<'_, str>> {
         match self.part {
             Part::All => None,
@@ -323,7 +320,8 @@ impl KernelRow {
         })
     }
 
-    /// Groups the row's kernels by their launch shape, and describes up to `max_count` of those with the most time.
+    /// Groups the row's kernels by their launch shape, and describes up to `max_count` of those
+    /// with the most time.
     pub fn shapes(&self, max_count: usize) -> RowShapes {
         let view = &self.table.view;
         let shapes = self.table.totals.group_details([self.name], |key| {

@@ -1,4 +1,5 @@
-//! NVTX ranges by name, and their slowest instances. A step that is not a range is listed among them.
+//! NVTX ranges by name, and their slowest instances. A step that is not a range is listed among
+//! them.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
@@ -19,8 +20,8 @@ pub struct RangeRow {
     pub durations: Distribution,
     /// The time of all instances. It is `None` if none has ended.
     pub total_ns: Option<u64>,
-    /// The time of the work that they launched. It is `None` without the calls that tie work to its range, and if the
-    /// range's end is not known.
+    /// The time of the work that they launched. It is `None` without the calls that tie work to its
+    /// range, and if the range's end is not known.
     pub gpu_ns: Option<u64>,
     pub energy: Option<Energy>,
     /// The slowest instances, with the slowest first.
@@ -202,7 +203,8 @@ impl InstanceRow {
     }
 }
 
-/// A table with a row for each of the slowest instances of each range, in the order of the [`RangeTable`].
+/// A table with a row for each of the slowest instances of each range, in the order of the
+/// [`RangeTable`].
 pub struct InstanceTable {
     ranges: RangeTable,
     /// For each range, how many rows it and those before it have.

@@ -23,8 +23,8 @@ pub struct Build {
     pub bytes: Vec<u8>,
 }
 
-/// Reads the sampler for a `host` whose `uname -s -m` is `system`: the `given` one, or else the newest
-/// that suits it.
+/// Reads the sampler for a `host` whose `uname -s -m` is `system`: the `given` one, or else the
+/// newest that suits it.
 pub fn for_system(system: &str, given: Option<&Path>, host: &str) -> Result<Build> {
     let machine = system.strip_prefix("Linux ");
     let Some(architecture) = ARCHITECTURES.iter().find(|known| Some(known.name) == machine) else {

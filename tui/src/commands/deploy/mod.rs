@@ -101,8 +101,8 @@ fn answer_script(options: &Options, mut input: ScriptInput, output: impl BufRead
 struct ScriptInput(Option<ChildStdin>);
 
 impl ScriptInput {
-    /// Writes to the script. That fails only if ssh or the script has ended, and they say why better
-    /// than a broken pipe does.
+    /// Writes to the script. That fails only if ssh or the script has ended, and they say why
+    /// better than a broken pipe does.
     fn send(&mut self, bytes: &[u8]) {
         if let Some(stdin) = &mut self.0
             && stdin.write_all(bytes).is_err()

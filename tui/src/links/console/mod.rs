@@ -19,7 +19,7 @@ use wire::Record;
 use super::connection::RETRY_PERIOD;
 use super::options::{LinkOptions, Scheme};
 use super::port::Port;
-use crate::say;
+use crate::messages::say;
 use demux::{Demultiplexer, Segment};
 pub use keys::is_interrupt;
 

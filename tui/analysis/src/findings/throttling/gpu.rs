@@ -287,7 +287,8 @@ impl GpuJudge {
 
     fn cause_by_nvml(&self, now: u64) -> Option<ThrottleCause> {
         let reasons = self.reading(Signal::Reasons, now)? as u64;
-        // The hardware's slowdown comes with heat and with the brake too, so those are tested first.
+        // The hardware's slowdown comes with heat and with the brake too, so those are tested
+        // first.
         if reasons & HEAT != 0 {
             Some(ThrottleCause::Heat)
         } else if reasons & POWER_BRAKE != 0 {

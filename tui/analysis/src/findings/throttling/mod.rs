@@ -1,4 +1,5 @@
-//! The finding `throttled`: the board lowers a clock that the work could use. It needs only sensors.
+//! The finding `throttled`: the board lowers a clock that the work could use. It needs only
+//! sensors.
 
 mod gpu;
 mod sweep;
@@ -150,7 +151,8 @@ fn advice(cause: ThrottleCause) -> &'static str {
     }
 }
 
-/// Writes a sentence such as `GPU 0 runs at 306 MHz instead of 1300 for 49% of the time, first at 30.0 s.`
+/// Writes a sentence such as
+/// `GPU 0 runs at 306 MHz instead of 1300 for 49% of the time, first at 30.0 s.`
 fn describe_clock(run: &Evidence, gpu: &GpuJudge, cause: ThrottleCause) -> String {
     let slowed = gpu.slowed(cause);
     let state = match (slowed.mean_clock(), gpu.clock_without(cause)) {
@@ -196,7 +198,8 @@ fn overcurrent(run: &Evidence, alarms: &Alarms) -> Option<Explanation> {
     })
 }
 
-/// Explains the time in which a Raspberry Pi's firmware lowers the clocks because its supply is too low.
+/// Explains the time in which a Raspberry Pi's firmware lowers the clocks because its supply is too
+/// low.
 fn undervoltage(run: &Evidence) -> Option<Explanation> {
     let alarm = run.readings(Role::UnderVoltage, None)?;
     if alarm.active_ns == 0 {

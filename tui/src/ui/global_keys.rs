@@ -1,0 +1,79 @@
+//! The keys that work on every screen.
+
+use crossterm::event::KeyCode;
+use trace::Direction::{self, Earlier, Later};
+
+use super::keymap::{Binding, Hint, Keymap, key, letter};
+
+const PAGE_ROWS: isize = 10;
+
+/// What a key asks for on any screen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GlobalAction {
+    NextScreen,
+    PreviousScreen,
+    /// Moves the cursor down by this many rows, or up if the number is negative.
+    MoveRows(isize),
+    StartSearch,
+    RepeatSearch(Direction),
+    ShowSummary,
+    ShowOutput,
+    ShowHelp,
+    Cancel,
+    TogglePause,
+    Quit,
+}
+
+use GlobalAction::*;
+
+/// The keys that work on every screen. They win over a screen's own.
+pub const GLOBAL_KEYS: Keymap<GlobalAction> = Keymap {
+    heading: "Everywhere",
+    bindings: &[
+        Binding::new(
+            &[
+                letter('j', MoveRows(1)),
+                letter('k', MoveRows(-1)),
+                key(KeyCode::Down, MoveRows(1)),
+                key(KeyCode::Up, MoveRows(-1)),
+            ],
+            "next and previous row",
+        )
+        .and(&[
+            key(KeyCode::PageDown, MoveRows(PAGE_ROWS)),
+            key(KeyCode::PageUp, MoveRows(-PAGE_ROWS)),
+            letter('g', MoveRows(isize::MIN)),
+            letter('G', MoveRows(isize::MAX)),
+        ]),
+        Binding::new(
+            &[letter('/', StartSearch), letter('n', RepeatSearch(Later)), letter('N', RepeatSearch(Earlier))],
+            "search by name; next and previous match",
+        ),
+        Binding::new(&[letter('i', ShowSummary)], "the summary, with all findings"),
+        Binding::new(&[key(KeyCode::Esc, Cancel)], "drop the selection, then the mark"),
+        Binding::new(&[letter('p', TogglePause), letter('o', ShowOutput)], "pause or follow a live source; its output"),
+        Binding::new(&[letter('q', Quit)], "quit"),
+    ],
+    // The line about changing screens is made from the list of screens.
+    unlisted: &[
+        key(KeyCode::Tab, NextScreen),
+        key(KeyCode::BackTab, PreviousScreen),
+        letter('?', ShowHelp),
+        key(KeyCode::F(1), ShowHelp),
+    ],
+};
+
+/// Names the first key that asks for a global action.
+pub fn key_name(action: GlobalAction) -> String {
+    GLOBAL_KEYS.key_name(action)
+}
+
+/// Makes the hint about moving the cursor, for a screen that calls its rows `word`.
+pub fn rows_hint(word: &'static str) -> Hint {
+    GLOBAL_KEYS.hint(&[MoveRows(1), MoveRows(-1)], word)
+}
+
+/// Makes the hint about searching.
+pub fn search_hint() -> Hint {
+    GLOBAL_KEYS.hint(&[StartSearch], "search")
+}

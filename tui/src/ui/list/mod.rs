@@ -1,0 +1,11 @@
+//! What the screens with a table share. Such a screen only implements [`ListSource`], and
+//! [`ListScreen`] sorts, searches and draws its table.
+
+mod details;
+mod layout;
+mod listing;
+mod screen;
+mod sorted;
+
+pub use listing::{ListColumn, ListRow, ListSource, Listing};
+pub use screen::{ListScreen, jump_key};

@@ -1,0 +1,27 @@
+//! The screens, and their list. Tabs, number keys, the help and `gptui show --screen` all follow
+//! from that list.
+
+mod gaps;
+mod kernels;
+mod node;
+mod ranges;
+mod timeline;
+
+use super::list::ListScreen;
+use super::screen::Screen;
+
+/// Makes every screen, in the order of the tabs. The viewer opens on the first.
+pub fn all() -> Vec<Box<dyn Screen>> {
+    vec![
+        Box::new(timeline::Timeline::default()),
+        Box::new(ListScreen::<kernels::Kernels>::new()),
+        Box::new(ListScreen::<gaps::Gaps>::new()),
+        Box::new(ListScreen::<ranges::Ranges>::new()),
+        Box::new(node::Node::default()),
+    ]
+}
+
+/// Lists the screens' names for the command line, in the order of the tabs.
+pub fn names() -> Vec<&'static str> {
+    all().iter().map(|screen| screen.title()).collect()
+}

@@ -1,0 +1,112 @@
+//! Draws the cells of the timeline's rows from one picture.
+
+use analysis::units;
+use ratatui::layout::Rect;
+use ratatui::style::{Color, Style};
+use trace::{Cause, Lane, Level, Picture, PictureRow, Selectable, Span};
+
+use super::rows::{Content, Row};
+use crate::ui::canvas::Canvas;
+use crate::ui::plot::{self, Cells, Scene};
+
+/// Asks for the picture of some rows in the window.
+pub fn picture(scene: Scene<'_>, rows: &[Row]) -> Picture {
+    let mut lanes = Vec::new();
+    let mut series = Vec::new();
+    for row in rows {
+        match &row.content {
+            Content::Lane(lane) => lanes.push(*lane),
+            Content::Idle(device) => lanes.extend(Cause::ALL.map(|cause| Lane::Idle(*device, cause))),
+            Content::Sensor(sensor) => series.push(*sensor),
+            Content::Throttle(sensors) => series.extend(sensors),
+        }
+    }
+    scene.picture(scene.state.axis.window, &lanes, &series)
+}
+
+/// Draws the rows of a [`picture`]. It must get them in the order in which they were asked for.
+pub struct Painter<'a> {
+    scene: Scene<'a>,
+    cells: Cells<'a>,
+    /// The picture's lanes that have not been drawn yet.
+    lanes: &'a [PictureRow],
+    /// The picture's series that have not been drawn yet.
+    series: &'a [Vec<Level>],
+}
+
+impl<'a> Painter<'a> {
+    /// Starts at the picture's first row.
+    pub fn new(scene: Scene<'a>, cells: Cells<'a>) -> Self {
+        Painter { scene, lanes: &cells.picture.rows, series: &cells.picture.levels, cells }
+    }
+
+    /// Draws the next row. Returns the figure for its label, if it has one.
+    pub fn draw(&mut self, canvas: &mut Canvas<'_>, y: u16, content: &Content) -> Option<String> {
+        let mut figure = None;
+        match content {
+            Content::Lane(lane) => {
+                let row = self.lanes.split_off_first()?;
+                self.cells.lane(canvas, y, *lane, row);
+                if matches!(lane, Lane::Device(_) | Lane::Communication(_)) {
+                    figure = self.busy_share(row);
+                }
+            }
+            Content::Idle(_) => self.cells.idle(canvas, y, self.lanes.split_off(..Cause::ALL.len())?),
+            Content::Throttle(series) => self.cells.throttle(canvas, y, series, self.series.split_off(..series.len())?),
+            Content::Sensor(series) => {
+                let levels = self.series.split_off_first()?;
+                let level = plot::overall_level(levels);
+                self.cells.chart(canvas, y..y + 1, levels, self.scene.scale(*series, level));
+                if level.covered_ns > 0 {
+                    figure = Some(units::reading(level.mean, self.scene.unit(*series)).replace(" MHz", "MHz"));
+                }
+            }
+        }
+        if let Some(selection) = &self.scene.state.selection {
+            self.highlight(canvas, y, content, &selection.subject);
+            if let Some(counterpart) = &selection.counterpart {
+                self.highlight(canvas, y, content, counterpart);
+            }
+        }
+        figure
+    }
+
+    /// Gives the time from the picture's first edge to its last.
+    fn window(&self) -> Span {
+        let edges = &self.cells.picture.edges;
+        Span::new(edges[0], edges[edges.len() - 1])
+    }
+
+    /// Writes the share of the window in which a lane was busy, with a `+` if part of it is
+    /// unknown.
+    fn busy_share(&self, row: &PictureRow) -> Option<String> {
+        if self.cells.picture.pending.contains(&true) {
+            return None;
+        }
+        let mut busy_ns = 0;
+        for (column, cell) in row.cells.iter().enumerate() {
+            busy_ns += row.outline.get(column).copied().flatten().unwrap_or(cell.busy_ns());
+        }
+        let percent = units::percent(units::share(busy_ns, self.window().duration()));
+        let recorded = self.window().clip(self.cells.view.span());
+        let is_partial = self.cells.view.unknown().iter().any(|hole| !hole.clip(recorded).is_empty());
+        Some(if is_partial { percent + "+" } else { percent })
+    }
+
+    /// Underlines an event or a gap and takes its colour away, if it is on this row and in view.
+    fn highlight(&self, canvas: &mut Canvas<'_>, y: u16, content: &Content, subject: &Selectable) {
+        if is_on_row(subject, content) && subject.span().falls_in(self.window()) {
+            let columns = self.cells.picture.columns(subject.span());
+            let area = Rect::new(self.cells.x + columns.start as u16, y, columns.len() as u16, 1);
+            canvas.buffer.set_style(area, Style::new().fg(Color::Reset).bold().underlined());
+        }
+    }
+}
+
+fn is_on_row(subject: &Selectable, content: &Content) -> bool {
+    match subject {
+        Selectable::Gap(device, _) => *content == Content::Idle(*device),
+        Selectable::Event(Lane::Stream { device, .. }, _) if *content == Content::Lane(Lane::Device(*device)) => true,
+        Selectable::Event(lane, _) => content.lane() == Some(*lane),
+    }
+}

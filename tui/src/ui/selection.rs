@@ -1,0 +1,241 @@
+//! Explains the selected event or gap.
+//!
+//! What is said of an event follows from its row in the [table of kinds](wire::kinds), so a new
+//! kind needs nothing here unless one of its fields has a new meaning.
+
+use std::cmp::Reverse;
+
+use analysis::units::{self, duration, percent, share};
+use analysis::{describe, sensors, text};
+use ratatui::style::Style;
+use trace::{Cause, Gap, Item, Job, Lane, Names, Selectable, Span, View};
+use wire::kinds::{LaneField, OpField, ValueField};
+use wire::{DeviceId, Kind};
+
+use super::canvas::{StyledText, plain, styled};
+
+/// The work inside a range is summed only up to this many blocks, so that it takes but a moment.
+const MAX_SUMMED_BLOCKS: usize = 64;
+
+const MAX_HOST_ACTIVITIES: usize = 3;
+const MAX_UNTRACED_PROCESSES: usize = 2;
+
+/// The event or gap that the user has selected, with the words that explain it.
+pub struct Selection {
+    pub subject: Selectable,
+    /// The launch call of GPU work, or the first work of a call.
+    pub counterpart: Option<Selectable>,
+    pub lines: Vec<StyledText>,
+}
+
+impl Selection {
+    /// Explains an event or a gap. This unpacks blocks, and so can take a while.
+    pub fn new(view: &View, subject: Selectable, job: &Job) -> Self {
+        match &subject {
+            Selectable::Gap(device, span) => {
+                let title = format!("gap on GPU {device}");
+                let details = gap_details(view, *device, *span, job).unwrap_or_default();
+                Selection { lines: lines(*span, &title, details), subject, counterpart: None }
+            }
+            Selectable::Event(_, item) => {
+                let counterpart = view.counterpart(item);
+                let other = match &counterpart {
+                    Some(Selectable::Event(_, other)) => Some(other),
+                    Some(Selectable::Gap(..)) | None => None,
+                };
+                let event = SelectedEvent { view, names: &view.names(), item, other };
+                let lines = lines(item.span(), &event.title(), event.details(job));
+                Selection { lines, subject, counterpart }
+            }
+        }
+    }
+
+    /// Gives the lane that the selection is on.
+    pub fn lane(&self) -> Lane {
+        match self.subject {
+            Selectable::Event(lane, _) => lane,
+            Selectable::Gap(device, _) => Lane::Idle(device, Cause::Host),
+        }
+    }
+}
+
+/// Puts a title with the length and the start of `span` above the details that are not empty.
+fn lines(span: Span, title: &str, details: Vec<String>) -> Vec<StyledText> {
+    let length = if span.is_empty() { String::new() } else { duration(span.duration()) + " " };
+    let mut lines = vec![styled(format!("{length}{title}, at {}", units::time(span.start)), Style::new().bold())];
+    lines.extend(details.into_iter().filter(|line| !line.is_empty()).map(plain));
+    lines
+}
+
+/// An event, with all that is needed to explain it.
+struct SelectedEvent<'a> {
+    view: &'a View,
+    names: &'a Names,
+    item: &'a Item,
+    /// The event's counterpart.
+    other: Option<&'a Item>,
+}
+
+impl SelectedEvent<'_> {
+    fn title(&self) -> String {
+        let kind = self.item.event.kind.name();
+        let name = self.names.short(self.item.name);
+        if name.starts_with(kind) {
+            return name.to_owned();
+        }
+        format!("{kind} {}", text::squeeze(describe::item(self.item, self.names), 200))
+    }
+
+    fn details(&self, job: &Job) -> Vec<String> {
+        let facts = self.view.facts();
+        let event = self.item.event;
+        let process = describe::process(facts, self.item.process);
+        let fields = describe::dotted([self.op(), self.value(job)]);
+        match event.kind.info().lane {
+            LaneField::Stream => {
+                let stream = format!("GPU {} stream {}", event.device, event.lane);
+                vec![describe::dotted([fields, stream, process]), self.launch_call(), self.full_name()]
+            }
+            LaneField::Device => vec![describe::dotted([fields, format!("GPU {}", event.lane), process])],
+            LaneField::Thread | LaneField::MetricScope | LaneField::Unknown => {
+                let thread = describe::thread(facts, self.item.process, event.thread());
+                let about = if fields.is_empty() { self.launched_work() } else { fields };
+                vec![about, describe::dotted([process, thread])]
+            }
+        }
+    }
+
+    /// Says what the event's `op` holds beyond its name.
+    fn op(&self) -> String {
+        let event = self.item.event;
+        match event.kind.info().op {
+            OpField::Shape => self.view.shape(event.op).map_or(String::new(), |shape| describe::shape(&shape)),
+            OpField::Name | OpField::Label | OpField::Metric | OpField::Counter | OpField::Code => String::new(),
+        }
+    }
+
+    /// Says what follows from the event's `value`.
+    fn value(&self, job: &Job) -> String {
+        let event = self.item.event;
+        match event.kind.info().value {
+            ValueField::Bytes if event.value > 0 && event.duration() > 0 => {
+                let rate = units::bandwidth(event.value as f64 * 1e9 / event.duration() as f64);
+                format!("{} at {rate}", units::bytes(event.value as u64))
+            }
+            ValueField::Result if event.value != 0 => format!("returned {}", describe::cuda_error(event.value)),
+            ValueField::Nesting if event.kind == Kind::OpenRange => {
+                "it was still open here, and its end is not in the trace".into()
+            }
+            ValueField::Nesting => work_during(self.view, self.item.span(), job).unwrap_or_default(),
+            ValueField::Bytes | ValueField::Result | ValueField::Graph | ValueField::Reading | ValueField::Unused => {
+                String::new()
+            }
+        }
+    }
+
+    /// Relates an event on a stream to the call that caused it.
+    fn launch_call(&self) -> String {
+        let event = self.item.event;
+        match self.other {
+            Some(call) => {
+                format!("starts {} its {} returned", distance(call.event.end, event.start), self.names.short(call.name))
+            }
+            None if event.kind.is_gpu_work() => "its launch call is not in the trace".into(),
+            None => String::new(),
+        }
+    }
+
+    /// Relates an event on a thread to the first work that it caused.
+    fn launched_work(&self) -> String {
+        let Some(work) = self.other else { return String::new() };
+        let name = describe::quoted(self.names.short(work.name));
+        format!("launched {name}, which starts {} it returned", distance(self.item.event.end, work.event.start))
+    }
+
+    /// Gives the event's full name, if the title has shortened it.
+    fn full_name(&self) -> String {
+        let full_name = self.names.full(self.item.name);
+        if full_name == self.names.short(self.item.name) { String::new() } else { full_name.to_owned() }
+    }
+}
+
+/// Says where the moment `to` lies as seen from `from`, such as `3.00 µs after`.
+fn distance(from: u64, to: u64) -> String {
+    let side = if to >= from { "after" } else { "before" };
+    format!("{} {side}", duration(to.abs_diff(from)))
+}
+
+/// Says what the busiest GPU did during a range.
+fn work_during(view: &View, span: Span, job: &Job) -> Option<String> {
+    if view.blocks_in(span) > MAX_SUMMED_BLOCKS {
+        return None;
+    }
+    let totals = view.try_totals(span.into(), job)?;
+    let (id, device) = totals.devices.iter().max_by_key(|(_, device)| device.busy_ns)?;
+    let kernels = units::counted(totals.count(Kind::Kernel), "kernel");
+    let busy = percent(share(device.busy_ns, span.duration()));
+    let mut text = format!("meanwhile {kernels}; GPU {id} busy {busy}");
+
+    let host_ns = device.idle.causes[Cause::Host];
+    if host_ns > 0 {
+        let waiting = percent(share(host_ns, span.duration()));
+        let activities = describe::host_shares(&device.idle, &view.names(), MAX_HOST_ACTIVITIES);
+        text += &format!(", waiting for the host {waiting} ({activities})");
+    }
+    Some(text)
+}
+
+/// Explains a gap: its causes, who else wanted the CPU or the GPU, and the work on either side.
+fn gap_details(view: &View, id: DeviceId, span: Span, job: &Job) -> Option<Vec<String>> {
+    let totals = view.try_totals(span.into(), job)?;
+    let names = view.names();
+    let device = totals.devices.get(&id)?;
+    let gap = device.longest.first()?;
+    let hole = view.holes().into_iter().find(|hole| Span::new(hole.start_ns, hole.end_ns).falls_in(span));
+
+    let mut causes: Vec<Cause> = Cause::ALL.into_iter().filter(|&cause| device.idle.causes[cause] > 0).collect();
+    causes.sort_by_key(|&cause| Reverse(device.idle.causes[cause]));
+    let mut lines = Vec::new();
+    for cause in causes {
+        let why = match cause {
+            Cause::Host => describe::host_shares(&device.idle, &names, MAX_HOST_ACTIVITIES),
+            Cause::Unknown => hole.map_or(describe::cause(cause), |hole| describe::hole_cause(hole.cause)).into(),
+            Cause::Launch | Cause::Profiler => describe::cause(cause).into(),
+        };
+        lines.push(format!("{} {}: {why}", cause.name(), duration(device.idle.causes[cause])));
+    }
+
+    lines.extend(cpu_wait(view, gap, span));
+    for user in sensors::untraced_users(view.facts(), &totals, id).iter().take(MAX_UNTRACED_PROCESSES) {
+        lines
+            .push(format!("process {}, which is not traced, was loading this GPU {:.0}%", user.pid, user.load_percent));
+    }
+
+    let mut sides = Vec::new();
+    if let Some(name) = gap.before {
+        sides.push(format!("after {}", describe::quoted(names.short(name))));
+    }
+    if let Some(name) = gap.after {
+        sides.push(format!("until {}", describe::quoted(names.short(name))));
+    }
+    lines.push(describe::dotted(sides));
+    Some(lines)
+}
+
+/// Says how long the launching thread waited for a CPU around a gap. Samples are further apart than
+/// most gaps are long, so only a wait that could explain the gap is told.
+fn cpu_wait(view: &View, gap: &Gap, span: Span) -> Option<String> {
+    let host_ns = gap.causes[Cause::Host];
+    if host_ns == 0 {
+        return None;
+    }
+    let wait = view.cpu_wait(gap.launcher?, span)?;
+    if wait.waited_ns < host_ns / 4 || wait.waited_ns < wait.span.duration() / 100 {
+        return None;
+    }
+    Some(format!(
+        "the launching thread waited for a CPU for {} of the {} around this",
+        duration(wait.waited_ns),
+        duration(wait.span.duration())
+    ))
+}

@@ -1,0 +1,284 @@
+//! What all screens look at and act on: the trace, the time in view, the selection and the mark.
+
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use analysis::{Analysis, findings};
+use trace::{Job, Selectable, Span, View, Window};
+use wire::DeviceId;
+
+use super::analyser::Analyser;
+use super::axis::Axis;
+use super::live::Live;
+use super::overlay::Overlay;
+use super::selection::Selection;
+use super::task::{Message, Task};
+
+/// Most lookups end within this time, so the screen is not drawn for one that is younger.
+const QUICK_LOOKUP: Duration = Duration::from_millis(50);
+
+/// A place in time that a screen can send the user to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// The event with this span is shown and selected.
+    Event(Span),
+    /// The gap of this device is shown and selected.
+    Gap(DeviceId, Span),
+    /// The span is shown, and nothing is selected.
+    Moment(Span),
+}
+
+/// What one screen can send the user to another for. Thus no screen needs to know another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Topic {
+    Events,
+    Sensors,
+}
+
+/// Whether the view zooms in on what a lookup finds, if that is too short to be seen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Zoom {
+    Keep,
+    IfTooShort,
+}
+
+/// What an [update](State::update) has changed.
+#[derive(Clone, Copy, Default)]
+pub struct Changes {
+    pub needs_redraw: bool,
+    /// Whether names have new ids, as after old events were forgotten.
+    pub has_new_name_ids: bool,
+    /// Whether a lookup has selected something.
+    pub has_new_selection: bool,
+}
+
+/// A search for something to select, which runs on another thread.
+struct Lookup {
+    /// The search, until it ends. Its error is what to tell the user.
+    task: Option<Task<Result<Selection, String>>>,
+    started: Instant,
+    zoom: Zoom,
+}
+
+/// The span that the user has marked, which tables and findings are then about.
+struct Mark {
+    span: Span,
+    analyser: Analyser,
+}
+
+/// The part of the viewer's state that belongs to no single screen.
+pub struct State {
+    pub view: View,
+    pub source_name: String,
+    /// The share of the source that has been read, or 0 if its size is not known.
+    pub read_share: f32,
+    pub live: Live,
+    pub axis: Axis,
+    pub selection: Option<Selection>,
+    /// The span that the mouse is being dragged over, which becomes the mark when it is let go.
+    pub dragged_span: Option<Span>,
+    pub overlay: Option<Overlay>,
+    /// The search that is being typed.
+    pub prompt: Option<String>,
+    /// The last search that was entered.
+    pub query: String,
+    /// A message that takes the footer's place until the next key.
+    pub notice: Option<String>,
+    /// The topic whose screen is to be opened next.
+    pub wanted_topic: Option<Topic>,
+    /// Whether to go to a snapshot's trigger once the trace is read. The user's first key ends
+    /// this.
+    pub awaits_trigger: bool,
+    whole: Analyser,
+    mark: Option<Mark>,
+    lookup: Lookup,
+    waker: Sender<Message>,
+}
+
+impl State {
+    /// Makes the state for the whole of a trace. Tasks tell `waker` when they end.
+    pub fn new(source_name: String, view: View, waker: Sender<Message>) -> Self {
+        State {
+            axis: Axis::new(view.span()),
+            view,
+            source_name,
+            read_share: 0.0,
+            live: Live::default(),
+            selection: None,
+            dragged_span: None,
+            overlay: None,
+            prompt: None,
+            query: String::new(),
+            notice: None,
+            wanted_topic: None,
+            awaits_trigger: true,
+            whole: Analyser::new(Window::ALL),
+            mark: None,
+            lookup: Lookup { task: None, started: Instant::now(), zoom: Zoom::Keep },
+            waker,
+        }
+    }
+
+    /// Shows a window, and marks it.
+    pub fn open_on(&mut self, window: Window) {
+        let span = window.span().clip(self.view.span());
+        self.awaits_trigger = false;
+        self.axis.show(span);
+        self.set_mark(Some(span));
+    }
+
+    /// Shows a window, and analyses it on this thread in place of the whole trace.
+    pub fn analyse_only(&mut self, window: Window) {
+        self.axis.show(window.span().clip(self.view.span()));
+        if window == Window::ALL {
+            self.go_to_trigger();
+        }
+        self.whole.analysis = Analysis::for_screens(&self.view, window, &Job::painting()).map(Arc::new);
+    }
+
+    /// Shows what a snapshot was taken for. Returns whether the trace is a snapshot.
+    fn go_to_trigger(&mut self) -> bool {
+        let Some(span) = findings::opening_span(self.view.facts()) else { return false };
+        self.axis.fit(span);
+        true
+    }
+
+    /// Takes in the newest data, unless the viewer is paused, and the results of ended tasks.
+    pub fn update(&mut self, newest: View) -> Changes {
+        let mut changes = Changes { needs_redraw: self.live.poll(&newest), ..Changes::default() };
+        let view = if self.live.is_paused() { self.view.clone() } else { newest };
+        self.live.yield_to_user(&view, &mut self.axis, self.selection.is_some());
+        changes.needs_redraw |= view.revision() != self.view.revision();
+        changes.has_new_name_ids = !view.shares_names_with(&self.view);
+        self.view = view;
+        self.axis.set_bounds(self.view.span());
+        if changes.has_new_name_ids {
+            self.cancel_lookup();
+            self.find_selection_again();
+        }
+
+        if self.awaits_trigger && self.view.is_finished() {
+            self.awaits_trigger = false;
+            changes.needs_redraw |= self.go_to_trigger();
+        }
+        changes.needs_redraw |= self.whole.update(&self.view, &self.waker);
+        if let Some(mark) = &mut self.mark {
+            changes.needs_redraw |= mark.analyser.update(&self.view, &self.waker);
+        }
+        if let Some(result) = Task::take_result(&mut self.lookup.task) {
+            changes.needs_redraw = true;
+            changes.has_new_selection = result.is_ok();
+            match result {
+                Ok(selection) => self.select(selection),
+                Err(notice) => self.notice = Some(notice),
+            }
+        }
+        changes
+    }
+
+    /// Finds the selected event among names with new ids. It may have been forgotten.
+    fn find_selection_again(&mut self) {
+        if let Some(Selection { subject: Selectable::Event(_, old), .. }) = &self.selection {
+            let found = self.view.event_like(old);
+            self.selection = found.map(|subject| Selection::new(&self.view, subject, &Job::default()));
+        }
+    }
+
+    fn select(&mut self, selection: Selection) {
+        self.axis.reveal(selection.subject.span(), self.lookup.zoom == Zoom::IfTooShort);
+        self.selection = Some(selection);
+    }
+
+    /// Gives the analysis of the marked span, or else of the whole trace, once it is worked out.
+    pub fn analysis(&self) -> Option<&Arc<Analysis>> {
+        match &self.mark {
+            Some(mark) => mark.analyser.analysis.as_ref(),
+            None => self.whole_analysis(),
+        }
+    }
+
+    /// Gives the analysis of the whole trace, once it is worked out.
+    pub fn whole_analysis(&self) -> Option<&Arc<Analysis>> {
+        self.whole.analysis.as_ref()
+    }
+
+    /// Says how far a running analysis has come, from 0 to 1, if there is one.
+    pub fn progress(&self) -> Option<f64> {
+        self.whole.progress().or_else(|| self.mark.as_ref()?.analyser.progress())
+    }
+
+    /// Gives the marked span.
+    pub fn mark(&self) -> Option<Span> {
+        self.mark.as_ref().map(|mark| mark.span)
+    }
+
+    /// Marks a span. `None` or an empty span drops the mark.
+    pub fn set_mark(&mut self, span: Option<Span>) {
+        let span = span.filter(|span| !span.is_empty());
+        self.mark = span.map(|span| Mark { span, analyser: Analyser::new(span.into()) });
+    }
+
+    /// Starts to look for something to select. If `find` finds nothing, the user gets `notice`.
+    pub fn look_up(
+        &mut self,
+        notice: &str,
+        zoom: Zoom,
+        find: impl FnOnce(&View, &Job) -> Option<Selectable> + Send + 'static,
+    ) {
+        let view = self.view.clone();
+        let notice = notice.to_owned();
+        let task = Task::start(Job::default(), &self.waker, move |job| match find(&view, job) {
+            Some(subject) => Ok(Selection::new(&view, subject, job)),
+            None => Err(notice),
+        });
+        self.lookup = Lookup { task: Some(task), started: Instant::now(), zoom };
+    }
+
+    /// Whether a lookup is running.
+    pub fn is_looking_up(&self) -> bool {
+        self.lookup.task.is_some()
+    }
+
+    /// Whether a lookup will most likely move the view before a redraw could be seen.
+    pub fn is_about_to_move(&self) -> bool {
+        self.is_looking_up() && self.lookup.started.elapsed() < QUICK_LOOKUP
+    }
+
+    /// Stops the running lookup, if there is one.
+    pub fn cancel_lookup(&mut self) {
+        self.lookup.task = None;
+    }
+
+    /// Shows a target on the screen that has the events.
+    pub fn jump(&mut self, target: Target) {
+        self.wanted_topic = Some(Topic::Events);
+        self.selection = None;
+        let (Target::Event(span) | Target::Gap(_, span) | Target::Moment(span)) = target;
+        self.axis.fit(span);
+        match target {
+            Target::Event(_) => self.look_up("", Zoom::Keep, move |view, _| view.event_at(span)),
+            Target::Gap(device, _) => self.look_up("", Zoom::Keep, move |_, _| Some(Selectable::Gap(device, span))),
+            Target::Moment(_) => {}
+        }
+    }
+
+    /// Gives the notice for a search that has found nothing.
+    pub fn no_match_notice(&self) -> String {
+        format!("nothing here is named like \"{}\"", self.query)
+    }
+
+    /// Pauses a growing trace that is being followed, or else follows its newest time again.
+    pub fn toggle_pause(&mut self) {
+        if self.view.is_finished() {
+            self.notice = Some("nothing more is coming, so there is nothing to pause".into());
+        } else if self.live.is_paused() || !self.axis.is_following() {
+            self.live.arrived_while_paused = None;
+            self.selection = None;
+            self.axis.follow_newest();
+        } else {
+            self.live.arrived_while_paused = Some(self.view.span().end);
+            self.axis.stop_following();
+        }
+    }
+}

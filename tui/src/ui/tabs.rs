@@ -1,0 +1,83 @@
+//! Holds the screens, and knows which one is open.
+
+use ratatui::layout::{Position, Rect};
+
+use super::global_keys::{GLOBAL_KEYS, GlobalAction, key_name};
+use super::keymap::{HelpLine, HelpSection};
+use super::screen::Screen;
+use super::state::Topic;
+use super::{plot, screens};
+
+/// All screens, in the order of their tabs.
+pub struct Tabs {
+    pub screens: Vec<Box<dyn Screen>>,
+    /// The index of the screen that is open.
+    pub open_index: usize,
+    /// Where each screen's tab was last drawn.
+    pub areas: Vec<Rect>,
+}
+
+impl Tabs {
+    /// Makes every screen, and opens the first.
+    pub fn new() -> Self {
+        Tabs { screens: screens::all(), open_index: 0, areas: Vec::new() }
+    }
+
+    /// Gives the screen that is open.
+    pub fn current(&mut self) -> &mut dyn Screen {
+        self.screens[self.open_index].as_mut()
+    }
+
+    /// Opens the screen that is `distance` tabs to the right, going round the ends.
+    pub fn turn(&mut self, distance: isize) {
+        self.open_index = (self.open_index as isize + distance).rem_euclid(self.screens.len() as isize) as usize;
+    }
+
+    /// Opens the screen whose tab has this number, if there is one. They are numbered from 1.
+    pub fn open_number(&mut self, number: usize) {
+        if (1..=self.screens.len()).contains(&number) {
+            self.open_index = number - 1;
+        }
+    }
+
+    /// Opens the screen with this title, if there is one.
+    pub fn open_titled(&mut self, title: &str) {
+        self.open_first(|screen| screen.title() == title);
+    }
+
+    /// Opens the screen for a topic, if there is one.
+    pub fn open_topic(&mut self, topic: Topic) {
+        self.open_first(|screen| screen.topic() == Some(topic));
+    }
+
+    fn open_first(&mut self, is_wanted: impl Fn(&dyn Screen) -> bool) {
+        if let Some(index) = self.screens.iter().position(|screen| is_wanted(screen.as_ref())) {
+            self.open_index = index;
+        }
+    }
+
+    /// Opens the screen whose tab was clicked. Returns whether the click was on a tab.
+    pub fn click(&mut self, at: Position) -> bool {
+        let Some(index) = self.areas.iter().position(|area| area.contains(at)) else { return false };
+        self.open_index = index;
+        true
+    }
+
+    /// Gathers the help: the global keys, then those of each screen, and then the glyphs.
+    pub fn help(&self) -> Vec<HelpSection> {
+        let titles: Vec<&str> = self.screens.iter().map(|screen| screen.title()).collect();
+        let keys = format!("1-{} {}", titles.len(), key_name(GlobalAction::NextScreen));
+        let mut everywhere = GLOBAL_KEYS.help();
+        everywhere.lines.insert(0, HelpLine::new(keys, titles.join(", ")));
+
+        let mut sections = vec![everywhere];
+        for screen in &self.screens {
+            let section = screen.bindings();
+            if sections.iter().all(|known| known.heading != section.heading) {
+                sections.push(section);
+            }
+        }
+        sections.push(plot::legend());
+        sections
+    }
+}
