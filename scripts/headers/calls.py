@@ -6,7 +6,11 @@ from collections.abc import Iterator
 from .releases import ROOT, Mismatch
 
 # Calls that are only made from this cuptiGetVersion on.
-LATER_CALLS = {"cuptiActivityEnableDriverApi": 23, "cuptiActivityEnableRuntimeApi": 23}
+LATER_CALLS = {
+    "cuptiActivityEnableDriverApi": 23,
+    "cuptiActivityEnableRuntimeApi": 23,
+    "cuptiActivityEnableAllSyncRecords": 26,
+}
 
 INTEGERS = {"u8": 1, "u32": 4, "c_int": 4, "u64": 8, "usize": 8}
 

@@ -67,6 +67,8 @@ pub enum ValueField {
     Reading,
     /// [`Event::UNNESTED`](crate::Event::UNNESTED) or 0.
     Nesting,
+    /// The id that CUPTI gave a CUDA event.
+    CudaEvent,
     /// Nothing, or something that this release does not know.
     Unused,
 }
@@ -182,6 +184,10 @@ kinds! {
     Sample = 18, "sample" { op: Metric, lane: MetricScope, correlation: Unused, value: Reading, drop: Samples }
     /// A hardware counter's total or average from `start` to `end`.
     CounterSample = 19, "counter sample" { op: Counter, lane: Device, correlation: Unused, value: Reading, drop: Samples }
+    /// A call told a stream to record a CUDA event after its earlier work. The times are the call's.
+    EventRecord = 20, "event record" { op: Code, lane: Stream, correlation: Call, value: CudaEvent, drop: Calls }
+    /// A call told a stream to wait for the latest record of a CUDA event. The times are the call's.
+    StreamWait = 21, "stream wait" { op: Code, lane: Stream, correlation: Call, value: CudaEvent, drop: Calls }
     /// A range that has ended. Its lane is the thread that began it.
     Range = 32, "range" { op: Label, lane: Thread, correlation: Range, value: Nesting, drop: Ranges }
     /// A range that was still open at `end`. A `Range` of the same process, id and start replaces it.

@@ -1,10 +1,12 @@
 //! Puts what a trace holds into words, the same on screens and in reports. Nothing here is inert
 //! yet.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use trace::{Cause, Facts, Idle, Item, MissingParts, Names, Span, StepSource, Steps, ThreadKey, Totals, View};
 use wire::codes::{CallClass, HoleCause, Level};
+use wire::kinds::ValueField;
 use wire::record::{Exit, Shape};
 use wire::{ProcessId, ThreadId};
 
@@ -37,11 +39,14 @@ pub fn quoted(name: &str) -> String {
     format!("\"{}\"", text::squeeze(name, 60))
 }
 
-/// Gives a range's or mark's own text, or else the event's short name.
-pub fn item<'a>(item: &'a Item, names: &'a Names) -> &'a str {
+/// Gives a range's or mark's own text, the CUDA event that a stream uses, or else the short name.
+pub fn item<'a>(item: &'a Item, names: &'a Names) -> Cow<'a, str> {
+    if item.event.kind.info().value == ValueField::CudaEvent {
+        return format!("event {}", item.event.value).into();
+    }
     match &item.label {
-        Some(label) => &label.text,
-        None => names.short(item.name),
+        Some(label) => label.text.as_str().into(),
+        None => names.short(item.name).into(),
     }
 }
 

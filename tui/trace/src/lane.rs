@@ -53,8 +53,10 @@ pub enum Lane {
     Idle(DeviceId, Cause),
     /// The time in which only collective kernels ran on a device.
     Communication(DeviceId),
-    /// A stream's work, and its other events.
+    /// A stream's work.
     Stream { device: DeviceId, process: ProcessId, stream: StreamId },
+    /// What else a stream was told to do, such as to wait, at the time when it was told.
+    Queued { device: DeviceId, process: ProcessId, stream: StreamId },
 }
 
 impl Lane {
@@ -75,9 +77,12 @@ impl Lane {
             | Lane::Calls { process, thread }
             | Lane::Marks { process, thread }
             | Lane::Overheads { process, thread } => Some(ThreadKey { process, thread }),
-            Lane::Unnested { .. } | Lane::Device(_) | Lane::Idle(..) | Lane::Communication(_) | Lane::Stream { .. } => {
-                None
-            }
+            Lane::Unnested { .. }
+            | Lane::Device(_)
+            | Lane::Idle(..)
+            | Lane::Communication(_)
+            | Lane::Stream { .. }
+            | Lane::Queued { .. } => None,
         }
     }
 }

@@ -19,6 +19,7 @@ pub mod memcpy;
 pub mod memset;
 pub mod overhead;
 mod request;
+pub mod stream_event;
 mod work;
 
 pub(crate) use self::buffer::NextRecord;
@@ -68,6 +69,7 @@ activities! {
     memcpy => Memcpy(memcpy: memcpy::Memcpy),
     memset => Memset(memset: memset::Memset),
     host_function => HostFunction(function: host_function::HostFunction),
+    stream_event => StreamEvent(event: stream_event::StreamEvent),
 }
 
 /// The kinds that may be on after CUPTI has refused to trace kernels.

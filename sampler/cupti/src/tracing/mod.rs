@@ -280,9 +280,10 @@ impl Tracing {
         is_old || is_new || is_restart || self.is_blind_below_runtime
     }
 
-    /// Asks for the records of devices that CUDA set up before tracing began.
+    /// Asks for the records of the devices and contexts that CUDA set up before tracing began.
     pub fn describe_existing_devices(&self) {
         records::device::describe_existing_devices(&self.cupti);
+        records::stream_event::describe_existing_contexts(&self.cupti);
     }
 
     /// Whether records are timed by the wall clock, and it has been stepped since the last call.

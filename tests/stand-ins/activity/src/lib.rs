@@ -19,6 +19,14 @@ pub enum ActivityKind {
     ChildKernel,
     WholeGraph,
     HostFunction,
+    /// The one context of a device.
+    Context,
+    /// A stream is told to record the CUDA event `amount`.
+    EventRecord,
+    /// A stream is told to wait for the CUDA event `amount`.
+    StreamWait,
+    /// The host asks after the CUDA event `amount`, which is not ready.
+    EventQuery,
     /// CUPTI drops `amount` records.
     Dropped,
     /// A profiler inside the program registers callbacks of its own.

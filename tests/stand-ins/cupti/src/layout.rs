@@ -13,9 +13,12 @@ pub const MEMSET: u32 = 2;
 pub const DRIVER: u32 = 4;
 pub const RUNTIME: u32 = 5;
 pub const DEVICE: u32 = 8;
+const CONTEXT: u32 = 9;
 pub const KERNEL: u32 = 10;
 pub const OVERHEAD: u32 = 17;
 const CDP_KERNEL: u32 = 18;
+pub const CUDA_EVENT: u32 = 36;
+const SYNCHRONIZATION: u32 = 38;
 pub const GRAPH_TRACE: u32 = 51;
 const HOST_LAUNCH: u32 = 58;
 
@@ -28,19 +31,20 @@ pub struct Release {
     sizes: [usize; 5],
 }
 
-pub static RELEASES: [Release; 8] = [
+pub static RELEASES: [Release; 9] = [
     Release { suffix: "10.2", version: 12, sizes: [144, 64, 64, 40, 144] },
     Release { suffix: "11.4", version: 14, sizes: [168, 80, 80, 40, 144] },
     Release { suffix: "11.8", version: 18, sizes: [200, 88, 88, 40, 176] },
     Release { suffix: "12.2", version: 20, sizes: [208, 88, 88, 40, 184] },
     Release { suffix: "12", version: 24, sizes: [208, 88, 88, 56, 184] },
+    Release { suffix: "12.8", version: 26, sizes: [216, 96, 88, 56, 184] },
     Release { suffix: "13.0", version: 130_000, sizes: [216, 96, 88, 56, 184] },
     Release { suffix: "13.1", version: 130_100, sizes: [216, 96, 88, 56, 184] },
     Release { suffix: "13", version: 130_001, sizes: [216, 96, 88, 56, 184] },
 ];
 
 /// The driver functions that tests use. A function's callback id is its place here, plus one.
-pub const CALLS: [&CStr; 32] = [
+pub const CALLS: [&CStr; 34] = [
     c"cuInit",
     c"cuProfilerStart",
     c"cuProfilerStop",
@@ -73,6 +77,8 @@ pub const CALLS: [&CStr; 32] = [
     c"cuLaunchHostFunc",
     c"cuWaitExternalSemaphoresAsync",
     c"cuEGLStreamConsumerAcquireFrame",
+    c"cuEventRecord",
+    c"cuStreamWaitEvent",
 ];
 
 /// A function of CUDA's runtime, and the driver function that it calls.
@@ -121,6 +127,9 @@ pub fn record_kind(activity: &Activity) -> u32 {
         ActivityKind::ChildKernel => CDP_KERNEL,
         ActivityKind::WholeGraph => GRAPH_TRACE,
         ActivityKind::HostFunction => HOST_LAUNCH,
+        ActivityKind::Context => CONTEXT,
+        ActivityKind::EventRecord => CUDA_EVENT,
+        ActivityKind::StreamWait | ActivityKind::EventQuery => SYNCHRONIZATION,
         ActivityKind::Dropped | ActivityKind::TakeOver => unreachable!("it has no record"),
     }
 }
@@ -234,6 +243,8 @@ impl Release {
     /// Fills `record`, which has this release's size. `times` are the start and the end on the client's clock.
     pub fn write(&self, activity: &Activity, times: [u64; 2], record: &mut [u8]) {
         let &Activity { device, lane, correlation, amount, name, .. } = activity;
+        // Contexts are numbered from 1.
+        let context = device + 1;
         let mut fields = RecordWriter { record };
         fields.u32(0, record_kind(activity));
         match activity.kind {
@@ -284,6 +295,13 @@ impl Release {
                 fields.u32(16, correlation);
                 fields.u32(24, lane);
                 fields.times(32, times);
+            }
+            ActivityKind::Context => fields.u32s(4, &[context, device]),
+            ActivityKind::EventRecord => fields.u32s(4, &[correlation, context, lane, amount as u32]),
+            ActivityKind::StreamWait | ActivityKind::EventQuery => {
+                fields.u32(4, if activity.kind == ActivityKind::StreamWait { 2 } else { 1 });
+                fields.times(8, times);
+                fields.u32s(24, &[correlation, context, lane, amount as u32]);
             }
             ActivityKind::Device => fields.device(device, amount),
             ActivityKind::Dropped | ActivityKind::TakeOver => unreachable!("it has no record"),

@@ -60,6 +60,7 @@ struct Tracing {
     wall_offset: u64,
     dropped: usize,
     has_pinned_buffers: bool,
+    leaves_out_failed_queries: bool,
 }
 
 fn tracing() -> MutexGuard<'static, Tracing> {
@@ -166,6 +167,9 @@ fn record(activity: &Activity) {
         // The other profiler leaves everything off when it stops.
         tracing.kinds.clear();
         tracing.calls.clear();
+    } else if activity.kind == ActivityKind::EventQuery && tracing.is_enabled(activity) {
+        let has_switch = RELEASE.version >= 26;
+        assert!(!has_switch || tracing.leaves_out_failed_queries, "polling floods CUPTI's buffers");
     } else if tracing.is_enabled(activity) {
         let offset = tracing.clock_offset.unwrap_or_else(|| follow_wall_clock(&mut tracing.wall_offset));
         let times = [activity.start, activity.end].map(|time| if time == 0 { 0 } else { time.wrapping_add(offset) });
@@ -258,6 +262,8 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
     assert!(kind != layout::GRAPH_TRACE || !has_launched(), "CUPTI crashes on a graph that exists already");
     let is_too_soon = [layout::MEMCPY, layout::MEMSET].contains(&kind) && !tracing().kinds.contains(&layout::KERNEL);
     assert!(!is_too_soon, "a graph that ran before kernels are enabled would make CUPTI leak");
+    let times_events = (26..130_000).contains(&RELEASE.version);
+    assert!(kind != layout::CUDA_EVENT || !times_events, "timing events makes streams wait for each other");
     let was_off = tracing().kinds.insert(kind);
     if [layout::DRIVER, layout::RUNTIME].contains(&kind) {
         assert!(was_off || RELEASE.version < 130_000, "switching calls again can silence a thread");
@@ -268,6 +274,13 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
         let report_devices: extern "C" fn() = unsafe { activity::driver_function(c"standInReportDevices") };
         report_devices();
     }
+    0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityEnableAllSyncRecords(on: u8) -> u32 {
+    assert_exists_since(26);
+    tracing().leaves_out_failed_queries = on == 0;
     0
 }
 

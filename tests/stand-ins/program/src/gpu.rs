@@ -175,6 +175,27 @@ impl Gpu {
         DRIVER(&Activity { start, end: start + 1, lane: STREAM, correlation, name, ..Activity::default() });
     }
 
+    /// Has the usual stream record a CUDA event, and the next stream wait for it. The host then
+    /// asks after the event in vain.
+    pub fn join_streams(&mut self, event: u64) {
+        start_cuda();
+        let used = Activity { device: self.device, amount: event, ..Activity::default() };
+        for (kind, lane, call) in [
+            (ActivityKind::EventRecord, STREAM, c"cuEventRecord"),
+            (ActivityKind::StreamWait, STREAM + 1, c"cuStreamWaitEvent"),
+        ] {
+            let start = now();
+            DRIVER(&Activity { kind, lane, correlation: self.correlation, ..used });
+            self.call(call, start, 0);
+        }
+        DRIVER(&Activity { kind: ActivityKind::EventQuery, correlation: self.correlation, ..used });
+    }
+
+    /// Makes the context of the current device.
+    pub fn make_context(&self) {
+        DRIVER(&Activity { kind: ActivityKind::Context, device: self.device, ..Activity::default() });
+    }
+
     /// Reports a call that began at `start` and returns now.
     pub fn call(&mut self, name: &'static CStr, start: u64, status: u64) {
         self.report_call(name, start, now(), status);

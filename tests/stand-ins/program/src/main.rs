@@ -15,6 +15,7 @@
 //! | `block=MS`, `stall=MS` | A `cuStreamSynchronize` that takes this long; a call that the profiler holds up |
 //! | `queued=MS`, `host-function=MS` | A kernel that starts this long after its launch; likewise, behind a host function |
 //! | `graph`, `early=MS`, `child-kernel`, `host-graph` | A graph of one kernel; one that is timed before its launch; dynamic parallelism; a whole graph that starts on the host |
+//! | `context`, `join-streams=EVENT` | The current device's context is reported; stream 8 waits for an event of stream 7 |
 //! | `flush` | Waits until the probe has taken all earlier work from CUPTI, and queued it for the sampler |
 //! | `say-profiler` | Prints whether CUPTI 13's profiler is `awake`, in which state modules are loaded whole |
 //! | `push=TEXT`, `pop`, `mark=TEXT`, `ranges=N`, `nvtx-tour` | NVTX: one call; N ranges with new names; every function once |
@@ -82,6 +83,8 @@ fn main() {
             "early" => gpu.launch_odd(ActivityKind::Kernel, 0, milliseconds(text)),
             "child-kernel" => gpu.launch_odd(ActivityKind::ChildKernel, 0, Duration::ZERO),
             "host-graph" => gpu.launch_odd(ActivityKind::WholeGraph, i32::MAX as u32, Duration::ZERO),
+            "context" => gpu.make_context(),
+            "join-streams" => gpu.join_streams(number(text)),
             "say-profiler" => gpu::say_profiler(),
             "push" => nvtx::push(text),
             "pop" => nvtx::pop(),

@@ -104,7 +104,11 @@ impl EventRow {
             ValueField::Bytes => payload.bytes = event.value.try_into().ok(),
             ValueField::Result => payload.status = Some(event.value),
             ValueField::Graph if event.value > 0 => payload.graph = Some(event.value),
-            ValueField::Graph | ValueField::Reading | ValueField::Nesting | ValueField::Unused => {}
+            ValueField::Graph
+            | ValueField::Reading
+            | ValueField::Nesting
+            | ValueField::CudaEvent
+            | ValueField::Unused => {}
         }
         payload
     }

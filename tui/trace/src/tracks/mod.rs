@@ -29,6 +29,7 @@ registry::tracks! {
     ranges: ranges::RangeTrack => Kind::Range | Kind::OpenRange,
     overheads: PlainTrack => Kind::Overhead | Kind::Unknown(16..),
     marks: PlainTrack => Kind::Mark,
+    stream_events: PlainTrack => Kind::EventRecord | Kind::StreamWait,
     sensors: sensors::SensorTrack => Kind::Sample,
     counters: counters::CounterTrack => Kind::CounterSample,
 }

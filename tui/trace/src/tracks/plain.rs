@@ -99,7 +99,7 @@ pub(crate) fn lane_of(item: &Item) -> Lane {
     let process = item.process;
     let event = &item.event;
     match event.kind.info().lane {
-        LaneField::Stream => Lane::Stream { device: event.device, process, stream: event.stream() },
+        LaneField::Stream => Lane::Queued { device: event.device, process, stream: event.stream() },
         LaneField::Device => Lane::Device(DeviceId(event.lane as u16)),
         LaneField::Thread if event.kind.is_labelled() => Lane::Marks { process, thread: event.thread() },
         LaneField::Thread | LaneField::MetricScope | LaneField::Unknown => {

@@ -134,7 +134,7 @@ impl Setup {
 }
 
 fn is_call_wanted(name: &str) -> bool {
-    name == HEARTBEAT_CALL || records::is_recorded_call(name)
+    name == HEARTBEAT_CALL || records::is_needed_call(name)
 }
 
 fn has_pytorch() -> bool {

@@ -213,7 +213,10 @@ fn row_kind(event: &Event) -> RowKind {
         return RowKind::UnnestedRanges;
     }
     match info.lane {
-        LaneField::Stream => RowKind::Stream { device: event.device, stream: event.stream() },
+        LaneField::Stream if event.kind.is_gpu_work() => {
+            RowKind::Stream { device: event.device, stream: event.stream() }
+        }
+        LaneField::Stream => RowKind::Queued { device: event.device, stream: event.stream() },
         LaneField::Device => RowKind::Device(DeviceId(event.lane as u16)),
         LaneField::Thread | LaneField::MetricScope | LaneField::Unknown => RowKind::Thread(event.thread()),
     }
@@ -223,6 +226,7 @@ fn row_kind(event: &Event) -> RowKind {
 fn name_of_value(event: &Event) -> Option<&'static str> {
     match event.kind.info().value {
         ValueField::Bytes => Some("bytes"),
+        ValueField::CudaEvent => Some("event"),
         ValueField::Reading => Some("reading"),
         ValueField::Graph if event.value > 0 => Some("graph"),
         ValueField::Result if event.value != 0 => Some("result"),

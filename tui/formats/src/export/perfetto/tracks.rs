@@ -35,6 +35,11 @@ pub enum RowKind {
         device: DeviceId,
         stream: StreamId,
     },
+    /// What else a stream was told to do, at the time when it was told.
+    Queued {
+        device: DeviceId,
+        stream: StreamId,
+    },
     Device(DeviceId),
     /// Ranges that need not nest, and so would make a thread's own slices look like their children.
     UnnestedRanges,
@@ -172,6 +177,9 @@ impl<'a> Tracks<'a> {
                 TrackDescriptor { thread: Some(thread), ..TrackDescriptor::default() }
             }
             RowKind::Stream { device, stream } => named_track(&format!("GPU {device} stream {stream}"), parent.uuid),
+            RowKind::Queued { device, stream } => {
+                named_track(&format!("GPU {device} stream {stream} queued"), parent.uuid)
+            }
             RowKind::Device(device) => named_track(&format!("GPU {device}"), parent.uuid),
             RowKind::UnnestedRanges => named_track("Ranges", parent.uuid),
             RowKind::Loss => named_track("Missing data", parent.uuid),

@@ -9,11 +9,11 @@ mod kernel;
 mod memcpy;
 mod memset;
 mod overhead;
+mod stream_event;
 mod translate;
 
 use cupti::records::Record;
 
-pub use self::call::is_recorded_call;
 use self::translate::Translate;
 use super::sink::Sink;
 use crate::outbox::Outbox;
@@ -38,6 +38,9 @@ macro_rules! translators {
             #[inline]
             #[allow(unused_parens)]
             pub fn translate(&mut self, record: Record<'_>, sink: &mut Sink<'_>) {
+                if let Record::Call(call) = &record {
+                    $(self.$module.see_call(call, sink);)*
+                }
                 match record {
                     $(Record::$variant($($part),+) => self.$module.translate(($($part),+), sink),)*
                 }
@@ -55,4 +58,10 @@ translators! {
     Memcpy(record) => memcpy::MemcpyTranslator,
     Memset(record) => memset::MemsetTranslator,
     HostFunction(record) => host_function::HostFunctionTranslator,
+    StreamEvent(record) => stream_event::StreamEventTranslator,
+}
+
+/// Whether any translator needs the calls of the function with this name.
+pub fn is_needed_call(name: &str) -> bool {
+    call::is_recorded_call(name) || stream_event::records_event(name)
 }

@@ -1,6 +1,7 @@
 //! What the module for a kind of record implements.
 
 use cupti::records::Work;
+use cupti::records::call::Call;
 use wire::{DeviceId, Event, Kind};
 
 use crate::collectors::gpu::sink::Sink;
@@ -22,6 +23,11 @@ pub trait Translate: Default {
     /// Gives [`Sink::emit`] the events that the record stands for, if any. Their times are checked
     /// there. This must not call CUDA or CUPTI.
     fn translate(&mut self, record: Self::Record<'_>, sink: &mut Sink<'_>);
+
+    /// Runs for the record of every call, for a kind that needs something from the call that
+    /// caused it.
+    #[inline]
+    fn see_call(&mut self, _call: &Call, _sink: &mut Sink<'_>) {}
 }
 
 /// An event on a stream, with its `op` and `value` left at 0.
