@@ -49,6 +49,8 @@ pub enum Role {
     CpuOther,
     RamUsed,
     RamTotal,
+    /// Any other reading of the machine's memory.
+    RamOther,
     /// The time that a thread has spent waiting for a CPU, as a running total.
     CpuWait,
     Other,
@@ -125,6 +127,7 @@ fn role_on_node(name: &str) -> Role {
         _ if name.starts_with("throttle.overcurrent") => Role::OverCurrent,
         _ if name.starts_with("throttle.") => Role::Cooling,
         _ if name.starts_with("cpu.") => Role::CpuOther,
+        _ if name.starts_with("ram.") => Role::RamOther,
         _ => Role::Other,
     }
 }

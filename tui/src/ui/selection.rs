@@ -80,10 +80,11 @@ impl SelectedEvent<'_> {
     fn title(&self) -> String {
         let kind = self.item.event.kind.name();
         let name = self.names.short(self.item.name);
-        if name.starts_with(kind) {
+        let description = describe::item(self.item, self.names);
+        if description == name && name.starts_with(kind) {
             return name.to_owned();
         }
-        format!("{kind} {}", text::squeeze(describe::item(self.item, self.names), 200))
+        format!("{kind} {}", text::squeeze(&description, 200))
     }
 
     fn details(&self, job: &Job) -> Vec<String> {
@@ -127,7 +128,7 @@ impl SelectedEvent<'_> {
                 "it was still open here, and its end is not in the trace".into()
             }
             ValueField::Nesting => work_during(self.view, self.item.span(), job).unwrap_or_default(),
-            ValueField::Bytes | ValueField::Result | ValueField::Graph | ValueField::Reading | ValueField::Unused => {
+            ValueField::Bytes | ValueField::Result | ValueField::Graph | ValueField::Reading | ValueField::CudaEvent | ValueField::Unused => {
                 String::new()
             }
         }
@@ -136,18 +137,20 @@ impl SelectedEvent<'_> {
     /// Relates an event on a stream to the call that caused it.
     fn launch_call(&self) -> String {
         let event = self.item.event;
+        if !event.kind.is_gpu_work() {
+            return "this is when the stream was told; it comes to it after its earlier work".into();
+        }
         match self.other {
             Some(call) => {
                 format!("starts {} its {} returned", distance(call.event.end, event.start), self.names.short(call.name))
             }
-            None if event.kind.is_gpu_work() => "its launch call is not in the trace".into(),
-            None => String::new(),
+            None => "its launch call is not in the trace".into(),
         }
     }
 
     /// Relates an event on a thread to the first work that it caused.
     fn launched_work(&self) -> String {
-        let Some(work) = self.other else { return String::new() };
+        let Some(work) = self.other.filter(|other| other.event.kind.is_gpu_work()) else { return String::new() };
         let name = describe::quoted(self.names.short(work.name));
         format!("launched {name}, which starts {} it returned", distance(self.item.event.end, work.event.start))
     }

@@ -113,6 +113,23 @@ impl Run {
         self.push(event, "");
     }
 
+    /// Has the stream wait for a CUDA event.
+    pub fn wait_for_event(&mut self, event: i64) {
+        let start = self.now;
+        self.call("cuStreamWaitEvent", 2 * US, 0);
+        let wait = Event {
+            kind: Kind::StreamWait,
+            start,
+            end: self.now,
+            lane: self.stream,
+            correlation: self.correlation,
+            device: DeviceId(self.device),
+            value: event,
+            ..Event::default()
+        };
+        self.push(wait, "");
+    }
+
     /// Adds a copy to pinned memory, which moves a byte a ns.
     pub fn read_back(&mut self, bytes: u64) {
         self.call("cuMemcpyDtoHAsync_v2", 5 * US, 0);

@@ -181,3 +181,19 @@ fn a_stream_whose_start_is_forgotten_says_so() {
     assert!(!press(&mut screen, "2", "[name]").contains("whole run"));
     assert!(screen.type_keys("q").finish().success());
 }
+
+#[test]
+fn a_streams_wait_has_a_row_of_its_own_and_names_its_event() {
+    let mut run = Run::new();
+    run.kernel("produce", MS);
+    run.wait_for_event(12);
+    run.kernel("consume", MS);
+    let trace = run.finish();
+    let screen = &mut trace.view((100, 28), &[], &[]);
+    let text = screen.text();
+    let row = text.lines().find(|line| line.contains("queued 7")).unwrap_or_else(|| panic!("{text}"));
+    assert!(row.contains("◆stream wait"), "{text}");
+
+    let selected = press(screen, "/stream wait\r", "stream wait event 12");
+    assert!(selected.contains("this is when the stream was told"), "{selected}");
+}

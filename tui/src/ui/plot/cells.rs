@@ -176,7 +176,7 @@ impl Cells<'_> {
         let is_overhead = matches!(lane, Lane::Overheads { .. });
         let lane_style = if is_overhead { Some(canvas.theme.faint()) } else { None };
         self.bars(canvas, y, std::slice::from_ref(row), lane_style);
-        if let Lane::Marks { .. } = lane {
+        if let Lane::Marks { .. } | Lane::Queued { .. } = lane {
             self.marks(canvas, y, row);
             return;
         }
@@ -192,7 +192,7 @@ impl Cells<'_> {
 
     /// Gives an event's name, and its duration if that fits too.
     fn title(&self, item: &Item, max_width: usize) -> String {
-        let name = text::squeeze(describe::item(item, self.names), max_width);
+        let name = text::squeeze(&describe::item(item, self.names), max_width);
         let duration = units::duration(item.event.duration());
         if text::width(&name) + text::width(&duration) < max_width { format!("{name} {duration}") } else { name }
     }

@@ -38,6 +38,7 @@ const LEADING_ROLES: &[&[Role]] = &[
     &[Role::CpuOther],
     &[Role::RamTotal],
     &[Role::RamUsed],
+    &[Role::RamOther],
 ];
 
 /// The screen of the node's sensors.

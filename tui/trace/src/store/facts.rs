@@ -100,11 +100,6 @@ impl Facts {
         self.metrics.values().filter(move |metric| metric.info().role == role)
     }
 
-    /// The metric with a name that the user typed. Other code asks for a [role](Self::metric).
-    pub fn metric_named(&self, name: &str) -> Option<&Metric<String>> {
-        self.metrics.values().find(|metric| metric.name == name)
-    }
-
     /// The pid that a process had on its node.
     pub fn pid(&self, process: ProcessId) -> Option<u32> {
         self.processes.get(&process).map(|process| process.pid)

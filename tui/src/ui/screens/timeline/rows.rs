@@ -112,14 +112,26 @@ impl Rows<'_> {
                 Lane::Idle(..) => {}
                 Lane::Communication(id) => self.add(Group::Device(id), "comm only", content),
                 Lane::Stream { device, process, stream } => {
-                    let label = match self.facts.pid(process) {
-                        Some(pid) if self.facts.processes.len() > 1 => format!("{pid} s{stream}"),
-                        _ => format!("stream {stream}"),
+                    let label = match self.pid_among_several(process) {
+                        Some(pid) => format!("{pid} s{stream}"),
+                        None => format!("stream {stream}"),
+                    };
+                    self.add(Group::Device(device), label, content);
+                }
+                Lane::Queued { device, process, stream } => {
+                    let label = match self.pid_among_several(process) {
+                        Some(pid) => format!("{pid} q{stream}"),
+                        None => format!("queued {stream}"),
                     };
                     self.add(Group::Device(device), label, content);
                 }
             }
         }
+    }
+
+    /// The pid of a process, if there are others to tell it from.
+    fn pid_among_several(&self, process: ProcessId) -> Option<u32> {
+        self.facts.pid(process).filter(|_| self.facts.processes.len() > 1)
     }
 
     fn add_sensors(&mut self, was_active: impl Fn(Series) -> bool) {
