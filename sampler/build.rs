@@ -10,13 +10,21 @@ use std::process::Command;
 
 /// All that the probe is built from: the packages of this workspace that
 /// `cargo tree --package gptui-probe` lists, and the workspace's own settings.
-const PROBE_INPUTS: [&str; 7] =
-    ["probe", "cupti", "local", "../wire/src", "../wire/Cargo.toml", "../Cargo.toml", "../Cargo.lock"];
+const PROBE_INPUTS: [&str; 7] = [
+    "probe",
+    "cupti",
+    "local",
+    "../wire/src",
+    "../wire/Cargo.toml",
+    "../Cargo.toml",
+    "../Cargo.lock",
+];
 
 fn main() {
     println!("cargo::rerun-if-env-changed=GPTUI_PROBE_LIBRARY");
     let library = env::var_os("GPTUI_PROBE_LIBRARY").map_or_else(build_probe, PathBuf::from);
-    let bytes = std::fs::read(&library).unwrap_or_else(|error| panic!("{}: {error}", library.display()));
+    let bytes =
+        std::fs::read(&library).unwrap_or_else(|error| panic!("{}: {error}", library.display()));
     let mut hasher = DefaultHasher::new();
     hasher.write(&bytes);
 
@@ -36,7 +44,16 @@ fn build_probe() -> PathBuf {
 
     // The probe gets its own target folder, since the outer cargo holds the lock on the usual one.
     let status = Command::new(variable("CARGO"))
-        .args(["build", "--locked", "--package", "gptui-probe", "--profile", profile, "--target", &target])
+        .args([
+            "build",
+            "--locked",
+            "--package",
+            "gptui-probe",
+            "--profile",
+            profile,
+            "--target",
+            &target,
+        ])
         .arg("--target-dir")
         .arg(&out)
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
@@ -44,7 +61,9 @@ fn build_probe() -> PathBuf {
         .status()
         .expect("cargo runs");
     assert!(status.success(), "the probe did not build");
-    out.join(target).join(profile_folder).join("libgptui_probe.so")
+    out.join(target)
+        .join(profile_folder)
+        .join("libgptui_probe.so")
 }
 
 fn variable(name: &str) -> String {

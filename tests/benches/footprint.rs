@@ -2,7 +2,8 @@
 //!
 //!     cargo bench -p gptui-tests --bench footprint
 //!
-//! NVIDIA's libraries are stand-ins, so their time and memory are left out. `tests/gpu/benchmark.py` has them in.
+//! NVIDIA's libraries are stand-ins, so their time and memory are left out.
+//! `tests/gpu/benchmark.py` has them in.
 
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
@@ -22,26 +23,51 @@ fn report(what: &str, value: f64, unit: &str, limit: f64) -> bool {
 
 fn recording(machine: &Machine, sampler: &Path, steps: &str) -> Command {
     let mut command = machine.command(sampler);
-    command.args(["--force", "--", "stand-in-program"]).args(steps.split(' ')).stderr(Stdio::piped());
+    command
+        .args(["--force", "--", "stand-in-program"])
+        .args(steps.split(' '))
+        .stderr(Stdio::piped());
     command
 }
 
 fn gpu_events(machine: &Machine) -> usize {
-    machine.trace().events.iter().filter(|resolved| resolved.event.kind.is_gpu_work()).count()
+    machine
+        .trace()
+        .events
+        .iter()
+        .filter(|resolved| resolved.event.kind.is_gpu_work())
+        .count()
 }
 
 /// Measures CPU time and memory at a steady rate of kernels.
 fn under_load(sampler: &Path, name: &str) -> bool {
     let machine = Machine::default();
     let seconds = MEASURED.as_secs() + 3;
-    let child = recording(&machine, sampler, &format!("loop={name},{KERNELS_A_SECOND},{seconds}")).spawn().unwrap();
-    wait_until("kernels", || machine.path("trace.bin").metadata().is_ok_and(|file| file.len() > 50_000));
+    let child = recording(
+        &machine,
+        sampler,
+        &format!("loop={name},{KERNELS_A_SECOND},{seconds}"),
+    )
+    .spawn()
+    .unwrap();
+    wait_until("kernels", || {
+        machine
+            .path("trace.bin")
+            .metadata()
+            .is_ok_and(|file| file.len() > 50_000)
+    });
     let began = Instant::now();
     let percent = harness::cpu_percent(child.id(), MEASURED);
     let peak = mebibytes(child.id(), "VmHWM");
     let said = Finished::from(child.wait_with_output().unwrap()).stderr;
-    assert!(began.elapsed().as_secs() <= seconds, "the machine is too busy to keep up the rate");
-    assert!(said.contains("nothing lost") && gpu_events(&machine) as u64 >= KERNELS_A_SECOND * seconds, "{said}");
+    assert!(
+        began.elapsed().as_secs() <= seconds,
+        "the machine is too busy to keep up the rate"
+    );
+    assert!(
+        said.contains("nothing lost") && gpu_events(&machine) as u64 >= KERNELS_A_SECOND * seconds,
+        "{said}"
+    );
     let what = format!("{name} at {KERNELS_A_SECOND} kernels a second");
     let is_cpu_within = report(&what, percent, "% of a core", 3.0);
     let is_memory_within = report("", peak, "MiB", 24.0);
@@ -54,7 +80,12 @@ fn size(sampler: &Path, name: &str) -> bool {
     let said = Finished::of(&mut recording(&machine, sampler, &format!("replay={name}"))).stderr;
     assert!(said.contains("nothing lost"), "{said}");
     let bytes = machine.path("trace.bin").metadata().unwrap().len() as f64;
-    report(&format!("{name} at its own pace"), bytes / gpu_events(&machine) as f64, "bytes a GPU event", 6.5)
+    report(
+        &format!("{name} at its own pace"),
+        bytes / gpu_events(&machine) as f64,
+        "bytes a GPU event",
+        6.5,
+    )
 }
 
 /// How long the two ends of a short program take.
@@ -72,17 +103,26 @@ impl Timing {
         std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
         let launched = Instant::now();
         assert!(child.wait().unwrap().success());
-        Timing { start_ms: (launched - began).as_secs_f64() * 1e3, exit_ms: launched.elapsed().as_secs_f64() * 1e3 }
+        Timing {
+            start_ms: (launched - began).as_secs_f64() * 1e3,
+            exit_ms: launched.elapsed().as_secs_f64() * 1e3,
+        }
     }
 }
 
 /// The ms that `sampler stop` takes while the program runs on.
 fn stop(sampler: &Path) -> f64 {
     let machine = Machine::default();
-    let mut child = recording(&machine, sampler, "launch=1 touch=up launch-until=end").spawn().unwrap();
+    let mut child = recording(&machine, sampler, "launch=1 touch=up launch-until=end")
+        .spawn()
+        .unwrap();
     machine.wait_for_touch("up");
     let began = Instant::now();
-    assert!(Finished::of(machine.command(sampler).arg("stop")).status.success());
+    assert!(
+        Finished::of(machine.command(sampler).arg("stop"))
+            .status
+            .success()
+    );
     let took = began.elapsed();
     machine.touch("end");
     assert!(child.wait().unwrap().success() && gpu_events(&machine) > 0);
@@ -120,5 +160,9 @@ fn main() -> ExitCode {
         is_within &= size(&sampler, name);
         is_within &= under_load(&sampler, name);
     }
-    if is_within { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if is_within {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

@@ -1,10 +1,11 @@
-//! Whether the release `sampler` keeps flat memory through 500 million events with ever-new names, while a thousand
-//! short-lived processes come and go:
+//! Whether the release `sampler` keeps flat memory through 500 million events with ever-new names,
+//! while a thousand short-lived processes come and go:
 //!
 //!     cargo bench -p gptui-tests --bench soak [-- MILLIONS [SAMPLER OPTIONS...]]
 //!
-//! The events come from this program, which plays a probe on standby. The processes are the stand-in program with
-//! the real probe. It fails if the last quarter of the run needs over a fifth more memory than the second.
+//! The events come from this program, which plays a probe on standby. The processes are the
+//! stand-in program with the real probe. It fails if the last quarter of the run needs over a fifth
+//! more memory than the second.
 
 use std::io::Write;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -44,9 +45,27 @@ struct MadeUpProbe {
 impl MadeUpProbe {
     fn new() -> Self {
         let mut bytes = Vec::new();
-        add(&mut bytes, &Hello { pid: std::process::id(), name: "soak".into() });
-        add(&mut bytes, &CudaStarted { since_ns: monotonic_ns(), traced_ns: 0, cupti: "none".into() });
-        MadeUpProbe { bytes, rows: RowBlock::new(ProcessId::NODE), time_ns: monotonic_ns(), correlation: 0 }
+        add(
+            &mut bytes,
+            &Hello {
+                pid: std::process::id(),
+                name: "soak".into(),
+            },
+        );
+        add(
+            &mut bytes,
+            &CudaStarted {
+                since_ns: monotonic_ns(),
+                traced_ns: 0,
+                cupti: "none".into(),
+            },
+        );
+        MadeUpProbe {
+            bytes,
+            rows: RowBlock::new(ProcessId::NODE),
+            time_ns: monotonic_ns(),
+            correlation: 0,
+        }
     }
 
     /// Adds a step that fills the time since the last one, and returns how many events it has.
@@ -54,9 +73,29 @@ impl MadeUpProbe {
         let call = DefinitionId(3 * number + 1);
         let name = DefinitionId(3 * number + 2);
         let shape = DefinitionId(3 * number + 3);
-        add(&mut self.bytes, &Name { id: call, text: "cuLaunchKernel" });
-        add(&mut self.bytes, &Name { id: name, text: format!("triton_poi_fused_add_mul_{number}") });
-        add(&mut self.bytes, &Shape { id: shape, name, grid: [number, 1, 1], ..Shape::default() });
+        add(
+            &mut self.bytes,
+            &Name {
+                id: call,
+                text: "cuLaunchKernel",
+            },
+        );
+        add(
+            &mut self.bytes,
+            &Name {
+                id: name,
+                text: format!("triton_poi_fused_add_mul_{number}"),
+            },
+        );
+        add(
+            &mut self.bytes,
+            &Shape {
+                id: shape,
+                name,
+                grid: [number, 1, 1],
+                ..Shape::default()
+            },
+        );
 
         self.rows.clear();
         let start = self.time_ns;
@@ -64,12 +103,27 @@ impl MadeUpProbe {
         for _ in 0..LAUNCHES_A_STEP {
             self.add_launch(call, shape, launch_ns);
         }
-        let range = Event { kind: Kind::Range, start, end: self.time_ns, correlation: number, ..Event::default() };
-        assert!(self.rows.push_labelled(&range, "", &format!("frame {number}")));
+        let range = Event {
+            kind: Kind::Range,
+            start,
+            end: self.time_ns,
+            correlation: number,
+            ..Event::default()
+        };
+        assert!(
+            self.rows
+                .push_labelled(&range, "", &format!("frame {number}"))
+        );
         add(&mut self.bytes, &self.rows);
 
         if number.is_multiple_of(100) {
-            add(&mut self.bytes, &Checkpoint { complete_ns: self.time_ns, ..Checkpoint::default() });
+            add(
+                &mut self.bytes,
+                &Checkpoint {
+                    complete_ns: self.time_ns,
+                    ..Checkpoint::default()
+                },
+            );
         }
         self.rows.summary().events.into()
     }
@@ -80,9 +134,21 @@ impl MadeUpProbe {
         self.time_ns += duration_ns;
         self.correlation = self.correlation.wrapping_add(1);
         let end = self.time_ns - duration_ns / 2;
-        let launch =
-            Event { kind: Kind::Call, start, end, op: call.0, correlation: self.correlation, ..Event::default() };
-        let kernel = Event { kind: Kind::Kernel, start: end, end: self.time_ns, op: shape.0, ..launch };
+        let launch = Event {
+            kind: Kind::Call,
+            start,
+            end,
+            op: call.0,
+            correlation: self.correlation,
+            ..Event::default()
+        };
+        let kernel = Event {
+            kind: Kind::Kernel,
+            start: end,
+            end: self.time_ns,
+            op: shape.0,
+            ..launch
+        };
         assert!(self.rows.push(&launch));
         assert!(self.rows.push(&kernel));
     }
@@ -97,9 +163,14 @@ fn play_probe(mut socket: UnixStream, events: u64, sent: &AtomicU64) {
         socket.write_all(&probe.bytes).unwrap();
         probe.bytes.clear();
         let total = sent.fetch_add(added, Relaxed);
-        std::thread::sleep(Duration::from_secs_f64(total as f64 / EVENTS_A_SECOND).saturating_sub(began.elapsed()));
+        std::thread::sleep(
+            Duration::from_secs_f64(total as f64 / EVENTS_A_SECOND).saturating_sub(began.elapsed()),
+        );
     }
-    add(&mut probe.bytes, &ProcessEnd::flushed(ProcessId::NODE, monotonic_ns()));
+    add(
+        &mut probe.bytes,
+        &ProcessEnd::flushed(ProcessId::NODE, monotonic_ns()),
+    );
     socket.write_all(&probe.bytes).unwrap();
 }
 
@@ -110,14 +181,25 @@ fn run_processes(machine: &Machine, sampler: &Path, events: u64, sent: &AtomicU6
             std::thread::sleep(Duration::from_millis(5));
         }
         let mut program = machine.command(sampler);
-        program.args(["standby", "stand-in-program", &format!("kernel=once{number}"), "launch=20", "ranges=20"]);
+        program.args([
+            "standby",
+            "stand-in-program",
+            &format!("kernel=once{number}"),
+            "launch=20",
+            "ranges=20",
+        ]);
         assert!(program.status().unwrap().success());
     }
 }
 
 fn main() -> ExitCode {
-    let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
-    let events = arguments.next().map_or(500, |millions| millions.parse::<u64>().unwrap()) * 1_000_000;
+    let mut arguments = std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench");
+    let events = arguments
+        .next()
+        .map_or(500, |millions| millions.parse::<u64>().unwrap())
+        * 1_000_000;
     let options: Vec<String> = arguments.collect();
     let binary = harness::release_sampler();
     let machine = Machine::default();
@@ -129,7 +211,10 @@ fn main() -> ExitCode {
     }
     let sampler = command.stderr(Stdio::piped()).spawn().unwrap();
     let socket = machine.path("run/standby/soak.probe");
-    let probe = harness::wait_for("the standby folder", || UnixListener::bind(&socket).ok()).accept().unwrap().0;
+    let probe = harness::wait_for("the standby folder", || UnixListener::bind(&socket).ok())
+        .accept()
+        .unwrap()
+        .0;
     std::fs::remove_file(socket).unwrap();
 
     let sent = AtomicU64::new(0);
@@ -144,11 +229,22 @@ fn main() -> ExitCode {
         }
     });
     let stopping = Instant::now();
-    assert!(Finished::of(machine.command(&binary).arg("stop")).status.success());
+    assert!(
+        Finished::of(machine.command(&binary).arg("stop"))
+            .status
+            .success()
+    );
     let stop = stopping.elapsed();
     let finished = Finished::from(sampler.wait_with_output().unwrap());
     print!("{}", finished.stderr);
-    println!("{} events and {PROCESSES} processes; stopped in {stop:.2?}", sent.load(Relaxed));
+    println!(
+        "{} events and {PROCESSES} processes; stopped in {stop:.2?}",
+        sent.load(Relaxed)
+    );
     println!("most memory in each quarter, in MiB: {peaks:.1?}");
-    if peaks[3] > peaks[1] * 1.2 { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    if peaks[3] > peaks[1] * 1.2 {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    }
 }

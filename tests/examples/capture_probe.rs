@@ -15,7 +15,11 @@ fn main() -> std::io::Result<()> {
     let machine = Machine::default();
     let address = machine.path("socket");
     let listener = UnixListener::bind(&address)?;
-    let program = Running::start(release.program(&machine, Release::STEPS).env(SOCKET_VARIABLE, &address));
+    let program = Running::start(
+        release
+            .program(&machine, Release::STEPS)
+            .env(SOCKET_VARIABLE, &address),
+    );
 
     let mut start = Vec::new();
     wire::frame::append(0, 0, &Start::default(), &mut start).expect("a small frame");

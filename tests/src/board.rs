@@ -1,4 +1,5 @@
-//! A board's files in a temporary folder. `tests/boards/README.md` has the format of the descriptions.
+//! A board's files in a temporary folder. `tests/boards/README.md` has the format of the
+//! descriptions.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -20,7 +21,9 @@ pub struct Board {
 impl Board {
     /// The fixture `tests/boards/NAME.txt`.
     pub fn new(name: &str) -> Self {
-        Board::from_text(&fs::read_to_string(crate::root().join(format!("tests/boards/{name}.txt"))).unwrap())
+        Board::from_text(
+            &fs::read_to_string(crate::root().join(format!("tests/boards/{name}.txt"))).unwrap(),
+        )
     }
 
     pub fn from_text(text: &str) -> Self {
@@ -28,7 +31,11 @@ impl Board {
         let folder = TempDir::new().unwrap();
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
         fixture.unpack(folder.path()).unwrap();
-        let board = Board { folder, is: fixture.is, expect: fixture.expect };
+        let board = Board {
+            folder,
+            is: fixture.is,
+            expect: fixture.expect,
+        };
         for (path, entry) in &fixture.files {
             if *entry == Entry::Hangs {
                 board.remove(path);
@@ -44,7 +51,9 @@ impl Board {
 
     /// The variable and the value that make the NVML stand-in answer as this board's NVML does.
     pub fn nvml_settings(&self) -> (&'static str, &str) {
-        self.is.get("nvml").map_or(("STAND_IN_NVML_GPUS", "0"), |kind| ("STAND_IN_NVML", kind))
+        self.is
+            .get("nvml")
+            .map_or(("STAND_IN_NVML_GPUS", "0"), |kind| ("STAND_IN_NVML", kind))
     }
 
     /// Where a file of the board lies. Its folder is made.
@@ -54,12 +63,19 @@ impl Board {
         path
     }
 
-    /// Changes a file in place and in one step, as the kernel does, so that a reader with it open sees old or new.
+    /// Changes a file in place and in one step, as the kernel does, so that a reader with it open
+    /// sees old or new.
     pub fn write(&self, path: &str, text: &str) {
-        let file = fs::File::options().create(true).write(true).truncate(false).open(self.place(path)).unwrap();
+        let file = fs::File::options()
+            .create(true)
+            .write(true)
+            .truncate(false)
+            .open(self.place(path))
+            .unwrap();
         let width = file.metadata().unwrap().len().saturating_sub(1) as usize;
         let end = if text.ends_with('\0') { "" } else { "\n" };
-        file.write_all_at(format!("{text:width$}{end}").as_bytes(), 0).unwrap();
+        file.write_all_at(format!("{text:width$}{end}").as_bytes(), 0)
+            .unwrap();
     }
 
     /// Makes the file a pipe that nobody writes to, so that opening it never returns.
@@ -75,6 +91,8 @@ impl Board {
 
     pub fn remove(&self, path: &str) {
         let path = self.root().join(path);
-        fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).unwrap();
+        fs::remove_file(&path)
+            .or_else(|_| fs::remove_dir_all(&path))
+            .unwrap();
     }
 }

@@ -41,8 +41,8 @@ struct Ends {
 
 /// What arrives of `bytes` on the console of Xavier and Orin.
 ///
-/// The driver of `ttyTCU0` puts CR before every LF, below termios. Its multiplexer takes 0xFF as a command, and a
-/// terminal server on the way may take XON and XOFF.
+/// The driver of `ttyTCU0` puts CR before every LF, below termios. Its multiplexer takes 0xFF as a
+/// command, and a terminal server on the way may take XON and XOFF.
 fn through_jetson_console(bytes: &[u8]) -> Vec<u8> {
     let mut changed = Vec::new();
     for &byte in bytes {
@@ -55,8 +55,8 @@ fn through_jetson_console(bytes: &[u8]) -> Vec<u8> {
     changed
 }
 
-/// Makes a pty and a link to it, and returns its master. A raw port is as a program that has set it up leaves it, and
-/// any other is ready for a login.
+/// Makes a pty and a link to it, and returns its master. A raw port is as a program that has set it
+/// up leaves it, and any other is ready for a login.
 fn open_port(link: &Path, is_raw: bool) -> OwnedFd {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = pty::openpt(flags).expect("a pty");
@@ -78,7 +78,9 @@ fn open_port(link: &Path, is_raw: bool) -> OwnedFd {
 fn deliver(port: Option<&OwnedFd>, bytes: &[u8]) {
     let Some(port) = port else { return };
     let mut state = [PollFd::new(port, PollFlags::OUT)];
-    if poll(&mut state, Some(&Timespec::default())).is_ok() && !state[0].revents().contains(PollFlags::HUP) {
+    if poll(&mut state, Some(&Timespec::default())).is_ok()
+        && !state[0].revents().contains(PollFlags::HUP)
+    {
         let _ = rustix::io::write(port, bytes);
     }
 }
@@ -91,15 +93,26 @@ fn carry(ends: &Weak<Mutex<Ends>>, bytes_per_second: f64) {
     while let Some(shared) = ends.upgrade() {
         let mut ends = shared.lock().expect("a lock");
         let now = Instant::now();
-        credit = (credit + (now - previous).as_secs_f64() * bytes_per_second).min(MAX_TRANSFER_BYTES as f64);
+        credit = (credit + (now - previous).as_secs_f64() * bytes_per_second)
+            .min(MAX_TRANSFER_BYTES as f64);
         previous = now;
         let length = rustix::io::read(&ends.node, &mut buffer[..credit as usize]).unwrap_or(0);
         // An idle line saves nothing up.
-        credit = if length < credit as usize { 0.0 } else { credit - length as f64 };
+        credit = if length < credit as usize {
+            0.0
+        } else {
+            credit - length as f64
+        };
         if length > 0 {
-            ends.transfers.push(Transfer { time: now, bytes: length });
+            ends.transfers.push(Transfer {
+                time: now,
+                bytes: length,
+            });
             if ends.is_jetson_console {
-                deliver(ends.viewer.as_ref(), &through_jetson_console(&buffer[..length]));
+                deliver(
+                    ends.viewer.as_ref(),
+                    &through_jetson_console(&buffer[..length]),
+                );
             } else {
                 deliver(ends.viewer.as_ref(), &buffer[..length]);
             }
@@ -155,8 +168,16 @@ impl Cable {
     pub fn wait_for_reader(&self, pid: u32) {
         let port = self.viewer.read_link().expect("a link");
         crate::wait_until("a reader of the port", || {
-            let mut descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-            descriptors.any(|descriptor| descriptor.path().read_link().is_ok_and(|target| target == port))
+            let mut descriptors = std::fs::read_dir(format!("/proc/{pid}/fd"))
+                .into_iter()
+                .flatten()
+                .flatten();
+            descriptors.any(|descriptor| {
+                descriptor
+                    .path()
+                    .read_link()
+                    .is_ok_and(|target| target == port)
+            })
         });
     }
 

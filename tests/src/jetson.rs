@@ -18,9 +18,13 @@ pub struct Jetson {
 }
 
 impl Jetson {
-    /// All that the machine needs is copied into a folder that anyone can use, since the checkout may be private.
+    /// All that the machine needs is copied into a folder that anyone can use, since the checkout
+    /// may be private.
     pub fn new(board: &str, machine: Machine) -> Self {
-        for link in fs::read_dir(machine.path("lib")).unwrap().map(|entry| entry.unwrap().path()) {
+        for link in fs::read_dir(machine.path("lib"))
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+        {
             let library = fs::read_link(&link).unwrap();
             fs::remove_file(&link).unwrap();
             copy(&library, &link);
@@ -30,14 +34,21 @@ impl Jetson {
             copy(&artifact(program), &machine.path("bin").join(program));
         }
         fs::set_permissions(machine.path(""), fs::Permissions::from_mode(0o777)).unwrap();
-        Jetson { machine, board: Board::new(board) }
+        Jetson {
+            machine,
+            board: Board::new(board),
+        }
     }
 
     /// A shell line, in which `$BOARD` is the board's root.
     pub fn shell(&self, line: &str) -> Command {
         let mut shell = self.machine.command("/bin/sh");
         let path = format!("{}:/usr/bin:/bin", self.machine.path("bin").display());
-        shell.args(["-c", line]).env("PATH", path).env("BOARD", self.board.root()).env("HOME", self.machine.path(""));
+        shell
+            .args(["-c", line])
+            .env("PATH", path)
+            .env("BOARD", self.board.root())
+            .env("HOME", self.machine.path(""));
         shell.envs([self.board.nvml_settings(), ("STAND_IN_NVML_CC", "8.7")]);
         shell
     }
@@ -52,7 +63,8 @@ impl Jetson {
     }
 }
 
-/// Copies in another process: a file that this one has open for writing may leak into a fork, and then cannot be run.
+/// Copies in another process: a file that this one has open for writing may leak into a fork, and
+/// then cannot be run.
 fn copy(from: &Path, to: &Path) {
     Finished::successfully(Command::new("install").arg("-m755").args([from, to]));
 }

@@ -14,10 +14,17 @@ use crate::signals::with_default_signals;
 use crate::{Finished, Running, artifact, wait_for, wait_until};
 
 /// The variables through which the probe could find the real machine's CUDA, or another tool.
-const REMOVED_VARIABLES: [&str; 6] =
-    ["VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "CUDA_HOME", "CUDA_PATH", "CUDA_INJECTION64_PATH"];
+const REMOVED_VARIABLES: [&str; 6] = [
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "PYTHONPATH",
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "CUDA_INJECTION64_PATH",
+];
 
-/// A working folder of its own, with the stand-ins for the driver, NVML and CUPTI on the loader's path.
+/// A working folder of its own, with the stand-ins for the driver, NVML and CUPTI on the loader's
+/// path.
 pub struct Machine {
     folder: TempDir,
 }
@@ -32,13 +39,18 @@ impl Machine {
     /// `release` is what follows `libcupti.so.`; `tests/stand-ins/cupti` lists the known ones.
     pub fn with_cupti(release: &str) -> Self {
         let machine = Self::without_cupti();
-        machine.install("libcupti_stand_in.so", &format!("lib/libcupti.so.{release}"));
+        machine.install(
+            "libcupti_stand_in.so",
+            &format!("lib/libcupti.so.{release}"),
+        );
         machine
     }
 
     pub fn without_cupti() -> Self {
         // The folder also holds sockets, whose paths must be short.
-        let machine = Machine { folder: TempDir::new_in("/tmp").expect("a temporary folder") };
+        let machine = Machine {
+            folder: TempDir::new_in("/tmp").expect("a temporary folder"),
+        };
         machine.install("libcuda_stand_in.so", "lib/libcuda.so.1");
         machine.install("libnvml_stand_in.so", "lib/libnvidia-ml.so.1");
         machine
@@ -51,7 +63,8 @@ impl Machine {
         std::os::unix::fs::symlink(artifact(built), link).expect("the link can be made");
     }
 
-    /// Like [`install`](Self::install), but copies, so that the loader takes it for another library.
+    /// Like [`install`](Self::install), but copies, so that the loader takes it for another
+    /// library.
     pub fn install_copy(&self, built: &str, name: &str) {
         let copy = self.path(name);
         std::fs::create_dir_all(copy.parent().expect("a folder")).expect("the folder can be made");
@@ -62,14 +75,22 @@ impl Machine {
         self.folder.path().join(name)
     }
 
-    /// Any program, with `sampler`, `gptui` and `stand-in-program` on its path, and nothing of the real machine's CUDA.
+    /// Any program, with `sampler`, `gptui` and `stand-in-program` on its path, and nothing of the
+    /// real machine's CUDA.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let built = artifact("sampler").parent().expect("a folder").to_owned();
         let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let path = std::env::join_paths([built].into_iter().chain(std::env::split_paths(&inherited))).expect("a path");
+        let path =
+            std::env::join_paths([built].into_iter().chain(std::env::split_paths(&inherited)))
+                .expect("a path");
         let mut command = with_default_signals(program);
-        command.current_dir(self.folder.path()).env("PATH", path).env("LD_LIBRARY_PATH", self.path("lib"));
-        command.env("GPTUI_DIR", self.path("run")).env("GPTUI_CUPTI_ROOTS", "");
+        command
+            .current_dir(self.folder.path())
+            .env("PATH", path)
+            .env("LD_LIBRARY_PATH", self.path("lib"));
+        command
+            .env("GPTUI_DIR", self.path("run"))
+            .env("GPTUI_CUPTI_ROOTS", "");
         for variable in REMOVED_VARIABLES {
             command.env_remove(variable);
         }
@@ -184,7 +205,9 @@ impl Machine {
     #[track_caller]
     pub fn wait_for_samples(&self, metrics: &[&str]) {
         self.wait_for_trace("trace.bin", |trace| {
-            metrics.iter().all(|&metric| trace.events.iter().any(|sample| sample.name == metric))
+            metrics
+                .iter()
+                .all(|&metric| trace.events.iter().any(|sample| sample.name == metric))
         });
     }
 
@@ -215,6 +238,8 @@ impl Machine {
     /// Waits for the stand-in program's `touch` step, and returns its pid.
     #[track_caller]
     pub fn wait_for_touch(&self, name: &str) -> u32 {
-        wait_for(name, || std::fs::read_to_string(self.path(name)).ok()?.parse().ok())
+        wait_for(name, || {
+            std::fs::read_to_string(self.path(name)).ok()?.parse().ok()
+        })
     }
 }

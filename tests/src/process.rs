@@ -29,7 +29,12 @@ impl Finished {
     #[track_caller]
     pub fn successfully(command: &mut Command) -> Self {
         let finished = Finished::of(command);
-        assert!(finished.status.success(), "{command:?} ended with {}: {}", finished.status, finished.stderr);
+        assert!(
+            finished.status.success(),
+            "{command:?} ended with {}: {}",
+            finished.status,
+            finished.stderr
+        );
         finished
     }
 
@@ -61,8 +66,15 @@ pub struct Running {
 impl Running {
     /// Starts the command with no input, and with pipes for its output.
     pub fn start(command: &mut Command) -> Self {
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        Running { child: command.spawn().expect("the program starts"), stdout: Vec::new(), stderr: Vec::new() }
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        Running {
+            child: command.spawn().expect("the program starts"),
+            stdout: Vec::new(),
+            stderr: Vec::new(),
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -85,8 +97,14 @@ impl Running {
     }
 
     fn read_available(&mut self) {
-        read_available(self.child.stdout.as_mut().expect("a pipe"), &mut self.stdout);
-        read_available(self.child.stderr.as_mut().expect("a pipe"), &mut self.stderr);
+        read_available(
+            self.child.stdout.as_mut().expect("a pipe"),
+            &mut self.stdout,
+        );
+        read_available(
+            self.child.stderr.as_mut().expect("a pipe"),
+            &mut self.stderr,
+        );
     }
 
     /// The standard error so far.
@@ -100,7 +118,10 @@ impl Running {
     pub fn until_said(&mut self, text: &str) -> String {
         wait_until(text, || self.has_ended() || self.said().contains(text));
         let said = self.said();
-        assert!(said.contains(text), "it ended without saying {text:?}: {said}");
+        assert!(
+            said.contains(text),
+            "it ended without saying {text:?}: {said}"
+        );
         said
     }
 
@@ -116,16 +137,36 @@ impl Running {
         let status = self.wait();
         let mut stdout = std::mem::take(&mut self.stdout);
         let mut stderr = std::mem::take(&mut self.stderr);
-        self.child.stdout.as_mut().expect("a pipe").read_to_end(&mut stdout).expect("the pipe can be read");
-        self.child.stderr.as_mut().expect("a pipe").read_to_end(&mut stderr).expect("the pipe can be read");
-        Output { status, stdout, stderr }.into()
+        self.child
+            .stdout
+            .as_mut()
+            .expect("a pipe")
+            .read_to_end(&mut stdout)
+            .expect("the pipe can be read");
+        self.child
+            .stderr
+            .as_mut()
+            .expect("a pipe")
+            .read_to_end(&mut stderr)
+            .expect("the pipe can be read");
+        Output {
+            status,
+            stdout,
+            stderr,
+        }
+        .into()
     }
 
     /// Like [`finish`](Self::finish), but expects success, and returns the standard error.
     #[track_caller]
     pub fn succeed(self) -> String {
         let finished = self.finish();
-        assert!(finished.status.success(), "{}: {}", finished.status, finished.stderr);
+        assert!(
+            finished.status.success(),
+            "{}: {}",
+            finished.status,
+            finished.stderr
+        );
         finished.stderr
     }
 
@@ -161,11 +202,14 @@ impl Drop for Running {
 /// Reads what is in the pipe now, without waiting for more.
 fn read_available(pipe: &mut (impl Read + AsFd), bytes: &mut Vec<u8>) {
     let available = rustix::io::ioctl_fionread(&*pipe).expect("a pipe");
-    pipe.take(available).read_to_end(bytes).expect("the pipe can be read");
+    pipe.take(available)
+        .read_to_end(bytes)
+        .expect("the pipe can be read");
 }
 
 pub fn send_signal(pid: u32, signal: Signal) {
-    rustix::process::kill_process(Pid::from_raw(pid as i32).expect("a pid"), signal).expect("the process exists");
+    rustix::process::kill_process(Pid::from_raw(pid as i32).expect("a pid"), signal)
+        .expect("the process exists");
 }
 
 pub fn send_signal_to_group(group: u32, signal: Signal) {
@@ -176,5 +220,9 @@ pub fn send_signal_to_group(group: u32, signal: Signal) {
 /// The pids of the children that a process's main thread has started or adopted.
 pub fn children_of(pid: u32) -> Vec<u32> {
     let listed = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
-    listed.expect("the process exists").split_whitespace().map(|child| child.parse().expect("a pid")).collect()
+    listed
+        .expect("the process exists")
+        .split_whitespace()
+        .map(|child| child.parse().expect("a pid"))
+        .collect()
 }

@@ -19,10 +19,16 @@ impl Release {
 
     pub fn all() -> Vec<Release> {
         let mut releases = Vec::new();
-        for entry in root().join("tests/released").read_dir().expect("the folder exists") {
+        for entry in root()
+            .join("tests/released")
+            .read_dir()
+            .expect("the folder exists")
+        {
             let name = entry.expect("an entry").file_name();
             if let Some(version) = name.to_string_lossy().strip_suffix(".commit") {
-                releases.push(Release { version: version.to_owned() });
+                releases.push(Release {
+                    version: version.to_owned(),
+                });
             }
         }
         assert!(!releases.is_empty());
@@ -37,18 +43,25 @@ impl Release {
     /// Where `tests/released/install` puts the release's probe.
     pub fn probe(&self) -> PathBuf {
         let commit = fs::read_to_string(self.file("commit")).expect("the release is listed");
-        root().join("target/released").join(commit.trim()).join("libgptui_probe.so")
+        root()
+            .join("target/released")
+            .join(commit.trim())
+            .join("libgptui_probe.so")
     }
 
     /// The stand-in program with these steps, and with the release's probe injected.
     pub fn program(&self, machine: &Machine, steps: &str) -> Command {
         let mut program = machine.command("stand-in-program");
         program.args(steps.split_whitespace());
-        program.env("CUDA_INJECTION64_PATH", self.probe()).env("NVTX_INJECTION64_PATH", self.probe());
+        program
+            .env("CUDA_INJECTION64_PATH", self.probe())
+            .env("NVTX_INJECTION64_PATH", self.probe());
         program
     }
 
     fn file(&self, extension: &str) -> PathBuf {
-        root().join("tests/released").join(format!("{}.{extension}", self.version))
+        root()
+            .join("tests/released")
+            .join(format!("{}.{extension}", self.version))
     }
 }

@@ -31,7 +31,8 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// `size` is columns and lines. The terminal is an xterm of 256 colours, unless `variables` say otherwise.
+    /// `size` is columns and lines. The terminal is an xterm of 256 colours, unless `variables` say
+    /// otherwise.
     pub fn start(command: &[&OsStr], size: (u16, u16), variables: &[(&str, &str)]) -> Screen {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = pty::openpt(flags).expect("a pty");
@@ -43,14 +44,28 @@ impl Screen {
         setsid.stdin(slave.try_clone().expect("a descriptor"));
         setsid.stdout(slave.try_clone().expect("a descriptor"));
         setsid.stderr(slave.try_clone().expect("a descriptor"));
-        setsid.env_remove("NO_COLOR").env_remove("COLORTERM").env_remove("COLORFGBG").env("TERM", "xterm-256color");
-        let child = setsid.envs(variables.iter().copied()).spawn().expect("setsid runs");
+        setsid
+            .env_remove("NO_COLOR")
+            .env_remove("COLORTERM")
+            .env_remove("COLORFGBG")
+            .env("TERM", "xterm-256color");
+        let child = setsid
+            .envs(variables.iter().copied())
+            .spawn()
+            .expect("setsid runs");
 
         let master = File::from(master);
         let output = read_in_background(master.try_clone().expect("a descriptor"));
         let (columns, lines) = size;
         let parser = vt100::Parser::new(size_or(lines, 24), size_or(columns, 80), 0);
-        Screen { child, master, slave, output, parser, bytes: Vec::new() }
+        Screen {
+            child,
+            master,
+            slave,
+            output,
+            parser,
+            bytes: Vec::new(),
+        }
     }
 
     /// Runs a command on a terminal of this size, in its folder and with its variables.
@@ -58,7 +73,9 @@ impl Screen {
         let folder = command.get_current_dir().expect("a folder").as_os_str();
         let start = ["env".as_ref(), "-C".as_ref(), folder, command.get_program()];
         let words: Vec<&OsStr> = start.into_iter().chain(command.get_args()).collect();
-        let variables = command.get_envs().filter_map(|(name, value)| Some((name.to_str()?, value?.to_str()?)));
+        let variables = command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name.to_str()?, value?.to_str()?)));
         Screen::start(&words, size, &variables.collect::<Vec<_>>())
     }
 
@@ -72,28 +89,39 @@ impl Screen {
 
     /// The screen's lines, without the spaces at their ends.
     pub fn text(&self) -> String {
-        self.terminal().rows(0, u16::MAX).map(|line| line.trim_end().to_owned() + "\n").collect()
+        self.terminal()
+            .rows(0, u16::MAX)
+            .map(|line| line.trim_end().to_owned() + "\n")
+            .collect()
     }
 
     pub fn type_keys(&mut self, keys: &str) -> &mut Self {
-        self.master.write_all(keys.as_bytes()).expect("the pty takes input");
+        self.master
+            .write_all(keys.as_bytes())
+            .expect("the pty takes input");
         self
     }
 
     pub fn resize(&mut self, size: (u16, u16)) -> &mut Self {
         let (columns, lines) = size;
-        self.parser.screen_mut().set_size(size_or(lines, 24), size_or(columns, 80));
+        self.parser
+            .screen_mut()
+            .set_size(size_or(lines, 24), size_or(columns, 80));
         termios::tcsetwinsize(&self.master, winsize(size)).expect("a size");
         self
     }
 
     pub fn signal(&self, signal: i32) {
         let signal = Signal::from_named_raw(signal).expect("a known signal");
-        rustix::process::kill_process(Pid::from_child(&self.child), signal).expect("the program is there");
+        rustix::process::kill_process(Pid::from_child(&self.child), signal)
+            .expect("the program is there");
     }
 
     fn read(&mut self, what: &str) {
-        let bytes = self.output.recv_timeout(TIMEOUT).unwrap_or_else(|_| panic!("no {what} on:\n{}", self.text()));
+        let bytes = self
+            .output
+            .recv_timeout(TIMEOUT)
+            .unwrap_or_else(|_| panic!("no {what} on:\n{}", self.text()));
         self.parser.process(&bytes);
         self.bytes.extend(bytes);
     }
@@ -107,10 +135,13 @@ impl Screen {
         self.text()
     }
 
-    /// Waits until the screen's text is `wanted`, and not in the middle of one of the viewer's redraws.
+    /// Waits until the screen's text is `wanted`, and not in the middle of one of the viewer's
+    /// redraws.
     pub fn until(&mut self, what: &str, wanted: impl Fn(&str) -> bool) -> String {
         let deadline = Instant::now() + TIMEOUT;
-        while !wanted(&self.text()) || (self.terminal().alternate_screen() && !self.bytes.ends_with(REDRAW_END)) {
+        while !wanted(&self.text())
+            || (self.terminal().alternate_screen() && !self.bytes.ends_with(REDRAW_END))
+        {
             assert!(Instant::now() < deadline, "no {what} on:\n{}", self.text());
             self.read(what);
         }
@@ -123,7 +154,9 @@ impl Screen {
 
     /// Waits for the program's end, and for all that it wrote.
     pub fn finish(&mut self) -> ExitStatus {
-        let status = crate::wait_for("the program's end", || self.child.try_wait().expect("a child"));
+        let status = crate::wait_for("the program's end", || {
+            self.child.try_wait().expect("a child")
+        });
         // The pty stays open for `is_restored`, so its end is told by a byte that terminals ignore.
         rustix::io::write(&self.slave, b"\0").expect("the pty takes output");
         while self.bytes.last() != Some(&0) {
@@ -134,7 +167,9 @@ impl Screen {
 
     /// Whether a shell would find the terminal as it left it.
     pub fn is_restored(&self) -> bool {
-        let modes = termios::tcgetattr(&self.slave).expect("a terminal").local_modes;
+        let modes = termios::tcgetattr(&self.slave)
+            .expect("a terminal")
+            .local_modes;
         let screen = self.terminal();
         modes.contains(LocalModes::ICANON | LocalModes::ECHO)
             && !screen.alternate_screen()
@@ -159,11 +194,18 @@ fn read_in_background(mut master: File) -> Receiver<Vec<u8>> {
 
 /// `size`, or `usual` in place of 0: a terminal that reports no size still has one.
 fn size_or(size: u16, usual: u16) -> NonZeroU16 {
-    NonZeroU16::new(size).or(NonZeroU16::new(usual)).expect("a size")
+    NonZeroU16::new(size)
+        .or(NonZeroU16::new(usual))
+        .expect("a size")
 }
 
 fn winsize((ws_col, ws_row): (u16, u16)) -> Winsize {
-    Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }
+    Winsize {
+        ws_row,
+        ws_col,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    }
 }
 
 impl Drop for Screen {

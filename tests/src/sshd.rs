@@ -1,4 +1,5 @@
-//! A real OpenSSH server on loopback, with keys, a home folder and a client configuration of its own.
+//! A real OpenSSH server on loopback, with keys, a home folder and a client configuration of its
+//! own.
 
 use std::ffi::OsString;
 use std::fs;
@@ -31,35 +32,63 @@ impl Sshd {
         let at = folder.path().display().to_string();
         for key in ["host_key", "user_key"] {
             let mut keygen = Command::new("ssh-keygen");
-            Finished::successfully(keygen.args(["-q", "-t", "ed25519", "-N", "", "-f", &format!("{at}/{key}")]));
+            Finished::successfully(keygen.args([
+                "-q",
+                "-t",
+                "ed25519",
+                "-N",
+                "",
+                "-f",
+                &format!("{at}/{key}"),
+            ]));
         }
         fs::create_dir(folder.path().join("home")).unwrap();
         // Run by root, the server wants the folder that its service would make.
         let _ = fs::create_dir_all("/run/sshd");
-        // Another process may take the port between our finding it free and the server's binding it.
+        // Another process may take the port between our finding it free and the server's binding
+        // it.
         let listening = (0..10).find_map(|_| listen(&at));
-        let Some(Listening { server, port }) = listening else { panic!("{}", log(&at)) };
+        let Some(Listening { server, port }) = listening else {
+            panic!("{}", log(&at))
+        };
 
         let host_key = fs::read_to_string(format!("{at}/host_key.pub")).unwrap();
-        fs::write(format!("{at}/known_hosts"), format!("{} {host_key}", Sshd::HOST)).unwrap();
+        fs::write(
+            format!("{at}/known_hosts"),
+            format!("{} {host_key}", Sshd::HOST),
+        )
+        .unwrap();
         let client = format!(
             "HostName 127.0.0.1\nPort {port}\nHostKeyAlias {}\nUserKnownHostsFile {at}/known_hosts\n\
              IdentityFile {at}/user_key\nIdentitiesOnly yes\nIdentityAgent none\nBatchMode yes\n",
             Sshd::HOST
         );
         fs::write(format!("{at}/ssh_config"), client).unwrap();
-        let ssh = format!("exec {} -F {at}/ssh_config \"$@\"", installed("ssh").unwrap().display());
+        let ssh = format!(
+            "exec {} -F {at}/ssh_config \"$@\"",
+            installed("ssh").unwrap().display()
+        );
         write_script(&folder.path().join("bin/ssh"), &ssh);
 
-        let sshd = Sshd { folder, server, port };
+        let sshd = Sshd {
+            folder,
+            server,
+            port,
+        };
         sshd.on_login("");
         Some(sshd)
     }
 
-    /// A `PATH` whose `ssh` reaches this server, whatever host it is given, and ignores the user's own settings.
+    /// A `PATH` whose `ssh` reaches this server, whatever host it is given, and ignores the user's
+    /// own settings.
     pub fn client_path(&self) -> OsString {
         let rest = std::env::var_os("PATH").unwrap_or_default();
-        std::env::join_paths([self.folder.path().join("bin")].into_iter().chain(std::env::split_paths(&rest))).unwrap()
+        std::env::join_paths(
+            [self.folder.path().join("bin")]
+                .into_iter()
+                .chain(std::env::split_paths(&rest)),
+        )
+        .unwrap()
     }
 
     /// Adds a line to the client's configuration.
@@ -100,7 +129,11 @@ struct Listening {
 
 /// Starts a server for the folder `at`. It returns `None` if the server did not get the port.
 fn listen(at: &str) -> Option<Listening> {
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
     let settings = format!(
         "ListenAddress 127.0.0.1:{port}\nHostKey {at}/host_key\nAuthorizedKeysFile {at}/user_key.pub\nPidFile none\n\
          StrictModes no\nUsePAM no\nAuthenticationMethods publickey\nPermitUserRC no\nDisableForwarding yes\n\
@@ -108,9 +141,26 @@ fn listen(at: &str) -> Option<Listening> {
     );
     fs::write(format!("{at}/sshd_config"), settings).unwrap();
     let mut server = with_default_signals(installed("sshd").unwrap());
-    server.args(["-D", "-f", &format!("{at}/sshd_config"), "-E", &format!("{at}/log")]);
-    let mut server = server.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    server.args([
+        "-D",
+        "-f",
+        &format!("{at}/sshd_config"),
+        "-E",
+        &format!("{at}/log"),
+    ]);
+    let mut server = server
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let announcement = format!("listening on 127.0.0.1 port {port}");
-    wait_until("sshd", || server.try_wait().unwrap().is_some() || log(at).contains(&announcement));
-    if server.try_wait().unwrap().is_some() { None } else { Some(Listening { server, port }) }
+    wait_until("sshd", || {
+        server.try_wait().unwrap().is_some() || log(at).contains(&announcement)
+    });
+    if server.try_wait().unwrap().is_some() {
+        None
+    } else {
+        Some(Listening { server, port })
+    }
 }

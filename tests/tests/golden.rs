@@ -14,7 +14,8 @@ use wire::{Content, Frame, Kind, Splitter};
 /// The reports that each trace's JSON file holds. It may hold others too.
 const REPORTS: [&str; 6] = ["summary", "kernels", "gaps", "ranges", "metrics", "events"];
 
-const REMEDY: &str = "Add a further trace and its reports to tests/golden, and leave the others as they are";
+const REMEDY: &str =
+    "Add a further trace and its reports to tests/golden, and leave the others as they are";
 
 fn golden_traces() -> Vec<PathBuf> {
     let entries = harness::root().join("tests/golden").read_dir().unwrap();
@@ -31,7 +32,12 @@ fn golden_traces() -> Vec<PathBuf> {
 fn known_frame_kinds() -> BTreeSet<u32> {
     let mut kinds = BTreeSet::new();
     for kind in 0..=u32::from(u16::MAX) {
-        let frame = Frame { kind, recording: 0, sequence: 0, body: &[] };
+        let frame = Frame {
+            kind,
+            recording: 0,
+            sequence: 0,
+            body: &[],
+        };
         if !matches!(Content::parse(&frame), Ok(Content::Unknown)) {
             kinds.insert(kind);
         }
@@ -47,7 +53,12 @@ fn frame_kinds_in(trace: &Path) -> BTreeSet<u32> {
     let mut kinds = BTreeSet::new();
     while let Some(piece) = splitter.next_piece(&mut rest) {
         let frame = piece.frame.unwrap();
-        assert_ne!(Content::parse(&frame).unwrap(), Content::Unknown, "kind {} in {trace:?}", frame.kind);
+        assert_ne!(
+            Content::parse(&frame).unwrap(),
+            Content::Unknown,
+            "kind {} in {trace:?}",
+            frame.kind
+        );
         kinds.insert(frame.kind);
     }
     kinds
@@ -58,7 +69,9 @@ fn assert_holds(expected: &Value, actual: &Value, place: &str) {
     match (expected, actual) {
         (Value::Object(expected), Value::Object(actual)) => {
             for (name, value) in expected {
-                let Some(actual) = actual.get(name) else { panic!("{place}.{name} is gone") };
+                let Some(actual) = actual.get(name) else {
+                    panic!("{place}.{name} is gone")
+                };
                 assert_holds(value, actual, &format!("{place}.{name}"));
             }
         }
@@ -78,7 +91,10 @@ fn every_kind_of_frame_is_in_a_golden_trace_and_understood() {
         let present = frame_kinds_in(&trace);
         missing.retain(|kind| !present.contains(kind));
     }
-    assert!(missing.is_empty(), "no golden trace has the frames {missing:?} of `with_records!`. {REMEDY}");
+    assert!(
+        missing.is_empty(),
+        "no golden trace has the frames {missing:?} of `with_records!`. {REMEDY}"
+    );
 }
 
 #[test]
@@ -88,7 +104,10 @@ fn every_kind_of_event_is_in_a_golden_trace() {
         let decoded = Decoded::read(trace);
         missing.retain(|&kind| decoded.count(kind) == 0);
     }
-    assert!(missing.is_empty(), "no golden trace has events of the kinds {missing:?}. {REMEDY}");
+    assert!(
+        missing.is_empty(),
+        "no golden trace has events of the kinds {missing:?}. {REMEDY}"
+    );
 }
 
 #[test]
@@ -96,10 +115,14 @@ fn the_reports_keep_their_fields_and_values() {
     let machine = Machine::default();
     for trace in golden_traces() {
         let name = trace.file_name().unwrap().to_str().unwrap();
-        let json = std::fs::read(trace.with_extension("json")).expect("each trace has its reports beside it");
+        let json = std::fs::read(trace.with_extension("json"))
+            .expect("each trace has its reports beside it");
         let reports: serde_json::Map<String, Value> = serde_json::from_slice(&json).unwrap();
         for report in REPORTS {
-            assert!(reports.contains_key(report), "{name} has no golden {report}");
+            assert!(
+                reports.contains_key(report),
+                "{name} has no golden {report}"
+            );
         }
 
         for (report, expected) in &reports {

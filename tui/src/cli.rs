@@ -8,7 +8,9 @@ use clap::{Parser, Subcommand};
 
 use crate::commands::look::LookOptions;
 use crate::commands::report::ReportOptions;
-use crate::commands::{deploy, diff, events, gaps, kernels, metrics, ranges, save, show, summary, view};
+use crate::commands::{
+    deploy, diff, events, gaps, kernels, metrics, ranges, save, show, summary, view,
+};
 use crate::links;
 use crate::source::Source;
 use crate::window::Bounds;
@@ -24,7 +26,11 @@ Examples:
 /// Shows which CUDA kernels take the time, and why the GPU waits between them.
 #[derive(Parser)]
 #[command(version, after_help = EXAMPLES)]
-#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true
+)]
 pub struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -52,7 +58,10 @@ impl Cli {
             if let Some(meant) = manual::similar_subcommand::<Cli>(word) {
                 bail!("there is no command or file named {shown}. Did you mean: gptui {meant}");
             }
-            if arguments.get(2).is_some_and(|next| Path::new(next).exists()) {
+            if arguments
+                .get(2)
+                .is_some_and(|next| Path::new(next).exists())
+            {
                 bail!("there is no command named {shown}. `gptui --help` lists them");
             }
         }
@@ -62,7 +71,9 @@ impl Cli {
     /// Runs the command, or the viewer if there is none.
     pub fn run(self) -> Result<ExitCode> {
         let Some(command) = self.command else {
-            let source = self.source.context("name a trace, as in: gptui trace.bin")?;
+            let source = self
+                .source
+                .context("name a trace, as in: gptui trace.bin")?;
             return view::run(source, self.bounds, self.look, self.save.as_deref());
         };
         match command {
@@ -83,7 +94,9 @@ impl Cli {
 
 /// Whether a word is all letters and names neither a file nor a command.
 fn is_bare_word(word: &Path) -> bool {
-    let Some(text) = word.to_str() else { return false };
+    let Some(text) = word.to_str() else {
+        return false;
+    };
     let is_command = text == "help" || Command::has_subcommand(text);
     text.chars().all(char::is_alphabetic) && !is_command && !word.exists()
 }

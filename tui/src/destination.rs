@@ -59,7 +59,8 @@ impl Destination {
     /// Prepares to save `source` at `path`. It fails for all that can be known before the work.
     pub fn create(path: &Path, source: &Path, force: bool) -> Result<Self> {
         // A symbolic link is followed, so that it stays one.
-        Self::open(parts::resolved(path), source, force).with_context(|| format!("cannot write {}", path.display()))
+        Self::open(parts::resolved(path), source, force)
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     fn open(path: PathBuf, source: &Path, force: bool) -> Result<Self> {
@@ -69,17 +70,34 @@ impl Destination {
             None => {
                 check_replaceable(&path, source)?;
                 // A temporary file has mode 0600, as the sampler's traces do.
-                let temporary =
-                    tempfile::Builder::new().prefix(".gptui-").suffix(".partial").tempfile_in(folder_of(&path))?;
+                let temporary = tempfile::Builder::new()
+                    .prefix(".gptui-")
+                    .suffix(".partial")
+                    .tempfile_in(folder_of(&path))?;
                 let (file, temporary_path) = temporary.into_parts();
                 partial = Some(temporary_path);
                 Target::File(file)
             }
         };
 
-        let splitter = if source.is_file() { None } else { Some(Splitter::default()) };
-        let state = WriterState { target, bytes: 0, whole_bytes: 0, splitter, last_frame: None };
-        Ok(Destination { path, force, partial, writer: SharedWriter(Arc::new(Mutex::new(state))) })
+        let splitter = if source.is_file() {
+            None
+        } else {
+            Some(Splitter::default())
+        };
+        let state = WriterState {
+            target,
+            bytes: 0,
+            whole_bytes: 0,
+            splitter,
+            last_frame: None,
+        };
+        Ok(Destination {
+            path,
+            force,
+            partial,
+            writer: SharedWriter(Arc::new(Mutex::new(state))),
+        })
     }
 
     /// Gives a writer that any thread may use.
@@ -94,7 +112,9 @@ impl Destination {
 
     /// Gives the file its name. Writing may go on.
     pub fn publish(&mut self) -> io::Result<()> {
-        let Some(partial) = self.partial.take() else { return Ok(()) };
+        let Some(partial) = self.partial.take() else {
+            return Ok(());
+        };
         if let Target::File(file) = &self.writer.lock().target {
             file.sync_all()?;
         }
@@ -102,9 +122,17 @@ impl Destination {
         if is_being_recorded(&self.path) {
             return Err(io::Error::other(IN_USE));
         }
-        if !self.force && self.path.metadata().is_ok_and(|existing| existing.len() > 0) {
+        if !self.force
+            && self
+                .path
+                .metadata()
+                .is_ok_and(|existing| existing.len() > 0)
+        {
             let aside = trace_files::move_aside(&self.path)?;
-            say(&format!("the file that had this name is now {}; --force replaces it instead", aside.display()));
+            say(&format!(
+                "the file that had this name is now {}; --force replaces it instead",
+                aside.display()
+            ));
         }
         Ok(partial.persist(&self.path)?)
     }
@@ -118,7 +146,8 @@ impl Destination {
             && let Some(last) = state.last_frame
         {
             let sequence = last.sequence.saturating_add(1);
-            wire::frame::append(last.recording, sequence, &end, &mut end_frame).map_err(io::Error::other)?;
+            wire::frame::append(last.recording, sequence, &end, &mut end_frame)
+                .map_err(io::Error::other)?;
         }
 
         match std::mem::replace(&mut state.target, Target::Closed) {
@@ -152,7 +181,9 @@ fn open_stream(path: &Path) -> Result<Option<Box<dyn Write + Send>>> {
     }
     match path.metadata() {
         Ok(existing) if existing.is_dir() => bail!("it is a folder; name a file in it"),
-        Ok(existing) if !existing.is_file() => Ok(Some(Box::new(File::options().write(true).open(path)?))),
+        Ok(existing) if !existing.is_file() => {
+            Ok(Some(Box::new(File::options().write(true).open(path)?)))
+        }
         _ => Ok(None),
     }
 }
@@ -198,12 +229,19 @@ impl WriterState {
         }
         self.bytes += bytes.len() as u64;
 
-        let Some(splitter) = &mut self.splitter else { return };
+        let Some(splitter) = &mut self.splitter else {
+            return;
+        };
         while let Some(piece) = splitter.next_piece(&mut bytes) {
             if let Ok(frame) = piece.frame
-                && self.last_frame.is_none_or(|last| last.recording == frame.recording)
+                && self
+                    .last_frame
+                    .is_none_or(|last| last.recording == frame.recording)
             {
-                self.last_frame = Some(FrameNumber { recording: frame.recording, sequence: frame.sequence });
+                self.last_frame = Some(FrameNumber {
+                    recording: frame.recording,
+                    sequence: frame.sequence,
+                });
             }
         }
     }

@@ -47,12 +47,16 @@ pub fn before(path: &Path, named: &File) -> Result<Vec<PathBuf>> {
     let may_be_starting = !has_name_of_part && named.metadata()?.len() < MAX_HEADER_BYTES;
     let own = match (Head::of(named), files.last()) {
         (Some(head), _) => head,
-        (None, Some(last)) if may_be_starting => Head { header: None, ..last.head },
+        (None, Some(last)) if may_be_starting => Head {
+            header: None,
+            ..last.head
+        },
         (None, _) => return Ok(Vec::new()),
     };
 
     files.retain(|file| file.head.recording == own.recording && file.path != path);
-    let is_known_to_be_newest = own.header.is_some() && files.iter().all(|file| is_earlier(&file.head, &own));
+    let is_known_to_be_newest =
+        own.header.is_some() && files.iter().all(|file| is_earlier(&file.head, &own));
     if has_name_of_part && !is_known_to_be_newest {
         return Ok(Vec::new());
     }
@@ -68,8 +72,14 @@ fn read_heads(paths: impl Iterator<Item = PathBuf>) -> Result<Vec<ListedFile>> {
             Ok(None) => {}
             // A sampler that is still running may have removed the file. Another user's file is of
             // another recording.
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {}
-            Err(error) => return Err(error).with_context(|| format!("cannot open {}", path.display())),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::PermissionDenied
+                ) => {}
+            Err(error) => {
+                return Err(error).with_context(|| format!("cannot open {}", path.display()));
+            }
         }
     }
     Ok(files)
@@ -77,7 +87,9 @@ fn read_heads(paths: impl Iterator<Item = PathBuf>) -> Result<Vec<ListedFile>> {
 
 /// Whether one part begins before another. A part without a header counts as the newest.
 fn is_earlier(head: &Head, other: &Head) -> bool {
-    other.begin_ns().is_none_or(|other_ns| head.begin_ns() < Some(other_ns))
+    other
+        .begin_ns()
+        .is_none_or(|other_ns| head.begin_ns() < Some(other_ns))
 }
 
 /// Lets the feed close a rotated file that it has read to its end, if too many are open.
@@ -97,7 +109,9 @@ pub fn done_with(feed: &mut Feed, find_path: impl FnOnce() -> Option<PathBuf>) {
 
 #[cfg(unix)]
 fn open_file_limit() -> u64 {
-    rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX)
+    rustix::process::getrlimit(rustix::process::Resource::Nofile)
+        .current
+        .unwrap_or(u64::MAX)
 }
 
 #[cfg(not(unix))]
@@ -134,8 +148,13 @@ pub fn after(path: &Path, recording: u32, begin_ns: u64) -> Next {
         }
     }
 
-    for older in existing_parts(path).rev().filter_map(|part| File::open(part).ok()) {
-        let Some(part_ns) = Head::of(&older).and_then(|head| begin_within(&head, recording)) else { continue };
+    for older in existing_parts(path)
+        .rev()
+        .filter_map(|part| File::open(part).ok())
+    {
+        let Some(part_ns) = Head::of(&older).and_then(|head| begin_within(&head, recording)) else {
+            continue;
+        };
         if part_ns <= begin_ns {
             break;
         }
@@ -146,18 +165,26 @@ pub fn after(path: &Path, recording: u32, begin_ns: u64) -> Next {
 
 /// Says when a file begins, if it is a part of this recording.
 fn begin_within(head: &Head, recording: u32) -> Option<u64> {
-    if head.recording == recording { head.begin_ns() } else { None }
+    if head.recording == recording {
+        head.begin_ns()
+    } else {
+        None
+    }
 }
 
 /// Finds the name that `file` has been given since it was the newest at `path`.
 pub fn rotated_name(path: &Path, file: &File) -> Option<PathBuf> {
     let own = Handle::from_file(file.try_clone().ok()?).ok()?;
-    existing_parts(path).rev().find(|part| Handle::from_path(part).is_ok_and(|part| part == own))
+    existing_parts(path)
+        .rev()
+        .find(|part| Handle::from_path(part).is_ok_and(|part| part == own))
 }
 
 /// Lists the rotated files of the recording at `path`, oldest first.
 fn existing_parts(path: &Path) -> impl DoubleEndedIterator<Item = PathBuf> + use<> {
-    trace_files::existing(&resolved(path), trace_files::PART).into_iter().map(|(_, part)| part)
+    trace_files::existing(&resolved(path), trace_files::PART)
+        .into_iter()
+        .map(|(_, part)| part)
 }
 
 /// Follows the symbolic links in a path, if it exists.

@@ -34,7 +34,13 @@ pub struct Meter {
 impl Meter {
     pub fn new(activity: String) -> Self {
         let began = Instant::now();
-        Meter { activity, began, last_shown: began, is_on_terminal: stderr().is_terminal(), line: None }
+        Meter {
+            activity,
+            began,
+            last_shown: began,
+            is_on_terminal: stderr().is_terminal(),
+            line: None,
+        }
     }
 
     /// Shows the progress of a thread until it has ended.
@@ -49,7 +55,11 @@ impl Meter {
     /// `describe` gives the state of work whose size is unknown. Only a terminal is shown that.
     pub fn pause(&mut self, progress: &Progress, describe: impl FnOnce() -> Option<String>) {
         thread::sleep((self.began.elapsed() / 20).clamp(MIN_PAUSE, MAX_PAUSE));
-        let period = if self.is_on_terminal { TERMINAL_PERIOD } else { LOG_PERIOD };
+        let period = if self.is_on_terminal {
+            TERMINAL_PERIOD
+        } else {
+            LOG_PERIOD
+        };
         if self.last_shown.elapsed() < period {
             return;
         }
@@ -68,7 +78,9 @@ impl Meter {
         self.last_shown = Instant::now();
         let text = format!("{}: {state}", self.activity);
         if self.is_on_terminal {
-            self.line.get_or_insert_with(terminal_line).set_message(inert(&text).into_owned());
+            self.line
+                .get_or_insert_with(terminal_line)
+                .set_message(inert(&text).into_owned());
         } else {
             say(&text);
         }
@@ -77,5 +89,7 @@ impl Meter {
 
 fn terminal_line() -> ProgressBar {
     let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
-    ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
+    ProgressBar::no_length()
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear)
 }

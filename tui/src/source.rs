@@ -58,7 +58,11 @@ type Fill = Box<dyn FnOnce(&mut Feed) -> Result<()> + Send>;
 impl Source {
     /// Makes a source with the default options.
     pub fn at(path: &Path) -> Self {
-        Source { path: path.to_owned(), interval: None, links: LinkOptions::default() }
+        Source {
+            path: path.to_owned(),
+            interval: None,
+            links: LinkOptions::default(),
+        }
     }
 
     /// Gives what messages call the source. An address is shown without its secrets.
@@ -67,7 +71,11 @@ impl Source {
             return "standard input".into();
         }
         let name = self.path.to_string_lossy();
-        if name.contains("://") { secrets::hide(&name) } else { name.into_owned() }
+        if name.contains("://") {
+            secrets::hide(&name)
+        } else {
+            name.into_owned()
+        }
     }
 
     fn is_stdin(&self) -> bool {
@@ -96,8 +104,13 @@ impl Source {
         }
 
         let progress = Progress::default();
-        let options = ImportOptions { interval: self.interval, progress: progress.clone() };
-        let guard = LinkGuard { handle: handle.clone() };
+        let options = ImportOptions {
+            interval: self.interval,
+            progress: progress.clone(),
+        };
+        let guard = LinkGuard {
+            handle: handle.clone(),
+        };
         let fill: Fill = match link {
             Some(link) => Box::new(move |feed| links::follow(link, &handle, feed)),
             None if self.is_stdin() => Box::new(move |feed| read_stdin(&options, &handle, feed)),
@@ -108,8 +121,15 @@ impl Source {
         };
 
         let name = self.name();
-        let reader = thread::spawn(move || fill_and_finish(fill, feed).with_context(|| format!("cannot read {name}")));
-        Ok(Loading { trace, reader, progress, guard })
+        let reader = thread::spawn(move || {
+            fill_and_finish(fill, feed).with_context(|| format!("cannot read {name}"))
+        });
+        Ok(Loading {
+            trace,
+            reader,
+            progress,
+            guard,
+        })
     }
 
     /// Gives the record that closes a copy which the user stops now, if any should.
@@ -138,7 +158,12 @@ impl Source {
 
     /// Reads the source to its end, but seeks past what lies far outside `bounds`.
     pub fn load_for(&self, bounds: &Bounds) -> Result<View> {
-        let Loading { trace, reader, progress, guard } = self.open_with(SourceHandle::default(), None, |feed| {
+        let Loading {
+            trace,
+            reader,
+            progress,
+            guard,
+        } = self.open_with(SourceHandle::default(), None, |feed| {
             if let Some(window) = bounds.plain() {
                 feed.read_only(window);
             }
@@ -167,7 +192,9 @@ pub fn survive_size_limit() -> io::Result<()> {
 
 /// Waits for the reader of a [`Loading`], and returns its result.
 pub fn finish(reader: JoinHandle<Result<()>>) -> Result<()> {
-    reader.join().map_err(|_| anyhow!("the trace's reader failed"))?
+    reader
+        .join()
+        .map_err(|_| anyhow!("the trace's reader failed"))?
 }
 
 /// Reads a source, and finishes the feed even if that fails, so that what has arrived can be used.
@@ -204,8 +231,17 @@ impl LocalFile {
         }
 
         let is_regular = file_type.is_file();
-        let earlier_parts = if is_regular { parts::before(path, &file)? } else { Vec::new() };
-        Ok(LocalFile { path: path.to_owned(), file, is_regular, earlier_parts })
+        let earlier_parts = if is_regular {
+            parts::before(path, &file)?
+        } else {
+            Vec::new()
+        };
+        Ok(LocalFile {
+            path: path.to_owned(),
+            file,
+            is_regular,
+            earlier_parts,
+        })
     }
 
     /// Reads the earlier parts and the file, and then follows the file if it grows.
@@ -223,7 +259,9 @@ impl LocalFile {
                 Ok(file) => read_in_place(file, &options.progress, feed)?,
                 // A sampler that is still running may have removed the oldest meanwhile.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                Err(error) => return Err(error).with_context(|| format!("cannot open {}", part.display())),
+                Err(error) => {
+                    return Err(error).with_context(|| format!("cannot open {}", part.display()));
+                }
             }
             parts::done_with(feed, || Some(part));
         }

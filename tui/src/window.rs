@@ -37,21 +37,32 @@ impl Bounds {
     pub fn resolve(&self, view: &View) -> Result<Window> {
         let mut window = Window::ALL;
         if let Some(text) = &self.from {
-            window.from = Some(moment(view, text, Edge::From).with_context(|| format!("--from {text}"))?);
+            window.from =
+                Some(moment(view, text, Edge::From).with_context(|| format!("--from {text}"))?);
         }
         if let Some(text) = &self.to {
             window.to = Some(moment(view, text, Edge::To).with_context(|| format!("--to {text}"))?);
         }
 
-        let Some(from) = window.from else { return Ok(window) };
+        let Some(from) = window.from else {
+            return Ok(window);
+        };
         if let Some(to) = window.to
             && from >= to
         {
-            bail!("--from ({}) must come before --to ({})", units::time(from), units::time(to));
+            bail!(
+                "--from ({}) must come before --to ({})",
+                units::time(from),
+                units::time(to)
+            );
         }
         let trace_end = view.span().end;
         if from > trace_end {
-            bail!("--from ({}) is after the trace's end at {}", units::time(from), units::time(trace_end));
+            bail!(
+                "--from ({}) is after the trace's end at {}",
+                units::time(from),
+                units::time(trace_end)
+            );
         }
         Ok(window)
     }
@@ -61,7 +72,11 @@ impl Bounds {
 /// mark has it.
 fn plain_time(text: &str) -> Option<u64> {
     let could_be_a_mark = text.to_lowercase().ends_with(['d', 'w', 'y']);
-    if could_be_a_mark { None } else { quantity::nanoseconds(text) }
+    if could_be_a_mark {
+        None
+    } else {
+        quantity::nanoseconds(text)
+    }
 }
 
 /// Finds the moment that a text stands for. A range's text stands for the range's start after
@@ -71,7 +86,11 @@ fn moment(view: &View, text: &str, edge: Edge) -> Result<u64> {
         return Ok(time);
     }
     if let Some(before_end) = text.strip_prefix('-').and_then(quantity::nanoseconds) {
-        return Ok(view.span().end.saturating_sub(before_end).max(view.span().start));
+        return Ok(view
+            .span()
+            .end
+            .saturating_sub(before_end)
+            .max(view.span().start));
     }
     if text == "steady" {
         return steps::steady_start(view)

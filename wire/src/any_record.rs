@@ -66,7 +66,11 @@ impl Record {
             Record::Outline(outline) => outline.start_ns.max(outline.end_ns),
             Record::Output(output) => output.time_ns,
             Record::Counter(_) | Record::Counts(_) => 0,
-            Record::Name(_) | Record::Shape(_) | Record::Metric(_) | Record::Device(_) | Record::Thread(_) => 0,
+            Record::Name(_)
+            | Record::Shape(_)
+            | Record::Metric(_)
+            | Record::Device(_)
+            | Record::Thread(_) => 0,
         }
     }
 }

@@ -18,7 +18,10 @@ pub struct Label {
 impl Label {
     /// Makes a label, with both texts cut to the format's limit.
     pub fn new(domain: &str, text: &str) -> Self {
-        Label { domain: limits::clip(domain).to_owned(), text: limits::clip(text).to_owned() }
+        Label {
+            domain: limits::clip(domain).to_owned(),
+            text: limits::clip(text).to_owned(),
+        }
     }
 
     /// The most that the label adds to a block.
@@ -40,18 +43,26 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(process: ProcessId) -> Self {
-        Batch { process, ..Self::default() }
+        Batch {
+            process,
+            ..Self::default()
+        }
     }
 
     /// Adds a range or mark, setting its `op`.
     pub fn push_labelled(&mut self, event: Event, label: Label) {
-        self.events.push(Event { op: self.labels.len() as u32, ..event });
+        self.events.push(Event {
+            op: self.labels.len() as u32,
+            ..event
+        });
         self.labels.push(label);
     }
 
     /// The label of a range or mark in this batch.
     pub fn label(&self, event: &Event) -> Option<&Label> {
-        self.labels.get(event.op as usize).filter(|_| event.kind.is_labelled())
+        self.labels
+            .get(event.op as usize)
+            .filter(|_| event.kind.is_labelled())
     }
 
     /// Keeps `overrides`, and returns the value for the `overrides` field of a kernel that has
@@ -71,12 +82,17 @@ impl Batch {
     #[inline]
     pub fn overrides_of(&self, event: &Event) -> Option<&Overrides> {
         let index = event.overrides.checked_sub(1)?;
-        self.overrides.get(index as usize).filter(|_| event.kind == Kind::Kernel)
+        self.overrides
+            .get(index as usize)
+            .filter(|_| event.kind == Kind::Kernel)
     }
 
     /// A batch of `events`, which were taken from this one, with all that they refer to.
     pub fn with_events(&self, mut events: Vec<Event>) -> Batch {
-        let mut batch = Batch { labels: self.labels.clone(), ..Batch::new(self.process) };
+        let mut batch = Batch {
+            labels: self.labels.clone(),
+            ..Batch::new(self.process)
+        };
         for event in &mut events {
             if let Some(overrides) = self.overrides_of(event) {
                 event.overrides = batch.add_overrides(overrides);
@@ -88,7 +104,11 @@ impl Batch {
 
     /// The memory that the batch holds.
     pub fn bytes(&self) -> usize {
-        let labels: usize = self.labels.iter().map(|label| label.bytes() + size_of::<Label>()).sum();
+        let labels: usize = self
+            .labels
+            .iter()
+            .map(|label| label.bytes() + size_of::<Label>())
+            .sum();
         let overrides = self.overrides.capacity() * size_of::<Overrides>();
         size_of::<Self>() + self.events.capacity() * size_of::<Event>() + labels + overrides
     }

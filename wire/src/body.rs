@@ -26,7 +26,11 @@ impl<'a> postcard::de_flavors::Flavor<'a> for Padded<'a> {
     }
 
     fn try_take_n(&mut self, count: usize) -> postcard::Result<&'a [u8]> {
-        let taken = if self.body.is_empty() { self.padding.split_off(..count) } else { self.body.split_off(..count) };
+        let taken = if self.body.is_empty() {
+            self.padding.split_off(..count)
+        } else {
+            self.body.split_off(..count)
+        };
         taken.ok_or(postcard::Error::DeserializeUnexpectedEnd)
     }
 
@@ -36,14 +40,23 @@ impl<'a> postcard::de_flavors::Flavor<'a> for Padded<'a> {
 }
 
 /// Reads a frame's body. Missing fields take their defaults and extra bytes are ignored.
-pub(crate) fn parse<'a, T: Deserialize<'a>>(body: &'a [u8], what: &'static str) -> Result<T, Error> {
-    let mut source = postcard::Deserializer::from_flavor(Padded { body, padding: &PADDING });
+pub(crate) fn parse<'a, T: Deserialize<'a>>(
+    body: &'a [u8],
+    what: &'static str,
+) -> Result<T, Error> {
+    let mut source = postcard::Deserializer::from_flavor(Padded {
+        body,
+        padding: &PADDING,
+    });
     T::deserialize(&mut source).map_err(|_| Error::Malformed(what))
 }
 
 /// Takes one value off the front of `bytes`, with no padding: for items inside a body, which cannot
 /// grow.
-pub(crate) fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8], what: &'static str) -> Result<T, Error> {
+pub(crate) fn take<'a, T: Deserialize<'a>>(
+    bytes: &mut &'a [u8],
+    what: &'static str,
+) -> Result<T, Error> {
     let (value, rest) = postcard::take_from_bytes(bytes).map_err(|_| Error::Malformed(what))?;
     *bytes = rest;
     Ok(value)
@@ -56,7 +69,8 @@ pub(crate) fn as_bytes<S: Serializer>(bytes: &&[u8], serializer: S) -> Result<S:
 
 /// The encoded size of `value`.
 pub fn size(value: &impl Serialize) -> usize {
-    postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default()).unwrap_or(usize::MAX)
+    postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default())
+        .unwrap_or(usize::MAX)
 }
 
 /// Appends the encoding of `value` to `out`.

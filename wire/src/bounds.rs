@@ -14,7 +14,15 @@ pub(crate) fn enforce(record: &mut Record) -> Result<(), Error> {
 /// Checks all but the times that [`Record::latest_time`] covers, and cuts the texts.
 fn check_fields(record: &mut Record) -> Result<(), Error> {
     match record {
-        Record::Header(Header { producer, host, board, system, driver, command, .. }) => {
+        Record::Header(Header {
+            producer,
+            host,
+            board,
+            system,
+            driver,
+            command,
+            ..
+        }) => {
             clip([producer, host, board, system, driver, command]);
         }
         Record::Name(name) => clip([&mut name.text]),
@@ -36,7 +44,11 @@ fn check_fields(record: &mut Record) -> Result<(), Error> {
         Record::Totals(totals) => check_totals(totals)?,
         // The program's output may be as long as a frame.
         Record::Output(_) => {}
-        Record::Checkpoint(_) | Record::Shape(_) | Record::ProcessEnd(_) | Record::Exit(_) | Record::End(_) => {}
+        Record::Checkpoint(_)
+        | Record::Shape(_)
+        | Record::ProcessEnd(_)
+        | Record::Exit(_)
+        | Record::End(_) => {}
     }
     Ok(())
 }
@@ -60,11 +72,19 @@ fn check_totals(totals: &Totals) -> Result<(), Error> {
 }
 
 fn check_list<T>(list: &[T]) -> Result<(), Error> {
-    if list.len() > limits::LIST_ITEMS { Err(Error::TooLarge("a list")) } else { Ok(()) }
+    if list.len() > limits::LIST_ITEMS {
+        Err(Error::TooLarge("a list"))
+    } else {
+        Ok(())
+    }
 }
 
 fn check_time(time_ns: u64) -> Result<(), Error> {
-    if time_ns >= limits::TIME_NS { Err(Error::TooLarge("a time")) } else { Ok(()) }
+    if time_ns >= limits::TIME_NS {
+        Err(Error::TooLarge("a time"))
+    } else {
+        Ok(())
+    }
 }
 
 fn clip<const N: usize>(texts: [&mut String; N]) {

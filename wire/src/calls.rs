@@ -55,7 +55,8 @@ impl CallRole {
             return None;
         }
         // A copy between two places on the device returns at once.
-        let is_blocking_copy = name.contains("Memcpy") && !name.contains("Async") && !name.contains("DtoD");
+        let is_blocking_copy =
+            name.contains("Memcpy") && !name.contains("Async") && !name.contains("DtoD");
         match CallClass::of(name) {
             CallClass::WAIT => Some(CallRole::Wait),
             CallClass::COPY if is_blocking_copy => Some(CallRole::BlockingCopy),
@@ -71,10 +72,19 @@ struct Prefixes<T> {
 }
 
 const CLASSES: &[Prefixes<CallClass>] = &[
-    Prefixes { meaning: CallClass::LAUNCH, prefixes: &["Launch", "GraphLaunch"] },
+    Prefixes {
+        meaning: CallClass::LAUNCH,
+        prefixes: &["Launch", "GraphLaunch"],
+    },
     Prefixes {
         meaning: CallClass::COPY,
-        prefixes: &["Memcpy", "Memset", "MemPrefetch", "MemDiscard", "MemBatchDecompress"],
+        prefixes: &[
+            "Memcpy",
+            "Memset",
+            "MemPrefetch",
+            "MemDiscard",
+            "MemBatchDecompress",
+        ],
     },
     Prefixes {
         meaning: CallClass::WAIT,
@@ -141,21 +151,52 @@ const CLASSES: &[Prefixes<CallClass>] = &[
 const ROLES: &[Prefixes<CallRole>] = &[
     Prefixes {
         meaning: CallRole::HoldStream,
-        prefixes: &["LaunchHostFunc", "StreamAddCallback", "WaitExternalSemaphores", "StreamWaitValue"],
+        prefixes: &[
+            "LaunchHostFunc",
+            "StreamAddCallback",
+            "WaitExternalSemaphores",
+            "StreamWaitValue",
+        ],
     },
-    Prefixes { meaning: CallRole::JoinStream, prefixes: &["StreamWaitEvent"] },
-    Prefixes { meaning: CallRole::Launch, prefixes: &["Launch", "MemBatchDecompress"] },
-    Prefixes { meaning: CallRole::GraphLaunch, prefixes: &["GraphLaunch"] },
-    Prefixes { meaning: CallRole::BeginCapture, prefixes: &["StreamBeginCapture", "StreamBeginRecapture"] },
-    Prefixes { meaning: CallRole::EndCapture, prefixes: &["StreamEndCapture"] },
-    Prefixes { meaning: CallRole::MakeCondition, prefixes: &["GraphConditionalHandleCreate"] },
-    Prefixes { meaning: CallRole::UploadGraph, prefixes: &["GraphUpload"] },
+    Prefixes {
+        meaning: CallRole::JoinStream,
+        prefixes: &["StreamWaitEvent"],
+    },
+    Prefixes {
+        meaning: CallRole::Launch,
+        prefixes: &["Launch", "MemBatchDecompress"],
+    },
+    Prefixes {
+        meaning: CallRole::GraphLaunch,
+        prefixes: &["GraphLaunch"],
+    },
+    Prefixes {
+        meaning: CallRole::BeginCapture,
+        prefixes: &["StreamBeginCapture", "StreamBeginRecapture"],
+    },
+    Prefixes {
+        meaning: CallRole::EndCapture,
+        prefixes: &["StreamEndCapture"],
+    },
+    Prefixes {
+        meaning: CallRole::MakeCondition,
+        prefixes: &["GraphConditionalHandleCreate"],
+    },
+    Prefixes {
+        meaning: CallRole::UploadGraph,
+        prefixes: &["GraphUpload"],
+    },
 ];
 
 /// The meaning in the first row that matches the name.
 fn first_match<T: Copy>(name: &str, table: &[Prefixes<T>]) -> Option<T> {
-    let verb = name.strip_prefix("cuda").or_else(|| name.strip_prefix("cu")).unwrap_or(name);
-    let row = table.iter().find(|row| row.prefixes.iter().any(|prefix| verb.starts_with(prefix)))?;
+    let verb = name
+        .strip_prefix("cuda")
+        .or_else(|| name.strip_prefix("cu"))
+        .unwrap_or(name);
+    let row = table
+        .iter()
+        .find(|row| row.prefixes.iter().any(|prefix| verb.starts_with(prefix)))?;
     Some(row.meaning)
 }
 
@@ -166,12 +207,27 @@ mod tests {
     #[test]
     fn calls_that_take_time_are_not_left_to_the_programs_own_code() {
         let classes = [
-            (CallClass::ALLOCATE, "cuArrayCreate_v2 cuArray3DCreate_v2 cuArrayDestroy cuMemSetAccess cudaMallocArray"),
+            (
+                CallClass::ALLOCATE,
+                "cuArrayCreate_v2 cuArray3DCreate_v2 cuArrayDestroy cuMemSetAccess cudaMallocArray",
+            ),
             (CallClass::LOAD, "cuGraphUpload cuGraphExecUpdate_v2"),
-            (CallClass::COPY, "cuMemBatchDecompressAsync cuMemDiscardAndPrefetchBatchAsync cuMemsetD8_v2"),
-            (CallClass::WAIT, "cudaThreadSynchronize cudaExecutionCtxSynchronize"),
-            (CallClass::INTEROP, "cuEGLStreamConsumerAcquireFrame cuGraphicsEGLRegisterImage cudaGraphicsMapResources"),
-            (CallClass::OTHER, "cuArrayGetDescriptor cuGraphicsResourceGetMappedEglFrame cudaGetDevice"),
+            (
+                CallClass::COPY,
+                "cuMemBatchDecompressAsync cuMemDiscardAndPrefetchBatchAsync cuMemsetD8_v2",
+            ),
+            (
+                CallClass::WAIT,
+                "cudaThreadSynchronize cudaExecutionCtxSynchronize",
+            ),
+            (
+                CallClass::INTEROP,
+                "cuEGLStreamConsumerAcquireFrame cuGraphicsEGLRegisterImage cudaGraphicsMapResources",
+            ),
+            (
+                CallClass::OTHER,
+                "cuArrayGetDescriptor cuGraphicsResourceGetMappedEglFrame cudaGetDevice",
+            ),
         ];
         for (class, names) in classes {
             for name in names.split(' ') {
@@ -184,7 +240,18 @@ mod tests {
     fn only_some_launches_promise_work_and_only_some_copies_wait() {
         assert_eq!(CallRole::of("cudaLaunchKernelExC"), Some(CallRole::Launch));
         assert_eq!(CallRole::of("cuLaunchHostFunc"), Some(CallRole::HoldStream));
-        assert_eq!(CallRole::of("cuMemcpyDtoH_v2"), Some(CallRole::BlockingCopy));
-        assert_eq!(["cuMemcpyDtoHAsync_v2", "cuMemsetD8_v2", CallRole::INTERNAL_LAUNCH].map(CallRole::of), [None; 3]);
+        assert_eq!(
+            CallRole::of("cuMemcpyDtoH_v2"),
+            Some(CallRole::BlockingCopy)
+        );
+        assert_eq!(
+            [
+                "cuMemcpyDtoHAsync_v2",
+                "cuMemsetD8_v2",
+                CallRole::INTERNAL_LAUNCH
+            ]
+            .map(CallRole::of),
+            [None; 3]
+        );
     }
 }

@@ -63,14 +63,23 @@ impl Catalog {
         let id = self.next_id();
         self.names.insert(text.into(), id);
         self.name_bytes += text.len();
-        define(Name { id, text: text.to_owned() }.into());
+        define(
+            Name {
+                id,
+                text: text.to_owned(),
+            }
+            .into(),
+        );
         id
     }
 
     /// The id of `shape`, whose own `id` is ignored and whose `name` came from
     /// [`name`](Self::name).
     pub fn shape(&mut self, shape: Shape, define: impl FnOnce(Record)) -> DefinitionId {
-        let key = Shape { id: DefinitionId(0), ..shape };
+        let key = Shape {
+            id: DefinitionId(0),
+            ..shape
+        };
         if let Some(&id) = self.shapes.get(&key) {
             return id;
         }
@@ -88,25 +97,52 @@ impl Catalog {
     /// only its name.
     #[inline]
     pub fn launch(&mut self, shape: Shape, define: impl FnOnce(Record)) -> LaunchShape {
-        let shape = Shape { id: DefinitionId(0), ..shape };
+        let shape = Shape {
+            id: DefinitionId(0),
+            ..shape
+        };
         if self.shapes.len() < MAX_PLAIN_SHAPES {
             let known_shapes = self.shapes.len();
             let id = self.shape(shape, define);
             if self.shapes.len() > known_shapes {
                 self.kernels.insert(shape.name, Overridden::Nothing);
             }
-            return LaunchShape { id, overrides: Overrides::NONE };
+            return LaunchShape {
+                id,
+                overrides: Overrides::NONE,
+            };
         }
 
         match self.choose_overridden(&shape) {
-            Overridden::Nothing => LaunchShape { id: self.shape(shape, define), overrides: Overrides::NONE },
+            Overridden::Nothing => LaunchShape {
+                id: self.shape(shape, define),
+                overrides: Overrides::NONE,
+            },
             Overridden::Grid { .. } => {
-                let id = self.shape(Shape { grid: [0; 3], ..shape }, define);
-                LaunchShape { id, overrides: Overrides::from_grid(shape.grid) }
+                let id = self.shape(
+                    Shape {
+                        grid: [0; 3],
+                        ..shape
+                    },
+                    define,
+                );
+                LaunchShape {
+                    id,
+                    overrides: Overrides::from_grid(shape.grid),
+                }
             }
             Overridden::Everything => {
-                let id = self.shape(Shape { name: shape.name, ..Shape::default() }, define);
-                LaunchShape { id, overrides: Overrides::from_shape(&shape) }
+                let id = self.shape(
+                    Shape {
+                        name: shape.name,
+                        ..Shape::default()
+                    },
+                    define,
+                );
+                LaunchShape {
+                    id,
+                    overrides: Overrides::from_shape(&shape),
+                }
             }
         }
     }
@@ -122,7 +158,12 @@ impl Catalog {
                 *overridden = Overridden::Grid { shapes: 1 };
                 self.has_outdated_ids = true;
             }
-            Overridden::Grid { shapes } if !self.shapes.contains_key(&Shape { grid: [0; 3], ..*shape }) => {
+            Overridden::Grid { shapes }
+                if !self.shapes.contains_key(&Shape {
+                    grid: [0; 3],
+                    ..*shape
+                }) =>
+            {
                 if shapes < MAX_GRIDLESS_SHAPES {
                     *overridden = Overridden::Grid { shapes: shapes + 1 };
                 } else {
@@ -152,7 +193,10 @@ impl Catalog {
 
     /// Forgets everything, so that each name and shape is defined anew.
     pub fn clear(&mut self) {
-        *self = Catalog { last_id: self.last_id, ..Self::default() };
+        *self = Catalog {
+            last_id: self.last_id,
+            ..Self::default()
+        };
     }
 
     fn next_id(&mut self) -> DefinitionId {

@@ -43,7 +43,11 @@ pub struct Route {
 impl Route {
     pub const fn from_op(op: u32) -> Self {
         let [direction, source, destination, _] = op.to_le_bytes();
-        Route { direction: Direction(direction), source: Memory(source), destination: Memory(destination) }
+        Route {
+            direction: Direction(direction),
+            source: Memory(source),
+            destination: Memory(destination),
+        }
     }
 
     pub const fn to_op(self) -> u32 {

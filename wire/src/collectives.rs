@@ -2,10 +2,21 @@
 
 /// Words in the names of such kernels: NCCL's, NVSHMEM's, vLLM's, and those of TensorRT-LLM and
 /// PyTorch.
-const COLLECTIVES: [&str; 5] = ["nccl", "nvshmem", "cross_device_reduce", "allreduce", "all_reduce"];
+const COLLECTIVES: [&str; 5] = [
+    "nccl",
+    "nvshmem",
+    "cross_device_reduce",
+    "allreduce",
+    "all_reduce",
+];
 
 /// Reductions within one GPU, whose names hold one of those words too.
-const LOCAL_REDUCTIONS: [&str; 4] = ["blockallreduce", "block_all_reduce", "warpallreduce", "warp_all_reduce"];
+const LOCAL_REDUCTIONS: [&str; 4] = [
+    "blockallreduce",
+    "block_all_reduce",
+    "warpallreduce",
+    "warp_all_reduce",
+];
 
 /// Whether the kernel of this name, mangled or not, waits for its peers on other GPUs.
 ///
@@ -25,9 +36,11 @@ mod tests {
 
     #[test]
     fn collectives_of_every_library_are_known_and_local_reductions_are_not() {
-        for name in
-            ["ncclDevKernel_AllGather", "_ZN4vllm26cross_device_reduce_1stageIfLi8EEEv", "oneShotAllReduceKernel"]
-        {
+        for name in [
+            "ncclDevKernel_AllGather",
+            "_ZN4vllm26cross_device_reduce_1stageIfLi8EEEv",
+            "oneShotAllReduceKernel",
+        ] {
             assert!(is_collective(name), "{name}");
         }
         for name in ["reduce_kernel", "block_all_reduce_sum_f32", "WarpAllReduce"] {

@@ -39,7 +39,11 @@ impl<W: Write> Write for Escaper<W> {
         let mut escaped = [0; 2 * PIECE_BYTES];
         let mut length = 0;
         for &byte in piece {
-            let sent: &[u8] = if needs_escape(byte) { &[ESCAPE, byte ^ FLIPPED_BIT] } else { &[byte] };
+            let sent: &[u8] = if needs_escape(byte) {
+                &[ESCAPE, byte ^ FLIPPED_BIT]
+            } else {
+                &[byte]
+            };
             escaped[length..][..sent.len()].copy_from_slice(sent);
             length += sent.len();
         }
@@ -85,7 +89,9 @@ mod reading {
 
     /// Whether [`restore`] might take something out of these first bytes of a frame.
     pub fn may_be_changed(head: &[u8]) -> bool {
-        head.windows(2).any(|pair| pair == b"\r\n" || (pair[0] == ESCAPE && needs_escape(pair[1] ^ FLIPPED_BIT)))
+        head.windows(2).any(|pair| {
+            pair == b"\r\n" || (pair[0] == ESCAPE && needs_escape(pair[1] ^ FLIPPED_BIT))
+        })
     }
 
     /// Takes away the CR before each LF. Returns `None` unless every LF has one.
@@ -105,7 +111,10 @@ mod reading {
     /// the line's own and is dropped, since the writer escaped all of the frame's.
     fn unescaped(piece: &[u8]) -> Option<Vec<u8>> {
         memchr::memchr3(ESCAPE, XON, XOFF, piece)?;
-        let mut bytes = piece.iter().copied().filter(|byte| ![XON, XOFF].contains(byte));
+        let mut bytes = piece
+            .iter()
+            .copied()
+            .filter(|byte| ![XON, XOFF].contains(byte));
         let mut restored = Vec::with_capacity(piece.len());
         while let Some(byte) = bytes.next() {
             if byte != ESCAPE {

@@ -25,7 +25,9 @@ impl<'a> Content<'a> {
         if frame.kind == record::Header::<&str>::new().kind() {
             check_version(frame)?;
         }
-        let Some(mut record) = parse_record(frame)? else { return Ok(Content::Unknown) };
+        let Some(mut record) = parse_record(frame)? else {
+            return Ok(Content::Unknown);
+        };
         bounds::enforce(&mut record)?;
         Ok(Content::Record(record))
     }

@@ -72,7 +72,9 @@ codes! {
 /// can be forgotten. A name that a slow link has cut short ends in the checksum of the whole.
 pub fn name_hash(name: &str) -> u64 {
     let checksum = checksum_in_cut_name(name);
-    checksum.unwrap_or_else(|| crate::frame::CRC.checksum(crate::limits::clip(name).as_bytes())).into()
+    checksum
+        .unwrap_or_else(|| crate::frame::CRC.checksum(crate::limits::clip(name).as_bytes()))
+        .into()
 }
 
 fn checksum_in_cut_name(name: &str) -> Option<u32> {

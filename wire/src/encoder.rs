@@ -23,7 +23,10 @@ pub struct EncoderOptions {
 
 impl Default for EncoderOptions {
     fn default() -> Self {
-        EncoderOptions { block_events: 32_768, repeat_percent: 2 }
+        EncoderOptions {
+            block_events: 32_768,
+            repeat_percent: 2,
+        }
     }
 }
 
@@ -63,7 +66,11 @@ pub struct Frames {
 
 impl Frames {
     pub fn new(recording: u32) -> Self {
-        Frames { recording, sequence: 0, output: Vec::new() }
+        Frames {
+            recording,
+            sequence: 0,
+            output: Vec::new(),
+        }
     }
 
     /// Writes one frame, and returns its size. A body too large for a frame leaves a gap in the
@@ -80,7 +87,10 @@ impl Encoder {
     /// Makes an encoder. The first record pushed should be the header.
     pub fn new(recording: u32, options: EncoderOptions) -> Self {
         Encoder {
-            options: EncoderOptions { block_events: options.block_events.clamp(1, limits::BLOCK_EVENTS), ..options },
+            options: EncoderOptions {
+                block_events: options.block_events.clamp(1, limits::BLOCK_EVENTS),
+                ..options
+            },
             frames: Frames::new(recording),
             metadata: Metadata::default(),
             processes: BTreeMap::new(),
@@ -105,7 +115,8 @@ impl Encoder {
             Record::Name(_) | Record::Shape(_) => return self.flush_before_definitions_age(),
             Record::Checkpoint(checkpoint) => {
                 let output = self.processes.entry(checkpoint.process).or_default();
-                output.checkpoint.complete_ns = output.checkpoint.complete_ns.max(checkpoint.complete_ns);
+                output.checkpoint.complete_ns =
+                    output.checkpoint.complete_ns.max(checkpoint.complete_ns);
                 output.checkpoint_due = true;
                 return;
             }
@@ -190,12 +201,15 @@ impl Encoder {
     fn flush_before_definitions_age(&mut self) {
         if self.metadata.definitions_have_aged() {
             self.flush();
-            self.written.retain(|&id, _| self.metadata.definition(id).is_some());
+            self.written
+                .retain(|&id, _| self.metadata.definition(id).is_some());
         }
     }
 
     fn flush_process(&mut self, process: ProcessId) {
-        let Some(mut output) = self.processes.remove(&process) else { return };
+        let Some(mut output) = self.processes.remove(&process) else {
+            return;
+        };
         let mut bytes = 0;
         if !output.waiting.batch.events.is_empty() {
             output.waiting.batch.process = process;
@@ -205,8 +219,15 @@ impl Encoder {
         }
         if output.checkpoint_due {
             output.checkpoint_due = false;
-            let newest_ns = output.checkpoint.newest_ns.max(output.checkpoint.complete_ns);
-            bytes += self.frames.write(&Checkpoint { process, newest_ns, ..output.checkpoint });
+            let newest_ns = output
+                .checkpoint
+                .newest_ns
+                .max(output.checkpoint.complete_ns);
+            bytes += self.frames.write(&Checkpoint {
+                process,
+                newest_ns,
+                ..output.checkpoint
+            });
         }
         self.processes.insert(process, output);
         self.earn_repetition(bytes);
@@ -239,7 +260,9 @@ impl Encoder {
 
     /// Notes the use of a name or shape, and writes it if this is the first.
     fn define(&mut self, id: DefinitionId) {
-        let Some(definition) = self.metadata.definition(id) else { return };
+        let Some(definition) = self.metadata.definition(id) else {
+            return;
+        };
         let is_first_use = self.written.insert(id, true).is_none();
         if is_first_use {
             self.frames.write(definition);

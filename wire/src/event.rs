@@ -86,7 +86,11 @@ impl Event {
     /// The time by which a checkpoint covers the event: the start of GPU work, and the end of all
     /// else.
     pub const fn due_ns(&self) -> u64 {
-        if self.kind.is_gpu_work() { self.start } else { self.end }
+        if self.kind.is_gpu_work() {
+            self.start
+        } else {
+            self.end
+        }
     }
 
     /// Whether the times are ones that the format can carry.

@@ -48,12 +48,23 @@ impl<'a> Frame<'a> {
     /// Decodes in place the bytes found between two zeros.
     pub fn parse(encoded: &'a mut [u8]) -> Result<Self, Error> {
         let decoded = decode_cobs(encoded).ok_or(Error::Malformed("COBS encoding"))?;
-        let (mut covered, checksum) = decoded.split_last_chunk::<CHECKSUM_BYTES>().ok_or(Error::Checksum)?;
+        let (mut covered, checksum) = decoded
+            .split_last_chunk::<CHECKSUM_BYTES>()
+            .ok_or(Error::Checksum)?;
         if CRC.checksum(covered) != u32::from_le_bytes(*checksum) {
             return Err(Error::Checksum);
         }
-        let Envelope { kind, recording, sequence } = body::take(&mut covered, "frame envelope")?;
-        Ok(Frame { kind, recording: u32::from_le_bytes(recording), sequence, body: covered })
+        let Envelope {
+            kind,
+            recording,
+            sequence,
+        } = body::take(&mut covered, "frame envelope")?;
+        Ok(Frame {
+            kind,
+            recording: u32::from_le_bytes(recording),
+            sequence,
+            body: covered,
+        })
     }
 
     /// Reads the body as `T` under the growth rules. `what` names it in the error.
@@ -79,7 +90,9 @@ fn decode_cobs(bytes: &mut [u8]) -> Option<&[u8]> {
         }
         written += end - read;
 
-        let Some(&next) = bytes.get(end) else { return Some(&bytes[1..written]) };
+        let Some(&next) = bytes.get(end) else {
+            return Some(&bytes[1..written]);
+        };
         if code != u8::MAX {
             bytes[written] = 0;
             written += 1;
@@ -95,21 +108,41 @@ pub fn capacity_for(body: &impl Body) -> usize {
 }
 
 /// Writes one frame, both zeros included, at the start of `out`, and returns its length.
-pub fn write(recording: u32, sequence: u64, body: &impl Body, out: &mut [u8]) -> Result<usize, Error> {
+pub fn write(
+    recording: u32,
+    sequence: u64,
+    body: &impl Body,
+    out: &mut [u8],
+) -> Result<usize, Error> {
     const TOO_LARGE: Error = Error::TooLarge("a frame");
-    let [first, inside @ .., _] = out else { return Err(TOO_LARGE) };
+    let [first, inside @ .., _] = out else {
+        return Err(TOO_LARGE);
+    };
     *first = 0;
     let room = inside.len().min(limits::FRAME_BYTES);
-    let encoder = FrameEncoder { cobs: CobsEncoder::new(&mut inside[..room]), digest: CRC.digest() };
-    let envelope = Envelope { kind: body.kind(), recording: recording.to_le_bytes(), sequence };
-    let length = postcard::serialize_with_flavor(&(envelope, body), encoder).map_err(|_| TOO_LARGE)?;
+    let encoder = FrameEncoder {
+        cobs: CobsEncoder::new(&mut inside[..room]),
+        digest: CRC.digest(),
+    };
+    let envelope = Envelope {
+        kind: body.kind(),
+        recording: recording.to_le_bytes(),
+        sequence,
+    };
+    let length =
+        postcard::serialize_with_flavor(&(envelope, body), encoder).map_err(|_| TOO_LARGE)?;
     out[length + 1] = 0;
     Ok(length + 2)
 }
 
 /// Appends one frame to `out`. On an error `out` is unchanged.
 #[cfg(feature = "std")]
-pub fn append(recording: u32, sequence: u64, body: &impl Body, out: &mut Vec<u8>) -> Result<(), Error> {
+pub fn append(
+    recording: u32,
+    sequence: u64,
+    body: &impl Body,
+    out: &mut Vec<u8>,
+) -> Result<(), Error> {
     let start = out.len();
     out.resize(start + capacity_for(body), 0);
     let written = write(recording, sequence, body, &mut out[start..]);
@@ -132,11 +165,15 @@ impl postcard::ser_flavors::Flavor for FrameEncoder<'_> {
 
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
         self.digest.update(bytes);
-        self.cobs.push(bytes).map_err(|_| postcard::Error::SerializeBufferFull)
+        self.cobs
+            .push(bytes)
+            .map_err(|_| postcard::Error::SerializeBufferFull)
     }
 
     fn finalize(mut self) -> postcard::Result<usize> {
-        self.cobs.push(&self.digest.finalize().to_le_bytes()).map_err(|_| postcard::Error::SerializeBufferFull)?;
+        self.cobs
+            .push(&self.digest.finalize().to_le_bytes())
+            .map_err(|_| postcard::Error::SerializeBufferFull)?;
         Ok(self.cobs.finalize())
     }
 }
@@ -148,12 +185,32 @@ mod tests {
     #[test]
     fn decoding_undoes_the_cobs_crate_around_every_full_run() {
         let runs = [0, 1, 253, 254, 255, 508, 509];
-        for lengths in runs.iter().flat_map(|a| runs.iter().flat_map(move |b| runs.map(|c| [*a, *b, c]))) {
-            let plain = lengths.map(|length| (0..length).map(|at| (at % 255 + 1) as u8).collect::<Vec<_>>()).join(&0);
+        for lengths in runs
+            .iter()
+            .flat_map(|a| runs.iter().flat_map(move |b| runs.map(|c| [*a, *b, c])))
+        {
+            let plain = lengths
+                .map(|length| {
+                    (0..length)
+                        .map(|at| (at % 255 + 1) as u8)
+                        .collect::<Vec<_>>()
+                })
+                .join(&0);
             let mut encoded = vec![0; cobs::max_encoding_length(plain.len())];
             let length = cobs::encode(&plain, &mut encoded);
-            assert_eq!(decode_cobs(&mut encoded[..length]), Some(&plain[..]), "{lengths:?}");
+            assert_eq!(
+                decode_cobs(&mut encoded[..length]),
+                Some(&plain[..]),
+                "{lengths:?}"
+            );
         }
-        assert_eq!([decode_cobs(&mut []), decode_cobs(&mut [3, 1]), decode_cobs(&mut [1, 0])], [None; 3]);
+        assert_eq!(
+            [
+                decode_cobs(&mut []),
+                decode_cobs(&mut [3, 1]),
+                decode_cobs(&mut [1, 0])
+            ],
+            [None; 3]
+        );
     }
 }

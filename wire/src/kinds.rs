@@ -1,7 +1,7 @@
 //! The table of event kinds: what the fields of each mean, and what may be done with it.
 //!
-//! Code that handles events of every kind reads this table, or matches on [`Kind`] with no wildcard arm. So a new row
-//! either just works, or the compiler names each place that must decide about it.
+//! Code that handles events of every kind reads this table, or matches on [`Kind`] with no wildcard
+//! arm. So a new row either just works, or the compiler names each place that must decide about it.
 
 use core::hash::{Hash, Hasher};
 
@@ -12,7 +12,8 @@ use crate::codes::HoleCause;
 /// What an event's `op` holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OpField {
-    /// The id of a [`Shape`](crate::record::Shape). Whoever rewrites a stream must carry the definition along.
+    /// The id of a [`Shape`](crate::record::Shape). Whoever rewrites a stream must carry the
+    /// definition along.
     Shape,
     /// The id of a [`Name`](crate::record::Name), which must be carried along too.
     Name,
@@ -22,7 +23,8 @@ pub enum OpField {
     Metric,
     /// The id of a [`Counter`](crate::record::Counter).
     Counter,
-    /// A number that refers to nothing else in the stream, such as a copy's [`Route`](crate::codes::Route).
+    /// A number that refers to nothing else in the stream, such as a copy's
+    /// [`Route`](crate::codes::Route).
     Code,
 }
 
@@ -117,12 +119,14 @@ macro_rules! kinds {
             op: $op:ident, lane: $lane:ident, correlation: $correlation:ident, value: $value:ident, drop: $drop:ident
         }
     )*) => {
-        /// What an event is. It travels as its [`code`](Kind::code), and [`info`](Kind::info) explains its fields.
+        /// What an event is. It travels as its [`code`](Kind::code), and [`info`](Kind::info)
+        /// explains its fields.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         #[serde(from = "u8", into = "u8")]
         pub enum Kind {
             $($(#[$doc])* $kind,)*
-            /// A kind from a later release, with its code. Only [`Kind::from_code`] should make one.
+            /// A kind from a later release, with its code. Only [`Kind::from_code`] should make
+            /// one.
             Unknown(u8),
         }
 
@@ -166,9 +170,11 @@ macro_rules! kinds {
     };
 }
 
-// A new kind takes a code from the range that tells older readers the truth about it: see `KindInfo::of_unknown`.
+// A new kind takes a code from the range that tells older readers the truth about it: see
+// `KindInfo::of_unknown`.
 kinds! {
-    /// A kernel's `value` is [`Event::MEASURED`](crate::Event::MEASURED) if it ran alone for its counters.
+    /// A kernel's `value` is [`Event::MEASURED`](crate::Event::MEASURED) if it ran alone for its
+    /// counters.
     Kernel = 0, "kernel" { op: Shape, lane: Stream, correlation: Call, value: Graph, drop: Work }
     /// A copy's `op` is its [`Route`](crate::codes::Route).
     Copy = 1, "copy" { op: Code, lane: Stream, correlation: Call, value: Bytes, drop: Work }
@@ -184,13 +190,16 @@ kinds! {
     Sample = 18, "sample" { op: Metric, lane: MetricScope, correlation: Unused, value: Reading, drop: Samples }
     /// A hardware counter's total or average from `start` to `end`.
     CounterSample = 19, "counter sample" { op: Counter, lane: Device, correlation: Unused, value: Reading, drop: Samples }
-    /// A call told a stream to record a CUDA event after its earlier work. The times are the call's.
+    /// A call told a stream to record a CUDA event after its earlier work. The times are the
+    /// call's.
     EventRecord = 20, "event record" { op: Code, lane: Stream, correlation: Call, value: CudaEvent, drop: Calls }
-    /// A call told a stream to wait for the latest record of a CUDA event. The times are the call's.
+    /// A call told a stream to wait for the latest record of a CUDA event. The times are the
+    /// call's.
     StreamWait = 21, "stream wait" { op: Code, lane: Stream, correlation: Call, value: CudaEvent, drop: Calls }
     /// A range that has ended. Its lane is the thread that began it.
     Range = 32, "range" { op: Label, lane: Thread, correlation: Range, value: Nesting, drop: Ranges }
-    /// A range that was still open at `end`. A `Range` of the same process, id and start replaces it.
+    /// A range that was still open at `end`. A `Range` of the same process, id and start replaces
+    /// it.
     OpenRange = 33, "open range" { op: Label, lane: Thread, correlation: Range, value: Nesting, drop: Ranges }
     /// A moment with a label.
     Mark = 34, "mark" { op: Label, lane: Thread, correlation: Unused, value: Unused, drop: Ranges }
@@ -255,7 +264,8 @@ impl Default for Kind {
     }
 }
 
-/// Kinds are hashed once for each event, and a derived hash would take a whole word for the variant.
+/// Kinds are hashed once for each event, and a derived hash would take a whole word for the
+/// variant.
 impl Hash for Kind {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {

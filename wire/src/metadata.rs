@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::{CounterId, DefinitionId, DeviceId, MetricId, ProcessId, Record, ThreadId, body, limits};
+use crate::{
+    CounterId, DefinitionId, DeviceId, MetricId, ProcessId, Record, ThreadId, body, limits,
+};
 
 /// A number of records and the bytes that they take.
 #[derive(Clone, Copy, Default)]
@@ -16,13 +18,22 @@ struct Size {
 }
 
 /// The most names and shapes that are kept.
-const MAX_DEFINITIONS: Size = Size { records: limits::DEFINITIONS, bytes: limits::DEFINITION_BYTES };
+const MAX_DEFINITIONS: Size = Size {
+    records: limits::DEFINITIONS,
+    bytes: limits::DEFINITION_BYTES,
+};
 
 /// The most threads, notes and ended processes that are kept.
-const MAX_FACTS: Size = Size { records: 8192, bytes: 2 << 20 };
+const MAX_FACTS: Size = Size {
+    records: 8192,
+    bytes: 2 << 20,
+};
 
 /// The most sites of exact counters that are kept.
-const MAX_SITES: Size = Size { records: 1 << 15, bytes: 8 << 20 };
+const MAX_SITES: Size = Size {
+    records: 1 << 15,
+    bytes: 8 << 20,
+};
 
 /// What a record is about. A later record with the same key replaces it. Keys sort in the order
 /// that readers want.
@@ -59,7 +70,9 @@ impl MetadataKey {
             Record::Counts(counts) => MetadataKey::Counts(counts.process, counts.site),
             Record::ProcessEnd(end) => MetadataKey::ProcessEnd(end.process),
             Record::Exit(_) => MetadataKey::Exit,
-            Record::Checkpoint(_) | Record::Hole(_) | Record::End(_) | Record::Trigger(_) => return None,
+            Record::Checkpoint(_) | Record::Hole(_) | Record::End(_) | Record::Trigger(_) => {
+                return None;
+            }
             Record::Totals(_) | Record::Outline(_) | Record::Output(_) => return None,
         })
     }
@@ -112,7 +125,9 @@ pub struct Metadata {
 impl Metadata {
     /// Keeps `record` if it is metadata. Returns `false` if it was already there, unchanged.
     pub fn absorb(&mut self, record: &Record) -> bool {
-        let Some(key) = MetadataKey::of(record) else { return true };
+        let Some(key) = MetadataKey::of(record) else {
+            return true;
+        };
         if self.get(key) == Some(record) {
             return false;
         }
@@ -164,10 +179,18 @@ impl Metadata {
 
     /// The processes that have not ended.
     pub fn live_processes(&self) -> impl Iterator<Item = &crate::record::Process<String>> {
-        let all = self.records.range(MetadataKey::Process(ProcessId(0))..=MetadataKey::Process(ProcessId(u32::MAX)));
+        let all = self
+            .records
+            .range(MetadataKey::Process(ProcessId(0))..=MetadataKey::Process(ProcessId(u32::MAX)));
         all.filter_map(|(_, record)| {
-            let Record::Process(process) = &**record else { return None };
-            if self.has_ended(process.id) { None } else { Some(process) }
+            let Record::Process(process) = &**record else {
+                return None;
+            };
+            if self.has_ended(process.id) {
+                None
+            } else {
+                Some(process)
+            }
         })
     }
 
@@ -197,7 +220,11 @@ impl Metadata {
 
     /// The record at `key`, if a late reader needs it. `used` says of each definition whether it
     /// was used since it was last repeated, and is reset.
-    pub fn to_repeat(&self, key: MetadataKey, used: &mut FxHashMap<DefinitionId, bool>) -> Option<&Record> {
+    pub fn to_repeat(
+        &self,
+        key: MetadataKey,
+        used: &mut FxHashMap<DefinitionId, bool>,
+    ) -> Option<&Record> {
         if let MetadataKey::Definition(id) = key {
             let was_used = std::mem::take(used.get_mut(&id)?);
             if !was_used {
@@ -215,6 +242,9 @@ impl Metadata {
     /// The first key after `key`, or the first of all.
     pub fn key_after(&self, key: Option<MetadataKey>) -> Option<MetadataKey> {
         let from = key.map_or(Bound::Unbounded, Bound::Excluded);
-        self.records.range((from, Bound::Unbounded)).next().map(|(&key, _)| key)
+        self.records
+            .range((from, Bound::Unbounded))
+            .next()
+            .map(|(&key, _)| key)
     }
 }

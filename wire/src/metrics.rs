@@ -60,7 +60,10 @@ impl Role {
     /// Whether a reading says if something is being slowed down, and is not a level to draw as a
     /// curve.
     pub const fn is_throttling(self) -> bool {
-        matches!(self, Role::GpuThrottleReasons | Role::OverCurrent | Role::UnderVoltage | Role::Cooling)
+        matches!(
+            self,
+            Role::GpuThrottleReasons | Role::OverCurrent | Role::UnderVoltage | Role::Cooling
+        )
     }
 }
 
@@ -80,7 +83,9 @@ impl<S: AsRef<str>> Metric<S> {
     pub fn info(&self) -> MetricInfo<'_> {
         let name = self.name.as_ref();
         let (first_word, subject) = name.split_once('.').unwrap_or((name, ""));
-        let device = first_word.strip_prefix("gpu").and_then(|number| number.parse().ok());
+        let device = first_word
+            .strip_prefix("gpu")
+            .and_then(|number| number.parse().ok());
         let role = match device {
             // NVIDIA's names of counters have two underscores after the unit, as in
             // `sm__cycles_active`.
@@ -88,7 +93,11 @@ impl<S: AsRef<str>> Metric<S> {
             Some(_) => role_on_gpu(subject),
             None => role_on_node(name),
         };
-        MetricInfo { role, device, subject }
+        MetricInfo {
+            role,
+            device,
+            subject,
+        }
     }
 }
 
@@ -140,20 +149,74 @@ mod tests {
     fn a_name_gives_the_role_and_the_device() {
         let cases = [
             ("gpu3.power", "NVML", Role::GpuPower, Some(3), "power"),
-            ("gpu0.power.limit", "NVML", Role::GpuPowerLimit, Some(0), "power.limit"),
-            ("gpu0.memory.load", "NVML", Role::GpuOther, Some(0), "memory.load"),
-            ("gpu1.sm", "sm__throughput.avg.pct", Role::GpuCounter, Some(1), "sm"),
+            (
+                "gpu0.power.limit",
+                "NVML",
+                Role::GpuPowerLimit,
+                Some(0),
+                "power.limit",
+            ),
+            (
+                "gpu0.memory.load",
+                "NVML",
+                Role::GpuOther,
+                Some(0),
+                "memory.load",
+            ),
+            (
+                "gpu1.sm",
+                "sm__throughput.avg.pct",
+                Role::GpuCounter,
+                Some(1),
+                "sm",
+            ),
             ("power.total", "", Role::TotalPower, None, "total"),
-            ("power.VDD_GPU_SOC", "/sys/a__b", Role::RailPower, None, "VDD_GPU_SOC"),
-            ("temp.gpu-throttle", "", Role::ZoneTemperature, None, "gpu-throttle"),
-            ("throttle.overcurrent2", "", Role::OverCurrent, None, "overcurrent2"),
-            ("throttle.cpufreq-cpu0", "", Role::Cooling, None, "cpufreq-cpu0"),
+            (
+                "power.VDD_GPU_SOC",
+                "/sys/a__b",
+                Role::RailPower,
+                None,
+                "VDD_GPU_SOC",
+            ),
+            (
+                "temp.gpu-throttle",
+                "",
+                Role::ZoneTemperature,
+                None,
+                "gpu-throttle",
+            ),
+            (
+                "throttle.overcurrent2",
+                "",
+                Role::OverCurrent,
+                None,
+                "overcurrent2",
+            ),
+            (
+                "throttle.cpufreq-cpu0",
+                "",
+                Role::Cooling,
+                None,
+                "cpufreq-cpu0",
+            ),
             ("cpu3.load", "", Role::Other, None, "load"),
             ("gpus", "", Role::Other, None, ""),
         ];
         for (name, source, role, device, subject) in cases {
-            let metric = Metric { name, source, ..Metric::default() };
-            assert_eq!(metric.info(), MetricInfo { role, device: device.map(DeviceId), subject }, "{name}");
+            let metric = Metric {
+                name,
+                source,
+                ..Metric::default()
+            };
+            assert_eq!(
+                metric.info(),
+                MetricInfo {
+                    role,
+                    device: device.map(DeviceId),
+                    subject
+                },
+                "{name}"
+            );
         }
     }
 }

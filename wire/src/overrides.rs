@@ -40,7 +40,10 @@ impl Overrides {
 
     /// A grid, and nothing else.
     pub fn from_grid(grid: [u32; 3]) -> Self {
-        Self::from_shape(&Shape { grid, ..Shape::default() })
+        Self::from_shape(&Shape {
+            grid,
+            ..Shape::default()
+        })
     }
 
     /// Whether these overrides change nothing.
@@ -52,7 +55,13 @@ impl Overrides {
     /// These overrides, with the values of `fallback` in the fields that they leave alone.
     #[inline]
     pub fn or(&self, fallback: &Overrides) -> Overrides {
-        Overrides(core::array::from_fn(|field| if self.0[field] == 0 { fallback.0[field] } else { self.0[field] }))
+        Overrides(core::array::from_fn(|field| {
+            if self.0[field] == 0 {
+                fallback.0[field]
+            } else {
+                self.0[field]
+            }
+        }))
     }
 
     /// The shape of a launch that refers to `shape` and has these overrides.

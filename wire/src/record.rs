@@ -86,7 +86,11 @@ pub struct Header<S> {
 impl<S: Default> Header<S> {
     /// A header of this format version with nothing else filled in.
     pub fn new() -> Self {
-        Header { magic: MAGIC, version: VERSION, ..Self::default() }
+        Header {
+            magic: MAGIC,
+            version: VERSION,
+            ..Self::default()
+        }
     }
 }
 
@@ -209,7 +213,12 @@ pub struct ProcessEnd {
 impl ProcessEnd {
     /// The end of a process that handed over all it had.
     pub const fn flushed(process: ProcessId, time_ns: u64) -> Self {
-        ProcessEnd { process, time_ns, flushed: true, on_purpose: false }
+        ProcessEnd {
+            process,
+            time_ns,
+            flushed: true,
+            on_purpose: false,
+        }
     }
 }
 
@@ -289,6 +298,9 @@ pub struct End {
 impl End {
     /// The end of a recording.
     pub const fn at(time_ns: u64) -> Self {
-        End { time_ns, continues: false }
+        End {
+            time_ns,
+            continues: false,
+        }
     }
 }

@@ -33,7 +33,9 @@ pub struct BusyTotal {
 }
 
 /// What a total is of.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Subject {
     pub kind: Kind,
     /// For a kernel the id of its name, not of its shape. Otherwise the events' `op`.

@@ -35,7 +35,10 @@ pub struct Splitter {
 impl Splitter {
     /// A splitter whose first byte lies at `offset` of the stream.
     pub fn starting_at(offset: u64) -> Self {
-        Splitter { offset, ..Self::default() }
+        Splitter {
+            offset,
+            ..Self::default()
+        }
     }
 
     /// Consumes `bytes` up to the end of the next piece. `None` means that all were consumed and
@@ -58,7 +61,11 @@ impl Splitter {
 
     /// What is left at the end of the stream. A frame that lacks only its last zero is whole.
     pub fn finish(&mut self) -> Option<Piece<'_>> {
-        if self.length > 0 { Some(self.take(Skipped::Cut)) } else { None }
+        if self.length > 0 {
+            Some(self.take(Skipped::Cut))
+        } else {
+            None
+        }
     }
 
     fn hold(&mut self, bytes: &[u8]) {
@@ -77,11 +84,23 @@ impl Splitter {
         self.offset += length + 1;
         self.length = 0;
 
-        let skipped = if is_text(&self.held) { Skipped::Text } else { otherwise };
+        let skipped = if is_text(&self.held) {
+            Skipped::Text
+        } else {
+            otherwise
+        };
         let whole = length == self.held.len() as u64;
         console::restore(&mut self.held);
-        let frame = if whole { Frame::parse(&mut self.held).map_err(|_| skipped) } else { Err(skipped) };
-        Piece { offset, length, frame }
+        let frame = if whole {
+            Frame::parse(&mut self.held).map_err(|_| skipped)
+        } else {
+            Err(skipped)
+        };
+        Piece {
+            offset,
+            length,
+            frame,
+        }
     }
 }
 

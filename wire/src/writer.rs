@@ -37,7 +37,12 @@ pub enum WriteError<E: embedded_io::Error> {
 
 impl<W: embedded_io::Write, const N: usize> FrameWriter<W, N> {
     pub fn new(sink: W, recording: u32) -> Self {
-        FrameWriter { sink, recording, sequence: 0, buffer: [0; N] }
+        FrameWriter {
+            sink,
+            recording,
+            sequence: 0,
+            buffer: [0; N],
+        }
     }
 
     /// Writes one frame. One that fails still uses up its sequence number, so readers see that it
@@ -46,6 +51,8 @@ impl<W: embedded_io::Write, const N: usize> FrameWriter<W, N> {
         let sequence = self.sequence;
         self.sequence += 1;
         let length = frame::write(self.recording, sequence, body, &mut self.buffer)?;
-        self.sink.write_all(&self.buffer[..length]).map_err(WriteError::Sink)
+        self.sink
+            .write_all(&self.buffer[..length])
+            .map_err(WriteError::Sink)
     }
 }

@@ -21,7 +21,10 @@ pub(crate) struct RawBuffer {
 
 impl RawBuffer {
     fn of(words: &mut [u64]) -> Self {
-        RawBuffer { start: words.as_mut_ptr().cast(), length: size_of_val(words) }
+        RawBuffer {
+            start: words.as_mut_ptr().cast(),
+            length: size_of_val(words),
+        }
     }
 }
 
@@ -50,7 +53,10 @@ struct LentBuffer {
 
 impl Default for Buffers {
     fn default() -> Self {
-        Buffers { pool: Mutex::default(), pid: std::process::id() }
+        Buffers {
+            pool: Mutex::default(),
+            pid: std::process::id(),
+        }
     }
 }
 
@@ -67,7 +73,11 @@ impl Buffers {
     /// Locks the pool for a callback of CUPTI, which also runs in forked children. A child never
     /// waits, because the lock's holder may have stayed behind in the parent.
     fn pool_for_callback(&self) -> Option<MutexGuard<'_, Pool>> {
-        if self.is_inherited() { self.pool.try_lock().ok() } else { Some(self.pool()) }
+        if self.is_inherited() {
+            self.pool.try_lock().ok()
+        } else {
+            Some(self.pool())
+        }
     }
 
     /// Gives CUPTI a buffer. It runs on a thread of the program.
@@ -79,23 +89,38 @@ impl Buffers {
         pool.sizing.requested();
 
         let size = pool.sizing.size;
-        let mut words = match pool.spares.iter().position(|spare| size_of_val(&spare[..]) == size) {
+        let mut words = match pool
+            .spares
+            .iter()
+            .position(|spare| size_of_val(&spare[..]) == size)
+        {
             Some(index) => pool.spares.swap_remove(index),
             None => zeroed(size),
         };
         let buffer = RawBuffer::of(&mut words);
-        pool.lent.push(LentBuffer { words, lent_ns: monotonic_ns() });
+        pool.lent.push(LentBuffer {
+            words,
+            lent_ns: monotonic_ns(),
+        });
         buffer
     }
 
     /// Takes back a buffer whose records have been passed on. One that another profiler allocated
     /// is left alone.
     pub(crate) fn take_back(&self, start: *mut u8, used_bytes: usize) {
-        let Some(mut pool) = self.pool_for_callback() else { return };
+        let Some(mut pool) = self.pool_for_callback() else {
+            return;
+        };
         pool.exchanges += 1;
-        let Some(index) = pool.position_of(start) else { return };
+        let Some(index) = pool.position_of(start) else {
+            return;
+        };
         let LentBuffer { mut words, lent_ns } = pool.lent.swap_remove(index);
-        pool.sizing.delivered(used_bytes, size_of_val(&words[..]), monotonic_ns() - lent_ns);
+        pool.sizing.delivered(
+            used_bytes,
+            size_of_val(&words[..]),
+            monotonic_ns() - lent_ns,
+        );
         if pool.spares.len() >= MAX_SPARES {
             return;
         }
@@ -120,7 +145,9 @@ impl Buffers {
     pub fn oldest_lent_ns(&self) -> Option<u64> {
         let pool = self.pool();
         let times = pool.lent.iter().map(|buffer| buffer.lent_ns);
-        times.filter(|&lent_ns| lent_ns >= pool.written_off_ns).min()
+        times
+            .filter(|&lent_ns| lent_ns >= pool.written_off_ns)
+            .min()
     }
 
     /// Stops expecting the buffers that were lent by `time_ns`, as CUPTI has given them to another
@@ -132,8 +159,12 @@ impl Buffers {
     /// The buffers that CUPTI asked for from `time_ns` on, and still holds.
     pub(crate) fn lent_since(&self, time_ns: u64) -> Vec<RawBuffer> {
         let mut pool = self.pool();
-        let lent = pool.lent.iter_mut().filter(|buffer| buffer.lent_ns >= time_ns);
-        lent.map(|buffer| RawBuffer::of(&mut buffer.words)).collect()
+        let lent = pool
+            .lent
+            .iter_mut()
+            .filter(|buffer| buffer.lent_ns >= time_ns);
+        lent.map(|buffer| RawBuffer::of(&mut buffer.words))
+            .collect()
     }
 
     /// When CUPTI asked for the buffer that holds these records. None of them was timed earlier.
@@ -151,7 +182,9 @@ impl Buffers {
 
 impl Pool {
     fn position_of(&self, start: *const u8) -> Option<usize> {
-        self.lent.iter().position(|buffer| buffer.words.as_ptr().cast() == start)
+        self.lent
+            .iter()
+            .position(|buffer| buffer.words.as_ptr().cast() == start)
     }
 }
 
@@ -163,7 +196,10 @@ fn zeroed(bytes: usize) -> Words {
 impl Buffers {
     /// A pool as a forked child sees it.
     pub(crate) fn inherited() -> Self {
-        Buffers { pid: 0, ..Buffers::default() }
+        Buffers {
+            pid: 0,
+            ..Buffers::default()
+        }
     }
 
     /// Leaves the pool locked, as a thread that stayed behind in the parent does.

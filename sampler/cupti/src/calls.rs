@@ -18,8 +18,16 @@ pub(crate) const CALLBACK_IDS: u32 = 2048;
 /// CUPTI counts its reasons to hook a function, and each switching off takes one away. A function
 /// that is off but still hooked costs about 0.2 µs a call, and PyTorch calls these thousands of
 /// times a step. The rest stay hooked, as CUPTI may have reasons of its own for them.
-const GETTERS: [&str; 8] =
-    ["GetDevice", "DeviceGet", "CtxGet", "StreamGet", "GetAttribute", "GetState", "LastError", "IsCapturing"];
+const GETTERS: [&str; 8] = [
+    "GetDevice",
+    "DeviceGet",
+    "CtxGet",
+    "StreamGet",
+    "GetAttribute",
+    "GetState",
+    "LastError",
+    "IsCapturing",
+];
 const TIMES_TO_UNHOOK: u32 = 16;
 
 /// The interface that a call belongs to.
@@ -41,18 +49,26 @@ impl Calls {
     pub(crate) fn new(cupti: &Cupti) -> Self {
         let driver = (0..CALLBACK_IDS).map(|id| callback_name(cupti, DRIVER_DOMAIN, id));
         let runtime = (0..CALLBACK_IDS).map(|id| callback_name(cupti, RUNTIME_DOMAIN, id));
-        Calls { driver: driver.collect(), runtime: runtime.map(|name| as_written(&name).to_owned()).collect() }
+        Calls {
+            driver: driver.collect(),
+            runtime: runtime.map(|name| as_written(&name).to_owned()).collect(),
+        }
     }
 
     /// The name of a function, which is empty if there is no such function.
     pub fn name(&self, api: Api, callback: u32) -> &str {
-        self.names(api).get(callback as usize).map_or("", String::as_str)
+        self.names(api)
+            .get(callback as usize)
+            .map_or("", String::as_str)
     }
 
     /// Records the driver calls whose names `is_wanted` accepts, and says whether it could. This is
     /// the cheapest way, but it works only for a CUPTI that was there when CUDA started.
     pub(crate) fn select_driver_calls(&self, cupti: &Cupti, is_wanted: fn(&str) -> bool) -> bool {
-        can_select(cupti) && self.ids(Api::Driver, is_wanted).all(|id| switch(cupti, Api::Driver, id, true))
+        can_select(cupti)
+            && self
+                .ids(Api::Driver, is_wanted)
+                .all(|id| switch(cupti, Api::Driver, id, true))
     }
 
     /// Leaves out the calls of `api` whose names `is_wanted` rejects, if this CUPTI can.
@@ -94,8 +110,12 @@ fn switch(cupti: &Cupti, api: Api, id: u32, is_on: bool) -> bool {
     // SAFETY: the types are those of cupti_activity.h.
     unsafe {
         match api {
-            Api::Driver => call!(cupti, cuptiActivityEnableDriverApi(id => u32, is_on.into() => u8)).is_ok(),
-            Api::Runtime => call!(cupti, cuptiActivityEnableRuntimeApi(id => u32, is_on.into() => u8)).is_ok(),
+            Api::Driver => {
+                call!(cupti, cuptiActivityEnableDriverApi(id => u32, is_on.into() => u8)).is_ok()
+            }
+            Api::Runtime => {
+                call!(cupti, cuptiActivityEnableRuntimeApi(id => u32, is_on.into() => u8)).is_ok()
+            }
             Api::InternalLaunch => false,
         }
     }
@@ -106,7 +126,11 @@ fn callback_name(cupti: &Cupti, domain: u32, id: u32) -> String {
     // SAFETY: the types are those of cupti_callbacks.h. On success `name` is a static string.
     unsafe {
         let found = call!(cupti, cuptiGetCallbackName(domain => u32, id => u32, &mut name => *mut *const c_char));
-        if found.is_ok() { text(name) } else { String::new() }
+        if found.is_ok() {
+            text(name)
+        } else {
+            String::new()
+        }
     }
 }
 

@@ -29,7 +29,10 @@ const MAX_READING_ERROR_NS: u64 = 200_000;
 const COMPARISONS: usize = 5;
 
 fn read(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: the pointer is valid for the call.
     unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
@@ -59,7 +62,10 @@ impl Comparison {
         let before = read(ours);
         let time = theirs();
         let after = read(ours);
-        Comparison { duration_ns: after.wrapping_sub(before), offset: time.wrapping_sub(before.midpoint(after)) }
+        Comparison {
+            duration_ns: after.wrapping_sub(before),
+            offset: time.wrapping_sub(before.midpoint(after)),
+        }
     }
 }
 
@@ -108,5 +114,9 @@ pub(crate) extern "C" fn timestamp() -> u64 {
 /// Moves a time from a record to the monotonic clock. One that CUPTI left at 0 becomes `u64::MAX`,
 /// which no valid event has.
 pub(crate) fn to_monotonic(time: u64) -> u64 {
-    if time == 0 { u64::MAX } else { time.wrapping_sub(OFFSET.load(Relaxed)) }
+    if time == 0 {
+        u64::MAX
+    } else {
+        time.wrapping_sub(OFFSET.load(Relaxed))
+    }
 }

@@ -42,7 +42,11 @@ impl Error {
 
     /// Turns the result of the function named `call` into an error, unless it is success.
     pub(crate) fn check(call: &'static str, code: u32) -> Result<(), Error> {
-        if code == 0 { Ok(()) } else { Err(Error { call, code }) }
+        if code == 0 {
+            Ok(())
+        } else {
+            Err(Error { call, code })
+        }
     }
 }
 
@@ -63,7 +67,9 @@ fn remedy(code: u32) -> &'static str {
         Error::VIRTUAL_GPU | Error::VIRTUAL_GPU_PRIVILEGES => {
             ": profiling is off on this virtual GPU. Have it enabled for the VM"
         }
-        Error::CONFIDENTIAL_COMPUTING => ": confidential computing forbids profiling outside its devtools mode",
+        Error::CONFIDENTIAL_COMPUTING => {
+            ": confidential computing forbids profiling outside its devtools mode"
+        }
         _ => "",
     }
 }
@@ -72,15 +78,23 @@ fn remedy(code: u32) -> &'static str {
 /// for a Jetson's.
 pub fn install_command(driver: Option<Release>, is_jetson: bool) -> String {
     match driver {
-        Some(Release(major, minor)) if is_jetson => format!("sudo apt install cuda-cupti-{major}-{minor}"),
-        Some(Release(major @ (11 | 12), _)) => format!("pip install --upgrade nvidia-cuda-cupti-cu{major}"),
+        Some(Release(major, minor)) if is_jetson => {
+            format!("sudo apt install cuda-cupti-{major}-{minor}")
+        }
+        Some(Release(major @ (11 | 12), _)) => {
+            format!("pip install --upgrade nvidia-cuda-cupti-cu{major}")
+        }
         _ => "pip install --upgrade nvidia-cuda-cupti".to_owned(),
     }
 }
 
 /// How to get a newer CUPTI 13, as the end of a sentence.
 pub fn upgrade_advice(is_jetson: bool) -> String {
-    if is_jetson { "use a newer JetPack".to_owned() } else { format!("run `{}`", install_command(None, false)) }
+    if is_jetson {
+        "use a newer JetPack".to_owned()
+    } else {
+        format!("run `{}`", install_command(None, false))
+    }
 }
 
 /// How many of the rejected libraries a message names.
@@ -105,8 +119,14 @@ pub struct LoadError {
 
 impl LoadError {
     fn explain(&self) -> String {
-        let mut text = String::from(if self.rejected.is_empty() { "CUPTI was not found" } else { "no CUPTI suits" });
-        for (index, Rejected { path, reason }) in self.rejected.iter().take(MAX_NAMED_LIBRARIES).enumerate() {
+        let mut text = String::from(if self.rejected.is_empty() {
+            "CUPTI was not found"
+        } else {
+            "no CUPTI suits"
+        });
+        for (index, Rejected { path, reason }) in
+            self.rejected.iter().take(MAX_NAMED_LIBRARIES).enumerate()
+        {
             let separator = if index == 0 { ":" } else { ";" };
             let _ = write!(text, "{separator} {} {reason}", path.display());
         }
@@ -121,7 +141,10 @@ mod tests {
 
     #[test]
     fn a_jetson_is_never_sent_to_pypi() {
-        assert_eq!(install_command(Some(Release(12, 6)), true), "sudo apt install cuda-cupti-12-6");
+        assert_eq!(
+            install_command(Some(Release(12, 6)), true),
+            "sudo apt install cuda-cupti-12-6"
+        );
         assert!(install_command(Some(Release(12, 6)), false).ends_with("nvidia-cuda-cupti-cu12"));
     }
 }

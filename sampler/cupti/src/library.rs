@@ -27,7 +27,11 @@ impl Cupti {
     ///
     /// One that the program has already mapped comes first, since two copies would fight over the
     /// driver. Then comes what the user has `chosen`, or else what `places` hold.
-    pub fn load_best(chosen: Option<&Path>, places: &Places, needs: &Needs) -> Result<Self, LoadError> {
+    pub fn load_best(
+        chosen: Option<&Path>,
+        places: &Places,
+        needs: &Needs,
+    ) -> Result<Self, LoadError> {
         Self::first_accepted(chosen, places, needs, |cupti, _| Ok(cupti))
     }
 
@@ -39,10 +43,17 @@ impl Cupti {
         needs: &Needs,
         mut start: impl FnMut(Cupti) -> Result<T, Error>,
     ) -> Result<Result<T, Error>, LoadError> {
-        Self::first_accepted(chosen, places, needs, |cupti, is_the_programs| match start(cupti) {
-            Err(error) if error.may_be_the_librarys() && !is_the_programs => Err(format!("does not start ({error})")),
-            outcome => Ok(outcome),
-        })
+        Self::first_accepted(
+            chosen,
+            places,
+            needs,
+            |cupti, is_the_programs| match start(cupti) {
+                Err(error) if error.may_be_the_librarys() && !is_the_programs => {
+                    Err(format!("does not start ({error})"))
+                }
+                outcome => Ok(outcome),
+            },
+        )
     }
 
     /// Loads one library after another until `accept` takes one. `accept` is also told whether the
@@ -71,7 +82,10 @@ impl Cupti {
                 Err(reason) => rejected.push(Rejected { path, reason }),
             }
         }
-        Err(LoadError { rejected, driver: needs.driver })
+        Err(LoadError {
+            rejected,
+            driver: needs.driver,
+        })
     }
 
     /// Whether this release has crashes that a profiler cannot wholly avoid, and later ones do not.
@@ -81,7 +95,15 @@ impl Cupti {
 
     /// The release in words, for messages.
     pub fn describe_release(&self) -> String {
-        format!("{}{}", self.release, if self.lacks_crash_fixes() { " before Update 1" } else { "" })
+        format!(
+            "{}{}",
+            self.release,
+            if self.lacks_crash_fixes() {
+                " before Update 1"
+            } else {
+                ""
+            }
+        )
     }
 
     /// Loads the library at `path` if it meets `needs`. The error completes a sentence that begins
@@ -89,7 +111,9 @@ impl Cupti {
     fn load(path: &Path, needs: &Needs) -> Result<Self, String> {
         let named = NamedRelease::of(path);
         if let Some(named) = named {
-            needs.judge(named.major, named.minor).map_err(|why| why.to_string())?;
+            needs
+                .judge(named.major, named.minor)
+                .map_err(|why| why.to_string())?;
         }
         // SAFETY: CUPTI's initialisers only set up its own state; it does nothing until it is
         // called.
@@ -99,16 +123,25 @@ impl Cupti {
         // SAFETY: this is the signature of cuptiGetVersion in every release, and the pointer is
         // valid for the call.
         let status = unsafe {
-            let get_version = library.get::<unsafe extern "C" fn(*mut u32) -> u32>(b"cuptiGetVersion\0");
+            let get_version =
+                library.get::<unsafe extern "C" fn(*mut u32) -> u32>(b"cuptiGetVersion\0");
             get_version.map_err(|_| "is not CUPTI")?(&mut version)
         };
-        Error::check("cuptiGetVersion", status).map_err(|error| format!("does not work ({error})"))?;
+        Error::check("cuptiGetVersion", status)
+            .map_err(|error| format!("does not work ({error})"))?;
         let mut release = Release::at_least(version);
         if let Some(named) = named {
             release = release.max(Release(named.major, named.minor.unwrap_or(0)));
         }
-        needs.judge(release.0, Some(release.1)).map_err(|why| why.to_string())?;
-        Ok(Cupti { library: Box::leak(Box::new(library)), path: path.to_owned(), version, release })
+        needs
+            .judge(release.0, Some(release.1))
+            .map_err(|why| why.to_string())?;
+        Ok(Cupti {
+            library: Box::leak(Box::new(library)),
+            path: path.to_owned(),
+            version,
+            release,
+        })
     }
 
     /// Looks a function up.
@@ -118,7 +151,10 @@ impl Cupti {
     pub(crate) unsafe fn function<F: Copy>(&self, name: &'static CStr) -> Result<F, Error> {
         // SAFETY: the caller vouches for the type, and the library stays loaded for ever.
         let symbol = unsafe { self.library.get::<F>(name.to_bytes_with_nul()) };
-        let missing = Error { call: name.to_str().unwrap_or_default(), code: Error::NOT_IMPLEMENTED };
+        let missing = Error {
+            call: name.to_str().unwrap_or_default(),
+            code: Error::NOT_IMPLEMENTED,
+        };
         symbol.map(|symbol| *symbol).map_err(|_| missing)
     }
 
@@ -138,7 +174,9 @@ impl Cupti {
     pub(crate) fn use_clock(&self, clock: extern "C" fn() -> u64) -> Result<(), Error> {
         // SAFETY: the type is that of cupti_activity.h, and a function lives as long as the
         // process.
-        unsafe { call!(self, cuptiActivityRegisterTimestampCallback(clock => extern "C" fn() -> u64)) }
+        unsafe {
+            call!(self, cuptiActivityRegisterTimestampCallback(clock => extern "C" fn() -> u64))
+        }
     }
 
     /// Reads CUPTI's clock, which its records are on.
@@ -164,7 +202,9 @@ pub(crate) unsafe fn text(pointer: *const c_char) -> String {
         return String::new();
     }
     // SAFETY: the caller vouches that it is a C string.
-    unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
+    unsafe { CStr::from_ptr(pointer) }
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// `call!(library, function(argument => Type, ...))` looks the function up in CUPTI or the driver,

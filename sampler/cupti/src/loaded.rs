@@ -7,7 +7,11 @@ use std::path::PathBuf;
 
 /// The paths of the shared libraries that this process has mapped, in load order. It opens no file.
 pub fn loaded_libraries() -> Vec<PathBuf> {
-    unsafe extern "C" fn collect(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+    unsafe extern "C" fn collect(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        paths: *mut c_void,
+    ) -> c_int {
         // SAFETY: the loader passes a valid entry.
         let name = unsafe { (*info).dlpi_name };
         // SAFETY: `paths` is the vector below, which nothing else borrows.

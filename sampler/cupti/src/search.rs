@@ -11,8 +11,14 @@ use crate::version::{NamedRelease, Release};
 const CUPTI: &str = "libcupti.so*";
 
 /// The variables that list folders of the program's own environment.
-const ENVIRONMENT_VARIABLES: [&str; 6] =
-    ["VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"];
+const ENVIRONMENT_VARIABLES: [&str; 6] = [
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "PYTHONPATH",
+    "LD_LIBRARY_PATH",
+    "CUDA_HOME",
+    "CUDA_PATH",
+];
 
 /// The folders that hold libraries, below the root of a toolkit, a conda environment or a pip
 /// package. `*` matches within one name.
@@ -64,7 +70,11 @@ impl Places {
             Some(roots) => std::env::split_paths(&roots).collect(),
             None => system_roots(),
         };
-        Places { environment, system, is_jetson: local::is_jetson() }
+        Places {
+            environment,
+            system,
+            is_jetson: local::is_jetson(),
+        }
     }
 
     /// Every CUPTI in these places or beside the `loaded` libraries, best first: those of the
@@ -75,7 +85,11 @@ impl Places {
     }
 
     /// Like [`candidates`](Self::candidates), but on a Jetson the driver's own library comes first.
-    pub(crate) fn candidates_for(&self, driver: Option<Release>, loaded: &[PathBuf]) -> Vec<PathBuf> {
+    pub(crate) fn candidates_for(
+        &self,
+        driver: Option<Release>,
+        loaded: &[PathBuf],
+    ) -> Vec<PathBuf> {
         let mut candidates = self.candidates(loaded);
         if self.is_jetson {
             jetpacks_first(&mut candidates, driver);
@@ -145,7 +159,12 @@ fn jetpacks_first(candidates: &mut [PathBuf], driver: Option<Release>) {
 /// Whether a library's name, or that of its toolkit, says that it is from `release`.
 fn is_of_release(path: &Path, release: Release) -> bool {
     let Release(major, minor) = release;
-    if NamedRelease::of(path) == Some(NamedRelease { major, minor: Some(minor) }) {
+    if NamedRelease::of(path)
+        == Some(NamedRelease {
+            major,
+            minor: Some(minor),
+        })
+    {
         return true;
     }
     let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -160,17 +179,25 @@ fn is_packages(folder: &Path) -> bool {
 
 /// Whether the file has CUPTI's name.
 pub fn is_cupti(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcupti.so"))
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcupti.so"))
 }
 
 /// The libraries that `--cupti` means: the file itself, or those in or below the folder.
 pub fn chosen(path: &Path) -> Vec<PathBuf> {
-    if path.is_file() { vec![path.to_owned()] } else { below(path, CUPTI) }
+    if path.is_file() {
+        vec![path.to_owned()]
+    } else {
+        below(path, CUPTI)
+    }
 }
 
 /// The package folder or toolkit that a loaded library came from, if CUPTI could be there too.
 fn root_of(library: &Path) -> Option<PathBuf> {
-    let is_runtime = library.file_name()?.as_encoded_bytes().starts_with(b"libcudart");
+    let is_runtime = library
+        .file_name()?
+        .as_encoded_bytes()
+        .starts_with(b"libcudart");
     if let Some(packages) = library.ancestors().find(|folder| is_packages(folder)) {
         return Some(packages.to_owned());
     }
@@ -181,7 +208,11 @@ fn root_of(library: &Path) -> Option<PathBuf> {
 }
 
 /// The libraries below each of the roots that is not in `searched` yet. Those roots are added.
-fn below_each(roots: impl Iterator<Item = PathBuf>, pattern: &str, searched: &mut HashSet<PathBuf>) -> Vec<PathBuf> {
+fn below_each(
+    roots: impl Iterator<Item = PathBuf>,
+    pattern: &str,
+    searched: &mut HashSet<PathBuf>,
+) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for root in roots {
         // A relative root would load code from wherever the program happens to run.
@@ -219,7 +250,10 @@ fn expand_below(root: &Path, pattern: &Path) -> Vec<PathBuf> {
     for part in pattern {
         paths = match part.to_str().and_then(|part| part.split_once('*')) {
             None => paths.iter().map(|path| path.join(part)).collect(),
-            Some((prefix, suffix)) => paths.iter().flat_map(|folder| matches(folder, prefix, suffix)).collect(),
+            Some((prefix, suffix)) => paths
+                .iter()
+                .flat_map(|folder| matches(folder, prefix, suffix))
+                .collect(),
         };
     }
     paths
@@ -227,7 +261,9 @@ fn expand_below(root: &Path, pattern: &Path) -> Vec<PathBuf> {
 
 /// The entries of `folder` whose names begin and end like this, in reverse order of name.
 fn matches(folder: &Path, prefix: &str, suffix: &str) -> Vec<PathBuf> {
-    let Ok(entries) = folder.read_dir() else { return Vec::new() };
+    let Ok(entries) = folder.read_dir() else {
+        return Vec::new();
+    };
     let mut paths = Vec::new();
     for entry in entries.flatten() {
         if let Some(name) = entry.file_name().to_str()
@@ -269,13 +305,22 @@ mod tests {
                 "cuda-10.2/lib64/libcupti.so.10.2",
             ],
         );
-        std::os::unix::fs::symlink("libcupti.so.10.2", root.join("cuda-10.2/lib64/libcupti.so")).unwrap();
+        std::os::unix::fs::symlink("libcupti.so.10.2", root.join("cuda-10.2/lib64/libcupti.so"))
+            .unwrap();
         let places = Places {
-            environment: vec![root.join("venv"), root.join("conda"), root.join("absent"), PathBuf::new()],
+            environment: vec![
+                root.join("venv"),
+                root.join("conda"),
+                root.join("absent"),
+                PathBuf::new(),
+            ],
             system: vec![root.join("cuda-*")],
             is_jetson: false,
         };
-        assert_eq!(places.candidates(&[root.join("app/site-packages/cupy/core.so")]), expected);
+        assert_eq!(
+            places.candidates(&[root.join("app/site-packages/cupy/core.so")]),
+            expected
+        );
     }
 
     #[test]

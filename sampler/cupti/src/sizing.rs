@@ -34,7 +34,12 @@ impl Default for Sizing {
 
 impl Sizing {
     fn starting_at(size: usize) -> Self {
-        Sizing { size, requests: 0, delivered_bytes: 0, quickly_filled_bytes: 0 }
+        Sizing {
+            size,
+            requests: 0,
+            delivered_bytes: 0,
+            quickly_filled_bytes: 0,
+        }
     }
 
     /// Notes that CUPTI asks for a buffer.
@@ -51,7 +56,10 @@ impl Sizing {
         self.delivered_bytes += used;
         if used + MAX_RECORD_BYTES > length && out_ns < MAX_QUICK_FILL_NS {
             self.quickly_filled_bytes += used;
-            let fitting = self.quickly_filled_bytes.min(MAX_BUFFER_BYTES).next_power_of_two();
+            let fitting = self
+                .quickly_filled_bytes
+                .min(MAX_BUFFER_BYTES)
+                .next_power_of_two();
             if fitting > self.size {
                 self.resize(fitting);
             }
@@ -90,7 +98,10 @@ mod tests {
     /// The buffers of a program that always has unfinished work, so that only full ones come back.
     /// As with CUPTI, the next is asked for before the last is delivered.
     fn buffers(mut sizing: Sizing, bytes_a_ms: usize, milliseconds: u64) -> Vec<Lent> {
-        let mut lent = vec![Lent { since_ms: 0, length: sizing.size }];
+        let mut lent = vec![Lent {
+            since_ms: 0,
+            length: sizing.size,
+        }];
         let mut written = 0;
         for now in 1..=milliseconds {
             written += bytes_a_ms;
@@ -98,7 +109,10 @@ mod tests {
             if written >= length {
                 written -= length;
                 sizing.requested();
-                lent.push(Lent { since_ms: now, length: sizing.size });
+                lent.push(Lent {
+                    since_ms: now,
+                    length: sizing.size,
+                });
                 sizing.delivered(length - 200, length, (now - since_ms) * 1_000_000);
             }
             if now % 100 == 0 {
@@ -109,7 +123,11 @@ mod tests {
     }
 
     fn longest_wait_ms(buffers: &[Lent]) -> u64 {
-        buffers.windows(2).map(|pair| pair[1].since_ms - pair[0].since_ms).max().unwrap()
+        buffers
+            .windows(2)
+            .map(|pair| pair[1].since_ms - pair[0].since_ms)
+            .max()
+            .unwrap()
     }
 
     #[test]
@@ -122,7 +140,10 @@ mod tests {
     fn at_any_steady_rate_buffers_are_few_and_records_are_fresh() {
         for bytes_a_ms in (200..16_000).step_by(97) {
             let lent = buffers(Sizing::default(), bytes_a_ms, 10_000);
-            assert!(lent.len() <= 300 && longest_wait_ms(&lent) <= 200, "{bytes_a_ms}: {lent:?}");
+            assert!(
+                lent.len() <= 300 && longest_wait_ms(&lent) <= 200,
+                "{bytes_a_ms}: {lent:?}"
+            );
         }
     }
 

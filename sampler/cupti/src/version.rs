@@ -82,7 +82,9 @@ impl Release {
 
     /// The first release that knows a compute capability, unless all that are supported do.
     fn first_supporting(capability: [u32; 2]) -> Option<Self> {
-        let &(_, release) = FIRST_SUPPORT.iter().rfind(|(first, _)| *first <= capability)?;
+        let &(_, release) = FIRST_SUPPORT
+            .iter()
+            .rfind(|(first, _)| *first <= capability)?;
         Some(release)
     }
 }
@@ -130,9 +132,17 @@ impl Needs {
     /// Judges a release. Without its minor, only what holds for every minor is held against it.
     pub fn judge(&self, major: u32, minor: Option<u32>) -> Result<(), Unsuitable> {
         let gpus = &self.compute_capabilities;
-        let needed = gpus.iter().copied().filter_map(Release::first_supporting).max().unwrap_or(MIN_RELEASE);
+        let needed = gpus
+            .iter()
+            .copied()
+            .filter_map(Release::first_supporting)
+            .max()
+            .unwrap_or(MIN_RELEASE);
         if Release(major, minor.unwrap_or(u32::MAX)) < needed {
-            return Err(Unsuitable::TooOld(Release(major, minor.unwrap_or(0)), needed));
+            return Err(Unsuitable::TooOld(
+                Release(major, minor.unwrap_or(0)),
+                needed,
+            ));
         }
         if let Some(driver) = self.driver.filter(|driver| major > driver.0) {
             return Err(Unsuitable::NewerThanDriver { major, driver });
@@ -149,13 +159,19 @@ mod tests {
     use super::*;
 
     fn needs(capability: [u32; 2], driver: Release) -> Needs {
-        Needs { compute_capabilities: vec![capability], driver: Some(driver) }
+        Needs {
+            compute_capabilities: vec![capability],
+            driver: Some(driver),
+        }
     }
 
     #[test]
     fn hopper_refuses_the_libraries_that_crash_or_stay_silent() {
         let hopper = needs([9, 0], Release(13, 0));
-        assert_eq!(hopper.judge(10, Some(2)), Err(Unsuitable::TooOld(Release(10, 2), Release(11, 8))));
+        assert_eq!(
+            hopper.judge(10, Some(2)),
+            Err(Unsuitable::TooOld(Release(10, 2), Release(11, 8)))
+        );
         assert!(hopper.judge(11, Some(4)).is_err());
         assert_eq!(hopper.judge(11, Some(8)), Ok(()));
         assert_eq!(hopper.judge(12, None), Ok(()));
@@ -164,17 +180,30 @@ mod tests {
 
     #[test]
     fn each_jetpack_accepts_its_own_library() {
-        for (gpu, major, minor) in
-            [([5, 3], 10, 2), ([7, 2], 11, 4), ([8, 7], 11, 4), ([8, 7], 12, 6), ([11, 0], 13, 0)]
-        {
-            assert_eq!(needs(gpu, Release(major, minor)).judge(major, Some(minor)), Ok(()));
+        for (gpu, major, minor) in [
+            ([5, 3], 10, 2),
+            ([7, 2], 11, 4),
+            ([8, 7], 11, 4),
+            ([8, 7], 12, 6),
+            ([11, 0], 13, 0),
+        ] {
+            assert_eq!(
+                needs(gpu, Release(major, minor)).judge(major, Some(minor)),
+                Ok(())
+            );
         }
     }
 
     #[test]
     fn a_library_can_also_be_too_new() {
-        assert!(matches!(needs([8, 0], Release(12, 4)).judge(13, None), Err(Unsuitable::NewerThanDriver { .. })));
-        assert_eq!(needs([7, 0], Release(13, 0)).judge(13, None), Err(Unsuitable::DroppedGpu));
+        assert!(matches!(
+            needs([8, 0], Release(12, 4)).judge(13, None),
+            Err(Unsuitable::NewerThanDriver { .. })
+        ));
+        assert_eq!(
+            needs([7, 0], Release(13, 0)).judge(13, None),
+            Err(Unsuitable::DroppedGpu)
+        );
     }
 
     #[test]
@@ -183,8 +212,20 @@ mod tests {
             [12, 18, 24, 28, 130_401].map(|v| Release::at_least(v).to_string()),
             ["10.2", "11.8", "12.6", "12.9", "13.4"]
         );
-        assert_eq!(named("/a/libcupti.so.11.4"), Some(NamedRelease { major: 11, minor: Some(4) }));
-        assert_eq!(named("libcupti.so.12"), Some(NamedRelease { major: 12, minor: None }));
+        assert_eq!(
+            named("/a/libcupti.so.11.4"),
+            Some(NamedRelease {
+                major: 11,
+                minor: Some(4)
+            })
+        );
+        assert_eq!(
+            named("libcupti.so.12"),
+            Some(NamedRelease {
+                major: 12,
+                minor: None
+            })
+        );
         assert_eq!(named("libcupti.so"), None);
         assert_eq!(named("libcupti.so.2024.3.0"), None);
     }

@@ -13,7 +13,11 @@ pub struct Peer {
 
 /// Asks the kernel who is at the other end. The same call in rustix cannot represent a pid of 0.
 pub fn peer_of(socket: impl AsFd) -> Option<Peer> {
-    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: u32::MAX,
+        gid: u32::MAX,
+    };
     let mut size = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: `size` bytes at `peer` are valid for the call.
     let status = unsafe {
@@ -28,7 +32,10 @@ pub fn peer_of(socket: impl AsFd) -> Option<Peer> {
     if status != 0 {
         return None;
     }
-    Some(Peer { pid: peer.pid, uid: peer.uid })
+    Some(Peer {
+        pid: peer.pid,
+        uid: peer.uid,
+    })
 }
 
 /// The text that the names of this boot's standby sockets begin with. In a home folder that several

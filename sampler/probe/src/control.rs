@@ -78,14 +78,25 @@ impl Control {
         collectors: &'static Collectors,
         exit_handler: extern "C" fn(),
     ) -> Self {
-        Control { outbox, process, collectors, exit_handler, state: Monitor::default(), collecting: Mutex::default() }
+        Control {
+            outbox,
+            process,
+            collectors,
+            exit_handler,
+            state: Monitor::default(),
+            collecting: Mutex::default(),
+        }
     }
 
     /// The body of the control thread.
     pub fn run(&self) {
-        self.collectors.gpu.set_control_thread(system::current_thread());
+        self.collectors
+            .gpu
+            .set_control_thread(system::current_thread());
         loop {
-            let state = self.state.wait_while(|state| matches!(state.phase, Phase::Connecting | Phase::Asleep));
+            let state = self
+                .state
+                .wait_while(|state| matches!(state.phase, Phase::Connecting | Phase::Asleep));
             let phase = state.phase.clone();
             drop(state);
 
@@ -93,7 +104,9 @@ impl Control {
                 Phase::Connecting | Phase::Asleep => {}
                 Phase::Recording(_) => {
                     self.flush();
-                    self.wait(FLUSH_PERIOD, |state| matches!(state.phase, Phase::Recording(_)));
+                    self.wait(FLUSH_PERIOD, |state| {
+                        matches!(state.phase, Phase::Recording(_))
+                    });
                 }
                 Phase::Ending(ending) => self.finish_recording(ending),
             }
@@ -102,13 +115,16 @@ impl Control {
 
     /// Readies a sleeping probe for a sampler that has called, and says whether it could.
     pub fn wake(&self) -> bool {
-        let mut state = self.state.wait_timeout_while(WAKE_TIMEOUT, |state| state.phase != Phase::Asleep);
+        let mut state = self
+            .state
+            .wait_timeout_while(WAKE_TIMEOUT, |state| state.phase != Phase::Asleep);
         if state.phase != Phase::Asleep || self.process.is_exiting() {
             return false;
         }
         state.phase = Phase::Connecting;
         state.sampler_is_stopped = false;
-        // A call that had passed the check just as the last recording ended may have left something.
+        // A call that had passed the check just as the last recording ended may have left
+        // something.
         self.collectors.nvtx.forget();
         self.outbox.open();
         true
@@ -119,7 +135,9 @@ impl Control {
     }
 
     pub fn wait_for_link(&self) {
-        self.wait(LINK_TIMEOUT, |state| !state.link_is_settled && state.phase == Phase::Connecting);
+        self.wait(LINK_TIMEOUT, |state| {
+            !state.link_is_settled && state.phase == Phase::Connecting
+        });
     }
 
     pub fn start(&self, settings: Start) {
@@ -131,7 +149,8 @@ impl Control {
     }
 
     pub fn set_sampler_stopped(&self, is_stopped: bool) {
-        self.state.change(|state| state.sampler_is_stopped = is_stopped);
+        self.state
+            .change(|state| state.sampler_is_stopped = is_stopped);
     }
 
     pub fn sampler_is_gone(&self) {
@@ -153,17 +172,22 @@ impl Control {
         let began = Instant::now();
         if self.state.is_lockable_within(EXIT_TIMEOUT) {
             self.end(Ending::Exit);
-            self.wait(EXIT_TIMEOUT.saturating_sub(began.elapsed()), |state| state.phase != Phase::Asleep);
+            self.wait(EXIT_TIMEOUT.saturating_sub(began.elapsed()), |state| {
+                state.phase != Phase::Asleep
+            });
         }
     }
 
     /// Starts tracing if a sampler is there. It runs on the program's thread, inside `cuInit`.
     pub fn cuda_is_starting(&self, places: Places) {
-        self.wait(START_TIMEOUT, |state| state.phase == Phase::Connecting && !state.sampler_is_stopped);
+        self.wait(START_TIMEOUT, |state| {
+            state.phase == Phase::Connecting && !state.sampler_is_stopped
+        });
 
         let mut collecting = lock(&self.collecting);
         let since_ns = monotonic_ns();
-        self.state.change(|state| state.cuda = Some(CudaStart { places, since_ns }));
+        self.state
+            .change(|state| state.cuda = Some(CudaStart { places, since_ns }));
         self.start_with_cuda_if_due(&mut collecting, false);
         // The program may end before the sampler answers, which must then know that it used CUDA.
         if !collecting.has_started_with_cuda && self.state.lock().link_is_settled {
@@ -190,8 +214,12 @@ impl Control {
             return;
         }
         let state = self.state.lock();
-        let Phase::Recording(settings) = state.phase.clone() else { return };
-        let Some(cuda) = state.cuda.clone() else { return };
+        let Phase::Recording(settings) = state.phase.clone() else {
+            return;
+        };
+        let Some(cuda) = state.cuda.clone() else {
+            return;
+        };
         drop(state);
 
         collecting.has_started_with_cuda = true;
@@ -228,7 +256,12 @@ impl Control {
         let complete_ns = self.collectors.stop(monotonic_ns(), ending);
         self.send_checkpoint(complete_ns);
         let flushed = complete_ns >= time_ns;
-        self.outbox.send_always(&ProcessEnd { time_ns, flushed, on_purpose: true, ..ProcessEnd::default() });
+        self.outbox.send_always(&ProcessEnd {
+            time_ns,
+            flushed,
+            on_purpose: true,
+            ..ProcessEnd::default()
+        });
         self.outbox.seal();
         collecting.has_started_with_cuda = false;
         drop(collecting);
@@ -241,6 +274,9 @@ impl Control {
 
     /// A checkpoint that finds no room is no loss, since the next one replaces it.
     fn send_checkpoint(&self, complete_ns: u64) {
-        self.outbox.try_send(Message::of(&Checkpoint { complete_ns, ..Checkpoint::default() }));
+        self.outbox.try_send(Message::of(&Checkpoint {
+            complete_ns,
+            ..Checkpoint::default()
+        }));
     }
 }

@@ -25,9 +25,11 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(tables: ExportTables) -> c_int
     1
 }
 
-/// Called once by each library for each extension of NVTX that it uses, after [`InitializeInjectionNvtx2`].
+/// Called once by each library for each extension of NVTX that it uses, after
+/// [`InitializeInjectionNvtx2`].
 ///
-/// It succeeds for unknown extensions too. After a failure NVTX would tell the program that no tool is listening.
+/// It succeeds for unknown extensions too. After a failure NVTX would tell the program that no tool
+/// is listening.
 ///
 /// # Safety
 /// `module` must be NVTX's description of the extension.

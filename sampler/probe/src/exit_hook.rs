@@ -1,7 +1,8 @@
 //! Tells `_exit(0)` from a crash, for the flight recorder.
 //!
-//! Only a process's parent learns how it ended, and Python's forked workers end with `_exit`, which runs no handlers.
-//! So the program's calls of `_exit` are led through here, where the status is noted in the spool.
+//! Only a process's parent learns how it ended, and Python's forked workers end with `_exit`, which
+//! runs no handlers. So the program's calls of `_exit` are led through here, where the status is
+//! noted in the spool.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_int};
@@ -19,14 +20,16 @@ const NAMES: [&CStr; 2] = [c"_exit", c"_Exit"];
 /// Null, or one reference to the spool, which belongs to whoever swaps it out.
 static SPOOL: AtomicPtr<Spool> = AtomicPtr::new(null_mut());
 
-/// The process that the spool is of. The child of a `vfork` shares our memory, and often calls `_exit`.
+/// The process that the spool is of. The child of a `vfork` shares our memory, and often calls
+/// `_exit`.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
 /// Hooks the libraries that are loaded now. An `_exit` from a later one counts as a crash.
 pub fn install() {
     static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
     if !IS_INSTALLED.swap(true, SeqCst) {
-        // SAFETY: the hook has the signature of both functions, does what they do, and is never unloaded.
+        // SAFETY: the hook has the signature of both functions, does what they do, and is never
+        // unloaded.
         unsafe { imports::redirect_from_libc(&NAMES, hooked_exit as *const ()) };
     }
 }

@@ -18,7 +18,15 @@ const TABLE_RELOCATIONS: [u32; 2] = [6, 7];
 const TABLE_RELOCATIONS: [u32; 2] = [1025, 1026];
 
 /// The starts of the names of libraries that are left alone: our own, the system's and NVIDIA's.
-const UNTOUCHED: [&str; 7] = ["libgptui", "ld-linux", "linux-vdso", "libc.so", "libcuda.", "libcupti", "libnv"];
+const UNTOUCHED: [&str; 7] = [
+    "libgptui",
+    "ld-linux",
+    "linux-vdso",
+    "libc.so",
+    "libcuda.",
+    "libcupti",
+    "libnv",
+];
 
 /// The tags of the dynamic section, as elf.h names them.
 const DT_PLTRELSZ: i64 = 2;
@@ -70,7 +78,11 @@ pub unsafe fn redirect_from_libc(names: &[&CStr], hook: *const ()) {
     let mut handles = Vec::new();
     let mut opened = Vec::new();
     for object in objects().into_iter().filter(Object::may_be_touched) {
-        let path = if object.path.is_empty() { std::ptr::null() } else { object.path.as_ptr() };
+        let path = if object.path.is_empty() {
+            std::ptr::null()
+        } else {
+            object.path.as_ptr()
+        };
         // SAFETY: with `RTLD_NOLOAD` nothing is loaded, so no code runs.
         let handle = unsafe { libc::dlopen(path, RTLD_LAZY | RTLD_NOLOAD) };
         if !handle.is_null() {
@@ -94,12 +106,19 @@ pub unsafe fn redirect_from_libc(names: &[&CStr], hook: *const ()) {
 /// Whether the program's calls of this function reach libc's own.
 fn resolves_to_libc(name: &CStr) -> bool {
     // SAFETY: the name is a C string. After the probe itself, `RTLD_NEXT` finds libc.
-    unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) == libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) }
+    unsafe {
+        libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())
+            == libc::dlsym(libc::RTLD_NEXT, name.as_ptr())
+    }
 }
 
 /// Lists the loaded objects that have a dynamic section.
 fn objects() -> Vec<Object> {
-    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, objects: *mut c_void) -> c_int {
+    unsafe extern "C" fn add(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        objects: *mut c_void,
+    ) -> c_int {
         // SAFETY: the loader passes its own description of an object, and the vector below.
         unsafe {
             let objects = &mut *objects.cast::<Vec<Object>>();
@@ -141,7 +160,12 @@ impl Object {
             Some(relro) => page_of(relro.start)..page_of(relro.end),
             None => 0..0,
         };
-        Some(Object { path: path.to_owned(), base, dynamic_section, protected })
+        Some(Object {
+            path: path.to_owned(),
+            base,
+            dynamic_section,
+            protected,
+        })
     }
 
     fn may_be_touched(&self) -> bool {
@@ -156,8 +180,12 @@ impl Object {
     /// The object must be loaded.
     unsafe fn value(&self, tag: i64) -> usize {
         // SAFETY: the section is a list that ends with tag 0.
-        let entries = (0..).map(|index| unsafe { &*(self.dynamic_section as *const Dynamic).add(index) });
-        entries.take_while(|entry| entry.tag != 0).find(|entry| entry.tag == tag).map_or(0, |entry| entry.value)
+        let entries =
+            (0..).map(|index| unsafe { &*(self.dynamic_section as *const Dynamic).add(index) });
+        entries
+            .take_while(|entry| entry.tag != 0)
+            .find(|entry| entry.tag == tag)
+            .map_or(0, |entry| entry.value)
     }
 
     /// Like [`value`](Self::value), for an address. The loader has added the base to it already,
@@ -168,7 +196,11 @@ impl Object {
     unsafe fn address(&self, tag: i64) -> usize {
         // SAFETY: passed on from the caller.
         let value = unsafe { self.value(tag) };
-        if value < self.base { self.base + value } else { value }
+        if value < self.base {
+            self.base + value
+        } else {
+            value
+        }
     }
 
     /// One of the two tables of relocations, by the tags of its address and its size.
@@ -181,7 +213,10 @@ impl Object {
         unsafe {
             match self.value(size_tag) / size_of::<Relocation>() {
                 0 => &[],
-                count => std::slice::from_raw_parts(self.address(address_tag) as *const Relocation, count),
+                count => std::slice::from_raw_parts(
+                    self.address(address_tag) as *const Relocation,
+                    count,
+                ),
             }
         }
     }
@@ -197,7 +232,10 @@ impl Object {
             let symbols = self.address(DT_SYMTAB) as *const Elf64_Sym;
             let strings = self.address(DT_STRTAB) as *const c_char;
             // The first ones, which are most, refer to no symbol.
-            let of_data = self.relocations(DT_RELA, DT_RELASZ).iter().skip(self.value(DT_RELACOUNT));
+            let of_data = self
+                .relocations(DT_RELA, DT_RELASZ)
+                .iter()
+                .skip(self.value(DT_RELACOUNT));
             let of_calls = self.relocations(DT_JMPREL, DT_PLTRELSZ);
             for relocation in of_data.chain(of_calls) {
                 if !TABLE_RELOCATIONS.contains(&relocation.kind) {
@@ -205,7 +243,9 @@ impl Object {
                 }
                 let symbol = &*symbols.add(relocation.symbol as usize);
                 let is_imported = symbol.st_shndx == 0;
-                if is_imported && names.contains(&CStr::from_ptr(strings.add(symbol.st_name as usize))) {
+                if is_imported
+                    && names.contains(&CStr::from_ptr(strings.add(symbol.st_name as usize)))
+                {
                     entries.push(self.base + relocation.offset);
                 }
             }
@@ -223,7 +263,9 @@ impl Object {
         // SAFETY: the page stays readable throughout, and other threads see the old address or the
         // new one.
         unsafe {
-            if is_protected && mm::mprotect(page, 1, MprotectFlags::READ | MprotectFlags::WRITE).is_err() {
+            if is_protected
+                && mm::mprotect(page, 1, MprotectFlags::READ | MprotectFlags::WRITE).is_err()
+            {
                 return;
             }
             AtomicUsize::from_ptr(entry as *mut usize).store(function, Ordering::SeqCst);

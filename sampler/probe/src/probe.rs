@@ -45,7 +45,13 @@ impl Probe {
         outbox.open();
         let collectors: &Collectors = Box::leak(Box::new(Collectors::new(outbox, process)));
         let control = Control::new(outbox, process, collectors, exiting);
-        Probe { collectors, process, outbox, control, standby_socket: OnceLock::new() }
+        Probe {
+            collectors,
+            process,
+            outbox,
+            control,
+            standby_socket: OnceLock::new(),
+        }
     }
 
     fn start(&'static self) {
@@ -59,7 +65,9 @@ impl Probe {
 
     /// Says whether there is a way to a sampler, and both threads run.
     fn spawn_threads(&'static self) -> bool {
-        let Some(addresses) = Addresses::from_environment() else { return false };
+        let Some(addresses) = Addresses::from_environment() else {
+            return false;
+        };
         let link = Link {
             outbox: self.outbox,
             control: &self.control,

@@ -25,7 +25,11 @@ pub struct Process {
 
 impl Process {
     pub fn current() -> Self {
-        Process { fork_depth: FORK_DEPTH.load(Relaxed), pid: std::process::id(), is_exiting: AtomicBool::new(false) }
+        Process {
+            fork_depth: FORK_DEPTH.load(Relaxed),
+            pid: std::process::id(),
+            is_exiting: AtomicBool::new(false),
+        }
     }
 
     /// Whether the caller is in a child that `fork` made. It takes no system call, but does not
@@ -69,15 +73,25 @@ impl<T: Sync> PerProcess<T> {
 
     /// Gives this process's value, which is made if there is none. Of several threads that race
     /// here, each makes one, and only the thread whose value is kept runs `start` on it.
-    pub fn get_or_start(&self, make: impl FnOnce() -> T, start: impl FnOnce(&'static T)) -> &'static T {
+    pub fn get_or_start(
+        &self,
+        make: impl FnOnce() -> T,
+        start: impl FnOnce(&'static T),
+    ) -> &'static T {
         let found = self.0.load(Acquire);
         if let Some(value) = Self::value_at(found) {
             return value;
         }
 
         let fork_depth = FORK_DEPTH.load(Relaxed);
-        let fresh: &'static Owned<T> = Box::leak(Box::new(Owned { fork_depth, value: make() }));
-        match self.0.compare_exchange(found, std::ptr::from_ref(fresh).cast_mut(), AcqRel, Acquire) {
+        let fresh: &'static Owned<T> = Box::leak(Box::new(Owned {
+            fork_depth,
+            value: make(),
+        }));
+        match self
+            .0
+            .compare_exchange(found, std::ptr::from_ref(fresh).cast_mut(), AcqRel, Acquire)
+        {
             Ok(_) => {
                 start(&fresh.value);
                 &fresh.value
@@ -90,6 +104,10 @@ impl<T: Sync> PerProcess<T> {
     fn value_at(pointer: *mut Owned<T>) -> Option<&'static T> {
         // SAFETY: the pointer is null, or a box that `get_or_start` leaked.
         let owned = unsafe { pointer.as_ref() }?;
-        if owned.fork_depth == FORK_DEPTH.load(Relaxed) { Some(&owned.value) } else { None }
+        if owned.fork_depth == FORK_DEPTH.load(Relaxed) {
+            Some(&owned.value)
+        } else {
+            None
+        }
     }
 }

@@ -29,7 +29,14 @@ pub fn replace_in_child() {
     if !start.is_null() {
         let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED;
         // SAFETY: the spool is still mapped there, since `NEWEST` is cleared before it is unmapped.
-        let _ = unsafe { mm::mmap_anonymous(start.cast(), spool::BYTES, ProtFlags::READ | ProtFlags::WRITE, flags) };
+        let _ = unsafe {
+            mm::mmap_anonymous(
+                start.cast(),
+                spool::BYTES,
+                ProtFlags::READ | ProtFlags::WRITE,
+                flags,
+            )
+        };
     }
 }
 
@@ -57,9 +64,23 @@ impl Spool {
         let spool = Arc::new(Spool::map(&file)?);
         NEWEST.store(spool.0, Relaxed);
 
-        let journal = Journal { spool: spool.clone(), generation: AtomicU32::new(1), cursor: AtomicU64::new(0) };
-        let ring = Ring { spool, pid: std::process::id(), base: 0, start: 0, end: 0 };
-        Some(NewSpool { file, journal, ring })
+        let journal = Journal {
+            spool: spool.clone(),
+            generation: AtomicU32::new(1),
+            cursor: AtomicU64::new(0),
+        };
+        let ring = Ring {
+            spool,
+            pid: std::process::id(),
+            base: 0,
+            start: 0,
+            end: 0,
+        };
+        Some(NewSpool {
+            file,
+            journal,
+            ring,
+        })
     }
 
     fn map(file: &OwnedFd) -> Option<Self> {
@@ -68,12 +89,25 @@ impl Spool {
         unsafe {
             // It starts without access, or `mlockall` in the program would have all its pages
             // allocated at once.
-            let start = mm::mmap(null_mut(), spool::BYTES, ProtFlags::empty(), MapFlags::SHARED, file, 0).ok()?;
+            let start = mm::mmap(
+                null_mut(),
+                spool::BYTES,
+                ProtFlags::empty(),
+                MapFlags::SHARED,
+                file,
+                0,
+            )
+            .ok()?;
             let spool = Spool(start.cast());
             let _ = mm::munlock(start, spool::BYTES);
             // A core file has no use for it.
             let _ = mm::madvise(start, spool::BYTES, Advice::LinuxDontDump);
-            mm::mprotect(start, spool::BYTES, MprotectFlags::READ | MprotectFlags::WRITE).ok()?;
+            mm::mprotect(
+                start,
+                spool::BYTES,
+                MprotectFlags::READ | MprotectFlags::WRITE,
+            )
+            .ok()?;
             Some(spool)
         }
     }
@@ -117,10 +151,17 @@ impl Journal {
     /// Appends an encoded entry, and says whether the sampler would find it if the process ended
     /// now. It would not if the journal is full, or another writer has stalled in mid-entry.
     pub fn append(&self, entry: &[u8]) -> bool {
-        let Some(offset) = self.reserve(entry.len()) else { return false };
+        let Some(offset) = self.reserve(entry.len()) else {
+            return false;
+        };
         // SAFETY: the bytes lie inside the journal, and are reserved for this writer until it
         // leaves. The sampler only reads them.
-        unsafe { self.spool.0.add(JOURNAL_OFFSET + offset).copy_from_nonoverlapping(entry.as_ptr(), entry.len()) };
+        unsafe {
+            self.spool
+                .0
+                .add(JOURNAL_OFFSET + offset)
+                .copy_from_nonoverlapping(entry.as_ptr(), entry.len())
+        };
         self.leave();
         self.is_published_soon(offset + entry.len())
     }
@@ -129,7 +170,11 @@ impl Journal {
     fn reserve(&self, length: usize) -> Option<usize> {
         let before = self.cursor.fetch_update(AcqRel, Acquire, |cursor| {
             let fits = reserved_bytes(cursor) + length <= JOURNAL_BYTES;
-            if fits { Some(cursor + ONE_WRITER + length as u64) } else { None }
+            if fits {
+                Some(cursor + ONE_WRITER + length as u64)
+            } else {
+                None
+            }
         });
         before.ok().map(reserved_bytes)
     }
@@ -138,7 +183,9 @@ impl Journal {
         let cursor = self.cursor.fetch_sub(ONE_WRITER, AcqRel) - ONE_WRITER;
         if cursor < ONE_WRITER {
             // A later writer may have published more already.
-            self.spool.field(Field::Journal).fetch_max(self.header(reserved_bytes(cursor)), AcqRel);
+            self.spool
+                .field(Field::Journal)
+                .fetch_max(self.header(reserved_bytes(cursor)), AcqRel);
         }
     }
 
@@ -161,14 +208,19 @@ impl Journal {
 
     /// The generation of the entries, or `None` if there are none.
     pub fn generation(&self) -> Option<u32> {
-        if self.cursor.load(Acquire) == 0 { None } else { Some(self.generation.load(Relaxed)) }
+        if self.cursor.load(Acquire) == 0 {
+            None
+        } else {
+            Some(self.generation.load(Relaxed))
+        }
     }
 
     /// Empties the journal. The caller must keep all writers out meanwhile. Even if it did not, the
     /// bytes of a writer would never be given to another.
     pub fn start_next_generation(&self) {
-        let emptied =
-            self.cursor.fetch_update(AcqRel, Acquire, |cursor| if cursor < ONE_WRITER { Some(0) } else { None });
+        let emptied = self.cursor.fetch_update(AcqRel, Acquire, |cursor| {
+            if cursor < ONE_WRITER { Some(0) } else { None }
+        });
         if emptied.is_ok() {
             self.generation.fetch_add(1, Relaxed);
             self.spool.set(Field::Journal, self.header(0));
@@ -194,7 +246,8 @@ pub struct Ring {
 
 impl Ring {
     fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: this part of the mapping is used by this ring alone, and the sampler only reads it.
+        // SAFETY: this part of the mapping is used by this ring alone, and the sampler only reads
+        // it.
         unsafe { std::slice::from_raw_parts_mut(self.spool.0.add(QUEUE_OFFSET), QUEUE_BYTES) }
     }
 
@@ -202,8 +255,8 @@ impl Ring {
         (self.end - self.start) as usize
     }
 
-    /// Appends bytes, for which the caller has checked that there is room. A reader sees all of them
-    /// or none.
+    /// Appends bytes, for which the caller has checked that there is room. A reader sees all of
+    /// them or none.
     pub fn push(&mut self, new: &[u8]) {
         if self.pid != std::process::id() {
             return;
@@ -233,7 +286,13 @@ impl Ring {
         if self.end - self.base > KEPT_QUEUE_BYTES as u64 {
             let unused = &mut self.bytes()[KEPT_QUEUE_BYTES..];
             // SAFETY: these are whole pages of our own, whose contents are no longer needed.
-            let _ = unsafe { mm::madvise(unused.as_mut_ptr().cast(), unused.len(), Advice::LinuxRemove) };
+            let _ = unsafe {
+                mm::madvise(
+                    unused.as_mut_ptr().cast(),
+                    unused.len(),
+                    Advice::LinuxRemove,
+                )
+            };
         }
         self.base = self.end;
         self.spool.set(Field::QueueBase, self.base);
@@ -244,7 +303,12 @@ impl Ring {
 #[cfg(test)]
 pub fn read_journal(file: &OwnedFd) -> Vec<u8> {
     let mut header = [0; size_of::<u64>()];
-    rustix::io::pread(file, &mut header[..], (Field::Journal as usize * size_of::<u64>()) as u64).unwrap();
+    rustix::io::pread(
+        file,
+        &mut header[..],
+        (Field::Journal as usize * size_of::<u64>()) as u64,
+    )
+    .unwrap();
     let mut bytes = vec![0; u64::from_ne_bytes(header) as u32 as usize];
     rustix::io::pread(file, &mut bytes[..], JOURNAL_OFFSET as u64).unwrap();
     bytes

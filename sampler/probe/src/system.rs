@@ -49,7 +49,10 @@ pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
 /// Like [`lock`], for a lock whose holder may never let go. While it waits, it keeps asking
 /// `should_give_up`, with the time that it has waited so far.
 #[inline]
-pub fn lock_unless<T>(mutex: &Mutex<T>, should_give_up: impl Fn(Duration) -> bool) -> Option<MutexGuard<'_, T>> {
+pub fn lock_unless<T>(
+    mutex: &Mutex<T>,
+    should_give_up: impl Fn(Duration) -> bool,
+) -> Option<MutexGuard<'_, T>> {
     const SPINS: u32 = 200;
     const PAUSE: Duration = Duration::from_micros(20);
 
@@ -103,12 +106,20 @@ impl<T> Monitor<T> {
 
     /// Waits for as long as `must_wait` holds, and gives the locked value.
     pub fn wait_while(&self, must_wait: impl FnMut(&mut T) -> bool) -> MutexGuard<'_, T> {
-        self.changed.wait_while(self.lock(), must_wait).unwrap_or_else(PoisonError::into_inner)
+        self.changed
+            .wait_while(self.lock(), must_wait)
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Like [`wait_while`](Self::wait_while), but for no longer than `timeout`.
-    pub fn wait_timeout_while(&self, timeout: Duration, must_wait: impl FnMut(&mut T) -> bool) -> MutexGuard<'_, T> {
-        let outcome = self.changed.wait_timeout_while(self.lock(), timeout, must_wait);
+    pub fn wait_timeout_while(
+        &self,
+        timeout: Duration,
+        must_wait: impl FnMut(&mut T) -> bool,
+    ) -> MutexGuard<'_, T> {
+        let outcome = self
+            .changed
+            .wait_timeout_while(self.lock(), timeout, must_wait);
         outcome.unwrap_or_else(PoisonError::into_inner).0
     }
 }
@@ -154,7 +165,10 @@ pub fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> bool 
         null_mut()
     }
 
-    let job = Box::into_raw(Box::new(Job { name, work: Box::new(work) }));
+    let job = Box::into_raw(Box::new(Job {
+        name,
+        work: Box::new(work),
+    }));
     let mut thread = MaybeUninit::uninit();
     // SAFETY: each pointer is valid, and `thread` is only read once it has been written.
     without_signals(|| unsafe {
@@ -192,7 +206,8 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
 pub fn detach_descriptors() -> bool {
     const CLOSE_RANGE_UNSHARE: u32 = 2;
     // SAFETY: the call affects only this thread's table, in which this thread owns no descriptor.
-    let status = unsafe { libc::syscall(libc::SYS_close_range, 0u32, u32::MAX, CLOSE_RANGE_UNSHARE) };
+    let status =
+        unsafe { libc::syscall(libc::SYS_close_range, 0u32, u32::MAX, CLOSE_RANGE_UNSHARE) };
     status == 0 || detach_descriptors_one_by_one()
 }
 
@@ -212,7 +227,9 @@ fn detach_descriptors_one_by_one() -> bool {
     // SAFETY: the descriptor is a copy in this thread's own table, which nothing here owns.
     unsafe { libc::close(0) };
     let entries = std::fs::read_dir(OWN_TABLE).into_iter().flatten().flatten();
-    let copies: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let copies: Vec<i32> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
     for copy in copies {
         // SAFETY: this too is a copy that nothing here owns.
         unsafe { libc::close(copy) };

@@ -36,7 +36,10 @@ struct UnlabelledRail {
 impl Chip {
     /// The rail that the monitor of this name measures, if it is known to have no label.
     pub(crate) fn unlabelled_rail(&self, monitor: &str) -> Option<&'static str> {
-        let known = self.unlabelled_rails.iter().find(|known| known.monitor == monitor)?;
+        let known = self
+            .unlabelled_rails
+            .iter()
+            .find(|known| known.monitor == monitor)?;
         Some(known.rail)
     }
 }
@@ -65,12 +68,20 @@ pub(crate) const CHIPS: &[Chip] = &[
         name: "Tegra X1",
         compatible: &["nvidia,tegra21"],
         compute_capability: [5, 3],
-        emc_clock: &["sys/kernel/debug/clk/emc/clk_rate", "sys/kernel/debug/clk/override.emc/clk_rate"],
+        emc_clock: &[
+            "sys/kernel/debug/clk/emc/clk_rate",
+            "sys/kernel/debug/clk/override.emc/clk_rate",
+        ],
         totals: &[&["POM_5V_IN"], &["VDD_IN"]],
         logs_alarms: true,
         ..NVGPU
     },
-    Chip { name: "Tegra X2", compatible: &["nvidia,tegra18"], compute_capability: [6, 2], ..NVGPU },
+    Chip {
+        name: "Tegra X2",
+        compatible: &["nvidia,tegra18"],
+        compute_capability: [6, 2],
+        ..NVGPU
+    },
     Chip {
         name: "Xavier",
         compatible: &["nvidia,tegra19"],
@@ -92,11 +103,20 @@ pub(crate) const CHIPS: &[Chip] = &[
         compatible: &["nvidia,tegra26"],
         compute_capability: [11, 0],
         has_nvgpu: false,
-        from_nvml: &["load", "encoder.load", "decoder.load", "process.memory", "process.load"],
+        from_nvml: &[
+            "load",
+            "encoder.load",
+            "decoder.load",
+            "process.memory",
+            "process.load",
+        ],
         emc_clock: &[BWMGR_EMC],
         emc_busy: &[],
         totals: &[&["VIN"], &["VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0"]],
-        unlabelled_rails: &[UnlabelledRail { monitor: "ina238", rail: "VIN" }],
+        unlabelled_rails: &[UnlabelledRail {
+            monitor: "ina238",
+            rail: "VIN",
+        }],
         logs_alarms: false,
     },
 ];
@@ -119,22 +139,54 @@ struct Module {
 }
 
 const MODULES: &[Module] = &[
-    Module { part: "p3448", name: "Jetson Nano" },
-    Module { part: "p2180", name: "Jetson TX1" },
-    Module { part: "p3310", name: "Jetson TX2" },
-    Module { part: "p3489", name: "Jetson TX2" },
-    Module { part: "p3636", name: "Jetson TX2 NX" },
-    Module { part: "p2888", name: "Jetson AGX Xavier" },
-    Module { part: "p3668", name: "Jetson Xavier NX" },
-    Module { part: "p3701", name: "Jetson AGX Orin" },
-    Module { part: "p3767", name: "Jetson Orin NX or Nano" },
-    Module { part: "p3834", name: "Jetson Thor" },
+    Module {
+        part: "p3448",
+        name: "Jetson Nano",
+    },
+    Module {
+        part: "p2180",
+        name: "Jetson TX1",
+    },
+    Module {
+        part: "p3310",
+        name: "Jetson TX2",
+    },
+    Module {
+        part: "p3489",
+        name: "Jetson TX2",
+    },
+    Module {
+        part: "p3636",
+        name: "Jetson TX2 NX",
+    },
+    Module {
+        part: "p2888",
+        name: "Jetson AGX Xavier",
+    },
+    Module {
+        part: "p3668",
+        name: "Jetson Xavier NX",
+    },
+    Module {
+        part: "p3701",
+        name: "Jetson AGX Orin",
+    },
+    Module {
+        part: "p3767",
+        name: "Jetson Orin NX or Nano",
+    },
+    Module {
+        part: "p3834",
+        name: "Jetson Thor",
+    },
 ];
 
 /// The name of the module that `compatible` lists. Carrier makers rewrite the model text, but not
 /// the part number.
 pub(crate) fn module(compatible: &str) -> Option<&'static str> {
-    let module = MODULES.iter().find(|module| compatible.contains(module.part))?;
+    let module = MODULES
+        .iter()
+        .find(|module| compatible.contains(module.part))?;
     Some(module.name)
 }
 
@@ -176,21 +228,37 @@ pub(crate) const GPU_RAILS: &[&str] = &["POM_5V_GPU", "VDD_GPU", "VDD_SYS_GPU", 
 
 /// Jetson rails whose voltage is the supply's, best first. On AGX modules the GPU's rail is
 /// measured at the module's input.
-pub(crate) const INPUT_RAILS: &[&str] = &["VDD_IN", "POM_5V_IN", "VIN", "VDD_GPU_SOC", "GPU", "VDD_GPU"];
+pub(crate) const INPUT_RAILS: &[&str] = &[
+    "VDD_IN",
+    "POM_5V_IN",
+    "VIN",
+    "VDD_GPU_SOC",
+    "GPU",
+    "VDD_GPU",
+];
 
 /// Jetson zones that are no sensors: a constant, and an estimate for the fan.
 pub(crate) const FALSE_ZONES: &[&str] = &["pmic", "pmic-die", "thermal-fan-est"];
 
 /// Monitors of devices that a reading would wake.
-pub(crate) const SLEEPING_MONITORS: &[&str] = &["drivetemp", "nvme", "amdgpu", "nouveau", "i915", "xe"];
+pub(crate) const SLEEPING_MONITORS: &[&str] =
+    &["drivetemp", "nvme", "amdgpu", "nouveau", "i915", "xe"];
 
 /// Words in the types of cooling devices that slow something down. Others turn a fan or adjust a
 /// voltage.
-pub(crate) const THROTTLING_COOLERS: &[&str] =
-    &["cpufreq", "devfreq", "balanced", "throttle", "processor", "powerclamp"];
+pub(crate) const THROTTLING_COOLERS: &[&str] = &[
+    "cpufreq",
+    "devfreq",
+    "balanced",
+    "throttle",
+    "processor",
+    "powerclamp",
+];
 
 /// The prefixes of the names of the engines' clocks.
-pub(crate) const ENGINE_CLOCKS: &[&str] = &["nvenc", "msenc", "nvdec", "nvjpg", "vic", "ofa", "dla", "pva", "ape"];
+pub(crate) const ENGINE_CLOCKS: &[&str] = &[
+    "nvenc", "msenc", "nvdec", "nvjpg", "vic", "ofa", "dla", "pva", "ape",
+];
 
 /// The folders that hold the deep learning accelerators, which differ by release.
 pub(crate) const HOST1X: &[&str] = &[

@@ -13,7 +13,11 @@ const NVIDIA_SOC_ID: &str = "jep106:036b:";
 /// and on a server.
 pub fn find(root: &SysPath, compatible: &str) -> Option<&'static Chip> {
     let entries: Vec<&str> = compatible.split('\0').collect();
-    if let Some(chip) = CHIPS.iter().chain([&NEWER_CHIP]).find(|chip| chip.matches(&entries)) {
+    if let Some(chip) = CHIPS
+        .iter()
+        .chain([&NEWER_CHIP])
+        .find(|chip| chip.matches(&entries))
+    {
         return Some(chip);
     }
     let entries = entries_of_socs(root);
@@ -30,14 +34,22 @@ pub fn find(root: &SysPath, compatible: &str) -> Option<&'static Chip> {
 
 impl Chip {
     fn matches(&self, entries: &[impl AsRef<str>]) -> bool {
-        entries.iter().any(|entry| self.compatible.iter().any(|start| entry.as_ref().starts_with(start)))
+        entries.iter().any(|entry| {
+            self.compatible
+                .iter()
+                .any(|start| entry.as_ref().starts_with(start))
+        })
     }
 }
 
 /// The Tegra chips among the SoC devices, named as a device tree would name them.
 fn entries_of_socs(root: &SysPath) -> Vec<String> {
-    let socs = SOC_FOLDERS.iter().flat_map(|folder| root.join(folder).numbered("soc", ""));
-    socs.filter_map(|soc| tegra_number(&soc.path)).map(|number| format!("nvidia,tegra{number}")).collect()
+    let socs = SOC_FOLDERS
+        .iter()
+        .flat_map(|folder| root.join(folder).numbered("soc", ""));
+    socs.filter_map(|soc| tegra_number(&soc.path))
+        .map(|number| format!("nvidia,tegra{number}"))
+        .collect()
 }
 
 /// The chip's number, such as `234`, or its first two digits.

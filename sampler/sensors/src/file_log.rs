@@ -62,7 +62,9 @@ impl FileLog {
 
     /// Notes the folder on the way that is closed, or else the file itself.
     pub(crate) fn was_refused(&self, root: &Path, path: &Path) {
-        let hidden = path.ancestors().take_while(|ancestor| is_behind_closed_folder(&root.join(ancestor)));
+        let hidden = path
+            .ancestors()
+            .take_while(|ancestor| is_behind_closed_folder(&root.join(ancestor)));
         match hidden.last().and_then(Path::parent) {
             Some(folder) if folder.as_os_str().is_empty() => self.remove(path),
             Some(folder) => self.set(folder, Entry::Closed),
@@ -81,7 +83,8 @@ impl FileLog {
 
 /// Whether a folder on the way to `path` is closed to this user.
 pub(crate) fn is_behind_closed_folder(path: &Path) -> bool {
-    path.try_exists().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+    path.try_exists()
+        .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
 }
 
 fn key(path: &Path) -> String {

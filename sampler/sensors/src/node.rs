@@ -37,7 +37,9 @@ pub(crate) fn identify_under(root: &SysPath) -> Node {
     let compatible = device_tree_text(root, "compatible").unwrap_or_default();
     let chip = crate::chip::find(root, &compatible);
     let release = jetson_release(root);
-    let jetpack = release.as_ref().and_then(|release| boards::jetpack(release.major));
+    let jetpack = release
+        .as_ref()
+        .and_then(|release| boards::jetpack(release.major));
 
     Node {
         host: kernel_text(root, "hostname", rustix::system::uname().nodename()),
@@ -50,7 +52,9 @@ pub(crate) fn identify_under(root: &SysPath) -> Node {
 
 fn device_tree_text(root: &SysPath, file: &str) -> Option<String> {
     let folders = ["sys/firmware/devicetree/base", "proc/device-tree"];
-    folders.iter().find_map(|folder| root.join(folder).join(file).text())
+    folders
+        .iter()
+        .find_map(|folder| root.join(folder).join(file).text())
 }
 
 /// The text of a file in `proc/sys/kernel`, or else what the running kernel says.
@@ -62,18 +66,26 @@ fn kernel_text(root: &SysPath, file: &str, from_uname: &CStr) -> String {
 fn board_name(root: &SysPath, chip: Option<&Chip>, compatible: &str) -> String {
     let model = device_tree_text(root, "model");
     let Some(chip) = chip else {
-        return model.or_else(|| root.join("sys/class/dmi/id/product_name").text()).unwrap_or_default();
+        return model
+            .or_else(|| root.join("sys/class/dmi/id/product_name").text())
+            .unwrap_or_default();
     };
 
     let module = boards::module(compatible);
-    let Some(model) = model else { return module.unwrap_or(chip.name).to_owned() };
+    let Some(model) = model else {
+        return module.unwrap_or(chip.name).to_owned();
+    };
     match module {
         Some(module) if !model.contains("Jetson") => format!("{model} ({module})"),
         _ => model,
     }
 }
 
-fn system_description(root: &SysPath, release: Option<JetsonRelease>, jetpack: Option<u32>) -> String {
+fn system_description(
+    root: &SysPath,
+    release: Option<JetsonRelease>,
+    jetpack: Option<u32>,
+) -> String {
     let mut parts = Vec::new();
     if let Some(distribution) = distribution_name(root) {
         parts.push(distribution);
@@ -90,7 +102,10 @@ fn system_description(root: &SysPath, release: Option<JetsonRelease>, jetpack: O
 
     let uname = rustix::system::uname();
     let kernel = kernel_text(root, "osrelease", uname.release());
-    parts.push(format!("Linux {kernel} {}", uname.machine().to_string_lossy()));
+    parts.push(format!(
+        "Linux {kernel} {}",
+        uname.machine().to_string_lossy()
+    ));
     parts.join(", ")
 }
 
@@ -101,11 +116,16 @@ fn jetson_release(root: &SysPath) -> Option<JetsonRelease> {
     let major = leading_integer(line.strip_prefix("# R")?).ok()?;
     let (_, rest) = line.split_once("REVISION:")?;
     let revision = rest.split(',').next()?;
-    Some(JetsonRelease { major: major.try_into().ok()?, revision: revision.trim().to_owned() })
+    Some(JetsonRelease {
+        major: major.try_into().ok()?,
+        revision: revision.trim().to_owned(),
+    })
 }
 
 fn distribution_name(root: &SysPath) -> Option<String> {
     let text = root.join("etc/os-release").text()?;
-    let name = text.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
+    let name = text
+        .lines()
+        .find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
     Some(name.trim_matches('"').to_owned())
 }

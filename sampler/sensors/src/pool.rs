@@ -87,7 +87,9 @@ impl Job {
 }
 
 fn ticks_in(time: Duration, interval: Duration) -> u32 {
-    time.as_nanos().div_ceil(interval.as_nanos()).clamp(1, 1 << 20) as u32
+    time.as_nanos()
+        .div_ceil(interval.as_nanos())
+        .clamp(1, 1 << 20) as u32
 }
 
 impl PoolState {
@@ -102,20 +104,30 @@ impl PoolState {
         for sensor in sensors {
             if !self.poll_starts.contains_key(&sensor.name) {
                 self.poll_starts.insert(sensor.name.clone(), None);
-                self.due.push_back(Job { sensor, next_tick: 0, costs: Default::default() });
+                self.due.push_back(Job {
+                    sensor,
+                    next_tick: 0,
+                    costs: Default::default(),
+                });
             }
         }
     }
 
     /// Queues the jobs whose tick has come, with the expensive ones last.
     fn queue_due_jobs(&mut self, tick: u64) {
-        self.due.extend(self.waiting.extract_if(.., |job| job.next_tick <= tick));
-        self.due.make_contiguous().sort_by_key(|job| job.cost() > HANDOVER_TIMEOUT / 4);
+        self.due
+            .extend(self.waiting.extract_if(.., |job| job.next_tick <= tick));
+        self.due
+            .make_contiguous()
+            .sort_by_key(|job| job.cost() > HANDOVER_TIMEOUT / 4);
     }
 
     /// Whether no reader is working through the queue, because all are idle or stuck.
     fn needs_reader(&self) -> bool {
-        self.busy_readers == 0 || self.last_taken.is_none_or(|taken| taken.elapsed() >= HANDOVER_TIMEOUT)
+        self.busy_readers == 0
+            || self
+                .last_taken
+                .is_none_or(|taken| taken.elapsed() >= HANDOVER_TIMEOUT)
     }
 }
 
@@ -153,7 +165,9 @@ impl Pool {
 
     fn spawn(self: &Arc<Self>, name: &str, work: fn(Arc<Pool>)) -> std::io::Result<()> {
         let pool = Arc::clone(self);
-        std::thread::Builder::new().name(name.to_owned()).spawn(move || work(pool))?;
+        std::thread::Builder::new()
+            .name(name.to_owned())
+            .spawn(move || work(pool))?;
         Ok(())
     }
 
@@ -186,7 +200,11 @@ impl Pool {
                     self.wake_or_spawn_reader(&mut state);
                 }
             }
-            state = self.wake_timer.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0;
+            state = self
+                .wake_timer
+                .wait_timeout(state, pause)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
         }
     }
 
@@ -203,7 +221,8 @@ impl Pool {
             if start.is_some_and(|start| start.elapsed() >= HANG_TIMEOUT) {
                 *start = None;
                 let seconds = HANG_TIMEOUT.as_secs();
-                let text = format!("Reading {name} has hung for {seconds} s. The other sensors go on.");
+                let text =
+                    format!("Reading {name} has hung for {seconds} s. The other sensors go on.");
                 self.publisher.emit(Output::Note(Level::WARNING, text));
             }
         }
@@ -221,13 +240,20 @@ impl Pool {
             if state.idle_readers > MAX_IDLE_READERS {
                 break;
             }
-            state = self.wake_reader.wait(state).unwrap_or_else(PoisonError::into_inner);
+            state = self
+                .wake_reader
+                .wait(state)
+                .unwrap_or_else(PoisonError::into_inner);
         }
         state.idle_readers -= 1;
     }
 
     /// Polls one sensor with the lock released, and puts it back unless it has retired.
-    fn run_job<'a>(&'a self, mut state: MutexGuard<'a, PoolState>, mut job: Job) -> MutexGuard<'a, PoolState> {
+    fn run_job<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, PoolState>,
+        mut job: Job,
+    ) -> MutexGuard<'a, PoolState> {
         let began = Instant::now();
         state.last_taken = Some(began);
         state.idle_readers -= 1;

@@ -36,7 +36,10 @@ struct Flag {
 
 impl Flag {
     fn new(file: SysPath, yes: &'static str) -> Self {
-        Flag { file: file.attribute(), yes }
+        Flag {
+            file: file.attribute(),
+            yes,
+        }
     }
 
     fn is_set(&mut self) -> bool {
@@ -70,7 +73,13 @@ impl PowerGate {
     }
 
     fn new(stays_on: Flag, is_off: Flag, delay: SysPath) -> Self {
-        PowerGate { stays_on, is_off, delay: delay.attribute(), idle_readings: 0, backoff_until: None }
+        PowerGate {
+            stays_on,
+            is_off,
+            delay: delay.attribute(),
+            idle_readings: 0,
+            backoff_until: None,
+        }
     }
 
     /// The length of a backoff, which is zero if the GPU never powers down.
@@ -90,7 +99,10 @@ impl PowerGate {
             self.idle_readings = 0;
             self.backoff_until = None;
             PowerState::Off
-        } else if self.backoff_until.is_some_and(|until| Instant::now() < until) {
+        } else if self
+            .backoff_until
+            .is_some_and(|until| Instant::now() < until)
+        {
             PowerState::BackingOff
         } else {
             PowerState::On

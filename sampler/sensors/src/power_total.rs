@@ -17,7 +17,10 @@ pub struct Sum {
 impl Sum {
     /// `source` tells the trace's reader what was added.
     pub fn new(parts: Vec<String>, source: String) -> Self {
-        Sum { parts, series: PowerTotal::series(source) }
+        Sum {
+            parts,
+            series: PowerTotal::series(source),
+        }
     }
 }
 
@@ -32,7 +35,10 @@ pub struct PowerTotal {
 
 impl PowerTotal {
     pub fn new(sums: Vec<Sum>) -> Self {
-        PowerTotal { sums, readings: Mutex::default() }
+        PowerTotal {
+            sums,
+            readings: Mutex::default(),
+        }
     }
 
     /// The total's series, with this source.
@@ -52,7 +58,10 @@ impl PowerTotal {
     /// Takes one part's reading, and records the total if that was the last one missing.
     pub fn record(&self, poll: &mut Poll, part: &str, milliwatts: Reading) {
         let mut readings = self.lock();
-        let best = self.sums.iter().find(|sum| sum.parts.iter().all(|name| readings.contains_key(name)));
+        let best = self
+            .sums
+            .iter()
+            .find(|sum| sum.parts.iter().all(|name| readings.contains_key(name)));
         let Some(sum) = best else { return };
         if !sum.parts.iter().any(|name| name == part) {
             return;
@@ -64,7 +73,10 @@ impl PowerTotal {
             return;
         }
 
-        let total = sum.parts.iter().try_fold(0_i64, |total, name| total.checked_add(readings[name]?));
+        let total = sum
+            .parts
+            .iter()
+            .try_fold(0_i64, |total, name| total.checked_add(readings[name]?));
         if let Some(total) = total {
             for reading in readings.values_mut() {
                 *reading = None;

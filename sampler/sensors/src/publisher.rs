@@ -53,7 +53,10 @@ impl LiveMetric {
         self.lanes.retain(|&lane, &mut last_ns| {
             let is_live = last_ns >= cutoff_ns;
             if !is_live {
-                samples.push(Event { lane, ..Event::sample(self.metric.id, now_ns, Event::NO_READING) });
+                samples.push(Event {
+                    lane,
+                    ..Event::sample(self.metric.id, now_ns, Event::NO_READING)
+                });
             }
             is_live
         });
@@ -62,8 +65,14 @@ impl LiveMetric {
 
 impl Publisher {
     pub fn new(origin: Instant, emit: Emit) -> Self {
-        let state = PublisherState { emit: Some(emit), ..PublisherState::default() };
-        Publisher { origin, state: Mutex::new(state) }
+        let state = PublisherState {
+            emit: Some(emit),
+            ..PublisherState::default()
+        };
+        Publisher {
+            origin,
+            state: Mutex::new(state),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, PublisherState> {
@@ -102,14 +111,21 @@ impl Publisher {
 
         let interval = period.max(series.max_silence);
         let is_new = state.define(series, interval.as_nanos() as u64);
-        let Some(live) = state.metrics.get_mut(&series.name) else { return };
+        let Some(live) = state.metrics.get_mut(&series.name) else {
+            return;
+        };
         if is_new && lanes.is_err() {
-            state.samples.push(Event::sample(live.metric.id, now_ns, Event::NO_READING));
+            state
+                .samples
+                .push(Event::sample(live.metric.id, now_ns, Event::NO_READING));
         }
 
         for (lane, value) in lanes.into_iter().flatten() {
             live.lanes.insert(lane, now_ns);
-            state.samples.push(Event { lane, ..Event::sample(live.metric.id, now_ns, value) });
+            state.samples.push(Event {
+                lane,
+                ..Event::sample(live.metric.id, now_ns, value)
+            });
         }
         live.end_lanes_before(now_ns, now_ns, &mut state.samples);
     }
@@ -127,7 +143,8 @@ impl Publisher {
             let mut names = std::mem::take(&mut state.newly_denied);
             names.sort();
             let names = names.join(", ");
-            let text = format!("{NEEDS_ROOT} {names}. Run the sampler with sudo to record that too.");
+            let text =
+                format!("{NEEDS_ROOT} {names}. Run the sampler with sudo to record that too.");
             state.emit(Output::Note(Level::INFO, text));
         }
         state.flush();
@@ -168,14 +185,18 @@ impl PublisherState {
 
     /// Whether the metric of this name is defined, and has the source that `series` has.
     fn is_current_source(&self, series: &Series) -> bool {
-        self.metrics.get(&series.name).is_some_and(|live| live.metric.source == series.source)
+        self.metrics
+            .get(&series.name)
+            .is_some_and(|live| live.metric.source == series.source)
     }
 
     /// Emits the series' definition if it is new or has changed, and returns whether it is new.
     fn define(&mut self, series: &Series, interval_ns: u64) -> bool {
         let known = self.metrics.get(&series.name).map(|live| &live.metric);
         let id = match known {
-            Some(metric) if metric.interval_ns == interval_ns && metric.source == series.source => return false,
+            Some(metric) if metric.interval_ns == interval_ns && metric.source == series.source => {
+                return false;
+            }
             Some(metric) => metric.id,
             None => MetricId(self.metrics.len() as u32 + 1),
         };
@@ -194,7 +215,13 @@ impl PublisherState {
             live.metric = metric;
             return false;
         }
-        self.metrics.insert(series.name.clone(), LiveMetric { metric, lanes: BTreeMap::new() });
+        self.metrics.insert(
+            series.name.clone(),
+            LiveMetric {
+                metric,
+                lanes: BTreeMap::new(),
+            },
+        );
         true
     }
 }

@@ -51,6 +51,9 @@ mod tests {
         for errno in [Errno::AGAIN, Errno::NODATA, Errno::BUSY] {
             assert_eq!(ReadError::from(io::Error::from(errno)), ReadError::Failed);
         }
-        assert_eq!(ReadError::from(io::Error::from(Errno::NODEV)), ReadError::Absent);
+        assert_eq!(
+            ReadError::from(io::Error::from(Errno::NODEV)),
+            ReadError::Absent
+        );
     }
 }

@@ -29,17 +29,29 @@ pub struct Sensor {
 
 impl Sensor {
     pub fn new(name: impl Into<String>, read: impl FnMut(&mut Poll) + Send + 'static) -> Self {
-        Sensor { name: name.into(), min_period: Duration::ZERO, time_budget: Duration::MAX, read: Box::new(read) }
+        Sensor {
+            name: name.into(),
+            min_period: Duration::ZERO,
+            time_budget: Duration::MAX,
+            read: Box::new(read),
+        }
     }
 
     /// Makes a sensor with one series.
     pub fn single(series: Series, mut read: impl FnMut() -> Reading + Send + 'static) -> Self {
-        Sensor::new(series.name.clone(), move |poll| poll.record_or_retire(&series, read()))
+        Sensor::new(series.name.clone(), move |poll| {
+            poll.record_or_retire(&series, read())
+        })
     }
 
     /// Makes a sensor of a file that starts with an integer, which `convert` turns into the unit
     /// or refuses.
-    pub fn file(name: impl Into<String>, unit: Unit, file: &SysPath, convert: fn(i64) -> Reading) -> Self {
+    pub fn file(
+        name: impl Into<String>,
+        unit: Unit,
+        file: &SysPath,
+        convert: fn(i64) -> Reading,
+    ) -> Self {
         let series = Series::new(name, unit, file.display());
         let mut attribute = file.attribute();
         Sensor::single(series, move || attribute.integer().and_then(convert))
@@ -71,7 +83,12 @@ pub struct Poll<'a> {
 
 impl<'a> Poll<'a> {
     pub fn new(publisher: &'a Publisher, period: Duration) -> Self {
-        Poll { publisher, period, found: Vec::new(), retire: false }
+        Poll {
+            publisher,
+            period,
+            found: Vec::new(),
+            retire: false,
+        }
     }
 
     /// Records a reading under the series' name and its aliases.
@@ -80,7 +97,10 @@ impl<'a> Poll<'a> {
         self.publisher.record(series, self.period, lanes);
 
         for alias in &series.aliases {
-            let aliased = Series { name: alias.clone(), ..series.clone() };
+            let aliased = Series {
+                name: alias.clone(),
+                ..series.clone()
+            };
             self.publisher.record(&aliased, self.period, lanes);
         }
     }
@@ -93,7 +113,11 @@ impl<'a> Poll<'a> {
 
     /// Records all values of a series that has one for each pid. Pids that are no longer listed
     /// end.
-    pub fn record_per_pid(&mut self, series: &Series, readings: Result<BTreeMap<u32, i64>, ReadError>) {
+    pub fn record_per_pid(
+        &mut self,
+        series: &Series,
+        readings: Result<BTreeMap<u32, i64>, ReadError>,
+    ) {
         self.retire |= readings == Err(ReadError::Absent);
         self.publisher.record(series, self.period, readings);
     }

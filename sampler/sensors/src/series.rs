@@ -58,6 +58,9 @@ impl Series {
 
     /// Gives the series a value for each pid.
     pub fn per_pid(self) -> Self {
-        Series { scope: Scope::PER_PID, ..self }
+        Series {
+            scope: Scope::PER_PID,
+            ..self
+        }
     }
 }

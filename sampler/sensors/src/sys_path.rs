@@ -28,11 +28,19 @@ pub struct Numbered {
 impl SysPath {
     /// The machine's root folder. `log` is told of everything that is looked at under it.
     pub fn root(root: &Path, log: Option<FileLog>) -> Self {
-        SysPath { root: root.to_owned(), relative: PathBuf::new(), log }
+        SysPath {
+            root: root.to_owned(),
+            relative: PathBuf::new(),
+            log,
+        }
     }
 
     pub fn join(&self, path: impl AsRef<Path>) -> Self {
-        SysPath { root: self.root.clone(), relative: self.relative.join(path), log: self.log.clone() }
+        SysPath {
+            root: self.root.clone(),
+            relative: self.relative.join(path),
+            log: self.log.clone(),
+        }
     }
 
     /// The path at which this process finds the file.
@@ -47,7 +55,10 @@ impl SysPath {
 
     /// The last part of the path.
     pub fn name(&self) -> &str {
-        self.relative.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+        self.relative
+            .file_name()
+            .and_then(|name| name.to_str())
+            .unwrap_or_default()
     }
 
     /// Whether the file exists or lies behind a closed folder. In the second case only a read can
@@ -84,7 +95,10 @@ impl SysPath {
 
     /// The first of `paths` that may exist.
     pub fn first_of(&self, paths: &[&str]) -> Option<SysPath> {
-        paths.iter().map(|path| self.join(path)).find(SysPath::may_exist)
+        paths
+            .iter()
+            .map(|path| self.join(path))
+            .find(SysPath::may_exist)
     }
 
     /// The file's content, without the white space and NULs at its ends.
@@ -95,7 +109,9 @@ impl SysPath {
     /// The folder's entries, with `zone2` before `zone10`.
     pub fn children(&self) -> Vec<SysPath> {
         let mut children = Vec::new();
-        let Ok(entries) = std::fs::read_dir(self.path()) else { return children };
+        let Ok(entries) = std::fs::read_dir(self.path()) else {
+            return children;
+        };
         for entry in entries.flatten() {
             let child = self.join(entry.file_name());
             child.log_existence();
@@ -103,7 +119,9 @@ impl SysPath {
         }
 
         children.sort_by_cached_key(|child| {
-            let stem = child.name().trim_end_matches(|character: char| character.is_ascii_digit());
+            let stem = child
+                .name()
+                .trim_end_matches(|character: char| character.is_ascii_digit());
             let number = child.name()[stem.len()..].parse::<u64>().ok();
             (stem.to_owned(), number)
         });
@@ -126,7 +144,13 @@ impl SysPath {
 
     /// Prepares the file for being read again and again.
     pub fn attribute(&self) -> Attribute {
-        Attribute { path: self.clone(), open: None, keep_open: true, buffer: Vec::new(), text: String::new() }
+        Attribute {
+            path: self.clone(),
+            open: None,
+            keep_open: true,
+            buffer: Vec::new(),
+            text: String::new(),
+        }
     }
 }
 
@@ -143,7 +167,10 @@ impl Attribute {
     /// Opens the file anew for each reading. This suits a file that its owner replaces, or that is
     /// read too seldom to deserve a descriptor.
     pub fn reopened(self) -> Self {
-        Attribute { keep_open: false, ..self }
+        Attribute {
+            keep_open: false,
+            ..self
+        }
     }
 
     /// Reads the file's content, without the white space and NULs at its ends.
@@ -187,7 +214,9 @@ impl Attribute {
 
         let file = File::open(self.path.path())?;
         self.buffer.clear();
-        let length = (&file).take(MAX_BYTES as u64).read_to_end(&mut self.buffer)?;
+        let length = (&file)
+            .take(MAX_BYTES as u64)
+            .read_to_end(&mut self.buffer)?;
         self.buffer.resize(length + length / 4 + 32, 0);
         if self.keep_open {
             self.open = Some(file);

@@ -32,7 +32,11 @@ It exits as COMMAND did; with 125 for its own failure, and 126 or 127 if COMMAND
 /// Records CUDA kernels, copies and board sensors into a trace that `gptui` shows.
 #[derive(Parser)]
 #[command(name = "sampler", version, after_help = EXAMPLES)]
-#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true, subcommand_value_name = "TOOL")]
+#[command(
+    args_conflicts_with_subcommands = true,
+    disable_help_subcommand = true,
+    subcommand_value_name = "TOOL"
+)]
 pub struct Cli {
     #[command(subcommand)]
     pub tool: Option<Tool>,
@@ -70,7 +74,11 @@ impl Cli {
         Self::try_parse().map_err(|error| {
             let _ = error.print();
             // A script could take clap's usual 2 for the status of COMMAND.
-            if error.use_stderr() { ExitCode::from(OWN_FAILURE) } else { ExitCode::SUCCESS }
+            if error.use_stderr() {
+                ExitCode::from(OWN_FAILURE)
+            } else {
+                ExitCode::SUCCESS
+            }
         })
     }
 }
@@ -96,7 +104,10 @@ pub fn explain(error: &CannotRun) -> String {
     if error.is_not_found()
         && let Some(meant) = manual::similar_subcommand::<Cli>(&error.program)
     {
-        return format!("there is no tool or program named {}. Did you mean: sampler {meant}", error.shown_name());
+        return format!(
+            "there is no tool or program named {}. Did you mean: sampler {meant}",
+            error.shown_name()
+        );
     }
     error.to_string()
 }

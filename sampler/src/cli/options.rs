@@ -58,7 +58,12 @@ pub struct Options {
 
     /// Read sys/, proc/, etc/ and var/ under this folder, or play back this report of `sampler
     /// doctor`
-    #[arg(long, value_name = "PATH", default_value = "/", hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "PATH",
+        default_value = "/",
+        hide_default_value = true
+    )]
     pub sysroot: PathBuf,
 
     /// No status line and no closing lines. Warnings are still shown
@@ -139,8 +144,14 @@ impl Options {
 
         let links = &self.links;
         let has_link = links.listen.is_some() || links.serial.is_some() || self.writes_to_stdout();
-        ensure!(has_link || links.replay.is_none(), "--replay has nowhere to send the trace. {ADVICE}");
-        ensure!(has_link || links.budget.is_none(), "--budget is for links, and a file keeps everything. {ADVICE}");
+        ensure!(
+            has_link || links.replay.is_none(),
+            "--replay has nowhere to send the trace. {ADVICE}"
+        );
+        ensure!(
+            has_link || links.budget.is_none(),
+            "--budget is for links, and a file keeps everything. {ADVICE}"
+        );
 
         let needs_terminal = self.writes_to_stdout() || links.uses_console();
         ensure!(

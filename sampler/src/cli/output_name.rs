@@ -7,7 +7,13 @@ const JOB_VARIABLES: [&str; 3] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"];
 
 /// The variables that hold a rank. MPI's come first: under `mpirun` in a Slurm job, Slurm's counts
 /// nodes.
-const RANK_VARIABLES: [&str; 5] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID", "RANK"];
+const RANK_VARIABLES: [&str; 5] = [
+    "OMPI_COMM_WORLD_RANK",
+    "PMIX_RANK",
+    "PMI_RANK",
+    "SLURM_PROCID",
+    "RANK",
+];
 
 /// The pattern for `--out` when none is given.
 pub fn default() -> &'static str {
@@ -22,7 +28,9 @@ pub fn default() -> &'static str {
 
 /// Fills in the placeholders. A `%` that begins none stays as it is.
 pub fn expand(pattern: OsString) -> Result<PathBuf, String> {
-    let Some(mut rest) = pattern.to_str() else { return Ok(pattern.into()) };
+    let Some(mut rest) = pattern.to_str() else {
+        return Ok(pattern.into());
+    };
     let mut path = String::new();
     while let Some((before, after)) = rest.split_once('%') {
         rest = after;
@@ -34,12 +42,18 @@ pub fn expand(pattern: OsString) -> Result<PathBuf, String> {
 
 /// Takes a placeholder off the text after a `%`, and returns what it stands for.
 fn take_placeholder(text: &mut &str) -> Result<String, String> {
-    if let Some((name, rest)) = text.strip_prefix("q{").and_then(|text| text.split_once('}')) {
+    if let Some((name, rest)) = text
+        .strip_prefix("q{")
+        .and_then(|text| text.split_once('}'))
+    {
         *text = rest;
         return first_of(&[name]).ok_or_else(|| format!("the variable {name} is not set"));
     }
     let value = match text.as_bytes().first() {
-        Some(b'h') => rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        Some(b'h') => rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned(),
         Some(b't') => {
             let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now());
             now.to_string().replace(['-', ':'], "")
@@ -56,5 +70,7 @@ fn take_placeholder(text: &mut &str) -> Result<String, String> {
 
 /// The value of the first of these variables that has one.
 fn first_of(variables: &[&str]) -> Option<String> {
-    variables.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+    variables
+        .iter()
+        .find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
 }

@@ -17,7 +17,11 @@ pub struct Clock {
 impl Clock {
     pub fn start() -> Self {
         let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Clock { origin: Instant::now(), origin_ns: monotonic_ns(), wall_ns: wall.as_nanos() as u64 }
+        Clock {
+            origin: Instant::now(),
+            origin_ns: monotonic_ns(),
+            wall_ns: wall.as_nanos() as u64,
+        }
     }
 
     pub fn now(&self) -> u64 {

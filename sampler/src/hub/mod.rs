@@ -83,7 +83,11 @@ impl Hub {
         let command = state.secrets.hide_command(&header.command);
         header.command = wire::limits::clip(&command).to_owned();
         state.edit_header(|empty| *empty = header);
-        Arc::new(Hub { recording: new_recording_id(), clock, state: Mutex::new(state) })
+        Arc::new(Hub {
+            recording: new_recording_id(),
+            clock,
+            state: Mutex::new(state),
+        })
     }
 
     pub fn lock(&self) -> MutexGuard<'_, HubState> {
@@ -101,7 +105,11 @@ impl Hub {
 
     /// Tells both the user and the trace, once.
     pub fn note(&self, level: Level, text: &str) {
-        let note = Note { level, text: text.to_owned(), ..Note::default() };
+        let note = Note {
+            level,
+            text: text.to_owned(),
+            ..Note::default()
+        };
         self.add_note(text, note, 2 * MAX_NOTES);
     }
 
@@ -114,13 +122,19 @@ impl Hub {
     /// Tells the user and the trace about a program. Only the first note on each `subject` counts,
     /// so that eight ranks do not say one thing eight times.
     pub fn note_on(&self, subject: &str, process: ProcessId, level: Level, text: &str) {
-        let note = Note { process, level, text: text.to_owned(), ..Note::default() };
+        let note = Note {
+            process,
+            level,
+            text: text.to_owned(),
+            ..Note::default()
+        };
         self.add_note(subject, note, MAX_NOTES);
     }
 
     fn add_note(&self, subject: &str, mut note: Note<String>, max_notes: usize) {
         let mut state = self.lock();
-        if state.note_subjects.len() >= max_notes || !state.note_subjects.insert(subject.to_owned()) {
+        if state.note_subjects.len() >= max_notes || !state.note_subjects.insert(subject.to_owned())
+        {
             return;
         }
         state.secrets.hide_in(&mut note.text);
@@ -137,7 +151,8 @@ impl Hub {
     pub fn subscribe(&self, begin_ns: u64, capacity_bytes: usize) -> Subscription {
         let mut state = self.lock();
         let begin_ns = begin_ns.max(state.header.begin_ns);
-        let (subscriber, subscription) = Subscriber::open(begin_ns, capacity_bytes, &state.metadata);
+        let (subscriber, subscription) =
+            Subscriber::open(begin_ns, capacity_bytes, &state.metadata);
         state.subscribers.push(subscriber);
         subscription
     }
@@ -146,7 +161,13 @@ impl Hub {
     /// than they work, and is safer where it is.
     pub fn wait_for_sinks(&self) {
         let deadline = Instant::now() + BACKPRESSURE_TIMEOUT;
-        while self.lock().subscribers.iter().any(Subscriber::holds_probes_back) && Instant::now() < deadline {
+        while self
+            .lock()
+            .subscribers
+            .iter()
+            .any(Subscriber::holds_probes_back)
+            && Instant::now() < deadline
+        {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
@@ -188,7 +209,8 @@ impl HubState {
             self.activities.remove(&end.process);
         }
 
-        let is_within_delay = matches!(record, Record::Hole(hole) if hole.end_ns < self.header.begin_ns);
+        let is_within_delay =
+            matches!(record, Record::Hole(hole) if hole.end_ns < self.header.begin_ns);
         if self.is_closed || is_within_delay {
             return;
         }
@@ -201,7 +223,9 @@ impl HubState {
     /// Sends events to every sink. They must have valid times, and the recording's ids.
     pub fn publish_events(&mut self, mut batch: Batch) {
         if self.header.begin_ns > 0 {
-            batch.events.retain(|event| event.end >= self.header.begin_ns);
+            batch
+                .events
+                .retain(|event| event.end >= self.header.begin_ns);
         }
         if self.is_closed || batch.events.is_empty() {
             return;
@@ -215,7 +239,8 @@ impl HubState {
     }
 
     fn deliver(&mut self, item: &Item) {
-        self.subscribers.retain_mut(|subscriber| subscriber.deliver(item, &self.metadata));
+        self.subscribers
+            .retain_mut(|subscriber| subscriber.deliver(item, &self.metadata));
     }
 
     /// Changes the header, and publishes it again.

@@ -51,7 +51,10 @@ impl PendingLoss {
         match &**record {
             Record::Hole(hole) => self.add_hole(*hole),
             Record::Checkpoint(checkpoint) => {
-                self.processes.entry(checkpoint.process).or_default().checkpoint = Some(record.clone());
+                self.processes
+                    .entry(checkpoint.process)
+                    .or_default()
+                    .checkpoint = Some(record.clone());
             }
             Record::End(end) => self.end = Some(*end),
             Record::Output(output) => {
@@ -82,11 +85,21 @@ impl PendingLoss {
 
     /// Leaves a hole for a record that holds no events.
     fn mark_moment(&mut self, time_ns: u64, cause: HoleCause) {
-        self.add_hole(Hole { process: ProcessId::NODE, start_ns: time_ns, end_ns: time_ns, cause, events: 0 });
+        self.add_hole(Hole {
+            process: ProcessId::NODE,
+            start_ns: time_ns,
+            end_ns: time_ns,
+            cause,
+            events: 0,
+        });
     }
 
     fn add_hole(&mut self, hole: Hole) {
-        self.processes.entry(hole.process).or_default().holes.add(hole);
+        self.processes
+            .entry(hole.process)
+            .or_default()
+            .holes
+            .add(hole);
     }
 
     /// The items that make the sink's stream true again: all the metadata, and the holes.
@@ -114,7 +127,10 @@ impl PendingLoss {
                 "\n[{bytes} bytes of output were dropped here, and are only \
                 in the node's log]\n"
             );
-            items.push(Item::record(Output { time_ns: self.output_time_ns, text }));
+            items.push(Item::record(Output {
+                time_ns: self.output_time_ns,
+                text,
+            }));
         }
         items.extend(self.end.map(Item::record));
         items

@@ -48,7 +48,10 @@ impl Queue {
         if let Item::Record(record) = &item
             && let Record::Header(header) = &**record
         {
-            item = Item::record(Header { begin_ns: self.begin_ns, ..header.clone() });
+            item = Item::record(Header {
+                begin_ns: self.begin_ns,
+                ..header.clone()
+            });
         }
         self.bytes += item.bytes();
         self.items.push_back(item);
@@ -63,7 +66,9 @@ impl Subscription {
     /// Takes the next item, or returns `None` if none comes by `deadline`. The last is an `End`.
     pub fn recv(&self, deadline: Instant) -> Option<Item> {
         let mut queue = self.0.queue.lock();
-        self.0.filled.wait_while_until(&mut queue, |queue| queue.items.is_empty(), deadline);
+        self.0
+            .filled
+            .wait_while_until(&mut queue, |queue| queue.items.is_empty(), deadline);
         let item = queue.items.pop_front()?;
         queue.bytes -= item.bytes();
         Some(item)
@@ -75,7 +80,9 @@ impl Subscription {
     pub fn gather(&self, deadline: Instant) -> usize {
         let mut queue = self.0.queue.lock();
         queue.is_gathering = true;
-        self.0.filled.wait_while_until(&mut queue, |queue| queue.can_gather_more(), deadline);
+        self.0
+            .filled
+            .wait_while_until(&mut queue, |queue| queue.can_gather_more(), deadline);
         queue.is_gathering = false;
         queue.items.len()
     }
@@ -112,23 +119,39 @@ pub(super) struct Subscriber {
 impl Subscriber {
     /// Makes both ends of a queue that starts with the metadata.
     pub fn open(begin_ns: u64, capacity_bytes: usize, metadata: &Metadata) -> (Self, Subscription) {
-        let mut queue = Queue { begin_ns, ..Queue::default() };
+        let mut queue = Queue {
+            begin_ns,
+            ..Queue::default()
+        };
         for record in metadata.records() {
             queue.push(Item::Record(record.clone()));
         }
-        let channel = Arc::new(Channel { queue: Mutex::new(queue), filled: Condvar::new() });
-        let subscriber = Subscriber { channel: Arc::downgrade(&channel), capacity_bytes, loss: None };
+        let channel = Arc::new(Channel {
+            queue: Mutex::new(queue),
+            filled: Condvar::new(),
+        });
+        let subscriber = Subscriber {
+            channel: Arc::downgrade(&channel),
+            capacity_bytes,
+            loss: None,
+        };
         (subscriber, Subscription(channel))
     }
 
     /// Queues or drops an item, which `metadata` already includes. Returns `false` if the sink has
     /// gone.
     pub fn deliver(&mut self, item: &Item, metadata: &Metadata) -> bool {
-        let Some(channel) = self.channel.upgrade() else { return false };
+        let Some(channel) = self.channel.upgrade() else {
+            return false;
+        };
         let mut queue = channel.queue.lock();
 
         // Resuming only at half keeps a slow sink from alternating between every two items.
-        let limit = if self.loss.is_some() { self.capacity_bytes / 2 } else { self.capacity_bytes };
+        let limit = if self.loss.is_some() {
+            self.capacity_bytes / 2
+        } else {
+            self.capacity_bytes
+        };
         if queue.paused.is_some() || queue.bytes >= limit {
             self.drop_item(item, &mut queue);
             return true;
@@ -144,7 +167,9 @@ impl Subscriber {
 
     /// Whether the sink has turned backpressure on, and is behind.
     pub fn holds_probes_back(&self) -> bool {
-        let Some(channel) = self.channel.upgrade() else { return false };
+        let Some(channel) = self.channel.upgrade() else {
+            return false;
+        };
         let queue = channel.queue.lock();
         queue.has_backpressure && queue.bytes >= self.capacity_bytes / 2
     }
@@ -208,14 +233,22 @@ mod tests {
     }
 
     fn events_of_process_1(event: Event) -> Item {
-        Item::Events(Arc::new(Batch { events: vec![event], ..Batch::new(ProcessId(1)) }))
+        Item::Events(Arc::new(Batch {
+            events: vec![event],
+            ..Batch::new(ProcessId(1))
+        }))
     }
 
     /// One record of each type that this release can read. Fields that a body lacks read as zero.
     fn one_record_of_each_type() -> Vec<Record> {
         let mut records = vec![Header::new().into()];
         for kind in 0..256 {
-            let frame = Frame { kind, recording: 0, sequence: 0, body: &[] };
+            let frame = Frame {
+                kind,
+                recording: 0,
+                sequence: 0,
+                body: &[],
+            };
             if let Ok(Content::Record(record)) = Content::parse(&frame) {
                 assert_eq!(frame::Body::kind(&record), kind);
                 records.push(record);
@@ -231,23 +264,48 @@ mod tests {
 
         for record in records {
             let received = records_received(0, &[Item::record(record.clone())]);
-            let has_hole = received.iter().any(|other| matches!(other, Record::Hole(_)));
-            assert!(received.contains(&record) || has_hole, "{record:?} left {received:?}");
+            let has_hole = received
+                .iter()
+                .any(|other| matches!(other, Record::Hole(_)));
+            assert!(
+                received.contains(&record) || has_hole,
+                "{record:?} left {received:?}"
+            );
         }
     }
 
     #[test]
     fn a_dropped_event_of_any_kind_known_or_not_leaves_a_hole() {
         for kind in (0..=u8::MAX).map(Kind::from_code) {
-            let item = events_of_process_1(Event { kind, start: 5, end: 9, ..Event::default() });
-            let hole = Hole { process: ProcessId(1), start_ns: 5, end_ns: 9, cause: HoleCause::SLOW_OUTPUT, events: 1 };
-            assert_eq!(records_received(0, &[item]), [hole.into(), END.into()], "{kind:?}");
+            let item = events_of_process_1(Event {
+                kind,
+                start: 5,
+                end: 9,
+                ..Event::default()
+            });
+            let hole = Hole {
+                process: ProcessId(1),
+                start_ns: 5,
+                end_ns: 9,
+                cause: HoleCause::SLOW_OUTPUT,
+                events: 1,
+            };
+            assert_eq!(
+                records_received(0, &[item]),
+                [hole.into(), END.into()],
+                "{kind:?}"
+            );
         }
     }
 
     #[test]
     fn output_that_a_full_queue_drops_is_marked() {
-        let items = [0, 1, 2].map(|time_ns| Item::record(Output { time_ns, text: "x".repeat(1000) }));
+        let items = [0, 1, 2].map(|time_ns| {
+            Item::record(Output {
+                time_ns,
+                text: "x".repeat(1000),
+            })
+        });
         let received = records_received(1000, &items);
 
         let mut text = String::new();
@@ -256,17 +314,44 @@ mod tests {
                 text += &output.text;
             }
         }
-        assert!(text.starts_with(&("x".repeat(1000) + "\n[2000 bytes of output were dropped")), "{text}");
-        let hole = Hole { process: ProcessId::NODE, start_ns: 1, end_ns: 2, cause: HoleCause::SLOW_OUTPUT, events: 0 };
+        assert!(
+            text.starts_with(&("x".repeat(1000) + "\n[2000 bytes of output were dropped")),
+            "{text}"
+        );
+        let hole = Hole {
+            process: ProcessId::NODE,
+            start_ns: 1,
+            end_ns: 2,
+            cause: HoleCause::SLOW_OUTPUT,
+            events: 0,
+        };
         assert!(received.contains(&hole.into()), "{received:?}");
     }
 
     #[test]
     fn a_full_queue_passes_a_probes_hole_on_under_its_own_cause() {
-        let theirs = Hole { process: ProcessId(1), start_ns: 10, end_ns: 20, cause: HoleCause::PROBE_QUEUE, events: 7 };
-        let items = [events_of_process_1(Event::sample(MetricId(1), 5, 0)), Item::record(theirs)];
+        let theirs = Hole {
+            process: ProcessId(1),
+            start_ns: 10,
+            end_ns: 20,
+            cause: HoleCause::PROBE_QUEUE,
+            events: 7,
+        };
+        let items = [
+            events_of_process_1(Event::sample(MetricId(1), 5, 0)),
+            Item::record(theirs),
+        ];
 
-        let ours = Hole { start_ns: 5, end_ns: 5, cause: HoleCause::SLOW_OUTPUT, events: 1, ..theirs };
-        assert_eq!(records_received(0, &items), [ours.into(), theirs.into(), END.into()]);
+        let ours = Hole {
+            start_ns: 5,
+            end_ns: 5,
+            cause: HoleCause::SLOW_OUTPUT,
+            events: 1,
+            ..theirs
+        };
+        assert_eq!(
+            records_received(0, &items),
+            [ours.into(), theirs.into(), END.into()]
+        );
     }
 }

@@ -63,12 +63,18 @@ impl Tally {
     /// The number of events of every kind that is GPU work.
     pub fn gpu_events(&self) -> u64 {
         let kinds = (0..=u8::MAX).map(Kind::from_code);
-        kinds.filter(|kind| kind.is_gpu_work()).map(|kind| self.count(kind)).sum()
+        kinds
+            .filter(|kind| kind.is_gpu_work())
+            .map(|kind| self.count(kind))
+            .sum()
     }
 
     /// The number of GPU events that are not kernels, copies or memsets.
     fn uncommon_gpu_events(&self) -> u64 {
-        self.gpu_events() - self.count(Kind::Kernel) - self.count(Kind::Copy) - self.count(Kind::Memset)
+        self.gpu_events()
+            - self.count(Kind::Kernel)
+            - self.count(Kind::Copy)
+            - self.count(Kind::Memset)
     }
 
     /// Lists the main counts that are not zero, as in "45,725 kernels, 1 copy".
@@ -82,7 +88,10 @@ impl Tally {
             (self.count(Kind::Graph), "graph run"),
             (self.count(Kind::Copy), "copy"),
             (self.count(Kind::Memset), "memset"),
-            (self.uncommon_gpu_events() - self.count(Kind::Graph), "other GPU event"),
+            (
+                self.uncommon_gpu_events() - self.count(Kind::Graph),
+                "other GPU event",
+            ),
             (self.count(Kind::Range), "range"),
             (self.count(Kind::Sample), "sensor sample"),
         ] {
@@ -123,7 +132,9 @@ impl Tally {
         }
         if self.unflushed_processes > 0 {
             let processes = counted(self.unflushed_processes, "process");
-            parts.push(format!("the last moments of {processes} are unknown (no normal exit)"));
+            parts.push(format!(
+                "the last moments of {processes} are unknown (no normal exit)"
+            ));
         }
         if self.has_warned_of_gaps {
             parts.push("some of it may be missing (see the warnings above)".to_owned());
@@ -133,7 +144,11 @@ impl Tally {
         }
         parts.extend(removal);
 
-        if parts.is_empty() { "nothing lost".to_owned() } else { parts.join(", and ") }
+        if parts.is_empty() {
+            "nothing lost".to_owned()
+        } else {
+            parts.join(", and ")
+        }
     }
 }
 
@@ -145,12 +160,29 @@ mod tests {
 
     #[test]
     fn gpu_work_of_an_unknown_kind_is_counted_and_not_taken_for_another_kind() {
-        let kinds = [Kind::Kernel, Kind::Graph, Kind::Unknown(11), Kind::Unknown(200), Kind::Sample];
-        let events = kinds.map(|kind| Event { kind, ..Event::default() }).to_vec();
+        let kinds = [
+            Kind::Kernel,
+            Kind::Graph,
+            Kind::Unknown(11),
+            Kind::Unknown(200),
+            Kind::Sample,
+        ];
+        let events = kinds
+            .map(|kind| Event {
+                kind,
+                ..Event::default()
+            })
+            .to_vec();
         let mut tally = Tally::default();
-        tally.count_events(&Batch { events, ..Batch::new(ProcessId(1)) });
+        tally.count_events(&Batch {
+            events,
+            ..Batch::new(ProcessId(1))
+        });
 
         assert_eq!(tally.gpu_events(), 3);
-        assert_eq!(tally.describe_contents(), "1 kernel, 1 graph run, 1 other GPU event");
+        assert_eq!(
+            tally.describe_contents(),
+            "1 kernel, 1 graph run, 1 other GPU event"
+        );
     }
 }

@@ -26,7 +26,9 @@ use crate::system::{inherited, messages, signals};
 
 /// Does a helper's work if this process was started as one, and says whether it was.
 pub fn run_helper_if_asked() -> bool {
-    command::witness::run_if_asked() || command::key_catcher::run_if_asked() || status_line::guard::run_if_asked()
+    command::witness::run_if_asked()
+        || command::key_catcher::run_if_asked()
+        || status_line::guard::run_if_asked()
 }
 
 pub fn run(mut options: Options) -> Result<ExitCode> {
@@ -91,7 +93,9 @@ fn record(options: &Options, sysroot: Sysroot) -> Result<ExitCode> {
     // The supervisor's helpers must end first, since the sampler may be about to die of a signal.
     drop(supervisor);
     Ok(match exit {
-        Some(exit) if !exit.success() || outcome != Outcome::NothingWritten => program::exit_like(exit),
+        Some(exit) if !exit.success() || outcome != Outcome::NothingWritten => {
+            program::exit_like(exit)
+        }
         _ => ExitCode::from(OWN_FAILURE),
     })
 }

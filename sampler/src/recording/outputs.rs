@@ -21,12 +21,19 @@ pub fn open_links(options: &Options) -> Result<Links> {
 }
 
 /// Starts every sink that is not a link.
-pub fn start_sinks(options: &Options, hub: &Arc<Hub>, control: &ControlState) -> Result<Vec<Box<dyn Sink>>> {
+pub fn start_sinks(
+    options: &Options,
+    hub: &Arc<Hub>,
+    control: &ControlState,
+) -> Result<Vec<Box<dyn Sink>>> {
     let mut sinks: Vec<Box<dyn Sink>> = Vec::new();
     let service = &options.service;
 
     if let Some(length) = options.flight.ring {
-        ensure!(options.writes_file(), "--ring writes its snapshots beside a file. Name one with --out");
+        ensure!(
+            options.writes_file(),
+            "--ring writes its snapshots beside a file. Name one with --out"
+        );
         let settings = RingSettings {
             length,
             options: &options.flight,
@@ -47,7 +54,10 @@ pub fn start_sinks(options: &Options, hub: &Arc<Hub>, control: &ControlState) ->
         };
         sinks.push(Box::new(FileSink::open(&settings, hub)?));
     } else {
-        ensure!(service.rotate.is_none(), "--rotate needs an ordinary file for --out");
+        ensure!(
+            service.rotate.is_none(),
+            "--rotate needs an ordinary file for --out"
+        );
     }
     Ok(sinks)
 }
@@ -79,12 +89,18 @@ pub struct ClosingReport {
 
 impl ClosingReport {
     pub fn new(is_quiet: bool) -> Self {
-        ClosingReport { is_quiet, total: Closing::default() }
+        ClosingReport {
+            is_quiet,
+            total: Closing::default(),
+        }
     }
 
     /// Adds a line that tells of no failure.
     pub fn add_line(&mut self, line: String) {
-        self.add(Closing { lines: vec![line], ..Closing::default() });
+        self.add(Closing {
+            lines: vec![line],
+            ..Closing::default()
+        });
     }
 
     /// Waits for each sink in turn, and adds what it has to say.

@@ -18,7 +18,8 @@ use crate::system::signals;
 const VIEWER_POLL_PERIOD: Duration = Duration::from_millis(50);
 
 pub fn run(options: &Options, path: &Path) -> Result<ExitCode> {
-    let header = replay::first_header(path).with_context(|| format!("cannot replay {}", path.display()))?;
+    let header =
+        replay::first_header(path).with_context(|| format!("cannot replay {}", path.display()))?;
     let links = outputs::open_links(options)?;
     let position_ns = Arc::new(AtomicU64::new(header.begin_ns));
     let hub = Hub::new(Clock::start(), header);
@@ -30,9 +31,15 @@ pub fn run(options: &Options, path: &Path) -> Result<ExitCode> {
     // With `--speed max` there is no pace to keep, so the links copy the file by themselves.
     let speed = options.links.speed.unwrap_or(1.0);
     let origin = if speed.is_finite() {
-        Origin::Replay { hub: hub.clone(), position_ns: position_ns.clone() }
+        Origin::Replay {
+            hub: hub.clone(),
+            position_ns: position_ns.clone(),
+        }
     } else {
-        Origin::File { path: path.into(), must_stop: must_stop.clone() }
+        Origin::File {
+            path: path.into(),
+            must_stop: must_stop.clone(),
+        }
     };
     let sinks = links.start(&origin)?;
     while !links::has_had_viewer() && !must_stop.load(Relaxed) {

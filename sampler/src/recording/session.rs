@@ -46,7 +46,8 @@ const NO_CUDA: &str = "there are no kernels because no process started CUDA. If 
     use it, sudo, ssh, docker or `env -i` may have dropped the sampler's variables: put \
     `sampler --` after those";
 
-const NONE_LAUNCHED: &str = "there are no kernels because the traced programs launched none in this time";
+const NONE_LAUNCHED: &str =
+    "there are no kernels because the traced programs launched none in this time";
 
 const NO_WORK: &str = "there are no kernels although CUDA was started and traced. If the program \
     did launch some, this CUPTI may not know the GPU: name a newer one with --cupti";
@@ -94,7 +95,11 @@ impl<'a> Session<'a> {
         let sinks = outputs::start_sinks(options, &hub, &control.state)?;
         let log = log_path(options, &folder, &control.name);
         let sends_output = options.links.send_output || options.links.uses_console();
-        let command_output = if sends_output { Some(CommandOutput::open(&log)?) } else { None };
+        let command_output = if sends_output {
+            Some(CommandOutput::open(&log)?)
+        } else {
+            None
+        };
         let links = links.start(&Origin::Live(hub.clone()))?;
 
         let discovery = Arc::<GpuDiscovery>::default();
@@ -116,12 +121,17 @@ impl<'a> Session<'a> {
             counters,
             log,
         };
-        session.serve_probes(&folder, probe_start).context("cannot listen for the program's probe")?;
+        session
+            .serve_probes(&folder, probe_start)
+            .context("cannot listen for the program's probe")?;
         session.tick();
         if let Some(denial) = denial {
             session.explain_denial(&denial);
         }
-        session.control.serve(&session.hub).context("cannot listen for `sampler stop`")?;
+        session
+            .control
+            .serve(&session.hub)
+            .context("cannot listen for `sampler stop`")?;
         Ok(session)
     }
 
@@ -143,12 +153,25 @@ impl<'a> Session<'a> {
 
     /// Serves the command's probes, or without a command those that are on standby.
     fn serve_probes(&mut self, folder: &RuntimeDir, start: Start) -> std::io::Result<()> {
-        let Options { command, sysroot, service, no_cupti, .. } = self.options;
+        let Options {
+            command,
+            sysroot,
+            service,
+            no_cupti,
+            ..
+        } = self.options;
         if *no_cupti {
-            self.hub.note(Level::INFO, "kernels are not recorded, because of --no-cupti");
+            self.hub.note(
+                Level::INFO,
+                "kernels are not recorded, because of --no-cupti",
+            );
         }
         // A command has had a trial of CUPTI, and programs on standby have not.
-        let safe_users = if command.is_empty() { SafeUsers::find(sysroot) } else { SafeUsers::All };
+        let safe_users = if command.is_empty() {
+            SafeUsers::find(sysroot)
+        } else {
+            SafeUsers::All
+        };
         let settings = ConnectionSettings {
             hub: self.hub.clone(),
             discovery: self.discovery.clone(),
@@ -161,7 +184,8 @@ impl<'a> Session<'a> {
             return Ok(());
         }
 
-        let (listener, socket) = Listener::for_probes(folder, &format!("{:08x}.sock", self.hub.recording))?;
+        let (listener, socket) =
+            Listener::for_probes(folder, &format!("{:08x}.sock", self.hub.recording))?;
         self.injection = Injection::new(folder, Some(&socket.path));
         let out_of_reach = injection::out_of_reach(command);
         if out_of_reach.is_some() || !self.injection.reaches_cuda() {
@@ -190,7 +214,11 @@ impl<'a> Session<'a> {
     /// Does the main thread's share of the recording. It must be called a few times a second.
     pub fn tick(&self) {
         let complete_ns = self.hub.clock.now();
-        self.hub.publish(Checkpoint { process: ProcessId::NODE, complete_ns, ..Checkpoint::default() });
+        self.hub.publish(Checkpoint {
+            process: ProcessId::NODE,
+            complete_ns,
+            ..Checkpoint::default()
+        });
         if self.lacks_gpu() {
             self.hub.note(Level::WARNING, NO_GPU);
         }
@@ -231,7 +259,11 @@ impl<'a> Session<'a> {
         }
 
         let seconds = self.hub.clock.origin.elapsed().as_secs();
-        let mut line = format!("sampler: {seconds}s | {} | {}", tally.describe_work(), messages::size(bytes));
+        let mut line = format!(
+            "sampler: {seconds}s | {} | {}",
+            tally.describe_work(),
+            messages::size(bytes)
+        );
         if lost_events > 0 {
             line += &format!(" | {} lost", printable::counted(lost_events, "event"));
         }
@@ -243,7 +275,10 @@ impl<'a> Session<'a> {
         let seconds = self.hub.clock.origin.elapsed().as_secs();
         let age = humantime::format_duration(Duration::from_secs(seconds));
         let contents = self.hub.tally().describe_contents();
-        let mut lines = vec![format!("pid {}, recording for {age}: {contents}", std::process::id())];
+        let mut lines = vec![format!(
+            "pid {}, recording for {age}: {contents}",
+            std::process::id()
+        )];
 
         if !self.options.command.is_empty() {
             lines.push(format!("command: {}", self.hub.lock().command()));
@@ -271,7 +306,11 @@ impl<'a> Session<'a> {
 
     /// Says why the sampler has not ended with its command, and how to end it.
     pub fn announce_wait_for(&self, processes: &str, is_ctrl_c_safe: bool) {
-        let or_key = if is_ctrl_c_safe { "press Ctrl+C or " } else { "" };
+        let or_key = if is_ctrl_c_safe {
+            "press Ctrl+C or "
+        } else {
+            ""
+        };
         messages::say(&format!(
             "the command has ended, but the recording goes on while its children work: \
              {processes}. To end it sooner, {or_key}run: sampler stop --name {}",
@@ -281,7 +320,11 @@ impl<'a> Session<'a> {
 
     /// Notes that the recording ends although these processes of the command have not.
     pub fn note_left_running(&self, processes: &str, may_use_gpu: bool) {
-        let level = if may_use_gpu { Level::WARNING } else { Level::INFO };
+        let level = if may_use_gpu {
+            Level::WARNING
+        } else {
+            Level::INFO
+        };
         let text = format!("still running, and not recorded from here on: {processes}");
         self.hub.note(level, &text);
         self.hub.lock().tally.has_left_processes = true;
@@ -291,14 +334,31 @@ impl<'a> Session<'a> {
     pub fn finish(mut self) -> Outcome {
         self.stop_probes_and_counters();
         self.tick();
-        let Session { options, hub, sensors, links, command_output, sinks, control, .. } = self;
+        let Session {
+            options,
+            hub,
+            sensors,
+            links,
+            command_output,
+            sinks,
+            control,
+            ..
+        } = self;
         drop(sensors);
-        let length = hub.clock.origin.elapsed().saturating_sub(options.service.delay.unwrap_or_default());
+        let length = hub
+            .clock
+            .origin
+            .elapsed()
+            .saturating_sub(options.service.delay.unwrap_or_default());
         hub.close();
 
         let tally = hub.tally();
         let mut report = ClosingReport::new(options.quiet);
-        report.add_line(format!("recorded {} in {:.1} s", tally.describe_contents(), length.as_secs_f64()));
+        report.add_line(format!(
+            "recorded {} in {:.1} s",
+            tally.describe_contents(),
+            length.as_secs_f64()
+        ));
         // Links end first, so that a console is a terminal again for the closing lines.
         report.finish_sinks(links, &tally);
         if let Some(output) = command_output {
@@ -328,7 +388,11 @@ impl<'a> Session<'a> {
         let service = &self.options.service;
         let has_command = !self.options.command.is_empty();
         let was_expected = self.options.no_cupti || (self.lacks_gpu() && has_command);
-        if tally.gpu_events() > 0 || tally.absence_is_explained || tally.unflushed_processes > 0 || was_expected {
+        if tally.gpu_events() > 0
+            || tally.absence_is_explained
+            || tally.unflushed_processes > 0
+            || was_expected
+        {
             return;
         }
 
@@ -376,7 +440,10 @@ fn probe_start(options: &Options) -> Result<Start> {
                 path.display()
             );
         }
-        cupti = path.to_str().context("--cupti: the path is not UTF-8. Use a link to it")?.to_owned();
+        cupti = path
+            .to_str()
+            .context("--cupti: the path is not UTF-8. Use a link to it")?
+            .to_owned();
     }
     Ok(Start {
         cupti,
@@ -392,7 +459,11 @@ fn find_denial(options: &Options) -> Option<Denial> {
     if options.no_cupti {
         return None;
     }
-    permission::check(options.command.first()?, options.cupti.as_deref(), &options.sysroot)
+    permission::check(
+        options.command.first()?,
+        options.cupti.as_deref(),
+        &options.sysroot,
+    )
 }
 
 fn counter_settings(options: &Options) -> CounterSettings<'_> {

@@ -56,7 +56,12 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(signals: Receiver<Signal>, child: Option<Child>, deadline: Option<Instant>, options: &Options) -> Self {
+    pub fn new(
+        signals: Receiver<Signal>,
+        child: Option<Child>,
+        deadline: Option<Instant>,
+        options: &Options,
+    ) -> Self {
         Supervisor {
             signals,
             child,
@@ -117,7 +122,9 @@ impl Supervisor {
         if rustix::process::getpid().is_init() {
             return;
         }
-        let Some(socket) = session.injection.socket() else { return };
+        let Some(socket) = session.injection.socket() else {
+            return;
+        };
 
         let ended = Instant::now();
         let mut descendants = Descendants::find(session.hub.clone(), socket);
@@ -150,7 +157,10 @@ impl Supervisor {
     }
 
     fn must_end(&self, session: &Session<'_>) -> bool {
-        session.control().is_stop_requested() || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        session.control().is_stop_requested()
+            || self
+                .deadline
+                .is_some_and(|deadline| Instant::now() >= deadline)
     }
 
     /// Waits for one signal, at most for `timeout`, and then does the work of a tick.

@@ -52,7 +52,9 @@ pub fn run<C: Consumer>(subscription: &Subscription, mut consumer: C) -> io::Res
             Wake::ForBatches => subscription.gather(tick_due),
         };
         for _ in 0..count {
-            let Some(item) = subscription.recv(tick_due) else { break };
+            let Some(item) = subscription.recv(tick_due) else {
+                break;
+            };
             if let Some(end) = item.as_end() {
                 return consumer.finish(end);
             }
@@ -84,7 +86,10 @@ impl Worker {
         Worker::spawn(name, move || run(&subscription, consumer))
     }
 
-    pub fn spawn(name: &str, work: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<Self> {
+    pub fn spawn(
+        name: &str,
+        work: impl FnOnce() -> io::Result<()> + Send + 'static,
+    ) -> io::Result<Self> {
         let (sender, outcome) = mpsc::channel();
         thread::spawn(name, move || sender.send(work()))?;
         Ok(Worker { outcome })
@@ -97,7 +102,11 @@ impl Worker {
             match self.outcome.recv_timeout(stall_timeout) {
                 Ok(outcome) => return outcome,
                 Err(RecvTimeoutError::Timeout) if progress.load(Relaxed) > before => {}
-                Err(_) => return Err(io::Error::other(format!("it took nothing for {stall_timeout:?}"))),
+                Err(_) => {
+                    return Err(io::Error::other(format!(
+                        "it took nothing for {stall_timeout:?}"
+                    )));
+                }
             }
         }
     }

@@ -23,7 +23,11 @@ pub struct StreamEncoder<W> {
 
 impl<W: ByteWriter> StreamEncoder<W> {
     pub fn new(recording: u32, flush_period: Duration, out: W) -> Self {
-        StreamEncoder { encoder: Encoder::new(recording, EncoderOptions::default()), out, flush_period }
+        StreamEncoder {
+            encoder: Encoder::new(recording, EncoderOptions::default()),
+            out,
+            flush_period,
+        }
     }
 
     fn write(&mut self) -> io::Result<()> {

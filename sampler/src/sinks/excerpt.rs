@@ -16,12 +16,19 @@ pub struct Excerpt {
 
 impl Excerpt {
     pub fn new(recording: u32, span: Span, options: EncoderOptions) -> Self {
-        Excerpt { encoder: Encoder::new(recording, options), span, part: 0 }
+        Excerpt {
+            encoder: Encoder::new(recording, options),
+            span,
+            part: 0,
+        }
     }
 
     /// Begins the excerpt with all the metadata, apart from that of processes which have ended.
     pub fn push_metadata(&mut self, metadata: &Metadata) {
-        let live: HashSet<ProcessId> = metadata.live_processes().map(|process| process.id).collect();
+        let live: HashSet<ProcessId> = metadata
+            .live_processes()
+            .map(|process| process.id)
+            .collect();
         for record in metadata.records() {
             if process_that_needs(record).is_none_or(|process| live.contains(&process)) {
                 self.push_record(record);
@@ -42,13 +49,28 @@ impl Excerpt {
     fn clip(&self, record: &Record) -> Option<Record> {
         let Span { start, end } = self.span;
         match record {
-            Record::Header(header) => {
-                Some(Header { begin_ns: header.begin_ns.max(start), part: self.part, ..header.clone() }.into())
-            }
-            Record::Checkpoint(checkpoint) => {
-                Some(Checkpoint { complete_ns: checkpoint.complete_ns.min(end), ..*checkpoint }.into())
-            }
-            Record::Hole(hole) if hole.start_ns < end => Some(Hole { end_ns: hole.end_ns.min(end), ..*hole }.into()),
+            Record::Header(header) => Some(
+                Header {
+                    begin_ns: header.begin_ns.max(start),
+                    part: self.part,
+                    ..header.clone()
+                }
+                .into(),
+            ),
+            Record::Checkpoint(checkpoint) => Some(
+                Checkpoint {
+                    complete_ns: checkpoint.complete_ns.min(end),
+                    ..*checkpoint
+                }
+                .into(),
+            ),
+            Record::Hole(hole) if hole.start_ns < end => Some(
+                Hole {
+                    end_ns: hole.end_ns.min(end),
+                    ..*hole
+                }
+                .into(),
+            ),
             Record::Hole(_)
             | Record::Name(_)
             | Record::Shape(_)
@@ -82,7 +104,10 @@ impl Excerpt {
 
     /// Ends a snapshot, or a rotated file that another will follow.
     pub fn close(&mut self) {
-        let end = End { time_ns: self.span.end, continues: self.part > 0 };
+        let end = End {
+            time_ns: self.span.end,
+            continues: self.part > 0,
+        };
         self.encoder.push_record(&end.into());
     }
 
@@ -168,6 +193,7 @@ impl Watermarks {
 
     /// Whether an excerpt that ends at this time has no more to wait for.
     pub fn have_passed(&self, time_ns: u64) -> bool {
-        self.of_all() >= time_ns || self.of(ProcessId::NODE) >= time_ns.saturating_add(Self::TIMEOUT_NS)
+        self.of_all() >= time_ns
+            || self.of(ProcessId::NODE) >= time_ns.saturating_add(Self::TIMEOUT_NS)
     }
 }

@@ -42,7 +42,11 @@ impl CommandOutput {
     }
 
     fn try_open(path: &Path) -> io::Result<Self> {
-        let writer = File::options().append(true).create(true).mode(0o600).open(path)?;
+        let writer = File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(path)?;
         sudo::give_to_caller(&writer);
         let path = std::path::absolute(path)?;
         let reader = RefCell::new(LogReader::open(&path)?);
@@ -52,7 +56,13 @@ impl CommandOutput {
             secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
         }
         let stderr = stdio::stderr().try_clone_to_owned()?;
-        Ok(CommandOutput { path, writer, reader, stderr, secrets })
+        Ok(CommandOutput {
+            path,
+            writer,
+            reader,
+            stderr,
+            secrets,
+        })
     }
 
     /// Describes the log in one line for `sampler status`.
@@ -67,10 +77,17 @@ impl CommandOutput {
     }
 
     pub fn publish_new_text(&self, hub: &Hub) {
-        let mut text = self.reader.borrow_mut().read_newest(&self.path).unwrap_or_default();
+        let mut text = self
+            .reader
+            .borrow_mut()
+            .read_newest(&self.path)
+            .unwrap_or_default();
         if !text.is_empty() {
             self.secrets.hide_in_piece(&mut text);
-            hub.publish(Output { time_ns: hub.clock.now(), text });
+            hub.publish(Output {
+                time_ns: hub.clock.now(),
+                text,
+            });
         }
     }
 
@@ -80,7 +97,10 @@ impl CommandOutput {
         let mut log = KeptFile::new(self.writer, &self.path);
         match log.restore(&AtomicU64::default()) {
             Ok(_) => format!("the command's output is in {}", log.path.display()),
-            Err(error) => format!("{} was removed, and cannot be written again: {error:#}", log.path.display()),
+            Err(error) => format!(
+                "{} was removed, and cannot be written again: {error:#}",
+                log.path.display()
+            ),
         }
     }
 }
@@ -103,22 +123,35 @@ impl LogReader {
         let on_text: TextCallback = Box::new(move |text| {
             let _ = sender.send(text.to_owned());
         });
-        Ok(LogReader { file, decoder: LossyDecoder::new(on_text), decoded })
+        Ok(LogReader {
+            file,
+            decoder: LossyDecoder::new(on_text),
+            decoded,
+        })
     }
 
     /// Reads as much of the new text as fits one record. Only the newest matters to someone who is
     /// watching, and the log at `path` has the rest.
     fn read_newest(&mut self, path: &Path) -> io::Result<String> {
-        let unread = self.file.metadata()?.len().saturating_sub(self.file.stream_position()?);
+        let unread = self
+            .file
+            .metadata()?
+            .len()
+            .saturating_sub(self.file.stream_position()?);
         let skipped = unread.saturating_sub(TEXT_BYTES as u64);
         self.file.seek_relative(skipped as i64)?;
         let mut bytes = Vec::new();
-        (&self.file).take(TEXT_BYTES as u64).read_to_end(&mut bytes)?;
+        (&self.file)
+            .take(TEXT_BYTES as u64)
+            .read_to_end(&mut bytes)?;
         self.decoder.feed(&bytes);
 
         let mut text = String::new();
         if skipped > 0 {
-            text = format!("\n[{skipped} bytes of output are only in {}]\n", path.display());
+            text = format!(
+                "\n[{skipped} bytes of output are only in {}]\n",
+                path.display()
+            );
         }
         text.extend(self.decoded.try_iter());
         Ok(text)

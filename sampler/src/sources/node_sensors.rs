@@ -19,7 +19,8 @@ pub struct GpuDiscovery {
 
 impl GpuDiscovery {
     pub fn wait(&self, timeout: Duration) {
-        self.changed.wait_while_for(&mut self.is_done.lock(), |is_done| !*is_done, timeout);
+        self.changed
+            .wait_while_for(&mut self.is_done.lock(), |is_done| !*is_done, timeout);
     }
 
     pub fn is_done(&self) -> bool {
@@ -33,8 +34,18 @@ impl GpuDiscovery {
 }
 
 /// Samples the sensors under `sysroot` once in each `interval`, until the result is dropped.
-pub fn start(hub: &Arc<Hub>, discovery: &Arc<GpuDiscovery>, sysroot: &Path, interval: Duration) -> Sensors {
-    let config = Config { sysroot: sysroot.to_owned(), interval, origin: hub.clock.origin, file_log: None };
+pub fn start(
+    hub: &Arc<Hub>,
+    discovery: &Arc<GpuDiscovery>,
+    sysroot: &Path,
+    interval: Duration,
+) -> Sensors {
+    let config = Config {
+        sysroot: sysroot.to_owned(),
+        interval,
+        origin: hub.clock.origin,
+        file_log: None,
+    };
     let hub = hub.clone();
     let discovery = discovery.clone();
     sensors::start(config, move |output| publish(output, &hub, &discovery))
@@ -48,7 +59,10 @@ fn publish(output: Output, hub: &Hub, discovery: &GpuDiscovery) {
                 hub.publish(device.into());
             }
         }
-        Output::MigInstance { instance, card_uuid } => {
+        Output::MigInstance {
+            instance,
+            card_uuid,
+        } => {
             let mut hub = hub.lock();
             if hub.devices.add_mig_instance(&instance, card_uuid) {
                 hub.publish(instance.into());
@@ -56,7 +70,10 @@ fn publish(output: Output, hub: &Hub, discovery: &GpuDiscovery) {
         }
         Output::Driver(version) => hub.lock().edit_header(|header| header.driver = version),
         Output::Metric(metric) => hub.publish(metric),
-        Output::Samples(events) => hub.lock().publish_events(Batch { events, ..Batch::new(ProcessId::NODE) }),
+        Output::Samples(events) => hub.lock().publish_events(Batch {
+            events,
+            ..Batch::new(ProcessId::NODE)
+        }),
         Output::Note(level, text) => hub.note(level, &text),
         Output::Discovered => discovery.finish(),
     }

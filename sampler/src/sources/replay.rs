@@ -44,7 +44,10 @@ fn visit_frames(path: &Path, mut visit: impl FnMut(&Frame<'_>) -> ControlFlow<()
 
 /// Reads a trace's header, and fails if the file is no trace that can be replayed.
 pub fn first_header(path: &Path) -> Result<Header<String>> {
-    ensure!(path.metadata()?.is_file(), "it is not a file. Name a trace that a sampler or `gptui save` wrote");
+    ensure!(
+        path.metadata()?.is_file(),
+        "it is not a file. Name a trace that a sampler or `gptui save` wrote"
+    );
     let mut found = None;
     visit_frames(path, |frame| {
         let content = Content::parse(frame);
@@ -53,7 +56,11 @@ pub fn first_header(path: &Path) -> Result<Header<String>> {
         } else if let Err(error @ wire::Error::NewerVersion(_)) = content {
             found = Some(Err(error));
         }
-        if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if found.is_some() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
     })?;
     let header = found.context(
         "it is not a gptui trace. Convert another tool's file with \
@@ -79,7 +86,12 @@ pub struct Player<'a> {
 }
 
 impl<'a> Player<'a> {
-    pub fn new(hub: &'a Hub, position_ns: &'a AtomicU64, speed: f64, must_stop: &'a AtomicBool) -> Self {
+    pub fn new(
+        hub: &'a Hub,
+        position_ns: &'a AtomicU64,
+        speed: f64,
+        must_stop: &'a AtomicBool,
+    ) -> Self {
         Player {
             hub,
             position_ns,
@@ -142,7 +154,9 @@ impl<'a> Player<'a> {
         while let Some(first) = rest.first() {
             let due_ns = self.wait_for(first.end)?;
             let due_count = rest.partition_point(|event| event.end <= due_ns);
-            self.hub.lock().publish_events(batch.with_events(rest[..due_count].to_vec()));
+            self.hub
+                .lock()
+                .publish_events(batch.with_events(rest[..due_count].to_vec()));
             rest = &rest[due_count..];
         }
         ControlFlow::Continue(())
@@ -163,7 +177,11 @@ impl<'a> Player<'a> {
             }
 
             // Viewers take silence for a broken link.
-            self.hub.publish(Checkpoint { process: ProcessId::NODE, complete_ns: reached_ns, ..Checkpoint::default() });
+            self.hub.publish(Checkpoint {
+                process: ProcessId::NODE,
+                complete_ns: reached_ns,
+                ..Checkpoint::default()
+            });
             std::thread::sleep(PUBLISH_PERIOD);
         }
     }

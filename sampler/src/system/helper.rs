@@ -30,13 +30,18 @@ pub struct Helper {
 
 impl Helper {
     /// Starts the helper of this name. `configure` adds what it needs beyond the socket.
-    pub fn start(name: &CStr, configure: impl FnOnce(&mut Command) -> &mut Command) -> io::Result<Self> {
+    pub fn start(
+        name: &CStr,
+        configure: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> io::Result<Self> {
         let name = OsStr::from_bytes(name.to_bytes());
         let (socket, theirs) = UnixStream::pair()?;
         let mut command = Command::new(loader().ok_or(io::ErrorKind::NotFound)?);
         // The file goes by its descriptor, because its path has our name in it.
         command.arg0(name).args(["/proc/self/fd/1", FLAG]).arg(name);
-        command.stdin(OwnedFd::from(theirs)).stdout(File::open("/proc/self/exe")?);
+        command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(File::open("/proc/self/exe")?);
         // SAFETY: between fork and exec the function makes one system call.
         unsafe { command.pre_exec(block_all_signals) };
 
@@ -50,7 +55,12 @@ impl Helper {
 
     /// Sends one byte without waiting, and says whether it went.
     pub fn tell(&self, message: u8) -> bool {
-        rustix::net::send(&self.socket, &[message], SendFlags::NOSIGNAL | SendFlags::DONTWAIT).is_ok()
+        rustix::net::send(
+            &self.socket,
+            &[message],
+            SendFlags::NOSIGNAL | SendFlags::DONTWAIT,
+        )
+        .is_ok()
     }
 }
 

@@ -37,21 +37,31 @@ extern "C" fn read() {
         ignored_signals: ignored.map(signals::bit).sum(),
         blocked_signals: signals::blocked(),
         // SAFETY: this only asks for a descriptor's flags, and fails if it is not open.
-        is_open: std::array::from_fn(|descriptor| unsafe { libc::fcntl(descriptor as c_int, libc::F_GETFD) } >= 0),
+        is_open: std::array::from_fn(
+            |descriptor| unsafe { libc::fcntl(descriptor as c_int, libc::F_GETFD) } >= 0,
+        ),
         open_file_limit: getrlimit(Resource::Nofile),
     });
 }
 
 /// Whether the sampler's caller had this signal ignored, as `nohup` has SIGHUP.
 pub fn was_ignored(signal: c_int) -> bool {
-    INHERITED.get().is_some_and(|inherited| inherited.ignored_signals & signals::bit(signal) != 0)
+    INHERITED
+        .get()
+        .is_some_and(|inherited| inherited.ignored_signals & signals::bit(signal) != 0)
 }
 
 /// Lets the sampler open as many files as it may, since each recorded process takes two
 /// descriptors. The command still gets the limit that the sampler started with.
 pub fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    );
 }
 
 /// Has `command` start with the signal settings, limits and descriptors that the sampler started
@@ -69,7 +79,9 @@ pub fn pass_on_signals(command: &mut Command) -> &mut Command {
 }
 
 fn restore_descriptors() -> std::io::Result<()> {
-    let Some(inherited) = INHERITED.get() else { return Ok(()) };
+    let Some(inherited) = INHERITED.get() else {
+        return Ok(());
+    };
     let _ = setrlimit(Resource::Nofile, inherited.open_file_limit);
     for (descriptor, &was_open) in inherited.is_open.iter().enumerate() {
         if !was_open {

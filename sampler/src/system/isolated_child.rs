@@ -31,13 +31,18 @@ pub struct ChildOutput {
 /// recorded, whose installation may hold a CUPTI.
 pub fn in_place_of<'a>(child: &'a mut Command, program: Option<&OsStr>) -> &'a mut Command {
     child.arg0(program.unwrap_or("sampler".as_ref()));
-    child.env_remove("CUDA_INJECTION64_PATH").env_remove("NVTX_INJECTION64_PATH")
+    child
+        .env_remove("CUDA_INJECTION64_PATH")
+        .env_remove("NVTX_INJECTION64_PATH")
 }
 
 /// Runs a child to its end. `configure` gives it its arguments.
 pub fn run(configure: impl FnOnce(&mut Command) -> &mut Command) -> io::Result<ChildOutput> {
     let mut command = Command::new(std::env::current_exe()?);
-    configure(&mut command).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    configure(&mut command)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     // The child gets a group of its own, so that what it starts ends with it.
     let mut child = command.process_group(0).spawn()?;
     let stdout = read_in_background(child.stdout.take());

@@ -12,7 +12,9 @@ pub fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
 
 /// Lists the pids in a folder such as `/proc`.
 pub fn pids(proc_folder: &Path) -> HashSet<u32> {
-    entries(proc_folder).filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    entries(proc_folder)
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
 }
 
 /// Reads a file as text, which is empty if the file cannot be read. Programs choose their own names
@@ -36,6 +38,9 @@ pub struct FileId {
 
 impl FileId {
     pub fn of(file: &std::fs::Metadata) -> Self {
-        FileId { device: file.dev(), inode: file.ino() }
+        FileId {
+            device: file.dev(),
+            inode: file.ino(),
+        }
     }
 }

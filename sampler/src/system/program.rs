@@ -24,7 +24,10 @@ pub struct CannotRun {
 
 impl CannotRun {
     pub fn new(program: &OsStr, cause: io::Error) -> Self {
-        CannotRun { program: program.to_owned(), cause }
+        CannotRun {
+            program: program.to_owned(),
+            cause,
+        }
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -47,9 +50,16 @@ impl fmt::Display for CannotRun {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let program = self.shown_name();
         if self.is_not_found() {
-            write!(out, "cannot run {program}: not found. Check its name, or give its full path")
+            write!(
+                out,
+                "cannot run {program}: not found. Check its name, or give its full path"
+            )
         } else {
-            write!(out, "cannot run {program}: {}. Check that it is an executable file", self.cause)
+            write!(
+                out,
+                "cannot run {program}: {}. Check that it is an executable file",
+                self.cause
+            )
         }
     }
 }
@@ -92,13 +102,21 @@ pub fn quote_word(word: impl Into<OsString>) -> String {
 
 /// Keeps this process from writing a core file when it dies.
 pub fn disable_core_file() {
-    let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    let _ = process::setrlimit(
+        Resource::Core,
+        Rlimit {
+            current: Some(0),
+            maximum: Some(0),
+        },
+    );
 }
 
 /// Ends as a command did, by the same signal if it died of one: a shell stops its loop only if its
 /// child was really interrupted.
 pub fn exit_like(status: ExitStatus) -> ExitCode {
-    let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(0) as u8) };
+    let Some(signal) = status.signal() else {
+        return ExitCode::from(status.code().unwrap_or(0) as u8);
+    };
     // The kernel shields a container's first process from its own signals.
     if !process::getpid().is_init() {
         // The core file that matters is the command's.

@@ -10,7 +10,9 @@ use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use cupti::clock::monotonic_ns;
-use libc::{SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP, SIGTTIN, SIGTTOU};
+use libc::{
+    SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP, SIGTTIN, SIGTTOU,
+};
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::iterator::SignalsInfo;
@@ -27,7 +29,9 @@ pub const ENDING: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 pub const REQUESTS_TO_END: [c_int; 3] = [SIGHUP, SIGINT, SIGTERM];
 
 /// The signals that cannot be caught, or that report a fault of our own.
-const NEVER_CAUGHT: [c_int; 8] = [SIGKILL, SIGSTOP, SIGILL, SIGFPE, SIGSEGV, SIGBUS, SIGTRAP, SIGSYS];
+const NEVER_CAUGHT: [c_int; 8] = [
+    SIGKILL, SIGSTOP, SIGILL, SIGFPE, SIGSEGV, SIGBUS, SIGTRAP, SIGSYS,
+];
 
 /// The signals with which the kernel stops a job that uses its terminal from the background.
 /// Servers take them as commands too.
@@ -68,7 +72,10 @@ impl Signal {
     /// wake-up.
     pub fn is_about_us(self) -> bool {
         let has_stopped_us = self.is_from_kernel && BACKGROUND_STOPS.contains(&self.number);
-        self.number == SIGCHLD || self.sender == std::process::id() as i32 || self.is_cpu_limit() || has_stopped_us
+        self.number == SIGCHLD
+            || self.sender == std::process::id() as i32
+            || self.is_cpu_limit()
+            || has_stopped_us
     }
 
     /// Whether the sampler has used up its CPU time, and will be killed if it goes on.
@@ -81,7 +88,13 @@ impl Signal {
         // SAFETY: neither call touches our memory.
         unsafe {
             match self.value {
-                Some(value) => libc::sigqueue(pid, self.number, libc::sigval { sival_ptr: value as *mut _ }),
+                Some(value) => libc::sigqueue(
+                    pid,
+                    self.number,
+                    libc::sigval {
+                        sival_ptr: value as *mut _,
+                    },
+                ),
                 None => libc::kill(pid, self.number),
             };
         }
@@ -91,11 +104,15 @@ impl Signal {
 /// Catches every signal that can be passed on, from now on. That includes those which the caller
 /// had ignored or blocked, since a command may handle them all the same.
 pub fn catch() -> std::io::Result<Receiver<Signal>> {
-    let standard = (1..32).filter(|signal| !NEVER_CAUGHT.contains(signal) && !BACKGROUND_STOPS.contains(signal));
+    let standard = (1..32)
+        .filter(|signal| !NEVER_CAUGHT.contains(signal) && !BACKGROUND_STOPS.contains(signal));
     let signals = SignalsInfo::<WithRawSiginfo>::new(standard)?;
     // A process that ignores these may use its terminal from the background, which it may not if it
     // catches them.
-    for signal in BACKGROUND_STOPS.into_iter().filter(|&signal| !is_ignored(signal)) {
+    for signal in BACKGROUND_STOPS
+        .into_iter()
+        .filter(|&signal| !is_ignored(signal))
+    {
         // SAFETY: the handler makes only system calls that are safe in one.
         unsafe { signal_hook_registry::register_sigaction(signal, stop_if_from_kernel) }?;
         signals.add_signal(signal)?;
@@ -129,7 +146,8 @@ fn relay(mut signals: SignalsInfo<WithRawSiginfo>, sender: &SyncSender<Signal>) 
 
 /// Has the main thread look around now, rather than at its next tick.
 pub fn wake_main_thread() {
-    let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::CHILD);
+    let _ =
+        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::CHILD);
 }
 
 /// Takes the signal's default action, which ends or stops the sampler. After a stop it is caught as
@@ -162,7 +180,15 @@ fn exchange_action(signal: c_int, new: Option<&Action>) -> Action {
     let new = new.map_or(std::ptr::null(), std::ptr::from_ref);
     // SAFETY: both pointers are valid or null. A new handler is always the default, ignoring, or an
     // earlier one.
-    unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, new, &raw mut old, size_of::<u64>()) };
+    unsafe {
+        libc::syscall(
+            libc::SYS_rt_sigaction,
+            signal,
+            new,
+            &raw mut old,
+            size_of::<u64>(),
+        )
+    };
     old
 }
 
@@ -172,8 +198,18 @@ pub fn is_ignored(signal: c_int) -> bool {
 
 /// Ignores a signal, or else gives it its default action.
 pub fn set_ignored(signal: c_int, is_ignored: bool) {
-    let handler = if is_ignored { libc::SIG_IGN } else { libc::SIG_DFL };
-    exchange_action(signal, Some(&Action { handler, ..Action::default() }));
+    let handler = if is_ignored {
+        libc::SIG_IGN
+    } else {
+        libc::SIG_DFL
+    };
+    exchange_action(
+        signal,
+        Some(&Action {
+            handler,
+            ..Action::default()
+        }),
+    );
 }
 
 /// The signals that the calling thread has blocked.
@@ -189,7 +225,15 @@ pub fn set_blocked(signals: u64) -> u64 {
 fn change_mask(how: c_int, signals: u64) -> u64 {
     let mut old: u64 = 0;
     // SAFETY: both pointers are valid for the size that is passed.
-    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &raw const signals, &raw mut old, size_of::<u64>()) };
+    unsafe {
+        libc::syscall(
+            libc::SYS_rt_sigprocmask,
+            how,
+            &raw const signals,
+            &raw mut old,
+            size_of::<u64>(),
+        )
+    };
     old
 }
 
@@ -231,8 +275,15 @@ impl SignalReader {
 
     /// Waits for a signal, for the socket or for the timeout. Says whether the socket can be read
     /// or has closed.
-    pub fn wait_with(&self, socket: &UnixStream, timeout: Option<&Timespec>) -> std::io::Result<bool> {
-        let mut waiting = [PollFd::new(&self.0, PollFlags::IN), PollFd::new(socket, PollFlags::IN)];
+    pub fn wait_with(
+        &self,
+        socket: &UnixStream,
+        timeout: Option<&Timespec>,
+    ) -> std::io::Result<bool> {
+        let mut waiting = [
+            PollFd::new(&self.0, PollFlags::IN),
+            PollFd::new(socket, PollFlags::IN),
+        ];
         rustix::io::retry_on_intr(|| poll(&mut waiting, timeout))?;
         Ok(!waiting[1].revents().is_empty())
     }

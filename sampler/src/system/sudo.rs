@@ -6,7 +6,15 @@ use std::fs::File;
 use super::program;
 
 /// The variables that `sudo -E` still drops or replaces.
-const LOST_BY_SUDO: [&str; 7] = ["PATH", "HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME", "TMPDIR"];
+const LOST_BY_SUDO: [&str; 7] = [
+    "PATH",
+    "HOME",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "TMPDIR",
+];
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()

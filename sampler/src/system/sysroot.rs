@@ -31,10 +31,15 @@ impl Sysroot {
         })?;
 
         let mut builder = tempfile::Builder::new();
-        builder.prefix("gptui-sysroot-").permissions(Permissions::from_mode(0o700));
-        let folder =
-            builder.tempdir().context("cannot unpack the report. Set TMPDIR to a folder that you can write to")?;
-        report.unpack(folder.path()).with_context(|| format!("--sysroot {shown} cannot be unpacked"))?;
+        builder
+            .prefix("gptui-sysroot-")
+            .permissions(Permissions::from_mode(0o700));
+        let folder = builder
+            .tempdir()
+            .context("cannot unpack the report. Set TMPDIR to a folder that you can write to")?;
+        report
+            .unpack(folder.path())
+            .with_context(|| format!("--sysroot {shown} cannot be unpacked"))?;
         Ok(Sysroot::Report(folder))
     }
 
@@ -59,9 +64,18 @@ impl Sysroot {
 
 fn read_report(path: &Path) -> Result<Fixture> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_REPORT_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_REPORT_BYTES, "it is larger than {} MiB", MAX_REPORT_BYTES >> 20);
-    let report: Fixture = std::str::from_utf8(&bytes).ok().context("it is not UTF-8 text")?.parse()?;
+    File::open(path)?
+        .take(MAX_REPORT_BYTES + 1)
+        .read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= MAX_REPORT_BYTES,
+        "it is larger than {} MiB",
+        MAX_REPORT_BYTES >> 20
+    );
+    let report: Fixture = std::str::from_utf8(&bytes)
+        .ok()
+        .context("it is not UTF-8 text")?
+        .parse()?;
     ensure!(!report.files.is_empty(), "it describes no files");
     Ok(report)
 }

@@ -6,7 +6,10 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// Waits until any of the descriptors can be read or has closed, and says whether one has.
-pub fn until_readable<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, timeout: Duration) -> bool {
+pub fn until_readable<'a>(
+    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+    timeout: Duration,
+) -> bool {
     let mut waiting = Vec::new();
     for descriptor in descriptors {
         waiting.push(PollFd::from_borrowed_fd(descriptor, PollFlags::IN));

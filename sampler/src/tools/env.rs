@@ -42,7 +42,9 @@ impl Env {
         } else {
             shell_exports(&folder)
         };
-        std::io::stdout().write_all(text.as_bytes()).context("cannot write to stdout")?;
+        std::io::stdout()
+            .write_all(text.as_bytes())
+            .context("cannot write to stdout")?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -50,7 +52,11 @@ impl Env {
 fn shell_exports(folder: &RuntimeDir) -> String {
     let mut text = String::new();
     for variable in injection::standby_variables(&folder.probe, &folder.standby) {
-        text += &format!("export {}={}\n", variable.name, program::quote_word(variable.value));
+        text += &format!(
+            "export {}={}\n",
+            variable.name,
+            program::quote_word(variable.value)
+        );
     }
     text
 }
@@ -58,9 +64,15 @@ fn shell_exports(folder: &RuntimeDir) -> String {
 fn systemd_drop_in(folder: &RuntimeDir) -> String {
     let mut text = String::from("[Service]\n");
     for variable in injection::standby_variables(&folder.probe, &folder.standby) {
-        text += &format!("Environment=\"{}\"\n", escape_for_systemd(&assignment(&variable)));
+        text += &format!(
+            "Environment=\"{}\"\n",
+            escape_for_systemd(&assignment(&variable))
+        );
     }
-    text + &format!("ReadWritePaths=-{}\n", escape_for_systemd(folder.standby.as_ref()))
+    text + &format!(
+        "ReadWritePaths=-{}\n",
+        escape_for_systemd(folder.standby.as_ref())
+    )
 }
 
 fn escape_for_systemd(word: &OsStr) -> String {
@@ -78,10 +90,19 @@ fn escape_for_systemd(word: &OsStr) -> String {
 fn docker_options(folder: &RuntimeDir, chosen_cupti: Option<&Path>) -> Result<String> {
     let probe = Path::new(IN_CONTAINER).join("libgptui-probe-host.so");
     let standby = Path::new(IN_CONTAINER).join("standby");
-    let mut options = vec![mount_option(&folder.probe, &probe, ":ro"), mount_option(&folder.standby, &standby, "")];
+    let mut options = vec![
+        mount_option(&folder.probe, &probe, ":ro"),
+        mount_option(&folder.standby, &standby, ""),
+    ];
     match host_cupti_folder(chosen_cupti)? {
-        Some(cupti) => options.push(mount_option(&cupti, Path::new(cupti::search::HOST_ROOT), ":ro")),
-        None => messages::say("this host has no CUPTI, so the image must bring one, as those with PyTorch do"),
+        Some(cupti) => options.push(mount_option(
+            &cupti,
+            Path::new(cupti::search::HOST_ROOT),
+            ":ro",
+        )),
+        None => messages::say(
+            "this host has no CUPTI, so the image must bring one, as those with PyTorch do",
+        ),
     }
 
     let mut variables = injection::standby_variables(&probe, &standby);
@@ -95,7 +116,12 @@ fn docker_options(folder: &RuntimeDir, chosen_cupti: Option<&Path>) -> Result<St
 }
 
 fn mount_option(on_host: &Path, in_container: &Path, mode: &str) -> String {
-    let mount = OsString::from_iter([on_host.as_os_str(), ":".as_ref(), in_container.as_os_str(), mode.as_ref()]);
+    let mount = OsString::from_iter([
+        on_host.as_os_str(),
+        ":".as_ref(),
+        in_container.as_os_str(),
+        mode.as_ref(),
+    ]);
     format!("-v {}", quote_if_needed(&mount))
 }
 
@@ -105,19 +131,34 @@ fn host_cupti_folder(chosen: Option<&Path>) -> Result<Option<PathBuf>> {
         Some(chosen) => cupti::search::chosen(chosen),
         None => cupti::search::Places::from_environment().candidates(&[]),
     };
-    let folder = found.first().and_then(|library| Some(library.canonicalize().ok()?.parent()?.to_owned()));
-    ensure!(folder.is_some() || chosen.is_none(), "--cupti: no CUPTI is there. Name a libcupti.so file");
+    let folder = found
+        .first()
+        .and_then(|library| Some(library.canonicalize().ok()?.parent()?.to_owned()));
+    ensure!(
+        folder.is_some() || chosen.is_none(),
+        "--cupti: no CUPTI is there. Name a libcupti.so file"
+    );
     Ok(folder)
 }
 
 fn assignment(variable: &Variable) -> OsString {
-    OsString::from_iter([variable.name.as_ref(), "=".as_ref(), variable.value.as_os_str()])
+    OsString::from_iter([
+        variable.name.as_ref(),
+        "=".as_ref(),
+        variable.value.as_os_str(),
+    ])
 }
 
 /// Quotes a word only if it needs that, because a shell does not remove quotes from the output of
 /// `$(...)`.
 fn quote_if_needed(word: &OsStr) -> String {
-    let is_plain =
-        word.as_encoded_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+=:@,".contains(byte));
-    if is_plain { word.to_string_lossy().into_owned() } else { program::quote_word(word) }
+    let is_plain = word
+        .as_encoded_bytes()
+        .iter()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"/._-+=:@,".contains(byte));
+    if is_plain {
+        word.to_string_lossy().into_owned()
+    } else {
+        program::quote_word(word)
+    }
 }

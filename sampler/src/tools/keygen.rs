@@ -15,7 +15,12 @@ pub fn run(path: &Path) -> Result<ExitCode> {
     }
 
     let path = path.display();
-    messages::say(&format!("wrote a key to {path}. Copy it to the viewer's machine, and keep it secret"));
-    messages::say(&format!("next: sampler --listen 0.0.0.0:{} --key {path} -- COMMAND", link::DEFAULT_PORT));
+    messages::say(&format!(
+        "wrote a key to {path}. Copy it to the viewer's machine, and keep it secret"
+    ));
+    messages::say(&format!(
+        "next: sampler --listen 0.0.0.0:{} --key {path} -- COMMAND",
+        link::DEFAULT_PORT
+    ));
     Ok(ExitCode::SUCCESS)
 }

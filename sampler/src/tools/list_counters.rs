@@ -24,7 +24,12 @@ pub struct ListCounters {
     counter_mode: Mode,
 
     /// Show the passes that these would take, in place of the sets
-    #[arg(long, value_name = "SET|NAME,...", value_delimiter = ',', conflicts_with = "text")]
+    #[arg(
+        long,
+        value_name = "SET|NAME,...",
+        value_delimiter = ',',
+        conflicts_with = "text"
+    )]
     counters: Vec<String>,
 
     /// Answer for a chip that is not here, such as GA10B (Orin) or GH100
@@ -64,7 +69,11 @@ impl ListCounters {
         } else {
             list_passes(&*host, &self.counters, mode)?
         };
-        Ok(format!("{chip}, {} mode, CUPTI {}\n{list}", mode.name(), library.cupti.release))
+        Ok(format!(
+            "{chip}, {} mode, CUPTI {}\n{list}",
+            mode.name(),
+            library.cupti.release
+        ))
     }
 }
 
@@ -93,7 +102,11 @@ fn list_passes(host: &dyn Host, words: &[String], mode: Mode) -> Result<String> 
     let mut first = 1;
     for group in plan.groups.iter().take(max_groups) {
         let last = first + group.passes() - 1;
-        let passes = if last == first { format!("pass {first}") } else { format!("passes {first}-{last}") };
+        let passes = if last == first {
+            format!("pass {first}")
+        } else {
+            format!("passes {first}-{last}")
+        };
         for &position in &group.requests {
             let counter = &counters[position];
             out += &format!("  {passes:<12}{:<14}{}\n", counter.unit, counter.name);
@@ -119,7 +132,8 @@ fn list_metrics(host: &dyn Host, text: &str) -> Result<String> {
     }
 
     if out.is_empty() {
-        let guess = sets::nearest(&text, metrics.iter().map(|metric| metric.name.as_str())).unwrap_or_default();
+        let guess = sets::nearest(&text, metrics.iter().map(|metric| metric.name.as_str()))
+            .unwrap_or_default();
         bail!("no metric of this chip mentions {text:?}. The nearest is {guess}");
     }
     Ok(format!(

@@ -34,7 +34,9 @@ impl Standby {
                 messages::say_all(&injection.warnings);
             }
             // A service must come up even if it cannot be profiled.
-            Err(error) => messages::say(&format!("the command runs, but is not on standby: {error:#}")),
+            Err(error) => messages::say(&format!(
+                "the command runs, but is not on standby: {error:#}"
+            )),
         }
         if let Some(warning) = injection::out_of_reach(&self.command) {
             messages::say(&warning);

@@ -22,9 +22,21 @@ struct DemoKernel {
 
 /// The kernels of one step. Like a step of inference, it has many small ones.
 const STEP: [DemoKernel; 3] = [
-    DemoKernel { name: "demo_prepare", launches: 1, rounds: 20_000 },
-    DemoKernel { name: "demo_filter", launches: 24, rounds: 300 },
-    DemoKernel { name: "demo_solve", launches: 1, rounds: 150_000 },
+    DemoKernel {
+        name: "demo_prepare",
+        launches: 1,
+        rounds: 20_000,
+    },
+    DemoKernel {
+        name: "demo_filter",
+        launches: 24,
+        rounds: 300,
+    },
+    DemoKernel {
+        name: "demo_solve",
+        launches: 1,
+        rounds: 150_000,
+    },
 ];
 
 /// The message by which `sampler doctor` knows of the extra kernel.
@@ -64,7 +76,10 @@ impl Workload {
 
     fn run_on(&self, cuda: Driver, gpu: &Gpu) -> Result<()> {
         let mut launcher = Launcher::new(cuda, gpu)?;
-        let kernels = STEP.iter().map(|kernel| launcher.kernel(kernel.name)).collect::<Result<Vec<_>, _>>()?;
+        let kernels = STEP
+            .iter()
+            .map(|kernel| launcher.kernel(kernel.name))
+            .collect::<Result<Vec<_>, _>>()?;
         if self.through_runtime
             && let Some(runtime) = Runtime::load(cuda, &Places::from_environment())
         {
@@ -87,6 +102,8 @@ impl Workload {
 }
 
 fn report_no_gpu(error: &dyn std::fmt::Display) -> ExitCode {
-    messages::say(&format!("the workload has no GPU to run on: {error:#}. See `sampler doctor`"));
+    messages::say(&format!(
+        "the workload has no GPU to run on: {error:#}. See `sampler doctor`"
+    ));
     ExitCode::from(NO_GPU)
 }

@@ -20,7 +20,10 @@ pub struct RawFrame {
 
 impl RawFrame {
     pub fn of(body: &impl Body) -> Self {
-        RawFrame { kind: body.kind(), body: postcard::to_stdvec(body).unwrap() }
+        RawFrame {
+            kind: body.kind(),
+            body: postcard::to_stdvec(body).unwrap(),
+        }
     }
 
     pub fn is_block(&self) -> bool {
@@ -29,7 +32,12 @@ impl RawFrame {
 
     /// The frame as a parser gets it.
     pub fn as_frame(&self) -> wire::Frame<'_> {
-        wire::Frame { kind: self.kind, recording: 0, sequence: 0, body: &self.body }
+        wire::Frame {
+            kind: self.kind,
+            recording: 0,
+            sequence: 0,
+            body: &self.body,
+        }
     }
 }
 
@@ -56,7 +64,10 @@ pub fn unseal(mut stream: &[u8]) -> Vec<RawFrame> {
     let mut frames = Vec::new();
     while let Some(piece) = splitter.next_piece(&mut stream) {
         if let Ok(frame) = piece.frame {
-            frames.push(RawFrame { kind: frame.kind, body: frame.body.to_vec() });
+            frames.push(RawFrame {
+                kind: frame.kind,
+                body: frame.body.to_vec(),
+            });
         }
     }
     frames
@@ -106,7 +117,10 @@ impl PlainBlock {
                 PLAIN => column.bytes.to_vec(),
                 _ => zstd::bulk::decompress(column.bytes, column.length).unwrap(),
             };
-            columns.push(PlainColumn { tag: column.tag, bytes });
+            columns.push(PlainColumn {
+                tag: column.tag,
+                bytes,
+            });
             packed = rest;
         }
         PlainBlock { summary, columns }
@@ -115,9 +129,17 @@ impl PlainBlock {
     pub fn to_frame(&self) -> RawFrame {
         let mut packed = Vec::new();
         for PlainColumn { tag, bytes } in &self.columns {
-            let column = PackedColumn { tag: *tag, codec: PLAIN, length: bytes.len(), bytes };
+            let column = PackedColumn {
+                tag: *tag,
+                codec: PLAIN,
+                length: bytes.len(),
+                bytes,
+            };
             packed.extend(postcard::to_stdvec(&column).unwrap());
         }
-        RawFrame { kind: block::KIND, body: postcard::to_stdvec(&(self.summary, packed)).unwrap() }
+        RawFrame {
+            kind: block::KIND,
+            body: postcard::to_stdvec(&(self.summary, packed)).unwrap(),
+        }
     }
 }

@@ -10,7 +10,8 @@ use wire::Splitter;
 
 use crate::stream::Decoder;
 
-const PYTORCH_TRACE: &[u8] = include_bytes!("../../../tui/formats/tests/data/resnet.kineto.json.gz");
+const PYTORCH_TRACE: &[u8] =
+    include_bytes!("../../../tui/formats/tests/data/resnet.kineto.json.gz");
 
 /// A line of tegrastats from each kind of board.
 pub const BOARDS_LOG: &str = include_str!("../../../tui/formats/tests/data/boards.log");
@@ -42,7 +43,9 @@ const TIME_FORMS: [&str; 8] = [
 
 /// Imports a file. An importer may refuse it, but all that it writes must be valid frames.
 pub(crate) fn check(file: &[u8]) {
-    let Ok(input) = Input::open(Cursor::new(file.to_vec()), None) else { return };
+    let Ok(input) = Input::open(Cursor::new(file.to_vec()), None) else {
+        return;
+    };
     if input.format() == Format::Trace {
         return;
     }
@@ -54,19 +57,29 @@ pub(crate) fn check(file: &[u8]) {
     let mut decoder = Decoder::default();
     while let Some(piece) = splitter.next_piece(&mut stream) {
         let frame = piece.frame.expect("an importer wrote a damaged frame");
-        assert!(decoder.accepts(&frame), "an importer wrote an invalid frame of kind {}", frame.kind);
+        assert!(
+            decoder.accepts(&frame),
+            "an importer wrote an invalid frame of kind {}",
+            frame.kind
+        );
     }
 }
 
 /// A real trace of PyTorch, with only the first few events of each category and phase.
 pub fn small_pytorch_trace() -> String {
-    let mut trace: Value = serde_json::from_reader(BufReader::new(GzDecoder::new(PYTORCH_TRACE))).unwrap();
+    let mut trace: Value =
+        serde_json::from_reader(BufReader::new(GzDecoder::new(PYTORCH_TRACE))).unwrap();
     let mut counts: HashMap<String, u32> = HashMap::new();
-    trace["traceEvents"].as_array_mut().unwrap().retain(|event| {
-        let count = counts.entry(format!("{}{}", event["cat"], event["ph"])).or_default();
-        *count += 1;
-        *count <= 3
-    });
+    trace["traceEvents"]
+        .as_array_mut()
+        .unwrap()
+        .retain(|event| {
+            let count = counts
+                .entry(format!("{}{}", event["cat"], event["ph"]))
+                .or_default();
+            *count += 1;
+            *count <= 3
+        });
     trace.to_string()
 }
 
@@ -77,7 +90,8 @@ pub(crate) fn chrome_seeds() -> Vec<Vec<u8>> {
 pub(crate) fn tegrastats_seeds() -> Vec<Vec<u8>> {
     let mut seeds = vec![BOARDS_LOG.into()];
     for form in TIME_FORMS {
-        let lines = ["0", "1", "1", "5"].map(|digit| format!("{} RAM 1/2MB\n", form.replace('#', digit)));
+        let lines =
+            ["0", "1", "1", "5"].map(|digit| format!("{} RAM 1/2MB\n", form.replace('#', digit)));
         seeds.push(lines.concat().into());
     }
     seeds.push(br#"{"MESSAGE":"RAM 1/2MB","__REALTIME_TIMESTAMP":"1773306000250000"}"#.into());

@@ -8,7 +8,10 @@ use trace::{Job, PictureRequest, Span, TileSize, Trace, Window};
 use crate::frames::{PlainBlock, RawFrame, golden_frames, seal};
 
 /// Tiles are so small that the golden trace has many.
-const TILE_SIZE: TileSize = TileSize { tile_events: 40, section_events: 100 };
+const TILE_SIZE: TileSize = TileSize {
+    tile_events: 40,
+    section_events: 100,
+};
 
 const COLUMNS: usize = 80;
 
@@ -17,7 +20,9 @@ const FRAME_HEAD_BYTES: usize = 3;
 
 /// Indexes a stream, and makes totals, pictures and exports of the whole and of a window.
 pub fn check(stream: &[u8]) {
-    let Ok(trace) = Trace::from_bytes(stream, TILE_SIZE) else { return };
+    let Ok(trace) = Trace::from_bytes(stream, TILE_SIZE) else {
+        return;
+    };
     let view = trace.view();
     let job = Job::painting();
     let middle = Span::new(2_000_000, 12_000_000);
@@ -35,7 +40,13 @@ pub fn check(stream: &[u8]) {
     let series = Vec::from_iter(view.series());
     let whole = Span::new(0, view.span().end.max(COLUMNS as u64));
     for window in [whole, middle] {
-        view.picture(&PictureRequest { window, columns: COLUMNS, lanes: &lanes, series: &series, deadline: None });
+        view.picture(&PictureRequest {
+            window,
+            columns: COLUMNS,
+            lanes: &lanes,
+            series: &series,
+            deadline: None,
+        });
     }
 }
 
@@ -45,7 +56,10 @@ pub(crate) fn check_unsealed(mut input: &[u8]) {
     while let Some((&[kind, low, high], rest)) = input.split_first_chunk::<FRAME_HEAD_BYTES>() {
         let length = usize::from(u16::from_le_bytes([low, high]));
         let (body, rest) = rest.split_at(length.min(rest.len()));
-        frames.push(RawFrame { kind: kind.into(), body: body.to_vec() });
+        frames.push(RawFrame {
+            kind: kind.into(),
+            body: body.to_vec(),
+        });
         input = rest;
     }
     check(&seal(&frames));

@@ -27,42 +27,87 @@ pub struct Target {
 }
 
 /// Raw bytes, as they come from a file or a line. Most changes are caught by a checksum.
-pub const STREAM: Target = Target { name: "stream", check: stream::check, seeds: stream::seeds, is_text: false };
+pub const STREAM: Target = Target {
+    name: "stream",
+    check: stream::check,
+    seeds: stream::seeds,
+    is_text: false,
+};
 
 /// The bodies of records, behind a valid checksum.
-pub const RECORDS: Target =
-    Target { name: "records", check: stream::check_record, seeds: stream::record_seeds, is_text: false };
+pub const RECORDS: Target = Target {
+    name: "records",
+    check: stream::check_record,
+    seeds: stream::record_seeds,
+    is_text: false,
+};
 
 /// The bodies of blocks, behind a valid checksum and mostly without compression.
-pub const BLOCKS: Target =
-    Target { name: "blocks", check: stream::check_block, seeds: stream::block_seeds, is_text: false };
+pub const BLOCKS: Target = Target {
+    name: "blocks",
+    check: stream::check_block,
+    seeds: stream::block_seeds,
+    is_text: false,
+};
 
 /// Whole recordings behind valid checksums, which are indexed, drawn and exported.
-pub const INDEX: Target = Target { name: "index", check: index::check_unsealed, seeds: index::seeds, is_text: false };
+pub const INDEX: Target = Target {
+    name: "index",
+    check: index::check_unsealed,
+    seeds: index::seeds,
+    is_text: false,
+};
 
 /// The messages between a probe and a sampler, and the journal in a probe's spool.
-pub const PROBE_MESSAGES: Target =
-    Target { name: "probe_messages", check: probe::check, seeds: probe::seeds, is_text: false };
+pub const PROBE_MESSAGES: Target = Target {
+    name: "probe_messages",
+    check: probe::check,
+    seeds: probe::seeds,
+    is_text: false,
+};
 
 /// Chrome's trace format, as PyTorch's profiler writes it.
-pub const CHROME_JSON: Target =
-    Target { name: "chrome_json", check: imports::check, seeds: imports::chrome_seeds, is_text: true };
+pub const CHROME_JSON: Target = Target {
+    name: "chrome_json",
+    check: imports::check,
+    seeds: imports::chrome_seeds,
+    is_text: true,
+};
 
 /// Logs of tegrastats, with each form of time before their lines.
-pub const TEGRASTATS: Target =
-    Target { name: "tegrastats", check: imports::check, seeds: imports::tegrastats_seeds, is_text: true };
+pub const TEGRASTATS: Target = Target {
+    name: "tegrastats",
+    check: imports::check,
+    seeds: imports::tegrastats_seeds,
+    is_text: true,
+};
 
 /// Times, sizes, rates and addresses, as people type them.
-pub const QUANTITIES: Target =
-    Target { name: "quantities", check: quantities::check, seeds: quantities::seeds, is_text: true };
+pub const QUANTITIES: Target = Target {
+    name: "quantities",
+    check: quantities::check,
+    seeds: quantities::seeds,
+    is_text: true,
+};
 
 /// Every target. Each also needs a file in `fuzz/targets`, and an entry in `fuzz/Cargo.toml`.
-pub const TARGETS: [Target; 8] = [STREAM, RECORDS, BLOCKS, INDEX, PROBE_MESSAGES, CHROME_JSON, TEGRASTATS, QUANTITIES];
+pub const TARGETS: [Target; 8] = [
+    STREAM,
+    RECORDS,
+    BLOCKS,
+    INDEX,
+    PROBE_MESSAGES,
+    CHROME_JSON,
+    TEGRASTATS,
+    QUANTITIES,
+];
 
 impl Target {
     /// Puts the seeds into the folder from which `cargo fuzz` starts this target.
     pub fn write_seeds(&self) {
-        let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/corpus").join(self.name);
+        let corpus = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("fuzz/corpus")
+            .join(self.name);
         fs::create_dir_all(&corpus).unwrap();
         for (number, seed) in (self.seeds)().iter().enumerate() {
             fs::write(corpus.join(format!("seed-{number}")), seed).unwrap();

@@ -22,13 +22,21 @@ pub fn check(input: &[u8]) {
         let event = entry.event();
         assert!(event.start <= event.end);
         let mut buffer = vec![0; Entry::MAX_OVERHEAD + entry.domain.len() + entry.text.len()];
-        assert!(entry.write(&mut buffer).is_some(), "an entry takes more than its stated overhead");
+        assert!(
+            entry.write(&mut buffer).is_some(),
+            "an entry takes more than its stated overhead"
+        );
     }
 }
 
 /// A message that is accepted must be the same after it has been sent on.
 fn check_message<T: Body + DeserializeOwned + PartialEq + Debug>(body: &[u8]) {
-    let frame = Frame { kind: 0, recording: 0, sequence: 0, body };
+    let frame = Frame {
+        kind: 0,
+        recording: 0,
+        sequence: 0,
+        body,
+    };
     if let Ok(message) = frame.read::<T>("message") {
         let again: T = RawFrame::of(&message).as_frame().read("message").unwrap();
         assert_eq!(again, message);
@@ -43,13 +51,34 @@ pub fn seeds() -> Vec<Vec<u8>> {
         has_spool: true,
         ..Start::default()
     };
-    let range = Event { kind: Kind::Range, start: 1000, end: 2000, lane: 7, correlation: 3, ..Event::default() };
+    let range = Event {
+        kind: Kind::Range,
+        start: 1000,
+        end: 2000,
+        lane: 7,
+        correlation: 3,
+        ..Event::default()
+    };
     let entry = postcard::to_stdvec(&Entry::new(&range, "domain", "step")).unwrap();
     vec![
-        RawFrame::of(&Hello { pid: 7, name: "app".into() }).body,
-        RawFrame::of(&Busy { pid: 7, name: "app".into(), sampler: "sampler 41".into() }).body,
+        RawFrame::of(&Hello {
+            pid: 7,
+            name: "app".into(),
+        })
+        .body,
+        RawFrame::of(&Busy {
+            pid: 7,
+            name: "app".into(),
+            sampler: "sampler 41".into(),
+        })
+        .body,
         RawFrame::of(&start).body,
-        RawFrame::of(&CudaStarted { since_ns: 1, traced_ns: 2, cupti: "13.0".into() }).body,
+        RawFrame::of(&CudaStarted {
+            since_ns: 1,
+            traced_ns: 2,
+            cupti: "13.0".into(),
+        })
+        .body,
         RawFrame::of(&JournalSent { generation: 300 }).body,
         entry.repeat(3),
     ]

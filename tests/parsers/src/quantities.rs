@@ -16,6 +16,16 @@ pub fn check(input: &[u8]) {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let texts = ["1.5s", "200 µs", "1h30min", "3600.000000001s", "1.5 GiB", "64k", "50kB/s", "node:7007", "[::1]:80"];
+    let texts = [
+        "1.5s",
+        "200 µs",
+        "1h30min",
+        "3600.000000001s",
+        "1.5 GiB",
+        "64k",
+        "50kB/s",
+        "node:7007",
+        "[::1]:80",
+    ];
     texts.map(Vec::from).to_vec()
 }

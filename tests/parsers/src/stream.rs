@@ -31,7 +31,12 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 /// Decodes one frame. The input's first byte is its kind, and the rest is its body.
 pub(crate) fn check_record(input: &[u8]) {
     if let Some((&kind, body)) = input.split_first() {
-        Decoder::default().accepts(&Frame { kind: kind.into(), recording: 0, sequence: 0, body });
+        Decoder::default().accepts(&Frame {
+            kind: kind.into(),
+            recording: 0,
+            sequence: 0,
+            body,
+        });
     }
 }
 
@@ -47,7 +52,12 @@ pub(crate) fn record_seeds() -> Vec<Vec<u8>> {
 
 /// Decodes the body of one block.
 pub(crate) fn check_block(body: &[u8]) {
-    Decoder::default().accepts(&Frame { kind: block::KIND, recording: 0, sequence: 0, body });
+    Decoder::default().accepts(&Frame {
+        kind: block::KIND,
+        recording: 0,
+        sequence: 0,
+        body,
+    });
 }
 
 /// Each block of the golden trace, with its compression and without.
@@ -84,7 +94,11 @@ impl Decoder {
         }
         for event in &batch.events {
             assert!(event.has_valid_times(), "{event:?}");
-            assert_eq!(event.kind.is_labelled(), batch.label(event).is_some(), "{event:?}");
+            assert_eq!(
+                event.kind.is_labelled(),
+                batch.label(event).is_some(),
+                "{event:?}"
+            );
         }
         assert_eq!(Summary::of(batch.process, &batch.events), block.summary);
         true

@@ -6,7 +6,10 @@ use wire::block::Unpacker;
 use wire::codes::HoleCause;
 use wire::kinds::OpField;
 use wire::record::Shape;
-use wire::{Batch, Content, DefinitionId, Event, Kind, Label, MetricId, Overrides, ProcessId, Record, Splitter};
+use wire::{
+    Batch, Content, DefinitionId, Event, Kind, Label, MetricId, Overrides, ProcessId, Record,
+    Splitter,
+};
 
 /// An event with its numbers looked up, so that events of different streams can be compared.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +25,11 @@ pub struct Resolved {
 
 impl Resolved {
     fn full_name(&self) -> String {
-        if self.domain.is_empty() { self.name.clone() } else { format!("{}:{}", self.domain, self.name) }
+        if self.domain.is_empty() {
+            self.name.clone()
+        } else {
+            format!("{}:{}", self.domain, self.name)
+        }
     }
 }
 
@@ -48,9 +55,14 @@ impl Decoded {
         let mut batch = Batch::default();
         let mut decoded = Decoded::default();
         while let Some(piece) = splitter.next_piece(&mut bytes) {
-            match piece.frame.map(|frame| Content::parse(&frame).expect("a well-formed frame")) {
+            match piece
+                .frame
+                .map(|frame| Content::parse(&frame).expect("a well-formed frame"))
+            {
                 Ok(Content::Block(block)) => {
-                    unpacker.unpack(&block, &mut batch).expect("a well-formed block");
+                    unpacker
+                        .unpack(&block, &mut batch)
+                        .expect("a well-formed block");
                     decoded.add_batch(&batch);
                 }
                 Ok(Content::Record(record)) => decoded.add_record(record),
@@ -84,16 +96,33 @@ impl Decoded {
             let name = match event.kind.info().op {
                 OpField::Shape => shape.map_or(String::new(), |shape| self.name(shape.name)),
                 OpField::Name => self.name(event.definition()),
-                OpField::Metric => self.metrics.get(&event.metric()).cloned().unwrap_or_default(),
+                OpField::Metric => self
+                    .metrics
+                    .get(&event.metric())
+                    .cloned()
+                    .unwrap_or_default(),
                 OpField::Label => text,
                 OpField::Counter | OpField::Code => String::new(),
             };
             let overrides = batch.overrides_of(&event).unwrap_or(&Overrides::NONE);
             let op = if name.is_empty() { event.op } else { 0 };
-            let event = Event { op, overrides: 0, ..event };
-            let shape =
-                shape.map(|shape| Shape { id: DefinitionId(0), name: DefinitionId(0), ..overrides.apply(&shape) });
-            self.events.push(Resolved { process: batch.process, event, name, domain, shape });
+            let event = Event {
+                op,
+                overrides: 0,
+                ..event
+            };
+            let shape = shape.map(|shape| Shape {
+                id: DefinitionId(0),
+                name: DefinitionId(0),
+                ..overrides.apply(&shape)
+            });
+            self.events.push(Resolved {
+                process: batch.process,
+                event,
+                name,
+                domain,
+                shape,
+            });
         }
     }
 
@@ -106,7 +135,10 @@ impl Decoded {
     }
 
     pub fn of_kind(&self, kind: Kind) -> Vec<&Resolved> {
-        self.events.iter().filter(|resolved| resolved.event.kind == kind).collect()
+        self.events
+            .iter()
+            .filter(|resolved| resolved.event.kind == kind)
+            .collect()
     }
 
     /// How many events are of this kind.
@@ -123,12 +155,17 @@ impl Decoded {
     }
 
     pub fn has_hole(&self, cause: HoleCause) -> bool {
-        crate::records_of!(self, Hole).iter().any(|hole| hole.cause == cause)
+        crate::records_of!(self, Hole)
+            .iter()
+            .any(|hole| hole.cause == cause)
     }
 
     /// The text of every note, a line each.
     pub fn notes(&self) -> String {
-        crate::records_of!(self, Note).iter().map(|note| note.text.clone() + "\n").collect()
+        crate::records_of!(self, Note)
+            .iter()
+            .map(|note| note.text.clone() + "\n")
+            .collect()
     }
 }
 
@@ -139,7 +176,13 @@ macro_rules! records_of {
         $decoded
             .records
             .iter()
-            .filter_map(|record| if let wire::Record::$kind(inner) = record { Some(inner.clone()) } else { None })
+            .filter_map(|record| {
+                if let wire::Record::$kind(inner) = record {
+                    Some(inner.clone())
+                } else {
+                    None
+                }
+            })
             .collect::<Vec<_>>()
     };
 }

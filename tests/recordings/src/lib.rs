@@ -1,4 +1,5 @@
-//! Real runs on an H200, as CUPTI reported them and in its order of arrival. `data/README.md` describes each.
+//! Real runs on an H200, as CUPTI reported them and in its order of arrival. `data/README.md`
+//! describes each.
 
 mod counters;
 mod decoded;
@@ -23,8 +24,20 @@ pub struct Totals {
     pub span_ns: u64,
 }
 
-const fn totals(name: &'static str, kernels: u64, kernel_ns: u64, busy_ns: u64, span_ns: u64) -> Totals {
-    Totals { name, kernels, kernel_ns, busy_ns, span_ns }
+const fn totals(
+    name: &'static str,
+    kernels: u64,
+    kernel_ns: u64,
+    busy_ns: u64,
+    span_ns: u64,
+) -> Totals {
+    Totals {
+        name,
+        kernels,
+        kernel_ns,
+        busy_ns,
+        span_ns,
+    }
 }
 
 pub const ALL: [Totals; 6] = [

@@ -30,8 +30,14 @@ pub struct Row {
 impl Row {
     /// The numbers of `key=1,2,3` in the detail column, padded with zeros.
     pub fn numbers<const N: usize>(&self, key: &str) -> [u64; N] {
-        let field = self.detail.split(' ').find_map(|field| field.strip_prefix(key)?.strip_prefix('='));
-        let mut numbers = field.unwrap_or("0").split(',').map(|number| number.parse().expect("a number"));
+        let field = self
+            .detail
+            .split(' ')
+            .find_map(|field| field.strip_prefix(key)?.strip_prefix('='));
+        let mut numbers = field
+            .unwrap_or("0")
+            .split(',')
+            .map(|number| number.parse().expect("a number"));
         std::array::from_fn(|_| numbers.next().unwrap_or(0))
     }
 
@@ -41,7 +47,11 @@ impl Row {
 
     /// The N of a name such as `copy_kind_N`.
     pub fn name_number(&self) -> u32 {
-        self.name.rsplit('_').next().and_then(|number| number.parse().ok()).expect("a name that ends in a number")
+        self.name
+            .rsplit('_')
+            .next()
+            .and_then(|number| number.parse().ok())
+            .expect("a name that ends in a number")
     }
 }
 
@@ -52,7 +62,10 @@ pub fn rows(name: &str) -> Vec<Row> {
 
 /// The fields of each line of any file in `data`, the titles first.
 pub fn table(name: &str) -> Vec<Vec<String>> {
-    text(name).lines().map(|line| line.split('\t').map(str::to_owned).collect()).collect()
+    text(name)
+        .lines()
+        .map(|line| line.split('\t').map(str::to_owned).collect())
+        .collect()
 }
 
 /// Where a recording's earliest row is moved to.
@@ -60,7 +73,8 @@ pub(crate) const FIRST_NS: u64 = 1_000_000;
 
 fn text(name: &str) -> String {
     let path = format!("{}/data/{name}.tsv.xz", env!("CARGO_MANIFEST_DIR"));
-    let mut packed = BufReader::new(File::open(&path).unwrap_or_else(|error| panic!("{path}: {error}")));
+    let mut packed =
+        BufReader::new(File::open(&path).unwrap_or_else(|error| panic!("{path}: {error}")));
     let mut text = Vec::new();
     lzma_rs::xz_decompress(&mut packed, &mut text).expect("an xz file");
     String::from_utf8(text).expect("UTF-8")

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use wire::codes::{Direction, Memory, Overhead, Route};
 use wire::record::{Checkpoint, Device, End, Header, Process, ProcessEnd, Shape};
-use wire::{Batch, Catalog, DefinitionId, Encoder, EncoderOptions, Event, Kind, Label, ProcessId, Record};
+use wire::{
+    Batch, Catalog, DefinitionId, Encoder, EncoderOptions, Event, Kind, Label, ProcessId, Record,
+};
 
 use crate::{Decoded, Row, RowKind};
 
@@ -27,13 +29,28 @@ pub fn load(name: &str) -> Recording {
 
 impl Recording {
     pub fn from_rows(name: &str, rows: &[Row]) -> Self {
-        let device =
-            Device { uuid: [7; 16], name: "NVIDIA H200".into(), compute_capability: [9, 0], ..Device::default() };
-        let process =
-            Process { id: PROCESS, pid: 4121, name: name.into(), cuda_since_ns: Some(0), ..Process::default() };
-        let header = Header { command: name.into(), ..Header::new() };
+        let device = Device {
+            uuid: [7; 16],
+            name: "NVIDIA H200".into(),
+            compute_capability: [9, 0],
+            ..Device::default()
+        };
+        let process = Process {
+            id: PROCESS,
+            pid: 4121,
+            name: name.into(),
+            cuda_since_ns: Some(0),
+            ..Process::default()
+        };
+        let header = Header {
+            command: name.into(),
+            ..Header::new()
+        };
         let records = vec![header.into(), device.into(), process.into()];
-        let mut recording = Recording { records, batch: Batch::new(PROCESS) };
+        let mut recording = Recording {
+            records,
+            batch: Batch::new(PROCESS),
+        };
 
         let mut catalog = Catalog::default();
         let mut open_ranges = HashMap::new();
@@ -43,29 +60,70 @@ impl Recording {
         recording
     }
 
-    /// Adds a row's event and its new definitions. A range has two rows with one correlation id, and
-    /// its first waits in `open_ranges`.
-    fn add_row<'a>(&mut self, row: &'a Row, catalog: &mut Catalog, open_ranges: &mut HashMap<u32, &'a Row>) {
-        let &Row { start, end, lane, correlation, .. } = row;
-        let base = Event { start, end, lane, correlation, ..Event::default() };
+    /// Adds a row's event and its new definitions. A range has two rows with one correlation id,
+    /// and its first waits in `open_ranges`.
+    fn add_row<'a>(
+        &mut self,
+        row: &'a Row,
+        catalog: &mut Catalog,
+        open_ranges: &mut HashMap<u32, &'a Row>,
+    ) {
+        let &Row {
+            start,
+            end,
+            lane,
+            correlation,
+            ..
+        } = row;
+        let base = Event {
+            start,
+            end,
+            lane,
+            correlation,
+            ..Event::default()
+        };
         let event = match row.kind {
             RowKind::Kernel => {
                 let name = catalog.name(&row.name, |record| self.records.push(record));
                 let shape = catalog.shape(shape(row, name), |record| self.records.push(record));
-                Event { kind: Kind::Kernel, op: shape.0, value: row.number("graph") as i64, ..base }
+                Event {
+                    kind: Kind::Kernel,
+                    op: shape.0,
+                    value: row.number("graph") as i64,
+                    ..base
+                }
             }
-            RowKind::Memcpy => {
-                Event { kind: Kind::Copy, op: route(row).to_op(), value: row.number("bytes") as i64, ..base }
-            }
-            RowKind::Memset => Event { kind: Kind::Memset, value: row.number("bytes") as i64, ..base },
+            RowKind::Memcpy => Event {
+                kind: Kind::Copy,
+                op: route(row).to_op(),
+                value: row.number("bytes") as i64,
+                ..base
+            },
+            RowKind::Memset => Event {
+                kind: Kind::Memset,
+                value: row.number("bytes") as i64,
+                ..base
+            },
             RowKind::Driver => {
                 let name = catalog.name(&row.name, |record| self.records.push(record));
-                Event { kind: Kind::Call, op: name.0, ..base }
+                Event {
+                    kind: Kind::Call,
+                    op: name.0,
+                    ..base
+                }
             }
-            RowKind::Overhead => Event { kind: Kind::Overhead, op: Overhead::from_cupti(row.name_number()).0, ..base },
+            RowKind::Overhead => Event {
+                kind: Kind::Overhead,
+                op: Overhead::from_cupti(row.name_number()).0,
+                ..base
+            },
             RowKind::Nvtx => {
                 if let Some(began) = open_ranges.insert(correlation, row) {
-                    let range = Event { kind: Kind::Range, start: began.start, ..base };
+                    let range = Event {
+                        kind: Kind::Range,
+                        start: began.start,
+                        ..base
+                    };
                     self.batch.push_labelled(range, Label::new("", &began.name));
                 }
                 return;
@@ -85,10 +143,16 @@ impl Recording {
     }
 
     pub fn end_ns(&self) -> u64 {
-        self.batch.events.iter().map(|event| event.end).max().unwrap_or(0)
+        self.batch
+            .events
+            .iter()
+            .map(|event| event.end)
+            .max()
+            .unwrap_or(0)
     }
 
-    /// A closed trace, flushed every `flush_ns` of its own time. Events go out once they have ended.
+    /// A closed trace, flushed every `flush_ns` of its own time. Events go out once they have
+    /// ended.
     pub fn encode(&self, options: EncoderOptions, flush_ns: u64) -> Vec<u8> {
         self.encode_into(Encoder::new(RECORDING, options), flush_ns)
     }
@@ -99,15 +163,31 @@ impl Recording {
         }
         let mut events = self.batch.events.clone();
         events.sort_by_key(|event| event.end);
-        let mut batch = Batch { events: Vec::new(), ..self.batch.clone() };
+        let mut batch = Batch {
+            events: Vec::new(),
+            ..self.batch.clone()
+        };
         let mut rest = &events[..];
         while let Some(first) = rest.first() {
             let now = (first.end / flush_ns + 1) * flush_ns;
-            batch.events = rest.split_off(..rest.partition_point(|event| event.end < now)).unwrap_or(&[]).to_vec();
+            batch.events = rest
+                .split_off(..rest.partition_point(|event| event.end < now))
+                .unwrap_or(&[])
+                .to_vec();
             encoder.push_batch(&batch);
-            let unsent = rest.iter().filter(|event| event.kind.is_gpu_work()).map(|event| event.start);
+            let unsent = rest
+                .iter()
+                .filter(|event| event.kind.is_gpu_work())
+                .map(|event| event.start);
             let complete_ns = unsent.fold(now.min(self.end_ns()), u64::min);
-            encoder.push_record(&Checkpoint { process: PROCESS, complete_ns, ..Checkpoint::default() }.into());
+            encoder.push_record(
+                &Checkpoint {
+                    process: PROCESS,
+                    complete_ns,
+                    ..Checkpoint::default()
+                }
+                .into(),
+            );
             encoder.flush();
         }
         encoder.push_record(&ProcessEnd::flushed(PROCESS, self.end_ns()).into());

@@ -14,15 +14,23 @@ pub struct Dice(pub u64);
 
 impl Dice {
     pub fn below(&mut self, limit: u64) -> u64 {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        self.0 = self
+            .0
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 24) % limit
     }
 }
 
 impl Recording {
-    /// The run after its warm-up, which is its first tenth of kernels, again and again for `duration_ns`.
+    /// The run after its warm-up, which is its first tenth of kernels, again and again for
+    /// `duration_ns`.
     pub fn looped(mut self, duration_ns: u64) -> Self {
-        let kernels = self.batch.events.iter().filter(|event| event.kind == Kind::Kernel);
+        let kernels = self
+            .batch
+            .events
+            .iter()
+            .filter(|event| event.kind == Kind::Kernel);
         let mut starts: Vec<u64> = kernels.map(|kernel| kernel.start).collect();
         starts.sort_unstable();
         let from = starts[starts.len() / 10];
@@ -37,16 +45,23 @@ impl Recording {
                 correlation: event.correlation + turn as u32 * ids,
                 ..*event
             });
-            self.batch.events.extend(moved.filter(|event| event.end < duration_ns));
+            self.batch
+                .events
+                .extend(moved.filter(|event| event.end < duration_ns));
         }
         self
     }
 
-    /// For each period, the events that ended in it and the time up to which GPU work is then complete.
+    /// For each period, the events that ended in it and the time up to which GPU work is then
+    /// complete.
     pub fn handovers(&self, period_ns: u64) -> Vec<(Batch, u64)> {
-        let batch = Batch { events: Vec::new(), ..self.batch.clone() };
-        let mut handovers: Vec<_> =
-            (1..=self.end_ns() / period_ns + 1).map(|period| (batch.clone(), period * period_ns)).collect();
+        let batch = Batch {
+            events: Vec::new(),
+            ..self.batch.clone()
+        };
+        let mut handovers: Vec<_> = (1..=self.end_ns() / period_ns + 1)
+            .map(|period| (batch.clone(), period * period_ns))
+            .collect();
         for event in &self.batch.events {
             let first = (event.start / period_ns) as usize;
             let last = (event.end / period_ns) as usize;
@@ -60,17 +75,28 @@ impl Recording {
         handovers
     }
 
-    /// Adds a second stream with the same work, of which some overlaps the first's and some fills its gaps.
+    /// Adds a second stream with the same work, of which some overlaps the first's and some fills
+    /// its gaps.
     pub fn overlapped(mut self) -> Self {
-        let work = self.batch.events.iter().filter(|event| event.kind.is_gpu_work());
+        let work = self
+            .batch
+            .events
+            .iter()
+            .filter(|event| event.kind.is_gpu_work());
         let later: Vec<Event> = work
-            .map(|event| Event { start: event.start + 1_500, end: event.end + 1_500, lane: 99, ..*event })
+            .map(|event| Event {
+                start: event.start + 1_500,
+                end: event.end + 1_500,
+                lane: 99,
+                ..*event
+            })
             .collect();
         self.batch.events.extend(later);
         self
     }
 
-    /// Its kernels alone, each as long as it was, evenly paced but each up to a tenth of the pace late.
+    /// Its kernels alone, each as long as it was, evenly paced but each up to a tenth of the pace
+    /// late.
     pub fn stretched(mut self, kernels_a_second: u64) -> Self {
         let pace = 1_000_000_000 / kernels_a_second;
         let mut dice = Dice(1);
@@ -107,8 +133,16 @@ pub fn samples(time_ns: u64, dice: &mut Dice) -> Batch {
     let time_ns = time_ns + dice.below(100_000);
     let mut batch = Batch::new(ProcessId::NODE);
     for id in 1..=SERIES {
-        let noise = if id.is_multiple_of(2) { dice.below(200) } else { 0 };
-        batch.events.push(Event::sample(MetricId(id), time_ns, (u64::from(id) * 1000 + noise) as i64));
+        let noise = if id.is_multiple_of(2) {
+            dice.below(200)
+        } else {
+            0
+        };
+        batch.events.push(Event::sample(
+            MetricId(id),
+            time_ns,
+            (u64::from(id) * 1000 + noise) as i64,
+        ));
     }
     batch
 }

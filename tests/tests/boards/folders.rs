@@ -1,4 +1,5 @@
-//! Recording where the home and temporary folders are read-only, `noexec` or absent. The mounts are real.
+//! Recording where the home and temporary folders are read-only, `noexec` or absent. The mounts are
+//! real.
 
 use harness::{Finished, Jetson, Machine, assert_has, assert_has_all, unshare};
 
@@ -15,7 +16,11 @@ fn record(mounts: &str, settings: &str) -> Option<Finished> {
          {mounts}
          {settings} sampler -- stand-in-program launch=5"
     );
-    Some(Finished::of(jetson.shell(&format!("{} sh -c \"$SCRIPT\"", unshare()?)).env("SCRIPT", script)))
+    Some(Finished::of(
+        jetson
+            .shell(&format!("{} sh -c \"$SCRIPT\"", unshare()?))
+            .env("SCRIPT", script),
+    ))
 }
 
 const SHARED: &str = "/run /tmp /var/tmp /dev/shm";
@@ -26,11 +31,16 @@ fn it_finds_the_one_folder_that_works() {
     let cases = [
         (format!("lock noexec {SHARED}; {LOCK_BINARY}"), ""),
         (format!("lock ro {SHARED} home"), ""),
-        (format!("lock noexec /run /tmp home; {LOCK_BINARY}; lock rw /var/tmp"), "TMPDIR=/absent/tmp"),
+        (
+            format!("lock noexec /run /tmp home; {LOCK_BINARY}; lock rw /var/tmp"),
+            "TMPDIR=/absent/tmp",
+        ),
         (format!("lock ro {SHARED}"), "env -u HOME"),
     ];
     for (mounts, settings) in cases {
-        let Some(finished) = record(&mounts, settings) else { return };
+        let Some(finished) = record(&mounts, settings) else {
+            return;
+        };
         assert_has(&finished.stderr, "recorded 5 kernels");
     }
 }
@@ -38,8 +48,16 @@ fn it_finds_the_one_folder_that_works() {
 #[test]
 fn with_no_folder_at_all_it_says_what_to_set_and_that_works() {
     let mounts = format!("lock noexec {SHARED}; lock ro home; {LOCK_BINARY}");
-    let Some(finished) = record(&mounts, "") else { return };
+    let Some(finished) = record(&mounts, "") else {
+        return;
+    };
     assert_eq!(finished.status.code(), Some(125));
-    assert_has_all(&finished.stderr, &["/run/gptui: mounted noexec", "Set GPTUI_DIR"]);
-    assert_has(&record(&mounts, "GPTUI_DIR=/mnt/own").unwrap().stderr, "recorded 5 kernels");
+    assert_has_all(
+        &finished.stderr,
+        &["/run/gptui: mounted noexec", "Set GPTUI_DIR"],
+    );
+    assert_has(
+        &record(&mounts, "GPTUI_DIR=/mnt/own").unwrap().stderr,
+        "recorded 5 kernels",
+    );
 }

@@ -1,4 +1,5 @@
-//! The real binaries on board fixtures: doctor, permissions, deploy, and folders that cannot be used.
+//! The real binaries on board fixtures: doctor, permissions, deploy, and folders that cannot be
+//! used.
 #![cfg(target_os = "linux")]
 
 mod deploy;

@@ -9,7 +9,9 @@ use wire::Kind;
 /// Records a shell script on a card with these instances, until every instance has a clock.
 fn record(machine: &Machine, instances: &str, script: &str) -> Decoded {
     let mut sampler = machine.sampler("--quiet -- sh -c");
-    sampler.arg(format!("{script}; stand-in-program wait=done")).env("STAND_IN_NVML_MIG", instances);
+    sampler
+        .arg(format!("{script}; stand-in-program wait=done"))
+        .env("STAND_IN_NVML_MIG", instances);
     let sampler = Running::start(&mut sampler);
     for id in 0..instances.split(',').count() {
         machine.wait_for_samples(&[&format!("gpu{id}.clock")]);
@@ -29,14 +31,27 @@ struct Gpu {
 fn gpus(trace: &Decoded) -> Vec<Gpu> {
     let mut gpus = BTreeMap::new();
     for device in records_of!(trace, Device) {
-        let kernels = trace.of_kind(Kind::Kernel).iter().filter(|kernel| kernel.event.device == device.id).count();
-        gpus.insert(device.id, Gpu { name: device.name, kernels });
+        let kernels = trace
+            .of_kind(Kind::Kernel)
+            .iter()
+            .filter(|kernel| kernel.event.device == device.id)
+            .count();
+        gpus.insert(
+            device.id,
+            Gpu {
+                name: device.name,
+                kernels,
+            },
+        );
     }
     gpus.into_values().collect()
 }
 
 fn instance_with(kernels: usize) -> Gpu {
-    Gpu { name: "Stand-in GPU MIG 1g.10gb".into(), kernels }
+    Gpu {
+        name: "Stand-in GPU MIG 1g.10gb".into(),
+        kernels,
+    }
 }
 
 #[test]
@@ -47,21 +62,41 @@ fn two_instances_keep_their_kernels_apart_and_do_not_pass_for_two_cards() {
     assert_eq!(gpus(&trace), [instance_with(3), instance_with(7)]);
     let summary = machine.gptui_output("summary trace.bin");
     let summary = summary.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert_has_all(&summary, &["GPUs 0, 1 are MIG instances of one Stand-in GPU", "gpu1.clock 1980 MHz"]);
+    assert_has_all(
+        &summary,
+        &[
+            "GPUs 0, 1 are MIG instances of one Stand-in GPU",
+            "gpu1.clock 1980 MHz",
+        ],
+    );
 }
 
 /// CUPTI before 11.6 knows only the card's UUID.
 #[test]
 fn the_cards_uuid_means_its_only_instance_but_none_of_several() {
     let script = "STAND_IN_DEVICES=0 stand-in-program launch=3";
-    assert_eq!(gpus(&record(&Machine::default(), "4", script)), [instance_with(3)]);
-    let kernels: Vec<_> = gpus(&record(&Machine::default(), "0,1", script)).iter().map(|gpu| gpu.kernels).collect();
+    assert_eq!(
+        gpus(&record(&Machine::default(), "4", script)),
+        [instance_with(3)]
+    );
+    let kernels: Vec<_> = gpus(&record(&Machine::default(), "0,1", script))
+        .iter()
+        .map(|gpu| gpu.kernels)
+        .collect();
     assert_eq!(kernels, [0, 0, 3]);
 }
 
 #[test]
 fn the_doctor_takes_mig_for_no_problem() {
     let machine = Machine::default();
-    let said = Finished::of(machine.sampler("doctor").env("STAND_IN_NVML_MIG", "0").env("STAND_IN_DEVICES", "100"));
-    assert_has_all(&said.stdout, &["ok   sensors     GPU 0 is a MIG instance", "Ready"]);
+    let said = Finished::of(
+        machine
+            .sampler("doctor")
+            .env("STAND_IN_NVML_MIG", "0")
+            .env("STAND_IN_DEVICES", "100"),
+    );
+    assert_has_all(
+        &said.stdout,
+        &["ok   sensors     GPU 0 is a MIG instance", "Ready"],
+    );
 }

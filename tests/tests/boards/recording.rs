@@ -12,7 +12,9 @@ fn a_jetsons_sensors_and_kernels_meet_on_one_gpu() {
         let machine = Machine::default();
         let board = Board::new(name);
         let mut sampler = machine.sampler("--sysroot");
-        sampler.arg(board.root()).args(["--", "stand-in-program", "launch=3", "wait=done"]);
+        sampler
+            .arg(board.root())
+            .args(["--", "stand-in-program", "launch=3", "wait=done"]);
         let sampler = Running::start(sampler.envs([board.nvml_settings()]));
         let names = ["gpu0.load", "gpu0.clock", "power.total", "emc.clock"];
         machine.wait_for_samples(&names);
@@ -21,13 +23,20 @@ fn a_jetsons_sensors_and_kernels_meet_on_one_gpu() {
 
         let trace = machine.trace();
         assert_eq!(records_of!(trace, Header)[0].board, board.is["board"]);
-        let gpus: BTreeSet<DeviceId> = records_of!(trace, Device).iter().map(|gpu| gpu.id).collect();
+        let gpus: BTreeSet<DeviceId> = records_of!(trace, Device)
+            .iter()
+            .map(|gpu| gpu.id)
+            .collect();
         assert_eq!(gpus, [DeviceId(0)].into(), "{name}");
         assert_eq!(trace.count(Kind::Kernel), 3, "{name}");
         let rows = machine.rows("metrics trace.bin");
         for metric in names {
             let row = rows.iter().find(|row| row["name"] == metric).unwrap();
-            let shown = format!("{} {}", row["value"].as_f64().unwrap(), row["unit"].as_str().unwrap());
+            let shown = format!(
+                "{} {}",
+                row["value"].as_f64().unwrap(),
+                row["unit"].as_str().unwrap()
+            );
             assert_eq!(shown, board.expect[metric], "{metric} of {name}");
         }
     }

@@ -9,7 +9,8 @@ use std::collections::HashMap;
 use harness::Machine;
 use serde_json::Value;
 
-/// A machine whose CUPTI can measure counters. Any library will do for the one that it needs beside it.
+/// A machine whose CUPTI can measure counters. Any library will do for the one that it needs beside
+/// it.
 fn machine() -> Machine {
     let machine = Machine::default();
     machine.install("libnvml_stand_in.so", "lib/libnvperf_host.so");
@@ -18,7 +19,9 @@ fn machine() -> Machine {
 
 #[track_caller]
 fn named<'a>(list: impl IntoIterator<Item = &'a Value>, name: &str) -> &'a Value {
-    list.into_iter().find(|item| item["name"] == name).unwrap_or_else(|| panic!("no {name}"))
+    list.into_iter()
+        .find(|item| item["name"] == name)
+        .unwrap_or_else(|| panic!("no {name}"))
 }
 
 #[track_caller]
@@ -32,9 +35,15 @@ fn nsight_compute(metric: &str) -> HashMap<String, f64> {
     let column = table[0].iter().position(|title| title == metric).unwrap();
     let mut launches = HashMap::<String, Vec<f64>>::new();
     for row in &table[1..] {
-        launches.entry(row[1].clone()).or_default().push(row[column].parse().unwrap());
+        launches
+            .entry(row[1].clone())
+            .or_default()
+            .push(row[column].parse().unwrap());
     }
-    launches.into_iter().map(|(name, values)| (name, values.iter().sum::<f64>() / values.len() as f64)).collect()
+    launches
+        .into_iter()
+        .map(|(name, values)| (name, values.iter().sum::<f64>() / values.len() as f64))
+        .collect()
 }
 
 /// A kernel's total time, from its row.

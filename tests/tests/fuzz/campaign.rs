@@ -25,28 +25,45 @@ thread_local! {
 /// Checks the past finds of the test `name`, and then inputs from `make`.
 ///
 /// Without `FUZZ_SECONDS` there are `fixed_cases` of those, and they are the same in every run.
-pub fn run(name: &str, fixed_cases: u64, make: impl Fn(&mut Dice) -> Vec<u8>, mut check: impl FnMut(&[u8]) -> Verdict) {
+pub fn run(
+    name: &str,
+    fixed_cases: u64,
+    make: impl Fn(&mut Dice) -> Vec<u8>,
+    mut check: impl FnMut(&[u8]) -> Verdict,
+) {
     static HOOK: Once = Once::new();
     HOOK.call_once(record_panic_locations);
-    let duration = std::env::var("FUZZ_SECONDS").ok().map(|text| Duration::from_secs(text.parse().expect("a number")));
-    let first_seed = if duration.is_some() { UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64 } else { 0 };
+    let duration = std::env::var("FUZZ_SECONDS")
+        .ok()
+        .map(|text| Duration::from_secs(text.parse().expect("a number")));
+    let first_seed = if duration.is_some() {
+        UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64
+    } else {
+        0
+    };
     let began = Instant::now();
 
     let cases = (0..).take_while(|&case| match duration {
         Some(duration) => began.elapsed() < duration,
         None => case < fixed_cases,
     });
-    let new_inputs = cases.map(|case| make(&mut Dice((first_seed + case).wrapping_mul(SEED_SPREAD))));
+    let new_inputs =
+        cases.map(|case| make(&mut Dice((first_seed + case).wrapping_mul(SEED_SPREAD))));
 
     let mut faults = BTreeSet::new();
     let mut count = 0;
     for input in past_finds(name).into_iter().chain(new_inputs) {
         count += 1;
-        let verdict = catch_unwind(AssertUnwindSafe(|| check(&input))).unwrap_or_else(|_| Err(LAST_PANIC.take()));
+        let verdict = catch_unwind(AssertUnwindSafe(|| check(&input)))
+            .unwrap_or_else(|_| Err(LAST_PANIC.take()));
         if let Err(fault) = verdict
             && !faults.contains(&fault)
         {
-            save_input(&format!("{name}-{:08x}", first_seed.wrapping_add(count) as u32), &input, &fault);
+            save_input(
+                &format!("{name}-{:08x}", first_seed.wrapping_add(count) as u32),
+                &input,
+                &fault,
+            );
             faults.insert(fault);
         }
     }
@@ -55,7 +72,12 @@ pub fn run(name: &str, fixed_cases: u64, make: impl Fn(&mut Dice) -> Vec<u8>, mu
 }
 
 /// Like [`run`], for a check that runs in this process and fails by panicking.
-pub fn run_in_process(name: &str, fixed_cases: u64, make: impl Fn(&mut Dice) -> Vec<u8>, check: fn(&[u8])) {
+pub fn run_in_process(
+    name: &str,
+    fixed_cases: u64,
+    make: impl Fn(&mut Dice) -> Vec<u8>,
+    check: fn(&[u8]),
+) {
     run(name, fixed_cases, make, |input| {
         check(input);
         Ok(())
@@ -65,7 +87,11 @@ pub fn run_in_process(name: &str, fixed_cases: u64, make: impl Fn(&mut Dice) -> 
 fn record_panic_locations() {
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        LAST_PANIC.set(panic.location().map_or(String::new(), |location| format!("a panic at {location}")));
+        LAST_PANIC.set(
+            panic
+                .location()
+                .map_or(String::new(), |location| format!("a panic at {location}")),
+        );
         print(panic);
     }));
 }
@@ -73,9 +99,17 @@ fn record_panic_locations() {
 /// The inputs on which the test `name` once failed.
 fn past_finds(name: &str) -> Vec<Vec<u8>> {
     let mut finds = Vec::new();
-    for entry in harness::root().join("tests/tests/fuzz/finds").read_dir().unwrap() {
+    for entry in harness::root()
+        .join("tests/tests/fuzz/finds")
+        .read_dir()
+        .unwrap()
+    {
         let entry = entry.unwrap();
-        if entry.file_name().to_string_lossy().starts_with(&format!("{name}-")) {
+        if entry
+            .file_name()
+            .to_string_lossy()
+            .starts_with(&format!("{name}-"))
+        {
             finds.push(fs::read(entry.path()).unwrap());
         }
     }

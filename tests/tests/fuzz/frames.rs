@@ -11,7 +11,10 @@ use crate::programs::fuzz_gptui;
 /// A stream of a damaged frame and a good one, whose bytes are sometimes damaged too.
 fn damaged_frame_and_another(dice: &mut Dice, golden: &[RawFrame]) -> Vec<u8> {
     let good = pick(dice, golden);
-    let damaged = RawFrame { kind: good.kind, body: mutate::several(dice, &good.body, 3, mutate::binary) };
+    let damaged = RawFrame {
+        kind: good.kind,
+        body: mutate::several(dice, &good.body, 3, mutate::binary),
+    };
     let mut stream = seal(&[damaged, pick(dice, golden).clone()]);
     for _ in 1..dice.below(4) {
         mutate::binary(dice, &mut stream);
@@ -22,7 +25,12 @@ fn damaged_frame_and_another(dice: &mut Dice, golden: &[RawFrame]) -> Vec<u8> {
 #[test]
 fn frames() {
     let golden = golden_frames();
-    campaign::run_in_process("frames", 2000, |dice| damaged_frame_and_another(dice, &golden), parsers::stream::check);
+    campaign::run_in_process(
+        "frames",
+        2000,
+        |dice| damaged_frame_and_another(dice, &golden),
+        parsers::stream::check,
+    );
 }
 
 /// A stream of one block, with changes to its columns.
@@ -37,15 +45,28 @@ fn block_with_damaged_columns(dice: &mut Dice, blocks: &[RawFrame]) -> Vec<u8> {
 
 #[test]
 fn columns() {
-    let blocks: Vec<RawFrame> = golden_frames().into_iter().filter(RawFrame::is_block).collect();
-    campaign::run_in_process("columns", 1000, |dice| block_with_damaged_columns(dice, &blocks), parsers::stream::check);
+    let blocks: Vec<RawFrame> = golden_frames()
+        .into_iter()
+        .filter(RawFrame::is_block)
+        .collect();
+    campaign::run_in_process(
+        "columns",
+        1000,
+        |dice| block_with_damaged_columns(dice, &blocks),
+        parsers::stream::check,
+    );
 }
 
 /// Tries the same cases as `traces` without the cost of a process, and so a hundred times as many.
 #[test]
 fn indexed_traces() {
     let golden = golden_frames();
-    campaign::run_in_process("indexed_traces", 200, |dice| seal(&mutate_frames(dice, &golden)), parsers::index::check);
+    campaign::run_in_process(
+        "indexed_traces",
+        200,
+        |dice| seal(&mutate_frames(dice, &golden)),
+        parsers::index::check,
+    );
 }
 
 #[test]
@@ -67,5 +88,10 @@ fn traces() {
         "save case out.bin --force --from 2ms --to 8ms",
     ];
     let golden = golden_frames();
-    fuzz_gptui("traces", 20, |dice| seal(&mutate_frames(dice, &golden)), &LINES);
+    fuzz_gptui(
+        "traces",
+        20,
+        |dice| seal(&mutate_frames(dice, &golden)),
+        &LINES,
+    );
 }

@@ -21,7 +21,12 @@ const IMPORTED_TABLES: &str = "SELECT name FROM sqlite_schema WHERE type = 'tabl
     'PROFILER_OVERHEAD'))";
 
 fn fuzz_text(name: &str, good: &str) {
-    fuzz_gptui(name, FIXED_CASES, |dice| mutate::several(dice, good.as_bytes(), 8, mutate::text), &LINES);
+    fuzz_gptui(
+        name,
+        FIXED_CASES,
+        |dice| mutate::several(dice, good.as_bytes(), 8, mutate::text),
+        &LINES,
+    );
 }
 
 #[test]
@@ -41,11 +46,18 @@ struct Column {
 
 /// The texts in the one column that `query` selects.
 fn texts(database: &Connection, query: &str) -> Vec<String> {
-    database.prepare(query).unwrap().query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    database
+        .prepare(query)
+        .unwrap()
+        .query_map([], |row| row.get(0))
+        .unwrap()
+        .map(Result::unwrap)
+        .collect()
 }
 
 fn open_real_export(scratch: &Path) -> Connection {
-    let packed = fs::read(harness::root().join("tui/formats/tests/data/resnet.nsys.sqlite.xz")).unwrap();
+    let packed =
+        fs::read(harness::root().join("tui/formats/tests/data/resnet.nsys.sqlite.xz")).unwrap();
     let mut export = Vec::new();
     lzma_rs::xz_decompress(&mut packed.as_slice(), &mut export).unwrap();
     fs::write(scratch, export).unwrap();
@@ -58,12 +70,23 @@ fn open_real_export(scratch: &Path) -> Connection {
 fn write_small_copy(export: &Connection, path: &Path) -> Vec<Column> {
     let mut columns = Vec::new();
     for table in texts(export, IMPORTED_TABLES) {
-        for name in texts(export, &format!("SELECT name FROM pragma_table_info('{table}')")) {
-            columns.push(Column { table: table.clone(), name });
+        for name in texts(
+            export,
+            &format!("SELECT name FROM pragma_table_info('{table}')"),
+        ) {
+            columns.push(Column {
+                table: table.clone(),
+                name,
+            });
         }
         let rows = if table == "StringIds" { 300 } else { 12 };
         let copy = format!("CREATE TABLE small.{table} AS SELECT * FROM main.{table} LIMIT {rows}");
-        export.execute_batch(&format!("ATTACH '{}' AS small; {copy}; DETACH small", path.display())).unwrap();
+        export
+            .execute_batch(&format!(
+                "ATTACH '{}' AS small; {copy}; DETACH small",
+                path.display()
+            ))
+            .unwrap();
     }
     columns
 }
@@ -86,7 +109,9 @@ fn mutated_export(dice: &mut Dice, machine: &Machine, columns: &[Column]) -> Vec
     let path = machine.path("mutated");
     fs::copy(machine.path("small"), &path).unwrap();
     let database = Connection::open(&path).unwrap();
-    database.execute_batch("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF").unwrap();
+    database
+        .execute_batch("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF")
+        .unwrap();
     for _ in 0..=dice.below(30) {
         // Some values are no SQL, and then nothing changes.
         let _ = database.execute_batch(&random_statement(dice, columns));
@@ -100,5 +125,10 @@ fn nsys() {
     let machine = Machine::default();
     let export = open_real_export(&machine.path("whole"));
     let columns = write_small_copy(&export, &machine.path("small"));
-    fuzz_gptui("nsys", FIXED_CASES, |dice| mutated_export(dice, &machine, &columns), &LINES);
+    fuzz_gptui(
+        "nsys",
+        FIXED_CASES,
+        |dice| mutated_export(dice, &machine, &columns),
+        &LINES,
+    );
 }

@@ -11,8 +11,22 @@ const ODD_NUMBERS: &str = "0 -1 1e308 -1e308 1e-320 NaN inf 0.0000000001 255 256
     null true [] {} \"\"";
 
 /// Pieces of text that mean something to a terminal or a parser.
-const ODD_TEXTS: [&str; 14] =
-    ["\x1b[2J", "\\u001b[2J", "\0", "\n", " ", "\u{202e}", "漢", "\\ud800", "[", "\"", "/", "@", "%", ","];
+const ODD_TEXTS: [&str; 14] = [
+    "\x1b[2J",
+    "\\u001b[2J",
+    "\0",
+    "\n",
+    " ",
+    "\u{202e}",
+    "漢",
+    "\\ud800",
+    "[",
+    "\"",
+    "/",
+    "@",
+    "%",
+    ",",
+];
 
 /// The powers of two at which a type or a varint ends. Those that stand twice come twice as often.
 const ODD_EXPONENTS: [u32; 14] = [7, 8, 16, 24, 31, 32, 40, 53, 61, 62, 62, 63, 64, 64];
@@ -45,7 +59,10 @@ pub fn odd_integer(dice: &mut Dice, usual: u64) -> u64 {
 /// Makes one change to binary data. Mostly it replaces a varint.
 pub fn binary(dice: &mut Dice, bytes: &mut Vec<u8>) {
     let position = index(dice, bytes.len() + 1);
-    let start = bytes[..position].iter().rposition(|byte| *byte < 128).map_or(0, |last| last + 1);
+    let start = bytes[..position]
+        .iter()
+        .rposition(|byte| *byte < 128)
+        .map_or(0, |last| last + 1);
     let (usual, rest) = postcard::take_from_bytes::<u64>(&bytes[start..]).unwrap_or((0, &[]));
     let end = bytes.len() - rest.len();
     let replacement = match dice.below(12) {
@@ -80,9 +97,18 @@ pub fn text(dice: &mut Dice, bytes: &mut Vec<u8>) {
 
 /// Where the first number at or after `position` lies. The range may be empty if there is none.
 fn next_number(text: &[u8], position: usize) -> Range<usize> {
-    let digit = text[position..].iter().position(u8::is_ascii_digit).map_or(position, |ahead| position + ahead);
-    let start = text[..digit].iter().rposition(|&byte| !is_numeric(byte)).map_or(0, |last| last + 1);
-    let length = text[start..].iter().take_while(|&&byte| is_numeric(byte)).count();
+    let digit = text[position..]
+        .iter()
+        .position(u8::is_ascii_digit)
+        .map_or(position, |ahead| position + ahead);
+    let start = text[..digit]
+        .iter()
+        .rposition(|&byte| !is_numeric(byte))
+        .map_or(0, |last| last + 1);
+    let length = text[start..]
+        .iter()
+        .take_while(|&&byte| is_numeric(byte))
+        .count();
     start..start + length
 }
 
@@ -91,7 +117,12 @@ fn is_numeric(byte: u8) -> bool {
 }
 
 /// A copy of `good` with from 1 to `max_changes` changes, each made by `change`.
-pub fn several(dice: &mut Dice, good: &[u8], max_changes: u64, change: fn(&mut Dice, &mut Vec<u8>)) -> Vec<u8> {
+pub fn several(
+    dice: &mut Dice,
+    good: &[u8],
+    max_changes: u64,
+    change: fn(&mut Dice, &mut Vec<u8>),
+) -> Vec<u8> {
     let mut bytes = good.to_vec();
     for _ in 0..=dice.below(max_changes) {
         change(dice, &mut bytes);

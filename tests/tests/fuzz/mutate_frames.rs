@@ -24,7 +24,9 @@ pub fn mutate_frames(dice: &mut Dice, good: &[RawFrame]) -> Vec<RawFrame> {
             1 => frames.insert(other, frames[chosen].clone()),
             2 => frames.swap(chosen, other),
             3..=6 => {
-                let blocks: Vec<usize> = (0..frames.len()).filter(|&number| frames[number].is_block()).collect();
+                let blocks: Vec<usize> = (0..frames.len())
+                    .filter(|&number| frames[number].is_block())
+                    .collect();
                 let block = *pick(dice, &blocks);
                 edit_events(&mut frames[block], |batch| mutate_events(dice, batch));
             }
@@ -38,7 +40,9 @@ pub fn mutate_frames(dice: &mut Dice, good: &[RawFrame]) -> Vec<RawFrame> {
 ///
 /// Events that the format cannot carry are left out.
 pub fn edit_events(frame: &mut RawFrame, edit: impl FnOnce(&mut Batch)) {
-    let Some(mut batch) = unpack(frame) else { return };
+    let Some(mut batch) = unpack(frame) else {
+        return;
+    };
     edit(&mut batch);
 
     let mut rows = Box::new(RowBlock::<{ 64 << 10 }, { 8 << 10 }>::new(batch.process));

@@ -36,7 +36,9 @@ const GOLDEN_TRACE_NS: u64 = 1_000_000_000;
 
 /// Moves the golden trace's times to the present of the monotonic clock. Other times stay.
 fn move_to_the_present(stream: &[u8]) -> Vec<u8> {
-    let now_ns = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap().as_nanos() as u64;
+    let now_ns = Duration::try_from(clock_gettime(ClockId::Monotonic))
+        .unwrap()
+        .as_nanos() as u64;
     let mut frames = unseal(stream);
     for frame in &mut frames {
         edit_events(frame, |batch| {
@@ -45,7 +47,9 @@ fn move_to_the_present(stream: &[u8]) -> Vec<u8> {
                 event.end = moved(event.end, now_ns);
             }
         });
-        if let Ok(Content::Record(Record::Checkpoint(mut checkpoint))) = Content::parse(&frame.as_frame()) {
+        if let Ok(Content::Record(Record::Checkpoint(mut checkpoint))) =
+            Content::parse(&frame.as_frame())
+        {
             checkpoint.complete_ns = moved(checkpoint.complete_ns, now_ns);
             *frame = RawFrame::of(&checkpoint);
         }
@@ -54,7 +58,11 @@ fn move_to_the_present(stream: &[u8]) -> Vec<u8> {
 }
 
 fn moved(time_ns: u64, now_ns: u64) -> u64 {
-    if time_ns < GOLDEN_TRACE_NS { time_ns + now_ns } else { time_ns }
+    if time_ns < GOLDEN_TRACE_NS {
+        time_ns + now_ns
+    } else {
+        time_ns
+    }
 }
 
 /// Acts as a probe on standby, which sends `stream` to the first sampler that connects.
@@ -62,14 +70,17 @@ fn play_probe(listener: UnixListener, stream: &[u8]) {
     let (mut socket, _) = listener.accept().unwrap();
     drop(listener);
     // The sampler may hang up at any frame.
-    let _ = socket.write_all(&move_to_the_present(stream)).and_then(|()| socket.shutdown(Shutdown::Write));
+    let _ = socket
+        .write_all(&move_to_the_present(stream))
+        .and_then(|()| socket.shutdown(Shutdown::Write));
     let _ = socket.read_to_end(&mut Vec::new());
 }
 
 fn start_probes(machine: &Machine, streams: Vec<Vec<u8>>) -> Vec<JoinHandle<()>> {
     let mut probes = Vec::new();
     for (number, stream) in streams.into_iter().enumerate() {
-        let listener = UnixListener::bind(machine.path(format!("run/standby/{number}.probe"))).unwrap();
+        let listener =
+            UnixListener::bind(machine.path(format!("run/standby/{number}.probe"))).unwrap();
         probes.push(spawn(move || play_probe(listener, &stream)));
     }
     probes
@@ -77,7 +88,8 @@ fn start_probes(machine: &Machine, streams: Vec<Vec<u8>>) -> Vec<JoinHandle<()>>
 
 /// Asks the sampler to stop if all probes have sent their streams, and returns whether it agreed.
 fn stop_if_all_sent(machine: &Machine, probes: &[JoinHandle<()>]) -> bool {
-    probes.iter().all(JoinHandle::is_finished) && Finished::of(&mut machine.sampler("stop")).status.success()
+    probes.iter().all(JoinHandle::is_finished)
+        && Finished::of(&mut machine.sampler("stop")).status.success()
 }
 
 fn record(input: &[u8]) -> Verdict {
@@ -90,7 +102,11 @@ fn record(input: &[u8]) -> Verdict {
     let mut command = limited(&machine, &format!("sampler {options}"));
     let sampler = spawn(move || Finished::of(&mut command));
     harness::wait_for("the sampler's end", || {
-        if sampler.is_finished() || stop_if_all_sent(&machine, &probes) { Some(()) } else { None }
+        if sampler.is_finished() || stop_if_all_sent(&machine, &probes) {
+            Some(())
+        } else {
+            None
+        }
     });
     judge(options, &sampler.join().unwrap(), 0)?;
     for probe in probes {
@@ -108,15 +124,24 @@ fn record(input: &[u8]) -> Verdict {
 }
 
 fn mutated_streams(dice: &mut Dice, good: &[RawFrame]) -> Vec<u8> {
-    let streams: Vec<_> = (0..PROBES).map(|_| seal(&mutate_frames(dice, good))).collect();
+    let streams: Vec<_> = (0..PROBES)
+        .map(|_| seal(&mutate_frames(dice, good)))
+        .collect();
     postcard::to_stdvec(&streams).unwrap()
 }
 
 #[test]
 fn probe() {
     let mut good = vec![
-        RawFrame::of(&Hello { pid: 7, name: "app".into() }),
-        RawFrame::of(&CudaStarted { since_ns: 1, traced_ns: 2, cupti: "13.0".into() }),
+        RawFrame::of(&Hello {
+            pid: 7,
+            name: "app".into(),
+        }),
+        RawFrame::of(&CudaStarted {
+            since_ns: 1,
+            traced_ns: 2,
+            cupti: "13.0".into(),
+        }),
     ];
     good.extend(golden_frames());
     campaign::run("probe", 8, |dice| mutated_streams(dice, &good), record);

@@ -54,7 +54,10 @@ fn read_state(board: &Board) -> Vec<BoardFile> {
     let mut state = Vec::new();
     for path in files_in(board.root()) {
         let contents = fs::read(&path).unwrap();
-        state.push(BoardFile { path: path.strip_prefix(board.root()).unwrap().to_owned(), contents });
+        state.push(BoardFile {
+            path: path.strip_prefix(board.root()).unwrap().to_owned(),
+            contents,
+        });
     }
     state
 }
@@ -77,7 +80,12 @@ fn mutated_state(dice: &mut Dice, good: &[BoardFile]) -> Vec<BoardFile> {
 }
 
 fn make_case(dice: &mut Dice, fixtures: &[PathBuf]) -> Vec<u8> {
-    let board = pick(dice, fixtures).file_stem().unwrap().to_str().unwrap().to_owned();
+    let board = pick(dice, fixtures)
+        .file_stem()
+        .unwrap()
+        .to_str()
+        .unwrap()
+        .to_owned();
     let good = read_state(&Board::new(&board));
     let states = (0..STATES).map(|_| mutated_state(dice, &good)).collect();
     postcard::to_stdvec(&Case { board, states }).unwrap()
@@ -87,7 +95,11 @@ fn make_case(dice: &mut Dice, fixtures: &[PathBuf]) -> Vec<u8> {
 fn send_command(machine: &Machine, sampler: &mut Child, command: &str) {
     harness::wait_for(&format!("`sampler {command}`"), || {
         let has_ended = sampler.try_wait().unwrap().is_some();
-        if has_ended || Finished::of(&mut machine.sampler(command)).status.success() { Some(()) } else { None }
+        if has_ended || Finished::of(&mut machine.sampler(command)).status.success() {
+            Some(())
+        } else {
+            None
+        }
     });
 }
 
@@ -97,8 +109,14 @@ fn sample(input: &[u8]) -> Verdict {
     let board = Board::new(&case.board);
     write_state(&board, &case.states[0]);
 
-    let line = format!("sampler --interval 2ms --sysroot {}", board.root().display());
-    let mut sampler = limited(&machine, &line).stderr(Stdio::piped()).spawn().unwrap();
+    let line = format!(
+        "sampler --interval 2ms --sysroot {}",
+        board.root().display()
+    );
+    let mut sampler = limited(&machine, &line)
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     send_command(&machine, &mut sampler, "status");
     for state in &case.states[1..] {
         std::thread::sleep(STATE_DURATION);

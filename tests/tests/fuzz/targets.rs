@@ -12,7 +12,11 @@ fn fuzz(target: &Target) {
     for seed in &seeds {
         (target.check)(seed);
     }
-    let change = if target.is_text { mutate::text } else { mutate::binary };
+    let change = if target.is_text {
+        mutate::text
+    } else {
+        mutate::binary
+    };
     campaign::run_in_process(
         target.name,
         FIXED_CASES,
@@ -41,6 +45,9 @@ fn cargo_fuzz_has_every_target() {
     let manifest = std::fs::read_to_string(package.join("Cargo.toml")).unwrap();
     for target in &TARGETS {
         let source = format!("targets/{}.rs", target.name);
-        assert!(manifest.contains(&source) && package.join(&source).exists(), "{source}");
+        assert!(
+            manifest.contains(&source) && package.join(&source).exists(),
+            "{source}"
+        );
     }
 }

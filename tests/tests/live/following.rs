@@ -10,7 +10,10 @@ fn contents(part: u32, rest: &str) -> String {
 }
 
 fn id_of(part: u32) -> String {
-    contents(part, "").bytes().map(|byte| format!("{byte:02x}")).collect()
+    contents(part, "")
+        .bytes()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// Has the first use of `program` run these `lines` beforehand.
@@ -55,5 +58,8 @@ fn a_turn_during_a_reconnection_loses_no_tail() {
 
     let sent = follow(&machine, &id_of(2), 40);
     assert!(!machine.path("next").exists());
-    assert!(sent.contains("tail") && sent.ends_with("third") && !sent.contains("first"), "{sent}");
+    assert!(
+        sent.contains("tail") && sent.ends_with("third") && !sent.contains("first"),
+        "{sent}"
+    );
 }

@@ -27,13 +27,18 @@ fn a_busy_program_is_reduced_to_the_lines_rate_and_the_file_keeps_all() {
     let mut viewer = saving(&machine, &cable, "");
     viewer.until_said("nothing arrives");
     let began = Instant::now();
-    machine.start_sampler("--serial node-tty -- stand-in-program replay=graph launch=60000").succeed();
+    machine
+        .start_sampler("--serial node-tty -- stand-in-program replay=graph launch=60000")
+        .succeed();
     viewer.succeed();
     assert!((cable.carried_bytes() as f64) < began.elapsed().as_secs_f64() * 11_520.0);
     assert_eq!(totals(&machine, "saved.bin"), totals(&machine, "trace.bin"));
     let saved = machine.summary_of("saved.bin");
     let file = machine.summary_of("trace.bin");
-    assert!(has_hole(&saved, "totals only") && !has_hole(&file, "link") && saved["damaged_frames"] == 0, "{saved}");
+    assert!(
+        has_hole(&saved, "totals only") && !has_hole(&file, "link") && saved["damaged_frames"] == 0,
+        "{saved}"
+    );
 }
 
 #[test]
@@ -57,7 +62,10 @@ fn a_viewer_joins_late_among_console_text_and_outlasts_unplugging() {
 
     let saved = machine.summary_of("saved.bin");
     let file = machine.summary_of("trace.bin");
-    assert!(saved["complete"] == true && has_hole(&saved, "damaged or missing"), "{saved}");
+    assert!(
+        saved["complete"] == true && has_hole(&saved, "damaged or missing"),
+        "{saved}"
+    );
     assert!(saved["kernels"].as_u64().unwrap() <= file["kernels"].as_u64().unwrap());
     assert!(saved["lost_events"].as_u64().unwrap() > 0);
 }
@@ -69,7 +77,9 @@ fn a_whole_file_comes_off_the_board_unchanged() {
     let cable = Cable::lay(&machine.path(""), 921_600);
     let mut viewer = saving(&machine, &cable, "--baud 921600");
     viewer.until_said("nothing arrives");
-    machine.start_sampler("--replay trace.bin --speed max --serial node-tty --baud 921600").succeed();
+    machine
+        .start_sampler("--replay trace.bin --speed max --serial node-tty --baud 921600")
+        .succeed();
     viewer.succeed();
     assert!(machine.read("saved.bin") == machine.read("trace.bin"));
 }
@@ -89,8 +99,14 @@ fn a_holder_a_login_and_a_wrong_baud_rate_are_named() {
         cable.inject(&[0x80, 0xf8, 0x00, 0x78, 0xfe, 0x80].repeat(50));
         viewer.said().contains("wrong baud rate")
     });
-    assert_has(&refusal(&mut machine.sampler("--serial no-tty")), "Check the cable");
-    assert_has(&refusal(&mut machine.gptui("no-tty --baud 9600")), "Check the cable");
+    assert_has(
+        &refusal(&mut machine.sampler("--serial no-tty")),
+        "Check the cable",
+    );
+    assert_has(
+        &refusal(&mut machine.gptui("no-tty --baud 9600")),
+        "Check the cable",
+    );
 }
 
 #[test]
@@ -98,10 +114,17 @@ fn a_missing_group_is_named() {
     let machine = Machine::default();
     let cable = Cable::lay(&machine.path(""), 115_200);
     // Only the group may open it, and that leaves out its owner.
-    std::fs::set_permissions(&cable.viewer, std::os::unix::fs::PermissionsExt::from_mode(0o060)).unwrap();
+    std::fs::set_permissions(
+        &cable.viewer,
+        std::os::unix::fs::PermissionsExt::from_mode(0o060),
+    )
+    .unwrap();
     let mut unprivileged = machine.command("setpriv");
     if is_root() {
         unprivileged.arg("--bounding-set=-dac_override,-dac_read_search");
     }
-    assert_has(&refusal(unprivileged.args(["gptui", "viewer-tty"])), "sudo usermod -aG ");
+    assert_has(
+        &refusal(unprivileged.args(["gptui", "viewer-tty"])),
+        "sudo usermod -aG ",
+    );
 }

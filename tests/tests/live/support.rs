@@ -8,14 +8,22 @@ use serde_json::Value;
 /// Runs a command that must refuse to start, and returns its message.
 pub fn refusal(command: &mut Command) -> String {
     let finished = Finished::of(command);
-    assert!(matches!(finished.status.code(), Some(2 | 125)), "{:?}: {}", finished.status, finished.stderr);
+    assert!(
+        matches!(finished.status.code(), Some(2 | 125)),
+        "{:?}: {}",
+        finished.status,
+        finished.stderr
+    );
     finished.stderr
 }
 
 /// The kernels in a file that may be growing, or not be there yet.
 pub fn kernels_so_far(machine: &Machine, file: &str) -> u64 {
     let text = Finished::of(&mut machine.gptui(&format!("summary {file} --format json"))).stdout;
-    serde_json::from_str::<Value>(&text).ok().and_then(|summary| summary["kernels"].as_u64()).unwrap_or(0)
+    serde_json::from_str::<Value>(&text)
+        .ok()
+        .and_then(|summary| summary["kernels"].as_u64())
+        .unwrap_or(0)
 }
 
 /// What must be the same in a recording and in its copy from any link.
@@ -33,7 +41,9 @@ pub fn totals(machine: &Machine, file: &str) -> Totals {
     }
     kernels.sort_by_key(|row| row[0].to_string());
     assert!(!kernels.is_empty(), "{file} has no kernels");
-    let busy_ns = machine.summary_of(file)["devices"][0]["busy_ns"].as_u64().unwrap();
+    let busy_ns = machine.summary_of(file)["devices"][0]["busy_ns"]
+        .as_u64()
+        .unwrap();
     Totals { kernels, busy_ns }
 }
 
@@ -44,11 +54,18 @@ pub fn wait_for_more_kernels(machine: &Machine, file: &str, count: u64) {
 
 /// The size of a file that may not be there yet.
 pub fn bytes_so_far(machine: &Machine, file: &str) -> u64 {
-    machine.path(file).metadata().map_or(0, |metadata| metadata.len())
+    machine
+        .path(file)
+        .metadata()
+        .map_or(0, |metadata| metadata.len())
 }
 
 pub fn has_hole(summary: &Value, cause: &str) -> bool {
-    summary["unknown"].as_array().unwrap().iter().any(|hole| hole["cause"].as_str().unwrap().contains(cause))
+    summary["unknown"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .any(|hole| hole["cause"].as_str().unwrap().contains(cause))
 }
 
 /// Runs the command on a terminal, in its folder and with its variables.
@@ -72,5 +89,11 @@ pub fn listening(machine: &Machine, arguments: &str) -> Listening {
 /// Waits for a sampler to say where it listens.
 pub fn address_of(sampler: &mut Running) -> String {
     let said = sampler.until_said("; watch with");
-    said.split_once("listening on ").unwrap().1.split_once(';').unwrap().0.to_owned()
+    said.split_once("listening on ")
+        .unwrap()
+        .1
+        .split_once(';')
+        .unwrap()
+        .0
+        .to_owned()
 }

@@ -10,7 +10,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Listening, has_hole, kernels_so_far, listening, on_screen, refusal, totals, wait_for_more_kernels,
+    Listening, has_hole, kernels_so_far, listening, on_screen, refusal, totals,
+    wait_for_more_kernels,
 };
 
 /// Starts `gptui save` on a sampler's address.
@@ -29,7 +30,9 @@ fn saving_kernels(machine: &Machine, address: &str, file: &str) -> Running {
 fn kernel_starts(machine: &Machine, file: &str) -> Vec<u64> {
     let events = machine.rows(&format!("events {file}"));
     let kernels = events.iter().filter(|event| event["kind"] == "kernel");
-    kernels.map(|kernel| kernel["start_ns"].as_u64().unwrap()).collect()
+    kernels
+        .map(|kernel| kernel["start_ns"].as_u64().unwrap())
+        .collect()
 }
 
 /// Whether a span of a summary's `unknown` holds this moment.
@@ -83,7 +86,9 @@ impl Relay {
         let sockets = relay.sockets.clone();
         std::thread::spawn(move || {
             for viewer in listener.incoming().flatten() {
-                let Ok(sampler) = TcpStream::connect(&sampler) else { return };
+                let Ok(sampler) = TcpStream::connect(&sampler) else {
+                    return;
+                };
                 forward(&viewer, &sampler, seen.clone());
                 forward(&sampler, &viewer, seen.clone());
                 sockets.lock().unwrap().extend([viewer, sampler]);
@@ -99,15 +104,21 @@ impl Relay {
     }
 
     fn has_seen(&self, text: &str) -> bool {
-        self.seen.lock().unwrap().windows(text.len()).any(|window| window == text.as_bytes())
+        self.seen
+            .lock()
+            .unwrap()
+            .windows(text.len())
+            .any(|window| window == text.as_bytes())
     }
 }
 
 #[test]
 fn viewers_join_late_leave_and_reconnect_and_a_stopped_one_holds_up_nobody() {
     let machine = Machine::default();
-    let Listening { sampler, address } =
-        listening(&machine, "--wait -- stand-in-program kernel=spin launch-until=burst launch=200000");
+    let Listening { sampler, address } = listening(
+        &machine,
+        "--wait -- stand-in-program kernel=spin launch-until=burst launch=200000",
+    );
     let first = saving_kernels(&machine, &address, "first.bin");
     let relay = Relay::to(&address);
     let mut cut = saving_kernels(&machine, &relay.address, "cut.bin");
@@ -126,20 +137,30 @@ fn viewers_join_late_leave_and_reconnect_and_a_stopped_one_holds_up_nobody() {
 
     assert_eq!(totals(&machine, "first.bin"), totals(&machine, "trace.bin"));
     let cut = machine.summary_of("cut.bin");
-    assert!(cut["complete"] == true && has_hole(&cut, "not recorded") && relay.has_seen("spin"), "{cut}");
+    assert!(
+        cut["complete"] == true && has_hole(&cut, "not recorded") && relay.has_seen("spin"),
+        "{cut}"
+    );
 }
 
 #[test]
 fn a_link_that_flaps_costs_the_file_nothing_and_the_viewer_marks_what_it_missed() {
     let machine = Machine::default();
-    let Listening { sampler, address } = listening(&machine, "--wait -- stand-in-program launch-until=done");
+    let Listening { sampler, address } =
+        listening(&machine, "--wait -- stand-in-program launch-until=done");
     let relay = Relay::to(&address);
     let viewer = saving_kernels(&machine, &relay.address, "seen.bin");
     for _ in 0..5 {
         relay.cut();
-        wait_until("a new connection", || !relay.sockets.lock().unwrap().is_empty());
+        wait_until("a new connection", || {
+            !relay.sockets.lock().unwrap().is_empty()
+        });
         // More than the last connection can have left on its way to the disk.
-        wait_for_more_kernels(&machine, "seen.bin", kernels_so_far(&machine, "seen.bin") + 500);
+        wait_for_more_kernels(
+            &machine,
+            "seen.bin",
+            kernels_so_far(&machine, "seen.bin") + 500,
+        );
     }
     machine.touch("done");
     sampler.succeed();
@@ -148,11 +169,23 @@ fn a_link_that_flaps_costs_the_file_nothing_and_the_viewer_marks_what_it_missed(
     let recorded = kernel_starts(&machine, "trace.bin");
     let seen = kernel_starts(&machine, "seen.bin");
     assert_eq!(machine.summary()["unknown"], json!([]));
-    assert!(seen.is_sorted_by(|a, b| a < b) && seen.iter().all(|start| recorded.binary_search(start).is_ok()));
+    assert!(
+        seen.is_sorted_by(|a, b| a < b)
+            && seen
+                .iter()
+                .all(|start| recorded.binary_search(start).is_ok())
+    );
     let report = machine.summary_of("seen.bin");
-    for start in recorded.into_iter().filter(|start| seen.binary_search(start).is_err()) {
+    for start in recorded
+        .into_iter()
+        .filter(|start| seen.binary_search(start).is_err())
+    {
         assert!(
-            report["unknown"].as_array().unwrap().iter().any(|span| covers(span, start)),
+            report["unknown"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|span| covers(span, start)),
             "{start} in {}",
             report["unknown"]
         );
@@ -166,11 +199,22 @@ fn a_key_admits_only_its_holders_and_hides_the_stream() {
         Finished::successfully(machine.sampler("keygen").arg(key));
     }
     assert_has(&refusal(&mut machine.sampler("keygen right")), "exists");
-    let Listening { sampler, address } =
-        listening(&machine, "--key right --wait -- stand-in-program kernel=secret launch=50000");
-    assert_has(&refusal(&mut machine.gptui(&format!("tcp://{address}"))), "needs a key");
-    assert_has(&refusal(&mut machine.gptui(&format!("tcp://{address} --key wrong"))), "has another key");
-    assert_has(&refusal(&mut machine.gptui(&format!("tcp://{address} --key trace.bin"))), "is not a key");
+    let Listening { sampler, address } = listening(
+        &machine,
+        "--key right --wait -- stand-in-program kernel=secret launch=50000",
+    );
+    assert_has(
+        &refusal(&mut machine.gptui(&format!("tcp://{address}"))),
+        "needs a key",
+    );
+    assert_has(
+        &refusal(&mut machine.gptui(&format!("tcp://{address} --key wrong"))),
+        "has another key",
+    );
+    assert_has(
+        &refusal(&mut machine.gptui(&format!("tcp://{address} --key trace.bin"))),
+        "is not a key",
+    );
 
     let relay = Relay::to(&address);
     saving(&machine, &relay.address, "saved.bin --key right").succeed();
@@ -178,23 +222,46 @@ fn a_key_admits_only_its_holders_and_hides_the_stream() {
     assert_eq!(totals(&machine, "saved.bin"), totals(&machine, "trace.bin"));
     assert!(relay.has_seen("gptui noise") && !relay.has_seen("secret"));
 
-    let Listening { sampler: _open, address } = listening(&machine, "--no-file");
-    assert_has(&refusal(&mut machine.gptui(&format!("tcp://{address} --key right"))), "uses no key");
-    assert_has(&refusal(&mut machine.sampler(&format!("--listen {address}"))), "is in use");
-    assert_has(&refusal(&mut machine.sampler("--listen 0.0.0.0:0")), "--key FILE");
+    let Listening {
+        sampler: _open,
+        address,
+    } = listening(&machine, "--no-file");
+    assert_has(
+        &refusal(&mut machine.gptui(&format!("tcp://{address} --key right"))),
+        "uses no key",
+    );
+    assert_has(
+        &refusal(&mut machine.sampler(&format!("--listen {address}"))),
+        "is in use",
+    );
+    assert_has(
+        &refusal(&mut machine.sampler("--listen 0.0.0.0:0")),
+        "--key FILE",
+    );
 }
 
 #[test]
 fn what_is_no_sampler_is_named() {
     let machine = Machine::default();
     assert_has(&refusal_of_server(&machine, b""), "says nothing");
-    assert_has(&refusal_of_server(&machine, b"SSH-2.0-OpenSSH_9.6\r\n"), "write ssh://");
-    assert_has(&refusal_of_server(&machine, b"\0\0\x12\x04 some binary protocol\0"), "is not a sampler");
+    assert_has(
+        &refusal_of_server(&machine, b"SSH-2.0-OpenSSH_9.6\r\n"),
+        "write ssh://",
+    );
+    assert_has(
+        &refusal_of_server(&machine, b"\0\0\x12\x04 some binary protocol\0"),
+        "is not a sampler",
+    );
 
     // Bound, so that nothing else can be there, but not listening.
     let closed = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
-    rustix::net::bind(&closed, &"127.0.0.1:0".parse::<std::net::SocketAddr>().unwrap()).unwrap();
-    let address = std::net::SocketAddr::try_from(rustix::net::getsockname(&closed).unwrap()).unwrap();
+    rustix::net::bind(
+        &closed,
+        &"127.0.0.1:0".parse::<std::net::SocketAddr>().unwrap(),
+    )
+    .unwrap();
+    let address =
+        std::net::SocketAddr::try_from(rustix::net::getsockname(&closed).unwrap()).unwrap();
     assert!(
         refusal(&mut machine.gptui(&format!("tcp://{address}")))
             .contains("refused the connection. Is `sampler --listen`")
@@ -206,8 +273,10 @@ fn idle_and_garbage_connections_lock_no_viewer_out() {
     let machine = Machine::default();
     assert!(machine.run_sampler("keygen key").status.success());
     for key in ["", "--key key"] {
-        let Listening { sampler, address } =
-            listening(&machine, &format!("{key} --no-file -- stand-in-program launch-until=end"));
+        let Listening { sampler, address } = listening(
+            &machine,
+            &format!("{key} --no-file -- stand-in-program launch-until=end"),
+        );
         let mut strangers = Vec::new();
         for index in 0..60 {
             let mut socket = TcpStream::connect(&address).unwrap();
@@ -216,7 +285,9 @@ fn idle_and_garbage_connections_lock_no_viewer_out() {
         }
         let viewer = saving(&machine, &address, &format!("saved.bin --force {key}"));
         wait_for_more_kernels(&machine, "saved.bin", 0);
-        let threads = std::fs::read_dir(format!("/proc/{}/task", sampler.pid())).unwrap().flatten();
+        let threads = std::fs::read_dir(format!("/proc/{}/task", sampler.pid()))
+            .unwrap()
+            .flatten();
         let names = threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("comm")));
         let serving = names.filter(|name| name == "viewer\n");
         assert!((1..=17).contains(&serving.count()));
@@ -232,17 +303,25 @@ fn idle_and_garbage_connections_lock_no_viewer_out() {
 #[test]
 fn the_viewer_shows_a_budgeted_link_as_reduced_and_saves_it() {
     let machine = Machine::default();
-    let Listening { sampler, address } =
-        listening(&machine, "--budget 4kB --wait -- stand-in-program replay=graph wait=end");
+    let Listening { sampler, address } = listening(
+        &machine,
+        "--budget 4kB --wait -- stand-in-program replay=graph wait=end",
+    );
     let mut screen = on_screen(&machine.gptui(&format!("tcp://{address} --save saved.bin")));
     screen.until("a live, reduced timeline", |text| {
         text.contains("live (p") && text.contains("reduced  ") && text.contains("GPU 0")
     });
     machine.touch("end");
     sampler.succeed();
-    screen.until("the end", |text| !text.contains("live (") && !text.contains("no data"));
+    screen.until("the end", |text| {
+        !text.contains("live (") && !text.contains("no data")
+    });
     assert!(screen.type_keys("q").finish().success() && screen.is_restored());
     assert_eq!(totals(&machine, "saved.bin"), totals(&machine, "trace.bin"));
     let kernels = machine.rows("kernels saved.bin");
-    assert!(kernels[0]["median_ns"].is_null() && kernels[0]["max_ns"].is_u64(), "{}", kernels[0]);
+    assert!(
+        kernels[0]["median_ns"].is_null() && kernels[0]["max_ns"].is_u64(),
+        "{}",
+        kernels[0]
+    );
 }

@@ -5,7 +5,8 @@ use recordings::records_of;
 use wire::Kind;
 use wire::codes::HoleCause;
 
-/// Sets the wall clock's offset. The file is renamed into place, so that no process reads half of it.
+/// Sets the wall clock's offset. The file is renamed into place, so that no process reads half of
+/// it.
 fn set_clock(machine: &Machine, offset_seconds: &str) {
     machine.write("next-clock", offset_seconds);
     std::fs::rename(machine.path("next-clock"), machine.path("clock")).unwrap();
@@ -17,9 +18,15 @@ fn record_across(step: &str, cupti: &str) -> bool {
     set_clock(&machine, "+0");
     let mut sampler = machine.command("faketime");
     // The offset in `FAKETIME` would take precedence over the file's.
-    sampler.args("-m --exclude-monotonic -f +0 env -u FAKETIME sampler -- stand-in-program".split(' '));
-    sampler.args(["mark=first", "launch-until=done", "mark=last"]).env("STAND_IN_NVML_CC", "7.5");
-    sampler.env("FAKETIME_TIMESTAMP_FILE", machine.path("clock")).env("FAKETIME_NO_CACHE", "1");
+    sampler.args(
+        "-m --exclude-monotonic -f +0 env -u FAKETIME sampler -- stand-in-program".split(' '),
+    );
+    sampler
+        .args(["mark=first", "launch-until=done", "mark=last"])
+        .env("STAND_IN_NVML_CC", "7.5");
+    sampler
+        .env("FAKETIME_TIMESTAMP_FILE", machine.path("clock"))
+        .env("FAKETIME_NO_CACHE", "1");
     let sampler = Running::start(&mut sampler);
     machine.wait_for_events(Kind::Kernel, 300);
     set_clock(&machine, step);
@@ -28,16 +35,38 @@ fn record_across(step: &str, cupti: &str) -> bool {
     sampler.succeed();
 
     let recorded = machine.trace();
-    let marks: Vec<_> = recorded.of_kind(Kind::Mark).iter().map(|mark| mark.event.start).collect();
-    let mut kernels: Vec<_> = recorded.of_kind(Kind::Kernel).iter().map(|kernel| kernel.event).collect();
+    let marks: Vec<_> = recorded
+        .of_kind(Kind::Mark)
+        .iter()
+        .map(|mark| mark.event.start)
+        .collect();
+    let mut kernels: Vec<_> = recorded
+        .of_kind(Kind::Kernel)
+        .iter()
+        .map(|kernel| kernel.event)
+        .collect();
     kernels.sort_by_key(|kernel| kernel.correlation);
-    let starts = [marks[0]].into_iter().chain(kernels.iter().map(|kernel| kernel.start)).chain([marks[1]]);
-    assert!(starts.is_sorted(), "CUPTI {cupti}, {step} s: a kernel is shown at a time when it did not run");
+    let starts = [marks[0]]
+        .into_iter()
+        .chain(kernels.iter().map(|kernel| kernel.start))
+        .chain([marks[1]]);
+    assert!(
+        starts.is_sorted(),
+        "CUPTI {cupti}, {step} s: a kernel is shown at a time when it did not run"
+    );
     let holes = records_of!(recorded, Hole);
     // Each kernel takes two calls: its launch, and the wait for it.
-    for pair in kernels.windows(2).filter(|pair| pair[1].correlation != pair[0].correlation + 2) {
-        let is_marked = holes.iter().any(|hole| hole.start_ns < pair[1].start && hole.end_ns > pair[0].end);
-        assert!(is_marked, "CUPTI {cupti}, {step} s: kernels are missing without a mark");
+    for pair in kernels
+        .windows(2)
+        .filter(|pair| pair[1].correlation != pair[0].correlation + 2)
+    {
+        let is_marked = holes
+            .iter()
+            .any(|hole| hole.start_ns < pair[1].start && hole.end_ns > pair[0].end);
+        assert!(
+            is_marked,
+            "CUPTI {cupti}, {step} s: kernels are missing without a mark"
+        );
     }
     recorded.has_hole(HoleCause::CLOCK_STEP)
 }

@@ -12,7 +12,9 @@ fn streams_and_status_pass_through() {
     let machine = Machine::default();
     machine.write("input", "in and out");
     let mut sampler = machine.sampler("--quiet sh -c");
-    sampler.arg("cat; echo oops >&2; exit 7").stdin(std::fs::File::open(machine.path("input")).unwrap());
+    sampler
+        .arg("cat; echo oops >&2; exit 7")
+        .stdin(std::fs::File::open(machine.path("input")).unwrap());
     let finished = Finished::of(&mut sampler);
     assert_eq!(finished.status.code(), Some(7));
     assert_eq!(finished.stdout, "in and out");
@@ -23,7 +25,8 @@ fn streams_and_status_pass_through() {
 #[test]
 fn a_failed_program_is_described() {
     let machine = Machine::default();
-    let finished = machine.run_sampler("stand-in-program launch=3 kernel=_Z4lastv launch=1 fail=700 fail=4 exit=9");
+    let finished = machine
+        .run_sampler("stand-in-program launch=3 kernel=_Z4lastv launch=1 fail=700 fail=4 exit=9");
     assert_eq!(finished.status.code(), Some(9));
     let summary = machine.summary();
     assert_eq!(summary["exit"]["status"], 9);
@@ -63,15 +66,27 @@ done"#;
 
 #[test]
 fn the_command_inherits_exactly_what_it_would_alone() {
-    for (ignored, blocked) in [("PIPE,HUP,INT,CHLD,XFSZ,RTMIN+3", "TERM,USR1,CHLD"), ("USR2", "WINCH")] {
+    for (ignored, blocked) in [
+        ("PIPE,HUP,INT,CHLD,XFSZ,RTMIN+3", "TERM,USR1,CHLD"),
+        ("USR2", "WINCH"),
+    ] {
         let machine = Machine::default();
         let mut shell = machine.command("bash");
-        shell.args(["-c", INHERITANCE]).env("IGNORED", ignored).env("BLOCKED", blocked);
+        shell
+            .args(["-c", INHERITANCE])
+            .env("IGNORED", ignored)
+            .env("BLOCKED", blocked);
         assert!(Screen::of(&shell, (200, 24)).finish().success());
         let plain = machine.read_text("plain");
         let traced = machine.read_text("traced");
         let standby = machine.read_text("standby");
-        for part in ["SigIgn:", "Umask:\t0027", "\n7\n", "no standard input", "-ixon"] {
+        for part in [
+            "SigIgn:",
+            "Umask:\t0027",
+            "\n7\n",
+            "no standard input",
+            "-ixon",
+        ] {
             assert_has(&plain, part);
         }
         assert_eq!(traced, plain);
@@ -91,7 +106,11 @@ fn a_detached_command_keeps_an_ignored_sigpipe() {
 fn a_command_that_cannot_run_gets_the_shells_status_and_costs_no_trace() {
     let machine = Machine::default();
     machine.write("trace.bin", "precious");
-    for (command, status) in [("no-such-program", 127), ("./trace.bin", 126), ("--interval 0s true", 125)] {
+    for (command, status) in [
+        ("no-such-program", 127),
+        ("./trace.bin", 126),
+        ("--interval 0s true", 125),
+    ] {
         let finished = machine.run_sampler(&format!("--force {command}"));
         assert_eq!(finished.status.code(), Some(status), "{}", finished.stderr);
     }
@@ -101,8 +120,12 @@ fn a_command_that_cannot_run_gets_the_shells_status_and_costs_no_trace() {
 #[test]
 fn after_the_duration_the_trace_closes_and_the_command_runs_on() {
     let machine = Machine::default();
-    let sampler = machine.start_sampler("--duration 1s stand-in-program launch-until=go push=late pop launch=9 exit=4");
-    wait_for("the trace's end", || records_of!(machine.trace(), End).pop());
+    let sampler = machine.start_sampler(
+        "--duration 1s stand-in-program launch-until=go push=late pop launch=9 exit=4",
+    );
+    wait_for("the trace's end", || {
+        records_of!(machine.trace(), End).pop()
+    });
     let closed = machine.read("trace.bin");
     machine.touch("go");
     let finished = sampler.finish();

@@ -14,10 +14,16 @@ fn activity(decoded: &Decoded, has_later_fields: bool) -> Vec<Resolved> {
     events.retain(|resolved| resolved.event.kind.code() <= Kind::Overhead.code());
     if !has_later_fields {
         // Before 11.0 a flush names no thread, and is taken for the probe's own.
-        events.retain(|resolved| resolved.event.kind != Kind::Overhead || resolved.event.op != Overhead::FLUSH.0);
+        events.retain(|resolved| {
+            resolved.event.kind != Kind::Overhead || resolved.event.op != Overhead::FLUSH.0
+        });
     }
 
-    let zero = events.iter().map(|resolved| resolved.event.start).min().unwrap();
+    let zero = events
+        .iter()
+        .map(|resolved| resolved.event.start)
+        .min()
+        .unwrap();
     for Resolved { event, .. } in &mut events {
         event.start -= zero;
         event.end -= zero;
@@ -33,7 +39,8 @@ fn clear_later_fields(event: &mut Event) {
     if event.kind == Kind::Kernel {
         event.value = 0;
     }
-    // Older releases name the thread that reports a stall, which in a replay is not the recorded one.
+    // Older releases name the thread that reports a stall, which in a replay is not the recorded
+    // one.
     if event.kind == Kind::Overhead {
         event.correlation = 0;
         event.lane = 0;
@@ -43,12 +50,26 @@ fn clear_later_fields(event: &mut Event) {
 /// The range or mark of this kind that has this domain and text.
 #[track_caller]
 fn labelled(recorded: &Decoded, kind: Kind, domain: &str, text: &str) -> Event {
-    let found = recorded.of_kind(kind).into_iter().find(|found| found.domain == domain && found.name == text);
-    found.unwrap_or_else(|| panic!("no {kind:?} {domain}:{text} among {:?}", recorded.names(kind))).event
+    let found = recorded
+        .of_kind(kind)
+        .into_iter()
+        .find(|found| found.domain == domain && found.name == text);
+    found
+        .unwrap_or_else(|| {
+            panic!(
+                "no {kind:?} {domain}:{text} among {:?}",
+                recorded.names(kind)
+            )
+        })
+        .event
 }
 
 fn count_kernels(recorded: &Decoded, is_wanted: impl Fn(&Resolved) -> bool) -> usize {
-    recorded.of_kind(Kind::Kernel).into_iter().filter(|kernel| is_wanted(kernel)).count()
+    recorded
+        .of_kind(Kind::Kernel)
+        .into_iter()
+        .filter(|kernel| is_wanted(kernel))
+        .count()
 }
 
 #[test]
@@ -58,7 +79,11 @@ fn real_recordings_pass_through_the_probe_to_the_nanosecond() {
         let finished = machine.record(&format!("replay={}", totals.name));
         let recorded = machine.trace();
         let expected = recordings::load(totals.name).decoded();
-        assert!(activity(&recorded, true) == activity(&expected, true), "{}", totals.name);
+        assert!(
+            activity(&recorded, true) == activity(&expected, true),
+            "{}",
+            totals.name
+        );
         assert_eq!(recorded.count(Kind::Range), expected.count(Kind::Range));
         assert_has(&finished.stderr, "nothing lost");
 
@@ -74,7 +99,8 @@ fn one_build_reads_every_release_of_cupti() {
     let expected = activity(&recordings::load("graph").decoded(), false);
     for release in ["10.2", "11.4", "11.8", "12.2", "12", "13"] {
         let machine = Machine::with_cupti(release);
-        let mut sampler = machine.sampler("-- stand-in-program call=cuCtxGetCurrent replay=graph flush");
+        let mut sampler =
+            machine.sampler("-- stand-in-program call=cuCtxGetCurrent replay=graph flush");
         let finished = Finished::of(sampler.env("STAND_IN_NVML_CC", "7.5"));
         assert!(finished.status.success(), "{release}: {}", finished.stderr);
         let recorded = machine.trace();
@@ -82,7 +108,10 @@ fn one_build_reads_every_release_of_cupti() {
         assert!(records_of!(recorded, ProcessEnd)[0].flushed, "{release}");
         assert_eq!(recorded.notes(), "", "{release}");
         let expected_in_graph = if release == "10.2" { 0 } else { 20_000 };
-        assert_eq!(count_kernels(&recorded, |kernel| kernel.event.value != 0), expected_in_graph);
+        assert_eq!(
+            count_kernels(&recorded, |kernel| kernel.event.value != 0),
+            expected_in_graph
+        );
     }
 }
 
@@ -96,15 +125,23 @@ fn nvtx_ranges_keep_their_text_domain_and_thread() {
     let registered = labelled(&recorded, Kind::Range, "vision", "registered");
     let unnested = labelled(&recorded, Kind::Range, "", "ascii");
     assert_eq!(recorded.count(Kind::Range), 3);
-    assert_eq!([wide.value, registered.value, unnested.value], [0, 0, Event::UNNESTED]);
+    assert_eq!(
+        [wide.value, registered.value, unnested.value],
+        [0, 0, Event::UNNESTED]
+    );
     assert!(wide.end <= registered.end, "each domain has its own stack");
 
     assert_eq!(recorded.names(Kind::Mark), ["vision:ascii", "end"]);
     assert_eq!(labelled(&recorded, Kind::Mark, "vision", "ascii").value, 0);
     assert_eq!(labelled(&recorded, Kind::Mark, "", "end").value, 0);
-    assert_eq!(labelled(&recorded, Kind::OpenRange, "", "unclosed").value, 0);
+    assert_eq!(
+        labelled(&recorded, Kind::OpenRange, "", "unclosed").value,
+        0
+    );
 
-    let thread = records_of!(recorded, Thread).into_iter().rfind(|thread| thread.id == unnested.thread());
+    let thread = records_of!(recorded, Thread)
+        .into_iter()
+        .rfind(|thread| thread.id == unnested.thread());
     assert_eq!(thread.unwrap().name, "camera");
 }
 
@@ -112,7 +149,12 @@ fn nvtx_ranges_keep_their_text_domain_and_thread() {
 fn ever_new_range_names_all_arrive() {
     let machine = Machine::default();
     machine.record("ranges=100000");
-    let names: BTreeSet<String> = machine.trace().of_kind(Kind::Range).iter().map(|range| range.name.clone()).collect();
+    let names: BTreeSet<String> = machine
+        .trace()
+        .of_kind(Kind::Range)
+        .iter()
+        .map(|range| range.name.clone())
+        .collect();
     assert_eq!(names.len(), 100_000);
 }
 
@@ -122,10 +164,15 @@ fn children_are_recorded_through_fork_and_a_shell() {
     let script = "stand-in-program push=a fork launch=3 pop join launch=5 pop & env stand-in-program launch=7; wait";
     Finished::successfully(machine.sampler("-- sh -c").arg(script));
     let recorded = machine.trace();
-    let mut kernels = [1, 2, 3].map(|id| count_kernels(&recorded, |kernel| kernel.process == ProcessId(id)));
+    let mut kernels =
+        [1, 2, 3].map(|id| count_kernels(&recorded, |kernel| kernel.process == ProcessId(id)));
     kernels.sort();
     assert_eq!(kernels, [3, 5, 7]);
-    assert_eq!(recorded.count(Kind::Range), 1, "a child does not inherit open ranges");
+    assert_eq!(
+        recorded.count(Kind::Range),
+        1,
+        "a child does not inherit open ranges"
+    );
 }
 
 #[test]
@@ -135,7 +182,10 @@ fn a_child_forked_after_cuda_started_leaves_cupti_alone() {
     let recorded = machine.trace();
     assert_eq!(recorded.count(Kind::Kernel), 4);
     assert_eq!(recorded.count(Kind::Range), 1);
-    let flushed: Vec<bool> = records_of!(recorded, ProcessEnd).iter().map(|end| end.flushed).collect();
+    let flushed: Vec<bool> = records_of!(recorded, ProcessEnd)
+        .iter()
+        .map(|end| end.flushed)
+        .collect();
     assert_eq!(flushed, [true, true]);
 }
 
@@ -144,9 +194,15 @@ fn a_gpu_is_its_uuid_whatever_each_process_calls_it() {
     let machine = Machine::default();
     let script = "STAND_IN_DEVICES=2 stand-in-program launch=1; \
         STAND_IN_DEVICES=1,2,0 stand-in-program launch=10 device=1 launch=100";
-    Finished::successfully(machine.sampler("-- sh -c").arg(script).env("STAND_IN_NVML_GPUS", "3"));
+    Finished::successfully(
+        machine
+            .sampler("-- sh -c")
+            .arg(script)
+            .env("STAND_IN_NVML_GPUS", "3"),
+    );
     let recorded = machine.trace();
-    let kernels = [0, 1, 2].map(|id| count_kernels(&recorded, |kernel| kernel.event.device == DeviceId(id)));
+    let kernels =
+        [0, 1, 2].map(|id| count_kernels(&recorded, |kernel| kernel.event.device == DeviceId(id)));
     assert_eq!(kernels, [0, 10, 101]);
 }
 
@@ -159,10 +215,18 @@ fn equal_pids_and_wrapping_correlations_stay_apart() {
     let rank = "unshare --map-root-user --pid --fork stand-in-program correlation=4294967294 run=500 run=500 run=500";
     Finished::successfully(machine.sampler("-- sh -c").arg(format!("{rank} && {rank}")));
     let summary = machine.summary();
-    let pids: Vec<_> = summary["processes"].as_array().unwrap().iter().map(|process| process["pid"].clone()).collect();
+    let pids: Vec<_> = summary["processes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|process| process["pid"].clone())
+        .collect();
     assert_eq!(pids, [1, 1]);
     assert_eq!(summary["kernels"], 6);
-    assert_eq!(summary["devices"][0]["unknown_ns"], 0, "every kernel finds its launch call");
+    assert_eq!(
+        summary["devices"][0]["unknown_ns"], 0,
+        "every kernel finds its launch call"
+    );
 }
 
 #[test]
@@ -174,7 +238,15 @@ fn the_trace_holds_the_command_and_the_node_but_never_the_environment() {
     machine.touch("go");
     assert_eq!(sampler.finish().stdout, "two words\n");
     let header = records_of!(machine.trace(), Header).pop().unwrap();
-    assert_eq!(shlex::split(&header.command).unwrap(), ["stand-in-program", "launch-until=go", "say=two words"]);
+    assert_eq!(
+        shlex::split(&header.command).unwrap(),
+        ["stand-in-program", "launch-until=go", "say=two words"]
+    );
     assert!(!header.driver.is_empty() && !header.system.is_empty() && header.wall_ns > 0);
-    assert!(!machine.read("trace.bin").windows(7).any(|bytes| bytes == b"hunter2"));
+    assert!(
+        !machine
+            .read("trace.bin")
+            .windows(7)
+            .any(|bytes| bytes == b"hunter2")
+    );
 }

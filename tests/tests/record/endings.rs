@@ -15,8 +15,10 @@ fn a_forked_worker_keeps_every_range_when_it_skips_its_exit_handlers() {
     // The worker's first ranges have been flushed when it makes its last ones, and ends.
     for (first, last) in [(0, 1), (100, 100), (0, 100_000)] {
         let machine = Machine::default();
-        let worker = format!("ranges={first} wait=flushed ranges={last} mark=last push=open _exit=0");
-        let sampler = machine.start_sampler(&format!("stand-in-program launch=10 fork {worker} join"));
+        let worker =
+            format!("ranges={first} wait=flushed ranges={last} mark=last push=open _exit=0");
+        let sampler =
+            machine.start_sampler(&format!("stand-in-program launch=10 fork {worker} join"));
         machine.wait_for_events(Kind::Range, first);
         machine.touch("flushed");
         let said = sampler.succeed();
@@ -24,14 +26,22 @@ fn a_forked_worker_keeps_every_range_when_it_skips_its_exit_handlers() {
         let recorded = machine.trace();
         assert_eq!(recorded.count(Kind::Range), first + last, "{said}");
         assert_eq!(recorded.count(Kind::Mark), 1);
-        assert_eq!(recorded.of_kind(Kind::OpenRange).iter().filter(|range| range.name == "open").count(), 1);
+        assert_eq!(
+            recorded
+                .of_kind(Kind::OpenRange)
+                .iter()
+                .filter(|range| range.name == "open")
+                .count(),
+            1
+        );
     }
 }
 
 #[test]
 fn a_killed_process_leaves_all_it_had_for_a_stopped_sampler_and_counts_the_rest() {
     let machine = Machine::default();
-    let script = "stand-in-program mark=first wait=stopped noise=1200 raise=9; stand-in-program touch=ended";
+    let script =
+        "stand-in-program mark=first wait=stopped noise=1200 raise=9; stand-in-program touch=ended";
     let sampler = Running::start(machine.sampler("sh -c").arg(script));
     machine.wait_for_events(Kind::Mark, 1);
     sampler.signal(Signal::STOP);
@@ -48,9 +58,14 @@ fn a_killed_process_leaves_all_it_had_for_a_stopped_sampler_and_counts_the_rest(
 fn an_end_right_after_cuda_has_started_is_never_called_nothing_lost() {
     let machine = Machine::default();
     for _ in 0..10 {
-        let said = machine.run_sampler("--force stand-in-program launch=100 _exit=0").stderr;
+        let said = machine
+            .run_sampler("--force stand-in-program launch=100 _exit=0")
+            .stderr;
         assert_has(&said, "the last moments of 1 process are unknown");
-        assert!(!said.contains("no process started CUDA") && !said.contains("may not know the GPU"), "{said}");
+        assert!(
+            !said.contains("no process started CUDA") && !said.contains("may not know the GPU"),
+            "{said}"
+        );
     }
 }
 
@@ -66,7 +81,8 @@ fn exit_from_a_handler_inside_an_nvtx_call_loses_nothing() {
 fn an_exit_whose_last_flush_is_stuck_waits_once_however_many_recordings_came_before() {
     const RECORDINGS: u32 = 8;
     let machine = Machine::default();
-    let service = machine.start_sampler("standby stand-in-program launch-until=end exit-inside=cuda");
+    let service =
+        machine.start_sampler("standby stand-in-program launch-until=end exit-inside=cuda");
     let mut recorder = machine.start_sampler("");
     machine.wait_for_events(Kind::Kernel, 1);
     for _ in 1..RECORDINGS {
@@ -81,8 +97,14 @@ fn an_exit_whose_last_flush_is_stuck_waits_once_however_many_recordings_came_bef
     machine.touch("end");
     assert!(service.finish().status.success());
     // This limit tells one wait of 0.55 s from nine, and is no speed target.
-    assert!(began.elapsed() < Duration::from_millis(550) * RECORDINGS, "{:?}", began.elapsed());
-    let end = wait_for("the process's end", || records_of!(machine.trace(), ProcessEnd).pop());
+    assert!(
+        began.elapsed() < Duration::from_millis(550) * RECORDINGS,
+        "{:?}",
+        began.elapsed()
+    );
+    let end = wait_for("the process's end", || {
+        records_of!(machine.trace(), ProcessEnd).pop()
+    });
     assert!(!end.flushed, "the flush was not stuck");
     machine.run_sampler("stop");
     recorder.finish();

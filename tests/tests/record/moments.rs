@@ -21,8 +21,13 @@ enum Fault {
     RecordingStopped,
 }
 
-const FAULTS: [Fault; 5] =
-    [Fault::ProgramKilled, Fault::ProgramPaused, Fault::SamplerKilled, Fault::SamplerPaused, Fault::RecordingStopped];
+const FAULTS: [Fault; 5] = [
+    Fault::ProgramKilled,
+    Fault::ProgramPaused,
+    Fault::SamplerKilled,
+    Fault::SamplerPaused,
+    Fault::RecordingStopped,
+];
 
 fn pause(pid: u32) {
     send_signal(pid, Signal::STOP);
@@ -51,13 +56,19 @@ fn record_with(fault: Fault, delay: Duration) {
     let output = sampler.finish().stdout;
     let report = machine.summary();
     let case = format!("{fault:?} after {delay:?}: {report}");
-    assert_eq!(output == "unharmed\n", fault != Fault::ProgramKilled, "{case}");
+    assert_eq!(
+        output == "unharmed\n",
+        fault != Fault::ProgramKilled,
+        "{case}"
+    );
     assert_eq!(report["damaged_frames"], 0, "{case}");
     assert_eq!(report["lost_events"], 0, "{case}");
     assert_eq!(report["complete"], fault != Fault::SamplerKilled, "{case}");
     let is_marked = report["unknown"] != json!([]);
     match fault {
-        Fault::ProgramPaused | Fault::SamplerPaused => assert!(report["kernels"] == KERNELS && !is_marked, "{case}"),
+        Fault::ProgramPaused | Fault::SamplerPaused => {
+            assert!(report["kernels"] == KERNELS && !is_marked, "{case}")
+        }
         Fault::ProgramKilled | Fault::SamplerKilled => assert!(is_marked, "{case}"),
         Fault::RecordingStopped => assert!(!is_marked, "{case}"),
     }

@@ -5,7 +5,12 @@ use recordings::Decoded;
 use wire::{Event, Kind};
 
 fn events_named(recorded: &Decoded, kind: Kind, name: &str) -> Vec<Event> {
-    recorded.of_kind(kind).iter().filter(|found| found.name == name).map(|found| found.event).collect()
+    recorded
+        .of_kind(kind)
+        .iter()
+        .filter(|found| found.name == name)
+        .map(|found| found.event)
+        .collect()
 }
 
 #[track_caller]
@@ -13,12 +18,15 @@ pub fn assert_none_stays_open(recorded: &Decoded) {
     let closed = recorded.of_kind(Kind::Range);
     for open in recorded.of_kind(Kind::OpenRange) {
         let mut of_process = closed.iter().filter(|range| range.process == open.process);
-        assert!(of_process.any(|range| range.event.correlation == open.event.correlation), "{open:?}");
+        assert!(
+            of_process.any(|range| range.event.correlation == open.event.correlation),
+            "{open:?}"
+        );
     }
 }
 
-/// Each range of this name has a sleep of 10 ms, and its pop lies between the marks `before` and `after`. That bounds
-/// its end more tightly than a limit on its length could on a busy machine.
+/// Each range of this name has a sleep of 10 ms, and its pop lies between the marks `before` and
+/// `after`. That bounds its end more tightly than a limit on its length could on a busy machine.
 #[track_caller]
 pub fn assert_three_end_at_their_pops(recorded: &Decoded, name: &str) {
     let ranges = events_named(recorded, Kind::Range, name);
@@ -27,7 +35,10 @@ pub fn assert_three_end_at_their_pops(recorded: &Decoded, name: &str) {
     assert_eq!([ranges.len(), before.len(), after.len()], [3; 3]);
     for (index, range) in ranges.iter().enumerate() {
         assert!(range.duration() >= 10_000_000, "{range:?}");
-        assert!((before[index].start..=after[index].start).contains(&range.end), "{range:?}");
+        assert!(
+            (before[index].start..=after[index].start).contains(&range.end),
+            "{range:?}"
+        );
     }
     assert_none_stays_open(recorded);
 }
@@ -46,7 +57,13 @@ fn a_range_pushed_through_the_core_ends_at_its_pop_through_the_extension() {
 #[test]
 fn each_call_takes_its_name_from_its_payloads() {
     let recorded = record("payloads=calls");
-    let ranges = ["pushed", "named by its pop", "beside attributes", "started", "named by its end"];
+    let ranges = [
+        "pushed",
+        "named by its pop",
+        "beside attributes",
+        "started",
+        "named by its end",
+    ];
     assert_eq!(recorded.names(Kind::Range), ranges);
     assert_eq!(recorded.names(Kind::Mark), ["last"]);
     assert_none_stays_open(&recorded);
@@ -72,7 +89,12 @@ fn a_message_is_found_in_every_layout() {
 #[test]
 fn a_payload_that_does_not_fit_its_schema_costs_only_its_name() {
     let machine = Machine::default();
-    let marks = machine.record("payloads=wrong").stdout.trim().parse().unwrap();
+    let marks = machine
+        .record("payloads=wrong")
+        .stdout
+        .trim()
+        .parse()
+        .unwrap();
     assert_eq!(machine.trace().names(Kind::Mark), vec![""; marks]);
 }
 
@@ -86,14 +108,23 @@ fn a_forked_child_uses_its_parents_schemas_and_strings() {
 
 #[test]
 fn libraries_share_the_ids_of_a_domain_and_no_name_is_guessed_when_they_clash() {
-    assert_eq!(record("payloads=libraries").names(Kind::Mark), ["camera:exposure", "lidar:sweep", "camera:"]);
+    assert_eq!(
+        record("payloads=libraries").names(Kind::Mark),
+        ["camera:exposure", "lidar:sweep", "camera:"]
+    );
 }
 
 #[test]
 fn unknown_extensions_are_left_alone_and_an_unknown_version_is_named() {
     let notes = record("payloads=unknown").notes();
-    assert_has(&notes, "NVTX 3 with version 0x0200 of the payload extension");
-    assert_has(&notes, "NVTX 4 with version 0x0104 of the payload extension");
+    assert_has(
+        &notes,
+        "NVTX 3 with version 0x0200 of the payload extension",
+    );
+    assert_has(
+        &notes,
+        "NVTX 4 with version 0x0104 of the payload extension",
+    );
     assert_eq!(notes.lines().count(), 2, "{notes}");
 }
 
@@ -111,7 +142,13 @@ fn schemas_take_bounded_memory() {
     assert!(growth < 10.0, "{growth} MiB");
     let recorded = machine.trace();
     assert_eq!(recorded.names(Kind::Mark), ["start", "flood", ""]);
-    assert_eq!(recorded.notes().matches("too many NVTX payload schemas").count(), 1);
+    assert_eq!(
+        recorded
+            .notes()
+            .matches("too many NVTX payload schemas")
+            .count(),
+        1
+    );
 }
 
 #[test]

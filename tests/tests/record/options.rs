@@ -6,13 +6,27 @@ use harness::{Finished, Machine, assert_has};
 fn both_programs_read_a_time_in_the_same_way() {
     let machine = Machine::default();
     for time in ["10S", "10M", "120M", "5s500ms", "1.5 Min", "1d"] {
-        let steps = ["--force", "--duration", time, "stand-in-program", "launch=3"];
+        let steps = [
+            "--force",
+            "--duration",
+            time,
+            "stand-in-program",
+            "launch=3",
+        ];
         let recorded = Finished::of(machine.sampler("").args(steps));
         assert!(recorded.status.success(), "{time}: {}", recorded.stderr);
-        let report = Finished::of(machine.command("gptui").args(["kernels", "trace.bin", "--to", time]));
+        let report =
+            Finished::of(
+                machine
+                    .command("gptui")
+                    .args(["kernels", "trace.bin", "--to", time]),
+            );
         assert_has(&report.stdout, "tiny");
     }
-    assert_has(&machine.run_gptui("kernels trace.bin --from 10M").stderr, "--from (600.000000 s) is after");
+    assert_has(
+        &machine.run_gptui("kernels trace.bin --from 10M").stderr,
+        "--from (600.000000 s) is after",
+    );
 }
 
 #[test]
@@ -20,7 +34,10 @@ fn a_mark_that_looks_like_a_number_of_days_is_still_a_mark() {
     let machine = Machine::default();
     machine.record("kernel=early launch=1 sleep=5 mark=3D kernel=late launch=1");
     let report = machine.run_gptui("kernels trace.bin --from 3D").stdout;
-    assert!(report.contains("late") && !report.contains("early"), "{report}");
+    assert!(
+        report.contains("late") && !report.contains("early"),
+        "{report}"
+    );
 }
 
 #[test]
@@ -31,7 +48,10 @@ fn a_port_out_of_range_is_named() {
         assert_has(&refused.stderr, "port 99999 is out of range");
     }
     for url in ["tcp://127.0.0.1:99999", "ssh://127.0.0.1:99999"] {
-        assert_has(&machine.run_gptui(&format!("summary {url}")).stderr, "port 99999 is out of range");
+        assert_has(
+            &machine.run_gptui(&format!("summary {url}")).stderr,
+            "port 99999 is out of range",
+        );
     }
 }
 
@@ -39,10 +59,22 @@ fn a_port_out_of_range_is_named() {
 fn a_mistyped_subcommand_is_named() {
     let machine = Machine::default();
     machine.record("launch=1");
-    assert_has(&machine.run_gptui("sumary trace.bin").stderr, "named sumary. Did you mean: gptui summary");
-    assert_has(&machine.run_gptui("Kernel").stderr, "Did you mean: gptui kernels");
-    assert_has(&machine.run_gptui("report trace.bin").stderr, "there is no command named report");
-    assert_has(&machine.run_sampler("stauts").stderr, "Did you mean: sampler status");
+    assert_has(
+        &machine.run_gptui("sumary trace.bin").stderr,
+        "named sumary. Did you mean: gptui summary",
+    );
+    assert_has(
+        &machine.run_gptui("Kernel").stderr,
+        "Did you mean: gptui kernels",
+    );
+    assert_has(
+        &machine.run_gptui("report trace.bin").stderr,
+        "there is no command named report",
+    );
+    assert_has(
+        &machine.run_sampler("stauts").stderr,
+        "Did you mean: sampler status",
+    );
 
     std::fs::copy(machine.path("trace.bin"), machine.path("kernel")).unwrap();
     assert_has(&machine.run_gptui("kernel").stdout, "tiny");

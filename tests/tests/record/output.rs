@@ -24,7 +24,16 @@ fn an_earlier_trace_moves_aside_unless_forced() {
     machine.run_sampler("--force stand-in-program launch=4");
     let names = ["trace.1.bin", "trace.2.bin", "trace.3.bin", "trace.bin"];
     assert_eq!(names.map(|name| kernels_in(&machine, name)), [1, 2, 0, 4]);
-    assert_eq!(machine.path("trace.bin").metadata().unwrap().permissions().mode() & 0o077, 0);
+    assert_eq!(
+        machine
+            .path("trace.bin")
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o077,
+        0
+    );
 }
 
 #[test]
@@ -55,9 +64,12 @@ fn an_output_that_is_removed_or_replaced_is_written_again_and_the_other_file_is_
     for (damage, theirs) in cases {
         let machine = Machine::default();
         std::fs::create_dir(machine.path("out")).unwrap();
-        let script = format!("stand-in-program launch=5 wait=go; {damage}; stand-in-program launch=1000");
+        let script =
+            format!("stand-in-program launch=5 wait=go; {damage}; stand-in-program launch=1000");
         let sampler = Running::start(machine.sampler("--out out/trace.bin sh -c").arg(script));
-        wait_until("the first kernels", || kernels_in(&machine, "out/trace.bin") == 5);
+        wait_until("the first kernels", || {
+            kernels_in(&machine, "out/trace.bin") == 5
+        });
         machine.touch("go");
         let finished = sampler.finish();
         assert!(finished.status.success());
@@ -65,7 +77,13 @@ fn an_output_that_is_removed_or_replaced_is_written_again_and_the_other_file_is_
         let recorded = machine.trace_in("out/trace.bin");
         assert_eq!(recorded.count(Kind::Kernel), 1005, "{damage}");
         assert_eq!(recorded.skipped, 0, "{damage}");
-        assert_eq!(std::fs::read_to_string(machine.path("out/trace.1.bin")).ok().as_deref(), theirs, "{damage}");
+        assert_eq!(
+            std::fs::read_to_string(machine.path("out/trace.1.bin"))
+                .ok()
+                .as_deref(),
+            theirs,
+            "{damage}"
+        );
     }
 }
 
@@ -102,7 +120,11 @@ fn a_stalled_disk_never_holds_the_program_up() {
     });
     machine.touch("go");
     assert_has(&sampler.succeed(), "events lost");
-    assert_accounted_for(&Decoded::of(&reader.join().unwrap()), 30 * 120, HoleCause::SLOW_OUTPUT);
+    assert_accounted_for(
+        &Decoded::of(&reader.join().unwrap()),
+        30 * 120,
+        HoleCause::SLOW_OUTPUT,
+    );
 }
 
 #[test]
@@ -123,20 +145,33 @@ fn writing_stops_before_the_disk_is_full_and_goes_on_when_there_is_room() {
     let script = r#"mkdir disk; mount -t tmpfs -o size=4m none disk
         sampler --out disk/trace.bin --min-free 1MB sh -c "$0" 2> said; cp disk/trace.bin ."#;
     let mut unshare = machine.command("unshare");
-    Running::start(unshare.args(["--map-root-user", "--mount", "sh", "-ec", script, program])).succeed();
+    Running::start(unshare.args(["--map-root-user", "--mount", "sh", "-ec", script, program]))
+        .succeed();
     let recorded = machine.trace();
     assert_accounted_for(&recorded, 2 * 1020, HoleCause::DISK_FULL);
     assert_has(&recorded.notes(), "--min-free");
-    assert_eq!(recorded.of_kind(Kind::Kernel).iter().filter(|kernel| kernel.name == "after").count(), 10);
+    assert_eq!(
+        recorded
+            .of_kind(Kind::Kernel)
+            .iter()
+            .filter(|kernel| kernel.name == "after")
+            .count(),
+        10
+    );
 }
 
 #[test]
 fn a_disk_that_takes_nothing_is_reported_and_only_a_failed_command_keeps_its_status() {
     let machine = Machine::default();
-    let finished = machine.run_sampler("--out /dev/full stand-in-program launch=100 say=unharmed exit=3");
+    let finished =
+        machine.run_sampler("--out /dev/full stand-in-program launch=100 say=unharmed exit=3");
     assert_eq!(finished.status.code(), Some(3));
     assert_eq!(finished.stdout, "unharmed\n");
     assert_has(&finished.stderr, "No space left");
     let finished = machine.run_sampler("--quiet --out /dev/full stand-in-program launch=100");
-    assert_eq!(finished.status.code(), Some(125), "a run without a trace must not pass for a success");
+    assert_eq!(
+        finished.status.code(),
+        Some(125),
+        "a run without a trace must not pass for a success"
+    );
 }

@@ -4,12 +4,15 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use harness::{Finished, Machine, Running, Screen, children_of, have, send_signal, send_signal_to_group, wait_for};
+use harness::{
+    Finished, Machine, Running, Screen, children_of, have, send_signal, send_signal_to_group,
+    wait_for,
+};
 use local::Stat;
 use rustix::process::Signal;
 
-/// A program that takes signals one by one, and prints their numbers once SIGUSR2 has come. The sampler passes signals on in order,
-/// so any second copy comes before that.
+/// A program that takes signals one by one, and prints their numbers once SIGUSR2 has come. The
+/// sampler passes signals on in order, so any second copy comes before that.
 const COUNTER: &str = "
 import ctypes, os, signal, sys
 ctypes.CDLL(None).prctl(15, 'обучение'.encode())
@@ -36,7 +39,11 @@ fn send_to_group(sampler: &Running, signal: Signal) {
 
 /// Sends a real-time signal twice. Both are queued, where ordinary signals would merge.
 fn queue_twice(sampler: &Running) {
-    Finished::of(Command::new("sh").args(["-c", "kill -40 $0; kill -40 $0", &sampler.pid().to_string()]));
+    Finished::of(Command::new("sh").args([
+        "-c",
+        "kill -40 $0; kill -40 $0",
+        &sampler.pid().to_string(),
+    ]));
 }
 
 /// Signals the process and then its group, as `timeout` does.
@@ -54,7 +61,8 @@ fn signal_like_systemd(sampler: &Running) {
     }
 }
 
-/// Runs the counter in a process group of the sampler's own, and returns what it got while `signal` ran.
+/// Runs the counter in a process group of the sampler's own, and returns what it got while `signal`
+/// ran.
 fn signals_after(argument: &str, signal: impl FnOnce(&Running)) -> String {
     let machine = Machine::default();
     let sampler = Running::start(counter(&machine, argument).process_group(0));
@@ -63,7 +71,8 @@ fn signals_after(argument: &str, signal: impl FnOnce(&Running)) -> String {
     machine.run_sampler("status");
     signal(&sampler);
     machine.wait_for_touch("got1");
-    // A second copy that the sampler holds back, to see whom else it went to, comes within this time.
+    // A second copy that the sampler holds back, to see whom else it went to, comes within this
+    // time.
     std::thread::sleep(Duration::from_millis(300));
     sampler.signal(Signal::USR2);
     sampler.finish().stdout
@@ -72,9 +81,18 @@ fn signals_after(argument: &str, signal: impl FnOnce(&Running)) -> String {
 #[test]
 fn a_signal_to_the_sampler_alone_is_passed_on() {
     if have("python3") {
-        assert_eq!(signals_after("", |sampler| sampler.signal(Signal::INT)), "signals: 2 12\n");
-        assert_eq!(signals_after("", |sampler| sampler.signal(Signal::XCPU)), "signals: 12 24\n");
-        assert_eq!(signals_after("", |sampler| sampler.signal(Signal::TTIN)), "signals: 12 21\n");
+        assert_eq!(
+            signals_after("", |sampler| sampler.signal(Signal::INT)),
+            "signals: 2 12\n"
+        );
+        assert_eq!(
+            signals_after("", |sampler| sampler.signal(Signal::XCPU)),
+            "signals: 12 24\n"
+        );
+        assert_eq!(
+            signals_after("", |sampler| sampler.signal(Signal::TTIN)),
+            "signals: 12 21\n"
+        );
         assert_eq!(signals_after("", queue_twice), "signals: 12 40 40\n");
     }
 }
@@ -82,8 +100,14 @@ fn a_signal_to_the_sampler_alone_is_passed_on() {
 #[test]
 fn a_signal_to_the_whole_group_arrives_once() {
     if have("python3") {
-        assert_eq!(signals_after("", |sampler| send_to_group(sampler, Signal::TERM)), "signals: 12 15\n");
-        assert_eq!(signals_after("own-group", |sampler| send_to_group(sampler, Signal::TERM)), "signals: 12 15\n");
+        assert_eq!(
+            signals_after("", |sampler| send_to_group(sampler, Signal::TERM)),
+            "signals: 12 15\n"
+        );
+        assert_eq!(
+            signals_after("own-group", |sampler| send_to_group(sampler, Signal::TERM)),
+            "signals: 12 15\n"
+        );
     }
 }
 
@@ -98,26 +122,38 @@ fn the_two_signals_of_timeout_arrive_as_one() {
 fn a_signal_to_each_process_of_a_service_arrives_once() {
     if have("python3") {
         assert_eq!(signals_after("", signal_like_systemd), "signals: 1 12\n");
-        assert_eq!(signals_after("own-group", signal_like_systemd), "signals: 1 12\n");
+        assert_eq!(
+            signals_after("own-group", signal_like_systemd),
+            "signals: 1 12\n"
+        );
     }
 }
 
-/// Otherwise `pkill sampler` would look like a signal to the whole group, and never reach the command.
+/// Otherwise `pkill sampler` would look like a signal to the whole group, and never reach the
+/// command.
 #[test]
 fn no_helper_can_be_taken_for_the_sampler() {
     let machine = Machine::default();
     let sampler = machine.start_sampler("stand-in-program touch=ready wait=end");
     let command = machine.wait_for_touch("ready");
     let helper = wait_for("the witness", || {
-        let mut helpers = children_of(sampler.pid()).into_iter().filter(|&pid| pid != command);
+        let mut helpers = children_of(sampler.pid())
+            .into_iter()
+            .filter(|&pid| pid != command);
         helpers.find(|pid| Stat::of(pid).is_some_and(|stat| stat.name == "signal-witness"))
     });
     let words = std::fs::read_to_string(format!("/proc/{helper}/cmdline")).unwrap();
     let executable = std::fs::read_link(format!("/proc/{helper}/exe")).unwrap();
     let helper_start = (Stat::of(helper).unwrap().start_ticks, helper);
     let command_start = (Stat::of(command).unwrap().start_ticks, command);
-    assert!(helper_start < command_start, "`pgrep --newest` finds the command");
-    assert!(!words.contains("sampler") && !executable.ends_with("sampler"), "{words} {executable:?}");
+    assert!(
+        helper_start < command_start,
+        "`pgrep --newest` finds the command"
+    );
+    assert!(
+        !words.contains("sampler") && !executable.ends_with("sampler"),
+        "{words} {executable:?}"
+    );
     machine.touch("end");
     sampler.finish();
     assert!(Stat::of(helper).is_none());
@@ -135,7 +171,11 @@ fn one_ctrl_c_is_one_sigint_although_the_programs_name_is_cut_inside_a_character
     machine.wait_for_touch("got1");
     screen.signal(libc::SIGUSR2);
     screen.finish();
-    assert!(screen.text().contains("signals: 2 12\n"), "{}", screen.text());
+    assert!(
+        screen.text().contains("signals: 2 12\n"),
+        "{}",
+        screen.text()
+    );
 }
 
 #[test]
@@ -151,5 +191,8 @@ fn a_signal_that_the_command_sends_to_its_parent_reaches_the_samplers_caller() {
     let machine = Machine::default();
     let script = "trap 'stand-in-program touch=told' USR1
         sampler -q sh -c 'kill -USR1 $PPID; stand-in-program wait=told say=survived' & wait; wait";
-    assert_eq!(Finished::of(&mut machine.shell(script)).stdout, "survived\n");
+    assert_eq!(
+        Finished::of(&mut machine.shell(script)).stdout,
+        "survived\n"
+    );
 }

@@ -8,14 +8,22 @@ fn a_wait_between_streams_is_listed_with_its_event_and_the_times_of_its_call() {
     let machine = Machine::default();
     machine.record("context launch=1 join-streams=5 launch=1");
     let events = machine.rows("events trace.bin");
-    let uses: Vec<_> = events.iter().filter(|event| event["name"] == "event 5").collect();
-    let [record, wait] = uses[..] else { panic!("{events:#?}") };
+    let uses: Vec<_> = events
+        .iter()
+        .filter(|event| event["name"] == "event 5")
+        .collect();
+    let [record, wait] = uses[..] else {
+        panic!("{events:#?}")
+    };
     assert_eq!(record["kind"], "event record");
     assert_eq!(record["stream"], 7);
     assert_eq!(wait["kind"], "stream wait");
     assert_eq!(wait["stream"], 8);
 
-    let call = events.iter().find(|event| event["name"] == "cuStreamWaitEvent").unwrap();
+    let call = events
+        .iter()
+        .find(|event| event["name"] == "cuStreamWaitEvent")
+        .unwrap();
     for field in ["start_ns", "end_ns", "correlation"] {
         assert_eq!(wait[field], call[field], "{field}");
     }
@@ -33,7 +41,10 @@ fn a_wait_gets_the_device_of_its_context_even_if_that_is_reported_later() {
 
     let trace = machine.trace();
     let waits = trace.of_kind(Kind::StreamWait);
-    let places: Vec<_> = waits.iter().map(|wait| (wait.event.value, wait.event.device)).collect();
+    let places: Vec<_> = waits
+        .iter()
+        .map(|wait| (wait.event.value, wait.event.device))
+        .collect();
     assert_eq!(places, [(1, DeviceId(0)), (2, DeviceId(1))]);
 }
 

@@ -24,8 +24,13 @@ fn the_status_line_keeps_out_of_the_output_and_one_ctrl_c_is_one_sigint() {
     let mut screen = Screen::of(machine.sampler("python3 -c").arg(COUNTER), (200, 12));
 
     let parts = ["line 28\nline 29\nprompt>\nsampler: ", "no CUDA work yet"];
-    let text = screen.until("the status line", |text| parts.iter().all(|part| text.contains(part)));
-    assert!(text.lines().last().unwrap().starts_with("sampler: "), "{text}");
+    let text = screen.until("the status line", |text| {
+        parts.iter().all(|part| text.contains(part))
+    });
+    assert!(
+        text.lines().last().unwrap().starts_with("sampler: "),
+        "{text}"
+    );
     screen.type_keys("\x03").until_shown("interrupted");
     // A forwarded second signal would come well within two ticks of the status line.
     std::thread::sleep(Duration::from_millis(600));
@@ -36,7 +41,8 @@ fn the_status_line_keeps_out_of_the_output_and_one_ctrl_c_is_one_sigint() {
     assert!(!text.contains("no CUDA work yet"), "{text}");
 }
 
-/// A program that stops itself as an editor does: it reads Ctrl+Z as a key, and then sends the signal that its argument names.
+/// A program that stops itself as an editor does: it reads Ctrl+Z as a key, and then sends the
+/// signal that its argument names.
 const EDITOR: &str = "
 import os, signal, sys, termios, tty
 if sys.argv[1] == 'own-group':
@@ -54,7 +60,13 @@ for turn in range(2):
 ";
 
 fn shell(machine: &Machine) -> Screen {
-    let mut screen = Screen::of(machine.command("bash").args(["--norc", "-ib"]).env("PS1", "ready> "), (200, 12));
+    let mut screen = Screen::of(
+        machine
+            .command("bash")
+            .args(["--norc", "-ib"])
+            .env("PS1", "ready> "),
+        (200, 12),
+    );
     screen.until_shown("ready>");
     screen
 }
@@ -68,9 +80,13 @@ fn a_program_that_stops_itself_gives_the_shell_its_prompt_and_goes_on_after_fg()
         let machine = Machine::default();
         machine.write("editor.py", EDITOR);
         let mut screen = shell(&machine);
-        screen.type_keys(&format!("sampler -q python3 editor.py {way}\r")).until_shown("editing 0");
+        screen
+            .type_keys(&format!("sampler -q python3 editor.py {way}\r"))
+            .until_shown("editing 0");
         screen.type_keys("\x1a").until_shown("Stopped");
-        screen.type_keys("fg; echo status $?\r").until_shown("editing 1");
+        screen
+            .type_keys("fg; echo status $?\r")
+            .until_shown("editing 1");
         screen.type_keys("q").until_shown("status 0");
     }
 }
@@ -91,7 +107,9 @@ fn ctrl_z_stops_the_sampler_only_for_as_long_as_the_command_is_stopped() {
 fn a_command_that_ignores_ctrl_z_runs_on() {
     let machine = Machine::default();
     let mut screen = shell(&machine);
-    screen.type_keys("sampler sh -c 'trap \"\" TSTP; stand-in-program touch=up wait=go'; echo status $?\r");
+    screen.type_keys(
+        "sampler sh -c 'trap \"\" TSTP; stand-in-program touch=up wait=go'; echo status $?\r",
+    );
     machine.wait_for_touch("up");
     screen.type_keys("\x1a").until_shown("^Z");
     machine.touch("go");
@@ -100,10 +118,16 @@ fn a_command_that_ignores_ctrl_z_runs_on() {
 
 #[test]
 fn the_last_row_is_given_back_however_the_sampler_ends() {
-    for (signal, is_for_group) in [(Signal::KILL, false), (Signal::KILL, true), (Signal::XCPU, false)] {
+    for (signal, is_for_group) in [
+        (Signal::KILL, false),
+        (Signal::KILL, true),
+        (Signal::XCPU, false),
+    ] {
         let machine = Machine::default();
         let mut screen = shell(&machine);
-        screen.type_keys("sampler stand-in-program touch=up wait=end\r").until_shown("no CUDA work yet");
+        screen
+            .type_keys("sampler stand-in-program touch=up wait=end\r")
+            .until_shown("no CUDA work yet");
         let command = machine.wait_for_touch("up");
         let sampler = Stat::of(command).unwrap().group;
         if is_for_group {
@@ -111,11 +135,18 @@ fn the_last_row_is_given_back_however_the_sampler_ends() {
         } else {
             send_signal(sampler as u32, signal);
         }
-        screen.until("the row to be cleared", |text| !text.contains("no CUDA work yet"));
+        screen.until("the row to be cleared", |text| {
+            !text.contains("no CUDA work yet")
+        });
         machine.touch("end");
-        wait_until("the command's end", || Stat::of(command).is_none_or(|stat| !stat.runs_a_program()));
+        wait_until("the command's end", || {
+            Stat::of(command).is_none_or(|stat| !stat.runs_a_program())
+        });
         let text = screen.type_keys("seq 101 130\r").until_shown("130\nready>");
-        assert!(text.ends_with("130\nready>\n") && text.starts_with("120\n"), "{text}");
+        assert!(
+            text.ends_with("130\nready>\n") && text.starts_with("120\n"),
+            "{text}"
+        );
     }
 }
 
@@ -128,9 +159,15 @@ fn ctrl_c_ends_the_wait_for_children_and_does_not_reach_them() {
     let launcher = "import subprocess; subprocess.Popen('stand-in-program launch-until=end touch=done'.split())";
     machine.write("launch.py", launcher);
     let mut screen = shell(&machine);
-    screen.type_keys("sampler python3 launch.py\r").until_shown("press Ctrl+C");
-    screen.type_keys("\x03").until_shown("next: gptui trace.bin");
-    screen.type_keys("echo back $((6*7))\r").until_shown("back 42");
+    screen
+        .type_keys("sampler python3 launch.py\r")
+        .until_shown("press Ctrl+C");
+    screen
+        .type_keys("\x03")
+        .until_shown("next: gptui trace.bin");
+    screen
+        .type_keys("echo back $((6*7))\r")
+        .until_shown("back 42");
     machine.touch("end");
     machine.wait_for_touch("done");
 }
@@ -139,7 +176,11 @@ fn ctrl_c_ends_the_wait_for_children_and_does_not_reach_them() {
 fn a_job_that_reads_its_terminal_from_the_background_stops_until_fg() {
     let machine = Machine::default();
     let mut screen = shell(&machine);
-    screen.type_keys("sampler -q sh -c 'read word; echo got $word$word' &\r").until_shown("Stopped");
-    screen.type_keys("fg\r").until("the job's name", |text| text.matches("read word").count() >= 3);
+    screen
+        .type_keys("sampler -q sh -c 'read word; echo got $word$word' &\r")
+        .until_shown("Stopped");
+    screen.type_keys("fg\r").until("the job's name", |text| {
+        text.matches("read word").count() >= 3
+    });
     screen.type_keys("ab\r").until_shown("got abab");
 }

@@ -16,7 +16,12 @@ struct Outcome {
 
 impl Outcome {
     fn of(machine: &Machine, said: String) -> Self {
-        Outcome { said, unknown_ns: machine.summary()["devices"][0]["unknown_ns"].as_u64().unwrap() }
+        Outcome {
+            said,
+            unknown_ns: machine.summary()["devices"][0]["unknown_ns"]
+                .as_u64()
+                .unwrap(),
+        }
     }
 }
 
@@ -40,29 +45,50 @@ fn a_launch_without_work_that_is_waited_for_makes_that_time_unknown() {
         assert_has(&said, "launched and waited for, but is not in the trace");
         assert!(!said.contains("nothing lost"), "{said}");
         let report = machine.summary();
-        assert!(unknown_ns >= 50 * MILLISECOND && report["devices"][0]["host_ns"].as_u64() >= Some(200 * MILLISECOND));
+        assert!(
+            unknown_ns >= 50 * MILLISECOND
+                && report["devices"][0]["host_ns"].as_u64() >= Some(200 * MILLISECOND)
+        );
         assert_eq!(report["unknown"][0]["cause"], HoleCause::UNREPORTED.name());
     }
 }
 
 #[test]
 fn launches_that_rightly_have_no_work_change_nothing() {
-    let captured = "call=cuStreamBeginCapture_v2 call=cuLaunchKernel call=cuStreamEndCapture block=20";
+    let captured =
+        "call=cuStreamBeginCapture_v2 call=cuLaunchKernel call=cuStreamEndCapture block=20";
     let never_waited_for = "call=cuLaunchKernel sleep=20";
     let conditional = "call=cuGraphConditionalHandleCreate graph call=cuStreamSynchronize";
-    for steps in [captured, never_waited_for, conditional, "graph block=20", "queued=20"] {
+    for steps in [
+        captured,
+        never_waited_for,
+        conditional,
+        "graph block=20",
+        "queued=20",
+    ] {
         let machine = Machine::default();
         let Outcome { said, unknown_ns } = around(&machine, steps);
-        assert!(said.contains("nothing lost") && unknown_ns == 0, "{steps}: {said}");
+        assert!(
+            said.contains("nothing lost") && unknown_ns == 0,
+            "{steps}: {said}"
+        );
     }
 }
 
 #[test]
 fn a_graph_that_is_only_partly_reported_makes_its_time_unknown() {
-    for (release, cause) in [("12", "cuGraphConditionalHandleCreate"), ("13", "cuGraphUpload")] {
-        let Outcome { said, unknown_ns } =
-            around(&Machine::with_cupti(release), &format!("call={cause} graph block=50"));
-        assert!(said.contains("is not in the trace") && unknown_ns >= 50 * MILLISECOND, "{cause}: {said}");
+    for (release, cause) in [
+        ("12", "cuGraphConditionalHandleCreate"),
+        ("13", "cuGraphUpload"),
+    ] {
+        let Outcome { said, unknown_ns } = around(
+            &Machine::with_cupti(release),
+            &format!("call={cause} graph block=50"),
+        );
+        assert!(
+            said.contains("is not in the trace") && unknown_ns >= 50 * MILLISECOND,
+            "{cause}: {said}"
+        );
     }
 }
 
@@ -84,7 +110,10 @@ fn a_stream_that_waits_for_the_host_or_another_engine_is_not_blamed_on_launching
     for (release, steps) in cases {
         let machine = Machine::with_cupti(release);
         let Outcome { said, unknown_ns } = around(&machine, steps);
-        assert!(said.contains("nothing lost") && unknown_ns >= 49 * MILLISECOND, "{steps}: {unknown_ns} {said}");
+        assert!(
+            said.contains("nothing lost") && unknown_ns >= 49 * MILLISECOND,
+            "{steps}: {unknown_ns} {said}"
+        );
     }
 }
 
@@ -92,7 +121,10 @@ fn a_stream_that_waits_for_the_host_or_another_engine_is_not_blamed_on_launching
 fn child_kernels_are_recorded() {
     let machine = Machine::with_cupti("10.2");
     let mut sampler = machine.sampler("stand-in-program child-kernel call=cuStreamSynchronize");
-    assert_has(&Finished::of(sampler.env("STAND_IN_NVML_CC", "5.3")).stderr, "nothing lost");
+    assert_has(
+        &Finished::of(sampler.env("STAND_IN_NVML_CC", "5.3")).stderr,
+        "nothing lost",
+    );
     assert_eq!(machine.trace().names(Kind::Kernel), ["odd"]);
 }
 

@@ -39,7 +39,12 @@ struct CounterRequest {
 /// Starts and ends a sampler with these options, and returns how it told the probe to start.
 fn start_command(machine: &Machine, options: &str) -> Start {
     let sampler = machine.start_sampler(options);
-    let mut connection = Connection::accept(machine, &Release { version: "0.1.0".into() });
+    let mut connection = Connection::accept(
+        machine,
+        &Release {
+            version: "0.1.0".into(),
+        },
+    );
     let start = postcard::from_bytes(&connection.receive(START)).unwrap();
 
     sampler.signal(Signal::TERM);
@@ -55,7 +60,10 @@ fn a_released_probe_understands_every_setting_and_the_stop() {
     machine.install("libnvml_stand_in.so", "lib/libnvperf_host.so");
     let cupti = machine.path("lib/libcupti.so.13").display().to_string();
 
-    let start = start_command(&machine, &format!("--cupti {cupti} --graphs whole --name night"));
+    let start = start_command(
+        &machine,
+        &format!("--cupti {cupti} --graphs whole --name night"),
+    );
     assert_eq!(start.cupti, cupti);
     assert_eq!(start.compute_capabilities, [[9, 0]]);
     assert!(start.whole_graphs && !start.no_cupti);
@@ -65,7 +73,15 @@ fn a_released_probe_understands_every_setting_and_the_stop() {
     assert!(start.no_cupti && !start.whole_graphs);
 
     let options = "--counters dram__bytes_read.sum --counter-kernels gemm --counter-budget 7";
-    let request = CounterRequest { name: "dram__bytes_read.sum".into(), unless: None, only_if_free: false };
-    let policy = Policy { requests: vec![request], kernels: "gemm".into(), budget_permille: 70 };
+    let request = CounterRequest {
+        name: "dram__bytes_read.sum".into(),
+        unless: None,
+        only_if_free: false,
+    };
+    let policy = Policy {
+        requests: vec![request],
+        kernels: "gemm".into(),
+        budget_permille: 70,
+    };
     assert_eq!(start_command(&machine, options).counters, policy);
 }

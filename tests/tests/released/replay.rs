@@ -22,7 +22,9 @@ impl Connection {
     /// Waits for the call of the machine's sampler, and greets it as the release's probe did.
     pub fn accept(machine: &Machine, release: &Release) -> Self {
         let stream = std::fs::read(release.stream()).unwrap();
-        let frames = stream.split(|&byte| byte == 0).filter(|frame| !frame.is_empty());
+        let frames = stream
+            .split(|&byte| byte == 0)
+            .filter(|frame| !frame.is_empty());
         let mut unsent: Vec<Vec<u8>> = frames.map(Vec::from).collect();
 
         let address = machine.path("run/standby/released.probe");
@@ -32,13 +34,19 @@ impl Connection {
         std::fs::remove_file(address).unwrap();
 
         socket.write_all(&delimited(&unsent.remove(0))).unwrap();
-        Connection { socket: BufReader::new(socket), unsent }
+        Connection {
+            socket: BufReader::new(socket),
+            unsent,
+        }
     }
 
     /// Reads the sampler's next command, which must be of this kind, and returns its body.
     #[track_caller]
     pub fn receive(&mut self, kind: u32) -> Vec<u8> {
-        self.socket.get_ref().set_read_timeout(Some(harness::TIMEOUT)).unwrap();
+        self.socket
+            .get_ref()
+            .set_read_timeout(Some(harness::TIMEOUT))
+            .unwrap();
         let mut encoded = Vec::new();
         while encoded.is_empty() {
             self.socket.read_until(0, &mut encoded).unwrap();
@@ -57,7 +65,9 @@ impl Connection {
         let stream = shift.apply(&self.unsent);
 
         // A sampler believes no time that lies in the future.
-        wait_until("the stream's last moment", || monotonic_ns() > shift.latest_ns);
+        wait_until("the stream's last moment", || {
+            monotonic_ns() > shift.latest_ns
+        });
         self.socket.get_mut().write_all(&stream).unwrap();
     }
 }
@@ -83,7 +93,11 @@ struct Shift {
 
 impl Shift {
     fn between(from_ns: u64, to_ns: u64) -> Self {
-        Shift { offset_ns: to_ns.wrapping_sub(from_ns), earliest_ns: u64::MAX, latest_ns: 0 }
+        Shift {
+            offset_ns: to_ns.wrapping_sub(from_ns),
+            earliest_ns: u64::MAX,
+            latest_ns: 0,
+        }
     }
 
     fn apply(&mut self, frames: &[Vec<u8>]) -> Vec<u8> {
@@ -114,7 +128,11 @@ impl Shift {
                 Some(framed(&end))
             }
             Content::Record(record) => {
-                assert_eq!(record.latest_time(), 0, "the times of {record:?} are not moved");
+                assert_eq!(
+                    record.latest_time(),
+                    0,
+                    "the times of {record:?} are not moved"
+                );
                 None
             }
             Content::Unknown => None,
@@ -153,7 +171,9 @@ fn all_that_a_released_probe_sent_is_recorded() {
         connection.receive(crate::commands::START);
         connection.play();
 
-        machine.wait_for_trace("trace.bin", |trace| !recordings::records_of!(trace, ProcessEnd).is_empty());
+        machine.wait_for_trace("trace.bin", |trace| {
+            !recordings::records_of!(trace, ProcessEnd).is_empty()
+        });
         assert_has(&sampler.terminate(), "nothing lost");
         assert_steps_are_recorded(&machine);
     }

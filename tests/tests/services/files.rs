@@ -9,8 +9,12 @@ use crate::{files, recorded_kernels, status};
 
 /// Adds to the trace until it has been rotated this often, and returns how many kernels that took.
 fn rotate(machine: &Machine, options: &str, times: u64) -> u64 {
-    let recorder = machine.start_sampler(&format!("--rotate 16kB {options} -- stand-in-program launch-until=end"));
-    wait_until("enough files", || files_so_far(machine).is_some_and(|files| files > times));
+    let recorder = machine.start_sampler(&format!(
+        "--rotate 16kB {options} -- stand-in-program launch-until=end"
+    ));
+    wait_until("enough files", || {
+        files_so_far(machine).is_some_and(|files| files > times)
+    });
     machine.touch("end");
     let said = recorder.succeed();
     std::fs::remove_file(machine.path("end")).unwrap();
@@ -19,7 +23,13 @@ fn rotate(machine: &Machine, options: &str, times: u64) -> u64 {
 
 /// The number of files that `sampler status` reports.
 fn files_so_far(machine: &Machine) -> Option<u64> {
-    status(machine).split_once(" files")?.0.rsplit_once(' ')?.1.parse().ok()
+    status(machine)
+        .split_once(" files")?
+        .0
+        .rsplit_once(' ')?
+        .1
+        .parse()
+        .ok()
 }
 
 #[test]
@@ -33,12 +43,26 @@ fn each_rotated_file_opens_alone_as_a_part_and_together_they_are_one_recording()
         let report = machine.summary_of(part);
         assert_eq!(report["complete"], false, "{report}");
         assert_eq!(report["lost_events"], 0, "{report}");
-        assert_has_all(&report["notes"].to_string(), &["only part of a rotated recording", "the files with all after"]);
-        assert!(trace.names(Kind::Kernel).iter().all(|name| *name == "_Z4tinyPf"));
+        assert_has_all(
+            &report["notes"].to_string(),
+            &[
+                "only part of a rotated recording",
+                "the files with all after",
+            ],
+        );
+        assert!(
+            trace
+                .names(Kind::Kernel)
+                .iter()
+                .all(|name| *name == "_Z4tinyPf")
+        );
         assert_eq!(report["kernels"], trace.count(Kind::Kernel));
         in_parts += report["kernels"].as_u64().unwrap();
     }
-    assert_eq!(in_parts + machine.trace().count(Kind::Kernel) as u64, kernels);
+    assert_eq!(
+        in_parts + machine.trace().count(Kind::Kernel) as u64,
+        kernels
+    );
     let whole = machine.summary();
     assert_eq!(whole["kernels"], kernels, "{whole}");
     assert_eq!(whole["complete"], true, "{whole}");
@@ -47,7 +71,10 @@ fn each_rotated_file_opens_alone_as_a_part_and_together_they_are_one_recording()
     // A later run adds to the series, and opens without the earlier one.
     let later = rotate(&machine, "", 1);
     assert_eq!(machine.summary()["kernels"], later);
-    assert_whole(&machine.summary_of(&format!("trace.part{}.bin", parts.len() + 1)), kernels);
+    assert_whole(
+        &machine.summary_of(&format!("trace.part{}.bin", parts.len() + 1)),
+        kernels,
+    );
 }
 
 #[track_caller]
@@ -77,7 +104,12 @@ fn missing_files_are_named_also_in_a_copy_and_a_cut() {
     machine.gptui_output("save alone.bin copy.bin");
     machine.gptui_output("save alone.bin cut.bin --to 1h");
     let earlier = "earlier files with all before";
-    for (file, words) in [("alone", earlier), ("copy", earlier), ("cut", earlier), ("trace", "1 file in between")] {
+    for (file, words) in [
+        ("alone", earlier),
+        ("copy", earlier),
+        ("cut", earlier),
+        ("trace", "1 file in between"),
+    ] {
         let report = machine.summary_of(&format!("{file}.bin"));
         assert_eq!(report["complete"], false, "{file}");
         assert_has(&report["notes"].to_string(), words);
@@ -90,14 +122,39 @@ fn more_files_than_may_be_open_are_all_read() {
     for part in 1..=100 {
         let begin_ns = u64::from(part) * 1000;
         let mut encoder = wire::Encoder::new(7, wire::EncoderOptions::default());
-        encoder.push_record(&Header { begin_ns, part, ..Header::new() }.into());
-        let kernel = Event { start: begin_ns, end: begin_ns + 10, ..Event::default() };
-        encoder.push_batch(&wire::Batch { events: vec![kernel], ..wire::Batch::new(ProcessId(1)) });
-        encoder.push_record(&End { time_ns: begin_ns + 1000, continues: part < 100 }.into());
-        std::fs::write(machine.path(format!("trace.part{part}.bin")), encoder.output()).unwrap();
+        encoder.push_record(
+            &Header {
+                begin_ns,
+                part,
+                ..Header::new()
+            }
+            .into(),
+        );
+        let kernel = Event {
+            start: begin_ns,
+            end: begin_ns + 10,
+            ..Event::default()
+        };
+        encoder.push_batch(&wire::Batch {
+            events: vec![kernel],
+            ..wire::Batch::new(ProcessId(1))
+        });
+        encoder.push_record(
+            &End {
+                time_ns: begin_ns + 1000,
+                continues: part < 100,
+            }
+            .into(),
+        );
+        std::fs::write(
+            machine.path(format!("trace.part{part}.bin")),
+            encoder.output(),
+        )
+        .unwrap();
     }
     std::fs::rename(machine.path("trace.part100.bin"), machine.path("trace.bin")).unwrap();
-    let script = "ulimit -n 24; gptui save trace.bin all.bin && gptui summary trace.bin --format json";
+    let script =
+        "ulimit -n 24; gptui save trace.bin all.bin && gptui summary trace.bin --format json";
     let finished = Finished::of(&mut machine.shell(script));
     assert_whole(&finished.json(), 100);
     assert_whole(&machine.summary_of("all.bin"), 100);
@@ -107,13 +164,19 @@ fn more_files_than_may_be_open_are_all_read() {
 fn a_rotated_recording_whose_folder_is_removed_is_written_again() {
     let machine = Machine::default();
     std::fs::create_dir(machine.path("out")).unwrap();
-    let recorder = machine.start_sampler("--rotate 16kB --out out/trace.bin -- stand-in-program launch-until=end");
+    let recorder = machine
+        .start_sampler("--rotate 16kB --out out/trace.bin -- stand-in-program launch-until=end");
     machine.wait_for_file("out/trace.part2.bin");
-    wait_for("the folder's removal", || std::fs::remove_dir_all(machine.path("out")).ok());
+    wait_for("the folder's removal", || {
+        std::fs::remove_dir_all(machine.path("out")).ok()
+    });
     machine.touch("end");
     let said = recorder.succeed();
     assert_has_all(&said, &["has been written again", "nothing lost"]);
-    assert_whole(&machine.summary_of("out/trace.bin"), recorded_kernels(&said));
+    assert_whole(
+        &machine.summary_of("out/trace.bin"),
+        recorded_kernels(&said),
+    );
 }
 
 #[test]
@@ -124,7 +187,11 @@ fn parts_that_another_job_takes_away_are_counted() {
     std::fs::remove_file(machine.path("trace.part1.bin")).unwrap();
     machine.touch("end");
     let said = recorder.succeed();
-    assert!(said.contains("1 earlier file has been removed or moved away") && !said.contains("nothing lost"), "{said}");
+    assert!(
+        said.contains("1 earlier file has been removed or moved away")
+            && !said.contains("nothing lost"),
+        "{said}"
+    );
 }
 
 #[test]
@@ -134,12 +201,18 @@ fn keep_never_removes_what_is_not_a_file_of_the_series() {
     for theirs in ["model.bin", "model.part1.bin", "model.snapshot1.bin"] {
         machine.write(theirs, "weights");
     }
-    machine.start_sampler("--rotate 1MB --keep 1 --out model.bin -- stand-in-program launch=1").succeed();
-    machine.start_sampler("--ring 1s --keep 1 --out model.bin -- stand-in-program launch=1 exit=1").finish();
+    machine
+        .start_sampler("--rotate 1MB --keep 1 --out model.bin -- stand-in-program launch=1")
+        .succeed();
+    machine
+        .start_sampler("--ring 1s --keep 1 --out model.bin -- stand-in-program launch=1 exit=1")
+        .finish();
     for name in ["model.1.bin", "model.part1.bin", "model.snapshot1.bin"] {
         assert_eq!(machine.read(name), b"weights", "{name}");
     }
-    machine.start_sampler("--rotate 1MB --keep 1 -- stand-in-program launch=1").succeed();
+    machine
+        .start_sampler("--rotate 1MB --keep 1 -- stand-in-program launch=1")
+        .succeed();
     assert_whole(&machine.summary_of("trace.1.bin"), 5);
 }
 
@@ -151,18 +224,29 @@ fn keep_removes_only_the_oldest_of_the_series() {
     }
     let kernels = rotate(&machine, "--keep 2", 3);
     let left = files(&machine, "", "trace");
-    assert!(left.len() == 5 && !left.contains(&"trace.part2.bin".to_owned()), "{left:?}");
+    assert!(
+        left.len() == 5 && !left.contains(&"trace.part2.bin".to_owned()),
+        "{left:?}"
+    );
     let report = machine.summary();
-    assert!((1..kernels).contains(&report["kernels"].as_u64().unwrap()), "{report}");
+    assert!(
+        (1..kernels).contains(&report["kernels"].as_u64().unwrap()),
+        "{report}"
+    );
 }
 
 #[test]
 fn keep_also_holds_for_runs_that_are_too_short_to_rotate() {
     let machine = Machine::default();
     for _ in 0..4 {
-        machine.start_sampler("--rotate 1MB --keep 2 -- stand-in-program launch=1").succeed();
+        machine
+            .start_sampler("--rotate 1MB --keep 2 -- stand-in-program launch=1")
+            .succeed();
     }
-    assert_eq!(files(&machine, "", "trace"), ["trace.bin", "trace.part3.bin"]);
+    assert_eq!(
+        files(&machine, "", "trace"),
+        ["trace.bin", "trace.part3.bin"]
+    );
 }
 
 #[test]
@@ -171,7 +255,10 @@ fn eight_ranks_that_start_at_once_each_get_a_file() {
     let mut samplers = Vec::new();
     for rank in 0..8 {
         let mut command = machine.sampler(&format!("-- stand-in-program launch={}", 10 + rank));
-        command.env("SLURM_JOB_ID", "4711").env("SLURM_PROCID", rank.to_string()).env_remove("HOME");
+        command
+            .env("SLURM_JOB_ID", "4711")
+            .env("SLURM_PROCID", rank.to_string())
+            .env_remove("HOME");
         samplers.push(Running::start(&mut command));
     }
     for sampler in samplers {
@@ -179,7 +266,9 @@ fn eight_ranks_that_start_at_once_each_get_a_file() {
     }
 
     for rank in 0..8 {
-        let [file] = &files(&machine, "", &format!("Z-job4711-rank{rank}.bin"))[..] else { panic!("rank {rank}") };
+        let [file] = &files(&machine, "", &format!("Z-job4711-rank{rank}.bin"))[..] else {
+            panic!("rank {rank}")
+        };
         assert_eq!(machine.trace_in(file).count(Kind::Kernel), 10 + rank);
     }
 }
@@ -188,7 +277,16 @@ fn eight_ranks_that_start_at_once_each_get_a_file() {
 fn placeholders_are_filled_in_and_cannot_leave_the_folder() {
     let machine = Machine::default();
     let mut command = machine.sampler("--duration 1ms --out %q{RUN}-%r-100%%-5%.bin");
-    Running::start(command.env("RUN", "a/b").env("OMPI_COMM_WORLD_RANK", "3").env("SLURM_PROCID", "0")).succeed();
+    Running::start(
+        command
+            .env("RUN", "a/b")
+            .env("OMPI_COMM_WORLD_RANK", "3")
+            .env("SLURM_PROCID", "0"),
+    )
+    .succeed();
     assert_eq!(files(&machine, "", ".bin"), ["a_b-3-100%-5%.bin"]);
-    assert_has(&machine.run_sampler("--out %q{NOT_SET}").stderr, "the variable NOT_SET is not set");
+    assert_has(
+        &machine.run_sampler("--out %q{NOT_SET}").stderr,
+        "the variable NOT_SET is not set",
+    );
 }

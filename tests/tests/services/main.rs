@@ -1,4 +1,5 @@
-//! Programs that never exit: standby, the control socket, capture ranges, the ring and rotation, on the stand-ins.
+//! Programs that never exit: standby, the control socket, capture ranges, the ring and rotation, on
+//! the stand-ins.
 #![cfg(target_os = "linux")]
 
 mod capture;
@@ -33,8 +34,15 @@ fn has_kernels(trace: &Decoded) -> bool {
 
 /// The sorted names of the files in `folder` that have `part` in them.
 fn files(machine: &Machine, folder: &str, part: &str) -> Vec<String> {
-    let entries = machine.path(folder).read_dir().into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+    let entries = machine
+        .path(folder)
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten();
+    let mut names: Vec<_> = entries
+        .map(|entry| entry.file_name().into_string().unwrap())
+        .collect();
     names.retain(|name| name.contains(part));
     names.sort();
     names

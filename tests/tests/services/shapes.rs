@@ -1,4 +1,5 @@
-//! A program that never launches the same grid twice, through the probe and the sampler into each kind of file.
+//! A program that never launches the same grid twice, through the probe and the sampler into each
+//! kind of file.
 
 use std::collections::HashSet;
 
@@ -20,16 +21,28 @@ fn count_kernels_with_own_grids(machine: &Machine, file: &str) -> usize {
         assert_eq!(shape.block, [32, 1, 1]);
         assert_eq!(shape.grid, [kernel.event.correlation + 1, 1, 1]);
     }
-    let ids: HashSet<_> = records_of!(trace, Shape).iter().map(|shape| shape.id).collect();
-    assert!(ids.len() <= 4097, "{} shapes are defined in {file}", ids.len());
+    let ids: HashSet<_> = records_of!(trace, Shape)
+        .iter()
+        .map(|shape| shape.id)
+        .collect();
+    assert!(
+        ids.len() <= 4097,
+        "{} shapes are defined in {file}",
+        ids.len()
+    );
     kernels.len()
 }
 
 #[test]
 fn a_file_holds_every_grid_of_several_processes_with_few_definitions() {
     let machine = Machine::default();
-    machine.record(&format!("vary-grid fork launch={LAUNCHES} join correlation={LAUNCHES} launch={LAUNCHES}"));
-    assert_eq!(count_kernels_with_own_grids(&machine, "trace.bin"), 2 * LAUNCHES);
+    machine.record(&format!(
+        "vary-grid fork launch={LAUNCHES} join correlation={LAUNCHES} launch={LAUNCHES}"
+    ));
+    assert_eq!(
+        count_kernels_with_own_grids(&machine, "trace.bin"),
+        2 * LAUNCHES
+    );
 }
 
 #[test]
@@ -40,7 +53,9 @@ fn each_rotated_file_holds_the_grids_of_its_kernels() {
     wait_until("a second part", || files(&machine, "", ".part").len() >= 2);
     machine.touch("end");
     let launched = recorded_kernels(&recorder.succeed());
-    let counts = files(&machine, "", "trace").into_iter().map(|file| count_kernels_with_own_grids(&machine, &file));
+    let counts = files(&machine, "", "trace")
+        .into_iter()
+        .map(|file| count_kernels_with_own_grids(&machine, &file));
     assert_eq!(counts.sum::<usize>() as u64, launched);
     assert!(launched > LAUNCHES as u64);
 }
@@ -48,6 +63,13 @@ fn each_rotated_file_holds_the_grids_of_its_kernels() {
 #[test]
 fn a_snapshot_of_the_ring_holds_every_grid() {
     let machine = Machine::default();
-    machine.start_sampler(&format!("--ring 1h -- stand-in-program vary-grid launch={LAUNCHES} exit=1")).finish();
-    assert_eq!(count_kernels_with_own_grids(&machine, "trace.snapshot1.bin"), LAUNCHES);
+    machine
+        .start_sampler(&format!(
+            "--ring 1h -- stand-in-program vary-grid launch={LAUNCHES} exit=1"
+        ))
+        .finish();
+    assert_eq!(
+        count_kernels_with_own_grids(&machine, "trace.snapshot1.bin"),
+        LAUNCHES
+    );
 }

@@ -53,7 +53,11 @@ impl Analysis {
         if let Some(steps) = &analysis.steps {
             analysis.step_row = RangeRow::of_steps(view, &analysis.totals, steps, job);
         }
-        if job.is_cancelled() { None } else { Some(analysis) }
+        if job.is_cancelled() {
+            None
+        } else {
+            Some(analysis)
+        }
     }
 
     /// Lists what the reader should know before trusting the figures.
@@ -61,7 +65,10 @@ impl Analysis {
         let mut notes = describe::notes(&self.view);
         if !self.totals.has_launches && !self.totals.lacks_calls && !self.totals.work.is_empty() {
             let text = "no launch calls are in the trace here, so idle time has no cause and ranges have no GPU time";
-            notes.push(Note { level: Level::INFO, text: text.into() });
+            notes.push(Note {
+                level: Level::INFO,
+                text: text.into(),
+            });
         }
         notes
     }

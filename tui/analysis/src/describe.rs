@@ -4,7 +4,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use trace::{Cause, Facts, Idle, Item, MissingParts, Names, Span, StepSource, Steps, ThreadKey, Totals, View};
+use trace::{
+    Cause, Facts, Idle, Item, MissingParts, Names, Span, StepSource, Steps, ThreadKey, Totals, View,
+};
 use wire::codes::{CallClass, HoleCause, Level};
 use wire::kinds::ValueField;
 use wire::record::{Exit, Shape};
@@ -15,13 +17,21 @@ use crate::text;
 use crate::units::{self, counted, duration, percent, share};
 
 /// The names of the signals from 1 on, as Linux numbers them.
-const SIGNALS: [&str; 15] =
-    ["HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM", "TERM"];
+const SIGNALS: [&str; 15] = [
+    "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
+    "PIPE", "ALRM", "TERM",
+];
 
 /// NVML's reasons for a low clock, from bit 2 on. The lower bits stand for an idle GPU and for the
 /// user's own setting.
-const THROTTLE_REASONS: [&str; 6] =
-    ["power cap", "hardware slowdown", "sync boost", "thermal limit", "hardware thermal limit", "power brake"];
+const THROTTLE_REASONS: [&str; 6] = [
+    "power cap",
+    "hardware slowdown",
+    "sync boost",
+    "thermal limit",
+    "hardware thermal limit",
+    "power brake",
+];
 
 /// The classes of calls that are a [`HostActivity`] each.
 const CALL_CLASSES: [CallClass; 7] = [
@@ -72,7 +82,11 @@ pub fn thread(facts: &Facts, process: ProcessId, thread: ThreadId) -> String {
 /// Names the GPUs, such as `8 x NVIDIA H100`, or the board if no GPU has a name.
 pub fn hardware(facts: &Facts) -> String {
     let mut counts = BTreeMap::<&str, u32>::new();
-    for device in facts.devices.values().filter(|device| !device.name.is_empty()) {
+    for device in facts
+        .devices
+        .values()
+        .filter(|device| !device.name.is_empty())
+    {
         *counts.entry(&device.name).or_default() += 1;
     }
     if counts.is_empty() {
@@ -80,14 +94,22 @@ pub fn hardware(facts: &Facts) -> String {
     }
     let mut models = Vec::new();
     for (name, count) in counts {
-        models.push(if count > 1 { format!("{count} x {name}") } else { name.to_owned() });
+        models.push(if count > 1 {
+            format!("{count} x {name}")
+        } else {
+            name.to_owned()
+        });
     }
     models.join(", ")
 }
 
 /// Joins the parts that are not empty, with a dot between them.
 pub fn dotted(parts: impl IntoIterator<Item = String>) -> String {
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · ")
+    parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(" · ")
 }
 
 /// Says how a program ended, in words that follow "the program".
@@ -104,7 +126,10 @@ pub fn exit(exit: Exit) -> String {
 /// Gives CUDA's name for a call's result. The driver and the runtime number them alike, and the
 /// name is the driver's.
 pub fn cuda_error(status: i64) -> String {
-    for (number, name) in include_str!("cuda_errors.txt").lines().filter_map(|line| line.split_once(' ')) {
+    for (number, name) in include_str!("cuda_errors.txt")
+        .lines()
+        .filter_map(|line| line.split_once(' '))
+    {
         if number.parse() == Ok(status) {
             return format!("CUDA_ERROR_{name}");
         }
@@ -122,17 +147,31 @@ pub struct HostActivity {
 
 /// Lists the host's activities that took `min_ns` or more, in no order. Each range has one, so
 /// there can be very many.
-pub fn each_host_activity(idle: &Idle, names: &Names, min_ns: u64) -> impl Iterator<Item = HostActivity> {
-    let own_code = idle.own_code().filter(move |&(_, ns)| ns >= min_ns.max(1)).map(|(range, ns)| {
-        let name = match range {
-            Some(range) => format!("own code in {}", quoted(names.short(range))),
-            None => "own code".to_owned(),
-        };
-        HostActivity { name, ns }
-    });
+pub fn each_host_activity(
+    idle: &Idle,
+    names: &Names,
+    min_ns: u64,
+) -> impl Iterator<Item = HostActivity> {
+    let own_code = idle
+        .own_code()
+        .filter(move |&(_, ns)| ns >= min_ns.max(1))
+        .map(|(range, ns)| {
+            let name = match range {
+                Some(range) => format!("own code in {}", quoted(names.short(range))),
+                None => "own code".to_owned(),
+            };
+            HostActivity { name, ns }
+        });
     let calls = CALL_CLASSES.into_iter().map(|class| {
-        let name = if class == CallClass::OTHER { "other CUDA calls" } else { class.name() };
-        HostActivity { name: name.to_owned(), ns: idle.in_calls(class) }
+        let name = if class == CallClass::OTHER {
+            "other CUDA calls"
+        } else {
+            class.name()
+        };
+        HostActivity {
+            name: name.to_owned(),
+            ns: idle.in_calls(class),
+        }
     });
     own_code.chain(calls.filter(move |activity| activity.ns >= min_ns.max(1)))
 }
@@ -148,8 +187,11 @@ pub fn host_activities(idle: &Idle, names: &Names, min_ns: u64) -> Vec<HostActiv
 /// the host.
 pub fn host_shares(idle: &Idle, names: &Names, max_count: usize) -> String {
     let host_ns = idle.causes[Cause::Host];
-    let longest = host_activities(idle, names, host_ns / 50).into_iter().take(max_count);
-    let parts = longest.map(|activity| format!("{} {}", activity.name, percent(share(activity.ns, host_ns))));
+    let longest = host_activities(idle, names, host_ns / 50)
+        .into_iter()
+        .take(max_count);
+    let parts = longest
+        .map(|activity| format!("{} {}", activity.name, percent(share(activity.ns, host_ns))));
     parts.collect::<Vec<_>>().join(", ")
 }
 
@@ -167,12 +209,20 @@ pub const fn cause(cause: Cause) -> &'static str {
 
 /// Explains why data is missing.
 pub fn hole_cause(cause: HoleCause) -> &'static str {
-    if cause == trace::UNREAD { "gptui could not read the blocks there" } else { cause.name() }
+    if cause == trace::UNREAD {
+        "gptui could not read the blocks there"
+    } else {
+        cause.name()
+    }
 }
 
 /// Gives the words by which tables call all that a view holds.
 pub fn everything(view: &View) -> &'static str {
-    if view.has_forgotten() { "all kept" } else { "whole run" }
+    if view.has_forgotten() {
+        "all kept"
+    } else {
+        "whole run"
+    }
 }
 
 /// Names the program's step: by its range, or by what it was found from.
@@ -186,7 +236,9 @@ pub fn step_name(steps: &Steps, names: &Names) -> String {
 
 /// Names the reasons in NVML's bit mask that mean throttling.
 pub fn throttle_reasons(bits: u64) -> String {
-    let reasons = (2..).zip(THROTTLE_REASONS).filter(|(bit, _)| bits >> bit & 1 == 1);
+    let reasons = (2..)
+        .zip(THROTTLE_REASONS)
+        .filter(|(bit, _)| bits >> bit & 1 == 1);
     reasons.map(|(_, name)| name).collect::<Vec<_>>().join(", ")
 }
 
@@ -198,13 +250,22 @@ pub fn why_empty(view: &View) -> String {
     let facts = view.facts();
     let reason = if is_tegrastats_log(facts) {
         "a tegrastats log has only sensors. For kernels, run: sampler --out trace.bin -- COMMAND"
-    } else if facts.notes.values().any(|note| note.level == Level::WARNING) {
+    } else if facts
+        .notes
+        .values()
+        .any(|note| note.level == Level::WARNING)
+    {
         "the warning says why"
     } else if !view.is_finished() {
         return "no GPU work yet".into();
     } else if facts.header.command.is_empty() && facts.processes.is_empty() {
         "only the machine was recorded. For kernels, run: sampler --out trace.bin -- COMMAND"
-    } else if !facts.closed || view.holes().iter().any(|hole| hole.cause == HoleCause::TAIL) {
+    } else if !facts.closed
+        || view
+            .holes()
+            .iter()
+            .any(|hole| hole.cause == HoleCause::TAIL)
+    {
         "the recording ended before any arrived"
     } else {
         "the program launched none while it was recorded. Check that it runs on the GPU"
@@ -226,17 +287,27 @@ pub struct Note {
 pub fn notes(view: &View) -> Vec<Note> {
     let mut notes = Vec::new();
     for note in view.facts().notes.values() {
-        notes.push(Note { level: note.level, text: note.text.clone() });
+        notes.push(Note {
+            level: note.level,
+            text: note.text.clone(),
+        });
     }
     for text in stream_warnings(view).into_iter().chain(hole_warnings(view)) {
-        notes.push(Note { level: Level::WARNING, text });
+        notes.push(Note {
+            level: Level::WARNING,
+            text,
+        });
     }
     notes
 }
 
 /// Lists the texts of those [`notes`] that are warnings.
 pub fn warnings(view: &View) -> Vec<String> {
-    notes(view).into_iter().filter(|note| note.level == Level::WARNING).map(|note| note.text).collect()
+    notes(view)
+        .into_iter()
+        .filter(|note| note.level == Level::WARNING)
+        .map(|note| note.text)
+        .collect()
 }
 
 /// Says which parts of the stream are missing, damaged or left out.
@@ -244,7 +315,11 @@ fn stream_warnings(view: &View) -> Vec<String> {
     let health = view.health();
     let mut warnings = Vec::new();
     if view.is_finished() && !view.facts().closed {
-        let how = if health.cut { "is cut off inside a frame" } else { "was not closed" };
+        let how = if health.cut {
+            "is cut off inside a frame"
+        } else {
+            "was not closed"
+        };
         let end = units::time(view.span().end);
         warnings.push(format!(
             "the trace {how} at {end}: the recording was killed, is still running, or was copied in part"
@@ -252,47 +327,76 @@ fn stream_warnings(view: &View) -> Vec<String> {
     }
     warnings.extend(missing_parts(view));
     if health.damaged_frames > 0 {
-        let place = health.first_damage.map_or(String::new(), |offset| format!(", the first at byte {offset}"));
-        warnings.push(format!("{} left out{place}", counted(health.damaged_frames, "damaged frame")));
+        let place = health.first_damage.map_or(String::new(), |offset| {
+            format!(", the first at byte {offset}")
+        });
+        warnings.push(format!(
+            "{} left out{place}",
+            counted(health.damaged_frames, "damaged frame")
+        ));
     } else if view.missing_frames() > 0 {
-        warnings.push(format!("{} of the stream never arrived", counted(view.missing_frames(), "frame")));
+        warnings.push(format!(
+            "{} of the stream never arrived",
+            counted(view.missing_frames(), "frame")
+        ));
     }
     if health.other_recording_frames > 0 {
-        warnings.push(format!("{} of another recording left out", counted(health.other_recording_frames, "frame")));
+        warnings.push(format!(
+            "{} of another recording left out",
+            counted(health.other_recording_frames, "frame")
+        ));
     }
     if health.unknown_frames > 0 {
         let frames = counted(health.unknown_frames, "frame");
-        warnings.push(format!("{frames} of a kind that this gptui does not know left out; a newer one shows them"));
+        warnings.push(format!(
+            "{frames} of a kind that this gptui does not know left out; a newer one shows them"
+        ));
     }
     if health.newer_blocks > 0 {
         let blocks = counted(health.newer_blocks, "block");
-        warnings.push(format!("{blocks} packed in a way that this gptui does not know left out; update gptui"));
+        warnings.push(format!(
+            "{blocks} packed in a way that this gptui does not know left out; update gptui"
+        ));
     }
     if health.crowded_blocks > 0 {
         let blocks = counted(health.crowded_blocks, "block");
         let limit = units::bytes(trace::SLICE_BYTES as u64);
-        warnings.push(format!("{blocks} left out where one moment holds more than {limit} of events"));
+        warnings.push(format!(
+            "{blocks} left out where one moment holds more than {limit} of events"
+        ));
     }
     if view.has_forgotten() {
         let start = units::time(view.span().start);
-        warnings.push(format!("all before {start} is forgotten; --history keeps more, and --save keeps all"));
+        warnings.push(format!(
+            "all before {start} is forgotten; --history keeps more, and --save keeps all"
+        ));
     }
     warnings
 }
 
 /// Says which files of a rotated recording the trace lacks, if any.
 fn missing_parts(view: &View) -> Option<String> {
-    let MissingParts { earlier, between, later } = view.facts().missing_parts;
+    let MissingParts {
+        earlier,
+        between,
+        later,
+    } = view.facts().missing_parts;
     let mut missing = Vec::new();
     if earlier > 0 {
         let start = units::time(view.span().start);
-        missing.push(format!("{} with all before {start}", counted(earlier.into(), "earlier file")));
+        missing.push(format!(
+            "{} with all before {start}",
+            counted(earlier.into(), "earlier file")
+        ));
     }
     if between > 0 {
         missing.push(format!("{} in between", counted(between.into(), "file")));
     }
     if later && view.is_finished() {
-        missing.push(format!("the files with all after {}", units::time(view.span().end)));
+        missing.push(format!(
+            "the files with all after {}",
+            units::time(view.span().end)
+        ));
     }
     if missing.is_empty() {
         return None;
@@ -326,8 +430,16 @@ fn hole_warnings(view: &View) -> Vec<String> {
     for (cause, Holes { spans, lost_events }) in by_cause {
         let start = units::time(spans[0].start);
         let length = duration(Span::union(spans).iter().map(|span| span.duration()).sum());
-        let lost = if lost_events > 0 { format!(", {} lost", counted(lost_events, "event")) } else { String::new() };
-        let state = if cause.is_reduction() { "reduced" } else { "unknown" };
+        let lost = if lost_events > 0 {
+            format!(", {} lost", counted(lost_events, "event"))
+        } else {
+            String::new()
+        };
+        let state = if cause.is_reduction() {
+            "reduced"
+        } else {
+            "unknown"
+        };
         let effect = match cause {
             HoleCause::TOTALS_ONLY => {
                 ". Counts and busy time are the node's; percentiles and causes of gaps are missing"
@@ -335,14 +447,19 @@ fn hole_warnings(view: &View) -> Vec<String> {
             HoleCause::NO_CALLS => ", so causes of gaps are missing",
             _ => "",
         };
-        warnings.push(format!("{length} {state}, first at {start}{lost}: {}{effect}", hole_cause(cause)));
+        warnings.push(format!(
+            "{length} {state}, first at {start}{lost}: {}{effect}",
+            hole_cause(cause)
+        ));
     }
     warnings
 }
 
 /// Gives the program's exit, if it has ended and has not succeeded.
 pub(crate) fn failed_exit(facts: &Facts) -> Option<Exit> {
-    facts.exit.filter(|exit| exit.status != 0 || exit.signal != 0)
+    facts
+        .exit
+        .filter(|exit| exit.status != 0 || exit.signal != 0)
 }
 
 /// Says of a program that failed, or had a call fail, how it ended, which call failed first, and
@@ -351,13 +468,18 @@ pub fn failure(facts: &Facts, totals: &Totals, names: &Names) -> Option<String> 
     let failed_exit = failed_exit(facts);
     let mut text = match failed_exit {
         Some(failed) => format!("The program {}.", exit(failed)),
-        None if totals.first_failure.is_some() => format!("{} failed.", counted(totals.failed_calls, "CUDA call")),
+        None if totals.first_failure.is_some() => {
+            format!("{} failed.", counted(totals.failed_calls, "CUDA call"))
+        }
         None => return None,
     };
     if let Some(call) = &totals.first_failure {
         let name = text::squeeze(names.short(call.name), 60);
         let start = units::time(call.event.start);
-        text += &format!(" The first failing call was {name} at {start}, with {}.", cuda_error(call.event.value));
+        text += &format!(
+            " The first failing call was {name} at {start}, with {}.",
+            cuda_error(call.event.value)
+        );
     } else {
         text += " No recorded CUDA call failed.";
     }
@@ -365,7 +487,10 @@ pub fn failure(facts: &Facts, totals: &Totals, names: &Names) -> Option<String> 
         && let Some(kernel) = &totals.last_kernel
     {
         let name = quoted(names.short(kernel.name));
-        text += &format!(" The last recorded kernel was {name} at {}.", units::time(kernel.event.start));
+        text += &format!(
+            " The last recorded kernel was {name} at {}.",
+            units::time(kernel.event.start)
+        );
     }
     Some(text)
 }

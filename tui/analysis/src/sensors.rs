@@ -21,7 +21,9 @@ pub fn readings<'a>(
     role: Role,
     device: Option<DeviceId>,
 ) -> Option<&'a SeriesTotals> {
-    totals.series.get(&Series::single(facts.metric(role, device)?.id))
+    totals
+        .series
+        .get(&Series::single(facts.metric(role, device)?.id))
 }
 
 /// What one instance of a range uses on average.
@@ -42,7 +44,10 @@ impl PowerSensors {
         if let Some(total) = facts.metric(Role::TotalPower, None) {
             return PowerSensors(vec![total.clone()]);
         }
-        let of_each_gpu = totals.devices.keys().map(|&device| facts.metric(Role::GpuPower, Some(device)).cloned());
+        let of_each_gpu = totals
+            .devices
+            .keys()
+            .map(|&device| facts.metric(Role::GpuPower, Some(device)).cloned());
         PowerSensors(of_each_gpu.collect::<Option<_>>().unwrap_or_default())
     }
 
@@ -66,14 +71,23 @@ impl PowerSensors {
         for sensor in &self.0 {
             let level = level_of(sensor.id)?;
             let is_fine_enough = durations.median()? >= sensor.interval_ns.saturating_mul(4);
-            let needed_ns = sensor.interval_ns.saturating_mul(MIN_READINGS).max(tally.total_ns / 10 * 9);
-            if sensor.interval_ns == 0 || level.covered_ns < needed_ns || !(is_fine_enough || are_back_to_back) {
+            let needed_ns = sensor
+                .interval_ns
+                .saturating_mul(MIN_READINGS)
+                .max(tally.total_ns / 10 * 9);
+            if sensor.interval_ns == 0
+                || level.covered_ns < needed_ns
+                || !(is_fine_enough || are_back_to_back)
+            {
                 return None;
             }
             watts += level.mean;
         }
         let names: Vec<&str> = self.0.iter().map(|sensor| sensor.name.as_str()).collect();
-        Some(Energy { joules: watts * tally.mean_ns()? as f64 / 1e9, sensors: names.join(" + ") })
+        Some(Energy {
+            joules: watts * tally.mean_ns()? as f64 / 1e9,
+            sensors: names.join(" + "),
+        })
     }
 }
 
@@ -87,21 +101,41 @@ pub struct UntracedUser {
 
 /// Lists the processes that loaded a GPU without being traced.
 pub fn untraced_users(facts: &Facts, totals: &Totals, device: DeviceId) -> Vec<UntracedUser> {
-    let Some(metric) = facts.metric(Role::GpuProcessLoad, Some(device)) else { return Vec::new() };
-    let traced_pids: BTreeSet<u32> = facts.processes.values().map(|process| process.node_pid).collect();
+    let Some(metric) = facts.metric(Role::GpuProcessLoad, Some(device)) else {
+        return Vec::new();
+    };
+    let traced_pids: BTreeSet<u32> = facts
+        .processes
+        .values()
+        .map(|process| process.node_pid)
+        .collect();
     let mut users = Vec::new();
     for (series, load) in &totals.series {
         if series.metric == metric.id && load.active_ns > 0 && !traced_pids.contains(&series.lane) {
             let covered = share(load.level.covered_ns, totals.span.duration()).min(1.0);
-            users.push(UntracedUser { pid: series.lane, load_percent: load.level.mean * covered });
+            users.push(UntracedUser {
+                pid: series.lane,
+                load_percent: load.level.mean * covered,
+            });
         }
     }
     // In a container the driver may number processes differently, and then ours would look
     // untraced.
     let pids_agree = totals.series.keys().any(|series| {
-        let is_per_pid = facts.metrics.get(&series.metric).is_some_and(|metric| metric.scope == Scope::PER_PID);
+        let is_per_pid = facts
+            .metrics
+            .get(&series.metric)
+            .is_some_and(|metric| metric.scope == Scope::PER_PID);
         is_per_pid && traced_pids.contains(&series.lane)
     });
-    let could_be_ours = facts.processes.values().filter(|process| process.cuda_since_ns.is_some()).count();
-    if pids_agree || users.len() > could_be_ours { users } else { Vec::new() }
+    let could_be_ours = facts
+        .processes
+        .values()
+        .filter(|process| process.cuda_since_ns.is_some())
+        .count();
+    if pids_agree || users.len() > could_be_ours {
+        users
+    } else {
+        Vec::new()
+    }
 }

@@ -29,11 +29,16 @@ impl ShownShape {
 
     /// Puts the shape into words, such as `grid 64x2, block 128, 32 registers`.
     pub fn describe(&self) -> String {
-        let mut text = format!("grid {}, block {}", units::dimensions(self.grid), units::dimensions(self.block));
+        let mut text = format!(
+            "grid {}, block {}",
+            units::dimensions(self.grid),
+            units::dimensions(self.block)
+        );
         if self.registers > 0 {
             text += &format!(", {} registers", self.registers);
         }
-        let shared_bytes = u64::from(self.static_shared_bytes) + u64::from(self.dynamic_shared_bytes);
+        let shared_bytes =
+            u64::from(self.static_shared_bytes) + u64::from(self.dynamic_shared_bytes);
         if shared_bytes > 0 {
             text += &format!(", {} shared", units::bytes(shared_bytes));
         }
@@ -43,7 +48,20 @@ impl ShownShape {
 
 impl From<&Shape> for ShownShape {
     fn from(shape: &Shape) -> Self {
-        let &Shape { grid, block, registers, static_shared_bytes, dynamic_shared_bytes, .. } = shape;
-        ShownShape { grid, block, registers, static_shared_bytes, dynamic_shared_bytes }
+        let &Shape {
+            grid,
+            block,
+            registers,
+            static_shared_bytes,
+            dynamic_shared_bytes,
+            ..
+        } = shape;
+        ShownShape {
+            grid,
+            block,
+            registers,
+            static_shared_bytes,
+            dynamic_shared_bytes,
+        }
     }
 }

@@ -13,7 +13,11 @@ pub fn width(text: &str) -> usize {
 
 fn letter_width(letter: char) -> usize {
     // This selector makes the letter before it an emoji, which is two columns wide.
-    if letter == '\u{fe0f}' { 1 } else { letter.width().unwrap_or(0) }
+    if letter == '\u{fe0f}' {
+        1
+    } else {
+        letter.width().unwrap_or(0)
+    }
 }
 
 /// Counts the bytes of the first `letters` that fit in `columns`.
@@ -47,7 +51,10 @@ pub fn squeeze(text: &str, columns: usize) -> String {
     {
         // A template's arguments say more than its name.
         let (name, arguments) = text.split_at(bracket);
-        let name = cut(name, columns.saturating_sub(width(arguments)).max(columns / 4));
+        let name = cut(
+            name,
+            columns.saturating_sub(width(arguments)).max(columns / 4),
+        );
         let columns_left = columns.saturating_sub(width(&name));
         return name + &shorten(arguments, columns_left, columns_left / 3);
     }
@@ -61,10 +68,16 @@ fn shorten(text: &str, columns: usize, tail_columns: usize) -> String {
     if fitting_bytes(text.chars(), columns) == text.len() {
         return text.into_owned();
     }
-    let Some(head_columns) = columns.checked_sub(tail_columns + 1) else { return String::new() };
+    let Some(head_columns) = columns.checked_sub(tail_columns + 1) else {
+        return String::new();
+    };
     let head_bytes = fitting_bytes(text.chars(), head_columns);
     let tail_bytes = fitting_bytes(text.chars().rev(), tail_columns);
-    format!("{}…{}", &text[..head_bytes], &text[text.len() - tail_bytes..])
+    format!(
+        "{}…{}",
+        &text[..head_bytes],
+        &text[text.len() - tail_bytes..]
+    )
 }
 
 /// Breaks a text into inert lines of at most `columns`, at spaces where there are any.
@@ -74,7 +87,10 @@ pub fn wrap(text: &str, columns: usize) -> Vec<String> {
     let mut lines = Vec::new();
     for line in wrap_first_fit(&words, &[columns as f64]) {
         if let Some((last, others)) = line.split_last() {
-            let start: String = others.iter().flat_map(|word| [word.word, word.whitespace]).collect();
+            let start: String = others
+                .iter()
+                .flat_map(|word| [word.word, word.whitespace])
+                .collect();
             lines.push(start + last.word);
         }
     }
@@ -88,11 +104,17 @@ fn words(mut text: &str, columns: usize) -> Vec<Word<'_>> {
     while let Some(first) = text.chars().next() {
         let max_bytes = fitting_bytes(text.chars(), columns).max(first.len_utf8());
         let mut spaces = text[..max_bytes].match_indices(' ').map(|(at, _)| at);
-        let space = spaces.find(|&at| at > 0 && !text[..at].ends_with(|letter: char| letter.is_ascii_digit()));
+        let space = spaces
+            .find(|&at| at > 0 && !text[..at].ends_with(|letter: char| letter.is_ascii_digit()));
         let (word, rest) = text.split_at(space.unwrap_or(max_bytes));
         text = rest.trim_start_matches(' ');
         let whitespace = &rest[..rest.len() - text.len()];
-        words.push(Word { word, whitespace, penalty: "", width: word.chars().map(letter_width).sum() });
+        words.push(Word {
+            word,
+            whitespace,
+            penalty: "",
+            width: word.chars().map(letter_width).sum(),
+        });
     }
     words
 }
@@ -110,7 +132,11 @@ pub fn hang(lead: &str, text: &str, columns: usize) -> Vec<String> {
 /// Fills `text` with spaces up to `columns`.
 pub fn pad(text: &str, columns: usize, align_right: bool) -> String {
     let spaces = " ".repeat(columns.saturating_sub(width(text)));
-    if align_right { spaces + text } else { text.to_owned() + &spaces }
+    if align_right {
+        spaces + text
+    } else {
+        text.to_owned() + &spaces
+    }
 }
 
 #[cfg(test)]
@@ -119,7 +145,10 @@ mod tests {
 
     #[test]
     fn controls_are_spelt_out() {
-        assert_eq!(cut("a\x1b[2J\n\u{9b}\u{202e}é", 80), r"a\u{1b}[2J\n\u{9b}\u{202e}é");
+        assert_eq!(
+            cut("a\x1b[2J\n\u{9b}\u{202e}é", 80),
+            r"a\u{1b}[2J\n\u{9b}\u{202e}é"
+        );
     }
 
     #[test]
@@ -130,8 +159,14 @@ mod tests {
 
     #[test]
     fn text_is_fitted_by_its_width() {
-        assert_eq!([cut("漢字漢字", 8), cut("漢字漢字", 6), cut("abc", 0)], ["漢字漢字", "漢字…", ""]);
-        assert_eq!(squeeze("elementwise_kernel<add, float>", 18), "eleme…<add, float>");
+        assert_eq!(
+            [cut("漢字漢字", 8), cut("漢字漢字", 6), cut("abc", 0)],
+            ["漢字漢字", "漢字…", ""]
+        );
+        assert_eq!(
+            squeeze("elementwise_kernel<add, float>", 18),
+            "eleme…<add, float>"
+        );
         assert_eq!(squeeze("gemm_f16_tile128x64_nn", 18), "gemm_f16…128x64_nn");
         assert_eq!(wrap("it takes 15 ms here", 12), ["it takes", "15 ms here"]);
         assert_eq!(wrap("漢字漢", 1), ["漢", "字", "漢"]);

@@ -43,27 +43,44 @@ pub fn time(ns: u64) -> String {
 pub fn time_to(ns: u64, resolution_ns: u64) -> String {
     let needless_digits = resolution_ns.max(1).ilog10().min(9) as usize;
     let text = format!("{}.{:09}", ns / 1_000_000_000, ns % 1_000_000_000);
-    format!("{} s", text[..text.len() - needless_digits].trim_end_matches('.'))
+    format!(
+        "{} s",
+        text[..text.len() - needless_digits].trim_end_matches('.')
+    )
 }
 
 /// Writes a value in the largest of `units` that it reaches. Each unit is `base` times the one
 /// before.
 fn scaled(value: f64, base: f64, units: &[&str]) -> String {
-    let power = (1..units.len()).take_while(|&power| value.abs() >= base.powi(power as i32) * 0.9995).count();
+    let power = (1..units.len())
+        .take_while(|&power| value.abs() >= base.powi(power as i32) * 0.9995)
+        .count();
     if power == 0 && value.fract() == 0.0 {
         return format!("{value} {}", units[0]);
     }
-    format!("{} {}", figure(value / base.powi(power as i32)), units[power])
+    format!(
+        "{} {}",
+        figure(value / base.powi(power as i32)),
+        units[power]
+    )
 }
 
 /// Writes a size in binary units, such as `1.50 MiB`.
 pub fn bytes(bytes: u64) -> String {
-    scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"])
+    scaled(
+        bytes as f64,
+        1024.0,
+        &["B", "KiB", "MiB", "GiB", "TiB", "PiB"],
+    )
 }
 
 /// Writes a rate in decimal units, such as `12.4 GB/s`.
 pub fn bandwidth(bytes_per_second: f64) -> String {
-    scaled(bytes_per_second, 1000.0, &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"])
+    scaled(
+        bytes_per_second,
+        1000.0,
+        &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"],
+    )
 }
 
 /// Writes an energy, such as `120 mJ`.
@@ -85,12 +102,20 @@ pub fn reading(value: f64, unit: &str) -> String {
 /// Writes the sizes of a grid or a block without the ones at their end, such as `64x2`.
 pub fn dimensions(sizes: [u32; 3]) -> String {
     let last_used = sizes.iter().rposition(|&size| size != 1).unwrap_or(0);
-    sizes[..=last_used].iter().map(u32::to_string).collect::<Vec<_>>().join("x")
+    sizes[..=last_used]
+        .iter()
+        .map(u32::to_string)
+        .collect::<Vec<_>>()
+        .join("x")
 }
 
 /// Divides a part by its whole. A share of nothing is 0.
 pub fn share(part: u64, whole: u64) -> f64 {
-    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
+    if whole == 0 {
+        0.0
+    } else {
+        part as f64 / whole as f64
+    }
 }
 
 /// Writes a share from 0 to 1 in percent. Only nothing is 0%, and only all is 100%.
@@ -113,7 +138,13 @@ mod tests {
             [0.0, 0.00001, 0.0123, 0.5, 0.99999, 1.0].map(percent),
             ["0%", "<0.1%", "1.2%", "50%", "99.9%", "100%"]
         );
-        assert_eq!([999, 999_499, 999_500, 1_965_495_290].map(duration), ["999 ns", "999 µs", "1.00 ms", "1.97 s"]);
-        assert_eq!([time(1_204_000_999), time_to(2_000_000_000, 1_000_000_000)], ["1.204000 s", "2 s"]);
+        assert_eq!(
+            [999, 999_499, 999_500, 1_965_495_290].map(duration),
+            ["999 ns", "999 µs", "1.00 ms", "1.97 s"]
+        );
+        assert_eq!(
+            [time(1_204_000_999), time_to(2_000_000_000, 1_000_000_000)],
+            ["1.204000 s", "2 s"]
+        );
     }
 }

@@ -1,5 +1,6 @@
-//! The real viewer on a pty, on long traces: `cargo bench -p gptui --bench scale [-- CASE...]`. A case
-//! is `MILLIONSxSTREAMS` for what [`size`] measures, or `shapes` or `names` for what [`variety`] does.
+//! The real viewer on a pty, on long traces: `cargo bench -p gptui --bench scale [-- CASE...]`. A
+//! case is `MILLIONSxSTREAMS` for what [`size`] measures, or `shapes` or `names` for what
+//! [`variety`] does.
 
 mod size;
 mod traces;
@@ -11,7 +12,10 @@ use std::path::Path;
 fn main() -> Result<()> {
     let gptui = Path::new(env!("CARGO_BIN_EXE_gptui"));
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let mut sizes: Vec<size::Case> = arguments.iter().filter_map(|argument| size::Case::parse(argument)).collect();
+    let mut sizes: Vec<size::Case> = arguments
+        .iter()
+        .filter_map(|argument| size::Case::parse(argument))
+        .collect();
     let mut varieties = variety::CASES.to_vec();
     varieties.retain(|case| arguments.iter().any(|argument| argument == case.argument()));
     if sizes.is_empty() && varieties.is_empty() {

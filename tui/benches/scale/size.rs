@@ -1,7 +1,7 @@
 //! How long the viewer takes to open and draw a very long trace, and how much memory it needs.
 //!
-//! Each time is given by the clock and as CPU time, which other load on the machine changes little. The
-//! traces are kept under `target/tmp`, at about 6 bytes for each GPU event.
+//! Each time is given by the clock and as CPU time, which other load on the machine changes little.
+//! The traces are kept under `target/tmp`, at about 6 bytes for each GPU event.
 
 use std::fs::{self, File};
 use std::io::Result;
@@ -13,8 +13,8 @@ use harness::Screen;
 
 use crate::traces;
 
-/// How often the screen is drawn at each zoom. Each time it moves a screen on, so that most of what it
-/// shows has not been seen.
+/// How often the screen is drawn at each zoom. Each time it moves a screen on, so that most of what
+/// it shows has not been seen.
 const REDRAWS: usize = 100;
 
 /// What the viewer draws in a cell that is not computed yet.
@@ -38,17 +38,32 @@ pub struct Case {
 }
 
 pub const CASES: [Case; 4] = [
-    Case { millions: 10, streams: 1 },
-    Case { millions: 100, streams: 1 },
-    Case { millions: 10, streams: 8 },
-    Case { millions: 100, streams: 8 },
+    Case {
+        millions: 10,
+        streams: 1,
+    },
+    Case {
+        millions: 100,
+        streams: 1,
+    },
+    Case {
+        millions: 10,
+        streams: 8,
+    },
+    Case {
+        millions: 100,
+        streams: 8,
+    },
 ];
 
 impl Case {
     /// The case that an argument such as `10x8` selects.
     pub fn parse(argument: &str) -> Option<Case> {
         let (millions, streams) = argument.split_once('x')?;
-        Some(Case { millions: millions.parse().ok()?, streams: streams.parse().ok()? })
+        Some(Case {
+            millions: millions.parse().ok()?,
+            streams: streams.parse().ok()?,
+        })
     }
 
     /// Prints the case's figures.
@@ -56,10 +71,18 @@ impl Case {
         let trace = self.trace()?;
         // Reading the whole file also brings it into the page cache.
         let bytes = std::io::copy(&mut File::open(&trace)?, &mut std::io::sink())?;
-        println!("{} million GPU events, {} streams, {} MB", self.millions, self.streams, bytes / 1_000_000);
+        println!(
+            "{} million GPU events, {} streams, {} MB",
+            self.millions,
+            self.streams,
+            bytes / 1_000_000
+        );
         measure_report(gptui, &trace)?;
         measure_screen(gptui, &trace)?;
-        println!("  load average       {}", fs::read_to_string("/proc/loadavg")?);
+        println!(
+            "  load average       {}",
+            fs::read_to_string("/proc/loadavg")?
+        );
         Ok(())
     }
 
@@ -86,7 +109,10 @@ struct Times {
 impl Times {
     /// The time since a process was `started`.
     fn of_process(pid: u32, started: Instant) -> Result<Times> {
-        Ok(Times { clock: started.elapsed(), cpu: cpu_time(pid, OWN_TIME_FIELD)? })
+        Ok(Times {
+            clock: started.elapsed(),
+            cpu: cpu_time(pid, OWN_TIME_FIELD)?,
+        })
     }
 
     /// A percentile of each kind of time by itself.
@@ -96,11 +122,17 @@ impl Times {
         clock.sort();
         cpu.sort();
         let rank = all.len() * percent / 100;
-        Times { clock: clock[rank], cpu: cpu[rank] }
+        Times {
+            clock: clock[rank],
+            cpu: cpu[rank],
+        }
     }
 
     fn max(self, other: Times) -> Times {
-        Times { clock: self.clock.max(other.clock), cpu: self.cpu.max(other.cpu) }
+        Times {
+            clock: self.clock.max(other.clock),
+            cpu: self.cpu.max(other.cpu),
+        }
     }
 
     fn print(self, what: &str) {
@@ -110,7 +142,11 @@ impl Times {
 
 fn measure_report(gptui: &Path, trace: &Path) -> Result<()> {
     let mut command = Command::new(gptui);
-    command.arg("kernels").arg(trace).args(["--from", "20s", "--to", "21s"]).stdout(Stdio::null());
+    command
+        .arg("kernels")
+        .arg(trace)
+        .args(["--from", "20s", "--to", "21s"])
+        .stdout(Stdio::null());
 
     let cpu_before = cpu_time(std::process::id(), CHILDREN_TIME_FIELD)?;
     let started = Instant::now();
@@ -129,7 +165,9 @@ fn measure_screen(gptui: &Path, trace: &Path) -> Result<()> {
     screen.type_keys("?").until_shown("Everywhere");
     Times::of_process(pid, started)?.print("first frame and key");
 
-    screen.type_keys("?").until("findings", |text| text.contains("\n1. ") || text.contains("No findings"));
+    screen.type_keys("?").until("findings", |text| {
+        text.contains("\n1. ") || text.contains("No findings")
+    });
     screen.until("exact cells", is_exact);
     Times::of_process(pid, started)?.print("all exact");
 
@@ -147,7 +185,9 @@ fn measure_screen(gptui: &Path, trace: &Path) -> Result<()> {
 }
 
 fn is_exact(screen_text: &str) -> bool {
-    !screen_text.contains(PENDING) && !screen_text.contains("indexing") && !screen_text.contains("reading")
+    !screen_text.contains(PENDING)
+        && !screen_text.contains("indexing")
+        && !screen_text.contains("reading")
 }
 
 /// Zooms in once, pans right and back left, and returns the time of each redraw.
@@ -168,7 +208,10 @@ fn redraw(screen: &mut Screen, keys: &str) -> Result<Times> {
     screen.type_keys(keys);
     while screen.next_frame().contains(PENDING) {}
     let clock = started.elapsed();
-    Ok(Times { clock, cpu: drawing_cpu_time(screen.pid())? - cpu_before })
+    Ok(Times {
+        clock,
+        cpu: drawing_cpu_time(screen.pid())? - cpu_before,
+    })
 }
 
 /// The CPU time of a process's first thread, on which the viewer draws.
@@ -181,12 +224,23 @@ fn drawing_cpu_time(pid: u32) -> Result<Duration> {
 /// The user and system time that stand at `field` in a process's `stat`.
 fn cpu_time(pid: u32, field: usize) -> Result<Duration> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    let ticks: u32 = stat.split(' ').skip(field).take(2).filter_map(|ticks| ticks.parse::<u32>().ok()).sum();
+    let ticks: u32 = stat
+        .split(' ')
+        .skip(field)
+        .take(2)
+        .filter_map(|ticks| ticks.parse::<u32>().ok())
+        .sum();
     Ok(TICK * ticks)
 }
 
 fn peak_kib(pid: u32) -> Result<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
+    let peak = status.lines().find_map(|line| {
+        line.strip_prefix("VmHWM:")?
+            .trim()
+            .strip_suffix(" kB")?
+            .parse()
+            .ok()
+    });
     Ok(peak.expect("Linux tells the peak"))
 }

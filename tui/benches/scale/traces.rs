@@ -27,10 +27,26 @@ struct Sensor {
 }
 
 const SENSORS: [Sensor; 4] = [
-    Sensor { name: "gpu0.power", unit: "W", base: 200 },
-    Sensor { name: "gpu0.clock", unit: "MHz", base: 1950 },
-    Sensor { name: "gpu0.temp", unit: "C", base: 50 },
-    Sensor { name: "cpu.load", unit: "%", base: 20 },
+    Sensor {
+        name: "gpu0.power",
+        unit: "W",
+        base: 200,
+    },
+    Sensor {
+        name: "gpu0.clock",
+        unit: "MHz",
+        base: 1950,
+    },
+    Sensor {
+        name: "gpu0.temp",
+        unit: "C",
+        base: 50,
+    },
+    Sensor {
+        name: "cpu.load",
+        unit: "%",
+        base: 20,
+    },
 ];
 
 /// A linear congruential generator, so that the traces are the same everywhere.
@@ -38,7 +54,10 @@ struct Random(u64);
 
 impl Random {
     fn below(&mut self, limit: u64) -> u64 {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        self.0 = self
+            .0
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         (self.0 >> 33) % limit
     }
 }
@@ -54,7 +73,9 @@ impl Step {
     /// The step that the range `step` encloses. `first_id` is added to the ids of names and shapes.
     fn new(all_events: &[Event], step: &Event, first_id: u32) -> Step {
         let mut events = all_events.to_vec();
-        events.retain(|event| event.start >= step.start && event.end <= step.end && event.kind != Kind::Overhead);
+        events.retain(|event| {
+            event.start >= step.start && event.end <= step.end && event.kind != Kind::Overhead
+        });
         let calls = events.iter().filter(|event| event.kind == Kind::Call);
         let first_call = calls.map(|call| call.correlation).min().unwrap_or(0);
 
@@ -71,7 +92,10 @@ impl Step {
         }
         events.sort_by_key(|event| event.end);
         events.shrink_to_fit();
-        Step { events, length_ns: step.duration() }
+        Step {
+            events,
+            length_ns: step.duration(),
+        }
     }
 }
 
@@ -120,8 +144,13 @@ fn load_steps(name: &str, first_id: u32, encoder: &mut Encoder) -> Vec<Step> {
     }
 
     let batch = &recording.batch;
-    let ranges = batch.events.iter().filter(|event| batch.label(event).is_some_and(|label| label.text == "step"));
-    ranges.map(|step| Step::new(&batch.events, step, first_id)).collect()
+    let ranges = batch
+        .events
+        .iter()
+        .filter(|event| batch.label(event).is_some_and(|label| label.text == "step"));
+    ranges
+        .map(|step| Step::new(&batch.events, step, first_id))
+        .collect()
 }
 
 /// The samples of all sensors in the flush period that ends at `now`.
@@ -130,7 +159,11 @@ fn samples(now: u64, random: &mut Random) -> Batch {
     let first_time = (now - FLUSH_NS).next_multiple_of(SAMPLE_NS);
     for time in (first_time..now).step_by(SAMPLE_NS as usize) {
         for (id, sensor) in (0..).map(MetricId).zip(SENSORS) {
-            batch.events.push(Event::sample(id, time, sensor.base + random.below(20) as i64));
+            batch.events.push(Event::sample(
+                id,
+                time,
+                sensor.base + random.below(20) as i64,
+            ));
         }
     }
     batch
@@ -139,9 +172,14 @@ fn samples(now: u64, random: &mut Random) -> Batch {
 /// Takes the events that have ended by `now` from all loopers, in order of end.
 fn take_ended(loopers: &mut [Looper<'_>], now: u64) -> Batch {
     let labels = vec![Label::new("", "step"), Label::new("", "forward")];
-    let mut batch = Batch { labels, ..Batch::new(PROCESS) };
+    let mut batch = Batch {
+        labels,
+        ..Batch::new(PROCESS)
+    };
     for looper in loopers {
-        batch.events.extend(looper.unwritten.extract_if(.., |event| event.end < now));
+        batch
+            .events
+            .extend(looper.unwritten.extract_if(.., |event| event.end < now));
     }
     batch.events.sort_by_key(|event| event.end);
     batch
@@ -149,9 +187,16 @@ fn take_ended(loopers: &mut [Looper<'_>], now: u64) -> Batch {
 
 /// The checkpoint at `now`, which stops before the work that is still running.
 fn checkpoint(loopers: &[Looper<'_>], now: u64) -> Checkpoint {
-    let unwritten = loopers.iter().flat_map(|looper| &looper.unwritten).filter(|event| event.kind.is_gpu_work());
+    let unwritten = loopers
+        .iter()
+        .flat_map(|looper| &looper.unwritten)
+        .filter(|event| event.kind.is_gpu_work());
     let complete_ns = unwritten.map(|event| event.start).fold(now, u64::min);
-    Checkpoint { process: PROCESS, complete_ns, ..Checkpoint::default() }
+    Checkpoint {
+        process: PROCESS,
+        complete_ns,
+        ..Checkpoint::default()
+    }
 }
 
 /// Writes a trace with at least this many GPU events. The first stream decodes with GPT-2, and the
@@ -162,14 +207,29 @@ pub fn write(path: &Path, gpu_events: u64, streams: u32) -> std::io::Result<()> 
     let decode = load_steps("decode", 0, &mut encoder);
     let resnet = load_steps("resnet", IDS_PER_RECORDING, &mut encoder);
     for (id, Sensor { name, unit, .. }) in (0..).map(MetricId).zip(SENSORS) {
-        let metric = Metric { id, name: name.into(), unit: unit.into(), interval_ns: SAMPLE_NS, ..Metric::default() };
+        let metric = Metric {
+            id,
+            name: name.into(),
+            unit: unit.into(),
+            interval_ns: SAMPLE_NS,
+            ..Metric::default()
+        };
         encoder.push_record(&metric.into());
     }
 
     let mut loopers = Vec::new();
     for lane in 0..streams {
-        let steps = if lane.is_multiple_of(2) { &decode } else { &resnet };
-        loopers.push(Looper { steps, lane, now: 0, unwritten: Vec::new() });
+        let steps = if lane.is_multiple_of(2) {
+            &decode
+        } else {
+            &resnet
+        };
+        loopers.push(Looper {
+            steps,
+            lane,
+            now: 0,
+            unwritten: Vec::new(),
+        });
     }
 
     let mut random = Random(1);
@@ -178,12 +238,20 @@ pub fn write(path: &Path, gpu_events: u64, streams: u32) -> std::io::Result<()> 
     let mut now = 0;
     while written < gpu_events {
         now += FLUSH_NS;
-        while let Some(behind) = loopers.iter_mut().filter(|looper| looper.now < now).min_by_key(|looper| looper.now) {
+        while let Some(behind) = loopers
+            .iter_mut()
+            .filter(|looper| looper.now < now)
+            .min_by_key(|looper| looper.now)
+        {
             behind.add_step(&mut random, &mut next_correlation);
         }
 
         let batch = take_ended(&mut loopers, now);
-        written += batch.events.iter().filter(|event| event.kind.is_gpu_work()).count() as u64;
+        written += batch
+            .events
+            .iter()
+            .filter(|event| event.kind.is_gpu_work())
+            .count() as u64;
         encoder.push_batch(&batch);
         encoder.push_record(&checkpoint(&loopers, now).into());
         encoder.push_batch(&samples(now, &mut random));

@@ -16,7 +16,8 @@ const FEW: u64 = 1000;
 const MAX_MEMORY_RATIO: f64 = 3.0;
 const MAX_SHAPES_SIZE_RATIO: f64 = 2.0;
 
-/// The commands that are measured. `TRACE` stands for the trace, and `OUT` for a file name without its extension.
+/// The commands that are measured. `TRACE` stands for the trace, and `OUT` for a file name without
+/// its extension.
 const COMMANDS: [&str; 16] = [
     "summary TRACE",
     "summary TRACE --format json",
@@ -52,10 +53,26 @@ pub struct Case {
 }
 
 pub const CASES: [Case; 4] = [
-    Case { variety: Variety::Shapes, launches: 1_000_000, many: 100_000 },
-    Case { variety: Variety::Shapes, launches: 10_000_000, many: 1_000_000 },
-    Case { variety: Variety::RangeNames, launches: 200_000, many: 200_000 },
-    Case { variety: Variety::RangeNames, launches: 2_000_000, many: 2_000_000 },
+    Case {
+        variety: Variety::Shapes,
+        launches: 1_000_000,
+        many: 100_000,
+    },
+    Case {
+        variety: Variety::Shapes,
+        launches: 10_000_000,
+        many: 1_000_000,
+    },
+    Case {
+        variety: Variety::RangeNames,
+        launches: 200_000,
+        many: 200_000,
+    },
+    Case {
+        variety: Variety::RangeNames,
+        launches: 2_000_000,
+        many: 2_000_000,
+    },
 ];
 
 /// What one command took.
@@ -75,7 +92,12 @@ impl Case {
 
     /// Prints the case's figures, and returns whether all are within their targets.
     pub fn run(&self, gptui: &Path) -> Result<bool> {
-        println!("{} launches: {} {} against {FEW}", self.launches, self.many, self.argument());
+        println!(
+            "{} launches: {} {} against {FEW}",
+            self.launches,
+            self.many,
+            self.argument()
+        );
         let few = self.write_trace(FEW)?;
         let many = self.write_trace(self.many)?;
         let few_bytes = few.metadata()?.len();
@@ -85,7 +107,12 @@ impl Case {
             Variety::Shapes => size_ratio <= MAX_SHAPES_SIZE_RATIO,
             Variety::RangeNames => true,
         };
-        println!("  {:<40} {size_ratio:.2}x  {} kB against {} kB", "file", many_bytes / 1000, few_bytes / 1000);
+        println!(
+            "  {:<40} {size_ratio:.2}x  {} kB against {} kB",
+            "file",
+            many_bytes / 1000,
+            few_bytes / 1000
+        );
         for command in COMMANDS {
             let base = measure(gptui, command, &few)?;
             let cost = measure(gptui, command, &many)?;
@@ -127,12 +154,23 @@ fn measure(gptui: &Path, command: &str, trace: &Path) -> Result<Cost> {
         _ => PathBuf::from(word),
     });
     let mut timed = Command::new("time");
-    timed.args(["--format", "%M", "--output"]).arg(&peak_file).arg(gptui).args(arguments);
+    timed
+        .args(["--format", "%M", "--output"])
+        .arg(&peak_file)
+        .arg(gptui)
+        .args(arguments);
     let started = Instant::now();
     let output = timed.stdout(Stdio::null()).output();
     let time = started.elapsed();
     let output = output.map_err(|error| Error::other(format!("cannot run GNU time: {error}")))?;
-    assert!(output.status.success(), "gptui {command}: {}", String::from_utf8_lossy(&output.stderr));
-    let peak_kib = std::fs::read_to_string(peak_file)?.trim().parse().map_err(Error::other)?;
+    assert!(
+        output.status.success(),
+        "gptui {command}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let peak_kib = std::fs::read_to_string(peak_file)?
+        .trim()
+        .parse()
+        .map_err(Error::other)?;
     Ok(Cost { peak_kib, time })
 }

@@ -2,7 +2,8 @@
 
 use std::io;
 
-/// Why an import or export failed. Each message names the cause and, where there is one, the next step.
+/// Why an import or export failed. Each message names the cause and, where there is one, the next
+/// step.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("it cannot be read: {0}")]
@@ -22,7 +23,10 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn limit(what: impl Into<String>, limit: impl ToString) -> Self {
-        Error::Limit { what: what.into(), limit: limit.to_string() }
+        Error::Limit {
+            what: what.into(),
+            limit: limit.to_string(),
+        }
     }
 
     pub(crate) fn size_limit(what: String, bytes: usize) -> Self {

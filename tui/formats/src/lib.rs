@@ -1,7 +1,8 @@
 //! Other tools' files, in and out. `docs/import-export.md` says what is kept of each.
 //!
-//! [`Input::open`] tells a stream's format by its content. An importer writes our frames, so everything that works on
-//! a recording works on its result. [`write_cut`] and [`write_perfetto`] write a window of an indexed trace.
+//! [`Input::open`] tells a stream's format by its content. An importer writes our frames, so
+//! everything that works on a recording works on its result. [`write_cut`] and [`write_perfetto`]
+//! write a window of an indexed trace.
 #![cfg_attr(not(feature = "sqlite"), allow(dead_code))]
 
 mod error;

@@ -1,4 +1,5 @@
-//! Limits on imported files. Input past one is refused as soon as it is met. A file's own size has no limit.
+//! Limits on imported files. Input past one is refused as soon as it is met. A file's own size has
+//! no limit.
 
 /// The size of one event in a JSON trace, or of any other value beside the list of events.
 pub const JSON_VALUE_BYTES: usize = 64 << 20;
@@ -21,5 +22,6 @@ pub const METRICS: usize = 4096;
 /// The number of ranges in a JSON trace that have begun and not yet ended.
 pub const OPEN_RANGES: usize = 1 << 18;
 
-/// The number of calls that GPU work is compared with, to find work with wrong times. Later calls are not refused.
+/// The number of calls that GPU work is compared with, to find work with wrong times. Later calls
+/// are not refused.
 pub const CHECKED_CALLS: usize = 1 << 22;

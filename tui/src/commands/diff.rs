@@ -59,7 +59,11 @@ fn measure(path: &Path, bounds: &Bounds) -> Result<Run> {
 }
 
 fn print(changes: &ChangeTable, format: Format) -> Result<()> {
-    let max_rows = if format == Format::Table { MAX_ROWS_FOR_PEOPLE } else { usize::MAX };
+    let max_rows = if format == Format::Table {
+        MAX_ROWS_FOR_PEOPLE
+    } else {
+        usize::MAX
+    };
     let printed = output::print(format, changes.columns(), changes.rows().take(max_rows));
     // A reader that has seen enough must not turn a failed limit into success.
     if let Err(error) = printed
@@ -69,7 +73,10 @@ fn print(changes: &ChangeTable, format: Format) -> Result<()> {
     }
 
     if changes.len() > max_rows {
-        say(&format!("these are the {max_rows} largest changes of {}; --format csv gives all", changes.len()));
+        say(&format!(
+            "these are the {max_rows} largest changes of {}; --format csv gives all",
+            changes.len()
+        ));
     }
     Ok(())
 }
@@ -79,11 +86,16 @@ fn check_limit(changes: &ChangeTable, limit_percent: f64) -> Result<ExitCode> {
     let mut has_compared = false;
     let mut status = ExitCode::SUCCESS;
     for change in changes.rows() {
-        let Some(percent) = change.percent_for_limit() else { continue };
+        let Some(percent) = change.percent_for_limit() else {
+            continue;
+        };
         has_compared = true;
         if percent > limit_percent {
             let name = text::squeeze(change.name, 80);
-            say(&format!("over the limit: {} {name} is {percent:.1}% slower", change.kind()));
+            say(&format!(
+                "over the limit: {} {name} is {percent:.1}% slower",
+                change.kind()
+            ));
             status = ExitCode::FAILURE;
         }
     }

@@ -44,10 +44,17 @@ pub fn run(options: &Options) -> Result<()> {
     };
     report.print_first(&table, limit)?;
 
-    let available = if options.repeating { table.len() as u64 } else { table.gap_count() };
+    let available = if options.repeating {
+        table.len() as u64
+    } else {
+        table.gap_count()
+    };
     if available > limit as u64 && options.limit.is_none() {
         let shown = units::count(limit as u64);
-        say(&format!("these are the first {shown} of {}; --limit gives more", units::count(available)));
+        say(&format!(
+            "these are the first {shown} of {}; --limit gives more",
+            units::count(available)
+        ));
     }
     Ok(())
 }

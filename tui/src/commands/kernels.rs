@@ -107,5 +107,9 @@ fn title(row: &KernelRow, by: By) -> String {
     if by == By::Name {
         return row.short_name().to_owned();
     }
-    format!("{} ({})", row.short_name(), row.part_name().as_deref().unwrap_or("-"))
+    format!(
+        "{} ({})",
+        row.short_name(),
+        row.part_name().as_deref().unwrap_or("-")
+    )
 }

@@ -46,14 +46,19 @@ impl LookOptions {
         let is_light = matches!(variable("COLORFGBG").rsplit(';').next(), Some("7" | "15"));
         let theme = match self.theme {
             ThemeOption::Auto if !variable("NO_COLOR").is_empty() || term == "dumb" => Theme::None,
-            ThemeOption::Auto if !term.contains("256") && variable("COLORTERM").is_empty() => Theme::Basic,
+            ThemeOption::Auto if !term.contains("256") && variable("COLORTERM").is_empty() => {
+                Theme::Basic
+            }
             ThemeOption::Auto if is_light => Theme::Light,
             ThemeOption::Auto | ThemeOption::Dark => Theme::Dark,
             ThemeOption::Light => Theme::Light,
             ThemeOption::Basic => Theme::Basic,
             ThemeOption::None => Theme::None,
         };
-        Look { ascii: self.ascii || term.starts_with("vt") || term == "dumb", theme }
+        Look {
+            ascii: self.ascii || term.starts_with("vt") || term == "dumb",
+            theme,
+        }
     }
 }
 
@@ -63,22 +68,49 @@ mod tests {
 
     /// Gives the look for `variables`, which are written as in a shell.
     fn look(theme: ThemeOption, variables: &str) -> Look {
-        LookOptions { ascii: false, theme }.look_in(|name| {
-            let value = variables.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+        LookOptions {
+            ascii: false,
+            theme,
+        }
+        .look_in(|name| {
+            let value = variables
+                .split(' ')
+                .find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
             value.unwrap_or_default().to_owned()
         })
     }
 
     fn unicode(theme: Theme) -> Look {
-        Look { ascii: false, theme }
+        Look {
+            ascii: false,
+            theme,
+        }
     }
 
     #[test]
     fn the_environment_chooses_what_was_not_asked_for() {
-        assert_eq!(look(ThemeOption::Auto, "TERM=xterm-256color NO_COLOR="), unicode(Theme::Dark));
-        assert_eq!(look(ThemeOption::Auto, "TERM=xterm-256color COLORFGBG=0;15"), unicode(Theme::Light));
-        assert_eq!(look(ThemeOption::Auto, "TERM=xterm-256color NO_COLOR=1"), unicode(Theme::None));
-        assert_eq!(look(ThemeOption::Light, "NO_COLOR=1"), unicode(Theme::Light));
-        assert_eq!(look(ThemeOption::Auto, "TERM=vt220"), Look { ascii: true, theme: Theme::Basic });
+        assert_eq!(
+            look(ThemeOption::Auto, "TERM=xterm-256color NO_COLOR="),
+            unicode(Theme::Dark)
+        );
+        assert_eq!(
+            look(ThemeOption::Auto, "TERM=xterm-256color COLORFGBG=0;15"),
+            unicode(Theme::Light)
+        );
+        assert_eq!(
+            look(ThemeOption::Auto, "TERM=xterm-256color NO_COLOR=1"),
+            unicode(Theme::None)
+        );
+        assert_eq!(
+            look(ThemeOption::Light, "NO_COLOR=1"),
+            unicode(Theme::Light)
+        );
+        assert_eq!(
+            look(ThemeOption::Auto, "TERM=vt220"),
+            Look {
+                ascii: true,
+                theme: Theme::Basic
+            }
+        );
     }
 }

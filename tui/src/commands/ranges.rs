@@ -23,8 +23,14 @@ pub fn run(options: &Options) -> Result<()> {
     let view = &report.view;
     let job = Job::default();
     let totals = Arc::new(view.totals(report.window));
-    let step_row = view.steps(&totals, &job).and_then(|steps| RangeRow::of_steps(view, &totals, &steps, &job));
+    let step_row = view
+        .steps(&totals, &job)
+        .and_then(|steps| RangeRow::of_steps(view, &totals, &steps, &job));
 
     let ranges = RangeTable::new(view, &totals, step_row);
-    if options.slowest { report.print(&InstanceTable::new(ranges)) } else { report.print(&ranges) }
+    if options.slowest {
+        report.print(&InstanceTable::new(ranges))
+    } else {
+        report.print(&ranges)
+    }
 }

@@ -32,7 +32,11 @@ impl Report {
     pub fn open(options: &ReportOptions) -> Result<Report> {
         let view = options.source.load_for(&options.bounds)?;
         let window = options.bounds.resolve(&view)?;
-        Ok(Report { view, window, format: options.format })
+        Ok(Report {
+            view,
+            window,
+            format: options.format,
+        })
     }
 
     /// Prints a table, and [finishes](Self::finish) the report.

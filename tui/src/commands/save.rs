@@ -52,12 +52,17 @@ enum FileFormat {
 impl FileFormat {
     /// Picks the format by a file's extension, and refuses one that promises another format.
     fn of(path: &Path) -> Result<Self> {
-        let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        let extension = path
+            .extension()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_ascii_lowercase();
         match extension.as_str() {
             known if formats::PERFETTO_EXTENSIONS.contains(&known) => Ok(FileFormat::Perfetto),
             // A file to be read could be anyone's protobuf, but we write only one.
             "pb" | "protobuf" => Ok(FileFormat::Perfetto),
-            "json" | "csv" | "tsv" | "txt" | "sqlite" | "db" | "nsys-rep" | "gz" | "zst" | "xz" | "zip" => bail!(
+            "json" | "csv" | "tsv" | "txt" | "sqlite" | "db" | "nsys-rep" | "gz" | "zst" | "xz"
+            | "zip" => bail!(
                 "cannot write a .{extension} file. Name a .bin file for our format, which is \
                  compressed, or a .pftrace file for Perfetto. For JSON or CSV, run: \
                  gptui events SOURCE --format csv"
@@ -76,7 +81,9 @@ pub fn run(options: &Options) -> Result<()> {
         options,
         destination: Destination::create(&options.file, &options.source.path, options.force)?,
         stop_requested,
-        is_copy: format == FileFormat::Ours && options.bounds.from.is_none() && options.bounds.to.is_none(),
+        is_copy: format == FileFormat::Ours
+            && options.bounds.from.is_none()
+            && options.bounds.to.is_none(),
         is_live: !options.source.path.is_file(),
     };
 
@@ -87,7 +94,11 @@ pub fn run(options: &Options) -> Result<()> {
     save.publish()?;
 
     warn_about(&view);
-    say(&format!("saved {} to {}", units::bytes(save.destination.bytes()), options.file.display()));
+    say(&format!(
+        "saved {} to {}",
+        units::bytes(save.destination.bytes()),
+        options.file.display()
+    ));
     Ok(())
 }
 
@@ -95,7 +106,10 @@ pub fn run(options: &Options) -> Result<()> {
 /// once.
 fn stop_flag() -> Result<Arc<AtomicBool>> {
     let stop_requested = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register_conditional_default(signal_hook::consts::SIGINT, stop_requested.clone())?;
+    signal_hook::flag::register_conditional_default(
+        signal_hook::consts::SIGINT,
+        stop_requested.clone(),
+    )?;
     for signal in links::ending_signals() {
         signal_hook::flag::register(signal, stop_requested.clone())?;
     }
@@ -131,7 +145,10 @@ impl Save<'_> {
         let Err(error) = result else { return Ok(view) };
 
         if self.is_live && self.is_copy && view.has_begun() && self.destination.publish().is_ok() {
-            say(&format!("what arrived before this is in {}", self.options.file.display()));
+            say(&format!(
+                "what arrived before this is in {}",
+                self.options.file.display()
+            ));
         }
         match error.downcast_ref() {
             Some(trace::Error::Copy(cause)) => bail!("{}: {cause}", self.cannot_write()),
@@ -141,14 +158,20 @@ impl Save<'_> {
 
     fn open_source(&self) -> Result<Loading> {
         let is_copy = self.is_copy;
-        let copy = if is_copy { Some(self.destination.writer()) } else { None };
-        self.options.source.open_with(SourceHandle::default(), copy, |feed| {
-            feed.on_write_failure(move |error| match error {
-                // A copy reads no block back, so it needs no room for temporary files.
-                trace::Error::Spool(_) if is_copy => Ok(()),
-                error => Err(error),
-            });
-        })
+        let copy = if is_copy {
+            Some(self.destination.writer())
+        } else {
+            None
+        };
+        self.options
+            .source
+            .open_with(SourceHandle::default(), copy, |feed| {
+                feed.on_write_failure(move |error| match error {
+                    // A copy reads no block back, so it needs no room for temporary files.
+                    trace::Error::Spool(_) if is_copy => Ok(()),
+                    error => Err(error),
+                });
+            })
     }
 
     /// Shows the progress until the reader ends. If a live source is broken off before that, this
@@ -161,7 +184,8 @@ impl Save<'_> {
             if self.stop_requested.swap(false, Relaxed) {
                 stop_time.get_or_insert_with(Instant::now);
             }
-            let must_stop = stop_time.is_some_and(|time| !self.is_live || time.elapsed() > GRACE_PERIOD);
+            let must_stop =
+                stop_time.is_some_and(|time| !self.is_live || time.elapsed() > GRACE_PERIOD);
 
             let view = loading.trace.view();
             if self.is_live && view.has_begun() {
@@ -182,8 +206,20 @@ impl Save<'_> {
 
     /// Whether all before `--to` has arrived.
     fn has_passed_its_end(&self, view: &View) -> bool {
-        let Some(to) = self.options.bounds.to.as_deref().and_then(quantity::nanoseconds) else { return false };
-        view.span().end > to && !view.holes().iter().any(|hole| hole.cause == HoleCause::TAIL && hole.start_ns < to)
+        let Some(to) = self
+            .options
+            .bounds
+            .to
+            .as_deref()
+            .and_then(quantity::nanoseconds)
+        else {
+            return false;
+        };
+        view.span().end > to
+            && !view
+                .holes()
+                .iter()
+                .any(|hole| hole.cause == HoleCause::TAIL && hole.start_ns < to)
     }
 
     /// Closes the copy, if there is one, of a source that is still arriving.
@@ -192,14 +228,19 @@ impl Save<'_> {
             return Ok(());
         }
         let end = self.options.source.end_for_copy(handle, view);
-        self.destination.break_off(end).with_context(|| self.cannot_write())
+        self.destination
+            .break_off(end)
+            .with_context(|| self.cannot_write())
     }
 
     /// Writes the window of a trace that has been read.
     fn write(&self, view: &View, format: FileFormat) -> Result<()> {
         let window = self.options.bounds.resolve(view)?;
         if window.to.is_some_and(|to| to <= view.span().start) {
-            bail!("--to is not after the trace's start at {}", units::time(view.span().start));
+            bail!(
+                "--to is not after the trace's start at {}",
+                units::time(view.span().start)
+            );
         }
 
         let progress = Progress::default();
@@ -227,7 +268,9 @@ impl Save<'_> {
     }
 
     fn publish(&mut self) -> Result<()> {
-        self.destination.publish().with_context(|| self.cannot_write())
+        self.destination
+            .publish()
+            .with_context(|| self.cannot_write())
     }
 
     fn cannot_write(&self) -> String {
@@ -240,5 +283,8 @@ fn describe_recording(view: &View) -> Option<String> {
     if !view.has_begun() {
         return None;
     }
-    Some(format!("{} so far; Ctrl-C ends it", units::duration(view.span().duration())))
+    Some(format!(
+        "{} so far; Ctrl-C ends it",
+        units::duration(view.span().duration())
+    ))
 }

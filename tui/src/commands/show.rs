@@ -44,13 +44,20 @@ pub fn run(options: &Options) -> Result<()> {
     let view = options.source.load_for(&options.bounds)?;
     let window = options.bounds.resolve(&view)?;
     let look = options.look.look();
-    let mut app = App::still(options.source.name(), view.clone(), look, window, &options.screen);
+    let mut app = App::still(
+        options.source.name(),
+        view.clone(),
+        look,
+        window,
+        &options.screen,
+    );
     let mut buffer = Buffer::empty(options.size);
     while !app.draw(&mut buffer, None) {
         buffer.reset();
     }
 
-    let is_styled = look.theme != Theme::None && (options.look.names_theme() || stdout().is_terminal());
+    let is_styled =
+        look.theme != Theme::None && (options.look.names_theme() || stdout().is_terminal());
     let mut out = output::stdout();
     out.write_all(ui::to_text(&buffer, is_styled).as_bytes())?;
     out.flush()?;

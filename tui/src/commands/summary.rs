@@ -17,8 +17,13 @@ const COLUMNS: usize = 80;
 
 /// Prints the summary of the window.
 pub fn run(options: &ReportOptions) -> Result<()> {
-    let Report { view, window, format } = Report::open(options)?;
-    let analysis = Analysis::new(&view, window, &Job::default()).context("the analysis was cancelled")?;
+    let Report {
+        view,
+        window,
+        format,
+    } = Report::open(options)?;
+    let analysis =
+        Analysis::new(&view, window, &Job::default()).context("the analysis was cancelled")?;
     match format {
         Format::Table => {
             let mut out = output::stdout();

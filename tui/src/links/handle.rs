@@ -62,15 +62,19 @@ impl SourceHandle {
         self.lock().is_linked = is_linked;
     }
 
-    /// Makes Ctrl+C end a live link, so that a report is made of what has come. A second one ends the program.
-    /// Other signals end the link too, and then the program, in [`die_if_signalled`](Self::die_if_signalled).
+    /// Makes Ctrl+C end a live link, so that a report is made of what has come. A second one ends
+    /// the program. Other signals end the link too, and then the program, in
+    /// [`die_if_signalled`](Self::die_if_signalled).
     pub fn stop_on_signal(&self) -> std::io::Result<()> {
         if !self.is_live() {
             return Ok(());
         }
         signal_hook::flag::register_conditional_default(SIGINT, self.stop_requested.clone())?;
         signal_hook::flag::register(SIGINT, self.stop_requested.clone())?;
-        for signal in ending_signals().into_iter().filter(|&signal| signal != SIGINT) {
+        for signal in ending_signals()
+            .into_iter()
+            .filter(|&signal| signal != SIGINT)
+        {
             signal_hook::flag::register_usize(signal, self.fatal_signal.clone(), signal as usize)?;
             signal_hook::flag::register(signal, self.stop_requested.clone())?;
         }
@@ -131,7 +135,8 @@ impl SourceHandle {
     }
 }
 
-/// Ends a link when it is dropped, and tells the user what goes on without it. The terminal must be free by then.
+/// Ends a link when it is dropped, and tells the user what goes on without it. The terminal must be
+/// free by then.
 pub struct LinkGuard {
     pub handle: SourceHandle,
 }
@@ -150,14 +155,16 @@ impl Drop for LinkGuard {
     }
 }
 
-/// The signals that ask a program to end. A hang-up is one of them, unless `nohup` has had it ignored.
+/// The signals that ask a program to end. A hang-up is one of them, unless `nohup` has had it
+/// ignored.
 #[cfg(unix)]
 #[allow(unsafe_code)]
 pub fn ending_signals() -> Vec<i32> {
     // SAFETY: all zeros are a valid action, and the call only reads the present one into it.
     let is_under_nohup = unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     };
     let mut signals = signal_hook::consts::TERM_SIGNALS.to_vec();
     if !is_under_nohup {

@@ -1,4 +1,5 @@
-//! Sources that are alive: TCP, ssh, a serial line and a file that grows. `docs/live.md` describes them.
+//! Sources that are alive: TCP, ssh, a serial line and a file that grows. `docs/live.md` describes
+//! them.
 
 mod connection;
 pub mod console;
@@ -22,9 +23,13 @@ pub use file::follow_file;
 pub use handle::{LinkGuard, SourceHandle, ending_signals};
 pub use options::{LinkOptions, Scheme, arguments};
 
-/// Opens the link that `path` names, and returns once the other end has answered, if it can answer. It gives `None`
-/// for a source that is no link.
-pub fn connect(path: &Path, options: &LinkOptions, handle: &SourceHandle) -> Result<Option<Box<dyn Link>>> {
+/// Opens the link that `path` names, and returns once the other end has answered, if it can answer.
+/// It gives `None` for a source that is no link.
+pub fn connect(
+    path: &Path,
+    options: &LinkOptions,
+    handle: &SourceHandle,
+) -> Result<Option<Box<dyn Link>>> {
     let scheme = Scheme::of(path, options);
     options.check(scheme, handle.has_screen())?;
     let text = path.to_string_lossy();
@@ -33,7 +38,9 @@ pub fn connect(path: &Path, options: &LinkOptions, handle: &SourceHandle) -> Res
         Some(Scheme::Ssh) => Box::new(ssh::Ssh::connect(&text, options, handle.has_screen())?),
         Some(Scheme::Serial) => Box::new(serial::Serial::open(path, options.baud())?),
         Some(Scheme::Console) => Box::new(pipe::Pipe::of(std::io::stdin())),
-        None if text.contains("://") && !path.exists() => bail!("{text}: links start with tcp:// or ssh://"),
+        None if text.contains("://") && !path.exists() => {
+            bail!("{text}: links start with tcp:// or ssh://")
+        }
         None => return Ok(None),
     };
     handle.set_live(link.is_live());
@@ -41,7 +48,8 @@ pub fn connect(path: &Path, options: &LinkOptions, handle: &SourceHandle) -> Res
     Ok(Some(link))
 }
 
-/// Feeds in all that comes over a link, until the recording ends or the user leaves. Then it closes the link.
+/// Feeds in all that comes over a link, until the recording ends or the user leaves. Then it closes
+/// the link.
 pub fn follow(mut link: Box<dyn Link>, handle: &SourceHandle, feed: &mut Feed) -> Result<()> {
     let outcome = relay(&mut *link, handle, feed);
     for line in link.close(feed.view().facts().closed) {
@@ -61,7 +69,9 @@ fn relay(link: &mut dyn Link, handle: &SourceHandle, feed: &mut Feed) -> Result<
                 handle.set_trouble(None);
                 let view = feed.view();
                 if view.health().other_recording_frames > 0 {
-                    handle.give_up("another recording has begun there; start gptui again to watch it");
+                    handle.give_up(
+                        "another recording has begun there; start gptui again to watch it",
+                    );
                 }
                 if view.facts().closed && link.is_live() {
                     break;

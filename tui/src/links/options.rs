@@ -21,7 +21,8 @@ pub struct LinkOptions {
     /// For a serial port: its speed [default: 115200]
     #[arg(long, value_parser = clap::value_parser!(u32).range(300..), help_heading = HEADING)]
     pub baud: Option<u32>,
-    /// For a serial port: be a terminal, and open the viewer when `sampler --serial console` runs there
+    /// For a serial port: be a terminal, and open the viewer when `sampler --serial console` runs
+    /// there
     #[arg(long, help_heading = HEADING)]
     pub console: bool,
     /// For ssh://: which sampler to watch, or what to call the one that is started
@@ -56,7 +57,9 @@ impl LinkOptions {
     }
 
     pub fn history_bytes(&self) -> u64 {
-        self.history.unwrap_or(DEFAULT_HISTORY_BYTES).max(MIN_HISTORY_BYTES)
+        self.history
+            .unwrap_or(DEFAULT_HISTORY_BYTES)
+            .max(MIN_HISTORY_BYTES)
     }
 
     /// Refuses options that are for another kind of source.
@@ -65,11 +68,21 @@ impl LinkOptions {
             ensure!(self.key.is_none(), "--key is for a tcp:// source");
         }
         if scheme != Some(Scheme::Ssh) {
-            let has_ssh_option = self.name.is_some() || self.cd.is_some() || !self.env.is_empty() || self.sudo;
-            ensure!(!has_ssh_option, "--name, --cd, --env and --sudo are for an ssh:// source");
-            ensure!(self.budget.is_none(), "--budget is for ssh://; for other links give it to the sampler");
+            let has_ssh_option =
+                self.name.is_some() || self.cd.is_some() || !self.env.is_empty() || self.sudo;
+            ensure!(
+                !has_ssh_option,
+                "--name, --cd, --env and --sudo are for an ssh:// source"
+            );
+            ensure!(
+                self.budget.is_none(),
+                "--budget is for ssh://; for other links give it to the sampler"
+            );
         }
-        ensure!(has_screen || !self.console, "--console needs a terminal; to keep what arrives, add --save FILE to it");
+        ensure!(
+            has_screen || !self.console,
+            "--console needs a terminal; to keep what arrives, add --save FILE to it"
+        );
         Ok(())
     }
 }
@@ -111,14 +124,23 @@ fn assignment(text: &str) -> Result<String, &'static str> {
 }
 
 fn is_variable_name(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    !name.is_empty()
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-/// The command line, with what follows an ssh source's `--` kept from being read as a command's own arguments.
+/// The command line, with what follows an ssh source's `--` kept from being read as a command's own
+/// arguments.
 pub fn arguments() -> Vec<OsString> {
     let mut words: Vec<OsString> = std::env::args_os().collect();
-    let Some(dashes) = words.iter().position(|word| word == "--") else { return words };
-    if !words[..dashes].iter().any(|word| word.as_encoded_bytes().starts_with(b"ssh://")) {
+    let Some(dashes) = words.iter().position(|word| word == "--") else {
+        return words;
+    };
+    if !words[..dashes]
+        .iter()
+        .any(|word| word.as_encoded_bytes().starts_with(b"ssh://"))
+    {
         return words;
     }
     words.remove(dashes);

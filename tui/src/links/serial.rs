@@ -1,4 +1,5 @@
-//! A serial line that is only listened to. It may carry anything before a recording and between its frames.
+//! A serial line that is only listened to. It may carry anything before a recording and between its
+//! frames.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -27,7 +28,9 @@ impl ParsedFrame {
         wire::console::restore(&mut piece);
         let frame = Frame::parse(&mut piece).ok()?;
         match Content::parse(&frame) {
-            Ok(Content::Record(record)) => Some(ParsedFrame { record: Some(record) }),
+            Ok(Content::Record(record)) => Some(ParsedFrame {
+                record: Some(record),
+            }),
             _ => Some(ParsedFrame { record: None }),
         }
     }
@@ -74,7 +77,8 @@ impl Serial {
         })
     }
 
-    /// Passes on whole pieces, from a recording's first good frame on. The end of an earlier one starts nothing.
+    /// Passes on whole pieces, from a recording's first good frame on. The end of an earlier one
+    /// starts nothing.
     fn whole_pieces(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut passed = Vec::new();
         for part in bytes.split_inclusive(|&byte| byte == 0) {
@@ -101,9 +105,12 @@ impl Serial {
         passed
     }
 
-    /// Whether nearly all that came since the last good frame could be one frame that has not ended yet.
+    /// Whether nearly all that came since the last good frame could be one frame that has not ended
+    /// yet.
     fn may_be_in_frame(&self) -> bool {
-        self.has_begun && self.other_bytes > 0 && self.piece.len() + 64 > self.text_bytes + self.other_bytes
+        self.has_begun
+            && self.other_bytes > 0
+            && self.piece.len() + 64 > self.text_bytes + self.other_bytes
     }
 
     /// Says why no frame arrives, and what to do.
@@ -147,7 +154,8 @@ impl Link for Serial {
     }
 
     fn reconnect(&mut self) -> Result<(), ReconnectError> {
-        let port = Port::open(&self.path, self.baud).map_err(|error| ReconnectError::Temporary(error.to_string()))?;
+        let port = Port::open(&self.path, self.baud)
+            .map_err(|error| ReconnectError::Temporary(error.to_string()))?;
         self.port = Some(port);
         self.last_frame = Instant::now();
         Ok(())

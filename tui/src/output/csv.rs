@@ -19,15 +19,21 @@ impl<W: Write, Row> CsvWriter<W, Row> {
     pub fn new(out: W, columns: Vec<Column<Row>>) -> io::Result<Self> {
         // In many locales a spreadsheet splits at semicolons, and a formula could follow one. The
         // writer quotes each field that holds the comment character.
-        let mut writer = csv::WriterBuilder::new().comment(Some(b';')).from_writer(out);
-        writer.write_record(columns.iter().map(|column| column.field)).map_err(io_error)?;
+        let mut writer = csv::WriterBuilder::new()
+            .comment(Some(b';'))
+            .from_writer(out);
+        writer
+            .write_record(columns.iter().map(|column| column.field))
+            .map_err(io_error)?;
         Ok(CsvWriter { writer, columns })
     }
 
     pub fn push(&mut self, row: &Row) -> io::Result<()> {
         for column in &self.columns {
             let cell = column.cell(row);
-            self.writer.write_field(field(&cell).as_bytes()).map_err(io_error)?;
+            self.writer
+                .write_field(field(&cell).as_bytes())
+                .map_err(io_error)?;
         }
         self.writer.write_record(None::<&[u8]>).map_err(io_error)
     }
@@ -42,14 +48,20 @@ fn field<'a>(cell: &'a Value) -> Cow<'a, str> {
         Value::Text(text) => guarded(text),
         Value::Nested(text, _) => guarded(text),
         Value::Dimensions(_) => cell.for_people(),
-        _ => cell.number().map_or("".into(), |number| number.to_string().into()),
+        _ => cell
+            .number()
+            .map_or("".into(), |number| number.to_string().into()),
     }
 }
 
 /// Makes a text inert, and puts an apostrophe before it if a spreadsheet would run it as a formula.
 fn guarded(text: &str) -> Cow<'_, str> {
     let text = inert(text);
-    if text.trim_start().starts_with(FORMULA_STARTS) { format!("'{text}").into() } else { text }
+    if text.trim_start().starts_with(FORMULA_STARTS) {
+        format!("'{text}").into()
+    } else {
+        text
+    }
 }
 
 /// Unwraps a failure to write. The crate's own conversion hides its kind, by which a closed pipe is

@@ -23,7 +23,11 @@ pub struct JsonWriter<W, Row> {
 impl<W: Write, Row> JsonWriter<W, Row> {
     pub fn new(mut out: W, columns: Vec<Column<Row>>) -> io::Result<Self> {
         out.write_all(b"[")?;
-        Ok(JsonWriter { out: Escaping(out), columns, has_rows: false })
+        Ok(JsonWriter {
+            out: Escaping(out),
+            columns,
+            has_rows: false,
+        })
     }
 
     pub fn push(&mut self, row: &Row) -> io::Result<()> {
@@ -31,7 +35,10 @@ impl<W: Write, Row> JsonWriter<W, Row> {
         self.out.write_all(separator.as_bytes())?;
         self.has_rows = true;
 
-        let fields = self.columns.iter().map(|column| (column.field, column.cell(row)));
+        let fields = self
+            .columns
+            .iter()
+            .map(|column| (column.field, column.cell(row)));
         serde_json::Serializer::new(&mut self.out).collect_map(fields)?;
         Ok(())
     }

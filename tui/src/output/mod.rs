@@ -51,7 +51,10 @@ impl<W: Write, Row> RowWriter<W, Row> {
             Format::Csv => FormatWriter::Csv(Box::new(CsvWriter::new(out, for_programs(columns))?)),
             Format::Json => FormatWriter::Json(JsonWriter::new(out, for_programs(columns))?),
         };
-        Ok(RowWriter { writer, row_count: 0 })
+        Ok(RowWriter {
+            writer,
+            row_count: 0,
+        })
     }
 
     /// Writes one row.
@@ -76,7 +79,11 @@ impl<W: Write, Row> RowWriter<W, Row> {
 }
 
 /// Writes a whole table to standard output, and returns how many rows it has.
-pub fn print<Row>(format: Format, columns: Vec<Column<Row>>, rows: impl Iterator<Item = Row>) -> io::Result<u64> {
+pub fn print<Row>(
+    format: Format,
+    columns: Vec<Column<Row>>,
+    rows: impl Iterator<Item = Row>,
+) -> io::Result<u64> {
     let mut writer = RowWriter::new(stdout(), format, columns)?;
     for row in rows {
         writer.push(&row)?;
@@ -116,7 +123,10 @@ mod tests {
     #[test]
     fn csv_quotes_what_a_spreadsheet_would_split_and_guards_what_it_would_run() {
         let csv = write(Format::Csv, &["a;b", "a,\"b\"", " =1", "a\nb", ""]);
-        assert_eq!(csv, "name,size_bytes\n\"a;b\",3\n\"a,\"\"b\"\"\",5\n' =1,3\na\\nb,3\n,0\n");
+        assert_eq!(
+            csv,
+            "name,size_bytes\n\"a;b\",3\n\"a,\"\"b\"\"\",5\n' =1,3\na\\nb,3\n,0\n"
+        );
     }
 
     #[test]
@@ -129,7 +139,10 @@ mod tests {
 
     #[test]
     fn text_aligns_numbers_right_and_puts_long_text_last() {
-        assert_eq!(write(Format::Table, &["a", "a longer name"]), "size  name\n 1 B  a\n13 B  a longer name\n");
+        assert_eq!(
+            write(Format::Table, &["a", "a longer name"]),
+            "size  name\n 1 B  a\n13 B  a longer name\n"
+        );
     }
 
     #[test]

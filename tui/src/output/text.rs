@@ -33,9 +33,24 @@ pub struct TextWriter<W, Row> {
 
 impl<W: Write, Row> TextWriter<W, Row> {
     pub fn new(out: W, columns: Vec<Column<Row>>) -> Self {
-        let headings: Vec<String> = columns.iter().map(|column| column.heading.to_owned()).collect();
-        let layouts = headings.iter().map(|text| Layout { width: text::width(text), has_numbers: false }).collect();
-        TextWriter { out, columns, layouts, pending_lines: vec![headings], row_count: 0 }
+        let headings: Vec<String> = columns
+            .iter()
+            .map(|column| column.heading.to_owned())
+            .collect();
+        let layouts = headings
+            .iter()
+            .map(|text| Layout {
+                width: text::width(text),
+                has_numbers: false,
+            })
+            .collect();
+        TextWriter {
+            out,
+            columns,
+            layouts,
+            pending_lines: vec![headings],
+            row_count: 0,
+        }
     }
 
     pub fn push(&mut self, row: &Row) -> io::Result<()> {
@@ -43,7 +58,11 @@ impl<W: Write, Row> TextWriter<W, Row> {
         let mut cells = Vec::with_capacity(self.columns.len());
         for (index, column) in self.columns.iter().enumerate() {
             let value = column.cell(row);
-            let max_width = if index + 1 == self.columns.len() { MAX_LAST_WIDTH } else { MAX_WIDTH };
+            let max_width = if index + 1 == self.columns.len() {
+                MAX_LAST_WIDTH
+            } else {
+                MAX_WIDTH
+            };
             let cell = text::squeeze(&value.for_people(), max_width);
             if self.row_count <= ROWS_MEASURED {
                 let layout = &mut self.layouts[index];

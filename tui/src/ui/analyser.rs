@@ -34,7 +34,13 @@ struct Start {
 impl Analyser {
     /// Makes an analyser that has not started yet.
     pub fn new(window: Window) -> Self {
-        Analyser { window, analysis: None, task: None, last_start: None, due: Instant::now() + MIN_PAUSE }
+        Analyser {
+            window,
+            analysis: None,
+            task: None,
+            last_start: None,
+            due: Instant::now() + MIN_PAUSE,
+        }
     }
 
     /// Takes a task's result, and starts the next task if that is due. Returns whether there is a
@@ -49,16 +55,23 @@ impl Analyser {
             self.due = Instant::now() + start.time.elapsed().max(MIN_PAUSE);
         }
         if self.should_start(view) {
-            self.last_start = Some(Start { revision: view.revision(), time: Instant::now() });
+            self.last_start = Some(Start {
+                revision: view.revision(),
+                time: Instant::now(),
+            });
             let view = view.clone();
             let window = self.window;
-            self.task = Some(Task::start(Job::painting(), waker, move |job| Analysis::for_screens(&view, window, job)));
+            self.task = Some(Task::start(Job::painting(), waker, move |job| {
+                Analysis::for_screens(&view, window, job)
+            }));
         }
         has_new_analysis
     }
 
     fn should_start(&self, view: &View) -> bool {
-        let is_behind = self.last_start.is_none_or(|start| start.revision != view.revision());
+        let is_behind = self
+            .last_start
+            .is_none_or(|start| start.revision != view.revision());
         let was_just_marked = self.last_start.is_none() && self.window != Window::ALL;
         let is_due = self.task.is_none() && Instant::now() >= self.due;
         is_behind && (view.is_finished() || was_just_marked || is_due)

@@ -44,7 +44,13 @@ impl App {
     }
 
     /// Makes an app for drawing one screen once. It reads no more of the trace than `window`.
-    pub fn still(source_name: String, view: View, look: Look, window: Window, screen: &str) -> Self {
+    pub fn still(
+        source_name: String,
+        view: View,
+        look: Look,
+        window: Window,
+        screen: &str,
+    ) -> Self {
         let (waker, _) = mpsc::channel();
         let mut app = App::new(source_name, view, look, waker);
         app.state.analyse_only(window);
@@ -67,7 +73,9 @@ impl App {
         {
             self.handle(event);
         }
-        self.state.live.move_window(&self.state.view, &mut self.state.axis);
+        self.state
+            .live
+            .move_window(&self.state.view, &mut self.state.axis);
         changes.needs_redraw
     }
 
@@ -107,20 +115,42 @@ impl App {
     /// Draws everything. Returns `false` if the deadline left cells that drawing again would fill.
     pub fn draw(&mut self, buffer: &mut Buffer, deadline: Option<Instant>) -> bool {
         let area = buffer.area;
-        let mut canvas = Canvas { buffer, theme: self.look.theme };
+        let mut canvas = Canvas {
+            buffer,
+            theme: self.look.theme,
+        };
         if area.width < MIN_SIZE.width || area.height < MIN_SIZE.height {
-            let text = format!("gptui needs {MIN_SIZE}; {} quits", key_name(GlobalAction::Quit));
+            let text = format!(
+                "gptui needs {MIN_SIZE}; {} quits",
+                key_name(GlobalAction::Quit)
+            );
             canvas.paragraphs(area, &[plain(text)]);
             return true;
         }
 
         let title = Rect { height: 1, ..area };
-        let body = Rect { y: area.y + 1, height: area.height - 2, ..area };
-        let footer = Rect { y: body.bottom(), height: 1, ..area };
-        let is_complete = self.tabs.current().draw(&mut canvas, body, &mut self.state, deadline);
+        let body = Rect {
+            y: area.y + 1,
+            height: area.height - 2,
+            ..area
+        };
+        let footer = Rect {
+            y: body.bottom(),
+            height: 1,
+            ..area
+        };
+        let is_complete = self
+            .tabs
+            .current()
+            .draw(&mut canvas, body, &mut self.state, deadline);
         bars::draw_trouble(&mut canvas, body, &self.state);
         bars::draw_title(&mut canvas, title, &self.state, &mut self.tabs);
-        bars::draw_footer(&mut canvas, footer, &self.state, &self.tabs.current().hints(&self.state));
+        bars::draw_footer(
+            &mut canvas,
+            footer,
+            &self.state,
+            &self.tabs.current().hints(&self.state),
+        );
         if let Some(overlay) = &mut self.state.overlay {
             overlay.draw(&mut canvas, area);
         }

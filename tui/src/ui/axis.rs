@@ -41,7 +41,13 @@ pub struct Axis {
 impl Axis {
     /// Makes an axis that shows all of a trace with this span.
     pub fn new(bounds: Span) -> Self {
-        let mut axis = Axis { window: bounds, bounds, follow: Follow::All, plot: Rect::new(0, 0, 64, 1), ruler_y: 0 };
+        let mut axis = Axis {
+            window: bounds,
+            bounds,
+            follow: Follow::All,
+            plot: Rect::new(0, 0, 64, 1),
+            ruler_y: 0,
+        };
         axis.set_bounds(bounds);
         axis
     }
@@ -63,8 +69,12 @@ impl Axis {
 
     /// Sets the window, but keeps it inside the trace, and a cell at least a nanosecond long.
     fn place(&mut self, start: u64, length: u64) {
-        let length = length.min(self.bounds.duration()).max(self.plot.width.into());
-        let start = start.min(self.bounds.end.saturating_sub(length)).max(self.bounds.start);
+        let length = length
+            .min(self.bounds.duration())
+            .max(self.plot.width.into());
+        let start = start
+            .min(self.bounds.end.saturating_sub(length))
+            .max(self.bounds.start);
         self.window = Span::new(start, start + length);
     }
 
@@ -98,7 +108,11 @@ impl Axis {
 
     /// Shows a span with a little of what is around it.
     pub fn fit(&mut self, span: Span) {
-        let margin = if span.is_empty() { MOMENT_MARGIN_NS } else { span.duration() / 4 };
+        let margin = if span.is_empty() {
+            MOMENT_MARGIN_NS
+        } else {
+            span.duration() / 4
+        };
         self.show(span.widen(margin));
     }
 
@@ -138,7 +152,10 @@ impl Axis {
 
     /// Moves the window later by this many cells, or earlier if the number is negative.
     pub fn pan(&mut self, cells: i64) {
-        let start = self.window.start.saturating_add_signed(cells.saturating_mul(self.cell_ns() as i64));
+        let start = self
+            .window
+            .start
+            .saturating_add_signed(cells.saturating_mul(self.cell_ns() as i64));
         self.show(Span::new(start, start + self.window.duration()));
     }
 
@@ -149,19 +166,24 @@ impl Axis {
     /// Gives the time at a column of the screen, when `whole` is spread over the plot.
     fn time_at(&self, whole: Span, x: u16) -> u64 {
         let column = x.saturating_sub(self.plot.x).min(self.plot.width);
-        let offset = u128::from(whole.duration()) * u128::from(column) / u128::from(self.plot.width);
+        let offset =
+            u128::from(whole.duration()) * u128::from(column) / u128::from(self.plot.width);
         whole.start + offset as u64
     }
 
     /// Gives the column of the screen for a moment of `whole`, when that is spread over the plot.
     fn column_at(&self, whole: Span, time: u64) -> u16 {
-        let column = u128::from(time - whole.start) * u128::from(self.plot.width) / u128::from(whole.duration());
+        let column = u128::from(time - whole.start) * u128::from(self.plot.width)
+            / u128::from(whole.duration());
         self.plot.x + column as u16
     }
 
     /// Gives the time under a column of the screen.
     pub fn cell(&self, x: u16) -> Span {
-        Span::new(self.time_at(self.window, x), self.time_at(self.window, x.saturating_add(1)))
+        Span::new(
+            self.time_at(self.window, x),
+            self.time_at(self.window, x.saturating_add(1)),
+        )
     }
 
     /// Gives the time under a column of the row that shows the whole run.
@@ -183,7 +205,11 @@ impl Axis {
     pub fn lay_out(&mut self, area: Rect) {
         let min_label_width = if area.width < 60 { 12 } else { 16 };
         let label_width = (area.width / 8).clamp(min_label_width, 24);
-        self.plot = Rect { x: area.x + label_width, width: area.width - label_width, ..area };
+        self.plot = Rect {
+            x: area.x + label_width,
+            width: area.width - label_width,
+            ..area
+        };
         self.ruler_y = area.y;
         self.place(self.window.start, self.window.duration());
     }
@@ -193,7 +219,10 @@ impl Axis {
         let min_spacing = self.cell_ns().saturating_mul(MIN_TICK_CELLS);
         let decade = 10u64.pow(min_spacing.ilog10());
         let round_spacings = [1, 2, 5, 10].map(|times| decade.saturating_mul(times));
-        round_spacings.into_iter().find(|&spacing| spacing >= min_spacing).unwrap_or(min_spacing)
+        round_spacings
+            .into_iter()
+            .find(|&spacing| spacing >= min_spacing)
+            .unwrap_or(min_spacing)
     }
 
     /// Draws the ticks and the marked span. The first tick gives its time, and the others give
@@ -201,7 +230,13 @@ impl Axis {
     pub fn draw(&self, canvas: &mut Canvas<'_>, mark: Option<Span>) {
         let faint = canvas.theme.faint();
         let y = self.ruler_y;
-        canvas.text(0, y, &format!("{} wide", units::duration(self.window.duration())), self.plot.x - 1, faint);
+        canvas.text(
+            0,
+            y,
+            &format!("{} wide", units::duration(self.window.duration())),
+            self.plot.x - 1,
+            faint,
+        );
 
         let spacing = self.tick_spacing();
         let first_tick = self.window.start.div_ceil(spacing).saturating_mul(spacing);
@@ -219,13 +254,16 @@ impl Axis {
             if usize::from(x) + text::width(&label) >= self.plot.right().into() {
                 label.clear();
             }
-            first_free_x = canvas.text(x, y, &format!("╷{label}"), self.plot.right() - x, faint) + 1;
+            first_free_x =
+                canvas.text(x, y, &format!("╷{label}"), self.plot.right() - x, faint) + 1;
         }
 
         if let Some(mark) = mark {
             let columns = self.columns(self.window, mark);
             let area = Rect::new(columns.start, y, columns.len() as u16, 1);
-            canvas.buffer.set_style(area, Style::reset().patch(canvas.theme.accent()).reversed());
+            canvas
+                .buffer
+                .set_style(area, Style::reset().patch(canvas.theme.accent()).reversed());
         }
     }
 }

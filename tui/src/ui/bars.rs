@@ -23,13 +23,27 @@ pub fn draw_title(canvas: &mut Canvas<'_>, area: Rect, state: &State, tabs: &mut
     let labels = tab_labels(tabs, area.width);
     let tabs_width = labels.iter().map(String::len).sum::<usize>() as u16;
     let source_width = area.width.saturating_sub(tabs_width + 1);
-    canvas.text(area.x, area.y, &describe_source(state, source_width.into()), source_width, Style::new().bold());
+    canvas.text(
+        area.x,
+        area.y,
+        &describe_source(state, source_width.into()),
+        source_width,
+        Style::new().bold(),
+    );
 
     let mut x = area.right().saturating_sub(tabs_width);
     tabs.areas.clear();
     for (index, label) in labels.iter().enumerate() {
-        let style = if index == tabs.open_index { canvas.theme.accent().reversed().bold() } else { Style::new() };
-        tabs.areas.push(Rect { x, width: label.len() as u16, ..area });
+        let style = if index == tabs.open_index {
+            canvas.theme.accent().reversed().bold()
+        } else {
+            Style::new()
+        };
+        tabs.areas.push(Rect {
+            x,
+            width: label.len() as u16,
+            ..area
+        });
         x = canvas.text(x, area.y, label, area.width, style);
     }
 }
@@ -58,8 +72,14 @@ fn describe_source(state: &State, max_width: usize) -> String {
         Some((_, file_name)) if !state.source_name.contains("://") => file_name,
         _ => &state.source_name,
     };
-    let mut parts = vec![text::squeeze(name, 32), units::duration(state.view.span().duration())];
-    for extra in [describe::hardware(facts), text::cut(&facts.header.command, 48)] {
+    let mut parts = vec![
+        text::squeeze(name, 32),
+        units::duration(state.view.span().duration()),
+    ];
+    for extra in [
+        describe::hardware(facts),
+        text::cut(&facts.header.command, 48),
+    ] {
         parts.insert(1, extra);
         if text::width(&describe::dotted(parts.clone())) > max_width {
             parts.remove(1);
@@ -72,7 +92,13 @@ fn describe_source(state: &State, max_width: usize) -> String {
 pub fn draw_footer(canvas: &mut Canvas<'_>, area: Rect, state: &State, hints: &[Hint]) {
     let theme = canvas.theme;
     if let Some(typed) = &state.prompt {
-        canvas.pieces(area, &[plain(format!("/{typed}")), styled(" ", Style::new().reversed())]);
+        canvas.pieces(
+            area,
+            &[
+                plain(format!("/{typed}")),
+                styled(" ", Style::new().reversed()),
+            ],
+        );
         return;
     }
     if let Some(notice) = &state.notice
@@ -89,20 +115,38 @@ pub fn draw_footer(canvas: &mut Canvas<'_>, area: Rect, state: &State, hints: &[
         x = canvas.text(x, area.y, &format!("{}  ", item.text), width, item.style);
     }
     for hint in hints {
-        if usize::from(x) + text::width(&hint.keys) + text::width(hint.text) + 3 > last_hints_x.into() {
+        if usize::from(x) + text::width(&hint.keys) + text::width(hint.text) + 3
+            > last_hints_x.into()
+        {
             break;
         }
         x = draw_hint(canvas, x, area.y, hint);
     }
-    x = draw_hint(canvas, last_hints_x, area.y, &GLOBAL_KEYS.hint(&[GlobalAction::ShowHelp], "keys"));
-    draw_hint(canvas, x, area.y, &GLOBAL_KEYS.hint(&[GlobalAction::Quit], "quit"));
+    x = draw_hint(
+        canvas,
+        last_hints_x,
+        area.y,
+        &GLOBAL_KEYS.hint(&[GlobalAction::ShowHelp], "keys"),
+    );
+    draw_hint(
+        canvas,
+        x,
+        area.y,
+        &GLOBAL_KEYS.hint(&[GlobalAction::Quit], "quit"),
+    );
 }
 
 /// Draws a hint and two spaces, and returns the column after them.
 fn draw_hint(canvas: &mut Canvas<'_>, x: u16, y: u16, hint: &Hint) -> u16 {
     let width = canvas.buffer.area.width;
     let x = canvas.text(x, y, &hint.keys, width, Style::new().bold());
-    canvas.text(x, y, &format!(" {}  ", hint.text), width, canvas.theme.faint())
+    canvas.text(
+        x,
+        y,
+        &format!(" {}  ", hint.text),
+        width,
+        canvas.theme.faint(),
+    )
 }
 
 /// Lists what is going on, with the most pressing first.
@@ -112,7 +156,10 @@ fn status(state: &State, theme: Theme) -> Vec<StyledText> {
         items.push(styled(text, theme.accent().bold()));
     }
     if state.is_looking_up() {
-        items.push(styled(format!("searching ({} stops)", key_name(GlobalAction::Cancel)), theme.accent()));
+        items.push(styled(
+            format!("searching ({} stops)", key_name(GlobalAction::Cancel)),
+            theme.accent(),
+        ));
     }
     // A live source is always being read and indexed, and a lookup matters more.
     if items.is_empty()
@@ -124,14 +171,24 @@ fn status(state: &State, theme: Theme) -> Vec<StyledText> {
         items.push(styled("reduced", theme.alert()));
     }
     if !state.view.output().is_empty() {
-        items.push(styled(format!("output ({})", key_name(GlobalAction::ShowOutput)), theme.accent()));
+        items.push(styled(
+            format!("output ({})", key_name(GlobalAction::ShowOutput)),
+            theme.accent(),
+        ));
     }
     if let Some(mark) = state.mark() {
-        items.push(styled(format!("marked {}", units::duration(mark.duration())), theme.accent().bold()));
+        items.push(styled(
+            format!("marked {}", units::duration(mark.duration())),
+            theme.accent().bold(),
+        ));
     }
     let warning_count = describe::warnings(&state.view).len() as u64;
     if warning_count > 0 {
-        let text = format!("{} ({})", units::counted(warning_count, "warning"), key_name(GlobalAction::ShowSummary));
+        let text = format!(
+            "{} ({})",
+            units::counted(warning_count, "warning"),
+            key_name(GlobalAction::ShowSummary)
+        );
         items.push(styled(text, theme.alert()));
     }
     items
@@ -144,7 +201,10 @@ fn live_status(state: &State) -> Option<String> {
     }
     let key = key_name(GlobalAction::TogglePause);
     let text = if let Some(arrived_ns) = state.live.arrived_while_paused {
-        format!("paused, {} more ({key})", units::duration(arrived_ns.saturating_sub(state.view.span().end)))
+        format!(
+            "paused, {} more ({key})",
+            units::duration(arrived_ns.saturating_sub(state.view.span().end))
+        )
     } else if state.live.trouble.is_some() {
         "no data".to_owned()
     } else if state.axis.is_following() {
@@ -171,9 +231,15 @@ fn loading_status(state: &State) -> Option<String> {
 
 /// Writes what is wrong with the link, if anything is, over the last lines of `body`.
 pub fn draw_trouble(canvas: &mut Canvas<'_>, body: Rect, state: &State) {
-    let Some(trouble) = &state.live.trouble else { return };
+    let Some(trouble) = &state.live.trouble else {
+        return;
+    };
     let height = (text::wrap(trouble, body.width.into()).len() as u16).min(body.height / 2);
-    let area = Rect { y: body.bottom() - height, height, ..body };
+    let area = Rect {
+        y: body.bottom() - height,
+        height,
+        ..body
+    };
     Clear.render(area, canvas.buffer);
     canvas.paragraphs(area, &[styled(trouble, canvas.theme.alert())]);
 }

@@ -39,7 +39,10 @@ pub struct StyledText {
 
 /// Gives a text a style.
 pub fn styled(text: impl Into<String>, style: Style) -> StyledText {
-    StyledText { text: text.into(), style }
+    StyledText {
+        text: text.into(),
+        style,
+    }
 }
 
 /// Gives a text the terminal's own style.
@@ -65,7 +68,12 @@ impl Canvas<'_> {
     /// Draws a bar that rises from the last of `lines` by this many eighths of a line.
     pub fn tall_bar(&mut self, x: u16, lines: Range<u16>, eighths: usize, style: Style) {
         for (lines_below, y) in lines.rev().enumerate() {
-            self.put(x, y, BARS[eighths.saturating_sub(lines_below * 8).min(8)], style);
+            self.put(
+                x,
+                y,
+                BARS[eighths.saturating_sub(lines_below * 8).min(8)],
+                style,
+            );
         }
     }
 
@@ -75,7 +83,9 @@ impl Canvas<'_> {
             return x;
         }
         let columns = usize::from(columns);
-        let (end, _) = self.buffer.set_stringn(x, y, text::cut(text, columns), columns, style);
+        let (end, _) = self
+            .buffer
+            .set_stringn(x, y, text::cut(text, columns), columns, style);
         end
     }
 
@@ -83,7 +93,13 @@ impl Canvas<'_> {
     pub fn pieces(&mut self, area: Rect, pieces: &[StyledText]) -> u16 {
         let mut x = area.x;
         for piece in pieces {
-            x = self.text(x, area.y, &piece.text, area.right().saturating_sub(x), piece.style);
+            x = self.text(
+                x,
+                area.y,
+                &piece.text,
+                area.right().saturating_sub(x),
+                piece.style,
+            );
         }
         x
     }
@@ -94,7 +110,9 @@ impl Canvas<'_> {
         let mut y = area.y;
         for (index, paragraph) in paragraphs.iter().enumerate().take(area.height.into()) {
             let later_paragraphs = paragraphs.len() - index - 1;
-            let max_lines = usize::from(area.bottom() - y).saturating_sub(later_paragraphs).max(1);
+            let max_lines = usize::from(area.bottom() - y)
+                .saturating_sub(later_paragraphs)
+                .max(1);
             let mut lines = text::wrap(&text::cut(&paragraph.text, max_lines * width + 1), width);
             if lines.len() > max_lines {
                 // The last line is then too long, and so ends in an ellipsis.
@@ -116,7 +134,14 @@ impl Canvas<'_> {
         for piece in &mut pieces {
             piece.style = Style::reset().patch(piece.style);
         }
-        self.pieces(Rect { x: area.x + 1, width: area.width.saturating_sub(2), ..area }, &pieces);
+        self.pieces(
+            Rect {
+                x: area.x + 1,
+                width: area.width.saturating_sub(2),
+                ..area
+            },
+            &pieces,
+        );
     }
 }
 
@@ -124,8 +149,14 @@ impl Canvas<'_> {
 pub fn to_ascii(buffer: &mut Buffer) {
     for cell in &mut buffer.content {
         if !cell.symbol().is_ascii() {
-            let position = UNICODE_GLYPHS.chars().position(|glyph| cell.symbol().starts_with(glyph));
-            cell.set_char(position.and_then(|at| ASCII_GLYPHS.chars().nth(at)).unwrap_or('?'));
+            let position = UNICODE_GLYPHS
+                .chars()
+                .position(|glyph| cell.symbol().starts_with(glyph));
+            cell.set_char(
+                position
+                    .and_then(|at| ASCII_GLYPHS.chars().nth(at))
+                    .unwrap_or('?'),
+            );
         }
     }
 }

@@ -17,7 +17,10 @@ pub struct Cursor {
 impl Cursor {
     /// Moves down by `rows`, or up if that is negative, and stops at the list's ends.
     pub fn move_by(&mut self, rows: isize) {
-        self.index = self.index.saturating_add_signed(rows).min(self.length.saturating_sub(1));
+        self.index = self
+            .index
+            .saturating_add_signed(rows)
+            .min(self.length.saturating_sub(1));
     }
 
     /// Takes the list's new length, and moves to the last row if the current one is gone.
@@ -36,7 +39,12 @@ impl Cursor {
     }
 
     /// Moves to the next row that `matches`, going round the ends. Returns whether there is one.
-    pub fn search(&mut self, length: usize, direction: Direction, matches: impl Fn(usize) -> bool) -> bool {
+    pub fn search(
+        &mut self,
+        length: usize,
+        direction: Direction,
+        matches: impl Fn(usize) -> bool,
+    ) -> bool {
         for distance in 1..=length {
             let offset = match direction {
                 Direction::Later => distance,

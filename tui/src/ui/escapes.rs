@@ -21,10 +21,26 @@ struct Attribute {
 
 /// The modifiers that the viewer uses. One parameter switches off both bold and dim.
 const ATTRIBUTES: [Attribute; 4] = [
-    Attribute { modifier: Modifier::BOLD, on: 1, off: 22 },
-    Attribute { modifier: Modifier::DIM, on: 2, off: 22 },
-    Attribute { modifier: Modifier::UNDERLINED, on: 4, off: 24 },
-    Attribute { modifier: Modifier::REVERSED, on: 7, off: 27 },
+    Attribute {
+        modifier: Modifier::BOLD,
+        on: 1,
+        off: 22,
+    },
+    Attribute {
+        modifier: Modifier::DIM,
+        on: 2,
+        off: 22,
+    },
+    Attribute {
+        modifier: Modifier::UNDERLINED,
+        on: 4,
+        off: 24,
+    },
+    Attribute {
+        modifier: Modifier::REVERSED,
+        on: 7,
+        off: 27,
+    },
 ];
 
 /// The style in which a terminal writes text. The viewer never sets a background.
@@ -36,7 +52,10 @@ struct Pen {
 
 impl Pen {
     fn of(cell: &Cell) -> Pen {
-        Pen { colour: cell.fg, modifier: cell.modifier }
+        Pen {
+            colour: cell.fg,
+            modifier: cell.modifier,
+        }
     }
 
     /// Gives the sequence that sets this style, whatever the terminal's was.
@@ -68,7 +87,8 @@ impl Pen {
         }
         parameters.extend(&switched_off);
         for attribute in &ATTRIBUTES {
-            let is_on = self.modifier.contains(attribute.modifier) && !switched_off.contains(&attribute.off);
+            let is_on = self.modifier.contains(attribute.modifier)
+                && !switched_off.contains(&attribute.off);
             if next.modifier.contains(attribute.modifier) && !is_on {
                 parameters.push(attribute.on);
             }
@@ -99,7 +119,9 @@ pub fn changes(shown: &Buffer, next: &Buffer) -> String {
     let mut cursor = None;
     for (x, y, cell) in shown.diff(next) {
         if cursor != Some(Position::new(x, y)) {
-            MoveTo(x, y).write_ansi(&mut out).expect("a string takes any text");
+            MoveTo(x, y)
+                .write_ansi(&mut out)
+                .expect("a string takes any text");
         }
         if Pen::of(cell) != pen {
             out += &pen.change_to(Pen::of(cell));

@@ -62,7 +62,8 @@ pub fn run(
     if let Some(window) = settings.window {
         app.state.open_on(window);
     }
-    let terminal = Terminal::open(&sender).context("cannot use the terminal; for text, run: gptui summary")?;
+    let terminal =
+        Terminal::open(&sender).context("cannot use the terminal; for text, run: gptui summary")?;
     let mut viewer = Viewer {
         app,
         terminal,
@@ -117,7 +118,8 @@ impl Viewer<'_> {
             let is_complete = self.app.draw(&mut buffer, Some(began + REDRAW_TIMEOUT));
             self.terminal.show(buffer)?;
             self.needs_redraw = !is_complete;
-            self.progress_due = Instant::now() + began.elapsed().min(REDRAW_TIMEOUT) * PROGRESS_PAUSE_FACTOR;
+            self.progress_due =
+                Instant::now() + began.elapsed().min(REDRAW_TIMEOUT) * PROGRESS_PAUSE_FACTOR;
         }
         Ok(())
     }
@@ -125,7 +127,8 @@ impl Viewer<'_> {
     /// Waits for a message, but only for as long as there is nothing else to do.
     fn wait(&mut self, messages: &Receiver<Message>, is_reading: bool) -> Option<Message> {
         let view = &self.app.state.view;
-        let is_settled = !is_reading && view.is_finished() && view.has_begun() && !self.app.is_working();
+        let is_settled =
+            !is_reading && view.is_finished() && view.has_begun() && !self.app.is_working();
         let message = if self.needs_redraw {
             messages.try_recv().ok()
         } else if is_settled {

@@ -46,12 +46,25 @@ pub const GLOBAL_KEYS: Keymap<GlobalAction> = Keymap {
             letter('G', MoveRows(isize::MAX)),
         ]),
         Binding::new(
-            &[letter('/', StartSearch), letter('n', RepeatSearch(Later)), letter('N', RepeatSearch(Earlier))],
+            &[
+                letter('/', StartSearch),
+                letter('n', RepeatSearch(Later)),
+                letter('N', RepeatSearch(Earlier)),
+            ],
             "search by name; next and previous match",
         ),
-        Binding::new(&[letter('i', ShowSummary)], "the summary, with all findings"),
-        Binding::new(&[key(KeyCode::Esc, Cancel)], "drop the selection, then the mark"),
-        Binding::new(&[letter('p', TogglePause), letter('o', ShowOutput)], "pause or follow a live source; its output"),
+        Binding::new(
+            &[letter('i', ShowSummary)],
+            "the summary, with all findings",
+        ),
+        Binding::new(
+            &[key(KeyCode::Esc, Cancel)],
+            "drop the selection, then the mark",
+        ),
+        Binding::new(
+            &[letter('p', TogglePause), letter('o', ShowOutput)],
+            "pause or follow a live source; its output",
+        ),
         Binding::new(&[letter('q', Quit)], "quit"),
     ],
     // The line about changing screens is made from the list of screens.

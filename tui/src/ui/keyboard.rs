@@ -62,7 +62,10 @@ pub fn press(key: KeyEvent, state: &mut State, tabs: &mut Tabs) -> Option<Termin
 
 /// Gives the number of the tab that a digit stands for. The digit 0 is left to the screens.
 fn tab_number(letter: char) -> Option<usize> {
-    letter.to_digit(10).filter(|&digit| digit > 0).map(|digit| digit as usize)
+    letter
+        .to_digit(10)
+        .filter(|&digit| digit > 0)
+        .map(|digit| digit as usize)
 }
 
 /// Scrolls the overlay if there is one, or else moves the cursor of the open screen.
@@ -112,7 +115,10 @@ fn type_search(code: KeyCode, mut typed: String, state: &mut State, tabs: &mut T
 
 fn search(direction: Direction, state: &mut State, tabs: &mut Tabs) {
     if state.query.is_empty() {
-        state.notice = Some(format!("type {} and part of a name first", key_name(GlobalAction::StartSearch)));
+        state.notice = Some(format!(
+            "type {} and part of a name first",
+            key_name(GlobalAction::StartSearch)
+        ));
     } else {
         tabs.current().search(direction, state);
     }
@@ -120,14 +126,21 @@ fn search(direction: Direction, state: &mut State, tabs: &mut Tabs) {
 
 fn show_summary(state: &mut State) {
     match state.analysis() {
-        Some(analysis) => state.overlay = Some(Overlay::summary(state.source_name.clone(), analysis.clone())),
+        Some(analysis) => {
+            state.overlay = Some(Overlay::summary(
+                state.source_name.clone(),
+                analysis.clone(),
+            ))
+        }
         None => state.notice = Some("the summary is still being worked out".into()),
     }
 }
 
 fn show_output(state: &mut State) {
     if state.view.output().is_empty() {
-        state.notice = Some("no output of the program is here; the sampler sends it with --send-output".into());
+        state.notice = Some(
+            "no output of the program is here; the sampler sends it with --send-output".into(),
+        );
     } else {
         state.overlay = Some(Overlay::output(state.view.clone()));
     }

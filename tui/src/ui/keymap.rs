@@ -31,12 +31,19 @@ pub struct Binding<A: 'static> {
 impl<A> Binding<A> {
     /// Makes a binding whose keys do what `text` says.
     pub const fn new(keys: &'static [Key<A>], text: &'static str) -> Self {
-        Binding { keys, text, further_keys: &[] }
+        Binding {
+            keys,
+            text,
+            further_keys: &[],
+        }
     }
 
     /// Adds keys whose names say what they do.
     pub const fn and(self, further_keys: &'static [Key<A>]) -> Self {
-        Binding { further_keys, ..self }
+        Binding {
+            further_keys,
+            ..self
+        }
     }
 
     fn help(&self) -> HelpLine {
@@ -58,29 +65,45 @@ pub struct Keymap<A: 'static> {
 
 impl<A: Copy + PartialEq> Keymap<A> {
     fn keys(&self) -> impl Iterator<Item = &Key<A>> {
-        let listed = self.bindings.iter().flat_map(|binding| binding.keys.iter().chain(binding.further_keys));
+        let listed = self
+            .bindings
+            .iter()
+            .flat_map(|binding| binding.keys.iter().chain(binding.further_keys));
         listed.chain(self.unlisted)
     }
 
     /// Finds the action that a key asks for.
     pub fn action(&self, code: KeyCode) -> Option<A> {
-        self.keys().find(|key| key.code == code).map(|key| key.action)
+        self.keys()
+            .find(|key| key.code == code)
+            .map(|key| key.action)
     }
 
     /// Names the first key that asks for an action.
     pub fn key_name(&self, action: A) -> String {
-        self.keys().find(|key| key.action == action).map_or(String::new(), |key| name(key.code))
+        self.keys()
+            .find(|key| key.action == action)
+            .map_or(String::new(), |key| name(key.code))
     }
 
     /// Makes a hint for the footer, with the first key of each of `actions`.
     pub fn hint(&self, actions: &[A], text: &'static str) -> Hint {
-        let keys: Vec<String> = actions.iter().map(|&action| self.key_name(action)).collect();
-        Hint { keys: keys.join(" "), text }
+        let keys: Vec<String> = actions
+            .iter()
+            .map(|&action| self.key_name(action))
+            .collect();
+        Hint {
+            keys: keys.join(" "),
+            text,
+        }
     }
 
     /// Makes the keymap's section of the help.
     pub fn help(&self) -> HelpSection {
-        HelpSection { heading: self.heading, lines: self.bindings.iter().map(Binding::help).collect() }
+        HelpSection {
+            heading: self.heading,
+            lines: self.bindings.iter().map(Binding::help).collect(),
+        }
     }
 }
 
@@ -105,7 +128,10 @@ pub struct HelpLine {
 impl HelpLine {
     /// Makes a line that says `text` about `label`.
     pub fn new(label: impl Into<String>, text: impl Into<String>) -> Self {
-        HelpLine { label: label.into(), text: text.into() }
+        HelpLine {
+            label: label.into(),
+            text: text.into(),
+        }
     }
 }
 

@@ -24,7 +24,11 @@ pub struct Live {
 impl Live {
     /// Starts to follow the source behind `handle`.
     pub fn new(handle: SourceHandle) -> Self {
-        Live { handle, automatic_window_ns: Some(0), ..Self::default() }
+        Live {
+            handle,
+            automatic_window_ns: Some(0),
+            ..Self::default()
+        }
     }
 
     /// Whether the source is a running recording, and not a file.

@@ -41,7 +41,11 @@ impl Mouse {
             MouseEventKind::ScrollUp => keyboard::move_rows(-WHEEL_ROWS, state, tabs),
             MouseEventKind::ScrollDown => keyboard::move_rows(WHEEL_ROWS, state, tabs),
             MouseEventKind::Down(MouseButton::Left) => {
-                self.press = Some(Press { start: at, last_x: at.x, has_moved: false });
+                self.press = Some(Press {
+                    start: at,
+                    last_x: at.x,
+                    has_moved: false,
+                });
                 state.dragged_span = None;
             }
             MouseEventKind::Drag(MouseButton::Left) if has_axis => self.drag(at, state),
@@ -57,7 +61,9 @@ impl Mouse {
         let axis = &mut state.axis;
         match press.start.y.cmp(&axis.ruler_y) {
             Ordering::Less => axis.centre(axis.overview_time(at.x)),
-            Ordering::Equal => state.dragged_span = Some(axis.cell(press.start.x).hull(axis.cell(at.x))),
+            Ordering::Equal => {
+                state.dragged_span = Some(axis.cell(press.start.x).hull(axis.cell(at.x)))
+            }
             Ordering::Greater => axis.pan(i64::from(press.last_x) - i64::from(at.x)),
         }
         press.last_x = at.x;
@@ -65,7 +71,9 @@ impl Mouse {
     }
 
     fn release(&mut self, state: &mut State, tabs: &mut Tabs) {
-        let Some(press) = self.press.take() else { return };
+        let Some(press) = self.press.take() else {
+            return;
+        };
         if let Some(span) = state.dragged_span.take() {
             state.set_mark(Some(span));
         } else if !press.has_moved {

@@ -42,7 +42,10 @@ impl Overlay {
             title: " Summary ",
             max_width: 100,
             lines: Box::new(move |width| {
-                summary::text(&source_name, &analysis, width).lines().map(String::from).collect()
+                summary::text(&source_name, &analysis, width)
+                    .lines()
+                    .map(String::from)
+                    .collect()
             }),
             scroll: 0,
         }
@@ -53,7 +56,12 @@ impl Overlay {
         Overlay {
             title: " Output ",
             max_width: 160,
-            lines: Box::new(move |width| view.output().lines().map(|line| output_line(line, width)).collect()),
+            lines: Box::new(move |width| {
+                view.output()
+                    .lines()
+                    .map(|line| output_line(line, width))
+                    .collect()
+            }),
             scroll: usize::MAX,
         }
     }
@@ -77,7 +85,10 @@ impl Overlay {
             hint = format!(" {} for more,{hint}", key_name(GlobalAction::MoveRows(1)));
         }
         Clear.render(area, canvas.buffer);
-        let border = Block::bordered().title(self.title).title_bottom(hint).border_style(canvas.theme.accent());
+        let border = Block::bordered()
+            .title(self.title)
+            .title_bottom(hint)
+            .border_style(canvas.theme.accent());
         border.render(area, canvas.buffer);
         for (y, line) in (area.y + 1..area.bottom() - 1).zip(&lines[self.scroll..]) {
             canvas.text(area.x + 2, y, line, width - 4, Style::new());
@@ -99,6 +110,10 @@ fn help_lines(sections: &[HelpSection], width: usize) -> Vec<String> {
 
 fn output_line(line: &str, width: usize) -> String {
     // A progress bar redraws its line, and only the last state of that is of interest.
-    let last_state = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or("");
+    let last_state = line
+        .trim_end_matches('\r')
+        .rsplit('\r')
+        .next()
+        .unwrap_or("");
     text::cut(&last_state.replace('\t', "    "), width)
 }

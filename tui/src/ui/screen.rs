@@ -38,7 +38,13 @@ pub trait Screen {
     fn search(&mut self, direction: Direction, state: &mut State);
 
     /// Draws the screen. Returns `false` if the deadline left cells that drawing again would fill.
-    fn draw(&mut self, canvas: &mut Canvas<'_>, area: Rect, state: &mut State, deadline: Option<Instant>) -> bool;
+    fn draw(
+        &mut self,
+        canvas: &mut Canvas<'_>,
+        area: Rect,
+        state: &mut State,
+        deadline: Option<Instant>,
+    ) -> bool;
 
     /// Whether the screen shows the time axis, which the mouse can then zoom, move and mark.
     fn has_axis(&self) -> bool {

@@ -35,7 +35,11 @@ impl Selection {
             Selectable::Gap(device, span) => {
                 let title = format!("gap on GPU {device}");
                 let details = gap_details(view, *device, *span, job).unwrap_or_default();
-                Selection { lines: lines(*span, &title, details), subject, counterpart: None }
+                Selection {
+                    lines: lines(*span, &title, details),
+                    subject,
+                    counterpart: None,
+                }
             }
             Selectable::Event(_, item) => {
                 let counterpart = view.counterpart(item);
@@ -43,9 +47,18 @@ impl Selection {
                     Some(Selectable::Event(_, other)) => Some(other),
                     Some(Selectable::Gap(..)) | None => None,
                 };
-                let event = SelectedEvent { view, names: &view.names(), item, other };
+                let event = SelectedEvent {
+                    view,
+                    names: &view.names(),
+                    item,
+                    other,
+                };
                 let lines = lines(item.span(), &event.title(), event.details(job));
-                Selection { lines, subject, counterpart }
+                Selection {
+                    lines,
+                    subject,
+                    counterpart,
+                }
             }
         }
     }
@@ -61,9 +74,21 @@ impl Selection {
 
 /// Puts a title with the length and the start of `span` above the details that are not empty.
 fn lines(span: Span, title: &str, details: Vec<String>) -> Vec<StyledText> {
-    let length = if span.is_empty() { String::new() } else { duration(span.duration()) + " " };
-    let mut lines = vec![styled(format!("{length}{title}, at {}", units::time(span.start)), Style::new().bold())];
-    lines.extend(details.into_iter().filter(|line| !line.is_empty()).map(plain));
+    let length = if span.is_empty() {
+        String::new()
+    } else {
+        duration(span.duration()) + " "
+    };
+    let mut lines = vec![styled(
+        format!("{length}{title}, at {}", units::time(span.start)),
+        Style::new().bold(),
+    )];
+    lines.extend(
+        details
+            .into_iter()
+            .filter(|line| !line.is_empty())
+            .map(plain),
+    );
     lines
 }
 
@@ -95,12 +120,24 @@ impl SelectedEvent<'_> {
         match event.kind.info().lane {
             LaneField::Stream => {
                 let stream = format!("GPU {} stream {}", event.device, event.lane);
-                vec![describe::dotted([fields, stream, process]), self.launch_call(), self.full_name()]
+                vec![
+                    describe::dotted([fields, stream, process]),
+                    self.launch_call(),
+                    self.full_name(),
+                ]
             }
-            LaneField::Device => vec![describe::dotted([fields, format!("GPU {}", event.lane), process])],
+            LaneField::Device => vec![describe::dotted([
+                fields,
+                format!("GPU {}", event.lane),
+                process,
+            ])],
             LaneField::Thread | LaneField::MetricScope | LaneField::Unknown => {
                 let thread = describe::thread(facts, self.item.process, event.thread());
-                let about = if fields.is_empty() { self.launched_work() } else { fields };
+                let about = if fields.is_empty() {
+                    self.launched_work()
+                } else {
+                    fields
+                };
                 vec![about, describe::dotted([process, thread])]
             }
         }
@@ -110,8 +147,13 @@ impl SelectedEvent<'_> {
     fn op(&self) -> String {
         let event = self.item.event;
         match event.kind.info().op {
-            OpField::Shape => self.view.shape(event.op).map_or(String::new(), |shape| describe::shape(&shape)),
-            OpField::Name | OpField::Label | OpField::Metric | OpField::Counter | OpField::Code => String::new(),
+            OpField::Shape => self
+                .view
+                .shape(event.op)
+                .map_or(String::new(), |shape| describe::shape(&shape)),
+            OpField::Name | OpField::Label | OpField::Metric | OpField::Counter | OpField::Code => {
+                String::new()
+            }
         }
     }
 
@@ -123,14 +165,21 @@ impl SelectedEvent<'_> {
                 let rate = units::bandwidth(event.value as f64 * 1e9 / event.duration() as f64);
                 format!("{} at {rate}", units::bytes(event.value as u64))
             }
-            ValueField::Result if event.value != 0 => format!("returned {}", describe::cuda_error(event.value)),
+            ValueField::Result if event.value != 0 => {
+                format!("returned {}", describe::cuda_error(event.value))
+            }
             ValueField::Nesting if event.kind == Kind::OpenRange => {
                 "it was still open here, and its end is not in the trace".into()
             }
-            ValueField::Nesting => work_during(self.view, self.item.span(), job).unwrap_or_default(),
-            ValueField::Bytes | ValueField::Result | ValueField::Graph | ValueField::Reading | ValueField::CudaEvent | ValueField::Unused => {
-                String::new()
+            ValueField::Nesting => {
+                work_during(self.view, self.item.span(), job).unwrap_or_default()
             }
+            ValueField::Bytes
+            | ValueField::Result
+            | ValueField::Graph
+            | ValueField::Reading
+            | ValueField::CudaEvent
+            | ValueField::Unused => String::new(),
         }
     }
 
@@ -138,11 +187,16 @@ impl SelectedEvent<'_> {
     fn launch_call(&self) -> String {
         let event = self.item.event;
         if !event.kind.is_gpu_work() {
-            return "this is when the stream was told; it comes to it after its earlier work".into();
+            return "this is when the stream was told; it comes to it after its earlier work"
+                .into();
         }
         match self.other {
             Some(call) => {
-                format!("starts {} its {} returned", distance(call.event.end, event.start), self.names.short(call.name))
+                format!(
+                    "starts {} its {} returned",
+                    distance(call.event.end, event.start),
+                    self.names.short(call.name)
+                )
             }
             None => "its launch call is not in the trace".into(),
         }
@@ -150,15 +204,24 @@ impl SelectedEvent<'_> {
 
     /// Relates an event on a thread to the first work that it caused.
     fn launched_work(&self) -> String {
-        let Some(work) = self.other.filter(|other| other.event.kind.is_gpu_work()) else { return String::new() };
+        let Some(work) = self.other.filter(|other| other.event.kind.is_gpu_work()) else {
+            return String::new();
+        };
         let name = describe::quoted(self.names.short(work.name));
-        format!("launched {name}, which starts {} it returned", distance(self.item.event.end, work.event.start))
+        format!(
+            "launched {name}, which starts {} it returned",
+            distance(self.item.event.end, work.event.start)
+        )
     }
 
     /// Gives the event's full name, if the title has shortened it.
     fn full_name(&self) -> String {
         let full_name = self.names.full(self.item.name);
-        if full_name == self.names.short(self.item.name) { String::new() } else { full_name.to_owned() }
+        if full_name == self.names.short(self.item.name) {
+            String::new()
+        } else {
+            full_name.to_owned()
+        }
     }
 }
 
@@ -174,7 +237,10 @@ fn work_during(view: &View, span: Span, job: &Job) -> Option<String> {
         return None;
     }
     let totals = view.try_totals(span.into(), job)?;
-    let (id, device) = totals.devices.iter().max_by_key(|(_, device)| device.busy_ns)?;
+    let (id, device) = totals
+        .devices
+        .iter()
+        .max_by_key(|(_, device)| device.busy_ns)?;
     let kernels = units::counted(totals.count(Kind::Kernel), "kernel");
     let busy = percent(share(device.busy_ns, span.duration()));
     let mut text = format!("meanwhile {kernels}; GPU {id} busy {busy}");
@@ -194,24 +260,43 @@ fn gap_details(view: &View, id: DeviceId, span: Span, job: &Job) -> Option<Vec<S
     let names = view.names();
     let device = totals.devices.get(&id)?;
     let gap = device.longest.first()?;
-    let hole = view.holes().into_iter().find(|hole| Span::new(hole.start_ns, hole.end_ns).falls_in(span));
+    let hole = view
+        .holes()
+        .into_iter()
+        .find(|hole| Span::new(hole.start_ns, hole.end_ns).falls_in(span));
 
-    let mut causes: Vec<Cause> = Cause::ALL.into_iter().filter(|&cause| device.idle.causes[cause] > 0).collect();
+    let mut causes: Vec<Cause> = Cause::ALL
+        .into_iter()
+        .filter(|&cause| device.idle.causes[cause] > 0)
+        .collect();
     causes.sort_by_key(|&cause| Reverse(device.idle.causes[cause]));
     let mut lines = Vec::new();
     for cause in causes {
         let why = match cause {
             Cause::Host => describe::host_shares(&device.idle, &names, MAX_HOST_ACTIVITIES),
-            Cause::Unknown => hole.map_or(describe::cause(cause), |hole| describe::hole_cause(hole.cause)).into(),
+            Cause::Unknown => hole
+                .map_or(describe::cause(cause), |hole| {
+                    describe::hole_cause(hole.cause)
+                })
+                .into(),
             Cause::Launch | Cause::Profiler => describe::cause(cause).into(),
         };
-        lines.push(format!("{} {}: {why}", cause.name(), duration(device.idle.causes[cause])));
+        lines.push(format!(
+            "{} {}: {why}",
+            cause.name(),
+            duration(device.idle.causes[cause])
+        ));
     }
 
     lines.extend(cpu_wait(view, gap, span));
-    for user in sensors::untraced_users(view.facts(), &totals, id).iter().take(MAX_UNTRACED_PROCESSES) {
-        lines
-            .push(format!("process {}, which is not traced, was loading this GPU {:.0}%", user.pid, user.load_percent));
+    for user in sensors::untraced_users(view.facts(), &totals, id)
+        .iter()
+        .take(MAX_UNTRACED_PROCESSES)
+    {
+        lines.push(format!(
+            "process {}, which is not traced, was loading this GPU {:.0}%",
+            user.pid, user.load_percent
+        ));
     }
 
     let mut sides = Vec::new();

@@ -115,7 +115,11 @@ impl State {
             awaits_trigger: true,
             whole: Analyser::new(Window::ALL),
             mark: None,
-            lookup: Lookup { task: None, started: Instant::now(), zoom: Zoom::Keep },
+            lookup: Lookup {
+                task: None,
+                started: Instant::now(),
+                zoom: Zoom::Keep,
+            },
             waker,
         }
     }
@@ -134,21 +138,32 @@ impl State {
         if window == Window::ALL {
             self.go_to_trigger();
         }
-        self.whole.analysis = Analysis::for_screens(&self.view, window, &Job::painting()).map(Arc::new);
+        self.whole.analysis =
+            Analysis::for_screens(&self.view, window, &Job::painting()).map(Arc::new);
     }
 
     /// Shows what a snapshot was taken for. Returns whether the trace is a snapshot.
     fn go_to_trigger(&mut self) -> bool {
-        let Some(span) = findings::opening_span(self.view.facts()) else { return false };
+        let Some(span) = findings::opening_span(self.view.facts()) else {
+            return false;
+        };
         self.axis.fit(span);
         true
     }
 
     /// Takes in the newest data, unless the viewer is paused, and the results of ended tasks.
     pub fn update(&mut self, newest: View) -> Changes {
-        let mut changes = Changes { needs_redraw: self.live.poll(&newest), ..Changes::default() };
-        let view = if self.live.is_paused() { self.view.clone() } else { newest };
-        self.live.yield_to_user(&view, &mut self.axis, self.selection.is_some());
+        let mut changes = Changes {
+            needs_redraw: self.live.poll(&newest),
+            ..Changes::default()
+        };
+        let view = if self.live.is_paused() {
+            self.view.clone()
+        } else {
+            newest
+        };
+        self.live
+            .yield_to_user(&view, &mut self.axis, self.selection.is_some());
         changes.needs_redraw |= view.revision() != self.view.revision();
         changes.has_new_name_ids = !view.shares_names_with(&self.view);
         self.view = view;
@@ -179,14 +194,22 @@ impl State {
 
     /// Finds the selected event among names with new ids. It may have been forgotten.
     fn find_selection_again(&mut self) {
-        if let Some(Selection { subject: Selectable::Event(_, old), .. }) = &self.selection {
+        if let Some(Selection {
+            subject: Selectable::Event(_, old),
+            ..
+        }) = &self.selection
+        {
             let found = self.view.event_like(old);
-            self.selection = found.map(|subject| Selection::new(&self.view, subject, &Job::default()));
+            self.selection =
+                found.map(|subject| Selection::new(&self.view, subject, &Job::default()));
         }
     }
 
     fn select(&mut self, selection: Selection) {
-        self.axis.reveal(selection.subject.span(), self.lookup.zoom == Zoom::IfTooShort);
+        self.axis.reveal(
+            selection.subject.span(),
+            self.lookup.zoom == Zoom::IfTooShort,
+        );
         self.selection = Some(selection);
     }
 
@@ -205,7 +228,9 @@ impl State {
 
     /// Says how far a running analysis has come, from 0 to 1, if there is one.
     pub fn progress(&self) -> Option<f64> {
-        self.whole.progress().or_else(|| self.mark.as_ref()?.analyser.progress())
+        self.whole
+            .progress()
+            .or_else(|| self.mark.as_ref()?.analyser.progress())
     }
 
     /// Gives the marked span.
@@ -216,7 +241,10 @@ impl State {
     /// Marks a span. `None` or an empty span drops the mark.
     pub fn set_mark(&mut self, span: Option<Span>) {
         let span = span.filter(|span| !span.is_empty());
-        self.mark = span.map(|span| Mark { span, analyser: Analyser::new(span.into()) });
+        self.mark = span.map(|span| Mark {
+            span,
+            analyser: Analyser::new(span.into()),
+        });
     }
 
     /// Starts to look for something to select. If `find` finds nothing, the user gets `notice`.
@@ -228,11 +256,17 @@ impl State {
     ) {
         let view = self.view.clone();
         let notice = notice.to_owned();
-        let task = Task::start(Job::default(), &self.waker, move |job| match find(&view, job) {
-            Some(subject) => Ok(Selection::new(&view, subject, job)),
-            None => Err(notice),
+        let task = Task::start(Job::default(), &self.waker, move |job| {
+            match find(&view, job) {
+                Some(subject) => Ok(Selection::new(&view, subject, job)),
+                None => Err(notice),
+            }
         });
-        self.lookup = Lookup { task: Some(task), started: Instant::now(), zoom };
+        self.lookup = Lookup {
+            task: Some(task),
+            started: Instant::now(),
+            zoom,
+        };
     }
 
     /// Whether a lookup is running.
@@ -258,7 +292,9 @@ impl State {
         self.axis.fit(span);
         match target {
             Target::Event(_) => self.look_up("", Zoom::Keep, move |view, _| view.event_at(span)),
-            Target::Gap(device, _) => self.look_up("", Zoom::Keep, move |_, _| Some(Selectable::Gap(device, span))),
+            Target::Gap(device, _) => self.look_up("", Zoom::Keep, move |_, _| {
+                Some(Selectable::Gap(device, span))
+            }),
             Target::Moment(_) => {}
         }
     }

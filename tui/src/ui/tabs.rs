@@ -20,7 +20,11 @@ pub struct Tabs {
 impl Tabs {
     /// Makes every screen, and opens the first.
     pub fn new() -> Self {
-        Tabs { screens: screens::all(), open_index: 0, areas: Vec::new() }
+        Tabs {
+            screens: screens::all(),
+            open_index: 0,
+            areas: Vec::new(),
+        }
     }
 
     /// Gives the screen that is open.
@@ -30,7 +34,8 @@ impl Tabs {
 
     /// Opens the screen that is `distance` tabs to the right, going round the ends.
     pub fn turn(&mut self, distance: isize) {
-        self.open_index = (self.open_index as isize + distance).rem_euclid(self.screens.len() as isize) as usize;
+        self.open_index =
+            (self.open_index as isize + distance).rem_euclid(self.screens.len() as isize) as usize;
     }
 
     /// Opens the screen whose tab has this number, if there is one. They are numbered from 1.
@@ -51,14 +56,20 @@ impl Tabs {
     }
 
     fn open_first(&mut self, is_wanted: impl Fn(&dyn Screen) -> bool) {
-        if let Some(index) = self.screens.iter().position(|screen| is_wanted(screen.as_ref())) {
+        if let Some(index) = self
+            .screens
+            .iter()
+            .position(|screen| is_wanted(screen.as_ref()))
+        {
             self.open_index = index;
         }
     }
 
     /// Opens the screen whose tab was clicked. Returns whether the click was on a tab.
     pub fn click(&mut self, at: Position) -> bool {
-        let Some(index) = self.areas.iter().position(|area| area.contains(at)) else { return false };
+        let Some(index) = self.areas.iter().position(|area| area.contains(at)) else {
+            return false;
+        };
         self.open_index = index;
         true
     }
@@ -68,12 +79,17 @@ impl Tabs {
         let titles: Vec<&str> = self.screens.iter().map(|screen| screen.title()).collect();
         let keys = format!("1-{} {}", titles.len(), key_name(GlobalAction::NextScreen));
         let mut everywhere = GLOBAL_KEYS.help();
-        everywhere.lines.insert(0, HelpLine::new(keys, titles.join(", ")));
+        everywhere
+            .lines
+            .insert(0, HelpLine::new(keys, titles.join(", ")));
 
         let mut sections = vec![everywhere];
         for screen in &self.screens {
             let section = screen.bindings();
-            if sections.iter().all(|known| known.heading != section.heading) {
+            if sections
+                .iter()
+                .all(|known| known.heading != section.heading)
+            {
                 sections.push(section);
             }
         }

@@ -25,10 +25,17 @@ pub struct Task<T> {
 
 impl<T: Send + 'static> Task<T> {
     /// Starts `work`. When it ends, `waker` gets a [`Message::Wake`].
-    pub fn start(job: Job, waker: &Sender<Message>, work: impl FnOnce(&Job) -> T + Send + 'static) -> Self {
+    pub fn start(
+        job: Job,
+        waker: &Sender<Message>,
+        work: impl FnOnce(&Job) -> T + Send + 'static,
+    ) -> Self {
         let (sender, result) = mpsc::channel();
         let job = Arc::new(job);
-        let task = Task { job: job.clone(), result };
+        let task = Task {
+            job: job.clone(),
+            result,
+        };
         let waker = waker.clone();
         std::thread::spawn(move || {
             if sender.send(work(&job)).is_ok() {

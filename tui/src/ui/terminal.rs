@@ -44,7 +44,9 @@ impl Terminal {
             std::process::exit(2);
         }));
         forward_signals(messages.clone())?;
-        let mut terminal = Terminal { shown: Buffer::default() };
+        let mut terminal = Terminal {
+            shown: Buffer::default(),
+        };
         take()?;
         terminal.refresh()?;
         forward_input(messages.clone());
@@ -64,7 +66,10 @@ impl Terminal {
 
     /// Sends the cells that differ from those shown, in one write.
     pub fn show(&mut self, buffer: Buffer) -> io::Result<()> {
-        let redraw = format!("{BEGIN_REDRAW}{}{END_REDRAW}", escapes::changes(&self.shown, &buffer));
+        let redraw = format!(
+            "{BEGIN_REDRAW}{}{END_REDRAW}",
+            escapes::changes(&self.shown, &buffer)
+        );
         self.shown = buffer;
         let mut stdout = io::stdout().lock();
         // A panic on another thread may have given the terminal back.
@@ -103,14 +108,24 @@ fn take() -> io::Result<()> {
     IS_TAKEN.store(true, Ordering::SeqCst);
     #[cfg(windows)]
     execute!(io::stdout(), event::EnableMouseCapture)?;
-    execute!(io::stdout(), EnterAlternateScreen, cursor::Hide, Print(START_MOUSE_REPORTS))
+    execute!(
+        io::stdout(),
+        EnterAlternateScreen,
+        cursor::Hide,
+        Print(START_MOUSE_REPORTS)
+    )
 }
 
 fn restore() {
     if IS_TAKEN.swap(false, Ordering::SeqCst) {
         #[cfg(windows)]
         let _ = execute!(io::stdout(), event::DisableMouseCapture);
-        let _ = execute!(io::stdout(), Print(STOP_MOUSE_REPORTS), LeaveAlternateScreen, cursor::Show);
+        let _ = execute!(
+            io::stdout(),
+            Print(STOP_MOUSE_REPORTS),
+            LeaveAlternateScreen,
+            cursor::Show
+        );
         let _ = terminal::disable_raw_mode();
     }
 }
@@ -129,11 +144,16 @@ fn forward_input(messages: Sender<Message>) {
 #[cfg(unix)]
 fn forward_signals(messages: Sender<Message>) -> io::Result<()> {
     use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
-    let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP])?;
+    let mut signals =
+        signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP])?;
     // The thread outlives the screen, so that a second hang-up cannot cut a link's goodbye short.
     std::thread::spawn(move || {
         for signal in signals.forever() {
-            let message = if signal == SIGTSTP { Message::Suspend } else { Message::Quit(Some(signal)) };
+            let message = if signal == SIGTSTP {
+                Message::Suspend
+            } else {
+                Message::Quit(Some(signal))
+            };
             let _ = messages.send(message);
         }
     });
@@ -158,9 +178,21 @@ mod tests {
             let _ = std::thread::spawn(|| panic!("on purpose")).join();
         }
         let program = std::env::current_exe().unwrap();
-        let command = [program.as_os_str(), "restored_before_a_panic".as_ref(), "--nocapture".as_ref()];
-        let mut screen = harness::Screen::start(&command, (200, 24), &[("ON_A_PTY", "1"), ("RUST_BACKTRACE", "0")]);
+        let command = [
+            program.as_os_str(),
+            "restored_before_a_panic".as_ref(),
+            "--nocapture".as_ref(),
+        ];
+        let mut screen = harness::Screen::start(
+            &command,
+            (200, 24),
+            &[("ON_A_PTY", "1"), ("RUST_BACKTRACE", "0")],
+        );
         assert_eq!(screen.finish().code(), Some(2));
-        assert!(screen.is_restored() && screen.text().contains("on purpose"), "{}", screen.text());
+        assert!(
+            screen.is_restored() && screen.text().contains("on purpose"),
+            "{}",
+            screen.text()
+        );
     }
 }

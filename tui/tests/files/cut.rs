@@ -21,7 +21,14 @@ fn a_cut_of_a_reduced_trace_has_the_nodes_counts() {
     }
     for (batch, complete_ns) in recording.handovers(100_000_000) {
         encoder.push_batch(&batch);
-        encoder.push_record(&Checkpoint { process, complete_ns, ..Checkpoint::default() }.into());
+        encoder.push_record(
+            &Checkpoint {
+                process,
+                complete_ns,
+                ..Checkpoint::default()
+            }
+            .into(),
+        );
         encoder.round(0);
     }
     encoder.push_record(&ProcessEnd::flushed(process, end_ns).into());
@@ -39,12 +46,37 @@ fn a_cut_of_a_reduced_trace_has_the_nodes_counts() {
 
 #[test]
 fn a_cut_is_a_recording_of_its_own_with_the_trigger_the_output_and_newer_events() {
-    let trigger: Record = Trigger { start_ns: 5000, end_ns: 6000, ..Trigger::default() }.into();
-    let output: Record = Output { time_ns: 9000, text: "done\n".to_owned() }.into();
-    let name: Record = Name { id: DefinitionId(40), text: "new".to_owned() }.into();
-    let newer = Event { kind: Kind::from_code(63), op: 40, start: 5000, end: 5001, ..Event::default() };
-    let batch = Batch { events: vec![newer], ..Batch::new(PROCESS) };
-    let folder = Folder::with("whole.bin", encode(&[trigger.clone(), output.clone(), name], &[batch]));
+    let trigger: Record = Trigger {
+        start_ns: 5000,
+        end_ns: 6000,
+        ..Trigger::default()
+    }
+    .into();
+    let output: Record = Output {
+        time_ns: 9000,
+        text: "done\n".to_owned(),
+    }
+    .into();
+    let name: Record = Name {
+        id: DefinitionId(40),
+        text: "new".to_owned(),
+    }
+    .into();
+    let newer = Event {
+        kind: Kind::from_code(63),
+        op: 40,
+        start: 5000,
+        end: 5001,
+        ..Event::default()
+    };
+    let batch = Batch {
+        events: vec![newer],
+        ..Batch::new(PROCESS)
+    };
+    let folder = Folder::with(
+        "whole.bin",
+        encode(&[trigger.clone(), output.clone(), name], &[batch]),
+    );
     folder.run("gptui save whole.bin late.bin --from 4us");
     folder.run("gptui save whole.bin early.bin --to 4us");
 
@@ -52,8 +84,20 @@ fn a_cut_is_a_recording_of_its_own_with_the_trigger_the_output_and_newer_events(
     assert_ne!(late.recording, RECORDING);
     assert!(late.records.contains(&trigger) && late.records.contains(&output));
     let id = late.batches[0].events[0].definition();
-    assert!(late.records.contains(&Name { id, text: "new".to_owned() }.into()));
-    assert!(folder.json("gptui summary early.bin")["notes"].to_string().contains("output is only in"));
+    assert!(
+        late.records.contains(
+            &Name {
+                id,
+                text: "new".to_owned()
+            }
+            .into()
+        )
+    );
+    assert!(
+        folder.json("gptui summary early.bin")["notes"]
+            .to_string()
+            .contains("output is only in")
+    );
 }
 
 /// A frame of any kind.
@@ -76,9 +120,16 @@ impl<T: serde::Serialize> Body for AnyFrame<T> {
 
 #[test]
 fn a_cut_says_what_it_could_not_read() {
-    let kernel = Event { start: 5000, end: 6000, ..Event::default() };
+    let kernel = Event {
+        start: 5000,
+        end: 6000,
+        ..Event::default()
+    };
     let column_of_a_new_codec = vec![1u8, 99, 0, 0];
-    let block = AnyFrame { kind: wire::block::KIND, body: (Summary::of(PROCESS, &[kernel]), column_of_a_new_codec) };
+    let block = AnyFrame {
+        kind: wire::block::KIND,
+        body: (Summary::of(PROCESS, &[kernel]), column_of_a_new_codec),
+    };
     let mut bytes = encode(&[], &[]);
     frame::append(RECORDING, 3, &block, &mut bytes).unwrap();
     frame::append(RECORDING, 4, &AnyFrame { kind: 77, body: () }, &mut bytes).unwrap();
@@ -86,5 +137,8 @@ fn a_cut_says_what_it_could_not_read() {
     let folder = Folder::with("whole.bin", bytes);
     folder.run("gptui save whole.bin cut.bin --from 1us");
     let summary = folder.json("gptui summary cut.bin");
-    assert!(summary["lost_events"] == 1 && summary["notes"].to_string().contains("did not know"), "{summary}");
+    assert!(
+        summary["lost_events"] == 1 && summary["notes"].to_string().contains("did not know"),
+        "{summary}"
+    );
 }

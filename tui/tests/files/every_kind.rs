@@ -5,7 +5,9 @@
 use harness::have;
 use wire::kinds::{CorrelationField, LaneField, OpField};
 use wire::record::{Counter, Metric, Name, Shape};
-use wire::{Batch, CounterId, DefinitionId, DeviceId, Event, Kind, Label, MetricId, ProcessId, Record};
+use wire::{
+    Batch, CounterId, DefinitionId, DeviceId, Event, Kind, Label, MetricId, ProcessId, Record,
+};
 
 use crate::folder::Folder;
 use crate::frames::{Contents, PROCESS, decode, encode};
@@ -31,10 +33,21 @@ fn start_of(kind: Kind) -> u64 {
 /// A trace with one event of every kind, each with a name or label of its own if it can have one.
 fn trace_of_every_kind() -> Vec<u8> {
     let mut records: Vec<Record> = vec![
-        Metric { id: MetricId(1), name: "ram.used".to_owned(), ..Metric::default() }.into(),
-        Counter { id: CounterId(1), ..Counter::default() }.into(),
+        Metric {
+            id: MetricId(1),
+            name: "ram.used".to_owned(),
+            ..Metric::default()
+        }
+        .into(),
+        Counter {
+            id: CounterId(1),
+            ..Counter::default()
+        }
+        .into(),
     ];
-    let batches: Vec<Batch> = every_kind().map(|kind| batch_of(kind, &mut records)).collect();
+    let batches: Vec<Batch> = every_kind()
+        .map(|kind| batch_of(kind, &mut records))
+        .collect();
     encode(&records, &batches)
 }
 
@@ -42,7 +55,14 @@ fn trace_of_every_kind() -> Vec<u8> {
 fn batch_of(kind: Kind, records: &mut Vec<Record>) -> Batch {
     let info = kind.info();
     let start = start_of(kind);
-    let mut event = Event { kind, start, end: start + 5, lane: STREAM, value: 3, ..Event::default() };
+    let mut event = Event {
+        kind,
+        start,
+        end: start + 5,
+        lane: STREAM,
+        value: 3,
+        ..Event::default()
+    };
     if is_reading(kind) || kind == Kind::Mark {
         event.end = start;
     }
@@ -57,18 +77,32 @@ fn batch_of(kind: Kind, records: &mut Vec<Record>) -> Batch {
     let name_id = DefinitionId(5000 + u32::from(kind.code()));
     let shape_id = DefinitionId(name_id.0 + 1000);
     let text = format!("text of kind {}", kind.code());
-    let mut batch = Batch::new(if is_reading(kind) { ProcessId::NODE } else { PROCESS });
+    let mut batch = Batch::new(if is_reading(kind) {
+        ProcessId::NODE
+    } else {
+        PROCESS
+    });
     match info.op {
         OpField::Shape => {
             records.push(Name { id: name_id, text }.into());
-            records.push(Shape { id: shape_id, name: name_id, ..Shape::default() }.into());
+            records.push(
+                Shape {
+                    id: shape_id,
+                    name: name_id,
+                    ..Shape::default()
+                }
+                .into(),
+            );
             event.op = shape_id.0;
         }
         OpField::Name => {
             records.push(Name { id: name_id, text }.into());
             event.op = name_id.0;
         }
-        OpField::Label => batch.labels.push(Label { domain: String::new(), text }),
+        OpField::Label => batch.labels.push(Label {
+            domain: String::new(),
+            text,
+        }),
         OpField::Metric | OpField::Counter | OpField::Code => event.op = 1,
     }
     batch.events.push(event);
@@ -95,7 +129,11 @@ fn resolved_events(trace: &[u8]) -> Vec<Resolved> {
                 OpField::Metric | OpField::Counter | OpField::Code => None,
             };
             let op = if text.is_some() { 0 } else { event.op };
-            resolved.push(Resolved { process: batch.process, event: Event { op, ..event }, text });
+            resolved.push(Resolved {
+                process: batch.process,
+                event: Event { op, ..event },
+                text,
+            });
         }
     }
     resolved.sort_by_key(|resolved| resolved.event.start);

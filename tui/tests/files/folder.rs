@@ -32,7 +32,9 @@ impl Folder {
 
     pub fn names(&self) -> Vec<String> {
         let entries = std::fs::read_dir(self.0.path()).unwrap();
-        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> = entries
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
@@ -40,7 +42,11 @@ impl Folder {
     /// A shell command in which `gptui` is the program under test.
     pub fn shell(&self, line: &str) -> Command {
         let mut shell = Command::new("sh");
-        shell.current_dir(self.0.path()).args(["-c", &line.replace("gptui", "\"$0\""), env!("CARGO_BIN_EXE_gptui")]);
+        shell.current_dir(self.0.path()).args([
+            "-c",
+            &line.replace("gptui", "\"$0\""),
+            env!("CARGO_BIN_EXE_gptui"),
+        ]);
         shell
     }
 
@@ -54,7 +60,12 @@ impl Folder {
     /// The message of a command that must fail.
     pub fn error(&self, line: &str) -> String {
         let finished = Finished::of(&mut self.shell(line));
-        assert_eq!(finished.status.code(), Some(2), "{line}: {}", finished.stderr);
+        assert_eq!(
+            finished.status.code(),
+            Some(2),
+            "{line}: {}",
+            finished.stderr
+        );
         finished.stderr
     }
 

@@ -14,12 +14,22 @@ pub const PROCESS: ProcessId = ProcessId(1);
 pub fn encode(records: &[Record], batches: &[Batch]) -> Vec<u8> {
     let mut encoder = Encoder::new(RECORDING, Default::default());
     encoder.push_record(&Header::new().into());
-    encoder.push_record(&Process { id: PROCESS, ..Process::default() }.into());
+    encoder.push_record(
+        &Process {
+            id: PROCESS,
+            ..Process::default()
+        }
+        .into(),
+    );
     for record in records {
         encoder.push_record(record);
     }
     for batch in batches {
-        assert_eq!(encoder.push_batch(batch), 0, "events that the format cannot carry");
+        assert_eq!(
+            encoder.push_batch(batch),
+            0,
+            "events that the format cannot carry"
+        );
     }
     encoder.push_record(&End::at(9000).into());
     std::mem::take(encoder.output())

@@ -22,7 +22,10 @@ fn a_pytorch_trace_opens_by_content_and_shrinks() {
     assert_idle_has_causes(&folder, "gptui summary TRACE.BIN", 2950);
     folder.run("gptui save TRACE.BIN small.bin");
     assert!(folder.read("small.bin").len() * 5 < folder.read("TRACE.BIN").len());
-    assert_eq!(folder.json("gptui events small.bin"), folder.json("cat TRACE.BIN | gptui events -"));
+    assert_eq!(
+        folder.json("gptui events small.bin"),
+        folder.json("cat TRACE.BIN | gptui events -")
+    );
 }
 
 #[cfg(feature = "sqlite")]
@@ -33,22 +36,33 @@ fn an_nsys_export_opens_in_place_and_from_a_pipe() {
     let folder = Folder::with("file:a?b.SQLITE", &export);
     assert_idle_has_causes(&folder, "gptui summary file*", 2360);
     let top = &folder.json("cat file* | gptui kernels -")[0];
-    let figures = ["count", "total_ns", "median_ns", "min_ns", "max_ns"].map(|field| top[field].as_u64().unwrap());
+    let figures = ["count", "total_ns", "median_ns", "min_ns", "max_ns"]
+        .map(|field| top[field].as_u64().unwrap());
     assert_eq!(figures, [424, 1_164_002, 2624, 1824, 7296]);
     assert!(folder.names().len() == 1 && folder.read("file:a?b.SQLITE") == export);
 }
 
 #[test]
 fn a_tegrastats_log_takes_an_interval() {
-    let folder = Folder::with("log", "RAM 1/4MB VDD_IN 1500/1500\nRAM 2/4MB VDD_IN 2500/2000\n");
+    let folder = Folder::with(
+        "log",
+        "RAM 1/4MB VDD_IN 1500/1500\nRAM 2/4MB VDD_IN 2500/2000\n",
+    );
     let assumed = folder.run("gptui metrics log --format csv");
-    assert!(assumed.stdout.contains("1000000000,power.total,2.5") && assumed.stderr.contains("--interval"));
+    assert!(
+        assumed.stdout.contains("1000000000,power.total,2.5")
+            && assumed.stderr.contains("--interval")
+    );
     let given = folder.run("gptui metrics - --interval 50ms --format csv <log");
     assert!(given.stdout.contains("\n50000000,power.total,2.5") && given.stderr.is_empty());
 }
 
 #[test]
 fn a_report_of_nsys_gets_a_command_on_a_line_of_its_own() {
-    let message = Folder::with("a.nsys-rep", "NVIDIA Tegra Profiler Report 1.\n").error("gptui a.nsys-rep");
-    assert!(message.contains("\n    nsys export --type sqlite --output a.sqlite a.nsys-rep\n"), "{message}");
+    let message =
+        Folder::with("a.nsys-rep", "NVIDIA Tegra Profiler Report 1.\n").error("gptui a.nsys-rep");
+    assert!(
+        message.contains("\n    nsys export --type sqlite --output a.sqlite a.nsys-rep\n"),
+        "{message}"
+    );
 }

@@ -28,12 +28,19 @@ fn summary_of(middle: impl Fn(i64, i64) -> Vec<Value>) -> Value {
     for step in 0..20 {
         let start = step * 10_000;
         let id = 100 + step * 10;
-        events.extend([call("cudaLaunchKernel", start, 5, id), kernel(start + 10, 20, id)]);
+        events.extend([
+            call("cudaLaunchKernel", start, 5, id),
+            kernel(start + 10, 20, id),
+        ]);
         events.extend(middle(start, id + 1));
         events.push(call("cudaStreamSynchronize", start + 80, 9_710, id + 8));
-        events.extend([call("cudaLaunchKernel", start + 9_800, 5, id + 9), kernel(start + 9_810, 50, id + 9)]);
+        events.extend([
+            call("cudaLaunchKernel", start + 9_800, 5, id + 9),
+            kernel(start + 9_810, 50, id + 9),
+        ]);
     }
-    Folder::with("trace.json", json!({"traceEvents": events}).to_string()).json("gptui summary trace.json")
+    Folder::with("trace.json", json!({"traceEvents": events}).to_string())
+        .json("gptui summary trace.json")
 }
 
 #[test]
@@ -46,8 +53,18 @@ fn graph_launches_without_work_are_unknown_and_get_no_advice_on_waiting() {
         events
     });
     assert_eq!(summary["devices"][0]["unknown_ns"], 18 * 9_720_000);
-    assert!(summary["notes"].to_string().contains("launched and waited for"), "{}", summary["notes"]);
-    assert!(!summary["findings"].to_string().contains("synchroni"), "{}", summary["findings"]);
+    assert!(
+        summary["notes"]
+            .to_string()
+            .contains("launched and waited for"),
+        "{}",
+        summary["notes"]
+    );
+    assert!(
+        !summary["findings"].to_string().contains("synchroni"),
+        "{}",
+        summary["findings"]
+    );
 }
 
 #[test]
@@ -59,8 +76,12 @@ fn launches_that_are_captured_or_run_later_are_not_missing() {
             call("cudaStreamEndCapture", start + 60, 5, id + 2),
         ]
     });
-    let on_another_stream =
-        summary_of(|start, id| vec![call("cudaLaunchKernel", start + 40, 5, id), kernel(start + 9_900, 50, id)]);
+    let on_another_stream = summary_of(|start, id| {
+        vec![
+            call("cudaLaunchKernel", start + 40, 5, id),
+            kernel(start + 9_900, 50, id),
+        ]
+    });
     let with_inner_call = summary_of(|start, id| {
         vec![
             call("cudaLaunchKernel", start + 40, 20, id),
@@ -77,11 +98,18 @@ fn launches_that_are_captured_or_run_later_are_not_missing() {
 
 #[test]
 fn kernels_at_time_zero_or_well_before_their_calls_are_counted_and_not_drawn() {
-    let misplaced_kernels: [fn(i64, i64) -> Value; 3] =
-        [|_, id| kernel(-BEGIN, 0, id), |_, id| kernel(-BEGIN, 900, id), |start, id| kernel(start - 300_000, 900, id)];
+    let misplaced_kernels: [fn(i64, i64) -> Value; 3] = [
+        |_, id| kernel(-BEGIN, 0, id),
+        |_, id| kernel(-BEGIN, 900, id),
+        |start, id| kernel(start - 300_000, 900, id),
+    ];
     for misplaced_kernel in misplaced_kernels {
         let summary = summary_of(|start, id| {
-            let work = if start < 100_000 { kernel(start + 80, 9_700, id) } else { misplaced_kernel(start, id) };
+            let work = if start < 100_000 {
+                kernel(start + 80, 9_700, id)
+            } else {
+                misplaced_kernel(start, id)
+            };
             vec![call("cudaLaunchKernel", start + 40, 30, id), work]
         });
         assert_eq!(summary["kernels"], 50);
@@ -89,6 +117,10 @@ fn kernels_at_time_zero_or_well_before_their_calls_are_counted_and_not_drawn() {
         assert_eq!(summary["duration_ns"], 199_860_000);
         // The time from each call's return to the next kernel is unknown.
         assert_eq!(summary["devices"][0]["unknown_ns"], 10 * 9_740_000);
-        assert!(summary["notes"].to_string().contains("no usable times: 10"), "{}", summary["notes"]);
+        assert!(
+            summary["notes"].to_string().contains("no usable times: 10"),
+            "{}",
+            summary["notes"]
+        );
     }
 }

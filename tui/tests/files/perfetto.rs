@@ -6,15 +6,22 @@ use serde_json::Value;
 use crate::folder::{Folder, sample};
 use crate::save::damaged;
 
-/// Exports the folder's file `trace`, checks that it imports cleanly, and returns the sorted values of each query's one column.
+/// Exports the folder's file `trace`, checks that it imports cleanly, and returns the sorted values
+/// of each query's one column.
 pub fn query<const N: usize>(folder: &Folder, queries: [&str; N]) -> [Vec<String>; N] {
     folder.run("gptui save trace out.PFTRACE");
     let errors = "SELECT name FROM stats WHERE value > 0 AND severity != 'info'";
     let mut processor = std::process::Command::new("perfetto-query");
-    processor.arg(folder.path("out.PFTRACE")).arg(as_json_array(errors)).args(queries.map(as_json_array));
+    processor
+        .arg(folder.path("out.PFTRACE"))
+        .arg(as_json_array(errors))
+        .args(queries.map(as_json_array));
     let finished = Finished::of(&mut processor);
     assert!(finished.status.success(), "{}", finished.stderr);
-    let mut results = finished.stdout.lines().map(|line| sorted(serde_json::from_str(line).unwrap()));
+    let mut results = finished
+        .stdout
+        .lines()
+        .map(|line| sorted(serde_json::from_str(line).unwrap()));
     assert_eq!(results.next(), Some(Vec::new()), "import errors");
     std::array::from_fn(|_| results.next().unwrap())
 }
@@ -32,21 +39,39 @@ fn sorted(mut rows: Vec<String>) -> Vec<String> {
 /// What `describe` makes of each row of `gptui events`, sorted.
 fn events(folder: &Folder, describe: fn(&Value) -> Option<String>) -> Vec<String> {
     let events = folder.json("gptui events trace");
-    sorted(events.as_array().unwrap().iter().filter_map(describe).collect())
+    sorted(
+        events
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(describe)
+            .collect(),
+    )
 }
 
-const SLICES: &str = "SELECT category || ' ' || ts || ' ' || (ts + dur) FROM slice WHERE category != 'loss'";
+const SLICES: &str =
+    "SELECT category || ' ' || ts || ' ' || (ts + dur) FROM slice WHERE category != 'loss'";
 
 /// An event as [`SLICES`] gives it.
 fn times(event: &Value) -> Option<String> {
-    Some(format!("{} {} {}", event["kind"].as_str()?, event["start_ns"], event["end_ns"]))
+    Some(format!(
+        "{} {} {}",
+        event["kind"].as_str()?,
+        event["start_ns"],
+        event["end_ns"]
+    ))
 }
 
 fn start_on_a_stream(event: &Value) -> Option<String> {
-    if event["stream"].is_u64() { Some(event["start_ns"].to_string()) } else { None }
+    if event["stream"].is_u64() {
+        Some(event["start_ns"].to_string())
+    } else {
+        None
+    }
 }
 
-/// Checks the export of `trace` against `gptui events`, and returns whether any kernels overlap in it.
+/// Checks the export of `trace` against `gptui events`, and returns whether any kernels overlap in
+/// it.
 fn assert_slices_and_flows_arrive(trace: Vec<u8>) -> bool {
     let flows = "SELECT work.ts FROM flow \
         JOIN slice call ON call.id = slice_out JOIN slice work ON work.id = slice_in \
@@ -99,7 +124,10 @@ fn slices_that_cross_and_pids_that_clash_all_arrive() {
     let folder = Folder::with("trace", format!("[{}]", ranges.join(",")));
 
     let range_slices = SLICES.replace("!= 'loss'", "= 'range'");
-    let [slices, processes] = query(&folder, [&range_slices, "SELECT name FROM process WHERE pid > 0"]);
+    let [slices, processes] = query(
+        &folder,
+        [&range_slices, "SELECT name FROM process WHERE pid > 0"],
+    );
     assert_eq!(slices, events(&folder, times));
     assert_eq!(processes, ["a (0)", "b (0)"]);
 }
@@ -115,12 +143,22 @@ fn counters_and_loss_are_marked() {
     let counters = "SELECT ts || ' ' || name || ' ' || value || ' ' || unit FROM counter \
         JOIN counter_track ON counter_track.id = track_id WHERE name IN ('ram.used', 'gpu0.temp')";
     let [counters, stops] = query(&folder, [counters, loss]);
-    assert_eq!(counters, ["0 gpu0.temp 40.5 C", "0 ram.used 1048576.0 B", "1000000000 ram.used 2097152.0 B"]);
+    assert_eq!(
+        counters,
+        [
+            "0 gpu0.temp 40.5 C",
+            "0 ram.used 1048576.0 B",
+            "1000000000 ram.used 2097152.0 B"
+        ]
+    );
     assert_eq!(stops[0], "no reading of gpu0.temp from here: 1000000000");
 
     let folder = Folder::with("trace", damaged());
     let lost = &folder.json("gptui summary trace")["lost_events"];
-    assert_eq!(query(&folder, [loss]), [[format!("unknown: frames are damaged or missing: {lost}")]]);
+    assert_eq!(
+        query(&folder, [loss]),
+        [[format!("unknown: frames are damaged or missing: {lost}")]]
+    );
 }
 
 #[test]

@@ -18,9 +18,16 @@ pub fn damaged() -> Vec<u8> {
 /// Checks that two sources, each with its options, give the same reports.
 pub fn assert_same_reports(folder: &Folder, whole: &str, cut: &str) {
     for report in ["kernels", "gaps", "events", "metrics"] {
-        let expected = folder.run(&format!("gptui {report} {whole} --format csv")).stdout;
-        let found = folder.run(&format!("gptui {report} {cut} --format csv")).stdout;
-        let first_difference = expected.lines().zip(found.lines()).find(|(expected, found)| expected != found);
+        let expected = folder
+            .run(&format!("gptui {report} {whole} --format csv"))
+            .stdout;
+        let found = folder
+            .run(&format!("gptui {report} {cut} --format csv"))
+            .stdout;
+        let first_difference = expected
+            .lines()
+            .zip(found.lines())
+            .find(|(expected, found)| expected != found);
         assert!(expected == found, "{report}: {first_difference:?}");
     }
 
@@ -61,22 +68,41 @@ fn a_failed_save_leaves_nothing_and_harms_nothing() {
     folder.run("ln -s a.bin soft.bin && ln a.bin hard.bin && echo notes >old.pftrace");
     let before = folder.names();
     for (line, words) in [
-        ("gptui save a.bin ./a.bin --force --from 1ms", "it is the source"),
+        (
+            "gptui save a.bin ./a.bin --force --from 1ms",
+            "it is the source",
+        ),
         ("gptui save a.bin soft.bin --force", "it is the source"),
         ("gptui save a.bin hard.bin --force", "it is the source"),
         ("gptui save - a.bin --force <a.bin", "it is the source"),
         ("gptui save a.bin out.JSON", "--format csv"),
-        ("gptui save a.bin absent/out.bin", "cannot write absent/out.bin"),
+        (
+            "gptui save a.bin absent/out.bin",
+            "cannot write absent/out.bin",
+        ),
         ("gptui save a.bin .", "it is a folder"),
-        ("gptui save a.bin out.bin --from 1h", "after the trace's end"),
+        (
+            "gptui save a.bin out.bin --from 1h",
+            "after the trace's end",
+        ),
         ("gptui save old.pftrace out.bin", "traceconv"),
         ("echo words | gptui save - out.bin", "not a gptui trace"),
-        ("ulimit -f 8; gptui save a.bin out.bin", "cannot write out.bin"),
-        ("ulimit -f 8; gptui save a.bin old.pftrace --force", "cannot write old.pftrace"),
+        (
+            "ulimit -f 8; gptui save a.bin out.bin",
+            "cannot write out.bin",
+        ),
+        (
+            "ulimit -f 8; gptui save a.bin old.pftrace --force",
+            "cannot write old.pftrace",
+        ),
     ] {
         let message = folder.error(line);
         assert!(message.contains(words), "{line}: {message}");
-        assert!(folder.names() == before && folder.read("a.bin") == trace && folder.read("old.pftrace") == b"notes\n");
+        assert!(
+            folder.names() == before
+                && folder.read("a.bin") == trace
+                && folder.read("old.pftrace") == b"notes\n"
+        );
     }
     folder.run("gptui save a.bin old.pftrace");
     assert_eq!(folder.read("old.1.pftrace"), b"notes\n");
@@ -87,15 +113,27 @@ fn a_recording_under_way_is_left_alone_and_a_saved_trace_is_private() {
     let folder = Folder::with("a.bin", recordings::load("graph").to_trace());
     let recording = std::fs::File::create(folder.path("trace.bin")).unwrap();
     recording.lock().unwrap();
-    for line in ["gptui save a.bin trace.bin", "gptui save a.bin trace.bin --force"] {
+    for line in [
+        "gptui save a.bin trace.bin",
+        "gptui save a.bin trace.bin --force",
+    ] {
         assert!(folder.error(line).contains("a sampler is writing it"));
     }
-    assert!(folder.run("umask 0; gptui save a.bin b.bin && ls -l b.bin").stdout.starts_with("-rw-------"));
+    assert!(
+        folder
+            .run("umask 0; gptui save a.bin b.bin && ls -l b.bin")
+            .stdout
+            .starts_with("-rw-------")
+    );
 }
 
 /// Starts a save from standard input, and gives it these bytes without closing that.
 fn start_save(folder: &Folder, arguments: &str, bytes: &[u8]) -> Child {
-    let mut save = folder.shell(&format!("exec gptui save - {arguments}")).stdin(Stdio::piped()).spawn().unwrap();
+    let mut save = folder
+        .shell(&format!("exec gptui save - {arguments}"))
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
     // The save may rightly stop reading.
     let _ = save.stdin.as_mut().unwrap().write_all(bytes);
     save
@@ -114,13 +152,26 @@ fn a_live_source_is_on_disk_as_it_arrives_and_ends_on_a_signal() {
     let folder = Folder::with("part.bin", part);
     let save = start_save(&folder, "live.bin", part);
     let whole_frames = &part[..=part.iter().rposition(|&byte| byte == 0).unwrap()];
-    wait_for("the frames", || std::fs::read(folder.path("live.bin")).ok().filter(|saved| saved == whole_frames));
-    assert!(Command::new("kill").args(["-TERM", &save.id().to_string()]).status().unwrap().success());
+    wait_for("the frames", || {
+        std::fs::read(folder.path("live.bin"))
+            .ok()
+            .filter(|saved| saved == whole_frames)
+    });
+    assert!(
+        Command::new("kill")
+            .args(["-TERM", &save.id().to_string()])
+            .status()
+            .unwrap()
+            .success()
+    );
     assert!(wait(save));
     let summary = folder.json("gptui summary live.bin");
     assert_eq!(summary["complete"], true);
     assert_eq!(summary["damaged_frames"], 0);
-    assert_eq!(summary["kernels"], folder.json("gptui summary part.bin")["kernels"]);
+    assert_eq!(
+        summary["kernels"],
+        folder.json("gptui summary part.bin")["kernels"]
+    );
     assert_eq!(folder.names(), ["live.bin", "part.bin"]);
 }
 
@@ -137,12 +188,22 @@ fn a_trace_that_went_through_a_terminal_opens_whole_and_is_saved_as_it_was() {
     let trace = std::fs::read(harness::root().join("docs/sample.bin")).unwrap();
     let folder = Folder::with("sample.bin", &trace);
     // `ssh -t host cat` gives the file a pty, which puts CR before every LF.
-    let changed = trace.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&b"\r\n"[..]);
+    let changed = trace
+        .split(|&byte| byte == b'\n')
+        .collect::<Vec<_>>()
+        .join(&b"\r\n"[..]);
     std::fs::write(folder.path("changed.bin"), changed).unwrap();
     for window in ["", "--from -200ms"] {
-        assert_same_reports(&folder, &format!("sample.bin {window}"), &format!("changed.bin {window}"));
+        assert_same_reports(
+            &folder,
+            &format!("sample.bin {window}"),
+            &format!("changed.bin {window}"),
+        );
     }
-    assert_eq!(folder.json("gptui summary changed.bin")["damaged_frames"], 0);
+    assert_eq!(
+        folder.json("gptui summary changed.bin")["damaged_frames"],
+        0
+    );
     folder.run("gptui save changed.bin saved.bin");
     assert!(folder.read("saved.bin") == trace);
 }

@@ -14,15 +14,24 @@ struct TextTable {
 impl TextTable {
     /// Reads the first rows of the table whose first line has `heading`.
     fn new(text: &str, heading: &str) -> Self {
-        let mut lines = text.lines().map(cells).skip_while(|cells| !cells.iter().any(|cell| cell == heading));
-        let headings = lines.next().unwrap_or_else(|| panic!("no {heading} in:\n{text}"));
+        let mut lines = text
+            .lines()
+            .map(cells)
+            .skip_while(|cells| !cells.iter().any(|cell| cell == heading));
+        let headings = lines
+            .next()
+            .unwrap_or_else(|| panic!("no {heading} in:\n{text}"));
         let rows: Vec<_> = lines.take(ROW_COUNT).collect();
         assert_eq!(rows.len(), ROW_COUNT, "{text}");
         TextTable { headings, rows }
     }
 
     fn column(&self, heading: &str) -> Vec<&str> {
-        let index = self.headings.iter().position(|own| own == heading).unwrap_or_else(|| panic!("no {heading}"));
+        let index = self
+            .headings
+            .iter()
+            .position(|own| own == heading)
+            .unwrap_or_else(|| panic!("no {heading}"));
         self.rows.iter().map(|row| row[index].as_str()).collect()
     }
 }
@@ -30,7 +39,11 @@ impl TextTable {
 /// Splits a line into cells, without a screen's swatch of colour and its arrow for the order.
 fn cells(line: &str) -> Vec<String> {
     let line = line.replace(['█', '▼'], " ");
-    line.split("  ").map(str::trim).filter(|cell| !cell.is_empty()).map(String::from).collect()
+    line.split("  ")
+        .map(str::trim)
+        .filter(|cell| !cell.is_empty())
+        .map(String::from)
+        .collect()
 }
 
 #[test]
@@ -50,7 +63,11 @@ fn the_sides_of_a_gap_are_the_same_on_the_screen_and_in_the_report() {
     let screen = TextTable::new(&trace.text("show --screen gaps --size 400x40"), "cause");
     let report = trace.rows("gaps");
     for side in ["before", "after"] {
-        let names: Vec<&str> = report.iter().take(ROW_COUNT).map(|gap| gap[side].as_str().unwrap()).collect();
+        let names: Vec<&str> = report
+            .iter()
+            .take(ROW_COUNT)
+            .map(|gap| gap[side].as_str().unwrap())
+            .collect();
         assert_eq!(screen.column(side), names, "{side}");
     }
     assert_ne!(screen.column("before"), screen.column("after"));

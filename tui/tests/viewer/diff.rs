@@ -18,13 +18,20 @@ fn passing(a: &TraceFile, b: &TraceFile) -> Vec<Value> {
 }
 
 fn figures(rows: &[Value], name: &str, fields: [&str; 2]) -> [Option<f64>; 2] {
-    let row = rows.iter().find(|row| row["name"] == name).unwrap_or_else(|| panic!("no {name} in {rows:?}"));
+    let row = rows
+        .iter()
+        .find(|row| row["name"] == name)
+        .unwrap_or_else(|| panic!("no {name} in {rows:?}"));
     fields.map(|field| row[field].as_f64())
 }
 
 /// Makes a run whose first step is slow, and whose later kernels take `kernel_ns`.
 fn warming_up(step_count: u64, kernel_ns: u64) -> TraceFile {
-    Run::steps(step_count, |_, step| if step == 0 { 90 * MS } else { kernel_ns }).finish()
+    Run::steps(
+        step_count,
+        |_, step| if step == 0 { 90 * MS } else { kernel_ns },
+    )
+    .finish()
 }
 
 #[test]
@@ -33,15 +40,33 @@ fn diff_is_fair_to_runs_of_different_length_and_can_fail() {
     let longer = warming_up(200, MS);
     let slower = warming_up(50, 1200 * US);
     assert_eq!(diff(&base, &longer, "--fail-over 1").status.code(), Some(0));
-    assert_eq!(diff(&base, &slower, "--fail-over 25").status.code(), Some(0));
+    assert_eq!(
+        diff(&base, &slower, "--fail-over 25").status.code(),
+        Some(0)
+    );
     let failed = diff(&base, &slower, "--fail-over 10 --format json");
     let rows: Vec<Value> = serde_json::from_slice(&failed.stdout).unwrap();
-    let rows: Vec<_> = rows.iter().filter(|row| !row["name"].as_str().unwrap().starts_with("idle")).collect();
+    let rows: Vec<_> = rows
+        .iter()
+        .filter(|row| !row["name"].as_str().unwrap().starts_with("idle"))
+        .collect();
     assert_eq!(failed.status.code(), Some(1));
     assert_eq!(rows.len(), 6);
-    assert!(rows.iter().all(|row| (row["change_percent"].as_f64().unwrap() - 20.0).abs() < 0.2));
-    assert!(String::from_utf8(failed.stderr).unwrap().contains("kernel detect is 20.0% slower"));
-    assert_eq!(diff(&base, &Run::new().finish(), "--fail-over 10").status.code(), Some(2));
+    assert!(
+        rows.iter()
+            .all(|row| (row["change_percent"].as_f64().unwrap() - 20.0).abs() < 0.2)
+    );
+    assert!(
+        String::from_utf8(failed.stderr)
+            .unwrap()
+            .contains("kernel detect is 20.0% slower")
+    );
+    assert_eq!(
+        diff(&base, &Run::new().finish(), "--fail-over 10")
+            .status
+            .code(),
+        Some(2)
+    );
 }
 
 /// Makes a run of four layers a step. Unless it `reads_back` a result, its host runs ahead.
@@ -76,10 +101,20 @@ fn the_step_is_timed_on_the_gpu_when_the_host_runs_ahead() {
     assert_eq!(milliseconds(&rows, "busy"), [4.0, 4.0]);
     assert_eq!(milliseconds(&rows, "idle: host"), [1.0, 0.0]);
     assert_eq!(milliseconds(&rows, "step"), [5.0, 1.0]);
-    assert_eq!(figures(&rows, "layer", ["a_per_step", "b_per_step"]), [Some(4.0); 2]);
-    assert_eq!(figures(&rows, "copy device to host", ["a_per_step", "b_per_step"]), [Some(1.0), Some(0.0)]);
+    assert_eq!(
+        figures(&rows, "layer", ["a_per_step", "b_per_step"]),
+        [Some(4.0); 2]
+    );
+    assert_eq!(
+        figures(&rows, "copy device to host", ["a_per_step", "b_per_step"]),
+        [Some(1.0), Some(0.0)]
+    );
     let back = diff(&after, &before, "--fail-over 5");
-    assert!(String::from_utf8(back.stderr).unwrap().contains("step period is 25"));
+    assert!(
+        String::from_utf8(back.stderr)
+            .unwrap()
+            .contains("step period is 25")
+    );
     assert!(String::from_utf8(back.stdout).unwrap().contains("a step A"));
 }
 
@@ -118,7 +153,10 @@ fn graphs(graph_ns: u64) -> TraceFile {
 fn whole_graphs_have_a_step_and_a_row() {
     assert_eq!(graphs(MS).json("summary")["frames"]["count"], 20);
     let rows = passing(&graphs(2 * MS), &graphs(MS));
-    assert_eq!(figures(&rows, "graph", ["a_ns", "b_ns"]), [Some(2e6), Some(1e6)]);
+    assert_eq!(
+        figures(&rows, "graph", ["a_ns", "b_ns"]),
+        [Some(2e6), Some(1e6)]
+    );
 }
 
 #[cfg(feature = "sqlite")]
@@ -131,6 +169,9 @@ fn kernels_are_paired_with_those_that_nsight_demangled() {
     let theirs = TraceFile::new(&export);
     let rows = ours.rows(&format!("diff {}", theirs.path()));
     let kernels: Vec<_> = rows.iter().filter(|row| row["kind"] == "kernel").collect();
-    let unpaired: Vec<_> = kernels.iter().filter(|row| row["change_percent"].is_null()).collect();
+    let unpaired: Vec<_> = kernels
+        .iter()
+        .filter(|row| row["change_percent"].is_null())
+        .collect();
     assert!(kernels.len() > 20 && unpaired.is_empty(), "{unpaired:#?}");
 }

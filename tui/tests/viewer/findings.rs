@@ -18,12 +18,19 @@ fn findings(trace: &TraceFile) -> Findings {
     let summary = trace.json("summary");
     let advice = of_each_finding(&summary, "next_step");
     assert!(advice.iter().all(|advice| advice.ends_with('.')));
-    Findings { kinds: of_each_finding(&summary, "kind"), text: of_each_finding(&summary, "text").join("\n"), advice }
+    Findings {
+        kinds: of_each_finding(&summary, "kind"),
+        text: of_each_finding(&summary, "text").join("\n"),
+        advice,
+    }
 }
 
 fn of_each_finding(summary: &serde_json::Value, field: &str) -> Vec<String> {
     let findings = summary["findings"].as_array().unwrap();
-    findings.iter().map(|finding| finding[field].as_str().unwrap().to_owned()).collect()
+    findings
+        .iter()
+        .map(|finding| finding[field].as_str().unwrap().to_owned())
+        .collect()
 }
 
 fn assert_found(run: Run, kinds: &[&str], words: &[&str]) {
@@ -45,16 +52,30 @@ fn only_the_cpu_bound_recordings_are_called_so() {
     ] {
         let Findings { kinds, text, .. } = findings(&TraceFile::recording(name));
         assert_eq!(kinds[0], first, "{name}");
-        assert_eq!(kinds.iter().any(|kind| kind == "cpu_bound"), first == "cpu_bound", "{name}");
-        assert_eq!(text.contains("own code between launches"), first == "cpu_bound", "{name}");
-        assert_eq!(kinds.iter().any(|kind| kind == "start_up"), ["resnet", "train"].contains(&name), "{name}");
+        assert_eq!(
+            kinds.iter().any(|kind| kind == "cpu_bound"),
+            first == "cpu_bound",
+            "{name}"
+        );
+        assert_eq!(
+            text.contains("own code between launches"),
+            first == "cpu_bound",
+            "{name}"
+        );
+        assert_eq!(
+            kinds.iter().any(|kind| kind == "start_up"),
+            ["resnet", "train"].contains(&name),
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn a_healthy_run_has_none() {
     let mut run = Run::steps(200, |_, step| 3 * MS + step % 7 * 50 * US);
-    run.sensor("gpu0.clock", "MHz", Scope::SINGLE, &[0], |time| 1300 - (time / (100 * MS)) as i64 * 20);
+    run.sensor("gpu0.clock", "MHz", Scope::SINGLE, &[0], |time| {
+        1300 - (time / (100 * MS)) as i64 * 20
+    });
     // The driver's pids are not ours, as in a container.
     run.sensor("gpu0.process.load", "%", Scope::PER_PID, &[4000], |_| 99);
     assert_found(run, &[], &[]);
@@ -69,7 +90,11 @@ fn a_late_step_and_a_falling_clock_are_named_with_their_causes() {
         "\"Frame=70\"",
         "25.0 ms longer for the host (own code",
     ];
-    assert_found(runs::throttled(), &["falling_clock", "outlier_frames", "throttled"], &words);
+    assert_found(
+        runs::throttled(),
+        &["falling_clock", "outlier_frames", "throttled"],
+        &words,
+    );
 }
 
 #[test]
@@ -80,7 +105,11 @@ fn a_late_step_is_found_without_ranges() {
         run.kernel("detect", if step == 40 { 50 * MS } else { 3 * MS });
         run.kernel("track", 3 * MS);
     }
-    assert_found(run, &["outlier_frames"], &["1 of 60 frames", "\"detect\" ran 47.0 ms longer"]);
+    assert_found(
+        run,
+        &["outlier_frames"],
+        &["1 of 60 frames", "\"detect\" ran 47.0 ms longer"],
+    );
 }
 
 #[test]
@@ -99,7 +128,11 @@ fn queued_kernels_that_are_no_longer_than_their_gaps_are_called_short() {
     for number in 0..9000 {
         run.kernel(["resize", "detect", "track"][number % 3], US);
     }
-    assert_found(run, &["short_kernels", "start_up"], &["50% of", "1.00 µs a gap"]);
+    assert_found(
+        run,
+        &["short_kernels", "start_up"],
+        &["50% of", "1.00 µs a gap"],
+    );
 }
 
 #[test]
@@ -111,7 +144,11 @@ fn waiting_and_allocating_in_the_loop_are_found() {
     assert_found(
         idle_after_wait,
         &["synchronisation"],
-        &["runs dry 99 times", "2.01 ms", "\"cuStreamSynchronize\" in \"Frame=#\" after \"track\" (1 a step)"],
+        &[
+            "runs dry 99 times",
+            "2.01 ms",
+            "\"cuStreamSynchronize\" in \"Frame=#\" after \"track\" (1 a step)",
+        ],
     );
     let allocating = Run::steps(100, |run, _| {
         run.call("cuMemAlloc_v2", 500 * US, 0);
@@ -157,15 +194,27 @@ fn a_collective_that_is_not_nccls_is_communication_and_gets_no_tuning_advice() {
 #[test]
 fn rivals_for_the_gpu_and_the_cpu_are_named() {
     let mut shared = Run::steps(50, |_, _| 3 * MS);
-    shared.sensor("gpu0.process.load", "%", Scope::PER_PID, &[PID, 4000], |_| 45);
+    shared.sensor(
+        "gpu0.process.load",
+        "%",
+        Scope::PER_PID,
+        &[PID, 4000],
+        |_| 45,
+    );
     assert_found(shared, &["untraced_process"], &["process 4000", "45%"]);
 
     let mut starved = Run::steps(50, |run, _| {
         run.now += 6 * MS;
         MS
     });
-    starved.sensor("thread.cpu_wait", "ns", Scope::PER_THREAD, &[PID], |time| time as i64 * 6 / 10);
-    assert_found(starved, &["cpu_contention", "synchronisation"], &["no core 60% of the time"]);
+    starved.sensor("thread.cpu_wait", "ns", Scope::PER_THREAD, &[PID], |time| {
+        time as i64 * 6 / 10
+    });
+    assert_found(
+        starved,
+        &["cpu_contention", "synchronisation"],
+        &["no core 60% of the time"],
+    );
 }
 
 #[test]
@@ -175,11 +224,18 @@ fn a_failed_program_gets_its_signal_first_failing_call_and_last_kernel() {
     run.kernel("_Z7overrunPf", US);
     run.call("cuCtxSynchronize", US, 700);
     run.call("cuMemFree_v2", US, 700);
-    run.record(Exit { time_ns: run.now, status: 0, signal: 6 });
+    run.record(Exit {
+        time_ns: run.now,
+        status: 0,
+        signal: 6,
+    });
     let trace = run.finish();
     let Findings { kinds, text, .. } = findings(&trace);
     assert_eq!(kinds[0], "failure");
-    assert_eq!(trace.json("summary")["exit"], serde_json::json!({"status": null, "signal": 6}));
+    assert_eq!(
+        trace.json("summary")["exit"],
+        serde_json::json!({"status": null, "signal": 6})
+    );
     for words in [
         "signal 6 (SIGABRT)",
         "was cuCtxSynchronize at",
@@ -216,7 +272,11 @@ fn a_blocking_copy_is_a_wait_and_the_time_after_it_does_not_make_a_run_cpu_bound
             run.read_back_blocking();
         });
     }
-    assert_found(run, &["synchronisation", "cpu_bound"], &["\"cuMemcpyDtoH_v2\" in \"step\""]);
+    assert_found(
+        run,
+        &["synchronisation", "cpu_bound"],
+        &["\"cuMemcpyDtoH_v2\" in \"step\""],
+    );
 }
 
 #[test]
@@ -230,6 +290,11 @@ fn a_run_without_launch_calls_is_not_called_well() {
     }
     let trace = run.finish();
     assert_eq!(findings(&trace).kinds, ["unexplained"]);
-    assert!(trace.json("summary")["notes"][0].as_str().unwrap().contains("no launch calls"));
+    assert!(
+        trace.json("summary")["notes"][0]
+            .as_str()
+            .unwrap()
+            .contains("no launch calls")
+    );
     assert!(trace.rows("ranges")[0]["gpu_ns"].is_null());
 }

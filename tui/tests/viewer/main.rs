@@ -35,7 +35,13 @@ impl TraceFile {
 
     fn recording(name: &'static str) -> Self {
         static BYTES: LazyLock<Mutex<HashMap<&str, Vec<u8>>>> = LazyLock::new(Mutex::default);
-        Self::new(BYTES.lock().unwrap().entry(name).or_insert_with(|| recordings::load(name).to_trace()))
+        Self::new(
+            BYTES
+                .lock()
+                .unwrap()
+                .entry(name)
+                .or_insert_with(|| recordings::load(name).to_trace()),
+        )
     }
 
     fn path(&self) -> String {
@@ -45,12 +51,22 @@ impl TraceFile {
     /// Runs a command, given with its options, on the trace.
     fn run(&self, command: &str) -> Output {
         let mut words = command.split(' ');
-        Command::new(GPTUI).current_dir(self.0.path()).args(words.next()).arg("trace.bin").args(words).output().unwrap()
+        Command::new(GPTUI)
+            .current_dir(self.0.path())
+            .args(words.next())
+            .arg("trace.bin")
+            .args(words)
+            .output()
+            .unwrap()
     }
 
     fn text(&self, command: &str) -> String {
         let output = self.run(command);
-        assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{command}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 
@@ -73,11 +89,22 @@ impl TraceFile {
     }
 
     /// Starts the viewer, and waits until it has indexed the trace.
-    fn view(&self, size: (u16, u16), options: &[&str], variables: &[(&str, &str)]) -> harness::Screen {
+    fn view(
+        &self,
+        size: (u16, u16),
+        options: &[&str],
+        variables: &[(&str, &str)],
+    ) -> harness::Screen {
         let path = self.path();
-        let command: Vec<_> = [GPTUI, &path].into_iter().chain(options.iter().copied()).map(AsRef::as_ref).collect();
+        let command: Vec<_> = [GPTUI, &path]
+            .into_iter()
+            .chain(options.iter().copied())
+            .map(AsRef::as_ref)
+            .collect();
         let mut screen = harness::Screen::start(&command, size, variables);
-        screen.until("the index", |text| text.contains("q quit") && !is_busy(text));
+        screen.until("the index", |text| {
+            text.contains("q quit") && !is_busy(text)
+        });
         screen
     }
 }
@@ -91,5 +118,7 @@ fn is_busy(screen: &str) -> bool {
 
 /// Types keys, and waits until they have brought `text` to the screen.
 fn press(screen: &mut harness::Screen, keys: &str, text: &str) -> String {
-    screen.type_keys(keys).until(text, |screen| screen.contains(text) && !is_busy(screen))
+    screen
+        .type_keys(keys)
+        .until(text, |screen| screen.contains(text) && !is_busy(screen))
 }

@@ -10,8 +10,11 @@ pub const US: u64 = 1_000;
 pub const MS: u64 = 1_000_000;
 pub const PID: u32 = 77;
 
-const TO_HOST: Route =
-    Route { direction: Direction::DEVICE_TO_HOST, source: Memory::DEVICE, destination: Memory::PINNED };
+const TO_HOST: Route = Route {
+    direction: Direction::DEVICE_TO_HOST,
+    source: Memory::DEVICE,
+    destination: Memory::PINNED,
+};
 
 /// A made-up recording of one thread, and of a GPU that runs what it launches in order. All
 /// processes have the same pid, as in containers.
@@ -43,7 +46,10 @@ impl Run {
             device: 0,
             stream: 7,
         };
-        run.record(Header { command: "./app".into(), ..Header::new() });
+        run.record(Header {
+            command: "./app".into(),
+            ..Header::new()
+        });
         run.next_process(0);
         run
     }
@@ -54,7 +60,11 @@ impl Run {
         self.device = device;
         self.now = 0;
         self.gpu_free = 0;
-        self.record(Device { id: DeviceId(device), name: format!("Card {device}"), ..Device::default() });
+        self.record(Device {
+            id: DeviceId(device),
+            name: format!("Card {device}"),
+            ..Device::default()
+        });
         let process = Process {
             id: ProcessId(self.processes),
             pid: PID,
@@ -62,7 +72,10 @@ impl Run {
             name: "app".into(),
             ..Process::default()
         };
-        self.record(Process { cuda_since_ns: Some(0), ..process });
+        self.record(Process {
+            cuda_since_ns: Some(0),
+            ..process
+        });
     }
 
     pub fn record(&mut self, record: impl Into<Record>) {
@@ -79,19 +92,44 @@ impl Run {
     }
 
     pub fn call(&mut self, name: &str, ns: u64, status: i64) {
-        let op = self.catalog.name(name, |record| self.encoder.push_record(&record)).0;
+        let op = self
+            .catalog
+            .name(name, |record| self.encoder.push_record(&record))
+            .0;
         self.now += ns;
         self.correlation = self.correlation.wrapping_add(1);
-        let call =
-            Event { kind: Kind::Call, op, lane: PID, correlation: self.correlation, value: status, ..Event::default() };
-        self.push(Event { start: self.now - ns, end: self.now, ..call }, "");
+        let call = Event {
+            kind: Kind::Call,
+            op,
+            lane: PID,
+            correlation: self.correlation,
+            value: status,
+            ..Event::default()
+        };
+        self.push(
+            Event {
+                start: self.now - ns,
+                end: self.now,
+                ..call
+            },
+            "",
+        );
     }
 
     pub fn kernel(&mut self, name: &str, ns: u64) {
         self.call("cuLaunchKernel", 5 * US, 0);
-        let name = self.catalog.name(name, |record| self.encoder.push_record(&record));
-        let shape = Shape { name, grid: [64, 2, 1], block: [128, 1, 1], ..Shape::default() };
-        let op = self.catalog.shape(shape, |record| self.encoder.push_record(&record));
+        let name = self
+            .catalog
+            .name(name, |record| self.encoder.push_record(&record));
+        let shape = Shape {
+            name,
+            grid: [64, 2, 1],
+            block: [128, 1, 1],
+            ..Shape::default()
+        };
+        let op = self
+            .catalog
+            .shape(shape, |record| self.encoder.push_record(&record));
         self.work(Kind::Kernel, op.0, 0, ns);
     }
 
@@ -148,7 +186,15 @@ impl Run {
 
     /// Announces a range that began at time 0 and never ends.
     pub fn open_range(&mut self, text: &str) {
-        self.push(Event { kind: Kind::OpenRange, end: self.now, lane: PID, ..Event::default() }, text);
+        self.push(
+            Event {
+                kind: Kind::OpenRange,
+                end: self.now,
+                lane: PID,
+                ..Event::default()
+            },
+            text,
+        );
     }
 
     /// Lets the profiler hold the thread up.
@@ -160,37 +206,93 @@ impl Run {
     pub fn on_thread(&mut self, kind: Kind, op: u32, ns: u64) {
         let start = self.now;
         self.now += ns;
-        self.push(Event { kind, start, end: self.now, op, lane: PID, ..Event::default() }, "");
+        self.push(
+            Event {
+                kind,
+                start,
+                end: self.now,
+                op,
+                lane: PID,
+                ..Event::default()
+            },
+            "",
+        );
     }
 
     pub fn wait(&mut self) {
-        self.call("cuStreamSynchronize", self.gpu_free.saturating_sub(self.now) + 2 * US, 0);
+        self.call(
+            "cuStreamSynchronize",
+            self.gpu_free.saturating_sub(self.now) + 2 * US,
+            0,
+        );
     }
 
     pub fn range(&mut self, text: &str, inside: impl FnOnce(&mut Run)) {
         let start = self.now;
         inside(self);
-        self.push(Event { kind: Kind::Range, start, end: self.now, lane: PID, ..Event::default() }, text);
+        self.push(
+            Event {
+                kind: Kind::Range,
+                start,
+                end: self.now,
+                lane: PID,
+                ..Event::default()
+            },
+            text,
+        );
     }
 
     pub fn mark(&mut self, text: &str) {
-        self.push(Event { kind: Kind::Mark, start: self.now, end: self.now, lane: PID, ..Event::default() }, text);
+        self.push(
+            Event {
+                kind: Kind::Mark,
+                start: self.now,
+                end: self.now,
+                lane: PID,
+                ..Event::default()
+            },
+            text,
+        );
     }
 
     /// Samples a metric every 10 ms up to now, for each of `lanes`.
-    pub fn sensor(&mut self, name: &str, unit: &str, scope: Scope, lanes: &[u32], value: impl Fn(u64) -> i64) {
+    pub fn sensor(
+        &mut self,
+        name: &str,
+        unit: &str,
+        scope: Scope,
+        lanes: &[u32],
+        value: impl Fn(u64) -> i64,
+    ) {
         self.metrics += 1;
         let id = MetricId(self.metrics);
         let interval_ns = 10 * MS;
-        self.record(Metric { id, name: name.into(), unit: unit.into(), interval_ns, scope, ..Metric::default() });
+        self.record(Metric {
+            id,
+            name: name.into(),
+            unit: unit.into(),
+            interval_ns,
+            scope,
+            ..Metric::default()
+        });
         let mut events = Vec::new();
         for time in (0..self.now).step_by(interval_ns as usize) {
             for &lane in lanes {
-                events.push(Event { lane, ..Event::sample(id, time, value(time)) });
+                events.push(Event {
+                    lane,
+                    ..Event::sample(id, time, value(time))
+                });
             }
         }
-        let process = if scope == Scope::PER_THREAD { ProcessId(self.processes) } else { ProcessId::NODE };
-        self.encoder.push_batch(&Batch { events, ..Batch::new(process) });
+        let process = if scope == Scope::PER_THREAD {
+            ProcessId(self.processes)
+        } else {
+            ProcessId::NODE
+        };
+        self.encoder.push_batch(&Batch {
+            events,
+            ..Batch::new(process)
+        });
     }
 
     /// Makes a run whose steps are each three kernels that keep the GPU busy. `before` runs at the
@@ -229,9 +331,15 @@ pub fn throttled() -> Run {
         }
         if run.now < HOT_FROM { 3 * MS } else { 4 * MS }
     });
-    run.sensor("gpu0.clock", "MHz", Scope::SINGLE, &[0], |time| if time < HOT_FROM { 1300 } else { 975 });
-    run.sensor("gpu0.throttle", "", Scope::SINGLE, &[0], |time| if time < HOT_FROM { 0x1 } else { 0x21 });
-    run.sensor("gpu0.temp", "C", Scope::SINGLE, &[0], |time| (60 + time / (15 * MS)).min(90) as i64);
+    run.sensor("gpu0.clock", "MHz", Scope::SINGLE, &[0], |time| {
+        if time < HOT_FROM { 1300 } else { 975 }
+    });
+    run.sensor("gpu0.throttle", "", Scope::SINGLE, &[0], |time| {
+        if time < HOT_FROM { 0x1 } else { 0x21 }
+    });
+    run.sensor("gpu0.temp", "C", Scope::SINGLE, &[0], |time| {
+        (60 + time / (15 * MS)).min(90) as i64
+    });
     run.sensor("power.total", "W", Scope::SINGLE, &[0], |_| 10);
     run
 }

@@ -27,7 +27,9 @@ fn click(column: usize, line: usize) -> String {
 }
 
 fn drag(from: usize, to: usize, line: usize) -> String {
-    button_down(LEFT_BUTTON, from, line) + &button_down(LEFT_BUTTON_HELD, to, line) + &button_up(to, line)
+    button_down(LEFT_BUTTON, from, line)
+        + &button_down(LEFT_BUTTON_HELD, to, line)
+        + &button_up(to, line)
 }
 
 /// Gives the timeline's line of ticks.
@@ -41,7 +43,10 @@ fn the_slowest_kernel_the_worst_step_and_a_gaps_cause_are_two_keys_away() {
     let screen = &mut trace.view((80, 24), &[], &[]);
     assert_snapshot!("timeline", screen.text());
     assert_snapshot!("kernels", press(screen, "2", "─ 1 of "));
-    assert_snapshot!("kernel-selected", press(screen, "\r", "kernel bn_bw_1C11_kernel_new<128>, at"));
+    assert_snapshot!(
+        "kernel-selected",
+        press(screen, "\r", "kernel bn_bw_1C11_kernel_new<128>, at")
+    );
     press(screen, "\r", "call cuLaunchKernel");
     press(screen, "\r", "kernel bn_bw_1C11_kernel_new<128>, at");
     assert_snapshot!("ranges", press(screen, "4", "130 instances"));
@@ -84,16 +89,38 @@ fn keys_and_the_mouse_move_zoom_select_and_mark() {
     let trace = runs::throttled().finish();
     let screen = &mut trace.view((116, 28), &["--from", "100ms", "--to", "200ms"], &[]);
     let start = ruler(&screen.text());
-    for (there, back) in [("w", "s"), ("+", "-"), ("d", "a"), ("l", "h"), ("\x1b[C", "\x1b[D")] {
-        screen.type_keys(there).until("a move", |text| ruler(text) != start);
-        screen.type_keys(back).until("a move back", |text| ruler(text) == start);
+    for (there, back) in [
+        ("w", "s"),
+        ("+", "-"),
+        ("d", "a"),
+        ("l", "h"),
+        ("\x1b[C", "\x1b[D"),
+    ] {
+        screen
+            .type_keys(there)
+            .until("a move", |text| ruler(text) != start);
+        screen
+            .type_keys(back)
+            .until("a move back", |text| ruler(text) == start);
     }
     // A cell is 1 ms here, and the rows begin at column 17.
-    let line = screen.text().lines().position(|line| line.contains("stream 7")).unwrap() + 1;
+    let line = screen
+        .text()
+        .lines()
+        .position(|line| line.contains("stream 7"))
+        .unwrap()
+        + 1;
     press(screen, &click(20, line), "kernel detect, at 0.102");
     press(screen, &drag(57, 27, line), "╷0.14 s");
     press(screen, &drag(30, 49, 3), "marked 20.0 ms");
-    assert!(ruler(&press(screen, &button_down(WHEEL_UP, 17, line).repeat(3), "36.4 ms wide")).contains("0.135 s"));
+    assert!(
+        ruler(&press(
+            screen,
+            &button_down(WHEEL_UP, 17, line).repeat(3),
+            "36.4 ms wide"
+        ))
+        .contains("0.135 s")
+    );
     press(screen, &click(80, 1), "[name] range");
 }
 
@@ -125,11 +152,22 @@ fn a_gap_tells_of_a_busy_cpu_and_of_a_stranger_on_the_gpu() {
     run.sensor("thread.cpu_wait", "ns", Scope::PER_THREAD, &[PID], |time| {
         (time.clamp(40 * MS, 70 * MS) - 40 * MS) as i64
     });
-    run.sensor("gpu0.process.load", "%", Scope::PER_PID, &[PID, 4000], |_| 45);
+    run.sensor(
+        "gpu0.process.load",
+        "%",
+        Scope::PER_PID,
+        &[PID, 4000],
+        |_| 45,
+    );
     let trace = run.finish();
-    let text = press(&mut trace.view((100, 28), &[], &[]), "3\r", "gap on GPU 0, at");
+    let text = press(
+        &mut trace.view((100, 28), &[], &[]),
+        "3\r",
+        "gap on GPU 0, at",
+    );
     assert!(
-        text.contains("waited for a CPU for 30.0 ms") && text.contains("process 4000, which is not traced"),
+        text.contains("waited for a CPU for 30.0 ms")
+            && text.contains("process 4000, which is not traced"),
         "{text}"
     );
 }
@@ -156,7 +194,10 @@ fn a_sensor_is_drawn_by_its_role_and_not_by_a_word_in_its_name() {
     run.sensor("throttle.cpufreq-cpu0", "", Scope::SINGLE, &[0], |_| 1);
     let text = run.finish().text("show --screen node");
     assert!(text.contains("temp.gpu-throttle  mean 50.0 C"), "{text}");
-    assert!(text.contains("throttle.cpufreq-cpu0  throttled where marked"), "{text}");
+    assert!(
+        text.contains("throttle.cpufreq-cpu0  throttled where marked"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -167,7 +208,13 @@ fn one_percent_busy_never_looks_solid_and_idle_is_blank() {
         run.kernel("blip", MS / 100);
     }
     let text = run.finish().text("show --size 116x12");
-    let cells: String = text.lines().find(|line| line.contains("GPU 0")).unwrap().chars().skip(16).collect();
+    let cells: String = text
+        .lines()
+        .find(|line| line.contains("GPU 0"))
+        .unwrap()
+        .chars()
+        .skip(16)
+        .collect();
     assert_eq!(cells.trim_matches('▁').trim(), "");
     assert!((48..=50).contains(&cells.matches(' ').count()), "{cells}");
 }
@@ -177,7 +224,9 @@ fn a_stream_whose_start_is_forgotten_says_so() {
     let trace = TraceFile::new(&recordings::load("decode").encode(Default::default(), 10 * MS));
     let line = format!("cat {} | {} - --history 100kB", trace.path(), crate::GPTUI);
     let mut screen = Screen::start(&["sh", "-c", &line].map(AsRef::as_ref), (120, 30), &[]);
-    screen.until("the warning", |text| text.contains("is forgotten") && text.contains("all kept"));
+    screen.until("the warning", |text| {
+        text.contains("is forgotten") && text.contains("all kept")
+    });
     assert!(!press(&mut screen, "2", "[name]").contains("whole run"));
     assert!(screen.type_keys("q").finish().success());
 }
@@ -191,9 +240,15 @@ fn a_streams_wait_has_a_row_of_its_own_and_names_its_event() {
     let trace = run.finish();
     let screen = &mut trace.view((100, 28), &[], &[]);
     let text = screen.text();
-    let row = text.lines().find(|line| line.contains("queued 7")).unwrap_or_else(|| panic!("{text}"));
+    let row = text
+        .lines()
+        .find(|line| line.contains("queued 7"))
+        .unwrap_or_else(|| panic!("{text}"));
     assert!(row.contains("◆stream wait"), "{text}");
 
     let selected = press(screen, "/stream wait\r", "stream wait event 12");
-    assert!(selected.contains("this is when the stream was told"), "{selected}");
+    assert!(
+        selected.contains("this is when the stream was told"),
+        "{selected}"
+    );
 }

@@ -10,12 +10,26 @@ use crate::{GPTUI, TraceFile, reports, runs};
 fn every_screen_survives_every_size_and_odd_names() {
     let trace = reports::trace_with_odd_names();
     let mut screen = trace.view((120, 30), &[], &[]);
-    for (width, height) in [(40, 10), (41, 13), (59, 11), (72, 14), (39, 9), (250, 70), (80, 24)] {
-        screen.resize((width, height)).until("the new size", |text| {
-            let is_refused = text.contains("needs 40x10");
-            let footer_width = text.lines().last().unwrap().chars().count();
-            if width < 40 { is_refused } else { !is_refused && footer_width == usize::from(width) }
-        });
+    for (width, height) in [
+        (40, 10),
+        (41, 13),
+        (59, 11),
+        (72, 14),
+        (39, 9),
+        (250, 70),
+        (80, 24),
+    ] {
+        screen
+            .resize((width, height))
+            .until("the new size", |text| {
+                let is_refused = text.contains("needs 40x10");
+                let footer_width = text.lines().last().unwrap().chars().count();
+                if width < 40 {
+                    is_refused
+                } else {
+                    !is_refused && footer_width == usize::from(width)
+                }
+            });
         for key in "1.f\r,wwzi?0?G?2jbbbbbbjjl3jb4jjb51".chars() {
             screen.type_keys(&key.to_string()).next_frame();
         }
@@ -50,8 +64,11 @@ fn no_color_changes_no_glyph_and_sends_no_colour() {
 
 /// Whether any cell of a screen of 80 by 24 has a colour.
 fn has_colour(screen: &harness::Screen) -> bool {
-    (0..24)
-        .any(|line| (0..80).any(|column| screen.terminal().cell(line, column).unwrap().fgcolor() != Default::default()))
+    (0..24).any(|line| {
+        (0..80).any(|column| {
+            screen.terminal().cell(line, column).unwrap().fgcolor() != Default::default()
+        })
+    })
 }
 
 #[test]
@@ -69,7 +86,8 @@ fn the_terminal_is_restored_after_a_signal() {
 #[test]
 fn a_file_that_is_no_trace_leaves_one_line_on_a_sound_terminal() {
     let trace = TraceFile::new(b"Dear diary,\n");
-    let mut screen = harness::Screen::start(&[GPTUI.as_ref(), trace.path().as_ref()], (400, 24), &[]);
+    let mut screen =
+        harness::Screen::start(&[GPTUI.as_ref(), trace.path().as_ref()], (400, 24), &[]);
     assert_eq!(screen.finish().code(), Some(2));
     assert!(screen.is_restored());
     assert_eq!(screen.text().trim().lines().count(), 1);
@@ -82,16 +100,28 @@ fn no_thread_wakes_while_nothing_changes() {
     harness::wait_for("a second without a wake-up", || {
         let before = context_switches(screen.pid());
         std::thread::sleep(std::time::Duration::from_secs(1));
-        if context_switches(screen.pid()) == before { Some(()) } else { None }
+        if context_switches(screen.pid()) == before {
+            Some(())
+        } else {
+            None
+        }
     });
 }
 
 /// Gives the kernel's counts of context switches for each thread of a process, as it writes them.
 fn context_switches(pid: u32) -> Vec<String> {
     let mut lines = Vec::new();
-    for thread in std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten() {
+    for thread in std::fs::read_dir(format!("/proc/{pid}/task"))
+        .unwrap()
+        .flatten()
+    {
         let status = std::fs::read_to_string(thread.path().join("status")).unwrap_or_default();
-        lines.extend(status.lines().filter(|line| line.contains("ctxt_switches")).map(String::from));
+        lines.extend(
+            status
+                .lines()
+                .filter(|line| line.contains("ctxt_switches"))
+                .map(String::from),
+        );
     }
     lines
 }

@@ -33,13 +33,35 @@ impl Item {
 
     /// A sort key by start, in which no two different events tie.
     pub fn order(&self) -> impl Ord + Copy + use<> {
-        let Event { start, end, kind, lane, correlation, device, value, .. } = self.event;
-        (start, Reverse(end), kind, self.process, device, lane, correlation, value, self.name)
+        let Event {
+            start,
+            end,
+            kind,
+            lane,
+            correlation,
+            device,
+            value,
+            ..
+        } = self.event;
+        (
+            start,
+            Reverse(end),
+            kind,
+            self.process,
+            device,
+            lane,
+            correlation,
+            value,
+            self.name,
+        )
     }
 
     /// The event's thread, for a kind whose lane is one.
     pub(crate) fn thread(&self) -> ThreadKey {
-        ThreadKey { process: self.process, thread: self.event.thread() }
+        ThreadKey {
+            process: self.process,
+            thread: self.event.thread(),
+        }
     }
 }
 
@@ -98,7 +120,14 @@ impl Work {
     /// The call that launched the work, if it has been found.
     #[inline]
     pub fn launch(&self) -> Option<Launch> {
-        if self.has_launch { Some(Launch { span: self.launch_span, thread: self.launch_thread }) } else { None }
+        if self.has_launch {
+            Some(Launch {
+                span: self.launch_span,
+                thread: self.launch_thread,
+            })
+        } else {
+            None
+        }
     }
 
     #[inline]
@@ -117,7 +146,10 @@ impl Work {
     /// Orders work by start. Of work that starts together, the first is the one that ends the gap.
     #[inline]
     pub fn order(&self, other: &Work) -> Ordering {
-        self.span.start.cmp(&other.span.start).then_with(|| self.tie_breaker().cmp(&other.tie_breaker()))
+        self.span
+            .start
+            .cmp(&other.span.start)
+            .then_with(|| self.tie_breaker().cmp(&other.tie_breaker()))
     }
 
     #[inline]
@@ -138,6 +170,11 @@ impl Work {
             kind: self.kind,
             overrides: 0,
         };
-        Item { process: self.process, event, name: self.name, label: None }
+        Item {
+            process: self.process,
+            event,
+            name: self.name,
+            label: None,
+        }
     }
 }

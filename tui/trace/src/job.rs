@@ -22,7 +22,10 @@ impl Job {
     /// A job that also makes the tiles that pictures are drawn from, which costs little more while
     /// the events are at hand.
     pub fn painting() -> Self {
-        Job { paints: true, ..Job::default() }
+        Job {
+            paints: true,
+            ..Job::default()
+        }
     }
 
     /// Makes the question end soon, without an answer.
@@ -61,23 +64,36 @@ impl Job {
     /// Each call has a pool of its own, so that a short question never queues behind a long one.
     /// Inputs are begun in order, which fills the timeline from its start and lets neighbours share
     /// their unpacked blocks.
-    pub(crate) fn map<I: Sync, O: Send>(&self, inputs: &[I], work: impl Fn(&I) -> Option<O> + Sync) -> Option<Vec<O>> {
+    pub(crate) fn map<I: Sync, O: Send>(
+        &self,
+        inputs: &[I],
+        work: impl Fn(&I) -> Option<O> + Sync,
+    ) -> Option<Vec<O>> {
         let threads = thread_count(inputs.len());
         if threads > 1 {
             let builder = ThreadPoolBuilder::new().num_threads(threads);
-            let result =
-                builder.build_scoped(ThreadBuilder::run, |pool| pool.install(|| self.map_in_pool(inputs, &work)));
+            let result = builder.build_scoped(ThreadBuilder::run, |pool| {
+                pool.install(|| self.map_in_pool(inputs, &work))
+            });
             // Where no thread can be started, the caller's own does the work.
             if let Ok(outputs) = result {
                 return outputs;
             }
         }
-        inputs.iter().map(|input| self.unless_cancelled(input, &work)).collect()
+        inputs
+            .iter()
+            .map(|input| self.unless_cancelled(input, &work))
+            .collect()
     }
 
-    fn map_in_pool<I: Sync, O: Send>(&self, inputs: &[I], work: impl Fn(&I) -> Option<O> + Sync) -> Option<Vec<O>> {
+    fn map_in_pool<I: Sync, O: Send>(
+        &self,
+        inputs: &[I],
+        work: impl Fn(&I) -> Option<O> + Sync,
+    ) -> Option<Vec<O>> {
         let numbered = inputs.iter().enumerate().par_bridge();
-        let numbered = numbered.map(|(index, input)| Some((index, self.unless_cancelled(input, &work)?)));
+        let numbered =
+            numbered.map(|(index, input)| Some((index, self.unless_cancelled(input, &work)?)));
 
         let mut outputs = numbered.collect::<Option<Vec<_>>>()?;
         outputs.sort_unstable_by_key(|&(index, _)| index);
@@ -85,7 +101,11 @@ impl Job {
     }
 
     fn unless_cancelled<I, O>(&self, input: &I, work: impl Fn(&I) -> Option<O>) -> Option<O> {
-        if self.is_cancelled() { None } else { work(input) }
+        if self.is_cancelled() {
+            None
+        } else {
+            work(input)
+        }
     }
 }
 

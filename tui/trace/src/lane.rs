@@ -38,13 +38,26 @@ impl Cause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Lane {
     /// A thread's nested ranges at one depth.
-    Ranges { process: ProcessId, thread: ThreadId, depth: u8 },
+    Ranges {
+        process: ProcessId,
+        thread: ThreadId,
+        depth: u8,
+    },
     /// A thread's CUDA calls.
-    Calls { process: ProcessId, thread: ThreadId },
+    Calls {
+        process: ProcessId,
+        thread: ThreadId,
+    },
     /// A thread's marks.
-    Marks { process: ProcessId, thread: ThreadId },
+    Marks {
+        process: ProcessId,
+        thread: ThreadId,
+    },
     /// The time in which a thread was held up, and its kinds of event from a later release.
-    Overheads { process: ProcessId, thread: ThreadId },
+    Overheads {
+        process: ProcessId,
+        thread: ThreadId,
+    },
     /// Ranges that need not nest, by the family of their name.
     Unnested { process: ProcessId, family: NameId },
     /// All work on a device.
@@ -54,26 +67,43 @@ pub enum Lane {
     /// The time in which only collective kernels ran on a device.
     Communication(DeviceId),
     /// A stream's work.
-    Stream { device: DeviceId, process: ProcessId, stream: StreamId },
+    Stream {
+        device: DeviceId,
+        process: ProcessId,
+        stream: StreamId,
+    },
     /// What else a stream was told to do, such as to wait, at the time when it was told.
-    Queued { device: DeviceId, process: ProcessId, stream: StreamId },
+    Queued {
+        device: DeviceId,
+        process: ProcessId,
+        stream: StreamId,
+    },
 }
 
 impl Lane {
     /// The row of the stream that `work` ran on.
     pub(crate) fn of_work(work: &Work) -> Lane {
-        Lane::Stream { device: work.device, process: work.process, stream: work.stream }
+        Lane::Stream {
+            device: work.device,
+            process: work.process,
+            stream: work.stream,
+        }
     }
 
     /// The row of a thread's calls.
     pub(crate) fn of_calls(key: ThreadKey) -> Lane {
-        Lane::Calls { process: key.process, thread: key.thread }
+        Lane::Calls {
+            process: key.process,
+            thread: key.thread,
+        }
     }
 
     /// The thread that the row belongs to, if it is a thread's.
     pub(crate) fn thread(self) -> Option<ThreadKey> {
         match self {
-            Lane::Ranges { process, thread, .. }
+            Lane::Ranges {
+                process, thread, ..
+            }
             | Lane::Calls { process, thread }
             | Lane::Marks { process, thread }
             | Lane::Overheads { process, thread } => Some(ThreadKey { process, thread }),

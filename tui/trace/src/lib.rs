@@ -1,5 +1,5 @@
-//! Indexes a trace and answers questions about it, while it loads or grows. Screens and reports both
-//! ask here.
+//! Indexes a trace and answers questions about it, while it loads or grows. Screens and reports
+//! both ask here.
 //!
 //! ```text
 //! bytes ─ Feed ─ blocks, left packed on disk ─ chunks ─ slices ─┬ tiles of bins ──── Picture

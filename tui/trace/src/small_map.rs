@@ -15,12 +15,18 @@ pub(crate) struct LaneKey {
 impl LaneKey {
     #[inline]
     pub fn thread(process: ProcessId, thread: ThreadId) -> Self {
-        LaneKey { process, lane: thread.0 }
+        LaneKey {
+            process,
+            lane: thread.0,
+        }
     }
 
     #[inline]
     pub fn stream(process: ProcessId, stream: StreamId) -> Self {
-        LaneKey { process, lane: stream.0 }
+        LaneKey {
+            process,
+            lane: stream.0,
+        }
     }
 
     /// A process's threads, and its streams, have numbers that lie close together, so they seldom
@@ -42,7 +48,10 @@ pub(crate) struct SmallMap {
 
 impl Default for SmallMap {
     fn default() -> Self {
-        SmallMap { slots: Box::new([None; SLOTS]), displaced: FxHashMap::default() }
+        SmallMap {
+            slots: Box::new([None; SLOTS]),
+            displaced: FxHashMap::default(),
+        }
     }
 }
 
@@ -67,7 +76,10 @@ mod tests {
     use super::*;
 
     fn key(index: usize) -> LaneKey {
-        LaneKey::thread(ProcessId(index as u32 / 1000), ThreadId(index as u32 % 1000))
+        LaneKey::thread(
+            ProcessId(index as u32 / 1000),
+            ThreadId(index as u32 % 1000),
+        )
     }
 
     #[test]

@@ -19,17 +19,28 @@ use crate::view::{Shared, View};
 /// A handle on one recording, which any thread may hold.
 #[derive(Clone)]
 pub struct Trace {
-    /// The store and its caches, which are replaced whenever the trace forgets its oldest part. Views
-    /// keep those that they were made from.
+    /// The store and its caches, which are replaced whenever the trace forgets its oldest part.
+    /// Views keep those that they were made from.
     current: Arc<Mutex<Arc<Shared>>>,
 }
 
 impl Trace {
     /// An empty trace, and the way to fill it.
     pub fn new(tile_size: TileSize) -> (Trace, Feed) {
-        let store = Store::new(State { tile_size, ..State::default() }, Dictionary::default());
-        let trace = Trace { current: Arc::new(Mutex::new(Arc::new(Shared::new(store)))) };
-        let feed = Feed { trace: trace.clone(), loader: Loader::new() };
+        let store = Store::new(
+            State {
+                tile_size,
+                ..State::default()
+            },
+            Dictionary::default(),
+        );
+        let trace = Trace {
+            current: Arc::new(Mutex::new(Arc::new(Shared::new(store)))),
+        };
+        let feed = Feed {
+            trace: trace.clone(),
+            loader: Loader::new(),
+        };
         (trace, feed)
     }
 
@@ -65,14 +76,17 @@ impl Feed {
         self.loader.copy = Some(Box::new(secrets::Filter::new(copy)));
     }
 
-    /// Lets `decide` say whether a failed write ends the feed. If it returns `Ok`, a copy is dropped,
-    /// and blocks that the temporary file did not take read as damage.
-    pub fn on_write_failure(&mut self, decide: impl FnMut(Error) -> Result<(), Error> + Send + 'static) {
+    /// Lets `decide` say whether a failed write ends the feed. If it returns `Ok`, a copy is
+    /// dropped, and blocks that the temporary file did not take read as damage.
+    pub fn on_write_failure(
+        &mut self,
+        decide: impl FnMut(Error) -> Result<(), Error> + Send + 'static,
+    ) {
         self.loader.on_write_failure = Box::new(decide);
     }
 
-    /// Keeps only about this much of what is [`push`](Self::push)ed, the newest. The trace then begins
-    /// later.
+    /// Keeps only about this much of what is [`push`](Self::push)ed, the newest. The trace then
+    /// begins later.
     pub fn keep_newest(&mut self, bytes: u64) {
         self.loader.history = Some(History::new(bytes));
     }
@@ -87,8 +101,8 @@ impl Feed {
         self.trace.view()
     }
 
-    /// Goes on with a file, which [`read`](Self::read) then takes in. Files of one recording may follow
-    /// each other.
+    /// Goes on with a file, which [`read`](Self::read) then takes in. Files of one recording may
+    /// follow each other.
     pub fn open(&mut self, file: File) -> Result<(), Error> {
         self.loader.open(&self.trace.shared().store, file)
     }
@@ -98,8 +112,8 @@ impl Feed {
         self.loader.close_file(path);
     }
 
-    /// Takes in some more of the open file, and returns how many bytes. At 0 the file has been read,
-    /// until it grows.
+    /// Takes in some more of the open file, and returns how many bytes. At 0 the file has been
+    /// read, until it grows.
     pub fn read(&mut self) -> Result<usize, Error> {
         self.loader.read(&self.trace.shared().store)
     }
@@ -118,13 +132,20 @@ impl Feed {
         self.loader.finish(&self.trace.shared().store)
     }
 
-    /// Ends a part of the history with its `last_bytes`, and forgets the oldest part if that is due.
+    /// Ends a part of the history with its `last_bytes`, and forgets the oldest part if that is
+    /// due.
     fn end_part(&mut self, last_bytes: &[u8]) -> Result<(), Error> {
         let shared = self.trace.shared();
         self.loader.spool(&shared.store, last_bytes)?;
         self.loader.end_file(&shared.store)?;
 
-        let drawn = shared.tiles.lock().lanes.iter().filter_map(|lane| lane.thread()).collect();
+        let drawn = shared
+            .tiles
+            .lock()
+            .lanes
+            .iter()
+            .filter_map(|lane| lane.thread())
+            .collect();
         if let Some(history) = &mut self.loader.history
             && let Some(smaller) = history.end_part(&shared.store, &drawn)
         {

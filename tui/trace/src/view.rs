@@ -62,8 +62,8 @@ pub struct BlockCounts {
     pub total: usize,
 }
 
-/// A trace at one moment of its loading. A view is cheap to copy, and all views of a trace share what
-/// any of them has computed.
+/// A trace at one moment of its loading. A view is cheap to copy, and all views of a trace share
+/// what any of them has computed.
 #[derive(Clone)]
 pub struct View {
     shared: Arc<Shared>,
@@ -77,20 +77,35 @@ impl View {
     }
 
     fn reader(&self) -> Reader<'_> {
-        Reader { store: &self.shared.store, state: &self.state, cache: &self.shared.blocks }
+        Reader {
+            store: &self.shared.store,
+            state: &self.state,
+            cache: &self.shared.blocks,
+        }
     }
 
     fn tiles(&self) -> Tiles<'_> {
-        let slices = Slices { reader: self.reader(), cache: &self.shared.slices };
-        Tiles { slices, cache: &self.shared.tiles }
+        let slices = Slices {
+            reader: self.reader(),
+            cache: &self.shared.slices,
+        };
+        Tiles {
+            slices,
+            cache: &self.shared.tiles,
+        }
     }
 
     fn sections(&self) -> Sections<'_> {
-        Sections { tiles: self.tiles(), cache: &self.shared.sections }
+        Sections {
+            tiles: self.tiles(),
+            cache: &self.shared.sections,
+        }
     }
 
     fn finder(&self) -> Finder<'_> {
-        Finder { tiles: self.tiles() }
+        Finder {
+            tiles: self.tiles(),
+        }
     }
 }
 
@@ -156,8 +171,8 @@ impl View {
         self.facts().within_cut(window)
     }
 
-    /// Every span that lacks events, in order. While the trace is unfinished, a `TAIL` at its end is
-    /// only pending.
+    /// Every span that lacks events, in order. While the trace is unfinished, a `TAIL` at its end
+    /// is only pending.
     pub fn holes(&self) -> Vec<Hole> {
         self.shared.store.holes(&self.state)
     }
@@ -180,13 +195,23 @@ impl View {
 
     /// The outlines that overlap `span`, each device's in order.
     pub fn outlines_in(&self, span: Span) -> impl Iterator<Item = &Outline> {
-        self.state.reduced.outlines.values().flat_map(move |outlines| outlines.within(span))
+        self.state
+            .reduced
+            .outlines
+            .values()
+            .flat_map(move |outlines| outlines.within(span))
     }
 
     /// How many blocks have been unpacked so far, and how many there are.
     pub fn blocks_read(&self) -> BlockCounts {
         let blocks = &self.state.blocks;
-        BlockCounts { unpacked: blocks.all().filter(|entry| entry.digest.get().is_some()).count(), total: blocks.len() }
+        BlockCounts {
+            unpacked: blocks
+                .all()
+                .filter(|entry| entry.digest.get().is_some())
+                .count(),
+            total: blocks.len(),
+        }
     }
 
     /// How many blocks a question about `window` has to unpack, at least.
@@ -204,10 +229,14 @@ impl View {
 
     /// The name that a subject, or an event of a later release, gives by its id in the stream.
     pub fn defined_name(&self, id: DefinitionId) -> NameId {
-        self.shared.store.names.lock().subject(Subject { kind: Kind::Kernel, op: id.0 })
+        self.shared.store.names.lock().subject(Subject {
+            kind: Kind::Kernel,
+            op: id.0,
+        })
     }
 
-    /// The launch shape that a kernel's `op` stands for. Equal shapes of one kernel have the same `op`.
+    /// The launch shape that a kernel's `op` stands for. Equal shapes of one kernel have the same
+    /// `op`.
     pub fn shape(&self, op: u32) -> Option<Shape> {
         self.shared.store.names.lock().definitions.shape(op)
     }
@@ -217,8 +246,8 @@ impl View {
         self.shared.store.names.lock().definitions.len()
     }
 
-    /// Whether the numbers of names and shapes mean the same in both views. They start again whenever
-    /// the trace forgets its oldest part.
+    /// Whether the numbers of names and shapes mean the same in both views. They start again
+    /// whenever the trace forgets its oldest part.
     pub fn shares_names_with(&self, other: &View) -> bool {
         Arc::ptr_eq(&self.shared, &other.shared)
     }
@@ -226,11 +255,17 @@ impl View {
 
 /// Pictures.
 impl View {
-    /// The lanes that have been seen so far. A picture, or totals with a painting job, find those of
-    /// their window.
+    /// The lanes that have been seen so far. A picture, or totals with a painting job, find those
+    /// of their window.
     pub fn lanes(&self) -> BTreeSet<Lane> {
         let mut lanes = self.shared.tiles.lock().lanes.clone();
-        lanes.extend(self.state.reduced.outlines.keys().map(|&device| Lane::Device(device)));
+        lanes.extend(
+            self.state
+                .reduced
+                .outlines
+                .keys()
+                .map(|&device| Lane::Device(device)),
+        );
         lanes
     }
 
@@ -252,13 +287,20 @@ impl View {
         self.totals_with_gaps(window, GAPS_KEPT)
     }
 
-    /// Like [`totals`](Self::totals), with at least the `gaps` longest gaps of all devices together.
+    /// Like [`totals`](Self::totals), with at least the `gaps` longest gaps of all devices
+    /// together.
     pub fn totals_with_gaps(&self, window: Window, gaps: usize) -> Totals {
-        totals::sum(self.sections(), window, gaps.max(GAPS_KEPT), &Job::default()).unwrap_or_default()
+        totals::sum(
+            self.sections(),
+            window,
+            gaps.max(GAPS_KEPT),
+            &Job::default(),
+        )
+        .unwrap_or_default()
     }
 
-    /// Like [`totals`](Self::totals), but `None` if the job was cancelled. What the job had finished
-    /// is kept for the next.
+    /// Like [`totals`](Self::totals), but `None` if the job was cancelled. What the job had
+    /// finished is kept for the next.
     pub fn try_totals(&self, window: Window, job: &Job) -> Option<Totals> {
         totals::sum(self.sections(), window, GAPS_KEPT, job)
     }
@@ -275,12 +317,18 @@ impl View {
 
     /// The GPU's side of the steps that start at `since` or later in the window of `totals`. The
     /// result is `None` if there are not two.
-    pub fn gpu_steps(&self, source: StepSource, since: u64, totals: &Totals, job: &Job) -> Option<GpuSteps> {
+    pub fn gpu_steps(
+        &self,
+        source: StepSource,
+        since: u64,
+        totals: &Totals,
+        job: &Job,
+    ) -> Option<GpuSteps> {
         steps::gpu::find(self.reader(), source, since, totals.loop_evidence(), job)
     }
 
-    /// Fits the kernels' counters to the samples in `span`. The cost is bounded: of a long span, only
-    /// stretches that are spread over it are used.
+    /// Fits the kernels' counters to the samples in `span`. The cost is bounded: of a long span,
+    /// only stretches that are spread over it are used.
     pub fn estimates(&self, span: Span, job: &Job) -> Estimates {
         estimate::fit(self.reader(), span, job)
     }
@@ -288,13 +336,19 @@ impl View {
 
 /// Single events.
 impl View {
-    /// Gives every event that starts in `window`, other than samples, until `each` fails. The events
-    /// come in batches, in order of start.
-    pub fn for_each_event<E>(&self, window: Span, mut each: impl FnMut(&[Item]) -> Result<(), E>) -> Result<(), E> {
+    /// Gives every event that starts in `window`, other than samples, until `each` fails. The
+    /// events come in batches, in order of start.
+    pub fn for_each_event<E>(
+        &self,
+        window: Span,
+        mut each: impl FnMut(&[Item]) -> Result<(), E>,
+    ) -> Result<(), E> {
         let window = window.clip(self.within_cut(Window::ALL).span());
         for tile in self.state.plan().tiles_in(window) {
             let slice = Slice::load(self.reader(), tile.clip(window));
-            each(&slice.items(&self.shared.store.names, |item| slice.span.contains(item.event.start)))?;
+            each(&slice.items(&self.shared.store.names, |item| {
+                slice.span.contains(item.event.start)
+            }))?;
         }
         Ok(())
     }
@@ -310,8 +364,8 @@ impl View {
         cut::context(self.finder(), window)
     }
 
-    /// The longest thing that `lane` shows in `window`, looking at no more than a few tiles around the
-    /// window's middle.
+    /// The longest thing that `lane` shows in `window`, looking at no more than a few tiles around
+    /// the window's middle.
     pub fn longest_in(&self, lane: Lane, window: Span) -> Option<Selectable> {
         self.finder().longest_in(lane, window)
     }
@@ -328,16 +382,31 @@ impl View {
 
     /// The first work on a device that starts at `time` or later.
     pub fn work_after(&self, device: DeviceId, time: u64) -> Option<Selectable> {
-        self.reader().work_from(device, time).as_ref().map(Selectable::of_work)
+        self.reader()
+            .work_from(device, time)
+            .as_ref()
+            .map(Selectable::of_work)
     }
 
     /// The thing on `lane` next to `from`. A bare time is a gap of no length.
-    pub fn neighbour(&self, lane: Lane, from: &Selectable, direction: Direction, job: &Job) -> Option<Selectable> {
+    pub fn neighbour(
+        &self,
+        lane: Lane,
+        from: &Selectable,
+        direction: Direction,
+        job: &Job,
+    ) -> Option<Selectable> {
         self.finder().neighbour(lane, from, direction, job)
     }
 
     /// The event next to `from` whose name or text contains `query`, whatever its case.
-    pub fn search(&self, query: &str, from: &Selectable, direction: Direction, job: &Job) -> Option<Selectable> {
+    pub fn search(
+        &self,
+        query: &str,
+        from: &Selectable,
+        direction: Direction,
+        job: &Job,
+    ) -> Option<Selectable> {
         self.finder().search(query, from, direction, job)
     }
 
@@ -380,7 +449,9 @@ impl View {
     /// What one sensor read in a span. This unpacks none of the program's events.
     pub fn level(&self, series: Series, span: Span) -> Level {
         let readings = slice::context::readings(self.reader(), span);
-        readings.get(&series).map_or_else(Level::default, |readings| Level::of(readings))
+        readings
+            .get(&series)
+            .map_or_else(Level::default, |readings| Level::of(readings))
     }
 
     /// How long a thread waited for a CPU between the two samples around `span`.

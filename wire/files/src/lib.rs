@@ -29,7 +29,10 @@ pub fn name(base: &Path, tag: &str, number: u64) -> PathBuf {
 
 /// The files of a series that exist, with their numbers, oldest first.
 pub fn existing(base: &Path, tag: &str) -> Vec<(u64, PathBuf)> {
-    let folder = base.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = base
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
     let mut members = Vec::new();
     for entry in folder.read_dir().into_iter().flatten().flatten() {
         if let Some(number) = number_in_series(&entry.file_name(), base, tag) {
@@ -44,18 +47,28 @@ pub fn existing(base: &Path, tag: &str) -> Vec<(u64, PathBuf)> {
 fn number_in_series(file_name: &OsStr, base: &Path, tag: &str) -> Option<u64> {
     let text = file_name.to_string_lossy();
     // The number is the extension, or stands just before it.
-    let mut numbers = text.rsplit('.').take(2).filter_map(|piece| piece.strip_prefix(tag)?.parse().ok());
+    let mut numbers = text
+        .rsplit('.')
+        .take(2)
+        .filter_map(|piece| piece.strip_prefix(tag)?.parse().ok());
     numbers.find(|&number| name(base, tag, number).file_name() == Some(file_name))
 }
 
 /// The name of the recording that `path` is named as a part of, if it is: `trace.part3.bin` gives
 /// `trace.bin`.
 pub fn base_of_part(path: &Path) -> Option<PathBuf> {
-    let (before, after) = path.file_name()?.to_str()?.rsplit_once(&format!(".{PART}"))?;
+    let (before, after) = path
+        .file_name()?
+        .to_str()?
+        .rsplit_once(&format!(".{PART}"))?;
     let extension = after.trim_start_matches(|letter: char| letter.is_ascii_digit());
     let number = after[..after.len() - extension.len()].parse().ok()?;
     let base = path.with_file_name(format!("{before}{extension}"));
-    if name(&base, PART, number) == path { Some(base) } else { None }
+    if name(&base, PART, number) == path {
+        Some(base)
+    } else {
+        None
+    }
 }
 
 /// What a trace's first frame says.
@@ -90,19 +103,27 @@ impl Head {
     /// Reads the head of the file at `path`. Opening anything but an ordinary file could wait for
     /// ever, so that is taken to be no trace.
     pub fn at(path: &Path) -> io::Result<Option<Head>> {
-        if path.metadata()?.is_file() { Ok(Head::of(&File::open(path)?)) } else { Ok(None) }
+        if path.metadata()?.is_file() {
+            Ok(Head::of(&File::open(path)?))
+        } else {
+            Ok(None)
+        }
     }
 
     /// Feeds bytes to the splitter, and returns the head if they complete a good frame.
     fn find(splitter: &mut Splitter, mut bytes: &[u8]) -> Option<Head> {
         loop {
             if let Ok(frame) = splitter.next_piece(&mut bytes)?.frame {
-                let header = if let Ok(Content::Record(Record::Header(header))) = Content::parse(&frame) {
-                    Some(header)
-                } else {
-                    None
-                };
-                return Some(Head { recording: frame.recording, header });
+                let header =
+                    if let Ok(Content::Record(Record::Header(header))) = Content::parse(&frame) {
+                        Some(header)
+                    } else {
+                        None
+                    };
+                return Some(Head {
+                    recording: frame.recording,
+                    header,
+                });
             }
         }
     }
@@ -115,7 +136,9 @@ impl Head {
 
 /// The earlier files of the recording whose newest file is `base`, with their numbers.
 pub fn parts_of(base: &Path) -> Vec<(u64, PathBuf)> {
-    let Some(own) = recording_of(base) else { return Vec::new() };
+    let Some(own) = recording_of(base) else {
+        return Vec::new();
+    };
     let mut parts = existing(base, PART);
     parts.retain(|(_, part)| recording_of(part) == Some(own));
     parts

@@ -17,15 +17,22 @@ impl Key {
     /// Writes a new key that only its owner can read. An existing file is never replaced.
     pub fn generate(path: &Path) -> Result<()> {
         let mut bytes = [0; KEY_BYTES];
-        getrandom::fill(&mut bytes).map_err(|error| anyhow!("the system gave no random numbers: {error}"))?;
+        getrandom::fill(&mut bytes)
+            .map_err(|error| anyhow!("the system gave no random numbers: {error}"))?;
         let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
 
         let mut options = File::options();
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         let created = options.write(true).create_new(true).open(path);
-        if created.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
-            bail!("{} exists, and viewers may depend on it. Name a new file", path.display());
+        if created
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::AlreadyExists)
+        {
+            bail!(
+                "{} exists, and viewers may depend on it. Name a new file",
+                path.display()
+            );
         }
         let written = created.and_then(|mut file| writeln!(file, "{PREFIX}{digits}"));
         written.with_context(|| format!("cannot write {}", path.display()))
@@ -35,7 +42,8 @@ impl Key {
     pub fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         let read = File::open(path).and_then(|file| file.take(256).read_to_end(&mut bytes));
-        let advice = "Make one on the node with `sampler keygen FILE`, and copy it to the viewer's machine";
+        let advice =
+            "Make one on the node with `sampler keygen FILE`, and copy it to the viewer's machine";
         read.map_err(|error| anyhow!("cannot read the key {}: {error}. {advice}", path.display()))?;
         Self::parse(&bytes).with_context(|| format!("{} is not a key. {advice}", path.display()))
     }

@@ -13,9 +13,15 @@ const MAX_HOLDERS: usize = 4;
 /// Names other processes that have the port open, such as `minicom (pid 812)`. Only Linux tells,
 /// and only of the processes that this user may look into.
 pub fn holders(port: &Path) -> Vec<String> {
-    let Ok(port) = port.canonicalize() else { return Vec::new() };
-    let Ok(processes) = std::fs::read_dir("/proc") else { return Vec::new() };
-    let holders = processes.flatten().filter_map(|process| name_if_holder(&process.path(), &port));
+    let Ok(port) = port.canonicalize() else {
+        return Vec::new();
+    };
+    let Ok(processes) = std::fs::read_dir("/proc") else {
+        return Vec::new();
+    };
+    let holders = processes
+        .flatten()
+        .filter_map(|process| name_if_holder(&process.path(), &port));
     holders.take(MAX_HOLDERS).collect()
 }
 
@@ -26,11 +32,19 @@ fn name_if_holder(process: &Path, port: &Path) -> Option<String> {
         return None;
     }
     let mut descriptors = process.join("fd").read_dir().ok()?.flatten();
-    if !descriptors.any(|descriptor| descriptor.path().read_link().is_ok_and(|target| target == port)) {
+    if !descriptors.any(|descriptor| {
+        descriptor
+            .path()
+            .read_link()
+            .is_ok_and(|target| target == port)
+    }) {
         return None;
     }
     let name = std::fs::read(process.join("comm")).ok()?;
-    Some(format!("{} (pid {pid})", String::from_utf8_lossy(&name).trim()))
+    Some(format!(
+        "{} (pid {pid})",
+        String::from_utf8_lossy(&name).trim()
+    ))
 }
 
 /// Says why the port did not open, and what to do about it.
@@ -39,7 +53,9 @@ pub fn explain(port: &Path, error: &Error) -> String {
     let holders = holders(port);
     match (error.kind(), owning_group(port)) {
         (ErrorKind::NotFound, _) => {
-            format!("there is no {name}. Check the cable; Linux lists USB adapters in /dev/serial/by-id")
+            format!(
+                "there is no {name}. Check the cable; Linux lists USB adapters in /dev/serial/by-id"
+            )
         }
         (ErrorKind::PermissionDenied, Some(group)) => format!(
             "{name} belongs to the group {group}, which this user is not in. \
@@ -55,7 +71,11 @@ pub fn explain(port: &Path, error: &Error) -> String {
 
 /// Says that these [`holders`] have the port open.
 pub fn in_use(port: &Path, holders: &[String]) -> String {
-    format!("{} is in use by {}. Close that first", port.display(), holders.join(", "))
+    format!(
+        "{} is in use by {}. Close that first",
+        port.display(),
+        holders.join(", ")
+    )
 }
 
 /// The group through which the port may be read.
@@ -70,8 +90,14 @@ fn owning_group(port: &Path) -> Option<String> {
     }
     let id = metadata.gid().to_string();
     let groups = std::fs::read_to_string("/etc/group").unwrap_or_default();
-    let line = groups.lines().find(|line| line.split(':').nth(2) == Some(&id));
-    Some(line.and_then(|line| line.split(':').next()).unwrap_or(&id).to_owned())
+    let line = groups
+        .lines()
+        .find(|line| line.split(':').nth(2) == Some(&id));
+    Some(
+        line.and_then(|line| line.split(':').next())
+            .unwrap_or(&id)
+            .to_owned(),
+    )
 }
 
 #[cfg(not(unix))]

@@ -59,7 +59,10 @@ mod tests {
 
     #[test]
     fn controls_and_changes_of_direction_are_spelled_out() {
-        assert_eq!(inert("a\x1b[2J\n\u{202e}обучение"), r"a\u{1b}[2J\n\u{202e}обучение");
+        assert_eq!(
+            inert("a\x1b[2J\n\u{202e}обучение"),
+            r"a\u{1b}[2J\n\u{202e}обучение"
+        );
     }
 
     #[test]

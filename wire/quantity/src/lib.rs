@@ -33,7 +33,9 @@ fn sum_terms(mut text: &str) -> Option<u64> {
     let mut total_ns: u64 = 0;
     loop {
         let (number, rest) = text.split_at(text.find(char::is_alphabetic)?);
-        let unit_end = rest.find(|letter: char| !letter.is_alphabetic()).unwrap_or(rest.len());
+        let unit_end = rest
+            .find(|letter: char| !letter.is_alphabetic())
+            .unwrap_or(rest.len());
         let (unit, rest) = rest.split_at(unit_end);
         total_ns = total_ns.checked_add(term(number.trim(), unit)?)?;
         if rest.is_empty() {
@@ -46,9 +48,15 @@ fn sum_terms(mut text: &str) -> Option<u64> {
 /// Reads one number with its unit, in ns. `humantime` knows the units, but refuses fractions that
 /// do not come out even, which scripts produce all the time.
 fn term(number: &str, unit: &str) -> Option<u64> {
-    let unit_ns = humantime::parse_duration(&format!("1{unit}")).ok()?.as_nanos();
+    let unit_ns = humantime::parse_duration(&format!("1{unit}"))
+        .ok()?
+        .as_nanos();
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    if !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
+    if !whole
+        .bytes()
+        .chain(fraction.bytes())
+        .all(|byte| byte.is_ascii_digit())
+    {
         return None;
     }
     let fraction = &fraction[..fraction.len().min(MAX_FRACTION_DIGITS)];
@@ -68,15 +76,20 @@ pub fn size(text: &str) -> Result<u64, String> {
 /// Reads bytes a second: a [`size`], with or without `/s`.
 pub fn rate(text: &str) -> Result<u64, String> {
     let text = text.trim().to_lowercase();
-    size(text.trim_end_matches("/s")).map_err(|_| "write bytes a second, such as 50kB or 1MB/s".to_owned())
+    size(text.trim_end_matches("/s"))
+        .map_err(|_| "write bytes a second, such as 50kB or 1MB/s".to_owned())
 }
 
 /// Reads a TCP port.
 pub fn port(text: &str) -> Result<u16, String> {
     match text.parse() {
         Ok(port) => Ok(port),
-        Err(_) if is_number(text) => Err(format!("port {text} is out of range. Ports go up to 65535")),
-        Err(_) => Err(format!("\"{text}\" is not a port. Write a number up to 65535")),
+        Err(_) if is_number(text) => {
+            Err(format!("port {text} is out of range. Ports go up to 65535"))
+        }
+        Err(_) => Err(format!(
+            "\"{text}\" is not a port. Write a number up to 65535"
+        )),
     }
 }
 
@@ -132,15 +145,29 @@ mod tests {
 
     #[test]
     fn what_is_no_time_is_refused() {
-        for text in ["", "s", "5", "1s5", "-1s", "+1s", "1,5s", "1 0s", "1.2.3s", "5 parsecs", "99999999999999999999h"]
-        {
+        for text in [
+            "",
+            "s",
+            "5",
+            "1s5",
+            "-1s",
+            "+1s",
+            "1,5s",
+            "1 0s",
+            "1.2.3s",
+            "5 parsecs",
+            "99999999999999999999h",
+        ] {
             assert_eq!(nanoseconds(text), None, "{text}");
         }
     }
 
     #[test]
     fn sizes_and_rates_share_their_units() {
-        assert_eq!(["10M", "10mb", " 10 MB "].map(size), [Ok(10_000_000), Ok(10_000_000), Ok(10_000_000)]);
+        assert_eq!(
+            ["10M", "10mb", " 10 MB "].map(size),
+            [Ok(10_000_000), Ok(10_000_000), Ok(10_000_000)]
+        );
         assert_eq!(size("1.5KiB"), Ok(1536));
         assert_eq!(["50kB", "50KB/S"].map(rate), [Ok(50_000), Ok(50_000)]);
         assert!(size("1,5GB").is_err() && rate("fast").is_err());
@@ -161,7 +188,11 @@ mod tests {
             assert_eq!(host_and_port(address, 7), Ok(expected));
         }
         for address in ["99999", ":99999", "node:99999"] {
-            assert!(host_and_port(address, 7).unwrap_err().contains("port 99999 is out of range"));
+            assert!(
+                host_and_port(address, 7)
+                    .unwrap_err()
+                    .contains("port 99999 is out of range")
+            );
         }
     }
 }

@@ -19,7 +19,8 @@ macro_rules! regex {
 const MAX_DEPTH: usize = 8;
 
 /// A shell's word, with its quotes. The last quote may be open, since a long line is cut.
-static WORD: LazyLock<Regex> = regex!(r#"(?s)(?:[^\s'"\\;|&()]|\\.?|'[^']*'?|"(?:[^"\\]|\\.?)*"?)+"#);
+static WORD: LazyLock<Regex> =
+    regex!(r#"(?s)(?:[^\s'"\\;|&()]|\\.?|'[^']*'?|"(?:[^"\\]|\\.?)*"?)+"#);
 
 /// A word that is one setting as a whole: `NAME=VALUE`, `--name=VALUE`, or a header such as
 /// `X-Api-Key: VALUE`.
@@ -27,15 +28,18 @@ static SETTING: LazyLock<Regex> = regex!(r"(?s)^([-+]*[A-Za-z_][\w.-]*)(?:=|:\s*
 
 /// The start of a setting inside a word, as in JSON, a query, a connection string or a line of
 /// Python. The second form is an option in a list of arguments.
-static INNER_NAME: LazyLock<Regex> =
-    regex!(r#"([A-Za-z_][\w.-]*)["']?\]?\s*[=:]\s*(?:Bearer |Basic )?|--([A-Za-z][\w.-]*)["']\s*,\s*"#);
+static INNER_NAME: LazyLock<Regex> = regex!(
+    r#"([A-Za-z_][\w.-]*)["']?\]?\s*[=:]\s*(?:Bearer |Basic )?|--([A-Za-z][\w.-]*)["']\s*,\s*"#
+);
 
 /// The value of such a setting: in quotes, in brackets, or up to the next separator.
-static INNER_VALUE: LazyLock<Regex> = regex!(r#"^(?:"((?:[^"\\]|\\.)*)|'([^']*)|\[([^\]]*)|([^\s&,;"'{})]+))"#);
+static INNER_VALUE: LazyLock<Regex> =
+    regex!(r#"^(?:"((?:[^"\\]|\\.)*)|'([^']*)|\[([^\]]*)|([^\s&,;"'{})]+))"#);
 
 /// The password in an address, which may itself hold `@` or `/`. After a scheme, the user may hold
 /// `@` too.
-static ADDRESS_PASSWORD: LazyLock<Regex> = regex!(r#"(?:://[^\s/:"']*|^[^\s/@:"']*):([^\s"'/][^\s"']*)@[\w\[]"#);
+static ADDRESS_PASSWORD: LazyLock<Regex> =
+    regex!(r#"(?:://[^\s/:"']*|^[^\s/@:"']*):([^\s"'/][^\s"']*)@[\w\[]"#);
 
 /// Text that only looks like such a password: a port before a path with `@` in it, or an image's
 /// tag before its digest.
@@ -45,7 +49,8 @@ static NO_PASSWORD: LazyLock<Regex> = regex!(r"^(?:\d{1,5}/|[\w.-]+@sha256:)");
 static ADDRESS_TOKEN: LazyLock<Regex> = regex!(r#"https?://([^\s/@:"']+):?@"#);
 
 /// A message broker's address with a user and no password, where the user is a token.
-static BROKER_TOKEN: LazyLock<Regex> = regex!(r#"\b(?:nats|tls|wss?|rediss?|amqps?|mqtts?)://([^\s/@:"']+)@"#);
+static BROKER_TOKEN: LazyLock<Regex> =
+    regex!(r#"\b(?:nats|tls|wss?|rediss?|amqps?|mqtts?)://([^\s/@:"']+)@"#);
 
 /// curl's `-u` with its value in the same word.
 static JOINED_USER: LazyLock<Regex> = regex!(r"^-[uU][\w.@-]+:(.*\D.*)");
@@ -80,7 +85,9 @@ struct OpenOption {
 
 impl OpenOption {
     fn takes_as_secret(&self, word: &str) -> bool {
-        !word.starts_with("--") && is_secret(&self.name, word) && (self.is_sure || could_be_key(word))
+        !word.starts_with("--")
+            && is_secret(&self.name, word)
+            && (self.is_sure || could_be_key(word))
     }
 
     /// Moves past a word that was a secret value. The option stays open, as it may take a list.
@@ -120,7 +127,12 @@ fn hide_in_script(script: &str, depth: usize, found: &mut Vec<String>) -> String
 }
 
 /// Hides the secrets in one word as a script has it. A word without any keeps its quotes.
-fn hide_in_quoted_word(quoted: &str, option: &mut OpenOption, depth: usize, found: &mut Vec<String>) -> String {
+fn hide_in_quoted_word(
+    quoted: &str,
+    option: &mut OpenOption,
+    depth: usize,
+    found: &mut Vec<String>,
+) -> String {
     let word = unquote(&quoted.replace("\\\n", ""));
     let is_line_continuation = word.is_empty() && quoted.starts_with('\\');
     if is_line_continuation {
@@ -135,7 +147,11 @@ fn hide_in_quoted_word(quoted: &str, option: &mut OpenOption, depth: usize, foun
         hidden = hide_in_word(&option.name, &word, depth, found);
         option.pass(word.clone());
     }
-    if hidden == word { quoted.to_owned() } else { quote(&hidden) }
+    if hidden == word {
+        quoted.to_owned()
+    } else {
+        quote(&hidden)
+    }
 }
 
 fn hide_in_word(option: &str, word: &str, depth: usize, found: &mut Vec<String>) -> String {
@@ -159,7 +175,13 @@ fn hide_in_word(option: &str, word: &str, depth: usize, found: &mut Vec<String>)
         hidden = hide_in_script(word, depth + 1, found);
     }
     hidden = hide_inner_settings(&hidden, found);
-    for pattern in [&ADDRESS_PASSWORD, &ADDRESS_TOKEN, &BROKER_TOKEN, &JOINED_USER, &MARKED_KEY] {
+    for pattern in [
+        &ADDRESS_PASSWORD,
+        &ADDRESS_TOKEN,
+        &BROKER_TOKEN,
+        &JOINED_USER,
+        &MARKED_KEY,
+    ] {
         hidden = hide_matches(pattern, &hidden, found);
     }
     hidden
@@ -174,7 +196,10 @@ fn hide_in_setting(word: &str, depth: usize, found: &mut Vec<String>) -> Option<
         return Some(format!("{before}{}", hide_whole(value, found)));
     }
     if before.ends_with('=') {
-        return Some(format!("{before}{}", hide_in_word(name, value, depth + 1, found)));
+        return Some(format!(
+            "{before}{}",
+            hide_in_word(name, value, depth + 1, found)
+        ));
     }
     None
 }
@@ -191,7 +216,9 @@ fn hide_inner_settings(mut text: &str, found: &mut Vec<String>) -> String {
         if !is_secret(name, "ANY SECRET") || rest.starts_with("//") {
             continue;
         }
-        let value = INNER_VALUE.captures(rest).and_then(|value| first_group(&value));
+        let value = INNER_VALUE
+            .captures(rest)
+            .and_then(|value| first_group(&value));
         if let Some(value) = value.filter(|value| is_secret(name, value.as_str())) {
             hidden += &rest[..value.start()];
             hidden += &hide_whole(value.as_str(), found);
@@ -210,7 +237,10 @@ fn first_group<'a>(captures: &Captures<'a>) -> Option<Match<'a>> {
 fn hide_matches(pattern: &Regex, text: &str, found: &mut Vec<String>) -> String {
     let mut hidden = String::new();
     let mut copied = 0;
-    for secret in pattern.captures_iter(text).filter_map(|captures| captures.get(1)) {
+    for secret in pattern
+        .captures_iter(text)
+        .filter_map(|captures| captures.get(1))
+    {
         if NO_PASSWORD.is_match(&text[secret.start()..]) {
             continue;
         }
@@ -234,14 +264,18 @@ fn hide_whole(secret: &str, found: &mut Vec<String>) -> String {
 /// Returns what a shell would make of a word. An open quote is closed first.
 fn unquote(word: &str) -> String {
     // A `#` at the start would begin a comment.
-    let closed = ["", "'", "\""].iter().find_map(|quote| shlex::split(&format!("''{word}{quote}"))?.pop());
+    let closed = ["", "'", "\""]
+        .iter()
+        .find_map(|quote| shlex::split(&format!("''{word}{quote}"))?.pop());
     closed.unwrap_or_else(|| word.to_owned())
 }
 
 /// Quotes a word for a shell. The mark for a hidden value needs no quotes, since nobody can run the
 /// line any more.
 fn quote(word: &str) -> String {
-    let is_plain = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"*-_=+./:@,".contains(&byte));
+    let is_plain = word
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"*-_=+./:@,".contains(&byte));
     if is_plain {
         return word.to_owned();
     }
@@ -260,13 +294,31 @@ mod tests {
     #[test]
     fn the_values_of_secret_options_and_variables_are_hidden_and_the_rest_stays() {
         let cases = [
-            ("train.py --hf-token hf_abc --lr 0.1", "train.py --hf-token *** --lr 0.1"),
+            (
+                "train.py --hf-token hf_abc --lr 0.1",
+                "train.py --hf-token *** --lr 0.1",
+            ),
             ("serve '--api-key=a b' -v", "serve --api-key=*** -v"),
-            ("serve --api-keys one two --port 80", "serve --api-keys *** *** --port 80"),
-            ("env 'WANDB_API_KEY=0123' 'A=1' python", "env WANDB_API_KEY=*** 'A=1' python"),
-            ("sh -c 'TOKEN=abc python x.py; ls'", "sh -c 'TOKEN=*** python x.py; ls'"),
-            ("fetch 's3://me:p@ss@bucket/a'", "fetch s3://me:***@bucket/a"),
-            ("fetch 'https://host/a?x=1&sig=abc&y=2'", "fetch 'https://host/a?x=1&sig=***&y=2'"),
+            (
+                "serve --api-keys one two --port 80",
+                "serve --api-keys *** *** --port 80",
+            ),
+            (
+                "env 'WANDB_API_KEY=0123' 'A=1' python",
+                "env WANDB_API_KEY=*** 'A=1' python",
+            ),
+            (
+                "sh -c 'TOKEN=abc python x.py; ls'",
+                "sh -c 'TOKEN=*** python x.py; ls'",
+            ),
+            (
+                "fetch 's3://me:p@ss@bucket/a'",
+                "fetch s3://me:***@bucket/a",
+            ),
+            (
+                "fetch 'https://host/a?x=1&sig=abc&y=2'",
+                "fetch 'https://host/a?x=1&sig=***&y=2'",
+            ),
         ];
         for (given, expected) in cases {
             assert_eq!(hide(given), expected);
@@ -303,19 +355,38 @@ mod tests {
             &["redis://:SECRET@db"],
             &["git+https://SECRET@example.org/a.git"],
             &["me:SECRET@db/x"],
-            &["postgresql://me@server:SECRET@db/x", "https://me@example.org:SECRET@proxy", "nats://SECRET@host"],
+            &[
+                "postgresql://me@server:SECRET@db/x",
+                "https://me@example.org:SECRET@proxy",
+                "nats://SECRET@host",
+            ],
             &["sh", "-c", "x --token \\\n  SECRET --password\\\n SECRET"],
             &["--api-key", "SECRET", "SECRET"],
             &["--opts", "WANDB.API_KEY", "SECRET"],
             &["--arguments", r#"["--token","SECRET"]"#],
             &["--hf-tokens", "SECRET", "OPENAI_KEYS=SECRET,SECRET"],
-            &["--wandbkey", "SECRET", "--new-token", "SECRET", "--primary-key", "SECRET"],
+            &[
+                "--wandbkey",
+                "SECRET",
+                "--new-token",
+                "SECRET",
+                "--primary-key",
+                "SECRET",
+            ],
             &["--odbc", "UID=me;PWD=SECRET"],
             &["curl", "-ume:SECRET", "--proxy-user", "me:SECRET"],
             &["login", "hf_SECRETabcdefghijklmnopqrstuvwxyz01"],
-            &["bash", "-lc", "cd a && export HF_TOKEN='SECRET SECRET'; x --token \"SECRET SECRET\""],
+            &[
+                "bash",
+                "-lc",
+                "cd a && export HF_TOKEN='SECRET SECRET'; x --token \"SECRET SECRET\"",
+            ],
             &["sh", "-c", "sh -c 'x --password \"SECRET\"'"],
-            &["python", "-c", "import os; os.environ['HF_TOKEN'] = 'SECRET'; login(token=\"SECRET\")"],
+            &[
+                "python",
+                "-c",
+                "import os; os.environ['HF_TOKEN'] = 'SECRET'; login(token=\"SECRET\")",
+            ],
         ];
         for words in commands {
             let hidden = hide(&line(words));
@@ -327,16 +398,93 @@ mod tests {
     #[test]
     fn what_only_sounds_like_a_secret_stays() {
         let commands: &[&[&str]] = &[
-            &["--max-new-tokens", "77", "--max_tokens=5", "--num-tokens", "3", "--tokens", "512"],
-            &["--tokenizer", "gpt2", "TOKENIZERS_PARALLELISM=false", "--pad-token", "<pad>", "--eos-token-id", "2"],
-            &["--token-file", "/run/token", "--sort-key", "length", "--keyframes", "9", "--key-frames", "10"],
-            &["--use-auth-token", "--verbose", "--monkey", "banana", "--bypass", "cache", "--num-key-value-heads", "8"],
-            &["PWD=/home/me", "ssh://me@node:22/a", "http://host:80/a?b=c", "--user", "1000:1000", "a:b"],
-            &["sh", "-c", "echo \"it's $HOME\" | tee 'a b' && python -u x.py"],
-            &["--token-mixer", "attention", "--monitor-key", "val_loss", "--key-cache-dtype", "float16"],
-            &["--total-token", "1000000", "--warmup-pass", "3", "--sig", "0.3", "--tie-key", "true"],
-            &["--max-new-token", "77", "--primary-key", "id", "--stop-tokens", "<|im_end|>", "--keys", "a,b"],
-            &["docker", "run", "-e", "HF_TOKEN", "ubuntu:22.04", "ssh://me@node:22/a@b"],
+            &[
+                "--max-new-tokens",
+                "77",
+                "--max_tokens=5",
+                "--num-tokens",
+                "3",
+                "--tokens",
+                "512",
+            ],
+            &[
+                "--tokenizer",
+                "gpt2",
+                "TOKENIZERS_PARALLELISM=false",
+                "--pad-token",
+                "<pad>",
+                "--eos-token-id",
+                "2",
+            ],
+            &[
+                "--token-file",
+                "/run/token",
+                "--sort-key",
+                "length",
+                "--keyframes",
+                "9",
+                "--key-frames",
+                "10",
+            ],
+            &[
+                "--use-auth-token",
+                "--verbose",
+                "--monkey",
+                "banana",
+                "--bypass",
+                "cache",
+                "--num-key-value-heads",
+                "8",
+            ],
+            &[
+                "PWD=/home/me",
+                "ssh://me@node:22/a",
+                "http://host:80/a?b=c",
+                "--user",
+                "1000:1000",
+                "a:b",
+            ],
+            &[
+                "sh",
+                "-c",
+                "echo \"it's $HOME\" | tee 'a b' && python -u x.py",
+            ],
+            &[
+                "--token-mixer",
+                "attention",
+                "--monitor-key",
+                "val_loss",
+                "--key-cache-dtype",
+                "float16",
+            ],
+            &[
+                "--total-token",
+                "1000000",
+                "--warmup-pass",
+                "3",
+                "--sig",
+                "0.3",
+                "--tie-key",
+                "true",
+            ],
+            &[
+                "--max-new-token",
+                "77",
+                "--primary-key",
+                "id",
+                "--stop-tokens",
+                "<|im_end|>",
+                "--keys",
+                "a,b",
+            ],
+            &[
+                "docker",
+                "run",
+                "-e",
+                "HF_TOKEN",
+                "ubuntu:22.04",
+                "ssh://me@node:22/a@b",
+            ],
             &["http://host:8080/models/@team/x", "image:1.0@sha256:abc"],
         ];
         for words in commands {

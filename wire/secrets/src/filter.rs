@@ -22,7 +22,12 @@ pub struct Filter<W: Write> {
 
 impl<W: Write> Filter<W> {
     pub fn new(out: W) -> Self {
-        Filter { out, secrets: Secrets::default(), piece: Vec::new(), unpacker: Unpacker::default() }
+        Filter {
+            out,
+            secrets: Secrets::default(),
+            piece: Vec::new(),
+            unpacker: Unpacker::default(),
+        }
     }
 
     /// Moves the current piece to `ready`, with its secrets hidden.
@@ -46,7 +51,9 @@ impl<W: Write> Filter<W> {
     }
 
     fn rewrite_record(&mut self, frame: &Frame<'_>) {
-        let Ok(Content::Record(record)) = Content::parse(frame) else { return };
+        let Ok(Content::Record(record)) = Content::parse(frame) else {
+            return;
+        };
         let mut hidden = record.clone();
         self.secrets.hide_in_record(&mut hidden);
         if hidden != record {

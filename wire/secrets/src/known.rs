@@ -42,8 +42,13 @@ impl Secrets {
     }
 
     fn remember(&mut self, value: String) {
-        if value.len() >= MIN_SECRET_BYTES && self.values.len() < MAX_REMEMBERED && !self.values.contains(&value) {
-            let place = self.values.partition_point(|other| other.len() > value.len());
+        if value.len() >= MIN_SECRET_BYTES
+            && self.values.len() < MAX_REMEMBERED
+            && !self.values.contains(&value)
+        {
+            let place = self
+                .values
+                .partition_point(|other| other.len() > value.len());
             self.values.insert(place, value);
         }
     }
@@ -75,11 +80,15 @@ impl Secrets {
             // Both searches go from the longest part to the shortest.
             let cuts = (1..value.len()).filter(|&cut| value.is_char_boundary(cut));
             let mut tails = cuts.clone().map(|cut| &value[cut..]);
-            if let Some(tail) = tails.find(|tail| tail.len() >= MIN_PART_BYTES && text.starts_with(tail)) {
+            if let Some(tail) =
+                tails.find(|tail| tail.len() >= MIN_PART_BYTES && text.starts_with(tail))
+            {
                 text.replace_range(..tail.len(), HIDDEN);
             }
             let mut heads = cuts.rev().map(|cut| &value[..cut]);
-            if let Some(head) = heads.find(|head| head.len() >= MIN_PART_BYTES && text.ends_with(head)) {
+            if let Some(head) =
+                heads.find(|head| head.len() >= MIN_PART_BYTES && text.ends_with(head))
+            {
                 text.replace_range(text.len() - head.len().., HIDDEN);
             }
         }

@@ -53,10 +53,10 @@ const BEFORE_SECRET_PLURALS: &[&str] = &["api", "access", "auth", "secret", "pri
 
 /// Words after which a token is a piece of text, a key is a field of a table, and a pass is a turn.
 const BEFORE_HARMLESS: &[&str] = &[
-    "pad", "eos", "bos", "eot", "unk", "mask", "sep", "cls", "stop", "start", "end", "special", "image", "first",
-    "last", "next", "per", "max", "min", "num", "total", "sort", "group", "split", "monitor", "text", "label", "input",
-    "output", "column", "metric", "public", "prompt", "forward", "backward", "warmup", "single", "multi", "two", "no",
-    "use",
+    "pad", "eos", "bos", "eot", "unk", "mask", "sep", "cls", "stop", "start", "end", "special",
+    "image", "first", "last", "next", "per", "max", "min", "num", "total", "sort", "group",
+    "split", "monitor", "text", "label", "input", "output", "column", "metric", "public", "prompt",
+    "forward", "backward", "warmup", "single", "multi", "two", "no", "use",
 ];
 
 /// Words that make a name harmless unless the value could be a key: `--max-new-token 77`, but also
@@ -65,14 +65,16 @@ const BEFORE_DOUBTFUL: &[&str] = &["new", "primary"];
 
 /// Last words which say that the value is about a secret, and is not the secret itself.
 const DESCRIPTIONS: &[&str] = &[
-    "file", "path", "dir", "folder", "sock", "name", "type", "env", "var", "format", "mode", "len", "length", "size",
-    "count", "limit", "budget", "dim", "ids", "stdin",
+    "file", "path", "dir", "folder", "sock", "name", "type", "env", "var", "format", "mode", "len",
+    "length", "size", "count", "limit", "budget", "dim", "ids", "stdin",
 ];
 
 /// Whether `value`, given to an option or variable of this name, is a secret.
 pub fn is_secret(name: &str, value: &str) -> bool {
     let words = words(name);
-    let Some((last, earlier)) = words.split_last() else { return false };
+    let Some((last, earlier)) = words.split_last() else {
+        return false;
+    };
     let is_folder = ["PWD", "OLDPWD"].contains(&name) && value.starts_with('/');
     if value.is_empty() || value == HIDDEN || is_in(DESCRIPTIONS, last) || is_folder {
         return false;
@@ -95,15 +97,22 @@ pub fn is_secret(name: &str, value: &str) -> bool {
         return could_be_key || !is_in(BEFORE_DOUBTFUL, previous);
     }
     let place = earlier.iter().position(|word| is_in(ANY_WORDS, word));
-    let is_inside = place.is_some_and(|place| place == 0 || !is_in(BEFORE_HARMLESS, &earlier[place - 1]));
+    let is_inside =
+        place.is_some_and(|place| place == 0 || !is_in(BEFORE_HARMLESS, &earlier[place - 1]));
     could_be_key && (is_inside || last.ends_with("key"))
 }
 
 /// Whether a word that is no option is the name of a secret, which the next word may be the value
 /// of.
 pub fn is_bare_name(word: &str) -> bool {
-    let is_name = word.contains('_') && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte));
-    is_name && words(word).last().is_some_and(|last| is_in(LAST_WORDS, last) || is_in(PASSWORDS, last))
+    let is_name = word.contains('_')
+        && word
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte));
+    is_name
+        && words(word)
+            .last()
+            .is_some_and(|last| is_in(LAST_WORDS, last) || is_in(PASSWORDS, last))
 }
 
 fn is_in(list: &[&str], word: &str) -> bool {
@@ -123,7 +132,9 @@ fn is_switch_or_fraction(value: &str) -> bool {
 /// Whether a value is made of short words and numbers, as `val_loss`, `float16` and `<pad>` are,
 /// and as no generated key is.
 pub fn reads_as_words(value: &str) -> bool {
-    value.split(|letter: char| !letter.is_alphanumeric()).all(is_word_or_number)
+    value
+        .split(|letter: char| !letter.is_alphanumeric())
+        .all(is_word_or_number)
 }
 
 fn is_word_or_number(piece: &str) -> bool {
@@ -136,7 +147,10 @@ fn is_word_or_number(piece: &str) -> bool {
         return digits <= MAX_DIGITS;
     }
     let is_tiny = piece.len() <= 3;
-    let is_lower_case = letters.chars().skip(1).all(|letter| letter.is_alphabetic() && !letter.is_uppercase());
+    let is_lower_case = letters
+        .chars()
+        .skip(1)
+        .all(|letter| letter.is_alphabetic() && !letter.is_uppercase());
     is_tiny || (is_lower_case && letters.chars().count() <= MAX_LETTERS && digits <= 2)
 }
 

@@ -21,7 +21,12 @@ pub struct Column<'a> {
 impl<'a> Column<'a> {
     /// Makes a column that is not compressed.
     pub fn plain(tag: u8, bytes: &'a [u8]) -> Self {
-        Column { tag, codec: UNCOMPRESSED, length: bytes.len(), bytes }
+        Column {
+            tag,
+            codec: UNCOMPRESSED,
+            length: bytes.len(),
+            bytes,
+        }
     }
 }
 

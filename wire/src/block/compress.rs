@@ -51,12 +51,21 @@ impl Compressor {
         }
 
         self.compressed.clear();
-        self.compressed.reserve(zstd::zstd_safe::compress_bound(plain.length));
-        let length = self.context.compress2(&mut self.compressed, plain.bytes).ok()?;
+        self.compressed
+            .reserve(zstd::zstd_safe::compress_bound(plain.length));
+        let length = self
+            .context
+            .compress2(&mut self.compressed, plain.bytes)
+            .ok()?;
         if length >= plain.length {
             return None;
         }
-        Some(Column { tag: plain.tag, codec: ZSTD, length: plain.length, bytes: &self.compressed })
+        Some(Column {
+            tag: plain.tag,
+            codec: ZSTD,
+            length: plain.length,
+            bytes: &self.compressed,
+        })
     }
 
     #[cfg(not(feature = "zstd"))]

@@ -29,7 +29,12 @@ pub struct Signature {
 
 impl Signature {
     pub fn of(event: &Event) -> Self {
-        Signature { kind: event.kind, op: event.op, device: event.device, lane: event.lane }
+        Signature {
+            kind: event.kind,
+            op: event.op,
+            device: event.device,
+            lane: event.lane,
+        }
     }
 }
 
@@ -70,7 +75,11 @@ impl Predictor {
             self.level = (self.level * 3 + length * 16) / 4;
             self.recent = [actual, self.recent[0], self.recent[1]];
         } else {
-            *self = Predictor { recent: [actual; 3], level: length.saturating_sub(3) * 16, started: true };
+            *self = Predictor {
+                recent: [actual; 3],
+                level: length.saturating_sub(3) * 16,
+                started: true,
+            };
         }
     }
 }
@@ -169,8 +178,11 @@ impl Model {
         self.lanes.clear();
         for (index, &signature) in signatures.iter().enumerate() {
             let next = self.lanes.len() as u32;
-            let lane =
-                LaneKey { is_gpu_work: signature.kind.is_gpu_work(), device: signature.device, lane: signature.lane };
+            let lane = LaneKey {
+                is_gpu_work: signature.kind.is_gpu_work(),
+                device: signature.device,
+                lane: signature.lane,
+            };
             let cursor = *self.lanes.entry(lane).or_insert(next);
             self.contexts.push(Context {
                 signature,
@@ -199,7 +211,9 @@ impl Model {
     /// Opens the next context, as a copy of the one in which `signature` was last used. Returns
     /// `false` if there is no such signature.
     pub fn open_context(&mut self, signature: usize) -> bool {
-        let Some(&latest) = self.latest.get(signature) else { return false };
+        let Some(&latest) = self.latest.get(signature) else {
+            return false;
+        };
         self.contexts.push(self.contexts[latest as usize]);
         true
     }
@@ -210,7 +224,12 @@ impl Model {
         let slot = context + self.latest.len();
         let context = &mut self.contexts[slot];
         self.latest[context.signature_index as usize] = slot as u32;
-        let Signature { kind, op, device, lane } = context.signature;
+        let Signature {
+            kind,
+            op,
+            device,
+            lane,
+        } = context.signature;
 
         let previous = &mut self.correlations[usize::from(kind.is_labelled())];
         let correlation = coder.correlation(*previous);
@@ -219,15 +238,36 @@ impl Model {
 
         let cursor = &mut self.cursors[context.cursor as usize];
         let Times { start, duration } = if kind.is_gpu_work() {
-            let launched = self.call.filter(|call| call.correlation == correlation).map(|call| call.end);
+            let launched = self
+                .call
+                .filter(|call| call.correlation == correlation)
+                .map(|call| call.end);
             context.code_gpu_times(*cursor, launched, coder)
         } else {
             context.code_host_times(*cursor, coder)
         };
         let end = start.wrapping_add(duration);
-        *cursor = if kind.is_gpu_work() || kind == Kind::Call { end } else { start };
-        self.call = if kind == Kind::Call { Some(LastCall { correlation, end }) } else { None };
-        Event { start, end, value: context.value, op, lane, correlation, device, kind, overrides: 0 }
+        *cursor = if kind.is_gpu_work() || kind == Kind::Call {
+            end
+        } else {
+            start
+        };
+        self.call = if kind == Kind::Call {
+            Some(LastCall { correlation, end })
+        } else {
+            None
+        };
+        Event {
+            start,
+            end,
+            value: context.value,
+            op,
+            lane,
+            correlation,
+            device,
+            kind,
+            overrides: 0,
+        }
     }
 }
 
@@ -238,13 +278,21 @@ impl Context {
         self.gap.learn(gap);
         let duration = coder.host(Part::Duration, 0, &self.duration);
         self.duration.learn(duration);
-        Times { start: cursor.wrapping_add_signed(gap), duration: duration as u64 }
+        Times {
+            start: cursor.wrapping_add_signed(gap),
+            duration: duration as u64,
+        }
     }
 
     /// Codes the times of GPU work. Work that waited for the CPU starts a steady time after its
     /// call, and queued work a steady time after the work before it.
     #[inline(always)]
-    fn code_gpu_times(&mut self, cursor: u64, launched: Option<u64>, coder: &mut impl Coder) -> Times {
+    fn code_gpu_times(
+        &mut self,
+        cursor: u64,
+        launched: Option<u64>,
+        coder: &mut impl Coder,
+    ) -> Times {
         let call_ticks = launched.map(|end| end.wrapping_sub(cursor) as i64 >> TICK_BITS);
         let mut offset = 0;
         let mut predictor = &self.gap;
@@ -265,6 +313,9 @@ impl Context {
 
         let duration = coder.gpu(Part::Duration, 0, 0, &self.duration);
         self.duration.learn(duration.ticks);
-        Times { start: cursor.wrapping_add(gap.nanoseconds()), duration: duration.nanoseconds() }
+        Times {
+            start: cursor.wrapping_add(gap.nanoseconds()),
+            duration: duration.nanoseconds(),
+        }
     }
 }

@@ -54,9 +54,16 @@ impl Order {
         self.leaders.clear();
         for (event, index) in events.iter().zip(0..) {
             if event.kind == Kind::Call {
-                self.calls.push(Call { correlation: event.correlation, index });
+                self.calls.push(Call {
+                    correlation: event.correlation,
+                    index,
+                });
             } else if event.kind.is_gpu_work() {
-                self.work.push(Work { correlation: event.correlation, start: event.start, index });
+                self.work.push(Work {
+                    correlation: event.correlation,
+                    start: event.start,
+                    index,
+                });
             } else {
                 self.leaders.push(Leader::of(events, index, 0..0));
             }
@@ -65,12 +72,20 @@ impl Order {
         self.calls.sort();
         self.work.sort();
         self.pair_calls_with_work(events);
-        self.leaders.sort_by_key(|leader| (leader.lane, leader.start));
+        self.leaders
+            .sort_by_key(|leader| (leader.lane, leader.start));
 
         self.indexes.clear();
-        for Leader { index, launched, .. } in &self.leaders {
+        for Leader {
+            index, launched, ..
+        } in &self.leaders
+        {
             self.indexes.push(*index);
-            self.indexes.extend(launched.clone().map(|position| self.work[position as usize].index));
+            self.indexes.extend(
+                launched
+                    .clone()
+                    .map(|position| self.work[position as usize].index),
+            );
         }
     }
 
@@ -79,24 +94,42 @@ impl Order {
         let mut unpaired = Vec::new();
         let mut position = 0;
         for call in &self.calls {
-            let earlier = self.work[position..].iter().take_while(|work| work.correlation < call.correlation);
+            let earlier = self.work[position..]
+                .iter()
+                .take_while(|work| work.correlation < call.correlation);
             let first = position + earlier.count();
             unpaired.extend_from_slice(&self.work[position..first]);
 
-            let launched = self.work[first..].iter().take_while(|work| work.correlation == call.correlation);
+            let launched = self.work[first..]
+                .iter()
+                .take_while(|work| work.correlation == call.correlation);
             position = first + launched.count();
-            self.leaders.push(Leader::of(events, call.index, first as u32..position as u32));
+            self.leaders.push(Leader::of(
+                events,
+                call.index,
+                first as u32..position as u32,
+            ));
         }
 
         let unpaired = unpaired.iter().chain(&self.work[position..]);
-        self.leaders.extend(unpaired.map(|work| Leader::of(events, work.index, 0..0)));
+        self.leaders
+            .extend(unpaired.map(|work| Leader::of(events, work.index, 0..0)));
     }
 }
 
 impl Leader {
     fn of(events: &[Event], index: u32, launched: Range<u32>) -> Self {
         let event = &events[index as usize];
-        let device = if event.kind.is_gpu_work() { u64::from(event.device.0) + 1 } else { 0 };
-        Leader { lane: device << 32 | u64::from(event.lane), start: event.start, index, launched }
+        let device = if event.kind.is_gpu_work() {
+            u64::from(event.device.0) + 1
+        } else {
+            0
+        };
+        Leader {
+            lane: device << 32 | u64::from(event.lane),
+            start: event.start,
+            index,
+            launched,
+        }
     }
 }

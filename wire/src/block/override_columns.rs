@@ -68,18 +68,29 @@ pub(super) fn read(masks: &[u8], values: &[u8], batch: &mut Batch) -> Result<(),
     let mut masks = ByteReader::new(masks);
     let mut values = ByteReader::new(values);
     let mut current = Overrides::NONE;
-    for kernel in batch.events.iter_mut().filter(|event| event.kind == Kind::Kernel) {
-        let Some(changed) = masks.varint().checked_sub(1) else { continue };
+    for kernel in batch
+        .events
+        .iter_mut()
+        .filter(|event| event.kind == Kind::Kernel)
+    {
+        let Some(changed) = masks.varint().checked_sub(1) else {
+            continue;
+        };
         if changed >> current.0.len() != 0 {
             return Err(Error::Malformed("override mask"));
         }
         if changed != 0 || batch.overrides.is_empty() {
             for field in (0..current.0.len()).filter(|field| changed >> field & 1 == 1) {
-                current.0[field] = u32::try_from(values.varint()).map_err(|_| Error::Malformed("override"))?;
+                current.0[field] =
+                    u32::try_from(values.varint()).map_err(|_| Error::Malformed("override"))?;
             }
             batch.overrides.push(current);
         }
         kernel.overrides = batch.overrides.len() as u32;
     }
-    if values.overran() { Err(Error::Malformed("column")) } else { Ok(()) }
+    if values.overran() {
+        Err(Error::Malformed("column"))
+    } else {
+        Ok(())
+    }
 }

@@ -6,7 +6,9 @@ use rustc_hash::FxHashMap;
 use super::bits::{BitWriter, bit_length, push_varint, zigzag};
 use super::column::tag;
 use super::compress::{Compressor, Redundancy};
-use super::model::{Coder, DIRECT_TOKENS, GpuInterval, Model, Part, Predictor, Signature, TICK_BITS};
+use super::model::{
+    Coder, DIRECT_TOKENS, GpuInterval, Model, Part, Predictor, Signature, TICK_BITS,
+};
 use super::order::Order;
 use super::override_columns;
 use super::packed::Block;
@@ -40,7 +42,10 @@ pub struct PackerOutput<'a> {
 impl PackerOutput<'_> {
     /// The names and shapes that the block's events refer to. One may come several times.
     pub fn definitions(&self) -> impl Iterator<Item = DefinitionId> {
-        let defined = self.signatures.iter().filter(|signature| signature.kind.is_defined());
+        let defined = self
+            .signatures
+            .iter()
+            .filter(|signature| signature.kind.is_defined());
         defined.map(|signature| DefinitionId(signature.op))
     }
 }
@@ -65,21 +70,38 @@ impl Packer {
         }
 
         self.packed.clear();
-        for (tag, column) in (0..).zip(&self.columns).filter(|(_, column)| !column.is_empty()) {
+        for (tag, column) in (0..)
+            .zip(&self.columns)
+            .filter(|(_, column)| !column.is_empty())
+        {
             let redundancy = match tag {
                 tag::HOST_TOKENS | tag::GPU_TOKENS | tag::GPU_REMAINDERS => Redundancy::Frequencies,
                 tag::BITS => Redundancy::None,
                 _ => Redundancy::Sequences,
             };
-            self.compressor.append(&mut self.packed, tag, column, redundancy);
+            self.compressor
+                .append(&mut self.packed, tag, column, redundancy);
         }
-        PackerOutput { block: Block { summary, columns: &self.packed }, signatures: &self.signatures }
+        PackerOutput {
+            block: Block {
+                summary,
+                columns: &self.packed,
+            },
+            signatures: &self.signatures,
+        }
     }
 
     fn code_overrides(&mut self, batch: &Batch) {
         let tags = [tag::OVERRIDE_MASKS, tag::OVERRIDE_VALUES].map(usize::from);
-        let [masks, values] = self.columns.get_disjoint_mut(tags).expect("the tags are those of two columns");
-        let events = self.order.indexes.iter().map(|&index| &batch.events[index as usize]);
+        let [masks, values] = self
+            .columns
+            .get_disjoint_mut(tags)
+            .expect("the tags are those of two columns");
+        let events = self
+            .order
+            .indexes
+            .iter()
+            .map(|&index| &batch.events[index as usize]);
         override_columns::write(batch, events, masks, values);
     }
 
@@ -102,7 +124,10 @@ impl Packer {
     /// The signature of the event that lies `offset` from `position`, or 0 beyond the block's ends.
     #[inline]
     fn signature_at(&self, position: usize, offset: isize) -> u16 {
-        self.sequence.get(position.wrapping_add_signed(offset)).copied().unwrap_or(0)
+        self.sequence
+            .get(position.wrapping_add_signed(offset))
+            .copied()
+            .unwrap_or(0)
     }
 
     #[inline]
@@ -123,7 +148,11 @@ impl Packer {
                 before = self.signature_at(position, -2);
             }
         }
-        let after = if is_gpu_work { 0 } else { self.signature_at(position, 1) };
+        let after = if is_gpu_work {
+            0
+        } else {
+            self.signature_at(position, 1)
+        };
         u64::from(own) << 32 | u64::from(before) << 16 | u64::from(after)
     }
 
@@ -138,7 +167,10 @@ impl Packer {
             let context = *self.contexts.entry(key).or_insert(new_context);
             let jump = if context == new_context {
                 let signature = self.sequence[position];
-                push_varint(&mut self.columns[usize::from(tag::CONTEXTS)], signature.into());
+                push_varint(
+                    &mut self.columns[usize::from(tag::CONTEXTS)],
+                    signature.into(),
+                );
                 self.model.open_context(signature.into());
                 0
             } else {
@@ -148,7 +180,14 @@ impl Packer {
             previous = context;
 
             let event = &events[self.order.indexes[position] as usize];
-            self.model.code(context as usize, &mut Writer { event, columns: &mut self.columns, bits: &mut bits });
+            self.model.code(
+                context as usize,
+                &mut Writer {
+                    event,
+                    columns: &mut self.columns,
+                    bits: &mut bits,
+                },
+            );
         }
         bits.finish(&mut self.columns[usize::from(tag::BITS)]);
     }
@@ -187,7 +226,8 @@ impl Writer<'_> {
             raw_bits = bit_length(error) - 1;
         }
         self.column(tokens).push(token);
-        self.bits.push(&mut self.columns[usize::from(tag::BITS)], error, raw_bits);
+        self.bits
+            .push(&mut self.columns[usize::from(tag::BITS)], error, raw_bits);
     }
 }
 
@@ -204,7 +244,10 @@ impl Coder for Writer<'_> {
         let remainder = distance & ((1 << TICK_BITS) - 1);
         self.write_error(tag::GPU_TOKENS, ticks, predictor);
         self.column(tag::GPU_REMAINDERS).push(remainder as u8);
-        GpuInterval { ticks, remainder_ns: remainder as u64 }
+        GpuInterval {
+            ticks,
+            remainder_ns: remainder as u64,
+        }
     }
 
     fn correlation(&mut self, previous: u32) -> u32 {

@@ -38,7 +38,11 @@ impl<'a> Block<'a> {
     /// Makes a block of the same events with other labels, which must be as many as before. The new
     /// block's columns are written to `columns`.
     #[cfg(feature = "std")]
-    pub fn with_labels<'b>(&self, labels: &[crate::Label], columns: &'b mut Vec<u8>) -> Result<Block<'b>, Error> {
+    pub fn with_labels<'b>(
+        &self,
+        labels: &[crate::Label],
+        columns: &'b mut Vec<u8>,
+    ) -> Result<Block<'b>, Error> {
         let mut texts = Vec::new();
         for label in labels {
             body::append(&mut texts, label);
@@ -52,7 +56,10 @@ impl<'a> Block<'a> {
                 body::append(columns, &column);
             }
         }
-        Ok(Block { summary: self.summary, columns })
+        Ok(Block {
+            summary: self.summary,
+            columns,
+        })
     }
 }
 

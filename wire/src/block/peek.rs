@@ -39,7 +39,8 @@ impl Peek {
         let summary: Summary = body::take(&mut rest, "block").ok()?;
         let column_bytes: usize = body::take(&mut rest, "block").ok()?;
 
-        let decoded_bytes = HEAD_BYTES - rest.len() + column_bytes.min(limits::FRAME_BYTES) + CHECKSUM_BYTES;
+        let decoded_bytes =
+            HEAD_BYTES - rest.len() + column_bytes.min(limits::FRAME_BYTES) + CHECKSUM_BYTES;
         Some(Peek {
             recording: u32::from_le_bytes(envelope.recording),
             sequence: envelope.sequence,

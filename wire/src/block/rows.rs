@@ -28,15 +28,52 @@ impl Row {
 
     #[inline]
     fn of(event: &Event) -> Row {
-        let &Event { kind, op, device, lane, correlation, start, value, .. } = event;
-        Row { kind, op, device, lane, correlation, start, duration: event.duration(), value }
+        let &Event {
+            kind,
+            op,
+            device,
+            lane,
+            correlation,
+            start,
+            value,
+            ..
+        } = event;
+        Row {
+            kind,
+            op,
+            device,
+            lane,
+            correlation,
+            start,
+            duration: event.duration(),
+            value,
+        }
     }
 
     #[cfg(feature = "std")]
     #[inline]
     pub fn event(self) -> Event {
-        let Row { kind, op, device, lane, correlation, start, duration, value } = self;
-        Event { start, end: start.saturating_add(duration), value, op, lane, correlation, device, kind, overrides: 0 }
+        let Row {
+            kind,
+            op,
+            device,
+            lane,
+            correlation,
+            start,
+            duration,
+            value,
+        } = self;
+        Event {
+            start,
+            end: start.saturating_add(duration),
+            value,
+            op,
+            lane,
+            correlation,
+            device,
+            kind,
+            overrides: 0,
+        }
     }
 }
 
@@ -56,7 +93,9 @@ pub struct RowBlock<const ROWS: usize, const LABELS: usize = 0, const OVERRIDES:
     last_overrides: Overrides,
 }
 
-impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> RowBlock<ROWS, LABELS, OVERRIDES> {
+impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize>
+    RowBlock<ROWS, LABELS, OVERRIDES>
+{
     pub fn new(process: ProcessId) -> Self {
         RowBlock {
             summary: Summary::new(process),
@@ -82,7 +121,9 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> RowBlock<RO
             return false;
         }
         let mut encoded = [0; Row::MAX_BYTES];
-        let Ok(row) = postcard::to_slice(&Row::of(event), &mut encoded) else { return false };
+        let Ok(row) = postcard::to_slice(&Row::of(event), &mut encoded) else {
+            return false;
+        };
         if self.rows.extend_from_slice(row).is_err() {
             return false;
         }
@@ -97,7 +138,10 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> RowBlock<RO
         let start = self.labels.len();
         let fits = self.labels.resize(start + body::size(&label), 0).is_ok()
             && postcard::to_slice(&label, &mut self.labels[start..]).is_ok()
-            && self.push(&Event { op: self.label_count, ..*event });
+            && self.push(&Event {
+                op: self.label_count,
+                ..*event
+            });
         if fits {
             self.label_count += 1;
         } else {
@@ -116,9 +160,14 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> RowBlock<RO
         let values_length = self.override_values.len();
         let plain_kernels = (self.summary.kernels - self.mask_count) as usize;
         let change = Change::between(&self.last_overrides, overrides);
-        let fits = self.override_masks.resize(masks_length + plain_kernels, 0).is_ok()
+        let fits = self
+            .override_masks
+            .resize(masks_length + plain_kernels, 0)
+            .is_ok()
             && push_varint(&mut self.override_masks, change.mask())
-            && change.values().all(|value| push_varint(&mut self.override_values, value))
+            && change
+                .values()
+                .all(|value| push_varint(&mut self.override_values, value))
             && self.push(event);
         if fits {
             self.mask_count = self.summary.kernels;
@@ -146,12 +195,15 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> RowBlock<RO
 /// Appends a varint to a column. Returns `false` if there is no room for it.
 fn push_varint<const BYTES: usize>(column: &mut heapless::Vec<u8, BYTES>, value: u32) -> bool {
     let mut encoded = [0; 5];
-    postcard::to_slice(&value, &mut encoded).is_ok_and(|varint| column.extend_from_slice(varint).is_ok())
+    postcard::to_slice(&value, &mut encoded)
+        .is_ok_and(|varint| column.extend_from_slice(varint).is_ok())
 }
 
 /// Writes what a [`Block`](super::Block) would, without first joining the columns in another
 /// buffer.
-impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Serialize for RowBlock<ROWS, LABELS, OVERRIDES> {
+impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Serialize
+    for RowBlock<ROWS, LABELS, OVERRIDES>
+{
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let all_columns = [
             Column::plain(tag::LABELS, &self.labels),
@@ -159,7 +211,11 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Serialize f
             Column::plain(tag::OVERRIDE_MASKS, &self.override_masks),
             Column::plain(tag::OVERRIDE_VALUES, &self.override_values),
         ];
-        let columns = if self.override_masks.is_empty() { &all_columns[..2] } else { &all_columns[..] };
+        let columns = if self.override_masks.is_empty() {
+            &all_columns[..2]
+        } else {
+            &all_columns[..]
+        };
         let mut block = serializer.serialize_tuple(2 + columns.len())?;
         block.serialize_element(&self.summary)?;
         block.serialize_element(&columns.iter().map(body::size).sum::<usize>())?;
@@ -170,7 +226,9 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Serialize f
     }
 }
 
-impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Body for RowBlock<ROWS, LABELS, OVERRIDES> {
+impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Body
+    for RowBlock<ROWS, LABELS, OVERRIDES>
+{
     fn kind(&self) -> u32 {
         KIND
     }

@@ -26,7 +26,10 @@ pub struct Summary {
 impl Summary {
     /// The summary of a block without events.
     pub fn new(process: ProcessId) -> Self {
-        Summary { process, ..Self::default() }
+        Summary {
+            process,
+            ..Self::default()
+        }
     }
 
     /// The summary of a block with these events.
@@ -41,11 +44,19 @@ impl Summary {
     /// Counts one more event.
     #[inline]
     pub fn add(&mut self, event: &Event) {
-        self.first_ns = if self.events == 0 { event.start } else { self.first_ns.min(event.start) };
+        self.first_ns = if self.events == 0 {
+            event.start
+        } else {
+            self.first_ns.min(event.start)
+        };
         self.last_ns = self.last_ns.max(event.end);
         self.events += 1;
         if event.kind.is_gpu_work() {
-            self.gpu_first_ns = if self.gpu_events == 0 { event.start } else { self.gpu_first_ns.min(event.start) };
+            self.gpu_first_ns = if self.gpu_events == 0 {
+                event.start
+            } else {
+                self.gpu_first_ns.min(event.start)
+            };
             self.gpu_last_ns = self.gpu_last_ns.max(event.end);
             self.gpu_events += 1;
             self.kernels += u32::from(event.kind == Kind::Kernel);

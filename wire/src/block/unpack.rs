@@ -49,22 +49,30 @@ impl Unpacker {
         batch.events.clear();
         batch.labels.clear();
         batch.overrides.clear();
-        self.fill(block, batch).inspect_err(|_| batch.events.clear())
+        self.fill(block, batch)
+            .inspect_err(|_| batch.events.clear())
     }
 
     fn fill(&mut self, block: &Block<'_>, batch: &mut Batch) -> Result<(), Error> {
         self.expand(block.columns)?;
         let count = block.summary.events as usize;
         batch.events.reserve(count);
-        read_list(self.columns.get(tag::LABELS), count, "label", |(domain, text)| {
-            batch.labels.push(Label::new(domain, text));
-        })?;
+        read_list(
+            self.columns.get(tag::LABELS),
+            count,
+            "label",
+            |(domain, text)| {
+                batch.labels.push(Label::new(domain, text));
+            },
+        )?;
 
         let rows = self.columns.get(tag::ROWS);
         if rows.is_empty() {
             self.read_predicted(&block.summary, &mut batch.events)?;
         } else {
-            read_list(rows, count, "row", |row: Row| batch.events.push(row.event()))?;
+            read_list(rows, count, "row", |row: Row| {
+                batch.events.push(row.event())
+            })?;
         }
 
         let masks = self.columns.get(tag::OVERRIDE_MASKS);
@@ -82,14 +90,17 @@ impl Unpacker {
         let mut used = 0;
         while !packed.is_empty() {
             let column: Column<'_> = body::take(&mut packed, "column")?;
-            let Some(span) = spans.get_mut(usize::from(column.tag)) else { continue };
+            let Some(span) = spans.get_mut(usize::from(column.tag)) else {
+                continue;
+            };
             if column.length > limits::BLOCK_BYTES - used {
                 return Err(Error::TooLarge("a block's decompressed size"));
             }
             *span = used..used + column.length;
             used = span.end;
             bytes.resize(used.max(bytes.len()), 0);
-            self.decompressor.expand(&column, &mut bytes[span.clone()])?;
+            self.decompressor
+                .expand(&column, &mut bytes[span.clone()])?;
         }
         Ok(())
     }
@@ -98,7 +109,12 @@ impl Unpacker {
         let columns = &self.columns;
         let count = summary.events as usize;
         self.signatures.clear();
-        read_list(columns.get(tag::SIGNATURES), count, "signature", |signature| self.signatures.push(signature))?;
+        read_list(
+            columns.get(tag::SIGNATURES),
+            count,
+            "signature",
+            |signature| self.signatures.push(signature),
+        )?;
         self.model.reset(&self.signatures, summary.first_ns);
 
         let mut order = columns.reader(tag::ORDER);
@@ -114,7 +130,9 @@ impl Unpacker {
         let mut context = 0usize;
         for _ in 0..count {
             context = match order.varint() {
-                0 if self.model.open_context(contexts.varint() as usize) => self.model.context_count() - 1,
+                0 if self.model.open_context(contexts.varint() as usize) => {
+                    self.model.context_count() - 1
+                }
                 0 => usize::MAX,
                 jump => context.wrapping_add_signed(unzigzag(jump - 1) as isize),
             };
@@ -124,8 +142,23 @@ impl Unpacker {
             events.push(self.model.code(context, &mut reader));
         }
 
-        let Reader { correlations, values, host_tokens, gpu_tokens, remainders, bits } = reader;
-        let byte_readers = [order, contexts, correlations, values, host_tokens, gpu_tokens, remainders];
+        let Reader {
+            correlations,
+            values,
+            host_tokens,
+            gpu_tokens,
+            remainders,
+            bits,
+        } = reader;
+        let byte_readers = [
+            order,
+            contexts,
+            correlations,
+            values,
+            host_tokens,
+            gpu_tokens,
+            remainders,
+        ];
         if bits.overran() || byte_readers.iter().any(ByteReader::overran) {
             return Err(Error::Malformed("column"));
         }
@@ -139,9 +172,14 @@ fn check_events(batch: &Batch, expected: &Summary) -> Result<(), Error> {
     let mut is_valid = true;
     for event in &batch.events {
         summary.add(event);
-        is_valid &= event.start <= event.end && (!event.kind.is_labelled() || (event.op as usize) < batch.labels.len());
+        is_valid &= event.start <= event.end
+            && (!event.kind.is_labelled() || (event.op as usize) < batch.labels.len());
     }
-    if is_valid && summary == *expected { Ok(()) } else { Err(Error::Malformed("block")) }
+    if is_valid && summary == *expected {
+        Ok(())
+    } else {
+        Err(Error::Malformed("block"))
+    }
 }
 
 /// Reads postcard values to the end of a column. More than `max_items` is an error.
@@ -157,7 +195,11 @@ fn read_list<'a, T: serde::Deserialize<'a>>(
         }
         each(body::take(&mut column, what)?);
     }
-    if column.is_empty() { Ok(()) } else { Err(Error::Malformed(what)) }
+    if column.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::Malformed(what))
+    }
 }
 
 /// The coder that reads the numbers of events.
@@ -179,7 +221,9 @@ fn read_number(token: u8, bits: &mut BitReader<'_>, predictor: &Predictor) -> i6
         high = 1;
         raw_bits = (raw_bits + 4 + u32::from(extra)).min(63);
     }
-    predictor.guess().wrapping_add(unzigzag(high << raw_bits | bits.take(raw_bits)))
+    predictor
+        .guess()
+        .wrapping_add(unzigzag(high << raw_bits | bits.take(raw_bits)))
 }
 
 impl Coder for Reader<'_> {
@@ -191,7 +235,10 @@ impl Coder for Reader<'_> {
     #[inline(always)]
     fn gpu(&mut self, _: Part, _: u64, _: i64, predictor: &Predictor) -> GpuInterval {
         let ticks = read_number(self.gpu_tokens.byte(), &mut self.bits, predictor);
-        GpuInterval { ticks, remainder_ns: self.remainders.byte().into() }
+        GpuInterval {
+            ticks,
+            remainder_ns: self.remainders.byte().into(),
+        }
     }
 
     #[inline(always)]

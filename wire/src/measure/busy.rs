@@ -12,7 +12,11 @@ pub struct Busy {
 
 impl Busy {
     pub const fn within(window: Span) -> Self {
-        Busy { window, until: window.start, busy_ns: 0 }
+        Busy {
+            window,
+            until: window.start,
+            busy_ns: 0,
+        }
     }
 
     /// Adds work that starts no earlier than any before it, and returns the gap that it ends,
@@ -45,8 +49,18 @@ mod tests {
     #[test]
     fn overlapping_work_counts_once_and_is_clipped() {
         let mut busy = Busy::within(Span::new(10, 50));
-        let gaps = [(5, 12), (20, 30), (22, 25), (30, 35), (60, 70)].map(|(a, b)| busy.add(Span::new(a, b)));
-        assert_eq!(gaps, [None, Some(Span::new(12, 20)), None, None, Some(Span::new(35, 50))]);
+        let gaps = [(5, 12), (20, 30), (22, 25), (30, 35), (60, 70)]
+            .map(|(a, b)| busy.add(Span::new(a, b)));
+        assert_eq!(
+            gaps,
+            [
+                None,
+                Some(Span::new(12, 20)),
+                None,
+                None,
+                Some(Span::new(35, 50))
+            ]
+        );
         assert_eq!(busy.busy_ns(), 17);
     }
 }

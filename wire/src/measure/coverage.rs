@@ -68,7 +68,9 @@ struct Progress {
 impl Progress {
     /// The time from which the process's GPU work may be missing, unless more is heard of it.
     fn unsure_from(&self) -> Option<u64> {
-        self.cuda_since_ns.filter(|_| !self.ended).map(|since| since.max(self.complete_ns))
+        self.cuda_since_ns
+            .filter(|_| !self.ended)
+            .map(|since| since.max(self.complete_ns))
     }
 }
 
@@ -78,10 +80,15 @@ impl Coverage {
     pub fn frame(&mut self, sequence: u64) {
         if sequence < self.next_sequence {
             self.restarts += 1;
-            let complete_ns = self.unsure.first().map_or(self.told_ns, |first| first.from_ns.min(self.told_ns));
+            let complete_ns = self
+                .unsure
+                .first()
+                .map_or(self.told_ns, |first| first.from_ns.min(self.told_ns));
             self.resumed_from.get_or_insert(complete_ns);
         } else {
-            self.missing_frames = self.missing_frames.saturating_add(sequence - self.next_sequence);
+            self.missing_frames = self
+                .missing_frames
+                .saturating_add(sequence - self.next_sequence);
         }
         self.next_sequence = sequence.saturating_add(1);
     }
@@ -136,7 +143,11 @@ impl Coverage {
         if let Some(from) = progress.unsure_from()
             && (frames_lost || !end.flushed)
         {
-            let cause = if end.flushed { HoleCause::DAMAGE } else { HoleCause::TAIL };
+            let cause = if end.flushed {
+                HoleCause::DAMAGE
+            } else {
+                HoleCause::TAIL
+            };
             self.infer(end.process, Span::new(from, end.time_ns), cause);
         }
         self.update(end.process, |progress| progress.ended = true);
@@ -150,7 +161,11 @@ impl Coverage {
             self.begin_ns = Some(begin_ns);
             self.change(0);
         } else if let Some(from) = resumed_from {
-            self.infer(ProcessId::NODE, Span::new(from.max(self.begin_ns()), begin_ns), HoleCause::NOT_RECORDED);
+            self.infer(
+                ProcessId::NODE,
+                Span::new(from.max(self.begin_ns()), begin_ns),
+                HoleCause::NOT_RECORDED,
+            );
         }
         self.part_begin_ns = begin_ns;
         self.told_ns = self.told_ns.max(begin_ns);
@@ -159,7 +174,13 @@ impl Coverage {
     /// Compares a checkpoint's counts with what has arrived, and makes a hole of any new
     /// difference.
     fn checkpoint(&mut self, checkpoint: &Checkpoint) {
-        let Checkpoint { process, complete_ns, newest_ns, events, holes } = *checkpoint;
+        let Checkpoint {
+            process,
+            complete_ns,
+            newest_ns,
+            events,
+            holes,
+        } = *checkpoint;
         self.told_ns = self.told_ns.max(complete_ns);
         let before = *self.progress(process);
         let missing = ItemCounts {
@@ -169,7 +190,13 @@ impl Coverage {
         if missing.events > before.missing.events || missing.holes > before.missing.holes {
             let start_ns = before.complete_ns.max(self.part_begin_ns).min(newest_ns);
             let events = missing.events.saturating_sub(before.missing.events);
-            self.add(Hole { process, start_ns, end_ns: newest_ns, cause: HoleCause::DAMAGE, events });
+            self.add(Hole {
+                process,
+                start_ns,
+                end_ns: newest_ns,
+                cause: HoleCause::DAMAGE,
+                events,
+            });
         }
         let missing_frames = self.missing_frames;
         self.update(process, |progress| {
@@ -214,7 +241,13 @@ impl Coverage {
     /// Adds a hole that the stream does not declare, unless it is empty.
     fn infer(&mut self, process: ProcessId, span: Span, cause: HoleCause) {
         if !span.is_empty() {
-            self.add(Hole { process, start_ns: span.start, end_ns: span.end, cause, events: 0 });
+            self.add(Hole {
+                process,
+                start_ns: span.start,
+                end_ns: span.end,
+                cause,
+                events: 0,
+            });
         }
     }
 
@@ -222,7 +255,9 @@ impl Coverage {
     fn add(&mut self, mut hole: Hole) {
         self.change(hole.start_ns);
         let first_open = self.holes.len().saturating_sub(MAX_OPEN_HOLES);
-        let continued = self.holes[first_open..].iter().rposition(|earlier| continues(earlier, &hole));
+        let continued = self.holes[first_open..]
+            .iter()
+            .rposition(|earlier| continues(earlier, &hole));
         if let Some(index) = continued {
             hole = self.holes.remove(first_open + index).joined(hole);
         }
@@ -279,7 +314,9 @@ impl Coverage {
     /// The processes that may still give work to a GPU, each with the time up to which its work is
     /// all here.
     pub fn unfinished(&self) -> impl Iterator<Item = (ProcessId, u64)> {
-        self.processes.iter().filter_map(|(&id, progress)| Some((id, progress.unsure_from()?)))
+        self.processes
+            .iter()
+            .filter_map(|(&id, progress)| Some((id, progress.unsure_from()?)))
     }
 
     /// The union of all time in which GPU work may be missing. Lost sensor samples say nothing
@@ -287,7 +324,8 @@ impl Coverage {
     pub fn unknown(&self) -> Vec<Span> {
         let mut spans = vec![Span::new(0, self.begin_ns())];
         for hole in &self.holes {
-            let concerns_gpu = hole.process != ProcessId::NODE || hole.cause == HoleCause::NOT_RECORDED;
+            let concerns_gpu =
+                hole.process != ProcessId::NODE || hole.cause == HoleCause::NOT_RECORDED;
             if concerns_gpu && hole.cause.hides_gpu_work() {
                 spans.push(Span::new(hole.start_ns, hole.end_ns));
             }

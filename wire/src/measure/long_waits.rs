@@ -56,8 +56,16 @@ pub struct LongWaits {
 impl LongWaits {
     #[inline]
     pub fn add_work(&mut self, work: &Event) {
-        let ended = WorkEnd { time: work.end, correlation: work.correlation, op: work.op };
-        match self.ended.last_mut().filter(|last| last.correlation == work.correlation) {
+        let ended = WorkEnd {
+            time: work.end,
+            correlation: work.correlation,
+            op: work.op,
+        };
+        match self
+            .ended
+            .last_mut()
+            .filter(|last| last.correlation == work.correlation)
+        {
             Some(last) if last.time >= ended.time => {}
             Some(last) => *last = ended,
             None => self.ended.push(ended),
@@ -68,7 +76,9 @@ impl LongWaits {
     /// Takes a wait, and returns the time that it shows to be unknown. With `is_expected`, one long
     /// wait is enough.
     pub fn add_wait(&mut self, wait: Span, correlation: u32, is_expected: bool) -> Vec<Span> {
-        let Some(last) = self.last_work_before(wait, correlation) else { return Vec::new() };
+        let Some(last) = self.last_work_before(wait, correlation) else {
+            return Vec::new();
+        };
         let excess = Span::new(last.time.max(wait.start), wait.end);
         let is_long = excess.duration() > WAKE_UP_NS;
         if is_expected {
@@ -106,15 +116,24 @@ impl LongWaits {
             self.ended.sort_by_key(|ended| ended.time);
         }
         // The clocks of the GPU and the host differ a little, and the next work can follow at once.
-        let in_time = &self.ended[..self.ended.partition_point(|ended| ended.time < wait.end + WAKE_UP_NS)];
+        let in_time = &self.ended[..self
+            .ended
+            .partition_point(|ended| ended.time < wait.end + WAKE_UP_NS)];
         let mut latest_first = in_time.iter().rev().take(MAX_KEPT);
-        latest_first.find(|ended| ended.precedes_call(correlation)).copied()
+        latest_first
+            .find(|ended| ended.precedes_call(correlation))
+            .copied()
     }
 
     /// Forgets work that ended before `time_ns`. The latest of it stays, since a wait that has not
     /// ended yet may be for that.
     pub fn forget_before(&mut self, time_ns: u64) {
-        let latest = self.ended.iter().map(|ended| ended.time).filter(|&time| time < time_ns).max();
+        let latest = self
+            .ended
+            .iter()
+            .map(|ended| ended.time)
+            .filter(|&time| time < time_ns)
+            .max();
         self.ended.retain(|ended| Some(ended.time) >= latest);
     }
 }

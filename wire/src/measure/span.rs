@@ -56,7 +56,10 @@ impl Span {
 
     /// The span with `margin` added at both ends.
     pub const fn widen(self, margin: u64) -> Span {
-        Span::new(self.start.saturating_sub(margin), self.end.saturating_add(margin))
+        Span::new(
+            self.start.saturating_sub(margin),
+            self.end.saturating_add(margin),
+        )
     }
 
     /// The same time as sorted spans that neither overlap nor touch.
@@ -76,7 +79,9 @@ impl Span {
     /// Whether any of the span lies in a [`union`](Self::union).
     #[inline]
     pub fn meets(self, union: &[Span]) -> bool {
-        let Some(first) = union.first() else { return false };
+        let Some(first) = union.first() else {
+            return false;
+        };
         let last = union[union.len() - 1];
         let is_near = first.start < self.end && self.start < last.end;
         is_near && union[union.partition_point(|cut| cut.end <= self.start)].start < self.end
@@ -110,9 +115,22 @@ mod tests {
 
     #[test]
     fn a_span_is_split_along_a_union() {
-        let union = Span::union([(8, 12), (0, 3), (5, 6), (2, 4), (6, 7), (9, 9)].map(|(a, b)| Span::new(a, b)));
+        let union = Span::union(
+            [(8, 12), (0, 3), (5, 6), (2, 4), (6, 7), (9, 9)].map(|(a, b)| Span::new(a, b)),
+        );
         let mut parts = Vec::new();
-        Span::new(1, 10).split(&union, |part, inside| parts.push((part.start, part.end, inside)));
-        assert_eq!(parts, [(1, 4, true), (4, 5, false), (5, 7, true), (7, 8, false), (8, 10, true)]);
+        Span::new(1, 10).split(&union, |part, inside| {
+            parts.push((part.start, part.end, inside))
+        });
+        assert_eq!(
+            parts,
+            [
+                (1, 4, true),
+                (4, 5, false),
+                (5, 7, true),
+                (7, 8, false),
+                (8, 10, true)
+            ]
+        );
     }
 }

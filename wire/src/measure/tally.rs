@@ -13,13 +13,22 @@ pub struct Tally {
 impl Tally {
     #[inline]
     pub fn add(&mut self, duration: u64) {
-        self.merge(&Tally { count: 1, total_ns: duration, min_ns: duration, max_ns: duration });
+        self.merge(&Tally {
+            count: 1,
+            total_ns: duration,
+            min_ns: duration,
+            max_ns: duration,
+        });
     }
 
     #[inline]
     pub fn merge(&mut self, other: &Tally) {
         if other.count > 0 {
-            self.min_ns = if self.count == 0 { other.min_ns } else { self.min_ns.min(other.min_ns) };
+            self.min_ns = if self.count == 0 {
+                other.min_ns
+            } else {
+                self.min_ns.min(other.min_ns)
+            };
             self.max_ns = self.max_ns.max(other.max_ns);
             self.total_ns = self.total_ns.saturating_add(other.total_ns);
             self.count += other.count;

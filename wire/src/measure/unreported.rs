@@ -120,7 +120,12 @@ impl Unreported {
             return;
         }
         let span = Span::new(call.start, call.end);
-        self.calls.push(Call { role, span, thread: call.thread(), correlation: call.correlation });
+        self.calls.push(Call {
+            role,
+            span,
+            thread: call.thread(),
+            correlation: call.correlation,
+        });
     }
 
     /// Notes that the stream already has a hole in `span`, which explains missing work there.
@@ -137,7 +142,11 @@ impl Unreported {
         self.take_calls(complete_ns);
         self.resolve_waited(|pending| {
             let deadline_ns = pending.span.end.max(pending.queue_end) + WORK_TIMEOUT_NS;
-            if deadline_ns < complete_ns { Verdict::Unreported } else { Verdict::TooEarly }
+            if deadline_ns < complete_ns {
+                Verdict::Unreported
+            } else {
+                Verdict::TooEarly
+            }
         });
         self.forget_before(complete_ns);
         self.take_found()
@@ -149,7 +158,11 @@ impl Unreported {
         // A launch that was still queued when the wait returned may have run after the recording's
         // end.
         self.resolve_waited(|pending| {
-            if pending.queue_end <= pending.span.end + WAKE_UP_NS { Verdict::Unreported } else { Verdict::MayRunLater }
+            if pending.queue_end <= pending.span.end + WAKE_UP_NS {
+                Verdict::Unreported
+            } else {
+                Verdict::MayRunLater
+            }
         });
         self.take_found()
     }
@@ -166,7 +179,9 @@ impl Unreported {
 
     fn take_call(&mut self, call: Call) {
         match call.role {
-            CallRole::Launch | CallRole::GraphLaunch if self.open_captures == 0 => self.take_launch(call),
+            CallRole::Launch | CallRole::GraphLaunch if self.open_captures == 0 => {
+                self.take_launch(call)
+            }
             CallRole::Wait | CallRole::BlockingCopy => self.take_wait(call),
             CallRole::BeginCapture => self.open_captures += 1,
             CallRole::EndCapture if self.open_captures > 0 => self.open_captures -= 1,
@@ -195,15 +210,22 @@ impl Unreported {
             && inner.thread == launch.thread
             && inner.span.start >= launch.span.start
         {
-            let Some(launches) = self.unwaited.get_mut(&launch.thread) else { return };
-            let inner_without_work = launches.pop_if(|pending| pending.span.start == inner.span.end);
+            let Some(launches) = self.unwaited.get_mut(&launch.thread) else {
+                return;
+            };
+            let inner_without_work =
+                launches.pop_if(|pending| pending.span.start == inner.span.end);
             if inner_without_work.is_none() {
                 return;
             }
         }
 
         let is_partial = is_graph && self.has_conditions && self.omits_conditional_bodies;
-        let correlation = if is_partial { None } else { Some(launch.correlation) };
+        let correlation = if is_partial {
+            None
+        } else {
+            Some(launch.correlation)
+        };
         if let Some(&end) = correlation.and_then(|id| self.work.get(&id)) {
             self.queue_end = self.queue_end.max(end);
             return;
@@ -212,7 +234,11 @@ impl Unreported {
         // The work of a call that was stopped half-way has been forgotten by now.
         if launches.len() < MAX_KEPT && launch.span.duration() < WORK_TIMEOUT_NS {
             let span = Span::new(launch.span.end, launch.span.end);
-            launches.push(PendingLaunch { correlation, span, queue_end: self.queue_end });
+            launches.push(PendingLaunch {
+                correlation,
+                span,
+                queue_end: self.queue_end,
+            });
         }
     }
 
@@ -224,7 +250,8 @@ impl Unreported {
             if *thread != wait.thread && self.waiters.contains(thread) {
                 continue;
             }
-            let launched_before = launches.partition_point(|pending| pending.span.start <= wait.span.start);
+            let launched_before =
+                launches.partition_point(|pending| pending.span.start <= wait.span.start);
             let room = MAX_KEPT - self.waited.len();
             for mut pending in launches.drain(..launched_before).take(room) {
                 pending.span.end = wait.span.end;
@@ -245,7 +272,9 @@ impl Unreported {
         self.has_held_stream = false;
 
         if !is_explained && !self.is_short_of_cpu && (is_expected || self.has_close_clocks) {
-            let unknown = self.long_waits.add_wait(wait.span, wait.correlation, is_expected);
+            let unknown = self
+                .long_waits
+                .add_wait(wait.span, wait.correlation, is_expected);
             for span in unknown {
                 self.report(span);
             }
@@ -274,11 +303,23 @@ impl Unreported {
 
     /// Adds a span to the result, unless a known hole explains it.
     fn report(&mut self, span: Span) {
-        if self.known_holes.iter().any(|hole| hole.falls_in(span) || span.falls_in(*hole)) {
+        if self
+            .known_holes
+            .iter()
+            .any(|hole| hole.falls_in(span) || span.falls_in(*hole))
+        {
             return;
         }
-        let reach = if self.found_so_far < EXACT_SPANS { 0 } else { WORK_TIMEOUT_NS };
-        match self.found.last_mut().filter(|last| last.start <= span.end && span.start <= last.end + reach) {
+        let reach = if self.found_so_far < EXACT_SPANS {
+            0
+        } else {
+            WORK_TIMEOUT_NS
+        };
+        match self
+            .found
+            .last_mut()
+            .filter(|last| last.start <= span.end && span.start <= last.end + reach)
+        {
             Some(last) => *last = last.hull(span),
             None => {
                 self.found.push(span);
@@ -309,7 +350,11 @@ impl Unreported {
             end.is_none()
         });
         // A call that has not ended yet may have work that has.
-        let oldest_ns = self.calls.iter().map(|call| call.span.start).fold(complete_ns, u64::min);
+        let oldest_ns = self
+            .calls
+            .iter()
+            .map(|call| call.span.start)
+            .fold(complete_ns, u64::min);
         let oldest_ns = oldest_ns.saturating_sub(WORK_TIMEOUT_NS);
         self.work.retain(|_, end| *end >= oldest_ns);
         self.long_waits.forget_before(oldest_ns);

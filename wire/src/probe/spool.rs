@@ -62,18 +62,53 @@ impl<'a> Entry<'a> {
     pub const MAX_OVERHEAD: usize = 1 + 10 + 10 + 5 + 5 + 10 + 3 + 3;
 
     pub fn new(event: &Event, domain: &'a str, text: &'a str) -> Self {
-        let &Event { kind, start, end, lane: thread, correlation: id, value, .. } = event;
-        Entry { kind, start, duration: end.saturating_sub(start), thread, id, value, domain, text }
+        let &Event {
+            kind,
+            start,
+            end,
+            lane: thread,
+            correlation: id,
+            value,
+            ..
+        } = event;
+        Entry {
+            kind,
+            start,
+            duration: end.saturating_sub(start),
+            thread,
+            id,
+            value,
+            domain,
+            text,
+        }
     }
 
     pub fn event(&self) -> Event {
-        let &Entry { kind, start, duration, thread: lane, id: correlation, value, .. } = self;
-        Event { kind, start, end: start.saturating_add(duration), lane, correlation, value, ..Event::default() }
+        let &Entry {
+            kind,
+            start,
+            duration,
+            thread: lane,
+            id: correlation,
+            value,
+            ..
+        } = self;
+        Event {
+            kind,
+            start,
+            end: start.saturating_add(duration),
+            lane,
+            correlation,
+            value,
+            ..Event::default()
+        }
     }
 
     /// Writes the entry to `out`, and returns its size, or `None` if it does not fit.
     pub fn write(&self, out: &mut [u8]) -> Option<usize> {
-        postcard::to_slice(self, out).ok().map(|written| written.len())
+        postcard::to_slice(self, out)
+            .ok()
+            .map(|written| written.len())
     }
 
     /// The entries of a journal, up to the first that cannot be read.

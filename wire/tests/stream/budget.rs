@@ -24,7 +24,15 @@ fn all_kinds() -> impl Iterator<Item = Kind> {
 fn add_events(batch: &mut Batch, kind: Kind, count: u64) {
     for index in 0..count {
         let start = index * (SECOND / count) + index * index % 977;
-        let event = Event { kind, op: 1, lane: 7, start, end: start + 500, value: 8, ..Event::default() };
+        let event = Event {
+            kind,
+            op: 1,
+            lane: 7,
+            start,
+            end: start + 500,
+            value: 8,
+            ..Event::default()
+        };
         if kind.is_labelled() {
             batch.push_labelled(event, Label::new("", "step"));
         } else {
@@ -41,13 +49,26 @@ fn batch_of(process: ProcessId, kind: Kind, count: u64) -> Batch {
 
 fn slowest_link(begin_ns: u64) -> BudgetEncoder {
     let mut link = BudgetEncoder::new(1, MIN_BYTES_PER_SECOND);
-    link.push_record(&Header { begin_ns, ..Header::new() }.into());
+    link.push_record(
+        &Header {
+            begin_ns,
+            ..Header::new()
+        }
+        .into(),
+    );
     link
 }
 
 /// Runs a round that ends at this time.
 fn round(link: &mut BudgetEncoder, complete_ns: u64, backlog: usize) {
-    link.push_record(&Checkpoint { process: PROCESS, complete_ns, ..Checkpoint::default() }.into());
+    link.push_record(
+        &Checkpoint {
+            process: PROCESS,
+            complete_ns,
+            ..Checkpoint::default()
+        }
+        .into(),
+    );
     link.round(backlog);
 }
 
@@ -83,7 +104,10 @@ impl Received {
     }
 
     fn is_marked(&self, process: ProcessId, event: &Event, cause: HoleCause) -> bool {
-        let mut holes = self.holes.iter().filter(|hole| hole.process == process && hole.cause == cause);
+        let mut holes = self
+            .holes
+            .iter()
+            .filter(|hole| hole.process == process && hole.cause == cause);
         holes.any(|hole| hole.start_ns <= event.start && event.end <= hole.end_ns)
     }
 }
@@ -110,11 +134,17 @@ fn whatever_is_left_out_lies_in_a_hole_with_the_cause_of_its_class() {
                 let received = Received::from_sending(&batch, backlog);
                 let arrived = resolved(&received.batches);
                 assert!(arrived.len() < batch.events.len(), "{kind:?}");
-                assert!(received.holes.iter().all(|hole| hole.cause == cause), "{kind:?}");
+                assert!(
+                    received.holes.iter().all(|hole| hole.cause == cause),
+                    "{kind:?}"
+                );
 
                 for sent in resolved([&batch]) {
                     let has_arrived = arrived.binary_search(&sent).is_ok();
-                    assert!(has_arrived || received.is_marked(process, &sent.event, cause), "{sent:?}");
+                    assert!(
+                        has_arrived || received.is_marked(process, &sent.event, cause),
+                        "{sent:?}"
+                    );
                 }
             }
         }
@@ -134,7 +164,10 @@ fn only_gpu_work_is_summed_although_other_kinds_may_lie_on_its_stream() {
     let table = received.tables.last().expect("work was left out");
     let mut summed: Vec<Kind> = table.work.iter().map(|total| total.subject.kind).collect();
     summed.sort_by_key(|kind| kind.code());
-    assert_eq!(summed, Vec::from_iter(all_kinds().filter(|kind| kind.info().drop_class == DropClass::Work)));
+    assert_eq!(
+        summed,
+        Vec::from_iter(all_kinds().filter(|kind| kind.info().drop_class == DropClass::Work))
+    );
     assert_eq!(table.devices[0].busy_ns, 200 * 500);
 
     for total in &table.work {
@@ -156,7 +189,12 @@ fn a_late_call_is_marked_although_the_hole_for_work_lies_elsewhere() {
         kernel.start += SECOND;
         kernel.end += SECOND;
     }
-    let late_call = Event { kind: Kind::Call, start: 1000, end: 2000, ..Event::default() };
+    let late_call = Event {
+        kind: Kind::Call,
+        start: 1000,
+        end: 2000,
+        ..Event::default()
+    };
     batch.events.push(late_call);
     link.push_batch(&batch);
     round(&mut link, 2 * SECOND, 0);
@@ -167,9 +205,20 @@ fn a_late_call_is_marked_although_the_hole_for_work_lies_elsewhere() {
 #[test]
 fn work_that_began_before_the_stream_does_not_leave_idle_time_in_it() {
     let mut link = slowest_link(SECOND);
-    let earlier = Event { kind: Kind::Kernel, start: 10, end: 20, ..Event::default() };
-    let running = Event { end: 3 * SECOND, ..earlier };
-    link.push_batch(&Batch { events: vec![earlier, running], ..Batch::new(PROCESS) });
+    let earlier = Event {
+        kind: Kind::Kernel,
+        start: 10,
+        end: 20,
+        ..Event::default()
+    };
+    let running = Event {
+        end: 3 * SECOND,
+        ..earlier
+    };
+    link.push_batch(&Batch {
+        events: vec![earlier, running],
+        ..Batch::new(PROCESS)
+    });
     link.push_record(&End::at(4 * SECOND).into());
 
     let mut coverage = Coverage::default();
@@ -181,17 +230,44 @@ fn work_that_began_before_the_stream_does_not_leave_idle_time_in_it() {
 
 #[test]
 fn an_event_without_valid_times_is_counted_as_lost() {
-    let backwards = Event { start: 2, end: 1, ..Event::default() };
-    let received = Received::from_sending(&Batch { events: vec![backwards], ..Batch::new(PROCESS) }, 0);
-    assert!(matches!(received.holes[..], [Hole { cause: HoleCause::UNTIMED, events: 1, .. }]));
+    let backwards = Event {
+        start: 2,
+        end: 1,
+        ..Event::default()
+    };
+    let received = Received::from_sending(
+        &Batch {
+            events: vec![backwards],
+            ..Batch::new(PROCESS)
+        },
+        0,
+    );
+    assert!(matches!(
+        received.holes[..],
+        [Hole {
+            cause: HoleCause::UNTIMED,
+            events: 1,
+            ..
+        }]
+    ));
 }
 
 #[test]
 fn a_record_that_can_never_fit_leaves_a_gap_in_the_frames_numbers() {
     let mut link = slowest_link(0);
-    link.push_record(&Trigger { subject: "x".repeat(2000), ..Trigger::default() }.into());
+    link.push_record(
+        &Trigger {
+            subject: "x".repeat(2000),
+            ..Trigger::default()
+        }
+        .into(),
+    );
     link.round(0);
 
-    let first = link.output().split_mut(|&byte| byte == 0).find(|piece| !piece.is_empty()).unwrap();
+    let first = link
+        .output()
+        .split_mut(|&byte| byte == 0)
+        .find(|piece| !piece.is_empty())
+        .unwrap();
     assert_eq!(Frame::parse(first).unwrap().sequence, 1);
 }

@@ -13,7 +13,10 @@ fn escaped(stream: &[u8]) -> Vec<u8> {
 }
 
 fn with_returns(stream: &[u8]) -> Vec<u8> {
-    stream.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&b"\r\n"[..])
+    stream
+        .split(|&byte| byte == b'\n')
+        .collect::<Vec<_>>()
+        .join(&b"\r\n"[..])
 }
 
 fn restored(stream: &[u8]) -> Vec<u8> {
@@ -60,7 +63,10 @@ fn the_escapes_of_a_real_trace_fit_the_share_that_is_left_for_them() {
     let trace = include_bytes!("../../../docs/sample.bin");
     let line = escaped(trace);
     let share = (line.len() - trace.len()) as f64 / line.len() as f64;
-    assert!(0.0 < share && share <= ESCAPES_SHARE && ESCAPES_SHARE <= 0.03, "{share}");
+    assert!(
+        0.0 < share && share <= ESCAPES_SHARE && ESCAPES_SHARE <= 0.03,
+        "{share}"
+    );
     assert_eq!(read(&line).len(), read(trace).len());
     assert!(records(&line) == records(trace));
 }

@@ -74,7 +74,15 @@ fn console_text_and_endless_noise_are_skipped() {
     let noise = vec![1; limits::FRAME_BYTES * 2];
     let pieces = read(&[b"\x1b[1mnano login: \r\n", &frame[..], &noise, &frame].concat());
     let end = Read::Record(wire::record::End::at(5).into());
-    assert_eq!(pieces, [Read::Skipped(Skipped::Text), end.clone(), Read::Skipped(Skipped::Damaged), end]);
+    assert_eq!(
+        pieces,
+        [
+            Read::Skipped(Skipped::Text),
+            end.clone(),
+            Read::Skipped(Skipped::Damaged),
+            end
+        ]
+    );
 }
 
 /// The bytes of a block's summary, with this varint as its number of events.
@@ -86,8 +94,18 @@ fn summary(events: &[u8]) -> Vec<u8> {
 fn a_block_that_claims_too_much_is_refused_before_anything_is_allocated() {
     let too_many = raw(wire::block::KIND, summary(&[0xff, 0xff, 0xff, 0xff, 0x0f]));
     // One column, compressed, of 2^34 bytes.
-    let too_large = raw(wire::block::KIND, [summary(&[1]), vec![8, 1, 1, 0x80, 0x80, 0x80, 0x80, 0x40, 0]].concat());
+    let too_large = raw(
+        wire::block::KIND,
+        [
+            summary(&[1]),
+            vec![8, 1, 1, 0x80, 0x80, 0x80, 0x80, 0x40, 0],
+        ]
+        .concat(),
+    );
     for block in [too_many, too_large] {
-        assert!(matches!(read(&framed(&block))[..], [Read::Refused(wire::Error::TooLarge(_))]));
+        assert!(matches!(
+            read(&framed(&block))[..],
+            [Read::Refused(wire::Error::TooLarge(_))]
+        ));
     }
 }

@@ -6,7 +6,13 @@ use wire::measure::Losses;
 use wire::record::Hole;
 
 fn hole(cause: HoleCause, start_ns: u64, end_ns: u64, events: u64) -> Hole {
-    Hole { process: ProcessId(1), start_ns, end_ns, cause, events }
+    Hole {
+        process: ProcessId(1),
+        start_ns,
+        end_ns,
+        cause,
+        events,
+    }
 }
 
 #[test]
@@ -17,7 +23,10 @@ fn each_cause_keeps_its_own_span_and_count() {
     losses.add(hole(slow, 20, 30, 1));
     losses.add(hole(queue, 40, 90, 500));
     losses.add(hole(slow, 10, 15, 2));
-    assert_eq!(losses.take().collect::<Vec<_>>(), [hole(slow, 10, 30, 3), hole(queue, 40, 90, 500)]);
+    assert_eq!(
+        losses.take().collect::<Vec<_>>(),
+        [hole(slow, 10, 30, 3), hole(queue, 40, 90, 500)]
+    );
     assert_eq!(losses.take().count(), 0);
 }
 

@@ -9,12 +9,17 @@ use wire::block::Unpacker;
 use wire::frame::{self, Body, Frame};
 use wire::record::Header;
 use wire::{
-    Batch, Content, DeviceId, Encoder, EncoderOptions, Event, Kind, Label, Overrides, Piece, ProcessId, Record,
-    Skipped, Splitter,
+    Batch, Content, DeviceId, Encoder, EncoderOptions, Event, Kind, Label, Overrides, Piece,
+    ProcessId, Record, Skipped, Splitter,
 };
 
 pub fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(0x6770_7475), failure_persistence: None, ..Default::default() }
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(0x6770_7475),
+        failure_persistence: None,
+        ..Default::default()
+    }
 }
 
 /// What a reader makes of the bytes between two zeros.
@@ -55,7 +60,10 @@ fn read_piece(piece: Piece<'_>, unpacker: &mut Unpacker) -> Located {
         Ok(frame) => read_frame(&frame, unpacker).unwrap_or_else(Read::Refused),
         Err(skipped) => Read::Skipped(skipped),
     };
-    Located { bytes: piece.offset as usize..(piece.offset + piece.length) as usize, read }
+    Located {
+        bytes: piece.offset as usize..(piece.offset + piece.length) as usize,
+        read,
+    }
 }
 
 fn read_frame(frame: &Frame<'_>, unpacker: &mut Unpacker) -> Result<Read, wire::Error> {
@@ -71,13 +79,22 @@ fn read_frame(frame: &Frame<'_>, unpacker: &mut Unpacker) -> Result<Read, wire::
 }
 
 pub fn read(bytes: &[u8]) -> Vec<Read> {
-    read_in_chunks(bytes, 1 << 20).into_iter().map(|piece| piece.read).collect()
+    read_in_chunks(bytes, 1 << 20)
+        .into_iter()
+        .map(|piece| piece.read)
+        .collect()
 }
 
 pub fn records(bytes: &[u8]) -> Vec<Record> {
     read(bytes)
         .into_iter()
-        .filter_map(|read| if let Read::Record(record) = read { Some(record) } else { None })
+        .filter_map(|read| {
+            if let Read::Record(record) = read {
+                Some(record)
+            } else {
+                None
+            }
+        })
         .collect()
 }
 
@@ -100,7 +117,11 @@ pub fn resolved<'a>(batches: impl IntoIterator<Item = &'a Batch>) -> Vec<Resolve
             let overrides = batch.overrides_of(event).copied();
             events.push(Resolved {
                 process: batch.process,
-                event: Event { op, overrides: 0, ..*event },
+                event: Event {
+                    op,
+                    overrides: 0,
+                    ..*event
+                },
                 label,
                 overrides,
             });
@@ -111,11 +132,23 @@ pub fn resolved<'a>(batches: impl IntoIterator<Item = &'a Batch>) -> Vec<Resolve
 }
 
 pub fn blocks(pieces: &[Read]) -> impl Iterator<Item = &Batch> {
-    pieces.iter().filter_map(|read| if let Read::Block(batch) = read { Some(batch) } else { None })
+    pieces.iter().filter_map(|read| {
+        if let Read::Block(batch) = read {
+            Some(batch)
+        } else {
+            None
+        }
+    })
 }
 
 pub fn encoder(block_events: usize) -> Encoder {
-    let mut encoder = Encoder::new(0x0403_0201, EncoderOptions { block_events, ..EncoderOptions::default() });
+    let mut encoder = Encoder::new(
+        0x0403_0201,
+        EncoderOptions {
+            block_events,
+            ..EncoderOptions::default()
+        },
+    );
     encoder.push_record(&Header::new().into());
     encoder
 }
@@ -188,19 +221,44 @@ fn small() -> impl Strategy<Value = u32> {
 /// Makes events that are mostly close together, as real ones are. Extremes, unknown kinds and
 /// wrapping correlations are mixed in.
 fn event() -> impl Strategy<Value = Event> {
-    let kind = prop::sample::select(vec![0, 0, 1, 2, 9, 16, 16, 17, 18, 32, 33, 34, 200]).prop_map(Kind::from_code);
+    let kind = prop::sample::select(vec![0, 0, 1, 2, 9, 16, 16, 17, 18, 32, 33, 34, 200])
+        .prop_map(Kind::from_code);
     let value = prop_oneof![Just(0), any::<i64>(), Just(i64::MIN), Just(i64::MAX)];
-    (kind, time(), time(), small(), small(), small(), (0..2u16).prop_map(DeviceId), value, 0..=3u32).prop_map(
-        |(kind, start, duration, op, lane, correlation, device, value, overrides)| {
-            let overrides = if kind == Kind::Kernel { overrides } else { 0 };
-            let op = if kind.is_labelled() { op % 3 } else { op };
-            Event { kind, start, end: start + duration, op, lane, correlation, device, value, overrides }
-        },
+    (
+        kind,
+        time(),
+        time(),
+        small(),
+        small(),
+        small(),
+        (0..2u16).prop_map(DeviceId),
+        value,
+        0..=3u32,
     )
+        .prop_map(
+            |(kind, start, duration, op, lane, correlation, device, value, overrides)| {
+                let overrides = if kind == Kind::Kernel { overrides } else { 0 };
+                let op = if kind.is_labelled() { op % 3 } else { op };
+                Event {
+                    kind,
+                    start,
+                    end: start + duration,
+                    op,
+                    lane,
+                    correlation,
+                    device,
+                    value,
+                    overrides,
+                }
+            },
+        )
 }
 
 pub fn batches(max_events: usize) -> impl Strategy<Value = Vec<Batch>> {
-    let labels = prop::collection::vec((".{0,3}", ".{0,12}").prop_map(|(domain, text)| Label { domain, text }), 3);
+    let labels = prop::collection::vec(
+        (".{0,3}", ".{0,12}").prop_map(|(domain, text)| Label { domain, text }),
+        3,
+    );
     let field = prop_oneof![4 => Just(0), 4 => 0..300u32, 1 => any::<u32>()];
     let overrides = prop::array::uniform(field)
         .prop_map(Overrides)
@@ -211,6 +269,11 @@ pub fn batches(max_events: usize) -> impl Strategy<Value = Vec<Batch>> {
         labels,
         prop::collection::vec(overrides, 3),
     );
-    let batch = batch.prop_map(|(process, events, labels, overrides)| Batch { process, events, labels, overrides });
+    let batch = batch.prop_map(|(process, events, labels, overrides)| Batch {
+        process,
+        events,
+        labels,
+        overrides,
+    });
     prop::collection::vec(batch, 1..4)
 }

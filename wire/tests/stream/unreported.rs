@@ -15,12 +15,25 @@ struct Program {
 impl Program {
     fn call(&mut self, role: CallRole, start: u64, end: u64) -> u32 {
         self.last_id += 1;
-        self.unreported.add_call(&Event { start, end, correlation: self.last_id, ..Event::default() }, role);
+        self.unreported.add_call(
+            &Event {
+                start,
+                end,
+                correlation: self.last_id,
+                ..Event::default()
+            },
+            role,
+        );
         self.last_id
     }
 
     fn work(&mut self, correlation: u32, start: u64, end: u64) {
-        self.unreported.add_work(&Event { start, end, correlation, ..Event::default() });
+        self.unreported.add_work(&Event {
+            start,
+            end,
+            correlation,
+            ..Event::default()
+        });
     }
 }
 
@@ -40,20 +53,27 @@ fn steps(wait_ns: impl Fn(u64) -> u64, is_short_of_cpu: bool) -> Vec<Span> {
 
 #[test]
 fn a_kernel_whose_waits_always_outlast_it_has_launched_more() {
-    let expected: Vec<_> = (0..20).map(|step| Span::new((step * 10 + 1) * MS, (step * 10 + 6) * MS)).collect();
+    let expected: Vec<_> = (0..20)
+        .map(|step| Span::new((step * 10 + 1) * MS, (step * 10 + 6) * MS))
+        .collect();
     assert_eq!(steps(|_| 6 * MS, false), expected);
 }
 
 #[test]
 fn a_thread_that_wakes_late_shows_no_missing_work() {
-    assert_eq!(steps(|step| if step >= 10 { 6 * MS } else { MS + 9 }, false), []);
+    assert_eq!(
+        steps(|step| if step >= 10 { 6 * MS } else { MS + 9 }, false),
+        []
+    );
     assert_eq!(steps(|_| 6 * MS, true), []);
 }
 
 #[test]
 fn a_launch_behind_a_long_queue_is_waited_for_however_long_that_takes() {
     let mut program = Program::default();
-    let queued: Vec<u32> = (0..30).map(|index| program.call(CallRole::Launch, index * 2, index * 2 + 1)).collect();
+    let queued: Vec<u32> = (0..30)
+        .map(|index| program.call(CallRole::Launch, index * 2, index * 2 + 1))
+        .collect();
     // This is for another stream.
     program.call(CallRole::Wait, MS, 2 * MS);
     for (index, launch) in (0..).zip(queued) {
@@ -65,7 +85,10 @@ fn a_launch_behind_a_long_queue_is_waited_for_however_long_that_takes() {
 
 #[test]
 fn work_that_a_hole_accounts_for_is_not_missing_twice() {
-    for (hole, expected) in [(Span::new(0, 3 * MS), vec![]), (Span::new(0, MS), vec![Span::new(2 * MS, 9 * MS)])] {
+    for (hole, expected) in [
+        (Span::new(0, 3 * MS), vec![]),
+        (Span::new(0, MS), vec![Span::new(2 * MS, 9 * MS)]),
+    ] {
         let mut program = Program::default();
         program.unreported.excuse(hole);
         program.call(CallRole::GraphLaunch, MS, 2 * MS);

@@ -72,18 +72,22 @@ enum Signature {
 impl Signature {
     /// The signature of the function with this name, or `None` if its calls are of no interest.
     fn of(name: &str) -> Option<Self> {
-        Some(match name.trim_end_matches("_ptsz").trim_end_matches("_v2") {
-            "cuLaunchKernel" | "cuLaunchCooperativeKernel" => Signature::Kernel,
-            "cuLaunchKernelEx" => Signature::KernelWithConfig,
-            "cuGraphLaunch"
-            | "cuLaunch"
-            | "cuLaunchGrid"
-            | "cuLaunchGridAsync"
-            | "cuLaunchCooperativeKernelMultiDevice" => Signature::OtherLaunch,
-            "cuStreamEndCapture" => Signature::EndCapture,
-            name if name.starts_with("cuStreamBegin") && name.contains("apture") => Signature::BeginCapture,
-            _ => return None,
-        })
+        Some(
+            match name.trim_end_matches("_ptsz").trim_end_matches("_v2") {
+                "cuLaunchKernel" | "cuLaunchCooperativeKernel" => Signature::Kernel,
+                "cuLaunchKernelEx" => Signature::KernelWithConfig,
+                "cuGraphLaunch"
+                | "cuLaunch"
+                | "cuLaunchGrid"
+                | "cuLaunchGridAsync"
+                | "cuLaunchCooperativeKernelMultiDevice" => Signature::OtherLaunch,
+                "cuStreamEndCapture" => Signature::EndCapture,
+                name if name.starts_with("cuStreamBegin") && name.contains("apture") => {
+                    Signature::BeginCapture
+                }
+                _ => return None,
+            },
+        )
     }
 }
 
@@ -138,12 +142,19 @@ struct WatchedFunction {
 impl WatchedFunction {
     fn named(name: &str) -> Option<Self> {
         let signature = Signature::of(name)?;
-        Some(WatchedFunction { signature, is_per_thread: name.ends_with("_ptsz") })
+        Some(WatchedFunction {
+            signature,
+            is_per_thread: name.ends_with("_ptsz"),
+        })
     }
 
     /// The handle of the stream that this function means by the argument `stream`.
     fn resolve(self, stream: usize) -> usize {
-        if stream == 0 && self.is_per_thread { PER_THREAD_STREAM } else { stream }
+        if stream == 0 && self.is_per_thread {
+            PER_THREAD_STREAM
+        } else {
+            stream
+        }
     }
 }
 
@@ -169,7 +180,10 @@ impl Subscription {
         let names = (0..CALLBACK_IDS).map(|id| tracing.calls.name(Api::Driver, id));
         let functions = names.map(WatchedFunction::named).collect();
         // It is never freed, because a callback may still be running when the subscription ends.
-        let route: &Route = Box::leak(Box::new(Route { listener, functions }));
+        let route: &Route = Box::leak(Box::new(Route {
+            listener,
+            functions,
+        }));
 
         let mut handle = null_mut();
         // SAFETY: the types are those of cupti_callbacks.h, and the callback and its route live for
@@ -182,7 +196,10 @@ impl Subscription {
             ))
         }?;
 
-        let subscription = Subscription { tracing, handle: handle as usize };
+        let subscription = Subscription {
+            tracing,
+            handle: handle as usize,
+        };
         subscription.enable(RESOURCE_DOMAIN, CONTEXT_IS_ENDING)?;
         for (id, function) in (0..).zip(&route.functions) {
             if function.is_some() {
@@ -240,9 +257,15 @@ unsafe extern "C" fn dispatch(route: *const Route, domain: u32, id: u32, data: *
 unsafe fn report_call(listener: &dyn Listener, data: &CallData, function: WatchedFunction) {
     // SAFETY: the contract is the same.
     let purpose = unsafe { purpose(data, function) };
-    let call = Call { purpose, context: Context(data.context), correlation: data.correlation };
+    let call = Call {
+        purpose,
+        context: Context(data.context),
+        correlation: data.correlation,
+    };
     // SAFETY: the pointer is null, or leads to a place that CUPTI keeps for us during the call.
-    let Some(token) = (unsafe { data.token.as_mut() }) else { return };
+    let Some(token) = (unsafe { data.token.as_mut() }) else {
+        return;
+    };
     if data.is_exit == 0 {
         *token = listener.enter(&call);
     } else {
@@ -260,18 +283,32 @@ unsafe fn purpose(data: &CallData, function: WatchedFunction) -> Purpose<'_> {
     // SAFETY: the parameters have the layout of the function's signature, and the name is null or
     // a C string. CUPTI keeps both valid during the callback.
     unsafe {
-        let KernelParameters { function: kernel, geometry } = match function.signature {
+        let KernelParameters {
+            function: kernel,
+            geometry,
+        } = match function.signature {
             Signature::OtherLaunch => return Purpose::OtherLaunch,
-            Signature::BeginCapture => return Purpose::BeginCapture(captured_stream(data, function)),
+            Signature::BeginCapture => {
+                return Purpose::BeginCapture(captured_stream(data, function));
+            }
             Signature::EndCapture => return Purpose::EndCapture(captured_stream(data, function)),
             Signature::Kernel => data.parameters.cast::<KernelParameters>().read(),
             Signature::KernelWithConfig => {
                 let parameters = &*data.parameters.cast::<ConfigParameters>();
-                let Some(&geometry) = parameters.config else { return Purpose::OtherLaunch };
-                KernelParameters { function: parameters.function, geometry }
+                let Some(&geometry) = parameters.config else {
+                    return Purpose::OtherLaunch;
+                };
+                KernelParameters {
+                    function: parameters.function,
+                    geometry,
+                }
             }
         };
-        let name = if data.symbol.is_null() { c"" } else { CStr::from_ptr(data.symbol) };
+        let name = if data.symbol.is_null() {
+            c""
+        } else {
+            CStr::from_ptr(data.symbol)
+        };
         Purpose::Launch(Launch {
             name,
             function: kernel,

@@ -119,9 +119,14 @@ impl Library {
         // the rest.
         unsafe {
             let function = if name.starts_with("NVPW") {
-                self.nvperf.get::<Function>(name.as_bytes()).ok().map(|function| *function)
+                self.nvperf
+                    .get::<Function>(name.as_bytes())
+                    .ok()
+                    .map(|function| *function)
             } else {
-                self.cupti.function(CStr::from_bytes_with_nul_unchecked(name.as_bytes())).ok()
+                self.cupti
+                    .function(CStr::from_bytes_with_nul_unchecked(name.as_bytes()))
+                    .ok()
             };
             let code = match function {
                 Some(function) => function(params),
@@ -135,7 +140,11 @@ impl Library {
 /// Loads a library for good, from CUPTI's folder if it is there, and else from the library path.
 fn open_beside(cupti: &Cupti, name: &str) -> Option<&'static unix::Library> {
     let beside = cupti.path.with_file_name(name);
-    let path = if beside.exists() { beside.as_path() } else { Path::new(name) };
+    let path = if beside.exists() {
+        beside.as_path()
+    } else {
+        Path::new(name)
+    };
     // SAFETY: the initialisers of NVIDIA's metrics libraries only set up their own state.
     let library = unsafe { unix::Library::open(Some(path), RTLD_LAZY | RTLD_LOCAL) }.ok()?;
     Some(Box::leak(Box::new(library)))
@@ -145,7 +154,9 @@ fn open_beside(cupti: &Cupti, name: &str) -> Option<&'static unix::Library> {
 ///
 /// `copy` takes a buffer and its length, and returns the number of bytes. It is called with a null
 /// buffer, and then with one of that size.
-pub(super) fn fetch(copy: impl Fn(*mut u8, usize) -> Result<usize, Error>) -> Result<Vec<u8>, Error> {
+pub(super) fn fetch(
+    copy: impl Fn(*mut u8, usize) -> Result<usize, Error>,
+) -> Result<Vec<u8>, Error> {
     let size = copy(null_mut(), 0)?;
     let mut bytes = vec![0; size];
     copy(bytes.as_mut_ptr(), bytes.len())?;

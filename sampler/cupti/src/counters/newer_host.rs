@@ -20,13 +20,28 @@ pub(super) struct NewerHost {
 }
 
 impl NewerHost {
-    pub fn new(library: Library, name: &str, mode: Mode, availability: Vec<u8>) -> Result<Self, Refusal> {
+    pub fn new(
+        library: Library,
+        name: &str,
+        mode: Mode,
+        availability: Vec<u8>,
+    ) -> Result<Self, Refusal> {
         let chip = CString::new(name).unwrap_or_default();
-        Self::open(library, chip, mode, availability).map_err(|_| Refusal::UnknownChip(name.to_owned()))
+        Self::open(library, chip, mode, availability)
+            .map_err(|_| Refusal::UnknownChip(name.to_owned()))
     }
 
-    fn open(library: Library, chip: CString, mode: Mode, availability: Vec<u8>) -> Result<Self, Error> {
-        let availability_image = if availability.is_empty() { null() } else { availability.as_ptr() };
+    fn open(
+        library: Library,
+        chip: CString,
+        mode: Mode,
+        availability: Vec<u8>,
+    ) -> Result<Self, Error> {
+        let availability_image = if availability.is_empty() {
+            null()
+        } else {
+            availability.as_ptr()
+        };
         // SAFETY: the name and the image live as long as the object.
         let made = unsafe {
             invoke!(library, cuptiProfilerHostInitialize {
@@ -36,7 +51,13 @@ impl NewerHost {
                 pHostObject: Handle = null_mut(),
             })
         }?;
-        Ok(NewerHost { library, chip, mode, availability, object: made.pHostObject })
+        Ok(NewerHost {
+            library,
+            chip,
+            mode,
+            availability,
+            object: made.pHostObject,
+        })
     }
 
     /// NVIDIA's description of a base metric.
@@ -63,7 +84,12 @@ impl Host for NewerHost {
     fn config(&self, names: &[CString]) -> Result<Config, Error> {
         // An object never forgets a metric that was added to it, so each configuration needs its
         // own.
-        let fresh = Self::open(self.library, self.chip.clone(), self.mode, self.availability.clone())?;
+        let fresh = Self::open(
+            self.library,
+            self.chip.clone(),
+            self.mode,
+            self.availability.clone(),
+        )?;
         let library = self.library;
         let names = pointers(names);
         // SAFETY: the object is alive, and each pointer comes with the length of its vector.
@@ -75,7 +101,10 @@ impl Host for NewerHost {
             })?;
             let size = invoke!(
                 library,
-                cuptiProfilerHostGetConfigImageSize { pHostObject: Handle = fresh.object, configImageSize: usize = 0 }
+                cuptiProfilerHostGetConfigImageSize {
+                    pHostObject: Handle = fresh.object,
+                    configImageSize: usize = 0
+                }
             )?;
             let mut image = vec![0; size.configImageSize];
             invoke!(library, cuptiProfilerHostGetConfigImage {
@@ -88,7 +117,10 @@ impl Host for NewerHost {
                 pConfigImage: *mut u8 = image.as_mut_ptr(),
                 numOfPasses: usize = 0,
             })?;
-            Ok(Config { image, passes: counted.numOfPasses })
+            Ok(Config {
+                image,
+                passes: counted.numOfPasses,
+            })
         }
     }
 
@@ -138,6 +170,13 @@ impl Host for NewerHost {
 impl Drop for NewerHost {
     fn drop(&mut self) {
         // SAFETY: the object is not used again.
-        let _ = unsafe { invoke!(self.library, cuptiProfilerHostDeinitialize { pHostObject: Handle = self.object }) };
+        let _ = unsafe {
+            invoke!(
+                self.library,
+                cuptiProfilerHostDeinitialize {
+                    pHostObject: Handle = self.object
+                }
+            )
+        };
     }
 }

@@ -27,10 +27,17 @@ impl NewerSession {
         unsafe {
             let enabled = invoke!(
                 library,
-                cuptiRangeProfilerEnable { ctx: usize = context.0, pRangeProfilerObject: Handle = null_mut() }
+                cuptiRangeProfilerEnable {
+                    ctx: usize = context.0,
+                    pRangeProfilerObject: Handle = null_mut()
+                }
             )?;
-            let mut session =
-                NewerSession { library, object: enabled.pRangeProfilerObject, image: Vec::new(), config: None };
+            let mut session = NewerSession {
+                library,
+                object: enabled.pRangeProfilerObject,
+                image: Vec::new(),
+                config: None,
+            };
             let size = invoke!(library, cuptiRangeProfilerGetCounterDataSize {
                 pRangeProfilerObject: Handle = session.object,
                 pMetricNames: *const *const c_char = names.as_ptr(),
@@ -65,7 +72,9 @@ impl Session for NewerSession {
     }
 
     fn accepts(&self, config: &Config) -> bool {
-        self.config.as_ref().is_none_or(|first| first.image == config.image)
+        self.config
+            .as_ref()
+            .is_none_or(|first| first.image == config.image)
     }
 
     fn begin(&mut self, config: &Config, pass: usize) -> Result<(), Error> {
@@ -87,7 +96,13 @@ impl Session for NewerSession {
                 passIndex: usize = pass,
                 targetNestingLevel: u16 = 1,
             })?;
-            invoke!(self.library, cuptiRangeProfilerStart { pRangeProfilerObject: Handle = self.object }).map(drop)
+            invoke!(
+                self.library,
+                cuptiRangeProfilerStart {
+                    pRangeProfilerObject: Handle = self.object
+                }
+            )
+            .map(drop)
         }
     }
 
@@ -118,7 +133,13 @@ impl Session for NewerSession {
 impl Drop for NewerSession {
     fn drop(&mut self) {
         // SAFETY: the object is not used again.
-        let _ =
-            unsafe { invoke!(self.library, cuptiRangeProfilerDisable { pRangeProfilerObject: Handle = self.object }) };
+        let _ = unsafe {
+            invoke!(
+                self.library,
+                cuptiRangeProfilerDisable {
+                    pRangeProfilerObject: Handle = self.object
+                }
+            )
+        };
     }
 }

@@ -51,7 +51,12 @@ impl OlderHost {
                 pMetricsEvaluator: Handle = null_mut(),
             })
             .map_err(|error| refusal(error, library, name))?;
-            Ok(OlderHost { library, chip, evaluator: made.pMetricsEvaluator, _scratch: scratch })
+            Ok(OlderHost {
+                library,
+                chip,
+                evaluator: made.pMetricsEvaluator,
+                _scratch: scratch,
+            })
         }
     }
 
@@ -76,7 +81,11 @@ impl OlderHost {
 
     /// Writes the names of the hardware counters that `requests` need to `names`, and returns their
     /// number. Without `names` it only counts them.
-    fn list_dependencies(&self, requests: &[Request], names: Option<&mut [*const c_char]>) -> Result<usize, Error> {
+    fn list_dependencies(
+        &self,
+        requests: &[Request],
+        names: Option<&mut [*const c_char]>,
+    ) -> Result<usize, Error> {
         let capacity = names.as_ref().map_or(0, |names| names.len());
         let names = names.map_or(null_mut(), |names| names.as_mut_ptr());
         // SAFETY: the evaluator is alive, and `names` is null or has room for `capacity` names.
@@ -127,14 +136,22 @@ impl OlderHost {
         unsafe {
             invoke!(
                 library,
-                NVPW_RawMetricsConfig_BeginPassGroup { pRawMetricsConfig: Handle = config, maxPassCount: usize = 0 }
+                NVPW_RawMetricsConfig_BeginPassGroup {
+                    pRawMetricsConfig: Handle = config,
+                    maxPassCount: usize = 0
+                }
             )?;
             invoke!(library, NVPW_RawMetricsConfig_AddMetrics {
                 pRawMetricsConfig: Handle = config,
                 pRawMetricRequests: *const u8 = counters.as_ptr().cast(),
                 numMetricRequests: usize = counters.len(),
             })?;
-            invoke!(library, NVPW_RawMetricsConfig_EndPassGroup { pRawMetricsConfig: Handle = config })?;
+            invoke!(
+                library,
+                NVPW_RawMetricsConfig_EndPassGroup {
+                    pRawMetricsConfig: Handle = config
+                }
+            )?;
             invoke!(
                 library,
                 NVPW_RawMetricsConfig_GenerateConfigImage {
@@ -159,7 +176,10 @@ impl OlderHost {
                 })
                 .map(|copy| copy.bytesCopied)
             })?;
-            Ok(Config { image, passes: counted.numPipelinedPasses + counted.numIsolatedPasses })
+            Ok(Config {
+                image,
+                passes: counted.numPipelinedPasses + counted.numIsolatedPasses,
+            })
         }
     }
 
@@ -220,7 +240,9 @@ impl Host for OlderHost {
             let config = self.schedule(made.pRawMetricsConfig, names);
             invoke!(
                 self.library,
-                NVPW_RawMetricsConfig_Destroy { pRawMetricsConfig: Handle = made.pRawMetricsConfig }
+                NVPW_RawMetricsConfig_Destroy {
+                    pRawMetricsConfig: Handle = made.pRawMetricsConfig
+                }
             )?;
             config
         }
@@ -272,7 +294,11 @@ impl Host for OlderHost {
                         COUNTER_TYPE => self.describe_counter(index).unwrap_or_default(),
                         _ => String::new(),
                     };
-                    metrics.push(BaseMetric { name, suffixes, description });
+                    metrics.push(BaseMetric {
+                        name,
+                        suffixes,
+                        description,
+                    });
                 }
             }
         }
@@ -298,7 +324,12 @@ impl Host for OlderHost {
             });
             // The builder is destroyed even if one of these fails.
             let prefix = added.and_then(|_| self.built_prefix(builder));
-            invoke!(library, NVPW_CounterDataBuilder_Destroy { pCounterDataBuilder: Handle = builder })?;
+            invoke!(
+                library,
+                NVPW_CounterDataBuilder_Destroy {
+                    pCounterDataBuilder: Handle = builder
+                }
+            )?;
             prefix
         }
     }
@@ -308,7 +339,12 @@ impl Drop for OlderHost {
     fn drop(&mut self) {
         // SAFETY: the evaluator is not used again.
         let _ = unsafe {
-            invoke!(self.library, NVPW_MetricsEvaluator_Destroy { pMetricsEvaluator: Handle = self.evaluator })
+            invoke!(
+                self.library,
+                NVPW_MetricsEvaluator_Destroy {
+                    pMetricsEvaluator: Handle = self.evaluator
+                }
+            )
         };
     }
 }

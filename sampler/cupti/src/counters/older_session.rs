@@ -53,11 +53,20 @@ pub(super) fn blank_image(library: Library, prefix: &[u8]) -> Result<Vec<u8>, Er
 /// The replay mode that `config` needs. Only a session that expects the whole program to be run
 /// again for each pass begins at the pass that it is told.
 fn replay_for(config: &Config) -> u32 {
-    if config.passes > 1 { REPLAY_BY_RERUN } else { REPLAY_BY_CALLER }
+    if config.passes > 1 {
+        REPLAY_BY_RERUN
+    } else {
+        REPLAY_BY_CALLER
+    }
 }
 
 impl OlderSession {
-    pub fn open(library: Library, Context(context): Context, blank: Vec<u8>, config: &Config) -> Result<Self, Error> {
+    pub fn open(
+        library: Library,
+        Context(context): Context,
+        blank: Vec<u8>,
+        config: &Config,
+    ) -> Result<Self, Error> {
         let mut image = blank.clone();
         let replay = replay_for(config);
         // SAFETY: the context is alive, each buffer has the size that was asked for, and moving a
@@ -83,7 +92,14 @@ impl OlderSession {
                 maxRangesPerPass: usize = 1,
                 maxLaunchesPerPass: usize = 1,
             })?;
-            Ok(OlderSession { library, context, replay, blank, image, scratch })
+            Ok(OlderSession {
+                library,
+                context,
+                replay,
+                blank,
+                image,
+                scratch,
+            })
         }
     }
 }
@@ -129,15 +145,31 @@ impl Session for OlderSession {
                 passIndex: usize = pass,
                 targetNestingLevel: u16 = 1,
             })?;
-            invoke!(self.library, cuptiProfilerBeginPass { ctx: usize = self.context })?;
-            invoke!(self.library, cuptiProfilerEnableProfiling { ctx: usize = self.context }).map(drop)
+            invoke!(
+                self.library,
+                cuptiProfilerBeginPass {
+                    ctx: usize = self.context
+                }
+            )?;
+            invoke!(
+                self.library,
+                cuptiProfilerEnableProfiling {
+                    ctx: usize = self.context
+                }
+            )
+            .map(drop)
         }
     }
 
     fn end(&mut self) -> Result<(), Error> {
         // SAFETY: the context is alive, and so are the buffers that the session writes to.
         unsafe {
-            invoke!(self.library, cuptiProfilerDisableProfiling { ctx: usize = self.context })?;
+            invoke!(
+                self.library,
+                cuptiProfilerDisableProfiling {
+                    ctx: usize = self.context
+                }
+            )?;
             invoke!(
                 self.library,
                 cuptiProfilerEndPass {
@@ -155,7 +187,13 @@ impl Session for OlderSession {
                     numTraceBytesDropped: usize = 0,
                 }
             )?;
-            invoke!(self.library, cuptiProfilerUnsetConfig { ctx: usize = self.context }).map(drop)
+            invoke!(
+                self.library,
+                cuptiProfilerUnsetConfig {
+                    ctx: usize = self.context
+                }
+            )
+            .map(drop)
         }
     }
 }
@@ -163,6 +201,13 @@ impl Session for OlderSession {
 impl Drop for OlderSession {
     fn drop(&mut self) {
         // SAFETY: the context is alive. The buffers are freed only after this.
-        let _ = unsafe { invoke!(self.library, cuptiProfilerEndSession { ctx: usize = self.context }) };
+        let _ = unsafe {
+            invoke!(
+                self.library,
+                cuptiProfilerEndSession {
+                    ctx: usize = self.context
+                }
+            )
+        };
     }
 }

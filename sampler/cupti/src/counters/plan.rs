@@ -26,7 +26,9 @@ impl Group {
     fn try_add(&mut self, host: &dyn Host, position: usize, name: &CString) -> bool {
         let mut names = self.names.clone();
         names.push(name.clone());
-        let Ok(config) = host.config(&names) else { return false };
+        let Ok(config) = host.config(&names) else {
+            return false;
+        };
         if config.passes > self.passes() {
             return false;
         }
@@ -59,8 +61,12 @@ impl Plan {
 
     /// Adds a metric to the first group that it fits, or else in a group of its own.
     fn add(&mut self, host: &dyn Host, position: usize, request: &CounterRequest) {
-        let Ok(name) = CString::new(request.name.as_str()) else { return };
-        let Ok(mut config) = host.config(std::slice::from_ref(&name)) else { return };
+        let Ok(name) = CString::new(request.name.as_str()) else {
+            return;
+        };
+        let Ok(mut config) = host.config(std::slice::from_ref(&name)) else {
+            return;
+        };
         for group in &mut self.groups {
             if group.try_add(host, position, &name) {
                 return;
@@ -71,13 +77,19 @@ impl Plan {
         }
         // Constants of the device take no pass, but are only evaluated after one.
         config.passes = config.passes.max(1);
-        self.groups.push(Group { requests: vec![position], names: vec![name], config });
+        self.groups.push(Group {
+            requests: vec![position],
+            names: vec![name],
+            config,
+        });
         self.groups.sort_by_key(Group::passes);
     }
 
     /// Whether the request at this position is counted.
     pub fn grants(&self, position: usize) -> bool {
-        self.groups.iter().any(|group| group.requests.contains(&position))
+        self.groups
+            .iter()
+            .any(|group| group.requests.contains(&position))
     }
 
     /// How many launches it takes to count every group once.
@@ -87,6 +99,9 @@ impl Plan {
 
     /// The names of all metrics, group by group.
     pub(super) fn names(&self) -> Vec<CString> {
-        self.groups.iter().flat_map(|group| group.names.clone()).collect()
+        self.groups
+            .iter()
+            .flat_map(|group| group.names.clone())
+            .collect()
     }
 }

@@ -45,12 +45,24 @@ impl Profiler {
         if plan.groups.is_empty() {
             return Err(Refusal::NothingToCount);
         }
-        Ok(Profiler { library, context, host, plan, session: None, blank: Vec::new() })
+        Ok(Profiler {
+            library,
+            context,
+            host,
+            plan,
+            session: None,
+            blank: Vec::new(),
+        })
     }
 
     /// Counts one pass of a group during the next launch. A pass after the first continues an
     /// `earlier` image.
-    pub fn begin(&mut self, group: usize, pass: usize, earlier: Option<&Image>) -> Result<(), Error> {
+    pub fn begin(
+        &mut self,
+        group: usize,
+        pass: usize,
+        earlier: Option<&Image>,
+    ) -> Result<(), Error> {
         self.library.wake()?;
         if self.blank.is_empty() {
             self.blank = self.blank_image()?;
@@ -58,13 +70,18 @@ impl Profiler {
         let config = &self.plan.groups[group].config;
         // Passes add up by the number of their launch within a session, so each pass of a group
         // that has several gets a session of its own. The old one must end before the next opens.
-        let reusable = self.session.take().filter(|session| config.passes == 1 && session.accepts(config));
+        let reusable = self
+            .session
+            .take()
+            .filter(|session| config.passes == 1 && session.accepts(config));
         let mut session = match reusable {
             Some(session) => session,
             None => self.open(config)?,
         };
         match earlier {
-            Some(Image(bytes)) if bytes.len() == session.image().len() => session.image().copy_from_slice(bytes),
+            Some(Image(bytes)) if bytes.len() == session.image().len() => {
+                session.image().copy_from_slice(bytes)
+            }
             _ => session.clear_image()?,
         }
         session.begin(config, pass)?;
@@ -80,7 +97,11 @@ impl Profiler {
         match OlderSession::open(self.library, self.context, self.blank.clone(), config) {
             Ok(older) => Ok(Box::new(older)),
             Err(error) if !self.library.has_range_profiler() => Err(error),
-            Err(_) => Ok(Box::new(NewerSession::open(self.library, self.context, &self.plan.names())?)),
+            Err(_) => Ok(Box::new(NewerSession::open(
+                self.library,
+                self.context,
+                &self.plan.names(),
+            )?)),
         }
     }
 
@@ -98,7 +119,10 @@ impl Profiler {
     /// Waits for the launch, and returns all that its group has counted so far.
     pub fn end(&mut self) -> Result<Image, Error> {
         const INVALID_OPERATION: u32 = 7;
-        let mut session = self.session.take().ok_or(Error { call: "ending a pass", code: INVALID_OPERATION })?;
+        let mut session = self.session.take().ok_or(Error {
+            call: "ending a pass",
+            code: INVALID_OPERATION,
+        })?;
         session.end()?;
         let image = Image(session.image().to_vec());
         self.session = Some(session);
@@ -107,7 +131,11 @@ impl Profiler {
 
     /// Computes the metrics for which the image has all counts, each with its position among the
     /// requests.
-    pub fn evaluate(&self, group: &Group, Image(image): &Image) -> Result<Vec<(usize, f64)>, Error> {
+    pub fn evaluate(
+        &self,
+        group: &Group,
+        Image(image): &Image,
+    ) -> Result<Vec<(usize, f64)>, Error> {
         let values = self.host.evaluate(image, 0, &group.names)?;
         let values = group.requests.iter().copied().zip(values);
         Ok(values.filter(|(_, value)| value.is_finite()).collect())

@@ -67,7 +67,13 @@ pub enum Refusal {
 impl Refusal {
     /// Whether trying again later may work.
     pub fn may_pass(&self) -> bool {
-        matches!(self, Refusal::Call(Error { code: HARDWARE_BUSY, .. }))
+        matches!(
+            self,
+            Refusal::Call(Error {
+                code: HARDWARE_BUSY,
+                ..
+            })
+        )
     }
 }
 
@@ -97,7 +103,9 @@ fn driver_remedy(error: &DriverError) -> &'static str {
             "In Docker, start the container with --gpus all, or on a Jetson with --runtime nvidia"
         }
         DriverError::NoGpu => "Check CUDA_VISIBLE_DEVICES and `nvidia-smi`",
-        DriverError::TooOld(_) | DriverError::Call { .. } => "Check that CUDA programs run here without the sampler",
+        DriverError::TooOld(_) | DriverError::Call { .. } => {
+            "Check that CUDA programs run here without the sampler"
+        }
     }
 }
 
@@ -123,13 +131,17 @@ fn explain(error: &Error, platform: Platform) -> String {
                 or allow all users: `{OPEN_TO_ALL_USERS}`"
             )
         }
-        (HARDWARE_BUSY, _) => "another tool holds the GPU's counters: Nsight, DCGM, another sampler, or another \
+        (HARDWARE_BUSY, _) => {
+            "another tool holds the GPU's counters: Nsight, DCGM, another sampler, or another \
             process of this program on the same GPU. Stop it; for DCGM \
             run `dcgmi profile --pause`"
-            .into(),
-        (OLD_PROFILER_IS_IN_USE, _) => "the program uses CUPTI's event interface, which excludes counters. \
+                .into()
+        }
+        (OLD_PROFILER_IS_IN_USE, _) => {
+            "the program uses CUPTI's event interface, which excludes counters. \
             Turn its profiler off"
-            .into(),
+                .into()
+        }
         // These are the errors for what is not compatible or not supported.
         (14 | 27 | 42..=46, _) => {
             "NVIDIA offers no counters on this GPU as it is set up (MIG, MPS, SLI, WSL or a mining \
@@ -137,10 +149,12 @@ fn explain(error: &Error, platform: Platform) -> String {
             without MPS"
                 .into()
         }
-        (UNKNOWN, _) => "the driver refused without a reason. That is usual when another profiler holds the \
+        (UNKNOWN, _) => {
+            "the driver refused without a reason. That is usual when another profiler holds the \
             counters, in a sandbox such as gVisor, and with a CUPTI older than the driver: \
             name a newer one with --cupti"
-            .into(),
+                .into()
+        }
         _ => return error.to_string(),
     };
     format!("{cause} ({} gave error {})", error.call, error.code)
@@ -152,7 +166,10 @@ mod tests {
 
     #[test]
     fn a_missing_permission_gets_the_remedy_of_its_setting() {
-        let denied = Error { call: "cuptiProfilerInitialize", code: Error::INSUFFICIENT_PRIVILEGES };
+        let denied = Error {
+            call: "cuptiProfilerInitialize",
+            code: Error::INSUFFICIENT_PRIVILEGES,
+        };
         assert!(explain(&denied, Platform::Container).contains("--cap-add=SYS_ADMIN"));
         assert!(explain(&denied, Platform::Host).contains("NVreg_RestrictProfilingToAdminUsers=0"));
         let on_jetson = explain(&denied, Platform::Jetson);

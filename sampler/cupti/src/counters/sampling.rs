@@ -68,7 +68,10 @@ impl Sampler {
         let chip = library.chip_of(gpu)?;
         library.check_sampling()?;
         let host = NewerHost::new(library, &chip, Mode::Sampled, availability(library, gpu)?)?;
-        let group = Plan::new(&host, requests).groups.into_iter().find(|group| group.passes() == 1);
+        let group = Plan::new(&host, requests)
+            .groups
+            .into_iter()
+            .find(|group| group.passes() == 1);
         let group = group.ok_or(Refusal::NothingToCount)?;
         clock::align();
         // If this fails, times are the wall clock's, which ours follows.
@@ -78,7 +81,10 @@ impl Sampler {
         let enabled = unsafe {
             invoke!(
                 library,
-                cuptiPmSamplingEnable { deviceIndex: usize = gpu.ordinal, pPmSamplingObject: Handle = null_mut() }
+                cuptiPmSamplingEnable {
+                    deviceIndex: usize = gpu.ordinal,
+                    pPmSamplingObject: Handle = null_mut()
+                }
             )
         }?;
         let mut sampler = Sampler {
@@ -89,7 +95,9 @@ impl Sampler {
             interval_ns: interval.as_nanos() as u64,
             group,
         };
-        sampler.configure(BY_TIME).or_else(|_| sampler.configure(BY_CYCLES))?;
+        sampler
+            .configure(BY_TIME)
+            .or_else(|_| sampler.configure(BY_CYCLES))?;
         sampler.make_image()?;
         sampler.resume()?;
         Ok(sampler)
@@ -147,12 +155,28 @@ impl Sampler {
 
     fn resume(&self) -> Result<(), Error> {
         // SAFETY: the object is alive.
-        unsafe { invoke!(self.library, cuptiPmSamplingStart { pPmSamplingObject: Handle = self.object }) }.map(drop)
+        unsafe {
+            invoke!(
+                self.library,
+                cuptiPmSamplingStart {
+                    pPmSamplingObject: Handle = self.object
+                }
+            )
+        }
+        .map(drop)
     }
 
     fn pause(&self) -> Result<(), Error> {
         // SAFETY: the object is alive.
-        unsafe { invoke!(self.library, cuptiPmSamplingStop { pPmSamplingObject: Handle = self.object }) }.map(drop)
+        unsafe {
+            invoke!(
+                self.library,
+                cuptiPmSamplingStop {
+                    pPmSamplingObject: Handle = self.object
+                }
+            )
+        }
+        .map(drop)
     }
 
     /// Appends the samples that have been taken, and says whether some were lost because they were
@@ -170,7 +194,9 @@ impl Sampler {
                 overflow: u8 = 0,
             })
         };
-        let is_full = decoded.as_ref().is_ok_and(|decoded| decoded.decodeStopReason == IMAGE_IS_FULL);
+        let is_full = decoded
+            .as_ref()
+            .is_ok_and(|decoded| decoded.decodeStopReason == IMAGE_IS_FULL);
         let has_overflowed = match decoded {
             Ok(decoded) => decoded.overflow != 0,
             Err(Error { code: OVERFLOW, .. }) => true,
@@ -219,7 +245,11 @@ impl Sampler {
             return Ok(None);
         }
         let values = self.host.evaluate(&self.image, index, &self.group.names)?;
-        Ok(Some(Sample { start_ns, end_ns, values }))
+        Ok(Some(Sample {
+            start_ns,
+            end_ns,
+            values,
+        }))
     }
 }
 
@@ -240,6 +270,13 @@ impl Drop for Sampler {
     fn drop(&mut self) {
         let _ = self.pause();
         // SAFETY: the object is not used again.
-        let _ = unsafe { invoke!(self.library, cuptiPmSamplingDisable { pPmSamplingObject: Handle = self.object }) };
+        let _ = unsafe {
+            invoke!(
+                self.library,
+                cuptiPmSamplingDisable {
+                    pPmSamplingObject: Handle = self.object
+                }
+            )
+        };
     }
 }

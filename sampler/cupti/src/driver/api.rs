@@ -21,7 +21,11 @@ pub enum DriverError {
     #[error("the CUDA driver has no {0}")]
     TooOld(&'static str),
     #[error("{call} failed with error {code} ({name})")]
-    Call { call: &'static str, code: u32, name: String },
+    Call {
+        call: &'static str,
+        code: u32,
+        name: String,
+    },
 }
 
 /// A GPU as the driver describes it.
@@ -66,7 +70,9 @@ impl Driver {
     pub(super) unsafe fn function<F: Copy>(self, name: &'static CStr) -> Result<F, DriverError> {
         // SAFETY: the caller vouches for the type, and the library stays loaded for ever.
         let symbol = unsafe { self.0.get::<F>(name.to_bytes_with_nul()) };
-        symbol.map(|symbol| *symbol).map_err(|_| DriverError::TooOld(name.to_str().unwrap_or_default()))
+        symbol
+            .map(|symbol| *symbol)
+            .map_err(|_| DriverError::TooOld(name.to_str().unwrap_or_default()))
     }
 
     /// Turns the result of the function named `call` into an error, unless it is success.
@@ -75,7 +81,11 @@ impl Driver {
         match code {
             0 => Ok(()),
             NO_DEVICE => Err(DriverError::NoGpu),
-            _ => Err(DriverError::Call { call, code, name: self.error_name(code).unwrap_or_else(|| "unknown".into()) }),
+            _ => Err(DriverError::Call {
+                call,
+                code,
+                name: self.error_name(code).unwrap_or_else(|| "unknown".into()),
+            }),
         }
     }
 
@@ -84,8 +94,14 @@ impl Driver {
         let mut name = std::ptr::null();
         // SAFETY: the signature is that of cuda.h, and `name` is then null or a static string.
         unsafe {
-            let get = self.function::<unsafe extern "C" fn(u32, *mut *const c_char) -> u32>(c"cuGetErrorName").ok()?;
-            if get(code, &mut name) == 0 { Some(text(name)) } else { None }
+            let get = self
+                .function::<unsafe extern "C" fn(u32, *mut *const c_char) -> u32>(c"cuGetErrorName")
+                .ok()?;
+            if get(code, &mut name) == 0 {
+                Some(text(name))
+            } else {
+                None
+            }
         }
     }
 
@@ -122,7 +138,10 @@ impl Driver {
             ordinal: ordinal as usize,
             name: self.gpu_name(ordinal)?,
             uuid: self.gpu_uuid(ordinal)?,
-            compute_capability: [self.attribute(ordinal, MAJOR)?, self.attribute(ordinal, MINOR)?],
+            compute_capability: [
+                self.attribute(ordinal, MAJOR)?,
+                self.attribute(ordinal, MINOR)?,
+            ],
             is_integrated: self.attribute(ordinal, INTEGRATED)? != 0,
             sm_count: self.attribute(ordinal, SM_COUNT)?,
         })
@@ -146,7 +165,9 @@ impl Driver {
         // SAFETY: the types are those of cuda.h.
         unsafe {
             // Only the second form, from CUDA 11.4, gives a MIG instance its own UUID.
-            if call!(self, cuDeviceGetUuid_v2(&mut uuid => *mut [u8; 16], ordinal => c_int)).is_err() {
+            if call!(self, cuDeviceGetUuid_v2(&mut uuid => *mut [u8; 16], ordinal => c_int))
+                .is_err()
+            {
                 call!(self, cuDeviceGetUuid(&mut uuid => *mut [u8; 16], ordinal => c_int))?;
             }
         }

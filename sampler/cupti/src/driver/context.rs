@@ -69,7 +69,8 @@ impl Driver {
     pub fn is_capturing(self, stream: usize) -> bool {
         let mut status = 0;
         // SAFETY: the types are those of cuda.h, and the program is about to pass the same handle.
-        let asked = unsafe { call!(self, cuStreamIsCapturing(stream => usize, &mut status => *mut u32)) };
+        let asked =
+            unsafe { call!(self, cuStreamIsCapturing(stream => usize, &mut status => *mut u32)) };
         asked.is_err() || status != 0
     }
 }

@@ -55,7 +55,9 @@ impl Runtime {
         // cuda_runtime_api.h, and the library stays loaded for ever.
         unsafe {
             let library = Box::leak(Box::new(libloading::Library::new(path).ok()?));
-            Some(Runtime { launch_graph: *library.get(b"cudaGraphLaunch\0").ok()? })
+            Some(Runtime {
+                launch_graph: *library.get(b"cudaGraphLaunch\0").ok()?,
+            })
         }
     }
 }
@@ -78,7 +80,12 @@ impl Launcher {
             driver.make_current(Context(context))?;
             call!(driver, cuMemAlloc_v2(&mut device_values => *mut u64, bytes => usize))?;
         }
-        Ok(Launcher { driver, blocks, device_values, host_values })
+        Ok(Launcher {
+            driver,
+            blocks,
+            device_values,
+            host_values,
+        })
     }
 
     /// Has the driver compile the kernel under this name. Every driver since CUDA 9 knows this
@@ -113,7 +120,8 @@ impl Launcher {
     /// Runs the kernel once through CUDA's runtime, as most programs do. The runtime launches only
     /// kernels that nvcc has registered with it, but takes any graph.
     pub fn launch_through(&self, runtime: Runtime, kernel: &Kernel) -> Result<()> {
-        type Instantiate = unsafe extern "C" fn(*mut Handle, Handle, *mut Handle, *mut c_char, usize) -> u32;
+        type Instantiate =
+            unsafe extern "C" fn(*mut Handle, Handle, *mut Handle, *mut c_char, usize) -> u32;
         let mut stream = null_mut();
         let mut graph = null_mut();
         let mut runnable = null_mut();
@@ -127,7 +135,8 @@ impl Launcher {
             let instantiate = self.driver.function::<Instantiate>(c"cuGraphInstantiate")?;
             let status = instantiate(&mut runnable, graph, null_mut(), null_mut(), 0);
             self.driver.check("cuGraphInstantiate", status)?;
-            self.driver.check("cudaGraphLaunch", (runtime.launch_graph)(runnable, stream))
+            self.driver
+                .check("cudaGraphLaunch", (runtime.launch_graph)(runnable, stream))
         }
     }
 

@@ -32,7 +32,12 @@ impl RawRecords<'_> {
     /// # Safety
     /// `length` bytes at `start` must be records of the library of `next_record` and `version`, and
     /// then zeros. The result must be dropped before that buffer is taken back.
-    pub unsafe fn new(next_record: NextRecord, version: u32, start: *mut u8, length: usize) -> Self {
+    pub unsafe fn new(
+        next_record: NextRecord,
+        version: u32,
+        start: *mut u8,
+        length: usize,
+    ) -> Self {
         RawRecords {
             next_record,
             version,
@@ -48,7 +53,11 @@ impl RawRecords<'_> {
     /// field is read.
     pub fn finished_part(mut self) -> Self {
         let remaining = self.by_ref().count();
-        RawRecords { current: null_mut(), remaining, ..self }
+        RawRecords {
+            current: null_mut(),
+            remaining,
+            ..self
+        }
     }
 }
 

@@ -46,7 +46,10 @@ pub(super) fn enable(request: &Request<'_>) -> Result<(), Error> {
     if request.records_runtime {
         enable_whole(request, Api::Driver, kind::DRIVER);
         enable_whole(request, Api::Runtime, kind::RUNTIME);
-    } else if !request.calls.select_driver_calls(request.cupti, request.is_call_wanted) {
+    } else if !request
+        .calls
+        .select_driver_calls(request.cupti, request.is_call_wanted)
+    {
         enable_whole(request, Api::Driver, kind::DRIVER);
     }
     Ok(())
@@ -55,7 +58,9 @@ pub(super) fn enable(request: &Request<'_>) -> Result<(), Error> {
 /// Records all of `api`, and then leaves out the calls that are not wanted if this CUPTI can.
 fn enable_whole(request: &Request<'_>, api: Api, kind: u32) {
     request.try_enable(&[kind]);
-    request.calls.switch_off_unwanted(request.cupti, api, request.is_call_wanted);
+    request
+        .calls
+        .switch_off_unwanted(request.cupti, api, request.is_call_wanted);
 }
 
 pub(super) fn decode(fields: &Fields<'_>) -> Option<Call> {

@@ -67,12 +67,19 @@ pub(super) fn decode<'a>(fields: &Fields<'a>) -> Option<Device<'a>> {
     if fields.has(&isCudaVisible) && fields.get(isCudaVisible) == 0 {
         return None;
     }
-    let uuid_field = if fields.get(isMigEnabled) != 0 { migUuid } else { uuid };
+    let uuid_field = if fields.get(isMigEnabled) != 0 {
+        migUuid
+    } else {
+        uuid
+    };
     Some(Device {
         ordinal: fields.get(id),
         uuid: fields.get(uuid_field).to_ne_bytes(),
         name: fields.text(name),
-        compute_capability: [fields.get(computeCapabilityMajor), fields.get(computeCapabilityMinor)],
+        compute_capability: [
+            fields.get(computeCapabilityMajor),
+            fields.get(computeCapabilityMinor),
+        ],
         memory_bytes: fields.get(globalMemorySize),
         memory_kilobytes_per_second: fields.get(globalMemoryBandwidth),
         l2_bytes: fields.get(l2CacheSize),

@@ -20,7 +20,11 @@ pub(super) struct Field<T> {
 
 impl<T> Field<T> {
     pub const fn new(offset: usize, since: u32) -> Self {
-        Field { offset, since, value: PhantomData }
+        Field {
+            offset,
+            since,
+            value: PhantomData,
+        }
     }
 }
 
@@ -88,7 +92,13 @@ impl<'a> Fields<'a> {
     /// `start` must be a record of this `kind` and CUPTI `version`, in a buffer that goes on for
     /// `available_bytes` and stays lent for `'a`.
     pub unsafe fn new(kind: u32, start: *const u8, available_bytes: usize, version: u32) -> Self {
-        Fields { kind, start, available_bytes, version, buffer: PhantomData }
+        Fields {
+            kind,
+            start,
+            available_bytes,
+            version,
+            buffer: PhantomData,
+        }
     }
 
     /// Whether this version of CUPTI writes the field.
@@ -113,6 +123,9 @@ impl<'a> Fields<'a> {
     /// Reads a field that holds the address of a C string.
     pub fn text(&self, field: Field<u64>) -> Text<'a> {
         let address = self.get(field) as usize;
-        Text { start: std::ptr::with_exposed_provenance(address), buffer: PhantomData }
+        Text {
+            start: std::ptr::with_exposed_provenance(address),
+            buffer: PhantomData,
+        }
     }
 }

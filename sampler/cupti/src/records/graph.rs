@@ -37,5 +37,8 @@ pub(super) fn enable(request: &Request<'_>) -> Result<(), Error> {
 }
 
 pub(super) fn decode(fields: &Fields<'_>) -> Option<Graph> {
-    Some(Graph { work: read_work!(fields, GraphTrace), id: fields.get(layout::GraphTrace::graphId) })
+    Some(Graph {
+        work: read_work!(fields, GraphTrace),
+        id: fields.get(layout::GraphTrace::graphId),
+    })
 }

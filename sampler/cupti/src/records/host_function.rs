@@ -54,5 +54,9 @@ pub(super) fn decode(fields: &Fields<'_>) -> Option<HostFunction> {
             }
         };
     }
-    if fields.kind == kind::GRAPH_HOST_NODE { Some(read!(GraphHostNode)) } else { Some(read!(HostLaunch)) }
+    if fields.kind == kind::GRAPH_HOST_NODE {
+        Some(read!(GraphHostNode))
+    } else {
+        Some(read!(HostLaunch))
+    }
 }

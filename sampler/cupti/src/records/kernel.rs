@@ -96,7 +96,11 @@ fn read_kernel<'a>(fields: &Fields<'a>) -> Kernel<'a> {
         name: fields.text(name),
         grid: [fields.get(gridX), fields.get(gridY), fields.get(gridZ)],
         block: [fields.get(blockX), fields.get(blockY), fields.get(blockZ)],
-        cluster: [fields.get(clusterX), fields.get(clusterY), fields.get(clusterZ)],
+        cluster: [
+            fields.get(clusterX),
+            fields.get(clusterY),
+            fields.get(clusterZ),
+        ],
         registers: fields.get(registersPerThread).into(),
         static_shared_bytes: fields.get(staticSharedMemory),
         dynamic_shared_bytes: fields.get(dynamicSharedMemory),

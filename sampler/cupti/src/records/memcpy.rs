@@ -68,5 +68,9 @@ pub(super) fn decode(fields: &Fields<'_>) -> Option<Memcpy> {
             }
         };
     }
-    if fields.kind == kind::MEMCPY { Some(read!(Memcpy)) } else { Some(read!(MemcpyPtoP)) }
+    if fields.kind == kind::MEMCPY {
+        Some(read!(Memcpy))
+    } else {
+        Some(read!(MemcpyPtoP))
+    }
 }

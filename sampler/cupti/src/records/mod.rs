@@ -74,7 +74,9 @@ activities! {
 
 /// The kinds that may be on after CUPTI has refused to trace kernels.
 pub(crate) fn kinds_before_kernels() -> impl Iterator<Item = u32> {
-    let earlier = KINDS_BY_ACTIVITY.iter().take_while(|&&kinds| kinds != kernel::KINDS);
+    let earlier = KINDS_BY_ACTIVITY
+        .iter()
+        .take_while(|&&kinds| kinds != kernel::KINDS);
     earlier.flat_map(|kinds| kinds.iter().copied())
 }
 
@@ -85,7 +87,12 @@ impl Records<'_> {
     /// # Safety
     /// `length` bytes at `start` must be records of the library of `next_record` and `version`, and
     /// then zeros. The result must be dropped before that buffer is taken back.
-    pub(crate) unsafe fn new(next_record: NextRecord, version: u32, start: *mut u8, length: usize) -> Self {
+    pub(crate) unsafe fn new(
+        next_record: NextRecord,
+        version: u32,
+        start: *mut u8,
+        length: usize,
+    ) -> Self {
         // SAFETY: the contract is the same.
         Records(unsafe { RawRecords::new(next_record, version, start, length) })
     }

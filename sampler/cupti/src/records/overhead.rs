@@ -46,7 +46,11 @@ pub(super) fn enable(request: &Request<'_>) -> Result<(), Error> {
 pub(super) fn decode(fields: &Fields<'_>) -> Option<Overhead> {
     use layout::Overhead::*;
     let is_of_thread = fields.get(objectKind) == THREAD_OBJECT;
-    let thread = if is_of_thread { fields.get(objectId_pt_threadId) } else { 0 };
+    let thread = if is_of_thread {
+        fields.get(objectId_pt_threadId)
+    } else {
+        0
+    };
     Some(Overhead {
         kind: fields.get(overheadKind),
         start: fields.time(start),

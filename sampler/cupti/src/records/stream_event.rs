@@ -96,21 +96,24 @@ pub(crate) fn describe_existing_contexts(cupti: &Cupti) {
 pub(super) fn decode(fields: &Fields<'_>) -> Option<StreamEvent> {
     use layout::{Context, CudaEvent, Synchronization};
     match fields.kind {
-        kind::CONTEXT => {
-            Some(StreamEvent::Context { id: fields.get(Context::contextId), device: fields.get(Context::deviceId) })
-        }
+        kind::CONTEXT => Some(StreamEvent::Context {
+            id: fields.get(Context::contextId),
+            device: fields.get(Context::deviceId),
+        }),
         kind::CUDA_EVENT => Some(StreamEvent::Record(EventUse {
             correlation: fields.get(CudaEvent::correlationId),
             context: fields.get(CudaEvent::contextId),
             stream: fields.get(CudaEvent::streamId),
             event: fields.get(CudaEvent::eventId),
         })),
-        _ if fields.get(Synchronization::r#type) == STREAM_WAIT_EVENT => Some(StreamEvent::Wait(EventUse {
-            correlation: fields.get(Synchronization::correlationId),
-            context: fields.get(Synchronization::contextId),
-            stream: fields.get(Synchronization::streamId),
-            event: fields.get(Synchronization::cudaEventId),
-        })),
+        _ if fields.get(Synchronization::r#type) == STREAM_WAIT_EVENT => {
+            Some(StreamEvent::Wait(EventUse {
+                correlation: fields.get(Synchronization::correlationId),
+                context: fields.get(Synchronization::contextId),
+                stream: fields.get(Synchronization::streamId),
+                event: fields.get(Synchronization::cudaEventId),
+            }))
+        }
         _ => None,
     }
 }

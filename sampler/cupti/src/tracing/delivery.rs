@@ -55,7 +55,8 @@ impl Delivery {
     pub unsafe fn peek(&self, buffer: RawBuffer) {
         // SAFETY: the caller vouches for the buffer. It was zeroed, and CUPTI gives a record its
         // kind as it finishes it. Only kinds are read before the barrier.
-        let records = unsafe { Records::new(self.next_record, self.version, buffer.start, buffer.length) };
+        let records =
+            unsafe { Records::new(self.next_record, self.version, buffer.start, buffer.length) };
         let finished = records.finished_part();
         if see_other_threads_writes() {
             self.receiver.receive(finished);
@@ -107,10 +108,17 @@ fn see_other_threads_writes() -> bool {
 
 /// The callback by which CUPTI asks for a buffer. It always gives a real one: declining can crash
 /// CUPTI before 12.9, and makes a program grow with 13.0.
-pub(super) unsafe extern "C" fn lend(start: *mut *mut u8, length: *mut usize, max_records: *mut usize) {
+pub(super) unsafe extern "C" fn lend(
+    start: *mut *mut u8,
+    length: *mut usize,
+    max_records: *mut usize,
+) {
     let buffer = match Delivery::current() {
         Some(delivery) => delivery.lend(),
-        None => RawBuffer { start: null_mut(), length: 0 },
+        None => RawBuffer {
+            start: null_mut(),
+            length: 0,
+        },
     };
     // SAFETY: CUPTI passes three valid places to write to.
     unsafe {

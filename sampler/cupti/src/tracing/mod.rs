@@ -79,7 +79,11 @@ impl Tracing {
     ) -> Result<&'static Self, Error> {
         // SAFETY: `NextRecord` is this function's signature.
         let next_record = unsafe { cupti.function(c"cuptiActivityGetNextRecord") }?;
-        let thread_ids = if cupti.release < Release(12, 4) { Some(ThreadIds::default()) } else { None };
+        let thread_ids = if cupti.release < Release(12, 4) {
+            Some(ThreadIds::default())
+        } else {
+            None
+        };
         let delivery = Delivery {
             buffers: Buffers::default(),
             thread_ids,
@@ -147,9 +151,10 @@ impl Tracing {
             return Ok(());
         }
         match self.subscribe_briefly() {
-            Err(error) if error.code == MULTIPLE_SUBSCRIBERS_ON_10_2 => {
-                Err(Error { code: Error::MULTIPLE_SUBSCRIBERS, ..error })
-            }
+            Err(error) if error.code == MULTIPLE_SUBSCRIBERS_ON_10_2 => Err(Error {
+                code: Error::MULTIPLE_SUBSCRIBERS,
+                ..error
+            }),
             result => result,
         }
     }
@@ -190,7 +195,13 @@ impl Tracing {
 
         let records_runtime = self.needs_runtime_calls();
         self.records_runtime.fetch_or(records_runtime, Relaxed);
-        let request = Request { cupti: &self.cupti, calls: &self.calls, is_call_wanted, records_runtime, whole_graphs };
+        let request = Request {
+            cupti: &self.cupti,
+            calls: &self.calls,
+            is_call_wanted,
+            records_runtime,
+            whole_graphs,
+        };
         records::enable_all(&request)?;
         self.started_ns.store(now, Relaxed);
         Ok(())
@@ -251,7 +262,9 @@ impl Tracing {
         self.give_own_clock()?;
         // SAFETY: the types are those of cupti_activity.h, and the callbacks live as long as the
         // process.
-        unsafe { call!(self.cupti, cuptiActivityRegisterCallbacks(lend => Lend, deliver => Deliver)) }
+        unsafe {
+            call!(self.cupti, cuptiActivityRegisterCallbacks(lend => Lend, deliver => Deliver))
+        }
     }
 
     /// Has CUPTI time its records by our clock, if it can.
@@ -324,7 +337,12 @@ impl Tracing {
         if has_flushed && self.cupti.release.0 < 13 {
             // All threads share one buffer, which unfinished work keeps with CUPTI. Once it is
             // full, CUPTI asks for another.
-            let longest = self.lent_buffers().iter().map(|buffer| buffer.length).max().unwrap_or(0);
+            let longest = self
+                .lent_buffers()
+                .iter()
+                .map(|buffer| buffer.length)
+                .max()
+                .unwrap_or(0);
             for _ in 0..longest / CALL_RECORD_BYTES {
                 if self.buffers().exchanges() != exchanges_before {
                     break;

@@ -33,8 +33,12 @@ impl ThreadIds {
     /// glibc keeps each thread's list of robust mutexes at one fixed place in the struct that
     /// `pthread_self` points to, and Linux tells where a thread's list is.
     pub fn note_thread(&self, id: u32) {
-        let Some(own_list) = robust_list_of(CALLING_THREAD) else { return };
-        let Some(their_list) = robust_list_of(id) else { return };
+        let Some(own_list) = robust_list_of(CALLING_THREAD) else {
+            return;
+        };
+        let Some(their_list) = robust_list_of(id) else {
+            return;
+        };
         let list_offset = own_list.wrapping_sub(this_pthread());
         self.insert(their_list.wrapping_sub(list_offset), id);
     }
@@ -62,6 +66,17 @@ fn robust_list_of(thread: u32) -> Option<usize> {
     let mut address = 0usize;
     let mut length = 0usize;
     // SAFETY: both pointers are valid for the call, and the address is only used as a number.
-    let result = unsafe { libc::syscall(libc::SYS_get_robust_list, thread, &raw mut address, &raw mut length) };
-    if result == 0 && address != 0 { Some(address) } else { None }
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_get_robust_list,
+            thread,
+            &raw mut address,
+            &raw mut length,
+        )
+    };
+    if result == 0 && address != 0 {
+        Some(address)
+    } else {
+        None
+    }
 }

@@ -39,7 +39,8 @@ pub struct Collectors {
 impl Collectors {
     pub fn new(outbox: &'static Outbox, process: &'static Process) -> Self {
         let threads: &ThreadCollector = Box::leak(Box::new(ThreadCollector::new(outbox)));
-        let counters: &CounterCollector = Box::leak(Box::new(CounterCollector::new(outbox, process)));
+        let counters: &CounterCollector =
+            Box::leak(Box::new(CounterCollector::new(outbox, process)));
         Collectors {
             gpu: GpuCollector::new(outbox, process, counters, threads),
             counters,
@@ -51,15 +52,25 @@ impl Collectors {
     /// Every collector, in the order of flushing. Counters come after the GPU, whose records tell
     /// them which kernels have run.
     fn all(&self) -> [&dyn Collector; 4] {
-        let Collectors { gpu, counters, nvtx, threads } = self;
+        let Collectors {
+            gpu,
+            counters,
+            nvtx,
+            threads,
+        } = self;
         [gpu, *counters, nvtx, *threads]
     }
 
     /// Starts the collectors that need CUDA. It `is_late` if CUDA was running before the recording.
     pub fn start_with_cuda(&'static self, start: &Start, cuda: &CudaStart, is_late: bool) {
-        self.gpu.start(GpuSettings::new(start, cuda.places.clone(), is_late));
+        self.gpu
+            .start(GpuSettings::new(start, cuda.places.clone(), is_late));
         if let Some(tracing) = self.gpu.tracing() {
-            self.counters.start(CounterSettings { tracing, policy: start.counters.clone(), is_late });
+            self.counters.start(CounterSettings {
+                tracing,
+                policy: start.counters.clone(),
+                is_late,
+            });
         }
     }
 

@@ -42,7 +42,11 @@ struct Reports {
 
 impl ThreadCollector {
     pub fn new(outbox: &'static Outbox) -> Self {
-        ThreadCollector { outbox, reports: Mutex::default(), watcher: Mutex::default() }
+        ThreadCollector {
+            outbox,
+            reports: Mutex::default(),
+            watcher: Mutex::default(),
+        }
     }
 
     /// Reports a thread that has events in the trace. On a thread of the program, block signals.
@@ -63,7 +67,8 @@ impl ThreadCollector {
         drop(reports);
 
         // The name is sent now as well, in case the program exits before the next poll.
-        self.outbox.try_send(Message::of(&thread_record(thread, name)));
+        self.outbox
+            .try_send(Message::of(&thread_record(thread, name)));
     }
 }
 
@@ -89,7 +94,10 @@ impl Collector for ThreadCollector {
         let mut watcher = lock(&self.watcher);
         let mut message = Message::default();
         watcher.take_reports(reports, &mut message);
-        if watcher.last_sample.is_none_or(|last| last.elapsed() >= SAMPLE_PERIOD) {
+        if watcher
+            .last_sample
+            .is_none_or(|last| last.elapsed() >= SAMPLE_PERIOD)
+        {
             watcher.last_sample = Some(Instant::now());
             watcher.sample(&mut message);
         }
@@ -138,7 +146,9 @@ impl Watcher {
             }
         }
         for (id, calls_cuda) in reports.seen {
-            let Some(thread) = self.watch(id) else { continue };
+            let Some(thread) = self.watch(id) else {
+                continue;
+            };
             if calls_cuda {
                 thread.periods_left = PERIODS_UNTIL_IDLE;
             }
@@ -160,7 +170,8 @@ impl Watcher {
     fn sample(&mut self, message: &mut Message) {
         self.periods += 1;
         if self.periods.is_multiple_of(PERIODS_PER_NAME) {
-            self.threads.retain(|&id, thread| thread.read_name(id, message));
+            self.threads
+                .retain(|&id, thread| thread.read_name(id, message));
         }
 
         let mut block = EventBlock::<2048>::default();
@@ -169,8 +180,13 @@ impl Watcher {
                 continue;
             }
             thread.periods_left -= 1;
-            let Some(waited_ns) = read_cpu_wait(id) else { continue };
-            let sample = Event { lane: id.0, ..Event::sample(CPU_WAIT_METRIC, monotonic_ns(), waited_ns) };
+            let Some(waited_ns) = read_cpu_wait(id) else {
+                continue;
+            };
+            let sample = Event {
+                lane: id.0,
+                ..Event::sample(CPU_WAIT_METRIC, monotonic_ns(), waited_ns)
+            };
             while !block.push(&sample) {
                 message.take_events(&mut block);
             }
@@ -183,7 +199,9 @@ impl WatchedThread {
     /// Adds the kernel's name for the thread to `message` if it is news, and returns whether the
     /// thread still exists.
     fn read_name(&mut self, id: ThreadId, message: &mut Message) -> bool {
-        let Some(name) = read_task_file(id, "comm") else { return false };
+        let Some(name) = read_task_file(id, "comm") else {
+            return false;
+        };
         if !self.has_nvtx_name && name != self.name {
             message.add(&thread_record(id, &name));
             self.name = name;
@@ -193,12 +211,20 @@ impl WatchedThread {
 }
 
 fn thread_record(id: ThreadId, name: &str) -> Thread<&str> {
-    Thread { process: ProcessId::NODE, id, name }
+    Thread {
+        process: ProcessId::NODE,
+        id,
+        name,
+    }
 }
 
 /// The ns that a thread has spent waiting for a CPU, in total.
 fn read_cpu_wait(thread: ThreadId) -> Option<i64> {
-    read_task_file(thread, "schedstat")?.split(' ').nth(1)?.parse().ok()
+    read_task_file(thread, "schedstat")?
+        .split(' ')
+        .nth(1)?
+        .parse()
+        .ok()
 }
 
 fn read_task_file(thread: ThreadId, file: &str) -> Option<String> {

@@ -32,16 +32,24 @@ impl Descriptor {
     pub fn new(mut descriptor: OwnedFd, table_is_private: bool) -> Option<Self> {
         let mut identity = None;
         if !table_is_private {
-            descriptor = rustix::io::fcntl_dupfd_cloexec(&descriptor, MIN_SHARED_DESCRIPTOR).unwrap_or(descriptor);
+            descriptor = rustix::io::fcntl_dupfd_cloexec(&descriptor, MIN_SHARED_DESCRIPTOR)
+                .unwrap_or(descriptor);
             identity = Some(identity_of(&descriptor)?);
         }
-        Some(Descriptor { descriptor: ManuallyDrop::new(descriptor), identity })
+        Some(Descriptor {
+            descriptor: ManuallyDrop::new(descriptor),
+            identity,
+        })
     }
 
     /// The descriptor, if it is still the socket's.
     pub fn checked(&self) -> Result<&OwnedFd, Broken> {
         let is_ours = self.identity.is_none() || identity_of(&self.descriptor) == self.identity;
-        if is_ours { Ok(&self.descriptor) } else { Err(Broken) }
+        if is_ours {
+            Ok(&self.descriptor)
+        } else {
+            Err(Broken)
+        }
     }
 
     /// Closes the socket, unless its descriptor has become the program's.
@@ -56,5 +64,8 @@ impl Descriptor {
 
 fn identity_of(descriptor: &OwnedFd) -> Option<Identity> {
     let stat = rustix::fs::fstat(descriptor).ok()?;
-    Some(Identity { device: stat.st_dev, inode: stat.st_ino })
+    Some(Identity {
+        device: stat.st_dev,
+        inode: stat.st_ino,
+    })
 }

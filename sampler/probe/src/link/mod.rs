@@ -57,12 +57,16 @@ impl Link {
     /// The body of the link thread.
     pub fn run(self, addresses: Addresses) {
         let table_is_private = system::detach_descriptors();
-        let listener = addresses.standby.and_then(|settings| Listener::open(settings, table_is_private));
+        let listener = addresses
+            .standby
+            .and_then(|settings| Listener::open(settings, table_is_private));
         if let Some(listener) = &listener {
             self.standby_socket.get_or_init(|| listener.path.clone());
         }
 
-        let starter = addresses.socket.and_then(|path| Socket::connect(&path, table_is_private));
+        let starter = addresses
+            .socket
+            .and_then(|path| Socket::connect(&path, table_is_private));
         match starter.or_else(|| accept_watcher(listener.as_ref()?)) {
             Some(socket) => self.serve(socket, listener.as_ref()),
             None => self.sleep(),
@@ -125,7 +129,12 @@ struct Connection<'a> {
 
 impl Connection<'_> {
     fn run(&mut self) -> Result<(), Broken> {
-        let Link { outbox, control, collectors, .. } = self.link;
+        let Link {
+            outbox,
+            control,
+            collectors,
+            ..
+        } = self.link;
         self.greet()?;
         while self.sampler.is_none() {
             self.read_commands(true)?;
@@ -151,7 +160,12 @@ impl Connection<'_> {
     /// Says hello, and hands a new spool over. Once the greeting is in the socket, the sampler gets
     /// all that is recorded, even if it only reads it later.
     fn greet(&mut self) -> Result<(), Broken> {
-        let Link { outbox, control, collectors, .. } = self.link;
+        let Link {
+            outbox,
+            control,
+            collectors,
+            ..
+        } = self.link;
         let mut spool_file = None;
         if let Some(spool) = Spool::create() {
             outbox.move_to(spool.ring);
@@ -223,15 +237,24 @@ impl Connection<'_> {
             && let Ok(Some(other)) = listener.accept(Duration::ZERO)
         {
             let Hello { pid, name } = hello();
-            let _ = other.send(&framed(&Busy { pid, name, sampler: sampler.clone() }));
+            let _ = other.send(&framed(&Busy {
+                pid,
+                name,
+                sampler: sampler.clone(),
+            }));
             other.close();
         }
     }
 }
 
 fn hello() -> Hello {
-    let name = local::Stat::own().map(|process| process.name).unwrap_or_default();
-    Hello { pid: std::process::id(), name }
+    let name = local::Stat::own()
+        .map(|process| process.name)
+        .unwrap_or_default();
+    Hello {
+        pid: std::process::id(),
+        name,
+    }
 }
 
 fn framed(body: &impl frame::Body) -> Vec<u8> {

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::sockopt::{self, Timeout};
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage};
 
 use super::descriptor::{Broken, Descriptor};
@@ -30,7 +32,13 @@ pub struct Socket {
 impl Socket {
     /// Calls the sampler that listens at `path`.
     pub fn connect(path: &Path, table_is_private: bool) -> Option<Self> {
-        let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None).ok()?;
+        let socket = net::socket_with(
+            AddressFamily::UNIX,
+            SocketType::STREAM,
+            SocketFlags::CLOEXEC,
+            None,
+        )
+        .ok()?;
         sockopt::set_socket_timeout(&socket, Timeout::Send, Some(SOCKET_TIMEOUT)).ok()?;
         net::connect(&socket, &SocketAddrUnix::new(path).ok()?).ok()?;
         Self::accepted(socket, table_is_private, None)
@@ -49,7 +57,10 @@ impl Socket {
         let _ = sockopt::set_socket_send_buffer_size(&socket, KERNEL_BUFFER_BYTES);
         let descriptor = Descriptor::new(socket, table_is_private)?;
         let sampler_pid = if peer.pid == 0 { None } else { Some(peer.pid) };
-        Some(Socket { descriptor, sampler_pid })
+        Some(Socket {
+            descriptor,
+            sampler_pid,
+        })
     }
 
     /// Sends a short first message, for which a new socket always has room. Returns whether `file`
@@ -61,11 +72,22 @@ impl Socket {
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
             let mut control = SendAncillaryBuffer::new(&mut space);
             control.push(SendAncillaryMessage::ScmRights(&files));
-            if net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL).is_ok() {
+            if net::sendmsg(
+                socket,
+                &[IoSlice::new(bytes)],
+                &mut control,
+                SendFlags::NOSIGNAL,
+            )
+            .is_ok()
+            {
                 return Ok(true);
             }
         }
-        if self.send(bytes)? == bytes.len() { Ok(false) } else { Err(Broken) }
+        if self.send(bytes)? == bytes.len() {
+            Ok(false)
+        } else {
+            Err(Broken)
+        }
     }
 
     /// Sends some of the bytes, and returns how many. That is 0 if the sampler is not reading.
@@ -78,7 +100,11 @@ impl Socket {
 
     /// Receives bytes, and returns how many. That is 0 if the sampler has said nothing.
     pub fn receive(&self, buffer: &mut [u8], should_wait: bool) -> Result<usize, Broken> {
-        let flags = if should_wait { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
+        let flags = if should_wait {
+            RecvFlags::empty()
+        } else {
+            RecvFlags::DONTWAIT
+        };
         match net::recv(self.descriptor.checked()?, buffer, flags) {
             Err(Errno::AGAIN | Errno::INTR) => Ok(0),
             Ok((0, _)) | Err(_) => Err(Broken),
@@ -89,7 +115,9 @@ impl Socket {
     /// Whether the sampler is stopped by a signal or a debugger, so that waiting for it is
     /// pointless.
     pub fn sampler_is_stopped(&self) -> bool {
-        self.sampler_pid.and_then(local::Stat::of).is_some_and(|sampler| sampler.is_stopped())
+        self.sampler_pid
+            .and_then(local::Stat::of)
+            .is_some_and(|sampler| sampler.is_stopped())
     }
 
     pub fn close(self) {

@@ -35,9 +35,15 @@ pub struct StandbySettings {
 impl StandbySettings {
     /// Reads the settings, which is only safe on a thread of the program.
     pub fn from_environment() -> Option<Self> {
-        let folder = std::env::var_os(standby::FOLDER_VARIABLE).filter(|folder| !folder.is_empty())?;
-        let guest = std::env::var(standby::USER_VARIABLE).ok().and_then(|uid| uid.parse().ok());
-        Some(StandbySettings { folder: folder.into(), guest })
+        let folder =
+            std::env::var_os(standby::FOLDER_VARIABLE).filter(|folder| !folder.is_empty())?;
+        let guest = std::env::var(standby::USER_VARIABLE)
+            .ok()
+            .and_then(|uid| uid.parse().ok());
+        Some(StandbySettings {
+            folder: folder.into(),
+            guest,
+        })
     }
 }
 
@@ -56,20 +62,32 @@ impl Listener {
     pub fn open(settings: StandbySettings, table_is_private: bool) -> Option<Self> {
         let path = settings.folder.join(own_name());
         let descriptor = Descriptor::new(listen(&path, &settings)?, table_is_private)?;
-        let reminders = bind_reminders().and_then(|socket| Descriptor::new(socket, table_is_private));
-        Some(Listener { descriptor, reminders, table_is_private, settings, path })
+        let reminders =
+            bind_reminders().and_then(|socket| Descriptor::new(socket, table_is_private));
+        Some(Listener {
+            descriptor,
+            reminders,
+            table_is_private,
+            settings,
+            path,
+        })
     }
 
     /// Waits without limit for the next sampler that may see this program. It gives `None` if
     /// something else woke it.
     pub fn wait_for_call(&mut self) -> Result<Option<Socket>, Broken> {
-        let reminders = self.reminders.as_ref().and_then(|reminders| reminders.checked().ok());
+        let reminders = self
+            .reminders
+            .as_ref()
+            .and_then(|reminders| reminders.checked().ok());
         let mut sockets = vec![PollFd::new(self.descriptor.checked()?, PollFlags::IN)];
         if let Some(reminders) = reminders {
             sockets.push(PollFd::new(reminders, PollFlags::IN));
         }
         let _ = poll(&mut sockets, None);
-        if reminders.is_some_and(|socket| net::recv(socket, &mut [0; 1], RecvFlags::DONTWAIT).is_ok()) {
+        if reminders
+            .is_some_and(|socket| net::recv(socket, &mut [0; 1], RecvFlags::DONTWAIT).is_ok())
+        {
             self.restore();
         }
         self.accept(Duration::ZERO)
@@ -82,7 +100,9 @@ impl Listener {
             std::thread::sleep(REMINDER_PAUSE);
             return;
         }
-        match listen(&self.path, &self.settings).and_then(|socket| Descriptor::new(socket, self.table_is_private)) {
+        match listen(&self.path, &self.settings)
+            .and_then(|socket| Descriptor::new(socket, self.table_is_private))
+        {
             Some(new) => std::mem::replace(&mut self.descriptor, new).close(),
             None => std::thread::sleep(REMINDER_PAUSE),
         }
@@ -91,17 +111,28 @@ impl Listener {
     /// Whether a sampler is watching the folder, and so is about to call.
     pub fn is_watched(&self) -> bool {
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOFOLLOW;
-        rustix::fs::open(self.settings.folder.join(standby::PRESENCE_FILE), flags, Mode::empty())
-            .and_then(|file| rustix::process::fcntl_getlk(file, &Flock::from(FlockType::WriteLock)))
-            .is_ok_and(|lock| lock.is_some())
+        rustix::fs::open(
+            self.settings.folder.join(standby::PRESENCE_FILE),
+            flags,
+            Mode::empty(),
+        )
+        .and_then(|file| rustix::process::fcntl_getlk(file, &Flock::from(FlockType::WriteLock)))
+        .is_ok_and(|lock| lock.is_some())
     }
 
     /// Accepts the next sampler that may see this program, if one calls in time.
     pub fn accept(&self, timeout: Duration) -> Result<Option<Socket>, Broken> {
         let timeout = Timespec::try_from(timeout).ok();
-        let _ = poll(&mut [PollFd::new(self.descriptor.checked()?, PollFlags::IN)], timeout.as_ref());
+        let _ = poll(
+            &mut [PollFd::new(self.descriptor.checked()?, PollFlags::IN)],
+            timeout.as_ref(),
+        );
         match net::accept_with(self.descriptor.checked()?, SocketFlags::CLOEXEC) {
-            Ok(socket) => Ok(Socket::accepted(socket, self.table_is_private, self.settings.guest)),
+            Ok(socket) => Ok(Socket::accepted(
+                socket,
+                self.table_is_private,
+                self.settings.guest,
+            )),
             Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => Ok(None),
             Err(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS) => {
                 std::thread::sleep(ERROR_PAUSE);
@@ -120,9 +151,16 @@ fn listen(path: &Path, settings: &StandbySettings) -> Option<OwnedFd> {
     let _ = rustix::fs::unlink(&unready);
     net::bind(&socket, &SocketAddrUnix::new(&unready).ok()?).ok()?;
     // The sticky bit keeps systemd-tmpfiles from removing it with age.
-    let mode = if settings.guest.is_some() { 0o1666 } else { 0o1600 };
+    let mode = if settings.guest.is_some() {
+        0o1666
+    } else {
+        0o1600
+    };
     let _ = rustix::fs::chmod(&unready, Mode::from_raw_mode(mode));
-    if net::listen(&socket, BACKLOG).and_then(|()| rustix::fs::rename(&unready, path)).is_err() {
+    if net::listen(&socket, BACKLOG)
+        .and_then(|()| rustix::fs::rename(&unready, path))
+        .is_err()
+    {
         let _ = rustix::fs::unlink(&unready);
         return None;
     }
@@ -130,16 +168,33 @@ fn listen(path: &Path, settings: &StandbySettings) -> Option<OwnedFd> {
 }
 
 fn bind_reminders() -> Option<OwnedFd> {
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None).ok()?;
+    let socket = net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )
+    .ok()?;
     let name = standby::reminder_name(std::process::id());
-    net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes()).ok()?).ok()?;
+    net::bind(
+        &socket,
+        &SocketAddrUnix::new_abstract_name(name.as_bytes()).ok()?,
+    )
+    .ok()?;
     Some(socket)
 }
 
 /// The file name of this process's socket, which is unique among living processes. A name comes
 /// round again with its pid, so those of killed processes cannot pile up.
 fn own_name() -> String {
-    let namespace = Path::new("/proc/self/ns/pid").metadata().map(|namespace| namespace.ino());
+    let namespace = Path::new("/proc/self/ns/pid")
+        .metadata()
+        .map(|namespace| namespace.ino());
     let namespace = namespace.unwrap_or_else(|_| cupti::clock::monotonic_ns()) as u32;
-    format!("{}{namespace:x}-{}.{}", local::boot_prefix(), std::process::id(), standby::EXTENSION)
+    format!(
+        "{}{namespace:x}-{}.{}",
+        local::boot_prefix(),
+        std::process::id(),
+        standby::EXTENSION
+    )
 }

@@ -82,7 +82,9 @@ pub unsafe fn install(tables: ExportTables) {
     ];
 
     // SAFETY: NVTX returns null or a table of this layout.
-    let Some(table) = (unsafe { tables(CALLBACK_TABLE).as_ref() }) else { return };
+    let Some(table) = (unsafe { tables(CALLBACK_TABLE).as_ref() }) else {
+        return;
+    };
     // SAFETY: each slot's signature in nvtxTypes.h is that of the function listed for it above.
     unsafe {
         fill_module(table, CORE_MODULE, &core);
@@ -99,7 +101,10 @@ unsafe fn fill_module(table: &CallbackTable, module: u32, callbacks: &[Callback]
     if unsafe { (table.module_functions)(module, &mut slots, &mut slot_count) } == 0 {
         return;
     }
-    for callback in callbacks.iter().filter(|callback| callback.slot < slot_count as usize) {
+    for callback in callbacks
+        .iter()
+        .filter(|callback| callback.slot < slot_count as usize)
+    {
         // SAFETY: NVTX has given `slot_count` slots, each null or the place of a function pointer.
         if let Some(slot) = unsafe { (*slots.add(callback.slot)).as_mut() } {
             *slot = callback.function;
@@ -114,7 +119,10 @@ pub fn domain_name(domain: Handle) -> &'static str {
 
 /// Runs `record` if the probe is recording, and this thread is not inside another call.
 #[inline]
-fn with_collector<T>(domain: Handle, record: impl FnOnce(&'static NvtxCollector, CallInfo) -> Option<T>) -> Option<T> {
+fn with_collector<T>(
+    domain: Handle,
+    record: impl FnOnce(&'static NvtxCollector, CallInfo) -> Option<T>,
+) -> Option<T> {
     thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
     // A signal handler may call NVTX, or `exit`, whose handlers may, while this thread holds the
     // lock of its buffer.
@@ -126,7 +134,13 @@ fn with_collector<T>(domain: Handle, record: impl FnOnce(&'static NvtxCollector,
         if !collector.is_recording() {
             return None;
         }
-        record(collector, CallInfo { time: monotonic_ns(), domain: domain_name(domain) })
+        record(
+            collector,
+            CallInfo {
+                time: monotonic_ns(),
+                domain: domain_name(domain),
+            },
+        )
     });
     IS_INSIDE.set(false);
     result
@@ -134,8 +148,13 @@ fn with_collector<T>(domain: Handle, record: impl FnOnce(&'static NvtxCollector,
 
 /// Runs `record` on the calling thread's buffer, if the probe is recording.
 #[inline]
-pub fn with_own_buffer<T>(domain: Handle, record: impl FnOnce(&mut ThreadBuffer, CallInfo) -> T) -> Option<T> {
-    with_collector(domain, |collector, call| collector.with_own_buffer(|buffer| record(buffer, call)))
+pub fn with_own_buffer<T>(
+    domain: Handle,
+    record: impl FnOnce(&mut ThreadBuffer, CallInfo) -> T,
+) -> Option<T> {
+    with_collector(domain, |collector, call| {
+        collector.with_own_buffer(|buffer| record(buffer, call))
+    })
 }
 
 // The functions below take messages as the program gave them to NVTX. Each message must be null or

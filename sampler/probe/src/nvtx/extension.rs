@@ -8,10 +8,12 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Release};
 
 use super::callbacks::{
-    Callback, Handle, domain_mark, domain_name, domain_push, domain_start, end_with_message, pop_with_message,
-    with_own_buffer,
+    Callback, Handle, domain_mark, domain_name, domain_push, domain_start, end_with_message,
+    pop_with_message, with_own_buffer,
 };
-use super::payload::{self, EnumAttributes, Payload, Payloads, RegistrationError, SchemaAttributes};
+use super::payload::{
+    self, EnumAttributes, Payload, Payloads, RegistrationError, SchemaAttributes,
+};
 use crate::system::guarded;
 
 /// `nvtxExtModuleInfo_t`, which describes an extension, as far as it is read.
@@ -39,7 +41,8 @@ const EXT_PAYLOAD_COMPATID: u16 = 0x0104;
 /// The compatibility id of NCCL's own copy of NVTX, which has the same slots and structs.
 const EARLIER_COMPAT_ID: u16 = 0x0103;
 
-const DEFERRED_EVENTS: &str = "it submits NVTX events that carry their own times, and those are not recorded";
+const DEFERRED_EVENTS: &str =
+    "it submits NVTX events that carry their own times, and those are not recorded";
 
 const TOO_MANY_SCHEMAS: &str = "it has too many NVTX payload schemas, so some ranges may lack \
     their names. Register each only once";
@@ -73,7 +76,9 @@ pub unsafe fn install_extension(module: *const ModuleInfo) {
     if module.module_id != EXT_PAYLOAD_MODULEID {
         return;
     }
-    if module.nvtx_ver != VERSION || ![EARLIER_COMPAT_ID, EXT_PAYLOAD_COMPATID].contains(&module.compat_id) {
+    if module.nvtx_ver != VERSION
+        || ![EARLIER_COMPAT_ID, EXT_PAYLOAD_COMPATID].contains(&module.compat_id)
+    {
         // The same slots may have other signatures there, so it is not safe to fill any.
         warn(&format!(
             "it uses NVTX {} with version {:#06x} of the payload extension, which this sampler \
@@ -88,7 +93,10 @@ pub unsafe fn install_extension(module: *const ModuleInfo) {
 
     // SAFETY: there is at least one segment, and the first has all the slots of this extension.
     let segment = unsafe { &*module.segments };
-    for callback in callbacks.iter().filter(|callback| callback.slot < segment.slot_count) {
+    for callback in callbacks
+        .iter()
+        .filter(|callback| callback.slot < segment.slot_count)
+    {
         // SAFETY: the slot exists, and its signature in nvToolsExtPayload.h is that of the function
         // of the same name. Other threads may be reading it already.
         let slot = unsafe { AtomicUsize::from_ptr(segment.function_slots.add(callback.slot)) };
@@ -112,7 +120,10 @@ fn id_of(registration: impl FnOnce() -> Result<u64, RegistrationError>) -> u64 {
     }
 }
 
-extern "C" fn payload_schema_register(domain: Handle, attributes: Option<&SchemaAttributes>) -> u64 {
+extern "C" fn payload_schema_register(
+    domain: Handle,
+    attributes: Option<&SchemaAttributes>,
+) -> u64 {
     id_of(|| {
         let attributes = attributes.ok_or(RegistrationError::Invalid)?;
         // SAFETY: NVTX passes on what the program gave it.
@@ -132,22 +143,39 @@ unsafe extern "C" fn mark_payload(domain: Handle, payloads: *const Payload, coun
     unsafe { domain_mark(domain, Payloads::new(payloads, count)) }
 }
 
-unsafe extern "C" fn range_push_payload(domain: Handle, payloads: *const Payload, count: usize) -> c_int {
+unsafe extern "C" fn range_push_payload(
+    domain: Handle,
+    payloads: *const Payload,
+    count: usize,
+) -> c_int {
     // SAFETY: the contract is the same.
     unsafe { domain_push(domain, Payloads::new(payloads, count)) }
 }
 
-unsafe extern "C" fn range_pop_payload(domain: Handle, payloads: *const Payload, count: usize) -> c_int {
+unsafe extern "C" fn range_pop_payload(
+    domain: Handle,
+    payloads: *const Payload,
+    count: usize,
+) -> c_int {
     // SAFETY: the contract is the same.
     unsafe { pop_with_message(domain, Payloads::new(payloads, count)) }
 }
 
-unsafe extern "C" fn range_start_payload(domain: Handle, payloads: *const Payload, count: usize) -> u64 {
+unsafe extern "C" fn range_start_payload(
+    domain: Handle,
+    payloads: *const Payload,
+    count: usize,
+) -> u64 {
     // SAFETY: the contract is the same.
     unsafe { domain_start(domain, Payloads::new(payloads, count)) }
 }
 
-unsafe extern "C" fn range_end_payload(domain: Handle, id: u64, payloads: *const Payload, count: usize) {
+unsafe extern "C" fn range_end_payload(
+    domain: Handle,
+    id: u64,
+    payloads: *const Payload,
+    count: usize,
+) {
     // SAFETY: the contract is the same.
     unsafe { end_with_message(domain, id, Payloads::new(payloads, count)) }
 }

@@ -33,8 +33,12 @@ impl Text for *const libc::wchar_t {
             return "".into();
         }
         // SAFETY: it is a zero-terminated string of 32-bit characters, by the caller's promise.
-        let characters = unsafe { std::slice::from_raw_parts(self.cast::<u32>(), libc::wcslen(self)) };
-        characters.iter().map(|&code| char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+        let characters =
+            unsafe { std::slice::from_raw_parts(self.cast::<u32>(), libc::wcslen(self)) };
+        characters
+            .iter()
+            .map(|&code| char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER))
+            .collect()
     }
 }
 
@@ -86,10 +90,15 @@ const PAYLOAD_TYPE_EXT: i32 = 0xdfbd_0009_u32 as i32;
 impl Message for *const Attributes {
     unsafe fn name<'a>(self, domain: &str) -> Cow<'a, str> {
         // SAFETY: by the caller's promise it is null or the struct.
-        let Some(attributes) = (unsafe { self.as_ref() }) else { return "".into() };
+        let Some(attributes) = (unsafe { self.as_ref() }) else {
+            return "".into();
+        };
         // NVTX lets a message in a payload take the place of the one in the attributes.
         if attributes.payload_type == PAYLOAD_TYPE_EXT {
-            let payloads = Payloads::new(attributes.payload.cast(), attributes.reserved0.try_into().unwrap_or(0));
+            let payloads = Payloads::new(
+                attributes.payload.cast(),
+                attributes.reserved0.try_into().unwrap_or(0),
+            );
             // SAFETY: with this type the two fields are an array of payloads and its length.
             if let Some(message) = unsafe { payloads.message(domain) } {
                 return message;
@@ -101,7 +110,11 @@ impl Message for *const Attributes {
             match attributes.message_type {
                 MESSAGE_TYPE_ASCII => message.cast::<c_char>().text(),
                 MESSAGE_TYPE_UNICODE => message.cast::<libc::wchar_t>().text(),
-                MESSAGE_TYPE_REGISTERED => message.cast::<Registered>().as_ref().map_or("", |string| string.0).into(),
+                MESSAGE_TYPE_REGISTERED => message
+                    .cast::<Registered>()
+                    .as_ref()
+                    .map_or("", |string| string.0)
+                    .into(),
                 _ => "".into(),
             }
         }

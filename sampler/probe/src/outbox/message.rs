@@ -19,13 +19,20 @@ pub struct EventBlock<const ROWS: usize, const LABELS: usize = 0, const OVERRIDE
     backlog_limit: usize,
 }
 
-impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Default for EventBlock<ROWS, LABELS, OVERRIDES> {
+impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Default
+    for EventBlock<ROWS, LABELS, OVERRIDES>
+{
     fn default() -> Self {
-        EventBlock { rows: RowBlock::new(ProcessId::NODE), backlog_limit: 0 }
+        EventBlock {
+            rows: RowBlock::new(ProcessId::NODE),
+            backlog_limit: 0,
+        }
     }
 }
 
-impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> EventBlock<ROWS, LABELS, OVERRIDES> {
+impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize>
+    EventBlock<ROWS, LABELS, OVERRIDES>
+{
     #[must_use]
     pub fn push(&mut self, event: &Event) -> bool {
         self.push_with_overrides(event, &Overrides::NONE)
@@ -93,7 +100,11 @@ impl Message {
             return;
         }
         self.add(&block.rows);
-        self.contents.add(queue_hole(summary.first_ns, summary.last_ns, summary.events.into()));
+        self.contents.add(queue_hole(
+            summary.first_ns,
+            summary.last_ns,
+            summary.events.into(),
+        ));
         self.backlog_limit = self.backlog_limit.max(Some(block_limit));
         block.rows.clear();
     }
@@ -123,5 +134,11 @@ impl Message {
 /// The hole for events that the outbox had no room for. It has one cause for all classes, since the
 /// causes of [`DropClass`](wire::kinds::DropClass) blame a link and do not count as lost.
 fn queue_hole(start_ns: u64, end_ns: u64, events: u64) -> Hole {
-    Hole { process: ProcessId::NODE, start_ns, end_ns, cause: HoleCause::PROBE_QUEUE, events }
+    Hole {
+        process: ProcessId::NODE,
+        start_ns,
+        end_ns,
+        cause: HoleCause::PROBE_QUEUE,
+        events,
+    }
 }

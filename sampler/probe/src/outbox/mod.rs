@@ -79,7 +79,8 @@ impl Outbox {
         if message.bytes.is_empty() && message.left_out.is_none() {
             return true;
         }
-        self.state.change(|state| state.phase == Phase::Open && state.queue.try_push(message))
+        self.state
+            .change(|state| state.phase == Phase::Open && state.queue.try_push(message))
     }
 
     /// Queues a record regardless of room. It is only for those of which a recording has a handful.
@@ -93,14 +94,25 @@ impl Outbox {
 
     /// Tells the user something about this process.
     pub fn note(&self, level: Level, text: &str) {
-        self.send_always(&Note { time_ns: monotonic_ns(), level, text: wire::limits::clip(text), ..Note::default() });
+        self.send_always(&Note {
+            time_ns: monotonic_ns(),
+            level,
+            text: wire::limits::clip(text),
+            ..Note::default()
+        });
     }
 
     /// Marks a span in which events are missing, of which `events` are known.
     pub fn mark_hole(&self, span: Range<u64>, cause: HoleCause, events: u64) {
         let start_ns = span.start.min(span.end);
         let mut message = Message::default();
-        message.add_hole(Hole { process: ProcessId::NODE, start_ns, end_ns: span.end, cause, events });
+        message.add_hole(Hole {
+            process: ProcessId::NODE,
+            start_ns,
+            end_ns: span.end,
+            cause,
+            events,
+        });
         self.try_send(message);
     }
 }
@@ -144,14 +156,16 @@ impl Outbox {
 
     /// Notes whether the sampler has the spool.
     pub fn set_outlives_process(&self, outlives_process: bool) {
-        self.state.change(|state| state.outlives_process = outlives_process);
+        self.state
+            .change(|state| state.outlives_process = outlives_process);
     }
 
     /// Copies the oldest bytes into `chunk`. They stay queued until they are sent, in case the
     /// process ends first.
     pub fn next(&self, timeout: Duration, chunk: &mut Vec<u8>) -> Next {
-        let mut state =
-            self.state.wait_timeout_while(timeout, |state| state.queue.backlog() == 0 && state.phase != Phase::Sealed);
+        let mut state = self.state.wait_timeout_while(timeout, |state| {
+            state.queue.backlog() == 0 && state.phase != Phase::Sealed
+        });
         let front = state.queue.front();
         chunk.clear();
         chunk.extend_from_slice(&front[..front.len().min(MAX_CHUNK_BYTES)]);
@@ -173,7 +187,9 @@ impl Outbox {
     /// Waits until the process can end without loss: the sampler has the spool, or the link has
     /// sent everything.
     pub fn wait_until_safe(&self, timeout: Duration) {
-        drop(self.state.wait_timeout_while(timeout, |state| state.phase != Phase::Closed && !state.outlives_process));
+        drop(self.state.wait_timeout_while(timeout, |state| {
+            state.phase != Phase::Closed && !state.outlives_process
+        }));
     }
 }
 
@@ -187,7 +203,12 @@ mod tests {
     use super::*;
 
     fn message_of(kind: Kind) -> Message {
-        let event = Event { kind, start: 10, end: 20, ..Event::default() };
+        let event = Event {
+            kind,
+            start: 10,
+            end: 20,
+            ..Event::default()
+        };
         let mut block = EventBlock::<64, 64>::default();
         if kind.is_labelled() {
             assert!(block.push_labelled(&event, "", "text"));
@@ -203,8 +224,19 @@ mod tests {
     fn kinds_are_dropped_by_class_and_each_leaves_a_hole() {
         let stages = [
             (Kind::Call, &[DropClass::Calls][..]),
-            (Kind::Range, &[DropClass::Calls, DropClass::Ranges, DropClass::Samples]),
-            (Kind::Kernel, &[DropClass::Calls, DropClass::Ranges, DropClass::Samples, DropClass::Work]),
+            (
+                Kind::Range,
+                &[DropClass::Calls, DropClass::Ranges, DropClass::Samples],
+            ),
+            (
+                Kind::Kernel,
+                &[
+                    DropClass::Calls,
+                    DropClass::Ranges,
+                    DropClass::Samples,
+                    DropClass::Work,
+                ],
+            ),
         ];
         for (last_dropped, dropped_classes) in stages {
             let outbox = Outbox::opened();

@@ -44,7 +44,8 @@ impl Queue {
         }
     }
 
-    /// Queues a message if there is room, and says whether there was. What is dropped leaves a hole.
+    /// Queues a message if there is room, and says whether there was. What is dropped leaves a
+    /// hole.
     pub fn try_push(&mut self, mut message: Message) -> bool {
         if let Some(hole) = message.left_out {
             self.add_pending_hole(hole);
@@ -54,7 +55,8 @@ impl Queue {
         }
 
         let limit = message.backlog_limit.unwrap_or(MAX_BACKLOG_BYTES);
-        let has_room = self.backlog() < limit && self.backlog() + message.size() <= QUEUE_BYTES - RESERVED_BYTES;
+        let has_room = self.backlog() < limit
+            && self.backlog() + message.size() <= QUEUE_BYTES - RESERVED_BYTES;
         if has_room {
             self.push(&message);
         } else {

@@ -22,7 +22,10 @@ pub struct SentEvent {
 
 impl Sent {
     pub fn of_kind(&self, kind: Kind) -> Vec<&SentEvent> {
-        self.events.iter().filter(|sent| sent.event.kind == kind).collect()
+        self.events
+            .iter()
+            .filter(|sent| sent.event.kind == kind)
+            .collect()
     }
 
     /// How many events the holes count.
@@ -42,7 +45,10 @@ impl Sent {
                 let mut batch = Batch::default();
                 Unpacker::default().unpack(&block, &mut batch).unwrap();
                 for &event in &batch.events {
-                    let text = batch.label(&event).map(|label| label.text.to_string()).unwrap_or_default();
+                    let text = batch
+                        .label(&event)
+                        .map(|label| label.text.to_string())
+                        .unwrap_or_default();
                     self.events.push(SentEvent { event, text });
                 }
             }
@@ -61,7 +67,10 @@ impl Outbox {
 
     /// Queues this many bytes that are no frames. They must be consumed before `take_sent`.
     pub fn fill(&self, bytes: usize) {
-        self.state.lock().queue.push(&Message { bytes: vec![0; bytes], ..Message::default() });
+        self.state.lock().queue.push(&Message {
+            bytes: vec![0; bytes],
+            ..Message::default()
+        });
     }
 
     /// Empties the outbox, and decodes what was in it.
@@ -73,7 +82,9 @@ impl Outbox {
             self.consume(chunk.len());
             let mut bytes = &chunk[..];
             while let Some(piece) = splitter.next_piece(&mut bytes) {
-                let Ok(frame) = piece.frame else { panic!("a damaged frame") };
+                let Ok(frame) = piece.frame else {
+                    panic!("a damaged frame")
+                };
                 sent.add(Content::parse(&frame).unwrap());
             }
         }

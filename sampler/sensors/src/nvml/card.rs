@@ -18,7 +18,11 @@ pub fn describe(device: &Device) -> record::Device<String> {
         Err(_) => [0, 0],
     };
     record::Device {
-        uuid: device.uuid().ok().and_then(|text| parse_uuid(&text)).unwrap_or_default(),
+        uuid: device
+            .uuid()
+            .ok()
+            .and_then(|text| parse_uuid(&text))
+            .unwrap_or_default(),
         name: device.name().unwrap_or_default(),
         compute_capability,
         memory_bytes: device.memory_info().map_or(0, |memory| memory.total),
@@ -27,7 +31,10 @@ pub fn describe(device: &Device) -> record::Device<String> {
 }
 
 fn parse_uuid(text: &str) -> Option<[u8; 16]> {
-    let bare = text.strip_prefix("GPU-").or(text.strip_prefix("MIG-")).unwrap_or(text);
+    let bare = text
+        .strip_prefix("GPU-")
+        .or(text.strip_prefix("MIG-"))
+        .unwrap_or(text);
     let number = u128::from_str_radix(&bare.replace('-', ""), 16).ok()?;
     Some(number.to_be_bytes())
 }

@@ -52,7 +52,12 @@ const SIMPLE_METRICS: &[SimpleMetric] = &[
         period: FAST,
         read: |gpu| Ok(gpu.memory_info()?.used as i64),
     },
-    SimpleMetric { name: "throttle", unit: Unit::NUMBER, period: FAST, read: throttle_reasons },
+    SimpleMetric {
+        name: "throttle",
+        unit: Unit::NUMBER,
+        period: FAST,
+        read: throttle_reasons,
+    },
     SimpleMetric {
         name: "temp",
         unit: Unit::DEGREES,
@@ -71,7 +76,12 @@ const SIMPLE_METRICS: &[SimpleMetric] = &[
         period: SLOW,
         read: |gpu| Ok(gpu.enforced_power_limit()?.into()),
     },
-    SimpleMetric { name: "fan", unit: Unit::PERCENT, period: SLOW, read: |gpu| Ok(gpu.fan_speed(0)?.into()) },
+    SimpleMetric {
+        name: "fan",
+        unit: Unit::PERCENT,
+        period: SLOW,
+        read: |gpu| Ok(gpu.fan_speed(0)?.into()),
+    },
     SimpleMetric {
         name: "encoder.load",
         unit: Unit::PERCENT,
@@ -115,7 +125,14 @@ pub struct GpuReader {
 
 impl GpuReader {
     pub fn new(device: Device<'static>, id: DeviceId) -> Self {
-        GpuReader { device, id, other_ids: Vec::new(), source: "NVML", only: None, gate: None }
+        GpuReader {
+            device,
+            id,
+            other_ids: Vec::new(),
+            source: "NVML",
+            only: None,
+            gate: None,
+        }
     }
 
     /// Leaves out every metric that is not among `names`.
@@ -150,7 +167,11 @@ impl GpuReader {
             return None;
         }
         let mut series = Series::new(format!("gpu{}.{name}", self.id), unit, self.source);
-        series.aliases = self.other_ids.iter().map(|id| format!("gpu{id}.{name}")).collect();
+        series.aliases = self
+            .other_ids
+            .iter()
+            .map(|id| format!("gpu{id}.{name}"))
+            .collect();
         Some(series)
     }
 
@@ -160,7 +181,8 @@ impl GpuReader {
     }
 
     fn power_state(&self) -> PowerState {
-        self.lock_gate().map_or(PowerState::On, |mut gate| gate.state())
+        self.lock_gate()
+            .map_or(PowerState::On, |mut gate| gate.state())
     }
 
     /// Makes a sensor that leaves the GPU alone while it is off or about to power down.
@@ -181,9 +203,11 @@ impl GpuReader {
 
     fn simple(self: &Arc<Self>, metric: &'static SimpleMetric) -> Option<Sensor> {
         let series = self.series(metric.name, metric.unit)?;
-        Some(self.gated_sensor(series, metric.period, |device, series, poll| {
-            poll.record_or_retire(series, (metric.read)(device));
-        }))
+        Some(
+            self.gated_sensor(series, metric.period, |device, series, poll| {
+                poll.record_or_retire(series, (metric.read)(device));
+            }),
+        )
     }
 
     fn load(self: &Arc<Self>) -> Option<Sensor> {
@@ -220,16 +244,22 @@ impl GpuReader {
     fn power(self: &Arc<Self>, total: Arc<PowerTotal>) -> Option<Sensor> {
         let series = self.series("power", Unit::MILLIWATTS)?;
         let mut has_instant = true;
-        Some(self.gated_sensor(series, FAST, move |device, series, poll| {
-            let mut reading = if has_instant { instant_power(device) } else { averaged_power(device) };
-            if has_instant && reading == Err(ReadError::Absent) {
-                has_instant = false;
-                series.source += ", averaged by the driver";
-                reading = averaged_power(device);
-            }
-            poll.record_or_retire(series, reading);
-            total.record(poll, &series.name, reading);
-        }))
+        Some(
+            self.gated_sensor(series, FAST, move |device, series, poll| {
+                let mut reading = if has_instant {
+                    instant_power(device)
+                } else {
+                    averaged_power(device)
+                };
+                if has_instant && reading == Err(ReadError::Absent) {
+                    has_instant = false;
+                    series.source += ", averaged by the driver";
+                    reading = averaged_power(device);
+                }
+                poll.record_or_retire(series, reading);
+                total.record(poll, &series.name, reading);
+            }),
+        )
     }
 
     fn process_memory(self: &Arc<Self>) -> Option<Sensor> {
@@ -243,9 +273,11 @@ impl GpuReader {
         let series = self.series("process.load", Unit::PERCENT)?.per_pid();
         // Without a start, NVML would give all that it remembers from before the recording.
         let mut seen_us = wall_clock_us_ago(SLOW);
-        Some(self.gated_sensor(series, SLOW, move |device, series, poll| {
-            poll.record_per_pid(series, load_by_pid(device, &mut seen_us));
-        }))
+        Some(
+            self.gated_sensor(series, SLOW, move |device, series, poll| {
+                poll.record_per_pid(series, load_by_pid(device, &mut seen_us));
+            }),
+        )
     }
 }
 

@@ -14,7 +14,15 @@ use crate::output::Output;
 use crate::sensor::Poll;
 
 /// The metrics that an instance shares with its card. NVML has no load under MIG.
-const CARD_METRICS: &[&str] = &["clock", "memory.clock", "throttle", "temp", "fan", "power", "power.limit"];
+const CARD_METRICS: &[&str] = &[
+    "clock",
+    "memory.clock",
+    "throttle",
+    "temp",
+    "fan",
+    "power",
+    "power.limit",
+];
 
 /// The metrics that each instance has for itself.
 const INSTANCE_METRICS: &[&str] = &["memory.used", "process.memory"];
@@ -31,7 +39,9 @@ pub fn instances(card: &Card) -> Vec<Instance> {
     let mut instances = Vec::new();
     // The count is that of the possible instances, and any index can be unused.
     for index in 0..device.mig_device_count().unwrap_or(0) {
-        let Ok(device) = device.mig_device_by_index(index) else { continue };
+        let Ok(device) = device.mig_device_by_index(index) else {
+            continue;
+        };
         let mut record = describe(&device);
         // Old drivers give an instance no UUID of its own, and CUDA then reports the card's.
         if record.uuid == [0; 16] {
@@ -49,7 +59,12 @@ pub fn instances(card: &Card) -> Vec<Instance> {
 /// Announces the instances in place of their card, and returns their readers. The card's reader is
 /// left with what they share. The first instance takes the card's number, so that other cards keep
 /// theirs, and the rest count from `next_id`.
-pub fn split(card: &mut Card, instances: Vec<Instance>, next_id: &mut u16, poll: &Poll) -> Vec<GpuReader> {
+pub fn split(
+    card: &mut Card,
+    instances: Vec<Instance>,
+    next_id: &mut u16,
+    poll: &Poll,
+) -> Vec<GpuReader> {
     let mut readers = Vec::new();
     for Instance { device, mut record } in instances {
         record.id = card.record.id;
@@ -61,16 +76,25 @@ pub fn split(card: &mut Card, instances: Vec<Instance>, next_id: &mut u16, poll:
         let mut reader = GpuReader::new(device, record.id);
         reader.keep_only(INSTANCE_METRICS);
         readers.push(reader);
-        poll.emit(Output::MigInstance { instance: record, card_uuid: card.record.uuid });
+        poll.emit(Output::MigInstance {
+            instance: record,
+            card_uuid: card.record.uuid,
+        });
     }
     card.reader.keep_only(CARD_METRICS);
     card.reader.source = "NVML, for the whole card that this MIG instance is part of";
-    poll.emit(Output::Note(Level::INFO, explain(&card.record.name, &readers)));
+    poll.emit(Output::Note(
+        Level::INFO,
+        explain(&card.record.name, &readers),
+    ));
     readers
 }
 
 fn explain(card_name: &str, instances: &[GpuReader]) -> String {
-    let ids: Vec<String> = instances.iter().map(|instance| instance.id.to_string()).collect();
+    let ids: Vec<String> = instances
+        .iter()
+        .map(|instance| instance.id.to_string())
+        .collect();
     let subject = match &ids[..] {
         [id] => format!("GPU {id} is a MIG instance"),
         _ => format!("GPUs {} are MIG instances", ids.join(", ")),

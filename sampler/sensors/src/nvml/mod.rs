@@ -44,7 +44,11 @@ impl<'a> GpuSearch<'a> {
             compute_capability: chip.compute_capability,
             ..Default::default()
         });
-        GpuSearch { root, chip, integrated }
+        GpuSearch {
+            root,
+            chip,
+            integrated,
+        }
     }
 
     fn run(mut self, poll: &mut Poll) {
@@ -68,7 +72,11 @@ impl<'a> GpuSearch<'a> {
         let cards = self.open_cards(nvml, poll);
         let total = Arc::new(self.power_total(&cards));
 
-        let mut next_id = cards.iter().map(|card| card.record.id.0 + 1).max().unwrap_or(0);
+        let mut next_id = cards
+            .iter()
+            .map(|card| card.record.id.0 + 1)
+            .max()
+            .unwrap_or(0);
         let mut readers = Vec::new();
         for mut card in cards {
             let instances = mig::instances(&card);
@@ -90,7 +98,10 @@ impl<'a> GpuSearch<'a> {
         if self.chip.is_some() {
             return PowerTotal::new(Vec::new());
         }
-        let parts: Vec<String> = cards.iter().map(|card| format!("gpu{}.power", card.record.id)).collect();
+        let parts: Vec<String> = cards
+            .iter()
+            .map(|card| format!("gpu{}.power", card.record.id))
+            .collect();
         let source = "NVML: the sum of the GPUs' power, without the rest of the machine";
         let total = PowerTotal::new(vec![Sum::new(parts.clone(), source.to_owned())]);
         for part in &parts {
@@ -118,7 +129,10 @@ impl<'a> GpuSearch<'a> {
         let mut record = describe(&device);
         if record.name.contains("nvgpu") {
             // Nothing that NVML says of this GPU can be trusted, so it is known by its chip alone.
-            self.integrated.get_or_insert(record::Device { name: record.name, ..Default::default() });
+            self.integrated.get_or_insert(record::Device {
+                name: record.name,
+                ..Default::default()
+            });
             return None;
         }
 
@@ -141,7 +155,10 @@ impl<'a> GpuSearch<'a> {
     /// The gate of a Jetson's own GPU under the `nvidia` driver.
     fn integrated_gate(&self) -> Option<PowerGate> {
         let addresses = self.root.join("proc/driver/nvidia/gpus").children();
-        let device = self.root.join("sys/bus/pci/devices").join(addresses.first()?.name());
+        let device = self
+            .root
+            .join("sys/bus/pci/devices")
+            .join(addresses.first()?.name());
         Some(PowerGate::runtime(&device))
     }
 }

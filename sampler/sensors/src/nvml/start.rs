@@ -41,7 +41,11 @@ pub fn nvml() -> &'static Result<Nvml, NvmlError> {
 fn count_starter_threads() -> Option<usize> {
     let threads = std::fs::read_dir("/proc/self/task").ok()?.flatten();
     let names = threads.filter_map(|thread| std::fs::read(thread.path().join("comm")).ok());
-    Some(names.filter(|name| name.trim_ascii_end() == STARTER_NAME.to_bytes()).count())
+    Some(
+        names
+            .filter(|name| name.trim_ascii_end() == STARTER_NAME.to_bytes())
+            .count(),
+    )
 }
 
 /// The parts of NVML's library that the loader filled with zeros, and not from the file.
@@ -57,7 +61,11 @@ fn static_memory() -> Vec<Range<usize>> {
 /// # Safety
 /// `library` must come from `dl_iterate_phdr`. `found` must point to a `Vec<Range<usize>>` that
 /// nothing else borrows.
-unsafe extern "C" fn collect_static_memory(library: *mut libc::dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
+unsafe extern "C" fn collect_static_memory(
+    library: *mut libc::dl_phdr_info,
+    _: usize,
+    found: *mut c_void,
+) -> c_int {
     const CONTINUE: c_int = 0;
 
     // SAFETY: the loader passes a valid entry.
@@ -72,10 +80,14 @@ unsafe extern "C" fn collect_static_memory(library: *mut libc::dl_phdr_info, _: 
     }
 
     // SAFETY: the program headers live as long as the name, and come with their number.
-    let headers = unsafe { std::slice::from_raw_parts(library.dlpi_phdr, library.dlpi_phnum.into()) };
+    let headers =
+        unsafe { std::slice::from_raw_parts(library.dlpi_phdr, library.dlpi_phnum.into()) };
     // SAFETY: the caller passes such a vector, which nothing else borrows.
     let found = unsafe { &mut *found.cast::<Vec<Range<usize>>>() };
-    for segment in headers.iter().filter(|header| header.p_type == libc::PT_LOAD) {
+    for segment in headers
+        .iter()
+        .filter(|header| header.p_type == libc::PT_LOAD)
+    {
         let start = library.dlpi_addr + segment.p_vaddr;
         found.push((start + segment.p_filesz) as usize..(start + segment.p_memsz) as usize);
     }
@@ -93,7 +105,8 @@ unsafe fn release_blank_pages(addresses: Range<usize>) {
     let mut blank_pages = Vec::new();
     for page in addresses.start.div_ceil(page_size)..addresses.end / page_size {
         // SAFETY: the page lies within the addresses.
-        let bytes = unsafe { std::slice::from_raw_parts((page * page_size) as *const u8, page_size) };
+        let bytes =
+            unsafe { std::slice::from_raw_parts((page * page_size) as *const u8, page_size) };
         if bytes == zeros {
             blank_pages.push(page);
         }

@@ -18,13 +18,19 @@ const CLOCK_PERIOD_PER_CORE: Duration = Duration::from_millis(40);
 
 pub fn find(machine: &Machine) -> Vec<Sensor> {
     let cores = machine.root.join("sys/devices/system/cpu");
-    vec![loads(&machine.root.join("proc/stat")), online_cores(&cores.join("online")), clocks(&cores)]
+    vec![
+        loads(&machine.root.join("proc/stat")),
+        online_cores(&cores.join("online")),
+        clocks(&cores),
+    ]
 }
 
 fn online_cores(list: &SysPath) -> Sensor {
     let series = Series::new("cpu.online", Unit::NUMBER, list.display());
     let mut list = list.attribute();
-    let sensor = Sensor::single(series, move || count_listed(list.text()?).ok_or(ReadError::Failed));
+    let sensor = Sensor::single(series, move || {
+        count_listed(list.text()?).ok_or(ReadError::Failed)
+    });
     sensor.at_most_every(SLOW)
 }
 
@@ -50,7 +56,11 @@ impl CoreClock {
     fn new(core: &Numbered) -> Self {
         let file = core.path.join("cpufreq/scaling_cur_freq");
         CoreClock {
-            series: Series::new(format!("cpu{}.clock", core.number), Unit::MEGAHERTZ, file.display()),
+            series: Series::new(
+                format!("cpu{}.clock", core.number),
+                Unit::MEGAHERTZ,
+                file.display(),
+            ),
             kilohertz: file.attribute().reopened(),
             online: core.path.join("online").attribute().reopened(),
         }
@@ -67,7 +77,11 @@ impl CoreClock {
 }
 
 fn clocks(cores: &SysPath) -> Sensor {
-    let mut clocks: Vec<CoreClock> = cores.numbered("cpu", "").iter().map(CoreClock::new).collect();
+    let mut clocks: Vec<CoreClock> = cores
+        .numbered("cpu", "")
+        .iter()
+        .map(CoreClock::new)
+        .collect();
     let period = CLOCK_PERIOD_PER_CORE * clocks.len() as u32;
     let sensor = Sensor::new("the CPU clocks", move |poll| {
         for clock in &mut clocks {
@@ -131,13 +145,21 @@ struct Loads {
 impl Loads {
     fn read(&mut self, poll: &mut Poll) {
         let text = self.stat.text().unwrap_or_default();
-        for (number, fields) in text.lines().map_while(|line| line.strip_prefix("cpu")?.split_once(' ')) {
-            let Some(ticks) = Ticks::parse(fields) else { continue };
-            let core = self.cores.entry(number.parse().ok()).or_insert_with(|| CoreLoad {
-                series: Series::new(format!("cpu{number}.load"), Unit::PER_MILLE, &self.source),
-                ticks: None,
-                is_listed: false,
-            });
+        for (number, fields) in text
+            .lines()
+            .map_while(|line| line.strip_prefix("cpu")?.split_once(' '))
+        {
+            let Some(ticks) = Ticks::parse(fields) else {
+                continue;
+            };
+            let core = self
+                .cores
+                .entry(number.parse().ok())
+                .or_insert_with(|| CoreLoad {
+                    series: Series::new(format!("cpu{number}.load"), Unit::PER_MILLE, &self.source),
+                    ticks: None,
+                    is_listed: false,
+                });
             if let Some(load) = core.ticks.and_then(|earlier| ticks.load_since(earlier)) {
                 poll.record(&core.series, Ok(load));
             }
@@ -156,6 +178,10 @@ impl Loads {
 }
 
 fn loads(stat: &SysPath) -> Sensor {
-    let mut loads = Loads { stat: stat.attribute(), source: stat.display(), cores: BTreeMap::new() };
+    let mut loads = Loads {
+        stat: stat.attribute(),
+        source: stat.display(),
+        cores: BTreeMap::new(),
+    };
     Sensor::new("cpu.load", move |poll| loads.read(poll)).at_most_every(MIN_LOAD_PERIOD)
 }

@@ -8,14 +8,26 @@ use crate::series::{Series, Unit};
 use crate::sys_path::SysPath;
 
 pub fn find(machine: &Machine) -> Vec<Sensor> {
-    let Some(chip) = machine.chip else { return Vec::new() };
-    let Some(clock) = machine.root.first_of(chip.emc_clock) else { return Vec::new() };
+    let Some(chip) = machine.chip else {
+        return Vec::new();
+    };
+    let Some(clock) = machine.root.first_of(chip.emc_clock) else {
+        return Vec::new();
+    };
 
     let activity = match machine.root.first_of(chip.emc_busy) {
         Some(busy) => load(&busy, &clock),
-        None => Sensor::file("emc.activity", Unit::NUMBER, &machine.root.join(EMC_RAW_ACTIVITY), Ok),
+        None => Sensor::file(
+            "emc.activity",
+            Unit::NUMBER,
+            &machine.root.join(EMC_RAW_ACTIVITY),
+            Ok,
+        ),
     };
-    vec![Sensor::file("emc.clock", Unit::MEGAHERTZ, &clock, megahertz), activity]
+    vec![
+        Sensor::file("emc.clock", Unit::MEGAHERTZ, &clock, megahertz),
+        activity,
+    ]
 }
 
 fn load(busy: &SysPath, clock: &SysPath) -> Sensor {
@@ -25,7 +37,10 @@ fn load(busy: &SysPath, clock: &SysPath) -> Sensor {
     Sensor::single(series, move || {
         let kilohertz = clock.integer()? / 1000;
         let busy_kilohertz = busy.integer()?;
-        let load = busy_kilohertz.saturating_mul(1000).checked_div(kilohertz).ok_or(ReadError::Failed)?;
+        let load = busy_kilohertz
+            .saturating_mul(1000)
+            .checked_div(kilohertz)
+            .ok_or(ReadError::Failed)?;
         // The average lags behind a clock that has just dropped.
         Ok(load.min(1000))
     })

@@ -34,14 +34,22 @@ fn jetson_engines(root: &SysPath) -> Vec<Sensor> {
         sensors.push(Sensor::denied("the engines' clocks and loads"));
     }
     for folder in clocks.children() {
-        if ENGINE_CLOCKS.iter().any(|engine| folder.name().starts_with(engine)) {
+        if ENGINE_CLOCKS
+            .iter()
+            .any(|engine| folder.name().starts_with(engine))
+        {
             sensors.push(clock(&folder));
         }
     }
 
     for engine in root.join("sys/kernel/debug/tegra-host1x/actmon").children() {
         if let Some(module) = engine.numbered("module", "").first() {
-            let load = Sensor::file(metric_name(&engine, "load"), Unit::PER_MILLE, &module.path.join("usage"), Ok);
+            let load = Sensor::file(
+                metric_name(&engine, "load"),
+                Unit::PER_MILLE,
+                &module.path.join("usage"),
+                Ok,
+            );
             sensors.push(load.at_most_every(MEDIUM));
         }
     }
@@ -62,7 +70,11 @@ fn metric_name(folder: &SysPath, quantity: &str) -> String {
 
 fn clock(folder: &SysPath) -> Sensor {
     let rate = folder.join("clk_rate");
-    let series = Series::new(metric_name(folder, "clock"), Unit::MEGAHERTZ, rate.display());
+    let series = Series::new(
+        metric_name(folder, "clock"),
+        Unit::MEGAHERTZ,
+        rate.display(),
+    );
     let mut users = folder.join("clk_enable_count").attribute().reopened();
     let mut rate = rate.attribute().reopened();
     let sensor = Sensor::single(series, move || {
@@ -77,7 +89,11 @@ fn clock(folder: &SysPath) -> Sensor {
 /// Makes the sensor that says whether a deep learning accelerator is powered.
 fn dla_activity(device: &SysPath) -> Sensor {
     let status = device.join("power/runtime_status");
-    let series = Series::new(metric_name(device, "active"), Unit::NUMBER, status.display());
+    let series = Series::new(
+        metric_name(device, "active"),
+        Unit::NUMBER,
+        status.display(),
+    );
     let mut status = status.attribute();
     Sensor::single(series, move || Ok(i64::from(status.text()? == "active"))).at_most_every(MEDIUM)
 }
@@ -92,15 +108,29 @@ fn scaled(devfreq: &SysPath) -> Vec<Sensor> {
         return vec![Sensor::file(name, Unit::MEGAHERTZ, &frequency, megahertz)];
     }
 
-    let clock = Sensor::file(metric_name(devfreq, "clock"), Unit::MEGAHERTZ, &frequency, megahertz);
+    let clock = Sensor::file(
+        metric_name(devfreq, "clock"),
+        Unit::MEGAHERTZ,
+        &frequency,
+        megahertz,
+    );
     let mut sensors = vec![clock.at_most_every(SLOW)];
     // Rockchip's kernel adds a load such as `37@300000000Hz`, known to be real only for the GPU.
     if devfreq.name().ends_with(".gpu") {
-        sensors.push(Sensor::file(metric_name(devfreq, "load"), Unit::PERCENT, &devfreq.join("load"), check_percent));
+        sensors.push(Sensor::file(
+            metric_name(devfreq, "load"),
+            Unit::PERCENT,
+            &devfreq.join("load"),
+            check_percent,
+        ));
     }
     sensors
 }
 
 fn check_percent(load: i64) -> Reading {
-    if (0..=100).contains(&load) { Ok(load) } else { Err(ReadError::Failed) }
+    if (0..=100).contains(&load) {
+        Ok(load)
+    } else {
+        Err(ReadError::Failed)
+    }
 }

@@ -45,7 +45,10 @@ fn difference(meminfo: Result<&str, ReadError>, total_key: &str, free_key: &str)
 
 /// Reads the line of `/proc/meminfo` that starts with `key`.
 fn bytes(meminfo: Result<&str, ReadError>, key: &str) -> Reading {
-    let value = meminfo?.lines().find_map(|line| line.strip_prefix(key)).ok_or(ReadError::Absent)?;
+    let value = meminfo?
+        .lines()
+        .find_map(|line| line.strip_prefix(key))
+        .ok_or(ReadError::Absent)?;
     let kibibytes = leading_integer(value.trim_start())?;
     Ok(kibibytes.saturating_mul(1024))
 }

@@ -35,23 +35,60 @@ struct Search {
 }
 
 const SEARCHES: &[Search] = &[
-    Search { what: "CPUs", find: cpu::find },
-    Search { what: "memory", find: memory::find },
-    Search { what: "Jetson GPUs", find: nvgpu::find },
-    Search { what: "power rails", find: rails::find },
-    Search { what: "temperatures", find: thermal::find },
-    Search { what: "throttles", find: throttle::find },
-    Search { what: "memory controllers", find: emc::find },
-    Search { what: "fans", find: fan::find },
-    Search { what: "engines", find: engines::find },
-    Search { what: "power modes", find: power_mode::find },
-    Search { what: "GPU memory clients", find: nvmap::find },
+    Search {
+        what: "CPUs",
+        find: cpu::find,
+    },
+    Search {
+        what: "memory",
+        find: memory::find,
+    },
+    Search {
+        what: "Jetson GPUs",
+        find: nvgpu::find,
+    },
+    Search {
+        what: "power rails",
+        find: rails::find,
+    },
+    Search {
+        what: "temperatures",
+        find: thermal::find,
+    },
+    Search {
+        what: "throttles",
+        find: throttle::find,
+    },
+    Search {
+        what: "memory controllers",
+        find: emc::find,
+    },
+    Search {
+        what: "fans",
+        find: fan::find,
+    },
+    Search {
+        what: "engines",
+        find: engines::find,
+    },
+    Search {
+        what: "power modes",
+        find: power_mode::find,
+    },
+    Search {
+        what: "GPU memory clients",
+        find: nvmap::find,
+    },
 ];
 
 /// Makes a sensor of each search, which starts the sensors that it finds.
 pub fn searches(root: &SysPath, chip: Option<&'static Chip>) -> Vec<Sensor> {
     let power_total = Arc::new(rails::power_total(chip));
-    let machine = Arc::new(Machine { root: root.clone(), chip, power_total });
+    let machine = Arc::new(Machine {
+        root: root.clone(),
+        chip,
+        power_total,
+    });
 
     let mut sensors = Vec::new();
     for search in SEARCHES {

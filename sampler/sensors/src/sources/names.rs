@@ -24,6 +24,10 @@ impl UniqueNames {
         let name = sanitize(label);
         let earlier = self.0.iter().filter(|&known| *known == name).count();
         self.0.push(name.clone());
-        if earlier == 0 { name } else { format!("{name}_{}", earlier + 1) }
+        if earlier == 0 {
+            name
+        } else {
+            format!("{name}_{}", earlier + 1)
+        }
     }
 }

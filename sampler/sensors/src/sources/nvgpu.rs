@@ -27,7 +27,10 @@ pub fn find(machine: &Machine) -> Vec<Sensor> {
 
 /// Whether a frequency scaling device is that of the GPU, if the machine is a Jetson.
 pub fn is_gpu(devfreq: &SysPath) -> bool {
-    devfreq.join("device/of_node/name").text().is_some_and(|name| GPU_NODES.contains(&name.as_str()))
+    devfreq
+        .join("device/of_node/name")
+        .text()
+        .is_some_and(|name| GPU_NODES.contains(&name.as_str()))
 }
 
 fn load(gpu: &SysPath) -> Sensor {

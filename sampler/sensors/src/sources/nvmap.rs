@@ -9,7 +9,10 @@ use crate::sensor::{SLOW, Sensor};
 use crate::series::{Series, Unit};
 
 pub fn find(machine: &Machine) -> Vec<Sensor> {
-    if machine.chip.is_none_or(|chip| chip.from_nvml.contains(&"process.memory")) {
+    if machine
+        .chip
+        .is_none_or(|chip| chip.from_nvml.contains(&"process.memory"))
+    {
         return Vec::new();
     }
     let clients = machine.root.join("sys/kernel/debug/nvmap/iovmm/clients");

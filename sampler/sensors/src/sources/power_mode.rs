@@ -37,14 +37,20 @@ pub fn current(root: &SysPath) -> Option<String> {
 
 fn current_id(root: &SysPath) -> Reading {
     let mut status = root.join(STATUS).attribute();
-    let (_, id) = status.text()?.split_once("pmode:").ok_or(ReadError::Failed)?;
+    let (_, id) = status
+        .text()?
+        .split_once("pmode:")
+        .ok_or(ReadError::Failed)?;
     leading_integer(id)
 }
 
 /// The mode's name from the configuration, since ids differ from module to module, or else its id.
 fn name(root: &SysPath, id: i64) -> String {
     let configuration = root.join("etc/nvpmodel.conf").text().unwrap_or_default();
-    match configuration.lines().find_map(|line| name_in_line(line, id)) {
+    match configuration
+        .lines()
+        .find_map(|line| name_in_line(line, id))
+    {
         Some(name) => name.to_owned(),
         None => id.to_string(),
     }
@@ -52,9 +58,17 @@ fn name(root: &SysPath, id: i64) -> String {
 
 /// The name in a line such as `< POWER_MODEL ID=2 NAME=MODE_30W >`, if the line has this id.
 fn name_in_line(line: &str, id: i64) -> Option<&str> {
-    let mut words = line.trim().strip_prefix('<')?.trim_end_matches('>').split_whitespace();
+    let mut words = line
+        .trim()
+        .strip_prefix('<')?
+        .trim_end_matches('>')
+        .split_whitespace();
     let keyword = words.next()?;
     let line_id: i64 = words.next()?.strip_prefix("ID=")?.parse().ok()?;
     let name = words.next()?.strip_prefix("NAME=")?;
-    if keyword == "POWER_MODEL" && line_id == id { Some(name) } else { None }
+    if keyword == "POWER_MODEL" && line_id == id {
+        Some(name)
+    } else {
+        None
+    }
 }

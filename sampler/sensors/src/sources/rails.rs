@@ -29,10 +29,19 @@ struct Rail {
 
 impl Rail {
     /// Makes a rail of a file that holds its power.
-    fn from_file(label: Result<String, ReadError>, file: &SysPath, units_per_milliwatt: i64) -> Self {
+    fn from_file(
+        label: Result<String, ReadError>,
+        file: &SysPath,
+        units_per_milliwatt: i64,
+    ) -> Self {
         let mut power = file.attribute();
         let read_milliwatts = Box::new(move || Ok(power.integer()? / units_per_milliwatt));
-        Rail { label, source: file.display(), read_milliwatts, voltage: None }
+        Rail {
+            label,
+            source: file.display(),
+            read_milliwatts,
+            voltage: None,
+        }
     }
 }
 
@@ -51,7 +60,9 @@ pub fn power_total(chip: Option<&Chip>) -> PowerTotal {
 pub fn find(machine: &Machine) -> Vec<Sensor> {
     let rails = all_rails(machine);
     if let Some(first) = rails.first()
-        && rails.iter().all(|rail| rail.label == Err(ReadError::Denied))
+        && rails
+            .iter()
+            .all(|rail| rail.label == Err(ReadError::Denied))
     {
         let series = PowerTotal::series(first.source.clone());
         return vec![Sensor::single(series, || Err(ReadError::Denied))];
@@ -93,7 +104,11 @@ fn input_voltage(rails: &[Rail]) -> Option<Sensor> {
     for &name in INPUT_RAILS {
         let rail = rails.iter().find(|rail| rail.label.as_deref() == Ok(name));
         if let Some(file) = rail.and_then(|rail| rail.voltage.as_ref()) {
-            let series = Series::new("voltage.input", Unit::MILLIVOLTS, format!("{name}: {}", file.display()));
+            let series = Series::new(
+                "voltage.input",
+                Unit::MILLIVOLTS,
+                format!("{name}: {}", file.display()),
+            );
             let mut file = file.attribute();
             return Some(Sensor::single(series, move || file.integer()).at_most_every(MEDIUM));
         }
@@ -125,12 +140,18 @@ fn read_label(file: SysPath) -> Result<String, ReadError> {
 fn iio_rails(root: &SysPath) -> Vec<Rail> {
     let chips = root.join("sys/bus/i2c/drivers/ina3221x").children();
     let mut rails = Vec::new();
-    for device in chips.iter().flat_map(|chip| chip.numbered("iio:device", "")) {
+    for device in chips
+        .iter()
+        .flat_map(|chip| chip.numbered("iio:device", ""))
+    {
         for channel in 0..3 {
             let label = read_label(device.path.join(format!("rail_name_{channel}")));
             let power = device.path.join(format!("in_power{channel}_input"));
             let voltage = device.path.join(format!("in_voltage{channel}_input"));
-            rails.push(Rail { voltage: Some(voltage), ..Rail::from_file(label, &power, 1) });
+            rails.push(Rail {
+                voltage: Some(voltage),
+                ..Rail::from_file(label, &power, 1)
+            });
         }
     }
     rails
@@ -153,11 +174,18 @@ fn ina3221_rail(folder: &SysPath, channel: u32) -> Rail {
     let mut millivolts = voltage.attribute();
     let mut milliamperes = current.attribute();
     let read_milliwatts = Box::new(move || {
-        let microwatts = millivolts.integer()?.saturating_mul(milliamperes.integer()?);
+        let microwatts = millivolts
+            .integer()?
+            .saturating_mul(milliamperes.integer()?);
         Ok(microwatts / 1000)
     });
     let label = read_label(folder.join(format!("in{channel}_label")));
-    Rail { label, source, read_milliwatts, voltage: Some(voltage) }
+    Rail {
+        label,
+        source,
+        read_milliwatts,
+        voltage: Some(voltage),
+    }
 }
 
 /// The rails of a monitor with power files in µW, such as Thor's INA238 or a Grace's ACPI meters.
@@ -167,7 +195,8 @@ fn reported_rails(monitor: &Monitor, chip: Option<&Chip>) -> Vec<Rail> {
 
     let mut rails = Vec::new();
     for file in power_files(&monitor.folder) {
-        let label = power_label(&monitor.folder, file.number).unwrap_or_else(|| default_label.to_owned());
+        let label =
+            power_label(&monitor.folder, file.number).unwrap_or_else(|| default_label.to_owned());
         let mut rail = Rail::from_file(Ok(label), &file.path, 1000);
         if known_rail.is_some() {
             // On an INA238, `in0` is the shunt.
@@ -191,7 +220,15 @@ fn power_files(folder: &SysPath) -> Vec<Numbered> {
 
 /// The name that the firmware gives a power channel, if it gives one.
 fn power_label(folder: &SysPath, channel: u32) -> Option<String> {
-    let files = [format!("power{channel}_label"), format!("power{channel}_oem_info")];
-    let label = files.iter().find_map(|file| folder.join(file).text().or(folder.join("device").join(file).text()));
+    let files = [
+        format!("power{channel}_label"),
+        format!("power{channel}_oem_info"),
+    ];
+    let label = files.iter().find_map(|file| {
+        folder
+            .join(file)
+            .text()
+            .or(folder.join("device").join(file).text())
+    });
     label.filter(|label| !label.is_empty())
 }

@@ -31,14 +31,18 @@ pub fn find(machine: &Machine) -> Vec<Sensor> {
         if is_jetson && FALSE_ZONES.contains(&zone.kind.as_str()) {
             continue;
         }
-        let short_kind = TYPE_SUFFIXES.iter().find_map(|suffix| zone.kind.strip_suffix(suffix));
+        let short_kind = TYPE_SUFFIXES
+            .iter()
+            .find_map(|suffix| zone.kind.strip_suffix(suffix));
         let name = names.next(short_kind.unwrap_or(&zone.kind));
         let is_gpu = is_jetson && name == "gpu";
         sensors.push(temperature(&name, &zone.folder.join("temp"), is_gpu).at_most_every(MEDIUM));
     }
 
     for monitor in machine.monitors() {
-        let is_copy = zones.iter().any(|zone| zone.kind.replace('-', "_") == monitor.name.to_lowercase());
+        let is_copy = zones
+            .iter()
+            .any(|zone| zone.kind.replace('-', "_") == monitor.name.to_lowercase());
         if !is_copy {
             sensors.extend(monitor_temperatures(&monitor, &mut names));
         }
@@ -50,7 +54,10 @@ fn zones(root: &SysPath) -> Vec<Zone> {
     let mut zones = Vec::new();
     for folder in root.join("sys/class/thermal").numbered("thermal_zone", "") {
         if let Some(kind) = folder.path.join("type").text() {
-            zones.push(Zone { kind: kind.to_lowercase(), folder: folder.path });
+            zones.push(Zone {
+                kind: kind.to_lowercase(),
+                folder: folder.path,
+            });
         }
     }
     zones
@@ -59,7 +66,11 @@ fn zones(root: &SysPath) -> Vec<Zone> {
 fn monitor_temperatures(monitor: &Monitor, names: &mut UniqueNames) -> Vec<Sensor> {
     let mut sensors = Vec::new();
     for input in monitor.folder.numbered("temp", "_input") {
-        let label = match monitor.folder.join(format!("temp{}_label", input.number)).text() {
+        let label = match monitor
+            .folder
+            .join(format!("temp{}_label", input.number))
+            .text()
+        {
             // Reading a core's own sensor interrupts that core, and the package's says as much.
             Some(label) if label.starts_with("Core ") => continue,
             Some(label) => format!("{}_{label}", monitor.name),
@@ -79,6 +90,10 @@ fn temperature(name: &str, file: &SysPath, is_gpu: bool) -> Sensor {
     let mut file = file.attribute();
     Sensor::single(series, move || {
         let millidegrees = file.integer()?;
-        if millidegrees < MIN_MILLIDEGREES { Err(ReadError::Failed) } else { Ok(millidegrees) }
+        if millidegrees < MIN_MILLIDEGREES {
+            Err(ReadError::Failed)
+        } else {
+            Ok(millidegrees)
+        }
     })
 }

@@ -24,10 +24,18 @@ pub fn find(machine: &Machine) -> Vec<Sensor> {
     let mut sensors = cooling_devices(&machine.root);
     for monitor in machine.monitors() {
         if monitor.name == "soctherm_oc" {
-            sensors.extend(monitor.folder.numbered("oc", "_event_cnt").iter().map(counted_alarms));
+            sensors.extend(
+                monitor
+                    .folder
+                    .numbered("oc", "_event_cnt")
+                    .iter()
+                    .map(counted_alarms),
+            );
         } else if monitor.name == "rpi_volt" {
             let file = monitor.folder.join("in0_lcrit_alarm");
-            sensors.push(Sensor::file("throttle.undervoltage", Unit::NUMBER, &file, Ok).at_most_every(SLOW));
+            sensors.push(
+                Sensor::file("throttle.undervoltage", Unit::NUMBER, &file, Ok).at_most_every(SLOW),
+            );
         }
     }
     if machine.chip.is_some_and(|chip| chip.logs_alarms) {
@@ -39,10 +47,21 @@ pub fn find(machine: &Machine) -> Vec<Sensor> {
 /// Makes one sensor for each type of cooling device. A server has a device for each core.
 fn cooling_devices(root: &SysPath) -> Vec<Sensor> {
     let mut files_by_kind = BTreeMap::<String, Vec<SysPath>>::new();
-    for device in root.join("sys/class/thermal").numbered("cooling_device", "") {
-        let kind = device.path.join("type").text().unwrap_or_default().to_lowercase();
+    for device in root
+        .join("sys/class/thermal")
+        .numbered("cooling_device", "")
+    {
+        let kind = device
+            .path
+            .join("type")
+            .text()
+            .unwrap_or_default()
+            .to_lowercase();
         if THROTTLING_COOLERS.iter().any(|word| kind.contains(word)) {
-            files_by_kind.entry(kind).or_default().push(device.path.join("cur_state"));
+            files_by_kind
+                .entry(kind)
+                .or_default()
+                .push(device.path.join("cur_state"));
         }
     }
 
@@ -58,7 +77,10 @@ fn cooling_devices(root: &SysPath) -> Vec<Sensor> {
 fn highest_state(name: &str, files: &[SysPath]) -> Sensor {
     let series = Series::new(format!("throttle.{name}"), Unit::NUMBER, files[0].display());
     let period = MEDIUM * (1 + files.len() as u32 / 8);
-    let mut files: Vec<_> = files.iter().map(|file| file.attribute().reopened()).collect();
+    let mut files: Vec<_> = files
+        .iter()
+        .map(|file| file.attribute().reopened())
+        .collect();
     let sensor = Sensor::single(series, move || {
         let mut highest = 0;
         for file in &mut files {
@@ -112,7 +134,10 @@ fn open_kernel_log(log: &SysPath) -> Result<File, ReadError> {
 }
 
 fn open_at_end(log: &SysPath) -> io::Result<File> {
-    let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(log.path())?;
+    let mut file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(log.path())?;
     file.seek(SeekFrom::End(0))?;
     Ok(file)
 }
@@ -123,7 +148,11 @@ fn count_alarms(log: &mut File) -> Reading {
     for _ in 0..MAX_MESSAGES {
         match log.read(&mut message) {
             Ok(0) => break,
-            Ok(length) => alarms += String::from_utf8_lossy(&message[..length]).matches("soctherm: OC ALARM").count(),
+            Ok(length) => {
+                alarms += String::from_utf8_lossy(&message[..length])
+                    .matches("soctherm: OC ALARM")
+                    .count()
+            }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
             // Messages were overwritten before they were read.
             Err(_) => return Err(ReadError::Failed),

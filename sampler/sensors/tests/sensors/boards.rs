@@ -13,7 +13,12 @@ fn check(name: &str) {
     on(name, &[], |board| {
         let log = FileLog::default();
         check_board(&board, Some(log.clone()));
-        let copy = Fixture { files: log.files(), is: board.is, expect: board.expect, ..Fixture::default() };
+        let copy = Fixture {
+            files: log.files(),
+            is: board.is,
+            expect: board.expect,
+            ..Fixture::default()
+        };
         check_board(&Board::from_text(&copy.to_string()), None);
     });
 }
@@ -21,7 +26,10 @@ fn check(name: &str) {
 fn check_board(board: &Board, log: Option<FileLog>) {
     let node = sensors::identify(board.root());
     assert_eq!(node.board, board.is["board"]);
-    assert_eq!(node.system, format!("{} {}", board.is["system"], std::env::consts::ARCH));
+    assert_eq!(
+        node.system,
+        format!("{} {}", board.is["system"], std::env::consts::ARCH)
+    );
     let watch = Watch::with_log(board, log);
     watch.settled();
     for name in board.expect.keys() {

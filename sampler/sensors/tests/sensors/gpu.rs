@@ -8,7 +8,10 @@ use crate::watch::{Watch, on, wait_until};
 const GPU: &str = "sys/devices/platform/bus@0/17000000.gpu";
 
 fn idle_readings(watch: &Watch) -> usize {
-    watch.seen().readings["gpu0.load"].iter().filter(|load| *load == "0 %").count()
+    watch.seen().readings["gpu0.load"]
+        .iter()
+        .filter(|load| *load == "0 %")
+        .count()
 }
 
 /// Moves the folders in which the GPU's driver shows from one tree to another.
@@ -107,7 +110,10 @@ fn a_process_that_ends_is_marked_as_missing() {
     on("orin-nano-jp6", &[], |board| {
         let watch = Watch::new(&board);
         watch.shows("gpu0.process.memory[977]", "2097152 B");
-        board.write("sys/kernel/debug/nvmap/iovmm/clients", "CLIENT PROCESS PID SIZE\nuser a 7 b 4121 4K\ntotal 4K");
+        board.write(
+            "sys/kernel/debug/nvmap/iovmm/clients",
+            "CLIENT PROCESS PID SIZE\nuser a 7 b 4121 4K\ntotal 4K",
+        );
         watch.shows("gpu0.process.memory[977]", "missing");
         watch.shows("gpu0.process.memory[4121]", "4096 B");
     });

@@ -16,7 +16,9 @@ fn hung_sensors_hide_no_others_and_do_not_hold_up_the_end() {
     on("agx-orin-jp6", &[], |mut board| {
         board.hang(&format!("{RAILS}/curr2_input"));
         board.hang("sys/class/thermal/thermal_zone0/temp");
-        board.expect.retain(|name, _| !["power.VDD_CPU_CV", "power.total", "temp.cpu"].contains(&name.as_str()));
+        board.expect.retain(|name, _| {
+            !["power.VDD_CPU_CV", "power.total", "temp.cpu"].contains(&name.as_str())
+        });
         let watch = Watch::new(&board);
         for (name, reading) in &board.expect {
             watch.shows(name, reading);
@@ -75,7 +77,9 @@ fn a_slow_sensor_gets_a_slower_pace_which_is_recorded() {
         });
         let watch = Watch::new(&board);
         watch.shows("emc.load", "10 %");
-        watch.until("a slower pace", |seen| seen.metric("emc.load").interval_ns >= 300_000_000);
+        watch.until("a slower pace", |seen| {
+            seen.metric("emc.load").interval_ns >= 300_000_000
+        });
     });
 }
 
@@ -107,7 +111,12 @@ fn without_root_debugfs_is_missing_not_zero_and_a_note_says_why() {
             watch.shows("emc.load", "missing");
             watch.shows("emc.clock", "missing");
             watch.shows("power.total", &board.expect["power.total"]);
-            for part in ["emc.clock", "gpu0.process.memory", "the engines' clocks", "sudo"] {
+            for part in [
+                "emc.clock",
+                "gpu0.process.memory",
+                "the engines' clocks",
+                "sudo",
+            ] {
                 watch.note(part);
             }
         });
@@ -117,13 +126,18 @@ fn without_root_debugfs_is_missing_not_zero_and_a_note_says_why() {
 #[test]
 fn without_root_jetpack_5s_rails_are_missing() {
     on("xavier-nx-jp5", &[], |board| {
-        let files = ["in1_label", "in2_label", "in3_label", "curr1_input"].map(|file| format!("{RAILS}/{file}"));
+        let files = ["in1_label", "in2_label", "in3_label", "curr1_input"]
+            .map(|file| format!("{RAILS}/{file}"));
         for closed in [&files[..3], &files[3..]] {
-            as_user(&board, &closed.iter().map(String::as_str).collect::<Vec<_>>(), || {
-                let watch = Watch::new(&board);
-                watch.shows("power.total", "missing");
-                watch.note("power.total");
-            });
+            as_user(
+                &board,
+                &closed.iter().map(String::as_str).collect::<Vec<_>>(),
+                || {
+                    let watch = Watch::new(&board);
+                    watch.shows("power.total", "missing");
+                    watch.note("power.total");
+                },
+            );
         }
     });
 }

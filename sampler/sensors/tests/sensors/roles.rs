@@ -15,7 +15,11 @@ struct Expected {
 }
 
 const fn row(pattern: &'static str, unit: &'static str, role: Role) -> Expected {
-    Expected { pattern, unit, role }
+    Expected {
+        pattern,
+        unit,
+        role,
+    }
 }
 
 /// Every metric that a sensor declares. The first row that matches counts.
@@ -70,14 +74,20 @@ pub fn check_roles(seen: &Seen) {
 
         // A metric belongs to a GPU exactly if it is named after one that was announced.
         let name = &metric.name;
-        let gpu = seen.gpus.iter().find(|gpu| name.starts_with(&format!("gpu{}.", gpu.id)));
+        let gpu = seen
+            .gpus
+            .iter()
+            .find(|gpu| name.starts_with(&format!("gpu{}.", gpu.id)));
         assert_eq!(metric.info().device, gpu.map(|gpu| gpu.id), "{name}");
     }
 }
 
 fn check_role(metric: &Metric<String>) {
     let name = &metric.name;
-    let Some(expected) = METRICS.iter().find(|row| WildMatch::new(row.pattern).matches(name)) else {
+    let Some(expected) = METRICS
+        .iter()
+        .find(|row| WildMatch::new(row.pattern).matches(name))
+    else {
         panic!("{name} has no row in METRICS");
     };
     assert_eq!(metric.info().role, expected.role, "{name}");

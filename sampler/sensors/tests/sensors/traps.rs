@@ -23,8 +23,15 @@ fn a_carriers_model_text_does_not_hide_the_module() {
 #[test]
 fn the_board_field_of_the_release_file_is_no_guide_to_the_chip() {
     let board = Board::new("agx-orin-jp5");
-    assert!(std::fs::read_to_string(board.root().join("etc/nv_tegra_release")).unwrap().contains("t186ref"));
-    assert_eq!(identify(board.root()).chip.unwrap().compute_capability, [8, 7]);
+    assert!(
+        std::fs::read_to_string(board.root().join("etc/nv_tegra_release"))
+            .unwrap()
+            .contains("t186ref")
+    );
+    assert_eq!(
+        identify(board.root()).chip.unwrap().compute_capability,
+        [8, 7]
+    );
 }
 
 #[test]
@@ -56,14 +63,24 @@ fn a_chip_is_found_under_any_number_and_by_either_of_its_ids() {
     ];
     assert_eq!(chip_with(&at_soc1), Some("Orin"));
     assert_eq!(chip_with(&at_soc1[..1]), None);
-    assert_eq!(chip_with(&[("sys/devices/soc0/soc_id", "jep106:036b:0234")]), Some("Orin"));
-    assert_eq!(chip_with(&[("sys/bus/soc/devices/soc2/soc_id", "jep106:036b:0264")]), Some("Thor"));
+    assert_eq!(
+        chip_with(&[("sys/devices/soc0/soc_id", "jep106:036b:0234")]),
+        Some("Orin")
+    );
+    assert_eq!(
+        chip_with(&[("sys/bus/soc/devices/soc2/soc_id", "jep106:036b:0264")]),
+        Some("Thor")
+    );
 }
 
 #[test]
 fn an_unknown_tegra_is_a_jetson_only_if_it_has_an_integrated_gpu() {
     for id in ["36", "65", "jep106:036b:0241", "jep106:036b:0410"] {
-        let files = [("sys/devices/soc0/family", "Tegra"), ("sys/devices/soc0/soc_id", id), ("dev/nvmap", "")];
+        let files = [
+            ("sys/devices/soc0/family", "Tegra"),
+            ("sys/devices/soc0/soc_id", id),
+            ("dev/nvmap", ""),
+        ];
         assert_eq!(chip_with(&files[..2]), None, "{id}");
         assert_eq!(chip_with(&files), Some("Tegra"), "{id}");
     }
@@ -75,7 +92,10 @@ fn an_unknown_chip_with_an_unknown_or_missing_release_is_still_sampled() {
         board.write(&format!("{TREE}/compatible"), "nvidia,tegra999\0");
         board.write("etc/nv_tegra_release", "# R51 (release), REVISION: 0.1");
         let node = identify(board.root());
-        assert!(node.jetpack.is_none() && node.system.contains("L4T 51.0.1"), "{node:?}");
+        assert!(
+            node.jetpack.is_none() && node.system.contains("L4T 51.0.1"),
+            "{node:?}"
+        );
         board.remove("etc/nv_tegra_release");
         let watch = Watch::new(&board);
         watch.shows("gpu0.load", "63 %");
@@ -111,8 +131,21 @@ fn constants_and_estimates_are_no_temperatures_but_an_extra_zone_is() {
         board.write("sys/class/thermal/thermal_zone10/temp", "38000");
         let watch = Watch::new(&board);
         watch.shows("temp.iwlwifi", "38 C");
-        let zones: Vec<_> = watch.settled().into_keys().filter(|name| name.starts_with("temp.")).collect();
-        assert_eq!(zones, ["temp.ao", "temp.cpu", "temp.gpu", "temp.iwlwifi", "temp.pll"]);
+        let zones: Vec<_> = watch
+            .settled()
+            .into_keys()
+            .filter(|name| name.starts_with("temp."))
+            .collect();
+        assert_eq!(
+            zones,
+            [
+                "temp.ao",
+                "temp.cpu",
+                "temp.gpu",
+                "temp.iwlwifi",
+                "temp.pll"
+            ]
+        );
     });
 }
 
@@ -121,12 +154,29 @@ fn shunts_sums_and_unconnected_channels_are_no_rails_and_an_inner_rail_is_not_ad
     on("agx-orin-jp5", &[], |board| {
         let watch = Watch::new(&board);
         watch.shows("power.total", "6.755 W");
-        let rails: Vec<_> = watch.settled().into_keys().filter(|name| name.starts_with("power.")).collect();
-        let expected = ["VDDQ_VDD2_1V8AO", "VDD_CPU_CV", "VDD_GPU_SOC", "VIN_SYS_5V0", "total"];
+        let rails: Vec<_> = watch
+            .settled()
+            .into_keys()
+            .filter(|name| name.starts_with("power."))
+            .collect();
+        let expected = [
+            "VDDQ_VDD2_1V8AO",
+            "VDD_CPU_CV",
+            "VDD_GPU_SOC",
+            "VIN_SYS_5V0",
+            "total",
+        ];
         assert_eq!(rails, expected.map(|rail| format!("power.{rail}")));
         let seen = watch.seen();
-        assert_eq!(seen.metric("power.total").source, "VDD_GPU_SOC + VDD_CPU_CV + VIN_SYS_5V0");
-        assert!(seen.metric("power.VDD_CPU_CV").source.ends_with("512 samples over 430 ms"));
+        assert_eq!(
+            seen.metric("power.total").source,
+            "VDD_GPU_SOC + VDD_CPU_CV + VIN_SYS_5V0"
+        );
+        assert!(
+            seen.metric("power.VDD_CPU_CV")
+                .source
+                .ends_with("512 samples over 430 ms")
+        );
     });
 }
 
@@ -156,15 +206,26 @@ fn a_monitors_number_means_nothing() {
 fn a_nano_without_a_monitor_has_no_power_rather_than_none_used() {
     on("nano-jp4", &[], |board| {
         board.remove("sys/bus/i2c");
-        assert!(!Watch::new(&board).settled().keys().any(|name| name.contains("power.") || name == "gpu0.power"));
+        assert!(
+            !Watch::new(&board)
+                .settled()
+                .keys()
+                .any(|name| name.contains("power.") || name == "gpu0.power")
+        );
     });
 }
 
 #[test]
 fn a_tx2_carriers_rails_stay_out_of_the_total() {
     on("tx2-jp4", &[], |board| {
-        board.write("sys/bus/i2c/drivers/ina3221x/1-0042/iio:device2/rail_name_0", "VDD_MUX");
-        board.write("sys/bus/i2c/drivers/ina3221x/1-0042/iio:device2/in_power0_input", "9000 mw");
+        board.write(
+            "sys/bus/i2c/drivers/ina3221x/1-0042/iio:device2/rail_name_0",
+            "VDD_MUX",
+        );
+        board.write(
+            "sys/bus/i2c/drivers/ina3221x/1-0042/iio:device2/in_power0_input",
+            "9000 mw",
+        );
         let watch = Watch::new(&board);
         watch.shows("power.VDD_MUX", "9 W");
         watch.shows("power.total", &board.expect["power.VDD_IN"]);
@@ -198,7 +259,10 @@ fn memory_controller_load_is_busy_kilohertz_over_the_clock_and_missing_without_a
 fn activity_of_unknown_scale_is_kept_raw() {
     on("orin-nano-jp6", &[], |board| {
         board.remove("sys/kernel/debug/cactmon");
-        board.write("sys/kernel/debug/bpmp/debug/actmon/mc_all_avg_activity", "34700000");
+        board.write(
+            "sys/kernel/debug/bpmp/debug/actmon/mc_all_avg_activity",
+            "34700000",
+        );
         let watch = Watch::new(&board);
         watch.shows("emc.activity", "34700000");
         assert_eq!(watch.count("emc.load"), 0);
@@ -211,7 +275,9 @@ fn over_current_counts_only_new_events() {
         let watch = Watch::new(&board);
         watch.shows("throttle.overcurrent3", "0");
         board.write("sys/class/hwmon/hwmon4/oc3_event_cnt", "22");
-        watch.until("the events", |seen| seen.readings["throttle.overcurrent3"].contains(&"5".to_owned()));
+        watch.until("the events", |seen| {
+            seen.readings["throttle.overcurrent3"].contains(&"5".to_owned())
+        });
         watch.shows("throttle.overcurrent3", "0");
     });
 }
@@ -221,9 +287,15 @@ fn a_nanos_over_current_alarms_come_from_the_kernel_log() {
     on("nano-jp4", &[], |board| {
         let watch = Watch::new(&board);
         watch.shows("throttle.overcurrent", "0");
-        let mut log = std::fs::File::options().append(true).open(board.root().join("dev/kmsg")).unwrap();
-        log.write_all(b"6,813,9100,-;eth0: up\n4,814,9200,-;soctherm: OC ALARM 0x00000001\n").unwrap();
-        watch.until("the alarm", |seen| seen.readings["throttle.overcurrent"].contains(&"1".to_owned()));
+        let mut log = std::fs::File::options()
+            .append(true)
+            .open(board.root().join("dev/kmsg"))
+            .unwrap();
+        log.write_all(b"6,813,9100,-;eth0: up\n4,814,9200,-;soctherm: OC ALARM 0x00000001\n")
+            .unwrap();
+        watch.until("the alarm", |seen| {
+            seen.readings["throttle.overcurrent"].contains(&"1".to_owned())
+        });
     });
 }
 
@@ -231,7 +303,12 @@ fn a_nanos_over_current_alarms_come_from_the_kernel_log() {
 fn heat_throttles_but_a_turning_fan_does_not() {
     on("agx-orin-jp6", &[], |board| {
         let watch = Watch::new(&board);
-        assert!(watch.settled().iter().all(|(name, reading)| !name.starts_with("throttle.") || reading == "0"));
+        assert!(
+            watch
+                .settled()
+                .iter()
+                .all(|(name, reading)| !name.starts_with("throttle.") || reading == "0")
+        );
         board.write("sys/class/thermal/cooling_device1/cur_state", "4");
         watch.shows("throttle.cpufreq-cpu0", "4");
     });
@@ -267,7 +344,11 @@ impl RunningCores<'_> {
                 stat += &self.line(&format!("cpu{core}"), core);
             }
             self.board.write("proc/stat", &stat);
-            self.watch.seen().latest().get(name).is_some_and(|last| last == reading)
+            self.watch
+                .seen()
+                .latest()
+                .get(name)
+                .is_some_and(|last| last == reading)
         });
     }
 
@@ -284,7 +365,11 @@ impl RunningCores<'_> {
 fn a_core_that_goes_offline_is_missing_and_its_neighbours_keep_their_numbers() {
     on("agx-xavier-jp4", &[], |board| {
         let watch = Watch::new(&board);
-        let mut cores = RunningCores { board: &board, watch: &watch, uptime: 0 };
+        let mut cores = RunningCores {
+            board: &board,
+            watch: &watch,
+            uptime: 0,
+        };
         cores.run_until(&[0, 1, 2, 3], "cpu1.load", "10 %");
         cores.run_until(&[0, 3], "cpu1.load", "missing");
         cores.run_until(&[0, 3], "cpu3.load", "30 %");
@@ -292,7 +377,10 @@ fn a_core_that_goes_offline_is_missing_and_its_neighbours_keep_their_numbers() {
         cores.run_until(&[0, 1, 3], "cpu.load", "50 %");
         check_roles(&watch.seen());
 
-        board.write("sys/devices/system/cpu/cpu2/cpufreq/scaling_cur_freq", "<unknown>");
+        board.write(
+            "sys/devices/system/cpu/cpu2/cpufreq/scaling_cur_freq",
+            "<unknown>",
+        );
         watch.shows("cpu2.clock", "missing");
     });
 }

@@ -19,11 +19,19 @@ pub fn on(board: &str, settings: &[(&str, &str)], test: impl FnOnce(Board)) {
         return test(board);
     }
     let mut child = Command::new(std::env::current_exe().unwrap());
-    child.args(["--exact", std::thread::current().name().unwrap()]).env("SENSORS_TEST", "1");
-    child.env("LD_LIBRARY_PATH", harness::nvml_folder()).envs([board.nvml_settings()]).envs(settings.iter().copied());
+    child
+        .args(["--exact", std::thread::current().name().unwrap()])
+        .env("SENSORS_TEST", "1");
+    child
+        .env("LD_LIBRARY_PATH", harness::nvml_folder())
+        .envs([board.nvml_settings()])
+        .envs(settings.iter().copied());
     let output = child.output().unwrap();
     let said = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && said.contains(" 1 passed"), "{said}");
+    assert!(
+        output.status.success() && said.contains(" 1 passed"),
+        "{said}"
+    );
 }
 
 /// Polls until `done` is true.
@@ -62,21 +70,39 @@ impl Seen {
     }
 
     fn take_sample(&mut self, sample: Event) {
-        let Metric { name, unit, decimals, scope, .. } = &self.metrics[&sample.metric()];
-        let name = if *scope == Scope::PER_PID { format!("{name}[{}]", sample.lane) } else { name.clone() };
+        let Metric {
+            name,
+            unit,
+            decimals,
+            scope,
+            ..
+        } = &self.metrics[&sample.metric()];
+        let name = if *scope == Scope::PER_PID {
+            format!("{name}[{}]", sample.lane)
+        } else {
+            name.clone()
+        };
         let reading = match sample.value {
             Event::NO_READING => "missing".to_owned(),
-            value => format!("{} {unit}", value as f64 / 10_f64.powi((*decimals).into())).trim().to_owned(),
+            value => format!("{} {unit}", value as f64 / 10_f64.powi((*decimals).into()))
+                .trim()
+                .to_owned(),
         };
         self.readings.entry(name).or_default().push(reading);
     }
 
     pub fn metric(&self, name: &str) -> &Metric<String> {
-        self.metrics.values().find(|metric| metric.name == name).unwrap()
+        self.metrics
+            .values()
+            .find(|metric| metric.name == name)
+            .unwrap()
     }
 
     pub fn latest(&self) -> BTreeMap<String, String> {
-        self.readings.iter().map(|(name, readings)| (name.clone(), readings[readings.len() - 1].clone())).collect()
+        self.readings
+            .iter()
+            .map(|(name, readings)| (name.clone(), readings[readings.len() - 1].clone()))
+            .collect()
     }
 }
 
@@ -93,7 +119,12 @@ impl Watch {
 
     pub fn with_log(board: &Board, file_log: Option<FileLog>) -> Self {
         let interval = Duration::from_millis(20);
-        let config = Config { sysroot: board.root().into(), interval, origin: Instant::now(), file_log };
+        let config = Config {
+            sysroot: board.root().into(),
+            interval,
+            origin: Instant::now(),
+            file_log,
+        };
         let seen = Arc::<Mutex<Seen>>::default();
         let shared = Arc::clone(&seen);
         let sensors = sensors::start(config, move |output| {
@@ -102,7 +133,10 @@ impl Watch {
                 seen.take(output);
             }
         });
-        Watch { seen, _sensors: sensors }
+        Watch {
+            seen,
+            _sensors: sensors,
+        }
     }
 
     pub fn seen(&self) -> MutexGuard<'_, Seen> {
@@ -115,7 +149,9 @@ impl Watch {
 
     /// Waits until `reading` is the metric's latest reading.
     pub fn shows(&self, name: &str, reading: &str) {
-        self.until(&format!("{name} = {reading}"), |seen| seen.latest().get(name).is_some_and(|last| last == reading));
+        self.until(&format!("{name} = {reading}"), |seen| {
+            seen.latest().get(name).is_some_and(|last| last == reading)
+        });
     }
 
     pub fn count(&self, name: &str) -> usize {
@@ -125,11 +161,15 @@ impl Watch {
     /// Waits for this many more readings of the metric.
     pub fn more(&self, name: &str, readings: usize) {
         let wanted = self.count(name) + readings;
-        wait_until(&format!("{readings} more of {name}"), || self.count(name) >= wanted);
+        wait_until(&format!("{readings} more of {name}"), || {
+            self.count(name) >= wanted
+        });
     }
 
     pub fn note(&self, part: &str) {
-        self.until(&format!("a note with {part}"), |seen| seen.notes.iter().any(|note| note.contains(part)));
+        self.until(&format!("a note with {part}"), |seen| {
+            seen.notes.iter().any(|note| note.contains(part))
+        });
     }
 
     /// Waits until every sensor has had time for its first polls, and gives the latest readings.

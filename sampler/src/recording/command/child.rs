@@ -69,7 +69,8 @@ impl Child {
         // command.
         let witness = Witness::start(words).ok();
         let started_ns = monotonic_ns();
-        let child = signals::while_blocked(|| command.spawn()).map_err(|error| CannotRun::new(&words[0], error))?;
+        let child = signals::while_blocked(|| command.spawn())
+            .map_err(|error| CannotRun::new(&words[0], error))?;
         let pid = Pid::from_child(&child);
         if let Some(witness) = &witness {
             witness.introduce(pid);
@@ -91,7 +92,11 @@ impl Child {
         let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
         let is_init = process::getpid().is_init();
         loop {
-            let changed = if is_init { process::wait(options) } else { process::waitpid(Some(self.pid), options) };
+            let changed = if is_init {
+                process::wait(options)
+            } else {
+                process::waitpid(Some(self.pid), options)
+            };
             let (pid, status) = changed.ok()??;
             if pid == self.pid {
                 return Some(match status.stopping_signal() {
@@ -105,7 +110,10 @@ impl Child {
     /// Takes a signal that the sampler got in the command's place.
     pub fn receive(&mut self, signal: Signal) {
         self.follow_group();
-        let is_from_witness = self.witness.as_ref().is_some_and(|witness| witness.pid() == signal.sender);
+        let is_from_witness = self
+            .witness
+            .as_ref()
+            .is_some_and(|witness| witness.pid() == signal.sender);
         // The signal that stopped the job may only be noticed once the job goes on.
         let is_stale = signal.number == SIGTSTP && signal.arrived_ns < self.resumed_ns + HOLD_NS;
         if signal.number == SIGCONT {
@@ -148,12 +156,18 @@ impl Child {
         if let Some(witness) = &mut self.witness {
             self.reports.extend(witness.take_reports());
         }
-        self.reports.retain(|report| report.arrived_ns + MAX_REPORT_LEAD_NS >= signal.arrived_ns);
+        self.reports
+            .retain(|report| report.arrived_ns + MAX_REPORT_LEAD_NS >= signal.arrived_ns);
 
         // Each held copy uses up one report at most, so that later signals can use the rest.
-        let copies = self.held.iter().filter(|held| is_same(held, &signal)).count();
-        let matching =
-            self.reports.extract_if(.., |report| report.number == signal.number && report.sender == signal.sender);
+        let copies = self
+            .held
+            .iter()
+            .filter(|held| is_same(held, &signal))
+            .count();
+        let matching = self.reports.extract_if(.., |report| {
+            report.number == signal.number && report.sender == signal.sender
+        });
         let is_witnessed = matching.take(copies).count() > 0;
         if is_witnessed {
             self.held.retain(|held| !is_same(held, &signal));
@@ -165,7 +179,8 @@ impl Child {
     /// its parent is meant for that caller, as when an X server says that it is ready. A request to
     /// end is for the sampler's own job, whoever makes it.
     fn pass_on(&self, signal: Signal) {
-        let is_for_caller = signal.sender == self.pid.as_raw_nonzero().get() && !ENDING.contains(&signal.number);
+        let is_for_caller =
+            signal.sender == self.pid.as_raw_nonzero().get() && !ENDING.contains(&signal.number);
         if !is_for_caller {
             self.send(signal);
         } else if let Some(caller) = process::getppid() {
@@ -176,7 +191,8 @@ impl Child {
     fn send(&self, signal: Signal) {
         let pid = self.pid.as_raw_nonzero().get();
         // A job that has made a group of its own was stopped as a whole.
-        let is_for_group = signal.number == SIGCONT && signal.value.is_none() && self.group() == Some(pid);
+        let is_for_group =
+            signal.number == SIGCONT && signal.value.is_none() && self.group() == Some(pid);
         let target = if is_for_group { -pid } else { pid };
         signal.send_to(target);
     }
@@ -201,7 +217,9 @@ impl Child {
     /// Returns when the job goes on. Where no shell could notice, the sampler stays awake for the
     /// other processes that it records.
     pub fn stop_likewise(&mut self, signal: c_int) {
-        let Some(sampler) = Stat::own().filter(|sampler| sampler.foreground_group >= 0 && !leads_session()) else {
+        let Some(sampler) =
+            Stat::own().filter(|sampler| sampler.foreground_group >= 0 && !leads_session())
+        else {
             return;
         };
         match &self.witness {

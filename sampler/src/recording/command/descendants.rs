@@ -53,7 +53,11 @@ impl Descendants {
         let now = Instant::now();
         let mut descendants = Descendants {
             hub,
-            marker: [wire::probe::SOCKET_VARIABLE.as_bytes(), socket.as_encoded_bytes()].join(&b'='),
+            marker: [
+                wire::probe::SOCKET_VARIABLE.as_bytes(),
+                socket.as_encoded_bytes(),
+            ]
+            .join(&b'='),
             sampler_start_ticks: Stat::own().map_or(0, |sampler| sampler.start_ticks),
             command_ended: now,
             last_scan: now,
@@ -69,21 +73,26 @@ impl Descendants {
     pub fn scan(&mut self) {
         let traced = self.traced_pids();
         let pids = procfs::pids(Path::new("/proc"));
-        self.unrelated.retain(|pid| pids.contains(pid) && !traced.contains(pid));
+        self.unrelated
+            .retain(|pid| pids.contains(pid) && !traced.contains(pid));
 
         let mut before = std::mem::take(&mut self.running);
         for pid in pids {
             if self.unrelated.contains(&pid) {
                 continue;
             }
-            let Some(stat) = Stat::of(pid).filter(Stat::runs_a_program) else { continue };
+            let Some(stat) = Stat::of(pid).filter(Stat::runs_a_program) else {
+                continue;
+            };
             let known = before.remove(&pid);
             if known.is_none() && !traced.contains(&pid) && !self.has_marker(pid, &stat) {
                 self.unrelated.insert(pid);
                 continue;
             }
             let last_busy = match known {
-                Some(known) if was_busy(&known.stat, &stat, self.last_scan.elapsed()) => Some(Instant::now()),
+                Some(known) if was_busy(&known.stat, &stat, self.last_scan.elapsed()) => {
+                    Some(Instant::now())
+                }
                 Some(known) => known.last_busy,
                 None => None,
             };
@@ -93,7 +102,11 @@ impl Descendants {
     }
 
     fn traced_pids(&self) -> HashSet<u32> {
-        self.hub.lock().live_processes().map(|process| process.node_pid).collect()
+        self.hub
+            .lock()
+            .live_processes()
+            .map(|process| process.node_pid)
+            .collect()
     }
 
     /// Whether a process's environment shows that it descends from the command.
@@ -105,7 +118,9 @@ impl Descendants {
         // just there.
         for _ in 0..10 {
             match std::fs::read(format!("/proc/{pid}/environ")) {
-                Ok(bytes) if bytes.is_empty() && Stat::of(pid).is_some_and(|now| now.is_running()) => {
+                Ok(bytes)
+                    if bytes.is_empty() && Stat::of(pid).is_some_and(|now| now.is_running()) =>
+                {
                     std::thread::sleep(Duration::from_millis(2));
                 }
                 // `setproctitle` overwrites the environment, and `env -i` leaves none. Then the
@@ -113,10 +128,16 @@ impl Descendants {
                 // jobs, so there it takes an overwritten one.
                 Ok(bytes) if !bytes.contains(&b'=') => {
                     let is_own_group = stat.group == std::process::id() as i32;
-                    let is_shared_group = Stat::own().is_some_and(|sampler| sampler.group == stat.group);
-                    return is_own_group || (is_shared_group && !bytes.is_empty() && !self.is_another_job(stat));
+                    let is_shared_group =
+                        Stat::own().is_some_and(|sampler| sampler.group == stat.group);
+                    return is_own_group
+                        || (is_shared_group && !bytes.is_empty() && !self.is_another_job(stat));
                 }
-                Ok(bytes) => return bytes.split(|&byte| byte == 0).any(|entry| entry == self.marker),
+                Ok(bytes) => {
+                    return bytes
+                        .split(|&byte| byte == 0)
+                        .any(|entry| entry == self.marker);
+                }
                 Err(_) => return false,
             }
         }
@@ -147,9 +168,18 @@ impl Descendants {
     /// Whether any descendant works, or looks as if it is about to. Helpers that only linger do not
     /// count.
     pub fn are_working(&mut self) -> bool {
-        let last_busy = self.running.values().filter_map(|process| process.last_busy).max();
+        let last_busy = self
+            .running
+            .values()
+            .filter_map(|process| process.last_busy)
+            .max();
         let mut is_working = false;
-        for activity in self.hub.lock().activities().filter(|activity| self.running.contains_key(&activity.node_pid)) {
+        for activity in self
+            .hub
+            .lock()
+            .activities()
+            .filter(|activity| self.running.contains_key(&activity.node_pid))
+        {
             if !activity.uses_cuda {
                 is_working |= is_within(Some(activity.last_event), TRACED_IDLE_TIMEOUT);
             } else if is_within(last_busy.max(Some(activity.last_event)), GPU_IDLE_TIMEOUT) {
@@ -157,7 +187,8 @@ impl Descendants {
                 self.last_gpu_user = Some(Instant::now());
             }
         }
-        let is_between_programs = !self.is_empty() && is_within(self.last_gpu_user, TRACED_IDLE_TIMEOUT);
+        let is_between_programs =
+            !self.is_empty() && is_within(self.last_gpu_user, TRACED_IDLE_TIMEOUT);
         is_working || is_between_programs || self.is_any_starting()
     }
 
@@ -176,13 +207,20 @@ impl Descendants {
 
     /// Whether any descendant that is still running has started CUDA.
     pub fn include_cuda_user(&self) -> bool {
-        self.hub.lock().activities().any(|activity| activity.uses_cuda && self.running.contains_key(&activity.node_pid))
+        self.hub
+            .lock()
+            .activities()
+            .any(|activity| activity.uses_cuda && self.running.contains_key(&activity.node_pid))
     }
 
     /// Names the descendants, as in "python (pid 812) and 3 more".
     pub fn names(&self) -> String {
         let traced = self.traced_pids();
-        let Some((pid, first)) = self.running.iter().min_by_key(|(pid, _)| !traced.contains(pid)) else {
+        let Some((pid, first)) = self
+            .running
+            .iter()
+            .min_by_key(|(pid, _)| !traced.contains(pid))
+        else {
             return String::new();
         };
         match self.running.len() - 1 {

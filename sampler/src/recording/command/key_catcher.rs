@@ -74,12 +74,15 @@ impl Drop for KeyCatcher {
 }
 
 fn is_pipe(descriptor: i32) -> bool {
-    std::fs::metadata(format!("/proc/self/fd/{descriptor}")).is_ok_and(|stream| stream.file_type().is_fifo())
+    std::fs::metadata(format!("/proc/self/fd/{descriptor}"))
+        .is_ok_and(|stream| stream.file_type().is_fifo())
 }
 
 /// Does the helper's work if this process was started as it, and says whether it was.
 pub fn run_if_asked() -> bool {
-    let Some(socket) = helper::started_as(NAME) else { return false };
+    let Some(socket) = helper::started_as(NAME) else {
+        return false;
+    };
     // An error means that the sampler has gone.
     let _ = run(&socket);
     true

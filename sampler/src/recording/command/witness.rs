@@ -28,7 +28,10 @@ const NAME: &CStr = c"signal-witness";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How often the witness looks at a stopped command.
-const WATCH_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+const WATCH_PERIOD: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 50_000_000,
+};
 
 /// The request to report all signals so far, and then to send a report of signal 0.
 const REPORT: u8 = b'r';
@@ -54,7 +57,11 @@ impl Report {
         let mut fields = [[0; 8]; 3];
         socket.read_exact(fields.as_flattened_mut())?;
         let [number, sender, arrived_ns] = fields.map(u64::from_ne_bytes);
-        Ok(Report { number: number as c_int, sender: sender as i32, arrived_ns })
+        Ok(Report {
+            number: number as c_int,
+            sender: sender as i32,
+            arrived_ns,
+        })
     }
 }
 
@@ -69,14 +76,21 @@ impl Witness {
     pub fn start(command: &[OsString]) -> io::Result<Self> {
         let helper = Helper::start(NAME, |helper| helper.args(command).stderr(Stdio::null()))?;
         helper.socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
-        Ok(Witness { helper, unanswered: 0 })
+        Ok(Witness {
+            helper,
+            unanswered: 0,
+        })
     }
 
     /// Tells the witness the command's pid. This must come first, as soon as the command has
     /// started.
     pub fn introduce(&self, command: Pid) {
         let message = command.as_raw_nonzero().get().to_ne_bytes();
-        let _ = rustix::net::send(&self.helper.socket, &message, rustix::net::SendFlags::NOSIGNAL);
+        let _ = rustix::net::send(
+            &self.helper.socket,
+            &message,
+            rustix::net::SendFlags::NOSIGNAL,
+        );
     }
 
     pub fn pid(&self) -> i32 {
@@ -116,7 +130,9 @@ impl Witness {
 
 /// Does the witness's work if this process was started as one, and says whether it was.
 pub fn run_if_asked() -> bool {
-    let Some(socket) = helper::started_as(NAME) else { return false };
+    let Some(socket) = helper::started_as(NAME) else {
+        return false;
+    };
     // An error means that the sampler has gone.
     let _ = run(&socket);
     true
@@ -134,13 +150,22 @@ fn run(mut socket: &UnixStream) -> io::Result<()> {
     let sampler = process::getppid();
     let mut is_watching = false;
     loop {
-        let timeout = if is_watching { Some(&WATCH_PERIOD) } else { None };
+        let timeout = if is_watching {
+            Some(&WATCH_PERIOD)
+        } else {
+            None
+        };
         let has_message = signals.wait_with(socket, timeout)?;
         while let Some(info) = signals.try_read() {
             // The sampler knows by itself whom the kernel sends a signal to.
             if info.ssi_code != libc::SI_KERNEL {
                 let number = info.ssi_signo as c_int;
-                Report { number, sender: info.ssi_pid as i32, arrived_ns: monotonic_ns() }.write(socket)?;
+                Report {
+                    number,
+                    sender: info.ssi_pid as i32,
+                    arrived_ns: monotonic_ns(),
+                }
+                .write(socket)?;
             }
         }
 

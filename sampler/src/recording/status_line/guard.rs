@@ -43,7 +43,9 @@ pub fn give_row_back() {
 
 /// Does the guard's work if this process was started as one, and says whether it was.
 pub fn run_if_asked() -> bool {
-    let Some(socket) = helper::started_as(NAME) else { return false };
+    let Some(socket) = helper::started_as(NAME) else {
+        return false;
+    };
     let last_message = BufReader::new(socket).bytes().map_while(Result::ok).last();
     if last_message == Some(true.into()) {
         give_row_back();

@@ -33,8 +33,13 @@ impl StatusLine {
         // When a container's first process is killed, so is everything else in it, including the
         // guard.
         let can_be_guarded = !rustix::process::getpid().is_init();
-        let is_enabled = is_wanted && is_capable && can_be_guarded && std::io::stderr().is_terminal();
-        StatusLine { is_enabled, shown: None, guard: None }
+        let is_enabled =
+            is_wanted && is_capable && can_be_guarded && std::io::stderr().is_terminal();
+        StatusLine {
+            is_enabled,
+            shown: None,
+            guard: None,
+        }
     }
 
     /// Shows the line that `make_text` returns, which must be ASCII, if the terminal allows that
@@ -43,14 +48,22 @@ impl StatusLine {
         if !self.is_enabled {
             return self.hide();
         }
-        let Some(size) = usable_size() else { return self.hide() };
+        let Some(size) = usable_size() else {
+            return self.hide();
+        };
         if !self.tell_guard() {
             self.is_enabled = false;
             return self.hide();
         }
 
-        let text = make_text().chars().take(usize::from(size.ws_col) - 1).collect();
-        let line = ShownLine { rows: size.ws_row, text };
+        let text = make_text()
+            .chars()
+            .take(usize::from(size.ws_col) - 1)
+            .collect();
+        let line = ShownLine {
+            rows: size.ws_row,
+            text,
+        };
         if self.shown.as_ref() != Some(&line) {
             self.draw(&line);
             self.shown = Some(line);
@@ -77,7 +90,9 @@ impl StatusLine {
         if self.guard.is_none() {
             self.guard = Guard::start().ok();
         }
-        self.guard.as_ref().is_some_and(|guard| guard.set_row_taken(true))
+        self.guard
+            .as_ref()
+            .is_some_and(|guard| guard.set_row_taken(true))
     }
 
     pub fn hide(&mut self) {
@@ -100,8 +115,12 @@ impl Drop for StatusLine {
 /// The terminal's size, if a row can be taken from it now. A serial console may not know its size.
 fn usable_size() -> Option<Winsize> {
     let terminal = rustix::stdio::stderr();
-    let is_line_mode = termios::tcgetattr(terminal).ok()?.local_modes.contains(LocalModes::ICANON);
+    let is_line_mode = termios::tcgetattr(terminal)
+        .ok()?
+        .local_modes
+        .contains(LocalModes::ICANON);
     let size = termios::tcgetwinsize(terminal).ok()?;
-    let is_usable = is_line_mode && size.ws_row >= 5 && size.ws_col >= 20 && procfs::is_in_foreground();
+    let is_usable =
+        is_line_mode && size.ws_row >= 5 && size.ws_col >= 20 && procfs::is_in_foreground();
     if is_usable { Some(size) } else { None }
 }

@@ -25,7 +25,13 @@ impl Backlog {
     pub fn open(subscription: &Subscription) -> (Self, Receiver<Chunk>) {
         let (chunks, receiver) = mpsc::sync_channel(MAX_CHUNKS);
         subscription.set_backpressure(true);
-        (Backlog { chunks, subscription: subscription.clone() }, receiver)
+        (
+            Backlog {
+                chunks,
+                subscription: subscription.clone(),
+            },
+            receiver,
+        )
     }
 
     /// Says that the file is whole.
@@ -35,9 +41,13 @@ impl Backlog {
 
     /// Waits for room, and fails if the disk has been given up.
     fn send(&self, chunk: Chunk) -> io::Result<()> {
-        if let Err(TrySendError::Full(chunk) | TrySendError::Disconnected(chunk)) = self.chunks.try_send(chunk) {
+        if let Err(TrySendError::Full(chunk) | TrySendError::Disconnected(chunk)) =
+            self.chunks.try_send(chunk)
+        {
             self.subscription.set_backpressure(false);
-            self.chunks.send(chunk).map_err(|_| io::ErrorKind::BrokenPipe)?;
+            self.chunks
+                .send(chunk)
+                .map_err(|_| io::ErrorKind::BrokenPipe)?;
             self.subscription.set_backpressure(true);
         }
         Ok(())

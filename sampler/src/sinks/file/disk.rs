@@ -138,7 +138,10 @@ impl DiskWriter {
                     Ok(()) => _sync_guard = self.sync_periodically()?,
                     // Two parts in one file are a trace too.
                     Err(error) => {
-                        let text = format!("{} cannot be rotated, so it grows on: {error}", self.name.display());
+                        let text = format!(
+                            "{} cannot be rotated, so it grows on: {error}",
+                            self.name.display()
+                        );
                         self.hub.note(Level::WARNING, &text);
                     }
                 },
@@ -188,7 +191,10 @@ impl DiskWriter {
         self.status.rotations.fetch_add(1, Relaxed);
 
         if let Err(error) = self.parts.remove_oldest() {
-            self.hub.note(Level::WARNING, &format!("old files cannot be removed for --keep: {error}"));
+            self.hub.note(
+                Level::WARNING,
+                &format!("old files cannot be removed for --keep: {error}"),
+            );
         }
         self.forget_removed_parts();
         self.release_parts(MAX_KEPT_PARTS);
@@ -208,7 +214,8 @@ impl DiskWriter {
     /// Closes all but the newest `keep` of the rotated files.
     fn release_parts(&mut self, keep: usize) {
         let surplus = self.kept_parts.len().saturating_sub(keep);
-        self.released_parts.extend(self.kept_parts.drain(..surplus).map(|part| part.path));
+        self.released_parts
+            .extend(self.kept_parts.drain(..surplus).map(|part| part.path));
     }
 
     /// Frees the room that is taken by the spare, and by removed files that are still open.
@@ -222,13 +229,18 @@ impl DiskWriter {
     /// If the newest file has been removed or replaced, writes it again, and the earlier ones that
     /// went with it.
     fn restore_files(&mut self) {
-        let Target::File(newest) = &mut self.target else { return };
+        let Target::File(newest) = &mut self.target else {
+            return;
+        };
         let outcome = newest.restore(&self.status.bytes_with_repairs);
         if matches!(outcome, Ok(None)) {
             return;
         }
 
-        let mut gone_parts = self.released_parts.extract_if(.., |part| !part.exists()).count() as u64;
+        let mut gone_parts = self
+            .released_parts
+            .extract_if(.., |part| !part.exists())
+            .count() as u64;
         for part in &mut self.kept_parts {
             if part.restore(&self.status.bytes_with_repairs).is_err() {
                 gone_parts += 1;
@@ -237,14 +249,23 @@ impl DiskWriter {
         }
 
         let mut repairs = self.status.repairs.lock();
-        repairs.moved_to = if newest.path == self.parts.base { None } else { Some(newest.path.clone()) };
+        repairs.moved_to = if newest.path == self.parts.base {
+            None
+        } else {
+            Some(newest.path.clone())
+        };
         repairs.is_gone = outcome.is_err();
         match outcome {
             Ok(message) => repairs.messages.extend(message),
-            Err(error) => repairs.loss = Some(format!("it was removed, and cannot be written again: {error:#}")),
+            Err(error) => {
+                repairs.loss = Some(format!(
+                    "it was removed, and cannot be written again: {error:#}"
+                ))
+            }
         }
         if newest.has_lost_its_start {
-            repairs.loss = Some("another program overwrote it, so all before that is lost".to_owned());
+            repairs.loss =
+                Some("another program overwrote it, so all before that is lost".to_owned());
         } else if gone_parts > 0 {
             let files = printable::counted(gone_parts, "earlier file");
             let were = messages::agreeing(gone_parts, "was", "were");
@@ -269,7 +290,9 @@ impl DiskWriter {
                 Ok(written) => {
                     bytes = &bytes[written..];
                     self.status.bytes.fetch_add(written as u64, Relaxed);
-                    self.status.bytes_with_repairs.fetch_add(written as u64, Relaxed);
+                    self.status
+                        .bytes_with_repairs
+                        .fetch_add(written as u64, Relaxed);
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if self.status.is_closing.load(Relaxed) => return Err(error),
@@ -285,22 +308,33 @@ impl DiskWriter {
     }
 
     fn is_below(&self, free_bytes: u64) -> bool {
-        self.min_free.is_some() && DiskSpace::of(self.file()).is_some_and(|space| space.free < free_bytes)
+        self.min_free.is_some()
+            && DiskSpace::of(self.file()).is_some_and(|space| space.free < free_bytes)
     }
 
     fn is_low_on_space(&self, was_low: bool) -> bool {
         let min_free = self.min_free.unwrap_or(0);
         // Writing resumes only with some room to spare, so that it does not pause again at once.
-        let limit = if was_low { min_free.saturating_add(min_free / 8) } else { min_free };
+        let limit = if was_low {
+            min_free.saturating_add(min_free / 8)
+        } else {
+            min_free
+        };
         let is_low = self.is_below(limit);
         if is_low && !was_low {
-            self.warn(&format!("is on a disk with less than {} free (--min-free)", messages::size(min_free)));
+            self.warn(&format!(
+                "is on a disk with less than {} free (--min-free)",
+                messages::size(min_free)
+            ));
         }
         is_low
     }
 
     fn warn(&self, trouble: &str) {
-        let text = format!("{} {trouble}. Events are dropped and counted until there is room", self.name.display());
+        let text = format!(
+            "{} {trouble}. Events are dropped and counted until there is room",
+            self.name.display()
+        );
         self.hub.note(Level::WARNING, &text);
     }
 

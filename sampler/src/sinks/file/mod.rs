@@ -58,12 +58,20 @@ pub struct FileSink {
 
 impl FileSink {
     pub fn open(settings: &FileSettings<'_>, hub: &Arc<Hub>) -> Result<Self> {
-        let &FileSettings { path, force, min_free, rotate, keep } = settings;
+        let &FileSettings {
+            path,
+            force,
+            min_free,
+            rotate,
+            keep,
+        } = settings;
         let parts = NumberedFiles::new(path, trace_files::PART, keep.map(|keep| keep - 1));
 
         let output = if rotate.is_some() {
             let output = OutputFile::claim_with(path, force, min_free, &|_| parts.make_way())?;
-            parts.remove_oldest().context("the oldest files cannot be removed for --keep")?;
+            parts
+                .remove_oldest()
+                .context("the oldest files cannot be removed for --keep")?;
             output
         } else {
             OutputFile::claim(path, force, min_free)?
@@ -71,27 +79,58 @@ impl FileSink {
         if let Some(aside) = &output.moved_aside
             && aside.exists()
         {
-            messages::say(&format!("the earlier {} is now {}", path.display(), aside.display()));
+            messages::say(&format!(
+                "the earlier {} is now {}",
+                path.display(),
+                aside.display()
+            ));
         }
-        ensure!(rotate.is_none() || output.is_ordinary_file(), "--rotate needs an ordinary file for --out");
+        ensure!(
+            rotate.is_none() || output.is_ordinary_file(),
+            "--rotate needs an ordinary file for --out"
+        );
 
         Self::start(output, &parts, rotate, hub).context("cannot start writing")
     }
 
-    fn start(output: OutputFile, parts: &NumberedFiles, rotate: Option<u64>, hub: &Arc<Hub>) -> io::Result<Self> {
+    fn start(
+        output: OutputFile,
+        parts: &NumberedFiles,
+        rotate: Option<u64>,
+        hub: &Arc<Hub>,
+    ) -> io::Result<Self> {
         let path = output.path.clone();
         let subscription = hub.subscribe(0, STORAGE_QUEUE_BYTES);
         let status = Arc::<DiskStatus>::default();
         let (backlog, chunks) = Backlog::open(&subscription);
 
-        let disk = DiskWriter::new(output, parts, hub.clone(), subscription.clone(), status.clone());
+        let disk = DiskWriter::new(
+            output,
+            parts,
+            hub.clone(),
+            subscription.clone(),
+            status.clone(),
+        );
         let writer = Worker::spawn("write", move || disk.write_all(chunks))?;
         // The encoder fails only if the writer has, so only the writer is waited for.
         match rotate {
-            Some(size) => Worker::consume("encode", &subscription, Rotation::new(hub, size, FLUSH_PERIOD, backlog))?,
-            None => Worker::consume("encode", &subscription, StreamEncoder::new(hub.recording, FLUSH_PERIOD, backlog))?,
+            Some(size) => Worker::consume(
+                "encode",
+                &subscription,
+                Rotation::new(hub, size, FLUSH_PERIOD, backlog),
+            )?,
+            None => Worker::consume(
+                "encode",
+                &subscription,
+                StreamEncoder::new(hub.recording, FLUSH_PERIOD, backlog),
+            )?,
         };
-        Ok(FileSink { path, status, subscription, writer })
+        Ok(FileSink {
+            path,
+            status,
+            subscription,
+            writer,
+        })
     }
 
     fn bytes(&self) -> u64 {
@@ -125,35 +164,54 @@ impl Sink for FileSink {
     }
 
     fn progress(&self) -> Progress {
-        Progress { bytes: self.bytes(), lost_events: self.subscription.lost_events() }
+        Progress {
+            bytes: self.bytes(),
+            lost_events: self.subscription.lost_events(),
+        }
     }
 
     fn report(&self, hub: &Hub) {
         if self.subscription.lost_events() > 0 {
             let path = self.path.display();
-            hub.note(Level::WARNING, &format!("{path} could not take every event; the spans are marked in the trace"));
+            hub.note(
+                Level::WARNING,
+                &format!("{path} could not take every event; the spans are marked in the trace"),
+            );
         }
     }
 
     fn finish(self: Box<Self>, tally: &Tally) -> Closing {
         self.status.is_closing.store(true, Relaxed);
-        let written = self.writer.wait(&self.status.bytes_with_repairs, STALL_TIMEOUT);
+        let written = self
+            .writer
+            .wait(&self.status.bytes_with_repairs, STALL_TIMEOUT);
         let repairs = std::mem::take(&mut *self.status.repairs.lock());
         // These are warnings, which --quiet does not hide.
         messages::say_all(&repairs.messages);
 
-        let missing_end = written.err().map(|error| format!("its end is missing: {error}"));
+        let missing_end = written
+            .err()
+            .map(|error| format!("its end is missing: {error}"));
         let failure = repairs.loss.or(missing_end);
         let failed = failure.is_some();
-        let loss =
-            failure.unwrap_or_else(|| tally.describe_loss(self.subscription.lost_events(), self.describe_removal()));
+        let loss = failure.unwrap_or_else(|| {
+            tally.describe_loss(self.subscription.lost_events(), self.describe_removal())
+        });
 
         let path = repairs.moved_to.unwrap_or_else(|| self.path.clone());
         let has_written = self.bytes() > 0 && !repairs.is_gone;
-        let mut lines = vec![format!("wrote {} to {}; {loss}", self.describe_size(), path.display())];
+        let mut lines = vec![format!(
+            "wrote {} to {}; {loss}",
+            self.describe_size(),
+            path.display()
+        )];
         if has_written {
             lines.push(format!("next: gptui {}", program::quote_word(path)));
         }
-        Closing { lines, failed, has_written }
+        Closing {
+            lines,
+            failed,
+            has_written,
+        }
     }
 }

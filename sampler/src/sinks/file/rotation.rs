@@ -62,7 +62,14 @@ impl Rotation {
         {
             // A hole's lost events are counted in the file where it begins.
             if hole.end_ns > cut_ns {
-                next.push_record(&Hole { start_ns: cut_ns, events: 0, ..*hole }.into());
+                next.push_record(
+                    &Hole {
+                        start_ns: cut_ns,
+                        events: 0,
+                        ..*hole
+                    }
+                    .into(),
+                );
             }
         } else {
             next.push_record(record);
@@ -86,7 +93,11 @@ impl Rotation {
 
     fn cut(&mut self) {
         let now = self.clock.now();
-        let mut next = Excerpt::new(self.recording, Span::new(now, u64::MAX), EncoderOptions::default());
+        let mut next = Excerpt::new(
+            self.recording,
+            Span::new(now, u64::MAX),
+            EncoderOptions::default(),
+        );
         next.part = self.current.part.saturating_add(1);
         next.push_metadata(&self.metadata);
 
@@ -96,7 +107,9 @@ impl Rotation {
 
     /// Ends the current file and goes on in the next, if there has been a cut.
     fn switch_to_next(&mut self) -> io::Result<()> {
-        let Some(next) = self.next.take() else { return Ok(()) };
+        let Some(next) = self.next.take() else {
+            return Ok(());
+        };
         self.current.close();
         self.write()?;
 
@@ -127,7 +140,8 @@ impl Consumer for Rotation {
 
     fn take_events(&mut self, batch: &Batch) -> io::Result<()> {
         let cut_ns = self.current.span.end;
-        self.current.push_events(batch, |event| event.due_ns() < cut_ns);
+        self.current
+            .push_events(batch, |event| event.due_ns() < cut_ns);
         if let Some(next) = &mut self.next {
             next.push_events(batch, |event| event.due_ns() >= cut_ns);
         }

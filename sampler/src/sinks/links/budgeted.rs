@@ -31,23 +31,38 @@ static OPEN_STREAMS: AtomicUsize = AtomicUsize::new(0);
 /// The extra time that streams with a budget may need for their ends, since they have a few seconds
 /// on their way.
 pub fn time_to_drain() -> Duration {
-    if OPEN_STREAMS.load(Relaxed) > 0 { Duration::from_secs(10) } else { Duration::ZERO }
+    if OPEN_STREAMS.load(Relaxed) > 0 {
+        Duration::from_secs(10)
+    } else {
+        Duration::ZERO
+    }
 }
 
 /// Sends a subscription at `rate` bytes a second, until it ends or `out` fails.
 ///
 /// Writing has a thread of its own, so that events go on being counted while the link is blocked.
 /// The encoder adds nothing to a large backlog, which bounds the channel between the two.
-pub fn send(recording: u32, subscription: &Subscription, rate: u64, out: impl ByteWriter) -> io::Result<()> {
+pub fn send(
+    recording: u32,
+    subscription: &Subscription,
+    rate: u64,
+    out: impl ByteWriter,
+) -> io::Result<()> {
     let backlog_bytes = AtomicUsize::new(0);
     let is_given_up = Arc::<AtomicBool>::default();
     let (sender, chunks) = mpsc::channel();
-    let rounds = Rounds { encoder: BudgetEncoder::new(recording, rate), backlog_bytes: &backlog_bytes, chunks: sender };
+    let rounds = Rounds {
+        encoder: BudgetEncoder::new(recording, rate),
+        backlog_bytes: &backlog_bytes,
+        chunks: sender,
+    };
 
     std::thread::scope(|scope| {
         let writer = std::thread::Builder::new()
             .name("pace".into())
-            .spawn_scoped(scope, || write_chunks(chunks, Paced::new(out, rate), &backlog_bytes, &is_given_up))?;
+            .spawn_scoped(scope, || {
+                write_chunks(chunks, Paced::new(out, rate), &backlog_bytes, &is_given_up)
+            })?;
         OPEN_STREAMS.fetch_add(1, Relaxed);
 
         // The rounds fail only if the writer has, and the writer's error is the one to report.
@@ -59,7 +74,9 @@ pub fn send(recording: u32, subscription: &Subscription, rate: u64, out: impl By
             }
         }
 
-        let outcome = writer.join().unwrap_or_else(|_| Err(io::Error::other("its writer failed")));
+        let outcome = writer
+            .join()
+            .unwrap_or_else(|_| Err(io::Error::other("its writer failed")));
         OPEN_STREAMS.fetch_sub(1, Relaxed);
         outcome
     })
@@ -114,7 +131,9 @@ impl Rounds<'_> {
             return Ok(());
         }
         self.backlog_bytes.fetch_add(chunk.len(), Relaxed);
-        self.chunks.send(chunk).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        self.chunks
+            .send(chunk)
+            .map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }
 

@@ -12,7 +12,9 @@ const TRIES: usize = 3;
 /// Whether the other end belongs to the sampler's own user, the user behind its `sudo`, or root.
 /// An ssh tunnel counts as the user who logged in, since that user's process makes the connection.
 pub fn is_trusted(socket: &TcpStream) -> bool {
-    let Some(uid) = peer_uid(socket) else { return false };
+    let Some(uid) = peer_uid(socket) else {
+        return false;
+    };
     uid == 0 || uid == sudo::own_uid() || Some(uid) == sudo::caller_uid()
 }
 
@@ -20,7 +22,9 @@ fn peer_uid(socket: &TcpStream) -> Option<u32> {
     let ours = socket.local_addr().ok()?;
     let theirs = socket.peer_addr().ok()?;
     for table in ["/proc/net/tcp", "/proc/net/tcp6"].repeat(TRIES) {
-        let Ok(file) = File::open(table) else { continue };
+        let Ok(file) = File::open(table) else {
+            continue;
+        };
         let mut rows = BufReader::new(file).lines().map_while(Result::ok);
         if let Some(uid) = rows.find_map(|row| owner(&row, theirs, ours)) {
             return Some(uid);
@@ -31,7 +35,9 @@ fn peer_uid(socket: &TcpStream) -> Option<u32> {
 
 /// The uid in a row of the kernel's table, if that row is the socket from `local` to `remote`.
 fn owner(row: &str, local: SocketAddr, remote: SocketAddr) -> Option<u32> {
-    let [_, from, to, _, _, _, _, uid, _, inode, ..] = row.split_whitespace().collect::<Vec<_>>()[..] else {
+    let [_, from, to, _, _, _, _, uid, _, inode, ..] =
+        row.split_whitespace().collect::<Vec<_>>()[..]
+    else {
         return None;
     };
     // A socket that has been closed has no inode, and is listed as root's whoever had it.
@@ -41,7 +47,8 @@ fn owner(row: &str, local: SocketAddr, remote: SocketAddr) -> Option<u32> {
 
 fn is_address(text: &str, expected: SocketAddr) -> bool {
     parse_address(text).is_some_and(|address| {
-        address.ip().to_canonical() == expected.ip().to_canonical() && address.port() == expected.port()
+        address.ip().to_canonical() == expected.ip().to_canonical()
+            && address.port() == expected.port()
     })
 }
 
@@ -73,8 +80,18 @@ mod tests {
     fn a_socket_has_an_owner_only_while_it_is_open() {
         let viewer = "127.0.0.1:40000".parse().unwrap();
         let sampler = "127.0.0.1:7410".parse().unwrap();
-        assert_eq!(owner(&row("0100007F", 1000, 77), viewer, sampler), Some(1000));
-        assert_eq!(owner(&row("0000000000000000FFFF00000100007F", 1000, 77), viewer, sampler), Some(1000));
+        assert_eq!(
+            owner(&row("0100007F", 1000, 77), viewer, sampler),
+            Some(1000)
+        );
+        assert_eq!(
+            owner(
+                &row("0000000000000000FFFF00000100007F", 1000, 77),
+                viewer,
+                sampler
+            ),
+            Some(1000)
+        );
         assert_eq!(owner(&row("0100007F", 1000, 77), sampler, viewer), None);
         assert_eq!(owner(&row("0100007F", 0, 0), viewer, sampler), None);
     }

@@ -29,7 +29,11 @@ pub struct Links {
 impl Links {
     /// Opens the links that the options name, and standard output if `uses_stdout` is set.
     pub fn open(options: &LinkOptions, uses_stdout: bool) -> Result<Self> {
-        let mut links = Links { listener: None, pipes: Vec::new(), budget: options.budget };
+        let mut links = Links {
+            listener: None,
+            pipes: Vec::new(),
+            budget: options.budget,
+        };
         if let Some(address) = &options.listen {
             links.listener = Some(tcp::Listener::bind(address, options)?);
         }

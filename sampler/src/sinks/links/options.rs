@@ -67,7 +67,9 @@ impl LinkOptions {
 pub fn parse_budget(text: &str) -> Result<u64, String> {
     match quantity::rate(text) {
         Ok(bytes @ MIN_BYTES_PER_SECOND..) => Ok(bytes),
-        _ => Err(format!("write bytes a second, such as 50kB, from {MIN_BYTES_PER_SECOND} up")),
+        _ => Err(format!(
+            "write bytes a second, such as 50kB, from {MIN_BYTES_PER_SECOND} up"
+        )),
     }
 }
 

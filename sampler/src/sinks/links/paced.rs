@@ -25,7 +25,11 @@ pub struct Paced<W> {
 
 impl<W> Paced<W> {
     pub fn new(out: W, bytes_per_second: u64) -> Self {
-        Paced { out, bytes_per_second, free_at: Instant::now() }
+        Paced {
+            out,
+            bytes_per_second,
+            free_at: Instant::now(),
+        }
     }
 
     /// The most bytes that one write takes.
@@ -44,8 +48,11 @@ impl<W: ByteWriter> Write for Paced<W> {
         let slice = &bytes[..bytes.len().min(self.slice_bytes())];
         let length = self.out.write(slice)?;
 
-        let earliest = Instant::now().checked_sub(MAX_CATCH_UP).unwrap_or(self.free_at);
-        let duration = Duration::from_secs_f64(length as f64 * MARGIN / self.bytes_per_second as f64);
+        let earliest = Instant::now()
+            .checked_sub(MAX_CATCH_UP)
+            .unwrap_or(self.free_at);
+        let duration =
+            Duration::from_secs_f64(length as f64 * MARGIN / self.bytes_per_second as f64);
         self.free_at = self.free_at.max(earliest) + duration;
         Ok(length)
     }

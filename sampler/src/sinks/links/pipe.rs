@@ -41,7 +41,12 @@ impl Pipe {
         );
         let stdout = File::from(rustix::stdio::stdout().try_clone_to_owned()?);
         rustix::stdio::dup2_stdout(rustix::stdio::stderr())?;
-        Ok(Pipe { name: "standard output".into(), out: Box::new(FromStd(stdout)), capacity: None, guard: None })
+        Ok(Pipe {
+            name: "standard output".into(),
+            out: Box::new(FromStd(stdout)),
+            capacity: None,
+            guard: None,
+        })
     }
 
     pub fn start(self, origin: &Origin, budget: Option<u64>) -> io::Result<Box<dyn Sink>> {
@@ -49,9 +54,17 @@ impl Pipe {
         let rate = budget.into_iter().chain(self.capacity).min();
         let sent_bytes = Arc::<AtomicU64>::default();
 
-        let mut out = Counted { out: self.out, bytes: sent_bytes.clone() };
+        let mut out = Counted {
+            out: self.out,
+            bytes: sent_bytes.clone(),
+        };
         let worker = Worker::spawn("link", move || stream.send(&mut out, rate))?;
-        Ok(Box::new(PipeSink { name: self.name, sent_bytes, worker, _guard: self.guard }))
+        Ok(Box::new(PipeSink {
+            name: self.name,
+            sent_bytes,
+            worker,
+            _guard: self.guard,
+        }))
     }
 }
 
@@ -64,7 +77,11 @@ struct PipeSink {
 
 impl Sink for PipeSink {
     fn describe(&self) -> String {
-        format!("link: {}, {}", self.name, messages::size(self.sent_bytes.load(Relaxed)))
+        format!(
+            "link: {}, {}",
+            self.name,
+            messages::size(self.sent_bytes.load(Relaxed))
+        )
     }
 
     fn finish(self: Box<Self>, _: &Tally) -> Closing {
@@ -75,6 +92,10 @@ impl Sink for PipeSink {
         if let Err(error) = &outcome {
             line += &format!("; its end is missing: {error}");
         }
-        Closing { lines: vec![line], failed: outcome.is_err(), has_written: bytes > 0 }
+        Closing {
+            lines: vec![line],
+            failed: outcome.is_err(),
+            has_written: bytes > 0,
+        }
     }
 }

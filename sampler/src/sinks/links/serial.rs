@@ -10,7 +10,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use link::budget::MIN_BYTES_PER_SECOND;
 use link::port::{self, BITS_A_BYTE, DEFAULT_BAUD};
 use rustix::fs::{Mode, OFlags};
-use rustix::termios::{self, ControlModes, InputModes, LocalModes, OptionalActions, OutputModes, Termios};
+use rustix::termios::{
+    self, ControlModes, InputModes, LocalModes, OptionalActions, OutputModes, Termios,
+};
 use wire::console::{ESCAPES_SHARE, Escaper};
 
 use super::pipe::Pipe;
@@ -34,16 +36,29 @@ pub fn open(device: &Path, baud: Option<u32>) -> Result<Pipe> {
     let file = open_port(device, baud).map_err(|error| anyhow!(port::explain(device, &error)))?;
     let holders = port::holders(device).join(", ");
     if !holders.is_empty() {
-        messages::say(&format!("{} is also open in {holders}; what that writes may cost frames", device.display()));
+        messages::say(&format!(
+            "{} is also open in {holders}; what that writes may cost frames",
+            device.display()
+        ));
     }
 
-    let port = Port { path: device.to_owned(), baud, file: Some(file), last_check: Instant::now() };
+    let port = Port {
+        path: device.to_owned(),
+        baud,
+        file: Some(file),
+        last_check: Instant::now(),
+    };
     let name = format!("{} at {baud} baud", device.display());
     if is_console_port(device) {
         return Ok(console_pipe(name, port, baud));
     }
     let capacity = u64::from(baud / BITS_A_BYTE);
-    Ok(Pipe { name, out: Box::new(port), capacity: Some(capacity), guard: None })
+    Ok(Pipe {
+        name,
+        out: Box::new(port),
+        capacity: Some(capacity),
+        guard: None,
+    })
 }
 
 /// Whether a port that is given by name is a console all the same. A Jetson's `ttyTCU` is one,
@@ -52,14 +67,21 @@ fn is_console_port(device: &Path) -> bool {
     let device = device.canonicalize().unwrap_or_else(|_| device.to_owned());
     let name = device.file_name().unwrap_or_default().to_string_lossy();
     let consoles = procfs::read_text(Path::new("/sys/class/tty/console/active"));
-    name == "console" || name.starts_with("ttyTCU") || consoles.split_whitespace().any(|console| console == name)
+    name == "console"
+        || name.starts_with("ttyTCU")
+        || consoles.split_whitespace().any(|console| console == name)
 }
 
 /// Makes a link that escapes some bytes. A console's driver, or a multiplexer behind it, changes
 /// those whatever the terminal's settings are.
 fn console_pipe(name: String, line: impl ByteWriter + 'static, baud: u32) -> Pipe {
     let capacity = f64::from(baud / BITS_A_BYTE) * (1.0 - ESCAPES_SHARE);
-    Pipe { name, out: Box::new(Escaper(line)), capacity: Some(capacity as u64), guard: None }
+    Pipe {
+        name,
+        out: Box::new(Escaper(line)),
+        capacity: Some(capacity as u64),
+        guard: None,
+    }
 }
 
 fn open_port(path: &Path, baud: u32) -> io::Result<File> {
@@ -84,7 +106,8 @@ fn configure(file: &File, baud: u32) -> io::Result<()> {
     let before = termios::tcgetattr(file)?;
     let mut settings = before.clone();
     make_transparent(&mut settings);
-    settings.control_modes -= ControlModes::CSIZE | ControlModes::PARENB | ControlModes::CSTOPB | ControlModes::CRTSCTS;
+    settings.control_modes -=
+        ControlModes::CSIZE | ControlModes::PARENB | ControlModes::CSTOPB | ControlModes::CRTSCTS;
     settings.control_modes |= ControlModes::CS8 | ControlModes::CLOCAL;
 
     let is_right = before.input_modes == settings.input_modes
@@ -112,7 +135,10 @@ impl Port {
     /// Repairs what a getty does when it restarts: it hangs the port up, and puts its own settings
     /// back.
     fn check(&mut self) {
-        let is_working = self.file.as_ref().is_some_and(|file| configure(file, self.baud).is_ok());
+        let is_working = self
+            .file
+            .as_ref()
+            .is_some_and(|file| configure(file, self.baud).is_ok());
         if !is_working {
             // The old descriptor is closed first, for a port that allows only one.
             self.file = None;
@@ -153,14 +179,23 @@ fn take_console(baud: Option<u32>) -> Result<Pipe> {
     )?;
     let before = termios::tcgetattr(&file)?;
     let baud = baud.unwrap_or(before.output_speed());
-    ensure!(i64::from(baud) >= MIN_BAUD, "the console says that it runs at {baud} baud. Give its speed with --baud");
+    ensure!(
+        i64::from(baud) >= MIN_BAUD,
+        "the console says that it runs at {baud} baud. Give its speed with --baud"
+    );
 
     let mut settings = before.clone();
     make_transparent(&mut settings);
     termios::tcsetattr(&file, OptionalActions::Drain, &settings)?;
-    let guard = Box::new(ConsoleGuard { file: file.try_clone()?, before });
+    let guard = Box::new(ConsoleGuard {
+        file: file.try_clone()?,
+        before,
+    });
     let pipe = console_pipe(format!("the console at {baud} baud"), FromStd(file), baud);
-    Ok(Pipe { guard: Some(guard), ..pipe })
+    Ok(Pipe {
+        guard: Some(guard),
+        ..pipe
+    })
 }
 
 /// Gives the console its earlier settings back when it is dropped.

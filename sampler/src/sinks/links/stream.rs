@@ -36,15 +36,27 @@ pub enum Origin {
     /// A recording that is being made.
     Live(Arc<Hub>),
     /// A saved trace that is being played into a hub, and has reached `position_ns`.
-    Replay { hub: Arc<Hub>, position_ns: Arc<AtomicU64> },
+    Replay {
+        hub: Arc<Hub>,
+        position_ns: Arc<AtomicU64>,
+    },
     /// A saved trace's own bytes, all of them unless `must_stop` is set.
-    File { path: PathBuf, must_stop: Arc<AtomicBool> },
+    File {
+        path: PathBuf,
+        must_stop: Arc<AtomicBool>,
+    },
 }
 
 /// A stream that has been opened, and is ready to be sent.
 pub enum Stream {
-    Subscribed { recording: u32, subscription: Subscription },
-    File { path: PathBuf, must_stop: Arc<AtomicBool> },
+    Subscribed {
+        recording: u32,
+        subscription: Subscription,
+    },
+    File {
+        path: PathBuf,
+        must_stop: Arc<AtomicBool>,
+    },
 }
 
 impl Origin {
@@ -62,8 +74,13 @@ impl Origin {
         let stream = match self {
             Origin::Live(hub) if is_late => Stream::subscribe(hub, hub.clock.now()),
             Origin::Live(hub) => Stream::subscribe(hub, 0),
-            Origin::Replay { hub, position_ns } => Stream::subscribe(hub, position_ns.load(Relaxed)),
-            Origin::File { path, must_stop } => Stream::File { path: path.clone(), must_stop: must_stop.clone() },
+            Origin::Replay { hub, position_ns } => {
+                Stream::subscribe(hub, position_ns.load(Relaxed))
+            }
+            Origin::File { path, must_stop } => Stream::File {
+                path: path.clone(),
+                must_stop: must_stop.clone(),
+            },
         };
         HAS_HAD_VIEWER.store(true, Relaxed);
         stream
@@ -72,7 +89,10 @@ impl Origin {
 
 impl Stream {
     fn subscribe(hub: &Hub, begin_ns: u64) -> Self {
-        Stream::Subscribed { recording: hub.recording, subscription: hub.subscribe(begin_ns, QUEUE_BYTES) }
+        Stream::Subscribed {
+            recording: hub.recording,
+            subscription: hub.subscribe(begin_ns, QUEUE_BYTES),
+        }
     }
 
     /// Sends the stream, at most at `budget` bytes a second, until it ends or `out` fails.
@@ -84,9 +104,15 @@ impl Stream {
                 Some(rate) => copy(File::open(path)?, &must_stop, &mut Paced::new(out, rate)),
                 None => copy(File::open(path)?, &must_stop, out),
             },
-            Stream::Subscribed { recording, subscription } => match budget {
+            Stream::Subscribed {
+                recording,
+                subscription,
+            } => match budget {
                 Some(rate) => budgeted::send(recording, &subscription, rate, out),
-                None => consumer::run(&subscription, StreamEncoder::new(recording, FLUSH_PERIOD, out)),
+                None => consumer::run(
+                    &subscription,
+                    StreamEncoder::new(recording, FLUSH_PERIOD, out),
+                ),
             },
         }
     }

@@ -56,7 +56,8 @@ impl Listener {
             None if options.insecure => Access::Anyone,
             None => Access::OwnUser,
         };
-        let resolved = resolve(address).map_err(|mistake| anyhow!("--listen {address}: {mistake}"))?;
+        let resolved =
+            resolve(address).map_err(|mistake| anyhow!("--listen {address}: {mistake}"))?;
         if matches!(access, Access::OwnUser) && !resolved.ip().to_canonical().is_loopback() {
             bail!(
                 "--listen {address} would let anyone on the network read the recording. Add --key \
@@ -77,9 +78,19 @@ impl Listener {
         };
 
         let bound = socket.local_addr()?;
-        let target = if bound.ip().is_unspecified() { format!("HOST:{}", bound.port()) } else { bound.to_string() };
-        let with_key = if options.key.is_some() { " --key FILE" } else { "" };
-        messages::say(&format!("listening on {bound}; watch with: gptui tcp://{target}{with_key}"));
+        let target = if bound.ip().is_unspecified() {
+            format!("HOST:{}", bound.port())
+        } else {
+            bound.to_string()
+        };
+        let with_key = if options.key.is_some() {
+            " --key FILE"
+        } else {
+            ""
+        };
+        messages::say(&format!(
+            "listening on {bound}; watch with: gptui tcp://{target}{with_key}"
+        ));
         Ok(Listener { socket, access })
     }
 
@@ -101,8 +112,13 @@ impl Listener {
 fn resolve(address: &str) -> Result<SocketAddr, String> {
     let (host, port) = quantity::host_and_port(address, DEFAULT_PORT)?;
     let host = host.trim_matches(['[', ']']);
-    let found = (host, port).to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
-    found.ok_or_else(|| format!("write a port such as {DEFAULT_PORT}, or an address of this machine and a port"))
+    let found = (host, port)
+        .to_socket_addrs()
+        .ok()
+        .and_then(|mut addresses| addresses.next());
+    found.ok_or_else(|| {
+        format!("write a port such as {DEFAULT_PORT}, or an address of this machine and a port")
+    })
 }
 
 struct Connection {
@@ -115,7 +131,9 @@ struct Connection {
 
 impl Connection {
     fn is_viewer(&self) -> bool {
-        self.last_greeting.lock().is_some_and(|greeting| greeting.elapsed() < GREETING_TIMEOUT)
+        self.last_greeting
+            .lock()
+            .is_some_and(|greeting| greeting.elapsed() < GREETING_TIMEOUT)
     }
 
     fn note_greeting(&self) {
@@ -184,7 +202,10 @@ impl Server {
     }
 
     fn viewer_count(&self) -> usize {
-        self.connections().iter().filter(|connection| connection.is_viewer()).count()
+        self.connections()
+            .iter()
+            .filter(|connection| connection.is_viewer())
+            .count()
     }
 
     /// Gives a new connection a thread, or tells it why not.
@@ -198,8 +219,11 @@ impl Server {
             return Ok(());
         }
 
-        let connection =
-            Arc::new(Connection { socket, last_greeting: Mutex::new(None), is_streaming: AtomicBool::new(false) });
+        let connection = Arc::new(Connection {
+            socket,
+            last_greeting: Mutex::new(None),
+            is_streaming: AtomicBool::new(false),
+        });
         self.connections.lock().push(Arc::downgrade(&connection));
         let server = self.clone();
         thread::spawn("viewer", move || server.serve(&connection))?;
@@ -214,7 +238,12 @@ impl Server {
         if connections.len() < MAX_CONNECTIONS {
             return true;
         }
-        let Some(stranger) = connections.into_iter().find(|connection| !connection.is_viewer()) else { return false };
+        let Some(stranger) = connections
+            .into_iter()
+            .find(|connection| !connection.is_viewer())
+        else {
+            return false;
+        };
         let _ = stranger.socket.shutdown(Shutdown::Both);
         wait::until(GREETING_TIMEOUT, || Arc::strong_count(&stranger) == 1);
         true
@@ -244,7 +273,10 @@ impl Server {
         };
         connection.is_streaming.store(true, Relaxed);
 
-        let mut out = Counted { out, bytes: self.sent_bytes.clone() };
+        let mut out = Counted {
+            out,
+            bytes: self.sent_bytes.clone(),
+        };
         self.origin.open_from_now().send(&mut out, self.budget)
     }
 
@@ -252,7 +284,11 @@ impl Server {
     /// length, and only while the link is meant to be slow.
     fn drain(&self) {
         let is_slow = self.budget.is_some() || !matches!(self.origin, Origin::Live(_));
-        let timeout = if is_slow { STALL_TIMEOUT } else { DRAIN_TIMEOUT };
+        let timeout = if is_slow {
+            STALL_TIMEOUT
+        } else {
+            DRAIN_TIMEOUT
+        };
         loop {
             let before = self.sent_bytes.load(Relaxed);
             if wait::until(timeout, || self.connections().is_empty()) {
@@ -267,7 +303,8 @@ impl Server {
 
     /// Whether a whole file is being sent to a viewer that is still there.
     fn is_copying_to_viewer(&self) -> bool {
-        let is_copying = matches!(&self.origin, Origin::File { must_stop, .. } if !must_stop.load(Relaxed));
+        let is_copying =
+            matches!(&self.origin, Origin::File { must_stop, .. } if !must_stop.load(Relaxed));
         is_copying && self.viewer_count() > 0
     }
 }
@@ -281,7 +318,15 @@ impl Sink for Arc<Server> {
     fn finish(self: Box<Self>, _: &Tally) -> Closing {
         self.drain();
         let bytes = self.sent_bytes.load(Relaxed);
-        let line = format!("sent {} to viewers on {}", messages::size(bytes), self.address);
-        Closing { lines: vec![line], failed: false, has_written: bytes > 0 }
+        let line = format!(
+            "sent {} to viewers on {}",
+            messages::size(bytes),
+            self.address
+        );
+        Closing {
+            lines: vec![line],
+            failed: false,
+            has_written: bytes > 0,
+        }
     }
 }

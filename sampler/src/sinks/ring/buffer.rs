@@ -37,11 +37,19 @@ struct OpenSegment {
 
 impl OpenSegment {
     fn new(recording: u32, opened_ns: u64, metadata: &Metadata) -> Self {
-        let options = EncoderOptions { repeat_percent: 0, ..EncoderOptions::default() };
+        let options = EncoderOptions {
+            repeat_percent: 0,
+            ..EncoderOptions::default()
+        };
         let mut excerpt = Excerpt::new(recording, Span::ALL, options);
         excerpt.push_metadata(metadata);
         let metadata_bytes = excerpt.encoder.output().len();
-        OpenSegment { excerpt, opened_ns, metadata_bytes, events: 0 }
+        OpenSegment {
+            excerpt,
+            opened_ns,
+            metadata_bytes,
+            events: 0,
+        }
     }
 }
 
@@ -83,11 +91,19 @@ impl RingBuffer {
     ///
     /// Events are counted because their size is known only once they are compressed. By then one
     /// segment could be larger than a small ring, which would have to discard everything.
-    pub fn push_events(&mut self, batch: &Batch, now: u64, metadata: &Metadata) -> Vec<Arc<Segment>> {
+    pub fn push_events(
+        &mut self,
+        batch: &Batch,
+        now: u64,
+        metadata: &Metadata,
+    ) -> Vec<Arc<Segment>> {
         let max_events = (self.segment_bytes() / EVENT_BYTES).max(1);
         let mut filled = Vec::new();
         for part in batch.events.chunks(max_events) {
-            self.newest_ns = part.iter().map(|event| event.end).fold(self.newest_ns, u64::max);
+            self.newest_ns = part
+                .iter()
+                .map(|event| event.end)
+                .fold(self.newest_ns, u64::max);
             self.open.excerpt.encoder.push_part(batch, part);
             self.open.events += part.len();
             if self.open.events >= max_events {
@@ -119,7 +135,10 @@ impl RingBuffer {
         self.flush();
         let mut bytes = self.open.excerpt.take_output();
         bytes.shrink_to_fit();
-        let segment = Arc::new(Segment { bytes, newest_ns: self.newest_ns });
+        let segment = Arc::new(Segment {
+            bytes,
+            newest_ns: self.newest_ns,
+        });
         self.bytes += segment.bytes.len();
         self.segments.push_back(segment.clone());
 
@@ -130,7 +149,8 @@ impl RingBuffer {
 
     fn discard_oldest(&mut self, now: u64) {
         while let Some(oldest) = self.segments.front()
-            && (self.bytes > self.capacity_bytes || oldest.newest_ns.saturating_add(self.length_ns) < now)
+            && (self.bytes > self.capacity_bytes
+                || oldest.newest_ns.saturating_add(self.length_ns) < now)
         {
             self.bytes -= oldest.bytes.len();
             self.whole_from_ns = oldest.newest_ns;
@@ -156,11 +176,28 @@ mod tests {
         const EVENTS: u64 = 200_000;
         let mut buffer = RingBuffer::new(1, u64::MAX, CAPACITY_BYTES);
         let metadata = Metadata::default();
-        let events = (1..=EVENTS).map(|time| Event::sample(MetricId(1), time, noise(time))).collect();
-        buffer.push_events(&Batch { events, ..Batch::default() }, EVENTS, &metadata);
+        let events = (1..=EVENTS)
+            .map(|time| Event::sample(MetricId(1), time, noise(time)))
+            .collect();
+        buffer.push_events(
+            &Batch {
+                events,
+                ..Batch::default()
+            },
+            EVENTS,
+            &metadata,
+        );
         buffer.seal(EVENTS, &metadata);
 
-        assert!((CAPACITY_BYTES * 3 / 4..=CAPACITY_BYTES).contains(&buffer.bytes), "{} bytes", buffer.bytes);
-        assert!((1..EVENTS - 10_000).contains(&buffer.whole_from_ns), "whole from {}", buffer.whole_from_ns);
+        assert!(
+            (CAPACITY_BYTES * 3 / 4..=CAPACITY_BYTES).contains(&buffer.bytes),
+            "{} bytes",
+            buffer.bytes
+        );
+        assert!(
+            (1..EVENTS - 10_000).contains(&buffer.whole_from_ns),
+            "whole from {}",
+            buffer.whole_from_ns
+        );
     }
 }

@@ -67,7 +67,8 @@ impl RingHandle {
     /// disk.
     pub fn request_snapshot(&self, requester: &str) -> Receiver<Result<PathBuf, String>> {
         let (reply, answer) = mpsc::channel();
-        let trigger = triggers::at_moment(TriggerKind::REQUEST, self.clock.now(), requester.to_owned());
+        let trigger =
+            triggers::at_moment(TriggerKind::REQUEST, self.clock.now(), requester.to_owned());
         let _ = self.requests.try_send(SnapshotRequest { trigger, reply });
         answer
     }
@@ -87,7 +88,12 @@ pub struct RingSink {
 
 impl RingSink {
     pub fn start(settings: &RingSettings<'_>, hub: &Hub) -> Result<Self> {
-        let files = SnapshotFiles::new(settings.path, settings.keep, settings.min_free, hub.recording)?;
+        let files = SnapshotFiles::new(
+            settings.path,
+            settings.keep,
+            settings.min_free,
+            hub.recording,
+        )?;
         let status = Arc::<Mutex<RingStatus>>::default();
         let subscription = hub.subscribe(0, STORAGE_QUEUE_BYTES);
         subscription.set_backpressure(true);
@@ -101,12 +107,26 @@ impl RingSink {
         })?;
 
         let (requests, request_receiver) = mpsc::sync_channel(MAX_WAITING_REQUESTS);
-        let recorder =
-            Recorder::new(settings.length, settings.options, hub, status.clone(), request_receiver, snapshot_sender);
+        let recorder = Recorder::new(
+            settings.length,
+            settings.options,
+            hub,
+            status.clone(),
+            request_receiver,
+            snapshot_sender,
+        );
         Worker::consume("ring", &subscription, recorder)?;
 
-        let handle = RingHandle { clock: hub.clock, requests, status };
-        Ok(RingSink { handle, subscription, writer_done })
+        let handle = RingHandle {
+            clock: hub.clock,
+            requests,
+            status,
+        };
+        Ok(RingSink {
+            handle,
+            subscription,
+            writer_done,
+        })
     }
 }
 
@@ -115,12 +135,18 @@ impl Sink for RingSink {
         let status = self.handle.status.lock();
         let seconds = status.held_ns / 1_000_000_000;
         let size = messages::size(status.held_bytes);
-        format!("ring: the last {seconds} s in {size}; {}", status.describe_snapshots())
+        format!(
+            "ring: the last {seconds} s in {size}; {}",
+            status.describe_snapshots()
+        )
     }
 
     fn progress(&self) -> Progress {
         let bytes = self.handle.status.lock().held_bytes;
-        Progress { bytes, lost_events: self.subscription.lost_events() }
+        Progress {
+            bytes,
+            lost_events: self.subscription.lost_events(),
+        }
     }
 
     fn report(&self, _: &Hub) {
@@ -129,18 +155,25 @@ impl Sink for RingSink {
     }
 
     fn finish(self: Box<Self>, tally: &Tally) -> Closing {
-        let is_stalled = self.writer_done.recv_timeout(WRITE_TIMEOUT) == Err(RecvTimeoutError::Timeout);
+        let is_stalled =
+            self.writer_done.recv_timeout(WRITE_TIMEOUT) == Err(RecvTimeoutError::Timeout);
         let loss = tally.describe_loss(self.subscription.lost_events(), None);
 
         let mut status = self.handle.status.lock();
         let mut lines = std::mem::take(&mut status.messages);
         lines.push(format!("wrote {}; {loss}", status.describe_snapshots()));
         if is_stalled {
-            lines.push(format!("the last snapshot was not on disk after {WRITE_TIMEOUT:?}"));
+            lines.push(format!(
+                "the last snapshot was not on disk after {WRITE_TIMEOUT:?}"
+            ));
         }
         if let Some(path) = &status.newest_snapshot {
             lines.push(format!("next: gptui {}", program::quote_word(path)));
         }
-        Closing { lines, failed: is_stalled || status.failed > 0, has_written: status.written > 0 }
+        Closing {
+            lines,
+            failed: is_stalled || status.failed > 0,
+            has_written: status.written > 0,
+        }
     }
 }

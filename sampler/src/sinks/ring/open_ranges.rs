@@ -30,7 +30,10 @@ impl OpenRanges {
             if event.kind.info().correlation != CorrelationField::Range {
                 continue;
             }
-            let key = RangeKey { process: batch.process, id: event.correlation };
+            let key = RangeKey {
+                process: batch.process,
+                id: event.correlation,
+            };
             if let Some(replaced) = self.ranges.remove(&key) {
                 self.bytes -= replaced.bytes();
             }
@@ -58,7 +61,11 @@ impl OpenRanges {
     /// The ranges that were last reported before `time_ns`, as they were at that time.
     pub fn reported_before(&self, time_ns: u64) -> Vec<Batch> {
         let mut ranges = Vec::new();
-        for range in self.ranges.values().filter(|range| range.events[0].end < time_ns) {
+        for range in self
+            .ranges
+            .values()
+            .filter(|range| range.events[0].end < time_ns)
+        {
             let mut range = range.clone();
             range.events[0].end = time_ns;
             ranges.push(range);

@@ -28,7 +28,9 @@ impl Pauses {
     pub fn settle(&mut self, complete_ns: u64, limit_ns: u64, overdue_ns: u64) -> Vec<Span> {
         let mut pauses = Vec::new();
         self.waiting.sort();
-        let settled = self.waiting.partition_point(|span| span.start < complete_ns);
+        let settled = self
+            .waiting
+            .partition_point(|span| span.start < complete_ns);
         for span in self.waiting.drain(..settled) {
             if let Some(last_ns) = self.last_ns
                 && span.start.saturating_sub(last_ns) > limit_ns

@@ -76,7 +76,11 @@ impl Recorder {
         let capacity_bytes = options.ring_size as usize;
         // A trigger is known only once its records have arrived, and the whole length counts back
         // from it.
-        let buffer = RingBuffer::new(hub.recording, length_ns + Watermarks::TIMEOUT_NS, capacity_bytes);
+        let buffer = RingBuffer::new(
+            hub.recording,
+            length_ns + Watermarks::TIMEOUT_NS,
+            capacity_bytes,
+        );
         Recorder {
             clock: hub.clock,
             status,
@@ -106,7 +110,8 @@ impl Recorder {
     /// Fires what the detector has found, except for the end of a process that was told to end.
     fn fire_all(&mut self, triggers: Vec<Trigger<String>>) {
         for trigger in triggers {
-            let is_process_end = trigger.kind == TriggerKind::CRASH && trigger.process != ProcessId::NODE;
+            let is_process_end =
+                trigger.kind == TriggerKind::CRASH && trigger.process != ProcessId::NODE;
             let was_expected = is_process_end && self.status.lock().was_told_to_end(trigger.end_ns);
             if !was_expected {
                 self.fire(trigger, None);
@@ -132,11 +137,15 @@ impl Recorder {
                 self.status.lock().passed_over += 1;
                 return;
             }
-            self.last_fired_ns.insert(trigger.rule.clone(), trigger.end_ns);
+            self.last_fired_ns
+                .insert(trigger.rule.clone(), trigger.end_ns);
         }
 
         self.complete_pending(u64::MAX);
-        let start_ns = trigger.end_ns.saturating_sub(self.length_ns).max(self.buffer.whole_from_ns);
+        let start_ns = trigger
+            .end_ns
+            .saturating_sub(self.length_ns)
+            .max(self.buffer.whole_from_ns);
         self.pending = Some(Snapshot {
             span: Span::new(start_ns, start_ns.max(trigger.end_ns) + self.after_ns),
             triggers: vec![trigger],
@@ -196,8 +205,14 @@ impl Recorder {
 
     /// Hands the pending snapshot to the writer. Only a crash's snapshot waits for a busy disk.
     fn complete_pending(&mut self, end_ns: u64) {
-        let Some(snapshot) = self.take_pending(end_ns) else { return };
-        if snapshot.triggers.iter().any(|trigger| trigger.kind == TriggerKind::CRASH) {
+        let Some(snapshot) = self.take_pending(end_ns) else {
+            return;
+        };
+        if snapshot
+            .triggers
+            .iter()
+            .any(|trigger| trigger.kind == TriggerKind::CRASH)
+        {
             let _ = self.writer.send(snapshot);
         } else if let Err(TrySendError::Full(snapshot)) = self.writer.try_send(snapshot) {
             let failure = "the disk is still busy with the two before it".to_owned();
@@ -207,7 +222,11 @@ impl Recorder {
 
     fn update_status(&self) {
         let mut status = self.status.lock();
-        status.held_ns = self.clock.now().saturating_sub(self.buffer.whole_from_ns).min(self.length_ns);
+        status.held_ns = self
+            .clock
+            .now()
+            .saturating_sub(self.buffer.whole_from_ns)
+            .min(self.length_ns);
         status.held_bytes = self.buffer.bytes as u64;
         status.unmatched_rules = self.detector.unmatched_rules();
     }
@@ -234,7 +253,10 @@ impl Consumer for Recorder {
 
     fn take_events(&mut self, batch: &Batch) -> io::Result<()> {
         self.take_requests();
-        for segment in self.buffer.push_events(batch, self.clock.now(), &self.metadata) {
+        for segment in self
+            .buffer
+            .push_events(batch, self.clock.now(), &self.metadata)
+        {
             self.add_to_pending(segment);
         }
         let triggers = self.detector.check_events(batch, &self.metadata);

@@ -22,7 +22,11 @@ pub enum Condition {
     /// A GPU is idle for longer than the limit.
     Gap { limit_ns: u64 },
     /// A metric of this name goes above the limit, or else below it.
-    Metric { name: WildMatch, is_above: bool, limit: f64 },
+    Metric {
+        name: WildMatch,
+        is_above: bool,
+        limit: f64,
+    },
 }
 
 impl Rule {
@@ -33,20 +37,33 @@ impl Rule {
         let limit = text[sign_at + 1..].trim();
 
         let condition = match subject.split_once(':').unwrap_or((subject, "")) {
-            ("gap", "") => Condition::Gap { limit_ns: parse_time_limit(limit, is_above)? },
+            ("gap", "") => Condition::Gap {
+                limit_ns: parse_time_limit(limit, is_above)?,
+            },
             ("" | "range" | "period", "") => return Err(FORMS.to_owned()),
-            ("range", name) => {
-                Condition::Range { name: WildMatch::new(name), limit_ns: parse_time_limit(limit, is_above)? }
-            }
+            ("range", name) => Condition::Range {
+                name: WildMatch::new(name),
+                limit_ns: parse_time_limit(limit, is_above)?,
+            },
             ("period", kernel) => {
                 // Names are still mangled here, but hold each part of the source's name as it is.
                 let kernel = WildMatch::new(&format!("*{}*", kernel.replace("::", "*")));
-                Condition::Period { kernel, limit_ns: parse_time_limit(limit, is_above)? }
+                Condition::Period {
+                    kernel,
+                    limit_ns: parse_time_limit(limit, is_above)?,
+                }
             }
-            (name, "") => Condition::Metric { name: WildMatch::new(name), is_above, limit: parse_metric_limit(limit)? },
+            (name, "") => Condition::Metric {
+                name: WildMatch::new(name),
+                is_above,
+                limit: parse_metric_limit(limit)?,
+            },
             _ => return Err(FORMS.to_owned()),
         };
-        Ok(Rule { text: wire::limits::clip(text).to_owned(), condition })
+        Ok(Rule {
+            text: wire::limits::clip(text).to_owned(),
+            condition,
+        })
     }
 }
 

@@ -86,7 +86,12 @@ impl RuleChecker {
                         && name.matches(&label.text)
                     {
                         self.has_matched = true;
-                        violations.extend(self.memory.add_range(process, event, &label.text, *limit_ns));
+                        violations.extend(self.memory.add_range(
+                            process,
+                            event,
+                            &label.text,
+                            *limit_ns,
+                        ));
                     }
                 }
                 Condition::Period { kernel, .. } => {
@@ -94,16 +99,28 @@ impl RuleChecker {
                         && self.memory.is_named(event.definition(), kernel, metadata)
                     {
                         self.has_matched = true;
-                        self.memory.kernel_starts.entry(process).or_default().add(Span::new(event.start, event.start));
+                        self.memory
+                            .kernel_starts
+                            .entry(process)
+                            .or_default()
+                            .add(Span::new(event.start, event.start));
                     }
                 }
                 Condition::Gap { .. } => {
                     if event.kind.is_gpu_work() {
                         self.has_matched = true;
-                        self.memory.gpu_work.entry(event.device).or_default().add(Span::new(event.start, event.end));
+                        self.memory
+                            .gpu_work
+                            .entry(event.device)
+                            .or_default()
+                            .add(Span::new(event.start, event.end));
                     }
                 }
-                Condition::Metric { name, is_above, limit } => {
+                Condition::Metric {
+                    name,
+                    is_above,
+                    limit,
+                } => {
                     if event.kind.info().op == OpField::Metric
                         && event.value != Event::NO_READING
                         && let Some(metric) = metrics.get(&event.metric())
@@ -111,7 +128,11 @@ impl RuleChecker {
                     {
                         self.has_matched = true;
                         let reading = event.value as f64 / 10f64.powi(metric.decimals.into());
-                        let is_past_limit = if *is_above { reading > *limit } else { reading < *limit };
+                        let is_past_limit = if *is_above {
+                            reading > *limit
+                        } else {
+                            reading < *limit
+                        };
                         if self.memory.has_crossed_limit(event, is_past_limit) {
                             violations.push(metric_violation(process, event, metric, reading));
                         }
@@ -144,7 +165,12 @@ impl RuleChecker {
             Condition::Period { limit_ns, .. } => {
                 for (&process, pauses) in &mut self.memory.kernel_starts {
                     for span in pauses.settle(watermarks.of(process), limit_ns, self.overdue_ns) {
-                        violations.push(Violation { kind: TriggerKind::PERIOD, process, span, subject: String::new() });
+                        violations.push(Violation {
+                            kind: TriggerKind::PERIOD,
+                            process,
+                            span,
+                            subject: String::new(),
+                        });
                     }
                 }
             }
@@ -166,7 +192,9 @@ impl RuleChecker {
     }
 
     pub fn forget_open_ranges(&mut self, process: ProcessId) {
-        self.memory.open_ranges.retain(|key, _| key.process != process);
+        self.memory
+            .open_ranges
+            .retain(|key, _| key.process != process);
     }
 
     pub fn forget_process(&mut self, process: ProcessId) {
@@ -176,7 +204,13 @@ impl RuleChecker {
 
     fn to_triggers(&self, violations: Vec<Violation>) -> Vec<Trigger<String>> {
         let mut triggers = Vec::new();
-        for Violation { kind, process, span, subject } in violations {
+        for Violation {
+            kind,
+            process,
+            span,
+            subject,
+        } in violations
+        {
             triggers.push(Trigger {
                 kind,
                 process,
@@ -192,12 +226,27 @@ impl RuleChecker {
 
 impl Memory {
     /// Remembers a range that is open, or judges one that has ended.
-    fn add_range(&mut self, process: ProcessId, event: &Event, text: &str, limit_ns: u64) -> Option<Violation> {
-        let key = RangeKey { process, id: event.correlation };
+    fn add_range(
+        &mut self,
+        process: ProcessId,
+        event: &Event,
+        text: &str,
+        limit_ns: u64,
+    ) -> Option<Violation> {
+        let key = RangeKey {
+            process,
+            id: event.correlation,
+        };
         if event.kind == Kind::OpenRange {
             if self.open_ranges.len() < MAX_REMEMBERED {
                 let text = text.chars().take(256).collect();
-                self.open_ranges.insert(key, OpenRange { start_ns: event.start, text });
+                self.open_ranges.insert(
+                    key,
+                    OpenRange {
+                        start_ns: event.start,
+                        text,
+                    },
+                );
             }
             return None;
         }
@@ -207,7 +256,12 @@ impl Memory {
         if span.duration() <= limit_ns {
             return None;
         }
-        Some(Violation { kind: TriggerKind::RANGE, process, span, subject: text.to_owned() })
+        Some(Violation {
+            kind: TriggerKind::RANGE,
+            process,
+            span,
+            subject: text.to_owned(),
+        })
     }
 
     /// Whether the kernel of this shape has a name that matches the pattern.
@@ -216,12 +270,17 @@ impl Memory {
             self.is_named_kernel.clear();
         }
         let entry = self.is_named_kernel.entry(shape);
-        *entry.or_insert_with(|| kernel_name(shape, metadata).is_some_and(|name| pattern.matches(name)))
+        *entry.or_insert_with(|| {
+            kernel_name(shape, metadata).is_some_and(|name| pattern.matches(name))
+        })
     }
 
     /// Whether this sample is the one that takes its series past the limit.
     fn has_crossed_limit(&mut self, sample: &Event, is_past_limit: bool) -> bool {
-        let key = SeriesKey { metric: sample.metric(), lane: sample.lane };
+        let key = SeriesKey {
+            metric: sample.metric(),
+            lane: sample.lane,
+        };
         if !is_past_limit {
             self.series_past_limit.remove(&key);
             return false;
@@ -230,7 +289,12 @@ impl Memory {
     }
 }
 
-fn metric_violation(process: ProcessId, sample: &Event, metric: &Metric<String>, reading: f64) -> Violation {
+fn metric_violation(
+    process: ProcessId,
+    sample: &Event,
+    metric: &Metric<String>,
+    reading: f64,
+) -> Violation {
     let subject = format!("{} was {reading} {}", metric.name, metric.unit);
     Violation {
         kind: TriggerKind::METRIC,
@@ -241,7 +305,11 @@ fn metric_violation(process: ProcessId, sample: &Event, metric: &Metric<String>,
 }
 
 fn kernel_name(shape: DefinitionId, metadata: &Metadata) -> Option<&str> {
-    let Record::Shape(shape) = metadata.definition(shape)? else { return None };
-    let Record::Name(name) = metadata.definition(shape.name)? else { return None };
+    let Record::Shape(shape) = metadata.definition(shape)? else {
+        return None;
+    };
+    let Record::Name(name) = metadata.definition(shape.name)? else {
+        return None;
+    };
     Some(&name.text)
 }

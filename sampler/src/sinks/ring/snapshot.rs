@@ -34,7 +34,8 @@ pub struct Snapshot {
 impl Snapshot {
     /// Writes the snapshot and returns its file, which is on disk by then.
     pub fn write(&self, recording: u32, path: &Path, min_free: Option<u64>) -> Result<File> {
-        output_file::restore_folder_of(path).with_context(|| format!("cannot write {}", path.display()))?;
+        output_file::restore_folder_of(path)
+            .with_context(|| format!("cannot write {}", path.display()))?;
         let mut file = OutputFile::claim(path, false, min_free)?.file;
         let cut_short = format!("{} is cut short", path.display());
 
@@ -47,11 +48,14 @@ impl Snapshot {
         };
         for segment in &self.segments {
             copier.copy(segment)?;
-            file.write_all(&copier.excerpt.take_output()).with_context(|| cut_short.clone())?;
+            file.write_all(&copier.excerpt.take_output())
+                .with_context(|| cut_short.clone())?;
         }
 
         copier.excerpt.close();
-        file.write_all(&copier.excerpt.take_output()).and_then(|()| file.sync_data()).context(cut_short)?;
+        file.write_all(&copier.excerpt.take_output())
+            .and_then(|()| file.sync_data())
+            .context(cut_short)?;
         Ok(file)
     }
 }
@@ -76,7 +80,9 @@ impl SegmentCopier<'_> {
             match Content::parse(&frame)? {
                 Content::Block(block) => {
                     self.unpacker.unpack(&block, &mut self.batch)?;
-                    self.excerpt.push_events(&self.batch, |event| Span::new(event.start, event.end).falls_in(span));
+                    self.excerpt.push_events(&self.batch, |event| {
+                        Span::new(event.start, event.end).falls_in(span)
+                    });
                 }
                 Content::Record(Record::Hole(hole)) if hole.end_ns < span.start => {}
                 Content::Record(record) => self.excerpt.push_record(&record),

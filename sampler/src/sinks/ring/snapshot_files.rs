@@ -28,14 +28,27 @@ pub struct SnapshotFiles {
 impl SnapshotFiles {
     /// Fails if the folder cannot be written to. Finding that out at the first trigger would be too
     /// late.
-    pub fn new(path: &Path, keep: Option<usize>, min_free: Option<u64>, recording: u32) -> Result<Self> {
+    pub fn new(
+        path: &Path,
+        keep: Option<usize>,
+        min_free: Option<u64>,
+        recording: u32,
+    ) -> Result<Self> {
         let names = NumberedFiles::new(path, trace_files::SNAPSHOT, keep);
         let base = std::path::absolute(&names.base)?;
         let folder = base.parent().unwrap_or(&base);
         if let Err(error) = rustix::fs::access(folder, rustix::fs::Access::WRITE_OK) {
-            bail!("cannot write snapshots to {}: {error}. Choose another place with --out", folder.display());
+            bail!(
+                "cannot write snapshots to {}: {error}. Choose another place with --out",
+                folder.display()
+            );
         }
-        Ok(SnapshotFiles { recording, min_free, names, open: VecDeque::new() })
+        Ok(SnapshotFiles {
+            recording,
+            min_free,
+            names,
+            open: VecDeque::new(),
+        })
     }
 
     /// Writes every snapshot that comes, and at the end those again that have been removed.
@@ -52,7 +65,10 @@ impl SnapshotFiles {
                 Ok(message) => status.messages.extend(message),
                 Err(error) => {
                     status.failed += 1;
-                    status.messages.push(format!("{} was removed, and is lost: {error:#}", kept.path.display()));
+                    status.messages.push(format!(
+                        "{} was removed, and is lost: {error:#}",
+                        kept.path.display()
+                    ));
                 }
             }
         }
@@ -69,14 +85,20 @@ impl SnapshotFiles {
         // A reader takes a locked file to be growing.
         let _ = file.unlock();
 
-        self.open.push_back(KeptFile::new(file, &std::path::absolute(&path)?));
+        self.open
+            .push_back(KeptFile::new(file, &std::path::absolute(&path)?));
         let max_open = self.names.keep.unwrap_or(MAX_OPEN).min(MAX_OPEN);
         while self.open.len() > max_open {
             self.open.pop_front();
         }
 
         let removed = self.names.remove_oldest();
-        removed.with_context(|| format!("{} is written, but older ones cannot be removed", path.display()))?;
+        removed.with_context(|| {
+            format!(
+                "{} is written, but older ones cannot be removed",
+                path.display()
+            )
+        })?;
         Ok(path)
     }
 }

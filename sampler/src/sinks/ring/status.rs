@@ -36,22 +36,30 @@ pub struct RingStatus {
 impl RingStatus {
     /// Whether a process that ended abruptly at this time had just been told to.
     pub fn was_told_to_end(&self, time_ns: u64) -> bool {
-        let Some(told_ns) = self.told_to_end_ns else { return false };
+        let Some(told_ns) = self.told_to_end_ns else {
+            return false;
+        };
         (told_ns.saturating_sub(SIGNAL_DELAY_NS)..told_ns + TOLD_TO_END_NS).contains(&time_ns)
     }
 
     /// Tells the user, and everyone who asked for the snapshot, what became of it.
     pub fn report(&mut self, snapshot: &Snapshot, outcome: Result<PathBuf, String>) {
-        let why = snapshot.triggers.first().map(describe_trigger).unwrap_or_default();
+        let why = snapshot
+            .triggers
+            .first()
+            .map(describe_trigger)
+            .unwrap_or_default();
         match &outcome {
             Ok(path) => {
                 self.written += 1;
                 self.newest_snapshot = Some(path.clone());
-                self.messages.push(format!("wrote {} ({why})", path.display()));
+                self.messages
+                    .push(format!("wrote {} ({why})", path.display()));
             }
             Err(error) => {
                 self.failed += 1;
-                self.messages.push(format!("a snapshot failed ({why}): {error}"));
+                self.messages
+                    .push(format!("a snapshot failed ({why}): {error}"));
             }
         }
         for requester in &snapshot.requesters {
@@ -65,7 +73,10 @@ impl RingStatus {
             text += &format!(", {} failed", self.failed);
         }
         if self.passed_over > 0 {
-            text += &format!(", {} passed over (--cooldown)", counted(self.passed_over, "trigger"));
+            text += &format!(
+                ", {} passed over (--cooldown)",
+                counted(self.passed_over, "trigger")
+            );
         }
         for rule in &self.unmatched_rules {
             text += &format!("; nothing has matched the name in {rule}");
@@ -75,9 +86,15 @@ impl RingStatus {
 }
 
 fn describe_trigger(trigger: &Trigger<String>) -> String {
-    let mut parts = vec![trigger.rule.clone(), trigger.subject.chars().take(200).collect()];
+    let mut parts = vec![
+        trigger.rule.clone(),
+        trigger.subject.chars().take(200).collect(),
+    ];
     if trigger.end_ns > trigger.start_ns {
-        parts.push(format!("{:.1} ms", (trigger.end_ns - trigger.start_ns) as f64 / 1e6));
+        parts.push(format!(
+            "{:.1} ms",
+            (trigger.end_ns - trigger.start_ns) as f64 / 1e6
+        ));
     }
     parts.retain(|part| !part.is_empty());
     parts.join(", ")

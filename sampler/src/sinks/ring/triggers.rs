@@ -22,7 +22,13 @@ const MAX_HOLES: usize = 1024;
 
 /// Makes a trigger that has no length.
 pub fn at_moment(kind: TriggerKind, time_ns: u64, subject: String) -> Trigger<String> {
-    Trigger { kind, start_ns: time_ns, end_ns: time_ns, subject, ..Trigger::default() }
+    Trigger {
+        kind,
+        start_ns: time_ns,
+        end_ns: time_ns,
+        subject,
+        ..Trigger::default()
+    }
 }
 
 #[derive(Default)]
@@ -40,8 +46,14 @@ pub struct TriggerDetector {
 impl TriggerDetector {
     /// `overdue_ns` is how far past its limit something that has not ended sets its rule off.
     pub fn new(rules: &[Rule], overdue_ns: u64) -> Self {
-        let checkers = rules.iter().map(|rule| RuleChecker::new(rule, overdue_ns)).collect();
-        TriggerDetector { checkers, ..TriggerDetector::default() }
+        let checkers = rules
+            .iter()
+            .map(|rule| RuleChecker::new(rule, overdue_ns))
+            .collect();
+        TriggerDetector {
+            checkers,
+            ..TriggerDetector::default()
+        }
     }
 
     /// The rules that have had nothing to judge, and so may be misspelt.
@@ -60,7 +72,11 @@ impl TriggerDetector {
     }
 
     /// Checks a record, which `watermarks` must have observed already.
-    pub fn check_record(&mut self, record: &Record, watermarks: &Watermarks) -> Vec<Trigger<String>> {
+    pub fn check_record(
+        &mut self,
+        record: &Record,
+        watermarks: &Watermarks,
+    ) -> Vec<Trigger<String>> {
         let mut triggers = Vec::new();
         match record {
             Record::Metric(metric) => {
@@ -102,9 +118,13 @@ impl TriggerDetector {
         if hole.process == ProcessId::NODE {
             return;
         }
-        let cuda_since_ns = self.cuda_processes.get(&hole.process).and_then(|process| process.cuda_since_ns);
+        let cuda_since_ns = self
+            .cuda_processes
+            .get(&hole.process)
+            .and_then(|process| process.cuda_since_ns);
         if hole.cause == HoleCause::NOT_RECORDED && cuda_since_ns == Some(hole.start_ns) {
-            self.waking_until_ns.insert(hole.process, hole.end_ns + WAKING_NS);
+            self.waking_until_ns
+                .insert(hole.process, hole.end_ns + WAKING_NS);
         }
         if hole.events > 0 {
             // The end of any range may be among the lost events.
@@ -116,7 +136,11 @@ impl TriggerDetector {
     }
 
     fn add_unknown_span(&mut self, span: Span) {
-        if let Some(earlier) = self.unknown_spans.iter_mut().rfind(|earlier| earlier.end == span.start) {
+        if let Some(earlier) = self
+            .unknown_spans
+            .iter_mut()
+            .rfind(|earlier| earlier.end == span.start)
+        {
             earlier.end = span.end;
             return;
         }
@@ -139,8 +163,14 @@ impl TriggerDetector {
         if end.flushed || end.on_purpose {
             return None;
         }
-        let subject = format!("{} (pid {}) ended without a normal exit", process.name, process.pid);
-        Some(Trigger { process: end.process, ..at_moment(TriggerKind::CRASH, end.time_ns, subject) })
+        let subject = format!(
+            "{} (pid {}) ended without a normal exit",
+            process.name, process.pid
+        );
+        Some(Trigger {
+            process: end.process,
+            ..at_moment(TriggerKind::CRASH, end.time_ns, subject)
+        })
     }
 
     /// Whether a trigger is the program's doing, and not that of the sampler or of missing records.
@@ -149,7 +179,11 @@ impl TriggerDetector {
         match trigger.kind {
             TriggerKind::RANGE => !self.is_due_to_waking(trigger),
             TriggerKind::PERIOD | TriggerKind::GAP => {
-                !self.is_due_to_waking(trigger) && !self.unknown_spans.iter().any(|unknown| unknown.falls_in(span))
+                !self.is_due_to_waking(trigger)
+                    && !self
+                        .unknown_spans
+                        .iter()
+                        .any(|unknown| unknown.falls_in(span))
             }
             _ => true,
         }

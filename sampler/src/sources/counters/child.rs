@@ -67,7 +67,12 @@ pub fn configure<'a>(
         Task::Try => "try",
         Task::Sample => "sample",
     };
-    isolated_child::in_place_of(command, program).args(["counters-child", task, "--mode", mode.name()]);
+    isolated_child::in_place_of(command, program).args([
+        "counters-child",
+        task,
+        "--mode",
+        mode.name(),
+    ]);
     if let Some(cupti) = cupti {
         command.arg("--cupti").arg(cupti);
     }
@@ -131,7 +136,8 @@ impl CountersChild {
         program::disable_core_file();
         if let Err(error) = self.do_task() {
             if self.task == Task::Sample {
-                let _ = ChildMessage::Warning(format!("counters cannot be sampled: {error}")).send();
+                let _ =
+                    ChildMessage::Warning(format!("counters cannot be sampled: {error}")).send();
             } else {
                 println!("refused {error}");
             }
@@ -161,7 +167,11 @@ impl CountersChild {
     }
 
     fn interval(&self, gpu: &Gpu) -> Duration {
-        let usual = if gpu.is_integrated { INTERVAL_ON_BOARDS } else { INTERVAL };
+        let usual = if gpu.is_integrated {
+            INTERVAL_ON_BOARDS
+        } else {
+            INTERVAL
+        };
         self.interval.unwrap_or(usual)
     }
 
@@ -174,7 +184,10 @@ impl CountersChild {
             std::thread::sleep(READ_PERIOD);
             sampler.read(&mut samples)?;
             if !samples.is_empty() {
-                println!("works {} metrics every {interval:?}", sampler.group.requests.len());
+                println!(
+                    "works {} metrics every {interval:?}",
+                    sampler.group.requests.len()
+                );
                 return Ok(());
             }
         }
@@ -186,9 +199,11 @@ impl CountersChild {
         for gpu in &cuda.gpus {
             match GpuSampler::start(cuda.library, gpu, requests, self.interval(gpu)) {
                 Ok(sampler) => samplers.push(sampler),
-                Err(error) => {
-                    ChildMessage::Warning(format!("counters cannot be sampled on {}: {error}", gpu.name)).send()?
-                }
+                Err(error) => ChildMessage::Warning(format!(
+                    "counters cannot be sampled on {}: {error}",
+                    gpu.name
+                ))
+                .send()?,
             }
         }
         ChildMessage::Ready.send()?;
@@ -197,7 +212,8 @@ impl CountersChild {
         let mut last_read = Instant::now();
         while !samplers.is_empty() {
             let timeout = READ_PERIOD.saturating_sub(last_read.elapsed());
-            let is_last_read = stdin_end.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected);
+            let is_last_read =
+                stdin_end.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected);
             last_read = Instant::now();
             for mut sampler in std::mem::take(&mut samplers) {
                 sampler.forward_samples()?;
@@ -229,7 +245,12 @@ struct GpuSampler<'a> {
 
 impl<'a> GpuSampler<'a> {
     /// Starts sampling, and tells the parent.
-    fn start(library: Library, gpu: &'a Gpu, requests: &[CounterRequest], interval: Duration) -> Result<Self> {
+    fn start(
+        library: Library,
+        gpu: &'a Gpu,
+        requests: &[CounterRequest],
+        interval: Duration,
+    ) -> Result<Self> {
         let sampler = Sampler::start(library, gpu, requests, interval)?;
         let description = SampledGpu {
             ordinal: gpu.ordinal,
@@ -240,7 +261,11 @@ impl<'a> GpuSampler<'a> {
             counter_ids: sampler.group.requests.clone(),
         };
         ChildMessage::Gpu(description).send()?;
-        Ok(GpuSampler { gpu, sampler, late_reads: 0 })
+        Ok(GpuSampler {
+            gpu,
+            sampler,
+            late_reads: 0,
+        })
     }
 
     fn forward_samples(&mut self) -> Result<()> {
@@ -248,9 +273,17 @@ impl<'a> GpuSampler<'a> {
         let has_lost = self.sampler.read(&mut read)?;
         let mut samples = Vec::with_capacity(read.len());
         for sample in read {
-            samples.push(CounterSample { start_ns: sample.start_ns, end_ns: sample.end_ns, values: sample.values });
+            samples.push(CounterSample {
+                start_ns: sample.start_ns,
+                end_ns: sample.end_ns,
+                values: sample.values,
+            });
         }
-        ChildMessage::Samples { ordinal: self.gpu.ordinal, samples }.send()?;
+        ChildMessage::Samples {
+            ordinal: self.gpu.ordinal,
+            samples,
+        }
+        .send()?;
 
         if has_lost {
             self.late_reads += 1;
@@ -281,7 +314,12 @@ impl<'a> GpuSampler<'a> {
 fn try_exact(cuda: &Cuda, requests: &[CounterRequest]) -> Result<()> {
     let launcher = Launcher::new(cuda.driver, &cuda.gpus[0])?;
     let kernel = launcher.kernel("trial")?;
-    let mut profiler = Profiler::new(cuda.library, cuda.driver, cuda.driver.current_context()?, requests)?;
+    let mut profiler = Profiler::new(
+        cuda.library,
+        cuda.driver,
+        cuda.driver.current_context()?,
+        requests,
+    )?;
     profiler.begin(0, 0, None)?;
     launcher.launch(&kernel, 1)?;
     let image = profiler.end()?;
@@ -290,6 +328,9 @@ fn try_exact(cuda: &Cuda, requests: &[CounterRequest]) -> Result<()> {
     if !values.iter().any(|&(_, value)| value > 0.0) {
         return Err(cupti::counters::Refusal::NoValues.into());
     }
-    println!("works measured a kernel; the default set takes {} launches", profiler.plan.passes());
+    println!(
+        "works measured a kernel; the default set takes {} launches",
+        profiler.plan.passes()
+    );
     Ok(())
 }

@@ -25,8 +25,15 @@ impl Cuda {
         let driver = Driver::load().map_err(Refusal::from)?;
         let gpus = driver.start().map_err(Refusal::from)?;
         let compute_capabilities = gpus.iter().map(|gpu| gpu.compute_capability).collect();
-        let needs = Needs { compute_capabilities, driver: driver.release() };
-        Ok(Cuda { library: load_library(cupti, &needs)?, driver, gpus })
+        let needs = Needs {
+            compute_capabilities,
+            driver: driver.release(),
+        };
+        Ok(Cuda {
+            library: load_library(cupti, &needs)?,
+            driver,
+            gpus,
+        })
     }
 }
 
@@ -37,7 +44,12 @@ pub fn load_library(chosen: Option<&Path>, needs: &Needs) -> Result<Library> {
 }
 
 /// Says what is wrong with the first of the `words` that `chip` cannot collect, if there is one.
-pub fn find_mistake(host: &dyn Host, chip: &str, words: &[String], mode: Mode) -> Result<Option<String>> {
+pub fn find_mistake(
+    host: &dyn Host,
+    chip: &str,
+    words: &[String],
+    mode: Mode,
+) -> Result<Option<String>> {
     let requests = sets::requests(words, mode)?;
     let plan = Plan::new(host, &requests);
     for (position, request) in requests.iter().enumerate() {
@@ -46,7 +58,9 @@ pub fn find_mistake(host: &dyn Host, chip: &str, words: &[String], mode: Mode) -
             continue;
         }
         if !plan.grants(position) {
-            let guess = suggest(host, name)?.map(|guess| format!(" Did you mean {guess}?")).unwrap_or_default();
+            let guess = suggest(host, name)?
+                .map(|guess| format!(" Did you mean {guess}?"))
+                .unwrap_or_default();
             let unit = name.split("__").next().unwrap_or_default();
             let mode = mode.name();
             return Ok(Some(format!(
@@ -71,7 +85,9 @@ pub fn find_mistake(host: &dyn Host, chip: &str, words: &[String], mode: Mode) -
 }
 
 fn fits_one_pass(plan: &Plan, position: usize) -> bool {
-    plan.groups.first().is_some_and(|group| group.passes() == 1 && group.requests.contains(&position))
+    plan.groups
+        .first()
+        .is_some_and(|group| group.passes() == 1 && group.requests.contains(&position))
 }
 
 /// Finds the nearest name that works.
@@ -79,7 +95,12 @@ fn suggest(host: &dyn Host, name: &str) -> Result<Option<String>> {
     let (base, suffix) = name.split_at(name.find('.').unwrap_or(name.len()));
     let metrics = host.base_metrics()?;
     let nearest = sets::nearest(base, metrics.iter().map(|metric| metric.name.as_str()));
-    let Some(metric) = metrics.iter().find(|metric| Some(metric.name.as_str()) == nearest) else { return Ok(None) };
+    let Some(metric) = metrics
+        .iter()
+        .find(|metric| Some(metric.name.as_str()) == nearest)
+    else {
+        return Ok(None);
+    };
 
     let nearest_suffix = sets::nearest(suffix, metric.suffixes.iter().copied());
     for suffix in std::iter::once(suffix).chain(nearest_suffix) {

@@ -52,17 +52,27 @@ impl CounterSettings<'_> {
                 "exact counters need CUPTI in the program. Drop --no-cupti, or add --counter-mode \
                  sampled"
             ),
-            Mode::Sampled if options.counter_kernels.is_some() || options.counter_budget.is_some() => bail!(
-                "--counter-kernels and --counter-budget are for exact counters; sampling covers \
+            Mode::Sampled
+                if options.counter_kernels.is_some() || options.counter_budget.is_some() =>
+            {
+                bail!(
+                    "--counter-kernels and --counter-budget are for exact counters; sampling covers \
                  the whole GPU"
-            ),
+                )
+            }
             Mode::Exact | Mode::Sampled => Ok(()),
         }
     }
 
     /// Makes `command` the child that does this task.
     fn configure_child<'c>(&self, command: &'c mut Command, task: Task) -> &'c mut Command {
-        child::configure(command, task, self.options.counter_mode, self.cupti, self.program);
+        child::configure(
+            command,
+            task,
+            self.options.counter_mode,
+            self.cupti,
+            self.program,
+        );
         command.arg(format!("--counters={}", self.options.counters.join(",")));
         if let Some(interval) = self.options.counter_interval {
             command.arg(format!("--interval={}ns", interval.as_nanos()));
@@ -95,7 +105,12 @@ impl<'a> Counters<'a> {
                 Verdict::Works(_) => {}
             }
         }
-        Ok(Counters { settings, requests, unchecked_because, sampling: None })
+        Ok(Counters {
+            settings,
+            requests,
+            unchecked_because,
+            sampling: None,
+        })
     }
 
     /// What probes are told to measure.
@@ -128,7 +143,10 @@ impl<'a> Counters<'a> {
                 discovery,
             );
         } else if let Some(reason) = &self.unchecked_because {
-            hub.note(Level::WARNING, &format!("the counters' names could not be checked: {reason}"));
+            hub.note(
+                Level::WARNING,
+                &format!("the counters' names could not be checked: {reason}"),
+            );
         }
     }
 

@@ -13,7 +13,12 @@ pub struct CounterOptions {
     pub(super) counters: Vec<String>,
 
     /// How to collect them
-    #[arg(long, value_name = "MODE", default_value = "exact", requires = "counters")]
+    #[arg(
+        long,
+        value_name = "MODE",
+        default_value = "exact",
+        requires = "counters"
+    )]
     pub(super) counter_mode: Mode,
 
     /// Exact: measure only kernels whose name, mangled or not, has a match

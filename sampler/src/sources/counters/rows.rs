@@ -52,9 +52,20 @@ struct RowSum {
 impl GpuRows {
     /// Publishes the GPU if it is new, and the metrics of its rows. `all_counters` is indexed by
     /// id.
-    pub fn announce(gpu: &SampledGpu, all_counters: &[Counter<String>], hub: &mut HubState) -> Self {
-        let device = hub.devices.number_of(&gpu.uuid).unwrap_or_else(|| add_device(gpu, hub));
-        let counters: Vec<_> = gpu.counter_ids.iter().map(|&id| all_counters[id].clone()).collect();
+    pub fn announce(
+        gpu: &SampledGpu,
+        all_counters: &[Counter<String>],
+        hub: &mut HubState,
+    ) -> Self {
+        let device = hub
+            .devices
+            .number_of(&gpu.uuid)
+            .unwrap_or_else(|| add_device(gpu, hub));
+        let counters: Vec<_> = gpu
+            .counter_ids
+            .iter()
+            .map(|&id| all_counters[id].clone())
+            .collect();
         let has_shares = counters.iter().any(|counter| !counter.adds_up);
 
         let mut rows = Vec::new();
@@ -64,17 +75,29 @@ impl GpuRows {
                 continue;
             }
             let metric = row_metric(counter, device, gpu.interval_ns);
-            rows.push(RowSum { metric: metric.id, position, sum: 0.0 });
+            rows.push(RowSum {
+                metric: metric.id,
+                position,
+                sum: 0.0,
+            });
             hub.publish(metric.into());
         }
-        GpuRows { device, counters, rows, summed: Span::new(0, 0) }
+        GpuRows {
+            device,
+            counters,
+            rows,
+            summed: Span::new(0, 0),
+        }
     }
 
     pub fn convert(&mut self, samples: &[CounterSample], clock: &Clock) -> Batch {
         let mut batch = Batch::new(ProcessId::NODE);
         let latest_ns = clock.now() + MAX_FUTURE_NS;
         for sample in samples {
-            let span = Span { start: clock.since_origin(sample.start_ns), end: clock.since_origin(sample.end_ns) };
+            let span = Span {
+                start: clock.since_origin(sample.start_ns),
+                end: clock.since_origin(sample.end_ns),
+            };
             if span.start == 0 || span.end > latest_ns {
                 continue;
             }
@@ -122,7 +145,11 @@ impl GpuRows {
         for row in &mut self.rows {
             let counter = &self.counters[row.position];
             // A total's row shows it per second.
-            let weight = if counter.adds_up { 1e9 } else { duration_ns as f64 };
+            let weight = if counter.adds_up {
+                1e9
+            } else {
+                duration_ns as f64
+            };
             row.sum += scaled(values[row.position], counter) * weight;
         }
     }
@@ -132,10 +159,16 @@ impl GpuRows {
         let summed_ns = self.summed_ns();
         for row in &mut self.rows {
             let mean = std::mem::take(&mut row.sum) / summed_ns as f64;
-            let value = if mean.is_finite() { mean.round() as i64 } else { Event::NO_READING };
+            let value = if mean.is_finite() {
+                mean.round() as i64
+            } else {
+                Event::NO_READING
+            };
             // A reading stands until the next, so it is put at the start of the time that it
             // describes.
-            batch.events.push(Event::sample(row.metric, self.summed.start, value));
+            batch
+                .events
+                .push(Event::sample(row.metric, self.summed.start, value));
         }
         self.summed.start = self.summed.end;
     }
@@ -159,8 +192,16 @@ fn add_device(gpu: &SampledGpu, hub: &mut HubState) -> DeviceId {
     id
 }
 
-fn row_metric(counter: &Counter<String>, device: DeviceId, sample_interval_ns: u64) -> Metric<String> {
-    let unit = if counter.adds_up { format!("{}/s", counter.unit) } else { counter.unit.clone() };
+fn row_metric(
+    counter: &Counter<String>,
+    device: DeviceId,
+    sample_interval_ns: u64,
+) -> Metric<String> {
+    let unit = if counter.adds_up {
+        format!("{}/s", counter.unit)
+    } else {
+        counter.unit.clone()
+    };
     Metric {
         id: MetricId(FIRST_METRIC + (u32::from(device.0) << 8) + counter.id.0),
         name: format!("gpu{device}.{}", row_name(&counter.name)),

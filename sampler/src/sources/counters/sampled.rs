@@ -44,11 +44,14 @@ impl Sampling {
         let sampling = match Self::spawn(configure, counters, hub, discovery) {
             Ok(sampling) => sampling,
             Err(error) => {
-                hub.warn_of_gap(&format!("counters cannot be sampled: no child can be started ({error})"));
+                hub.warn_of_gap(&format!(
+                    "counters cannot be sampled: no child can be started ({error})"
+                ));
                 return None;
             }
         };
-        let has_ended = sampling.progress.recv_timeout(START_TIMEOUT) == Err(RecvTimeoutError::Disconnected);
+        let has_ended =
+            sampling.progress.recv_timeout(START_TIMEOUT) == Err(RecvTimeoutError::Disconnected);
         if has_ended { None } else { Some(sampling) }
     }
 
@@ -60,7 +63,10 @@ impl Sampling {
     ) -> io::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         // If the sampler dies, the child's stdin ends. A group of its own keeps Ctrl+C from it.
-        configure(&mut command).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        configure(&mut command)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         let mut child = command.process_group(0).spawn()?;
         let pipe = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         // The sensors number the GPUs.
@@ -68,8 +74,18 @@ impl Sampling {
 
         let (ready, progress) = mpsc::channel();
         let is_stopping = Arc::<AtomicBool>::default();
-        let sampling = Sampling { child, hub: hub.clone(), is_stopping: is_stopping.clone(), progress };
-        let relay = Relay { hub: hub.clone(), counters, gpus: HashMap::new(), ready };
+        let sampling = Sampling {
+            child,
+            hub: hub.clone(),
+            is_stopping: is_stopping.clone(),
+            progress,
+        };
+        let relay = Relay {
+            hub: hub.clone(),
+            counters,
+            gpus: HashMap::new(),
+            ready,
+        };
         thread::spawn("counters", move || relay.run(pipe, &is_stopping))?;
         Ok(sampling)
     }
@@ -83,13 +99,20 @@ impl Sampling {
     /// Waits for the child's end, and returns the end of a sentence about it if it has failed.
     fn wait_for_child(&mut self) -> Option<String> {
         let deadline = Instant::now() + STOP_TIMEOUT;
-        while self.progress.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_ok() {}
+        while self
+            .progress
+            .recv_timeout(deadline.saturating_duration_since(Instant::now()))
+            .is_ok()
+        {}
         while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(5));
         }
 
         match self.child.try_wait().ok()? {
-            Some(status) => Some(format!("crashed with signal {}. Run `sampler doctor`", status.signal()?)),
+            Some(status) => Some(format!(
+                "crashed with signal {}. Run `sampler doctor`",
+                status.signal()?
+            )),
             None => {
                 let _ = self.child.kill();
                 Some("had fallen behind or hung. Raise --counter-interval".to_owned())
@@ -102,7 +125,9 @@ impl Drop for Sampling {
     fn drop(&mut self) {
         self.request_stop();
         if let Some(failure) = self.wait_for_child() {
-            self.hub.warn_of_gap(&format!("counter samples end early: the process that takes them {failure}"));
+            self.hub.warn_of_gap(&format!(
+                "counter samples end early: the process that takes them {failure}"
+            ));
         }
     }
 }

@@ -86,9 +86,18 @@ pub fn requests(words: &[String], mode: Mode) -> Result<Vec<CounterRequest>> {
     // Named metrics come first, so that a kernel with few launches gets those.
     for word in words.iter().filter(|word| !is_set(word)) {
         check_metric_name(word)?;
-        add(&mut requests, CounterRequest { name: word.clone(), ..CounterRequest::default() });
+        add(
+            &mut requests,
+            CounterRequest {
+                name: word.clone(),
+                ..CounterRequest::default()
+            },
+        );
     }
-    for set in words.iter().filter_map(|word| SETS.iter().find(|set| set.name == word)) {
+    for set in words
+        .iter()
+        .filter_map(|word| SETS.iter().find(|set| set.name == word))
+    {
         add_set(&mut requests, set, mode);
     }
 
@@ -104,13 +113,17 @@ pub fn requests(words: &[String], mode: Mode) -> Result<Vec<CounterRequest>> {
 
 /// Refuses a word that does not look like one of NVIDIA's names.
 fn check_metric_name(word: &str) -> Result<()> {
-    let is_plain = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte));
+    let is_plain = word
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte));
     if is_plain && word.len() <= 200 && word.contains("__") {
         return Ok(());
     }
     let names = SETS.map(|set| set.name);
     let guess = nearest(word, names).filter(|name| strsim::damerau_levenshtein(word, name) <= 2);
-    let guess = guess.map(|name| format!(" Did you mean {name}?")).unwrap_or_default();
+    let guess = guess
+        .map(|name| format!(" Did you mean {name}?"))
+        .unwrap_or_default();
     bail!(
         "--counters: {word:?} is neither a set ({}) nor a metric such as \
          dram__bytes_read.sum.{guess} `sampler counters` lists them",
@@ -127,7 +140,11 @@ fn add_set(requests: &mut Vec<CounterRequest>, set: &Set, mode: Mode) {
         let only_if_free = entry.starts_with('+');
         let mut unless = None;
         for name in entry.trim_start_matches('+').split('|') {
-            let request = CounterRequest { name: name.replace('%', OF_PEAK), unless, only_if_free };
+            let request = CounterRequest {
+                name: name.replace('%', OF_PEAK),
+                unless,
+                only_if_free,
+            };
             unless = Some(add(requests, request));
         }
     }
@@ -150,14 +167,22 @@ fn add(requests: &mut Vec<CounterRequest>, request: CounterRequest) -> usize {
 
 /// Finds the name that is most like `word`.
 pub fn nearest<'a>(word: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = word.chars().take(200).collect::<String>().to_ascii_lowercase();
-    names.into_iter().min_by_key(|name| strsim::damerau_levenshtein(&word, name))
+    let word = word
+        .chars()
+        .take(200)
+        .collect::<String>()
+        .to_ascii_lowercase();
+    names
+        .into_iter()
+        .min_by_key(|name| strsim::damerau_levenshtein(&word, name))
 }
 
 /// Describes the counter of each request. A counter's id is its request's position.
 pub fn describe_all(requests: &[CounterRequest]) -> Vec<Counter<String>> {
     let numbered = (0..).zip(requests);
-    numbered.map(|(id, request)| describe(CounterId(id), &request.name)).collect()
+    numbered
+        .map(|(id, request)| describe(CounterId(id), &request.name))
+        .collect()
 }
 
 /// Describes a counter by its name. NVIDIA's names spell out what they count.
@@ -168,21 +193,45 @@ fn describe(id: CounterId, name: &str) -> Counter<String> {
         last if last.starts_with("pct") => "%".to_owned(),
         "ratio" | "max_rate" => "ratio".to_owned(),
         "per_second" => format!("{counted}/s"),
-        last if last.starts_with("per_cycle") || last == "peak_sustained" => format!("{counted}/cycle"),
+        last if last.starts_with("per_cycle") || last == "peak_sustained" => {
+            format!("{counted}/cycle")
+        }
         _ => counted.to_owned(),
     };
     let adds_up = ["sum", "avg", "min", "max"].contains(&suffix);
-    let decimals = if suffix == "sum" || unit.ends_with("/s") { 0 } else { 2 };
-    Counter { id, name: name.to_owned(), unit, adds_up, decimals }
+    let decimals = if suffix == "sum" || unit.ends_with("/s") {
+        0
+    } else {
+        2
+    };
+    Counter {
+        id,
+        name: name.to_owned(),
+        unit,
+        adds_up,
+        decimals,
+    }
 }
 
 /// The unit of a metric without its suffix, by the first word in its name that stands for one.
 fn counted_thing(base: &str) -> &'static str {
-    const WORDS: [&str; 9] =
-        ["time_", "bytes", "sectors", "cycles", "inst", "wavefronts", "requests", "warps", "threads"];
+    const WORDS: [&str; 9] = [
+        "time_",
+        "bytes",
+        "sectors",
+        "cycles",
+        "inst",
+        "wavefronts",
+        "requests",
+        "warps",
+        "threads",
+    ];
 
     let quantity = base.split_once("__").map_or(base, |(_, quantity)| quantity);
-    let first_word = WORDS.into_iter().filter(|word| quantity.contains(word)).min_by_key(|word| quantity.find(word));
+    let first_word = WORDS
+        .into_iter()
+        .filter(|word| quantity.contains(word))
+        .min_by_key(|word| quantity.find(word));
     match first_word {
         Some("time_") => "ns",
         Some("bytes") => "B",
@@ -206,7 +255,10 @@ mod tests {
         assert_eq!(counter("dram__bytes_read.sum.per_second").unit, "B/s");
         assert_eq!(counter("lts__t_sector_hit_rate.pct").unit, "%");
         assert_eq!(counter("gpu__time_duration.sum").unit, "ns");
-        assert_eq!(counter("sm__inst_executed_realtime.sum").unit, "instructions");
+        assert_eq!(
+            counter("sm__inst_executed_realtime.sum").unit,
+            "instructions"
+        );
         assert!(counter("lts__t_sectors.sum").adds_up);
         assert!(!counter("lts__t_sectors.sum.per_second").adds_up);
     }
@@ -217,7 +269,14 @@ mod tests {
         let alone = requests(&["memory".into()], Mode::Exact).unwrap();
         let named = requests(&["memory".into(), METRIC.into()], Mode::Exact).unwrap();
 
-        assert_eq!(alone.iter().find(|request| request.name == METRIC).unwrap().unless, Some(0));
+        assert_eq!(
+            alone
+                .iter()
+                .find(|request| request.name == METRIC)
+                .unwrap()
+                .unless,
+            Some(0)
+        );
         assert_eq!(named[0].name, METRIC);
         assert_eq!(named[0].unless, None);
         assert_eq!(named.len(), alone.len());

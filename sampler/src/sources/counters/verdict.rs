@@ -19,14 +19,18 @@ pub enum Verdict {
 impl Verdict {
     /// Counts something with the default set, for `sampler doctor`.
     pub fn of_trial(mode: Mode, cupti: Option<&Path>) -> Self {
-        Verdict::of_child(|command| child::configure(command, Task::Try, mode, cupti, None).arg("--counters=default"))
+        Verdict::of_child(|command| {
+            child::configure(command, Task::Try, mode, cupti, None).arg("--counters=default")
+        })
     }
 
     /// Runs a child, whose verdict is the first word of a line.
     pub(super) fn of_child(configure: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let output = match isolated_child::run(configure) {
             Ok(output) => output,
-            Err(error) => return Verdict::Refused(format!("the sampler cannot start a child: {error}")),
+            Err(error) => {
+                return Verdict::Refused(format!("the sampler cannot start a child: {error}"));
+            }
         };
         for line in String::from_utf8_lossy(&output.stdout).lines() {
             match line.split_once(' ') {
@@ -37,6 +41,8 @@ impl Verdict {
             }
         }
         let failure = output.failure.as_deref().unwrap_or("said nothing");
-        Verdict::Refused(format!("a test process {failure}. Run as root, or name another CUPTI with --cupti"))
+        Verdict::Refused(format!(
+            "a test process {failure}. Run as root, or name another CUPTI with --cupti"
+        ))
     }
 }

@@ -39,9 +39,11 @@ impl CaptureRange {
         }
         match text.strip_prefix("nvtx:") {
             Some(name) if !name.is_empty() => Ok(CaptureRange::Nvtx(WildMatch::new(name))),
-            _ => Err("write cudaProfilerApi, or nvtx:NAME with the name of a range, in which * is \
+            _ => Err(
+                "write cudaProfilerApi, or nvtx:NAME with the name of a range, in which * is \
                       any text"
-                .to_owned()),
+                    .to_owned(),
+            ),
         }
     }
 
@@ -90,8 +92,10 @@ impl KeptCalls {
     /// Whether one of the calls put this event on a stream.
     fn have_launched(&self, event: &Event) -> bool {
         let info = event.kind.info();
-        let has_launch = info.lane == LaneField::Stream && info.correlation == CorrelationField::Call;
-        has_launch && (self.older.contains(&event.correlation) || self.newer.contains(&event.correlation))
+        let has_launch =
+            info.lane == LaneField::Stream && info.correlation == CorrelationField::Call;
+        has_launch
+            && (self.older.contains(&event.correlation) || self.newer.contains(&event.correlation))
     }
 }
 
@@ -150,7 +154,11 @@ impl CaptureFilter {
             return Filtered::default();
         }
 
-        let older_half = self.held.iter().take(self.held.len().div_ceil(2)).flat_map(|batch| &batch.events);
+        let older_half = self
+            .held
+            .iter()
+            .take(self.held.len().div_ceil(2))
+            .flat_map(|batch| &batch.events);
         let complete_ns = older_half.map(Event::due_ns).max().unwrap_or(0);
         self.settle(complete_ns)
     }
@@ -162,12 +170,19 @@ impl CaptureFilter {
                 if event.kind == Kind::Call
                     && let Some(&is_start) = self.profiler_names.get(&event.definition())
                 {
-                    self.profiler_calls.push(ProfilerCall { time_ns: event.end, is_start });
+                    self.profiler_calls.push(ProfilerCall {
+                        time_ns: event.end,
+                        is_start,
+                    });
                 }
             }
             CaptureRange::Nvtx(name) => {
                 let is_range = event.kind.info().correlation == CorrelationField::Range;
-                if !is_range || !batch.label(event).is_some_and(|label| name.matches(&label.text)) {
+                if !is_range
+                    || !batch
+                        .label(event)
+                        .is_some_and(|label| name.matches(&label.text))
+                {
                     return;
                 }
                 if event.kind != Kind::OpenRange {
@@ -184,16 +199,24 @@ impl CaptureFilter {
     pub fn settle(&mut self, complete_ns: u64) -> Filtered {
         let windows = self.windows(complete_ns);
         for event in self.held.iter().flat_map(|batch| &batch.events) {
-            if event.kind == Kind::Call && event.due_ns() <= complete_ns && touches_any(event, &windows) {
+            if event.kind == Kind::Call
+                && event.due_ns() <= complete_ns
+                && touches_any(event, &windows)
+            {
                 self.kept_calls.insert(event.correlation);
             }
         }
 
         let mut filtered = Filtered::default();
         for batch in &mut self.held {
-            let due = batch.events.extract_if(.., |event| event.due_ns() <= complete_ns);
-            let kept: Vec<Event> =
-                due.filter(|event| touches_any(event, &windows) || self.kept_calls.have_launched(event)).collect();
+            let due = batch
+                .events
+                .extract_if(.., |event| event.due_ns() <= complete_ns);
+            let kept: Vec<Event> = due
+                .filter(|event| {
+                    touches_any(event, &windows) || self.kept_calls.have_launched(event)
+                })
+                .collect();
             if !kept.is_empty() {
                 filtered.batches.push(batch.with_events(kept));
             }
@@ -213,7 +236,10 @@ impl CaptureFilter {
     /// The union of the recent ranges, in which one that has not ended lasts for ever.
     fn windows(&mut self, complete_ns: u64) -> Vec<Span> {
         self.profiler_calls.sort_unstable();
-        for call in self.profiler_calls.extract_if(.., |call| call.time_ns <= complete_ns) {
+        for call in self
+            .profiler_calls
+            .extract_if(.., |call| call.time_ns <= complete_ns)
+        {
             if call.is_start {
                 self.open.entry(PROFILER_RANGE_ID).or_insert(call.time_ns);
             } else if let Some(start_ns) = self.open.remove(&PROFILER_RANGE_ID) {
@@ -222,11 +248,17 @@ impl CaptureFilter {
         }
 
         self.closed = Span::union(std::mem::take(&mut self.closed));
-        let settled = self.closed.partition_point(|window| window.end < self.settled_ns);
+        let settled = self
+            .closed
+            .partition_point(|window| window.end < self.settled_ns);
         self.closed.drain(..settled.saturating_sub(MAX_WINDOWS));
 
         let mut windows = self.closed.clone();
-        windows.extend(self.open.values().map(|&start_ns| Span::new(start_ns, u64::MAX)));
+        windows.extend(
+            self.open
+                .values()
+                .map(|&start_ns| Span::new(start_ns, u64::MAX)),
+        );
         Span::union(windows)
     }
 }
@@ -234,5 +266,7 @@ impl CaptureFilter {
 /// Whether an event overlaps or touches one of the windows, which are sorted and apart.
 fn touches_any(event: &Event, windows: &[Span]) -> bool {
     let next = windows.partition_point(|window| window.end < event.start);
-    windows.get(next).is_some_and(|window| window.start <= event.end)
+    windows
+        .get(next)
+        .is_some_and(|window| window.start <= event.end)
 }

@@ -74,10 +74,18 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(socket: Arc<UnixStream>, settings: Arc<ConnectionSettings>, node_pid: u32, uid: u32) -> Self {
+    pub fn new(
+        socket: Arc<UnixStream>,
+        settings: Arc<ConnectionSettings>,
+        node_pid: u32,
+        uid: u32,
+    ) -> Self {
         Connection {
             socket,
-            process: Process { node_pid, ..Process::default() },
+            process: Process {
+                node_pid,
+                ..Process::default()
+            },
             uid,
             splitter: Splitter::default(),
             unpacker: Unpacker::default(),
@@ -119,17 +127,27 @@ impl Connection {
             outcome = self.read_spool(spool);
         }
         if let Err(error) = &outcome {
-            let text = format!("its probe sent what cannot be read ({error}), so it is no longer recorded");
+            let text = format!(
+                "its probe sent what cannot be read ({error}), so it is no longer recorded"
+            );
             self.note(Level::WARNING, &text);
         }
 
         self.publish_the_rest();
-        let end = self.end.unwrap_or_else(|| self.infer_end(spool.as_ref(), outcome.is_ok()));
+        let end = self
+            .end
+            .unwrap_or_else(|| self.infer_end(spool.as_ref(), outcome.is_ok()));
         let mut hub = self.hub().lock();
         if !end.flushed {
             hub.tally.unflushed_processes += 1;
         }
-        hub.publish(ProcessEnd { process: self.process.id, ..end }.into());
+        hub.publish(
+            ProcessEnd {
+                process: self.process.id,
+                ..end
+            }
+            .into(),
+        );
         outcome.is_ok()
     }
 
@@ -152,8 +170,14 @@ impl Connection {
         let on_purpose = !was_readable
             || self.was_cut_off.load(Relaxed)
             || spool.is_some_and(Spool::has_exited_well)
-            || (self.settings.start.watch_exit && exit_cause::is_known_to_be_no_crash(self.process.node_pid));
-        ProcessEnd { process: self.process.id, time_ns, flushed, on_purpose }
+            || (self.settings.start.watch_exit
+                && exit_cause::is_known_to_be_no_crash(self.process.node_pid));
+        ProcessEnd {
+            process: self.process.id,
+            time_ns,
+            flushed,
+            on_purpose,
+        }
     }
 
     fn read_socket(&mut self) -> Result<(), Error> {
@@ -187,7 +211,9 @@ impl Connection {
 
         let mut batch = spool.read_journal(self.journal_sent);
         if let Some(end) = self.end {
-            batch.events.retain(|event| self.recording_time(event.end) <= end.time_ns);
+            batch
+                .events
+                .retain(|event| self.recording_time(event.end) <= end.time_ns);
         }
         self.take_events(batch);
 
@@ -195,7 +221,9 @@ impl Connection {
         if lost_events > 0 {
             self.hub().publish(Hole {
                 process: self.process.id,
-                start_ns: self.recording_time(self.complete_ns).max(self.process.start_ns),
+                start_ns: self
+                    .recording_time(self.complete_ns)
+                    .max(self.process.start_ns),
                 end_ns: self.hub().clock.now(),
                 cause: HoleCause::PROBE_QUEUE,
                 events: lost_events,
@@ -233,7 +261,9 @@ impl Connection {
         match ProbeMessage::parse(frame)? {
             ProbeMessage::Hello(hello) => self.greet(&hello),
             ProbeMessage::Busy(busy) => self.note_busy(&busy),
-            ProbeMessage::CudaStarted(_) | ProbeMessage::JournalSent(_) | ProbeMessage::Content(_) => {
+            ProbeMessage::CudaStarted(_)
+            | ProbeMessage::JournalSent(_)
+            | ProbeMessage::Content(_) => {
                 return Err(Error::Malformed("greeting"));
             }
         }
@@ -250,14 +280,22 @@ impl Connection {
                 self.take_events(batch);
             }
             ProbeMessage::Content(Content::Record(record)) => self.take_record(record),
-            ProbeMessage::Content(Content::Unknown) | ProbeMessage::Hello(_) | ProbeMessage::Busy(_) => {}
+            ProbeMessage::Content(Content::Unknown)
+            | ProbeMessage::Hello(_)
+            | ProbeMessage::Busy(_) => {}
         }
         Ok(())
     }
 
     /// Makes the process part of the recording, and tells its probe to start.
     fn greet(&mut self, hello: &Hello) {
-        let ConnectionSettings { hub, discovery, start, safe_users, .. } = &*self.settings;
+        let ConnectionSettings {
+            hub,
+            discovery,
+            start,
+            safe_users,
+            ..
+        } = &*self.settings;
         self.process.id = hub.lock().new_process_id();
         self.process.pid = hello.pid;
         self.process.name = clip(&hello.name).to_owned();
@@ -265,11 +303,17 @@ impl Connection {
         hub.publish(self.process.clone());
         hub.lock().note_activity(&self.process);
 
-        let mut start = Start { has_spool: self.spool.is_some(), ..start.clone() };
+        let mut start = Start {
+            has_spool: self.spool.is_some(),
+            ..start.clone()
+        };
         if !start.no_cupti {
             discovery.wait(DISCOVERY_TIMEOUT);
             if !safe_users.include(self.uid) {
-                self.note(Level::WARNING, "its kernels are not recorded: on this Jetson, the process must run as root");
+                self.note(
+                    Level::WARNING,
+                    "its kernels are not recorded: on this Jetson, the process must run as root",
+                );
                 start.no_cupti = true;
             }
         }
@@ -286,7 +330,8 @@ impl Connection {
              stops. To end it: sampler stop --name {other}",
             busy.pid
         );
-        self.hub().note_on(&text, ProcessId::NODE, Level::WARNING, &text);
+        self.hub()
+            .note_on(&text, ProcessId::NODE, Level::WARNING, &text);
         self.count_warning();
     }
 
@@ -295,7 +340,9 @@ impl Connection {
         self.process.cuda_since_ns = Some(self.recording_time(cuda.since_ns));
         self.process.cupti = clip(&cuda.cupti).to_owned();
         self.launches.use_library(&cuda.cupti);
-        self.launches.unreported.excuse(Span::new(0, cuda.traced_ns));
+        self.launches
+            .unreported
+            .excuse(Span::new(0, cuda.traced_ns));
 
         let mut hub = self.settings.hub.lock();
         if is_first {
@@ -308,14 +355,21 @@ impl Connection {
 
         if cuda.traced_ns > cuda.since_ns {
             self.mark_unrecorded(Span::new(cuda.since_ns, cuda.traced_ns));
-            self.unseen_work = Some(Span::new(cuda.traced_ns, cuda.traced_ns.saturating_add(QUEUED_NS)));
+            self.unseen_work = Some(Span::new(
+                cuda.traced_ns,
+                cuda.traced_ns.saturating_add(QUEUED_NS),
+            ));
         }
     }
 
     fn take_events(&mut self, mut batch: Batch) {
         batch.process = self.process.id;
         // The probe sends samples whatever the program does.
-        if batch.events.iter().any(|event| event.kind.info().drop_class != DropClass::Samples) {
+        if batch
+            .events
+            .iter()
+            .any(|event| event.kind.info().drop_class != DropClass::Samples)
+        {
             self.hub().lock().note_activity(&self.process);
         }
         self.launches.add(&batch);
@@ -349,9 +403,11 @@ impl Connection {
             }
             Record::Shape(_) => self.renumberer.define(&record),
             Record::Device(device) => self.renumberer.describe_device(device),
-            Record::Thread(thread) => {
-                self.hub().publish(Thread { process, name: clip(&thread.name).to_owned(), ..thread })
-            }
+            Record::Thread(thread) => self.hub().publish(Thread {
+                process,
+                name: clip(&thread.name).to_owned(),
+                ..thread
+            }),
             Record::Counts(counts) => {
                 if counts.values.len() <= MAX_COUNTERS {
                     self.hub().publish(Counts { process, ..counts });
@@ -364,7 +420,12 @@ impl Connection {
                 self.publish_hole(span, hole.cause, hole.events);
             }
             Record::Checkpoint(checkpoint) => self.take_checkpoint(checkpoint.complete_ns),
-            Record::ProcessEnd(end) => self.end = Some(ProcessEnd { time_ns: self.recording_time(end.time_ns), ..end }),
+            Record::ProcessEnd(end) => {
+                self.end = Some(ProcessEnd {
+                    time_ns: self.recording_time(end.time_ns),
+                    ..end
+                })
+            }
             // A probe speaks only for its own process, and these are the sampler's to write.
             Record::Header(_)
             | Record::Metric(_)
@@ -389,7 +450,11 @@ impl Connection {
         let is_nothing_held = self.renumberer.release_ready();
         if is_nothing_held {
             let complete_ns = self.recording_time(complete_ns);
-            self.hub().publish(Checkpoint { process: self.process.id, complete_ns, ..Checkpoint::default() });
+            self.hub().publish(Checkpoint {
+                process: self.process.id,
+                complete_ns,
+                ..Checkpoint::default()
+            });
         }
     }
 
@@ -433,7 +498,9 @@ impl Connection {
     /// Marks a span as not recorded, from the time at which the process started CUDA. A hole makes
     /// every GPU's time unknown, which a process without CUDA has no part in.
     fn mark_unrecorded(&self, span: Span) {
-        let Some(since_ns) = self.process.cuda_since_ns else { return };
+        let Some(since_ns) = self.process.cuda_since_ns else {
+            return;
+        };
         let start_ns = self.recording_time(span.start).max(since_ns);
         let end_ns = self.recording_time(span.end);
         if start_ns < end_ns {
@@ -451,7 +518,13 @@ impl Connection {
     fn publish_hole(&self, span: Span, cause: HoleCause, events: u64) {
         let start_ns = self.recording_time(span.start);
         let end_ns = self.recording_time(span.end);
-        self.hub().publish(Hole { process: self.process.id, start_ns, end_ns, cause, events });
+        self.hub().publish(Hole {
+            process: self.process.id,
+            start_ns,
+            end_ns,
+            cause,
+            events,
+        });
     }
 
     /// Converts a probe's time to the recording's. No record can speak of the future.
@@ -470,7 +543,8 @@ impl Connection {
 
     fn publish_note(&self, level: Level, text: &str) {
         let Process { id, pid, name, .. } = &self.process;
-        self.hub().note_on(text, *id, level, &format!("{name} (pid {pid}): {text}"));
+        self.hub()
+            .note_on(text, *id, level, &format!("{name} (pid {pid}): {text}"));
     }
 
     fn count_warning(&self) {

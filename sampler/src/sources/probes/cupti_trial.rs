@@ -38,15 +38,17 @@ impl Trial {
     /// CUPTI.
     pub fn run(cupti: Option<&Path>, program: Option<&OsStr>) -> Trial {
         let mut trial = Trial::default();
-        let output =
-            match isolated_child::run(|child| isolated_child::in_place_of(child, program).arg("try-cupti").args(cupti))
-            {
-                Ok(output) => output,
-                Err(error) => {
-                    trial.failure = format!("the sampler cannot start a child: {error}");
-                    return trial;
-                }
-            };
+        let output = match isolated_child::run(|child| {
+            isolated_child::in_place_of(child, program)
+                .arg("try-cupti")
+                .args(cupti)
+        }) {
+            Ok(output) => output,
+            Err(error) => {
+                trial.failure = format!("the sampler cannot start a child: {error}");
+                return trial;
+            }
+        };
 
         for line in String::from_utf8_lossy(&output.stdout).lines() {
             trial.read_line(line);
@@ -62,7 +64,9 @@ impl Trial {
     }
 
     fn read_line(&mut self, line: &str) {
-        let Some((stage, text)) = line.split_once(' ') else { return };
+        let Some((stage, text)) = line.split_once(' ') else {
+            return;
+        };
         match stage {
             "driver" => self.driver = text.parse().ok(),
             "gpu" => self.gpus.push(text.to_owned()),
@@ -115,20 +119,37 @@ impl TryCupti {
 
         let cuda = Driver::load()?;
         let driver = cuda.release();
-        println!("driver {}", driver.context("the CUDA driver does not tell its version")?);
+        println!(
+            "driver {}",
+            driver.context("the CUDA driver does not tell its version")?
+        );
         let gpus = cuda.start()?;
         for gpu in &gpus {
             let [major, minor] = gpu.compute_capability;
             println!("gpu {}, compute capability {major}.{minor}", gpu.name);
         }
 
-        let needs = Needs { compute_capabilities: gpus.iter().map(|gpu| gpu.compute_capability).collect(), driver };
-        let tracing = Cupti::start_best(self.cupti.as_deref(), &Places::from_environment(), &needs, |cupti| {
-            println!("cupti {}, {}", cupti.describe_release(), cupti.path.display());
-            Tracing::install(cupti, false, &SEEN, |tracing| {
-                tracing.check_alone().and_then(|()| tracing.start(|_| false, false))
-            })
-        })??;
+        let needs = Needs {
+            compute_capabilities: gpus.iter().map(|gpu| gpu.compute_capability).collect(),
+            driver,
+        };
+        let tracing = Cupti::start_best(
+            self.cupti.as_deref(),
+            &Places::from_environment(),
+            &needs,
+            |cupti| {
+                println!(
+                    "cupti {}, {}",
+                    cupti.describe_release(),
+                    cupti.path.display()
+                );
+                Tracing::install(cupti, false, &SEEN, |tracing| {
+                    tracing
+                        .check_alone()
+                        .and_then(|()| tracing.start(|_| false, false))
+                })
+            },
+        )??;
 
         let mut launcher = Launcher::new(cuda, &gpus[0])?;
         launcher.launch(&launcher.kernel("trial")?, 1)?;

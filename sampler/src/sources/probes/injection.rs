@@ -18,7 +18,10 @@ pub struct Variable {
 
 impl Variable {
     pub fn new(name: &'static str, value: impl Into<OsString>) -> Self {
-        Variable { name, value: value.into() }
+        Variable {
+            name,
+            value: value.into(),
+        }
     }
 }
 
@@ -34,10 +37,14 @@ impl Injection {
     /// Has the program go to the sampler at `socket` first, if there is one, and be on standby
     /// otherwise.
     pub fn new(folder: &RuntimeDir, socket: Option<&Path>) -> Self {
-        let mut injection =
-            Injection { variables: standby_variables(&folder.probe, &folder.standby), warnings: Vec::new() };
+        let mut injection = Injection {
+            variables: standby_variables(&folder.probe, &folder.standby),
+            warnings: Vec::new(),
+        };
         if let Some(socket) = socket {
-            injection.variables.push(Variable::new(SOCKET_VARIABLE, socket));
+            injection
+                .variables
+                .push(Variable::new(SOCKET_VARIABLE, socket));
         }
         injection.yield_to_other_tool(CUDA_VARIABLE, "kernels");
         injection.yield_to_other_tool(NVTX_VARIABLE, "NVTX ranges");
@@ -46,7 +53,9 @@ impl Injection {
 
     /// Leaves another tool's library in place, since each variable names only one.
     fn yield_to_other_tool(&mut self, name: &str, missing: &str) {
-        let Some(other) = std::env::var_os(name) else { return };
+        let Some(other) = std::env::var_os(name) else {
+            return;
+        };
         if other.is_empty() || is_our_probe(other.as_ref()) {
             return;
         }
@@ -59,7 +68,10 @@ impl Injection {
     }
 
     fn value_of(&self, name: &str) -> Option<&OsStr> {
-        let variable = self.variables.iter().find(|variable| variable.name == name)?;
+        let variable = self
+            .variables
+            .iter()
+            .find(|variable| variable.name == name)?;
         Some(&variable.value)
     }
 
@@ -86,9 +98,21 @@ pub fn standby_variables(probe: &Path, folder: &Path) -> Vec<Variable> {
 /// Returns a warning if `command` only asks a container engine to run the real program, which then
 /// inherits nothing.
 pub fn out_of_reach(command: &[OsString]) -> Option<String> {
-    const ENGINES: [&str; 6] = ["docker", "podman", "nerdctl", "docker-compose", "nvidia-docker", "kubectl"];
+    const ENGINES: [&str; 6] = [
+        "docker",
+        "podman",
+        "nerdctl",
+        "docker-compose",
+        "nvidia-docker",
+        "kubectl",
+    ];
 
-    let mut words = command.iter().map(|word| Path::new(word).file_name().and_then(OsStr::to_str).unwrap_or(""));
+    let mut words = command.iter().map(|word| {
+        Path::new(word)
+            .file_name()
+            .and_then(OsStr::to_str)
+            .unwrap_or("")
+    });
     let program = words.find(|word| !["sudo", "env"].contains(word) && !word.starts_with('-'))?;
     if !ENGINES.contains(&program) {
         return None;

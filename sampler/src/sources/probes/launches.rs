@@ -34,9 +34,13 @@ pub struct Launches {
 impl Launches {
     /// Allows for the habits of this CUPTI, which is given as its release and its path.
     pub fn use_library(&mut self, cupti: &str) {
-        let release = cupti.split(' ').next().and_then(|release| release.parse::<Release>().ok());
+        let release = cupti
+            .split(' ')
+            .next()
+            .and_then(|release| release.parse::<Release>().ok());
         self.unreported.has_close_clocks = true;
-        self.unreported.omits_conditional_bodies = release.is_some_and(|release| release < Release(12, 8));
+        self.unreported.omits_conditional_bodies =
+            release.is_some_and(|release| release < Release(12, 8));
     }
 
     pub fn define(&mut self, name: &Name<String>) {
@@ -63,8 +67,9 @@ impl Launches {
         if self.cpu_waits.len() > MAX_THREADS {
             self.cpu_waits.pop_first();
         }
-        self.unreported.is_short_of_cpu =
-            self.short_of_cpu_ns.is_some_and(|time_ns| sample.start.saturating_sub(time_ns) < SHORTAGE_NS);
+        self.unreported.is_short_of_cpu = self
+            .short_of_cpu_ns
+            .is_some_and(|time_ns| sample.start.saturating_sub(time_ns) < SHORTAGE_NS);
     }
 
     pub fn add(&mut self, batch: &Batch) {
@@ -94,7 +99,11 @@ mod tests {
     fn is_short_of_cpu(samples: &[[u64; 2]]) -> bool {
         let mut launches = Launches::default();
         for &[time, total] in samples {
-            launches.add_cpu_wait(&Event::sample(CPU_WAIT_METRIC, time * MS, (total * MS) as i64));
+            launches.add_cpu_wait(&Event::sample(
+                CPU_WAIT_METRIC,
+                time * MS,
+                (total * MS) as i64,
+            ));
         }
         launches.unreported.is_short_of_cpu
     }

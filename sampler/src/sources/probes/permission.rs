@@ -39,10 +39,20 @@ pub fn check(program: &OsStr, cupti: Option<&Path>, sysroot: &Path) -> Option<De
         return None;
     }
 
-    let remedy = if sudo::is_root() { "a privileged container" } else { "root" };
-    let command =
-        if sudo::is_root() { CONTAINER_REMEDY.to_owned() } else { sudo::command_line(std::env::args_os().skip(1)) };
-    let note = format!("kernels are not recorded: tracing them on this Jetson needs {remedy} ({})", trial.failure);
+    let remedy = if sudo::is_root() {
+        "a privileged container"
+    } else {
+        "root"
+    };
+    let command = if sudo::is_root() {
+        CONTAINER_REMEDY.to_owned()
+    } else {
+        sudo::command_line(std::env::args_os().skip(1))
+    };
+    let note = format!(
+        "kernels are not recorded: tracing them on this Jetson needs {remedy} ({})",
+        trial.failure
+    );
     Some(Denial { note, command })
 }
 
@@ -58,7 +68,9 @@ pub enum SafeUsers {
 impl SafeUsers {
     pub fn find(sysroot: &Path) -> Self {
         let node = sensors::identify(sysroot);
-        let Some(chip) = node.chip else { return SafeUsers::All };
+        let Some(chip) = node.chip else {
+            return SafeUsers::All;
+        };
         if node.jetpack.is_some_and(|jetpack| jetpack < 7) {
             SafeUsers::All
         } else if may_open_profiler(sysroot) {
@@ -82,11 +94,15 @@ impl SafeUsers {
 /// Whether the `nvidia` driver was loaded with `NVreg_RestrictProfilingToAdminUsers=0`.
 fn driver_lets_all_profile(sysroot: &Path) -> bool {
     let parameters = procfs::read_text(&sysroot.join(DRIVER_PARAMETERS));
-    parameters.lines().any(|line| line.trim() == "RmProfilingAdminOnly: 0")
+    parameters
+        .lines()
+        .any(|line| line.trim() == "RmProfilingAdminOnly: 0")
 }
 
 fn may_open_profiler(sysroot: &Path) -> bool {
-    profiler_devices(sysroot).iter().any(|device| may_open(device))
+    profiler_devices(sysroot)
+        .iter()
+        .any(|device| may_open(device))
 }
 
 /// Whether this user may read and write the device.

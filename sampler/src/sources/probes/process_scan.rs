@@ -49,7 +49,12 @@ struct ScannedProcess {
 
 impl ScannedProcess {
     fn new(now: Instant) -> Self {
-        ScannedProcess { standby_folder: None, next_check: Some(now), check_period: SCAN_PERIOD, had_cuda: false }
+        ScannedProcess {
+            standby_folder: None,
+            next_check: Some(now),
+            check_period: SCAN_PERIOD,
+            had_cuda: false,
+        }
     }
 }
 
@@ -66,8 +71,11 @@ impl ProcessScan {
 
     /// The standby folders that processes name, each once.
     pub fn standby_folders(&self) -> Vec<PathBuf> {
-        let paths: BTreeSet<_> =
-            self.processes.values().filter_map(|process| process.standby_folder.as_ref()).collect();
+        let paths: BTreeSet<_> = self
+            .processes
+            .values()
+            .filter_map(|process| process.standby_folder.as_ref())
+            .collect();
         let mut folders = Vec::new();
         let mut ids = HashSet::new();
         for path in paths {
@@ -85,7 +93,10 @@ impl ProcessScan {
     pub fn run_if_due(&mut self, connected_pids: &HashSet<u32>) {
         let now = Instant::now();
         for pid in connected_pids {
-            self.processes.entry(*pid).or_insert_with(|| ScannedProcess::new(now)).next_check = None;
+            self.processes
+                .entry(*pid)
+                .or_insert_with(|| ScannedProcess::new(now))
+                .next_check = None;
         }
         if now < self.next_scan {
             return;
@@ -102,7 +113,10 @@ impl ProcessScan {
                 self.next_scan = now;
                 return;
             }
-            let mut process = self.processes.remove(&pid).unwrap_or_else(|| ScannedProcess::new(now));
+            let mut process = self
+                .processes
+                .remove(&pid)
+                .unwrap_or_else(|| ScannedProcess::new(now));
             if process.next_check.is_some_and(|time| time <= now) {
                 self.check(pid, &mut process);
             }
@@ -113,7 +127,11 @@ impl ProcessScan {
     fn check(&mut self, pid: u32, process: &mut ScannedProcess) {
         let folder = self.proc_folder.join(pid.to_string());
         // The kernel's own threads, which on an idle machine are most, have no program.
-        if folder.join("exe").read_link().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
+        if folder
+            .join("exe")
+            .read_link()
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+        {
             process.next_check = None;
             return;
         }
@@ -125,7 +143,10 @@ impl ProcessScan {
         process.standby_folder = environment.standby_folder(&folder);
         process.next_check = Some(Instant::now() + process.check_period);
         process.check_period = MAX_CHECK_PERIOD.min(process.check_period * 2);
-        if environment == Environment::OtherRuntimeDir || self.warnings >= MAX_WARNINGS || !uses_cuda(&folder) {
+        if environment == Environment::OtherRuntimeDir
+            || self.warnings >= MAX_WARNINGS
+            || !uses_cuda(&folder)
+        {
             return;
         }
 
@@ -141,8 +162,13 @@ impl ProcessScan {
         self.warnings += 1;
         let name = read(&folder.join("comm")).unwrap_or_default();
         let name = String::from_utf8_lossy(&name);
-        let text = format!("{} (pid {pid}) uses CUDA, but {}", name.trim_end(), environment.remedy());
-        self.hub.note_on(&text, ProcessId::NODE, Level::WARNING, &text);
+        let text = format!(
+            "{} (pid {pid}) uses CUDA, but {}",
+            name.trim_end(),
+            environment.remedy()
+        );
+        self.hub
+            .note_on(&text, ProcessId::NODE, Level::WARNING, &text);
     }
 }
 
@@ -163,7 +189,9 @@ enum Environment {
 impl Environment {
     /// Reads the environment of the process with this folder in `/proc`.
     fn of(process: &Path) -> Self {
-        let Some(environment) = read(&process.join("environ")) else { return Environment::Unreadable };
+        let Some(environment) = read(&process.join("environ")) else {
+            return Environment::Unreadable;
+        };
         let their_runtime_dir = variable(&environment, runtime_dir::VARIABLE);
         let standby_folder = variable(&environment, standby::FOLDER_VARIABLE);
 
@@ -182,11 +210,15 @@ impl Environment {
     /// Where the probe of the process with this folder in `/proc` may sleep.
     fn standby_folder(&self, process: &Path) -> Option<PathBuf> {
         match self {
-            Environment::Standby(folder) => Some(process.join("root").join(folder.strip_prefix("/").ok()?)),
+            Environment::Standby(folder) => {
+                Some(process.join("root").join(folder.strip_prefix("/").ok()?))
+            }
             // A program that sets its title overwrites the environment that can be seen from
             // outside.
             Environment::Plain => runtime_dir::usual_standby_folder(process.metadata().ok()?.uid()),
-            Environment::Unreadable | Environment::OtherRuntimeDir | Environment::StartedBySampler => None,
+            Environment::Unreadable
+            | Environment::OtherRuntimeDir
+            | Environment::StartedBySampler => None,
         }
     }
 
@@ -197,7 +229,9 @@ impl Environment {
                 "is another user's, so its kernels are not recorded. If it is on standby, `sudo \
                  sampler` records it"
             }
-            Environment::StartedBySampler => "only the sampler that started it can record its kernels",
+            Environment::StartedBySampler => {
+                "only the sampler that started it can record its kernels"
+            }
             Environment::Standby(_) => {
                 "its probe cannot be reached. Check that the paths in its CUDA_INJECTION64_PATH \
                  and GPTUI_STANDBY exist where it runs, and that it may write to the second"
@@ -213,20 +247,30 @@ impl Environment {
 /// The value of a variable in the bytes of `/proc/PID/environ`, unless it is empty.
 fn variable(environment: &[u8], name: &str) -> Option<PathBuf> {
     let mut entries = environment.split(|&byte| byte == 0);
-    let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-    if value.is_empty() { None } else { Some(OsStr::from_bytes(value).into()) }
+    let value =
+        entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    if value.is_empty() {
+        None
+    } else {
+        Some(OsStr::from_bytes(value).into())
+    }
 }
 
 /// Whether a process has the thread that the driver starts for a context, whose name anyone may
 /// read. The driver itself and its other threads say too little, since NVML brings them into
 /// programs that only watch the GPU.
 fn uses_cuda(process: &Path) -> bool {
-    let mut names = procfs::entries(&process.join("task")).filter_map(|thread| read(&thread.path().join("comm")));
+    let mut names = procfs::entries(&process.join("task"))
+        .filter_map(|thread| read(&thread.path().join("comm")));
     names.any(|name| name.starts_with(b"cuda-EvtHandlr"))
 }
 
 fn read(path: &Path) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path).ok()?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    std::fs::File::open(path)
+        .ok()?
+        .take(MAX_FILE_BYTES)
+        .read_to_end(&mut bytes)
+        .ok()?;
     Some(bytes)
 }

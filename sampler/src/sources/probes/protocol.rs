@@ -8,8 +8,8 @@ use wire::frame::Body;
 use wire::probe::{self, Busy, CudaStarted, Hello, JournalSent};
 use wire::{Content, Error, Frame, FrameWriter};
 
-/// The size of the largest command, a `Start` with the most counters and GPUs, and the longest pattern
-/// and path.
+/// The size of the largest command, a `Start` with the most counters and GPUs, and the longest
+/// pattern and path.
 const MAX_COMMAND_BYTES: usize = 32 << 10;
 
 /// What a frame from a probe holds.
@@ -51,7 +51,11 @@ impl embedded_io::ErrorType for CommandSocket<'_> {
 
 impl embedded_io::Write for CommandSocket<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(rustix::net::send(self.0, bytes, SendFlags::NOSIGNAL | SendFlags::DONTWAIT)?)
+        Ok(rustix::net::send(
+            self.0,
+            bytes,
+            SendFlags::NOSIGNAL | SendFlags::DONTWAIT,
+        )?)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -70,9 +74,16 @@ mod tests {
 
     #[test]
     fn the_largest_command_arrives_as_one_frame() {
-        let request = CounterRequest { name: "n".repeat(200), unless: Some(MAX_COUNTERS), ..CounterRequest::default() };
-        let counters =
-            Policy { requests: vec![request; MAX_COUNTERS], kernels: "k".repeat(2000), budget_permille: 1000 };
+        let request = CounterRequest {
+            name: "n".repeat(200),
+            unless: Some(MAX_COUNTERS),
+            ..CounterRequest::default()
+        };
+        let counters = Policy {
+            requests: vec![request; MAX_COUNTERS],
+            kernels: "k".repeat(2000),
+            budget_permille: 1000,
+        };
         let start = Start {
             cupti: "/".repeat(4096),
             compute_capabilities: vec![[u32::MAX; 2]; 1024],
@@ -88,6 +99,11 @@ mod tests {
         theirs.read_to_end(&mut received).unwrap();
         let mut expected = Vec::new();
         wire::frame::append(0, 0, &start, &mut expected).unwrap();
-        assert!(received == expected, "{} of {} bytes", received.len(), expected.len());
+        assert!(
+            received == expected,
+            "{} of {} bytes",
+            received.len(),
+            expected.len()
+        );
     }
 }

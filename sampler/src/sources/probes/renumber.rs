@@ -72,7 +72,10 @@ impl Renumberer {
 
     /// Publishes a batch, as soon as its devices are known.
     pub fn publish(&mut self, batch: Batch) {
-        self.held.push_back(HeldBatch { since: Instant::now(), batch });
+        self.held.push_back(HeldBatch {
+            since: Instant::now(),
+            batch,
+        });
         self.release_ready();
     }
 
@@ -90,8 +93,11 @@ impl Renumberer {
 
     fn waits_for_device(&self, held: &HeldBatch) -> bool {
         let mut events = held.batch.events.iter();
-        let has_unknown_device = events.any(|event| has_device(event) && !self.devices.contains_key(&event.device));
-        has_unknown_device && held.since.elapsed() < DEVICE_TIMEOUT && self.held_bytes() < MAX_HELD_BYTES
+        let has_unknown_device =
+            events.any(|event| has_device(event) && !self.devices.contains_key(&event.device));
+        has_unknown_device
+            && held.since.elapsed() < DEVICE_TIMEOUT
+            && self.held_bytes() < MAX_HELD_BYTES
     }
 
     fn held_bytes(&self) -> usize {
@@ -105,7 +111,9 @@ impl Renumberer {
     }
 
     fn release_oldest(&mut self) {
-        let Some(HeldBatch { mut batch, .. }) = self.held.pop_front() else { return };
+        let Some(HeldBatch { mut batch, .. }) = self.held.pop_front() else {
+            return;
+        };
         let hub = self.hub.clone();
         let now = hub.clock.now();
 
@@ -124,8 +132,13 @@ impl Renumberer {
         self.renumber(&mut batch, hub);
         if dropped > 0 {
             let start_ns = now.saturating_sub(MAX_FUTURE_NS);
-            let hole =
-                Hole { process: batch.process, start_ns, end_ns: now, cause: HoleCause::UNTIMED, events: dropped };
+            let hole = Hole {
+                process: batch.process,
+                start_ns,
+                end_ns: now,
+                cause: HoleCause::UNTIMED,
+                events: dropped,
+            };
             hub.publish(hole.into());
         }
         hub.publish_events(batch);
@@ -157,7 +170,11 @@ impl Renumberer {
                 // Labels travel with their batch, and the rest mean the same to probe and sampler.
                 OpField::Label | OpField::Metric | OpField::Counter | OpField::Code => {}
             }
-            event.device = if has_device(&event) { self.device(event.device, hub) } else { DeviceId(0) };
+            event.device = if has_device(&event) {
+                self.device(event.device, hub)
+            } else {
+                DeviceId(0)
+            };
             batch.events[index] = event;
         }
     }
@@ -176,9 +193,13 @@ impl Renumberer {
         let mut new_records = Vec::new();
         let ours = if let Some(&Record::Shape(shape)) = self.definitions.definition(theirs) {
             let name = self.add_name_to_catalog(shape.name, hub, &mut new_records);
-            hub.catalog.launch(Shape { name, ..shape }, |shape| new_records.push(shape))
+            hub.catalog
+                .launch(Shape { name, ..shape }, |shape| new_records.push(shape))
         } else {
-            LaunchShape { id: self.add_name_to_catalog(theirs, hub, &mut new_records), overrides: Overrides::NONE }
+            LaunchShape {
+                id: self.add_name_to_catalog(theirs, hub, &mut new_records),
+                overrides: Overrides::NONE,
+            }
         };
 
         for record in new_records {
@@ -194,7 +215,9 @@ impl Renumberer {
         hub: &mut HubState,
         new_records: &mut Vec<Record>,
     ) -> DefinitionId {
-        let Some(Record::Name(name)) = self.definitions.definition(theirs) else { return UNDEFINED };
+        let Some(Record::Name(name)) = self.definitions.definition(theirs) else {
+            return UNDEFINED;
+        };
         hub.catalog.name(&name.text, |name| new_records.push(name))
     }
 
@@ -218,7 +241,12 @@ impl Renumberer {
             return only;
         }
         let uuid = u128::from(RandomState::new().hash_one(ordinal)).to_le_bytes();
-        let device = Device { id: ordinal, uuid, name: format!("CUDA device {ordinal}"), ..Device::default() };
+        let device = Device {
+            id: ordinal,
+            uuid,
+            name: format!("CUDA device {ordinal}"),
+            ..Device::default()
+        };
         self.add_device(device, hub)
     }
 
@@ -261,11 +289,28 @@ mod tests {
         let subscription = hub.subscribe(0, 1 << 20);
         let mut renumberer = Renumberer::new(hub);
 
-        renumberer.define(&Name { id: DefinitionId(77), text: "new".to_owned() }.into());
-        renumberer.describe_device(Device { id: DeviceId(5), uuid: [1; 16], ..Device::default() });
-        let events =
-            [NAMED_GPU_WORK, NAMED].map(|kind| Event { kind, op: 77, device: DeviceId(5), ..Event::default() });
-        renumberer.publish(Batch { events: events.to_vec(), ..Batch::new(ProcessId(1)) });
+        renumberer.define(
+            &Name {
+                id: DefinitionId(77),
+                text: "new".to_owned(),
+            }
+            .into(),
+        );
+        renumberer.describe_device(Device {
+            id: DeviceId(5),
+            uuid: [1; 16],
+            ..Device::default()
+        });
+        let events = [NAMED_GPU_WORK, NAMED].map(|kind| Event {
+            kind,
+            op: 77,
+            device: DeviceId(5),
+            ..Event::default()
+        });
+        renumberer.publish(Batch {
+            events: events.to_vec(),
+            ..Batch::new(ProcessId(1))
+        });
 
         let mut metadata = Metadata::default();
         let mut published = Vec::new();
@@ -277,7 +322,10 @@ mod tests {
         }
         assert_eq!(published.len(), 2);
         for event in published {
-            let name = Name { id: event.definition(), text: "new".to_owned() };
+            let name = Name {
+                id: event.definition(),
+                text: "new".to_owned(),
+            };
             assert_eq!(metadata.definition(event.definition()), Some(&name.into()));
             assert_eq!(event.device, DeviceId(0));
         }

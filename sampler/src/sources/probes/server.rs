@@ -42,10 +42,15 @@ impl ProbeServer {
 
     /// Starts the thread. `serve` serves probes until its socket becomes readable, and returns the
     /// connections that are left.
-    pub(super) fn spawn(serve: impl FnOnce(&UnixStream) -> Vec<ConnectionHandle> + Send + 'static) -> io::Result<Self> {
+    pub(super) fn spawn(
+        serve: impl FnOnce(&UnixStream) -> Vec<ConnectionHandle> + Send + 'static,
+    ) -> io::Result<Self> {
         let (stop_sender, stop) = UnixStream::pair()?;
         let thread = thread::spawn("probes", move || stop_all(serve(&stop)))?;
-        Ok(ProbeServer { stop_sender, thread })
+        Ok(ProbeServer {
+            stop_sender,
+            thread,
+        })
     }
 
     /// Asks the probes that are left for their last records, and returns when all have been
@@ -77,7 +82,12 @@ impl ConnectionHandle {
         let connection = Connection::new(socket.clone(), settings.clone(), pid as u32, uid);
         let was_cut_off = connection.was_cut_off.clone();
         let thread = thread::spawn("probe", move || connection.run()).ok()?;
-        Some(ConnectionHandle { pid: pid as u32, socket, was_cut_off, thread })
+        Some(ConnectionHandle {
+            pid: pid as u32,
+            socket,
+            was_cut_off,
+            thread,
+        })
     }
 
     pub fn is_finished(&self) -> bool {
@@ -99,7 +109,10 @@ fn accept_until(
     let mut connections: Vec<ConnectionHandle> = Vec::new();
     loop {
         let sockets = [listener.socket.as_fd(), stop.as_fd()];
-        wait::until_readable(sockets.into_iter().chain(watch.descriptor()), Listener::CHECK_PERIOD);
+        wait::until_readable(
+            sockets.into_iter().chain(watch.descriptor()),
+            Listener::CHECK_PERIOD,
+        );
         let must_stop = wait::until_readable([stop.as_fd()], Duration::ZERO);
 
         connections.retain(|connection| !connection.is_finished());
@@ -112,7 +125,9 @@ fn accept_until(
         }
 
         if let Err(error) = accepted {
-            settings.hub.warn_of_gap(&format!("a process cannot be recorded for now: {error}. Raise `ulimit -n`"));
+            settings.hub.warn_of_gap(&format!(
+                "a process cannot be recorded for now: {error}. Raise `ulimit -n`"
+            ));
             std::thread::sleep(STOP_TIMEOUT);
         }
     }
@@ -155,17 +170,23 @@ fn restore_folder(listener: &mut Listener, watch: &FolderWatch, hub: &Hub) {
 }
 
 pub(super) fn warn_of_overflow(hub: &Hub) {
-    hub.warn_of_gap(&format!("more than {MAX_CONNECTIONS} processes run at once; the rest are not recorded"));
+    hub.warn_of_gap(&format!(
+        "more than {MAX_CONNECTIONS} processes run at once; the rest are not recorded"
+    ));
 }
 
 fn stop_all(connections: Vec<ConnectionHandle>) {
     for connection in &connections {
         protocol::send(&connection.socket, &Stop);
     }
-    wait::until(STOP_TIMEOUT, || connections.iter().all(ConnectionHandle::is_finished));
+    wait::until(STOP_TIMEOUT, || {
+        connections.iter().all(ConnectionHandle::is_finished)
+    });
 
     for connection in &connections {
-        connection.was_cut_off.store(!has_hung_up(&connection.socket), Relaxed);
+        connection
+            .was_cut_off
+            .store(!has_hung_up(&connection.socket), Relaxed);
         // What has been sent can still be read.
         let _ = connection.socket.shutdown(Shutdown::Both);
     }
@@ -176,5 +197,6 @@ fn stop_all(connections: Vec<ConnectionHandle>) {
 
 fn has_hung_up(socket: &UnixStream) -> bool {
     let mut waiting = [PollFd::new(socket, PollFlags::RDHUP)];
-    rustix::io::retry_on_intr(|| poll(&mut waiting, Some(&Timespec::default()))).is_ok_and(|ready| ready > 0)
+    rustix::io::retry_on_intr(|| poll(&mut waiting, Some(&Timespec::default())))
+        .is_ok_and(|ready| ready > 0)
 }

@@ -95,11 +95,17 @@ impl Watcher {
         wait::until_readable([stop.as_fd()], self.settings.hub.until_begin());
         while !wait::until_readable([stop.as_fd()], Duration::ZERO) {
             self.search(&scan.standby_folders());
-            let connected_pids = self.connections().map(|connection| connection.pid).collect();
+            let connected_pids = self
+                .connections()
+                .map(|connection| connection.pid)
+                .collect();
             scan.run_if_due(&connected_pids);
 
             std::thread::sleep(MIN_SEARCH_PERIOD);
-            wait::until_readable([stop.as_fd()].into_iter().chain(self.watch.descriptor()), SEARCH_PERIOD);
+            wait::until_readable(
+                [stop.as_fd()].into_iter().chain(self.watch.descriptor()),
+                SEARCH_PERIOD,
+            );
         }
 
         let mut connections = Vec::new();
@@ -123,16 +129,34 @@ impl Watcher {
         let mut searched = HashSet::new();
         let mut found = HashSet::new();
         for path in own_folders.iter().chain(other_folders) {
-            let Ok(file) = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path) else { continue };
-            let Ok(folder_id) = file.metadata().map(|folder| FileId::of(&folder)) else { continue };
+            let Ok(file) = File::options()
+                .read(true)
+                .custom_flags(libc::O_DIRECTORY)
+                .open(path)
+            else {
+                continue;
+            };
+            let Ok(folder_id) = file.metadata().map(|folder| FileId::of(&folder)) else {
+                continue;
+            };
             if !searched.insert(folder_id) {
                 continue;
             }
 
-            let folder = OpenFolder { file, is_own: own_folders.contains(path) };
+            let folder = OpenFolder {
+                file,
+                is_own: own_folders.contains(path),
+            };
             for entry in procfs::entries(path).take(MAX_ENTRIES) {
-                if entry.path().extension().is_some_and(|extension| extension == EXTENSION) {
-                    let socket_id = SocketId { folder: folder_id, name: entry.file_name() };
+                if entry
+                    .path()
+                    .extension()
+                    .is_some_and(|extension| extension == EXTENSION)
+                {
+                    let socket_id = SocketId {
+                        folder: folder_id,
+                        name: entry.file_name(),
+                    };
                     self.update(&socket_id, &folder, &entry);
                     found.insert(socket_id);
                 }
@@ -140,7 +164,9 @@ impl Watcher {
         }
 
         self.probes.retain(|socket_id, state| {
-            let is_running = state.connection().is_some_and(|connection| !connection.is_finished());
+            let is_running = state
+                .connection()
+                .is_some_and(|connection| !connection.is_finished());
             is_running || found.contains(socket_id)
         });
     }
@@ -148,7 +174,8 @@ impl Watcher {
     fn watch_own_folders(&mut self, folders: &[PathBuf]) {
         self.watch.clear();
         // A folder that has been cleaned and made again has a new file.
-        self.presence.retain(|_, file| file.metadata().is_ok_and(|file| file.nlink() > 0));
+        self.presence
+            .retain(|_, file| file.metadata().is_ok_and(|file| file.nlink() > 0));
         for folder in folders {
             self.watch.add(folder);
             if !self.presence.contains_key(folder)
@@ -164,7 +191,11 @@ impl Watcher {
         let state = match self.probes.remove(socket_id) {
             Some(ProbeState::Connected(connection)) if connection.is_finished() => {
                 let was_readable = connection.join();
-                if was_readable { ProbeState::retry_later() } else { ProbeState::Unreadable }
+                if was_readable {
+                    ProbeState::retry_later()
+                } else {
+                    ProbeState::Unreadable
+                }
             }
             Some(ProbeState::RetryAt(time)) if time > Instant::now() => ProbeState::RetryAt(time),
             Some(ProbeState::RetryAt(_)) | None => match self.connect(folder, entry) {
@@ -181,7 +212,11 @@ impl Watcher {
             server::warn_of_overflow(&self.settings.hub);
             return None;
         }
-        let owner = entry.metadata().ok().filter(|file| file.file_type().is_socket())?.uid();
+        let owner = entry
+            .metadata()
+            .ok()
+            .filter(|file| file.file_type().is_socket())?
+            .uid();
         let path = if folder.is_own {
             entry.path()
         } else {

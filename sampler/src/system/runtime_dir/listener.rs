@@ -62,8 +62,20 @@ impl Listener {
         let path = folder.path.join(name);
         let socket = bind(folder, &path, mode)?;
         let is_wanted = Arc::new(Mutex::new(true));
-        let file = SocketFile { path: path.clone(), is_wanted: is_wanted.clone() };
-        Ok((Listener { socket, folder: folder.clone(), path, mode, is_wanted }, file))
+        let file = SocketFile {
+            path: path.clone(),
+            is_wanted: is_wanted.clone(),
+        };
+        Ok((
+            Listener {
+                socket,
+                folder: folder.clone(),
+                path,
+                mode,
+                is_wanted,
+            },
+            file,
+        ))
     }
 
     /// Makes the folder, the socket and the probe again if any is missing, and says whether one

@@ -80,12 +80,19 @@ impl RuntimeDir {
         make_private(path)?;
         let probe = extract_probe(path, probe_name)?;
         let standby = make_standby(path)?;
-        Ok(RuntimeDir { path: path.to_owned(), probe, standby })
+        Ok(RuntimeDir {
+            path: path.to_owned(),
+            probe,
+            standby,
+        })
     }
 
     /// Puts the probe and the standby folder back after the folder has been cleaned.
     fn refill(&self) -> Result<()> {
-        extract_probe(&self.path, &self.probe.file_name().unwrap_or_default().to_string_lossy())?;
+        extract_probe(
+            &self.path,
+            &self.probe.file_name().unwrap_or_default().to_string_lossy(),
+        )?;
         make_standby(&self.path)?;
         Ok(())
     }
@@ -93,7 +100,11 @@ impl RuntimeDir {
     /// Removes the sockets of killed samplers.
     fn remove_dead_sockets(&self) {
         for path in procfs::entries(&self.path).map(|entry| entry.path()) {
-            if path.extension().is_some_and(|extension| extension == "sock") && is_dead(&path) {
+            if path
+                .extension()
+                .is_some_and(|extension| extension == "sock")
+                && is_dead(&path)
+            {
                 let _ = fs::remove_file(path);
             }
         }
@@ -104,7 +115,12 @@ impl RuntimeDir {
 /// stopped accepting.
 pub fn connect(path: &Path) -> std::io::Result<UnixStream> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = UnixStream::from(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?);
+    let socket = UnixStream::from(net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::STREAM,
+        flags,
+        None,
+    )?);
     net::connect(&socket, &SocketAddrUnix::new(path)?)?;
     socket.set_nonblocking(false)?;
     Ok(socket)
@@ -112,7 +128,10 @@ pub fn connect(path: &Path) -> std::io::Result<UnixStream> {
 
 /// The folders in which a sampler of this user may be.
 pub fn existing() -> Vec<PathBuf> {
-    let mut folders: Vec<_> = candidates().into_iter().filter(|path| is_private(path)).collect();
+    let mut folders: Vec<_> = candidates()
+        .into_iter()
+        .filter(|path| is_private(path))
+        .collect();
     folders.sort();
     folders.dedup();
     folders
@@ -120,7 +139,9 @@ pub fn existing() -> Vec<PathBuf> {
 
 /// This user's folders for sleeping probes.
 pub fn standby_folders() -> Vec<PathBuf> {
-    let folders = existing().into_iter().chain(lasting().filter(|folder| is_private(folder)));
+    let folders = existing()
+        .into_iter()
+        .chain(lasting().filter(|folder| is_private(folder)));
     folders.map(|folder| folder.join(STANDBY)).collect()
 }
 
@@ -157,7 +178,11 @@ fn send_reminder(pid: u32) -> std::io::Result<usize> {
 /// Removes the socket of a killed process.
 pub fn remove_dead_probe(path: &Path) {
     static PREFIX: LazyLock<String> = LazyLock::new(local::boot_prefix);
-    if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes())) && is_dead(path) {
+    if path
+        .file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
+        && is_dead(path)
+    {
         let _ = fs::remove_file(path);
     }
 }
@@ -173,7 +198,10 @@ fn is_dead(path: &Path) -> bool {
 /// run as its own user.
 fn make_standby(folder: &Path) -> Result<PathBuf> {
     let path = folder.join(STANDBY);
-    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&path)?;
     let presence = path.join(PRESENCE_FILE);
     if fs::File::create_new(&presence).is_ok() {
         fs::set_permissions(&presence, Permissions::from_mode(0o1644))?;
@@ -189,11 +217,14 @@ fn make_standby(folder: &Path) -> Result<PathBuf> {
 }
 
 pub fn is_our_probe(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libgptui-probe-"))
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"libgptui-probe-"))
 }
 
 fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+    std::env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
 }
 
 /// The folder that the user has named in place of all others.
@@ -223,7 +254,11 @@ fn candidates() -> Vec<PathBuf> {
     parents.extend(variable("TMPDIR"));
     parents.extend(variable("XDG_RUNTIME_DIR"));
     parents.extend(variable("HOME").map(|home| home.join(".cache")));
-    parents.extend(std::env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned())));
+    parents.extend(
+        std::env::current_exe()
+            .ok()
+            .and_then(|program| Some(program.parent()?.to_owned())),
+    );
 
     let mut folders = Vec::new();
     if sudo::is_root() {
@@ -241,7 +276,10 @@ fn make_private(path: &Path) -> Result<()> {
         bail!("too long for a socket");
     }
     if !path.exists() {
-        if path.parent().is_some_and(|parent| rustix::fs::statvfs(parent).is_ok_and(is_noexec)) {
+        if path
+            .parent()
+            .is_some_and(|parent| rustix::fs::statvfs(parent).is_ok_and(is_noexec))
+        {
             bail!("mounted noexec");
         }
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
@@ -258,7 +296,8 @@ fn make_private(path: &Path) -> Result<()> {
 
 fn is_private(path: &Path) -> bool {
     let uid = sudo::own_uid();
-    fs::symlink_metadata(path).is_ok_and(|folder| folder.is_dir() && folder.uid() == uid && folder.mode() & 0o022 == 0)
+    fs::symlink_metadata(path)
+        .is_ok_and(|folder| folder.is_dir() && folder.uid() == uid && folder.mode() & 0o022 == 0)
 }
 
 fn is_noexec(disk: rustix::fs::StatVfs) -> bool {
@@ -271,7 +310,9 @@ fn extract_probe(folder: &Path, name: &str) -> Result<PathBuf> {
     if !fs::read(&path).is_ok_and(|bytes| bytes == PROBE) {
         let mut fresh = tempfile::NamedTempFile::new_in(folder)?;
         fresh.write_all(PROBE)?;
-        fresh.as_file().set_permissions(Permissions::from_mode(0o555))?;
+        fresh
+            .as_file()
+            .set_permissions(Permissions::from_mode(0o555))?;
         fresh.persist(&path)?;
     }
     Ok(path)

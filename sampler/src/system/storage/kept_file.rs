@@ -50,7 +50,10 @@ impl KeptFile {
 
     /// Keeps an empty file against being overwritten too.
     pub fn with_spare(file: File, path: &Path) -> Self {
-        KeptFile { spare: unnamed_beside(path).ok(), ..KeptFile::new(file, path) }
+        KeptFile {
+            spare: unnamed_beside(path).ok(),
+            ..KeptFile::new(file, path)
+        }
     }
 
     pub fn drop_spare(&mut self) {
@@ -83,8 +86,16 @@ impl KeptFile {
 
     fn holds_what_was_written(&self) -> bool {
         let mut head = vec![0; self.head.len()];
-        let is_read = self.reader.as_ref().is_some_and(|reader| reader.read_exact_at(&mut head, 0).is_ok());
-        is_read && head == self.head && self.file.metadata().is_ok_and(|file| file.len() == self.length)
+        let is_read = self
+            .reader
+            .as_ref()
+            .is_some_and(|reader| reader.read_exact_at(&mut head, 0).is_ok());
+        is_read
+            && head == self.head
+            && self
+                .file
+                .metadata()
+                .is_ok_and(|file| file.len() == self.length)
     }
 
     /// Goes on in a file without a name if this one has been overwritten, and so is someone else's.
@@ -119,16 +130,24 @@ impl KeptFile {
         if self.is_in_place() {
             return Ok(None);
         }
-        let Some(reader) = &self.reader else { anyhow::bail!("it cannot be read back") };
+        let Some(reader) = &self.reader else {
+            anyhow::bail!("it cannot be read back")
+        };
         let mut output = claim_near(&self.path)?;
         copy_durably(reader, &mut output.file, progress)?;
 
-        let mut message = format!("{} was removed or replaced, and has been written again", self.path.display());
+        let mut message = format!(
+            "{} was removed or replaced, and has been written again",
+            self.path.display()
+        );
         if output.path != self.path {
             message += &format!(" as {}", output.path.display());
         }
         if let Some(aside) = &output.moved_aside {
-            message += &format!(". The file that had taken its name is now {}", aside.display());
+            message += &format!(
+                ". The file that had taken its name is now {}",
+                aside.display()
+            );
         }
 
         self.reader = open_for_reading(&output.file);
@@ -153,8 +172,11 @@ fn copy_durably(from: &File, to: &mut File, progress: &AtomicU64) -> io::Result<
 /// files.
 fn claim_near(path: &Path) -> anyhow::Result<OutputFile> {
     let _ = output_file::restore_folder_of(path);
-    OutputFile::claim(path, false, Some(0))
-        .or_else(|error| claim_numbered(path).or_else(|| claim_temporary(path)).ok_or(error))
+    OutputFile::claim(path, false, Some(0)).or_else(|error| {
+        claim_numbered(path)
+            .or_else(|| claim_temporary(path))
+            .ok_or(error)
+    })
 }
 
 fn claim_temporary(path: &Path) -> Option<OutputFile> {

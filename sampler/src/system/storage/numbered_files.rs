@@ -29,13 +29,18 @@ impl NumberedFiles {
     /// The same files, by a path that still leads there if the working folder is removed and made
     /// again.
     pub fn absolute(&self) -> Self {
-        NumberedFiles { base: std::path::absolute(&self.base).unwrap_or_else(|_| self.base.clone()), ..*self }
+        NumberedFiles {
+            base: std::path::absolute(&self.base).unwrap_or_else(|_| self.base.clone()),
+            ..*self
+        }
     }
 
     /// The path of the next file. Numbers only rise, also across restarts, so that they give the
     /// order.
     pub fn next_path(&self) -> PathBuf {
-        let last = trace_files::existing(&self.base, self.tag).pop().map_or(0, |(number, _)| number);
+        let last = trace_files::existing(&self.base, self.tag)
+            .pop()
+            .map_or(0, |(number, _)| number);
         trace_files::name(&self.base, self.tag, last.saturating_add(1))
     }
 
@@ -57,7 +62,11 @@ impl NumberedFiles {
     pub fn make_way(&self) -> std::io::Result<PathBuf> {
         let is_rotated = sampler_header(&self.base)
             .is_some_and(|header| header.part > 0 || !trace_files::parts_of(&self.base).is_empty());
-        if is_rotated { self.number_base() } else { trace_files::move_aside(&self.base) }
+        if is_rotated {
+            self.number_base()
+        } else {
+            trace_files::move_aside(&self.base)
+        }
     }
 
     /// Gives the file at the base path the next number, and returns its new path.
@@ -70,5 +79,8 @@ impl NumberedFiles {
 
 /// The header of a trace that a sampler recorded.
 fn sampler_header(path: &Path) -> Option<Header<String>> {
-    Head::at(path).ok()??.header.filter(|header| header.producer.starts_with("sampler "))
+    Head::at(path)
+        .ok()??
+        .header
+        .filter(|header| header.producer.starts_with("sampler "))
 }

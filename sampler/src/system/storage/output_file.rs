@@ -34,24 +34,49 @@ impl OutputFile {
     }
 
     /// Works like [`claim`](Self::claim), with another way to move an earlier file.
-    pub fn claim_with(path: &Path, force: bool, min_free: Option<u64>, make_way: MakeWay<'_>) -> Result<Self> {
+    pub fn claim_with(
+        path: &Path,
+        force: bool,
+        min_free: Option<u64>,
+        make_way: MakeWay<'_>,
+    ) -> Result<Self> {
         let claimed = Self::try_claim(path, force, min_free, make_way);
-        claimed.map_err(|error| anyhow!("cannot write {}: {error:#}. Choose another place with --out", path.display()))
+        claimed.map_err(|error| {
+            anyhow!(
+                "cannot write {}: {error:#}. Choose another place with --out",
+                path.display()
+            )
+        })
     }
 
     pub fn is_ordinary_file(&self) -> bool {
         self.min_free.is_some()
     }
 
-    fn try_claim(path: &Path, force: bool, min_free: Option<u64>, make_way: MakeWay<'_>) -> Result<Self> {
+    fn try_claim(
+        path: &Path,
+        force: bool,
+        min_free: Option<u64>,
+        make_way: MakeWay<'_>,
+    ) -> Result<Self> {
         // Behind a link it is the file that must move aside, not the link.
         let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let mut moved_aside = None;
         loop {
-            let file = File::options().write(true).create(true).truncate(false).mode(OWNER_ONLY).open(&target)?;
+            let file = File::options()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .mode(OWNER_ONLY)
+                .open(&target)?;
             let opened = file.metadata()?;
             if !opened.is_file() {
-                return Ok(OutputFile { file, path: path.to_owned(), moved_aside, min_free: None });
+                return Ok(OutputFile {
+                    file,
+                    path: path.to_owned(),
+                    moved_aside,
+                    min_free: None,
+                });
             }
 
             // A file system without locks is no reason to refuse.
@@ -69,7 +94,12 @@ impl OutputFile {
                 let _ = file.set_permissions(Permissions::from_mode(OWNER_ONLY));
                 sudo::give_to_caller(&file);
                 sync_folder_of(&target);
-                return Ok(OutputFile { file, path: path.to_owned(), moved_aside, min_free });
+                return Ok(OutputFile {
+                    file,
+                    path: path.to_owned(),
+                    moved_aside,
+                    min_free,
+                });
             }
             moved_aside = Some(make_way(&target).context("the file there cannot be moved aside")?);
         }
@@ -78,13 +108,19 @@ impl OutputFile {
 
 /// Whether `path` names this very file.
 pub fn is_at(path: &Path, file: &File) -> bool {
-    let Ok(named) = path.metadata() else { return false };
-    file.metadata().is_ok_and(|opened| FileId::of(&opened) == FileId::of(&named))
+    let Ok(named) = path.metadata() else {
+        return false;
+    };
+    file.metadata()
+        .is_ok_and(|opened| FileId::of(&opened) == FileId::of(&named))
 }
 
 /// Makes the folder of `path` again if it has been removed.
 pub fn restore_folder_of(path: &Path) -> std::io::Result<()> {
-    if let Some(folder) = std::path::absolute(path)?.parent().filter(|folder| !folder.exists()) {
+    if let Some(folder) = std::path::absolute(path)?
+        .parent()
+        .filter(|folder| !folder.exists())
+    {
         std::fs::create_dir_all(folder)?;
         sudo::give_to_caller(&File::open(folder)?);
     }
@@ -93,7 +129,11 @@ pub fn restore_folder_of(path: &Path) -> std::io::Result<()> {
 
 /// Makes the next file of a rotated recording, locked as the one before it was.
 pub fn create_next_part(path: &Path) -> std::io::Result<File> {
-    let file = File::options().write(true).create_new(true).mode(OWNER_ONLY).open(path)?;
+    let file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(OWNER_ONLY)
+        .open(path)?;
     let _ = file.try_lock();
     sudo::give_to_caller(&file);
     sync_folder_of(path);
@@ -110,7 +150,9 @@ pub struct DiskSpace {
 impl DiskSpace {
     /// Asks the disk that holds `file`. Returns `None` if it does not say.
     pub fn of(file: &File) -> Option<Self> {
-        let disk = rustix::fs::fstatvfs(file).ok().filter(|disk| disk.f_blocks > 0)?;
+        let disk = rustix::fs::fstatvfs(file)
+            .ok()
+            .filter(|disk| disk.f_blocks > 0)?;
         Some(DiskSpace {
             free: disk.f_bavail.saturating_mul(disk.f_frsize),
             total: disk.f_blocks.saturating_mul(disk.f_frsize),
@@ -120,10 +162,16 @@ impl DiskSpace {
 
 /// Fails if the disk is too full already, and otherwise returns the free space that must be left.
 fn check_space(file: &File, chosen_min_free: Option<u64>, to_be_freed: u64) -> Result<u64> {
-    let Some(space) = DiskSpace::of(file) else { return Ok(0) };
+    let Some(space) = DiskSpace::of(file) else {
+        return Ok(0);
+    };
     let min_free = chosen_min_free.unwrap_or(DEFAULT_MIN_FREE.min(space.total / 50));
     if space.free + to_be_freed <= min_free {
-        bail!("its disk has {} free, and --min-free is {}", messages::size(space.free), messages::size(min_free));
+        bail!(
+            "its disk has {} free, and --min-free is {}",
+            messages::size(space.free),
+            messages::size(min_free)
+        );
     }
     Ok(min_free)
 }
@@ -131,7 +179,9 @@ fn check_space(file: &File, chosen_min_free: Option<u64>, to_be_freed: u64) -> R
 /// Makes a new file's name survive a loss of power, on another thread so that the start is not
 /// delayed.
 fn sync_folder_of(path: &Path) {
-    let folder = std::path::absolute(path).ok().and_then(|path| File::open(path.parent()?).ok());
+    let folder = std::path::absolute(path)
+        .ok()
+        .and_then(|path| File::open(path.parent()?).ok());
     if let Some(folder) = folder {
         let _ = std::thread::Builder::new().spawn(move || folder.sync_all());
     }

@@ -56,18 +56,29 @@ impl ControlCommand {
         match self {
             ControlCommand::Status(selection) => return print_status(selection),
             ControlCommand::Stop(selection) => {
-                let lines = selection.connect_to_one()?.ask(Verb::Stop, "", DISK_TIMEOUT)?;
+                let lines = selection
+                    .connect_to_one()?
+                    .ask(Verb::Stop, "", DISK_TIMEOUT)?;
                 messages::say_all(&lines);
             }
             ControlCommand::Snapshot(selection) => {
-                let path = selection.connect_to_one()?.ask(Verb::Snapshot, "", None)?.concat();
+                let path = selection
+                    .connect_to_one()?
+                    .ask(Verb::Snapshot, "", None)?
+                    .concat();
                 ignoring_closed_pipe(writeln!(std::io::stdout(), "{path}"))?;
             }
             ControlCommand::Mark { text, selection } => {
-                let lines = selection.connect_to_one()?.ask(Verb::Mark, wire::limits::clip(text), STATUS_TIMEOUT)?;
+                let lines = selection.connect_to_one()?.ask(
+                    Verb::Mark,
+                    wire::limits::clip(text),
+                    STATUS_TIMEOUT,
+                )?;
                 messages::say_all(&lines);
             }
-            ControlCommand::Attach { selection, budget } => attach(selection.connect_to_one()?, *budget)?,
+            ControlCommand::Attach { selection, budget } => {
+                attach(selection.connect_to_one()?, *budget)?
+            }
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -80,11 +91,19 @@ impl Selection {
         for folder in runtime_dir::existing() {
             for entry in procfs::entries(&folder) {
                 let file_name = entry.file_name();
-                let Some(name) = file_name.to_str().and_then(|name| name.strip_suffix(SOCKET_SUFFIX)) else { continue };
+                let Some(name) = file_name
+                    .to_str()
+                    .and_then(|name| name.strip_suffix(SOCKET_SUFFIX))
+                else {
+                    continue;
+                };
                 if self.name.as_ref().is_none_or(|wanted| wanted == name)
                     && let Ok(socket) = runtime_dir::connect(&entry.path())
                 {
-                    samplers.push(RunningSampler { name: name.to_owned(), socket: BufReader::new(socket) });
+                    samplers.push(RunningSampler {
+                        name: name.to_owned(),
+                        socket: BufReader::new(socket),
+                    });
                 }
             }
         }
@@ -96,14 +115,24 @@ impl Selection {
     fn connect_to_one(&self) -> Result<RunningSampler> {
         let mut samplers = self.connect_to_all();
         if samplers.len() > 1 {
-            let names: Vec<_> = samplers.iter().map(|sampler| sampler.name.as_str()).collect();
-            bail!("several samplers are running ({}). Choose one with --name", names.join(", "));
+            let names: Vec<_> = samplers
+                .iter()
+                .map(|sampler| sampler.name.as_str())
+                .collect();
+            bail!(
+                "several samplers are running ({}). Choose one with --name",
+                names.join(", ")
+            );
         }
         samplers.pop().with_context(|| self.explain_none_running())
     }
 
     fn explain_none_running(&self) -> String {
-        let named = self.name.as_ref().map(|name| format!(" named {name}")).unwrap_or_default();
+        let named = self
+            .name
+            .as_ref()
+            .map(|name| format!(" named {name}"))
+            .unwrap_or_default();
         format!(
             "no sampler{named} is running for this user. Start one with `sampler --detach`, or use \
              sudo for root's"
@@ -145,7 +174,9 @@ fn print_status(selection: &Selection) -> Result<ExitCode> {
 
     let mut text = String::new();
     for mut sampler in samplers {
-        let lines = sampler.ask(Verb::Status, "", STATUS_TIMEOUT).unwrap_or_else(|error| vec![error.to_string()]);
+        let lines = sampler
+            .ask(Verb::Status, "", STATUS_TIMEOUT)
+            .unwrap_or_else(|error| vec![error.to_string()]);
         text += &format!("{}\n", printable::inert(&sampler.name));
         for line in lines {
             text += &format!("  {}\n", printable::inert(&line));
@@ -156,7 +187,10 @@ fn print_status(selection: &Selection) -> Result<ExitCode> {
 }
 
 fn attach(mut sampler: RunningSampler, budget: Option<u64>) -> Result<()> {
-    ensure!(!std::io::stdout().is_terminal(), "a recording is not text. Send it to a file, or pipe it to `gptui -`");
+    ensure!(
+        !std::io::stdout().is_terminal(),
+        "a recording is not text. Send it to a file, or pipe it to `gptui -`"
+    );
     let budget = budget.map(|rate| rate.to_string()).unwrap_or_default();
     sampler.ask(Verb::Attach, &budget, STATUS_TIMEOUT)?;
     sampler.socket.get_ref().set_read_timeout(None)?;
@@ -168,7 +202,9 @@ fn attach(mut sampler: RunningSampler, budget: Option<u64>) -> Result<()> {
 
 fn ignoring_closed_pipe<T>(written: std::io::Result<T>) -> Result<()> {
     match written {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to stdout"),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write to stdout")
+        }
         _ => Ok(()),
     }
 }

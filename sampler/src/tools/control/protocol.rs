@@ -32,12 +32,21 @@ pub struct Request {
 
 impl Request {
     pub fn new(verb: Verb, text: &str) -> Self {
-        Request { verb: verb as u32, text: text.to_owned() }
+        Request {
+            verb: verb as u32,
+            text: text.to_owned(),
+        }
     }
 
     /// The verb, if this release knows it.
     pub fn verb(&self) -> Option<Verb> {
-        let known = [Verb::Status, Verb::Stop, Verb::Mark, Verb::Snapshot, Verb::Attach];
+        let known = [
+            Verb::Status,
+            Verb::Stop,
+            Verb::Mark,
+            Verb::Snapshot,
+            Verb::Attach,
+        ];
         known.into_iter().find(|&verb| verb as u32 == self.verb)
     }
 }
@@ -50,11 +59,17 @@ pub struct Reply {
 
 impl Reply {
     pub fn success(lines: Vec<String>) -> Self {
-        Reply { failed: false, lines }
+        Reply {
+            failed: false,
+            lines,
+        }
     }
 
     pub fn failure(text: &str) -> Self {
-        Reply { failed: true, lines: vec![text.to_owned()] }
+        Reply {
+            failed: true,
+            lines: vec![text.to_owned()],
+        }
     }
 }
 
@@ -86,6 +101,10 @@ pub fn read<T: Body + Default + DeserializeOwned>(socket: impl BufRead) -> io::R
         return Err(ErrorKind::UnexpectedEof.into());
     }
 
-    let frame = Frame::parse(&mut bytes).ok().filter(|frame| frame.kind == T::default().kind());
-    frame.and_then(|frame| frame.read("message").ok()).ok_or(ErrorKind::InvalidData.into())
+    let frame = Frame::parse(&mut bytes)
+        .ok()
+        .filter(|frame| frame.kind == T::default().kind());
+    frame
+        .and_then(|frame| frame.read("message").ok())
+        .ok_or(ErrorKind::InvalidData.into())
 }

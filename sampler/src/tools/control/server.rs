@@ -75,13 +75,19 @@ impl ControlState {
         let mut posted = self.posted.lock();
         posted.is_status_fresh = false;
         signals::wake_main_thread();
-        self.changed.wait_while_for(&mut posted, |posted| !posted.is_status_fresh, STATUS_TIMEOUT);
+        self.changed.wait_while_for(
+            &mut posted,
+            |posted| !posted.is_status_fresh,
+            STATUS_TIMEOUT,
+        );
         Reply::success(posted.status.clone())
     }
 
     fn snapshot(&self) -> Reply {
         let Some(ring) = self.ring.get() else {
-            return Reply::failure("it keeps no ring to take a snapshot of. Start it with --ring 30s");
+            return Reply::failure(
+                "it keeps no ring to take a snapshot of. Start it with --ring 30s",
+            );
         };
         match ring.request_snapshot("sampler snapshot").recv() {
             Ok(Ok(path)) => {
@@ -97,7 +103,8 @@ impl ControlState {
         self.is_stop_requested.store(true, Relaxed);
         signals::wake_main_thread();
         let mut posted = self.posted.lock();
-        self.changed.wait_while(&mut posted, |posted| posted.outcome.is_none());
+        self.changed
+            .wait_while(&mut posted, |posted| posted.outcome.is_none());
         posted.outcome.clone().unwrap_or_default()
     }
 }
@@ -129,7 +136,10 @@ impl ControlServer {
                     });
                 }
                 Err(error) if error.kind() == ErrorKind::AddrInUse => {}
-                Err(error) => return Err(error).context(format!("cannot listen in {}", folder.path.display())),
+                Err(error) => {
+                    return Err(error)
+                        .context(format!("cannot listen in {}", folder.path.display()));
+                }
             }
         }
         let name = &names[0];
@@ -141,7 +151,9 @@ impl ControlServer {
 
     /// Starts answering clients.
     pub fn serve(&mut self, hub: &Arc<Hub>) -> io::Result<()> {
-        let Some(listener) = self.listener.take() else { return Ok(()) };
+        let Some(listener) = self.listener.take() else {
+            return Ok(());
+        };
         let hub = hub.clone();
         let state = self.state.clone();
         thread::spawn("control", move || accept_forever(listener, &hub, &state))?;
@@ -155,10 +167,15 @@ impl ControlServer {
         drop(self.file);
 
         let mut posted = self.state.posted.lock();
-        posted.outcome = Some(Reply { failed: !is_complete, lines });
+        posted.outcome = Some(Reply {
+            failed: !is_complete,
+            lines,
+        });
         self.state.changed.notify_all();
         let timeout = DRAIN_TIMEOUT + links::time_to_drain();
-        self.state.changed.wait_while_for(&mut posted, |posted| posted.client_count > 0, timeout);
+        self.state
+            .changed
+            .wait_while_for(&mut posted, |posted| posted.client_count > 0, timeout);
     }
 }
 
@@ -187,14 +204,16 @@ fn accept_forever(mut listener: Listener, hub: &Arc<Hub>, state: &Arc<ControlSta
 /// Gives a client a thread, if it is this user's or root's. The socket's mode keeps others out
 /// already, except for the moment between making the socket and setting that.
 fn admit(socket: UnixStream, hub: &Arc<Hub>, state: &Arc<ControlState>) {
-    let is_trusted = local::peer_of(&socket).is_some_and(|peer| peer.uid == 0 || peer.uid == sudo::own_uid());
+    let is_trusted =
+        local::peer_of(&socket).is_some_and(|peer| peer.uid == 0 || peer.uid == sudo::own_uid());
     if !is_trusted {
         return;
     }
 
     let client = Client::new(state.clone());
     if state.posted.lock().client_count > MAX_CLIENTS {
-        let refusal = format!("it already has {MAX_CLIENTS} clients. Close a viewer, or try again shortly");
+        let refusal =
+            format!("it already has {MAX_CLIENTS} clients. Close a viewer, or try again shortly");
         let _ = protocol::write(&socket, &Reply::failure(&refusal));
         return;
     }
@@ -222,7 +241,9 @@ impl Client {
             Some(Verb::Snapshot) => self.state.snapshot(),
             Some(Verb::Mark) => mark(hub, &request.text),
             Some(Verb::Attach) => return attach(socket, hub, request.text.parse().ok()),
-            None => Reply::failure("it is of an earlier release, and does not know this request. Restart it"),
+            None => Reply::failure(
+                "it is of an earlier release, and does not know this request. Restart it",
+            ),
         };
         protocol::write(socket, &reply)
     }
@@ -245,7 +266,15 @@ fn attach(socket: &UnixStream, hub: &Arc<Hub>, budget: Option<u64>) -> io::Resul
 fn mark(hub: &Hub, text: &str) -> Reply {
     let now = hub.clock.now();
     let mut batch = Batch::new(ProcessId::NODE);
-    batch.push_labelled(Event { kind: Kind::Mark, start: now, end: now, ..Event::default() }, Label::new("", text));
+    batch.push_labelled(
+        Event {
+            kind: Kind::Mark,
+            start: now,
+            end: now,
+            ..Event::default()
+        },
+        Label::new("", text),
+    );
     hub.lock().publish_events(batch);
     Reply::success(vec![format!("marked at {:.3} s", now as f64 / 1e9)])
 }

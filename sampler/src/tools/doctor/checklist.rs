@@ -36,7 +36,11 @@ impl Checklist {
 
     fn add(&mut self, verdict: &'static str, subject: &str, text: &str) {
         print_line(verdict, subject, text);
-        self.results.push(CheckResult { verdict, subject: subject.to_owned(), text: text.to_owned() });
+        self.results.push(CheckResult {
+            verdict,
+            subject: subject.to_owned(),
+            text: text.to_owned(),
+        });
     }
 }
 

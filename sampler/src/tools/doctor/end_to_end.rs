@@ -20,14 +20,21 @@ pub fn check(settings: &DoctorSettings<'_>, checklist: &mut Checklist) {
     let launched = workload::kernels_per_step() as usize + usize::from(used_runtime);
     let kernels = count_kernels(&output.stdout);
 
-    let text = format!("{} of the built-in workload's {launched} kernels reached a trace", kernels.all);
+    let text = format!(
+        "{} of the built-in workload's {launched} kernels reached a trace",
+        kernels.all
+    );
     if kernels.all != launched {
         let sampler = program::quote_word(sampler);
         let fix = match std::env::var_os("CUDA_INJECTION64_PATH") {
             Some(_) => "unset CUDA_INJECTION64_PATH".to_owned(),
             None => format!("{sampler} -- {sampler} workload    # and follow what it says"),
         };
-        checklist.problem("end to end", &format!("{text}: {}", said.trim().replace('\n', "; ")), &fix);
+        checklist.problem(
+            "end to end",
+            &format!("{text}: {}", said.trim().replace('\n', "; ")),
+            &fix,
+        );
         return;
     }
     checklist.ok("end to end", &text);
@@ -42,16 +49,25 @@ pub fn check(settings: &DoctorSettings<'_>, checklist: &mut Checklist) {
             driver's own CUDA release";
         checklist.problem("calls", &text, fix);
     } else if used_runtime {
-        checklist.ok("calls", "launches through the driver and through CUDA's runtime are recorded");
+        checklist.ok(
+            "calls",
+            "launches through the driver and through CUDA's runtime are recorded",
+        );
     } else {
-        checklist.ok("calls", "launches through the driver are recorded; no runtime was found to try");
+        checklist.ok(
+            "calls",
+            "launches through the driver are recorded; no runtime was found to try",
+        );
     }
 }
 
 /// Runs a sampler that writes the workload's trace to its stdout.
 fn record_workload(settings: &DoctorSettings<'_>, sampler: &Path) -> ChildOutput {
     let output = isolated_child::run(|child| {
-        child.args(settings.sampler_options()).args(["--quiet", "--out", "-", "--"]).arg(sampler);
+        child
+            .args(settings.sampler_options())
+            .args(["--quiet", "--out", "-", "--"])
+            .arg(sampler);
         child.args(["workload", "--frames", "1", "--through-runtime"])
     });
     output.unwrap_or_else(|error| ChildOutput {
@@ -75,7 +91,9 @@ fn count_kernels(mut trace: &[u8]) -> KernelCounts {
     let mut calls = HashSet::new();
     while let Some(piece) = splitter.next_piece(&mut trace) {
         let Ok(frame) = piece.frame else { continue };
-        let Ok(Content::Block(block)) = Content::parse(&frame) else { continue };
+        let Ok(Content::Block(block)) = Content::parse(&frame) else {
+            continue;
+        };
         if unpacker.unpack(&block, &mut batch).is_err() {
             continue;
         }
@@ -87,6 +105,12 @@ fn count_kernels(mut trace: &[u8]) -> KernelCounts {
             }
         }
     }
-    let without_call = kernels.iter().filter(|correlation| !calls.contains(correlation)).count();
-    KernelCounts { all: kernels.len(), without_call }
+    let without_call = kernels
+        .iter()
+        .filter(|correlation| !calls.contains(correlation))
+        .count();
+    KernelCounts {
+        all: kernels.len(),
+        without_call,
+    }
 }

@@ -23,7 +23,11 @@ struct Platform {
 
 impl Platform {
     fn pass_gpu_to_container(&self) -> &'static str {
-        if self.is_jetson { "docker run --runtime nvidia ..." } else { "docker run --gpus all ..." }
+        if self.is_jetson {
+            "docker run --runtime nvidia ..."
+        } else {
+            "docker run --gpus all ..."
+        }
     }
 
     fn fix_for_no_driver(&self) -> &'static str {
@@ -50,13 +54,22 @@ impl Platform {
 }
 
 /// Checks each thing that tracing needs in turn, up to the first that is missing.
-pub fn check(settings: &DoctorSettings<'_>, node: &Node, driver_version: Option<&str>, checklist: &mut Checklist) {
+pub fn check(
+    settings: &DoctorSettings<'_>,
+    node: &Node,
+    driver_version: Option<&str>,
+    checklist: &mut Checklist,
+) {
     let trial = Trial::run(settings.cupti, None);
     let failure = &trial.failure;
-    let platform =
-        Platform { is_jetson: node.chip.is_some(), is_container: local::container::kind(settings.sysroot).is_some() };
+    let platform = Platform {
+        is_jetson: node.chip.is_some(),
+        is_container: local::container::kind(settings.sysroot).is_some(),
+    };
 
-    let Some(cuda) = trial.driver else { return checklist.problem("driver", failure, platform.fix_for_no_driver()) };
+    let Some(cuda) = trial.driver else {
+        return checklist.problem("driver", failure, platform.fix_for_no_driver());
+    };
     match driver_version {
         Some(version) => checklist.ok("driver", &format!("{version}, for CUDA up to {cuda}")),
         None => checklist.ok("driver", &format!("for CUDA up to {cuda}")),
@@ -70,13 +83,23 @@ pub fn check(settings: &DoctorSettings<'_>, node: &Node, driver_version: Option<
     }
 
     let install_cupti = install_command(Some(cuda), platform.is_jetson);
-    let Some(cupti) = &trial.cupti else { return checklist.problem("CUPTI", failure, &install_cupti) };
+    let Some(cupti) = &trial.cupti else {
+        return checklist.problem("CUPTI", failure, &install_cupti);
+    };
     checklist.ok("CUPTI", &format!("{cupti}; it suits this GPU and driver"));
 
     if trial.may_be_denial && !is_root() {
-        checklist.problem("permission", &format!("tracing needs root here: {failure}"), &settings.again_as_root());
+        checklist.problem(
+            "permission",
+            &format!("tracing needs root here: {failure}"),
+            &settings.again_as_root(),
+        );
     } else if trial.may_be_denial && platform.is_jetson && platform.is_container {
-        checklist.problem("permission", &format!("the container may not trace: {failure}"), CONTAINER_REMEDY);
+        checklist.problem(
+            "permission",
+            &format!("the container may not trace: {failure}"),
+            CONTAINER_REMEDY,
+        );
     } else if !trial.has_traced {
         checklist.problem("tracing", failure, &install_cupti);
     } else {
@@ -88,10 +111,14 @@ pub fn check(settings: &DoctorSettings<'_>, node: &Node, driver_version: Option<
 }
 
 fn check_counters(settings: &DoctorSettings<'_>, checklist: &mut Checklist) {
-    let is_restricted =
-        procfs::read_text(&settings.sysroot.join(DRIVER_PARAMETERS)).contains("RmProfilingAdminOnly: 1");
+    let is_restricted = procfs::read_text(&settings.sysroot.join(DRIVER_PARAMETERS))
+        .contains("RmProfilingAdminOnly: 1");
     if is_restricted && !is_administrator() {
-        let fix = if is_root() { "docker run --cap-add SYS_ADMIN ..." } else { OPEN_TO_ALL_USERS };
+        let fix = if is_root() {
+            "docker run --cap-add SYS_ADMIN ..."
+        } else {
+            OPEN_TO_ALL_USERS
+        };
         let text = "the driver keeps hardware counters for administrators; tracing needs none";
         checklist.limit("permission", text, fix);
         return;
@@ -103,10 +130,16 @@ fn check_counters(settings: &DoctorSettings<'_>, checklist: &mut Checklist) {
 /// Whether this process has one of the capabilities that the driver asks of an administrator.
 fn is_administrator() -> bool {
     let either = CapabilitySet::SYS_ADMIN | CapabilitySet::PERFMON;
-    rustix::thread::capabilities(None).is_ok_and(|capabilities| capabilities.effective.intersects(either))
+    rustix::thread::capabilities(None)
+        .is_ok_and(|capabilities| capabilities.effective.intersects(either))
 }
 
-fn try_counters(subject: &str, mode: Mode, settings: &DoctorSettings<'_>, checklist: &mut Checklist) {
+fn try_counters(
+    subject: &str,
+    mode: Mode,
+    settings: &DoctorSettings<'_>,
+    checklist: &mut Checklist,
+) {
     match Verdict::of_trial(mode, settings.cupti) {
         Verdict::Works(text) => checklist.ok(subject, &text),
         Verdict::Mistake(text) | Verdict::Refused(text) => match text.split_once(". ") {

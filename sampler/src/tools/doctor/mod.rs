@@ -28,7 +28,12 @@ pub struct Doctor {
     cupti: Option<PathBuf>,
 
     /// Read sys/, proc/, etc/, var/ and dev/ under this folder, or play back this report
-    #[arg(long = "sysroot", value_name = "PATH", default_value = "/", hide_default_value = true)]
+    #[arg(
+        long = "sysroot",
+        value_name = "PATH",
+        default_value = "/",
+        hide_default_value = true
+    )]
     given_sysroot: PathBuf,
 
     /// Also save the results and the sensor files that were read, without private data, for a bug
@@ -60,12 +65,19 @@ impl Doctor {
 
         let verdict = match checklist.problems {
             0 => "Ready: sampler -- COMMAND".to_owned(),
-            count => format!("{}. Sensors can be recorded, kernels not yet.", printable::counted(count, "problem")),
+            count => format!(
+                "{}. Sensors can be recorded, kernels not yet.",
+                printable::counted(count, "problem")
+            ),
         };
         let _ = writeln!(std::io::stdout(), "\n{verdict}");
         if let Some(file) = report_file {
             file.save(settings.sysroot, &node, &survey, &checklist.results)?;
         }
-        if checklist.problems == 0 { Ok(ExitCode::SUCCESS) } else { Ok(ExitCode::FAILURE) }
+        if checklist.problems == 0 {
+            Ok(ExitCode::SUCCESS)
+        } else {
+            Ok(ExitCode::FAILURE)
+        }
     }
 }

@@ -11,7 +11,14 @@ use crate::sources::probes::permission::DRIVER_PARAMETERS;
 
 /// How the paths start that are the same on any machine. Others can hold names of people and
 /// projects.
-const PUBLIC_PATHS: [&str; 6] = ["/usr/local/cuda", "/usr/lib", "/lib", "/dev/tty", "/sys/", "/proc/driver/"];
+const PUBLIC_PATHS: [&str; 6] = [
+    "/usr/local/cuda",
+    "/usr/lib",
+    "/lib",
+    "/dev/tty",
+    "/sys/",
+    "/proc/driver/",
+];
 
 /// A network or Bluetooth address, whole or cut short. Drivers name a device's monitor after it.
 const HARDWARE_ADDRESS: &str = "(?i)([0-9a-f]{2}[:_-]){3,}[0-9a-f]{2}|(enx|wlx)[0-9a-f]{12}";
@@ -26,7 +33,10 @@ pub struct Privacy {
 
 impl Privacy {
     pub fn new(host: &str) -> Self {
-        let own_host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let own_host = rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned();
         let mut names = Vec::new();
         for host in [host, &own_host] {
             names.push(host.to_owned());
@@ -34,14 +44,22 @@ impl Privacy {
                 names.push(short.to_owned());
             }
         }
-        names.extend(["USER", "LOGNAME", "SUDO_USER"].iter().filter_map(|variable| std::env::var(variable).ok()));
+        names.extend(
+            ["USER", "LOGNAME", "SUDO_USER"]
+                .iter()
+                .filter_map(|variable| std::env::var(variable).ok()),
+        );
         names.retain(|name| !name.is_empty() && name != "root");
 
         let mut secrets = Secrets::default();
         for (name, value) in std::env::vars_os() {
             secrets.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
         }
-        Privacy { names, secrets, hardware_address: Regex::new(HARDWARE_ADDRESS).expect("the pattern is valid") }
+        Privacy {
+            names,
+            secrets,
+            hardware_address: Regex::new(HARDWARE_ADDRESS).expect("the pattern is valid"),
+        }
     }
 
     /// Cleans the result of a check, which can quote paths, variables and commands.
@@ -67,12 +85,18 @@ impl Privacy {
 
     /// Cleans the contents of a file. Returns `None` if the file is not to be reported at all.
     pub fn file(&self, path: &str, entry: Entry) -> Option<Entry> {
-        let Entry::Text(text) = entry else { return Some(entry) };
+        let Entry::Text(text) = entry else {
+            return Some(entry);
+        };
         let text = match path {
             "proc/sys/kernel/hostname" => return None,
             "proc/stat" => keep_lines(&text, |line| line.starts_with("cpu")),
-            DRIVER_PARAMETERS => keep_lines(&text, |line| line.starts_with("RmProfilingAdminOnly:")),
-            "etc/os-release" => self.free_text(&keep_lines(&text, |line| line.starts_with("PRETTY_NAME="))),
+            DRIVER_PARAMETERS => {
+                keep_lines(&text, |line| line.starts_with("RmProfilingAdminOnly:"))
+            }
+            "etc/os-release" => {
+                self.free_text(&keep_lines(&text, |line| line.starts_with("PRETTY_NAME=")))
+            }
             "etc/nv_tegra_release" => self.free_text(text.lines().next().unwrap_or_default()),
             "etc/nvpmodel.conf" => self.free_text(&without_comments(&text)),
             "sys/kernel/debug/nvmap/iovmm/clients" => without_process_names(&text),
@@ -86,12 +110,20 @@ impl Privacy {
 }
 
 fn keep_lines(text: &str, is_kept: impl Fn(&str) -> bool) -> String {
-    text.lines().filter(|line| is_kept(line)).collect::<Vec<_>>().join("\n")
+    text.lines()
+        .filter(|line| is_kept(line))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn without_comments(text: &str) -> String {
-    let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
-    lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
+    let lines = text
+        .lines()
+        .map(|line| line.split('#').next().unwrap_or_default().trim());
+    lines
+        .filter(|line| !line.is_empty())
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// Keeps only the pid and the size of each client in nvmap's table.
@@ -100,7 +132,9 @@ fn without_process_names(table: &str) -> String {
     for row in table.lines() {
         match row.split_whitespace().collect::<Vec<_>>()[..] {
             ["CLIENT", "PROCESS", "PID", "SIZE"] | ["total", _] => rows.push(row.to_owned()),
-            [.., pid, size] if pid.parse::<u32>().is_ok() => rows.push(format!("{HIDDEN} {HIDDEN} {pid} {size}")),
+            [.., pid, size] if pid.parse::<u32>().is_ok() => {
+                rows.push(format!("{HIDDEN} {HIDDEN} {pid} {size}"))
+            }
             _ => {}
         }
     }
@@ -113,7 +147,9 @@ fn without_word(text: &str, word: &str) -> String {
     let mut end_of_last = 0;
     for (start, _) in text.match_indices(word) {
         let end = start + word.len();
-        if !text[..start].ends_with(char::is_alphanumeric) && !text[end..].starts_with(char::is_alphanumeric) {
+        if !text[..start].ends_with(char::is_alphanumeric)
+            && !text[end..].starts_with(char::is_alphanumeric)
+        {
             result += &text[end_of_last..start];
             result += HIDDEN;
             end_of_last = end;
@@ -124,7 +160,10 @@ fn without_word(text: &str, word: &str) -> String {
 
 /// Hides the value in each `NAME=value`.
 fn without_variables(text: &str) -> String {
-    text.split(' ').map(without_value).collect::<Vec<_>>().join(" ")
+    text.split(' ')
+        .map(without_value)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn without_value(word: &str) -> String {
@@ -145,12 +184,24 @@ fn is_private_path(word: &str) -> bool {
 /// can hold spaces.
 fn without_private_paths(text: &str) -> String {
     let words: Vec<&str> = text.split(' ').collect();
-    let Some(first) = words.iter().position(|word| is_private_path(word)) else { return text.to_owned() };
-    let last = words.iter().rposition(|word| is_private_path(word)).unwrap_or(first);
+    let Some(first) = words.iter().position(|word| is_private_path(word)) else {
+        return text.to_owned();
+    };
+    let last = words
+        .iter()
+        .rposition(|word| is_private_path(word))
+        .unwrap_or(first);
 
-    let mut result = words[..first].iter().map(|word| format!("{word} ")).collect::<String>() + HIDDEN;
+    let mut result = words[..first]
+        .iter()
+        .map(|word| format!("{word} "))
+        .collect::<String>()
+        + HIDDEN;
     let rest = words[last..].join(" ");
-    let clause_end = ["; ", ": ", ". "].iter().filter_map(|mark| rest.find(mark)).min();
+    let clause_end = ["; ", ": ", ". "]
+        .iter()
+        .filter_map(|mark| rest.find(mark))
+        .min();
     if let Some(end) = clause_end {
         result += &rest[end..];
     }
@@ -167,14 +218,29 @@ mod tests {
 
     #[test]
     fn a_message_keeps_its_meaning_and_the_paths_of_the_system() {
-        for public in ["12.6, /usr/local/cuda-12.6/lib64/libcupti.so.12; it suits", "/dev/ttyTHS1 can be used"] {
+        for public in [
+            "12.6, /usr/local/cuda-12.6/lib64/libcupti.so.12; it suits",
+            "/dev/ttyTHS1 can be used",
+        ] {
             assert_eq!(clean(public), public);
         }
-        assert_eq!(clean("13.0, /home/ann/big plan/lib/libcupti.so.13; it suits"), "13.0, ***; it suits");
+        assert_eq!(
+            clean("13.0, /home/ann/big plan/lib/libcupti.so.13; it suits"),
+            "13.0, ***; it suits"
+        );
         assert_eq!(clean("kept in /home/ann/big plan"), "kept in ***");
-        assert_eq!(clean("not in /usr/lib:/home/ann or venv/lib. Install it"), "not in ***. Install it");
-        assert_eq!(clean("CUDA_VISIBLE_DEVICES=GPU-1234 hides all"), "CUDA_VISIBLE_DEVICES=*** hides all");
+        assert_eq!(
+            clean("not in /usr/lib:/home/ann or venv/lib. Install it"),
+            "not in ***. Install it"
+        );
+        assert_eq!(
+            clean("CUDA_VISIBLE_DEVICES=GPU-1234 hides all"),
+            "CUDA_VISIBLE_DEVICES=*** hides all"
+        );
         assert_eq!(clean("needs root; sudo -E env A=b sampler"), "needs root; ");
-        assert_eq!(clean("robot7.lab.example, 6.8-robot7, robot77"), "***, 6.8-***, robot77");
+        assert_eq!(
+            clean("robot7.lab.example, 6.8-robot7, robot77"),
+            "***, 6.8-***, robot77"
+        );
     }
 }

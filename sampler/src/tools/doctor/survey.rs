@@ -45,7 +45,9 @@ impl Survey {
 
         let mut deadline = config.origin + NVML_TIMEOUT;
         let running = sensors::start(config, move |output| drop(sender.send(output)));
-        while let Ok(output) = outputs.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+        while let Ok(output) =
+            outputs.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        {
             if matches!(output, Output::Discovered) {
                 deadline = Instant::now() + SAMPLING_TIME;
             }
@@ -63,13 +65,18 @@ impl Survey {
     fn add(&mut self, output: Output) {
         match output {
             Output::Driver(version) => self.driver = Some(version),
-            Output::Gpu(gpu) | Output::MigInstance { instance: gpu, .. } => self.gpu_names.push(gpu.name),
+            Output::Gpu(gpu) | Output::MigInstance { instance: gpu, .. } => {
+                self.gpu_names.push(gpu.name)
+            }
             Output::Metric(metric) => {
                 self.metrics.insert(metric.id, metric);
             }
             Output::Samples(samples) => {
                 for sample in samples {
-                    self.values.entry(sample.metric()).or_default().insert(sample.lane, sample.value);
+                    self.values
+                        .entry(sample.metric())
+                        .or_default()
+                        .insert(sample.lane, sample.value);
                 }
             }
             Output::Note(level, text) => self.notes.push(SensorNote { level, text }),
@@ -79,12 +86,17 @@ impl Survey {
 
     /// The names of the metrics that have a reading.
     pub fn answering(&self) -> Vec<&str> {
-        let answering = self.metrics.values().filter(|metric| self.has_reading(metric.id));
+        let answering = self
+            .metrics
+            .values()
+            .filter(|metric| self.has_reading(metric.id));
         answering.map(|metric| metric.name.as_str()).collect()
     }
 
     fn has_reading(&self, metric: MetricId) -> bool {
-        let Some(values) = self.values.get(&metric) else { return false };
+        let Some(values) = self.values.get(&metric) else {
+            return false;
+        };
         values.values().any(|&value| value != Event::NO_READING)
     }
 
@@ -92,7 +104,9 @@ impl Survey {
     pub fn readings(&self) -> BTreeMap<String, String> {
         let mut readings = BTreeMap::new();
         for (id, values) in &self.values {
-            let Some(metric) = self.metrics.get(id) else { continue };
+            let Some(metric) = self.metrics.get(id) else {
+                continue;
+            };
             for (pid, &value) in values {
                 let mut name = metric.name.clone();
                 if metric.scope == Scope::PER_PID {

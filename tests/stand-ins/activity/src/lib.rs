@@ -35,7 +35,8 @@ pub enum ActivityKind {
 
 /// One thing that the program or its GPU did.
 ///
-/// Times are on the monotonic clock. Work that ends in the future is unfinished until then; 0 means untimed.
+/// Times are on the monotonic clock. Work that ends in the future is unfinished until then; 0 means
+/// untimed.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Activity {
@@ -48,7 +49,8 @@ pub struct Activity {
     pub correlation: u32,
     /// The name of a kernel or a call. It must live for ever.
     pub name: *const c_char,
-    /// Bytes, a graph's id, a call's status, an overhead's kind, or a device's place in the machine.
+    /// Bytes, a graph's id, a call's status, an overhead's kind, or a device's place in the
+    /// machine.
     pub amount: u64,
     pub grid: [u32; 3],
     pub block: [u32; 3],
@@ -64,7 +66,10 @@ pub type Report = extern "C" fn(&Activity);
 
 /// The monotonic clock, in ns.
 pub fn now() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: the pointer is valid for the call.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64

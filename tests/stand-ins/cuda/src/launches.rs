@@ -1,4 +1,5 @@
-//! The calls of the sampler's built-in workload. Nothing is computed, and all work is over as its call returns.
+//! The calls of the sampler's built-in workload. Nothing is computed, and all work is over as its
+//! call returns.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
@@ -13,7 +14,13 @@ fn call(name: &'static CStr, work: Activity) -> u32 {
     static NEXT_CORRELATION: AtomicU32 = AtomicU32::new(1);
     let start = now();
     let correlation = NEXT_CORRELATION.fetch_add(1, Ordering::Relaxed);
-    standInReport(&Activity { start: start + 1, end: start + 20, lane: STREAM, correlation, ..work });
+    standInReport(&Activity {
+        start: start + 1,
+        end: start + 20,
+        lane: STREAM,
+        correlation,
+        ..work
+    });
     standInReport(&Activity {
         kind: ActivityKind::Call,
         start,
@@ -26,7 +33,8 @@ fn call(name: &'static CStr, work: Activity) -> u32 {
     0
 }
 
-/// Exports functions that only succeed. Their callers pass arguments, which C allows a callee to ignore.
+/// Exports functions that only succeed. Their callers pass arguments, which C allows a callee to
+/// ignore.
 macro_rules! succeed {
     ($($name:ident)*) => {$(
         #[unsafe(no_mangle)]
@@ -58,12 +66,20 @@ pub extern "C" fn cuStreamEndCapture() -> u32 {
 /// This library is also the runtime, if it is given that name.
 #[unsafe(no_mangle)]
 pub extern "C" fn cudaGraphLaunch() -> u32 {
-    call(c"cuGraphLaunch", Activity { name: CAPTURED.load(Ordering::Relaxed), amount: 1, ..Activity::default() })
+    call(
+        c"cuGraphLaunch",
+        Activity {
+            name: CAPTURED.load(Ordering::Relaxed),
+            amount: 1,
+            ..Activity::default()
+        },
+    )
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuDeviceGetCount(count: &mut c_int) -> u32 {
-    *count = std::env::var("STAND_IN_DEVICES").map_or(1, |list| list.split_terminator(',').count() as c_int);
+    *count = std::env::var("STAND_IN_DEVICES")
+        .map_or(1, |list| list.split_terminator(',').count() as c_int);
     0
 }
 
@@ -101,20 +117,50 @@ pub unsafe extern "C" fn cuModuleGetFunction(
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn cuLaunchKernel(name: *const c_char, blocks: u32, _y: u32, _z: u32, threads: u32) -> u32 {
+pub extern "C" fn cuLaunchKernel(
+    name: *const c_char,
+    blocks: u32,
+    _y: u32,
+    _z: u32,
+    threads: u32,
+) -> u32 {
     if IS_CAPTURING.load(Ordering::Relaxed) {
         CAPTURED.store(name.cast_mut(), Ordering::Relaxed);
         return 0;
     }
-    call(c"cuLaunchKernel", Activity { name, grid: [blocks, 1, 1], block: [threads, 1, 1], ..Activity::default() })
+    call(
+        c"cuLaunchKernel",
+        Activity {
+            name,
+            grid: [blocks, 1, 1],
+            block: [threads, 1, 1],
+            ..Activity::default()
+        },
+    )
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemcpyHtoD_v2(_to: u64, _from: *const c_void, amount: u64) -> u32 {
-    call(c"cuMemcpyHtoD_v2", Activity { kind: ActivityKind::Copy, amount, route: [1, 1, 3], ..Activity::default() })
+    call(
+        c"cuMemcpyHtoD_v2",
+        Activity {
+            kind: ActivityKind::Copy,
+            amount,
+            route: [1, 1, 3],
+            ..Activity::default()
+        },
+    )
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemcpyDtoH_v2(_to: *mut c_void, _from: u64, amount: u64) -> u32 {
-    call(c"cuMemcpyDtoH_v2", Activity { kind: ActivityKind::Copy, amount, route: [2, 3, 1], ..Activity::default() })
+    call(
+        c"cuMemcpyDtoH_v2",
+        Activity {
+            kind: ActivityKind::Copy,
+            amount,
+            route: [2, 3, 1],
+            ..Activity::default()
+        },
+    )
 }

@@ -1,4 +1,5 @@
-//! Stands in for `libcuda.so.1`: it loads the injected library, and passes what the program does on to CUPTI.
+//! Stands in for `libcuda.so.1`: it loads the injected library, and passes what the program does on
+//! to CUPTI.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -20,7 +21,8 @@ use activity::{Activity, ActivityKind, Report};
 static CUPTI: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
 static HAS_LAUNCHED: AtomicBool = AtomicBool::new(false);
 
-/// How many flushes CUPTI has finished. The count is kept here, where the program finds it whichever CUPTI is in use.
+/// How many flushes CUPTI has finished. The count is kept here, where the program finds it
+/// whichever CUPTI is in use.
 static FLUSHES: AtomicU64 = AtomicU64::new(0);
 
 #[unsafe(no_mangle)]
@@ -32,10 +34,13 @@ pub extern "C" fn cuInit(_flags: u32) -> u32 {
 
 /// Loads and starts the library that the environment names, if there is one.
 fn inject() {
-    let Ok(path) = std::env::var("CUDA_INJECTION64_PATH") else { return };
+    let Ok(path) = std::env::var("CUDA_INJECTION64_PATH") else {
+        return;
+    };
     let path = CString::new(path).expect("a variable holds no zero byte");
     // SAFETY: this is the signature that CUDA documents for the entry point.
-    let entry_point: Option<extern "C" fn() -> c_int> = unsafe { activity::function(&path, c"InitializeInjection") };
+    let entry_point: Option<extern "C" fn() -> c_int> =
+        unsafe { activity::function(&path, c"InitializeInjection") };
     if let Some(entry_point) = entry_point {
         entry_point();
     }
@@ -43,7 +48,8 @@ fn inject() {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuDriverGetVersion(version: &mut c_int) -> u32 {
-    *version = std::env::var("STAND_IN_DRIVER").map_or(13_000, |text| text.parse().expect("a number"));
+    *version =
+        std::env::var("STAND_IN_DRIVER").map_or(13_000, |text| text.parse().expect("a number"));
     if std::env::var_os("STAND_IN_DRIVER_QUIET").is_none() {
         let time = activity::now();
         standInReport(&Activity {
@@ -74,7 +80,9 @@ pub extern "C" fn standInReport(activity: &Activity) {
         HAS_LAUNCHED.store(true, Relaxed);
     }
     // SAFETY: it is null, or the function that `standInAttach` was given.
-    if let Some(cupti) = unsafe { std::mem::transmute::<*mut (), Option<Report>>(CUPTI.load(Relaxed)) } {
+    if let Some(cupti) =
+        unsafe { std::mem::transmute::<*mut (), Option<Report>>(CUPTI.load(Relaxed)) }
+    {
         cupti(activity);
     }
 }
@@ -84,7 +92,12 @@ pub extern "C" fn standInReportDevices() {
     let devices = std::env::var("STAND_IN_DEVICES").unwrap_or_else(|_| "0".into());
     for (device, place) in (0..).zip(devices.split(',')) {
         let amount = place.parse().expect("a number");
-        standInReport(&Activity { kind: ActivityKind::Device, device, amount, ..Activity::default() });
+        standInReport(&Activity {
+            kind: ActivityKind::Device,
+            device,
+            amount,
+            ..Activity::default()
+        });
     }
 }
 

@@ -5,10 +5,12 @@ use std::ffi::c_void;
 use crate::layout::{self, GPU_END_OFFSET, Release};
 use activity::Activity;
 
-/// The client's function that lends a buffer: its address, its length, and the most records that it may hold.
+/// The client's function that lends a buffer: its address, its length, and the most records that it
+/// may hold.
 pub type Request = extern "C" fn(&mut *mut u8, &mut usize, &mut usize);
 
-/// The client's function that takes a buffer back: a context, a stream, its address, its length, and the bytes used.
+/// The client's function that takes a buffer back: a context, a stream, its address, its length,
+/// and the bytes used.
 pub type Complete = extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
 
 #[derive(Clone, Copy)]
@@ -26,7 +28,8 @@ struct Buffer {
     unfinished: Vec<UnfinishedRecord>,
 }
 
-/// A record of work that has not ended. Its kind reads as 0 in the buffer until a flush finds it finished.
+/// A record of work that has not ended. Its kind reads as 0 in the buffer until a flush finds it
+/// finished.
 struct UnfinishedRecord {
     offset: usize,
     kind: u32,
@@ -46,15 +49,29 @@ pub struct Buffers {
 impl Buffers {
     /// Writes the activity's record. `times` are its start and end on the client's clock.
     pub fn record(&mut self, release: &Release, activity: &Activity, times: [u64; 2]) {
-        let Some(callbacks) = self.callbacks else { return };
+        let Some(callbacks) = self.callbacks else {
+            return;
+        };
         let kind = layout::record_kind(activity);
         let size = release.size(kind);
         // From 13.0 each thread has a buffer of its own.
-        let writer = if release.version >= 130_000 { activity::thread_id() } else { 0 };
+        let writer = if release.version >= 130_000 {
+            activity::thread_id()
+        } else {
+            0
+        };
         let buffer = self.buffer_with_room(writer, size, callbacks.request);
-        release.write(activity, times, &mut buffer.bytes[buffer.used..buffer.used + size]);
+        release.write(
+            activity,
+            times,
+            &mut buffer.bytes[buffer.used..buffer.used + size],
+        );
         if activity.end > activity::now() {
-            buffer.unfinished.push(UnfinishedRecord { offset: buffer.used, kind, end: activity.end });
+            buffer.unfinished.push(UnfinishedRecord {
+                offset: buffer.used,
+                kind,
+                end: activity.end,
+            });
             buffer.set_kind(buffer.used, 0);
         }
         buffer.used += size;
@@ -62,7 +79,11 @@ impl Buffers {
 
     /// The writer's buffer, or a new one if that has fewer than `size` bytes left.
     fn buffer_with_room(&mut self, writer: u32, size: usize, request: Request) -> &mut Buffer {
-        if let Some(index) = self.held.iter().position(|buffer| buffer.writer == Some(writer)) {
+        if let Some(index) = self
+            .held
+            .iter()
+            .position(|buffer| buffer.writer == Some(writer))
+        {
             if self.held[index].used + size <= self.held[index].bytes.len() {
                 return &mut self.held[index];
             }
@@ -74,7 +95,12 @@ impl Buffers {
         request(&mut address, &mut length, &mut 0);
         // SAFETY: the client lends us this memory until we deliver it.
         let bytes = unsafe { std::slice::from_raw_parts_mut(address, length) };
-        self.held.push(Buffer { bytes, used: 0, writer: Some(writer), unfinished: Vec::new() });
+        self.held.push(Buffer {
+            bytes,
+            used: 0,
+            writer: Some(writer),
+            unfinished: Vec::new(),
+        });
         self.held.last_mut().expect("one was just added")
     }
 
@@ -84,7 +110,9 @@ impl Buffers {
     }
 
     fn deliver(&mut self, is_due: impl Fn(&Buffer) -> bool) {
-        let Some(Callbacks { complete, .. }) = self.callbacks else { return };
+        let Some(Callbacks { complete, .. }) = self.callbacks else {
+            return;
+        };
         for buffer in &mut self.held {
             buffer.finish_ended_records();
         }
@@ -94,7 +122,13 @@ impl Buffers {
                 buffer.set_kind(record.offset, record.kind);
                 buffer.bytes[record.offset + GPU_END_OFFSET..][..8].fill(0);
             }
-            complete(std::ptr::null_mut(), 0, buffer.bytes.as_mut_ptr(), buffer.bytes.len(), buffer.used);
+            complete(
+                std::ptr::null_mut(),
+                0,
+                buffer.bytes.as_mut_ptr(),
+                buffer.bytes.len(),
+                buffer.used,
+            );
         }
     }
 
@@ -116,7 +150,10 @@ impl Buffer {
     }
 
     fn finish_ended_records(&mut self) {
-        let ended: Vec<_> = self.unfinished.extract_if(.., |record| record.end <= activity::now()).collect();
+        let ended: Vec<_> = self
+            .unfinished
+            .extract_if(.., |record| record.end <= activity::now())
+            .collect();
         for record in ended {
             self.set_kind(record.offset, record.kind);
         }

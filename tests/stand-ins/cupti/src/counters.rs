@@ -1,8 +1,9 @@
 //! Launch callbacks, the Range Profiler and PM sampling.
 //!
-//! A measured kernel counts 1,000 for each letter of its name in every `.sum`, 85% of DRAM's peak and 10% of any other.
-//! As on real chips, each L2 sector counter needs a pass of its own. With `STAND_IN_COUNTERS_ERROR`, taking the
-//! counters fails with that code, and with `STAND_IN_ONLY_RANGE_PROFILER` the older kind of session is refused.
+//! A measured kernel counts 1,000 for each letter of its name in every `.sum`, 85% of DRAM's peak
+//! and 10% of any other. As on real chips, each L2 sector counter needs a pass of its own. With
+//! `STAND_IN_COUNTERS_ERROR`, taking the counters fails with that code, and with
+//! `STAND_IN_ONLY_RANGE_PROFILER` the older kind of session is refused.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char};
@@ -48,7 +49,8 @@ struct KernelImage {
     names_hash: usize,
 }
 
-/// A counter data image for samples. Its first two fields are those of a [`KernelImage`], so one function reads both.
+/// A counter data image for samples. Its first two fields are those of a [`KernelImage`], so one
+/// function reads both.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct SampleImage {
@@ -100,7 +102,8 @@ struct Profiler {
     /// A Range Profiler keeps its first configuration, and goes through its passes by itself.
     config: Option<Config>,
     pass_index: usize,
-    /// An older session begins at pass 0, whatever it is told, unless it replays by running the program again.
+    /// An older session begins at pass 0, whatever it is told, unless it replays by running the
+    /// program again.
     is_rerun: bool,
     pass: Pass,
     sample_interval_ns: u64,
@@ -128,28 +131,46 @@ pub fn subscribe(subscriber: Option<Subscriber>) {
     profiler().subscriber = subscriber;
 }
 
-/// The arguments of `cuLaunchKernel`, as words: the function, the grid and the block, the shared memory, the stream.
+/// The arguments of `cuLaunchKernel`, as words: the function, the grid and the block, the shared
+/// memory, the stream.
 fn launch_parameters(kernel: &Activity) -> [usize; 6] {
     let [grid_x, grid_y, grid_z] = kernel.grid.map(|size| size as usize);
     let [block_x, block_y, block_z] = kernel.block.map(|size| size as usize);
-    [kernel.name.addr(), grid_x | grid_y << 32, grid_z | block_x << 32, block_y | block_z << 32, 0, STREAM]
+    [
+        kernel.name.addr(),
+        grid_x | grid_y << 32,
+        grid_z | block_x << 32,
+        block_y | block_z << 32,
+        0,
+        STREAM,
+    ]
 }
 
-/// Calls the subscriber before and after a launch or a capture call. Returns whether a launch was measured.
+/// Calls the subscriber before and after a launch or a capture call. Returns whether a launch was
+/// measured.
 pub fn call_back(activity: &Activity) -> bool {
     let is_launch = activity.kind == ActivityKind::Kernel;
     if !is_launch && activity.kind != ActivityKind::Call {
         return false;
     }
-    let Some(subscriber) = profiler().subscriber else { return false };
+    let Some(subscriber) = profiler().subscriber else {
+        return false;
+    };
     // SAFETY: kernels and calls have names that live for ever.
     let name = unsafe { CStr::from_ptr(activity.name) };
     if !is_launch && name != c"cuStreamBeginCapture_v2" && name != c"cuStreamEndCapture" {
         return false;
     }
     let function = if is_launch { c"cuLaunchKernel" } else { name };
-    let id = layout::callback_id(&Activity { name: function.as_ptr(), ..*activity });
-    let parameters = if is_launch { launch_parameters(activity) } else { [STREAM; 6] };
+    let id = layout::callback_id(&Activity {
+        name: function.as_ptr(),
+        ..*activity
+    });
+    let parameters = if is_launch {
+        launch_parameters(activity)
+    } else {
+        [STREAM; 6]
+    };
     let mut correlation_data = 0;
     let entry = CallbackData {
         is_exit: 0,
@@ -171,7 +192,15 @@ pub fn call_back(activity: &Activity) -> bool {
     }
     let was_measured = profiler.pass != Pass::NotBegun;
     drop(profiler);
-    (subscriber.callback)(subscriber.data, layout::DRIVER_DOMAIN, id, &CallbackData { is_exit: 1, ..entry });
+    (subscriber.callback)(
+        subscriber.data,
+        layout::DRIVER_DOMAIN,
+        id,
+        &CallbackData {
+            is_exit: 1,
+            ..entry
+        },
+    );
     was_measured
 }
 
@@ -190,17 +219,29 @@ unsafe fn read_names(address: usize, count: usize) -> Vec<String> {
 }
 
 fn is_known(name: &str) -> bool {
-    name.split_once('.').is_some_and(|(base, _)| METRICS.iter().any(|known| known.to_bytes() == base.as_bytes()))
+    name.split_once('.').is_some_and(|(base, _)| {
+        METRICS
+            .iter()
+            .any(|known| known.to_bytes() == base.as_bytes())
+    })
 }
 
 impl Config {
     fn of(names: &[String]) -> Config {
-        let in_l2: BTreeSet<_> =
-            names.iter().filter_map(|name| name.split('.').next()?.strip_prefix("lts__")).collect();
+        let in_l2: BTreeSet<_> = names
+            .iter()
+            .filter_map(|name| name.split('.').next()?.strip_prefix("lts__"))
+            .collect();
         // A rate is made of two counters.
-        let passes: usize = in_l2.iter().map(|counter| if counter.ends_with("rate") { 2 } else { 1 }).sum();
+        let passes: usize = in_l2
+            .iter()
+            .map(|counter| if counter.ends_with("rate") { 2 } else { 1 })
+            .sum();
         let names_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(names) as usize;
-        Config { passes: passes.max(1), names_hash }
+        Config {
+            passes: passes.max(1),
+            names_hash,
+        }
     }
 }
 
@@ -239,7 +280,11 @@ unsafe fn end_pass() {
     // SAFETY: passed on from the caller.
     unsafe {
         let passes_made = image.read_unaligned().passes_made | 1 << profiler.pass_index;
-        image.write_unaligned(KernelImage { counted, passes_made, names_hash: config.names_hash });
+        image.write_unaligned(KernelImage {
+            counted,
+            passes_made,
+            names_hash: config.names_hash,
+        });
     }
     profiler.pass = Pass::NotBegun;
     profiler.pass_index = (profiler.pass_index + 1) % config.passes;
@@ -250,14 +295,19 @@ fn claim_counters() -> u32 {
     std::env::var("STAND_IN_COUNTERS_ERROR").map_or(0, |code| code.parse().expect("a number"))
 }
 
-/// A word of a parameter struct, counted from the end of the two with which every such struct begins.
+/// A word of a parameter struct, counted from the end of the two with which every such struct
+/// begins.
 ///
 /// # Safety
-/// `params` must point to a struct that begins with its size, and nothing else may use that word meanwhile.
+/// `params` must point to a struct that begins with its size, and nothing else may use that word
+/// meanwhile.
 unsafe fn field<'a>(params: *mut usize, index: usize) -> &'a mut usize {
     // SAFETY: passed on from the caller, and the word lies within the size.
     unsafe {
-        assert!(2 + index < params.read().div_ceil(8), "the struct is too short");
+        assert!(
+            2 + index < params.read().div_ceil(8),
+            "the struct is too short"
+        );
         &mut *params.add(2 + index)
     }
 }
@@ -273,7 +323,8 @@ macro_rules! functions {
         #[unsafe(no_mangle)]
         #[allow(unused_unsafe, unreachable_code, unused_variables)]
         pub unsafe extern "C" fn $name(params: *mut usize) -> u32 {
-            // SAFETY: the caller passes the function's struct, whose pointers are valid for what the body does.
+            // SAFETY: the caller passes the function's struct, whose pointers are valid for what
+            // the body does.
             unsafe {
                 $(let $field = field(params, $index);)*
                 $body

@@ -32,15 +32,51 @@ pub struct Release {
 }
 
 pub static RELEASES: [Release; 9] = [
-    Release { suffix: "10.2", version: 12, sizes: [144, 64, 64, 40, 144] },
-    Release { suffix: "11.4", version: 14, sizes: [168, 80, 80, 40, 144] },
-    Release { suffix: "11.8", version: 18, sizes: [200, 88, 88, 40, 176] },
-    Release { suffix: "12.2", version: 20, sizes: [208, 88, 88, 40, 184] },
-    Release { suffix: "12", version: 24, sizes: [208, 88, 88, 56, 184] },
-    Release { suffix: "12.8", version: 26, sizes: [216, 96, 88, 56, 184] },
-    Release { suffix: "13.0", version: 130_000, sizes: [216, 96, 88, 56, 184] },
-    Release { suffix: "13.1", version: 130_100, sizes: [216, 96, 88, 56, 184] },
-    Release { suffix: "13", version: 130_001, sizes: [216, 96, 88, 56, 184] },
+    Release {
+        suffix: "10.2",
+        version: 12,
+        sizes: [144, 64, 64, 40, 144],
+    },
+    Release {
+        suffix: "11.4",
+        version: 14,
+        sizes: [168, 80, 80, 40, 144],
+    },
+    Release {
+        suffix: "11.8",
+        version: 18,
+        sizes: [200, 88, 88, 40, 176],
+    },
+    Release {
+        suffix: "12.2",
+        version: 20,
+        sizes: [208, 88, 88, 40, 184],
+    },
+    Release {
+        suffix: "12",
+        version: 24,
+        sizes: [208, 88, 88, 56, 184],
+    },
+    Release {
+        suffix: "12.8",
+        version: 26,
+        sizes: [216, 96, 88, 56, 184],
+    },
+    Release {
+        suffix: "13.0",
+        version: 130_000,
+        sizes: [216, 96, 88, 56, 184],
+    },
+    Release {
+        suffix: "13.1",
+        version: 130_100,
+        sizes: [216, 96, 88, 56, 184],
+    },
+    Release {
+        suffix: "13",
+        version: 130_001,
+        sizes: [216, 96, 88, 56, 184],
+    },
 ];
 
 /// The driver functions that tests use. A function's callback id is its place here, plus one.
@@ -89,10 +125,22 @@ pub struct RuntimeCall {
 
 /// The runtime functions that tests use. A function's callback id is its place here, plus one.
 pub const RUNTIME_CALLS: [RuntimeCall; 4] = [
-    RuntimeCall { name: c"__cudaLaunchKernel_v13000", driver_call: c"cuLaunchKernel" },
-    RuntimeCall { name: c"cudaProfilerStart_v4000", driver_call: c"cuProfilerStart" },
-    RuntimeCall { name: c"cudaProfilerStop_v4000", driver_call: c"cuProfilerStop" },
-    RuntimeCall { name: c"cudaGraphLaunch_v10000", driver_call: c"cuGraphLaunch" },
+    RuntimeCall {
+        name: c"__cudaLaunchKernel_v13000",
+        driver_call: c"cuLaunchKernel",
+    },
+    RuntimeCall {
+        name: c"cudaProfilerStart_v4000",
+        driver_call: c"cuProfilerStart",
+    },
+    RuntimeCall {
+        name: c"cudaProfilerStop_v4000",
+        driver_call: c"cuProfilerStop",
+    },
+    RuntimeCall {
+        name: c"cudaGraphLaunch_v10000",
+        driver_call: c"cuGraphLaunch",
+    },
 ];
 
 /// A function of the driver or the runtime, as a client names it to turn its records on.
@@ -110,8 +158,14 @@ pub fn runtime_call(call: &Activity) -> Option<Activity> {
         return None;
     }
     let name = CALLS[callback_id(call) as usize - 1];
-    let outer = RUNTIME_CALLS.iter().find(|outer| outer.driver_call == name)?;
-    Some(Activity { kind: ActivityKind::RuntimeCall, name: outer.name.as_ptr(), ..*call })
+    let outer = RUNTIME_CALLS
+        .iter()
+        .find(|outer| outer.driver_call == name)?;
+    Some(Activity {
+        kind: ActivityKind::RuntimeCall,
+        name: outer.name.as_ptr(),
+        ..*call
+    })
 }
 
 /// CUPTI's number for the kind of the activity's record.
@@ -136,7 +190,11 @@ pub fn record_kind(activity: &Activity) -> u32 {
 
 /// The kind of record that must be on for the activity's record to be made.
 pub fn enabling_kind(activity: &Activity) -> u32 {
-    if activity.kind == ActivityKind::ChildKernel { KERNEL } else { record_kind(activity) }
+    if activity.kind == ActivityKind::ChildKernel {
+        KERNEL
+    } else {
+        record_kind(activity)
+    }
 }
 
 pub fn callback_id(call: &Activity) -> u32 {
@@ -153,7 +211,8 @@ pub fn callback_id(call: &Activity) -> u32 {
 /// Where the end time lies in the record of a kernel, a copy or a memset.
 pub const GPU_END_OFFSET: usize = 24;
 
-/// The bytes of one record. A field that lies beyond them is left out, as it is in a release that does not have it.
+/// The bytes of one record. A field that lies beyond them is left out, as it is in a release that
+/// does not have it.
 struct RecordWriter<'a> {
     record: &'a mut [u8],
 }
@@ -226,8 +285,8 @@ impl Release {
         }
     }
 
-    /// The kind of object that an overhead belongs to, the pid and the thread. Before 11.0 the object is the process,
-    /// and before 12.4 a thread is named by `pthread_self`.
+    /// The kind of object that an overhead belongs to, the pid and the thread. Before 11.0 the
+    /// object is the process, and before 12.4 a thread is named by `pthread_self`.
     fn owner_of_overhead(&self, thread: u32) -> [u32; 3] {
         const PROCESS: u32 = 1;
         const THREAD: u32 = 2;
@@ -240,9 +299,17 @@ impl Release {
         }
     }
 
-    /// Fills `record`, which has this release's size. `times` are the start and the end on the client's clock.
+    /// Fills `record`, which has this release's size. `times` are the start and the end on the
+    /// client's clock.
     pub fn write(&self, activity: &Activity, times: [u64; 2], record: &mut [u8]) {
-        let &Activity { device, lane, correlation, amount, name, .. } = activity;
+        let &Activity {
+            device,
+            lane,
+            correlation,
+            amount,
+            name,
+            ..
+        } = activity;
         // Contexts are numbered from 1.
         let context = device + 1;
         let mut fields = RecordWriter { record };
@@ -297,9 +364,18 @@ impl Release {
                 fields.times(32, times);
             }
             ActivityKind::Context => fields.u32s(4, &[context, device]),
-            ActivityKind::EventRecord => fields.u32s(4, &[correlation, context, lane, amount as u32]),
+            ActivityKind::EventRecord => {
+                fields.u32s(4, &[correlation, context, lane, amount as u32])
+            }
             ActivityKind::StreamWait | ActivityKind::EventQuery => {
-                fields.u32(4, if activity.kind == ActivityKind::StreamWait { 2 } else { 1 });
+                fields.u32(
+                    4,
+                    if activity.kind == ActivityKind::StreamWait {
+                        2
+                    } else {
+                        1
+                    },
+                );
                 fields.times(8, times);
                 fields.u32s(24, &[correlation, context, lane, amount as u32]);
             }

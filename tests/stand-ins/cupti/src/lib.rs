@@ -1,5 +1,6 @@
-//! Stands in for CUPTI's activity interface. The name under which it is loaded, such as `libcupti.so.11.4`, chooses
-//! the release. What would crash or hang the real one, or make it leak, aborts here.
+//! Stands in for CUPTI's activity interface. The name under which it is loaded, such as
+//! `libcupti.so.11.4`, chooses the release. What would crash or hang the real one, or make it leak,
+//! aborts here.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -34,14 +35,18 @@ const MULTIPLE_SUBSCRIBERS: u32 = 39;
 
 /// The release that this library plays, by the name under which it was loaded.
 static RELEASE: LazyLock<&Release> = LazyLock::new(|| {
-    // SAFETY: the address is that of a function in this library, so `dladdr` fills in the library's name.
+    // SAFETY: the address is that of a function in this library, so `dladdr` fills in the library's
+    // name.
     let name = unsafe {
         let mut library: libc::Dl_info = std::mem::zeroed();
         libc::dladdr(cuptiGetVersion as *const c_void, &mut library);
         CStr::from_ptr(library.dli_fname).to_string_lossy()
     };
     let suffix = name.rsplit(".so.").next();
-    layout::RELEASES.iter().find(|release| Some(release.suffix) == suffix).expect("a known file name")
+    layout::RELEASES
+        .iter()
+        .find(|release| Some(release.suffix) == suffix)
+        .expect("a known file name")
 });
 
 static RUNTIME: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("STAND_IN_RUNTIME").ok());
@@ -66,7 +71,11 @@ struct Tracing {
 fn tracing() -> MutexGuard<'static, Tracing> {
     static FIRST_USER: LazyLock<u32> = LazyLock::new(std::process::id);
     static TRACING: LazyLock<Mutex<Tracing>> = LazyLock::new(Mutex::default);
-    assert_eq!(*FIRST_USER, std::process::id(), "CUPTI hangs in a forked child");
+    assert_eq!(
+        *FIRST_USER,
+        std::process::id(),
+        "CUPTI hangs in a forked child"
+    );
     TRACING.lock().expect("no panic gets this far")
 }
 
@@ -76,11 +85,14 @@ fn is_root() -> bool {
 }
 
 fn assert_exists_since(version: u32) {
-    assert!(RELEASE.version >= version, "this release lacks the function");
+    assert!(
+        RELEASE.version >= version,
+        "this release lacks the function"
+    );
 }
 
-/// `clock` minus the monotonic clock. It takes the tightest of a few readings, so that a preempted thread does not
-/// shift every time.
+/// `clock` minus the monotonic clock. It takes the tightest of a few readings, so that a preempted
+/// thread does not shift every time.
 fn offset_of(clock: impl Fn() -> u64) -> u64 {
     let mut tightest_ns = u64::MAX;
     let mut offset = 0;
@@ -98,11 +110,15 @@ fn offset_of(clock: impl Fn() -> u64) -> u64 {
 
 /// The clock that CUPTI uses unless it is given another.
 fn own_clock() -> u64 {
-    static IS_COUNTER: LazyLock<bool> = LazyLock::new(|| std::env::var_os("STAND_IN_CUPTI_COUNTER").is_some());
+    static IS_COUNTER: LazyLock<bool> =
+        LazyLock::new(|| std::env::var_os("STAND_IN_CUPTI_COUNTER").is_some());
     if *IS_COUNTER {
         activity::now() + 3_600_000_000_000
     } else {
-        std::time::UNIX_EPOCH.elapsed().expect("a sane clock").as_nanos() as u64
+        std::time::UNIX_EPOCH
+            .elapsed()
+            .expect("a sane clock")
+            .as_nanos() as u64
     }
 }
 
@@ -112,8 +128,8 @@ pub extern "C" fn cuptiGetTimestamp(time: &mut u64) -> u32 {
     0
 }
 
-/// Updates the wall clock's `offset` and returns it. Only steps count, so that the noise of reading two clocks does
-/// not shake the times.
+/// Updates the wall clock's `offset` and returns it. Only steps count, so that the noise of reading
+/// two clocks does not shake the times.
 fn follow_wall_clock(offset: &mut u64) -> u64 {
     const MIN_STEP_NS: u64 = 1_000_000;
     let quick_reading = own_clock().wrapping_sub(activity::now());
@@ -129,9 +145,19 @@ fn follow_wall_clock(offset: &mut u64) -> u64 {
 /// Takes an activity from the driver.
 extern "C" fn report(activity: &Activity) {
     if counters::call_back(activity) {
-        record(&Activity { name: c"WaitNs".as_ptr(), grid: [1; 3], block: [1; 3], lane: 6, ..*activity });
+        record(&Activity {
+            name: c"WaitNs".as_ptr(),
+            grid: [1; 3],
+            block: [1; 3],
+            lane: 6,
+            ..*activity
+        });
     }
-    let runtime_call = if RUNTIME.is_some() { layout::runtime_call(activity) } else { None };
+    let runtime_call = if RUNTIME.is_some() {
+        layout::runtime_call(activity)
+    } else {
+        None
+    };
     if runtime_call.is_none() || RUNTIME.as_deref() == Some("seen") {
         record(activity);
     }
@@ -146,20 +172,32 @@ impl Tracing {
     /// Whether the client has asked for records of this activity.
     fn is_enabled(&self, activity: &Activity) -> bool {
         let has_kind = self.kinds.contains(&layout::enabling_kind(activity));
-        if !matches!(activity.kind, ActivityKind::Call | ActivityKind::RuntimeCall) {
+        if !matches!(
+            activity.kind,
+            ActivityKind::Call | ActivityKind::RuntimeCall
+        ) {
             return has_kind;
         }
         (has_kind || RUNTIME.is_none())
-            && self.calls.contains(&CallId { kind: layout::record_kind(activity), id: layout::callback_id(activity) })
+            && self.calls.contains(&CallId {
+                kind: layout::record_kind(activity),
+                id: layout::callback_id(activity),
+            })
     }
 }
 
 fn record(activity: &Activity) {
     let mut tracing = tracing();
     let is_kernel = activity.kind == ActivityKind::Kernel;
-    assert!(!tracing.buffers.was_forced || !is_kernel, "after a forced flush CUPTI leaks");
+    assert!(
+        !tracing.buffers.was_forced || !is_kernel,
+        "after a forced flush CUPTI leaks"
+    );
     let is_graph_node = is_kernel && activity.amount != 0;
-    assert!(RELEASE.version != 130_000 || tracing.has_pinned_buffers || !is_graph_node, "CUPTI crashes in a graph");
+    assert!(
+        RELEASE.version != 130_000 || tracing.has_pinned_buffers || !is_graph_node,
+        "CUPTI crashes in a graph"
+    );
     if activity.kind == ActivityKind::Dropped {
         tracing.dropped += activity.amount as usize;
     } else if activity.kind == ActivityKind::TakeOver {
@@ -169,10 +207,21 @@ fn record(activity: &Activity) {
         tracing.calls.clear();
     } else if activity.kind == ActivityKind::EventQuery && tracing.is_enabled(activity) {
         let has_switch = RELEASE.version >= 26;
-        assert!(!has_switch || tracing.leaves_out_failed_queries, "polling floods CUPTI's buffers");
+        assert!(
+            !has_switch || tracing.leaves_out_failed_queries,
+            "polling floods CUPTI's buffers"
+        );
     } else if tracing.is_enabled(activity) {
-        let offset = tracing.clock_offset.unwrap_or_else(|| follow_wall_clock(&mut tracing.wall_offset));
-        let times = [activity.start, activity.end].map(|time| if time == 0 { 0 } else { time.wrapping_add(offset) });
+        let offset = tracing
+            .clock_offset
+            .unwrap_or_else(|| follow_wall_clock(&mut tracing.wall_offset));
+        let times = [activity.start, activity.end].map(|time| {
+            if time == 0 {
+                0
+            } else {
+                time.wrapping_add(offset)
+            }
+        });
         tracing.buffers.record(&RELEASE, activity, times);
     }
 }
@@ -191,13 +240,19 @@ pub extern "C" fn cuptiGetCallbackName(domain: u32, id: u32, name: &mut *const c
     } else {
         layout::RUNTIME_CALLS.get(index).map(|call| call.name)
     };
-    let Some(known) = known else { return INVALID_PARAMETER };
+    let Some(known) = known else {
+        return INVALID_PARAMETER;
+    };
     *name = known.as_ptr();
     0
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn cuptiSubscribe(_subscriber: *mut *mut c_void, callback: counters::Callback, data: usize) -> u32 {
+pub extern "C" fn cuptiSubscribe(
+    _subscriber: *mut *mut c_void,
+    callback: counters::Callback,
+    data: usize,
+) -> u32 {
     if let Some(reaction) = std::env::var_os("STAND_IN_CUPTI_NEEDS_ROOT")
         && !is_root()
     {
@@ -205,7 +260,11 @@ pub extern "C" fn cuptiSubscribe(_subscriber: *mut *mut c_void, callback: counte
         return INSUFFICIENT_PRIVILEGES;
     }
     counters::subscribe(Some(counters::Subscriber { callback, data }));
-    if std::env::var_os("STAND_IN_CUPTI_SUBSCRIBED").is_some() { MULTIPLE_SUBSCRIBERS } else { 0 }
+    if std::env::var_os("STAND_IN_CUPTI_SUBSCRIBED").is_some() {
+        MULTIPLE_SUBSCRIBERS
+    } else {
+        0
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -251,27 +310,49 @@ pub extern "C" fn cuptiActivityRegisterCallbacks(request: Request, complete: Com
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
-    if kind == layout::KERNEL && std::env::var("STAND_IN_CUPTI_BROKEN").is_ok_and(|broken| broken == RELEASE.suffix) {
+    if kind == layout::KERNEL
+        && std::env::var("STAND_IN_CUPTI_BROKEN").is_ok_and(|broken| broken == RELEASE.suffix)
+    {
         return NOT_INITIALIZED;
     }
-    let is_old_gpu =
-        std::env::var("STAND_IN_NVML_CC").is_ok_and(|capability| capability.parse::<f32>().is_ok_and(|cc| cc < 8.0));
-    assert!(RELEASE.version > 12 || is_old_gpu, "CUPTI 10.2 crashes on this GPU");
+    let is_old_gpu = std::env::var("STAND_IN_NVML_CC")
+        .is_ok_and(|capability| capability.parse::<f32>().is_ok_and(|cc| cc < 8.0));
+    assert!(
+        RELEASE.version > 12 || is_old_gpu,
+        "CUPTI 10.2 crashes on this GPU"
+    );
     // SAFETY: this is the signature in the stand-in driver.
-    let has_launched: extern "C" fn() -> bool = unsafe { activity::driver_function(c"standInHasLaunched") };
-    assert!(kind != layout::GRAPH_TRACE || !has_launched(), "CUPTI crashes on a graph that exists already");
-    let is_too_soon = [layout::MEMCPY, layout::MEMSET].contains(&kind) && !tracing().kinds.contains(&layout::KERNEL);
-    assert!(!is_too_soon, "a graph that ran before kernels are enabled would make CUPTI leak");
+    let has_launched: extern "C" fn() -> bool =
+        unsafe { activity::driver_function(c"standInHasLaunched") };
+    assert!(
+        kind != layout::GRAPH_TRACE || !has_launched(),
+        "CUPTI crashes on a graph that exists already"
+    );
+    let is_too_soon = [layout::MEMCPY, layout::MEMSET].contains(&kind)
+        && !tracing().kinds.contains(&layout::KERNEL);
+    assert!(
+        !is_too_soon,
+        "a graph that ran before kernels are enabled would make CUPTI leak"
+    );
     let times_events = (26..130_000).contains(&RELEASE.version);
-    assert!(kind != layout::CUDA_EVENT || !times_events, "timing events makes streams wait for each other");
+    assert!(
+        kind != layout::CUDA_EVENT || !times_events,
+        "timing events makes streams wait for each other"
+    );
     let was_off = tracing().kinds.insert(kind);
     if [layout::DRIVER, layout::RUNTIME].contains(&kind) {
-        assert!(was_off || RELEASE.version < 130_000, "switching calls again can silence a thread");
-        tracing().calls.extend((1..=layout::CALLS.len() as u32).map(|id| CallId { kind, id }));
+        assert!(
+            was_off || RELEASE.version < 130_000,
+            "switching calls again can silence a thread"
+        );
+        tracing()
+            .calls
+            .extend((1..=layout::CALLS.len() as u32).map(|id| CallId { kind, id }));
     }
     if kind == layout::DEVICE {
         // SAFETY: this is the signature in the stand-in driver.
-        let report_devices: extern "C" fn() = unsafe { activity::driver_function(c"standInReportDevices") };
+        let report_devices: extern "C" fn() =
+            unsafe { activity::driver_function(c"standInReportDevices") };
         report_devices();
     }
     0
@@ -287,19 +368,34 @@ pub extern "C" fn cuptiActivityEnableAllSyncRecords(on: u8) -> u32 {
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityDisable(kind: u32) -> u32 {
     let mut tracing = tracing();
-    assert!(!tracing.kinds.contains(&layout::KERNEL), "CUPTI leaks once it has been turned off");
+    assert!(
+        !tracing.kinds.contains(&layout::KERNEL),
+        "CUPTI leaks once it has been turned off"
+    );
     tracing.kinds.remove(&kind);
     0
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityEnableDriverApi(id: u32, on: u8) -> u32 {
-    select(CallId { kind: layout::DRIVER, id }, on)
+    select(
+        CallId {
+            kind: layout::DRIVER,
+            id,
+        },
+        on,
+    )
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityEnableRuntimeApi(id: u32, on: u8) -> u32 {
-    select(CallId { kind: layout::RUNTIME, id }, on)
+    select(
+        CallId {
+            kind: layout::RUNTIME,
+            id,
+        },
+        on,
+    )
 }
 
 /// Turns one call on or off.
@@ -323,15 +419,27 @@ pub extern "C" fn cuptiActivityFlushAll(force: u32) -> u32 {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn cuptiActivityGetNumDroppedRecords(_context: *mut c_void, _stream: u32, dropped: &mut usize) -> u32 {
+pub extern "C" fn cuptiActivityGetNumDroppedRecords(
+    _context: *mut c_void,
+    _stream: u32,
+    dropped: &mut usize,
+) -> u32 {
     *dropped = std::mem::take(&mut tracing().dropped);
     0
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn cuptiActivityGetNextRecord(buffer: *mut u8, length: usize, record: &mut *mut u8) -> u32 {
+pub unsafe extern "C" fn cuptiActivityGetNextRecord(
+    buffer: *mut u8,
+    length: usize,
+    record: &mut *mut u8,
+) -> u32 {
     // SAFETY: `record` is null or a record of this buffer, which begins with its kind.
-    let next = if record.is_null() { buffer } else { unsafe { record.add(RELEASE.size(record.cast::<u32>().read())) } };
+    let next = if record.is_null() {
+        buffer
+    } else {
+        unsafe { record.add(RELEASE.size(record.cast::<u32>().read())) }
+    };
     if next.addr() >= buffer.addr() + length {
         return MAX_LIMIT_REACHED;
     }

@@ -1,4 +1,5 @@
-//! Answers as `libnvidia-ml.so.1` does, with fixed values. `harness::nvml_folder` gives it that name.
+//! Answers as `libnvidia-ml.so.1` does, with fixed values. `harness::nvml_folder` gives it that
+//! name.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -37,7 +38,8 @@ const FIRST_INSTANCE: Gpu = 101;
 const PID: u32 = 4121;
 const MPS_CLIENT_PID: u32 = 4200;
 
-/// The real library's start writes 13 MiB of these, nearly all zeros. Here one word holds the number of GPUs.
+/// The real library's start writes 13 MiB of these, nearly all zeros. Here one word holds the
+/// number of GPUs.
 static TABLES: [AtomicU64; 13 << 17] = [const { AtomicU64::new(0) }; 13 << 17];
 const GPU_COUNT: usize = 1 << 20;
 const WORDS_IN_A_PAGE: usize = 512;
@@ -68,7 +70,10 @@ fn is_split(gpu: Gpu) -> bool {
 /// Logs the call, and hangs in it if the settings say so.
 fn enter(function: &str) {
     if let Some(path) = setting("_LOG")
-        && let Ok(mut log) = std::fs::File::options().create(true).append(true).open(path)
+        && let Ok(mut log) = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(path)
     {
         let _ = log.write_all(format!("{function}\n").as_bytes());
     }
@@ -77,7 +82,8 @@ fn enter(function: &str) {
     }
 }
 
-/// Exports functions. Each is refused on the machines listed after `unless`, and otherwise runs its body.
+/// Exports functions. Each is refused on the machines listed after `unless`, and otherwise runs its
+/// body.
 macro_rules! functions {
     ($(fn $name:ident($($argument:ident: $type:ty),*) $(unless $($kind:literal)+)? $body:block)*) => {$(
         #[unsafe(no_mangle)]
@@ -87,7 +93,8 @@ macro_rules! functions {
             $(if $(is($kind))||+ {
                 return NOT_SUPPORTED;
             })?
-            // SAFETY: NVML's callers pass pointers to as much writable memory as its header asks for.
+            // SAFETY: NVML's callers pass pointers to as much writable memory as its header asks
+            // for.
             unsafe { $body };
             0
         }

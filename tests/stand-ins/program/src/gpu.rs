@@ -26,11 +26,14 @@ pub fn start_cuda() {
     LazyLock::force(&DRIVER);
 }
 
-/// A C string that lives for ever. The same text gives the same address, which also serves as a kernel's handle.
+/// A C string that lives for ever. The same text gives the same address, which also serves as a
+/// kernel's handle.
 pub fn intern(text: &str) -> &'static CStr {
     static KNOWN: Mutex<BTreeMap<String, &CStr>> = Mutex::new(BTreeMap::new());
     let mut known = KNOWN.lock().expect("no panic gets this far");
-    known.entry(text.to_owned()).or_insert_with(|| Box::leak(CString::new(text).expect("no zero byte").into()))
+    known
+        .entry(text.to_owned())
+        .or_insert_with(|| Box::leak(CString::new(text).expect("no zero byte").into()))
 }
 
 pub fn say_profiler() {
@@ -47,8 +50,8 @@ pub fn say_profiler() {
 
 /// Waits until the probe has made a whole round of flushing that began after now.
 pub fn wait_for_flush() {
-    // A round calls CUPTI's flush once or twice. So the round that is under way and the next take four calls at most,
-    // and the fifth shows that both are over.
+    // A round calls CUPTI's flush once or twice. So the round that is under way and the next take
+    // four calls at most, and the fifth shows that both are over.
     const CALLS: u64 = 5;
     // SAFETY: this is the signature in the stand-in driver.
     let flushes: extern "C" fn() -> u64 = unsafe { activity::driver_function(c"standInFlushes") };
@@ -58,12 +61,20 @@ pub fn wait_for_flush() {
 
 /// Makes a call whose name is at this address, which need not be readable.
 pub fn call_pointer(name: *const std::ffi::c_char) {
-    DRIVER(&Activity { kind: ActivityKind::RuntimeCall, name, ..Activity::default() });
+    DRIVER(&Activity {
+        kind: ActivityKind::RuntimeCall,
+        name,
+        ..Activity::default()
+    });
 }
 
 /// Brings about something inside CUPTI that is no work of the program's.
 pub fn tell_cupti(kind: ActivityKind, amount: u64) {
-    DRIVER(&Activity { kind, amount, ..Activity::default() });
+    DRIVER(&Activity {
+        kind,
+        amount,
+        ..Activity::default()
+    });
 }
 
 /// What the program's next launches and calls are like.
@@ -73,14 +84,16 @@ pub struct Gpu {
     pub device: u32,
     /// The correlation id of the next call.
     pub correlation: u32,
-    /// Whether the width of each grid is one more than its launch's correlation id, so that no two are alike.
+    /// Whether the width of each grid is one more than its launch's correlation id, so that no two
+    /// are alike.
     pub varies_grid: bool,
     /// Whether calls seem to come from [`ABSENT_THREAD`].
     pub is_thread_unsampled: bool,
 }
 
 impl Gpu {
-    /// Launches a kernel that starts as its call returns, and waits for it unless it takes no time to speak of.
+    /// Launches a kernel that starts as its call returns, and waits for it unless it takes no time
+    /// to speak of.
     pub fn launch(&mut self, duration: Duration) {
         start_cuda();
         let called = now();
@@ -108,7 +121,11 @@ impl Gpu {
 
     /// Reports a kernel and then its call, which is the order in which CUPTI writes their records.
     fn report_launch(&mut self, called: u64, start: u64, end: u64) {
-        let grid_width = if self.varies_grid { self.correlation + 1 } else { 4 };
+        let grid_width = if self.varies_grid {
+            self.correlation + 1
+        } else {
+            4
+        };
         DRIVER(&Activity {
             kind: ActivityKind::Kernel,
             start,
@@ -126,7 +143,8 @@ impl Gpu {
         self.report_call(c"cuLaunchKernel", called, returned, 0);
     }
 
-    /// Launches work named `odd` as part of a graph, or as a child kernel. It seems to start `early` before its call.
+    /// Launches work named `odd` as part of a graph, or as a child kernel. It seems to start
+    /// `early` before its call.
     pub fn launch_odd(&mut self, kind: ActivityKind, device: u32, early: Duration) {
         start_cuda();
         let called = now();
@@ -143,17 +161,27 @@ impl Gpu {
             amount: 1,
             ..Activity::default()
         });
-        let call = if kind == ActivityKind::ChildKernel { c"cuLaunchKernel" } else { c"cuGraphLaunch" };
+        let call = if kind == ActivityKind::ChildKernel {
+            c"cuLaunchKernel"
+        } else {
+            c"cuGraphLaunch"
+        };
         self.call(call, called, 0);
     }
 
-    /// Makes a call that takes this long. CUPTI reports `inside`, if given, for the same time and thread.
+    /// Makes a call that takes this long. CUPTI reports `inside`, if given, for the same time and
+    /// thread.
     pub fn long_call(&mut self, name: &'static CStr, duration: Duration, inside: Option<Activity>) {
         start_cuda();
         let start = now();
         std::thread::sleep(duration);
         if let Some(inside) = inside {
-            DRIVER(&Activity { start, end: now(), lane: activity::thread_id(), ..inside });
+            DRIVER(&Activity {
+                start,
+                end: now(),
+                lane: activity::thread_id(),
+                ..inside
+            });
         }
         self.call(name, start, 0);
     }
@@ -161,7 +189,11 @@ impl Gpu {
     /// Makes a call that the profiler holds up for this long.
     pub fn stall(&mut self, duration: Duration) {
         const INSTRUMENTATION: u64 = 2 << 16;
-        let overhead = Activity { kind: ActivityKind::Overhead, amount: INSTRUMENTATION, ..Activity::default() };
+        let overhead = Activity {
+            kind: ActivityKind::Overhead,
+            amount: INSTRUMENTATION,
+            ..Activity::default()
+        };
         self.long_call(c"cuModuleLoadData", duration, Some(overhead));
     }
 
@@ -169,31 +201,62 @@ impl Gpu {
     pub fn launch_queued(&mut self, delay: Duration, meanwhile: Option<ActivityKind>) {
         let correlation = self.correlation;
         self.call(c"cuLaunchKernel", now(), 0);
-        self.long_call(c"cuStreamSynchronize", delay, meanwhile.map(|kind| Activity { kind, ..Activity::default() }));
+        self.long_call(
+            c"cuStreamSynchronize",
+            delay,
+            meanwhile.map(|kind| Activity {
+                kind,
+                ..Activity::default()
+            }),
+        );
         let start = now() - 2;
         let name = c"queued".as_ptr();
-        DRIVER(&Activity { start, end: start + 1, lane: STREAM, correlation, name, ..Activity::default() });
+        DRIVER(&Activity {
+            start,
+            end: start + 1,
+            lane: STREAM,
+            correlation,
+            name,
+            ..Activity::default()
+        });
     }
 
     /// Has the usual stream record a CUDA event, and the next stream wait for it. The host then
     /// asks after the event in vain.
     pub fn join_streams(&mut self, event: u64) {
         start_cuda();
-        let used = Activity { device: self.device, amount: event, ..Activity::default() };
+        let used = Activity {
+            device: self.device,
+            amount: event,
+            ..Activity::default()
+        };
         for (kind, lane, call) in [
             (ActivityKind::EventRecord, STREAM, c"cuEventRecord"),
             (ActivityKind::StreamWait, STREAM + 1, c"cuStreamWaitEvent"),
         ] {
             let start = now();
-            DRIVER(&Activity { kind, lane, correlation: self.correlation, ..used });
+            DRIVER(&Activity {
+                kind,
+                lane,
+                correlation: self.correlation,
+                ..used
+            });
             self.call(call, start, 0);
         }
-        DRIVER(&Activity { kind: ActivityKind::EventQuery, correlation: self.correlation, ..used });
+        DRIVER(&Activity {
+            kind: ActivityKind::EventQuery,
+            correlation: self.correlation,
+            ..used
+        });
     }
 
     /// Makes the context of the current device.
     pub fn make_context(&self) {
-        DRIVER(&Activity { kind: ActivityKind::Context, device: self.device, ..Activity::default() });
+        DRIVER(&Activity {
+            kind: ActivityKind::Context,
+            device: self.device,
+            ..Activity::default()
+        });
     }
 
     /// Reports a call that began at `start` and returns now.
@@ -202,7 +265,11 @@ impl Gpu {
     }
 
     fn report_call(&mut self, name: &'static CStr, start: u64, end: u64, status: u64) {
-        let thread = if self.is_thread_unsampled { ABSENT_THREAD } else { activity::thread_id() };
+        let thread = if self.is_thread_unsampled {
+            ABSENT_THREAD
+        } else {
+            activity::thread_id()
+        };
         DRIVER(&Activity {
             kind: ActivityKind::Call,
             start,

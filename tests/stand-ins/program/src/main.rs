@@ -1,4 +1,5 @@
-//! A CUDA program for the stand-in driver, which behaves like one in C. Its arguments are steps, taken in order.
+//! A CUDA program for the stand-in driver, which behaves like one in C. Its arguments are steps,
+//! taken in order.
 //!
 //! | Step | Effect |
 //! |---|---|
@@ -78,11 +79,15 @@ fn main() {
             "block" => gpu.long_call(c"cuStreamSynchronize", milliseconds(text), None),
             "stall" => gpu.stall(milliseconds(text)),
             "queued" => gpu.launch_queued(milliseconds(text), None),
-            "host-function" => gpu.launch_queued(milliseconds(text), Some(ActivityKind::HostFunction)),
+            "host-function" => {
+                gpu.launch_queued(milliseconds(text), Some(ActivityKind::HostFunction))
+            }
             "graph" => gpu.launch_odd(ActivityKind::Kernel, 0, Duration::ZERO),
             "early" => gpu.launch_odd(ActivityKind::Kernel, 0, milliseconds(text)),
             "child-kernel" => gpu.launch_odd(ActivityKind::ChildKernel, 0, Duration::ZERO),
-            "host-graph" => gpu.launch_odd(ActivityKind::WholeGraph, i32::MAX as u32, Duration::ZERO),
+            "host-graph" => {
+                gpu.launch_odd(ActivityKind::WholeGraph, i32::MAX as u32, Duration::ZERO)
+            }
             "context" => gpu.make_context(),
             "join-streams" => gpu.join_streams(number(text)),
             "say-profiler" => gpu::say_profiler(),
@@ -109,9 +114,16 @@ fn main() {
                 }
             }
             "join" => std::process::exit(0),
-            "exec" => panic!("{}", Command::new(std::env::current_exe().expect("a path")).args(&mut steps).exec()),
+            "exec" => panic!(
+                "{}",
+                Command::new(std::env::current_exe().expect("a path"))
+                    .args(&mut steps)
+                    .exec()
+            ),
             "say" => println!("{text}"),
-            "touch" => std::fs::write(text, std::process::id().to_string()).expect("the file can be made"),
+            "touch" => {
+                std::fs::write(text, std::process::id().to_string()).expect("the file can be made")
+            }
             "wait" => until_exists(text, || {}),
             "sleep" => std::thread::sleep(milliseconds(text)),
             "flush" => gpu::wait_for_flush(),
@@ -133,7 +145,8 @@ fn main() {
 }
 
 fn number<T: std::str::FromStr>(text: &str) -> T {
-    text.parse().unwrap_or_else(|_| panic!("a step needs a number, and not {text:?}"))
+    text.parse()
+        .unwrap_or_else(|_| panic!("a step needs a number, and not {text:?}"))
 }
 
 fn milliseconds(text: &str) -> Duration {
@@ -142,7 +155,8 @@ fn milliseconds(text: &str) -> Duration {
 
 /// Exits from a signal handler, inside a call of `library`.
 ///
-/// The call is given a text that cannot be read, so the signal comes at the very moment at which it holds its locks.
+/// The call is given a text that cannot be read, so the signal comes at the very moment at which it
+/// holds its locks.
 fn exit_inside(library: &str) {
     extern "C" fn handler(_: i32) {
         nvtx::pop();
@@ -158,13 +172,18 @@ fn exit_inside(library: &str) {
     panic!("the text was not read");
 }
 
-/// 32 KB of random letters. They are made eight at a time, since tests build this without optimisation.
+/// 32 KB of random letters. They are made eight at a time, since tests build this without
+/// optimisation.
 fn noise() -> String {
     let mut state = activity::now();
     let mut bytes = Vec::with_capacity(32_000);
     while bytes.len() < 32_000 {
-        state = (state ^ state >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9).wrapping_add(1);
-        bytes.extend_from_slice(&(state & 0x3f3f_3f3f_3f3f_3f3f | 0x4040_4040_4040_4040).to_ne_bytes());
+        state = (state ^ state >> 29)
+            .wrapping_mul(0xbf58_476d_1ce4_e5b9)
+            .wrapping_add(1);
+        bytes.extend_from_slice(
+            &(state & 0x3f3f_3f3f_3f3f_3f3f | 0x4040_4040_4040_4040).to_ne_bytes(),
+        );
     }
     String::from_utf8(bytes).expect("ASCII")
 }
@@ -175,7 +194,8 @@ fn until_exists(file: &str, meanwhile: impl FnMut()) {
 
 /// Forks. It returns `false` in the child, and `true` in the parent once the child has succeeded.
 fn fork_and_wait() -> bool {
-    // SAFETY: the child goes on as forked workers of real programs do, which glibc's allocator allows.
+    // SAFETY: the child goes on as forked workers of real programs do, which glibc's allocator
+    // allows.
     let child = unsafe { libc::fork() };
     if child != 0 {
         waiting::for_success_of(child);
@@ -189,7 +209,9 @@ fn reuse_descriptors(file: &str) {
         // SAFETY: this program holds no descriptor that it will use again.
         unsafe { libc::close(descriptor) };
     }
-    let file = std::fs::File::create(file).expect("the file can be made").into_raw_fd();
+    let file = std::fs::File::create(file)
+        .expect("the file can be made")
+        .into_raw_fd();
     for descriptor in DESCRIPTORS {
         // SAFETY: each of these numbers was closed just now, so nothing else owns it.
         unsafe { libc::dup2(file, descriptor) };

@@ -18,23 +18,60 @@ struct Slot {
     index: usize,
 }
 
-const MARK_ASCII: Slot = Slot { module: CORE, index: 2 };
-const START_RANGE: Slot = Slot { module: CORE, index: 4 };
-const END_RANGE: Slot = Slot { module: CORE, index: 7 };
-const PUSH_ASCII: Slot = Slot { module: CORE, index: 9 };
-const PUSH_WIDE: Slot = Slot { module: CORE, index: 10 };
-const POP: Slot = Slot { module: CORE, index: 11 };
-const NAME_THREAD: Slot = Slot { module: CORE, index: 14 };
-const MARK_IN_DOMAIN: Slot = Slot { module: DOMAINS, index: 1 };
-const PUSH_IN_DOMAIN: Slot = Slot { module: DOMAINS, index: 4 };
-const POP_IN_DOMAIN: Slot = Slot { module: DOMAINS, index: 5 };
-const REGISTER_STRING: Slot = Slot { module: DOMAINS, index: 10 };
-const CREATE_DOMAIN: Slot = Slot { module: DOMAINS, index: 12 };
+const MARK_ASCII: Slot = Slot {
+    module: CORE,
+    index: 2,
+};
+const START_RANGE: Slot = Slot {
+    module: CORE,
+    index: 4,
+};
+const END_RANGE: Slot = Slot {
+    module: CORE,
+    index: 7,
+};
+const PUSH_ASCII: Slot = Slot {
+    module: CORE,
+    index: 9,
+};
+const PUSH_WIDE: Slot = Slot {
+    module: CORE,
+    index: 10,
+};
+const POP: Slot = Slot {
+    module: CORE,
+    index: 11,
+};
+const NAME_THREAD: Slot = Slot {
+    module: CORE,
+    index: 14,
+};
+const MARK_IN_DOMAIN: Slot = Slot {
+    module: DOMAINS,
+    index: 1,
+};
+const PUSH_IN_DOMAIN: Slot = Slot {
+    module: DOMAINS,
+    index: 4,
+};
+const POP_IN_DOMAIN: Slot = Slot {
+    module: DOMAINS,
+    index: 5,
+};
+const REGISTER_STRING: Slot = Slot {
+    module: DOMAINS,
+    index: 10,
+};
+const CREATE_DOMAIN: Slot = Slot {
+    module: DOMAINS,
+    index: 12,
+};
 
 const SLOTS: usize = 16;
 
 /// A table of functions for each module.
-static FUNCTIONS: [[AtomicPtr<c_void>; SLOTS]; 6] = [const { [const { AtomicPtr::new(null_mut()) }; SLOTS] }; 6];
+static FUNCTIONS: [[AtomicPtr<c_void>; SLOTS]; 6] =
+    [const { [const { AtomicPtr::new(null_mut()) }; SLOTS] }; 6];
 
 /// The export table through which a tool asks for the tables of functions.
 #[repr(C)]
@@ -43,15 +80,25 @@ struct Callbacks {
     get_module_table: extern "C" fn(u32, &mut *const *mut *mut c_void, &mut u32) -> c_int,
 }
 
-extern "C" fn get_module_table(module: u32, table: &mut *const *mut *mut c_void, size: &mut u32) -> c_int {
-    let slots: Vec<_> = FUNCTIONS[module as usize].iter().map(AtomicPtr::as_ptr).collect();
+extern "C" fn get_module_table(
+    module: u32,
+    table: &mut *const *mut *mut c_void,
+    size: &mut u32,
+) -> c_int {
+    let slots: Vec<_> = FUNCTIONS[module as usize]
+        .iter()
+        .map(AtomicPtr::as_ptr)
+        .collect();
     *table = slots.leak().as_ptr();
     *size = SLOTS as u32;
     1
 }
 
 extern "C" fn export_table(id: u32) -> *const Callbacks {
-    static CALLBACKS: Callbacks = Callbacks { struct_size: size_of::<Callbacks>(), get_module_table };
+    static CALLBACKS: Callbacks = Callbacks {
+        struct_size: size_of::<Callbacks>(),
+        get_module_table,
+    };
     if id == 1 { &CALLBACKS } else { null() }
 }
 
@@ -81,7 +128,8 @@ fn function_in(slot: Slot) -> *mut c_void {
 /// Calls the function in a slot, or gives the default if no tool has filled it.
 macro_rules! nvtx {
     ($slot:expr, fn($($argument:expr => $type:ty),*) -> $result:ty) => {{
-        // SAFETY: the slot is null, or holds a function with the signature that nvtxTypes.h gives for it.
+        // SAFETY: the slot is null, or holds a function with the signature that nvtxTypes.h gives
+        // for it.
         let function = unsafe {
             std::mem::transmute::<*mut c_void, Option<extern "C" fn($($type),*) -> $result>>(function_in($slot))
         };
@@ -144,19 +192,35 @@ impl Attributes {
     fn ascii(text: &CStr) -> Self {
         const ASCII: i32 = 1;
         let message = text.as_ptr().cast();
-        Attributes { unused: [0; 4], payload_type: 0, payload_count: 0, payload: null(), message_type: ASCII, message }
+        Attributes {
+            unused: [0; 4],
+            payload_type: 0,
+            payload_count: 0,
+            payload: null(),
+            message_type: ASCII,
+            message,
+        }
     }
 
     fn registered(string: Handle) -> Self {
         const REGISTERED: i32 = 3;
-        Attributes { message_type: REGISTERED, message: string, ..Attributes::ascii(c"") }
+        Attributes {
+            message_type: REGISTERED,
+            message: string,
+            ..Attributes::ascii(c"")
+        }
     }
 }
 
 /// Pushes a range through the core, with one payload of the extension beside its text.
 pub fn push_with_payload(domain: Handle, text: &CStr, payload: &Payload) {
     const EXTENDED: u32 = 0xdfbd_0009;
-    let attributes = Attributes { payload_type: EXTENDED, payload_count: 1, payload, ..Attributes::ascii(text) };
+    let attributes = Attributes {
+        payload_type: EXTENDED,
+        payload_count: 1,
+        payload,
+        ..Attributes::ascii(text)
+    };
     nvtx!(PUSH_IN_DOMAIN, fn(domain => Handle, &attributes => &Attributes) -> c_int);
 }
 
@@ -171,10 +235,13 @@ pub fn tour() {
     nvtx!(PUSH_WIDE, fn(wide.as_ptr() => *const u32) -> c_int);
     nvtx!(PUSH_IN_DOMAIN, fn(domain => Handle, &registered => &Attributes) -> c_int);
     let started = nvtx!(START_RANGE, fn(&ascii => &Attributes) -> u64);
-    // Each domain has a stack of its own, so this ends the wide range although the registered one is newer.
+    // Each domain has a stack of its own, so this ends the wide range although the registered one
+    // is newer.
     pop();
     nvtx!(MARK_IN_DOMAIN, fn(domain => Handle, &ascii => &Attributes) -> ());
     nvtx!(POP_IN_DOMAIN, fn(domain => Handle) -> c_int);
-    std::thread::spawn(move || end(started)).join().expect("the thread ends");
+    std::thread::spawn(move || end(started))
+        .join()
+        .expect("the thread ends");
     pop();
 }

@@ -67,7 +67,11 @@ pub struct Payload {
 
 impl Payload {
     pub fn new(schema: u64, bytes: &[u8]) -> Self {
-        Payload { schema, size: bytes.len(), bytes: bytes.as_ptr() }
+        Payload {
+            schema,
+            size: bytes.len(),
+            bytes: bytes.as_ptr(),
+        }
     }
 }
 
@@ -104,7 +108,8 @@ pub struct Extension {
 /// Calls the function in a slot, which the tool must have filled.
 macro_rules! call {
     ($slot:expr, fn($($argument:expr => $type:ty),*) -> $result:ty) => {{
-        // SAFETY: the slot is 0, or holds a function with the signature that nvToolsExtPayload.h gives for it.
+        // SAFETY: the slot is 0, or holds a function with the signature that nvToolsExtPayload.h
+        // gives for it.
         let function = unsafe { std::mem::transmute::<usize, Option<extern "C" fn($($type),*) -> $result>>($slot) };
         function.expect("the slot is filled")($($argument),*)
     }};
@@ -114,8 +119,17 @@ impl Extension {
     /// Offers the tool the first `slot_count` slots.
     pub fn load(identity: Identity, slot_count: usize) -> Self {
         let mut slots = [0; SLOTS];
-        let segment = Segment { id: 0, slot_count, slots: slots.as_mut_ptr() };
-        let module = ModuleInfo { identity, segment_count: 1, segments: &segment, unused: [0; 2] };
+        let segment = Segment {
+            id: 0,
+            slot_count,
+            slots: slots.as_mut_ptr(),
+        };
+        let module = ModuleInfo {
+            identity,
+            segment_count: 1,
+            segments: &segment,
+            unused: [0; 2],
+        };
         type Inject = extern "C" fn(&ModuleInfo) -> c_int;
         // SAFETY: this is the signature that NVTX documents for the entry point.
         let inject = unsafe { nvtx::entry_point::<Inject>(c"InitializeInjectionNvtxExtension") };

@@ -45,7 +45,12 @@ pub fn run(case: &str) {
 }
 
 fn entry(flags: u64, kind: u64, detail: u64) -> Entry {
-    Entry { flags, kind, detail, ..Entry::default() }
+    Entry {
+        flags,
+        kind,
+        detail,
+        ..Entry::default()
+    }
 }
 
 fn schema(entries: &[Entry]) -> u64 {
@@ -64,9 +69,18 @@ fn mark(entries: &[Entry], bytes: &[u8]) {
 
 /// Pushes through the core and pops through the extension, with a mark on each side of the pop.
 fn as_nccl_does() {
-    let nccl = Extension::load(Identity { compatibility: NCCL_VERSION, ..PAYLOADS }, SLOTS);
+    let nccl = Extension::load(
+        Identity {
+            compatibility: NCCL_VERSION,
+            ..PAYLOADS
+        },
+        SLOTS,
+    );
     let domain = nvtx::create_domain(c"NCCL");
-    assert_eq!(nccl.register(domain, CHOSEN_ID, &[entry(0, UINT64, 0)]), CHOSEN_ID);
+    assert_eq!(
+        nccl.register(domain, CHOSEN_ID, &[entry(0, UINT64, 0)]),
+        CHOSEN_ID
+    );
     let rank = [Payload::new(CHOSEN_ID, &[0; 8])];
     for _ in 0..3 {
         nvtx::push_with_payload(domain, c"ncclCommSplit", &rank[0]);
@@ -86,14 +100,32 @@ fn every_call() {
     let id = schema(&[only_a_message()]);
     assert_eq!(LIBRARY.push(DEFAULT_DOMAIN, &named(id, "pushed\0")), 0);
     assert_eq!(LIBRARY.push(DEFAULT_DOMAIN, &[]), 1);
-    assert_eq!(LIBRARY.pop(DEFAULT_DOMAIN, &named(id, "named by its pop\0")), 1);
+    assert_eq!(
+        LIBRARY.pop(DEFAULT_DOMAIN, &named(id, "named by its pop\0")),
+        1
+    );
     assert_eq!(LIBRARY.pop(DEFAULT_DOMAIN, &named(id, "not renamed\0")), 0);
     assert!(LIBRARY.pop(DEFAULT_DOMAIN, &[]) < 0);
-    nvtx::push_with_payload(DEFAULT_DOMAIN, c"replaced", &named(id, "beside attributes\0")[0]);
+    nvtx::push_with_payload(
+        DEFAULT_DOMAIN,
+        c"replaced",
+        &named(id, "beside attributes\0")[0],
+    );
     nvtx::pop();
     nvtx::end(LIBRARY.start(DEFAULT_DOMAIN, &named(id, "started\0")));
-    LIBRARY.end(DEFAULT_DOMAIN, LIBRARY.start(DEFAULT_DOMAIN, &[]), &named(id, "named by its end\0"));
-    LIBRARY.mark(DEFAULT_DOMAIN, &[Payload::new(id, b"first\0"), Payload::new(id, b"last\0"), Payload::new(1, b"x")]);
+    LIBRARY.end(
+        DEFAULT_DOMAIN,
+        LIBRARY.start(DEFAULT_DOMAIN, &[]),
+        &named(id, "named by its end\0"),
+    );
+    LIBRARY.mark(
+        DEFAULT_DOMAIN,
+        &[
+            Payload::new(id, b"first\0"),
+            Payload::new(id, b"last\0"),
+            Payload::new(1, b"x"),
+        ],
+    );
     for _ in 0..2 {
         LIBRARY.submit(DEFAULT_DOMAIN, &named(id, "deferred\0"));
     }
@@ -102,38 +134,79 @@ fn every_call() {
 /// Makes a mark for each way in which a payload can hold its message.
 fn layouts() {
     mark(&[entry(MESSAGE, STRING, 5)], b"fixed and no further");
-    mark(&[entry(0, INT8, 0), entry(0, UINT32, 0), only_a_message()], b"1...4444aligned\0");
-    mark(&[entry(ZERO_TERMINATED, STRING, 0), only_a_message()], b"one\0behind a string\0");
-    mark(&[entry(0, INT8, 0), entry(MESSAGE | LENGTH_IN_ENTRY, STRING, 0)], b"\x07counted and no further");
-    mark(&[entry(0, 9999, 0), Entry { offset: 3, ..only_a_message() }], b"???at its offset\0");
+    mark(
+        &[entry(0, INT8, 0), entry(0, UINT32, 0), only_a_message()],
+        b"1...4444aligned\0",
+    );
+    mark(
+        &[entry(ZERO_TERMINATED, STRING, 0), only_a_message()],
+        b"one\0behind a string\0",
+    );
+    mark(
+        &[
+            entry(0, INT8, 0),
+            entry(MESSAGE | LENGTH_IN_ENTRY, STRING, 0),
+        ],
+        b"\x07counted and no further",
+    );
+    mark(
+        &[
+            entry(0, 9999, 0),
+            Entry {
+                offset: 3,
+                ..only_a_message()
+            },
+        ],
+        b"???at its offset\0",
+    );
     mark(&[only_a_message(), only_a_message()], b"earlier\0later\0");
-    let utf16: Vec<u8> = "utf-16 🚀\0".encode_utf16().flat_map(u16::to_ne_bytes).collect();
+    let utf16: Vec<u8> = "utf-16 🚀\0"
+        .encode_utf16()
+        .flat_map(u16::to_ne_bytes)
+        .collect();
     mark(&[entry(MESSAGE | ZERO_TERMINATED, UTF16, 0)], &utf16);
-    let utf32: Vec<u8> = "utf-32 测试".chars().flat_map(|character| u32::from(character).to_ne_bytes()).collect();
+    let utf32: Vec<u8> = "utf-32 测试"
+        .chars()
+        .flat_map(|character| u32::from(character).to_ne_bytes())
+        .collect();
     mark(&[entry(MESSAGE, UTF32, 9)], &utf32);
 
     const REFERENCED: u64 = 1022;
     let elsewhere = b"..pointed to\0";
     let address = elsewhere[2..].as_ptr().addr().to_ne_bytes();
     let pointer = Payload::new(schema(&[entry(MESSAGE | POINTER, STRING, 0)]), &address);
-    LIBRARY.mark(DEFAULT_DOMAIN, &[pointer, Payload::new(REFERENCED, elsewhere)]);
+    LIBRARY.mark(
+        DEFAULT_DOMAIN,
+        &[pointer, Payload::new(REFERENCED, elsewhere)],
+    );
 }
 
-/// Makes a mark whose message is a registered string. The schema and the string are registered only once, so a forked
-/// child uses its parent's.
+/// Makes a mark whose message is a registered string. The schema and the string are registered only
+/// once, so a forked child uses its parent's.
 fn mark_by_handle() {
-    static SCHEMA: LazyLock<u64> =
-        LazyLock::new(|| LIBRARY.register(nvtx::create_domain(c"loader"), 0, &[entry(MESSAGE, STRING_HANDLE, 0)]));
-    static HANDLE: LazyLock<usize> = LazyLock::new(|| nvtx::register_string(DEFAULT_DOMAIN, c"by handle").addr());
-    LIBRARY.mark(nvtx::create_domain(c"loader"), &[Payload::new(*SCHEMA, &HANDLE.to_ne_bytes())]);
+    static SCHEMA: LazyLock<u64> = LazyLock::new(|| {
+        LIBRARY.register(
+            nvtx::create_domain(c"loader"),
+            0,
+            &[entry(MESSAGE, STRING_HANDLE, 0)],
+        )
+    });
+    static HANDLE: LazyLock<usize> =
+        LazyLock::new(|| nvtx::register_string(DEFAULT_DOMAIN, c"by handle").addr());
+    LIBRARY.mark(
+        nvtx::create_domain(c"loader"),
+        &[Payload::new(*SCHEMA, &HANDLE.to_ne_bytes())],
+    );
 }
 
-/// A copy of `bytes` right before memory that cannot be read, so that a read beyond them ends the program.
+/// A copy of `bytes` right before memory that cannot be read, so that a read beyond them ends the
+/// program.
 fn at_the_edge(bytes: &[u8]) -> &'static [u8] {
     const LARGEST_PAGE: usize = 64 << 10;
     let access = libc::PROT_READ | libc::PROT_WRITE;
     let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-    // SAFETY: the mapping is new and never removed, and the copy lies in the half that stays readable.
+    // SAFETY: the mapping is new and never removed, and the copy lies in the half that stays
+    // readable.
     unsafe {
         let start = libc::mmap(null_mut(), 2 * LARGEST_PAGE, access, kind, -1, 0);
         assert_ne!(start, libc::MAP_FAILED);
@@ -154,10 +227,25 @@ fn wrong_payloads() {
         (&[only_a_message()], b"no zero"),
         (&[entry(MESSAGE, STRING, 16)], b"too short"),
         (&[entry(MESSAGE, UTF32, u64::MAX)], b"overflow"),
-        (&[Entry { offset: u64::MAX, ..only_a_message() }], b"text\0"),
-        (&[entry(0, 9999, 0), only_a_message()], b"behind an unknown type\0"),
+        (
+            &[Entry {
+                offset: u64::MAX,
+                ..only_a_message()
+            }],
+            b"text\0",
+        ),
+        (
+            &[entry(0, 9999, 0), only_a_message()],
+            b"behind an unknown type\0",
+        ),
         (&[entry(0, UINT64, 0), counted], &[0x7f; 16]),
-        (&[entry(0, INT8, 0), entry(MESSAGE | LENGTH_IN_ENTRY, STRING, 0)], &[0x80; 200]),
+        (
+            &[
+                entry(0, INT8, 0),
+                entry(MESSAGE | LENGTH_IN_ENTRY, STRING, 0),
+            ],
+            &[0x80; 200],
+        ),
         (&[counted], b"its own length"),
         (&[entry(MESSAGE, STRING, 0)], &address),
         (&[entry(MESSAGE, STRING_HANDLE, 0)], &address),
@@ -169,10 +257,26 @@ fn wrong_payloads() {
     }
     let schema = schema(&[only_a_message()]);
     let payloads = [
-        Payload { schema, size: 0, bytes: unreadable },
-        Payload { schema, size: usize::MAX, bytes: unreadable },
-        Payload { schema, size: 8, bytes: null() },
-        Payload { schema: schema + 1000, size: 8, bytes: unreadable },
+        Payload {
+            schema,
+            size: 0,
+            bytes: unreadable,
+        },
+        Payload {
+            schema,
+            size: usize::MAX,
+            bytes: unreadable,
+        },
+        Payload {
+            schema,
+            size: 8,
+            bytes: null(),
+        },
+        Payload {
+            schema: schema + 1000,
+            size: 8,
+            bytes: unreadable,
+        },
     ];
     for payload in payloads.chunks(1) {
         LIBRARY.mark(DEFAULT_DOMAIN, payload);
@@ -185,9 +289,18 @@ fn libraries_that_choose_one_id() {
     let camera = nvtx::create_domain(c"camera");
     let lidar = nvtx::create_domain(c"lidar");
     let behind_a_number = [entry(0, UINT32, 0), only_a_message()];
-    assert_eq!(LIBRARY.register(camera, CHOSEN_ID, &[only_a_message()]), CHOSEN_ID);
-    assert_eq!(other.register(camera, CHOSEN_ID, &[only_a_message()]), CHOSEN_ID);
-    assert_eq!(other.register(lidar, CHOSEN_ID, &behind_a_number), CHOSEN_ID);
+    assert_eq!(
+        LIBRARY.register(camera, CHOSEN_ID, &[only_a_message()]),
+        CHOSEN_ID
+    );
+    assert_eq!(
+        other.register(camera, CHOSEN_ID, &[only_a_message()]),
+        CHOSEN_ID
+    );
+    assert_eq!(
+        other.register(lidar, CHOSEN_ID, &behind_a_number),
+        CHOSEN_ID
+    );
     other.mark(camera, &[Payload::new(CHOSEN_ID, b"exposure\0")]);
     LIBRARY.mark(lidar, &[Payload::new(CHOSEN_ID, b"4444sweep\0")]);
     // From here on the id has two meanings in this domain.
@@ -199,16 +312,37 @@ fn unknown_extensions() {
     const MEMORY: u16 = 1;
     const COUNTERS: u16 = 4;
     for identity in [
-        Identity { module: MEMORY, ..PAYLOADS },
-        Identity { module: COUNTERS, ..PAYLOADS },
-        Identity { compatibility: 0x0200, ..PAYLOADS },
-        Identity { nvtx_version: 4, ..PAYLOADS },
-        Identity { struct_size: 8, ..PAYLOADS },
+        Identity {
+            module: MEMORY,
+            ..PAYLOADS
+        },
+        Identity {
+            module: COUNTERS,
+            ..PAYLOADS
+        },
+        Identity {
+            compatibility: 0x0200,
+            ..PAYLOADS
+        },
+        Identity {
+            nvtx_version: 4,
+            ..PAYLOADS
+        },
+        Identity {
+            struct_size: 8,
+            ..PAYLOADS
+        },
     ] {
         assert_eq!(Extension::load(identity, SLOTS).slots, [0; SLOTS]);
     }
     // The first form of the extension, which older releases of NCCL have, could only register.
-    let early = Extension::load(Identity { compatibility: NCCL_VERSION, ..PAYLOADS }, 2);
+    let early = Extension::load(
+        Identity {
+            compatibility: NCCL_VERSION,
+            ..PAYLOADS
+        },
+        2,
+    );
     assert!(!early.slots[..2].contains(&0) && early.slots[2..] == [0; SLOTS - 2]);
 }
 
@@ -216,7 +350,9 @@ fn unknown_extensions() {
 fn flood() {
     let mut entries = [entry(0, UINT32, 0); 16];
     entries[15] = only_a_message();
-    let ids: Vec<_> = (0..200_000).map(|_| LIBRARY.register(DEFAULT_DOMAIN, 0, &entries)).collect();
+    let ids: Vec<_> = (0..200_000)
+        .map(|_| LIBRARY.register(DEFAULT_DOMAIN, 0, &entries))
+        .collect();
     let bytes = [&[0; 60][..], b"flood\0"].concat();
     for id in [ids[0], ids[ids.len() - 1]] {
         LIBRARY.mark(DEFAULT_DOMAIN, &[Payload::new(id, &bytes)]);

@@ -14,7 +14,8 @@ const RANGE_START: u64 = 2;
 /// A row of a recording, ready to be played.
 struct Prepared<'a> {
     row: &'a Row,
-    /// What the driver is told. A range has none: it goes through NVTX, and so takes the times of the replay.
+    /// What the driver is told. A range has none: it goes through NVTX, and so takes the times of
+    /// the replay.
     activity: Option<Activity>,
 }
 
@@ -28,14 +29,23 @@ pub fn once(name: &str, device: u32) {
 
 /// Plays the second half of a recording over and over. `text` is `NAME,RATE,SECONDS`.
 pub fn in_a_loop(text: &str, device: u32) {
-    let [name, rate, seconds] = text.split(',').collect::<Vec<_>>()[..] else { panic!("loop=NAME,RATE,SECONDS") };
+    let [name, rate, seconds] = text.split(',').collect::<Vec<_>>()[..] else {
+        panic!("loop=NAME,RATE,SECONDS")
+    };
     let rate: u64 = rate.parse().expect("a number");
     let seconds: u64 = seconds.parse().expect("a number");
     let mut rows = recordings::rows(name);
-    let step_starts: Vec<u64> = rows.iter().filter(|row| row.name == "step").map(|row| row.start).collect();
+    let step_starts: Vec<u64> = rows
+        .iter()
+        .filter(|row| row.name == "step")
+        .map(|row| row.start)
+        .collect();
     let steady = step_starts[step_starts.len() / 2]..step_starts[step_starts.len() - 1];
     rows.retain(|row| steady.contains(&row.start));
-    let kernels = rows.iter().filter(|row| row.kind == RowKind::Kernel).count() as u64;
+    let kernels = rows
+        .iter()
+        .filter(|row| row.kind == RowKind::Kernel)
+        .count() as u64;
     let correlations = rows.iter().map(|row| row.correlation).max().unwrap_or(0);
     let prepared = prepare(&rows, device);
     let lap_ns = kernels * 1_000_000_000 / rate;
@@ -43,7 +53,9 @@ pub fn in_a_loop(text: &str, device: u32) {
     for lap in 0..(seconds * rate).div_ceil(kernels) {
         play(
             &prepared,
-            |time| zero + lap * lap_ns + (time - steady.start) * lap_ns / (steady.end - steady.start),
+            |time| {
+                zero + lap * lap_ns + (time - steady.start) * lap_ns / (steady.end - steady.start)
+            },
             lap as u32 * correlations,
         );
     }
@@ -57,7 +69,12 @@ fn play(rows: &[Prepared<'_>], time_of: impl Fn(u64) -> u64, earlier_correlation
         let correlation = row.correlation + earlier_correlations;
         std::thread::sleep(Duration::from_nanos(end.saturating_sub(now())));
         match activity {
-            Some(activity) => DRIVER(&Activity { start, end, correlation, ..*activity }),
+            Some(activity) => DRIVER(&Activity {
+                start,
+                end,
+                correlation,
+                ..*activity
+            }),
             None if row.number("flags") == RANGE_START => nvtx::push(&row.name),
             None => nvtx::pop(),
         }
@@ -67,11 +84,21 @@ fn play(rows: &[Prepared<'_>], time_of: impl Fn(u64) -> u64, earlier_correlation
 /// Does all that is slow, the start of CUDA included, so that none of it is left for the replay.
 fn prepare(rows: &[Row], device: u32) -> Vec<Prepared<'_>> {
     start_cuda();
-    rows.iter().map(|row| Prepared { row, activity: activity_of(row, device) }).collect()
+    rows.iter()
+        .map(|row| Prepared {
+            row,
+            activity: activity_of(row, device),
+        })
+        .collect()
 }
 
 fn activity_of(row: &Row, device: u32) -> Option<Activity> {
-    let base = Activity { device, lane: row.lane, name: intern(&row.name).as_ptr(), ..Activity::default() };
+    let base = Activity {
+        device,
+        lane: row.lane,
+        name: intern(&row.name).as_ptr(),
+        ..Activity::default()
+    };
     Some(match row.kind {
         RowKind::Kernel => Activity {
             grid: row.numbers("grid").map(|size| size as u32),
@@ -82,12 +109,32 @@ fn activity_of(row: &Row, device: u32) -> Option<Activity> {
             ..base
         },
         RowKind::Memcpy => {
-            let route = [row.name_number() as u8, row.number("src") as u8, row.number("dst") as u8];
-            Activity { kind: ActivityKind::Copy, route, amount: row.number("bytes"), ..base }
+            let route = [
+                row.name_number() as u8,
+                row.number("src") as u8,
+                row.number("dst") as u8,
+            ];
+            Activity {
+                kind: ActivityKind::Copy,
+                route,
+                amount: row.number("bytes"),
+                ..base
+            }
         }
-        RowKind::Memset => Activity { kind: ActivityKind::Memset, amount: row.number("bytes"), ..base },
-        RowKind::Driver => Activity { kind: ActivityKind::Call, ..base },
-        RowKind::Overhead => Activity { kind: ActivityKind::Overhead, amount: row.name_number().into(), ..base },
+        RowKind::Memset => Activity {
+            kind: ActivityKind::Memset,
+            amount: row.number("bytes"),
+            ..base
+        },
+        RowKind::Driver => Activity {
+            kind: ActivityKind::Call,
+            ..base
+        },
+        RowKind::Overhead => Activity {
+            kind: ActivityKind::Overhead,
+            amount: row.name_number().into(),
+            ..base
+        },
         RowKind::Nvtx => return None,
     })
 }

@@ -14,7 +14,8 @@ fn range() {
 
 /// Cancels threads that are making NVTX calls.
 ///
-/// The threads reach no cancellation point of their own, so one that does not return was cancelled inside NVTX.
+/// The threads reach no cancellation point of their own, so one that does not return was cancelled
+/// inside NVTX.
 pub fn cancel_threads() {
     static IS_OVER: AtomicBool = AtomicBool::new(false);
     extern "C" fn work(_: *mut c_void) -> *mut c_void {
@@ -28,7 +29,10 @@ pub fn cancel_threads() {
     // SAFETY: each pointer is valid for its call, and each thread is joined once.
     unsafe {
         for thread in &mut threads {
-            assert_eq!(libc::pthread_create(thread, std::ptr::null(), work, null_mut()), 0);
+            assert_eq!(
+                libc::pthread_create(thread, std::ptr::null(), work, null_mut()),
+                0
+            );
             assert_eq!(libc::pthread_cancel(*thread), 0);
         }
         std::thread::sleep(Duration::from_millis(300));
@@ -48,7 +52,8 @@ pub fn fork_inside_nvtx() {
     static CHILDREN: AtomicU32 = AtomicU32::new(0);
     static IS_CHILD: AtomicBool = AtomicBool::new(false);
     extern "C" fn handler(_: c_int) {
-        // SAFETY: both calls are allowed in a handler. `_Fork` would be, but real programs call `fork`.
+        // SAFETY: both calls are allowed in a handler. `_Fork` would be, but real programs call
+        // `fork`.
         match unsafe { libc::fork() } {
             0 => IS_CHILD.store(true, SeqCst),
             child => {

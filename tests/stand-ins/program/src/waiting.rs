@@ -20,5 +20,8 @@ pub fn for_success_of(child: libc::pid_t) {
     let mut status = 0;
     // SAFETY: the pointer is valid for the call.
     let ended = unsafe { libc::waitpid(child, &mut status, 0) };
-    assert!(ended == child && status == 0, "a child ended with {status:#x}");
+    assert!(
+        ended == child && status == 0,
+        "a child ended with {status:#x}"
+    );
 }

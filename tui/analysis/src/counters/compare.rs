@@ -23,14 +23,21 @@ impl Pair<'_> {
     /// Gives the part of the change that the error bars cannot explain, as a share.
     fn size(&self) -> f64 {
         let Pair { a, b } = self;
-        let beyond_errors = (b.value - a.value).abs() - a.error.unwrap_or(0.0) - b.error.unwrap_or(0.0);
+        let beyond_errors =
+            (b.value - a.value).abs() - a.error.unwrap_or(0.0) - b.error.unwrap_or(0.0);
         // Shares are compared in points, or a unit that went from 0.1% to 0.3% would come first.
-        let scale = if a.unit == "%" { 100.0 } else { a.value.max(b.value).max(1.0) };
+        let scale = if a.unit == "%" {
+            100.0
+        } else {
+            a.value.max(b.value).max(1.0)
+        };
         beyond_errors / scale
     }
 
     fn is_headline(&self) -> bool {
-        HEADLINES.iter().any(|headline| headline.name == self.a.name)
+        HEADLINES
+            .iter()
+            .any(|headline| headline.name == self.a.name)
     }
 
     fn to_json(&self) -> serde_json::Value {
@@ -53,10 +60,29 @@ impl Pair<'_> {
 /// Makes a cell of the readings that two runs share. People get the largest changes, and programs
 /// get all.
 pub fn compare(a: &Profile, b: &Profile) -> Nested {
-    let mut pairs: Vec<Pair> = a.readings.iter().filter_map(|a| Some(Pair { a, b: b.find(&a.name)? })).collect();
+    let mut pairs: Vec<Pair> = a
+        .readings
+        .iter()
+        .filter_map(|a| {
+            Some(Pair {
+                a,
+                b: b.find(&a.name)?,
+            })
+        })
+        .collect();
     let structure = pairs.iter().map(Pair::to_json).collect();
     pairs.retain(|pair| pair.size() >= MIN_SIZE);
-    pairs.sort_by(|x, y| y.is_headline().cmp(&x.is_headline()).then_with(|| y.size().total_cmp(&x.size())));
-    let told = pairs.iter().take(MAX_TOLD).map(|Pair { a, b }| format!("{} {} to {}", a.label(), a.brief(), b.brief()));
-    Nested { text: told.collect::<Vec<_>>().join(", "), structure }
+    pairs.sort_by(|x, y| {
+        y.is_headline()
+            .cmp(&x.is_headline())
+            .then_with(|| y.size().total_cmp(&x.size()))
+    });
+    let told = pairs
+        .iter()
+        .take(MAX_TOLD)
+        .map(|Pair { a, b }| format!("{} {} to {}", a.label(), a.brief(), b.brief()));
+    Nested {
+        text: told.collect::<Vec<_>>().join(", "),
+        structure,
+    }
 }

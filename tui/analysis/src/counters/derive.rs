@@ -21,11 +21,26 @@ pub struct Headline {
 
 /// The readings that have a column of their own in the table of kernels.
 pub const HEADLINES: [Headline; 5] = [
-    Headline { name: SM, heading: "SM" },
-    Headline { name: MEMORY, heading: "memory" },
-    Headline { name: BYTES, heading: "DRAM" },
-    Headline { name: L2_HIT_RATE, heading: "L2 hit" },
-    Headline { name: OCCUPANCY, heading: "occup." },
+    Headline {
+        name: SM,
+        heading: "SM",
+    },
+    Headline {
+        name: MEMORY,
+        heading: "memory",
+    },
+    Headline {
+        name: BYTES,
+        heading: "DRAM",
+    },
+    Headline {
+        name: L2_HIT_RATE,
+        heading: "L2 hit",
+    },
+    Headline {
+        name: OCCUPANCY,
+        heading: "occup.",
+    },
 ];
 
 /// A unit of the GPU, and the counter whose share of its peak says how busy that is.
@@ -36,28 +51,73 @@ struct Unit {
 
 /// The units that all of an SM's work goes through.
 const WHOLE_SM_UNITS: [Unit; 4] = [
-    Unit { counter: "sm__throughput", name: "SMs" },
-    Unit { counter: "sm__issue_active", name: "instruction issue" },
-    Unit { counter: "sm__inst_executed", name: "instruction issue" },
-    Unit { counter: "sm__inst_executed_realtime", name: "instruction issue" },
+    Unit {
+        counter: "sm__throughput",
+        name: "SMs",
+    },
+    Unit {
+        counter: "sm__issue_active",
+        name: "instruction issue",
+    },
+    Unit {
+        counter: "sm__inst_executed",
+        name: "instruction issue",
+    },
+    Unit {
+        counter: "sm__inst_executed_realtime",
+        name: "instruction issue",
+    },
 ];
 
 /// The units that only some instructions go through.
 const SM_PIPES: [Unit; 7] = [
-    Unit { counter: "sm__pipe_tensor_cycles_active", name: "tensor cores" },
-    Unit { counter: "sm__pipe_tensor_cycles_active_realtime", name: "tensor cores" },
-    Unit { counter: "sm__pipe_fma_cycles_active", name: "FP32 pipe" },
-    Unit { counter: "sm__pipe_fp64_cycles_active", name: "FP64 pipe" },
-    Unit { counter: "sm__pipe_alu_cycles_active", name: "integer pipe" },
-    Unit { counter: "sm__inst_executed_pipe_xu", name: "special functions" },
-    Unit { counter: "sm__inst_executed_pipe_lsu", name: "load and store pipe" },
+    Unit {
+        counter: "sm__pipe_tensor_cycles_active",
+        name: "tensor cores",
+    },
+    Unit {
+        counter: "sm__pipe_tensor_cycles_active_realtime",
+        name: "tensor cores",
+    },
+    Unit {
+        counter: "sm__pipe_fma_cycles_active",
+        name: "FP32 pipe",
+    },
+    Unit {
+        counter: "sm__pipe_fp64_cycles_active",
+        name: "FP64 pipe",
+    },
+    Unit {
+        counter: "sm__pipe_alu_cycles_active",
+        name: "integer pipe",
+    },
+    Unit {
+        counter: "sm__inst_executed_pipe_xu",
+        name: "special functions",
+    },
+    Unit {
+        counter: "sm__inst_executed_pipe_lsu",
+        name: "load and store pipe",
+    },
 ];
 
 const MEMORY_UNITS: [Unit; 4] = [
-    Unit { counter: "dram__throughput", name: "DRAM" },
-    Unit { counter: "lts__t_sectors", name: "L2" },
-    Unit { counter: "lts__d_sectors", name: "L2" },
-    Unit { counter: "l1tex__data_pipe_lsu_wavefronts", name: "L1 and shared memory" },
+    Unit {
+        counter: "dram__throughput",
+        name: "DRAM",
+    },
+    Unit {
+        counter: "lts__t_sectors",
+        name: "L2",
+    },
+    Unit {
+        counter: "lts__d_sectors",
+        name: "L2",
+    },
+    Unit {
+        counter: "l1tex__data_pipe_lsu_wavefronts",
+        name: "L1 and shared memory",
+    },
 ];
 
 /// What it takes to turn a launch's bytes into a share of the memory's peak.
@@ -87,7 +147,11 @@ impl Derived {
         let readings = Readings(readings);
         let dram_bytes = readings.dram_bytes();
         // A Jetson has no DRAM counters.
-        let system_bytes = if dram_bytes.is_none() { readings.system_memory_bytes() } else { None };
+        let system_bytes = if dram_bytes.is_none() {
+            readings.system_memory_bytes()
+        } else {
+            None
+        };
 
         let mut memory_loads = readings.loads(&MEMORY_UNITS);
         if let Some(bytes) = &system_bytes
@@ -115,7 +179,11 @@ impl Derived {
 
     /// Lists all derived values.
     pub fn into_readings(self) -> impl Iterator<Item = Reading> {
-        self.sm.into_iter().chain(self.memory).map(|load| load.reading).chain(self.others)
+        self.sm
+            .into_iter()
+            .chain(self.memory)
+            .map(|load| load.reading)
+            .chain(self.others)
     }
 }
 
@@ -128,22 +196,37 @@ impl Readings<'_> {
     }
 
     fn share_of_peak(&self, counter: &str) -> Option<Reading> {
-        self.0.iter().find(|reading| reading.name.strip_suffix(OF_PEAK) == Some(counter)).cloned()
+        self.0
+            .iter()
+            .find(|reading| reading.name.strip_suffix(OF_PEAK) == Some(counter))
+            .cloned()
     }
 
     fn loads(&self, units: &[Unit]) -> Vec<UnitLoad> {
         units
             .iter()
-            .filter_map(|unit| Some(UnitLoad { unit: unit.name, reading: self.share_of_peak(unit.counter)? }))
+            .filter_map(|unit| {
+                Some(UnitLoad {
+                    unit: unit.name,
+                    reading: self.share_of_peak(unit.counter)?,
+                })
+            })
             .collect()
     }
 
     fn dram_bytes(&self) -> Option<Reading> {
-        Some(sum(self.find("dram__bytes_read.sum")?, &self.find("dram__bytes_write.sum")?))
+        Some(sum(
+            self.find("dram__bytes_read.sum")?,
+            &self.find("dram__bytes_write.sum")?,
+        ))
     }
 
     fn system_memory_bytes(&self) -> Option<Reading> {
-        Some(scaled(self.find("lts__t_sectors_aperture_sysmem.sum")?, SECTOR_BYTES, "B"))
+        Some(scaled(
+            self.find("lts__t_sectors_aperture_sysmem.sum")?,
+            SECTOR_BYTES,
+            "B",
+        ))
     }
 
     fn l2_misses(&self) -> Option<Reading> {
@@ -154,15 +237,25 @@ impl Readings<'_> {
         let hits = match self.find("lts__t_sectors_lookup_hit.sum") {
             Some(hits) => hits,
             // Hits, misses and their sum take a pass each, so the default set counts the last two.
-            None => sum(self.find("lts__t_sectors.sum")?, &scaled(self.l2_misses()?, -1.0, "")),
+            None => sum(
+                self.find("lts__t_sectors.sum")?,
+                &scaled(self.l2_misses()?, -1.0, ""),
+            ),
         };
-        Some(Reading { value: hits.value.max(0.0), ..hits })
+        Some(Reading {
+            value: hits.value.max(0.0),
+            ..hits
+        })
     }
 
     fn l2_hit_rate(&self) -> Option<Reading> {
         let hits = self.l2_hits()?;
         let all = sum(hits.clone(), &self.l2_misses()?);
-        Some(Reading { value: 100.0 * hits.value / all.value, unit: "%".into(), ..all })
+        Some(Reading {
+            value: 100.0 * hits.value / all.value,
+            unit: "%".into(),
+            ..all
+        })
     }
 
     fn occupancy(&self) -> Option<Reading> {
@@ -170,7 +263,9 @@ impl Readings<'_> {
             return Some(exact);
         }
         let warps = self.share_of_peak("sm__warps_active_realtime")?;
-        let active = self.share_of_peak("sm__cycles_active").filter(Reading::is_reliable)?;
+        let active = self
+            .share_of_peak("sm__cycles_active")
+            .filter(Reading::is_reliable)?;
         Some(scaled(warps, 100.0 / active.value, "%"))
     }
 }
@@ -179,7 +274,10 @@ fn system_memory_load(bytes: &Reading, speed: Speed) -> Option<UnitLoad> {
     // This is 1e9 times the bytes that the memory could move during a launch.
     let capacity = speed.mean_launch_ns * speed.peak_bytes_per_second;
     if capacity > 0.0 {
-        Some(UnitLoad { unit: "system memory", reading: scaled(bytes.clone(), 1e11 / capacity, "%") })
+        Some(UnitLoad {
+            unit: "system memory",
+            reading: scaled(bytes.clone(), 1e11 / capacity, "%"),
+        })
     } else {
         None
     }
@@ -188,21 +286,41 @@ fn system_memory_load(bytes: &Reading, speed: Speed) -> Option<UnitLoad> {
 /// Picks the highest load and gives it this name. Its error grows to cover any other unit that
 /// could be higher.
 fn busiest(name: &str, loads: Vec<UnitLoad>) -> Option<UnitLoad> {
-    let upper_bound = loads.iter().map(|load| load.reading.upper_bound()).fold(0.0, f64::max);
-    let UnitLoad { unit, reading } = loads.into_iter().max_by(|a, b| a.reading.value.total_cmp(&b.reading.value))?;
+    let upper_bound = loads
+        .iter()
+        .map(|load| load.reading.upper_bound())
+        .fold(0.0, f64::max);
+    let UnitLoad { unit, reading } = loads
+        .into_iter()
+        .max_by(|a, b| a.reading.value.total_cmp(&b.reading.value))?;
     let error = reading.error.map(|_| upper_bound - reading.value);
-    Some(UnitLoad { unit, reading: named(name, Some(Reading { error, ..reading }))? })
+    Some(UnitLoad {
+        unit,
+        reading: named(name, Some(Reading { error, ..reading }))?,
+    })
 }
 
 /// Gives a derived reading its name, or drops it if it is not finite.
 fn named(name: &str, reading: Option<Reading>) -> Option<Reading> {
     let reading = reading.filter(|reading| reading.value.is_finite())?;
-    Some(Reading { name: name.into(), ..reading })
+    Some(Reading {
+        name: name.into(),
+        ..reading
+    })
 }
 
 fn sum(a: Reading, b: &Reading) -> Reading {
-    let method = if b.method == Method::Cold { b.method } else { a.method };
-    Reading { value: a.value + b.value, error: a.error.zip(b.error).map(|(a, b)| a + b), method, ..a }
+    let method = if b.method == Method::Cold {
+        b.method
+    } else {
+        a.method
+    };
+    Reading {
+        value: a.value + b.value,
+        error: a.error.zip(b.error).map(|(a, b)| a + b),
+        method,
+        ..a
+    }
 }
 
 fn scaled(reading: Reading, factor: f64, unit: &str) -> Reading {

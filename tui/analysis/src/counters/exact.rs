@@ -11,7 +11,8 @@ use wire::counters::{Counter, Counts, SkipReason, name_hash};
 use super::profile::Profile;
 use super::reading::{Method, Reading};
 
-const UNSEEN: &str = "it ran only inside a graph or before counting began: use --counter-mode sampled";
+const UNSEEN: &str =
+    "it ran only inside a graph or before counting began: use --counter-mode sampled";
 
 /// What ties a kernel's launches to its sites.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +36,10 @@ struct Weight {
 
 impl Weight {
     fn of_site(site: &Counts) -> Self {
-        Weight { launches: site.launches, ns: site.gpu_ns }
+        Weight {
+            launches: site.launches,
+            ns: site.gpu_ns,
+        }
     }
 
     fn add(&mut self, other: Weight) {
@@ -59,7 +63,11 @@ struct Mean {
 
 impl Mean {
     fn add(&mut self, value: f64, counter: &Counter<String>, weight: Weight) {
-        let weight = if counter.adds_up { weight.launches } else { weight.ns };
+        let weight = if counter.adds_up {
+            weight.launches
+        } else {
+            weight.ns
+        };
         let weight = weight.max(1) as f64;
         self.sum += value * weight;
         self.weight += weight;
@@ -82,34 +90,68 @@ impl Sites {
     pub fn new(facts: &Facts) -> Self {
         let mut kernels = BTreeMap::<u64, SitesByShape>::new();
         for site in facts.counts.values() {
-            let key = ShapeKey { process: site.process, grid: site.grid, block: site.block };
-            kernels.entry(site.kernel).or_default().entry(key).or_default().push(site.clone());
+            let key = ShapeKey {
+                process: site.process,
+                grid: site.grid,
+                block: site.block,
+            };
+            kernels
+                .entry(site.kernel)
+                .or_default()
+                .entry(key)
+                .or_default()
+                .push(site.clone());
         }
         Sites(kernels)
     }
 
     /// Averages each counter over some `launches` of the kernel with this name.
-    pub fn profile(&self, view: &View, raw_name: &str, launches: &[Launches], is_whole_kernel: bool) -> Profile {
+    pub fn profile(
+        &self,
+        view: &View,
+        raw_name: &str,
+        launches: &[Launches],
+        is_whole_kernel: bool,
+    ) -> Profile {
         let Some(sites_by_shape) = self.0.get(&name_hash(raw_name)) else {
-            let why = if self.0.is_empty() { SkipReason::REFUSED.name() } else { UNSEEN };
-            return Profile { why_missing: Some(why), ..Profile::default() };
+            let why = if self.0.is_empty() {
+                SkipReason::REFUSED.name()
+            } else {
+                UNSEEN
+            };
+            return Profile {
+                why_missing: Some(why),
+                ..Profile::default()
+            };
         };
         let weights = weigh_shapes(view, sites_by_shape, launches, is_whole_kernel);
         let all_ns: f64 = weights.values().map(|weight| weight.ns as f64).sum();
         let shapes: Vec<CountedShape> = weights
             .iter()
-            .filter_map(|(key, &weight)| Some(CountedShape { sites: sites_by_shape.get(key)?, weight }))
+            .filter_map(|(key, &weight)| {
+                Some(CountedShape {
+                    sites: sites_by_shape.get(key)?,
+                    weight,
+                })
+            })
             .collect();
 
         let mut profile = Profile::default();
         for counter in view.facts().counters.values() {
-            if let Some(Averaged { reading, covered_ns }) = average(&shapes, counter) {
+            if let Some(Averaged {
+                reading,
+                covered_ns,
+            }) = average(&shapes, counter)
+            {
                 profile.readings.push(reading);
                 profile.coverage = Some(profile.coverage.unwrap_or(1.0).min(covered_ns / all_ns));
             }
         }
-        profile.measured_launches =
-            shapes.iter().flat_map(|shape| shape.sites).map(|site| u64::from(site.measured)).sum();
+        profile.measured_launches = shapes
+            .iter()
+            .flat_map(|shape| shape.sites)
+            .map(|site| u64::from(site.measured))
+            .sum();
         profile.why_missing = main_skip_reason(&shapes).map(SkipReason::name);
         if shapes.len() < weights.len() || profile.readings.is_empty() {
             profile.why_missing.get_or_insert(UNSEEN);
@@ -129,7 +171,11 @@ fn weigh_shapes(
     is_whole_kernel: bool,
 ) -> BTreeMap<ShapeKey, Weight> {
     let mut weights = BTreeMap::<ShapeKey, Weight>::new();
-    if is_whole_kernel && launches.iter().any(|launches| shape_key(view, launches).is_none()) {
+    if is_whole_kernel
+        && launches
+            .iter()
+            .any(|launches| shape_key(view, launches).is_none())
+    {
         for (&key, sites) in sites_by_shape {
             for site in sites {
                 weights.entry(key).or_default().add(Weight::of_site(site));
@@ -138,7 +184,10 @@ fn weigh_shapes(
     } else {
         for launches in launches {
             if let Some(key) = shape_key(view, launches) {
-                weights.entry(key).or_default().add(Weight { launches: launches.count, ns: launches.total_ns });
+                weights.entry(key).or_default().add(Weight {
+                    launches: launches.count,
+                    ns: launches.total_ns,
+                });
             }
         }
     }
@@ -146,8 +195,14 @@ fn weigh_shapes(
 }
 
 fn shape_key(view: &View, launches: &Launches) -> Option<ShapeKey> {
-    let shape = view.shape(launches.key.op).filter(|shape| shape.grid != [0; 3])?;
-    Some(ShapeKey { process: launches.key.process, grid: shape.grid, block: shape.block })
+    let shape = view
+        .shape(launches.key.op)
+        .filter(|shape| shape.grid != [0; 3])?;
+    Some(ShapeKey {
+        process: launches.key.process,
+        grid: shape.grid,
+        block: shape.block,
+    })
 }
 
 /// Averages one counter over the shapes. The result is called cold if a tenth of its time is.
@@ -159,18 +214,30 @@ fn average(shapes: &[CountedShape], counter: &Counter<String>) -> Option<Average
         // Cold sites count only if there are no others.
         let warm_value = mean_of_sites(shape.sites.iter().filter(|site| !site.is_cold), counter);
         let cold_sites = shape.sites.iter().filter(|site| site.is_cold);
-        let Some(value) = warm_value.or_else(|| mean_of_sites(cold_sites, counter)) else { continue };
+        let Some(value) = warm_value.or_else(|| mean_of_sites(cold_sites, counter)) else {
+            continue;
+        };
         mean.add(value, counter, shape.weight);
         covered_ns += shape.weight.ns as f64;
         if warm_value.is_none() {
             cold_ns += shape.weight.ns as f64;
         }
     }
-    let method = if cold_ns > 0.0 && cold_ns * 10.0 >= covered_ns { Method::Cold } else { Method::Exact };
-    Some(Averaged { reading: Reading::new(counter, mean.get()?, method), covered_ns })
+    let method = if cold_ns > 0.0 && cold_ns * 10.0 >= covered_ns {
+        Method::Cold
+    } else {
+        Method::Exact
+    };
+    Some(Averaged {
+        reading: Reading::new(counter, mean.get()?, method),
+        covered_ns,
+    })
 }
 
-fn mean_of_sites<'a>(sites: impl Iterator<Item = &'a Counts>, counter: &Counter<String>) -> Option<f64> {
+fn mean_of_sites<'a>(
+    sites: impl Iterator<Item = &'a Counts>,
+    counter: &Counter<String>,
+) -> Option<f64> {
     let mut mean = Mean::default();
     for site in sites {
         if let Some(&(_, value)) = site.values.iter().find(|(id, _)| *id == counter.id) {
@@ -182,7 +249,18 @@ fn mean_of_sites<'a>(sites: impl Iterator<Item = &'a Counts>, counter: &Counter<
 
 /// Says why the longest of the shapes that have no complete site was skipped.
 fn main_skip_reason(shapes: &[CountedShape]) -> Option<SkipReason> {
-    let skipped = shapes.iter().filter(|shape| shape.sites.iter().all(|site| site.skip_reason != SkipReason::NONE));
+    let skipped = shapes.iter().filter(|shape| {
+        shape
+            .sites
+            .iter()
+            .all(|site| site.skip_reason != SkipReason::NONE)
+    });
     let longest = skipped.max_by_key(|shape| shape.weight.ns)?;
-    Some(longest.sites.iter().max_by_key(|site| site.gpu_ns)?.skip_reason)
+    Some(
+        longest
+            .sites
+            .iter()
+            .max_by_key(|site| site.gpu_ns)?
+            .skip_reason,
+    )
 }

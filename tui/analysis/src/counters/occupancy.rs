@@ -38,25 +38,53 @@ impl Occupancy {
     pub fn new(shape: &Shape, device: &Device<String>) -> Option<Self> {
         let blocks = product(shape.grid);
         let block_warps = product(shape.block).div_ceil(THREADS_PER_WARP);
-        let device_sizes = [device.sm_count, device.warps_per_sm, device.registers_per_sm, device.shared_bytes_per_sm];
+        let device_sizes = [
+            device.sm_count,
+            device.warps_per_sm,
+            device.registers_per_sm,
+            device.shared_bytes_per_sm,
+        ];
         if blocks == 0 || block_warps == 0 || device_sizes.contains(&0) {
             return None;
         }
         let sm_count = u64::from(device.sm_count);
         let sm_warps = u64::from(device.warps_per_sm);
-        let sm_blocks = if device.blocks_per_sm > 0 { Some(device.blocks_per_sm.into()) } else { None };
+        let sm_blocks = if device.blocks_per_sm > 0 {
+            Some(device.blocks_per_sm.into())
+        } else {
+            None
+        };
         let limits = [
-            Limit { resource: "block size", blocks: Some(sm_warps / block_warps) },
-            Limit { resource: "block size", blocks: sm_blocks },
-            Limit { resource: "registers", blocks: blocks_by_registers(shape, device, block_warps) },
-            Limit { resource: "shared memory", blocks: blocks_by_shared_memory(shape, device) },
+            Limit {
+                resource: "block size",
+                blocks: Some(sm_warps / block_warps),
+            },
+            Limit {
+                resource: "block size",
+                blocks: sm_blocks,
+            },
+            Limit {
+                resource: "registers",
+                blocks: blocks_by_registers(shape, device, block_warps),
+            },
+            Limit {
+                resource: "shared memory",
+                blocks: blocks_by_shared_memory(shape, device),
+            },
         ];
-        let tightest = limits.iter().filter(|limit| limit.blocks.is_some()).min_by_key(|limit| limit.blocks)?;
+        let tightest = limits
+            .iter()
+            .filter(|limit| limit.blocks.is_some())
+            .min_by_key(|limit| limit.blocks)?;
         let resident_blocks = tightest.blocks.filter(|&blocks| blocks > 0)?;
         let resident_warps = resident_blocks * block_warps;
         Some(Occupancy {
             theoretical: resident_warps as f64 / sm_warps as f64,
-            limit: if resident_warps < sm_warps { Some(tightest.resource) } else { None },
+            limit: if resident_warps < sm_warps {
+                Some(tightest.resource)
+            } else {
+                None
+            },
             waves: blocks as f64 / (resident_blocks * sm_count) as f64,
             blocks,
             warps: blocks.saturating_mul(block_warps),
@@ -70,9 +98,17 @@ impl Occupancy {
     /// less than a warp for each of its four schedulers.
     pub fn shortfall(&self) -> Option<String> {
         if self.blocks.saturating_mul(4) <= self.sm_count * 3 {
-            Some(format!("{} for {} SMs", counted(self.blocks, "block"), self.sm_count))
+            Some(format!(
+                "{} for {} SMs",
+                counted(self.blocks, "block"),
+                self.sm_count
+            ))
         } else if self.warps < self.sm_count * 4 && self.waves < 1.0 {
-            Some(format!("{} for {} SMs", counted(self.warps, "warp"), self.sm_count))
+            Some(format!(
+                "{} for {} SMs",
+                counted(self.warps, "warp"),
+                self.sm_count
+            ))
         } else {
             None
         }
@@ -80,13 +116,22 @@ impl Occupancy {
 
     /// Puts the occupancy, its limit and the waves into one line.
     pub fn describe(&self) -> String {
-        let limit = self.limit.map(|limit| format!(", limited by {limit}")).unwrap_or_default();
-        format!("theoretical occupancy {}{limit}; {} waves", percent(self.theoretical), figure(self.waves))
+        let limit = self
+            .limit
+            .map(|limit| format!(", limited by {limit}"))
+            .unwrap_or_default();
+        format!(
+            "theoretical occupancy {}{limit}; {} waves",
+            percent(self.theoretical),
+            figure(self.waves)
+        )
     }
 }
 
 fn product(sizes: [u32; 3]) -> u64 {
-    sizes.iter().fold(1, |product, &size| product.saturating_mul(size.into()))
+    sizes
+        .iter()
+        .fold(1, |product, &size| product.saturating_mul(size.into()))
 }
 
 fn shared_bytes(shape: &Shape) -> u64 {
@@ -94,9 +139,15 @@ fn shared_bytes(shape: &Shape) -> u64 {
 }
 
 fn blocks_by_registers(shape: &Shape, device: &Device<String>, block_warps: u64) -> Option<u64> {
-    let partitions = if device.compute_capability == [6, 0] { 2 } else { 4 };
-    let warp_registers = (u64::from(shape.registers) * THREADS_PER_WARP).next_multiple_of(REGISTER_UNIT);
-    let partition_warps = (u64::from(device.registers_per_sm) / partitions).checked_div(warp_registers)?;
+    let partitions = if device.compute_capability == [6, 0] {
+        2
+    } else {
+        4
+    };
+    let warp_registers =
+        (u64::from(shape.registers) * THREADS_PER_WARP).next_multiple_of(REGISTER_UNIT);
+    let partition_warps =
+        (u64::from(device.registers_per_sm) / partitions).checked_div(warp_registers)?;
     Some(partition_warps * partitions / block_warps)
 }
 
@@ -109,7 +160,11 @@ fn blocks_by_shared_memory(shape: &Shape, device: &Device<String>) -> Option<u64
     let block_bytes = shared_bytes(shape) + reserved_bytes;
     let carveout_bytes = u64::from(shape.shared_carveout_bytes);
     let has_carveout = shared_bytes(shape) > 0 && carveout_bytes >= block_bytes;
-    let sm_bytes = if has_carveout { carveout_bytes } else { device.shared_bytes_per_sm.into() };
+    let sm_bytes = if has_carveout {
+        carveout_bytes
+    } else {
+        device.shared_bytes_per_sm.into()
+    };
     sm_bytes.checked_div(block_bytes.next_multiple_of(unit_bytes))
 }
 
@@ -127,14 +182,22 @@ mod tests {
             shared_bytes_per_sm: 233_472,
             ..Device::default()
         };
-        let shape =
-            Shape { grid: [264, 1, 1], block: [threads, 1, 1], registers, dynamic_shared_bytes, ..Shape::default() };
+        let shape = Shape {
+            grid: [264, 1, 1],
+            block: [threads, 1, 1],
+            registers,
+            dynamic_shared_bytes,
+            ..Shape::default()
+        };
         Occupancy::new(&shape, &device).unwrap()
     }
 
     #[track_caller]
     fn assert_occupancy(occupancy: Occupancy, theoretical: f64, limit: Option<&str>, waves: f64) {
-        assert_eq!((occupancy.theoretical, occupancy.limit, occupancy.waves), (theoretical, limit, waves));
+        assert_eq!(
+            (occupancy.theoretical, occupancy.limit, occupancy.waves),
+            (theoretical, limit, waves)
+        );
     }
 
     #[test]
@@ -149,7 +212,10 @@ mod tests {
 
     #[test]
     fn too_few_warps_cannot_fill_the_gpu() {
-        assert_eq!(on_h100(32, 16, 0).shortfall().unwrap(), "264 warps for 132 SMs");
+        assert_eq!(
+            on_h100(32, 16, 0).shortfall().unwrap(),
+            "264 warps for 132 SMs"
+        );
         assert_eq!(on_h100(256, 16, 0).shortfall(), None);
     }
 }

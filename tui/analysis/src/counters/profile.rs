@@ -29,14 +29,28 @@ impl Profile {
     /// Makes the cell of one reading. A cold value ends in `*`.
     pub(crate) fn cell(&self, name: &str) -> Option<Nested> {
         let reading = self.find(name)?;
-        let mark = if reading.method == Method::Cold { "*" } else { "" };
-        Some(Nested { text: reading.brief() + mark, structure: reading.value.into() })
+        let mark = if reading.method == Method::Cold {
+            "*"
+        } else {
+            ""
+        };
+        Some(Nested {
+            text: reading.brief() + mark,
+            structure: reading.value.into(),
+        })
     }
 
     /// Makes the cell that gives programs every reading.
     pub(crate) fn all_readings(&self) -> Nested {
-        let pairs: Vec<_> = self.readings.iter().map(|reading| format!("{}={}", reading.name, reading.value)).collect();
-        Nested { text: pairs.join(" "), structure: json!(self.readings) }
+        let pairs: Vec<_> = self
+            .readings
+            .iter()
+            .map(|reading| format!("{}={}", reading.name, reading.value))
+            .collect();
+        Nested {
+            text: pairs.join(" "),
+            structure: json!(self.readings),
+        }
     }
 
     /// Says where the values come from, and what is missing.
@@ -48,7 +62,10 @@ impl Profile {
             "estimated from samples, for one launch".to_owned()
         } else if let Some(share) = self.coverage.filter(|&share| share < 0.995) {
             let share = units::percent(share);
-            format!("for one launch, from {} measured, whose shapes take {share} of its time", self.measured_launches)
+            format!(
+                "for one launch, from {} measured, whose shapes take {share} of its time",
+                self.measured_launches
+            )
         } else {
             format!("for one launch, from {} measured", self.measured_launches)
         };

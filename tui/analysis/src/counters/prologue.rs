@@ -20,12 +20,18 @@ struct Prologue {
 
 /// These are the exact differences from Nsight Compute over the kernels of ResNet-50 training.
 /// Other GPUs' counts are left as they are.
-const PROLOGUES: [Prologue; 1] = [Prologue { compute_capability: [9, 0], for_every_warp: 8.0, for_first_block: 5.0 }];
+const PROLOGUES: [Prologue; 1] = [Prologue {
+    compute_capability: [9, 0],
+    for_every_warp: 8.0,
+    for_first_block: 5.0,
+}];
 
 fn instructions_per_launch(view: &View, key: &DetailKey) -> Option<f64> {
     let shape = view.shape(key.op)?;
     let device = view.facts().devices.get(&key.device)?;
-    let prologue = PROLOGUES.iter().find(|prologue| prologue.compute_capability == device.compute_capability)?;
+    let prologue = PROLOGUES
+        .iter()
+        .find(|prologue| prologue.compute_capability == device.compute_capability)?;
     let blocks: f64 = shape.grid.map(f64::from).iter().product();
     let threads: f64 = shape.block.map(f64::from).iter().product();
     Some((threads / 32.0).ceil() * (blocks * prologue.for_every_warp + prologue.for_first_block))
@@ -37,9 +43,13 @@ pub fn discount(readings: &mut [Reading], view: &View, launches: &[Launches]) {
     let mut instructions = 0.0;
     for launches in launches {
         launch_count += launches.count as f64;
-        instructions += instructions_per_launch(view, &launches.key).unwrap_or(0.0) * launches.count as f64;
+        instructions +=
+            instructions_per_launch(view, &launches.key).unwrap_or(0.0) * launches.count as f64;
     }
-    for reading in readings.iter_mut().filter(|reading| COUNTERS.contains(&reading.name.as_str())) {
+    for reading in readings
+        .iter_mut()
+        .filter(|reading| COUNTERS.contains(&reading.name.as_str()))
+    {
         reading.value = (reading.value - instructions / launch_count).max(0.0);
     }
 }

@@ -33,11 +33,18 @@ pub struct Reading {
 
 impl Reading {
     pub(super) fn new(counter: &Counter<String>, value: f64, method: Method) -> Self {
-        Reading { name: counter.name.clone(), value, unit: counter.unit.clone(), method, error: None }
+        Reading {
+            name: counter.name.clone(),
+            value,
+            unit: counter.unit.clone(),
+            method,
+            error: None,
+        }
     }
 
     pub(super) fn is_reliable(&self) -> bool {
-        self.error.is_none_or(|error| error <= MAX_RELATIVE_ERROR * self.value)
+        self.error
+            .is_none_or(|error| error <= MAX_RELATIVE_ERROR * self.value)
     }
 
     /// Gives the highest value that the error allows.
@@ -47,15 +54,26 @@ impl Reading {
 
     /// Gives the name without NVIDIA's suffix, which is long and says little more than the unit.
     pub fn label(&self) -> &str {
-        [".sum", OF_PEAK].iter().find_map(|suffix| self.name.strip_suffix(suffix)).unwrap_or(&self.name)
+        [".sum", OF_PEAK]
+            .iter()
+            .find_map(|suffix| self.name.strip_suffix(suffix))
+            .unwrap_or(&self.name)
     }
 
     /// Writes the value with its unit.
     pub(super) fn brief(&self) -> String {
-        let mark = if self.method == Method::Sampled { "~" } else { "" };
+        let mark = if self.method == Method::Sampled {
+            "~"
+        } else {
+            ""
+        };
         let has_own_form = matches!(self.unit.as_str(), "%" | "B" | "B/s" | "ns");
         if self.value >= 1000.0 && !has_own_form {
-            format!("{mark}{} {}", units::count(self.value.round() as u64), self.unit)
+            format!(
+                "{mark}{} {}",
+                units::count(self.value.round() as u64),
+                self.unit
+            )
         } else {
             format!("{mark}{}", units::reading(self.value, &self.unit))
         }
@@ -66,7 +84,10 @@ impl Reading {
         let brief = self.brief();
         match self.error {
             Some(error) if self.unit == "%" => format!("{brief} ±{error:.0}"),
-            Some(error) => format!("{brief} ±{:.0}%", 100.0 * error / self.value.max(f64::MIN_POSITIVE)),
+            Some(error) => format!(
+                "{brief} ±{:.0}%",
+                100.0 * error / self.value.max(f64::MIN_POSITIVE)
+            ),
             None if self.method == Method::Cold => brief + " (cold)",
             None => brief,
         }

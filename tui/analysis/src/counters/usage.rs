@@ -31,8 +31,11 @@ impl Usage {
         lines.extend(self.profile.provenance());
         lines.extend(self.occupancy.map(|occupancy| occupancy.describe()));
         if !self.profile.readings.is_empty() {
-            let values =
-                self.profile.readings.iter().map(|reading| format!("{} {}", reading.label(), reading.in_full()));
+            let values = self
+                .profile
+                .readings
+                .iter()
+                .map(|reading| format!("{} {}", reading.label(), reading.in_full()));
             lines.push(values.collect::<Vec<_>>().join("; "));
         }
         lines
@@ -70,8 +73,16 @@ impl Counters {
     /// Gathers the counters of `window`. With sampled ones, this unpacks blocks.
     pub fn new(view: &View, window: Span, job: &Job) -> Self {
         let is_sampled = !view.facts().counters.is_empty() && view.facts().counts.is_empty();
-        let estimates = if is_sampled { view.estimates(window, job) } else { Estimates::default() };
-        Counters { view: view.clone(), sites: Sites::new(view.facts()), estimates }
+        let estimates = if is_sampled {
+            view.estimates(window, job)
+        } else {
+            Estimates::default()
+        };
+        Counters {
+            view: view.clone(),
+            sites: Sites::new(view.facts()),
+            estimates,
+        }
     }
 
     /// Whether the recording was asked for counters.
@@ -81,15 +92,28 @@ impl Counters {
 
     /// Works out the usage of the row that has these `details`. `is_whole_kernel` says that they
     /// are all of one name.
-    pub(crate) fn usage(&self, details: impl Iterator<Item = (DetailKey, WorkTotals)>, is_whole_kernel: bool) -> Usage {
+    pub(crate) fn usage(
+        &self,
+        details: impl Iterator<Item = (DetailKey, WorkTotals)>,
+        is_whole_kernel: bool,
+    ) -> Usage {
         let mut launches = Vec::new();
         let mut times = Vec::<ShapeTime>::new();
         for (key, work) in details.filter(|(key, _)| key.kind == Kind::Kernel) {
             let total_ns = work.durations.total_ns();
             if self.were_asked_for() {
-                launches.push(Launches { key, count: work.durations.count(), total_ns });
+                launches.push(Launches {
+                    key,
+                    count: work.durations.count(),
+                    total_ns,
+                });
             }
-            let time = ShapeTime { shape: key.op, device: key.device, total_ns, first_start: work.starts.start };
+            let time = ShapeTime {
+                shape: key.op,
+                device: key.device,
+                total_ns,
+                first_start: work.starts.start,
+            };
             // A shape's details mostly follow each other, so joining them here keeps the list
             // short.
             let was_absorbed = times.last_mut().is_some_and(|last| last.absorb(&time));
@@ -98,7 +122,10 @@ impl Counters {
             }
         }
         let occupancy = self.occupancy(times);
-        Usage { occupancy, profile: self.profile(&launches, is_whole_kernel, occupancy) }
+        Usage {
+            occupancy,
+            profile: self.profile(&launches, is_whole_kernel, occupancy),
+        }
     }
 
     /// Gives the occupancy of the shape with the most time. Of equals, it takes the one that the
@@ -107,24 +134,46 @@ impl Counters {
         times.sort_unstable_by_key(|time| (time.shape, time.device));
         times.dedup_by(|next, kept| kept.absorb(next));
         let max_ns = times.iter().map(|time| time.total_ns).max()?;
-        let longest = times.iter().filter(|time| time.total_ns == max_ns).max_by_key(|time| {
-            let definition = self.view.shape(time.shape).map(|shape| shape.id);
-            (definition, time.device, time.first_start)
-        })?;
-        Occupancy::new(&self.view.shape(longest.shape)?, self.view.facts().devices.get(&longest.device)?)
+        let longest = times
+            .iter()
+            .filter(|time| time.total_ns == max_ns)
+            .max_by_key(|time| {
+                let definition = self.view.shape(time.shape).map(|shape| shape.id);
+                (definition, time.device, time.first_start)
+            })?;
+        Occupancy::new(
+            &self.view.shape(longest.shape)?,
+            self.view.facts().devices.get(&longest.device)?,
+        )
     }
 
-    fn profile(&self, launches: &[Launches], is_whole_kernel: bool, occupancy: Option<Occupancy>) -> Profile {
-        let Some(first) = launches.first() else { return Profile::default() };
+    fn profile(
+        &self,
+        launches: &[Launches],
+        is_whole_kernel: bool,
+        occupancy: Option<Occupancy>,
+    ) -> Profile {
+        let Some(first) = launches.first() else {
+            return Profile::default();
+        };
         let mut profile = if self.view.facts().counts.is_empty() {
             self.estimate(launches)
         } else {
-            self.sites.profile(&self.view, self.view.names().raw(first.key.name), launches, is_whole_kernel)
+            self.sites.profile(
+                &self.view,
+                self.view.names().raw(first.key.name),
+                launches,
+                is_whole_kernel,
+            )
         };
         prologue::discount(&mut profile.readings, &self.view, launches);
         // A rate needs the duration of the very launches that were counted.
         let covers_all = profile.coverage.is_none_or(|share| share > 0.99);
-        let speed = if covers_all { self.speed(launches, first.key.device) } else { None };
+        let speed = if covers_all {
+            self.speed(launches, first.key.device)
+        } else {
+            None
+        };
         let derived = Derived::new(&profile.readings, speed);
         profile.verdict = verdict::judge(&derived, occupancy);
         profile.readings.splice(..0, derived.into_readings());
@@ -140,7 +189,12 @@ impl Counters {
         let total_ns = launches.iter().map(|launches| launches.total_ns).total();
         Some(Speed {
             mean_launch_ns: total_ns as f64 / count as f64,
-            peak_bytes_per_second: self.view.facts().devices.get(&device)?.memory_bytes_per_second as f64,
+            peak_bytes_per_second: self
+                .view
+                .facts()
+                .devices
+                .get(&device)?
+                .memory_bytes_per_second as f64,
         })
     }
 
@@ -149,7 +203,10 @@ impl Counters {
         for (id, estimate) in self.estimates.of(launches) {
             if let Some(counter) = self.view.facts().counters.get(&id) {
                 let reading = Reading::new(counter, estimate.value, Method::Sampled);
-                profile.readings.push(Reading { error: Some(estimate.error), ..reading });
+                profile.readings.push(Reading {
+                    error: Some(estimate.error),
+                    ..reading
+                });
             }
         }
         if profile.readings.is_empty() {

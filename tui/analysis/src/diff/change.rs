@@ -40,10 +40,22 @@ pub(super) struct Side<'a> {
 
 impl<'a> Side<'a> {
     fn new(run: &Run, row: Option<&'a Measured>, category: Category, is_per_step: bool) -> Self {
-        let ns = row.and_then(|row| if is_per_step { row.step_ns() } else { row.usual_ns });
-        let mut side = Side { row, ns, runs_per_step: None };
+        let ns = row.and_then(|row| {
+            if is_per_step {
+                row.step_ns()
+            } else {
+                row.usual_ns
+            }
+        });
+        let mut side = Side {
+            row,
+            ns,
+            runs_per_step: None,
+        };
         if !category.is_step() {
-            side.runs_per_step = run.step_count().map(|steps| units::share(side.count(), steps));
+            side.runs_per_step = run
+                .step_count()
+                .map(|steps| units::share(side.count(), steps));
         }
         side
     }
@@ -85,11 +97,12 @@ impl<'a> Change<'a> {
     /// Sets `percent`. Where it can, it first puts the times over the same mix of variants in place
     /// of the medians.
     fn compare_times(&mut self) {
-        let (Some(a), Some(b)) = (self.a.row, self.b.row) else { return };
+        let (Some(a), Some(b)) = (self.a.row, self.b.row) else {
+            return;
+        };
         if !self.is_per_step {
             // A copy's time says nothing about one of another size.
-            let needs_same_mix =
-                matches!(self.category, Category::Work(kind) if kind.info().value == ValueField::Bytes);
+            let needs_same_mix = matches!(self.category, Category::Work(kind) if kind.info().value == ValueField::Bytes);
             match same_mix(a, b) {
                 Some(mix) if needs_same_mix || mix.count * 2 > a.count.min(b.count) => {
                     self.a.ns = Some(mix.a_ns);
@@ -128,7 +141,12 @@ fn same_mix(a: &Measured, b: &Measured) -> Option<SameMix> {
     let mut count = 0;
     let mut a_sum = 0;
     let mut b_sum = 0;
-    for (a, b) in a.work.as_ref()?.variants.shared_with(&b.work.as_ref()?.variants) {
+    for (a, b) in a
+        .work
+        .as_ref()?
+        .variants
+        .shared_with(&b.work.as_ref()?.variants)
+    {
         let weight = u128::from(a.count.min(b.count));
         count += weight;
         a_sum += u128::from(a.median_ns?) * weight;
@@ -137,5 +155,9 @@ fn same_mix(a: &Measured, b: &Measured) -> Option<SameMix> {
     if count == 0 {
         return None;
     }
-    Some(SameMix { a_ns: (a_sum / count) as u64, b_ns: (b_sum / count) as u64, count: count as u64 })
+    Some(SameMix {
+        a_ns: (a_sum / count) as u64,
+        b_ns: (b_sum / count) as u64,
+        count: count as u64,
+    })
 }

@@ -21,7 +21,10 @@ impl<'a> Pair<'a> {
 /// Pairs rows by their raw names, or else by an alias that only one kernel on each side has. The
 /// rows of `b` come first, in their order, and then those that only `a` has.
 pub fn pairs<'a>(a: &'a Run, b: &'a Run) -> impl Iterator<Item = Pair<'a>> {
-    let mut matching = Matching { partners: vec![None; b.rows.len()], has_partner: vec![false; a.rows.len()] };
+    let mut matching = Matching {
+        partners: vec![None; b.rows.len()],
+        has_partner: vec![false; a.rows.len()],
+    };
     for (index, row) in b.rows.iter().enumerate() {
         if let Some(partner) = a.find_namesake(b, row) {
             matching.join(partner, index);
@@ -30,11 +33,24 @@ pub fn pairs<'a>(a: &'a Run, b: &'a Run) -> impl Iterator<Item = Pair<'a>> {
     matching.join_by_alias(a, b, |aliases| &aliases.demangled);
     matching.join_by_alias(a, b, |aliases| &aliases.signature);
 
-    let Matching { partners, has_partner } = matching;
+    let Matching {
+        partners,
+        has_partner,
+    } = matching;
     let of_b = b.rows.iter().zip(partners);
-    let of_b = of_b.map(|(row, partner)| Pair { a: partner.map(|index| &a.rows[index]), b: Some(row) });
-    let only_of_a = a.rows.iter().zip(has_partner).filter(|(_, has_partner)| !has_partner);
-    of_b.chain(only_of_a.map(|(row, _)| Pair { a: Some(row), b: None }))
+    let of_b = of_b.map(|(row, partner)| Pair {
+        a: partner.map(|index| &a.rows[index]),
+        b: Some(row),
+    });
+    let only_of_a = a
+        .rows
+        .iter()
+        .zip(has_partner)
+        .filter(|(_, has_partner)| !has_partner);
+    of_b.chain(only_of_a.map(|(row, _)| Pair {
+        a: Some(row),
+        b: None,
+    }))
 }
 
 /// Which rows have been paired so far.
@@ -61,10 +77,18 @@ impl Matching {
     fn join_by_alias(&mut self, a: &Run, b: &Run, alias: fn(&Aliases) -> &str) {
         let mut namesakes = BTreeMap::<&str, Namesakes>::new();
         for (index, aliases) in kernels(a).filter(|&(index, _)| !self.has_partner[index]) {
-            namesakes.entry(alias(aliases)).or_default().in_a.push(index);
+            namesakes
+                .entry(alias(aliases))
+                .or_default()
+                .in_a
+                .push(index);
         }
         for (index, aliases) in kernels(b).filter(|&(index, _)| self.partners[index].is_none()) {
-            namesakes.entry(alias(aliases)).or_default().in_b.push(index);
+            namesakes
+                .entry(alias(aliases))
+                .or_default()
+                .in_b
+                .push(index);
         }
         for Namesakes { in_a, in_b } in namesakes.values() {
             if in_a.len() == 1 && in_b.len() == 1 {
@@ -76,5 +100,8 @@ impl Matching {
 
 /// Lists the index and the aliases of each kernel of a run.
 fn kernels(run: &Run) -> impl Iterator<Item = (usize, &Aliases)> {
-    run.rows.iter().enumerate().filter_map(|(index, row)| Some((index, row.work.as_ref()?.aliases.as_ref()?)))
+    run.rows
+        .iter()
+        .enumerate()
+        .filter_map(|(index, row)| Some((index, row.work.as_ref()?.aliases.as_ref()?)))
 }

@@ -75,8 +75,13 @@ pub struct Aliases {
 impl Measured {
     /// Gives the counters of a kernel. Everything else has empty ones.
     pub fn counters(&self) -> &Profile {
-        static EMPTY: Profile =
-            Profile { readings: Vec::new(), measured_launches: 0, coverage: None, verdict: None, why_missing: None };
+        static EMPTY: Profile = Profile {
+            readings: Vec::new(),
+            measured_launches: 0,
+            coverage: None,
+            verdict: None,
+            why_missing: None,
+        };
         self.work.as_ref().map_or(&EMPTY, |work| &work.counters)
     }
 
@@ -113,16 +118,28 @@ impl Run {
     pub fn measure(view: &View, window: Window) -> Run {
         let job = Job::default();
         let totals = view.totals(window);
-        let mut phase = Phase { steps: view.steps(&totals, &job), totals };
+        let mut phase = Phase {
+            steps: view.steps(&totals, &job),
+            totals,
+        };
         let mut gpu_steps = None;
         if let Some(steps) = &phase.steps {
             let span = phase.totals.span;
-            let start = if window.from.is_none() { steps.steady.start } else { span.start };
+            let start = if window.from.is_none() {
+                steps.steady.start
+            } else {
+                span.start
+            };
             gpu_steps = view.gpu_steps(steps.source, start, &phase.totals, &job);
             if window.from.is_none() {
                 // The GPU may be many steps behind the last range.
-                let end = gpu_steps.as_ref().and_then(|steps| steps.last_end).unwrap_or(0).max(steps.steady.end);
-                phase = Phase::new(view, steps, Span::new(start, end).clip(span), &job).unwrap_or_default();
+                let end = gpu_steps
+                    .as_ref()
+                    .and_then(|steps| steps.last_end)
+                    .unwrap_or(0)
+                    .max(steps.steady.end);
+                phase = Phase::new(view, steps, Span::new(start, end).clip(span), &job)
+                    .unwrap_or_default();
             }
         }
         let step_count = phase.steps.as_ref().map(|steps| steps.durations.count());
@@ -135,7 +152,11 @@ impl Run {
         }
         let names = view.names();
         rows.sort_unstable_by(|a, b| a.key(&names).cmp(&b.key(&names)));
-        Run { rows, names, step_count }
+        Run {
+            rows,
+            names,
+            step_count,
+        }
     }
 
     pub(super) fn step_count(&self) -> Option<u64> {
@@ -143,7 +164,9 @@ impl Run {
     }
 
     pub(super) fn has_counters(&self) -> bool {
-        self.rows.iter().any(|row| !row.counters().readings.is_empty())
+        self.rows
+            .iter()
+            .any(|row| !row.counters().readings.is_empty())
     }
 
     /// Gives a row's name as it was recorded.
@@ -161,20 +184,34 @@ impl Run {
 
     /// Finds the index of the row that has the category and the raw name of a row of `other`.
     pub(super) fn find_namesake(&self, other: &Run, row: &Measured) -> Option<usize> {
-        self.rows.binary_search_by(|own| own.key(&self.names).cmp(&row.key(&other.names))).ok()
+        self.rows
+            .binary_search_by(|own| own.key(&self.names).cmp(&row.key(&other.names)))
+            .ok()
     }
 }
 
 fn work_rows(view: &View, totals: &Totals, step_count: Option<u64>) -> Vec<Measured> {
     let counters = Counters::new(view, totals.span, &Job::default());
     let names = view.names();
-    let gpu_ns = totals.work.values().map(|work| work.durations.total_ns()).total();
+    let gpu_ns = totals
+        .work
+        .values()
+        .map(|work| work.durations.total_ns())
+        .total();
     let mut rows = Vec::new();
     for ((kind, name), sum) in totals.work_by(|key| Some((key.kind, key.name))) {
         let variants = Variants::of(view, totals, name);
-        let mut work = WorkFigures { aliases: None, variants, step_ns: None, counters: Profile::default() };
+        let mut work = WorkFigures {
+            aliases: None,
+            variants,
+            step_ns: None,
+            counters: Profile::default(),
+        };
         if kind == Kind::Kernel {
-            work.aliases = Some(Aliases { demangled: names.full(name).to_owned(), signature: names.signature(name) });
+            work.aliases = Some(Aliases {
+                demangled: names.full(name).to_owned(),
+                signature: names.signature(name),
+            });
             if counters.were_asked_for() {
                 work.counters = counters.usage(totals.details(name), true).profile;
             }
@@ -200,7 +237,11 @@ fn time_per_step(variants: &Variants, step_count: u64) -> Option<u64> {
         // A window may cut a step at either end, which must not look like a change.
         let whole_runs = (variant.count + step_count / 2) / step_count;
         let is_whole = variant.count.abs_diff(whole_runs * step_count) <= whole_runs;
-        let runs = if is_whole { whole_runs as f64 } else { share(variant.count, step_count) };
+        let runs = if is_whole {
+            whole_runs as f64
+        } else {
+            share(variant.count, step_count)
+        };
         ns += variant.median_ns? as f64 * runs;
     }
     Some(ns as u64)
@@ -229,10 +270,16 @@ fn add_step_rows(rows: &mut Vec<Measured>, view: &View, steps: &GpuSteps) {
         work: None,
     });
     let totals = view.totals(steps.span.into());
-    let Some(device) = totals.devices.get(&steps.device) else { return };
+    let Some(device) = totals.devices.get(&steps.device) else {
+        return;
+    };
     rows.push(step_part(steps, "busy", device.busy_ns));
     for cause in Cause::ALL {
-        rows.push(step_part(steps, &format!("idle: {}", cause.name()), device.idle.causes[cause]));
+        rows.push(step_part(
+            steps,
+            &format!("idle: {}", cause.name()),
+            device.idle.causes[cause],
+        ));
     }
 }
 

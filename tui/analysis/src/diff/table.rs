@@ -30,9 +30,18 @@ impl<'a> ChangeTable<'a> {
         let mut step_pairs = Vec::new();
         let mut entries = Vec::new();
         for pair in pairing::pairs(a, b) {
-            let Change { category, percent, share, .. } = Change::new(a, b, pair);
+            let Change {
+                category,
+                percent,
+                share,
+                ..
+            } = Change::new(a, b, pair);
             if !category.is_step() {
-                entries.push(Entry { pair, effect: percent.map_or(100.0, f64::abs) * share, share });
+                entries.push(Entry {
+                    pair,
+                    effect: percent.map_or(100.0, f64::abs) * share,
+                    share,
+                });
             } else if category == Category::Period || share > 0.0 {
                 step_pairs.push(pair);
             }
@@ -41,8 +50,17 @@ impl<'a> ChangeTable<'a> {
             let change = Change::new(a, b, pair);
             (change.category, change.raw_name)
         });
-        entries.sort_by(|x, y| y.effect.total_cmp(&x.effect).then_with(|| y.share.total_cmp(&x.share)));
-        ChangeTable { a, b, step_pairs, entries }
+        entries.sort_by(|x, y| {
+            y.effect
+                .total_cmp(&x.effect)
+                .then_with(|| y.share.total_cmp(&x.share))
+        });
+        ChangeTable {
+            a,
+            b,
+            step_pairs,
+            entries,
+        }
     }
 }
 
@@ -59,15 +77,25 @@ impl<'a> Table for ChangeTable<'a> {
             Column::count("b_count", "count B", |row: &Change| row.b.count()),
             Column::duration("a_ns", "A", |row: &Change| row.a.ns),
             Column::duration("b_ns", "B", |row: &Change| row.b.ns),
-            Column::real("change_percent", "change", |percent| format!("{percent:+.1}%"), rounded_percent),
+            Column::real(
+                "change_percent",
+                "change",
+                |percent| format!("{percent:+.1}%"),
+                rounded_percent,
+            ),
             Column::share("share_percent", "share", |row: &Change| row.share),
-            Column::real("a_per_step", "a step A", units::figure, |row: &Change| row.a.runs_per_step)
-                .for_people_if(has_steps),
-            Column::real("b_per_step", "a step B", units::figure, |row: &Change| row.b.runs_per_step)
-                .for_people_if(has_steps),
+            Column::real("a_per_step", "a step A", units::figure, |row: &Change| {
+                row.a.runs_per_step
+            })
+            .for_people_if(has_steps),
+            Column::real("b_per_step", "a step B", units::figure, |row: &Change| {
+                row.b.runs_per_step
+            })
+            .for_people_if(has_steps),
             Column::nested("counters", "counters", compare_counters)
                 .for_people_if(self.a.has_counters() && self.b.has_counters()),
-            Column::optional_text("label", "name", |row: &Change| Some(label(row))).only_for_people(),
+            Column::optional_text("label", "name", |row: &Change| Some(label(row)))
+                .only_for_people(),
         ]
     }
 
@@ -93,9 +121,16 @@ fn rounded_percent(change: &Change) -> Option<f64> {
 }
 
 fn compare_counters(change: &Change) -> Option<Nested> {
-    Some(counters::compare(change.a.row?.counters(), change.b.row?.counters()))
+    Some(counters::compare(
+        change.a.row?.counters(),
+        change.b.row?.counters(),
+    ))
 }
 
 fn label<'a>(change: &Change<'a>) -> Cow<'a, str> {
-    if change.is_per_step { format!("{}, time a step", change.name).into() } else { change.name.into() }
+    if change.is_per_step {
+        format!("{}, time a step", change.name).into()
+    } else {
+        change.name.into()
+    }
 }

@@ -16,7 +16,10 @@ struct VariantKey {
 
 impl VariantKey {
     fn of(view: &View, key: &DetailKey) -> Self {
-        VariantKey { shape: ShownShape::of(view, key), class: key.variant }
+        VariantKey {
+            shape: ShownShape::of(view, key),
+            class: key.variant,
+        }
     }
 }
 
@@ -37,9 +40,16 @@ impl Variants {
     /// Gathers the variants of the work that is called `name`.
     pub fn of(view: &View, totals: &Totals, name: NameId) -> Self {
         let mut packed = Vec::new();
-        for (key, work) in totals.group_details_in_order([name], |key| Some(VariantKey::of(view, key))).iter() {
+        for (key, work) in totals
+            .group_details_in_order([name], |key| Some(VariantKey::of(view, key)))
+            .iter()
+        {
             let key = VariantKey::of(view, &key);
-            let variant = Variant { key, count: work.durations.count(), median_ns: work.durations.median() };
+            let variant = Variant {
+                key,
+                count: work.durations.count(),
+                median_ns: work.durations.median(),
+            };
             packed = postcard::to_extend(&variant, packed).expect("a vector accepts every write");
         }
         packed.shrink_to_fit();
@@ -57,7 +67,10 @@ impl Variants {
     }
 
     /// Lists the variants that both have, each as this one's and the other's.
-    pub fn shared_with<'a>(&'a self, other: &'a Variants) -> impl Iterator<Item = (Variant, Variant)> {
+    pub fn shared_with<'a>(
+        &'a self,
+        other: &'a Variants,
+    ) -> impl Iterator<Item = (Variant, Variant)> {
         let mut theirs = other.iter().peekable();
         self.iter().filter_map(move |ours| {
             while theirs.next_if(|next| next.key < ours.key).is_some() {}

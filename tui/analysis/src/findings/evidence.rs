@@ -28,13 +28,23 @@ pub struct Evidence<'a> {
 impl<'a> Evidence<'a> {
     /// Gathers the evidence, which includes adding up the steady state.
     pub fn new(view: &'a View, totals: &'a Totals, steps: Option<&'a Steps>, job: &Job) -> Self {
-        let steady = steps.and_then(|steps| Phase::new(view, steps, steps.steady.clip(totals.span), job));
-        Evidence { view, facts: view.facts(), names: view.names(), totals, steps, steady }
+        let steady =
+            steps.and_then(|steps| Phase::new(view, steps, steps.steady.clip(totals.span), job));
+        Evidence {
+            view,
+            facts: view.facts(),
+            names: view.names(),
+            totals,
+            steps,
+            steady,
+        }
     }
 
     /// Gives the totals of the steady state if there is one, or else those of the whole window.
     pub fn usual(&self) -> &Totals {
-        self.steady.as_ref().map_or(self.totals, |steady| &steady.totals)
+        self.steady
+            .as_ref()
+            .map_or(self.totals, |steady| &steady.totals)
     }
 
     /// Gives the steps of the steady state, if there is one.
@@ -60,12 +70,21 @@ impl<'a> Evidence<'a> {
             return Vec::new();
         }
 
-        let max_busy_ns = usual.devices.values().map(|totals| totals.busy_ns).max().unwrap_or(0);
+        let max_busy_ns = usual
+            .devices
+            .values()
+            .map(|totals| totals.busy_ns)
+            .max()
+            .unwrap_or(0);
         let mut gpus = Vec::new();
         for (&id, totals) in &usual.devices {
             // A GPU that the program barely touched is idle for no reason worth telling.
             if totals.busy_ns > 0 && totals.busy_ns >= max_busy_ns / 100 {
-                gpus.push(GpuEvidence { run: self, id, totals });
+                gpus.push(GpuEvidence {
+                    run: self,
+                    id,
+                    totals,
+                });
             }
         }
         gpus
@@ -98,7 +117,11 @@ impl GpuEvidence<'_> {
 
     /// Puts that share into words, such as `88% of the steady state`.
     pub fn share_text(&self, ns: u64) -> String {
-        let whole = if self.run.steady.is_some() { "the steady state" } else { "the time" };
+        let whole = if self.run.steady.is_some() {
+            "the steady state"
+        } else {
+            "the time"
+        };
         format!("{} of {whole}", units::percent(self.share(ns)))
     }
 
@@ -124,12 +147,18 @@ impl GpuEvidence<'_> {
     pub fn matters(&self, count: u64, ns: u64, min_share: f64) -> bool {
         let is_waiting = self.share(self.idle_ns(Cause::Host)) >= 0.1;
         let is_in_loop = self.per_step(count).is_some_and(|rate| rate >= 0.5);
-        let threshold = if is_waiting && is_in_loop { MIN_SHARE_IN_A_LOOP } else { min_share };
+        let threshold = if is_waiting && is_in_loop {
+            MIN_SHARE_IN_A_LOOP
+        } else {
+            min_share
+        };
         self.share(ns) >= threshold
     }
 
     /// Names the range that something is in, such as ` in "forward"`. It is empty without a range.
     pub fn place(&self, range: Option<NameId>) -> String {
-        range.map_or(String::new(), |range| format!(" in {}", self.run.quoted(range)))
+        range.map_or(String::new(), |range| {
+            format!(" in {}", self.run.quoted(range))
+        })
     }
 }

@@ -27,7 +27,9 @@ pub fn failure(run: &Evidence) -> Option<Finding> {
         Some(call) => advice_for_result(call.event.value),
         None => advice_for_signal(exit.signal),
     };
-    let moment = failed_call.or(run.totals.last_kernel.as_ref()).map(|item| item.span());
+    let moment = failed_call
+        .or(run.totals.last_kernel.as_ref())
+        .map(|item| item.span());
     Some(Finding::new(FAILURE, f64::MAX, text, advice).at(moment))
 }
 

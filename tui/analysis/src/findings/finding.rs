@@ -20,7 +20,13 @@ pub struct Finding {
 
 impl Finding {
     pub(super) fn new(kind: &'static str, weight: f64, text: String, advice: &str) -> Self {
-        Finding { kind, text, advice: advice.to_owned(), weight, moment: None }
+        Finding {
+            kind,
+            text,
+            advice: advice.to_owned(),
+            weight,
+            moment: None,
+        }
     }
 
     /// Says where on the timeline the finding can be seen.

@@ -56,7 +56,9 @@ pub fn falling_clock(gpu: GpuEvidence) -> Option<Finding> {
     }
 
     let reasons = match gpu.readings(Role::GpuThrottleReasons) {
-        Some(reasons) if reasons.bits != 0 => format!(" ({})", describe::throttle_reasons(reasons.bits)),
+        Some(reasons) if reasons.bits != 0 => {
+            format!(" ({})", describe::throttle_reasons(reasons.bits))
+        }
         _ => String::new(),
     };
     let text = format!(
@@ -85,7 +87,10 @@ fn deepest_fall(gpu: GpuEvidence) -> Option<ClockChange> {
         let span = Span::new(start, start + part_ns);
         let level = gpu.run.view.level(series, span);
         if level.covered_ns > 0 {
-            clocks.push(PartClock { span, mhz: level.mean });
+            clocks.push(PartClock {
+                span,
+                mhz: level.mean,
+            });
         }
     }
 
@@ -95,7 +100,9 @@ fn deepest_fall(gpu: GpuEvidence) -> Option<ClockChange> {
             changes.push(ClockChange { earlier, later });
         }
     }
-    changes.into_iter().min_by(|a, b| a.ratio().total_cmp(&b.ratio()))
+    changes
+        .into_iter()
+        .min_by(|a, b| a.ratio().total_cmp(&b.ratio()))
 }
 
 /// Works out by what share the kernels of the `later` span are slower than the same kernels, with
@@ -125,7 +132,13 @@ fn slowdown(gpu: GpuEvidence, earlier: Span, later: Span) -> Option<f64> {
 }
 
 fn by_shape(totals: &Totals, name: NameId, device: DeviceId) -> DetailGroups {
-    totals.group_details([name], |key| if key.device == device { Some(key.op) } else { None })
+    totals.group_details([name], |key| {
+        if key.device == device {
+            Some(key.op)
+        } else {
+            None
+        }
+    })
 }
 
 /// How much of its time a thread was ready to run, but had no core.
@@ -149,7 +162,12 @@ pub fn cpu_contention(gpu: GpuEvidence) -> Option<Finding> {
         percent(starved.share)
     );
     let advice = "Run fewer threads beside it, or give it a core of its own (taskset, chrt).";
-    Some(Finding::new("cpu_contention", lost_share + 0.2, text, advice))
+    Some(Finding::new(
+        "cpu_contention",
+        lost_share + 0.2,
+        text,
+        advice,
+    ))
 }
 
 /// Of the threads whose launches end the GPU's longest gaps, finds the one that waits most for a
@@ -158,19 +176,35 @@ fn most_starved_launcher(gpu: GpuEvidence) -> Option<StarvedThread> {
     let metric = gpu.run.facts.metric(Role::CpuWait, None)?.id;
     let mut launchers = Vec::new();
     for (series, SampleEnds { first, last }) in &gpu.run.usual().thread_samples {
-        let thread = ThreadKey { process: series.process, thread: series.thread };
-        if series.metric == metric && gpu.totals.longest.iter().any(|gap| gap.launcher == Some(thread)) {
+        let thread = ThreadKey {
+            process: series.process,
+            thread: series.thread,
+        };
+        if series.metric == metric
+            && gpu
+                .totals
+                .longest
+                .iter()
+                .any(|gap| gap.launcher == Some(thread))
+        {
             let waited_ns = last.value.saturating_sub(first.value).max(0) as u64;
-            launchers.push(StarvedThread { thread, share: share(waited_ns, last.start - first.start) });
+            launchers.push(StarvedThread {
+                thread,
+                share: share(waited_ns, last.start - first.start),
+            });
         }
     }
-    launchers.into_iter().max_by(|a, b| a.share.total_cmp(&b.share))
+    launchers
+        .into_iter()
+        .max_by(|a, b| a.share.total_cmp(&b.share))
 }
 
 /// Reports a process that shares the GPU without being traced.
 pub fn untraced_process(gpu: GpuEvidence) -> Option<Finding> {
     let users = sensors::untraced_users(gpu.run.facts, gpu.run.usual(), gpu.id);
-    let busiest = users.iter().max_by(|a, b| a.load_percent.total_cmp(&b.load_percent));
+    let busiest = users
+        .iter()
+        .max_by(|a, b| a.load_percent.total_cmp(&b.load_percent));
     let user = busiest.filter(|user| user.load_percent >= 5.0)?;
 
     let text = format!(
@@ -180,6 +214,12 @@ pub fn untraced_process(gpu: GpuEvidence) -> Option<Finding> {
         user.load_percent,
         gpu.share_text(gpu.idle_ns(Cause::Launch)),
     );
-    let advice = "Stop that process or move it to another GPU. Kernel times here include its turns.";
-    Some(Finding::new("untraced_process", 0.2 + user.load_percent / 100.0, text, advice))
+    let advice =
+        "Stop that process or move it to another GPU. Kernel times here include its turns.";
+    Some(Finding::new(
+        "untraced_process",
+        0.2 + user.load_percent / 100.0,
+        text,
+        advice,
+    ))
 }

@@ -73,10 +73,16 @@ pub(crate) fn find(view: &View, totals: &Totals, steps: Option<&Steps>, job: &Jo
 
 /// Removes the outlier if it is the very step that the snapshot was taken for.
 fn drop_outlier_that_repeats_trigger(findings: &mut Vec<Finding>) {
-    let trigger = findings.iter().find(|finding| finding.kind == trigger::TRIGGER);
-    let Some(trigger_span) = trigger.and_then(|finding| finding.moment) else { return };
+    let trigger = findings
+        .iter()
+        .find(|finding| finding.kind == trigger::TRIGGER);
+    let Some(trigger_span) = trigger.and_then(|finding| finding.moment) else {
+        return;
+    };
     findings.retain(|finding| {
-        let repeats_trigger = finding.moment.is_some_and(|moment| mostly_overlap(moment, trigger_span));
+        let repeats_trigger = finding
+            .moment
+            .is_some_and(|moment| mostly_overlap(moment, trigger_span));
         finding.kind != steps::OUTLIERS || !repeats_trigger
     });
 }

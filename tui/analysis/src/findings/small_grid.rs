@@ -20,26 +20,37 @@ pub fn small_grid(gpu: GpuEvidence) -> Option<Finding> {
     let usual = gpu.run.usual();
     let kernels = usual.work_by(|key| {
         // A collective takes few SMs on purpose.
-        let is_judged = key.device == gpu.id && key.kind == Kind::Kernel && !is_collective(gpu.run.names.raw(key.name));
+        let is_judged = key.device == gpu.id
+            && key.kind == Kind::Kernel
+            && !is_collective(gpu.run.names.raw(key.name));
         if is_judged { Some(key.name) } else { None }
     });
     let (_, longest) = kernels.first()?;
-    let all_kernels_ns = kernels.iter().map(|(_, work)| work.durations.total_ns()).total();
+    let all_kernels_ns = kernels
+        .iter()
+        .map(|(_, work)| work.durations.total_ns())
+        .total();
     // Kernels that run side by side fill the GPU together.
     let run_mostly_alone = all_kernels_ns <= gpu.totals.busy_ns / 4 * 5;
     if !run_mostly_alone || !matters(gpu, longest.durations.total_ns(), all_kernels_ns) {
         return None;
     }
 
-    let slow_kernels = kernels.iter().filter(|(_, work)| work.durations.tally().max_ns >= MIN_KERNEL_NS);
+    let slow_kernels = kernels
+        .iter()
+        .filter(|(_, work)| work.durations.tally().max_ns >= MIN_KERNEL_NS);
     let small_shapes = usual.group_details(slow_kernels.map(|&(name, _)| name), |key| {
         let is_small = key.device == gpu.id && shortfall(gpu, key.op).is_some();
         if is_small { Some(key.op) } else { None }
     });
-    let mut slow_shapes = small_shapes.iter().filter(|(_, work)| work.durations.median() >= Some(MIN_KERNEL_NS));
+    let mut slow_shapes = small_shapes
+        .iter()
+        .filter(|(_, work)| work.durations.median() >= Some(MIN_KERNEL_NS));
     let (top_key, top) = slow_shapes.next()?;
     let other_shapes = slow_shapes.filter(|(key, _)| key.name == top_key.name);
-    let other_shapes_ns = other_shapes.map(|(_, work)| work.durations.total_ns()).total();
+    let other_shapes_ns = other_shapes
+        .map(|(_, work)| work.durations.total_ns())
+        .total();
     let ns = top.durations.total_ns().saturating_add(other_shapes_ns);
     if !matters(gpu, ns, all_kernels_ns) {
         return None;

@@ -32,7 +32,8 @@ pub fn start_up(run: &Evidence) -> Option<Finding> {
         return None;
     }
 
-    let loading_ns = loading_ns(run.totals, &run.names).saturating_sub(loading_ns(run.usual(), &run.names));
+    let loading_ns =
+        loading_ns(run.totals, &run.names).saturating_sub(loading_ns(run.usual(), &run.names));
     let mut detail = String::new();
     if loading_ns >= span.duration() / 10 {
         detail = format!(", with {} of it loading modules", duration(loading_ns));
@@ -50,7 +51,10 @@ pub fn start_up(run: &Evidence) -> Option<Finding> {
 
 /// Adds up the time of the calls that load modules.
 fn loading_ns(totals: &Totals, names: &Names) -> u64 {
-    let loads = totals.calls.iter().filter(|&(&name, _)| CallClass::of(names.raw(name)) == CallClass::LOAD);
+    let loads = totals
+        .calls
+        .iter()
+        .filter(|&(&name, _)| CallClass::of(names.raw(name)) == CallClass::LOAD);
     loads.map(|(_, tally)| tally.total_ns).total()
 }
 
@@ -58,7 +62,9 @@ fn loading_ns(totals: &Totals, names: &Names) -> u64 {
 pub fn outliers(run: &Evidence) -> Option<Finding> {
     let steps = run.steady_steps()?;
     let median_ns = steps.durations.median()?;
-    let limit_ns = median_ns.saturating_mul(OUTLIER_FACTOR).max(median_ns + MIN_OUTLIER_EXCESS_NS);
+    let limit_ns = median_ns
+        .saturating_mul(OUTLIER_FACTOR)
+        .max(median_ns + MIN_OUTLIER_EXCESS_NS);
     let outlier_count = steps.durations.count_over(limit_ns);
     let step_count = steps.durations.count();
     // Many slow steps are a second kind of step.
@@ -68,14 +74,18 @@ pub fn outliers(run: &Evidence) -> Option<Finding> {
 
     // A step that spans a hole may be two.
     let holes = run.view.unknown();
-    let worst = *steps.slowest.iter().find(|&&step| !holes.iter().any(|hole| hole.falls_in(step)))?;
+    let worst = *steps
+        .slowest
+        .iter()
+        .find(|&&step| !holes.iter().any(|hole| hole.falls_in(step)))?;
     if worst.duration() <= limit_ns {
         return None;
     }
 
     let inside = run.view.totals(worst.into());
     let name = instance_name(run, steps, worst)?;
-    let because = explain_excess(run, &inside, step_count).map_or(String::new(), |cause| format!(", because {cause}"));
+    let because = explain_excess(run, &inside, step_count)
+        .map_or(String::new(), |cause| format!(", because {cause}"));
     let text = format!(
         "Outlier frames: {} of {} over {}. The worst is {name} at {}: {} against a median of {}{because}.",
         units::count(outlier_count),
@@ -86,7 +96,11 @@ pub fn outliers(run: &Evidence) -> Option<Finding> {
         duration(median_ns),
     );
     // Times are written to the µs, so the end is rounded up.
-    let advice = format!("Look at it with --from {} --to {}.", as_typed(worst.start), as_typed(worst.end + 999));
+    let advice = format!(
+        "Look at it with --from {} --to {}.",
+        as_typed(worst.start),
+        as_typed(worst.end + 999)
+    );
     // One late step is what a real-time loop fails by, so it weighs more than its share.
     let lost_ns = (worst.duration() - median_ns).saturating_mul(outlier_count);
     let weight = 0.2 + share(lost_ns, run.usual().span.duration()).min(0.5);
@@ -101,7 +115,9 @@ fn as_typed(ns: u64) -> String {
 /// Names one of the slowest steps: by its range's own text, or by what the steps were found from.
 fn instance_name(run: &Evidence, steps: &Steps, step: Span) -> Option<String> {
     let names = run.view.names();
-    let StepSource::Range(range) = steps.source else { return Some(describe::step_name(steps, &names)) };
+    let StepSource::Range(range) = steps.source else {
+        return Some(describe::step_name(steps, &names));
+    };
     let slowest = run.usual().ranges.get(range)?.slowest;
     let instance = slowest.iter().find(|instance| instance.span == step)?;
     Some(describe::quoted(instance.text(&names)))
@@ -131,7 +147,12 @@ pub(super) fn explain_excess(run: &Evidence, step: &Totals, step_count: u64) -> 
     // Adding up the step may have added names.
     let names = run.view.names();
     let min_ns = step.span.duration() / 10;
-    let mut comparison = StepComparison { names: &names, step_count, min_ns, excesses: Vec::new() };
+    let mut comparison = StepComparison {
+        names: &names,
+        step_count,
+        min_ns,
+        excesses: Vec::new(),
+    };
 
     for (&id, device) in &step.devices {
         if let Some(usual_device) = usual.devices.get(&id)
@@ -143,7 +164,11 @@ pub(super) fn explain_excess(run: &Evidence, step: &Totals, step_count: u64) -> 
     comparison.compare_work(step, usual);
 
     let largest = comparison.excesses.into_iter().max()?;
-    if largest.ns >= min_ns { Some(largest.text) } else { None }
+    if largest.ns >= min_ns {
+        Some(largest.text)
+    } else {
+        None
+    }
 }
 
 impl StepComparison<'_> {
@@ -159,13 +184,21 @@ impl StepComparison<'_> {
             let namesakes = usual_activities.filter(|other| other.name == activity.name);
             let all_ns = namesakes.map(|other| other.ns).min().unwrap_or(0);
             let ns = self.excess_ns(activity.ns, all_ns);
-            let text = format!("GPU {id} waited {} longer for the host ({})", duration(ns), activity.name);
+            let text = format!(
+                "GPU {id} waited {} longer for the host ({})",
+                duration(ns),
+                activity.name
+            );
             self.excesses.push(Excess { ns, text });
         }
 
         for cause in [Cause::Launch, Cause::Profiler] {
             let ns = self.excess_ns(step.idle.causes[cause], usual.idle.causes[cause]);
-            let text = format!("GPU {id} idled {} longer while {}", duration(ns), describe::cause(cause));
+            let text = format!(
+                "GPU {id} idled {} longer while {}",
+                duration(ns),
+                describe::cause(cause)
+            );
             self.excesses.push(Excess { ns, text });
         }
     }
@@ -173,9 +206,15 @@ impl StepComparison<'_> {
     fn compare_work(&mut self, step: &Totals, usual: &Totals) {
         let usual_work: BTreeMap<_, _> = usual.work_by(|key| Some(key.name)).into_iter().collect();
         for (name, work) in step.work_by(|key| Some(key.name)) {
-            let all_ns = usual_work.get(&name).map_or(0, |all| all.durations.total_ns());
+            let all_ns = usual_work
+                .get(&name)
+                .map_or(0, |all| all.durations.total_ns());
             let ns = self.excess_ns(work.durations.total_ns(), all_ns);
-            let text = format!("{} ran {} longer", describe::quoted(self.names.short(name)), duration(ns));
+            let text = format!(
+                "{} ran {} longer",
+                describe::quoted(self.names.short(name)),
+                duration(ns)
+            );
             self.excesses.push(Excess { ns, text });
         }
     }

@@ -19,7 +19,11 @@ const MOMENT_MARGIN_NS: u64 = 100_000_000;
 /// Gives the span that the timeline of a snapshot shows first. Other traces have none.
 pub fn opening_span(facts: &Facts) -> Option<Span> {
     let span = span_of(facts.triggers.first()?);
-    if span.is_empty() { Some(span.widen(MOMENT_MARGIN_NS)) } else { Some(span) }
+    if span.is_empty() {
+        Some(span.widen(MOMENT_MARGIN_NS))
+    } else {
+        Some(span)
+    }
 }
 
 fn span_of(trigger: &Trigger<String>) -> Span {
@@ -38,11 +42,21 @@ pub fn trigger(run: &Evidence) -> Option<Finding> {
     if !first.rule.is_empty() {
         text += &format!(" for {}", first.rule);
     }
-    text += &format!(": {}{}.", what_happened(first), explain(run, span_of(first)));
+    text += &format!(
+        ": {}{}.",
+        what_happened(first),
+        explain(run, span_of(first))
+    );
     if !others.is_empty() {
-        text += &format!(" {} followed.", counted(others.len() as u64, "more trigger"));
+        text += &format!(
+            " {} followed.",
+            counted(others.len() as u64, "more trigger")
+        );
     }
-    let advice = format!("Look at it with --from {}ns --to {}ns.", moment.start, moment.end);
+    let advice = format!(
+        "Look at it with --from {}ns --to {}ns.",
+        moment.start, moment.end
+    );
     // Only a failure comes before it.
     Some(Finding::new(TRIGGER, f64::MAX / 2.0, text, &advice).at(Some(moment)))
 }
@@ -54,7 +68,9 @@ fn what_happened(trigger: &Trigger<String>) -> String {
     let subject = &trigger.subject;
     match trigger.kind {
         TriggerKind::RANGE => format!("{} at {start} took {length}", quoted(subject)),
-        TriggerKind::PERIOD => format!("the frame at {start} took {length}, from one such kernel to the next"),
+        TriggerKind::PERIOD => {
+            format!("the frame at {start} took {length}, from one such kernel to the next")
+        }
         TriggerKind::GAP => format!("{subject} was idle for {length} from {start}"),
         TriggerKind::REQUEST => format!("it was asked for by {subject} at {start}"),
         _ => format!("{subject} at {start}"),

@@ -43,7 +43,10 @@ pub fn unused_gpu(run: &Evidence) -> Option<Finding> {
 }
 
 fn is_noted(run: &Evidence, words: &str) -> bool {
-    run.facts.notes.values().any(|note| note.text.contains(words))
+    run.facts
+        .notes
+        .values()
+        .any(|note| note.text.contains(words))
 }
 
 /// Gives the mean load of the GPU that was loaded most, in percent.

@@ -27,7 +27,10 @@ const MAX_QUEUED_GAP_NS: u64 = 20_000;
 pub fn cpu_bound(gpu: GpuEvidence) -> Option<Finding> {
     let short_gaps_ns = host_ns_in_gaps(gpu, 0..PAUSE_NS);
     let short_gaps_share = gpu.share(short_gaps_ns);
-    if short_gaps_share < 0.25 || gpu.totals.gap_count < MIN_LAUNCH_GAPS || regular_pauses(gpu).is_some() {
+    if short_gaps_share < 0.25
+        || gpu.totals.gap_count < MIN_LAUNCH_GAPS
+        || regular_pauses(gpu).is_some()
+    {
         return None;
     }
 
@@ -47,9 +50,13 @@ pub fn cpu_bound(gpu: GpuEvidence) -> Option<Finding> {
         duration(mean_work_ns(gpu)),
     );
     if share(short_gaps_ns, host_ns) < 0.8 {
-        text += &format!(" Without pauses and gaps after waits, it is {}.", percent(short_gaps_share));
+        text += &format!(
+            " Without pauses and gaps after waits, it is {}.",
+            percent(short_gaps_share)
+        );
     }
-    let advice = "Launch less often: capture the step in a CUDA graph, fuse kernels, or use larger batches.";
+    let advice =
+        "Launch less often: capture the step in a CUDA graph, fuse kernels, or use larger batches.";
     Some(Finding::new("cpu_bound", short_gaps_share, text, advice))
 }
 
@@ -93,9 +100,18 @@ fn describe_main_waits(gpu: GpuEvidence, all_idle_ns: u64) -> Vec<String> {
     for (WaitSite { wait, before }, tally) in gpu.totals.after_waits() {
         if share(tally.total_ns, all_idle_ns) >= 0.01 {
             let call = gpu.run.quoted(wait.call);
-            let work = before.map_or(String::new(), |before| format!(" after {}", gpu.run.quoted(before)));
-            let text = format!("{call}{}{work}{}", gpu.place(wait.range), gpu.rate_text(tally.count));
-            waits.push(DescribedWait { text, idle_ns: tally.total_ns });
+            let work = before.map_or(String::new(), |before| {
+                format!(" after {}", gpu.run.quoted(before))
+            });
+            let text = format!(
+                "{call}{}{work}{}",
+                gpu.place(wait.range),
+                gpu.rate_text(tally.count)
+            );
+            waits.push(DescribedWait {
+                text,
+                idle_ns: tally.total_ns,
+            });
         }
     }
     waits.sort_unstable_by(|a, b| b.idle_ns.cmp(&a.idle_ns).then_with(|| a.text.cmp(&b.text)));
@@ -133,7 +149,9 @@ pub fn pauses(gpu: GpuEvidence) -> Option<Finding> {
     );
     let advice = "If it keeps a pace on purpose, the GPU has room to spare. \
                   If not, prepare inputs on another thread.";
-    let moment = longest_gap(gpu, |gap| gap.after_wait.is_none() && gap.causes.largest() == Cause::Host);
+    let moment = longest_gap(gpu, |gap| {
+        gap.after_wait.is_none() && gap.causes.largest() == Cause::Host
+    });
     Some(Finding::new("pauses", gpu.share(ns), text, advice).at(moment))
 }
 
@@ -141,7 +159,10 @@ pub fn pauses(gpu: GpuEvidence) -> Option<Finding> {
 pub fn short_kernels(gpu: GpuEvidence) -> Option<Finding> {
     let queued_ns = gpu.idle_ns(Cause::Launch);
     let gap_count = gpu.totals.gap_count;
-    if gpu.share(queued_ns) < 0.25 || gap_count < MIN_LAUNCH_GAPS || queued_ns / gap_count > MAX_QUEUED_GAP_NS {
+    if gpu.share(queued_ns) < 0.25
+        || gap_count < MIN_LAUNCH_GAPS
+        || queued_ns / gap_count > MAX_QUEUED_GAP_NS
+    {
         return None;
     }
 
@@ -154,7 +175,12 @@ pub fn short_kernels(gpu: GpuEvidence) -> Option<Finding> {
         duration(mean_work_ns(gpu)),
     );
     let advice = "Fuse kernels, or give each more work.";
-    Some(Finding::new("short_kernels", gpu.share(queued_ns), text, advice))
+    Some(Finding::new(
+        "short_kernels",
+        gpu.share(queued_ns),
+        text,
+        advice,
+    ))
 }
 
 /// Reports idle time that the recording itself caused.
@@ -164,7 +190,11 @@ pub fn profiler(gpu: GpuEvidence) -> Option<Finding> {
         return None;
     }
 
-    let text = format!("The profiler itself kept GPU {} waiting {}.", gpu.id, gpu.share_text(ns));
+    let text = format!(
+        "The profiler itself kept GPU {} waiting {}.",
+        gpu.id,
+        gpu.share_text(ns)
+    );
     let advice = "Record for longer, or without counters.";
     let moment = longest_gap(gpu, |gap| gap.causes[Cause::Profiler] > 0);
     Some(Finding::new("profiler", gpu.share(ns), text, advice).at(moment))
@@ -186,7 +216,11 @@ pub fn unexplained(gpu: GpuEvidence) -> Option<Finding> {
         why = "the trace has no launch calls";
         advice = "Record with sampler, or with the CUDA calls traced too.";
     }
-    let text = format!("What GPU {} does or waits for is unknown {}: {why}.", gpu.id, gpu.share_text(ns));
+    let text = format!(
+        "What GPU {} does or waits for is unknown {}: {why}.",
+        gpu.id,
+        gpu.share_text(ns)
+    );
     Some(Finding::new("unexplained", 0.0, text, advice))
 }
 
@@ -206,13 +240,20 @@ pub fn reduced(run: &Evidence) -> Option<Finding> {
 /// the host. A program that keeps to a clock has them.
 fn regular_pauses(gpu: GpuEvidence) -> Option<HostTime> {
     let by_length: Vec<HostTime> = gpu.totals.host_by_length().collect();
-    let peak = by_length.windows(3).max_by_key(|lengths| sum_host_ns(lengths))?;
+    let peak = by_length
+        .windows(3)
+        .max_by_key(|lengths| sum_host_ns(lengths))?;
     let gap_ns = peak.iter().max_by_key(|length| length.host_ns)?.gap_ns;
     let host_ns = sum_host_ns(peak);
 
-    let is_regular =
-        gap_ns >= MIN_PACED_GAP_NS && host_ns / gap_ns >= 5 && share(host_ns, sum_host_ns(&by_length)) >= 0.8;
-    if is_regular { Some(HostTime { gap_ns, host_ns }) } else { None }
+    let is_regular = gap_ns >= MIN_PACED_GAP_NS
+        && host_ns / gap_ns >= 5
+        && share(host_ns, sum_host_ns(&by_length)) >= 0.8;
+    if is_regular {
+        Some(HostTime { gap_ns, host_ns })
+    } else {
+        None
+    }
 }
 
 fn sum_host_ns(lengths: &[HostTime]) -> u64 {
@@ -221,17 +262,30 @@ fn sum_host_ns(lengths: &[HostTime]) -> u64 {
 
 /// Adds up the time in which the GPU waits for the host, in gaps of these lengths.
 fn host_ns_in_gaps(gpu: GpuEvidence, gap_ns: Range<u64>) -> u64 {
-    let lengths = gpu.totals.host_by_length().filter(|length| gap_ns.contains(&length.gap_ns));
+    let lengths = gpu
+        .totals
+        .host_by_length()
+        .filter(|length| gap_ns.contains(&length.gap_ns));
     lengths.map(|length| length.host_ns).total()
 }
 
 fn longest_gap(gpu: GpuEvidence, is_wanted: impl Fn(&Gap) -> bool) -> Option<Span> {
-    gpu.totals.longest.iter().find(|gap| is_wanted(gap)).map(|gap| gap.span)
+    gpu.totals
+        .longest
+        .iter()
+        .find(|gap| is_wanted(gap))
+        .map(|gap| gap.span)
 }
 
 fn mean_work_ns(gpu: GpuEvidence) -> u64 {
     let mut all = Tally::default();
-    for (_, work) in gpu.run.usual().work.iter().filter(|(key, _)| key.device == gpu.id) {
+    for (_, work) in gpu
+        .run
+        .usual()
+        .work
+        .iter()
+        .filter(|(key, _)| key.device == gpu.id)
+    {
         all.merge(&work.durations.tally());
     }
     all.total_ns / all.count.max(1)

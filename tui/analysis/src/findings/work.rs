@@ -13,7 +13,11 @@ use crate::units::{self, counted, duration, percent, share};
 pub fn pageable_copies(gpu: GpuEvidence) -> Option<Finding> {
     let usual = gpu.run.usual();
     let mut copies = Tally::default();
-    for (_, work) in usual.work.iter().filter(|(key, _)| is_pageable_copy(gpu, key)) {
+    for (_, work) in usual
+        .work
+        .iter()
+        .filter(|(key, _)| is_pageable_copy(gpu, key))
+    {
         copies.merge(&work.durations.tally());
     }
     let staging_ns = gpu.totals.idle.staging_ns;
@@ -23,12 +27,24 @@ pub fn pageable_copies(gpu: GpuEvidence) -> Option<Finding> {
     }
 
     let names = usual.work_names(|key| is_pageable_copy(gpu, key));
-    let by_range =
-        usual.group_details(names, |key| if is_pageable_copy(gpu, &key.work_key()) { Some(key.range) } else { None });
+    let by_range = usual.group_details(names, |key| {
+        if is_pageable_copy(gpu, &key.work_key()) {
+            Some(key.range)
+        } else {
+            None
+        }
+    });
     let (key, top) = by_range.iter().next()?;
     let count = top.durations.count();
-    let route = gpu.run.names.short(key.name).trim_start_matches("copy ").trim_end_matches(" (pageable)");
-    let speed = bandwidth(&top).map_or(String::new(), |rate| format!(", at {}", units::bandwidth(rate)));
+    let route = gpu
+        .run
+        .names
+        .short(key.name)
+        .trim_start_matches("copy ")
+        .trim_end_matches(" (pageable)");
+    let speed = bandwidth(&top).map_or(String::new(), |rate| {
+        format!(", at {}", units::bandwidth(rate))
+    });
 
     let text = format!(
         "Pageable copies take {} on GPU {}, {} of it idle while the host prepares them. \
@@ -61,7 +77,10 @@ pub fn dominant_kernel(gpu: GpuEvidence) -> Option<Finding> {
     }
 
     let (name, top) = &kernels[0];
-    let all_ns = kernels.iter().map(|(_, work)| work.durations.total_ns()).total();
+    let all_ns = kernels
+        .iter()
+        .map(|(_, work)| work.durations.total_ns())
+        .total();
     let kernel_share = share(top.durations.total_ns(), all_ns);
     // Making the kernel faster gains little while the GPU mostly waits.
     let computing_share = gpu.share(gpu.totals.busy_ns - gpu.totals.communication_ns);
@@ -78,7 +97,15 @@ pub fn dominant_kernel(gpu: GpuEvidence) -> Option<Finding> {
         duration(top.durations.median()?),
     );
     let advice = "Tune this kernel first. Its launch shapes: gptui kernels --by shape.";
-    Some(Finding::new("dominant_kernel", kernel_share * computing_share, text, advice).at(top.slowest))
+    Some(
+        Finding::new(
+            "dominant_kernel",
+            kernel_share * computing_share,
+            text,
+            advice,
+        )
+        .at(top.slowest),
+    )
 }
 
 /// Reports time in which a GPU runs nothing but collectives.
@@ -104,7 +131,10 @@ pub fn allocation(run: &Evidence) -> Option<Finding> {
     let step_count = run.steps?.durations.count();
     let usual = run.usual();
 
-    let by_name = usual.calls.iter().filter(|&(&name, _)| CallClass::of(run.names.raw(name)) == CallClass::ALLOCATE);
+    let by_name = usual
+        .calls
+        .iter()
+        .filter(|&(&name, _)| CallClass::of(run.names.raw(name)) == CallClass::ALLOCATE);
     let (&longest_name, _) = by_name.clone().max_by_key(|(_, tally)| tally.total_ns)?;
     let mut calls = Tally::default();
     for (_, tally) in by_name {
@@ -123,6 +153,7 @@ pub fn allocation(run: &Evidence) -> Option<Finding> {
         percent(time_share),
         run.quoted(longest_name),
     );
-    let advice = "Allocate once and reuse the buffers, or use a pool. A free also waits for the GPU.";
+    let advice =
+        "Allocate once and reuse the buffers, or use a pool. A free also waits for the GPU.";
     Some(Finding::new("allocation", time_share, text, advice))
 }

@@ -43,7 +43,12 @@ pub struct Summary<'a> {
 impl<'a> Summary<'a> {
     /// Gathers the fields of an analysis.
     pub fn new(analysis: &'a Analysis) -> Self {
-        let Analysis { view, totals, names, .. } = analysis;
+        let Analysis {
+            view,
+            totals,
+            names,
+            ..
+        } = analysis;
         let facts = view.facts();
         let mut holes = view.holes();
         holes.retain(|hole| hole.start_ns <= totals.span.end && hole.end_ns >= totals.span.start);
@@ -57,12 +62,22 @@ impl<'a> Summary<'a> {
             kernels: totals.count(Kind::Kernel),
             copies: totals.count(Kind::Copy),
             memsets: totals.count(Kind::Memset),
-            lost_events: holes.iter().map(|hole| hole.events).fold(0, u64::saturating_add),
+            lost_events: holes
+                .iter()
+                .map(|hole| hole.events)
+                .fold(0, u64::saturating_add),
             damaged_frames: view.health().damaged_frames,
             notes,
-            devices: totals.devices.iter().map(|(&id, device)| DeviceFields::new(analysis, id, device)).collect(),
+            devices: totals
+                .devices
+                .iter()
+                .map(|(&id, device)| DeviceFields::new(analysis, id, device))
+                .collect(),
             findings: analysis.findings.iter().map(FindingFields::new).collect(),
-            steps: analysis.steps.as_ref().map(|steps| StepFields::new(steps, names)),
+            steps: analysis
+                .steps
+                .as_ref()
+                .map(|steps| StepFields::new(steps, names)),
             start_ns: totals.span.start,
             end_ns: totals.span.end,
             command: unless_empty(&facts.header.command),
@@ -72,10 +87,19 @@ impl<'a> Summary<'a> {
             exit: facts.exit.map(ExitFields::new),
             sensors: levels::all(analysis),
             failed_calls: totals.failed_calls,
-            first_failing_call: totals.first_failure.as_ref().map(|call| FailedCallFields::new(analysis, call)),
-            last_kernel: totals.last_kernel.as_ref().map(|kernel| EventFields::new(analysis, kernel)),
+            first_failing_call: totals
+                .first_failure
+                .as_ref()
+                .map(|call| FailedCallFields::new(analysis, call)),
+            last_kernel: totals
+                .last_kernel
+                .as_ref()
+                .map(|kernel| EventFields::new(analysis, kernel)),
             processes: facts.processes.values().map(ProcessFields::new).collect(),
-            unknown: holes.iter().map(|hole| HoleFields::new(analysis, hole)).collect(),
+            unknown: holes
+                .iter()
+                .map(|hole| HoleFields::new(analysis, hole))
+                .collect(),
         }
     }
 }
@@ -105,7 +129,12 @@ impl<'a> DeviceFields<'a> {
         let causes = &totals.idle.causes;
         DeviceFields {
             device: id,
-            name: analysis.view.facts().devices.get(&id).map(|device| device.name.as_str()),
+            name: analysis
+                .view
+                .facts()
+                .devices
+                .get(&id)
+                .map(|device| device.name.as_str()),
             start_ns: totals.window.start,
             end_ns: totals.window.end,
             busy_ns: totals.busy_ns,
@@ -115,7 +144,10 @@ impl<'a> DeviceFields<'a> {
             profiler_ns: causes[Cause::Profiler],
             unknown_ns: causes[Cause::Unknown],
             communication_ns: totals.communication_ns,
-            host_activities: HostActivities { idle: &totals.idle, names: &analysis.names },
+            host_activities: HostActivities {
+                idle: &totals.idle,
+                names: &analysis.names,
+            },
         }
     }
 }
@@ -168,7 +200,11 @@ struct StepFields<'a> {
 impl<'a> StepFields<'a> {
     fn new(steps: &Steps, names: &'a Names) -> Self {
         StepFields {
-            range: if let StepSource::Range(name) = steps.source { Some(names.short(name)) } else { None },
+            range: if let StepSource::Range(name) = steps.source {
+                Some(names.short(name))
+            } else {
+                None
+            },
             count: steps.durations.count(),
             median_ns: steps.durations.median(),
             p99_ns: steps.durations.percentile(99),
@@ -188,9 +224,15 @@ struct ExitFields {
 impl ExitFields {
     fn new(exit: Exit) -> Self {
         if exit.signal == 0 {
-            ExitFields { status: Some(exit.status.into()), signal: None }
+            ExitFields {
+                status: Some(exit.status.into()),
+                signal: None,
+            }
         } else {
-            ExitFields { status: None, signal: Some(exit.signal.into()) }
+            ExitFields {
+                status: None,
+                signal: Some(exit.signal.into()),
+            }
         }
     }
 }
@@ -205,7 +247,11 @@ struct EventFields<'a> {
 impl<'a> EventFields<'a> {
     fn new(analysis: &'a Analysis, item: &Item) -> Self {
         let pid = analysis.view.facts().pid(item.process);
-        EventFields { name: analysis.names.short(item.name), start_ns: item.event.start, pid }
+        EventFields {
+            name: analysis.names.short(item.name),
+            start_ns: item.event.start,
+            pid,
+        }
     }
 }
 
@@ -220,7 +266,11 @@ struct FailedCallFields<'a> {
 impl<'a> FailedCallFields<'a> {
     fn new(analysis: &'a Analysis, call: &Item) -> Self {
         let status = call.event.value;
-        FailedCallFields { event: EventFields::new(analysis, call), status, error: describe::cuda_error(status) }
+        FailedCallFields {
+            event: EventFields::new(analysis, call),
+            status,
+            error: describe::cuda_error(status),
+        }
     }
 }
 

@@ -8,12 +8,27 @@ use crate::analysis::Analysis;
 use crate::{describe, sensors, units};
 
 /// The metrics that are summed up for each GPU.
-const OF_A_GPU: [Role; 4] = [Role::GpuLoad, Role::GpuClock, Role::GpuTemperature, Role::GpuPower];
+const OF_A_GPU: [Role; 4] = [
+    Role::GpuLoad,
+    Role::GpuClock,
+    Role::GpuTemperature,
+    Role::GpuPower,
+];
 
 /// The same metrics in the order of the node's line.
-const OF_A_GPU_IN_BRIEF: [Role; 4] = [Role::GpuLoad, Role::GpuPower, Role::GpuClock, Role::GpuTemperature];
+const OF_A_GPU_IN_BRIEF: [Role; 4] = [
+    Role::GpuLoad,
+    Role::GpuPower,
+    Role::GpuClock,
+    Role::GpuTemperature,
+];
 
-const OF_THE_NODE: [Role; 4] = [Role::TotalPower, Role::InputVoltage, Role::CpuLoad, Role::RamUsed];
+const OF_THE_NODE: [Role; 4] = [
+    Role::TotalPower,
+    Role::InputVoltage,
+    Role::CpuLoad,
+    Role::RamUsed,
+];
 
 /// The node's line has the sensors of this many GPUs.
 const MAX_GPUS_IN_BRIEF: usize = 2;
@@ -45,7 +60,11 @@ impl SensorLevel<'_> {
 }
 
 /// Lists the metrics with these roles that have readings in the window.
-fn levels<'a>(analysis: &'a Analysis, roles: &[Role], device: Option<DeviceId>) -> Vec<SensorLevel<'a>> {
+fn levels<'a>(
+    analysis: &'a Analysis,
+    roles: &[Role],
+    device: Option<DeviceId>,
+) -> Vec<SensorLevel<'a>> {
     let facts = analysis.view.facts();
     let mut levels = Vec::new();
     for &role in roles {
@@ -53,7 +72,13 @@ fn levels<'a>(analysis: &'a Analysis, roles: &[Role], device: Option<DeviceId>) 
             && let Some(readings) = sensors::readings(facts, &analysis.totals, role, device)
         {
             let trace::Level { mean, min, max, .. } = readings.level;
-            levels.push(SensorLevel { name: &metric.name, unit: &metric.unit, mean, min, max });
+            levels.push(SensorLevel {
+                name: &metric.name,
+                unit: &metric.unit,
+                mean,
+                min,
+                max,
+            });
         }
     }
     levels
@@ -63,7 +88,9 @@ fn levels<'a>(analysis: &'a Analysis, roles: &[Role], device: Option<DeviceId>) 
 pub fn all(analysis: &Analysis) -> Vec<SensorLevel<'_>> {
     let gpus = analysis.view.facts().gpus_with_sensors().into_iter();
     let of_gpus = gpus.flat_map(|id| levels(analysis, &OF_A_GPU, Some(id)));
-    of_gpus.chain(levels(analysis, &OF_THE_NODE, None)).collect()
+    of_gpus
+        .chain(levels(analysis, &OF_THE_NODE, None))
+        .collect()
 }
 
 /// Gives the means of the first GPUs that have work, and the node's. The text is empty if there are
@@ -71,16 +98,30 @@ pub fn all(analysis: &Analysis) -> Vec<SensorLevel<'_>> {
 pub fn describe_node(analysis: &Analysis) -> String {
     let gpus = analysis.totals.devices.keys().take(MAX_GPUS_IN_BRIEF);
     let of_gpus = gpus.flat_map(|&id| levels(analysis, &OF_A_GPU_IN_BRIEF, Some(id)));
-    join_means(of_gpus.chain(levels(analysis, &OF_THE_NODE, None)).map(|level| level.describe_mean()).collect())
+    join_means(
+        of_gpus
+            .chain(levels(analysis, &OF_THE_NODE, None))
+            .map(|level| level.describe_mean())
+            .collect(),
+    )
 }
 
 /// Gives one GPU's means, with the range of what changed. The text is empty if there are none.
 pub fn describe_gpu(analysis: &Analysis, id: DeviceId) -> String {
-    join_means(levels(analysis, &OF_A_GPU, Some(id)).iter().map(SensorLevel::describe_mean_and_range).collect())
+    join_means(
+        levels(analysis, &OF_A_GPU, Some(id))
+            .iter()
+            .map(SensorLevel::describe_mean_and_range)
+            .collect(),
+    )
 }
 
 fn join_means(means: Vec<String>) -> String {
-    if means.is_empty() { String::new() } else { format!("mean {}", means.join(", ")) }
+    if means.is_empty() {
+        String::new()
+    } else {
+        format!("mean {}", means.join(", "))
+    }
 }
 
 /// Says what the lack of a finding means for a window without GPU work. Returns `None` if it says
@@ -88,7 +129,8 @@ fn join_means(means: Vec<String>) -> String {
 pub fn verdict(analysis: &Analysis) -> Option<&'static str> {
     let facts = analysis.view.facts();
     let mut gpus = facts.gpus_with_sensors().into_iter();
-    let has_clock = gpus.any(|id| sensors::readings(facts, &analysis.totals, Role::GpuClock, Some(id)).is_some());
+    let has_clock = gpus
+        .any(|id| sensors::readings(facts, &analysis.totals, Role::GpuClock, Some(id)).is_some());
     let is_log = describe::is_tegrastats_log(facts);
     if is_log && has_clock {
         Some(

@@ -18,23 +18,51 @@ impl<'a> Table for DeviceTable<'a> {
 
     fn columns(&self) -> Vec<Column<DeviceRow<'a>>> {
         vec![
-            Column::text("complete", "complete", |row: &DeviceRow| if row.run.complete { "true" } else { "false" }),
-            Column::duration("duration_ns", "duration", |row: &DeviceRow| row.run.duration_ns),
+            Column::text("complete", "complete", |row: &DeviceRow| {
+                if row.run.complete { "true" } else { "false" }
+            }),
+            Column::duration("duration_ns", "duration", |row: &DeviceRow| {
+                row.run.duration_ns
+            }),
             Column::count("kernels", "kernels", |row: &DeviceRow| row.run.kernels),
             Column::count("copies", "copies", |row: &DeviceRow| row.run.copies),
             Column::count("memsets", "memsets", |row: &DeviceRow| row.run.memsets),
-            Column::count("lost_events", "lost events", |row: &DeviceRow| row.run.lost_events),
-            Column::count("damaged_frames", "damaged frames", |row: &DeviceRow| row.run.damaged_frames),
-            Column::optional_text("notes", "notes", |row: &DeviceRow| Some(row.run.notes.join(" | ").into())),
-            Column::id("device", "GPU", |row: &DeviceRow| Some(row.device?.device.0)),
-            Column::optional_text("name", "name", |row: &DeviceRow| Some(row.device?.name?.into())),
-            Column::duration("busy_ns", "busy", |row: &DeviceRow| Some(row.device?.busy_ns)),
-            Column::duration("idle_ns", "idle", |row: &DeviceRow| Some(row.device?.idle_ns)),
-            Column::duration("host_ns", "host", |row: &DeviceRow| Some(row.device?.host_ns)),
-            Column::duration("launch_ns", "launch", |row: &DeviceRow| Some(row.device?.launch_ns)),
-            Column::duration("profiler_ns", "profiler", |row: &DeviceRow| Some(row.device?.profiler_ns)),
-            Column::duration("unknown_ns", "unknown", |row: &DeviceRow| Some(row.device?.unknown_ns)),
-            Column::duration("communication_ns", "communication", |row: &DeviceRow| Some(row.device?.communication_ns)),
+            Column::count("lost_events", "lost events", |row: &DeviceRow| {
+                row.run.lost_events
+            }),
+            Column::count("damaged_frames", "damaged frames", |row: &DeviceRow| {
+                row.run.damaged_frames
+            }),
+            Column::optional_text("notes", "notes", |row: &DeviceRow| {
+                Some(row.run.notes.join(" | ").into())
+            }),
+            Column::id("device", "GPU", |row: &DeviceRow| {
+                Some(row.device?.device.0)
+            }),
+            Column::optional_text("name", "name", |row: &DeviceRow| {
+                Some(row.device?.name?.into())
+            }),
+            Column::duration("busy_ns", "busy", |row: &DeviceRow| {
+                Some(row.device?.busy_ns)
+            }),
+            Column::duration("idle_ns", "idle", |row: &DeviceRow| {
+                Some(row.device?.idle_ns)
+            }),
+            Column::duration("host_ns", "host", |row: &DeviceRow| {
+                Some(row.device?.host_ns)
+            }),
+            Column::duration("launch_ns", "launch", |row: &DeviceRow| {
+                Some(row.device?.launch_ns)
+            }),
+            Column::duration("profiler_ns", "profiler", |row: &DeviceRow| {
+                Some(row.device?.profiler_ns)
+            }),
+            Column::duration("unknown_ns", "unknown", |row: &DeviceRow| {
+                Some(row.device?.unknown_ns)
+            }),
+            Column::duration("communication_ns", "communication", |row: &DeviceRow| {
+                Some(row.device?.communication_ns)
+            }),
         ]
     }
 
@@ -43,7 +71,10 @@ impl<'a> Table for DeviceTable<'a> {
     }
 
     fn row(&self, index: usize) -> DeviceRow<'a> {
-        DeviceRow { run: self.0, device: self.0.devices.get(index) }
+        DeviceRow {
+            run: self.0,
+            device: self.0.devices.get(index),
+        }
     }
 
     fn why_empty(&self) -> String {

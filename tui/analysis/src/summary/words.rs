@@ -18,7 +18,11 @@ const TIME_RESOLUTION_NS: u64 = 1_000_000;
 /// Writes the summary of the trace called `source` as inert lines, for a width of 36 `columns` or
 /// more.
 pub fn text(source: &str, analysis: &Analysis, columns: usize) -> String {
-    let mut page = Page { analysis, columns, text: String::new() };
+    let mut page = Page {
+        analysis,
+        columns,
+        text: String::new(),
+    };
     page.title(source);
     page.findings();
     for (&id, device) in &analysis.totals.devices {
@@ -62,13 +66,23 @@ impl Page<'_> {
         } else {
             format!("{} to {}", units::time(span.start), units::time(span.end))
         };
-        let parts = [source.to_owned(), text::cut(&facts.header.command, 60), describe::hardware(facts), time];
+        let parts = [
+            source.to_owned(),
+            text::cut(&facts.header.command, 60),
+            describe::hardware(facts),
+            time,
+        ];
         self.paragraph("", &describe::dotted(parts));
         self.line("");
     }
 
     fn findings(&mut self) {
-        let Analysis { view, totals, findings, .. } = self.analysis;
+        let Analysis {
+            view,
+            totals,
+            findings,
+            ..
+        } = self.analysis;
         for (number, finding) in (1..).zip(findings.iter().take(MAX_FINDINGS)) {
             self.paragraph(&format!("{number}. "), &finding.text);
             self.paragraph("   Next: ", &finding.advice);
@@ -76,8 +90,15 @@ impl Page<'_> {
         if totals.work.is_empty() {
             self.why_no_work();
         } else if findings.is_empty() {
-            let is_whole = view.unknown().iter().all(|hole| hole.clip(totals.span).is_empty());
-            let scope = if is_whole { "this run" } else { "the time that is known" };
+            let is_whole = view
+                .unknown()
+                .iter()
+                .all(|hole| hole.clip(totals.span).is_empty());
+            let scope = if is_whole {
+                "this run"
+            } else {
+                "the time that is known"
+            };
             self.line(&format!("No findings: nothing stands out in {scope}."));
         }
         for note in self.analysis.notes() {
@@ -100,21 +121,45 @@ impl Page<'_> {
     }
 
     fn device(&mut self, id: DeviceId, device: &DeviceTotals) {
-        let name = self.analysis.view.facts().devices.get(&id).map(|device| text::cut(&device.name, 40));
+        let name = self
+            .analysis
+            .view
+            .facts()
+            .devices
+            .get(&id)
+            .map(|device| text::cut(&device.name, 40));
         let start = units::time_to(device.window.start, TIME_RESOLUTION_NS);
         let end = units::time_to(device.window.end, TIME_RESOLUTION_NS);
         self.line("");
-        self.line(&describe::dotted([format!("GPU {id}"), name.unwrap_or_default(), format!("{start} to {end}")]));
+        self.line(&describe::dotted([
+            format!("GPU {id}"),
+            name.unwrap_or_default(),
+            format!("{start} to {end}"),
+        ]));
         self.device_line(device, "busy", device.busy_ns, "");
         if device.communication_ns > 0 {
-            self.device_line(device, "", device.communication_ns, "  only communication kernels");
+            self.device_line(
+                device,
+                "",
+                device.communication_ns,
+                "  only communication kernels",
+            );
         }
-        for cause in Cause::ALL.into_iter().filter(|&cause| device.idle.causes[cause] > 0) {
+        for cause in Cause::ALL
+            .into_iter()
+            .filter(|&cause| device.idle.causes[cause] > 0)
+        {
             let label = format!("idle: {}", cause.name());
-            self.device_line(device, &label, device.idle.causes[cause], describe::cause(cause));
+            self.device_line(
+                device,
+                &label,
+                device.idle.causes[cause],
+                describe::cause(cause),
+            );
             if cause == Cause::Host {
                 let min_ns = device.window.duration() / 100;
-                let activities = describe::host_activities(&device.idle, &self.analysis.names, min_ns);
+                let activities =
+                    describe::host_activities(&device.idle, &self.analysis.names, min_ns);
                 for activity in activities.iter().take(MAX_HOST_ACTIVITIES) {
                     self.device_line(device, "", activity.ns, &format!("  {}", activity.name));
                 }
@@ -126,7 +171,10 @@ impl Page<'_> {
     fn device_line(&mut self, device: &DeviceTotals, label: &str, ns: u64, remark: &str) {
         let part = percent(share(ns, device.window.duration()));
         let remark = text::cut(remark, self.columns - 34);
-        self.line(&format!("  {label:<15}{:>8} {part:>6}  {remark}", duration(ns)));
+        self.line(&format!(
+            "  {label:<15}{:>8} {part:>6}  {remark}",
+            duration(ns)
+        ));
     }
 
     fn kernels(&mut self) {
@@ -134,7 +182,10 @@ impl Page<'_> {
         if by_name.is_empty() {
             return;
         }
-        let all_ns = by_name.iter().map(|(_, work)| work.durations.total_ns()).total();
+        let all_ns = by_name
+            .iter()
+            .map(|(_, work)| work.durations.total_ns())
+            .total();
         self.line("");
         self.line(&format!("Most GPU time{:>13}", "count"));
         for (name, work) in by_name.iter().take(MAX_KERNELS) {
@@ -163,19 +214,33 @@ impl Page<'_> {
         // Without GPU work, the sensors are all that there is to say of a GPU.
         if self.analysis.totals.devices.is_empty() {
             for id in self.analysis.view.facts().gpus_with_sensors() {
-                self.paragraph(&format!("GPU {id:<6}"), &levels::describe_gpu(self.analysis, id));
+                self.paragraph(
+                    &format!("GPU {id:<6}"),
+                    &levels::describe_gpu(self.analysis, id),
+                );
             }
         }
         self.paragraph("Node      ", &levels::describe_node(self.analysis));
     }
 
     fn recorded(&mut self) {
-        let Analysis { view, totals, names, .. } = self.analysis;
+        let Analysis {
+            view,
+            totals,
+            names,
+            ..
+        } = self.analysis;
         let facts = view.facts();
-        let counts = [Kind::Kernel, Kind::Copy, Kind::Memset].map(|kind| counted(totals.count(kind), kind.name()));
+        let counts = [Kind::Kernel, Kind::Copy, Kind::Memset]
+            .map(|kind| counted(totals.count(kind), kind.name()));
         let processes = counted(facts.processes.len() as u64, "process");
-        let exit = facts.exit.map_or(String::new(), |exit| format!("; the program {}", describe::exit(exit)));
-        self.paragraph("Recorded  ", &format!("{} in {processes}{exit}", counts.join(", ")));
+        let exit = facts.exit.map_or(String::new(), |exit| {
+            format!("; the program {}", describe::exit(exit))
+        });
+        self.paragraph(
+            "Recorded  ",
+            &format!("{} in {processes}{exit}", counts.join(", ")),
+        );
         if !self.analysis.has_finding(findings::FAILURE)
             && let Some(failure) = describe::failure(facts, totals, names)
         {

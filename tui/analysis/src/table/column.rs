@@ -75,7 +75,9 @@ impl<Row> Column<Row> {
         heading: &'static str,
         read: impl Fn(&Row) -> &str + Send + Sync + 'static,
     ) -> Self {
-        Self::new(field, heading, ColumnType::Text, move |row| Some(Value::text(read(row))))
+        Self::new(field, heading, ColumnType::Text, move |row| {
+            Some(Value::text(read(row)))
+        })
     }
 
     /// Makes a column of text that can be missing, or has to be put together.
@@ -84,17 +86,31 @@ impl<Row> Column<Row> {
         heading: &'static str,
         read: impl Fn(&Row) -> Option<Cow<'_, str>> + Send + Sync + 'static,
     ) -> Self {
-        Self::new(field, heading, ColumnType::Text, move |row| read(row).map(Value::Text))
+        Self::new(field, heading, ColumnType::Text, move |row| {
+            read(row).map(Value::Text)
+        })
     }
 
     /// Makes a column of numbers that name something.
-    pub fn id<T: Into<i64>>(field: &'static str, heading: &'static str, read: impl Reader<Row, Option<T>>) -> Self {
-        Self::new(field, heading, ColumnType::Id, move |row| Some(Value::Id(read(row)?.into())))
+    pub fn id<T: Into<i64>>(
+        field: &'static str,
+        heading: &'static str,
+        read: impl Reader<Row, Option<T>>,
+    ) -> Self {
+        Self::new(field, heading, ColumnType::Id, move |row| {
+            Some(Value::Id(read(row)?.into()))
+        })
     }
 
     /// Makes a column of counts.
-    pub fn count<T: Into<Option<u64>>>(field: &'static str, heading: &'static str, read: impl Reader<Row, T>) -> Self {
-        Self::new(field, heading, ColumnType::Count, move |row| read(row).into().map(Value::Count))
+    pub fn count<T: Into<Option<u64>>>(
+        field: &'static str,
+        heading: &'static str,
+        read: impl Reader<Row, T>,
+    ) -> Self {
+        Self::new(field, heading, ColumnType::Count, move |row| {
+            read(row).into().map(Value::Count)
+        })
     }
 
     /// Makes a column of lengths of time in ns.
@@ -103,22 +119,42 @@ impl<Row> Column<Row> {
         heading: &'static str,
         read: impl Reader<Row, T>,
     ) -> Self {
-        Self::new(field, heading, ColumnType::Duration, move |row| read(row).into().map(Value::Duration))
+        Self::new(field, heading, ColumnType::Duration, move |row| {
+            read(row).into().map(Value::Duration)
+        })
     }
 
     /// Makes a column of moments, in ns since the recording's start.
-    pub fn time<T: Into<Option<u64>>>(field: &'static str, heading: &'static str, read: impl Reader<Row, T>) -> Self {
-        Self::new(field, heading, ColumnType::Time, move |row| read(row).into().map(Value::Time))
+    pub fn time<T: Into<Option<u64>>>(
+        field: &'static str,
+        heading: &'static str,
+        read: impl Reader<Row, T>,
+    ) -> Self {
+        Self::new(field, heading, ColumnType::Time, move |row| {
+            read(row).into().map(Value::Time)
+        })
     }
 
     /// Makes a column of sizes in bytes.
-    pub fn bytes<T: Into<Option<u64>>>(field: &'static str, heading: &'static str, read: impl Reader<Row, T>) -> Self {
-        Self::new(field, heading, ColumnType::Bytes, move |row| read(row).into().map(Value::Bytes))
+    pub fn bytes<T: Into<Option<u64>>>(
+        field: &'static str,
+        heading: &'static str,
+        read: impl Reader<Row, T>,
+    ) -> Self {
+        Self::new(field, heading, ColumnType::Bytes, move |row| {
+            read(row).into().map(Value::Bytes)
+        })
     }
 
     /// Makes a column of shares from 0 to 1.
-    pub fn share<T: Into<Option<f64>>>(field: &'static str, heading: &'static str, read: impl Reader<Row, T>) -> Self {
-        Self::new(field, heading, ColumnType::Share, move |row| read(row).into().map(Value::Share))
+    pub fn share<T: Into<Option<f64>>>(
+        field: &'static str,
+        heading: &'static str,
+        read: impl Reader<Row, T>,
+    ) -> Self {
+        Self::new(field, heading, ColumnType::Share, move |row| {
+            read(row).into().map(Value::Share)
+        })
     }
 
     /// Makes a column of any other numbers, which `write` writes for people.
@@ -128,16 +164,28 @@ impl<Row> Column<Row> {
         write: fn(f64) -> String,
         read: impl Reader<Row, Option<f64>>,
     ) -> Self {
-        Self::new(field, heading, ColumnType::Real, move |row| Some(Value::Real(read(row)?, write)))
+        Self::new(field, heading, ColumnType::Real, move |row| {
+            Some(Value::Real(read(row)?, write))
+        })
     }
 
     /// Makes a column of the sizes of grids or blocks.
-    pub fn dimensions(field: &'static str, heading: &'static str, read: impl Reader<Row, Option<[u32; 3]>>) -> Self {
-        Self::new(field, heading, ColumnType::Dimensions, move |row| read(row).map(Value::Dimensions))
+    pub fn dimensions(
+        field: &'static str,
+        heading: &'static str,
+        read: impl Reader<Row, Option<[u32; 3]>>,
+    ) -> Self {
+        Self::new(field, heading, ColumnType::Dimensions, move |row| {
+            read(row).map(Value::Dimensions)
+        })
     }
 
     /// Makes a column of cells that are each a text and a structure.
-    pub fn nested(field: &'static str, heading: &'static str, read: impl Reader<Row, Option<Nested>>) -> Self {
+    pub fn nested(
+        field: &'static str,
+        heading: &'static str,
+        read: impl Reader<Row, Option<Nested>>,
+    ) -> Self {
         Self::new(field, heading, ColumnType::Nested, move |row| {
             let Nested { text, structure } = read(row)?;
             Some(Value::Nested(text, structure))
@@ -151,22 +199,35 @@ impl<Row> Column<Row> {
 
     /// Leaves the column out of the report in text unless `is_wanted`.
     pub fn for_people_if(self, is_wanted: bool) -> Self {
-        Column { is_for_people: is_wanted, ..self }
+        Column {
+            is_for_people: is_wanted,
+            ..self
+        }
     }
 
     /// Leaves the column out of the formats for programs.
     pub fn only_for_people(self) -> Self {
-        Column { is_for_programs: false, ..self }
+        Column {
+            is_for_programs: false,
+            ..self
+        }
     }
 
     /// Leaves the column out of every report.
     pub fn only_for_screens(self) -> Self {
-        Column { is_for_programs: false, is_for_people: false, ..self }
+        Column {
+            is_for_programs: false,
+            is_for_people: false,
+            ..self
+        }
     }
 
     /// Moves the column to the end for people.
     pub fn last_for_people(self) -> Self {
-        Column { is_last_for_people: true, ..self }
+        Column {
+            is_last_for_people: true,
+            ..self
+        }
     }
 }
 

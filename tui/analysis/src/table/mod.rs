@@ -39,6 +39,8 @@ pub trait Table {
 
     /// Finds the column with this field name, if the table has it.
     fn column(&self, field: &str) -> Option<Column<Self::Row>> {
-        self.columns().into_iter().find(|column| column.field == field)
+        self.columns()
+            .into_iter()
+            .find(|column| column.field == field)
     }
 }

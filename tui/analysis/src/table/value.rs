@@ -74,11 +74,14 @@ impl<'a> Value<'a> {
     pub fn number(&self) -> Option<Number> {
         match *self {
             Value::Id(id) => Some(id.into()),
-            Value::Count(number) | Value::Duration(number) | Value::Time(number) | Value::Bytes(number) => {
-                Some(number.into())
-            }
+            Value::Count(number)
+            | Value::Duration(number)
+            | Value::Time(number)
+            | Value::Bytes(number) => Some(number.into()),
             Value::Share(share) => Number::from_f64((share * 1e5).round() / 1e3),
-            Value::Real(value, _) if value.fract() == 0.0 && value.abs() < 9e15 => Some((value as i64).into()),
+            Value::Real(value, _) if value.fract() == 0.0 && value.abs() < 9e15 => {
+                Some((value as i64).into())
+            }
             Value::Real(value, _) => Number::from_f64(value),
             Value::Missing | Value::Text(_) | Value::Dimensions(_) | Value::Nested(..) => None,
         }

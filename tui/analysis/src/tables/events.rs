@@ -64,12 +64,20 @@ pub fn columns() -> Vec<Column<EventRow>> {
 }
 
 /// Hands each event that starts in `window` to `each`, until that fails.
-pub fn for_each_row<E>(view: &View, window: Span, mut each: impl FnMut(&EventRow) -> Result<(), E>) -> Result<(), E> {
+pub fn for_each_row<E>(
+    view: &View,
+    window: Span,
+    mut each: impl FnMut(&EventRow) -> Result<(), E>,
+) -> Result<(), E> {
     view.for_each_event(window, |items| {
         // Unpacking these events may have added names.
         let names = view.names();
         for item in items {
-            each(&EventRow { view: view.clone(), names: names.clone(), item: item.clone() })?;
+            each(&EventRow {
+                view: view.clone(),
+                names: names.clone(),
+                item: item.clone(),
+            })?;
         }
         Ok(())
     })
@@ -79,10 +87,20 @@ impl EventRow {
     fn place(&self) -> Place {
         let event = &self.item.event;
         match event.kind.info().lane {
-            LaneField::Stream => Place { device: Some(event.device), stream: Some(event.stream()), thread: None },
+            LaneField::Stream => Place {
+                device: Some(event.device),
+                stream: Some(event.stream()),
+                thread: None,
+            },
             // Nearly all that does not run on a GPU runs on a thread.
-            LaneField::Thread | LaneField::Unknown => Place { thread: Some(event.thread()), ..Place::default() },
-            LaneField::Device => Place { device: event.lane.try_into().ok().map(DeviceId), ..Place::default() },
+            LaneField::Thread | LaneField::Unknown => Place {
+                thread: Some(event.thread()),
+                ..Place::default()
+            },
+            LaneField::Device => Place {
+                device: event.lane.try_into().ok().map(DeviceId),
+                ..Place::default()
+            },
             LaneField::MetricScope => Place::default(),
         }
     }
@@ -93,7 +111,9 @@ impl EventRow {
         match event.kind.info().correlation {
             CorrelationField::Call => Some(event.correlation),
             CorrelationField::CallIfAny if event.correlation != 0 => Some(event.correlation),
-            CorrelationField::CallIfAny | CorrelationField::Range | CorrelationField::Unused => None,
+            CorrelationField::CallIfAny | CorrelationField::Range | CorrelationField::Unused => {
+                None
+            }
         }
     }
 
@@ -117,17 +137,26 @@ impl EventRow {
         let event = &self.item.event;
         match event.kind.info().op {
             OpField::Shape => self.view.shape(event.op),
-            OpField::Name | OpField::Label | OpField::Metric | OpField::Counter | OpField::Code => None,
+            OpField::Name | OpField::Label | OpField::Metric | OpField::Counter | OpField::Code => {
+                None
+            }
         }
     }
 
     fn thread_name(&self) -> Option<Cow<'_, str>> {
-        let thread = ThreadKey { process: self.item.process, thread: self.place().thread? };
+        let thread = ThreadKey {
+            process: self.item.process,
+            thread: self.place().thread?,
+        };
         self.view.facts().threads.get(&thread).map(Cow::from)
     }
 
     fn domain(&self) -> Option<Cow<'_, str>> {
         let domain = &self.item.label.as_ref()?.domain;
-        if domain.is_empty() { None } else { Some(domain.into()) }
+        if domain.is_empty() {
+            None
+        } else {
+            Some(domain.into())
+        }
     }
 }

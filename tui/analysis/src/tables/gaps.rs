@@ -57,26 +57,49 @@ impl GapTable {
             gaps.extend(device.longest.iter().enumerate());
         }
         gaps.sort_by_key(|(_, gap)| (Reverse(gap.span.duration()), gap.span.start));
-        let entries = gaps.into_iter().map(|(position, gap)| Entry::Single(gap.device, position)).collect();
-        GapTable { view: view.clone(), names: view.names(), totals: totals.clone(), entries, is_repeating: false }
+        let entries = gaps
+            .into_iter()
+            .map(|(position, gap)| Entry::Single(gap.device, position))
+            .collect();
+        GapTable {
+            view: view.clone(),
+            names: view.names(),
+            totals: totals.clone(),
+            entries,
+            is_repeating: false,
+        }
     }
 
     /// Sums up the gaps that recur on a GPU between the same two names.
     pub fn repeating(view: &View, totals: &Arc<Totals>) -> Self {
         let mut pairs = Vec::new();
         for (&id, device) in &totals.devices {
-            for (&sides, pair) in device.pairs.iter().filter(|(_, pair)| pair.durations.count > 1) {
+            for (&sides, pair) in device
+                .pairs
+                .iter()
+                .filter(|(_, pair)| pair.durations.count > 1)
+            {
                 pairs.push((Entry::Repeating(id, sides), pair));
             }
         }
         pairs.sort_by_key(|(_, pair)| (Reverse(pair.durations.total_ns), pair.longest));
         let entries = pairs.into_iter().map(|(entry, _)| entry).collect();
-        GapTable { view: view.clone(), names: view.names(), totals: totals.clone(), entries, is_repeating: true }
+        GapTable {
+            view: view.clone(),
+            names: view.names(),
+            totals: totals.clone(),
+            entries,
+            is_repeating: true,
+        }
     }
 
     /// Counts all gaps of the window, whether the table lists them or not.
     pub fn gap_count(&self) -> u64 {
-        self.totals.devices.values().map(|device| device.gap_count).total()
+        self.totals
+            .devices
+            .values()
+            .map(|device| device.gap_count)
+            .total()
     }
 
     /// Adds up the idle time of all GPUs by its cause.
@@ -115,15 +138,25 @@ impl Table for GapTable {
             ]);
         } else {
             columns.push(C::time("start_ns", "start", |row| row.span.start));
-            columns.push(C::duration("duration_ns", "duration", |row| row.span.duration()));
+            columns.push(C::duration("duration_ns", "duration", |row| {
+                row.span.duration()
+            }));
         }
         columns.push(C::text("cause", "cause", |row| row.causes.largest().name()));
         for cause in Cause::ALL {
-            columns
-                .push(C::duration(cause_field(cause), cause.name(), move |row| row.causes[cause]).only_for_programs());
+            columns.push(
+                C::duration(cause_field(cause), cause.name(), move |row| {
+                    row.causes[cause]
+                })
+                .only_for_programs(),
+            );
         }
-        columns.push(C::optional_text("before", "before", |row| row.short_name(row.before)));
-        columns.push(C::optional_text("after", "after", |row| row.short_name(row.after)));
+        columns.push(C::optional_text("before", "before", |row| {
+            row.short_name(row.before)
+        }));
+        columns.push(C::optional_text("after", "after", |row| {
+            row.short_name(row.after)
+        }));
         columns
     }
 
@@ -135,8 +168,22 @@ impl Table for GapTable {
         let names = self.names.clone();
         match self.entries[index] {
             Entry::Single(device, position) => {
-                let trace::Gap { span, causes, before, after, .. } = self.totals.devices[&device].longest[position];
-                GapRow { names, device, span, repeats: None, causes, before, after }
+                let trace::Gap {
+                    span,
+                    causes,
+                    before,
+                    after,
+                    ..
+                } = self.totals.devices[&device].longest[position];
+                GapRow {
+                    names,
+                    device,
+                    span,
+                    repeats: None,
+                    causes,
+                    before,
+                    after,
+                }
             }
             Entry::Repeating(device, sides) => {
                 let pair = &self.totals.devices[&device].pairs[&sides];
@@ -154,6 +201,10 @@ impl Table for GapTable {
     }
 
     fn why_empty(&self) -> String {
-        if self.totals.work.is_empty() { describe::why_empty(&self.view) } else { "no such gaps".into() }
+        if self.totals.work.is_empty() {
+            describe::why_empty(&self.view)
+        } else {
+            "no such gaps".into()
+        }
     }
 }

@@ -99,7 +99,9 @@ fn moves_bytes(kind: Kind) -> bool {
 impl KernelTable {
     /// Lists the kernels, and the graphs that were recorded as a whole.
     pub fn kernels(view: &View, totals: &Arc<Totals>, counters: &Arc<Counters>, by: By) -> Self {
-        Self::new(view, totals, Some(counters.clone()), by, |kind| !moves_bytes(kind))
+        Self::new(view, totals, Some(counters.clone()), by, |kind| {
+            !moves_bytes(kind)
+        })
     }
 
     /// Lists the copies and memsets.
@@ -123,7 +125,11 @@ impl KernelTable {
                 Groups::Detailed(totals.group_details(names, |key| Some(by.part(view, key))))
             }
         };
-        let durations = totals.work.iter().filter(|(key, _)| is_listed(key.kind)).map(|(_, work)| &work.durations);
+        let durations = totals
+            .work
+            .iter()
+            .filter(|(key, _)| is_listed(key.kind))
+            .map(|(_, work)| &work.durations);
         KernelTable(Arc::new(Contents {
             view: view.clone(),
             names: view.names(),
@@ -131,7 +137,10 @@ impl KernelTable {
             counters,
             by,
             groups,
-            total_ns: durations.clone().map(|durations| durations.total_ns()).total(),
+            total_ns: durations
+                .clone()
+                .map(|durations| durations.total_ns())
+                .total(),
             run_count: durations.map(|durations| durations.count()).total(),
         }))
     }
@@ -148,7 +157,10 @@ impl KernelTable {
 
     /// Whether the rows are kernels, of a recording that was asked for counters.
     pub fn has_counters(&self) -> bool {
-        self.0.counters.as_ref().is_some_and(|counters| counters.were_asked_for())
+        self.0
+            .counters
+            .as_ref()
+            .is_some_and(|counters| counters.were_asked_for())
     }
 
     fn lists_copies(&self) -> bool {
@@ -160,26 +172,52 @@ impl KernelTable {
     fn usage_columns(&self) -> Vec<C> {
         let is_by_shape = self.0.by == By::Shape;
         let mut columns = vec![
-            C::count("registers", "registers", |row| Some(row.usage().occupancy?.registers.into())).only_for_programs(),
-            C::bytes("shared_bytes", "shared", |row| Some(row.usage().occupancy?.shared_bytes)).only_for_programs(),
-            C::share("theoretical_occupancy_percent", "max occup.", |row| Some(row.usage().occupancy?.theoretical))
-                .for_people_if(is_by_shape),
-            C::optional_text("occupancy_limit", "limit", |row| row.usage().occupancy?.limit.map(Cow::from))
-                .for_people_if(is_by_shape),
-            C::real("waves", "waves", units::figure, |row| Some(row.usage().occupancy?.waves))
-                .for_people_if(is_by_shape),
-            C::nested("counters", "counters", |row| Some(row.usage().profile.all_readings())).only_for_programs(),
-            C::count("measured_launches", "measured", |row| row.usage().profile.measured_launches).only_for_programs(),
-            C::share("measured_percent", "coverage", |row| row.usage().profile.coverage).only_for_programs(),
-            C::optional_text("verdict", "verdict", |row| row.usage().profile.verdict.as_ref().map(Cow::from))
-                .only_for_programs(),
-            C::optional_text("unmeasured", "unmeasured", |row| row.usage().profile.why_missing.map(Cow::from))
-                .only_for_programs(),
+            C::count("registers", "registers", |row| {
+                Some(row.usage().occupancy?.registers.into())
+            })
+            .only_for_programs(),
+            C::bytes("shared_bytes", "shared", |row| {
+                Some(row.usage().occupancy?.shared_bytes)
+            })
+            .only_for_programs(),
+            C::share("theoretical_occupancy_percent", "max occup.", |row| {
+                Some(row.usage().occupancy?.theoretical)
+            })
+            .for_people_if(is_by_shape),
+            C::optional_text("occupancy_limit", "limit", |row| {
+                row.usage().occupancy?.limit.map(Cow::from)
+            })
+            .for_people_if(is_by_shape),
+            C::real("waves", "waves", units::figure, |row| {
+                Some(row.usage().occupancy?.waves)
+            })
+            .for_people_if(is_by_shape),
+            C::nested("counters", "counters", |row| {
+                Some(row.usage().profile.all_readings())
+            })
+            .only_for_programs(),
+            C::count("measured_launches", "measured", |row| {
+                row.usage().profile.measured_launches
+            })
+            .only_for_programs(),
+            C::share("measured_percent", "coverage", |row| {
+                row.usage().profile.coverage
+            })
+            .only_for_programs(),
+            C::optional_text("verdict", "verdict", |row| {
+                row.usage().profile.verdict.as_ref().map(Cow::from)
+            })
+            .only_for_programs(),
+            C::optional_text("unmeasured", "unmeasured", |row| {
+                row.usage().profile.why_missing.map(Cow::from)
+            })
+            .only_for_programs(),
         ];
         if self.has_counters() {
             for headline in HEADLINES {
-                let column =
-                    C::nested(headline.name, headline.heading, move |row| row.usage().profile.cell(headline.name));
+                let column = C::nested(headline.name, headline.heading, move |row| {
+                    row.usage().profile.cell(headline.name)
+                });
                 columns.push(column.only_for_people());
             }
         }
@@ -190,9 +228,16 @@ impl KernelTable {
 type C = Column<KernelRow>;
 
 fn group_whole(totals: &Totals, is_listed: fn(Kind) -> bool, part: fn(&WorkKey) -> Part) -> Groups {
-    Groups::Whole(
-        totals.work_by(|key| if is_listed(key.kind) { Some(RowKey { name: key.name, part: part(key) }) } else { None }),
-    )
+    Groups::Whole(totals.work_by(|key| {
+        if is_listed(key.kind) {
+            Some(RowKey {
+                name: key.name,
+                part: part(key),
+            })
+        } else {
+            None
+        }
+    }))
 }
 
 impl Table for KernelTable {
@@ -201,8 +246,11 @@ impl Table for KernelTable {
     fn columns(&self) -> Vec<Column<KernelRow>> {
         let mut columns = vec![
             C::text("name", "name", KernelRow::short_name).last_for_people(),
-            C::text("raw_name", "raw name", |row| row.table.names.raw(row.name)).only_for_programs(),
-            C::share("share_percent", "share", |row| units::share(row.work.durations.total_ns(), row.table.total_ns)),
+            C::text("raw_name", "raw name", |row| row.table.names.raw(row.name))
+                .only_for_programs(),
+            C::share("share_percent", "share", |row| {
+                units::share(row.work.durations.total_ns(), row.table.total_ns)
+            }),
             C::count("count", "count", |row| row.work.durations.count()),
             C::duration("total_ns", "total", |row| row.work.durations.total_ns()),
             C::duration("min_ns", "min", |row| row.work.durations.tally().min_ns),
@@ -212,13 +260,22 @@ impl Table for KernelTable {
         ];
         if self.lists_copies() {
             columns.push(C::bytes("bytes", "bytes", |row| row.work.bytes));
-            columns.push(C::real("bytes_per_second", "bandwidth", units::bandwidth, |row| bandwidth(&row.work)));
+            columns.push(C::real(
+                "bytes_per_second",
+                "bandwidth",
+                units::bandwidth,
+                |row| bandwidth(&row.work),
+            ));
         }
         match self.0.by {
             By::Name => {}
             By::Device => columns.push(C::id("device", "device", |row| Some(row.device()?.0))),
             by @ (By::Range | By::Process | By::Shape) => {
-                columns.push(C::optional_text(by.title(), by.title(), KernelRow::part_name));
+                columns.push(C::optional_text(
+                    by.title(),
+                    by.title(),
+                    KernelRow::part_name,
+                ));
             }
         }
         if !self.lists_copies() {
@@ -239,10 +296,23 @@ impl Table for KernelTable {
             Groups::Whole(groups) => groups[index].clone(),
             Groups::Detailed(groups) => {
                 let (key, work) = groups.get(index);
-                (RowKey { name: key.name, part: self.0.by.part(&self.0.view, &key) }, work)
+                (
+                    RowKey {
+                        name: key.name,
+                        part: self.0.by.part(&self.0.view, &key),
+                    },
+                    work,
+                )
             }
         };
-        KernelRow { name, work, part, table: self.0.clone(), index, usage: OnceCell::new() }
+        KernelRow {
+            name,
+            work,
+            part,
+            table: self.0.clone(),
+            index,
+            usage: OnceCell::new(),
+        }
     }
 
     fn why_empty(&self) -> String {
@@ -302,20 +372,32 @@ impl KernelRow {
     }
 
     fn device(&self) -> Option<DeviceId> {
-        if let Part::Device(id) = self.part { Some(id) } else { None }
+        if let Part::Device(id) = self.part {
+            Some(id)
+        } else {
+            None
+        }
     }
 
     /// Says how the row's kernels use the GPU. That of a copy is empty.
     pub fn usage(&self) -> &Usage {
         self.usage.get_or_init(|| {
-            let Some(counters) = &self.table.counters else { return Usage::default() };
+            let Some(counters) = &self.table.counters else {
+                return Usage::default();
+            };
             let is_whole_kernel = self.part == Part::All;
             match &self.table.groups {
                 Groups::Whole(_) => {
-                    let details = self.table.totals.details(self.name).filter(|(key, _)| self.includes(key));
+                    let details = self
+                        .table
+                        .totals
+                        .details(self.name)
+                        .filter(|(key, _)| self.includes(key));
                     counters.usage(details, is_whole_kernel)
                 }
-                Groups::Detailed(groups) => counters.usage(groups.members(self.index), is_whole_kernel),
+                Groups::Detailed(groups) => {
+                    counters.usage(groups.members(self.index), is_whole_kernel)
+                }
             }
         })
     }
@@ -325,14 +407,21 @@ impl KernelRow {
     pub fn shapes(&self, max_count: usize) -> RowShapes {
         let view = &self.table.view;
         let shapes = self.table.totals.group_details([self.name], |key| {
-            if key.kind == Kind::Kernel && self.includes(key) { Some(ShownShape::of(view, key)) } else { None }
+            if key.kind == Kind::Kernel && self.includes(key) {
+                Some(ShownShape::of(view, key))
+            } else {
+                None
+            }
         });
         let longest = shapes.iter().take(max_count).map(|(key, work)| ShapeRuns {
             shape: ShownShape::of(view, &key).map(|shape| shape.describe()),
             count: work.durations.count(),
             median_ns: work.durations.median(),
         });
-        RowShapes { longest: longest.collect(), count: shapes.len() }
+        RowShapes {
+            longest: longest.collect(),
+            count: shapes.len(),
+        }
     }
 
     /// Whether some work of the row's name is in the row's part.

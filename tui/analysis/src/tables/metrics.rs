@@ -26,8 +26,15 @@ pub fn columns<'a>() -> Vec<Column<SampleRow<'a>>> {
     vec![
         Column::time("time_ns", "time", |row: &SampleRow| row.sample.start),
         Column::optional_text("name", "name", |row: &SampleRow| Some(row.name())),
-        Column::real("value", "value", |value| value.to_string(), |row: &SampleRow| row.value()),
-        Column::optional_text("unit", "unit", |row: &SampleRow| Some(row.metric?.unit.as_str().into())),
+        Column::real(
+            "value",
+            "value",
+            |value| value.to_string(),
+            |row: &SampleRow| row.value(),
+        ),
+        Column::optional_text("unit", "unit", |row: &SampleRow| {
+            Some(row.metric?.unit.as_str().into())
+        }),
         Column::id("pid", "pid", |row: &SampleRow| row.pid()),
         Column::id("thread", "thread", |row: &SampleRow| Some(row.thread()?.0)),
     ]
@@ -41,7 +48,12 @@ pub fn for_each_row<'a, E>(
 ) -> Result<(), E> {
     let facts = view.facts();
     view.for_each_sample(window, |process, &sample| {
-        each(&SampleRow { facts, metric: facts.metrics.get(&sample.metric()), process, sample })
+        each(&SampleRow {
+            facts,
+            metric: facts.metrics.get(&sample.metric()),
+            process,
+            sample,
+        })
     })
 }
 
@@ -63,10 +75,18 @@ impl SampleRow<'_> {
     }
 
     fn pid(&self) -> Option<u32> {
-        if self.has_scope(Scope::PER_PID) { Some(self.sample.lane) } else { self.facts.pid(self.process) }
+        if self.has_scope(Scope::PER_PID) {
+            Some(self.sample.lane)
+        } else {
+            self.facts.pid(self.process)
+        }
     }
 
     fn thread(&self) -> Option<ThreadId> {
-        if self.has_scope(Scope::PER_THREAD) { Some(self.sample.thread()) } else { None }
+        if self.has_scope(Scope::PER_THREAD) {
+            Some(self.sample.thread())
+        } else {
+            None
+        }
     }
 }

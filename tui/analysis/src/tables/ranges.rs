@@ -5,7 +5,10 @@ use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use trace::{Distribution, Job, NameId, Names, RangeTotals, Series, Span, StepSource, Steps, Total, Totals, View};
+use trace::{
+    Distribution, Job, NameId, Names, RangeTotals, Series, Span, StepSource, Steps, Total, Totals,
+    View,
+};
 
 use crate::sensors::{Energy, PowerSensors};
 use crate::table::{Column, Table};
@@ -46,15 +49,31 @@ impl RangeRow {
         };
         let name = format!("(step, found from {found_from})");
         let inside = view.try_totals(steps.span.into(), job)?;
-        let energy = PowerSensors::new(view.facts(), totals)
-            .energy(&steps.durations, steps.span, |metric| Some(inside.series.get(&Series::single(metric))?.level));
+        let energy = PowerSensors::new(view.facts(), totals).energy(
+            &steps.durations,
+            steps.span,
+            |metric| Some(inside.series.get(&Series::single(metric))?.level),
+        );
         Some(RangeRow {
             id: None,
-            slowest: steps.slowest.iter().map(|&span| RangeInstance { span, text: name.clone() }).collect(),
+            slowest: steps
+                .slowest
+                .iter()
+                .map(|&span| RangeInstance {
+                    span,
+                    text: name.clone(),
+                })
+                .collect(),
             name,
             durations: steps.durations.clone(),
             total_ns: Some(steps.durations.total_ns()),
-            gpu_ns: Some(inside.work.values().map(|work| work.durations.total_ns()).total()),
+            gpu_ns: Some(
+                inside
+                    .work
+                    .values()
+                    .map(|work| work.durations.total_ns())
+                    .total(),
+            ),
             energy,
         })
     }
@@ -98,7 +117,10 @@ impl RangeTable {
         }
         let step_name = step_row.as_ref().map_or("", |row| &row.name);
         table.entries.sort_unstable_by_key(|entry| {
-            (Reverse(entry.total_ns), entry.id.map_or(step_name, |id| table.names.raw(id)))
+            (
+                Reverse(entry.total_ns),
+                entry.id.map_or(step_name, |id| table.names.raw(id)),
+            )
         });
         table.step_row = step_row;
         table
@@ -115,7 +137,11 @@ impl RangeTable {
     }
 
     fn add(&mut self, row: &RangeRow) {
-        self.entries.push(Entry { id: row.id, total_ns: row.durations.total_ns(), slowest_count: row.slowest.len() });
+        self.entries.push(Entry {
+            id: row.id,
+            total_ns: row.durations.total_ns(),
+            slowest_count: row.slowest.len(),
+        });
         self.instance_count = self.instance_count.saturating_add(row.durations.count());
         self.has_energy |= row.energy.is_some();
     }
@@ -123,17 +149,26 @@ impl RangeTable {
     fn range_row(&self, name: NameId, range: RangeTotals) -> RangeRow {
         let has_ended = range.durations.count() > 0;
         let knows_total = has_ended || range.unfinished_at.is_none();
-        let has_calls = !self.totals.lacks_calls && (self.totals.has_launches || self.totals.work.is_empty());
+        let has_calls =
+            !self.totals.lacks_calls && (self.totals.has_launches || self.totals.work.is_empty());
         let knows_gpu_time = has_calls && (has_ended || range.unfinished_gpu_ns == 0);
-        let slowest = range
-            .slowest
-            .iter()
-            .map(|instance| RangeInstance { span: instance.span, text: instance.text(&self.names).to_owned() });
+        let slowest = range.slowest.iter().map(|instance| RangeInstance {
+            span: instance.span,
+            text: instance.text(&self.names).to_owned(),
+        });
         RangeRow {
             id: Some(name),
             name: self.names.raw(name).to_owned(),
-            total_ns: if knows_total { Some(range.durations.total_ns()) } else { None },
-            gpu_ns: if knows_gpu_time { Some(range.gpu_ns) } else { None },
+            total_ns: if knows_total {
+                Some(range.durations.total_ns())
+            } else {
+                None
+            },
+            gpu_ns: if knows_gpu_time {
+                Some(range.gpu_ns)
+            } else {
+                None
+            },
             energy: self.energy(&range),
             slowest: slowest.collect(),
             durations: range.durations,
@@ -141,9 +176,14 @@ impl RangeTable {
     }
 
     fn energy(&self, range: &RangeTotals) -> Option<Energy> {
-        self.power_sensors.energy(&range.durations, range.span()?, |wanted| {
-            range.power().iter().rfind(|(metric, _)| *metric == wanted).map(|&(_, level)| level)
-        })
+        self.power_sensors
+            .energy(&range.durations, range.span()?, |wanted| {
+                range
+                    .power()
+                    .iter()
+                    .rfind(|(metric, _)| *metric == wanted)
+                    .map(|&(_, level)| level)
+            })
     }
 }
 
@@ -160,10 +200,14 @@ impl Table for RangeTable {
             C::duration("p99_ns", "p99", |row| row.durations.percentile(99)),
             C::duration("max_ns", "max", |row| row.durations.percentile(100)),
             C::duration("gpu_ns", "GPU time", |row| row.gpu_ns),
-            C::real("energy_j", "energy each", units::energy, |row| Some(row.energy.as_ref()?.joules))
-                .for_people_if(self.has_energy),
-            C::optional_text("energy_sensor", "sensor", |row| Some(row.energy.as_ref()?.sensors.as_str().into()))
-                .only_for_programs(),
+            C::real("energy_j", "energy each", units::energy, |row| {
+                Some(row.energy.as_ref()?.joules)
+            })
+            .for_people_if(self.has_energy),
+            C::optional_text("energy_sensor", "sensor", |row| {
+                Some(row.energy.as_ref()?.sensors.as_str().into())
+            })
+            .only_for_programs(),
         ]
     }
 
@@ -227,7 +271,11 @@ impl InstanceTable {
             row_count += entry.slowest_count;
             ends.push(row_count);
         }
-        InstanceTable { ranges, ends, last_range: RefCell::default() }
+        InstanceTable {
+            ranges,
+            ends,
+            last_range: RefCell::default(),
+        }
     }
 
     fn range(&self, index: usize) -> Arc<RangeRow> {
@@ -238,7 +286,10 @@ impl InstanceTable {
             return cached.row.clone();
         }
         let row = Arc::new(self.ranges.row(index));
-        *last_range = Some(CachedRange { index, row: row.clone() });
+        *last_range = Some(CachedRange {
+            index,
+            row: row.clone(),
+        });
         row
     }
 }
@@ -251,8 +302,16 @@ impl Table for InstanceTable {
         vec![
             C::text("name", "range", |row| &row.range.name).only_for_programs(),
             C::time("start_ns", "start", |row| row.instance().span.start),
-            C::duration("duration_ns", "duration", |row| row.instance().span.duration()),
-            C::real("times_median", "x median", units::figure, InstanceRow::times_median).only_for_screens(),
+            C::duration("duration_ns", "duration", |row| {
+                row.instance().span.duration()
+            }),
+            C::real(
+                "times_median",
+                "x median",
+                units::figure,
+                InstanceRow::times_median,
+            )
+            .only_for_screens(),
             C::text("text", "name", |row| &row.instance().text),
         ]
     }
@@ -265,7 +324,10 @@ impl Table for InstanceTable {
         let range_index = self.ends.partition_point(|&end| end <= index);
         let range = self.range(range_index);
         let first_row = self.ends[range_index] - range.slowest.len();
-        InstanceRow { range, position: index - first_row }
+        InstanceRow {
+            range,
+            position: index - first_row,
+        }
     }
 
     fn why_empty(&self) -> String {

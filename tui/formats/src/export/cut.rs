@@ -1,4 +1,5 @@
-//! Writes a window of a trace as a trace of its own, which reports the same as that window of the whole.
+//! Writes a window of a trace as a trace of its own, which reports the same as that window of the
+//! whole.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -17,10 +18,16 @@ use crate::{Error, Progress};
 /// The open blocks are closed after this many samples.
 const BLOCK_SAMPLES: usize = 1 << 15;
 
-/// Writes the events that start in `window`, and the few others that explain them, which a reader does not count.
+/// Writes the events that start in `window`, and the few others that explain them, which a reader
+/// does not count.
 ///
 /// Times are kept. Definitions are numbered anew, so the recording's id is new too.
-pub fn write_cut(view: &View, window: Window, out: &mut dyn Write, progress: &Progress) -> Result<(), Error> {
+pub fn write_cut(
+    view: &View,
+    window: Window,
+    out: &mut dyn Write,
+    progress: &Progress,
+) -> Result<(), Error> {
     let mut cut = CutWriter::new(view, view.within_cut(window), out);
     cut.write_metadata();
     cut.write_events(progress)?;
@@ -60,17 +67,32 @@ impl<'a> CutWriter<'a> {
         let window = bounds.span();
         let span = window.clip(view.span());
         // A cut lacks the files that its trace lacked only if it reaches out to them.
-        let lacks_earlier_parts = facts.missing_parts.earlier > 0 && window.start < view.span().start;
+        let lacks_earlier_parts =
+            facts.missing_parts.earlier > 0 && window.start < view.span().start;
         let header = Header {
             magic: wire::MAGIC,
             version: wire::VERSION,
             begin_ns: span.start,
-            part: if lacks_earlier_parts { facts.missing_parts.earlier.saturating_add(1) } else { 0 },
+            part: if lacks_earlier_parts {
+                facts.missing_parts.earlier.saturating_add(1)
+            } else {
+                0
+            },
             ..facts.header.clone()
         };
         let mut writer = TraceWriter::new(header, (view.recording(), bounds.from, bounds.to), out);
-        writer.record(Cut { from_ns: bounds.from, to_ns: bounds.to.filter(|&to| to < wire::limits::TIME_NS) });
-        CutWriter { view, window, span, writer, catalog: Catalog::default(), new_ids: FxHashMap::default() }
+        writer.record(Cut {
+            from_ns: bounds.from,
+            to_ns: bounds.to.filter(|&to| to < wire::limits::TIME_NS),
+        });
+        CutWriter {
+            view,
+            window,
+            span,
+            writer,
+            catalog: Catalog::default(),
+            new_ids: FxHashMap::default(),
+        }
     }
 
     fn write_metadata(&mut self) {
@@ -78,14 +100,23 @@ impl<'a> CutWriter<'a> {
         self.writer.records(facts.devices.values().cloned());
         self.writer.records(facts.processes.values().cloned());
         for (key, name) in facts.threads.iter() {
-            self.writer.record(Thread { process: key.process, id: key.thread, name: name.clone() });
+            self.writer.record(Thread {
+                process: key.process,
+                id: key.thread,
+                name: name.clone(),
+            });
         }
         self.writer.records(facts.metrics.values().cloned());
         self.writer.records(facts.notes.values().cloned());
         self.writer.records(facts.counters.values().cloned());
         self.writer.records(facts.counts.values().cloned());
-        // All triggers are kept or none is, since a reader takes the first for the one that began the snapshot.
-        if facts.triggers.iter().any(|trigger| Span::new(trigger.start_ns, trigger.end_ns).falls_in(self.window)) {
+        // All triggers are kept or none is, since a reader takes the first for the one that began
+        // the snapshot.
+        if facts
+            .triggers
+            .iter()
+            .any(|trigger| Span::new(trigger.start_ns, trigger.end_ns).falls_in(self.window))
+        {
             self.writer.records(facts.triggers.iter().cloned());
         }
     }
@@ -109,7 +140,10 @@ impl<'a> CutWriter<'a> {
         let mut label_in_batch: Option<&Arc<Label>> = None;
         for item in items {
             batch.overrides.clear();
-            let mut event = Event { overrides: 0, ..item.event };
+            let mut event = Event {
+                overrides: 0,
+                ..item.event
+            };
             match event.kind.info().op {
                 OpField::Shape => {
                     let shape = self.new_id(item, item.name, &names);
@@ -117,7 +151,9 @@ impl<'a> CutWriter<'a> {
                     event.overrides = batch.add_overrides(&shape.overrides);
                 }
                 // The index keeps a call's name, but not its `op`.
-                OpField::Name if event.kind == Kind::Call => event.op = self.new_id(item, item.name, &names).id.0,
+                OpField::Name if event.kind == Kind::Call => {
+                    event.op = self.new_id(item, item.name, &names).id.0
+                }
                 OpField::Name => {
                     let name = self.view.defined_name(event.definition());
                     // The look-up may have added a name.
@@ -142,19 +178,26 @@ impl<'a> CutWriter<'a> {
         self.writer.flush()
     }
 
-    /// The id in the cut of the name or shape that `item` refers to. It is defined when it is first asked for.
+    /// The id in the cut of the name or shape that `item` refers to. It is defined when it is first
+    /// asked for.
     fn new_id(&mut self, item: &Item, name: NameId, names: &Names) -> LaunchShape {
         if self.catalog.make_room() || self.new_ids.len() >= wire::limits::DEFINITIONS {
             self.new_ids.clear();
         }
-        let old = OldDefinition { name, op: item.event.op };
+        let old = OldDefinition {
+            name,
+            op: item.event.op,
+        };
         if let Some(&known) = self.new_ids.get(&old) {
             return known;
         }
         let new = if item.event.kind.info().op == OpField::Shape {
             self.define_shape(names.raw(name), self.view.shape(item.event.op))
         } else {
-            LaunchShape { id: self.define_name(names.raw(name)), overrides: Overrides::NONE }
+            LaunchShape {
+                id: self.define_name(names.raw(name)),
+                overrides: Overrides::NONE,
+            }
         };
         self.new_ids.insert(old, new);
         new
@@ -166,11 +209,16 @@ impl<'a> CutWriter<'a> {
 
     fn define_shape(&mut self, name: &str, shape: Option<Shape>) -> LaunchShape {
         let Some(shape) = shape else {
-            // A kernel without its shape stays undefined, or the node's totals would count it a second time.
-            return LaunchShape { id: self.catalog.name(name, drop), overrides: Overrides::NONE };
+            // A kernel without its shape stays undefined, or the node's totals would count it a
+            // second time.
+            return LaunchShape {
+                id: self.catalog.name(name, drop),
+                overrides: Overrides::NONE,
+            };
         };
         let name = self.define_name(name);
-        self.catalog.launch(Shape { name, ..shape }, |shape| self.writer.record(shape))
+        self.catalog
+            .launch(Shape { name, ..shape }, |shape| self.writer.record(shape))
     }
 
     /// Writes the totals and outlines that a link sent in place of the events that it left out.
@@ -197,7 +245,11 @@ impl<'a> CutWriter<'a> {
     }
 
     /// Gives the subject of a total the id that its name has in the cut.
-    fn renumber(&mut self, subject: &mut Subject, new_ids: &mut FxHashMap<DefinitionId, DefinitionId>) {
+    fn renumber(
+        &mut self,
+        subject: &mut Subject,
+        new_ids: &mut FxHashMap<DefinitionId, DefinitionId>,
+    ) {
         if !subject.kind.is_defined() {
             return;
         }
@@ -214,12 +266,22 @@ impl<'a> CutWriter<'a> {
     fn write_samples(&mut self) -> Result<(), Error> {
         let mut written = 0;
         self.view.for_each_sample(self.window, |process, &sample| {
-            self.writer.batch(&Batch { events: vec![sample], ..Batch::new(process) });
+            self.writer.batch(&Batch {
+                events: vec![sample],
+                ..Batch::new(process)
+            });
             written += 1;
-            if written % BLOCK_SAMPLES == 0 { self.writer.flush() } else { Ok(()) }
+            if written % BLOCK_SAMPLES == 0 {
+                self.writer.flush()
+            } else {
+                Ok(())
+            }
         })?;
         for events in self.view.counter_samples(self.window) {
-            self.writer.batch(&Batch { events, ..Batch::new(ProcessId::NODE) });
+            self.writer.batch(&Batch {
+                events,
+                ..Batch::new(ProcessId::NODE)
+            });
             self.writer.flush()?;
         }
         Ok(())
@@ -228,14 +290,20 @@ impl<'a> CutWriter<'a> {
     /// Writes the program's output, and a note on each thing that the cut cannot keep.
     fn write_output_and_omissions(&mut self) {
         let view = self.view;
-        let mut free_note_ids = (0..=u32::MAX).rev().filter(|id| !view.facts().notes.contains_key(id));
+        let mut free_note_ids = (0..=u32::MAX)
+            .rev()
+            .filter(|id| !view.facts().notes.contains_key(id));
         // A view has only the end of the output, without times, so that goes with the trace's end.
         if !view.output().is_empty() {
             if self.span.end == view.span().end {
-                self.writer.record(Output { time_ns: self.span.end, text: view.output().to_owned() });
+                self.writer.record(Output {
+                    time_ns: self.span.end,
+                    text: view.output().to_owned(),
+                });
             } else {
                 let text = "The program's output is only in the trace that this was cut from.";
-                self.writer.note(free_note_ids.next().unwrap_or(0), Level::INFO, text);
+                self.writer
+                    .note(free_note_ids.next().unwrap_or(0), Level::INFO, text);
             }
         }
         let unknown_frames = view.health().unknown_frames;
@@ -244,16 +312,22 @@ impl<'a> CutWriter<'a> {
                 "Frames of kinds that the gptui which made this cut did not know were left out: \
                  {unknown_frames}. A newer one can cut the whole trace again."
             );
-            self.writer.note(free_note_ids.next().unwrap_or(0), Level::WARNING, &text);
+            self.writer
+                .note(free_note_ids.next().unwrap_or(0), Level::WARNING, &text);
         }
     }
 
-    /// Ends each process, and closes the cut unless it runs up to the end of a trace that was not closed.
+    /// Ends each process, and closes the cut unless it runs up to the end of a trace that was not
+    /// closed.
     fn write_ends(&mut self) {
         let facts = self.view.facts();
         let end_ns = self.span.end;
         for &process in facts.processes.keys() {
-            self.writer.record(Checkpoint { process, complete_ns: end_ns, ..Checkpoint::default() });
+            self.writer.record(Checkpoint {
+                process,
+                complete_ns: end_ns,
+                ..Checkpoint::default()
+            });
             self.writer.record(ProcessEnd::flushed(process, end_ns));
         }
         if let Some(exit) = facts.exit
@@ -264,7 +338,10 @@ impl<'a> CutWriter<'a> {
         let trace_end_ns = self.view.span().end;
         if facts.closed || self.window.end < trace_end_ns {
             let continues = facts.missing_parts.later && self.window.end > trace_end_ns;
-            self.writer.record(End { time_ns: end_ns, continues });
+            self.writer.record(End {
+                time_ns: end_ns,
+                continues,
+            });
         }
     }
 }

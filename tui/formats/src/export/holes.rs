@@ -10,7 +10,11 @@ pub fn holes_in(view: &View, window: Span) -> Vec<Hole> {
         let span = Span::new(hole.start_ns, hole.end_ns);
         if span.falls_in(window) {
             let inside = span.clip(window);
-            holes.push(Hole { start_ns: inside.start, end_ns: inside.end, ..hole });
+            holes.push(Hole {
+                start_ns: inside.start,
+                end_ns: inside.end,
+                ..hole
+            });
         }
     }
     holes

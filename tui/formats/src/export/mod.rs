@@ -1,6 +1,7 @@
 //! Writes a window of an indexed trace, in our own format or in Perfetto's.
 //!
-//! Both read what an event's fields mean from [`wire::Kind::info`], so a new kind of event needs no code here.
+//! Both read what an event's fields mean from [`wire::Kind::info`], so a new kind of event needs no
+//! code here.
 
 mod cut;
 mod holes;

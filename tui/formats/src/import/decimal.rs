@@ -18,7 +18,9 @@ fn scaled_plain(text: &[u8], decimals: u8) -> Option<i64> {
     let mut point = None;
     for (index, &byte) in text.iter().enumerate() {
         match byte {
-            b'0'..=b'9' if index < MAX_PLAIN_DIGITS => significand = significand * 10 + i64::from(byte - b'0'),
+            b'0'..=b'9' if index < MAX_PLAIN_DIGITS => {
+                significand = significand * 10 + i64::from(byte - b'0')
+            }
             b'.' if index > 0 && point.is_none() => point = Some(index),
             _ => return None,
         }
@@ -46,7 +48,9 @@ fn scaled_general(text: &[u8], decimals: u8) -> Option<i64> {
             }
             b'.' if !in_fraction => in_fraction = true,
             b'e' | b'E' => {
-                let written_exponent = String::from_utf8_lossy(&unsigned[index + 1..]).parse().ok()?;
+                let written_exponent = String::from_utf8_lossy(&unsigned[index + 1..])
+                    .parse()
+                    .ok()?;
                 exponent = exponent.checked_add(written_exponent)?;
                 break;
             }

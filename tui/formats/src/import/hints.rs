@@ -38,32 +38,79 @@ struct Magic {
 }
 
 const MAGICS: [Magic; 11] = [
-    Magic { offset: 0, bytes: b"NVIDIA Tegra Profiler Report", format: UnreadableFormat::NsysReport },
-    Magic { offset: 0, bytes: b"\x89HDF\r\n", format: UnreadableFormat::NsysOtherExport },
-    Magic { offset: 0, bytes: b"ARROW1", format: UnreadableFormat::NsysOtherExport },
-    Magic { offset: 0, bytes: b"PAR1", format: UnreadableFormat::NsysOtherExport },
-    Magic { offset: 0, bytes: b"NVR\0", format: UnreadableFormat::NcuReport },
-    Magic { offset: 0, bytes: b"version https://git-lfs", format: UnreadableFormat::LfsPointer },
-    Magic { offset: 0, bytes: b"\xfd7zXZ\0", format: UnreadableFormat::Xz },
-    Magic { offset: 4, bytes: b"1AY&SY", format: UnreadableFormat::Bzip2 },
-    Magic { offset: 0, bytes: b"PK\x03\x04", format: UnreadableFormat::Zip },
-    Magic { offset: 0, bytes: b"7z\xbc\xaf\x27\x1c", format: UnreadableFormat::SevenZip },
-    Magic { offset: 257, bytes: b"ustar", format: UnreadableFormat::Tar },
+    Magic {
+        offset: 0,
+        bytes: b"NVIDIA Tegra Profiler Report",
+        format: UnreadableFormat::NsysReport,
+    },
+    Magic {
+        offset: 0,
+        bytes: b"\x89HDF\r\n",
+        format: UnreadableFormat::NsysOtherExport,
+    },
+    Magic {
+        offset: 0,
+        bytes: b"ARROW1",
+        format: UnreadableFormat::NsysOtherExport,
+    },
+    Magic {
+        offset: 0,
+        bytes: b"PAR1",
+        format: UnreadableFormat::NsysOtherExport,
+    },
+    Magic {
+        offset: 0,
+        bytes: b"NVR\0",
+        format: UnreadableFormat::NcuReport,
+    },
+    Magic {
+        offset: 0,
+        bytes: b"version https://git-lfs",
+        format: UnreadableFormat::LfsPointer,
+    },
+    Magic {
+        offset: 0,
+        bytes: b"\xfd7zXZ\0",
+        format: UnreadableFormat::Xz,
+    },
+    Magic {
+        offset: 4,
+        bytes: b"1AY&SY",
+        format: UnreadableFormat::Bzip2,
+    },
+    Magic {
+        offset: 0,
+        bytes: b"PK\x03\x04",
+        format: UnreadableFormat::Zip,
+    },
+    Magic {
+        offset: 0,
+        bytes: b"7z\xbc\xaf\x27\x1c",
+        format: UnreadableFormat::SevenZip,
+    },
+    Magic {
+        offset: 257,
+        bytes: b"ustar",
+        format: UnreadableFormat::Tar,
+    },
 ];
 
 impl UnreadableFormat {
     /// The format whose magic number the stream's first bytes have.
     pub fn by_magic(prefix: &[u8]) -> Option<Self> {
         for magic in MAGICS {
-            if prefix.get(magic.offset..).is_some_and(|rest| rest.starts_with(magic.bytes)) {
+            if prefix
+                .get(magic.offset..)
+                .is_some_and(|rest| rest.starts_with(magic.bytes))
+            {
                 return Some(magic.format);
             }
         }
         None
     }
 
-    /// Recognises the formats that have no magic number. The signs are weak, so this is only for a stream in which no
-    /// readable format has shown.
+    /// Recognises the formats that have no magic number. The signs are weak, so this is only for a
+    /// stream in which no readable format has shown.
     pub fn as_last_resort(prefix: &[u8], path: Option<&Path>) -> Option<Self> {
         if let Some(format) = path.and_then(Self::by_extension) {
             return Some(format);
@@ -87,7 +134,10 @@ impl UnreadableFormat {
 
     /// The refusal of the file at `path`, or of a stream without a name.
     pub fn error(self, path: Option<&Path>) -> Error {
-        Error::Unreadable { what: self.description(), advice: self.advice(path.unwrap_or(Path::new("FILE"))) }
+        Error::Unreadable {
+            what: self.description(),
+            advice: self.advice(path.unwrap_or(Path::new("FILE"))),
+        }
     }
 
     /// What follows "it is" in the refusal.
@@ -96,7 +146,9 @@ impl UnreadableFormat {
             Self::NsysReport => "a Nsight Systems report, which only nsys can read",
             Self::NsysStream => "an unfinished Nsight Systems report",
             Self::NsysOtherExport => "a table of data, but not an SQLite export of Nsight Systems",
-            Self::NcuReport => "a Nsight Compute report, which holds replayed kernels and no timeline",
+            Self::NcuReport => {
+                "a Nsight Compute report, which holds replayed kernels and no timeline"
+            }
             Self::Nvprof => "a profile of nvprof, which nothing converts",
             Self::Perfetto => "a Perfetto trace, which gptui writes but does not read",
             Self::ExecutionTrace => "a PyTorch execution trace, which holds no times",
@@ -105,7 +157,9 @@ impl UnreadableFormat {
                 "a gptui trace that was recoded as text, as PowerShell's `>` and `|` do. \
                  That cannot be undone"
             }
-            Self::UnmarkedWideText => "not UTF-8, and has no byte order mark that names its encoding",
+            Self::UnmarkedWideText => {
+                "not UTF-8, and has no byte order mark that names its encoding"
+            }
             Self::Xz => "compressed with xz",
             Self::Bzip2 => "compressed with bzip2",
             Self::Zip => "a zip archive",
@@ -128,10 +182,15 @@ impl UnreadableFormat {
                 export_commands(&report)
             ),
             Self::NsysOtherExport => {
-                format!("If it came from nsys, export the report again:\n\n    {}", export_commands(&report))
+                format!(
+                    "If it came from nsys, export the report again:\n\n    {}",
+                    export_commands(&report)
+                )
             }
             Self::NcuReport => {
-                format!("{RECORD_INSTEAD}, or print the report:\n\n    ncu --import {file} --page raw --csv")
+                format!(
+                    "{RECORD_INSTEAD}, or print the report:\n\n    ncu --import {file} --page raw --csv"
+                )
             }
             Self::Nvprof => RECORD_INSTEAD.to_owned(),
             Self::Perfetto => format!(
@@ -139,9 +198,13 @@ impl UnreadableFormat {
                  traceconv json {file} {}",
                 quote(&path.with_extension("json"))
             ),
-            Self::ExecutionTrace => "Open the file that `export_chrome_trace` writes instead".to_owned(),
+            Self::ExecutionTrace => {
+                "Open the file that `export_chrome_trace` writes instead".to_owned()
+            }
             Self::LfsPointer => "Fetch the file:\n\n    git lfs pull".to_owned(),
-            Self::RecodedTrace => "Copy the original again, byte for byte:\n\n    scp HOST:trace.bin .".to_owned(),
+            Self::RecodedTrace => {
+                "Copy the original again, byte for byte:\n\n    scp HOST:trace.bin .".to_owned()
+            }
             Self::UnmarkedWideText => format!(
                 "Convert it to UTF-8, from UTF-16LE or UTF-16BE:\n\n    \
                  iconv -f UTF-16LE -t UTF-8 {file} | gptui -"
@@ -158,7 +221,10 @@ impl UnreadableFormat {
 /// The commands that export a report of Nsight Systems and open the result.
 fn export_commands(report: &Path) -> String {
     let sqlite = quote(&report.with_extension("sqlite"));
-    format!("nsys export --type sqlite --output {sqlite} {}\n    gptui {sqlite}", quote(report))
+    format!(
+        "nsys export --type sqlite --output {sqlite} {}\n    gptui {sqlite}",
+        quote(report)
+    )
 }
 
 fn unpack_advice(command: &str, file: &str) -> String {
@@ -168,6 +234,10 @@ fn unpack_advice(command: &str, file: &str) -> String {
 /// The path as a word that a shell passes on as it is, and that no command takes for an option.
 fn quote(path: &Path) -> String {
     let text = path.to_string_lossy().replace(printable::is_active, "?");
-    let text = if text.starts_with('-') { format!("./{text}") } else { text };
+    let text = if text.starts_with('-') {
+        format!("./{text}")
+    } else {
+        text
+    };
     shlex::try_quote(&text).unwrap_or_default().into_owned()
 }

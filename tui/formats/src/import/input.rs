@@ -1,4 +1,5 @@
-//! Opens a stream: undoes its compression, finds its format, and hands it to that format's importer.
+//! Opens a stream: undoes its compression, finds its format, and hands it to that format's
+//! importer.
 
 use std::io::{Cursor, Read, Write};
 use std::path::{Path, PathBuf};
@@ -38,7 +39,8 @@ pub struct Input {
 }
 
 impl Input {
-    /// Reads until the format shows, which takes a frame or a line. `path` is given if `reader` is that file.
+    /// Reads until the format shows, which takes a frame or a line. `path` is given if `reader` is
+    /// that file.
     pub fn open(reader: impl Read + Send + 'static, path: Option<&Path>) -> Result<Self, Error> {
         let source_bytes_read = Arc::new(AtomicU64::new(0));
         let counter = Arc::clone(&source_bytes_read);
@@ -61,38 +63,49 @@ impl Input {
                         source_bytes_read,
                     });
                 }
-                Detected::Gzip => Box::new(AllowTruncation { decoder: flate2::read::MultiGzDecoder::new(whole) }),
-                Detected::Zstd => {
-                    Box::new(AllowTruncation { decoder: zstd::Decoder::new(whole).map_err(Error::Read)? })
-                }
+                Detected::Gzip => Box::new(AllowTruncation {
+                    decoder: flate2::read::MultiGzDecoder::new(whole),
+                }),
+                Detected::Zstd => Box::new(AllowTruncation {
+                    decoder: zstd::Decoder::new(whole).map_err(Error::Read)?,
+                }),
                 Detected::Unreadable(format) => return Err(format.error(path)),
             };
         }
-        Err(Error::limit("the number of layers of compression", limits::COMPRESSION_LAYERS))
+        Err(Error::limit(
+            "the number of layers of compression",
+            limits::COMPRESSION_LAYERS,
+        ))
     }
 
     pub fn format(&self) -> Format {
         self.format
     }
 
-    /// Whether the source's bytes are our frames as they stand, so that a file can be read in place.
+    /// Whether the source's bytes are our frames as they stand, so that a file can be read in
+    /// place.
     pub fn is_plain_trace(&self) -> bool {
         self.format == Format::Trace && !self.is_compressed
     }
 
-    /// Writes the stream as our frames. A log's readings are written as they arrive; a timeline must be read whole
-    /// and sorted first.
+    /// Writes the stream as our frames. A log's readings are written as they arrive; a timeline
+    /// must be read whole and sorted first.
     pub fn import(self, options: &ImportOptions, out: &mut dyn Write) -> Result<(), Error> {
         let (reading, writing) = options.progress.split(READING_SHARE);
         match self.format {
-            Format::Trace => readers::copy(&mut self.into_reader(&options.progress), out, Error::Write),
+            Format::Trace => {
+                readers::copy(&mut self.into_reader(&options.progress), out, Error::Write)
+            }
             Format::Tegrastats => {
                 let mut text = readers::text(self.into_reader(&options.progress));
                 tegrastats::import(&mut text, options.interval, out)
             }
             Format::ChromeJson => {
                 let path = self.path.clone();
-                let timeline = chrome::read(&mut readers::text(self.into_reader(&reading)), path.as_deref())?;
+                let timeline = chrome::read(
+                    &mut readers::text(self.into_reader(&reading)),
+                    path.as_deref(),
+                )?;
                 timeline.write(out, &writing)
             }
             Format::NsysSqlite => self.read_database(&reading)?.write(out, &writing),
@@ -113,7 +126,8 @@ impl Input {
         read_sqlite(copy.path(), &reading)
     }
 
-    /// The stream's bytes. If the source is a file, each read reports how much of it has been taken.
+    /// The stream's bytes. If the source is a file, each read reports how much of it has been
+    /// taken.
     fn into_reader(self, progress: &Progress) -> impl Read {
         let file_bytes = match self.path.as_deref().map(Path::metadata) {
             Some(Ok(metadata)) if metadata.is_file() => metadata.len(),
@@ -129,6 +143,10 @@ impl Input {
 
 #[cfg(not(feature = "sqlite"))]
 fn read_sqlite(_: &Path, _: &Progress) -> Result<Timeline, Error> {
-    let advice = "This gptui was built without the `sqlite` feature; install one that has it".to_owned();
-    Err(Error::Unreadable { what: "an SQLite database", advice })
+    let advice =
+        "This gptui was built without the `sqlite` feature; install one that has it".to_owned();
+    Err(Error::Unreadable {
+        what: "an SQLite database",
+        advice,
+    })
 }

@@ -14,8 +14,13 @@ pub struct MetricTable {
 }
 
 impl MetricTable {
-    /// The id of the metric with this name. For a new name, `describe` gives all fields but the id and the name.
-    pub fn id(&mut self, name: &str, describe: impl FnOnce() -> Metric<String>) -> Result<MetricId, Error> {
+    /// The id of the metric with this name. For a new name, `describe` gives all fields but the id
+    /// and the name.
+    pub fn id(
+        &mut self,
+        name: &str,
+        describe: impl FnOnce() -> Metric<String>,
+    ) -> Result<MetricId, Error> {
         let name = wire::limits::clip(name);
         if let Some(&id) = self.ids.get(name) {
             return Ok(id);
@@ -24,7 +29,11 @@ impl MetricTable {
             return Err(Error::limit("the number of metrics", limits::METRICS));
         }
         let id = MetricId(self.metrics.len() as u32 + 1);
-        self.metrics.push(Metric { id, name: name.to_owned(), ..describe() });
+        self.metrics.push(Metric {
+            id,
+            name: name.to_owned(),
+            ..describe()
+        });
         self.ids.insert(name.to_owned(), id);
         Ok(id)
     }

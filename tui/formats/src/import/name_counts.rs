@@ -20,11 +20,17 @@ struct NameCount {
 
 impl NameCounts {
     pub fn add(&mut self, name: &str, count: u64) {
-        let name = name.char_indices().nth(MAX_NAME_CHARS).map_or(name, |(end, _)| &name[..end]);
+        let name = name
+            .char_indices()
+            .nth(MAX_NAME_CHARS)
+            .map_or(name, |(end, _)| &name[..end]);
         if let Some(known) = self.named.iter_mut().find(|known| known.name == name) {
             known.count += count;
         } else if self.named.len() < MAX_NAMES {
-            self.named.push(NameCount { name: name.to_owned(), count });
+            self.named.push(NameCount {
+                name: name.to_owned(),
+                count,
+            });
         } else {
             self.others += count;
         }
@@ -40,8 +46,11 @@ impl NameCounts {
         if self.named.is_empty() {
             return None;
         }
-        let mut parts: Vec<String> =
-            self.named.iter().map(|entry| format!("{} ({})", entry.name, entry.count)).collect();
+        let mut parts: Vec<String> = self
+            .named
+            .iter()
+            .map(|entry| format!("{} ({})", entry.name, entry.count))
+            .collect();
         if self.others > 0 {
             parts.push(format!("others ({})", self.others));
         }

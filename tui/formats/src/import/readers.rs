@@ -8,7 +8,8 @@ use crate::Error;
 
 const COPY_BUFFER_BYTES: usize = 256 << 10;
 
-/// Reads once, so that a live pipe is never waited on for more than it has. It returns 0 at the end.
+/// Reads once, so that a live pipe is never waited on for more than it has. It returns 0 at the
+/// end.
 pub fn read_some(reader: &mut dyn Read, buffer: &mut [u8]) -> Result<usize, Error> {
     loop {
         match reader.read(buffer) {
@@ -18,9 +19,13 @@ pub fn read_some(reader: &mut dyn Read, buffer: &mut [u8]) -> Result<usize, Erro
     }
 }
 
-/// Passes each read on at once. Unlike [`io::copy`] it tells a failed read from a failed write, which becomes a
-/// `write_error`.
-pub fn copy(reader: &mut dyn Read, out: &mut dyn Write, write_error: fn(io::Error) -> Error) -> Result<(), Error> {
+/// Passes each read on at once. Unlike [`io::copy`] it tells a failed read from a failed write,
+/// which becomes a `write_error`.
+pub fn copy(
+    reader: &mut dyn Read,
+    out: &mut dyn Write,
+    write_error: fn(io::Error) -> Error,
+) -> Result<(), Error> {
     let mut buffer = vec![0; COPY_BUFFER_BYTES];
     loop {
         let length = read_some(reader, &mut buffer)?;
@@ -32,9 +37,13 @@ pub fn copy(reader: &mut dyn Read, out: &mut dyn Write, write_error: fn(io::Erro
     }
 }
 
-/// The text of a stream in UTF-8, without its byte order mark. A stream without a mark is UTF-8 already.
+/// The text of a stream in UTF-8, without its byte order mark. A stream without a mark is UTF-8
+/// already.
 pub fn text(reader: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(reader)
+    DecodeReaderBytesBuilder::new()
+        .strip_bom(true)
+        .utf8_passthru(true)
+        .build(reader)
 }
 
 /// A reader that tells a function how many bytes each read gave.
@@ -51,7 +60,8 @@ impl<R: Read, F: FnMut(u64)> Read for ObservedReader<R, F> {
     }
 }
 
-/// A decompressor that just ends where its stream was cut short. Each format notices that its own end is missing.
+/// A decompressor that just ends where its stream was cut short. Each format notices that its own
+/// end is missing.
 pub struct AllowTruncation<R> {
     pub decoder: R,
 }

@@ -1,4 +1,5 @@
-//! Tells a stream's format from its first bytes, as few as it can, since a live pipe gives them slowly.
+//! Tells a stream's format from its first bytes, as few as it can, since a live pipe gives them
+//! slowly.
 
 use std::io::Read;
 use std::path::Path;
@@ -72,7 +73,8 @@ fn detect_in(prefix: &[u8]) -> Option<Detected> {
         return Some(Detected::Unreadable(format));
     }
     let (text, is_valid_text) = decode(prefix);
-    // A few short frames survive being recoded as UTF-8, so this is asked before any frame is looked for.
+    // A few short frames survive being recoded as UTF-8, so this is asked before any frame is
+    // looked for.
     if is_valid_text && begins_with_mangled_header(&text) {
         return Some(Detected::Unreadable(UnreadableFormat::RecodedTrace));
     }
@@ -82,20 +84,29 @@ fn detect_in(prefix: &[u8]) -> Option<Detected> {
     text_format(&text).map(Detected::Readable)
 }
 
-/// The prefix as text, in the encoding of its byte order mark or else in UTF-8, and whether all of it was valid.
-/// A character that the prefix ends in the middle of is left out, and is not an error.
+/// The prefix as text, in the encoding of its byte order mark or else in UTF-8, and whether all of
+/// it was valid. A character that the prefix ends in the middle of is left out, and is not an
+/// error.
 fn decode(prefix: &[u8]) -> (String, bool) {
     let mut decoder = UTF_8.new_decoder();
-    let mut text = String::with_capacity(decoder.max_utf8_buffer_length(prefix.len()).unwrap_or_default());
+    let mut text = String::with_capacity(
+        decoder
+            .max_utf8_buffer_length(prefix.len())
+            .unwrap_or_default(),
+    );
     let (_, _, had_errors) = decoder.decode_to_string(prefix, &mut text, false);
     (text, !had_errors)
 }
 
-/// Whether valid text begins with what was once our header. A real header is never valid text: it holds the date as a
-/// varint, which is eight bytes in a row with the top bit set.
+/// Whether valid text begins with what was once our header. A real header is never valid text: it
+/// holds the date as a varint, which is eight bytes in a row with the top bit set.
 fn begins_with_mangled_header(text: &str) -> bool {
-    let Some(after_delimiter) = text.strip_prefix('\0') else { return false };
-    let Some(end) = after_delimiter.find('\0') else { return false };
+    let Some(after_delimiter) = text.strip_prefix('\0') else {
+        return false;
+    };
+    let Some(end) = after_delimiter.find('\0') else {
+        return false;
+    };
     let first_frame = &after_delimiter[..=end];
     first_frame.contains("gptui") && !holds_a_frame(first_frame.as_bytes())
 }

@@ -11,7 +11,9 @@ use crate::imported::{Imported, data, frames, import, records, refusal};
 pub fn resnet() -> String {
     let mut text = String::new();
     let file = std::fs::File::open(data("resnet.kineto.json.gz")).unwrap();
-    flate2::read::GzDecoder::new(file).read_to_string(&mut text).unwrap();
+    flate2::read::GzDecoder::new(file)
+        .read_to_string(&mut text)
+        .unwrap();
     text
 }
 
@@ -26,7 +28,10 @@ fn gpu_times(json: &str) -> Vec<Times> {
     let mut times = Vec::new();
     for event in json.split(r#""cat": ""#) {
         if event.starts_with("kernel") || event.starts_with("gpu_mem") {
-            times.push(Times { start_ns: ns_after(event, r#""ts": "#), duration_ns: ns_after(event, r#""dur": "#) });
+            times.push(Times {
+                start_ns: ns_after(event, r#""ts": "#),
+                duration_ns: ns_after(event, r#""dur": "#),
+            });
         }
     }
     times.sort();
@@ -41,7 +46,12 @@ fn ns_after(event: &str, key: &str) -> u64 {
 }
 
 fn gpu_work(imported: &Imported) -> Vec<Event> {
-    imported.events.iter().map(|named| named.event).filter(|event| event.kind.is_gpu_work()).collect()
+    imported
+        .events
+        .iter()
+        .map(|named| named.event)
+        .filter(|event| event.kind.is_gpu_work())
+        .collect()
 }
 
 #[test]
@@ -50,8 +60,13 @@ fn a_real_trace_keeps_every_gpu_event_to_the_nanosecond() {
     let imported = import(std::fs::read(data("resnet.kineto.json.gz")).unwrap());
     let zero = records!(imported, Header)[0].wall_ns - BASE_NS;
     let work = gpu_work(&imported);
-    let times: Vec<_> =
-        work.iter().map(|event| Times { start_ns: zero + event.start, duration_ns: event.duration() }).collect();
+    let times: Vec<_> = work
+        .iter()
+        .map(|event| Times {
+            start_ns: zero + event.start,
+            duration_ns: event.duration(),
+        })
+        .collect();
     assert_eq!(times.len(), 2970);
     assert_eq!(times, gpu_times(&resnet()));
 
@@ -64,7 +79,11 @@ fn a_real_trace_keeps_every_gpu_event_to_the_nanosecond() {
     assert_eq!(kernel.shape.registers, 32);
 
     let copy = imported.of(Kind::Copy)[0].event;
-    let route = Route { direction: Direction::HOST_TO_DEVICE, source: Memory::PAGEABLE, destination: Memory::DEVICE };
+    let route = Route {
+        direction: Direction::HOST_TO_DEVICE,
+        source: Memory::PAGEABLE,
+        destination: Memory::DEVICE,
+    };
     assert_eq!(Route::from_op(copy.op), route);
     assert_eq!(copy.value, 602_112);
 
@@ -72,7 +91,10 @@ fn a_real_trace_keeps_every_gpu_event_to_the_nanosecond() {
     assert_eq!(Overhead(overhead.op), Overhead::BUFFER_REQUEST);
     assert_eq!(overhead.lane, 109_748_544);
 
-    let process_names: Vec<_> = records!(imported, Process).iter().map(|process| process.name.as_str()).collect();
+    let process_names: Vec<_> = records!(imported, Process)
+        .iter()
+        .map(|process| process.name.as_str())
+        .collect();
     assert_eq!(process_names, ["python3"]);
     let device = records!(imported, Device)[0];
     assert_eq!(device.name, "NVIDIA H200");
@@ -89,8 +111,15 @@ fn a_cut_file_keeps_every_whole_event_and_is_not_closed() {
         let imported = import(format!("{}{tail}", &json[..1_500_000]));
         let work = gpu_work(&imported);
         assert_eq!(work.len(), gpu_times(whole_events).len());
-        assert!(!imported.is_closed() && imported.says("cut short") && records!(imported, ProcessEnd).is_empty());
-        assert_eq!(records!(imported, Checkpoint).last().unwrap().complete_ns, work.last().unwrap().start);
+        assert!(
+            !imported.is_closed()
+                && imported.says("cut short")
+                && records!(imported, ProcessEnd).is_empty()
+        );
+        assert_eq!(
+            records!(imported, Checkpoint).last().unwrap().complete_ns,
+            work.last().unwrap().start
+        );
     }
     let packed = std::fs::read(data("resnet.kineto.json.gz")).unwrap();
     let imported = import(&packed[..packed.len() / 2]);
@@ -115,11 +144,27 @@ const OLD_STYLE: &str = r#"[
 #[test]
 fn old_categories_in_a_bare_list_with_fields_absent() {
     let imported = import(OLD_STYLE);
-    assert_eq!(records!(imported, Header)[0].wall_ns, 1_623_212_388_426_900_000);
+    assert_eq!(
+        records!(imported, Header)[0].wall_ns,
+        1_623_212_388_426_900_000
+    );
     assert_eq!(imported.spans(Kind::Range), [("op:aten::mm", 0, 30_000)]);
-    assert_eq!(imported.spans(Kind::Call), [("cudaLaunchKernel", 5000, 9000)]);
-    let places: Vec<_> = gpu_work(&imported).iter().map(|work| (work.kind, work.device.0, work.lane)).collect();
-    assert_eq!(places, [(Kind::Kernel, 1, 9), (Kind::Memset, 1, 9), (Kind::Copy, 0, 0)]);
+    assert_eq!(
+        imported.spans(Kind::Call),
+        [("cudaLaunchKernel", 5000, 9000)]
+    );
+    let places: Vec<_> = gpu_work(&imported)
+        .iter()
+        .map(|work| (work.kind, work.device.0, work.lane))
+        .collect();
+    assert_eq!(
+        places,
+        [
+            (Kind::Kernel, 1, 9),
+            (Kind::Memset, 1, 9),
+            (Kind::Copy, 0, 0)
+        ]
+    );
     assert!(imported.events.iter().all(|named| named.pid == 55));
     let thread = records!(imported, Thread)[0];
     assert_eq!(thread.id.0, 56);
@@ -149,7 +194,12 @@ fn merged_ranks_keep_their_own_kernels() {
     ];
     let imported = import(list(events));
     let kernels = imported.of(Kind::Kernel);
-    assert!(kernels.len() == 3 && kernels.iter().all(|kernel| kernel.name == format!("of {}", kernel.pid)));
+    assert!(
+        kernels.len() == 3
+            && kernels
+                .iter()
+                .all(|kernel| kernel.name == format!("of {}", kernel.pid))
+    );
 }
 
 #[test]
@@ -167,19 +217,36 @@ fn other_phases_become_ranges_marks_and_metrics() {
         {"ph": "i", "name": "[memory]", "ts": 7,
          "args": {"Device Type": 1, "Device Id": 3, "Total Allocated": 512}}]}"#,
     );
-    assert_eq!(imported.spans(Kind::Range), [(":inner", 1000, 3000), (":job", 2000, 4000)]);
+    assert_eq!(
+        imported.spans(Kind::Range),
+        [(":inner", 1000, 3000), (":job", 2000, 4000)]
+    );
     assert_eq!(imported.spans(Kind::OpenRange), [(":outer", 0, 7000)]);
     assert_eq!(imported.spans(Kind::Mark), [(":here", 5000, 5000)]);
-    let samples: Vec<_> = imported.of(Kind::Sample).iter().map(|sample| (&*sample.name, sample.event.value)).collect();
-    assert_eq!(samples, [("queue.depth", 2500), ("torch.gpu3.allocated", 512)]);
+    let samples: Vec<_> = imported
+        .of(Kind::Sample)
+        .iter()
+        .map(|sample| (&*sample.name, sample.event.value))
+        .collect();
+    assert_eq!(
+        samples,
+        [("queue.depth", 2500), ("torch.gpu3.allocated", 512)]
+    );
     assert!(imported.says("phase \"P\" (1)") && imported.says("ProfilerActivity.CUDA"));
 }
 
 #[test]
 fn damage_costs_one_event_and_is_marked() {
     let broken = span("kernel", "b", 0, 20, 2).replace(r#""ts":"#, "\0\0\0");
-    let imported = import(list([span("kernel", "a", 0, 10, 1), broken, span("kernel", "c", 0, 30, 3)]));
-    assert_eq!(imported.spans(Kind::Kernel), [("a", 0, 1000), ("c", 20_000, 21_000)]);
+    let imported = import(list([
+        span("kernel", "a", 0, 10, 1),
+        broken,
+        span("kernel", "c", 0, 30, 3),
+    ]));
+    assert_eq!(
+        imported.spans(Kind::Kernel),
+        [("a", 0, 1000), ("c", 20_000, 21_000)]
+    );
     let hole = records!(imported, Hole)[0];
     assert_eq!(hole.start_ns..hole.end_ns, 0..20_000);
     assert_eq!(hole.events, 1);
@@ -189,17 +256,28 @@ fn damage_costs_one_event_and_is_marked() {
 #[test]
 fn a_block_of_zeros_never_hides_events_wherever_it_falls() {
     const KERNELS: u64 = 8;
-    let events: Vec<_> = (0..KERNELS).map(|n| span("kernel", "k", 0, n * 10, n)).collect();
-    let json = format!(r#"{{"traceEvents":[{}],"displayTimeUnit":"ms"}}"#, events.join(","));
+    let events: Vec<_> = (0..KERNELS)
+        .map(|n| span("kernel", "k", 0, n * 10, n))
+        .collect();
+    let json = format!(
+        r#"{{"traceEvents":[{}],"displayTimeUnit":"ms"}}"#,
+        events.join(",")
+    );
     // Whole events apart, so that what remains on both sides of the zeros fits together.
     let length = 2 * (events[1].len() + 1);
     for first in json.find(&events[1]).unwrap()..json.len() - length {
         let mut bytes = json.clone().into_bytes();
         bytes[first..first + length].fill(0);
         let imported = import(bytes);
-        assert!(imported.of(Kind::Kernel).len() < KERNELS as usize, "zeros at {first}");
+        assert!(
+            imported.of(Kind::Kernel).len() < KERNELS as usize,
+            "zeros at {first}"
+        );
         assert!(imported.says("damaged JSON"), "zeros at {first}");
-        assert!(!records!(imported, Hole).is_empty() || !imported.is_closed(), "zeros at {first}");
+        assert!(
+            !records!(imported, Hole).is_empty() || !imported.is_closed(),
+            "zeros at {first}"
+        );
     }
 }
 
@@ -218,28 +296,65 @@ fn more_names_than_the_format_keeps_at_once_all_arrive_in_short_blocks() {
     let mut events = Vec::new();
     for category in ["cpu_op", "cuda_runtime", "kernel"] {
         for number in 0..COUNT {
-            events.push(span(category, &format!("{category} {number}"), 1, number * 10, number));
+            events.push(span(
+                category,
+                &format!("{category} {number}"),
+                1,
+                number * 10,
+                number,
+            ));
         }
     }
     let imported = import(list(events));
     assert_eq!(imported.events.len() as u64, 3 * COUNT);
-    assert!(imported.events.iter().all(|named| named.name.ends_with(&format!(" {}", named.event.start / 10_000))));
+    assert!(imported.events.iter().all(|named| {
+        named
+            .name
+            .ends_with(&format!(" {}", named.event.start / 10_000))
+    }));
     let first = records!(imported, Checkpoint)[0];
-    assert!(first.newest_ns <= (first.events / 3 + 1) * 10_000, "{first:?}");
+    assert!(
+        first.newest_ns <= (first.events / 3 + 1) * 10_000,
+        "{first:?}"
+    );
 }
 
 #[test]
 fn what_is_no_trace_or_past_a_limit_is_refused() {
     for (input, words) in [
-        (r#"{"name": "package"}"#.to_owned(), "no list of `traceEvents`"),
-        (r#"{"schemaVersion": 1, "deviceProp"#.to_owned(), "ends before"),
+        (
+            r#"{"name": "package"}"#.to_owned(),
+            "no list of `traceEvents`",
+        ),
+        (
+            r#"{"schemaVersion": 1, "deviceProp"#.to_owned(),
+            "ends before",
+        ),
         (r#"[{"a": 1}, {"b": 2}]"#.to_owned(), "not of trace events"),
-        (r#"{"schema": "1.0.1", "nodes": []}"#.to_owned(), "execution trace"),
-        ("[".repeat(100_000), "nesting of the JSON value at byte 1 is past the limit of 128"),
-        (format!(r#"[{{"args": {}"#, r#"{"a":"#.repeat(200)), "limit of 128"),
-        (format!(r#"[{{"name": "{}"#, "x".repeat(65 << 20)), "past the limit of 64 MiB"),
-        (list([span("a", "", 1, 0, 0), span("a", "", 1, 1 << 53, 0)]), "146 years"),
-        (list((0..5000).map(|pid| span("a", "", pid, 0, 0))), "processes"),
+        (
+            r#"{"schema": "1.0.1", "nodes": []}"#.to_owned(),
+            "execution trace",
+        ),
+        (
+            "[".repeat(100_000),
+            "nesting of the JSON value at byte 1 is past the limit of 128",
+        ),
+        (
+            format!(r#"[{{"args": {}"#, r#"{"a":"#.repeat(200)),
+            "limit of 128",
+        ),
+        (
+            format!(r#"[{{"name": "{}"#, "x".repeat(65 << 20)),
+            "past the limit of 64 MiB",
+        ),
+        (
+            list([span("a", "", 1, 0, 0), span("a", "", 1, 1 << 53, 0)]),
+            "146 years",
+        ),
+        (
+            list((0..5000).map(|pid| span("a", "", pid, 0, 0))),
+            "processes",
+        ),
     ] {
         let message = refusal(input);
         assert!(message.contains(words), "{message}");
@@ -277,5 +392,9 @@ fn ever_new_grids_are_all_kept_without_a_definition_for_each() {
         assert_eq!(kernel.shape.grid, [width, 2, 1]);
         assert_eq!(kernel.shape.block, [32, 1, 1]);
     }
-    assert!((1..5000).contains(&imported.shape_count), "{}", imported.shape_count);
+    assert!(
+        (1..5000).contains(&imported.shape_count),
+        "{}",
+        imported.shape_count
+    );
 }

@@ -12,7 +12,9 @@ use wire::{Batch, Content, DefinitionId, Event, Kind, MetricId, ProcessId, Recor
 
 /// The path of a file in `tests/data`.
 pub fn data(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/data")
+        .join(name)
 }
 
 pub fn frames(bytes: impl Into<Vec<u8>>, options: &ImportOptions) -> Result<Vec<u8>, Error> {
@@ -27,7 +29,9 @@ pub fn import(bytes: impl Into<Vec<u8>>) -> Imported {
 
 /// The message with which an import of these bytes fails.
 pub fn refusal(bytes: impl Into<Vec<u8>>) -> String {
-    frames(bytes, &ImportOptions::default()).expect_err("a refusal").to_string()
+    frames(bytes, &ImportOptions::default())
+        .expect_err("a refusal")
+        .to_string()
 }
 
 /// An event with the name of its kernel, call, metric or range (`domain:text`).
@@ -104,8 +108,17 @@ impl Definitions {
             }
             OpField::Counter | OpField::Code => String::new(),
         };
-        let pid = if batch.process == ProcessId::NODE { 0 } else { self.pids[&batch.process] };
-        Named { pid, name, shape, event }
+        let pid = if batch.process == ProcessId::NODE {
+            0
+        } else {
+            self.pids[&batch.process]
+        };
+        Named {
+            pid,
+            name,
+            shape,
+            event,
+        }
     }
 }
 
@@ -121,7 +134,12 @@ impl Imported {
                 Content::Block(block) => {
                     let mut batch = Batch::default();
                     unpacker.unpack(&block, &mut batch).unwrap();
-                    imported.events.extend(batch.events.iter().map(|&event| definitions.resolve(&batch, event)));
+                    imported.events.extend(
+                        batch
+                            .events
+                            .iter()
+                            .map(|&event| definitions.resolve(&batch, event)),
+                    );
                 }
                 Content::Record(record) => {
                     definitions.add(&record);
@@ -140,17 +158,25 @@ impl Imported {
     }
 
     pub fn of(&self, kind: Kind) -> Vec<&Named> {
-        self.events.iter().filter(|named| named.event.kind == kind).collect()
+        self.events
+            .iter()
+            .filter(|named| named.event.kind == kind)
+            .collect()
     }
 
     /// The name, start and end of each event of this kind, to compare with a literal list.
     pub fn spans(&self, kind: Kind) -> Vec<(&str, u64, u64)> {
-        self.of(kind).into_iter().map(|named| (&*named.name, named.event.start, named.event.end)).collect()
+        self.of(kind)
+            .into_iter()
+            .map(|named| (&*named.name, named.event.start, named.event.end))
+            .collect()
     }
 
     /// Whether any note has these words.
     pub fn says(&self, words: &str) -> bool {
-        records!(self, Note).iter().any(|note| note.text.contains(words))
+        records!(self, Note)
+            .iter()
+            .any(|note| note.text.contains(words))
     }
 
     pub fn is_closed(&self) -> bool {

@@ -17,7 +17,10 @@ fn resnet() -> Vec<u8> {
 /// The file of a database that these statements make.
 fn database(sql: &str) -> Vec<u8> {
     let file = tempfile::NamedTempFile::new().unwrap();
-    rusqlite::Connection::open(file.path()).unwrap().execute_batch(&format!("BEGIN; {sql}; COMMIT")).unwrap();
+    rusqlite::Connection::open(file.path())
+        .unwrap()
+        .execute_batch(&format!("BEGIN; {sql}; COMMIT"))
+        .unwrap();
     std::fs::read(file.path()).unwrap()
 }
 
@@ -26,21 +29,51 @@ fn a_real_export_gives_the_figures_of_nsys_own_summary() {
     let imported = import(resnet());
     let mut durations: BTreeMap<&str, Vec<u64>> = BTreeMap::new();
     for kernel in imported.of(Kind::Kernel) {
-        durations.entry(&kernel.name).or_default().push(kernel.event.duration());
+        durations
+            .entry(&kernel.name)
+            .or_default()
+            .push(kernel.event.duration());
     }
-    for row in std::fs::read_to_string(data("resnet.nsys-kernels.csv")).unwrap().lines().skip(1) {
+    for row in std::fs::read_to_string(data("resnet.nsys-kernels.csv"))
+        .unwrap()
+        .lines()
+        .skip(1)
+    {
         let fields: Vec<&str> = row.splitn(9, ',').collect();
         let mut all = durations.remove(fields[8].trim_matches('"')).expect(row);
         all.sort();
         let median = (all[(all.len() - 1) / 2] + all[all.len() / 2]) as f64 / 2.0;
-        let ours = [all.iter().sum::<u64>() as f64, all.len() as f64, median, all[0] as f64, all[all.len() - 1] as f64];
-        assert_eq!(ours, [1, 2, 4, 5, 6].map(|column| fields[column].parse::<f64>().unwrap()), "{row}");
+        let ours = [
+            all.iter().sum::<u64>() as f64,
+            all.len() as f64,
+            median,
+            all[0] as f64,
+            all[all.len() - 1] as f64,
+        ];
+        assert_eq!(
+            ours,
+            [1, 2, 4, 5, 6].map(|column| fields[column].parse::<f64>().unwrap()),
+            "{row}"
+        );
     }
     assert!(durations.is_empty());
 
-    assert_eq!(imported.spans(Kind::Range)[0], (":forward", 10_471_162_638, 10_980_430_529));
-    assert_eq!([Kind::Copy, Kind::Memset, Kind::Call].map(|kind| imported.of(kind).len()), [336, 2, 8257]);
-    assert_eq!(imported.of(Kind::Call).iter().filter(|call| call.name == "cudaLaunchKernel").count(), 1944);
+    assert_eq!(
+        imported.spans(Kind::Range)[0],
+        (":forward", 10_471_162_638, 10_980_430_529)
+    );
+    assert_eq!(
+        [Kind::Copy, Kind::Memset, Kind::Call].map(|kind| imported.of(kind).len()),
+        [336, 2, 8257]
+    );
+    assert_eq!(
+        imported
+            .of(Kind::Call)
+            .iter()
+            .filter(|call| call.name == "cudaLaunchKernel")
+            .count(),
+        1944
+    );
     let route = Route::from_op(imported.of(Kind::Copy)[0].event.op);
     assert_eq!(route.source, Memory::PAGEABLE);
     assert_eq!(route.destination, Memory::DEVICE);
@@ -82,20 +115,37 @@ fn ranks_that_each_call_their_gpu_0_get_their_own_devices() {
          CREATE TABLE OSRT_API (start, end); INSERT INTO OSRT_API VALUES (1, 2)",
     ));
     let kernels = Vec::from_iter(
-        imported.of(Kind::Kernel).iter().map(|kernel| (kernel.pid, kernel.event.device.0, kernel.event.value)),
+        imported
+            .of(Kind::Kernel)
+            .iter()
+            .map(|kernel| (kernel.pid, kernel.event.device.0, kernel.event.value)),
     );
     assert_eq!(kernels, [(10, 3, 0), (11, 1, 5)]);
-    assert_eq!(Vec::from_iter(records!(imported, Device).iter().map(|device| &*device.name)), ["one", "three"]);
+    assert_eq!(
+        Vec::from_iter(
+            records!(imported, Device)
+                .iter()
+                .map(|device| &*device.name)
+        ),
+        ["one", "three"]
+    );
     assert_eq!(records!(imported, Process).len(), 2);
     assert_eq!(imported.of(Kind::Graph)[0].event.value, 9);
-    assert_eq!(Overhead(imported.of(Kind::Overhead)[0].event.op), Overhead::COMMAND_BUFFER_FULL);
+    assert_eq!(
+        Overhead(imported.of(Kind::Overhead)[0].event.op),
+        Overhead::COMMAND_BUFFER_FULL
+    );
     assert_eq!(imported.spans(Kind::Range), [("NCCL:registered", 10, 20)]);
     assert_eq!(imported.of(Kind::Range)[0].event.value, Event::UNNESTED);
     assert_eq!(imported.spans(Kind::OpenRange), [(":open", 30, 500)]);
     assert_eq!(imported.spans(Kind::Mark), [(":mark", 40, 40)]);
     assert_eq!(records!(imported, Thread)[0].name, "worker");
     assert_eq!(records!(imported, Hole)[0].events, 1);
-    assert!(imported.says("nsys warned: Not all") && !imported.says("CUDA ok") && imported.says("OSRT_API (1)"));
+    assert!(
+        imported.says("nsys warned: Not all")
+            && !imported.says("CUDA ok")
+            && imported.says("OSRT_API (1)")
+    );
 }
 
 #[test]
@@ -110,7 +160,10 @@ fn annotations_from_an_nvtxt_file_are_imported_and_unknown_types_are_named() {
              (0, NULL, 64, 'category', 1 << 24),
              (50, 60, 250, 'new', 1 << 24), (70, 80, 250, 'new', 1 << 24)",
     ));
-    assert_eq!(imported.spans(Kind::Range), [(":pushed", 10, 20), (":started", 15, 30)]);
+    assert_eq!(
+        imported.spans(Kind::Range),
+        [(":pushed", 10, 20), (":started", 15, 30)]
+    );
     assert_eq!(imported.of(Kind::Range)[1].event.value, Event::UNNESTED);
     assert_eq!(imported.spans(Kind::Mark), [(":mark", 40, 40)]);
     assert_eq!(records!(imported, Thread)[0].name, "worker");
@@ -127,10 +180,21 @@ fn an_old_export_with_few_tables_and_times_before_zero() {
          INSERT INTO TARGET_INFO_GPU VALUES (0, 1, 'display'), (1, 0, 'compute')",
     ));
     assert_eq!(imported.spans(Kind::Copy), [("", 0, 100), ("", 110, 120)]);
-    let routes = Vec::from_iter(imported.of(Kind::Copy).iter().map(|copy| Route::from_op(copy.event.op)));
+    let routes = Vec::from_iter(
+        imported
+            .of(Kind::Copy)
+            .iter()
+            .map(|copy| Route::from_op(copy.event.op)),
+    );
     assert_eq!(routes[0].direction, Direction::HOST_TO_DEVICE);
     assert_eq!(routes[0].source, Memory::MANAGED);
-    assert_eq!(routes[1], Route { direction: Direction::DEVICE_TO_HOST, ..Route::default() });
+    assert_eq!(
+        routes[1],
+        Route {
+            direction: Direction::DEVICE_TO_HOST,
+            ..Route::default()
+        }
+    );
     let device = records!(imported, Device)[0];
     assert_eq!(device.id.0, 0);
     assert_eq!(device.name, "compute");
@@ -150,10 +214,19 @@ fn the_oldest_exports_describe_their_gpus_in_another_table() {
              (0, 'large', 80, 7, 32510), (1, 'small', 20, 6, 8000)",
     ));
     let devices = records!(imported, Device);
-    let described = devices
-        .iter()
-        .map(|gpu| (gpu.id.0, gpu.name.as_str(), gpu.sm_count, gpu.compute_capability[0], gpu.memory_bytes));
-    assert_eq!(Vec::from_iter(described), [(0, "large", 80, 7, 0), (1, "small", 20, 6, 0)]);
+    let described = devices.iter().map(|gpu| {
+        (
+            gpu.id.0,
+            gpu.name.as_str(),
+            gpu.sm_count,
+            gpu.compute_capability[0],
+            gpu.memory_bytes,
+        )
+    });
+    assert_eq!(
+        Vec::from_iter(described),
+        [(0, "large", 80, 7, 0), (1, "small", 20, 6, 0)]
+    );
 }
 
 #[test]
@@ -173,8 +246,12 @@ fn an_export_without_cuda_says_why_it_is_empty() {
 
 #[test]
 fn other_databases_and_cut_ones_are_refused() {
-    assert!(refusal(database("CREATE TABLE contacts (name)")).contains("not an export of Nsight Systems"));
-    let nvprof = "CREATE TABLE StringTable (value); CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start)";
+    assert!(
+        refusal(database("CREATE TABLE contacts (name)"))
+            .contains("not an export of Nsight Systems")
+    );
+    let nvprof =
+        "CREATE TABLE StringTable (value); CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start)";
     assert!(refusal(database(nvprof)).contains("nvprof"));
     assert!(refusal(&resnet()[..300_000]).contains("export it again"));
 }

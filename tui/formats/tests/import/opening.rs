@@ -25,7 +25,10 @@ struct Variant {
 }
 
 fn variant(how: &'static str, bytes: impl Into<Vec<u8>>) -> Variant {
-    Variant { how, bytes: bytes.into() }
+    Variant {
+        how,
+        bytes: bytes.into(),
+    }
 }
 
 fn as_people_save(clean: &str) -> Vec<Variant> {
@@ -37,7 +40,10 @@ fn as_people_save(clean: &str) -> Vec<Variant> {
         variant("a byte order mark", marked.as_str()),
         variant("UTF-16 from PowerShell", utf16(&marked, u16::to_le_bytes)),
         variant("big-endian UTF-16", utf16(&marked, u16::to_be_bytes)),
-        variant("blank lines", format!("\n \n{}", clean.replace('\n', " \n\n"))),
+        variant(
+            "blank lines",
+            format!("\n \n{}", clean.replace('\n', " \n\n")),
+        ),
         variant("tabs", clean.replace("  ", "\t")),
         variant("no last line end", clean.trim_end()),
         variant("gzip", gzip(marked.as_bytes())),
@@ -50,7 +56,10 @@ fn assert_same_result(clean: &str, variants: Vec<Variant>) {
     assert!(expected.events.len() > 50 && expected.is_closed());
     for Variant { how, bytes } in variants {
         let imported = import(bytes);
-        assert!(imported.events == expected.events && imported.is_closed(), "{how}");
+        assert!(
+            imported.events == expected.events && imported.is_closed(),
+            "{how}"
+        );
     }
 }
 
@@ -77,7 +86,10 @@ fn utf16_without_a_mark_is_refused_with_the_command_that_converts_it() {
     for text in ["RAM 1/2MB\n", r#"{"traceEvents": []}"#] {
         for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
             let message = refusal(utf16(text, to_bytes));
-            assert!(message.contains("no byte order mark") && message.contains("iconv"), "{message}");
+            assert!(
+                message.contains("no byte order mark") && message.contains("iconv"),
+                "{message}"
+            );
         }
     }
 }
@@ -103,7 +115,9 @@ fn the_size_of_reads_changes_nothing() {
     for Variant { how, bytes } in as_people_save(&log) {
         let mut frames = Vec::new();
         let input = Input::open(ByteByByte(Cursor::new(bytes)), None).unwrap();
-        input.import(&ImportOptions::default(), &mut frames).unwrap();
+        input
+            .import(&ImportOptions::default(), &mut frames)
+            .unwrap();
         assert!(sorted_samples(Imported::read(&frames)) == expected, "{how}");
     }
 }
@@ -111,12 +125,23 @@ fn the_size_of_reads_changes_nothing() {
 #[test]
 fn our_own_frames_pass_unchanged_behind_any_console_text() {
     let trace = frames("RAM 1/2MB\n", &ImportOptions::default()).unwrap();
-    for console in ["", "[    0.000000] Booting Linux\r\n", "$ tegrastats\nRAM 1/2MB\n"] {
+    for console in [
+        "",
+        "[    0.000000] Booting Linux\r\n",
+        "$ tegrastats\nRAM 1/2MB\n",
+    ] {
         let bytes = [console.as_bytes(), &trace].concat();
-        assert!(Input::open(Cursor::new(bytes.clone()), None).unwrap().is_plain_trace());
+        assert!(
+            Input::open(Cursor::new(bytes.clone()), None)
+                .unwrap()
+                .is_plain_trace()
+        );
         let packed = Input::open(Cursor::new(gzip(&bytes)), None).unwrap();
         assert!(packed.format() == Format::Trace && !packed.is_plain_trace());
-        assert_eq!(frames(gzip(&bytes), &ImportOptions::default()).unwrap(), bytes);
+        assert_eq!(
+            frames(gzip(&bytes), &ImportOptions::default()).unwrap(),
+            bytes
+        );
     }
 
     let packed_four_times = gzip(&gzip(&gzip(&gzip(&trace))));
@@ -127,15 +152,38 @@ fn our_own_frames_pass_unchanged_behind_any_console_text() {
 fn known_files_get_the_command_that_converts_them() {
     let report: &[u8] = b"NVIDIA Tegra Profiler Report 1.\n";
     for (bytes, name, command) in [
-        (report, "my run.nsys-rep", "nsys export --type sqlite --output 'my run.sqlite' 'my run.nsys-rep'"),
+        (
+            report,
+            "my run.nsys-rep",
+            "nsys export --type sqlite --output 'my run.sqlite' 'my run.nsys-rep'",
+        ),
         (report, "-$(id)", "--output './-$(id).sqlite' './-$(id)'"),
-        (b"\x01\x02", "OLD.QDSTRM", "QdstrmImporter --input-file OLD.QDSTRM"),
+        (
+            b"\x01\x02",
+            "OLD.QDSTRM",
+            "QdstrmImporter --input-file OLD.QDSTRM",
+        ),
         (b"NVR\0\x02", "k.ncu-rep", "ncu --import k.ncu-rep"),
-        (b"\x0a\x02\x40\x01", "a.pftrace", "traceconv json a.pftrace a.json"),
-        (b"\xfd7zXZ\0", "a.sqlite.xz", "xz --decompress --keep a.sqlite.xz"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "a.sqlite", "git lfs pull"),
+        (
+            b"\x0a\x02\x40\x01",
+            "a.pftrace",
+            "traceconv json a.pftrace a.json",
+        ),
+        (
+            b"\xfd7zXZ\0",
+            "a.sqlite.xz",
+            "xz --decompress --keep a.sqlite.xz",
+        ),
+        (
+            b"version https://git-lfs.github.com/spec/v1\n",
+            "a.sqlite",
+            "git lfs pull",
+        ),
     ] {
-        let message = Input::open(bytes, Some(Path::new(name))).err().expect(name).to_string();
+        let message = Input::open(bytes, Some(Path::new(name)))
+            .err()
+            .expect(name)
+            .to_string();
         assert!(message.contains(command), "{message}");
     }
     let misnamed = Input::open(&b"RAM 1/2MB\n"[..], Some(Path::new("log.nsys-rep"))).unwrap();
@@ -156,12 +204,21 @@ fn a_trace_that_powershell_recoded_is_refused_with_that_cause() {
     let recoded = [
         variant("version 5", utf16(&marked, u16::to_le_bytes)),
         variant("version 5, -Encoding utf8", marked),
-        variant("version 5, -Encoding ascii", by_code_page.replace(|letter: char| !letter.is_ascii(), "?")),
+        variant(
+            "version 5, -Encoding ascii",
+            by_code_page.replace(|letter: char| !letter.is_ascii(), "?"),
+        ),
         variant("version 7", by_code_page),
-        variant("version 7 on a UTF-8 console", with_crlf(&String::from_utf8_lossy(trace))),
+        variant(
+            "version 7 on a UTF-8 console",
+            with_crlf(&String::from_utf8_lossy(trace)),
+        ),
     ];
     for Variant { how, bytes } in recoded {
         let message = refusal(bytes);
-        assert!(message.contains("PowerShell") && message.contains("scp HOST:trace.bin"), "{how}: {message}");
+        assert!(
+            message.contains("PowerShell") && message.contains("scp HOST:trace.bin"),
+            "{how}: {message}"
+        );
     }
 }

@@ -18,7 +18,10 @@ fn readings(imported: &Imported) -> BTreeMap<&str, Option<f64>> {
     let metrics = records!(imported, Metric);
     let mut readings = BTreeMap::new();
     for sample in &imported.events {
-        let metric = metrics.iter().find(|metric| metric.id == sample.event.metric()).unwrap();
+        let metric = metrics
+            .iter()
+            .find(|metric| metric.id == sample.event.metric())
+            .unwrap();
         let reading = match sample.event.value {
             Event::NO_READING => None,
             value => Some(value as f64 / 10f64.powi(metric.decimals.into())),
@@ -30,7 +33,12 @@ fn readings(imported: &Imported) -> BTreeMap<&str, Option<f64>> {
 
 /// The time of each line, in ms.
 pub fn times(imported: &Imported) -> Vec<u64> {
-    imported.events.iter().filter(|sample| sample.name == "ram.used").map(|ram| ram.event.start / 1_000_000).collect()
+    imported
+        .events
+        .iter()
+        .filter(|sample| sample.name == "ram.used")
+        .map(|ram| ram.event.start / 1_000_000)
+        .collect()
 }
 
 #[test]
@@ -58,13 +66,23 @@ fn every_board_gives_its_fields_and_its_power_total() {
         "gpu0.clock=- gpu0.temp=35.5 gpu0.power=4.9 power.total=25",
     ];
     let boards = boards();
-    let lines: Vec<&str> = boards.lines().filter(|line| !line.starts_with('#')).collect();
+    let lines: Vec<&str> = boards
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .collect();
     assert_eq!(lines.len(), expected.len());
     for (line, expected) in lines.into_iter().zip(expected) {
         let imported = import(line);
         let readings = readings(&imported);
-        for (name, value) in expected.split(' ').map(|pair| pair.split_once('=').unwrap()) {
-            assert_eq!(readings.get(name).copied().flatten(), value.parse().ok(), "{name} of {line}");
+        for (name, value) in expected
+            .split(' ')
+            .map(|pair| pair.split_once('=').unwrap())
+        {
+            assert_eq!(
+                readings.get(name).copied().flatten(),
+                value.parse().ok(),
+                "{name} of {line}"
+            );
         }
         assert!(!imported.says("Unknown fields"), "{line}");
         assert_eq!(imported.says("no VIN rail"), expected.ends_with("9.1"));
@@ -73,20 +91,32 @@ fn every_board_gives_its_fields_and_its_power_total() {
 
 #[test]
 fn unknown_fields_are_counted_and_named_and_cost_no_others() {
-    let line = "RAM 1/2MB WARP 9%@100 (boost 3) GR3D_FREQ 5% FLUX hot@yes VDD_NEW 7mW/7mW cpu@30C\n";
+    let line =
+        "RAM 1/2MB WARP 9%@100 (boost 3) GR3D_FREQ 5% FLUX hot@yes VDD_NEW 7mW/7mW cpu@30C\n";
     let imported = import(line.repeat(3));
-    assert!(imported.says("left out: WARP (3), FLUX (3), hot (3).") && imported.says("power.total is missing"));
+    assert!(
+        imported.says("left out: WARP (3), FLUX (3), hot (3).")
+            && imported.says("power.total is missing")
+    );
     assert!(import("RAM 1/2MB CPU [1%@9,\n2%@9]\n").says("do not start at RAM (1)"));
     let readings = readings(&imported);
-    assert_eq!(["gpu0.load", "power.VDD_NEW", "temp.cpu"].map(|name| readings[name].unwrap()), [5.0, 0.007, 30.0]);
+    assert_eq!(
+        ["gpu0.load", "power.VDD_NEW", "temp.cpu"].map(|name| readings[name].unwrap()),
+        [5.0, 0.007, 30.0]
+    );
 }
 
 #[test]
 fn a_log_without_times_assumes_a_second_and_takes_an_interval() {
     let log = "RAM 1/2MB\n".repeat(3);
     let assumed = import(&*log);
-    assert!(times(&assumed) == [0, 1000, 2000] && assumed.says("--interval") && assumed.is_closed());
-    let options = ImportOptions { interval: Some(Duration::from_millis(100)), ..ImportOptions::default() };
+    assert!(
+        times(&assumed) == [0, 1000, 2000] && assumed.says("--interval") && assumed.is_closed()
+    );
+    let options = ImportOptions {
+        interval: Some(Duration::from_millis(100)),
+        ..ImportOptions::default()
+    };
     let given = Imported::read(&frames(log, &options).unwrap());
     assert!(times(&given) == [0, 100, 200] && !given.says("--interval"));
     assert_eq!(records!(given, Metric)[0].interval_ns, 100_000_000);
@@ -94,7 +124,11 @@ fn a_log_without_times_assumes_a_second_and_takes_an_interval() {
 
 /// Imports one line for each prefix.
 pub fn log(prefixes: &[impl AsRef<str>]) -> Imported {
-    import(String::from_iter(prefixes.iter().map(|prefix| format!("{} RAM 1/2MB\n", prefix.as_ref()))))
+    import(String::from_iter(
+        prefixes
+            .iter()
+            .map(|prefix| format!("{} RAM 1/2MB\n", prefix.as_ref())),
+    ))
 }
 
 #[test]
@@ -104,11 +138,23 @@ fn stamps_place_the_lines() {
     let later = "01-01-2025 00:00:09";
     let shared = log(&[first, first, second, second, second, second, later]);
     assert_eq!(times(&shared), [0, 500, 1000, 1250, 1500, 1750, 10_000]);
-    assert_eq!(records!(shared, Header)[0].wall_ns, 1_735_689_599_000_000_000);
+    assert_eq!(
+        records!(shared, Header)[0].wall_ns,
+        1_735_689_599_000_000_000
+    );
     assert!(shared.says("spread evenly") && !shared.says("--interval"));
-    let stepped = log(&["01-01-1970 00:00:20", second, "01-01-2025 00:00:01", first, second]);
+    let stepped = log(&[
+        "01-01-1970 00:00:20",
+        second,
+        "01-01-2025 00:00:01",
+        first,
+        second,
+    ]);
     assert!(times(&stepped) == [0, 1000, 2000, 3000, 4000] && stepped.says("clock jumps"));
-    assert_eq!(times(&log(&["[2025-01-01T00:00:00.25]", "2025-01-01 00:00:00.5"])), [0, 250]);
+    assert_eq!(
+        times(&log(&["[2025-01-01T00:00:00.25]", "2025-01-01 00:00:00.5"])),
+        [0, 250]
+    );
 }
 
 #[test]
@@ -118,7 +164,10 @@ fn what_stops_being_printed_or_is_cut_is_missing() {
     assert_eq!(readings["gpu0.temp"], None);
     assert_eq!(readings["gpu0.clock"], None);
     assert_eq!(times(&imported).len(), 2);
-    assert!(refusal(format!("RAM 1/2MB\n{}", "x".repeat(2 << 20))).contains("line 2 is past the limit of 1 MiB"));
+    assert!(
+        refusal(format!("RAM 1/2MB\n{}", "x".repeat(2 << 20)))
+            .contains("line 2 is past the limit of 1 MiB")
+    );
 }
 
 #[test]
@@ -132,13 +181,17 @@ fn a_line_that_a_loss_of_power_cut_gives_no_false_reading() {
 fn a_live_pipe_gives_each_line_before_the_next_comes() {
     let (lines, mut tegrastats) = std::io::pipe().unwrap();
     let (mut viewer, mut out) = std::io::pipe().unwrap();
-    let importer = std::thread::spawn(move || Input::open(lines, None)?.import(&ImportOptions::default(), &mut out));
+    let importer = std::thread::spawn(move || {
+        Input::open(lines, None)?.import(&ImportOptions::default(), &mut out)
+    });
 
     let mut frames = Vec::new();
     let mut chunk = [0; 4096];
     for count in 1..=3 {
         writeln!(tegrastats, "01-01-2025 00:00:0{count} RAM {count}/8MB").unwrap();
-        while frames.last() != Some(&0) || Imported::read(&frames).of(Kind::Sample).len() < 2 * count {
+        while frames.last() != Some(&0)
+            || Imported::read(&frames).of(Kind::Sample).len() < 2 * count
+        {
             let length = viewer.read(&mut chunk).unwrap();
             assert_ne!(length, 0);
             frames.extend(&chunk[..length]);

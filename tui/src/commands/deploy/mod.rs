@@ -35,7 +35,13 @@ pub fn run(options: &Options) -> Result<()> {
     let script = install_script(options);
     let mut ssh = Command::new("ssh")
         // OpenSSH refuses a command for a host that has one in its configuration.
-        .args(["-T", "-oRemoteCommand=none", "--", host, &bootstrap(&script)])
+        .args([
+            "-T",
+            "-oRemoteCommand=none",
+            "--",
+            host,
+            &bootstrap(&script),
+        ])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
@@ -44,11 +50,17 @@ pub fn run(options: &Options) -> Result<()> {
     let output = ssh.stdout.take().context("ssh has no output")?;
 
     input.send(script.as_bytes());
-    let installed_path = answer_script(options, input, BufReader::new(output.take(MAX_OUTPUT_BYTES)));
+    let installed_path = answer_script(
+        options,
+        input,
+        BufReader::new(output.take(MAX_OUTPUT_BYTES)),
+    );
     ssh.wait()?;
 
     let Some(path) = installed_path? else {
-        bail!("nothing was deployed: `ssh {host}` did not reach a Linux shell, or the connection broke");
+        bail!(
+            "nothing was deployed: `ssh {host}` did not reach a Linux shell, or the connection broke"
+        );
     };
     say(&format!("next, on {host}: {path} -- COMMAND"));
     Ok(())
@@ -61,11 +73,18 @@ fn install_script(options: &Options) -> String {
         Some(dir) => quoted(dir.strip_prefix("~/").unwrap_or(dir)),
         None => FOLDERS.to_owned(),
     };
-    format!("set -- {folders}\n{}", include_str!("install.sh").replace('\r', ""))
+    format!(
+        "set -- {folders}\n{}",
+        include_str!("install.sh").replace('\r', "")
+    )
 }
 
 /// Answers the script, shows what `doctor` says, and gives the sampler's path on the node.
-fn answer_script(options: &Options, mut input: ScriptInput, output: impl BufRead) -> Result<Option<String>> {
+fn answer_script(
+    options: &Options,
+    mut input: ScriptInput,
+    output: impl BufRead,
+) -> Result<Option<String>> {
     let host = &options.host;
     let mut installed_path = None;
     for line in output.split(b'\n') {
@@ -76,13 +95,18 @@ fn answer_script(options: &Options, mut input: ScriptInput, output: impl BufRead
         }
 
         // A greeting from the login shell may not end its line.
-        let Some((_, message)) = line.split_once("gptui-deploy ") else { continue };
+        let Some((_, message)) = line.split_once("gptui-deploy ") else {
+            continue;
+        };
         match message.split_once(' ') {
             Some(("passed", why)) => say(&format!("on {host}, {why}")),
             Some(("failed", why)) => bail!("cannot deploy to {host}: {why}"),
             Some(("ready", system)) => {
                 let sampler = build::for_system(system, options.sampler.as_deref(), host)?;
-                say(&format!("copying {} to {host} ({system})", sampler.path.display()));
+                say(&format!(
+                    "copying {} to {host} ({system})",
+                    sampler.path.display()
+                ));
                 input.send(format!("{}\n", sampler.bytes.len()).as_bytes());
                 input.send(&sampler.bytes);
                 input.close();

@@ -37,7 +37,11 @@ impl DiskErrors {
             Error::Copy(cause) => format!("--save has stopped, so its file lacks the end: {cause}"),
             other => format!("events are missing here: {other}"),
         };
-        let slot = if is_of_copy { &mut messages.copy } else { &mut messages.spool };
+        let slot = if is_of_copy {
+            &mut messages.copy
+        } else {
+            &mut messages.spool
+        };
         if slot.is_none() {
             *slot = Some(text.clone());
             messages.unseen = Some(text);
@@ -70,7 +74,10 @@ impl DiskErrors {
     /// Writes all failures to stderr, and returns whether there were any.
     pub fn say_all(&self) -> bool {
         let messages = self.lock();
-        let texts: Vec<&String> = [&messages.spool, &messages.reader, &messages.copy].into_iter().flatten().collect();
+        let texts: Vec<&String> = [&messages.spool, &messages.reader, &messages.copy]
+            .into_iter()
+            .flatten()
+            .collect();
         for text in &texts {
             say(text);
         }

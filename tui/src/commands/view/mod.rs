@@ -29,12 +29,21 @@ use crate::window::Bounds;
 const START_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Shows the source, and copies it to `save`. Without a terminal, this prints the summary instead.
-pub fn run(source: Source, bounds: Bounds, look: LookOptions, save: Option<&Path>) -> Result<ExitCode> {
+pub fn run(
+    source: Source,
+    bounds: Bounds,
+    look: LookOptions,
+    save: Option<&Path>,
+) -> Result<ExitCode> {
     if !stdout().is_terminal() {
         if save.is_some() {
             bail!("--save is for the viewer; run: gptui save SOURCE FILE");
         }
-        summary::run(&ReportOptions { source, bounds, format: Format::Table })?;
+        summary::run(&ReportOptions {
+            source,
+            bounds,
+            format: Format::Table,
+        })?;
         return Ok(ExitCode::SUCCESS);
     }
     if source.links.console && !source.links.on_console {
@@ -44,12 +53,24 @@ pub fn run(source: Source, bounds: Bounds, look: LookOptions, save: Option<&Path
     show_and_save(&source, &bounds, look.look(), save)
 }
 
-fn show_and_save(source: &Source, bounds: &Bounds, look: Look, save: Option<&Path>) -> Result<ExitCode> {
-    let mut copy = save.map(|path| Destination::create(path, &source.path, false)).transpose()?;
+fn show_and_save(
+    source: &Source,
+    bounds: &Bounds,
+    look: Look,
+    save: Option<&Path>,
+) -> Result<ExitCode> {
+    let mut copy = save
+        .map(|path| Destination::create(path, &source.path, false))
+        .transpose()?;
     source::survive_size_limit()?;
     let disk_errors = DiskErrors::default();
     let writer = copy.as_ref().map(Destination::writer);
-    let Loading { trace, reader, progress, guard } = source.open_with(SourceHandle::for_screen(), writer, |feed| {
+    let Loading {
+        trace,
+        reader,
+        progress,
+        guard,
+    } = source.open_with(SourceHandle::for_screen(), writer, |feed| {
         let disk_errors = disk_errors.clone();
         feed.on_write_failure(move |error| {
             disk_errors.note_write(error);
@@ -61,7 +82,12 @@ fn show_and_save(source: &Source, bounds: &Bounds, look: Look, save: Option<&Pat
     }
 
     let handle = guard.handle.clone();
-    let reading = Reading { trace: &trace, reader: Some(reader), progress, disk_errors: &disk_errors };
+    let reading = Reading {
+        trace: &trace,
+        reader: Some(reader),
+        progress,
+        disk_errors: &disk_errors,
+    };
     let outcome = show(source, bounds, look, reading, &handle);
     // Dropping the guard ends the link, after which a stopped recording looks like one that died.
     let end = source.end_for_copy(&handle, &trace.view());
@@ -74,12 +100,20 @@ fn show_and_save(source: &Source, bounds: &Bounds, look: Look, save: Option<&Pat
         if !trace.view().facts().closed {
             copy.break_off(end)?;
         }
-        say(&format!("saved {} to {}", units::bytes(copy.bytes()), path.display()));
+        say(&format!(
+            "saved {} to {}",
+            units::bytes(copy.bytes()),
+            path.display()
+        ));
     }
     let has_failed = disk_errors.say_all();
     handle.die_if_signalled();
     let exit_code = outcome?;
-    Ok(if has_failed { ExitCode::from(ERROR_STATUS) } else { exit_code })
+    Ok(if has_failed {
+        ExitCode::from(ERROR_STATUS)
+    } else {
+        exit_code
+    })
 }
 
 fn show(
@@ -102,8 +136,17 @@ fn show(
     }
 
     let view = reading.trace.view();
-    let window = if has_bounds { Some(bounds.resolve(&view)?) } else { None };
-    let settings = Settings { source_name: source.name(), look, window, is_on_console: source.links.on_console };
+    let window = if has_bounds {
+        Some(bounds.resolve(&view)?)
+    } else {
+        None
+    };
+    let settings = Settings {
+        source_name: source.name(),
+        look,
+        window,
+        is_on_console: source.links.on_console,
+    };
     ui::run(settings, view, handle, || reading.status())
 }
 

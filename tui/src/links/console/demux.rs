@@ -23,7 +23,8 @@ pub enum Segment {
 
 /// Splits a console's bytes into segments.
 ///
-/// Text passes at once, until a zero says that a frame may follow. The line may be inside a frame at the start.
+/// Text passes at once, until a zero says that a frame may follow. The line may be inside a frame
+/// at the start.
 #[derive(Default)]
 pub struct Demultiplexer {
     /// Bytes that are not yet known to be text or a frame.
@@ -42,7 +43,8 @@ impl Demultiplexer {
                 continue;
             }
             self.held.extend_from_slice(part);
-            if self.is_in_text || (self.held.len() > SURELY_TEXT_BYTES && reads_as_text(&self.held)) {
+            if self.is_in_text || (self.held.len() > SURELY_TEXT_BYTES && reads_as_text(&self.held))
+            {
                 self.is_in_text = true;
                 segments.push(Segment::Text(std::mem::take(&mut self.held)));
             } else if self.held.len() > FRAME_BYTES {
@@ -67,7 +69,8 @@ impl Demultiplexer {
         })
     }
 
-    /// Gives out held text when the line has been quiet. After a long quiet, what is held is no frame, whatever it is.
+    /// Gives out held text when the line has been quiet. After a long quiet, what is held is no
+    /// frame, whatever it is.
     pub fn flush(&mut self, is_long_quiet: bool) -> Option<Segment> {
         // A frame's first two bytes can look like text.
         let holds_text = reads_as_text(&self.held) && (self.held.len() > 1 || is_long_quiet);
@@ -85,6 +88,7 @@ impl Demultiplexer {
 
 /// Whether bytes could be a console's text, whose last character may still be arriving.
 fn reads_as_text(bytes: &[u8]) -> bool {
-    let has_invalid_sequence = str::from_utf8(bytes).is_err_and(|error| error.error_len().is_some());
+    let has_invalid_sequence =
+        str::from_utf8(bytes).is_err_and(|error| error.error_len().is_some());
     !has_invalid_sequence && bytes.iter().all(|&byte| is_text(byte) || !byte.is_ascii())
 }

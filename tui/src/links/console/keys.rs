@@ -29,8 +29,12 @@ pub fn bytes(key: KeyEvent) -> Vec<u8> {
     // Windows reports AltGr as Ctrl and Alt together, so each counts only alone.
     let modifiers = key.modifiers - KeyModifiers::SHIFT;
     let text = match key.code {
-        KeyCode::Char(letter) if modifiers == KeyModifiers::CONTROL => return vec![control_byte(letter)],
-        KeyCode::Char(letter) if modifiers == KeyModifiers::ALT => return format!("\x1b{letter}").into_bytes(),
+        KeyCode::Char(letter) if modifiers == KeyModifiers::CONTROL => {
+            return vec![control_byte(letter)];
+        }
+        KeyCode::Char(letter) if modifiers == KeyModifiers::ALT => {
+            return format!("\x1b{letter}").into_bytes();
+        }
         KeyCode::Char(letter) => return letter.to_string().into_bytes(),
         KeyCode::F(number @ 1..=4) => return vec![0x1b, b'O', b'O' + number],
         KeyCode::F(number @ 5..=12) => {

@@ -1,6 +1,8 @@
-//! `--console`: a plain terminal on a serial line, which opens the viewer whenever a recording arrives.
+//! `--console`: a plain terminal on a serial line, which opens the viewer whenever a recording
+//! arrives.
 //!
-//! The viewer is a process of its own that reads the frames from a pipe, so the keyboard is cleanly its or ours.
+//! The viewer is a process of its own that reads the frames from a pipe, so the keyboard is cleanly
+//! its or ours.
 
 mod demux;
 mod keys;
@@ -35,14 +37,19 @@ const QUIET: Duration = Duration::from_millis(150);
 /// After this much silence, held bytes are no frame, whatever they are.
 const LONG_QUIET: Duration = Duration::from_secs(2);
 
-/// Text that comes while the viewer has the screen is shown afterwards, up to this much of the newest.
+/// Text that comes while the viewer has the screen is shown afterwards, up to this much of the
+/// newest.
 const MAX_WAITING_TEXT_BYTES: usize = 64 << 10;
 
 /// Runs the terminal until the user leaves it.
 pub fn run(path: &Path, options: &LinkOptions) -> Result<()> {
     options.check(Some(Scheme::Serial), true)?;
     let mut line = SerialLine::open(path, options.baud())?;
-    say(&format!("a terminal on {} at {} baud; Ctrl+] leaves it", path.display(), options.baud()));
+    say(&format!(
+        "a terminal on {} at {} baud; Ctrl+] leaves it",
+        path.display(),
+        options.baud()
+    ));
     say("press Enter, log in, and run: sampler --serial console -- COMMAND");
     let mut console = Console::default();
     let _raw_mode = RawModeGuard;
@@ -51,7 +58,9 @@ pub fn run(path: &Path, options: &LinkOptions) -> Result<()> {
         for segment in line.read() {
             console.receive(segment)?;
         }
-        let Some(typed) = console.poll_user()? else { break };
+        let Some(typed) = console.poll_user()? else {
+            break;
+        };
         line.write(&typed);
     }
     terminal::disable_raw_mode()?;
@@ -83,7 +92,13 @@ struct SerialLine<'a> {
 impl<'a> SerialLine<'a> {
     fn open(path: &'a Path, baud: u32) -> Result<Self> {
         let port = Some(Port::open(path, baud)?);
-        Ok(SerialLine { path, baud, port, demultiplexer: Demultiplexer::default(), last_heard: Instant::now() })
+        Ok(SerialLine {
+            path,
+            baud,
+            port,
+            demultiplexer: Demultiplexer::default(),
+            last_heard: Instant::now(),
+        })
     }
 
     /// Waits a moment for bytes, and returns the text and frames that are complete.
@@ -95,7 +110,9 @@ impl<'a> SerialLine<'a> {
         };
         let Ok(bytes) = port.read(POLL_PERIOD) else {
             self.port = None;
-            return vec![Segment::Text(b"\r\ngptui: the port was unplugged; waiting for it\r\n".to_vec())];
+            return vec![Segment::Text(
+                b"\r\ngptui: the port was unplugged; waiting for it\r\n".to_vec(),
+            )];
         };
         if !bytes.is_empty() {
             self.last_heard = Instant::now();
@@ -105,7 +122,10 @@ impl<'a> SerialLine<'a> {
         if silence <= QUIET {
             return Vec::new();
         }
-        self.demultiplexer.flush(silence > LONG_QUIET).into_iter().collect()
+        self.demultiplexer
+            .flush(silence > LONG_QUIET)
+            .into_iter()
+            .collect()
     }
 
     fn write(&mut self, bytes: &[u8]) {
@@ -135,8 +155,11 @@ impl Console {
             Segment::Damaged(bytes) => self.send_to_viewer(&bytes),
             Segment::Frame { bytes, parsed } => {
                 if let Some(Record::Output(output)) = &parsed.record {
-                    let lines: Vec<_> =
-                        output.text.split('\n').map(|line| inert(line.trim_end_matches('\r'))).collect();
+                    let lines: Vec<_> = output
+                        .text
+                        .split('\n')
+                        .map(|line| inert(line.trim_end_matches('\r')))
+                        .collect();
                     self.show_later(lines.join("\r\n").as_bytes());
                 }
                 if !parsed.is_end() && !self.is_recording && self.viewer.is_none() {
@@ -154,20 +177,32 @@ impl Console {
 
     fn show_later(&mut self, text: &[u8]) {
         self.waiting_text.extend_from_slice(text);
-        let excess = self.waiting_text.len().saturating_sub(MAX_WAITING_TEXT_BYTES);
+        let excess = self
+            .waiting_text
+            .len()
+            .saturating_sub(MAX_WAITING_TEXT_BYTES);
         self.waiting_text.drain(..excess);
     }
 
     fn open_viewer(&mut self) -> Result<()> {
         terminal::disable_raw_mode()?;
         let mut viewer = Command::new(std::env::current_exe()?);
-        viewer.arg("--on-console").args(std::env::args_os().skip(1)).stdin(Stdio::piped());
+        viewer
+            .arg("--on-console")
+            .args(std::env::args_os().skip(1))
+            .stdin(Stdio::piped());
         self.viewer = Some(viewer.spawn().context("cannot start the viewer")?);
         Ok(())
     }
 
     fn send_to_viewer(&mut self, bytes: &[u8]) {
-        let Some(input) = self.viewer.as_mut().and_then(|viewer| viewer.stdin.as_mut()) else { return };
+        let Some(input) = self
+            .viewer
+            .as_mut()
+            .and_then(|viewer| viewer.stdin.as_mut())
+        else {
+            return;
+        };
         if input.write_all(bytes).is_err() {
             self.close_viewer_input();
         }
@@ -179,11 +214,14 @@ impl Console {
         }
     }
 
-    /// Shows the text that is waiting, and returns what the user has typed. It gives `None` if the user leaves.
+    /// Shows the text that is waiting, and returns what the user has typed. It gives `None` if the
+    /// user leaves.
     fn poll_user(&mut self) -> Result<Option<Vec<u8>>> {
         let mut typed = Vec::new();
         if let Some(viewer) = &mut self.viewer {
-            let Some(status) = viewer.try_wait()? else { return Ok(Some(typed)) };
+            let Some(status) = viewer.try_wait()? else {
+                return Ok(Some(typed));
+            };
             self.viewer = None;
             terminal::enable_raw_mode()?;
             if self.is_recording {

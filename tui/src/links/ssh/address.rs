@@ -17,11 +17,15 @@ pub struct SshAddress {
 
 impl SshAddress {
     pub fn parse(text: &str) -> Result<Self> {
-        // The path is a file's name as it stands, in which `%`, `?`, `#` and `..` mean nothing special.
+        // The path is a file's name as it stands, in which `%`, `?`, `#` and `..` mean nothing
+        // special.
         let rest = text.trim_start_matches("ssh://");
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let zone = ipv6_zone(authority);
-        let mistake = format!("{}: write ssh://[USER@]HOST[:PORT][/PATH]", secrets::hide(text));
+        let mistake = format!(
+            "{}: write ssh://[USER@]HOST[:PORT][/PATH]",
+            secrets::hide(text)
+        );
 
         let parsed = Url::parse(&format!("ssh://{}", authority.replacen(zone, "", 1)));
         if parsed == Err(ParseError::InvalidPort)
@@ -31,24 +35,40 @@ impl SshAddress {
         }
         let Ok(url) = parsed else { bail!(mistake) };
         if url.password().is_some() {
-            bail!("ssh takes no password in an address. Write ssh://USER@HOST, and it will ask for one");
+            bail!(
+                "ssh takes no password in an address. Write ssh://USER@HOST, and it will ask for one"
+            );
         }
         let name = decode(url.host_str().unwrap_or("").trim_matches(['[', ']']));
         let host = match url.username() {
             "" => format!("{name}{zone}"),
             user => format!("{}@{name}{zone}", decode(user)),
         };
-        if name.is_empty() || host.starts_with('-') || url.query().is_some() || url.fragment().is_some() {
+        if name.is_empty()
+            || host.starts_with('-')
+            || url.query().is_some()
+            || url.fragment().is_some()
+        {
             bail!(mistake);
         }
-        Ok(SshAddress { url: format!("ssh://{authority}"), host, port: url.port(), path: path_on_node(path) })
+        Ok(SshAddress {
+            url: format!("ssh://{authority}"),
+            host,
+            port: url.port(),
+            path: path_on_node(path),
+        })
     }
 }
 
-/// The `%usb0` of `[fe80::1%usb0]`, or nothing. `ssh` needs it for a link-local address, but no URL may have one.
+/// The `%usb0` of `[fe80::1%usb0]`, or nothing. `ssh` needs it for a link-local address, but no URL
+/// may have one.
 fn ipv6_zone(authority: &str) -> &str {
-    let Some((_, bracketed)) = authority.split_once('[') else { return "" };
-    let Some((address, _)) = bracketed.split_once(']') else { return "" };
+    let Some((_, bracketed)) = authority.split_once('[') else {
+        return "";
+    };
+    let Some((address, _)) = bracketed.split_once(']') else {
+        return "";
+    };
     address.find('%').map_or("", |start| &address[start..])
 }
 
@@ -74,7 +94,11 @@ mod tests {
             ("ssh://My_Jetson", "My_Jetson", None),
             ("ssh://büro/", "büro", None),
             ("ssh://me@node:2222", "me@node", Some(2222)),
-            ("ssh://me@example.org@node:22", "me@example.org@node", Some(22)),
+            (
+                "ssh://me@example.org@node:22",
+                "me@example.org@node",
+                Some(22),
+            ),
             (r"ssh://CORP\me@10.1", r"CORP\me@10.1", None),
             ("ssh://[::1]", "::1", None),
             ("ssh://me@[fe80::1%usb0]:22", "me@fe80::1%usb0", Some(22)),
@@ -89,7 +113,10 @@ mod tests {
 
     #[test]
     fn paths_are_taken_literally() {
-        let cases = [("/~/my run.bin", "./my run.bin"), ("/a/../50%25 #1?.bin", "/a/../50%25 #1?.bin")];
+        let cases = [
+            ("/~/my run.bin", "./my run.bin"),
+            ("/a/../50%25 #1?.bin", "/a/../50%25 #1?.bin"),
+        ];
         for (written, path) in cases {
             let address = SshAddress::parse(&format!("ssh://node:22{written}")).unwrap();
             assert_eq!(address.url, "ssh://node:22");
@@ -109,7 +136,10 @@ mod tests {
         ];
         for (text, expected) in cases {
             let message = SshAddress::parse(text).err().unwrap().to_string();
-            assert!(message.contains(expected) && !message.contains("sesame"), "{text}: {message}");
+            assert!(
+                message.contains(expected) && !message.contains("sesame"),
+                "{text}: {message}"
+            );
         }
     }
 }

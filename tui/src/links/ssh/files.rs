@@ -1,4 +1,5 @@
-//! Takes the pieces of files that `read.sh` sends out of their envelopes, and remembers how far they have come.
+//! Takes the pieces of files that `read.sh` sends out of their envelopes, and remembers how far
+//! they have come.
 
 /// No line that announces a piece is longer.
 const MAX_LINE_BYTES: usize = 256;
@@ -32,7 +33,8 @@ impl Files {
             self.remaining -= data.len() as u64;
             self.offset = self.offset.saturating_add(data.len() as u64);
             let line_end = rest.iter().position(|&byte| byte == b'\n');
-            self.line.extend_from_slice(&rest[..line_end.unwrap_or(rest.len())]);
+            self.line
+                .extend_from_slice(&rest[..line_end.unwrap_or(rest.len())]);
             self.line.truncate(MAX_LINE_BYTES);
             let Some(line_end) = line_end else { break };
             let line = std::mem::take(&mut self.line);
@@ -60,10 +62,14 @@ mod tests {
 
     #[test]
     fn pieces_come_out_whole_however_they_arrive() {
-        let sent = b"gptui-link data aa 0 4\n1\n3\ngptui-link data aa 4 0\ngptui-link data bb 10 3\nxy";
+        let sent =
+            b"gptui-link data aa 0 4\n1\n3\ngptui-link data aa 4 0\ngptui-link data bb 10 3\nxy";
         for chunk_bytes in 1..=sent.len() {
             let mut files = Files::default();
-            let bytes: Vec<u8> = sent.chunks(chunk_bytes).flat_map(|chunk| files.extract(chunk)).collect();
+            let bytes: Vec<u8> = sent
+                .chunks(chunk_bytes)
+                .flat_map(|chunk| files.extract(chunk))
+                .collect();
             assert_eq!(bytes, b"1\n3\nxy");
             assert_eq!(files.current, "bb");
             assert_eq!(files.offset, 12);

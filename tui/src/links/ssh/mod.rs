@@ -1,4 +1,5 @@
-//! The link to `ssh://`, through the user's own `ssh`. The sampler there runs detached, so it outlives any connection.
+//! The link to `ssh://`, through the user's own `ssh`. The sampler there runs detached, so it
+//! outlives any connection.
 
 mod address;
 mod files;
@@ -18,12 +19,14 @@ use files::Files;
 use script::SamplerTask;
 use session::{Attempt, Session, SshExit};
 
-/// A sampler sends something at least once a second. ssh itself can take many minutes to notice a dead connection.
+/// A sampler sends something at least once a second. ssh itself can take many minutes to notice a
+/// dead connection.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// How long the stream's first bytes are waited for, during which the node's messages are still shown.
+/// How long the stream's first bytes are waited for, during which the node's messages are still
+/// shown.
 const STREAM_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// How long a sampler may take to stop.
@@ -55,11 +58,19 @@ impl Ssh {
             trace_path: String::new(),
             files: Files::default(),
         };
-        let task = if options.remote.is_empty() { SamplerTask::Watch } else { SamplerTask::Run };
+        let task = if options.remote.is_empty() {
+            SamplerTask::Watch
+        } else {
+            SamplerTask::Run
+        };
         let Some(session) = node.open(task, Attempt::First)? else {
             bail!("the sampler on {} has ended", node.address.host);
         };
-        Ok(Ssh { node, session, last_heard: Instant::now() })
+        Ok(Ssh {
+            node,
+            session,
+            last_heard: Instant::now(),
+        })
     }
 
     /// Stops the node's sampler, and returns whether that worked.
@@ -92,7 +103,11 @@ impl Link for Ssh {
             self.session.finish();
             return Arrival::Broken(format!("{host} has gone silent"));
         }
-        Arrival::Bytes(if self.is_live() { bytes } else { self.node.files.extract(&bytes) })
+        Arrival::Bytes(if self.is_live() {
+            bytes
+        } else {
+            self.node.files.extract(&bytes)
+        })
     }
 
     fn reconnect(&mut self) -> Result<(), ReconnectError> {
@@ -104,7 +119,9 @@ impl Link for Ssh {
             }
             Ok(None) => {
                 let host = &self.node.address.host;
-                Err(ReconnectError::Permanent(format!("the sampler on {host} has ended meanwhile")))
+                Err(ReconnectError::Permanent(format!(
+                    "the sampler on {host} has ended meanwhile"
+                )))
             }
             Err(error) => Err(ReconnectError::Temporary(format!("{error:#}"))),
         }
@@ -138,7 +155,8 @@ struct Node {
 }
 
 impl Node {
-    /// Connects, and answers the script until the stream begins. It gives `None` if the sampler has ended.
+    /// Connects, and answers the script until the stream begins. It gives `None` if the sampler has
+    /// ended.
     ///
     /// If the address names a file, that is read and `task` is not used.
     fn open(&mut self, task: SamplerTask, attempt: Attempt) -> Result<Option<Session>> {
@@ -197,7 +215,10 @@ impl Node {
             ));
         }
         if !self.trace_path.is_empty() {
-            lines.push(format!("the node keeps all of it: gptui {url}{}{sudo}", self.trace_path));
+            lines.push(format!(
+                "the node keeps all of it: gptui {url}{}{sudo}",
+                self.trace_path
+            ));
         }
         lines
     }
@@ -207,13 +228,21 @@ impl Node {
 fn explain(host: &str, exit: SshExit) -> anyhow::Error {
     let said = exit.last_message;
     match exit.status {
-        Some(SSH_FAILED) | None => anyhow!("cannot reach {host} ({said}). Check that `ssh {host}` works"),
-        Some(_) if said.is_empty() => anyhow!("{host} did not run the sampler. Check that `ssh {host}` gives a shell"),
+        Some(SSH_FAILED) | None => {
+            anyhow!("cannot reach {host} ({said}). Check that `ssh {host}` works")
+        }
+        Some(_) if said.is_empty() => {
+            anyhow!("{host} did not run the sampler. Check that `ssh {host}` gives a shell")
+        }
         Some(_) => anyhow!("{host}: {said}"),
     }
 }
 
 fn ask_password(host: &str) -> Result<String> {
-    ensure!(std::io::stderr().is_terminal(), "sudo on {host} wants a password, and there is no terminal to ask on");
-    rpassword::prompt_password(format!("[sudo] password on {host}: ")).context("cannot read the password")
+    ensure!(
+        std::io::stderr().is_terminal(),
+        "sudo on {host} wants a password, and there is no terminal to ask on"
+    );
+    rpassword::prompt_password(format!("[sudo] password on {host}: "))
+        .context("cannot read the password")
 }

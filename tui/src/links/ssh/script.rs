@@ -1,4 +1,5 @@
-//! Writes the script that is run on the node. Every word of the user's is quoted, so it arrives as it was given here.
+//! Writes the script that is run on the node. Every word of the user's is quoted, so it arrives as
+//! it was given here.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -6,7 +7,8 @@ use super::files::Files;
 use crate::links::options::LinkOptions;
 use crate::links::shell::{FOLDERS, quoted};
 
-/// Runs the script in `GPTUI_SCRIPT` with the environment of a login shell. csh takes no command beside `-l`.
+/// Runs the script in `GPTUI_SCRIPT` with the environment of a login shell. csh takes no command
+/// beside `-l`.
 const RUN_IN_LOGIN_SHELL: &str = r#"case ${SHELL:=sh} in *csh) login=sh ;; *) login=$SHELL ;; esac
 exec "$login" -l -c 'exec sh -c "$GPTUI_SCRIPT"'
 "#;
@@ -32,10 +34,14 @@ pub fn for_sampler(task: SamplerTask, options: &LinkOptions) -> String {
         SamplerTask::Stop => "stop",
     };
     let script = Script::new(name, options).finish();
-    format!("export GPTUI_SCRIPT={}\n{RUN_IN_LOGIN_SHELL}", quoted(&script))
+    format!(
+        "export GPTUI_SCRIPT={}\n{RUN_IN_LOGIN_SHELL}",
+        quoted(&script)
+    )
 }
 
-/// The script that sends the trace at `path`, from where `files` has come to. To `follow` is to go on while it grows.
+/// The script that sends the trace at `path`, from where `files` has come to. To `follow` is to go
+/// on while it grows.
 pub fn for_file(path: &str, files: &Files, follow: bool, options: &LinkOptions) -> String {
     let mut script = Script::new("read", options);
     script.set("path", path);
@@ -53,19 +59,34 @@ struct Script {
 
 impl Script {
     fn new(task: &str, options: &LinkOptions) -> Self {
-        let mut script = Script { assignments: String::new() };
+        let mut script = Script {
+            assignments: String::new(),
+        };
         let random = RandomState::new().hash_one(0) as u16;
         script.set("task", task);
         script.set("name", options.name.as_deref().unwrap_or(""));
         script.set("new_name", &format!("ssh-{random:04x}"));
-        script.set("budget", &options.budget.map(|rate| rate.to_string()).unwrap_or_default());
+        script.set(
+            "budget",
+            &options
+                .budget
+                .map(|rate| rate.to_string())
+                .unwrap_or_default(),
+        );
         script.set("dir", from_home(options.cd.as_deref().unwrap_or("")));
         script.set_flag("sudo", options.sudo);
         script.set("variables", &quoted_words(&options.env));
-        // Words that start with an option are the sampler's own, and have their own `--` before the command.
-        let is_bare_command = options.remote.first().is_some_and(|word| !word.starts_with('-'));
+        // Words that start with an option are the sampler's own, and have their own `--` before the
+        // command.
+        let is_bare_command = options
+            .remote
+            .first()
+            .is_some_and(|word| !word.starts_with('-'));
         let dashes = if is_bare_command { "--" } else { "" };
-        script.set("words", &format!("{dashes} {}", quoted_words(&options.remote)));
+        script.set(
+            "words",
+            &format!("{dashes} {}", quoted_words(&options.remote)),
+        );
         script
     }
 
@@ -79,15 +100,26 @@ impl Script {
 
     fn finish(self) -> String {
         let body = include_str!("remote.sh").replace('\r', "");
-        format!("unset GPTUI_SCRIPT\n{}folders() {{ \"$1\" {FOLDERS}; }}\n{body}", self.assignments)
+        format!(
+            "unset GPTUI_SCRIPT\n{}folders() {{ \"$1\" {FOLDERS}; }}\n{body}",
+            self.assignments
+        )
     }
 }
 
 /// A folder without its leading `~`, since the node's shell starts in the home folder.
 fn from_home(folder: &str) -> &str {
-    if folder == "~" { "" } else { folder.strip_prefix("~/").unwrap_or(folder) }
+    if folder == "~" {
+        ""
+    } else {
+        folder.strip_prefix("~/").unwrap_or(folder)
+    }
 }
 
 fn quoted_words(words: &[String]) -> String {
-    words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
+    words
+        .iter()
+        .map(|word| quoted(word))
+        .collect::<Vec<_>>()
+        .join(" ")
 }

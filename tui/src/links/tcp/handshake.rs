@@ -1,4 +1,5 @@
-//! Finds out from a connection's first bytes whether a sampler is at the other end, and whether it has our key.
+//! Finds out from a connection's first bytes whether a sampler is at the other end, and whether it
+//! has our key.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -41,10 +42,14 @@ pub fn perform(
         )));
     }
     if greeting.is_empty() {
-        return Err(Temporary(format!("{address} hung up at once, as a tunnel to nothing does. {CHECK_PORT}")));
+        return Err(Temporary(format!(
+            "{address} hung up at once, as a tunnel to nothing does. {CHECK_PORT}"
+        )));
     }
     if greeting == FULL {
-        return Err(Temporary(format!("{address} has all the viewers it takes. Close one")));
+        return Err(Temporary(format!(
+            "{address} has all the viewers it takes. Close one"
+        )));
     }
     if greeting == DENIED {
         return Err(Permanent(format!(
@@ -72,7 +77,10 @@ pub fn perform(
     if !read_first_frame(&mut socket, &mut greeting) {
         return Err(not_a_sampler(address, &greeting));
     }
-    Ok(Handshake { opener: None, unread: greeting })
+    Ok(Handshake {
+        opener: None,
+        unread: greeting,
+    })
 }
 
 /// Answers a sampler that asks for its key.
@@ -82,24 +90,41 @@ fn authenticate(
     key: Option<&Key>,
 ) -> Result<Handshake, ReconnectError> {
     let Some(key) = key else {
-        return Err(Permanent(format!("{address} needs a key. Copy the sampler's key file here, and add --key FILE")));
+        return Err(Permanent(format!(
+            "{address} needs a key. Copy the sampler's key file here, and add --key FILE"
+        )));
     };
     match Opener::connect(socket, key) {
-        Ok(opener) => Ok(Handshake { opener: Some(opener), unread: Vec::new() }),
+        Ok(opener) => Ok(Handshake {
+            opener: Some(opener),
+            unread: Vec::new(),
+        }),
         Err(error) if matches!(error.kind(), NOT_AUTHENTIC | ErrorKind::UnexpectedEof) => {
-            Err(Permanent(format!("{address} has another key. Copy the file that its --key names")))
+            Err(Permanent(format!(
+                "{address} has another key. Copy the file that its --key names"
+            )))
         }
-        Err(error) => Err(Temporary(format!("the handshake with {address} failed ({error}). {CHECK_PORT}"))),
+        Err(error) => Err(Temporary(format!(
+            "the handshake with {address} failed ({error}). {CHECK_PORT}"
+        ))),
     }
 }
 
 /// The error for another service, which quotes the first line that it sent.
 fn not_a_sampler(address: &str, bytes: &[u8]) -> ReconnectError {
-    let line = bytes.split(|&byte| byte == b'\r' || byte == b'\n').next().unwrap_or(&[]);
+    let line = bytes
+        .split(|&byte| byte == b'\r' || byte == b'\n')
+        .next()
+        .unwrap_or(&[]);
     let said = line[..line.len().min(MAX_QUOTED_BYTES)].escape_ascii();
-    let advice =
-        if line.starts_with(b"SSH-") { "For an ssh server, write ssh:// in place of tcp://" } else { CHECK_PORT };
-    Temporary(format!("{address} is not a sampler: it said \"{said}\". {advice}"))
+    let advice = if line.starts_with(b"SSH-") {
+        "For an ssh server, write ssh:// in place of tcp://"
+    } else {
+        CHECK_PORT
+    };
+    Temporary(format!(
+        "{address} is not a sampler: it said \"{said}\". {advice}"
+    ))
 }
 
 /// Reads on until `bytes` holds a good frame, and returns whether one came.
@@ -115,7 +140,9 @@ fn read_first_frame(socket: &mut DeadlineSocket<'_>, bytes: &mut Vec<u8>) -> boo
                 return true;
             }
         }
-        let Ok(length @ 1..) = socket.read(&mut more) else { break };
+        let Ok(length @ 1..) = socket.read(&mut more) else {
+            break;
+        };
         bytes.extend_from_slice(&more[..length]);
     }
     false
@@ -123,7 +150,10 @@ fn read_first_frame(socket: &mut DeadlineSocket<'_>, bytes: &mut Vec<u8>) -> boo
 
 /// Whether an error only means that a read found nothing in time.
 pub fn is_timeout(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted)
+    matches!(
+        error.kind(),
+        ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted
+    )
 }
 
 /// A socket on which every read ends by one deadline, however slowly the other end sends.
@@ -134,8 +164,12 @@ struct DeadlineSocket<'a> {
 
 impl Read for DeadlineSocket<'_> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let left = self.deadline.checked_duration_since(Instant::now()).ok_or(ErrorKind::TimedOut)?;
-        self.socket.set_read_timeout(Some(left.max(Duration::from_millis(1))))?;
+        let left = self
+            .deadline
+            .checked_duration_since(Instant::now())
+            .ok_or(ErrorKind::TimedOut)?;
+        self.socket
+            .set_read_timeout(Some(left.max(Duration::from_millis(1))))?;
         self.socket.read(bytes)
     }
 }

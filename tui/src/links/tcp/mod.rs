@@ -19,7 +19,8 @@ use handshake::{Handshake, is_timeout};
 /// The longest time from the first packet to the first frame.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// A sampler sends something at least once a second, so this much silence is a connection that has died.
+/// A sampler sends something at least once a second, so this much silence is a connection that has
+/// died.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// How often the sampler is told that this connection is a viewer's.
@@ -39,22 +40,33 @@ impl Tcp {
     pub fn connect(url: &str, options: &LinkOptions) -> Result<Self> {
         // This takes all that `sampler --listen` does, such as a port alone, which no URL may be.
         let address = url.trim_start_matches("tcp://").trim_end_matches('/');
-        let (host, port) = quantity::host_and_port(address, DEFAULT_PORT).map_err(|why| anyhow!("{url}: {why}"))?;
+        let (host, port) = quantity::host_and_port(address, DEFAULT_PORT)
+            .map_err(|why| anyhow!("{url}: {why}"))?;
         let address = format!("{host}:{port}");
         let key = options.key.as_deref().map(Key::read).transpose()?;
-        let connection = Connection::open(&address, key.as_ref()).map_err(|error| anyhow!(error.into_message()))?;
-        Ok(Tcp { address, key, connection })
+        let connection = Connection::open(&address, key.as_ref())
+            .map_err(|error| anyhow!(error.into_message()))?;
+        Ok(Tcp {
+            address,
+            key,
+            connection,
+        })
     }
 }
 
 impl Link for Tcp {
     fn read(&mut self, _: &SourceHandle) -> Arrival {
         match self.connection.read() {
-            Ok(bytes) if bytes.is_empty() && self.connection.last_heard.elapsed() > SILENCE_TIMEOUT => {
+            Ok(bytes)
+                if bytes.is_empty() && self.connection.last_heard.elapsed() > SILENCE_TIMEOUT =>
+            {
                 Arrival::Broken(format!("{} has gone silent", self.address))
             }
             Ok(bytes) => Arrival::Bytes(bytes),
-            Err(error) => Arrival::Broken(format!("the connection to {} broke ({error})", self.address)),
+            Err(error) => Arrival::Broken(format!(
+                "the connection to {} broke ({error})",
+                self.address
+            )),
         }
     }
 
@@ -85,7 +97,13 @@ impl Connection {
         let _ = socket.set_read_timeout(Some(READ_TIMEOUT));
         let _ = socket.write_all(HELLO);
         let now = Instant::now();
-        Ok(Connection { socket, opener, unread, last_heard: now, last_hello: now })
+        Ok(Connection {
+            socket,
+            opener,
+            unread,
+            last_heard: now,
+            last_hello: now,
+        })
     }
 
     /// The next bytes of the stream, which are none if nothing came in time.
@@ -115,15 +133,17 @@ impl Connection {
 
 /// Connects to whichever of a name's addresses answers first.
 ///
-/// It takes threads, because looking a name up has no time limit of its own, and one address that is dead must not
-/// hide another.
+/// It takes threads, because looking a name up has no time limit of its own, and one address that
+/// is dead must not hide another.
 fn connect_to_any(address: &str) -> io::Result<TcpStream> {
     let (sender, outcomes) = mpsc::channel();
     let address = address.to_owned();
     std::thread::spawn(move || start_attempts(&address, &sender));
     let deadline = Instant::now() + CONNECT_TIMEOUT;
     let mut failure = io::Error::from(ErrorKind::TimedOut);
-    while let Ok(outcome) = outcomes.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+    while let Ok(outcome) =
+        outcomes.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+    {
         match outcome {
             Ok(socket) => return Ok(socket),
             // A refusal says the most, since it shows that the machine is there.
@@ -140,7 +160,9 @@ fn start_attempts(address: &str, outcomes: &Sender<io::Result<TcpStream>>) {
         Ok(candidates) => {
             for candidate in candidates.take(MAX_ADDRESSES) {
                 let outcomes = outcomes.clone();
-                std::thread::spawn(move || outcomes.send(TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT)));
+                std::thread::spawn(move || {
+                    outcomes.send(TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT))
+                });
             }
         }
         Err(error) => {
@@ -157,9 +179,9 @@ fn explain(address: &str, error: &io::Error) -> ReconnectError {
              only its own machine unless given an address and --key; gptui ssh://HOST needs \
              neither"
         )),
-        ErrorKind::NotFound => {
-            ReconnectError::Temporary(format!("cannot find {address} ({error}). Write tcp://HOST:PORT"))
-        }
+        ErrorKind::NotFound => ReconnectError::Temporary(format!(
+            "cannot find {address} ({error}). Write tcp://HOST:PORT"
+        )),
         _ => ReconnectError::Temporary(format!(
             "{address} does not answer ({error}). Check the address and any firewall, or use \
              gptui ssh://HOST"

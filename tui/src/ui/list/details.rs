@@ -26,16 +26,31 @@ pub fn draw(
         && area.width >= MIN_WIDTH_FOR_HISTOGRAM
     {
         let width = (area.width / 3).min(MAX_HISTOGRAM_WIDTH);
-        let chart = Rect::new(area.right() - width, area.y, width, area.height.min(MAX_HISTOGRAM_HEIGHT));
+        let chart = Rect::new(
+            area.right() - width,
+            area.y,
+            width,
+            area.height.min(MAX_HISTOGRAM_HEIGHT),
+        );
         draw_histogram(canvas, chart, durations, colour);
         text_width -= width;
     }
 
-    let mut lines: Vec<StyledText> = description.iter().filter(|line| !line.is_empty()).map(plain).collect();
+    let mut lines: Vec<StyledText> = description
+        .iter()
+        .filter(|line| !line.is_empty())
+        .map(plain)
+        .collect();
     if let Some(title) = lines.first_mut() {
         title.style = Style::new().bold();
     }
-    canvas.paragraphs(Rect { width: text_width, ..area }, &lines);
+    canvas.paragraphs(
+        Rect {
+            width: text_width,
+            ..area
+        },
+        &lines,
+    );
 }
 
 /// Draws counts over a logarithmic axis, whose ends are written on the last line.
@@ -50,9 +65,16 @@ fn draw_histogram(canvas: &mut Canvas<'_>, area: Rect, durations: &Distribution,
 
     let shortest = units::duration(durations.tally().min_ns);
     let longest = units::duration(durations.tally().max_ns);
-    let between = usize::from(area.width).saturating_sub(text::width(&shortest) + text::width(&longest));
+    let between =
+        usize::from(area.width).saturating_sub(text::width(&shortest) + text::width(&longest));
     let label = if between > 12 { "log scale" } else { "" };
-    canvas.text(area.x, axis_y, &format!("{shortest}{label:^between$}{longest}"), area.width, canvas.theme.faint());
+    canvas.text(
+        area.x,
+        axis_y,
+        &format!("{shortest}{label:^between$}{longest}"),
+        area.width,
+        canvas.theme.faint(),
+    );
 }
 
 fn counts_by_column(durations: &Distribution, column_count: usize) -> Vec<u64> {

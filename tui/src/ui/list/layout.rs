@@ -28,10 +28,18 @@ pub struct PlacedColumn {
 /// Places the columns that fit in `total_width`, from left to right.
 pub fn place(columns: &[ListColumn], rows: &SortedRows, total_width: u16) -> Vec<PlacedColumn> {
     let mut shown: Vec<usize> = (0..columns.len()).collect();
-    let mut texts_left = columns.iter().filter(|column| column.width.is_none()).count() as u16;
+    let mut texts_left = columns
+        .iter()
+        .filter(|column| column.width.is_none())
+        .count() as u16;
     while width_for_text(columns, &shown, total_width) < MIN_TEXT_WIDTH * (texts_left + 1) / 2 {
-        let optional = shown.iter().copied().filter(|&index| columns[index].drop_rank.is_some());
-        let Some(dropped) = optional.max_by_key(|&index| columns[index].drop_rank) else { break };
+        let optional = shown
+            .iter()
+            .copied()
+            .filter(|&index| columns[index].drop_rank.is_some());
+        let Some(dropped) = optional.max_by_key(|&index| columns[index].drop_rank) else {
+            break;
+        };
         shown.retain(|&index| index != dropped);
     }
 
@@ -44,21 +52,30 @@ pub fn place(columns: &[ListColumn], rows: &SortedRows, total_width: u16) -> Vec
             Some(width) => width,
             None if texts_left == 1 => width_left,
             None => {
-                let width = needed_width(column, index, rows, width_left).min(width_left / texts_left);
+                let width =
+                    needed_width(column, index, rows, width_left).min(width_left / texts_left);
                 width_left -= width;
                 texts_left -= 1;
                 width
             }
         };
         let offset = end + spaces_before(column, total_width);
-        placed.push(PlacedColumn { index, offset, width });
+        placed.push(PlacedColumn {
+            index,
+            offset,
+            width,
+        });
         end = offset + width;
     }
     placed
 }
 
 fn spaces_before(column: &ListColumn, total_width: u16) -> u16 {
-    if column.width.is_none() || total_width >= WIDE_TERMINAL { 2 } else { 1 }
+    if column.width.is_none() || total_width >= WIDE_TERMINAL {
+        2
+    } else {
+        1
+    }
 }
 
 /// Gives the width that the columns of text can share, if those with the indexes `shown` are shown.
@@ -75,7 +92,10 @@ fn width_for_text(columns: &[ListColumn], shown: &[usize], total_width: u16) -> 
 fn needed_width(column: &ListColumn, index: usize, rows: &SortedRows, max_width: u16) -> u16 {
     let mut needed = column.heading().len() + 1;
     for row in rows.range(0..MAX_MEASURED_ROWS) {
-        needed = needed.max(text::width(&text::cut(&row.cells[index].for_people(), max_width.into())));
+        needed = needed.max(text::width(&text::cut(
+            &row.cells[index].for_people(),
+            max_width.into(),
+        )));
     }
     needed as u16
 }

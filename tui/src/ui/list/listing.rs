@@ -60,22 +60,38 @@ pub struct ListColumn {
 impl ListColumn {
     /// Makes a column of this width, whose cells are aligned to the right.
     pub const fn fixed(field: &'static str, width: u16) -> Self {
-        ListColumn { field, heading: None, width: Some(width), drop_rank: None }
+        ListColumn {
+            field,
+            heading: None,
+            width: Some(width),
+            drop_rank: None,
+        }
     }
 
     /// Makes a column of text, which is as wide as the terminal allows.
     pub const fn text(field: &'static str) -> Self {
-        ListColumn { field, heading: None, width: None, drop_rank: None }
+        ListColumn {
+            field,
+            heading: None,
+            width: None,
+            drop_rank: None,
+        }
     }
 
     /// Lets a narrow terminal leave the column out. Those with a higher rank go first.
     pub const fn optional(self, drop_rank: u8) -> Self {
-        ListColumn { drop_rank: Some(drop_rank), ..self }
+        ListColumn {
+            drop_rank: Some(drop_rank),
+            ..self
+        }
     }
 
     /// Gives the column a shorter heading than the report's, where that would not fit.
     pub const fn headed(self, heading: &'static str) -> Self {
-        ListColumn { heading: Some(heading), ..self }
+        ListColumn {
+            heading: Some(heading),
+            ..self
+        }
     }
 
     /// Gives the heading to draw.
@@ -108,7 +124,9 @@ impl Listing {
     {
         let mut table_columns = Vec::new();
         for column in &mut columns {
-            let table_column = table.column(column.field).unwrap_or_else(|| panic!("no column {}", column.field));
+            let table_column = table
+                .column(column.field)
+                .unwrap_or_else(|| panic!("no column {}", column.field));
             column.heading.get_or_insert(table_column.heading);
             table_columns.push(table_column);
         }
@@ -118,13 +136,19 @@ impl Listing {
             columns,
             sort_column: sort_column.expect("the rows are sorted by a column that is shown"),
             is_sorted: false,
-            rows: Box::new(TableRows { table, columns: table_columns }),
+            rows: Box::new(TableRows {
+                table,
+                columns: table_columns,
+            }),
         }
     }
 
     /// Says that the table is already in the wanted order, which saves reading all its rows.
     pub fn already_sorted(self) -> Self {
-        Listing { is_sorted: true, ..self }
+        Listing {
+            is_sorted: true,
+            ..self
+        }
     }
 }
 
@@ -157,11 +181,20 @@ impl<T: Table<Row: ListRow> + 'static> Rows for TableRows<T> {
 
     fn row(&self, index: usize) -> Row {
         let row = self.table.row(index);
-        let cells = self.columns.iter().map(|column| column.cell(&row).into_owned()).collect();
-        Row { cells, subject: Box::new(row) }
+        let cells = self
+            .columns
+            .iter()
+            .map(|column| column.cell(&row).into_owned())
+            .collect();
+        Row {
+            cells,
+            subject: Box::new(row),
+        }
     }
 
     fn cell(&self, index: usize, column: usize) -> Value<'static> {
-        self.columns[column].cell(&self.table.row(index)).into_owned()
+        self.columns[column]
+            .cell(&self.table.row(index))
+            .into_owned()
     }
 }

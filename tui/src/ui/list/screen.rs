@@ -45,7 +45,10 @@ const KEYS: Keymap<Action> = Keymap {
     heading: "Tables",
     bindings: &[
         Binding::new(&[key(KeyCode::Enter, Action::Jump)], "jump to that moment"),
-        Binding::new(&[letter('b', Action::NextMode)], "group or list another way"),
+        Binding::new(
+            &[letter('b', Action::NextMode)],
+            "group or list another way",
+        ),
         Binding::new(
             &[
                 letter('h', Action::ShiftSort(-1)),
@@ -119,21 +122,31 @@ impl<S: ListSource> ListScreen<S> {
     /// Makes the table if it is missing or of an older analysis. This is left until the screen is
     /// used, since a large table takes long to sort.
     fn fill(&mut self, state: &State) {
-        let shown = self.contents.as_ref().map(|contents| Arc::as_ptr(&contents.analysis));
+        let shown = self
+            .contents
+            .as_ref()
+            .map(|contents| Arc::as_ptr(&contents.analysis));
         if shown == state.analysis().map(Arc::as_ptr) {
             return;
         }
         // The old rows go first, so that two large tables are never held at once.
         self.contents = None;
         self.contents = state.analysis().map(|analysis| self.build(analysis));
-        self.cursor.set_length(self.contents.as_ref().map_or(0, |contents| contents.rows.len()));
+        self.cursor.set_length(
+            self.contents
+                .as_ref()
+                .map_or(0, |contents| contents.rows.len()),
+        );
     }
 
     fn build(&self, analysis: &Arc<Analysis>) -> Contents {
         let listing = S::listing(analysis, S::MODES[self.mode]);
         let first_order = Order::by(listing.sort_column);
         // A column such as a range's energy can be gone from a newer analysis.
-        let order = self.chosen_order.filter(|order| order.column < listing.columns.len()).unwrap_or(first_order);
+        let order = self
+            .chosen_order
+            .filter(|order| order.column < listing.columns.len())
+            .unwrap_or(first_order);
         let is_in_order = listing.is_sorted && order == first_order;
         Contents {
             analysis: analysis.clone(),
@@ -161,9 +174,18 @@ impl<S: ListSource> ListScreen<S> {
 
     /// Sorts by another of the columns in view, going round the ends.
     fn shift_sort(&mut self, distance: isize) {
-        let Some(contents) = &self.contents else { return };
-        let shown = layout::place(&contents.columns, &contents.rows, self.rows_area.width.max(MIN_WIDTH));
-        let position = shown.iter().position(|column| column.index == contents.order.column).unwrap_or(0);
+        let Some(contents) = &self.contents else {
+            return;
+        };
+        let shown = layout::place(
+            &contents.columns,
+            &contents.rows,
+            self.rows_area.width.max(MIN_WIDTH),
+        );
+        let position = shown
+            .iter()
+            .position(|column| column.index == contents.order.column)
+            .unwrap_or(0);
         let next = (position as isize + distance).rem_euclid(shown.len() as isize) as usize;
         self.set_order(Some(Order::by(shown[next].index)));
     }
@@ -191,7 +213,8 @@ impl<S: ListSource> ListScreen<S> {
             } else {
                 plain("")
             };
-            self.mode_areas.push(Rect::new(x, area.y, label.text.len() as u16, 1));
+            self.mode_areas
+                .push(Rect::new(x, area.y, label.text.len() as u16, 1));
             x = canvas.text(x, area.y, &label.text, area.right() - x, label.style);
         }
 
@@ -199,15 +222,28 @@ impl<S: ListSource> ListScreen<S> {
             Some(contents) => describe_window(&contents.analysis),
             None => "working it out".into(),
         };
-        let start = area.right().saturating_sub(text::width(&window) as u16).max(x + 1);
-        canvas.text(start, area.y, &window, area.right().saturating_sub(start), canvas.theme.accent());
+        let start = area
+            .right()
+            .saturating_sub(text::width(&window) as u16)
+            .max(x + 1);
+        canvas.text(
+            start,
+            area.y,
+            &window,
+            area.right().saturating_sub(start),
+            canvas.theme.accent(),
+        );
     }
 
     /// Draws the rows in view into their area, and the headings on the line above it.
     fn draw_table(&mut self, canvas: &mut Canvas<'_>) {
-        let Some(contents) = &self.contents else { return };
+        let Some(contents) = &self.contents else {
+            return;
+        };
         let area = self.rows_area;
-        let places = self.cursor.scroll_to_fit(contents.rows.len(), area.height.into());
+        let places = self
+            .cursor
+            .scroll_to_fit(contents.rows.len(), area.height.into());
         let cursor_y = area.y + (self.cursor.index - places.start) as u16;
         let rows: Vec<Rc<Row>> = contents.rows.range(places).collect();
 
@@ -215,35 +251,75 @@ impl<S: ListSource> ListScreen<S> {
         for placed in layout::place(&contents.columns, &contents.rows, area.width) {
             let column = &contents.columns[placed.index];
             let x = area.x + placed.offset;
-            let heading = format!("{}{}", sort_arrow(contents.order, placed.index), column.heading());
-            canvas.text(x, area.y - 1, &fit(&heading, column, placed.width), placed.width, Style::new().bold());
-            self.heading_areas
-                .push(HeadingArea { column: placed.index, area: Rect::new(x, area.y - 1, placed.width, 1) });
+            let heading = format!(
+                "{}{}",
+                sort_arrow(contents.order, placed.index),
+                column.heading()
+            );
+            canvas.text(
+                x,
+                area.y - 1,
+                &fit(&heading, column, placed.width),
+                placed.width,
+                Style::new().bold(),
+            );
+            self.heading_areas.push(HeadingArea {
+                column: placed.index,
+                area: Rect::new(x, area.y - 1, placed.width, 1),
+            });
             for (y, row) in (area.y..).zip(&rows) {
                 let cell = fit(&row.cells[placed.index].for_people(), column, placed.width);
                 canvas.text(x, y, &cell, placed.width, Style::new());
             }
         }
         for (y, row) in (area.y..).zip(&rows) {
-            let swatch = if row.subject.colour_name().is_some() { BARS[8] } else { ' ' };
-            canvas.put(area.x, y, swatch, colour(row, &contents.analysis, canvas.theme));
+            let swatch = if row.subject.colour_name().is_some() {
+                BARS[8]
+            } else {
+                ' '
+            };
+            canvas.put(
+                area.x,
+                y,
+                swatch,
+                colour(row, &contents.analysis, canvas.theme),
+            );
         }
-        canvas.buffer.set_style(Rect::new(area.x + 1, cursor_y, area.width - 1, 1), Style::new().reversed());
+        canvas.buffer.set_style(
+            Rect::new(area.x + 1, cursor_y, area.width - 1, 1),
+            Style::new().reversed(),
+        );
     }
 
     /// Draws a rule with the cursor's place and the summary, and under it the current row's
     /// details.
     fn draw_details(&mut self, canvas: &mut Canvas<'_>, area: Rect) {
-        let Some(row) = self.current_row() else { return };
-        let Some(contents) = &mut self.contents else { return };
+        let Some(row) = self.current_row() else {
+            return;
+        };
+        let Some(contents) = &mut self.contents else {
+            return;
+        };
         let place = units::count(self.cursor.index as u64 + 1);
         let title = format!(" {place} of {} ", units::count(contents.rows.len() as u64));
         let faint = canvas.theme.faint();
-        canvas.rule(area, &[styled(title, faint), styled(format!("· {} ", contents.summary), faint)]);
+        canvas.rule(
+            area,
+            &[
+                styled(title, faint),
+                styled(format!("· {} ", contents.summary), faint),
+            ],
+        );
 
-        let below = Rect { y: area.y + 1, height: area.height - 1, ..area };
+        let below = Rect {
+            y: area.y + 1,
+            height: area.height - 1,
+            ..area
+        };
         let colour = colour(&row, &contents.analysis, canvas.theme);
-        let description = contents.rows.describe(self.cursor.index, &contents.analysis);
+        let description = contents
+            .rows
+            .describe(self.cursor.index, &contents.analysis);
         details::draw(canvas, below, description, row.subject.durations(), colour);
     }
 }
@@ -268,7 +344,9 @@ impl<S: ListSource> Screen for ListScreen<S> {
     }
 
     fn press(&mut self, code: KeyCode, state: &mut State) {
-        let Some(action) = KEYS.action(code) else { return };
+        let Some(action) = KEYS.action(code) else {
+            return;
+        };
         self.fill(state);
         match action {
             Action::Jump => self.jump(state),
@@ -282,9 +360,17 @@ impl<S: ListSource> Screen for ListScreen<S> {
 
     fn click(&mut self, at: Position, state: &mut State) {
         self.fill(state);
-        if let Some(heading) = self.heading_areas.iter().find(|heading| heading.area.contains(at)) {
+        if let Some(heading) = self
+            .heading_areas
+            .iter()
+            .find(|heading| heading.area.contains(at))
+        {
             let order = Order::by(heading.column);
-            self.set_order(Some(if self.order() == Some(order) { order.reversed() } else { order }));
+            self.set_order(Some(if self.order() == Some(order) {
+                order.reversed()
+            } else {
+                order
+            }));
         } else if let Some(mode) = self.mode_areas.iter().position(|area| area.contains(at)) {
             self.set_mode(mode);
         } else if self.rows_area.contains(at) {
@@ -306,7 +392,10 @@ impl<S: ListSource> Screen for ListScreen<S> {
         let query = state.query.to_lowercase();
         let is_found = self.contents.as_ref().is_some_and(|contents| {
             self.cursor.search(contents.rows.len(), direction, |place| {
-                contents.rows.get(place).is_some_and(|row| mentions(&row, &contents.columns, &query))
+                contents
+                    .rows
+                    .get(place)
+                    .is_some_and(|row| mentions(&row, &contents.columns, &query))
             })
         });
         if !is_found {
@@ -314,21 +403,47 @@ impl<S: ListSource> Screen for ListScreen<S> {
         }
     }
 
-    fn draw(&mut self, canvas: &mut Canvas<'_>, area: Rect, state: &mut State, _deadline: Option<Instant>) -> bool {
+    fn draw(
+        &mut self,
+        canvas: &mut Canvas<'_>,
+        area: Rect,
+        state: &mut State,
+        _deadline: Option<Instant>,
+    ) -> bool {
         self.fill(state);
         self.draw_modes(canvas, area);
-        let Some(contents) = &self.contents else { return true };
-        let below_headings = Rect { y: area.y + 2, height: area.height - 2, ..area };
-        let min_details_height = if area.height < 12 { 0 } else { (area.height / 3).min(9) };
-        let height = contents.rows.len().min((below_headings.height - min_details_height).into()) as u16;
-        self.rows_area = Rect { height, ..below_headings };
+        let Some(contents) = &self.contents else {
+            return true;
+        };
+        let below_headings = Rect {
+            y: area.y + 2,
+            height: area.height - 2,
+            ..area
+        };
+        let min_details_height = if area.height < 12 {
+            0
+        } else {
+            (area.height / 3).min(9)
+        };
+        let height = contents
+            .rows
+            .len()
+            .min((below_headings.height - min_details_height).into()) as u16;
+        self.rows_area = Rect {
+            height,
+            ..below_headings
+        };
         if height == 0 {
             canvas.paragraphs(below_headings, &[plain(&contents.summary)]);
             return true;
         }
 
         self.draw_table(canvas);
-        let details_area = Rect { y: self.rows_area.bottom(), height: below_headings.height - height, ..area };
+        let details_area = Rect {
+            y: self.rows_area.bottom(),
+            height: below_headings.height - height,
+            ..area
+        };
         if details_area.height >= 3 {
             self.draw_details(canvas, details_area);
         }
@@ -342,7 +457,11 @@ fn describe_window(analysis: &Analysis) -> String {
     if span == analysis.view.span() {
         return describe::everything(&analysis.view).into();
     }
-    format!("only {} to {}", units::time(span.start), units::time(span.end))
+    format!(
+        "only {} to {}",
+        units::time(span.start),
+        units::time(span.end)
+    )
 }
 
 fn sort_arrow(order: Order, column: usize) -> &'static str {
@@ -357,11 +476,17 @@ fn sort_arrow(order: Order, column: usize) -> &'static str {
 
 /// Shortens or pads a cell's text to its column's width.
 fn fit(text: &str, column: &ListColumn, width: u16) -> String {
-    text::pad(&text::squeeze(text, width.into()), width.into(), column.width.is_some())
+    text::pad(
+        &text::squeeze(text, width.into()),
+        width.into(),
+        column.width.is_some(),
+    )
 }
 
 fn colour(row: &Row, analysis: &Analysis, theme: Theme) -> Style {
-    row.subject.colour_name().map_or(theme.accent(), |name| theme.name(analysis.names.hash(name)))
+    row.subject
+        .colour_name()
+        .map_or(theme.accent(), |name| theme.name(analysis.names.hash(name)))
 }
 
 /// Whether a cell that is text, or is laid out as text, holds a query that is in lower case.

@@ -25,12 +25,18 @@ pub struct Order {
 impl Order {
     /// Sorts by a column, with large amounts first, and moments, ids and text in their own order.
     pub fn by(column: usize) -> Self {
-        Order { column, is_reversed: false }
+        Order {
+            column,
+            is_reversed: false,
+        }
     }
 
     /// Gives the opposite order.
     pub fn reversed(self) -> Self {
-        Order { is_reversed: !self.is_reversed, ..self }
+        Order {
+            is_reversed: !self.is_reversed,
+            ..self
+        }
     }
 }
 
@@ -44,7 +50,9 @@ impl SortKey {
     fn of(value: Value<'_>) -> Self {
         match value {
             Value::Text(text) => SortKey::Text(text.into()),
-            Value::Count(number) | Value::Duration(number) | Value::Bytes(number) => SortKey::Number(-(number as f64)),
+            Value::Count(number) | Value::Duration(number) | Value::Bytes(number) => {
+                SortKey::Number(-(number as f64))
+            }
             Value::Share(number) | Value::Real(number, _) => SortKey::Number(-number),
             Value::Time(number) => SortKey::Number(number as f64),
             Value::Id(number) => SortKey::Number(number as f64),
@@ -85,13 +93,24 @@ impl SortedRows {
     pub fn new(rows: Box<dyn Rows>, order: Option<Order>) -> Self {
         let mut indexes: Vec<u32> = (0..rows.len() as u32).collect();
         if let Some(order) = order {
-            let keys: Vec<SortKey> = (0..rows.len()).map(|index| SortKey::of(rows.cell(index, order.column))).collect();
+            let keys: Vec<SortKey> = (0..rows.len())
+                .map(|index| SortKey::of(rows.cell(index, order.column)))
+                .collect();
             indexes.sort_by(|&a, &b| {
                 let ordering = keys[a as usize].compare(&keys[b as usize]);
-                if order.is_reversed { ordering.reverse() } else { ordering }
+                if order.is_reversed {
+                    ordering.reverse()
+                } else {
+                    ordering
+                }
             });
         }
-        SortedRows { rows, indexes, cache: RefCell::default(), last_description: None }
+        SortedRows {
+            rows,
+            indexes,
+            cache: RefCell::default(),
+            last_description: None,
+        }
     }
 
     /// Counts the rows.
@@ -106,7 +125,12 @@ impl SortedRows {
         if cache.len() >= MAX_CACHED_ROWS {
             cache.clear();
         }
-        Some(cache.entry(place).or_insert_with(|| Rc::new(self.rows.row(index as usize))).clone())
+        Some(
+            cache
+                .entry(place)
+                .or_insert_with(|| Rc::new(self.rows.row(index as usize)))
+                .clone(),
+        )
     }
 
     /// Gives the rows at those of `places` that exist.
@@ -116,10 +140,18 @@ impl SortedRows {
 
     /// Describes a row. That can be slow, so it is done once while the cursor stays on the row.
     pub fn describe(&mut self, place: usize, analysis: &Analysis) -> &[String] {
-        if self.last_description.as_ref().is_none_or(|description| description.place != place) {
-            self.last_description =
-                self.get(place).map(|row| Description { place, lines: row.subject.describe(analysis) });
+        if self
+            .last_description
+            .as_ref()
+            .is_none_or(|description| description.place != place)
+        {
+            self.last_description = self.get(place).map(|row| Description {
+                place,
+                lines: row.subject.describe(analysis),
+            });
         }
-        self.last_description.as_ref().map_or(&[], |description| &description.lines)
+        self.last_description
+            .as_ref()
+            .map_or(&[], |description| &description.lines)
     }
 }

@@ -29,16 +29,28 @@ pub const fn cause_glyph(cause: Cause) -> char {
 pub fn legend() -> HelpSection {
     let [host, launch, profiler, unknown] = Cause::ALL.map(cause_glyph);
     let lines = vec![
-        HelpLine::new(String::from_iter(&BARS[1..]), "the share of the cell's time that was busy"),
+        HelpLine::new(
+            String::from_iter(&BARS[1..]),
+            "the share of the cell's time that was busy",
+        ),
         HelpLine::new(
             format!("{host} {BRIEF_HOST_WAIT} {launch} {profiler}"),
             "idle: host (thin: under half), launch, profiler",
         ),
-        HelpLine::new(format!("{UNKNOWN} {unknown}"), "unknown: not recorded, or lost"),
-        HelpLine::new(format!("faint ▂▃ {REDUCED}"), "reduced: busy time from a link's totals"),
+        HelpLine::new(
+            format!("{UNKNOWN} {unknown}"),
+            "unknown: not recorded, or lost",
+        ),
+        HelpLine::new(
+            format!("faint ▂▃ {REDUCED}"),
+            "reduced: busy time from a link's totals",
+        ),
         HelpLine::new(PENDING, "pending: not indexed or not arrived yet"),
     ];
-    HelpSection { heading: "Cells", lines }
+    HelpSection {
+        heading: "Cells",
+        lines,
+    }
 }
 
 /// Merges the levels of all cells of a row.
@@ -78,14 +90,25 @@ enum IdleCell {
 impl IdleCell {
     fn run_style(self, theme: Theme) -> RunStyle {
         match self {
-            IdleCell::Pending => RunStyle { glyph: PENDING, word: String::new(), style: theme.faint() },
-            IdleCell::Reduced => RunStyle { glyph: REDUCED, word: "reduced".into(), style: theme.faint() },
-            IdleCell::Idle(cause) => {
-                RunStyle { glyph: cause_glyph(cause), word: cause.name().into(), style: theme.cause(cause) }
-            }
-            IdleCell::BriefHostWait => {
-                RunStyle { glyph: BRIEF_HOST_WAIT, ..IdleCell::Idle(Cause::Host).run_style(theme) }
-            }
+            IdleCell::Pending => RunStyle {
+                glyph: PENDING,
+                word: String::new(),
+                style: theme.faint(),
+            },
+            IdleCell::Reduced => RunStyle {
+                glyph: REDUCED,
+                word: "reduced".into(),
+                style: theme.faint(),
+            },
+            IdleCell::Idle(cause) => RunStyle {
+                glyph: cause_glyph(cause),
+                word: cause.name().into(),
+                style: theme.cause(cause),
+            },
+            IdleCell::BriefHostWait => RunStyle {
+                glyph: BRIEF_HOST_WAIT,
+                ..IdleCell::Idle(Cause::Host).run_style(theme)
+            },
         }
     }
 }
@@ -145,20 +168,38 @@ impl Cells<'_> {
             let x = self.screen_x(column);
             let cell_ns = self.cell_ns(column);
             let cells = rows.iter().map(|row| row.cells[column]);
-            let fullest = cells.max_by_key(|cell| (cell.name().is_some(), cell.busy_ns())).unwrap_or_default();
+            let fullest = cells
+                .max_by_key(|cell| (cell.name().is_some(), cell.busy_ns()))
+                .unwrap_or_default();
             let name = fullest.name().filter(|_| !self.picture.pending[column]);
-            let outline_ns = rows.iter().filter_map(|row| *row.outline.get(column)?).max();
-            let reduced_ns = rows.iter().filter_map(|row| row.reduced_ns.get(column).copied()).max().unwrap_or(0);
+            let outline_ns = rows
+                .iter()
+                .filter_map(|row| *row.outline.get(column)?)
+                .max();
+            let reduced_ns = rows
+                .iter()
+                .filter_map(|row| row.reduced_ns.get(column).copied())
+                .max()
+                .unwrap_or(0);
 
             if let Some(busy_ns) = outline_ns {
-                let glyph = if busy_ns > 0 { canvas::bar(units::share(busy_ns, cell_ns)) } else { ' ' };
+                let glyph = if busy_ns > 0 {
+                    canvas::bar(units::share(busy_ns, cell_ns))
+                } else {
+                    ' '
+                };
                 canvas.put(x, y, glyph, faint);
             } else if reduced_ns > cell_ns / 2 || (reduced_ns > 0 && name.is_none()) {
                 // The few events that came would make the cell look nearly idle.
                 canvas.put(x, y, REDUCED, faint);
             } else if let Some(name) = name {
                 let style = style.unwrap_or_else(|| canvas.theme.name(self.names.hash(name)));
-                canvas.put(x, y, canvas::bar(units::share(fullest.busy_ns(), cell_ns)), style);
+                canvas.put(
+                    x,
+                    y,
+                    canvas::bar(units::share(fullest.busy_ns(), cell_ns)),
+                    style,
+                );
             } else {
                 let glyph = match self.absence(column) {
                     Some(Absence::Pending) => PENDING,
@@ -174,7 +215,11 @@ impl Cells<'_> {
     /// Draws a lane's bars, and the names of the events that are wide enough.
     pub fn lane(&self, canvas: &mut Canvas<'_>, y: u16, lane: Lane, row: &PictureRow) {
         let is_overhead = matches!(lane, Lane::Overheads { .. });
-        let lane_style = if is_overhead { Some(canvas.theme.faint()) } else { None };
+        let lane_style = if is_overhead {
+            Some(canvas.theme.faint())
+        } else {
+            None
+        };
         self.bars(canvas, y, std::slice::from_ref(row), lane_style);
         if let Lane::Marks { .. } | Lane::Queued { .. } = lane {
             self.marks(canvas, y, row);
@@ -194,7 +239,11 @@ impl Cells<'_> {
     fn title(&self, item: &Item, max_width: usize) -> String {
         let name = text::squeeze(&describe::item(item, self.names), max_width);
         let duration = units::duration(item.event.duration());
-        if text::width(&name) + text::width(&duration) < max_width { format!("{name} {duration}") } else { name }
+        if text::width(&name) + text::width(&duration) < max_width {
+            format!("{name} {duration}")
+        } else {
+            name
+        }
     }
 
     /// Writes an event's title on cells that it fills, so that no other event and no gap is hidden.
@@ -208,7 +257,13 @@ impl Cells<'_> {
         let width = filled.count().saturating_sub(1);
         if width >= 5 {
             let style = Style::reset().patch(style).reversed();
-            canvas.text(self.screen_x(first + 1), y, &self.title(item, width), width as u16, style);
+            canvas.text(
+                self.screen_x(first + 1),
+                y,
+                &self.title(item, width),
+                width as u16,
+                style,
+            );
         }
     }
 
@@ -225,14 +280,24 @@ impl Cells<'_> {
             canvas.put(self.screen_x(column), y, '─', style);
         }
         if range.event.end <= self.picture.cell_span(last).end {
-            let glyph = if range.event.kind == Kind::OpenRange { '…' } else { '┤' };
+            let glyph = if range.event.kind == Kind::OpenRange {
+                '…'
+            } else {
+                '┤'
+            };
             canvas.put(self.screen_x(last), y, glyph, style);
         }
         if range.event.start >= self.picture.cell_span(first).start {
             canvas.put(self.screen_x(first), y, '├', style);
         }
         if width >= 3 {
-            canvas.text(self.screen_x(first + 1), y, &self.title(range, width), width as u16, style);
+            canvas.text(
+                self.screen_x(first + 1),
+                y,
+                &self.title(range, width),
+                width as u16,
+                style,
+            );
         }
     }
 
@@ -245,7 +310,13 @@ impl Cells<'_> {
             canvas.put(self.screen_x(column), y, '◆', style);
             let free_cells = next_mark - column - 1;
             if free_cells >= 4 {
-                canvas.text(self.screen_x(column + 1), y, self.names.short(name), free_cells as u16 - 1, style);
+                canvas.text(
+                    self.screen_x(column + 1),
+                    y,
+                    self.names.short(name),
+                    free_cells as u16 - 1,
+                    style,
+                );
             }
             next_mark = column;
         }
@@ -268,7 +339,13 @@ impl Cells<'_> {
                 }
                 let spare_cells = length.saturating_sub(text::width(&word) as u16);
                 if !word.is_empty() && spare_cells >= 4 {
-                    canvas.text(start + spare_cells / 2 - 1, y, &format!(" {word} "), length, style);
+                    canvas.text(
+                        start + spare_cells / 2 - 1,
+                        y,
+                        &format!(" {word} "),
+                        length,
+                        style,
+                    );
                 }
             }
             start += length;
@@ -278,7 +355,10 @@ impl Cells<'_> {
     /// Draws why a device was idle. `rows` are its idle lanes, in the order of [`Cause::ALL`].
     pub fn idle(&self, canvas: &mut Canvas<'_>, y: u16, rows: &[PictureRow]) {
         let theme = canvas.theme;
-        let cells: Vec<_> = self.columns().map(|column| self.idle_cell(column, rows)).collect();
+        let cells: Vec<_> = self
+            .columns()
+            .map(|column| self.idle_cell(column, rows))
+            .collect();
         self.runs(canvas, y, &cells, |cell| cell.run_style(theme));
     }
 
@@ -294,40 +374,74 @@ impl Cells<'_> {
         if idle_ns == 0 || idle_ns < self.cell_ns(column) / 16 {
             return None;
         }
-        let (_, cause) = rows.iter().map(|row| row.cells[column].busy_ns()).zip(Cause::ALL).max()?;
+        let (_, cause) = rows
+            .iter()
+            .map(|row| row.cells[column].busy_ns())
+            .zip(Cause::ALL)
+            .max()?;
         let is_brief_host_wait = cause == Cause::Host && idle_ns < self.cell_ns(column) / 2;
-        Some(if is_brief_host_wait { IdleCell::BriefHostWait } else { IdleCell::Idle(cause) })
+        Some(if is_brief_host_wait {
+            IdleCell::BriefHostWait
+        } else {
+            IdleCell::Idle(cause)
+        })
     }
 
     /// Marks the cells in which any of `series` is above 0. `levels` has a row for each of them.
-    pub fn throttle(&self, canvas: &mut Canvas<'_>, y: u16, series: &[Series], levels: &[Vec<Level>]) {
+    pub fn throttle(
+        &self,
+        canvas: &mut Canvas<'_>,
+        y: u16,
+        series: &[Series],
+        levels: &[Vec<Level>],
+    ) {
         let mut cells = Vec::new();
         for column in self.columns() {
             let mut readings = series
                 .iter()
                 .zip(levels)
-                .map(|(series, levels)| Throttling { metric: series.metric, value: levels[column].max as u64 });
+                .map(|(series, levels)| Throttling {
+                    metric: series.metric,
+                    value: levels[column].max as u64,
+                });
             cells.push(readings.find(|reading| reading.value > 0));
         }
         let style = canvas.theme.alert();
-        self.runs(canvas, y, &cells, |reading| RunStyle { glyph: '▼', word: self.throttle_reason(reading), style });
+        self.runs(canvas, y, &cells, |reading| RunStyle {
+            glyph: '▼',
+            word: self.throttle_reason(reading),
+            style,
+        });
     }
 
     fn throttle_reason(&self, reading: Throttling) -> String {
-        match self.view.facts().metrics.get(&reading.metric).map(|metric| metric.info()) {
+        match self
+            .view
+            .facts()
+            .metrics
+            .get(&reading.metric)
+            .map(|metric| metric.info())
+        {
             Some(info) if info.role != Role::GpuThrottleReasons => text::cut(info.subject, 30),
             _ => describe::throttle_reasons(reading.value),
         }
     }
 
     /// Draws a chart of `scale` over `lines`. A cell without a reading stays blank.
-    pub fn chart(&self, canvas: &mut Canvas<'_>, lines: Range<u16>, levels: &[Level], scale: Range<f64>) {
+    pub fn chart(
+        &self,
+        canvas: &mut Canvas<'_>,
+        lines: Range<u16>,
+        levels: &[Level],
+        scale: Range<f64>,
+    ) {
         for (column, level) in levels.iter().enumerate() {
             let x = self.screen_x(column);
             if self.picture.pending[column] {
                 canvas.put(x, lines.end - 1, PENDING, canvas.theme.faint());
             } else if level.covered_ns > 0 {
-                let share = (level.mean - scale.start) / (scale.end - scale.start).max(f64::MIN_POSITIVE);
+                let share =
+                    (level.mean - scale.start) / (scale.end - scale.start).max(f64::MIN_POSITIVE);
                 let eighths = ((share * 8.0 * lines.len() as f64).round() as usize).max(1);
                 canvas.tall_bar(x, lines.clone(), eighths, canvas.theme.sensor());
             }

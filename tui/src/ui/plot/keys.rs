@@ -69,8 +69,14 @@ pub const PLOT_KEYS: Keymap<PlotAction> = Keymap {
             ],
             "move in time",
         )
-        .and(&[key(KeyCode::Home, Axis(GoToStart)), key(KeyCode::End, Axis(FollowEnd))]),
-        Binding::new(&[letter('f', Axis(Fit)), letter('0', Axis(ShowAll))], "fit the selection or mark; the whole run"),
+        .and(&[
+            key(KeyCode::Home, Axis(GoToStart)),
+            key(KeyCode::End, Axis(FollowEnd)),
+        ]),
+        Binding::new(
+            &[letter('f', Axis(Fit)), letter('0', Axis(ShowAll))],
+            "fit the selection or mark; the whole run",
+        ),
         Binding::new(
             &[
                 letter(',', Row(SelectNeighbour(Direction::Earlier))),
@@ -78,9 +84,21 @@ pub const PLOT_KEYS: Keymap<PlotAction> = Keymap {
             ],
             "previous and next event or gap on the row",
         ),
-        Binding::new(&[key(KeyCode::Enter, Enter)], "select; from a kernel to its call and back"),
-        Binding::new(&[letter('m', Axis(ToggleMark))], "mark the selection or view, for all tables"),
-        Binding::new(&[letter(' ', Row(ToggleFold)), letter('z', Row(ToggleAllFolds))], "fold the group; fold all"),
+        Binding::new(
+            &[key(KeyCode::Enter, Enter)],
+            "select; from a kernel to its call and back",
+        ),
+        Binding::new(
+            &[letter('m', Axis(ToggleMark))],
+            "mark the selection or view, for all tables",
+        ),
+        Binding::new(
+            &[
+                letter(' ', Row(ToggleFold)),
+                letter('z', Row(ToggleAllFolds)),
+            ],
+            "fold the group; fold all",
+        ),
     ],
     unlisted: &[
         letter('=', Axis(ZoomIn)),
@@ -93,8 +111,13 @@ pub const PLOT_KEYS: Keymap<PlotAction> = Keymap {
 /// Makes the help for the keys and for the mouse.
 pub fn help() -> HelpSection {
     let mut section = PLOT_KEYS.help();
-    section.lines.push(HelpLine::new("mouse", "click selects, drag moves, wheel zooms"));
-    section.lines.push(HelpLine::new("", "a drag along the time axis marks a span"));
+    section.lines.push(HelpLine::new(
+        "mouse",
+        "click selects, drag moves, wheel zooms",
+    ));
+    section
+        .lines
+        .push(HelpLine::new("", "a drag along the time axis marks a span"));
     section
 }
 

@@ -5,5 +5,7 @@ mod keys;
 mod scene;
 
 pub use cells::{Cells, cause_glyph, legend, overall_level};
-pub use keys::{AxisAction, PLOT_KEYS, PlotAction, RowAction, help, mark_hint, move_hint, zoom_hint};
+pub use keys::{
+    AxisAction, PLOT_KEYS, PlotAction, RowAction, help, mark_hint, move_hint, zoom_hint,
+};
 pub use scene::Scene;

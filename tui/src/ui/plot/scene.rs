@@ -19,7 +19,13 @@ impl Scene<'_> {
     /// Asks the trace for the cells of some lanes and series, with `window` spread over the plot.
     pub fn picture(&self, window: Span, lanes: &[Lane], series: &[Series]) -> Picture {
         let columns = self.state.axis.plot.width.into();
-        self.state.view.picture(&PictureRequest { window, columns, lanes, series, deadline: self.deadline })
+        self.state.view.picture(&PictureRequest {
+            window,
+            columns,
+            lanes,
+            series,
+            deadline: self.deadline,
+        })
     }
 
     /// Gives the span to show as marked, which is the one being dragged over while there is one.
@@ -34,7 +40,12 @@ impl Scene<'_> {
 
     /// Gives the unit of a sensor's readings.
     pub fn unit(&self, series: Series) -> &str {
-        self.state.view.facts().metrics.get(&series.metric).map_or("", |metric| &metric.unit)
+        self.state
+            .view
+            .facts()
+            .metrics
+            .get(&series.metric)
+            .map_or("", |metric| &metric.unit)
     }
 
     /// Gives the readings at the bottom and the top of a sensor's chart. They suit the whole trace,

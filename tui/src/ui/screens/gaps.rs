@@ -39,9 +39,16 @@ impl ListSource for Gaps {
                 let time_width = units::time(analysis.totals.span.end).len() as u16;
                 let figures = vec![
                     ListColumn::fixed("duration_ns", 8).headed("length"),
-                    ListColumn::fixed("start_ns", time_width).headed("at").optional(2),
+                    ListColumn::fixed("start_ns", time_width)
+                        .headed("at")
+                        .optional(2),
                 ];
-                listing(analysis, GapTable::longest(&analysis.view, &analysis.totals), figures, "duration_ns")
+                listing(
+                    analysis,
+                    GapTable::longest(&analysis.view, &analysis.totals),
+                    figures,
+                    "duration_ns",
+                )
             }
             Mode::Repeating => {
                 let figures = vec![
@@ -50,15 +57,29 @@ impl ListSource for Gaps {
                     ListColumn::fixed("mean_ns", 8).optional(1),
                     ListColumn::fixed("max_ns", 8).optional(4),
                 ];
-                listing(analysis, GapTable::repeating(&analysis.view, &analysis.totals), figures, "total_ns")
+                listing(
+                    analysis,
+                    GapTable::repeating(&analysis.view, &analysis.totals),
+                    figures,
+                    "total_ns",
+                )
             }
         }
     }
 }
 
 /// Shows `columns`, and then those that both modes have.
-fn listing(analysis: &Analysis, table: GapTable, mut columns: Vec<ListColumn>, sort_field: &str) -> Listing {
-    let device_drop_rank = if analysis.totals.devices.len() > 1 { 3 } else { 9 };
+fn listing(
+    analysis: &Analysis,
+    table: GapTable,
+    mut columns: Vec<ListColumn>,
+    sort_field: &str,
+) -> Listing {
+    let device_drop_rank = if analysis.totals.devices.len() > 1 {
+        3
+    } else {
+        9
+    };
     columns.extend([
         ListColumn::fixed("device", 4).optional(device_drop_rank),
         ListColumn::fixed("cause", 8),
@@ -79,9 +100,18 @@ fn summary(table: &GapTable, analysis: &Analysis) -> String {
     let idle = table.idle_time();
     let mut shares = Vec::new();
     for cause in causes_with_time(&idle) {
-        shares.push(format!("{} {}", cause.name(), percent(share(idle[cause], idle.total_ns()))));
+        shares.push(format!(
+            "{} {}",
+            cause.name(),
+            percent(share(idle[cause], idle.total_ns()))
+        ));
     }
-    format!("{} idle in {}: {}", duration(idle.total_ns()), counted(table.gap_count(), "gap"), shares.join(", "))
+    format!(
+        "{} idle in {}: {}",
+        duration(idle.total_ns()),
+        counted(table.gap_count(), "gap"),
+        shares.join(", ")
+    )
 }
 
 fn causes_with_time(causes: &ByCause) -> impl Iterator<Item = Cause> {
@@ -112,7 +142,12 @@ impl ListRow for GapRow {
         };
         let mut lines = vec![title];
         for cause in causes_with_time(&self.causes) {
-            lines.push(format!("{} {}: {}", cause.name(), duration(self.causes[cause]), describe::cause(cause)));
+            lines.push(format!(
+                "{} {}: {}",
+                cause.name(),
+                duration(self.causes[cause]),
+                describe::cause(cause)
+            ));
         }
         if let Some(name) = self.before {
             lines.push(format!("before: {}", analysis.names.short(name)));

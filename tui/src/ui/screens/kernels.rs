@@ -55,7 +55,9 @@ impl ListSource for Kernels {
 
     fn listing(analysis: &Analysis, mode: Mode) -> Listing {
         let table = match mode {
-            Mode::Kernels(by) => KernelTable::kernels(&analysis.view, &analysis.totals, &analysis.counters, by),
+            Mode::Kernels(by) => {
+                KernelTable::kernels(&analysis.view, &analysis.totals, &analysis.counters, by)
+            }
             Mode::Copies => KernelTable::copies(&analysis.view, &analysis.totals, By::Name),
         };
         let summary = summary(&table, analysis, mode);
@@ -92,7 +94,11 @@ fn columns(table: &KernelTable, mode: Mode) -> Vec<ListColumn> {
 
 fn summary(table: &KernelTable, analysis: &Analysis, mode: Mode) -> String {
     if !table.is_empty() {
-        format!("{} in {}", duration(table.total_ns()), counted(table.run_count(), "run"))
+        format!(
+            "{} in {}",
+            duration(table.total_ns()),
+            counted(table.run_count(), "run")
+        )
     } else if analysis.totals.work.is_empty() {
         format!("Nothing to show: {}.", describe::why_empty(&analysis.view))
     } else if mode == Mode::Copies {
@@ -114,7 +120,10 @@ impl ListRow for KernelRow {
         if let Some(rate) = bandwidth(&self.work) {
             let all = units::bytes(self.work.bytes);
             let each = units::bytes(self.work.bytes / self.work.durations.count());
-            lines.push(format!("{all} at {}, {each} each on average", units::bandwidth(rate)));
+            lines.push(format!(
+                "{all} at {}, {each} each on average",
+                units::bandwidth(rate)
+            ));
         }
         lines.extend(describe_shapes(self));
         let full_name = analysis.names.full(self.name);
@@ -138,8 +147,17 @@ fn describe_slowest(work: &WorkTotals) -> String {
         return "the link sent only its totals, so no run of it can be shown".into();
     };
     let is_slowest_of_all = span.duration() >= work.durations.tally().max_ns;
-    let lead = if is_slowest_of_all { "slowest" } else { "slowest of those that came one by one:" };
-    format!("{lead} {} at {} ({})", duration(span.duration()), units::time(span.start), jump_key())
+    let lead = if is_slowest_of_all {
+        "slowest"
+    } else {
+        "slowest of those that came one by one:"
+    };
+    format!(
+        "{lead} {} at {} ({})",
+        duration(span.duration()),
+        units::time(span.start),
+        jump_key()
+    )
 }
 
 fn describe_shapes(row: &KernelRow) -> Vec<String> {
@@ -147,7 +165,11 @@ fn describe_shapes(row: &KernelRow) -> Vec<String> {
     let mut lines = Vec::new();
     for runs in &shapes.longest {
         let median = runs.median_ns.map_or("?".into(), duration);
-        lines.push(format!("{} x {median}: {}", units::count(runs.count), runs.shape.as_deref().unwrap_or("-")));
+        lines.push(format!(
+            "{} x {median}: {}",
+            units::count(runs.count),
+            runs.shape.as_deref().unwrap_or("-")
+        ));
     }
     if shapes.count > MAX_SHAPES
         && let Some(last) = lines.last_mut()

@@ -77,11 +77,18 @@ struct ChartOrder {
 impl Chart<'_> {
     fn order(&self) -> ChartOrder {
         let info = self.metric.info();
-        let part = self.metric.name.strip_suffix(info.subject).unwrap_or_default();
+        let part = self
+            .metric
+            .name
+            .strip_suffix(info.subject)
+            .unwrap_or_default();
         ChartOrder {
             is_of_node: info.device.is_none(),
             device: info.device,
-            role_rank: LEADING_ROLES.iter().position(|roles| roles.contains(&info.role)).unwrap_or(usize::MAX),
+            role_rank: LEADING_ROLES
+                .iter()
+                .position(|roles| roles.contains(&info.role))
+                .unwrap_or(usize::MAX),
             part_length: part.len(),
             part: part.to_owned(),
             follows_load: info.role != Role::Other || self.metric.unit != "%",
@@ -112,13 +119,30 @@ impl Chart<'_> {
 
     /// Draws the title and the figures on the first line of `area`.
     fn draw_title(&self, canvas: &mut Canvas<'_>, area: Rect, levels: &[Level], is_current: bool) {
-        let style = if is_current { Style::new().bold().reversed() } else { Style::new().bold() };
+        let style = if is_current {
+            Style::new().bold().reversed()
+        } else {
+            Style::new().bold()
+        };
         let figures = format!("  {}", self.figures(plot::overall_level(levels)));
-        canvas.pieces(area, &[styled(text::cut(&self.title, 60), style), styled(figures, canvas.theme.faint())]);
+        canvas.pieces(
+            area,
+            &[
+                styled(text::cut(&self.title, 60), style),
+                styled(figures, canvas.theme.faint()),
+            ],
+        );
     }
 
     /// Draws the chart of `levels` on all lines of `area` but the first.
-    fn draw(&self, canvas: &mut Canvas<'_>, area: Rect, levels: &[Level], cells: &Cells<'_>, scene: Scene<'_>) {
+    fn draw(
+        &self,
+        canvas: &mut Canvas<'_>,
+        area: Rect,
+        levels: &[Level],
+        cells: &Cells<'_>,
+        scene: Scene<'_>,
+    ) {
         let level = plot::overall_level(levels);
         let lines = area.y + 1..area.bottom();
         if self.is_throttling() {
@@ -132,7 +156,11 @@ impl Chart<'_> {
     }
 
     fn draw_scale_label(&self, canvas: &mut Canvas<'_>, y: u16, width: u16, value: f64) {
-        let label = text::pad(&units::reading(value, &self.metric.unit), width.into(), true);
+        let label = text::pad(
+            &units::reading(value, &self.metric.unit),
+            width.into(),
+            true,
+        );
         canvas.text(0, y, &label, width, canvas.theme.faint());
     }
 }
@@ -141,12 +169,18 @@ impl Chart<'_> {
 fn charts(view: &View) -> Vec<Chart<'_>> {
     let mut charts = Vec::new();
     for series in view.series() {
-        let Some(metric) = view.facts().metrics.get(&series.metric) else { continue };
+        let Some(metric) = view.facts().metrics.get(&series.metric) else {
+            continue;
+        };
         let mut title = metric.name.clone();
         if metric.scope != Scope::SINGLE {
             title += &format!(" of pid {}", series.lane);
         }
-        charts.push(Chart { title, series, metric });
+        charts.push(Chart {
+            title,
+            series,
+            metric,
+        });
     }
     charts.sort_by_cached_key(Chart::order);
     charts
@@ -155,7 +189,9 @@ fn charts(view: &View) -> Vec<Chart<'_>> {
 /// Finds the first cell with the highest reading.
 fn peak(picture: &Picture, levels: &[Level]) -> Option<Span> {
     // Of equal readings, `max_by` gives the last.
-    let with_readings = (0..levels.len()).rev().filter(|&column| levels[column].covered_ns > 0);
+    let with_readings = (0..levels.len())
+        .rev()
+        .filter(|&column| levels[column].covered_ns > 0);
     let column = with_readings.max_by(|&a, &b| levels[a].max.total_cmp(&levels[b].max))?;
     Some(picture.cell_span(column))
 }
@@ -193,7 +229,8 @@ impl Screen for Node {
 
     fn click(&mut self, at: Position, _state: &mut State) {
         if self.area.contains(at) {
-            self.cursor.index = self.cursor.scroll + usize::from((at.y - self.area.y) / self.chart_height);
+            self.cursor.index =
+                self.cursor.scroll + usize::from((at.y - self.area.y) / self.chart_height);
         }
     }
 
@@ -204,29 +241,54 @@ impl Screen for Node {
     fn search(&mut self, direction: Direction, state: &mut State) {
         let charts = charts(&state.view);
         let query = state.query.to_lowercase();
-        if !self.cursor.search(charts.len(), direction, |index| charts[index].title.to_lowercase().contains(&query)) {
+        if !self.cursor.search(charts.len(), direction, |index| {
+            charts[index].title.to_lowercase().contains(&query)
+        }) {
             state.notice = Some(state.no_match_notice());
         }
     }
 
-    fn draw(&mut self, canvas: &mut Canvas<'_>, area: Rect, state: &mut State, deadline: Option<Instant>) -> bool {
+    fn draw(
+        &mut self,
+        canvas: &mut Canvas<'_>,
+        area: Rect,
+        state: &mut State,
+        deadline: Option<Instant>,
+    ) -> bool {
         state.axis.lay_out(area);
         let scene = Scene { state, deadline };
         state.axis.draw(canvas, scene.mark());
 
         let charts = charts(&state.view);
-        self.area = Rect { y: area.y + 1, height: area.height - 1, ..area };
+        self.area = Rect {
+            y: area.y + 1,
+            height: area.height - 1,
+            ..area
+        };
         let even_height = usize::from(self.area.height) / charts.len().max(1);
         self.chart_height = even_height.clamp(MIN_CHART_HEIGHT, MAX_CHART_HEIGHT) as u16;
-        let shown = self.cursor.scroll_to_fit(charts.len(), (self.area.height / self.chart_height).into());
+        let shown = self
+            .cursor
+            .scroll_to_fit(charts.len(), (self.area.height / self.chart_height).into());
         if charts.is_empty() && state.analysis().is_some() {
             canvas.paragraphs(self.area, &[plain("This trace holds no sensor readings.")]);
         }
 
-        let series: Vec<Series> = charts[shown.clone()].iter().map(|chart| chart.series).collect();
+        let series: Vec<Series> = charts[shown.clone()]
+            .iter()
+            .map(|chart| chart.series)
+            .collect();
         let picture = scene.picture(state.axis.window, &[], &series);
-        let cells = Cells { picture: &picture, view: &state.view, names: &state.view.names(), x: state.axis.plot.x };
-        let mut chart_area = Rect { height: self.chart_height, ..self.area };
+        let cells = Cells {
+            picture: &picture,
+            view: &state.view,
+            names: &state.view.names(),
+            x: state.axis.plot.x,
+        };
+        let mut chart_area = Rect {
+            height: self.chart_height,
+            ..self.area
+        };
         for (index, levels) in shown.clone().zip(&picture.levels) {
             charts[index].draw_title(canvas, chart_area, levels, index == self.cursor.index);
             charts[index].draw(canvas, chart_area, levels, &cells, scene);

@@ -50,9 +50,12 @@ impl ListSource for Ranges {
                 let columns = name_columns(&table);
                 Listing::new(table, summary, columns, "total_ns")
             }
-            Mode::Slowest => {
-                Listing::new(InstanceTable::new(table), summary, instance_columns(analysis), "duration_ns")
-            }
+            Mode::Slowest => Listing::new(
+                InstanceTable::new(table),
+                summary,
+                instance_columns(analysis),
+                "duration_ns",
+            ),
         }
     }
 }
@@ -67,7 +70,11 @@ fn name_columns(table: &RangeTable) -> Vec<ListColumn> {
         ListColumn::fixed("gpu_ns", 9).optional(3),
     ];
     if table.has_energy() {
-        columns.push(ListColumn::fixed("energy_j", 8).headed("energy").optional(1));
+        columns.push(
+            ListColumn::fixed("energy_j", 8)
+                .headed("energy")
+                .optional(1),
+        );
     }
     columns.push(ListColumn::text("name"));
     columns
@@ -78,14 +85,20 @@ fn instance_columns(analysis: &Analysis) -> Vec<ListColumn> {
     vec![
         ListColumn::fixed("duration_ns", 8).headed("length"),
         ListColumn::fixed("times_median", 9).optional(1),
-        ListColumn::fixed("start_ns", time_width).headed("at").optional(2),
+        ListColumn::fixed("start_ns", time_width)
+            .headed("at")
+            .optional(2),
         ListColumn::text("text"),
     ]
 }
 
 /// Gives the target for an instance. A step that is not a range has no event to select.
 fn target(range: &RangeRow, span: Span) -> Target {
-    if range.id.is_some() { Target::Event(span) } else { Target::Moment(span) }
+    if range.id.is_some() {
+        Target::Event(span)
+    } else {
+        Target::Moment(span)
+    }
 }
 
 impl ListRow for RangeRow {
@@ -95,15 +108,33 @@ impl ListRow for RangeRow {
 
     fn describe(&self, _analysis: &Analysis) -> Vec<String> {
         let mut lines = vec![self.name.clone()];
-        if let Some(mean_ns) = self.gpu_ns.and_then(|ns| ns.checked_div(self.durations.count())) {
-            lines.push(format!("each launches {} of GPU work on average", duration(mean_ns)));
+        if let Some(mean_ns) = self
+            .gpu_ns
+            .and_then(|ns| ns.checked_div(self.durations.count()))
+        {
+            lines.push(format!(
+                "each launches {} of GPU work on average",
+                duration(mean_ns)
+            ));
         }
         if let Some(energy) = &self.energy {
-            lines.push(format!("each uses {} by {}", units::energy(energy.joules), energy.sensors));
+            lines.push(format!(
+                "each uses {} by {}",
+                units::energy(energy.joules),
+                energy.sensors
+            ));
         }
         for (index, instance) in self.slowest.iter().take(MAX_INSTANCES).enumerate() {
-            let text = format!("{} at {}", duration(instance.span.duration()), units::time(instance.span.start));
-            lines.push(if index == 0 { format!("slowest {text} ({})", jump_key()) } else { format!("then {text}") });
+            let text = format!(
+                "{} at {}",
+                duration(instance.span.duration()),
+                units::time(instance.span.start)
+            );
+            lines.push(if index == 0 {
+                format!("slowest {text} ({})", jump_key())
+            } else {
+                format!("then {text}")
+            });
         }
         lines
     }
@@ -125,7 +156,13 @@ impl ListRow for InstanceRow {
     fn describe(&self, _analysis: &Analysis) -> Vec<String> {
         let instance = self.instance();
         let median = duration(self.range.durations.median().unwrap_or(0));
-        vec![instance.text.clone(), format!("{} against a median of {median}", duration(instance.span.duration()))]
+        vec![
+            instance.text.clone(),
+            format!(
+                "{} against a median of {median}",
+                duration(instance.span.duration())
+            ),
+        ]
     }
 
     fn colour_name(&self) -> Option<NameId> {

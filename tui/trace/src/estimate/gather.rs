@@ -35,7 +35,9 @@ pub(super) struct Sampled {
 /// the trace.
 pub(super) fn gather(reader: Reader<'_>, window: Span) -> BTreeMap<DeviceId, Sampled> {
     let mut by_device = BTreeMap::new();
-    let Some(gpu_span) = reader.state.gpu_span() else { return by_device };
+    let Some(gpu_span) = reader.state.gpu_span() else {
+        return by_device;
+    };
     for (device, samples) in samples_by_device(reader, gpu_span.clip(window)) {
         let mut sampled = tabulate(&reader.state.facts.counters, samples);
         sampled.work = work_during(reader, device, &sampled.spans);
@@ -49,11 +51,22 @@ pub(super) fn gather(reader: Reader<'_>, window: Span) -> BTreeMap<DeviceId, Sam
 /// The samples that lie in `window`. Of a long window, only every so many blocks are read.
 fn samples_by_device(reader: Reader<'_>, window: Span) -> BTreeMap<DeviceId, Vec<Event>> {
     let blocks = &reader.state.blocks;
-    let entries: Vec<&BlockEntry> =
-        blocks.within(window).filter(|entry| entry.summary.process == ProcessId::NODE).collect();
-    let events: usize = entries.iter().map(|entry| entry.summary.events as usize).sum();
-    let work: usize = blocks.within(window).map(|entry| entry.summary.gpu_events as usize).sum();
-    let stride = events.div_ceil(MAX_SAMPLE_EVENTS).max(work.div_ceil(MAX_WORK)).max(1);
+    let entries: Vec<&BlockEntry> = blocks
+        .within(window)
+        .filter(|entry| entry.summary.process == ProcessId::NODE)
+        .collect();
+    let events: usize = entries
+        .iter()
+        .map(|entry| entry.summary.events as usize)
+        .sum();
+    let work: usize = blocks
+        .within(window)
+        .map(|entry| entry.summary.gpu_events as usize)
+        .sum();
+    let stride = events
+        .div_ceil(MAX_SAMPLE_EVENTS)
+        .max(work.div_ceil(MAX_WORK))
+        .max(1);
 
     let unknown = reader.store.unknown(reader.state);
     let mut samples = BTreeMap::<DeviceId, Vec<Event>>::new();
@@ -63,26 +76,38 @@ fn samples_by_device(reader: Reader<'_>, window: Span) -> BTreeMap<DeviceId, Vec
             let mut is_known = true;
             span.split(&unknown, |_, is_unknown| is_known &= !is_unknown);
             if is_known && span.clip(window) == span {
-                samples.entry(DeviceId(sample.lane as u16)).or_default().push(*sample);
+                samples
+                    .entry(DeviceId(sample.lane as u16))
+                    .or_default()
+                    .push(*sample);
             }
         }
     }
     samples
 }
 
-/// Arranges samples by counter. Only the moments that have every counter are kept, which the edge of a
-/// block can prevent.
+/// Arranges samples by counter. Only the moments that have every counter are kept, which the edge
+/// of a block can prevent.
 fn tabulate(counters: &BTreeMap<CounterId, Counter<String>>, mut samples: Vec<Event>) -> Sampled {
     samples.retain(|sample| counters.contains_key(&sample.counter()) && sample.start < sample.end);
     samples.sort_unstable_by_key(|sample| (sample.start, sample.op));
     samples.dedup_by_key(|sample| (sample.start, sample.op));
 
-    let series = samples.iter().map(|sample| (sample.counter(), Vec::new())).collect();
-    let mut sampled = Sampled { series, ..Sampled::default() };
+    let series = samples
+        .iter()
+        .map(|sample| (sample.counter(), Vec::new()))
+        .collect();
+    let mut sampled = Sampled {
+        series,
+        ..Sampled::default()
+    };
     for moment in samples.chunk_by(|a, b| a.start == b.start) {
         let span = Span::new(moment[0].start, moment[0].end);
         // Two mappings of the clock can make neighbours overlap by a little.
-        let follows = sampled.spans.last().is_none_or(|last| last.end <= span.start + span.duration() / 8);
+        let follows = sampled
+            .spans
+            .last()
+            .is_none_or(|last| last.end <= span.start + span.duration() / 8);
         if moment.len() != sampled.series.len() || !follows {
             continue;
         }
@@ -104,10 +129,23 @@ fn tabulate(counters: &BTreeMap<CounterId, Counter<String>>, mut samples: Vec<Ev
 fn work_during(reader: Reader<'_>, device: DeviceId, spans: &[Span]) -> Vec<Work> {
     let sampled_time = Span::union(spans.iter().map(|span| span.widen(MARGIN_NS)));
     let mut work = Vec::<Work>::new();
-    for entry in reader.state.blocks.matching(|span| span.meets(&sampled_time)) {
-        if entry.gpu_span().is_some_and(|span| span.meets(&sampled_time)) {
+    for entry in reader
+        .state
+        .blocks
+        .matching(|span| span.meets(&sampled_time))
+    {
+        if entry
+            .gpu_span()
+            .is_some_and(|span| span.meets(&sampled_time))
+        {
             let chunk = reader.chunk(entry);
-            work.extend(chunk.tracks.work.all().filter(|work| work.device == device && work.span.meets(&sampled_time)));
+            work.extend(
+                chunk
+                    .tracks
+                    .work
+                    .all()
+                    .filter(|work| work.device == device && work.span.meets(&sampled_time)),
+            );
         }
     }
     work.sort_by_key(|work| work.span.start);

@@ -1,8 +1,8 @@
 //! Estimates each kernel's counters from samples of the whole GPU.
 //!
-//! A sample is the sum of what ran during it. Each launch shape is given an unknown rate for each of
-//! up to eight phases, since few kernels work evenly, and non-negative least squares finds the rates
-//! that explain all samples best.
+//! A sample is the sum of what ran during it. Each launch shape is given an unknown rate for each
+//! of up to eight phases, since few kernels work evenly, and non-negative least squares finds the
+//! rates that explain all samples best.
 
 mod gather;
 mod model;
@@ -23,15 +23,16 @@ use model::Model;
 use solve::{Fit, SparseMatrix};
 
 /// How many standard errors wide an error bar is. What a rate cannot describe repeats with every
-/// step, and so does not average out as noise would. Against Nsight Compute, on the training of three
-/// models, errors were within this many standard errors with [`MIN_ERROR`] on top.
+/// step, and so does not average out as noise would. Against Nsight Compute, on the training of
+/// three models, errors were within this many standard errors with [`MIN_ERROR`] on top.
 const STANDARD_ERRORS: f64 = 5.0;
 
 /// The share of a value that its error bar has in any case.
 const MIN_ERROR: f64 = 0.05;
 
-/// About how often a shape was launched in the runs that gave [`STANDARD_ERRORS`]. With more launches
-/// the bar is widened, so that they do not narrow it, by a factor of up to [`MAX_WIDENING`].
+/// About how often a shape was launched in the runs that gave [`STANDARD_ERRORS`]. With more
+/// launches the bar is widened, so that they do not narrow it, by a factor of up to
+/// [`MAX_WIDENING`].
 const CALIBRATION_LAUNCHES: f64 = 90.0;
 const MAX_WIDENING: f64 = 2.0;
 
@@ -44,7 +45,13 @@ const MIN_SAMPLES: u32 = 10;
 /// The rounds of the search for the offset between samples and kernels, which are timed through
 /// different mappings of the GPU's clock. Each round tries its distances to either side of the best
 /// offset so far.
-const SHIFTS_NS: [&[i64]; 5] = [&[8_000, 16_000, 32_000], &[8_000], &[4_000], &[2_000], &[1_000]];
+const SHIFTS_NS: [&[i64]; 5] = [
+    &[8_000, 16_000, 32_000],
+    &[8_000],
+    &[4_000],
+    &[2_000],
+    &[1_000],
+];
 
 /// A counter's value for one launch if the counter adds up, or else its average over the kernel's
 /// time.
@@ -120,7 +127,10 @@ fn best_shift(model: &Model, sampled: &Sampled, job: &Job) -> Option<i64> {
     let mut best_misfit = misfit(model, sampled, best, job)?;
     for distances in SHIFTS_NS {
         let centre = best;
-        for shift in distances.iter().flat_map(|distance| [centre - distance, centre + distance]) {
+        for shift in distances
+            .iter()
+            .flat_map(|distance| [centre - distance, centre + distance])
+        {
             if let Some(misfit) = misfit(model, sampled, shift, job)
                 && misfit < 0.99 * best_misfit
             {
@@ -151,10 +161,22 @@ impl DeviceFit {
             if job.is_cancelled() {
                 return None;
             }
-            let adds_up = facts.counters.get(&id).is_some_and(|counter| counter.adds_up);
-            counters.push(CounterFit { id, adds_up, fit: Fit::weighted(&times, values)? });
+            let adds_up = facts
+                .counters
+                .get(&id)
+                .is_some_and(|counter| counter.adds_up);
+            counters.push(CounterFit {
+                id,
+                adds_up,
+                fit: Fit::weighted(&times, values)?,
+            });
         }
-        Some(DeviceFit { model, sample_counts: times.entries_per_column(), times, counters })
+        Some(DeviceFit {
+            model,
+            sample_counts: times.entries_per_column(),
+            times,
+            counters,
+        })
     }
 
     /// The time of `work` that each column stands for.
@@ -170,17 +192,29 @@ impl DeviceFit {
 
     /// The sum over all columns of rate times time, with its error.
     fn sum(&self, fit: &Fit, column_times: &[f64]) -> Estimate {
-        let value: f64 = fit.rates.iter().zip(column_times).map(|(rate, time)| rate * time).sum();
+        let value: f64 = fit
+            .rates
+            .iter()
+            .zip(column_times)
+            .map(|(rate, time)| rate * time)
+            .sum();
         let errors = fit.errors(&self.times, column_times);
         let launch_ratio = self.model.usual_launches as f64 / CALIBRATION_LAUNCHES;
         let widening = STANDARD_ERRORS * launch_ratio.sqrt().clamp(1.0, MAX_WIDENING);
 
-        // The time that too few samples speak of may be wrong by all that it would add at the mean rate.
-        let unseen = column_times.iter().zip(&self.sample_counts).filter(|(_, samples)| **samples < MIN_SAMPLES);
+        // The time that too few samples speak of may be wrong by all that it would add at the mean
+        // rate.
+        let unseen = column_times
+            .iter()
+            .zip(&self.sample_counts)
+            .filter(|(_, samples)| **samples < MIN_SAMPLES);
         let unseen_ns: f64 = unseen.map(|(time, _)| time).sum();
         let mean_rate = (value / column_times.iter().sum::<f64>()).max(f64::MIN_POSITIVE);
 
-        let error = (widening * errors.standard).hypot(MIN_ERROR * value).hypot(errors.prior) + unseen_ns * mean_rate;
+        let error = (widening * errors.standard)
+            .hypot(MIN_ERROR * value)
+            .hypot(errors.prior)
+            + unseen_ns * mean_rate;
         Estimate { value, error }
     }
 }
@@ -214,8 +248,9 @@ impl Estimates {
         let mut covered_ns = 0;
         for (&device, fit) in &self.fits {
             let on_device = work.iter().filter(|launches| launches.key.device == device);
-            let covered: Vec<&Launches> =
-                on_device.filter(|launches| fit.model.shares_of(&launches.key).is_some()).collect();
+            let covered: Vec<&Launches> = on_device
+                .filter(|launches| fit.model.shares_of(&launches.key).is_some())
+                .collect();
             if covered.is_empty() {
                 continue;
             }
@@ -227,7 +262,13 @@ impl Estimates {
             let column_times = fit.column_times(&covered);
             for counter in &fit.counters {
                 let own = fit.sum(&counter.fit, &column_times);
-                let nothing = CounterSum { sum: Estimate { value: 0.0, error: 0.0 }, adds_up: counter.adds_up };
+                let nothing = CounterSum {
+                    sum: Estimate {
+                        value: 0.0,
+                        error: 0.0,
+                    },
+                    adds_up: counter.adds_up,
+                };
                 let sum = &mut sums.entry(counter.id).or_insert(nothing).sum;
                 sum.value += own.value;
                 sum.error += own.error;
@@ -238,7 +279,11 @@ impl Estimates {
         let uncovered_share = 1.0 - covered_ns as f64 / all_ns as f64;
         let mut estimates = BTreeMap::new();
         for (id, CounterSum { sum, adds_up }) in sums {
-            let divisor = if adds_up { covered_launches } else { covered_ns } as f64;
+            let divisor = if adds_up {
+                covered_launches
+            } else {
+                covered_ns
+            } as f64;
             let value = sum.value / divisor;
             let error = (sum.error + sum.value * uncovered_share) / divisor;
             if value.is_finite() && error.is_finite() {

@@ -1,5 +1,5 @@
-//! Gives each kind of work its unknowns, and computes how long each ran in each sample. An unknown is
-//! a column of the matrix that is solved.
+//! Gives each kind of work its unknowns, and computes how long each ran in each sample. An unknown
+//! is a column of the matrix that is solved.
 
 use std::cmp::Reverse;
 use std::hash::Hash;
@@ -18,8 +18,8 @@ use crate::tracks::work::totals::DetailKey;
 const PHASE_NS: u64 = 12_000;
 const MAX_PHASES: u64 = 8;
 
-/// The shapes with the most time get columns of their own, and then the sites do, until there are this
-/// many columns.
+/// The shapes with the most time get columns of their own, and then the sites do, until there are
+/// this many columns.
 const MAX_SHAPE_COLUMNS: usize = 800;
 
 /// The remaining shapes of each name share one column, until there are this many columns.
@@ -42,7 +42,10 @@ struct ShapeKey {
 
 impl ShapeKey {
     fn of(work: &Work) -> ShapeKey {
-        ShapeKey { name: work.name, op: work.op }
+        ShapeKey {
+            name: work.name,
+            op: work.op,
+        }
     }
 }
 
@@ -94,7 +97,11 @@ impl Model {
         launches.sort_unstable();
         let usual_launches = launches.get(launches.len() / 2).copied().unwrap_or(0);
 
-        let mut model = Model { columns: REST + 1, usual_launches, ..Model::default() };
+        let mut model = Model {
+            columns: REST + 1,
+            usual_launches,
+            ..Model::default()
+        };
         model.add_shapes(shapes);
         model.add_sites(heaviest_first(work, |site| site));
         model
@@ -111,7 +118,9 @@ impl Model {
             if self.columns < MAX_SHAPE_COLUMNS {
                 let columns = self.add_columns(phases(&tally));
                 self.owners.insert(Owner::Shape(shape), columns);
-            } else if self.columns < MAX_COLUMNS && !self.owners.contains_key(&Owner::Name(shape.name)) {
+            } else if self.columns < MAX_COLUMNS
+                && !self.owners.contains_key(&Owner::Name(shape.name))
+            {
                 let columns = self.add_columns(1);
                 self.owners.insert(Owner::Name(shape.name), columns);
             }
@@ -121,9 +130,14 @@ impl Model {
     /// Gives sites their columns. A shape's heaviest site and its rare ones stay in the shape's.
     fn add_sites(&mut self, sites: Vec<Weighed<Site>>) {
         for Weighed { key: site, tally } in sites {
-            let Some(owner) = self.owner_of(site.shape) else { continue };
+            let Some(owner) = self.owner_of(site.shape) else {
+                continue;
+            };
             let is_heaviest = !self.shares.contains_key(&owner);
-            if !is_heaviest && tally.count >= MIN_LAUNCHES_AT_SITE && self.columns < MAX_SHAPE_COLUMNS {
+            if !is_heaviest
+                && tally.count >= MIN_LAUNCHES_AT_SITE
+                && self.columns < MAX_SHAPE_COLUMNS
+            {
                 let columns = self.add_columns(phases(&tally));
                 self.sites.insert(site, columns);
             }
@@ -145,43 +159,67 @@ impl Model {
     }
 
     fn owner_of(&self, shape: ShapeKey) -> Option<Owner> {
-        [Owner::Shape(shape), Owner::Name(shape.name)].into_iter().find(|owner| self.owners.contains_key(owner))
+        [Owner::Shape(shape), Owner::Name(shape.name)]
+            .into_iter()
+            .find(|owner| self.owners.contains_key(owner))
     }
 
     fn columns_of(&self, site: Site) -> Range<usize> {
-        let own = self.sites.get(&site).or_else(|| self.owners.get(&self.owner_of(site.shape)?));
+        let own = self
+            .sites
+            .get(&site)
+            .or_else(|| self.owners.get(&self.owner_of(site.shape)?));
         own.cloned().unwrap_or(REST..REST + 1)
     }
 
     /// The share of some work's time that each column stands for, if the work has columns.
     pub fn shares_of(&self, key: &DetailKey) -> Option<&FxHashMap<usize, f64>> {
-        self.shares.get(&self.owner_of(ShapeKey { name: key.name, op: key.op })?)
+        self.shares.get(&self.owner_of(ShapeKey {
+            name: key.name,
+            op: key.op,
+        })?)
     }
 
-    /// For each sample, the nanoseconds that each column's work ran in it. The samples are taken to be
-    /// `shift_ns` later than they say.
+    /// For each sample, the nanoseconds that each column's work ran in it. The samples are taken to
+    /// be `shift_ns` later than they say.
     pub fn times(&self, sampled: &Sampled, shift_ns: i64) -> SparseMatrix {
-        let backgrounds = sampled.spans.iter().map(|span| Entry { column: BACKGROUND, value: span.duration() as f64 });
+        let backgrounds = sampled.spans.iter().map(|span| Entry {
+            column: BACKGROUND,
+            value: span.duration() as f64,
+        });
         let mut rows: Vec<Vec<Entry>> = backgrounds.map(|entry| vec![entry]).collect();
         for Placed { work, site } in with_sites(&sampled.work) {
             let columns = self.columns_of(site);
             let phase_ns = work.span.duration() / columns.len() as u64;
             let mut start = work.span.start.saturating_add_signed(-shift_ns);
             for column in columns {
-                add_phase(&mut rows, &sampled.spans, Span::new(start, start + phase_ns), column);
+                add_phase(
+                    &mut rows,
+                    &sampled.spans,
+                    Span::new(start, start + phase_ns),
+                    column,
+                );
                 start += phase_ns;
             }
         }
-        SparseMatrix { columns: self.columns, rows }
+        SparseMatrix {
+            columns: self.columns,
+            rows,
+        }
     }
 }
 
 /// Adds the time of one phase to the rows of the `samples` that it overlaps.
 fn add_phase(rows: &mut [Vec<Entry>], samples: &[Span], phase: Span, column: usize) {
     let first = samples.partition_point(|sample| sample.end <= phase.start);
-    let overlapping = samples[first..].iter().take_while(|sample| sample.start < phase.end);
+    let overlapping = samples[first..]
+        .iter()
+        .take_while(|sample| sample.start < phase.end);
     for (sample, row) in overlapping.zip(&mut rows[first..]) {
-        let ns = sample.end.min(phase.end).saturating_sub(sample.start.max(phase.start)) as f64;
+        let ns = sample
+            .end
+            .min(phase.end)
+            .saturating_sub(sample.start.max(phase.start)) as f64;
         match row.iter_mut().find(|entry| entry.column == column) {
             Some(entry) => entry.value += ns,
             None => row.push(Entry { column, value: ns }),
@@ -192,18 +230,31 @@ fn add_phase(rows: &mut [Vec<Entry>], samples: &[Span], phase: Span, column: usi
 /// Gives all work its site. The first is taken to follow itself.
 fn with_sites(work: &[Work]) -> impl Iterator<Item = Placed<'_>> {
     let earlier = work.first().into_iter().chain(work);
-    work.iter()
-        .zip(earlier)
-        .map(|(work, before)| Placed { work, site: Site { shape: ShapeKey::of(work), before: ShapeKey::of(before) } })
+    work.iter().zip(earlier).map(|(work, before)| Placed {
+        work,
+        site: Site {
+            shape: ShapeKey::of(work),
+            before: ShapeKey::of(before),
+        },
+    })
 }
 
 /// Sums up `work` by a key of its site. The most time comes first.
-fn heaviest_first<K: Copy + Hash + Ord>(work: &[Work], key_of: impl Fn(Site) -> K) -> Vec<Weighed<K>> {
+fn heaviest_first<K: Copy + Hash + Ord>(
+    work: &[Work],
+    key_of: impl Fn(Site) -> K,
+) -> Vec<Weighed<K>> {
     let mut tallies = FxHashMap::<K, Tally>::default();
     for Placed { work, site } in with_sites(work) {
-        tallies.entry(key_of(site)).or_default().add(work.span.duration());
+        tallies
+            .entry(key_of(site))
+            .or_default()
+            .add(work.span.duration());
     }
-    let mut weighed: Vec<Weighed<K>> = tallies.into_iter().map(|(key, tally)| Weighed { key, tally }).collect();
+    let mut weighed: Vec<Weighed<K>> = tallies
+        .into_iter()
+        .map(|(key, tally)| Weighed { key, tally })
+        .collect();
     weighed.sort_unstable_by_key(|weighed| (Reverse(weighed.tally.total_ns), weighed.key));
     weighed
 }

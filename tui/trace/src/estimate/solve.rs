@@ -1,7 +1,7 @@
 //! Weighted non-negative least squares on a sparse matrix, with standard errors.
 
-/// How strongly a rate is drawn to its prior, which is the average of the samples that it ran in. The
-/// prior settles what the data leave open.
+/// How strongly a rate is drawn to its prior, which is the average of the samples that it ran in.
+/// The prior settles what the data leave open.
 const PRIOR_STRENGTH: f64 = 1e-3;
 
 /// The passes of coordinate descent that make the rates non-negative.
@@ -30,7 +30,11 @@ pub(super) struct SparseMatrix {
 impl SparseMatrix {
     /// The product of the matrix and a vector.
     fn times(&self, vector: &[f64]) -> impl Iterator<Item = f64> {
-        self.rows.iter().map(move |row| row.iter().map(|entry| entry.value * vector[entry.column]).sum())
+        self.rows.iter().map(move |row| {
+            row.iter()
+                .map(|entry| entry.value * vector[entry.column])
+                .sum()
+        })
     }
 
     /// The product of the matrix's transpose and a vector.
@@ -59,30 +63,50 @@ impl SparseMatrix {
 
     /// The matrix that has 1 wherever this one has an entry.
     fn pattern(&self) -> SparseMatrix {
-        let rows = self.rows.iter().map(|row| row.iter().map(|entry| Entry { value: 1.0, ..*entry }).collect());
-        SparseMatrix { columns: self.columns, rows: rows.collect() }
+        let rows = self.rows.iter().map(|row| {
+            row.iter()
+                .map(|entry| Entry {
+                    value: 1.0,
+                    ..*entry
+                })
+                .collect()
+        });
+        SparseMatrix {
+            columns: self.columns,
+            rows: rows.collect(),
+        }
     }
 
     /// How much each row should count, from the residuals of a fit in which all counted alike. Each
-    /// column is taken to add a noise of its own to the rows that it is in, so that an uneven kernel
-    /// does not drown the quiet ones.
+    /// column is taken to add a noise of its own to the rows that it is in, so that an uneven
+    /// kernel does not drown the quiet ones.
     fn weights(&self, residuals: &[f64]) -> Vec<f64> {
         let pattern = self.pattern();
         let busy_rows = self.rows.iter().filter(|row| row.len() > 1).count().max(1);
         let usual_square = (dot(residuals, residuals) / busy_rows as f64).max(f64::EPSILON);
-        let squares: Vec<f64> = residuals.iter().map(|residual| residual * residual / usual_square).collect();
+        let squares: Vec<f64> = residuals
+            .iter()
+            .map(|residual| residual * residual / usual_square)
+            .collect();
 
         let counts = pattern.transposed_times(&vec![1.0; squares.len()]);
         let mut noises = vec![1.0; self.columns];
         for _ in 0..NOISE_ROUNDS {
-            let row_excess: Vec<f64> =
-                pattern.times(&noises).zip(&squares).map(|(noise, square)| square / noise).collect();
+            let row_excess: Vec<f64> = pattern
+                .times(&noises)
+                .zip(&squares)
+                .map(|(noise, square)| square / noise)
+                .collect();
             let column_excess = pattern.transposed_times(&row_excess);
             for (column, noise) in noises.iter_mut().enumerate() {
-                *noise = (*noise * column_excess[column] / counts[column].max(1.0)).max(f64::EPSILON);
+                *noise =
+                    (*noise * column_excess[column] / counts[column].max(1.0)).max(f64::EPSILON);
             }
         }
-        pattern.times(&noises).map(|noise| 1.0 / (noise + MIN_NOISE)).collect()
+        pattern
+            .times(&noises)
+            .map(|noise| 1.0 / (noise + MIN_NOISE))
+            .collect()
     }
 
     /// For each column, the number of rows in which it has an entry.
@@ -128,7 +152,9 @@ impl Fit {
 
     fn new(matrix: &SparseMatrix, values: &[f64], weights: &[f64]) -> Option<Self> {
         // The first column is the background, which is expected to be nothing.
-        let is_work: Vec<f64> = (0..matrix.columns).map(|column| column.min(1) as f64).collect();
+        let is_work: Vec<f64> = (0..matrix.columns)
+            .map(|column| column.min(1) as f64)
+            .collect();
         let busy = matrix.transposed_times(&weigh(matrix.times(&is_work), weights));
         let sums = matrix.transposed_times(&weigh(values.iter().copied(), weights));
 
@@ -139,19 +165,36 @@ impl Fit {
             normal[column][column] += strength;
             priors.push(strength * is_work[column] * sums[column] / busy[column].max(1.0));
         }
-        let target: Vec<f64> = sums.iter().zip(&priors).map(|(sum, prior)| sum + prior).collect();
+        let target: Vec<f64> = sums
+            .iter()
+            .zip(&priors)
+            .map(|(sum, prior)| sum + prior)
+            .collect();
 
         let factor = Cholesky::new(&normal)?;
-        let mut rates: Vec<f64> = factor.solve(&target).into_iter().map(|rate| rate.max(0.0)).collect();
+        let mut rates: Vec<f64> = factor
+            .solve(&target)
+            .into_iter()
+            .map(|rate| rate.max(0.0))
+            .collect();
         for _ in 0..SWEEPS {
             for (column, line) in normal.iter().enumerate() {
-                rates[column] = (rates[column] + (target[column] - dot(line, &rates)) / line[column]).max(0.0);
+                rates[column] =
+                    (rates[column] + (target[column] - dot(line, &rates)) / line[column]).max(0.0);
             }
         }
 
-        let residuals = values.iter().zip(matrix.times(&rates)).map(|(value, fitted)| value - fitted);
+        let residuals = values
+            .iter()
+            .zip(matrix.times(&rates))
+            .map(|(value, fitted)| value - fitted);
         let residuals = weigh(residuals, weights);
-        Some(Fit { rates, residuals, priors, factor })
+        Some(Fit {
+            rates,
+            residuals,
+            priors,
+            factor,
+        })
     }
 
     /// The squared error that a plain fit leaves.
@@ -171,12 +214,19 @@ impl Fit {
 }
 
 fn weigh(values: impl Iterator<Item = f64>, weights: &[f64]) -> Vec<f64> {
-    values.zip(weights).map(|(value, weight)| value * weight).collect()
+    values
+        .zip(weights)
+        .map(|(value, weight)| value * weight)
+        .collect()
 }
 
 /// The Euclidean norm of the element-wise product.
 fn norm_of_products(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| (a * b).powi(2)).sum::<f64>().sqrt()
+    a.iter()
+        .zip(b)
+        .map(|(a, b)| (a * b).powi(2))
+        .sum::<f64>()
+        .sqrt()
 }
 
 /// The dot product, up to the end of the shorter vector. Several sums side by side let the compiler
@@ -190,10 +240,16 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
     for (a, b) in a_chunks.iter().zip(b_chunks) {
         sums = std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane]);
     }
-    a_rest.iter().zip(b_rest).map(|(a, b)| a * b).chain(sums).sum()
+    a_rest
+        .iter()
+        .zip(b_rest)
+        .map(|(a, b)| a * b)
+        .chain(sums)
+        .sum()
 }
 
-/// The rows of a lower triangle, whose product with its transpose is the matrix that it was made from.
+/// The rows of a lower triangle, whose product with its transpose is the matrix that it was made
+/// from.
 struct Cholesky(Vec<Vec<f64>>);
 
 impl Cholesky {

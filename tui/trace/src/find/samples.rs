@@ -22,7 +22,9 @@ pub struct CpuWait {
 /// The samples of all processes in `window`, in order. They are read a tile at a time.
 pub(crate) fn all(reader: Reader<'_>, window: Span) -> impl Iterator<Item = Sample> {
     let tiles = reader.state.plan().tiles_in(window);
-    tiles.iter().flat_map(move |tile| reader.samples(tile.clip(window), |_| true))
+    tiles
+        .iter()
+        .flat_map(move |tile| reader.samples(tile.clip(window), |_| true))
 }
 
 /// How long a thread waited for a CPU between the two samples around `span`.
@@ -39,7 +41,12 @@ pub(crate) fn cpu_wait(reader: Reader<'_>, thread: ThreadKey, span: Span) -> Opt
 }
 
 /// The samples in `window` in which `metric` has a reading for a thread.
-fn of_thread(reader: Reader<'_>, key: ThreadKey, metric: MetricId, window: Span) -> impl Iterator<Item = Event> {
+fn of_thread(
+    reader: Reader<'_>,
+    key: ThreadKey,
+    metric: MetricId,
+    window: Span,
+) -> impl Iterator<Item = Event> {
     let of_process = all(reader, window).filter(move |sample| sample.process == key.process);
     of_process.map(|sample| sample.event).filter(move |event| {
         event.metric() == metric && event.thread() == key.thread && event.value != Event::NO_READING
@@ -48,7 +55,11 @@ fn of_thread(reader: Reader<'_>, key: ThreadKey, metric: MetricId, window: Span)
 
 /// The samples of hardware counters that start in `window`, a block's worth at a time.
 pub(crate) fn of_counters(reader: Reader<'_>, window: Span) -> impl Iterator<Item = Vec<Event>> {
-    let entries = reader.state.blocks.within(window).filter(|entry| entry.summary.process == ProcessId::NODE);
+    let entries = reader
+        .state
+        .blocks
+        .within(window)
+        .filter(|entry| entry.summary.process == ProcessId::NODE);
     let batches = entries.map(move |entry| {
         let mut samples = reader.chunk(entry).tracks.counters.samples.clone();
         samples.retain(|sample| window.contains(sample.start));

@@ -87,21 +87,39 @@ impl<'a> Finder<'a> {
         let plan = self.reader().state.plan();
         match direction {
             Direction::Later => plan.tiles_in(Span::new(time, u64::MAX)).to_vec(),
-            Direction::Earlier => plan.tiles_in(Span::new(0, time + 1)).iter().rev().copied().collect(),
+            Direction::Earlier => plan
+                .tiles_in(Span::new(0, time + 1))
+                .iter()
+                .rev()
+                .copied()
+                .collect(),
         }
     }
 
     /// The slice of the tile that holds `time`.
     fn slice_at(&self, time: u64) -> Option<Arc<Slice>> {
-        let tile = self.reader().state.plan().tiles_in(Span::new(time, u64::MAX)).first()?;
+        let tile = self
+            .reader()
+            .state
+            .plan()
+            .tiles_in(Span::new(time, u64::MAX))
+            .first()?;
         Some(self.tiles.slices.get(*tile))
     }
 
-    /// Gives what `lane` shows in `window` of a slice. An idle lane shows gaps, as far as they lie in
-    /// the slice.
-    fn for_each_on(&self, lane: Lane, slice: &Slice, window: Span, mut each: impl FnMut(Selectable)) {
+    /// Gives what `lane` shows in `window` of a slice. An idle lane shows gaps, as far as they lie
+    /// in the slice.
+    fn for_each_on(
+        &self,
+        lane: Lane,
+        slice: &Slice,
+        window: Span,
+        mut each: impl FnMut(Selectable),
+    ) {
         if let Lane::Idle(id, _) = lane {
-            let Some(device) = slice.tracks.work.devices.get(&id) else { return };
+            let Some(device) = slice.tracks.work.devices.get(&id) else {
+                return;
+            };
             slice.host().for_each_gap(device, |gap| {
                 let span = Span::new(gap.span.start, gap.after.span.start);
                 if span.falls_in(window) {
@@ -119,15 +137,28 @@ impl<'a> Finder<'a> {
 
     /// Makes a gap that a slice cut off start where the work before it ended.
     fn whole(&self, found: Selectable) -> Selectable {
-        let Selectable::Gap(id, mut span) = found else { return found };
-        for tile in self.tiles_from(span.start, Direction::Earlier).into_iter().take(MAX_TILES) {
+        let Selectable::Gap(id, mut span) = found else {
+            return found;
+        };
+        for tile in self
+            .tiles_from(span.start, Direction::Earlier)
+            .into_iter()
+            .take(MAX_TILES)
+        {
             let slice = self.tiles.slices.get(tile);
-            let earlier = slice.tracks.work.on(id).iter().filter(|work| work.span.start < span.end);
+            let earlier = slice
+                .tracks
+                .work
+                .on(id)
+                .iter()
+                .filter(|work| work.span.start < span.end);
             if let Some(end) = earlier.map(|work| work.span.end).max() {
                 span.start = span.start.min(end);
                 break;
             }
-            span.start = span.start.min(tile.start.max(self.reader().state.span().start));
+            span.start = span
+                .start
+                .min(tile.start.max(self.reader().state.span().start));
         }
         Selectable::Gap(id, span)
     }
@@ -154,23 +185,32 @@ impl<'a> Finder<'a> {
     pub fn event_at(&self, span: Span, wanted: impl Fn(&Item) -> bool) -> Option<Selectable> {
         let slice = self.slice_at(span.start)?;
         let mut found = None;
-        slice.for_each_item(&self.reader().store.names, Span::new(span.start, span.start + 1), |lane, item| {
-            if found.is_none() && item.span() == span && wanted(&item) {
-                found = Some(Selectable::Event(lane, item));
-            }
-        });
+        slice.for_each_item(
+            &self.reader().store.names,
+            Span::new(span.start, span.start + 1),
+            |lane, item| {
+                if found.is_none() && item.span() == span && wanted(&item) {
+                    found = Some(Selectable::Event(lane, item));
+                }
+            },
+        );
         found
     }
 
     /// The event that differs from `item` at most in the numbers of its names.
     pub fn event_like(&self, item: &Item) -> Option<Selectable> {
         self.event_at(item.span(), |other| {
-            other.process == item.process && other.event == Event { op: other.event.op, ..item.event }
+            other.process == item.process
+                && other.event
+                    == Event {
+                        op: other.event.op,
+                        ..item.event
+                    }
         })
     }
 
-    /// The nearest of the things that `list` gives for a slice, strictly beyond `from`. A painted tile
-    /// is read only if it `may_hold` one.
+    /// The nearest of the things that `list` gives for a slice, strictly beyond `from`. A painted
+    /// tile is read only if it `may_hold` one.
     fn nearest(
         &self,
         from: &Selectable,
@@ -192,7 +232,9 @@ impl<'a> Finder<'a> {
                 if span.contains(candidate.span().start)
                     && !candidate.is_same_gap(from)
                     && candidate.is_beyond(from, direction)
-                    && best.as_ref().is_none_or(|best| best.is_beyond(&candidate, direction))
+                    && best
+                        .as_ref()
+                        .is_none_or(|best| best.is_beyond(&candidate, direction))
                 {
                     best = Some(candidate);
                 }
@@ -205,7 +247,13 @@ impl<'a> Finder<'a> {
     }
 
     /// The thing on `lane` next to `from`.
-    pub fn neighbour(&self, lane: Lane, from: &Selectable, direction: Direction, job: &Job) -> Option<Selectable> {
+    pub fn neighbour(
+        &self,
+        lane: Lane,
+        from: &Selectable,
+        direction: Direction,
+        job: &Job,
+    ) -> Option<Selectable> {
         self.nearest(
             from,
             direction,
@@ -216,7 +264,13 @@ impl<'a> Finder<'a> {
     }
 
     /// The event next to `from` whose name or text contains `text`, whatever its case.
-    pub fn search(&self, text: &str, from: &Selectable, direction: Direction, job: &Job) -> Option<Selectable> {
+    pub fn search(
+        &self,
+        text: &str,
+        from: &Selectable,
+        direction: Direction,
+        job: &Job,
+    ) -> Option<Selectable> {
         let store = self.reader().store;
         let query = Query::new(text, store);
         self.nearest(
@@ -248,25 +302,44 @@ impl<'a> Finder<'a> {
 
     /// The call that launched `item`, which is GPU work.
     pub fn launch_call_of(&self, item: &Item) -> Option<Item> {
-        let Event { start, correlation, device, .. } = item.event;
+        let Event {
+            start,
+            correlation,
+            device,
+            ..
+        } = item.event;
         let slice = self.slice_at(start)?;
         let mut candidates = slice.tracks.work.on(device).iter();
-        let launch = candidates.find(|work| shares_id(work, item) && work.span.start == start)?.launch()?;
+        let launch = candidates
+            .find(|work| shares_id(work, item) && work.span.start == start)?
+            .launch()?;
 
-        let thread = ThreadKey { process: item.process, thread: launch.thread };
+        let thread = ThreadKey {
+            process: item.process,
+            thread: launch.thread,
+        };
         let slice = self.slice_at(launch.span.start)?;
         let calls = slice.tracks.calls.threads.get(&thread)?;
-        let call = calls.iter().find(|call| call.span == launch.span && call.correlation == correlation)?;
+        let call = calls
+            .iter()
+            .find(|call| call.span == launch.span && call.correlation == correlation)?;
         Some(call.item(thread))
     }
 
     fn first_work_of(&self, call: &Item) -> Option<Work> {
         let from = call.event.start.saturating_sub(CLOCK_SKEW_NS);
-        self.tiles_from(from, Direction::Later).into_iter().take(MAX_TILES).find_map(|tile| {
-            let slice = self.tiles.slices.get(tile);
-            let launched = slice.tracks.work.all().filter(|work| work.span.start >= from && is_launched_by(work, call));
-            launched.copied().min_by(Work::order)
-        })
+        self.tiles_from(from, Direction::Later)
+            .into_iter()
+            .take(MAX_TILES)
+            .find_map(|tile| {
+                let slice = self.tiles.slices.get(tile);
+                let launched = slice
+                    .tracks
+                    .work
+                    .all()
+                    .filter(|work| work.span.start >= from && is_launched_by(work, call));
+                launched.copied().min_by(Work::order)
+            })
     }
 }
 
@@ -274,7 +347,12 @@ impl<'a> Finder<'a> {
 pub(crate) fn first_labelled(reader: Reader<'_>, text: &str) -> Option<Span> {
     let mut mark: Option<Span> = None;
     let mut range: Option<Span> = None;
-    for entry in reader.state.blocks.all().filter(|entry| entry.has_host_events()) {
+    for entry in reader
+        .state
+        .blocks
+        .all()
+        .filter(|entry| entry.has_host_events())
+    {
         if mark.is_some_and(|mark| entry.summary.first_ns > mark.start) {
             continue;
         }
@@ -289,13 +367,20 @@ pub(crate) fn first_labelled(reader: Reader<'_>, text: &str) -> Option<Span> {
 
 /// The earliest, and then the longest, of `known` and the spans of the items with this text.
 fn first_with_text(known: Option<Span>, items: &[Item], text: &str) -> Option<Span> {
-    let matching = items.iter().filter(|item| item.label.as_ref().is_some_and(|label| label.text == text));
-    known.into_iter().chain(matching.map(Item::span)).min_by_key(|span| (span.start, Reverse(span.end)))
+    let matching = items
+        .iter()
+        .filter(|item| item.label.as_ref().is_some_and(|label| label.text == text));
+    known
+        .into_iter()
+        .chain(matching.map(Item::span))
+        .min_by_key(|span| (span.start, Reverse(span.end)))
 }
 
 /// Whether `lane` is one of a whole device, and `item` is work on that device.
 fn is_work_of(lane: Lane, item: &Item) -> bool {
-    let (Lane::Device(device) | Lane::Communication(device)) = lane else { return false };
+    let (Lane::Device(device) | Lane::Communication(device)) = lane else {
+        return false;
+    };
     item.event.kind.is_gpu_work() && item.event.device == device
 }
 
@@ -313,7 +398,11 @@ fn shares_id(work: &Work, item: &Item) -> bool {
 
 /// Whether `call` launched `work`. The id 0 may stand for the lack of one, and proves nothing.
 fn is_launched_by(work: &Work, call: &Item) -> bool {
-    shares_id(work, call) && (work.correlation != 0 || work.launch().is_some_and(|launch| launch.span == call.span()))
+    shares_id(work, call)
+        && (work.correlation != 0
+            || work
+                .launch()
+                .is_some_and(|launch| launch.span == call.span()))
 }
 
 /// A text that is searched for.
@@ -330,7 +419,12 @@ struct Query<'a> {
 impl<'a> Query<'a> {
     fn new(text: &str, store: &'a Store) -> Self {
         let text = text.to_lowercase();
-        Query { pattern: without_numbers(&text), text, store, verdicts: RefCell::default() }
+        Query {
+            pattern: without_numbers(&text),
+            text,
+            store,
+            verdicts: RefCell::default(),
+        }
     }
 
     /// Whether events with this name are worth a look. A name may stand for many texts.
@@ -338,17 +432,18 @@ impl<'a> Query<'a> {
         *self.verdicts.borrow_mut().entry(name).or_insert_with(|| {
             let names = self.store.names.lock().table();
             let spellings = [names.full(name), names.short(name), names.raw(name)];
-            spellings.iter().any(|spelling| contains(spelling, &self.text))
+            spellings
+                .iter()
+                .any(|spelling| contains(spelling, &self.text))
                 || (names.is_counted(name) && contains(names.raw(name), &self.pattern))
         })
     }
 
     fn matches(&self, item: &Item) -> bool {
         self.may_match(item.name)
-            && item
-                .label
-                .as_ref()
-                .is_none_or(|label| contains(&format!("{}: {}", label.domain, label.text), &self.text))
+            && item.label.as_ref().is_none_or(|label| {
+                contains(&format!("{}: {}", label.domain, label.text), &self.text)
+            })
     }
 }
 

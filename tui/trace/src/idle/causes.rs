@@ -94,9 +94,15 @@ impl<'a> Host<'a> {
 
         let mut unknown = holes.to_vec();
         for item in &tracks.overheads.items {
-            let Some(overhead) = overhead_of(item) else { continue };
+            let Some(overhead) = overhead_of(item) else {
+                continue;
+            };
             if overhead.is_profiler() {
-                by_key.entry(item.thread()).or_default().stalls.push(item.span());
+                by_key
+                    .entry(item.thread())
+                    .or_default()
+                    .stalls
+                    .push(item.span());
             }
             if overhead == Overhead::HOST_FUNCTION {
                 unknown.push(item.span());
@@ -107,10 +113,19 @@ impl<'a> Host<'a> {
         let mut thread_positions = SmallMap::default();
         for (key, thread) in by_key {
             thread_positions.insert(LaneKey::thread(key.process, key.thread), threads.len());
-            threads.push(HostThread { stalls: Span::union(thread.stalls), ..thread });
+            threads.push(HostThread {
+                stalls: Span::union(thread.stalls),
+                ..thread
+            });
         }
         let process_ranges = &tracks.ranges.indices.processes;
-        Host { span, threads, thread_positions, process_ranges, unknown: Span::union(unknown) }
+        Host {
+            span,
+            threads,
+            thread_positions,
+            process_ranges,
+            unknown: Span::union(unknown),
+        }
     }
 
     /// A cursor for each thread, for one pass over one device's gaps.
@@ -120,33 +135,56 @@ impl<'a> Host<'a> {
 
     /// Gives, in order, the idle time that some later work ends.
     #[inline(always)]
-    pub fn for_each_gap<'w>(&self, device: &'w DeviceWork, mut each: impl FnMut(GapPart<'w>)) -> BusyTime {
+    pub fn for_each_gap<'w>(
+        &self,
+        device: &'w DeviceWork,
+        mut each: impl FnMut(GapPart<'w>),
+    ) -> BusyTime {
         let mut busy = Busy::within(self.span);
         let mut before: Option<&Work> = None;
         for after in device.work.iter().chain(&device.next) {
             if let Some(span) = busy.add(after.span) {
-                each(GapPart { span, before, after, thread: self.launching_thread(after) });
+                each(GapPart {
+                    span,
+                    before,
+                    after,
+                    thread: self.launching_thread(after),
+                });
             }
-            if after.span.start < self.span.end && before.is_none_or(|before| after.span.end >= before.span.end) {
+            if after.span.start < self.span.end
+                && before.is_none_or(|before| after.span.end >= before.span.end)
+            {
                 before = Some(after);
             }
         }
-        BusyTime { busy_ns: busy.busy_ns(), last_end: before.map_or(0, |work| work.span.end) }
+        BusyTime {
+            busy_ns: busy.busy_ns(),
+            last_end: before.map_or(0, |work| work.span.end),
+        }
     }
 
     #[inline(always)]
     fn launching_thread(&self, work: &Work) -> Option<usize> {
-        self.thread_positions.get(LaneKey::thread(work.process, work.launch()?.thread))
+        self.thread_positions
+            .get(LaneKey::thread(work.process, work.launch()?.thread))
     }
 
     /// Divides a gap by cause, and gives the pieces in order.
     #[inline(always)]
     pub fn for_each_cause(&self, gap: &GapPart<'_>, mut each: impl FnMut(Span, Cause)) {
-        let Some(launch) = gap.after.launch() else { return each(gap.span, Cause::Unknown) };
-        let stalls = gap.thread.map_or(&[][..], |thread| &self.threads[thread].stalls);
-        let has_waited =
-            gap.after.is_held_back && gap.after.span.start > launch.span.end.max(gap.span.start) + LONG_QUEUED_NS;
-        let queued = if has_waited { Cause::Unknown } else { Cause::Launch };
+        let Some(launch) = gap.after.launch() else {
+            return each(gap.span, Cause::Unknown);
+        };
+        let stalls = gap
+            .thread
+            .map_or(&[][..], |thread| &self.threads[thread].stalls);
+        let has_waited = gap.after.is_held_back
+            && gap.after.span.start > launch.span.end.max(gap.span.start) + LONG_QUEUED_NS;
+        let queued = if has_waited {
+            Cause::Unknown
+        } else {
+            Cause::Launch
+        };
 
         if gap.span.meets(&self.unknown) || gap.span.meets(stalls) {
             for piece in self.disturbed_pieces(gap.span, launch.span.end, stalls, queued) {
@@ -168,19 +206,35 @@ impl<'a> Host<'a> {
     /// Divides a gap that overlaps unknown time or `stalls`. The launch call ended at `returned`,
     /// and `queued` is the cause from then on.
     #[cold]
-    fn disturbed_pieces(&self, gap: Span, returned: u64, stalls: &[Span], queued: Cause) -> Vec<Piece> {
+    fn disturbed_pieces(
+        &self,
+        gap: Span,
+        returned: u64,
+        stalls: &[Span],
+        queued: Cause,
+    ) -> Vec<Piece> {
         let mut pieces = Vec::new();
         gap.split(&self.unknown, |part, is_unknown| {
             if is_unknown {
-                return pieces.push(Piece { span: part, cause: Cause::Unknown });
+                return pieces.push(Piece {
+                    span: part,
+                    cause: Cause::Unknown,
+                });
             }
             let returned = returned.clamp(part.start, part.end);
             Span::new(part.start, returned).split(stalls, |span, is_stalled| {
-                let cause = if is_stalled { Cause::Profiler } else { Cause::Host };
+                let cause = if is_stalled {
+                    Cause::Profiler
+                } else {
+                    Cause::Host
+                };
                 pieces.push(Piece { span, cause });
             });
             if returned < part.end {
-                pieces.push(Piece { span: Span::new(returned, part.end), cause: queued });
+                pieces.push(Piece {
+                    span: Span::new(returned, part.end),
+                    cause: queued,
+                });
             }
         });
         pieces
@@ -196,7 +250,9 @@ impl<'a> Host<'a> {
         activities: &mut impl Activities,
     ) {
         let mut spare_cursor = Cursor::default();
-        let calls = gap.thread.map_or(&[][..], |thread| self.threads[thread].calls);
+        let calls = gap
+            .thread
+            .map_or(&[][..], |thread| self.threads[thread].calls);
         let cursor = match gap.thread {
             Some(thread) => &mut cursors[thread],
             None => &mut spare_cursor,
@@ -207,14 +263,20 @@ impl<'a> Host<'a> {
             if !cursor.range.span.contains(rest.start) {
                 cursor.range = self.innermost_range(gap, rest.start);
             }
-            while calls.get(cursor.call).is_some_and(|call| call.span.end <= rest.start) {
+            while calls
+                .get(cursor.call)
+                .is_some_and(|call| call.span.end <= rest.start)
+            {
                 cursor.call += 1;
             }
 
             let end = rest.end.min(cursor.range.span.end);
             let mut now = rest.start;
             let mut own_ns = end - now;
-            for call in calls[cursor.call..].iter().take_while(|call| call.span.start < end) {
+            for call in calls[cursor.call..]
+                .iter()
+                .take_while(|call| call.span.start < end)
+            {
                 let inside = call.span.clip(Span::new(now, end));
                 if !inside.is_empty() {
                     activities.in_call(call, cursor.range.name, inside.duration());
@@ -227,16 +289,22 @@ impl<'a> Host<'a> {
         }
     }
 
-    /// The innermost range of the launching thread at `time`. A thread with no open range of its own
-    /// is taken to work for those of its process.
+    /// The innermost range of the launching thread at `time`. A thread with no open range of its
+    /// own is taken to work for those of its process.
     fn innermost_range(&self, gap: &GapPart<'_>, time: u64) -> InnermostRange {
         let own = gap.thread.and_then(|thread| self.threads[thread].ranges);
         let mut span = Span::new(time, u64::MAX);
-        for index in own.into_iter().chain(self.process_ranges.get(&gap.after.process)) {
+        for index in own
+            .into_iter()
+            .chain(self.process_ranges.get(&gap.after.process))
+        {
             let segment = index.segment_near(time, 0);
             span.end = span.end.min(index.span_of(segment).end);
             if let Some(name) = index.innermost(segment) {
-                return InnermostRange { name: Some(name), span };
+                return InnermostRange {
+                    name: Some(name),
+                    span,
+                };
             }
         }
         InnermostRange { name: None, span }
@@ -269,5 +337,9 @@ struct Piece {
 
 /// What held a thread up, if the event is an overhead.
 fn overhead_of(item: &Item) -> Option<Overhead> {
-    if item.event.kind == Kind::Overhead { Some(Overhead(item.event.op)) } else { None }
+    if item.event.kind == Kind::Overhead {
+        Some(Overhead(item.event.op))
+    } else {
+        None
+    }
 }

@@ -33,7 +33,15 @@ impl Gap {
     /// A gap of which only the time is known.
     pub(crate) fn unexplained(device: DeviceId, span: Span) -> Gap {
         let causes = ByCause::unknown(span.duration());
-        Gap { device, span, causes, before: None, after: None, launcher: None, after_wait: None }
+        Gap {
+            device,
+            span,
+            causes,
+            before: None,
+            after: None,
+            launcher: None,
+            after_wait: None,
+        }
     }
 }
 
@@ -58,9 +66,19 @@ pub(super) struct Explainer {
 
 impl Explainer {
     #[inline(always)]
-    pub fn explain(&mut self, host: &Host<'_>, device: DeviceId, gap: &GapPart<'_>, cursors: &mut [Cursor]) -> Gap {
+    pub fn explain(
+        &mut self,
+        host: &Host<'_>,
+        device: DeviceId,
+        gap: &GapPart<'_>,
+        cursors: &mut [Cursor],
+    ) -> Gap {
         let mut causes = ByCause::default();
-        let mut observer = GapObserver { explainer: self, gap, first_wait: None };
+        let mut observer = GapObserver {
+            explainer: self,
+            gap,
+            first_wait: None,
+        };
         host.for_each_cause(
             gap,
             #[inline(always)]
@@ -80,7 +98,10 @@ impl Explainer {
             causes,
             before: gap.before.map(|work| work.name),
             after: Some(after.name),
-            launcher: after.launch().map(|launch| ThreadKey { process: after.process, thread: launch.thread }),
+            launcher: after.launch().map(|launch| ThreadKey {
+                process: after.process,
+                thread: launch.thread,
+            }),
             after_wait: observer.first_wait,
         }
     }
@@ -112,14 +133,20 @@ impl Activities for GapObserver<'_, '_> {
 
         let mut waits = call.class == CallClass::WAIT;
         if call.class == CallClass::COPY {
-            waits = self.gap.before.is_some_and(|before| waits_for_copy(call, before));
+            waits = self
+                .gap
+                .before
+                .is_some_and(|before| waits_for_copy(call, before));
             let after = self.gap.after;
             if is_pageable_copy(after.kind, after.op) && call.launched(after) {
                 idle.staging_ns += ns;
             }
         }
         if waits && self.first_wait.is_none() {
-            self.first_wait = Some(Wait { call: call.name, range });
+            self.first_wait = Some(Wait {
+                call: call.name,
+                range,
+            });
         }
     }
 
@@ -137,7 +164,10 @@ impl Activities for GapObserver<'_, '_> {
 #[inline]
 fn waits_for_copy(call: &Call, work: &Work) -> bool {
     let route = Route::from_op(work.op);
-    let involves_host = !matches!(route.direction, Direction::DEVICE_TO_DEVICE | Direction::PEER_TO_PEER);
+    let involves_host = !matches!(
+        route.direction,
+        Direction::DEVICE_TO_DEVICE | Direction::PEER_TO_PEER
+    );
     let is_synchronous = (call.blocks && involves_host) || route.destination == Memory::PAGEABLE;
     work.kind == Kind::Copy && call.launched(work) && is_synchronous
 }

@@ -15,10 +15,15 @@ pub(crate) struct GapPool {
 
 impl GapPool {
     pub fn new(keep: usize) -> Self {
-        GapPool { keep, gaps: Vec::new(), min_ns: 0 }
+        GapPool {
+            keep,
+            gaps: Vec::new(),
+            min_ns: 0,
+        }
     }
 
-    /// Empties `gaps` into the pool, and returns the length that a gap now needs in order to be kept.
+    /// Empties `gaps` into the pool, and returns the length that a gap now needs in order to be
+    /// kept.
     pub fn take(&mut self, gaps: &mut Vec<Gap>) -> u64 {
         self.gaps.append(gaps);
         if self.gaps.len() >= self.keep.saturating_add(self.keep / 2) {
@@ -34,7 +39,8 @@ impl GapPool {
     }
 
     fn keep_longest(&mut self) {
-        self.gaps.sort_unstable_by_key(|gap| (Reverse(gap.span.duration()), gap.span.start, gap.device));
+        self.gaps
+            .sort_unstable_by_key(|gap| (Reverse(gap.span.duration()), gap.span.start, gap.device));
         // A section that is summed up again gives its gaps again.
         self.gaps.dedup_by_key(|gap| (gap.span, gap.device));
         if self.gaps.len() > self.keep {

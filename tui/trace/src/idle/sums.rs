@@ -32,11 +32,23 @@ pub struct WaitSite {
 impl Key for WaitSite {
     fn to_words(self) -> Words {
         let WaitSite { wait, before } = self;
-        [0, 0, wait.call.0, name_to_word(before), name_to_word(wait.range)]
+        [
+            0,
+            0,
+            wait.call.0,
+            name_to_word(before),
+            name_to_word(wait.range),
+        ]
     }
 
     fn from_words([.., call, before, range]: Words) -> Self {
-        WaitSite { wait: Wait { call: NameId(call), range: name_from_word(range) }, before: name_from_word(before) }
+        WaitSite {
+            wait: Wait {
+                call: NameId(call),
+                range: name_from_word(range),
+            },
+            before: name_from_word(before),
+        }
     }
 }
 
@@ -66,7 +78,11 @@ pub struct GapPair {
 impl Merge for GapPair {
     #[inline]
     fn merge(&mut self, later: &GapPair) {
-        let GapPair { durations, causes, longest } = later;
+        let GapPair {
+            durations,
+            causes,
+            longest,
+        } = later;
         if durations.max_ns > self.durations.max_ns {
             self.longest = *longest;
         }
@@ -113,7 +129,12 @@ pub struct DeviceTotals {
 impl DeviceTotals {
     /// The `host` time of the gaps that follow no wait, by their length in eighths of an octave.
     pub fn host_by_length(&self) -> impl Iterator<Item = HostTime> {
-        (0..).zip(&self.host_by_length).map(|(bucket, &host_ns)| HostTime { gap_ns: bucket_start(bucket), host_ns })
+        (0..)
+            .zip(&self.host_by_length)
+            .map(|(bucket, &host_ns)| HostTime {
+                gap_ns: bucket_start(bucket),
+                host_ns,
+            })
     }
 
     /// The `host` time of the gaps that follow a wait, by the wait and the work that ran last.
@@ -147,17 +168,35 @@ impl DeviceTotals {
             }
             self.communication_ns += busy.busy_ns - computing.busy_ns();
         }
-        if let Some(first) = device.work.iter().find(|work| work.span.falls_in(host.span)) {
+        if let Some(first) = device
+            .work
+            .iter()
+            .find(|work| work.span.falls_in(host.span))
+        {
             self.widen_extent(Span::new(first.span.start, busy.last_end).clip(host.span));
         }
     }
 
     /// Adds a gap that an edge of the slice cuts.
     #[cold]
-    fn add_cut_gap(&mut self, host: &Host<'_>, id: DeviceId, part: &GapPart<'_>, cursors: &mut [Cursor], keep: usize) {
+    fn add_cut_gap(
+        &mut self,
+        host: &Host<'_>,
+        id: DeviceId,
+        part: &GapPart<'_>,
+        cursors: &mut [Cursor],
+        keep: usize,
+    ) {
         let mut explainer = Explainer::default();
         let gap = explainer.explain(host, id, part, cursors);
-        self.add_fragment(Fragment { gap, idle: explainer.finish(), reaches_end: reaches_end(part) }, keep);
+        self.add_fragment(
+            Fragment {
+                gap,
+                idle: explainer.finish(),
+                reaches_end: reaches_end(part),
+            },
+            keep,
+        );
     }
 
     fn widen_extent(&mut self, more: Span) {
@@ -167,7 +206,10 @@ impl DeviceTotals {
     /// Joins a fragment to the one that it continues, and counts the gap once that is whole.
     fn add_fragment(&mut self, mut fragment: Fragment, keep: usize) {
         let start = fragment.gap.span.start;
-        if let Some(earlier) = self.fragments.pop_if(|last| !last.reaches_end && last.gap.span.end == start) {
+        if let Some(earlier) = self
+            .fragments
+            .pop_if(|last| !last.reaches_end && last.gap.span.end == start)
+        {
             let gap = &mut fragment.gap;
             gap.span.start = earlier.gap.span.start;
             gap.before = earlier.gap.before;
@@ -194,13 +236,33 @@ impl DeviceTotals {
         if let Some(before) = gap.before
             && let Some(after) = gap.after
         {
-            let durations = Tally { count: 1, total_ns: length, min_ns: length, max_ns: length };
-            self.add_pair(GapSides { before, after }, GapPair { durations, causes: gap.causes, longest: gap.span });
+            let durations = Tally {
+                count: 1,
+                total_ns: length,
+                min_ns: length,
+                max_ns: length,
+            };
+            self.add_pair(
+                GapSides { before, after },
+                GapPair {
+                    durations,
+                    causes: gap.causes,
+                    longest: gap.span,
+                },
+            );
         }
 
         let host_ns = gap.causes[Cause::Host];
         if let Some(wait) = gap.after_wait {
-            self.after_waits.entry(WaitSite { wait, before: gap.before }, Tally::default).add(host_ns);
+            self.after_waits
+                .entry(
+                    WaitSite {
+                        wait,
+                        before: gap.before,
+                    },
+                    Tally::default,
+                )
+                .add(host_ns);
         } else if host_ns > 0 {
             self.add_host_time(bucket_of(length), host_ns);
         }
@@ -233,10 +295,14 @@ impl DeviceTotals {
 
     /// Sorts `longest`, and drops the gaps that are not wanted.
     pub(crate) fn keep_longest(&mut self, keep: usize) {
-        self.longest.sort_by_key(|gap| (Reverse(gap.span.duration()), gap.span.start));
+        self.longest
+            .sort_by_key(|gap| (Reverse(gap.span.duration()), gap.span.start));
         if self.longest.len() > keep {
             self.longest.truncate(keep);
-            self.min_longest_ns = self.longest.last().map_or(u64::MAX, |gap| gap.span.duration());
+            self.min_longest_ns = self
+                .longest
+                .last()
+                .map_or(u64::MAX, |gap| gap.span.duration());
         }
     }
 
@@ -295,11 +361,15 @@ impl DeviceTotals {
         self.keep_longest(keep);
     }
 
-    /// Fixes the window, whose open sides are the first and the last work, and counts the gaps at its
-    /// edges. Returns `false` if a side is open and there is no work.
+    /// Fixes the window, whose open sides are the first and the last work, and counts the gaps at
+    /// its edges. Returns `false` if a side is open and there is no work.
     pub(crate) fn close(&mut self, device: DeviceId, window: Window, keep: usize) -> bool {
-        let Some(start) = window.from.or(self.extent.map(|extent| extent.start)) else { return false };
-        let Some(end) = window.to.or(self.extent.map(|extent| extent.end)) else { return false };
+        let Some(start) = window.from.or(self.extent.map(|extent| extent.start)) else {
+            return false;
+        };
+        let Some(end) = window.to.or(self.extent.map(|extent| extent.end)) else {
+            return false;
+        };
         self.window = Span::new(start, end.max(start));
         for fragment in std::mem::take(&mut self.fragments) {
             if fragment.gap.span.start >= start {
@@ -308,7 +378,10 @@ impl DeviceTotals {
         }
 
         // No work ends what is left.
-        let rest_ns = self.window.duration().saturating_sub(self.busy_ns + self.idle.causes.total_ns());
+        let rest_ns = self
+            .window
+            .duration()
+            .saturating_sub(self.busy_ns + self.idle.causes.total_ns());
         if rest_ns > 0 {
             let gap = Gap::unexplained(device, Span::new(end - rest_ns, end));
             self.idle.causes.merge(&gap.causes);
@@ -327,7 +400,9 @@ impl DeviceTotals {
             site.wait.range = site.wait.range.map(|name| ranges.group(name));
             Some(site)
         });
-        self.idle.own_code.rekey(|range| Some(range.map(|name| ranges.group(name))));
+        self.idle
+            .own_code
+            .rekey(|range| Some(range.map(|name| ranges.group(name))));
     }
 }
 

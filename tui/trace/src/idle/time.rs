@@ -60,7 +60,11 @@ impl ByCause {
 
     /// The cause with the most time.
     pub fn largest(&self) -> Cause {
-        Cause::ALL.into_iter().rev().max_by_key(|&cause| self[cause]).unwrap_or(Cause::Unknown)
+        Cause::ALL
+            .into_iter()
+            .rev()
+            .max_by_key(|&cause| self[cause])
+            .unwrap_or(Cause::Unknown)
     }
 }
 
@@ -99,7 +103,12 @@ impl Idle {
 
 impl Merge for Idle {
     fn merge(&mut self, later: &Idle) {
-        let Idle { causes, in_calls, staging_ns, own_code } = later;
+        let Idle {
+            causes,
+            in_calls,
+            staging_ns,
+            own_code,
+        } = later;
         self.causes.merge(causes);
         for (sum, ns) in self.in_calls.iter_mut().zip(in_calls) {
             *sum += ns;

@@ -80,9 +80,15 @@ pub struct Picture {
 impl Picture {
     /// A picture with evenly spaced edges and empty cells.
     pub(super) fn blank(request: &PictureRequest<'_>) -> Picture {
-        let PictureRequest { window, columns, .. } = *request;
-        let offsets = (0..=columns).map(|edge| u128::from(window.duration()) * edge as u128 / columns as u128);
-        let row = PictureRow { cells: vec![Cell::default(); columns], ..PictureRow::default() };
+        let PictureRequest {
+            window, columns, ..
+        } = *request;
+        let offsets = (0..=columns)
+            .map(|edge| u128::from(window.duration()) * edge as u128 / columns as u128);
+        let row = PictureRow {
+            cells: vec![Cell::default(); columns],
+            ..PictureRow::default()
+        };
         Picture {
             edges: offsets.map(|offset| window.start + offset as u64).collect(),
             pending: vec![false; columns],
@@ -99,8 +105,14 @@ impl Picture {
 
     /// The columns that an event with this span overlaps.
     pub fn columns(&self, span: Span) -> Range<usize> {
-        let first = self.edges.partition_point(|&edge| edge <= span.start).saturating_sub(1);
-        let end = self.edges.partition_point(|&edge| edge < span.end.max(span.start + 1)).min(self.pending.len());
+        let first = self
+            .edges
+            .partition_point(|&edge| edge <= span.start)
+            .saturating_sub(1);
+        let end = self
+            .edges
+            .partition_point(|&edge| edge < span.end.max(span.start + 1))
+            .min(self.pending.len());
         first.min(end)..end
     }
 }

@@ -33,14 +33,25 @@ pub(crate) fn draw(tiles: Tiles<'_>, request: &PictureRequest<'_>) -> Picture {
     let spans = reader.state.plan().tiles_in(request.window);
     let cell_ns = request.window.duration() / request.columns as u64;
 
-    let mut finder = SourceFinder { tiles, deadline: request.deadline, has_loaded: false, ran_out_of_time: false };
+    let mut finder = SourceFinder {
+        tiles,
+        deadline: request.deadline,
+        has_loaded: false,
+        ran_out_of_time: false,
+    };
     let sources = finder.find_all(spans, cell_ns);
     let mut picture = Picture::blank(request);
     picture.ran_out_of_time = finder.ran_out_of_time;
     snap_edges(&mut picture.edges, spans, &sources);
 
     let wide_ns = (cell_ns * WIDE_CELLS).max(1);
-    let mut drawing = Drawing { picture, request, wide_ns, tile_lanes: None, lane_indices: Vec::new() };
+    let mut drawing = Drawing {
+        picture,
+        request,
+        wide_ns,
+        tile_lanes: None,
+        lane_indices: Vec::new(),
+    };
     for (&span, source) in spans.iter().zip(&sources) {
         match source {
             Source::Pending => drawing.add_pending(span),
@@ -98,9 +109,19 @@ impl SourceFinder<'_> {
     }
 
     /// The coarsest layer that has `bins_per_cell`, or else two or one, or else the events.
-    fn source_in(&mut self, tile: Arc<Tile>, span: Span, cell_ns: u64, bins_per_cell: u64) -> Source {
+    fn source_in(
+        &mut self,
+        tile: Arc<Tile>,
+        span: Span,
+        cell_ns: u64,
+        bins_per_cell: u64,
+    ) -> Source {
         for bins in [bins_per_cell, 2, 1] {
-            if let Some(layer) = tile.layers.iter().rposition(|layer| 1 << layer.shift <= cell_ns / bins) {
+            if let Some(layer) = tile
+                .layers
+                .iter()
+                .rposition(|layer| 1 << layer.shift <= cell_ns / bins)
+            {
                 return Source::Bins { tile, layer };
             }
         }
@@ -113,7 +134,11 @@ impl SourceFinder<'_> {
         if let Some(slice) = self.tiles.slices.cached(span) {
             return Some(slice);
         }
-        if self.has_loaded && self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+        if self.has_loaded
+            && self
+                .deadline
+                .is_some_and(|deadline| Instant::now() >= deadline)
+        {
             self.ran_out_of_time = true;
             return None;
         }
@@ -151,14 +176,26 @@ impl<'a> Drawing<'a> {
     }
 
     fn add_tile(&mut self, span: Span, tile: &'a Tile, layer: &Layer) {
-        if !self.tile_lanes.is_some_and(|lanes| Arc::ptr_eq(lanes, &tile.lanes)) {
+        if !self
+            .tile_lanes
+            .is_some_and(|lanes| Arc::ptr_eq(lanes, &tile.lanes))
+        {
             self.tile_lanes = Some(&tile.lanes);
-            self.lane_indices = self.request.lanes.iter().map(|lane| tile.lanes.binary_search(lane).ok()).collect();
+            self.lane_indices = self
+                .request
+                .lanes
+                .iter()
+                .map(|lane| tile.lanes.binary_search(lane).ok())
+                .collect();
         }
         self.add_bins(span, layer);
 
         let wide_ns = self.wide_ns;
-        self.add_wide(tile.wide.iter().take_while(|wide| wide.item.event.duration() >= wide_ns));
+        self.add_wide(
+            tile.wide
+                .iter()
+                .take_while(|wide| wide.item.event.duration() >= wide_ns),
+        );
         self.add_series(span, tile);
     }
 
@@ -180,7 +217,9 @@ impl<'a> Drawing<'a> {
         let first_column = self.picture.columns(span).start;
         let Picture { rows, edges, .. } = &mut self.picture;
         for (row, &lane_index) in rows.iter_mut().zip(&self.lane_indices) {
-            let Some(lane_index) = lane_index else { continue };
+            let Some(lane_index) = lane_index else {
+                continue;
+            };
             let mut column = first_column;
             for bin in layer.row(lane_index) {
                 let start = span.start + (u64::from(bin.index) << layer.shift);
@@ -208,9 +247,12 @@ impl<'a> Drawing<'a> {
 
     fn add_series(&mut self, span: Span, tile: &Tile) {
         let column = self.picture.columns(span).start;
-        let fits_in_column = column < self.request.columns && span.clip(self.picture.cell_span(column)) == span;
+        let fits_in_column =
+            column < self.request.columns && span.clip(self.picture.cell_span(column)) == span;
         for (row, series) in self.request.series.iter().enumerate() {
-            let Ok(index) = tile.series.binary_search_by_key(series, |kept| kept.series) else { continue };
+            let Ok(index) = tile.series.binary_search_by_key(series, |kept| kept.series) else {
+                continue;
+            };
             let kept = &tile.series[index];
             if fits_in_column {
                 self.picture.levels[row][column].merge(&kept.level);
@@ -222,13 +264,17 @@ impl<'a> Drawing<'a> {
 
     fn add_readings(&mut self, row: usize, readings: &[Reading]) {
         let columns = self.request.columns;
-        let mut first_column = readings.first().map_or(0, |first| self.picture.columns(first.span).start);
+        let mut first_column = readings
+            .first()
+            .map_or(0, |first| self.picture.columns(first.span).start);
         let Picture { levels, edges, .. } = &mut self.picture;
         for reading in readings_in(readings, Span::new(edges[0], edges[columns])) {
             while edges[first_column + 1] <= reading.span.start {
                 first_column += 1;
             }
-            for column in (first_column..columns).take_while(|&column| edges[column] < reading.span.end) {
+            for column in
+                (first_column..columns).take_while(|&column| edges[column] < reading.span.end)
+            {
                 let cell = Span::new(edges[column], edges[column + 1]);
                 levels[row][column].merge(&reading.within(cell));
             }

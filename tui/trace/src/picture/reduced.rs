@@ -8,22 +8,32 @@ use crate::store::reduced::LeftOut;
 use crate::store::reduced::outlines::Outlines;
 use crate::store::state::State;
 
-/// An outline is not drawn where one of its bins would be wider than this many cells, since it would
-/// look like events.
+/// An outline is not drawn where one of its bins would be wider than this many cells, since it
+/// would look like events.
 const MAX_BIN_CELLS: u64 = 8;
 
 /// Fills in `reduced_ns` and `outline` of each row. `lanes` are those of the rows.
 pub(super) fn add(picture: &mut Picture, lanes: &[Lane], state: &State) {
-    let cells: Vec<Span> = picture.edges.windows(2).map(|edges| Span::new(edges[0], edges[1])).collect();
+    let cells: Vec<Span> = picture
+        .edges
+        .windows(2)
+        .map(|edges| Span::new(edges[0], edges[1]))
+        .collect();
     for (row, &lane) in picture.rows.iter_mut().zip(lanes) {
         let left_out = left_out_of(lane, state.left_out());
         if !left_out.is_empty() {
-            row.reduced_ns = cells.iter().map(|&cell| overlap_ns(cell, left_out)).collect();
+            row.reduced_ns = cells
+                .iter()
+                .map(|&cell| overlap_ns(cell, left_out))
+                .collect();
         }
         if let Lane::Device(device) = lane
             && let Some(outlines) = state.reduced.outlines.get(&device)
         {
-            row.outline = cells.iter().map(|&cell| outlined_busy_ns(cell, outlines, state)).collect();
+            row.outline = cells
+                .iter()
+                .map(|&cell| outlined_busy_ns(cell, outlines, state))
+                .collect();
         }
     }
 }
@@ -32,7 +42,9 @@ fn left_out_of(lane: Lane, left_out: &LeftOut) -> &[Span] {
     match lane {
         Lane::Ranges { .. } | Lane::Unnested { .. } | Lane::Marks { .. } => &left_out.ranges,
         Lane::Calls { .. } | Lane::Overheads { .. } | Lane::Queued { .. } => &left_out.calls,
-        Lane::Device(_) | Lane::Idle(..) | Lane::Communication(_) | Lane::Stream { .. } => &left_out.work,
+        Lane::Device(_) | Lane::Idle(..) | Lane::Communication(_) | Lane::Stream { .. } => {
+            &left_out.work
+        }
     }
 }
 
@@ -49,5 +61,9 @@ fn overlap_ns(cell: Span, union: &[Span]) -> u64 {
 fn outlined_busy_ns(cell: Span, outlines: &Outlines, state: &State) -> Option<u64> {
     let busy = outlines.busy_in(cell)?;
     let is_fine_enough = busy.bin_ns / MAX_BIN_CELLS <= cell.duration();
-    if is_fine_enough && state.is_reduced(cell) { Some(busy.busy_ns) } else { None }
+    if is_fine_enough && state.is_reduced(cell) {
+        Some(busy.busy_ns)
+    } else {
+        None
+    }
 }

@@ -22,14 +22,15 @@ const FINEST_BITS: u32 = 9;
 /// Each layer of bins is two to this power coarser than the one before.
 const LAYER_BITS: u32 = 3;
 
-/// Bins are made coarser until each stands for this many events, which bounds the index at a byte or
-/// two an event.
+/// Bins are made coarser until each stands for this many events, which bounds the index at a byte
+/// or two an event.
 const EVENTS_PER_BIN: usize = 8;
 
 /// A tile may have this many bins however few events it has.
 const FREE_BINS: usize = 1024;
 
-/// An event is listed if it is this many bins long: a bin is at most a cell, and a name needs three.
+/// An event is listed if it is this many bins long: a bin is at most a cell, and a name needs
+/// three.
 const WIDE_BINS: u64 = 3;
 
 /// Past this much memory, all tiles lose their finest layer, and more is drawn from the events.
@@ -48,7 +49,11 @@ pub(super) struct Layer {
 impl Layer {
     fn new(shift: u32, painting: &Painting) -> Layer {
         let count = painting.rows.values().map(Vec::len).sum();
-        let mut layer = Layer { shift, ends: Vec::new(), bins: Vec::with_capacity(count) };
+        let mut layer = Layer {
+            shift,
+            ends: Vec::new(),
+            bins: Vec::with_capacity(count),
+        };
         for bins in painting.rows.values() {
             layer.bins.extend_from_slice(bins);
             layer.ends.push(layer.bins.len() as u32);
@@ -64,10 +69,20 @@ impl Layer {
 
     /// A layer whose bins are two to the power `bits` times as wide.
     fn coarser(&self, bits: u32) -> Layer {
-        let mut layer = Layer { shift: self.shift + bits, ends: Vec::with_capacity(self.ends.len()), bins: Vec::new() };
+        let mut layer = Layer {
+            shift: self.shift + bits,
+            ends: Vec::with_capacity(self.ends.len()),
+            bins: Vec::new(),
+        };
         for lane in 0..self.ends.len() {
-            for run in self.row(lane).chunk_by(|a, b| a.index >> bits == b.index >> bits) {
-                let mut bin = Bin { index: run[0].index >> bits, ..run[0] };
+            for run in self
+                .row(lane)
+                .chunk_by(|a, b| a.index >> bits == b.index >> bits)
+            {
+                let mut bin = Bin {
+                    index: run[0].index >> bits,
+                    ..run[0]
+                };
                 for other in &run[1..] {
                     bin.merge(other);
                 }
@@ -110,7 +125,9 @@ impl Tile {
     fn new(slice: &Slice, names: &Mutex<Dictionary>) -> Tile {
         let span_bits = slice.span.duration().ilog2();
         let shift = span_bits.saturating_sub(FINEST_BITS);
-        let edges: Vec<u64> = (0..=1 << (span_bits - shift)).map(|bin| slice.span.start + (bin << shift)).collect();
+        let edges: Vec<u64> = (0..=1 << (span_bits - shift))
+            .map(|bin| slice.span.start + (bin << shift))
+            .collect();
         let painting = slice.paint(names, &edges, WIDE_BINS << shift);
 
         let max_bins = FREE_BINS.max(slice.tracks.painted_events() / EVENTS_PER_BIN);
@@ -121,11 +138,16 @@ impl Tile {
         keep_wide(&mut wide, shift);
         wide.sort_by_key(|wide| Reverse(wide.item.event.duration()));
 
-        let series = slice.tracks.sensors.series.iter().map(|(&series, readings)| TileSeries {
-            series,
-            level: Level::of(readings),
-            readings: join(readings, shift),
-        });
+        let series = slice
+            .tracks
+            .sensors
+            .series
+            .iter()
+            .map(|(&series, readings)| TileSeries {
+                series,
+                level: Level::of(readings),
+                readings: join(readings, shift),
+            });
         Tile {
             validity: slice.validity.clone(),
             lanes: painting.rows.into_keys().collect(),
@@ -139,7 +161,9 @@ impl Tile {
     fn bytes(&self) -> usize {
         let bins: usize = self.layers.iter().map(|layer| layer.bins.len()).sum();
         let readings: usize = self.series.iter().map(|series| series.readings.len()).sum();
-        bins * size_of::<Bin>() + readings * size_of::<Reading>() + self.wide.len() * size_of::<WideItem>()
+        bins * size_of::<Bin>()
+            + readings * size_of::<Reading>()
+            + self.wide.len() * size_of::<WideItem>()
     }
 
     /// Drops the finest layer, and what only that needed.
@@ -156,7 +180,8 @@ impl Tile {
     }
 }
 
-/// The layers of a tile that is two to the power `span_bits` long. The first has at most `max_bins`.
+/// The layers of a tile that is two to the power `span_bits` long. The first has at most
+/// `max_bins`.
 fn layers(mut layer: Layer, max_bins: usize, span_bits: u32) -> Vec<Layer> {
     while layer.bins.len() > max_bins && layer.shift < span_bits {
         layer = layer.coarser(1);
@@ -198,7 +223,8 @@ fn join(readings: &[Reading], shift: u32) -> Vec<Reading> {
 pub(crate) struct TileCache {
     by_span: BySpan<Tile>,
     bytes: usize,
-    /// The memory that the last thinning left. Thinning again would gain little until that has doubled.
+    /// The memory that the last thinning left. Thinning again would gain little until that has
+    /// doubled.
     bytes_after_thinning: usize,
     /// The lanes of the last tile. Most tiles have the same lanes as the one before, and share the
     /// list, so that a picture searches it once.
@@ -217,7 +243,8 @@ impl TileCache {
             self.lanes.extend(tile.lanes.iter());
             self.last_lanes = tile.lanes.clone();
         }
-        self.series.extend(tile.series.iter().map(|kept| kept.series));
+        self.series
+            .extend(tile.series.iter().map(|kept| kept.series));
 
         let tile = Arc::new(tile);
         self.bytes += tile.bytes();
@@ -258,7 +285,11 @@ impl Tiles<'_> {
     pub(super) fn all_cached(&self, spans: &[Span]) -> Vec<Option<Arc<Tile>>> {
         let changes = self.slices.reader.store.changes.lock();
         let cache = self.cache.lock();
-        cache.by_span.get_all(spans).map(|tile| tile.filter(|tile| changes.allow(&tile.validity)).cloned()).collect()
+        cache
+            .by_span
+            .get_all(spans)
+            .map(|tile| tile.filter(|tile| changes.allow(&tile.validity)).cloned())
+            .collect()
     }
 
     /// Paints the tile whose whole span `slice` is of, and keeps it.

@@ -45,7 +45,10 @@ struct Buffers {
 impl Buffers {
     /// Reads a block into `batch`.
     fn unpack(&mut self, entry: &BlockEntry) -> Result<(), Fault> {
-        entry.location.read(&mut self.frame).map_err(|_| Fault::Damaged)?;
+        entry
+            .location
+            .read(&mut self.frame)
+            .map_err(|_| Fault::Damaged)?;
         wire::console::restore(&mut self.frame);
         let frame = Frame::parse(&mut self.frame).map_err(|_| Fault::Damaged)?;
         let block = Block::parse(&frame).map_err(|_| Fault::Damaged)?;
@@ -64,7 +67,11 @@ impl Buffers {
 
 impl Chunk {
     /// Reads a block of `state` from disk, and decodes it.
-    pub fn load(entry: &BlockEntry, state: &State, names: &Mutex<Dictionary>) -> Result<Chunk, Fault> {
+    pub fn load(
+        entry: &BlockEntry,
+        state: &State,
+        names: &Mutex<Dictionary>,
+    ) -> Result<Chunk, Fault> {
         thread_local! {
             static BUFFERS: RefCell<Buffers> = RefCell::default();
         }
@@ -74,16 +81,27 @@ impl Chunk {
         })
     }
 
-    fn decode(batch: &mut Batch, entry: &BlockEntry, state: &State, names: &Mutex<Dictionary>) -> Chunk {
+    fn decode(
+        batch: &mut Batch,
+        entry: &BlockEntry,
+        state: &State,
+        names: &Mutex<Dictionary>,
+    ) -> Chunk {
         for label in &mut batch.labels {
             state.secrets.hide_in_label(&mut label.text);
         }
         let label_overhead = batch.labels.len() * LABEL_OVERHEAD_BYTES;
-        let is_import = IMPORTERS.iter().any(|name| state.facts.header.producer.starts_with(name));
+        let is_import = IMPORTERS
+            .iter()
+            .any(|name| state.facts.header.producer.starts_with(name));
 
         let mut context = DecodeContext::new(batch, &entry.summary, names, is_import);
         let tracks = DecodedTracks::decode(&batch.events, &mut context);
-        Chunk { tracks, names: context.names(), label_memory: context.label_bytes + label_overhead }
+        Chunk {
+            tracks,
+            names: context.names(),
+            label_memory: context.label_bytes + label_overhead,
+        }
     }
 
     pub fn digest(&self) -> Digest {

@@ -38,7 +38,10 @@ pub(crate) struct BlockCache {
 
 impl BlockCache {
     pub fn new() -> Self {
-        BlockCache { chunks: Mutex::new(ByteLru::new(CHUNK_CACHE_BYTES)), step_starts: StepStarts::default() }
+        BlockCache {
+            chunks: Mutex::new(ByteLru::new(CHUNK_CACHE_BYTES)),
+            step_starts: StepStarts::default(),
+        }
     }
 
     pub fn clear_chunks(&self) {
@@ -60,7 +63,10 @@ impl Reader<'_> {
         if self.store.is_left_out(entry) {
             return Arc::default();
         }
-        let key = ChunkKey { epoch: self.state.epoch, block: entry.number };
+        let key = ChunkKey {
+            epoch: self.state.epoch,
+            block: entry.number,
+        };
         if let Some(chunk) = self.cache.chunks.lock().get(key) {
             return chunk;
         }
@@ -77,8 +83,13 @@ impl Reader<'_> {
             self.store.note_extents(&digest.devices);
             digest
         });
-        self.cache.step_starts.note_block(self.state.epoch, entry, &chunk);
-        self.cache.chunks.lock().insert(key, chunk.clone(), chunk.bytes());
+        self.cache
+            .step_starts
+            .note_block(self.state.epoch, entry, &chunk);
+        self.cache
+            .chunks
+            .lock()
+            .insert(key, chunk.clone(), chunk.bytes());
         chunk
     }
 
@@ -104,11 +115,20 @@ impl Reader<'_> {
         let mut best: Option<Work> = None;
         // The search narrows as it goes: blocks that begin after the best so far are skipped.
         let best_start = Cell::new(u64::MAX);
-        for entry in self.state.blocks.matching(|span| lies_between(span, time, best_start.get())) {
-            if !entry.gpu_span().is_some_and(|span| lies_between(span, time, best_start.get())) {
+        for entry in self
+            .state
+            .blocks
+            .matching(|span| lies_between(span, time, best_start.get()))
+        {
+            if !entry
+                .gpu_span()
+                .is_some_and(|span| lies_between(span, time, best_start.get()))
+            {
                 continue;
             }
-            let Some(work) = self.first_work_in(entry, device, time) else { continue };
+            let Some(work) = self.first_work_in(entry, device, time) else {
+                continue;
+            };
             if best.is_none_or(|best| work.order(&best).is_lt()) {
                 best = Some(work);
                 best_start.set(work.span.start);
@@ -119,7 +139,9 @@ impl Reader<'_> {
 
     fn first_work_in(&self, entry: &BlockEntry, device: DeviceId, time: u64) -> Option<Work> {
         let extents = &self.digest(entry).devices;
-        let extent = extents.iter().find(|extent| extent.first.device == device && extent.last_start >= time)?;
+        let extent = extents
+            .iter()
+            .find(|extent| extent.first.device == device && extent.last_start >= time)?;
         if extent.first.span.start >= time {
             return Some(extent.first);
         }
@@ -134,7 +156,15 @@ impl Reader<'_> {
             let process = entry.summary.process;
             if entry.has_host_events() && wanted(process) {
                 let chunk = self.chunk_within(&budget, entry);
-                track.gather([Block { process, decoded: &chunk.tracks.sensors }].into_iter(), span, &mut budget);
+                track.gather(
+                    [Block {
+                        process,
+                        decoded: &chunk.tracks.sensors,
+                    }]
+                    .into_iter(),
+                    span,
+                    &mut budget,
+                );
             }
         }
         track.finish();

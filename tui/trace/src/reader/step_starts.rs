@@ -17,7 +17,11 @@ pub enum StepSource {
     /// Each step is a range with this name.
     Range(NameId),
     /// Each step starts with this work, which runs once a step.
-    Work { process: ProcessId, device: DeviceId, name: NameId },
+    Work {
+        process: ProcessId,
+        device: DeviceId,
+        name: NameId,
+    },
     /// Each step is a run of this graph.
     Graph { process: ProcessId, id: i64 },
 }
@@ -26,9 +30,11 @@ impl StepSource {
     /// Whether a step may start with `work`. Of a graph's run, every node may.
     fn may_start_with(self, work: &Work) -> bool {
         match self {
-            StepSource::Work { process, device, name } => {
-                work.process == process && work.device == device && work.name == name
-            }
+            StepSource::Work {
+                process,
+                device,
+                name,
+            } => work.process == process && work.device == device && work.name == name,
             StepSource::Graph { process, id } => {
                 work.process == process && work.value == id && work.is_kernel_or_graph()
             }
@@ -74,8 +80,8 @@ impl Found {
         self.guessed_at = guessed_at;
     }
 
-    /// A section that begins inside a step takes other work for the step's first, so the guess of the
-    /// earliest section stands.
+    /// A section that begins inside a step takes other work for the step's first, so the guess of
+    /// the earliest section stands.
     fn wants_guess(&self, epoch: u64, section_start: u64) -> bool {
         self.search.is_none_or(|search| search.epoch < epoch) || section_start < self.guessed_at
     }
@@ -122,9 +128,17 @@ impl StepStarts {
 
     /// Finds the starts in a block, and keeps them if `search` is still the latest.
     pub fn find(&self, search: StepSearch, entry: &BlockEntry, chunk: &Chunk) -> Arc<[StepStart]> {
-        let work = chunk.tracks.work.all().filter(|work| search.source.may_start_with(work));
-        let mut starts: Vec<StepStart> =
-            work.map(|work| StepStart { time: work.span.start, correlation: work.correlation }).collect();
+        let work = chunk
+            .tracks
+            .work
+            .all()
+            .filter(|work| search.source.may_start_with(work));
+        let mut starts: Vec<StepStart> = work
+            .map(|work| StepStart {
+                time: work.span.start,
+                correlation: work.correlation,
+            })
+            .collect();
         if let StepSource::Graph { .. } = search.source {
             starts.dedup_by_key(|start| start.correlation);
         }

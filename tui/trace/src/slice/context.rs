@@ -31,7 +31,9 @@ pub(super) fn add(reader: Reader<'_>, span: Span, tracks: &mut Tracks, budget: &
     for entry in reader.state.blocks.within(launching) {
         if entry.has_host_events() && reader.digest(entry).has_ranges {
             let chunk = reader.chunk_within(budget, entry);
-            tracks.ranges.gather_around(&chunk.tracks.ranges, span, launching, budget);
+            tracks
+                .ranges
+                .gather_around(&chunk.tracks.ranges, span, launching, budget);
         }
     }
     tracks.ranges.build_indices();
@@ -42,7 +44,10 @@ pub(super) fn add(reader: Reader<'_>, span: Span, tracks: &mut Tracks, budget: &
 /// The readings of the node's sensors in `span`. This unpacks none of the program's events.
 pub(crate) fn readings(reader: Reader<'_>, span: Span) -> BTreeMap<Series, Vec<Reading>> {
     let facts = &reader.state.facts;
-    let samples = reader.node_samples(Span::new(span.start.saturating_sub(facts.longest_hold_ns()), span.end));
+    let samples = reader.node_samples(Span::new(
+        span.start.saturating_sub(facts.longest_hold_ns()),
+        span.end,
+    ));
     let known = span.clip(Span::new(0, reader.state.span().end + 1));
     sensors::readings(&samples, facts, known)
 }
@@ -53,7 +58,9 @@ pub(crate) fn readings(reader: Reader<'_>, span: Span) -> BTreeMap<Series, Vec<R
 /// rest of the trace. If such work turns up later, the slice is no longer valid.
 fn find_next_work(reader: Reader<'_>, span: Span, track: &mut WorkTrack) {
     let mut later = reader.state.blocks.within(Span::new(span.end, u64::MAX));
-    if let Some(entry) = later.find(|entry| entry.gpu_span().is_some_and(|gpu| gpu.start >= span.end)) {
+    if let Some(entry) =
+        later.find(|entry| entry.gpu_span().is_some_and(|gpu| gpu.start >= span.end))
+    {
         reader.digest(entry);
     }
     for (id, last_start) in reader.store.last_starts() {
@@ -63,8 +70,8 @@ fn find_next_work(reader: Reader<'_>, span: Span, track: &mut WorkTrack) {
     }
 }
 
-/// Gives work its launch call where that is in another block. Returns the earliest start of a launch
-/// call, or that of `span`.
+/// Gives work its launch call where that is in another block. Returns the earliest start of a
+/// launch call, or that of `span`.
 fn find_launches(reader: Reader<'_>, span: Span, track: &mut WorkTrack) -> u64 {
     let mut unmatched = FxHashMap::<ProcessId, Vec<&mut Work>>::default();
     let mut earliest = span.start;
@@ -88,16 +95,29 @@ fn find_launches(reader: Reader<'_>, span: Span, track: &mut WorkTrack) -> u64 {
     earliest
 }
 
-/// Looks for the launch calls of one process's work, in the latest blocks first. Returns the earliest
-/// start of a call that was found.
+/// Looks for the launch calls of one process's work, in the latest blocks first. Returns the
+/// earliest start of a call that was found.
 fn search_blocks(reader: Reader<'_>, process: ProcessId, mut unmatched: Vec<&mut Work>) -> u64 {
-    let first_start = unmatched.iter().map(|work| work.span.start).min().unwrap_or(0);
-    let last_start = unmatched.iter().map(|work| work.span.start).max().unwrap_or(0);
-    let entries = reader.state.blocks.within(Span::new(0, last_start + CLOCK_SKEW_NS + 1)).rev();
+    let first_start = unmatched
+        .iter()
+        .map(|work| work.span.start)
+        .min()
+        .unwrap_or(0);
+    let last_start = unmatched
+        .iter()
+        .map(|work| work.span.start)
+        .max()
+        .unwrap_or(0);
+    let entries = reader
+        .state
+        .blocks
+        .within(Span::new(0, last_start + CLOCK_SKEW_NS + 1))
+        .rev();
 
     let mut earliest = u64::MAX;
     let mut earlier_blocks = 0;
-    for entry in entries.filter(|entry| entry.summary.process == process && entry.has_host_events()) {
+    for entry in entries.filter(|entry| entry.summary.process == process && entry.has_host_events())
+    {
         if entry.summary.last_ns < first_start {
             earlier_blocks += 1;
         }
@@ -124,14 +144,21 @@ fn search_block(reader: Reader<'_>, entry: &BlockEntry, unmatched: &mut Vec<&mut
         {
             Some(call.launch)
         } else if digest.may_hold_call(work.correlation) {
-            chunk.get_or_insert_with(|| reader.chunk(entry)).tracks.calls.launch_of(work)
+            chunk
+                .get_or_insert_with(|| reader.chunk(entry))
+                .tracks
+                .calls
+                .launch_of(work)
         } else {
             None
         };
         let Some(launch) = launch else { return true };
 
         work.set_launch(launch);
-        previous = Some(RecentCall { correlation: work.correlation, launch });
+        previous = Some(RecentCall {
+            correlation: work.correlation,
+            launch,
+        });
         earliest = earliest.min(launch.span.start);
         false
     });

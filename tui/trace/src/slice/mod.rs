@@ -53,7 +53,10 @@ impl Slice {
             for HeldChunk { process, chunk } in &chunks {
                 names.extend_from_slice(&chunk.names);
                 budget.charge(size_of_val(&chunk.names[..]));
-                blocks.push(Block { process: *process, decoded: &chunk.tracks });
+                blocks.push(Block {
+                    process: *process,
+                    decoded: &chunk.tracks,
+                });
             }
             tracks.gather(&blocks, span, &mut budget);
         }
@@ -69,7 +72,13 @@ impl Slice {
                 holes.push(part);
             }
         });
-        Slice { span, validity: validity(reader.state.revision, span, &tracks.work), tracks, names, holes }
+        Slice {
+            span,
+            validity: validity(reader.state.revision, span, &tracks.work),
+            tracks,
+            names,
+            holes,
+        }
     }
 
     /// What the host did in the slice, for explaining its gaps.
@@ -79,8 +88,20 @@ impl Slice {
 
     /// Gives each event that overlaps both `window` and the slice, with its row, in no order.
     /// Samples are left out.
-    pub fn for_each_item(&self, names: &Mutex<Dictionary>, window: Span, each: impl FnMut(Lane, Item)) {
-        self.tracks.for_each_item(SliceContext { span: self.span, names }, window.clip(self.span), each);
+    pub fn for_each_item(
+        &self,
+        names: &Mutex<Dictionary>,
+        window: Span,
+        each: impl FnMut(Lane, Item),
+    ) {
+        self.tracks.for_each_item(
+            SliceContext {
+                span: self.span,
+                names,
+            },
+            window.clip(self.span),
+            each,
+        );
     }
 
     /// The events that overlap the slice and are `wanted`, in order. Samples are left out.
@@ -98,8 +119,16 @@ impl Slice {
     /// Paints the events and the idle time into the bins between `edges`, which rise. Events of at
     /// least `wide_ns` are also listed.
     pub fn paint(&self, names: &Mutex<Dictionary>, edges: &[u64], wide_ns: u64) -> Painting {
-        let Some(mut canvas) = Canvas::new(self.span, edges, wide_ns) else { return Painting::default() };
-        self.tracks.paint(SliceContext { span: self.span, names }, &mut canvas);
+        let Some(mut canvas) = Canvas::new(self.span, edges, wide_ns) else {
+            return Painting::default();
+        };
+        self.tracks.paint(
+            SliceContext {
+                span: self.span,
+                names,
+            },
+            &mut canvas,
+        );
 
         let host = self.host();
         for (&id, device) in &self.tracks.work.devices {
@@ -131,7 +160,10 @@ fn next_chunks<'a>(
     for entry in entries {
         let chunk = reader.chunk_within(budget, entry);
         bytes += chunk.bytes();
-        chunks.push(HeldChunk { process: entry.summary.process, chunk });
+        chunks.push(HeldChunk {
+            process: entry.summary.process,
+            chunk,
+        });
         if bytes >= HELD_CHUNK_BYTES {
             break;
         }
@@ -147,10 +179,18 @@ fn validity(revision: u64, span: Span, work: &WorkTrack) -> Validity {
     for (&device, own) in &work.devices {
         if let Some(next) = &own.next {
             last_time = last_time.max(next.span.start);
-            devices.push(QuietDevice { device, from: u64::MAX });
+            devices.push(QuietDevice {
+                device,
+                from: u64::MAX,
+            });
         }
     }
-    Validity { revision, reach: last_time.saturating_add(CLOCK_SKEW_NS + 1), quiet_from: span.end, devices }
+    Validity {
+        revision,
+        reach: last_time.saturating_add(CLOCK_SKEW_NS + 1),
+        quiet_from: span.end,
+        devices,
+    }
 }
 
 /// The slices that were used last.
@@ -186,7 +226,10 @@ impl Slices<'_> {
             return slice;
         }
         let slice = Arc::new(Slice::load(self.reader, span));
-        self.cache.0.lock().insert(span, slice.clone(), slice.bytes());
+        self.cache
+            .0
+            .lock()
+            .insert(span, slice.clone(), slice.bytes());
         slice
     }
 }

@@ -38,7 +38,10 @@ pub(super) struct Owner {
 
 impl Owner {
     fn of(key: &WorkKey) -> Owner {
-        Owner { process: key.process, device: key.device }
+        Owner {
+            process: key.process,
+            device: key.device,
+        }
     }
 }
 
@@ -56,19 +59,37 @@ impl LoopEvidence<'_> {
     /// that cover the most time, their slow first runs aside.
     pub(super) fn step_range(&self) -> Option<NameId> {
         let mut recurring = Vec::new();
-        for (name, range) in self.ranges.iter().filter(|(_, range)| range.durations.count() >= MIN_STEPS) {
+        for (name, range) in self
+            .ranges
+            .iter()
+            .filter(|(_, range)| range.durations.count() >= MIN_STEPS)
+        {
             let median = range.durations.median();
             let cover_ns = median.unwrap_or(0).saturating_mul(range.durations.count());
-            recurring.push(Recurring { name, median, cover_ns, last_end: range.last_end });
+            recurring.push(Recurring {
+                name,
+                median,
+                cover_ns,
+                last_end: range.last_end,
+            });
         }
         let max_cover_ns = recurring.iter().map(|range| range.cover_ns).max()?;
-        let candidates = recurring.iter().filter(|range| range.cover_ns >= max_cover_ns / 10 * 9);
-        let name = candidates.max_by_key(|range| (range.median, range.last_end))?.name;
+        let candidates = recurring
+            .iter()
+            .filter(|range| range.cover_ns >= max_cover_ns / 10 * 9);
+        let name = candidates
+            .max_by_key(|range| (range.median, range.last_end))?
+            .name;
 
         // A library's own ranges around a few of its calls are not the program's steps.
         let range = self.ranges.get(name)?;
-        let gpu_ns: u64 = self.work.values().map(|work| work.durations.total_ns()).total();
-        let is_major = range.gpu_ns >= gpu_ns / 4 || range.durations.total_ns() >= self.span.duration() / 4;
+        let gpu_ns: u64 = self
+            .work
+            .values()
+            .map(|work| work.durations.total_ns())
+            .total();
+        let is_major =
+            range.gpu_ns >= gpu_ns / 4 || range.durations.total_ns() >= self.span.duration() / 4;
         if is_major { Some(name) } else { None }
     }
 
@@ -78,34 +99,69 @@ impl LoopEvidence<'_> {
         for (key, work) in self.work.iter().filter(|(key, _)| wanted(key.process)) {
             *events.entry(Owner::of(key)).or_default() += work.durations.count();
         }
-        events.into_iter().max_by_key(|&(_, count)| count).map(|(owner, _)| owner)
+        events
+            .into_iter()
+            .max_by_key(|&(_, count)| count)
+            .map(|(owner, _)| owner)
     }
 
     /// The work that runs once a step, or else the graph that most of the work belongs to.
     pub(super) fn repeating_work(&self) -> Option<StepSource> {
         let owner = self.main_owner(|_| true)?;
-        let mut by_name = group_work(self.work, |key| if Owner::of(key) == owner { Some(key.name) } else { None });
+        let mut by_name = group_work(self.work, |key| {
+            if Owner::of(key) == owner {
+                Some(key.name)
+            } else {
+                None
+            }
+        });
         let events: u64 = by_name.iter().map(|(_, work)| work.durations.count()).sum();
 
-        let main_loop = by_name.iter().map(|(_, work)| work).max_by_key(|work| work.durations.count())?.starts;
+        let main_loop = by_name
+            .iter()
+            .map(|(_, work)| work)
+            .max_by_key(|work| work.durations.count())?
+            .starts;
         by_name.retain(|(_, work)| {
-            work.durations.count() >= MIN_STEPS && work.starts.clip(main_loop).duration() >= main_loop.duration() / 4
+            work.durations.count() >= MIN_STEPS
+                && work.starts.clip(main_loop).duration() >= main_loop.duration() / 4
         });
         if let Some(name) = first_of_each_step(&by_name) {
-            return Some(StepSource::Work { process: owner.process, device: owner.device, name });
+            return Some(StepSource::Work {
+                process: owner.process,
+                device: owner.device,
+                name,
+            });
         }
 
-        let (graph, &nodes) = self.graph_nodes.iter().max_by_key(|&(graph, nodes)| (nodes, graph))?;
-        if nodes * 2 >= events { Some(StepSource::Graph { process: graph.process, id: graph.id }) } else { None }
+        let (graph, &nodes) = self
+            .graph_nodes
+            .iter()
+            .max_by_key(|&(graph, nodes)| (nodes, graph))?;
+        if nodes * 2 >= events {
+            Some(StepSource::Graph {
+                process: graph.process,
+                id: graph.id,
+            })
+        } else {
+            None
+        }
     }
 }
 
 /// Of the work in a loop, the earliest that runs once a step.
 fn first_of_each_step(by_name: &[(NameId, WorkTotals)]) -> Option<NameId> {
-    let counts: Vec<u64> = by_name.iter().map(|(_, work)| work.durations.count()).collect();
+    let counts: Vec<u64> = by_name
+        .iter()
+        .map(|(_, work)| work.durations.count())
+        .collect();
     let steps = step_count(&counts)?;
-    let once_a_step = by_name.iter().filter(|(_, work)| steps.abs_diff(work.durations.count()) <= 1);
-    once_a_step.min_by_key(|(_, work)| work.starts.start).map(|&(name, _)| name)
+    let once_a_step = by_name
+        .iter()
+        .filter(|(_, work)| steps.abs_diff(work.durations.count()) <= 1);
+    once_a_step
+        .min_by_key(|(_, work)| work.starts.start)
+        .map(|&(name, _)| name)
 }
 
 /// The number of steps in which kernels ran these `counts` of times. In a loop nearly every kernel
@@ -119,7 +175,9 @@ fn step_count(counts: &[u64]) -> Option<u64> {
         *names_by_count.entry(count).or_default() += 1;
     }
     names_by_count.keys().copied().rfind(|&steps| {
-        let fitting = names_by_count.iter().filter(|&(&count, _)| is_multiple(count, steps));
+        let fitting = names_by_count
+            .iter()
+            .filter(|&(&count, _)| is_multiple(count, steps));
         fitting.map(|(_, names)| names).sum::<usize>() * 4 >= counts.len() * 3
     })
 }
@@ -127,6 +185,10 @@ fn step_count(counts: &[u64]) -> Option<u64> {
 /// Whether `count` is a multiple of `steps`, allowing that a window may cut a step at either end.
 fn is_multiple(count: u64, steps: u64) -> bool {
     let per_step = ((count + steps / 2) / steps).max(1);
-    let slack = if steps >= MIN_STEPS_FOR_SLACK { per_step } else { 0 };
+    let slack = if steps >= MIN_STEPS_FOR_SLACK {
+        per_step
+    } else {
+        0
+    };
     count.abs_diff(per_step * steps) <= slack
 }

@@ -1,5 +1,5 @@
-//! The steps as one GPU sees them. A range tells only how long the host took, and the host may run far
-//! ahead.
+//! The steps as one GPU sees them. A range tells only how long the host took, and the host may run
+//! far ahead.
 
 use std::collections::BTreeMap;
 
@@ -30,9 +30,16 @@ pub struct GpuSteps {
 impl GpuSteps {
     /// The steps between `starts`, if there are at least two of those.
     fn between(device: DeviceId, starts: &[u64], last_end: Option<u64>) -> Option<GpuSteps> {
-        let &[first, .., last] = starts else { return None };
+        let &[first, .., last] = starts else {
+            return None;
+        };
         let periods = starts.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        Some(GpuSteps { device, periods, span: Span::new(first, last), last_end })
+        Some(GpuSteps {
+            device,
+            periods,
+            span: Span::new(first, last),
+            last_end,
+        })
     }
 }
 
@@ -68,7 +75,8 @@ pub(crate) fn find(
     let device = match source {
         StepSource::Range(name) => {
             let launched = of_range(reader, name, since, evidence, job);
-            return launched.or_else(|| find(reader, evidence.repeating_work()?, since, evidence, job));
+            return launched
+                .or_else(|| find(reader, evidence.repeating_work()?, since, evidence, job));
         }
         StepSource::Work { device, .. } => device,
         StepSource::Graph { process, .. } => evidence.main_owner(|other| other == process)?.device,
@@ -78,9 +86,16 @@ pub(crate) fn find(
     GpuSteps::between(device, &starts, None)
 }
 
-fn of_range(reader: Reader<'_>, name: NameId, since: u64, evidence: LoopEvidence<'_>, job: &Job) -> Option<GpuSteps> {
+fn of_range(
+    reader: Reader<'_>,
+    name: NameId,
+    since: u64,
+    evidence: LoopEvidence<'_>,
+    job: &Job,
+) -> Option<GpuSteps> {
     let earliest = evidence.ranges.get(name)?.earliest;
-    let owner = evidence.main_owner(|process| earliest.iter().any(|(other, _)| *other == process))?;
+    let owner =
+        evidence.main_owner(|process| earliest.iter().any(|(other, _)| *other == process))?;
     let window = Span::new(since, evidence.span.end.max(since) + 1);
     let by_tile = job.map(reader.state.plan().tiles_in(window), |tile| {
         let slice = Slice::load(reader, tile.clip(window));
@@ -95,27 +110,49 @@ fn of_range(reader: Reader<'_>, name: NameId, since: u64, evidence: LoopEvidence
 
     let mut steps = BTreeMap::new();
     for launched in by_tile.into_iter().flatten() {
-        steps.entry(launched.range_start).or_insert(launched).add(launched.first_kernel, launched.last_end);
+        steps
+            .entry(launched.range_start)
+            .or_insert(launched)
+            .add(launched.first_kernel, launched.last_end);
     }
-    let mut starts: Vec<u64> = steps.values().filter_map(|step| step.first_kernel).collect();
+    let mut starts: Vec<u64> = steps
+        .values()
+        .filter_map(|step| step.first_kernel)
+        .collect();
     starts.sort_unstable();
-    GpuSteps::between(owner.device, &starts, steps.values().map(|step| step.last_end).max())
+    GpuSteps::between(
+        owner.device,
+        &starts,
+        steps.values().map(|step| step.last_end).max(),
+    )
 }
 
 /// What each of `steps`, which are the owner's and in order, launched in the slice.
 fn launched_in(slice: &Slice, steps: &[&Item], owner: Owner) -> Vec<Launched> {
-    let mut launched: Vec<Launched> =
-        steps.iter().map(|step| Launched { range_start: step.event.start, first_kernel: None, last_end: 0 }).collect();
+    let mut launched: Vec<Launched> = steps
+        .iter()
+        .map(|step| Launched {
+            range_start: step.event.start,
+            first_kernel: None,
+            last_end: 0,
+        })
+        .collect();
     for work in slice.tracks.work.on(owner.device) {
         if work.process != owner.process || work.span.start < slice.span.start {
             continue;
         }
-        let Some(launch) = work.launch() else { continue };
+        let Some(launch) = work.launch() else {
+            continue;
+        };
         let begun = steps.partition_point(|step| step.event.start <= launch.span.start);
         if let Some(latest) = begun.checked_sub(1)
             && steps[latest].span().contains(launch.span.start)
         {
-            let kernel_start = if work.is_kernel_or_graph() { Some(work.span.start) } else { None };
+            let kernel_start = if work.is_kernel_or_graph() {
+                Some(work.span.start)
+            } else {
+                None
+            };
             launched[latest].add(kernel_start, work.span.end);
         }
     }

@@ -1,5 +1,5 @@
-//! Finds the steps that a program repeats: from its ranges if it has any, or else from its kernels or
-//! graphs.
+//! Finds the steps that a program repeats: from its ranges if it has any, or else from its kernels
+//! or graphs.
 
 pub(crate) mod detect;
 pub(crate) mod gpu;
@@ -40,7 +40,11 @@ pub(crate) fn find(reader: Reader<'_>, evidence: LoopEvidence<'_>, job: &Job) ->
         Some(steps) => steps,
         None => from_source(reader, evidence.repeating_work()?, evidence, job)?,
     };
-    if steps.durations.count() >= MIN_STEPS { Some(steps) } else { None }
+    if steps.durations.count() >= MIN_STEPS {
+        Some(steps)
+    } else {
+        None
+    }
 }
 
 /// The steps that `source` tells apart in the evidence's span.
@@ -54,7 +58,10 @@ pub(crate) fn from_source(
         return of_range(name, evidence.ranges);
     }
     let starts = starts::find(reader, source, evidence, job)?;
-    let mut spans: Vec<Span> = starts.windows(2).map(|pair| Span::new(pair[0], pair[1])).collect();
+    let mut spans: Vec<Span> = starts
+        .windows(2)
+        .map(|pair| Span::new(pair[0], pair[1]))
+        .collect();
     let mut durations: Distribution = spans.iter().map(|span| span.duration()).collect();
 
     // Nothing marks the end of the last step, so it gets no more than the usual time.
@@ -68,7 +75,14 @@ pub(crate) fn from_source(
     let span = Span::new(spans[0].start, end);
     spans.sort_by_key(|span| Reverse(span.duration()));
     spans.truncate(SLOWEST_KEPT);
-    Some(Steps { source, durations, slowest: spans, steady, span, processes: 1 })
+    Some(Steps {
+        source,
+        durations,
+        slowest: spans,
+        steady,
+        span,
+        processes: 1,
+    })
 }
 
 /// Guesses from one section how the steps will be told apart, so that the starts in the blocks that
@@ -100,11 +114,15 @@ fn of_range(name: NameId, ranges: &Ranges) -> Option<Steps> {
     let median = range.durations.median()?;
     let mut warm_ups = Vec::new();
     for (_, spans) in &range.earliest {
-        warm_ups.push(WarmUp { start: spans.first()?.start, steady: steady_start(spans, median)? });
+        warm_ups.push(WarmUp {
+            start: spans.first()?.start,
+            steady: steady_start(spans, median)?,
+        });
     }
     warm_ups.sort_unstable();
 
-    // Processes that start up together are steady once all are. One that joins later does not undo that.
+    // Processes that start up together are steady once all are. One that joins later does not undo
+    // that.
     let mut steady = warm_ups.first()?.steady;
     for warm_up in &warm_ups {
         if warm_up.start <= steady {
@@ -121,10 +139,12 @@ fn of_range(name: NameId, ranges: &Ranges) -> Option<Steps> {
     })
 }
 
-/// The start of the first two steps in a row that are not much slower than the median, or else of the
-/// first step.
+/// The start of the first two steps in a row that are not much slower than the median, or else of
+/// the first step.
 fn steady_start(steps: &[Span], median: u64) -> Option<u64> {
     let max_usual_ns = median.saturating_mul(3) / 2;
-    let usual = steps.windows(2).find(|pair| pair.iter().all(|step| step.duration() <= max_usual_ns));
+    let usual = steps
+        .windows(2)
+        .find(|pair| pair.iter().all(|step| step.duration() <= max_usual_ns));
     Some(usual.unwrap_or(steps).first()?.start)
 }

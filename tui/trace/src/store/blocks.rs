@@ -45,7 +45,9 @@ impl Location {
     /// Replaces `bytes` with the frame.
     pub fn read(&self, bytes: &mut Vec<u8>) -> io::Result<()> {
         bytes.resize(self.length, 0);
-        self.file.lock().at(self.offset, |mut file| file.read_exact(bytes))
+        self.file
+            .lock()
+            .at(self.offset, |mut file| file.read_exact(bytes))
     }
 }
 
@@ -83,7 +85,8 @@ pub(crate) struct CallIds {
 
 impl Digest {
     pub fn may_hold_call(&self, correlation: u32) -> bool {
-        self.calls.is_some_and(|ids| correlation.wrapping_sub(ids.first) <= ids.width)
+        self.calls
+            .is_some_and(|ids| correlation.wrapping_sub(ids.first) <= ids.width)
     }
 }
 
@@ -108,7 +111,10 @@ impl BlockEntry {
         if self.summary.gpu_events == 0 {
             return None;
         }
-        Some(Span::new(self.summary.gpu_first_ns, self.summary.gpu_last_ns + 1))
+        Some(Span::new(
+            self.summary.gpu_first_ns,
+            self.summary.gpu_last_ns + 1,
+        ))
     }
 
     /// Whether the block holds anything but GPU work.
@@ -136,9 +142,17 @@ pub(crate) struct Blocks {
 
 impl Blocks {
     pub fn push(&mut self, summary: Summary, location: Location) {
-        let entry = BlockEntry { number: self.next_number(), summary, location, digest: OnceLock::new() };
+        let entry = BlockEntry {
+            number: self.next_number(),
+            summary,
+            location,
+            digest: OnceLock::new(),
+        };
         if self.count.is_multiple_of(PAGE_BLOCKS) {
-            self.pages.push(Arc::new(Page { span: entry.span(), entries: Vec::new() }));
+            self.pages.push(Arc::new(Page {
+                span: entry.span(),
+                entries: Vec::new(),
+            }));
         }
 
         let page = Arc::make_mut(&mut self.pages[self.count / PAGE_BLOCKS]);
@@ -155,7 +169,13 @@ impl Blocks {
     /// Drops the blocks before `number`. The others lose their digests, because the numbers of
     /// names start again.
     pub fn forget_before(&mut self, number: usize) {
-        let old = std::mem::replace(self, Blocks { forgotten: number, ..Blocks::default() });
+        let old = std::mem::replace(
+            self,
+            Blocks {
+                forgotten: number,
+                ..Blocks::default()
+            },
+        );
         for entry in old.all().filter(|entry| entry.number >= number) {
             self.push(entry.summary, entry.location.clone());
         }
@@ -176,8 +196,14 @@ impl Blocks {
     }
 
     /// The blocks whose span is `wanted`. Any span around a wanted one must be wanted too.
-    pub fn matching(&self, wanted: impl Fn(Span) -> bool + Copy) -> impl DoubleEndedIterator<Item = &BlockEntry> {
+    pub fn matching(
+        &self,
+        wanted: impl Fn(Span) -> bool + Copy,
+    ) -> impl DoubleEndedIterator<Item = &BlockEntry> {
         let pages = self.pages.iter().filter(move |page| wanted(page.span));
-        pages.flat_map(|page| &page.entries).map(Arc::as_ref).filter(move |entry| wanted(entry.span()))
+        pages
+            .flat_map(|page| &page.entries)
+            .map(Arc::as_ref)
+            .filter(move |entry| wanted(entry.span()))
     }
 }

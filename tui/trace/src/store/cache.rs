@@ -23,7 +23,11 @@ struct Weighed<V> {
 
 impl<K: Eq + Hash, V> ByteLru<K, V> {
     pub fn new(capacity: usize) -> Self {
-        ByteLru { values: LruCache::unbounded_with_hasher(FxBuildHasher), bytes: 0, capacity }
+        ByteLru {
+            values: LruCache::unbounded_with_hasher(FxBuildHasher),
+            bytes: 0,
+            capacity,
+        }
     }
 
     pub fn clear(&mut self) {
@@ -95,7 +99,8 @@ struct Change {
 /// What has changed in a trace, as far as that can void a cached result.
 #[derive(Default)]
 pub(crate) struct Changes {
-    /// The changes, whose revisions and times both rise: a change hides earlier ones at later times.
+    /// The changes, whose revisions and times both rise: a change hides earlier ones at later
+    /// times.
     log: Vec<Change>,
     /// For each device, the latest start of its work in the blocks unpacked so far.
     pub last_starts: BTreeMap<DeviceId, u64>,
@@ -104,15 +109,23 @@ pub(crate) struct Changes {
 impl Changes {
     /// Notes that a revision changed the trace at the time `from` or later.
     pub fn note(&mut self, revision: u64, from: u64) {
-        self.log.truncate(self.log.partition_point(|change| change.from < from));
+        self.log
+            .truncate(self.log.partition_point(|change| change.from < from));
         self.log.push(Change { revision, from });
     }
 
     /// Whether a result with this validity is still true.
     pub fn allow(&self, validity: &Validity) -> bool {
-        let first_newer = self.log.partition_point(|change| change.revision <= validity.revision);
-        self.log.get(first_newer).is_none_or(|change| change.from >= validity.reach)
-            && self.last_starts.iter().all(|(&device, &last_start)| last_start < validity.quiet_from(device))
+        let first_newer = self
+            .log
+            .partition_point(|change| change.revision <= validity.revision);
+        self.log
+            .get(first_newer)
+            .is_none_or(|change| change.from >= validity.reach)
+            && self
+                .last_starts
+                .iter()
+                .all(|(&device, &last_start)| last_start < validity.quiet_from(device))
     }
 }
 
@@ -128,29 +141,45 @@ struct Spanned<V> {
 
 impl<V> Default for BySpan<V> {
     fn default() -> Self {
-        BySpan { by_start: BTreeMap::new() }
+        BySpan {
+            by_start: BTreeMap::new(),
+        }
     }
 }
 
 impl<V> BySpan<V> {
     pub fn get(&self, span: Span) -> Option<&Arc<V>> {
-        self.by_start.get(&span.start).filter(|kept| kept.span == span).map(|kept| &kept.value)
+        self.by_start
+            .get(&span.start)
+            .filter(|kept| kept.span == span)
+            .map(|kept| &kept.value)
     }
 
     /// The result for each of `spans`, which must be in order.
     pub fn get_all(&self, spans: &[Span]) -> impl Iterator<Item = Option<&Arc<V>>> {
         let first_start = spans.first().map_or(0, |first| first.start);
-        let mut results = self.by_start.range(first_start..).map(|(_, kept)| kept).peekable();
+        let mut results = self
+            .by_start
+            .range(first_start..)
+            .map(|(_, kept)| kept)
+            .peekable();
         spans.iter().map(move |span| {
-            while results.next_if(|kept| kept.span.start < span.start).is_some() {}
-            results.next_if(|kept| kept.span == *span).map(|kept| &kept.value)
+            while results
+                .next_if(|kept| kept.span.start < span.start)
+                .is_some()
+            {}
+            results
+                .next_if(|kept| kept.span == *span)
+                .map(|kept| &kept.value)
         })
     }
 
     /// Returns the result that this one replaces. A span that was halved leaves its place to its
     /// first half.
     pub fn insert(&mut self, span: Span, value: Arc<V>) -> Option<Arc<V>> {
-        self.by_start.insert(span.start, Spanned { span, value }).map(|old| old.value)
+        self.by_start
+            .insert(span.start, Spanned { span, value })
+            .map(|old| old.value)
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Arc<V>> {

@@ -70,7 +70,10 @@ pub struct Window {
 
 impl Window {
     /// The whole trace.
-    pub const ALL: Window = Window { from: None, to: None };
+    pub const ALL: Window = Window {
+        from: None,
+        to: None,
+    };
 
     /// The window, with its open sides at the ends of the time axis.
     pub fn span(self) -> Span {
@@ -80,7 +83,10 @@ impl Window {
 
 impl From<Span> for Window {
     fn from(span: Span) -> Self {
-        Window { from: Some(span.start), to: Some(span.end) }
+        Window {
+            from: Some(span.start),
+            to: Some(span.end),
+        }
     }
 }
 
@@ -92,12 +98,15 @@ impl Facts {
 
     /// The first metric with this role, of this GPU or, for `None`, of the node.
     pub fn metric(&self, role: Role, device: Option<DeviceId>) -> Option<&Metric<String>> {
-        self.metrics_with_role(role).find(|metric| metric.info().device == device)
+        self.metrics_with_role(role)
+            .find(|metric| metric.info().device == device)
     }
 
     /// The metrics with this role, of any device, in order of id.
     pub fn metrics_with_role(&self, role: Role) -> impl Iterator<Item = &Metric<String>> {
-        self.metrics.values().filter(move |metric| metric.info().role == role)
+        self.metrics
+            .values()
+            .filter(move |metric| metric.info().role == role)
     }
 
     /// The pid that a process had on its node.
@@ -107,7 +116,9 @@ impl Facts {
 
     /// The time up to which a sample holds, unless another one follows sooner.
     pub fn holds_until(&self, sample: &Event) -> u64 {
-        sample.start.saturating_add(self.metrics.get(&sample.metric()).map_or(0, hold_ns))
+        sample
+            .start
+            .saturating_add(self.metrics.get(&sample.metric()).map_or(0, hold_ns))
     }
 
     /// The longest time for which a sample of any metric holds.
@@ -117,7 +128,10 @@ impl Facts {
 
     /// The GPUs that have sensors. A tegrastats log has a GPU's metrics, but no record of the GPU.
     pub fn gpus_with_sensors(&self) -> BTreeSet<DeviceId> {
-        self.metrics.values().filter_map(|metric| metric.info().device).collect()
+        self.metrics
+            .values()
+            .filter_map(|metric| metric.info().device)
+            .collect()
     }
 
     /// A sample's value in its metric's unit, or `None` if the sensor gave no reading.
@@ -125,14 +139,20 @@ impl Facts {
         if sample.value == Event::NO_READING {
             return None;
         }
-        let decimals = self.metrics.get(&sample.metric()).map_or(0, |metric| metric.decimals);
+        let decimals = self
+            .metrics
+            .get(&sample.metric())
+            .map_or(0, |metric| metric.decimals);
         Some(sample.value as f64 / 10f64.powi(decimals.into()))
     }
 
     /// `window`, narrowed to the one that the trace was cut to.
     pub(crate) fn within_cut(&self, window: Window) -> Window {
         let Cut { from_ns, to_ns } = self.cut;
-        Window { from: window.from.max(from_ns), to: window.to.into_iter().chain(to_ns).min() }
+        Window {
+            from: window.from.max(from_ns),
+            to: window.to.into_iter().chain(to_ns).min(),
+        }
     }
 
     /// Whether `record` only repeats what is known, as most metadata does.
@@ -142,13 +162,19 @@ impl Facts {
             Record::Device(device) => self.devices.get(&device.id) == Some(device),
             Record::Process(process) => self.processes.get(&process.id) == Some(process),
             Record::Thread(thread) => {
-                self.threads.get(&ThreadKey { process: thread.process, thread: thread.id }) == Some(&thread.name)
+                self.threads.get(&ThreadKey {
+                    process: thread.process,
+                    thread: thread.id,
+                }) == Some(&thread.name)
             }
             Record::Metric(metric) => self.metrics.get(&metric.id) == Some(metric),
             Record::Note(note) => self.notes.get(&note.id) == Some(note),
             Record::Counter(counter) => self.counters.get(&counter.id) == Some(counter),
             Record::Counts(counts) => {
-                self.counts.get(&SiteKey { process: counts.process, site: counts.site }) == Some(counts)
+                self.counts.get(&SiteKey {
+                    process: counts.process,
+                    site: counts.site,
+                }) == Some(counts)
             }
             _ => false,
         }
@@ -165,7 +191,10 @@ impl Facts {
                 Arc::make_mut(&mut self.processes).insert(process.id, process);
             }
             Record::Thread(thread) => {
-                let key = ThreadKey { process: thread.process, thread: thread.id };
+                let key = ThreadKey {
+                    process: thread.process,
+                    thread: thread.id,
+                };
                 Arc::make_mut(&mut self.threads).insert(key, thread.name);
             }
             Record::Metric(metric) => {
@@ -174,12 +203,17 @@ impl Facts {
             Record::Note(note) => {
                 self.notes.insert(note.id, note);
             }
-            Record::Trigger(trigger) if self.triggers.len() < MAX_TRIGGERS => self.triggers.push(trigger),
+            Record::Trigger(trigger) if self.triggers.len() < MAX_TRIGGERS => {
+                self.triggers.push(trigger)
+            }
             Record::Counter(counter) => {
                 self.counters.insert(counter.id, counter);
             }
             Record::Counts(counts) => {
-                let key = SiteKey { process: counts.process, site: counts.site };
+                let key = SiteKey {
+                    process: counts.process,
+                    site: counts.site,
+                };
                 Arc::make_mut(&mut self.counts).insert(key, counts);
             }
             Record::Exit(exit) => self.exit = Some(exit),
@@ -193,7 +227,10 @@ impl Facts {
     }
 
     fn begin_part(&mut self, header: Header<String>) {
-        let skipped = header.part.saturating_sub(self.header.part).saturating_sub(1);
+        let skipped = header
+            .part
+            .saturating_sub(self.header.part)
+            .saturating_sub(1);
         let missing = &mut self.missing_parts;
         if self.header.part == 0 {
             missing.earlier = skipped;
@@ -208,7 +245,11 @@ impl Facts {
 
 /// How long a sample of `metric` holds before the sensor counts as overdue.
 pub(crate) fn hold_ns(metric: &Metric<String>) -> u64 {
-    let interval = if metric.interval_ns == 0 { DEFAULT_INTERVAL_NS } else { metric.interval_ns };
+    let interval = if metric.interval_ns == 0 {
+        DEFAULT_INTERVAL_NS
+    } else {
+        metric.interval_ns
+    };
     interval.saturating_mul(HOLD_INTERVALS).min(MAX_HOLD_NS)
 }
 
@@ -229,8 +270,8 @@ pub struct Health {
     pub crowded_blocks: u64,
     /// How many frames were left out because they are of another recording than the first.
     pub other_recording_frames: u64,
-    /// Whether the last piece was damaged. A byte that became zero breaks one frame into two pieces,
-    /// which count once.
+    /// Whether the last piece was damaged. A byte that became zero breaks one frame into two
+    /// pieces, which count once.
     pub(super) in_damage: bool,
 }
 

@@ -109,7 +109,11 @@ impl Loader {
 
     /// How many of `bytes` belong to the current part of the history, if the part ends in them.
     pub fn part_end(&self, store: &Store, bytes: &[u8]) -> Option<usize> {
-        if !self.history.as_ref()?.is_part_full(self.offset, &store.state()) {
+        if !self
+            .history
+            .as_ref()?
+            .is_part_full(self.offset, &store.state())
+        {
             return None;
         }
         first_frame_end(bytes)
@@ -123,7 +127,9 @@ impl Loader {
         }
         if let Some(file) = &self.file {
             // After a failed write the file's end is not where these bytes belong.
-            let written = file.lock().at(self.offset, |mut file| file.write_all(bytes));
+            let written = file
+                .lock()
+                .at(self.offset, |mut file| file.write_all(bytes));
             if let Err(cause) = written {
                 (self.on_write_failure)(Error::Spool(cause))?;
             }
@@ -141,7 +147,9 @@ impl Loader {
             }
             match self.first_byte {
                 None => Err(Error::Empty),
-                Some(0) if state.health.cut && state.health.damaged_frames == 0 => Err(Error::CutShort),
+                Some(0) if state.health.cut && state.health.damaged_frames == 0 => {
+                    Err(Error::CutShort)
+                }
                 Some(_) => Err(Error::Foreign),
             }
         })
@@ -150,19 +158,33 @@ impl Loader {
     /// Ends the current file, and drops a frame that was begun. The next bytes may start anywhere.
     pub fn end_file(&mut self, store: &Store) -> Result<(), Error> {
         let mut splitter = std::mem::take(&mut self.splitter);
-        let Some(file) = self.file.take() else { return Ok(()) };
+        let Some(file) = self.file.take() else {
+            return Ok(());
+        };
         self.offset = 0;
         self.is_spooling = false;
 
-        let Some(piece) = splitter.finish() else { return Ok(()) };
+        let Some(piece) = splitter.finish() else {
+            return Ok(());
+        };
         store.update(|state| {
-            Intake { state, names: &store.names, history: self.history.as_mut(), file: &file }.add(piece)
+            Intake {
+                state,
+                names: &store.names,
+                history: self.history.as_mut(),
+                file: &file,
+            }
+            .add(piece)
         })
     }
 
     fn split(&mut self, store: &Store, mut bytes: &[u8]) -> Result<(), Error> {
-        let Some(file) = &self.file else { return Ok(()) };
-        let Some(&first_byte) = bytes.first() else { return Ok(()) };
+        let Some(file) = &self.file else {
+            return Ok(());
+        };
+        let Some(&first_byte) = bytes.first() else {
+            return Ok(());
+        };
         if let Some(copy) = &mut self.copy
             && let Err(cause) = copy.write_all(bytes)
         {
@@ -173,7 +195,12 @@ impl Loader {
         self.offset += bytes.len() as u64;
 
         store.update(|state| {
-            let mut intake = Intake { state, names: &store.names, history: self.history.as_mut(), file };
+            let mut intake = Intake {
+                state,
+                names: &store.names,
+                history: self.history.as_mut(),
+                file,
+            };
             while let Some(piece) = self.splitter.next_piece(&mut bytes) {
                 intake.add(piece)?;
             }
@@ -197,16 +224,34 @@ impl Loader {
         Ok(bytes.len())
     }
 
-    /// Indexes the block that begins with `head` without reading the rest of it, if the block is far
-    /// from `window`. Returns how many bytes were skipped.
-    fn skip_far_block(&mut self, store: &Store, head: &[u8], window: Span) -> Result<Option<usize>, Error> {
+    /// Indexes the block that begins with `head` without reading the rest of it, if the block is
+    /// far from `window`. Returns how many bytes were skipped.
+    fn skip_far_block(
+        &mut self,
+        store: &Store,
+        head: &[u8],
+        window: Span,
+    ) -> Result<Option<usize>, Error> {
         let peek = Peek::new(head).filter(|peek| skim::is_far(&store.state(), peek, window));
-        let Some(Peek { sequence, summary, length: lengths, .. }) = peek else { return Ok(None) };
-        let Some(file) = self.file.clone() else { return Ok(None) };
+        let Some(Peek {
+            sequence,
+            summary,
+            length: lengths,
+            ..
+        }) = peek
+        else {
+            return Ok(None);
+        };
+        let Some(file) = self.file.clone() else {
+            return Ok(None);
+        };
 
         let shortest = *lengths.start();
-        let around_end = self.bytes_at(self.offset + shortest as u64, lengths.end() - shortest + 1)?;
-        let Some(beyond_shortest) = around_end.iter().position(|&byte| byte == 0) else { return Ok(None) };
+        let around_end =
+            self.bytes_at(self.offset + shortest as u64, lengths.end() - shortest + 1)?;
+        let Some(beyond_shortest) = around_end.iter().position(|&byte| byte == 0) else {
+            return Ok(None);
+        };
         let begins_frame = self.offset > 0 && self.bytes_at(self.offset - 1, 1)? == [0];
         if !begins_frame {
             return Ok(None);
@@ -215,7 +260,14 @@ impl Loader {
         let length = shortest + beyond_shortest;
         store.update(|state| {
             state.coverage.frame(sequence);
-            state.add_block(summary, Location { file, offset: self.offset, length });
+            state.add_block(
+                summary,
+                Location {
+                    file,
+                    offset: self.offset,
+                    length,
+                },
+            );
         });
         self.offset += length as u64 + 1;
         self.splitter = Splitter::starting_at(self.offset);
@@ -226,7 +278,9 @@ impl Loader {
     fn bytes_at(&self, offset: u64, count: usize) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::with_capacity(count);
         if let Some(storage) = &self.file {
-            storage.lock().at(offset, |file| file.take(count as u64).read_to_end(&mut bytes))?;
+            storage.lock().at(offset, |file| {
+                file.take(count as u64).read_to_end(&mut bytes)
+            })?;
         }
         Ok(bytes)
     }
@@ -234,7 +288,10 @@ impl Loader {
 
 /// The length of `bytes` up to and with the zero that ends a frame.
 fn first_frame_end(bytes: &[u8]) -> Option<usize> {
-    bytes.iter().position(|&byte| byte == 0).map(|zero| zero + 1)
+    bytes
+        .iter()
+        .position(|&byte| byte == 0)
+        .map(|zero| zero + 1)
 }
 
 /// Where the pieces of one file go.
@@ -264,8 +321,11 @@ impl Intake<'_> {
         state.coverage.frame(frame.sequence);
         match Content::parse(&frame) {
             Ok(Content::Block(block)) => {
-                let location =
-                    Location { file: self.file.clone(), offset: piece.offset, length: piece.length as usize };
+                let location = Location {
+                    file: self.file.clone(),
+                    offset: piece.offset,
+                    length: piece.length as usize,
+                };
                 state.add_block(block.summary, location);
                 if let Some(history) = &mut self.history {
                     history.note_process(block.summary.process);
@@ -282,7 +342,11 @@ impl Intake<'_> {
     fn add_record(&mut self, record: Record) {
         match record {
             Record::Name(name) => {
-                let is_new = self.names.lock().definitions.define_name(name.id, &name.text);
+                let is_new = self
+                    .names
+                    .lock()
+                    .definitions
+                    .define_name(name.id, &name.text);
                 if is_new {
                     self.note_definition(name.id, name.text.len());
                 }
@@ -294,7 +358,11 @@ impl Intake<'_> {
                 }
             }
             _ => {
-                if self.history.as_mut().is_none_or(|history| history.admit(&record)) {
+                if self
+                    .history
+                    .as_mut()
+                    .is_none_or(|history| history.admit(&record))
+                {
                     self.state.add_record(record);
                 }
             }

@@ -19,7 +19,10 @@ pub struct TileSize {
 
 impl Default for TileSize {
     fn default() -> Self {
-        TileSize { tile_events: 1 << 16, section_events: 1 << 21 }
+        TileSize {
+            tile_events: 1 << 16,
+            section_events: 1 << 21,
+        }
     }
 }
 
@@ -43,7 +46,10 @@ impl Spread {
         // One long range stretches a block's span far beyond where most of its events lie.
         let has_much_work = entry.summary.gpu_events * 8 >= entry.summary.events;
         let dense = entry.gpu_span().filter(|_| has_much_work);
-        Spread { span: dense.unwrap_or(entry.span()), events: f64::from(entry.summary.events) }
+        Spread {
+            span: dense.unwrap_or(entry.span()),
+            events: f64::from(entry.summary.events),
+        }
     }
 
     fn events_in(&self, window: Span) -> f64 {
@@ -60,27 +66,41 @@ struct Load {
 
 impl Load {
     fn events_in(&self, span: Span) -> u64 {
-        let partial: f64 = self.partial.iter().map(|spread| spread.events_in(span)).sum();
+        let partial: f64 = self
+            .partial
+            .iter()
+            .map(|spread| spread.events_in(span))
+            .sum();
         (partial + self.events_per_ns * span.duration() as f64) as u64
     }
 
     fn narrowed_to(&self, span: Span) -> Load {
         let mut partial = Vec::new();
         let mut added_per_ns = 0.0;
-        for spread in self.partial.iter().filter(|spread| spread.span.falls_in(span)) {
+        for spread in self
+            .partial
+            .iter()
+            .filter(|spread| spread.span.falls_in(span))
+        {
             if spread.span.clip(span) == span {
                 added_per_ns += spread.events / spread.span.duration() as f64;
             } else {
                 partial.push(*spread);
             }
         }
-        Load { partial, events_per_ns: self.events_per_ns + added_per_ns }
+        Load {
+            partial,
+            events_per_ns: self.events_per_ns + added_per_ns,
+        }
     }
 }
 
 impl Plan {
     pub fn new(blocks: &Blocks, end_ns: u64, size: TileSize) -> Self {
-        let load = Load { partial: blocks.all().map(Spread::of).collect(), events_per_ns: 0.0 };
+        let load = Load {
+            partial: blocks.all().map(Spread::of).collect(),
+            events_per_ns: 0.0,
+        };
         let axis = Span::new(0, (end_ns + 1).next_power_of_two());
 
         let mut plan = Plan::default();
@@ -96,8 +116,16 @@ impl Plan {
         if is_tile {
             self.tiles.push(span);
         } else {
-            for half in [Span::new(span.start, span.middle()), Span::new(span.middle(), span.end)] {
-                self.divide(half, &load.narrowed_to(half), size, in_section || is_section);
+            for half in [
+                Span::new(span.start, span.middle()),
+                Span::new(span.middle(), span.end),
+            ] {
+                self.divide(
+                    half,
+                    &load.narrowed_to(half),
+                    size,
+                    in_section || is_section,
+                );
             }
         }
         if is_section {

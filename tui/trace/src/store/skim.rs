@@ -22,11 +22,21 @@ const NEAR_NS: u64 = 2_000_000_000;
 /// Whether the block with this head is believably next in the stream, and far from `window`.
 pub(super) fn is_far(state: &State, peek: &Peek, window: Span) -> bool {
     let summary = &peek.summary;
-    let checkpoint = state.coverage.unfinished().find(|&(process, _)| process == summary.process);
-    let Some((_, complete_ns)) = checkpoint else { return false };
+    let checkpoint = state
+        .coverage
+        .unfinished()
+        .find(|&(process, _)| process == summary.process);
+    let Some((_, complete_ns)) = checkpoint else {
+        return false;
+    };
 
     let expected = Span::new(complete_ns, complete_ns).widen(NEAR_NS);
-    let times = [summary.first_ns, summary.gpu_first_ns, summary.gpu_last_ns, summary.last_ns];
+    let times = [
+        summary.first_ns,
+        summary.gpu_first_ns,
+        summary.gpu_last_ns,
+        summary.last_ns,
+    ];
     state.recording == Some(peek.recording)
         && state.coverage.next_sequence() == peek.sequence
         && times.is_sorted()

@@ -69,18 +69,26 @@ impl State {
 
     /// The time from the start of the first GPU work to the end of the last.
     pub fn gpu_span(&self) -> Option<Span> {
-        let hull = self.blocks.all().filter_map(BlockEntry::gpu_span).reduce(Span::hull)?;
+        let hull = self
+            .blocks
+            .all()
+            .filter_map(BlockEntry::gpu_span)
+            .reduce(Span::hull)?;
         Some(Span::new(hull.start, hull.end - 1))
     }
 
     /// How the trace is divided into tiles and sections.
     pub fn plan(&self) -> &Plan {
-        self.derived.plan.get_or_init(|| Plan::new(&self.blocks, self.end_ns, self.tile_size))
+        self.derived
+            .plan
+            .get_or_init(|| Plan::new(&self.blocks, self.end_ns, self.tile_size))
     }
 
     /// The time in which a link left events out.
     pub fn left_out(&self) -> &LeftOut {
-        self.derived.left_out.get_or_init(|| LeftOut::new(self.coverage.holes()))
+        self.derived
+            .left_out
+            .get_or_init(|| LeftOut::new(self.coverage.holes()))
     }
 
     /// Whether some of the GPU work in `span` came only as totals.

@@ -94,7 +94,9 @@ impl Store {
 
     /// Takes over the faults that `older` knows of the blocks from `first_block` on.
     pub fn inherit_faults(&mut self, older: &Store, first_block: usize) {
-        self.faults.get_mut().extend(older.faults.lock().range(first_block..));
+        self.faults
+            .get_mut()
+            .extend(older.faults.lock().range(first_block..));
     }
 
     /// What was wrong with the bytes of `state`, and with the blocks unpacked so far.
@@ -115,11 +117,21 @@ impl Store {
         let mut holes = state.coverage.holes().to_vec();
         for (process, start_ns) in state.coverage.unfinished() {
             if start_ns < state.end_ns {
-                holes.push(Hole { process, start_ns, end_ns: state.end_ns, cause: HoleCause::TAIL, events: 0 });
+                holes.push(Hole {
+                    process,
+                    start_ns,
+                    end_ns: state.end_ns,
+                    cause: HoleCause::TAIL,
+                    events: 0,
+                });
             }
         }
         for FaultyBlock { entry, fault } in self.faulty_blocks(state) {
-            let cause = if fault == Fault::Damaged { HoleCause::DAMAGE } else { UNREAD };
+            let cause = if fault == Fault::Damaged {
+                HoleCause::DAMAGE
+            } else {
+                UNREAD
+            };
             holes.push(Hole {
                 process: entry.summary.process,
                 start_ns: entry.span().start,
@@ -136,13 +148,23 @@ impl Store {
     pub fn unknown(&self, state: &State) -> Arc<[Span]> {
         let mut cached = state.derived.unknown.lock();
         let fault_count = self.faults.lock().len();
-        if let Some(unknown) = cached.as_ref().filter(|unknown| unknown.fault_count == fault_count) {
+        if let Some(unknown) = cached
+            .as_ref()
+            .filter(|unknown| unknown.fault_count == fault_count)
+        {
             return unknown.spans.clone();
         }
 
-        let unread = self.faulty_blocks(state).into_iter().filter_map(|faulty| faulty.entry.gpu_span());
-        let spans: Arc<[Span]> = Span::union(state.coverage.unknown().into_iter().chain(unread)).into();
-        *cached = Some(UnknownTime { fault_count, spans: spans.clone() });
+        let unread = self
+            .faulty_blocks(state)
+            .into_iter()
+            .filter_map(|faulty| faulty.entry.gpu_span());
+        let spans: Arc<[Span]> =
+            Span::union(state.coverage.unknown().into_iter().chain(unread)).into();
+        *cached = Some(UnknownTime {
+            fault_count,
+            spans: spans.clone(),
+        });
         spans
     }
 
@@ -151,7 +173,16 @@ impl Store {
         if faults.is_empty() {
             return Vec::new();
         }
-        state.blocks.all().filter_map(|entry| Some(FaultyBlock { entry, fault: *faults.get(&entry.number)? })).collect()
+        state
+            .blocks
+            .all()
+            .filter_map(|entry| {
+                Some(FaultyBlock {
+                    entry,
+                    fault: *faults.get(&entry.number)?,
+                })
+            })
+            .collect()
     }
 }
 

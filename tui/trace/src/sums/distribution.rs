@@ -54,7 +54,10 @@ pub struct Distribution {
 
 impl FromIterator<u64> for Distribution {
     fn from_iter<I: IntoIterator<Item = u64>>(durations: I) -> Self {
-        let mut distribution = Distribution { fresh: durations.into_iter().collect(), ..Self::default() };
+        let mut distribution = Distribution {
+            fresh: durations.into_iter().collect(),
+            ..Self::default()
+        };
         distribution.seal();
         distribution
     }
@@ -69,7 +72,10 @@ impl Distribution {
 
     /// Adds the duration of a launch that was held up for its counters.
     pub(crate) fn add_disturbed(&mut self, duration: u64) {
-        self.merge(&Distribution { is_disturbed: true, ..Distribution::from_iter([duration]) });
+        self.merge(&Distribution {
+            is_disturbed: true,
+            ..Distribution::from_iter([duration])
+        });
     }
 
     /// Sorts in all that has been added, so that it can be read.
@@ -99,13 +105,25 @@ impl Distribution {
     #[inline]
     fn push_run(&mut self, duration: u64, count: u64) {
         let total_ns = duration.saturating_mul(count);
-        self.tally.merge(&Tally { count, total_ns, min_ns: duration, max_ns: duration });
-        self.runs.push(DurationCount { duration_ns: duration, count });
+        self.tally.merge(&Tally {
+            count,
+            total_ns,
+            min_ns: duration,
+            max_ns: duration,
+        });
+        self.runs.push(DurationCount {
+            duration_ns: duration,
+            count,
+        });
     }
 
     /// Counts durations that came only as a total. After that there are no percentiles.
     pub(crate) fn add_unranked(&mut self, tally: &Tally) {
-        self.merge(&Distribution { tally: *tally, is_partial: true, ..Self::default() });
+        self.merge(&Distribution {
+            tally: *tally,
+            is_partial: true,
+            ..Self::default()
+        });
     }
 
     /// Adds the durations of another distribution.
@@ -122,10 +140,18 @@ impl Distribution {
         tally.merge(&other.tally);
         match self.quality().cmp(&other.quality()) {
             Ordering::Greater => {
-                self.tally = Tally { min_ns: self.tally.min_ns, max_ns: self.tally.max_ns, ..tally };
+                self.tally = Tally {
+                    min_ns: self.tally.min_ns,
+                    max_ns: self.tally.max_ns,
+                    ..tally
+                };
             }
             Ordering::Less => {
-                self.tally = Tally { min_ns: other.tally.min_ns, max_ns: other.tally.max_ns, ..tally };
+                self.tally = Tally {
+                    min_ns: other.tally.min_ns,
+                    max_ns: other.tally.max_ns,
+                    ..tally
+                };
                 self.runs.clone_from(&other.runs);
                 self.unsorted_runs = 0;
                 self.is_disturbed = other.is_disturbed;
@@ -163,7 +189,10 @@ impl Distribution {
 
     /// The distribution of a single duration.
     pub(crate) fn of_one(duration: u64) -> Self {
-        let mut distribution = Distribution { runs: Vec::with_capacity(1), ..Self::default() };
+        let mut distribution = Distribution {
+            runs: Vec::with_capacity(1),
+            ..Self::default()
+        };
         distribution.push_run(duration, 1);
         distribution
     }
@@ -172,7 +201,11 @@ impl Distribution {
     /// one.
     pub(crate) fn only(&self) -> Option<u64> {
         let is_single = self.count() == 1 && !self.is_partial && !self.is_disturbed;
-        if is_single { Some(self.tally.max_ns) } else { None }
+        if is_single {
+            Some(self.tally.max_ns)
+        } else {
+            None
+        }
     }
 
     /// Appends the sealed distribution to `out`.
@@ -186,7 +219,11 @@ impl Distribution {
         };
         write(out, &(self.runs.len() << form::BITS | form));
         let mut previous = 0;
-        for &DurationCount { duration_ns: duration, count } in &self.runs {
+        for &DurationCount {
+            duration_ns: duration,
+            count,
+        } in &self.runs
+        {
             write(out, &(duration - previous));
             if form != form::DURATIONS {
                 write(out, &count);
@@ -195,7 +232,15 @@ impl Distribution {
         }
         if form == form::WHOLE {
             write(out, &(self.is_partial, self.is_disturbed));
-            write(out, &[self.tally.count, self.tally.total_ns, self.tally.min_ns, self.tally.max_ns]);
+            write(
+                out,
+                &[
+                    self.tally.count,
+                    self.tally.total_ns,
+                    self.tally.min_ns,
+                    self.tally.max_ns,
+                ],
+            );
         }
     }
 
@@ -203,17 +248,32 @@ impl Distribution {
     pub(crate) fn unpack(bytes: &mut &[u8]) -> Self {
         let header: usize = read(bytes);
         let form = header % (1 << form::BITS);
-        let mut distribution = Distribution { runs: Vec::with_capacity(header >> form::BITS), ..Self::default() };
+        let mut distribution = Distribution {
+            runs: Vec::with_capacity(header >> form::BITS),
+            ..Self::default()
+        };
         let mut duration = 0;
         for _ in 0..header >> form::BITS {
             duration += read::<u64>(bytes);
-            distribution.push_run(duration, if form == form::DURATIONS { 1 } else { read(bytes) });
+            distribution.push_run(
+                duration,
+                if form == form::DURATIONS {
+                    1
+                } else {
+                    read(bytes)
+                },
+            );
         }
         if form == form::WHOLE {
             distribution.is_partial = read(bytes);
             distribution.is_disturbed = read(bytes);
             let [count, total_ns, min_ns, max_ns] = read(bytes);
-            distribution.tally = Tally { count, total_ns, min_ns, max_ns };
+            distribution.tally = Tally {
+                count,
+                total_ns,
+                min_ns,
+                max_ns,
+            };
         }
         distribution
     }
@@ -279,6 +339,11 @@ impl Distribution {
 
     /// How many durations are longer than `duration`.
     pub fn count_over(&self, duration: u64) -> u64 {
-        self.runs.iter().rev().take_while(|run| run.duration_ns > duration).map(|run| run.count).sum()
+        self.runs
+            .iter()
+            .rev()
+            .take_while(|run| run.duration_ns > duration)
+            .map(|run| run.count)
+            .sum()
     }
 }

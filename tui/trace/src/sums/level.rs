@@ -48,12 +48,17 @@ impl Reading {
     /// The level over the part of the reading that lies in `window`.
     pub fn within(&self, window: Span) -> Level {
         let share = self.span.clip(window).duration() as f64 / self.span.duration() as f64;
-        Level { covered_ns: (self.level.covered_ns as f64 * share).ceil() as u64, ..self.level }
+        Level {
+            covered_ns: (self.level.covered_ns as f64 * share).ceil() as u64,
+            ..self.level
+        }
     }
 }
 
 /// The readings that overlap `window`. `readings` must be in order.
 pub(crate) fn readings_in(readings: &[Reading], window: Span) -> impl Iterator<Item = &Reading> {
     let first = readings.partition_point(|reading| reading.span.end <= window.start);
-    readings[first..].iter().take_while(move |reading| reading.span.start < window.end)
+    readings[first..]
+        .iter()
+        .take_while(move |reading| reading.span.start < window.end)
 }

@@ -29,8 +29,8 @@ struct MissingWork {
     bytes: u64,
 }
 
-/// Completes `totals`, which are those of the events in `window`. The result is `None` if the job was
-/// cancelled.
+/// Completes `totals`, which are those of the events in `window`. The result is `None` if the job
+/// was cancelled.
 pub(super) fn complete(
     totals: &mut Totals,
     sections: Sections<'_>,
@@ -41,7 +41,11 @@ pub(super) fn complete(
     let reader = sections.reader();
     let state = reader.state;
     let span = window.span().clip(Span::new(state.span().start, u64::MAX));
-    let mut holes = state.coverage.holes().iter().filter(|hole| Span::new(hole.start_ns, hole.end_ns).falls_in(span));
+    let mut holes = state
+        .coverage
+        .holes()
+        .iter()
+        .filter(|hole| Span::new(hole.start_ns, hole.end_ns).falls_in(span));
     totals.lacks_calls = holes.any(|hole| hole.cause.hides_calls());
     totals.lacks_work = state.is_reduced(span);
 
@@ -49,8 +53,17 @@ pub(super) fn complete(
         let here = sections.sum_events(counted.span.into(), GAPS_KEPT, job)?;
         add_work(totals, &counted, &here, reader.store);
         for busy in &counted.devices {
-            let busy_here_ns = here.devices.get(&busy.device).map_or(0, |device| device.busy_ns);
-            add_busy(totals, window, busy, counted.span, busy.busy_ns.saturating_sub(busy_here_ns));
+            let busy_here_ns = here
+                .devices
+                .get(&busy.device)
+                .map_or(0, |device| device.busy_ns);
+            add_busy(
+                totals,
+                window,
+                busy,
+                counted.span,
+                busy.busy_ns.saturating_sub(busy_here_ns),
+            );
         }
     }
     if totals.lacks_work {
@@ -66,33 +79,67 @@ fn add_work(totals: &mut Totals, counted: &Difference, here: &Totals, store: &St
     let mut missing = counted_by_name(counted, store);
     let mut unnamed = FxHashSet::default();
     for (&key, work) in &here.work {
-        if let Some(MissingWork { tally, bytes }) = missing.get_mut(&WorkKey { variant: 0, ..key }) {
+        if let Some(MissingWork { tally, bytes }) = missing.get_mut(&WorkKey { variant: 0, ..key })
+        {
             tally.count = tally.count.saturating_sub(work.durations.count());
             tally.total_ns = tally.total_ns.saturating_sub(work.durations.total_ns());
             *bytes = bytes.saturating_sub(work.bytes);
-        } else if key.kind == Kind::Kernel && here.details(key.name).all(|(detail, _)| detail.op == NO_SHAPE) {
-            // The shape has not arrived, so the node counted the kernel under a name that we cannot tell.
+        } else if key.kind == Kind::Kernel
+            && here
+                .details(key.name)
+                .all(|(detail, _)| detail.op == NO_SHAPE)
+        {
+            // The shape has not arrived, so the node counted the kernel under a name that we cannot
+            // tell.
             unnamed.insert(key);
         }
     }
     if !unnamed.is_empty() {
         totals.work.retain(|key, _| !unnamed.contains(key));
-        totals.details.rekey(|key| if unnamed.contains(&key.work_key()) { None } else { Some(key) });
+        totals.details.rekey(|key| {
+            if unnamed.contains(&key.work_key()) {
+                None
+            } else {
+                Some(key)
+            }
+        });
     }
 
     for (key, MissingWork { tally, bytes }) in missing {
         if tally.count == 0 {
             continue;
         }
-        let mut work = WorkTotals { starts: counted.span, bytes, ..WorkTotals::default() };
+        let mut work = WorkTotals {
+            starts: counted.span,
+            bytes,
+            ..WorkTotals::default()
+        };
         work.durations.add_unranked(&tally);
 
         let sum = totals.work.entry(key).or_default();
         sum.merge(&work);
         sum.seal();
-        let WorkKey { name, op, process, device, kind, variant } = key;
-        let detail = DetailKey { name, op, range: None, process, device, kind, variant };
-        totals.details.entry(detail, WorkTotals::default).merge(&work);
+        let WorkKey {
+            name,
+            op,
+            process,
+            device,
+            kind,
+            variant,
+        } = key;
+        let detail = DetailKey {
+            name,
+            op,
+            range: None,
+            process,
+            device,
+            kind,
+            variant,
+        };
+        totals
+            .details
+            .entry(detail, WorkTotals::default)
+            .merge(&work);
     }
     totals.details.flush();
 }
@@ -101,11 +148,28 @@ fn add_work(totals: &mut Totals, counted: &Difference, here: &Totals, store: &St
 fn counted_by_name(counted: &Difference, store: &Store) -> FxHashMap<WorkKey, MissingWork> {
     let mut by_name = FxHashMap::<WorkKey, MissingWork>::default();
     for CountedWork { key, tally, bytes } in &counted.work {
-        let EntryKey { process, device, subject } = *key;
+        let EntryKey {
+            process,
+            device,
+            subject,
+        } = *key;
         let name = store.names.lock().subject(subject);
-        let op = if subject.kind == Kind::Kernel { 0 } else { subject.op };
+        let op = if subject.kind == Kind::Kernel {
+            0
+        } else {
+            subject.op
+        };
 
-        let sum = by_name.entry(WorkKey { name, op, process, device, kind: subject.kind, variant: 0 }).or_default();
+        let sum = by_name
+            .entry(WorkKey {
+                name,
+                op,
+                process,
+                device,
+                kind: subject.kind,
+                variant: 0,
+            })
+            .or_default();
         sum.tally.merge(tally);
         sum.bytes = sum.bytes.saturating_add(*bytes);
     }
@@ -118,7 +182,10 @@ fn add_busy(totals: &mut Totals, window: Window, busy: &BusyTotal, counted: Span
     if missing_ns == 0 || extent.is_empty() {
         return;
     }
-    let known = totals.devices.get(&busy.device).map_or(extent, |device| device.window.hull(extent));
+    let known = totals
+        .devices
+        .get(&busy.device)
+        .map_or(extent, |device| device.window.hull(extent));
     let start = window.from.unwrap_or(known.start);
     let end = window.to.map_or(known.end, |to| to.min(totals.span.end));
 
@@ -127,7 +194,10 @@ fn add_busy(totals: &mut Totals, window: Window, busy: &BusyTotal, counted: Span
     device.busy_ns += missing_ns;
     let causes = &mut device.idle.causes;
     let explained_ns = causes.total_ns() - causes[Cause::Unknown];
-    causes[Cause::Unknown] = device.window.duration().saturating_sub(device.busy_ns + explained_ns);
+    causes[Cause::Unknown] = device
+        .window
+        .duration()
+        .saturating_sub(device.busy_ns + explained_ns);
 }
 
 /// Replaces the gaps in reduced time with those that the node has said were the longest. The time
@@ -135,11 +205,16 @@ fn add_busy(totals: &mut Totals, window: Window, busy: &BusyTotal, counted: Span
 fn replace_gaps(reader: Reader<'_>, id: DeviceId, device: &mut DeviceTotals, keep: usize) {
     let state = reader.state;
     device.longest.retain(|gap| !state.is_reduced(gap.span));
-    device.pairs.retain(|_, pair| !state.is_reduced(pair.longest));
+    device
+        .pairs
+        .retain(|_, pair| !state.is_reduced(pair.longest));
 
     let window = device.window;
     let outlines = state.reduced.outlines.get(&id);
-    let mut reported: Vec<&LongGap> = outlines.iter().flat_map(|outlines| outlines.gaps(window)).collect();
+    let mut reported: Vec<&LongGap> = outlines
+        .iter()
+        .flat_map(|outlines| outlines.gaps(window))
+        .collect();
     reported.retain(|gap| {
         let span = span_in(gap, window);
         !span.is_empty() && state.is_reduced(span.widen(1))
@@ -150,7 +225,11 @@ fn replace_gaps(reader: Reader<'_>, id: DeviceId, device: &mut DeviceTotals, kee
         let mut names = reader.store.names.lock();
         let before = Some(names.subject(gap.before));
         let after = Some(names.subject(gap.after));
-        device.longest.push(Gap { before, after, ..Gap::unexplained(id, span_in(gap, window)) });
+        device.longest.push(Gap {
+            before,
+            after,
+            ..Gap::unexplained(id, span_in(gap, window))
+        });
     }
     device.keep_longest(keep);
 }

@@ -19,8 +19,8 @@ use crate::store::facts::Window;
 /// How many of each device's longest gaps a kept section has.
 pub(crate) const GAPS_KEPT: usize = 500;
 
-/// Sections are summed again at most this often. Each round is needed only for the devices that were
-/// first met in the one before, unless the file is changed under us.
+/// Sections are summed again at most this often. Each round is needed only for the devices that
+/// were first met in the one before, unless the file is changed under us.
 const MAX_ROUNDS: usize = 16;
 
 /// The sums of a section, or of its part in a window.
@@ -63,7 +63,12 @@ impl<'a> Sections<'a> {
         window.from = window.from.map(|from| from.min(end + 1));
         window.to = window.to.map(|to| to.min(end + 1));
 
-        let mut question = Question { span: window.span(), keep_gaps, gap_pool: None, job };
+        let mut question = Question {
+            span: window.span(),
+            keep_gaps,
+            gap_pool: None,
+            job,
+        };
         if keep_gaps > GAPS_KEPT {
             question.gap_pool = Some(Mutex::new(GapPool::new(keep_gaps)));
         }
@@ -73,7 +78,11 @@ impl<'a> Sections<'a> {
         }
         if let Some(pool) = question.gap_pool {
             for gap in pool.into_inner().finish() {
-                sums.devices.entry(gap.device).or_default().longest.push(gap);
+                sums.devices
+                    .entry(gap.device)
+                    .or_default()
+                    .longest
+                    .push(gap);
             }
         }
 
@@ -91,10 +100,16 @@ impl<'a> Sections<'a> {
                 totals.devices.entry(device).or_default();
             }
         }
-        totals.devices.retain(|&id, device| device.close(id, window, keep_gaps));
+        totals
+            .devices
+            .retain(|&id, device| device.close(id, window, keep_gaps));
 
         let names = store.names.lock().table();
-        totals.ranges.close(names, state.facts.processes.len().max(1) as u64, totals.span.end);
+        totals.ranges.close(
+            names,
+            state.facts.processes.len().max(1) as u64,
+            totals.span.end,
+        );
         for device in totals.devices.values_mut() {
             device.group_ranges(&totals.ranges);
         }
@@ -108,14 +123,23 @@ impl<'a> Sections<'a> {
         let Reader { store, state, .. } = self.reader();
         let Question { span, job, .. } = *question;
         let plan = state.plan();
-        let spans: Vec<Span> = plan.sections.iter().copied().filter(|own| !own.clip(span).is_empty()).collect();
+        let spans: Vec<Span> = plan
+            .sections
+            .iter()
+            .copied()
+            .filter(|own| !own.clip(span).is_empty())
+            .collect();
         job.set_total(plan.tiles_in(span).len());
         self.discover_devices(span);
 
         let mut sections: Vec<Option<Arc<Section>>> = vec![None; spans.len()];
         for _ in 0..MAX_ROUNDS {
             let stale: Vec<usize> = (0..sections.len())
-                .filter(|&index| sections[index].as_ref().is_none_or(|section| !store.is_valid(&section.validity)))
+                .filter(|&index| {
+                    sections[index]
+                        .as_ref()
+                        .is_none_or(|section| !store.is_valid(&section.validity))
+                })
                 .collect();
             if stale.is_empty() {
                 break;
@@ -141,8 +165,11 @@ impl<'a> Sections<'a> {
     fn discover_devices(&self, span: Span) {
         let reader = self.reader();
         for time in [span.start, span.end] {
-            if let Some(entry) =
-                reader.state.blocks.within(Span::new(0, time)).rfind(|entry| entry.summary.gpu_events > 0)
+            if let Some(entry) = reader
+                .state
+                .blocks
+                .within(Span::new(0, time))
+                .rfind(|entry| entry.summary.gpu_events > 0)
             {
                 reader.digest(entry);
             }
@@ -212,8 +239,8 @@ impl<'a> Sections<'a> {
                 }
             }
 
-            // A kept slice is still true. With its old revision, changes beyond its reach would void
-            // the whole section.
+            // A kept slice is still true. With its old revision, changes beyond its reach would
+            // void the whole section.
             let mut validity = slice.validity.clone();
             validity.revision = validity.revision.max(state.revision);
             if index == 0 {
@@ -229,6 +256,9 @@ impl<'a> Sections<'a> {
 
     /// The slice of `span`. A new one is not kept, since it will not be needed again.
     fn slice(&self, span: Span) -> Arc<Slice> {
-        self.tiles.slices.cached(span).unwrap_or_else(|| Arc::new(Slice::load(self.reader(), span)))
+        self.tiles
+            .slices
+            .cached(span)
+            .unwrap_or_else(|| Arc::new(Slice::load(self.reader(), span)))
     }
 }

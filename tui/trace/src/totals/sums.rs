@@ -30,7 +30,10 @@ impl Sums {
         let tracks = &slice.tracks;
         let host = slice.host();
         for (&id, device) in &tracks.work.devices {
-            self.devices.entry(id).or_default().add(&host, id, device, keep_gaps);
+            self.devices
+                .entry(id)
+                .or_default()
+                .add(&host, id, device, keep_gaps);
         }
 
         let mut context = SumContext {
@@ -41,7 +44,9 @@ impl Sums {
             power: tracks.sensors.power(facts),
         };
         tracks.sum(&mut self.tracks, &mut context);
-        tracks.ranges.add_charges(&mut self.tracks.ranges, context.attribution, names);
+        tracks
+            .ranges
+            .add_charges(&mut self.tracks.ranges, context.attribution, names);
     }
 
     /// Makes the sums small and ready to be merged. Call it once, after the last slice.

@@ -51,9 +51,22 @@ pub struct Totals {
 impl Totals {
     pub(super) fn new(span: Span, sums: Sums) -> Totals {
         let Sums { tracks, devices } = sums;
-        let WorkSums { by_key, details, graph_nodes, has_launches, last_kernel } = tracks.work;
-        let CallSums { by_name, failed, first_failure } = tracks.calls;
-        let SensorSums { series, thread_samples } = tracks.sensors;
+        let WorkSums {
+            by_key,
+            details,
+            graph_nodes,
+            has_launches,
+            last_kernel,
+        } = tracks.work;
+        let CallSums {
+            by_name,
+            failed,
+            first_failure,
+        } = tracks.calls;
+        let SensorSums {
+            series,
+            thread_samples,
+        } = tracks.sensors;
         Totals {
             span,
             lacks_calls: false,
@@ -92,23 +105,37 @@ impl Totals {
 
     /// How many events of a kind of GPU work there are.
     pub fn count(&self, kind: Kind) -> u64 {
-        self.work.iter().filter(|(key, _)| key.kind == kind).map(|(_, work)| work.durations.count()).total()
+        self.work
+            .iter()
+            .filter(|(key, _)| key.kind == kind)
+            .map(|(_, work)| work.durations.count())
+            .total()
     }
 
     /// The work that `group` gives a key, summed by that key. The most GPU time comes first.
-    pub fn work_by<K: Ord + Copy>(&self, group: impl Fn(&WorkKey) -> Option<K>) -> Vec<(K, WorkTotals)> {
+    pub fn work_by<K: Ord + Copy>(
+        &self,
+        group: impl Fn(&WorkKey) -> Option<K>,
+    ) -> Vec<(K, WorkTotals)> {
         group_work(&self.work, group)
     }
 
     /// The names of the `wanted` work.
     pub fn work_names(&self, wanted: impl Fn(&WorkKey) -> bool) -> BTreeSet<NameId> {
-        self.work.keys().filter(|key| wanted(key)).map(|key| key.name).collect()
+        self.work
+            .keys()
+            .filter(|key| wanted(key))
+            .map(|key| key.name)
+            .collect()
     }
 
-    /// The work with this name, in order of process, device and shape. Where ranges that differ in a
-    /// number are joined, a key comes once for each of them.
+    /// The work with this name, in order of process, device and shape. Where ranges that differ in
+    /// a number are joined, a key comes once for each of them.
     pub fn details(&self, name: NameId) -> impl Iterator<Item = (DetailKey, WorkTotals)> {
-        let details = self.details.range([name.0, 0, 0, 0, 0], [name.0, u32::MAX, u32::MAX, u32::MAX, u32::MAX]);
+        let details = self.details.range(
+            [name.0, 0, 0, 0, 0],
+            [name.0, u32::MAX, u32::MAX, u32::MAX, u32::MAX],
+        );
         details.map(|(mut key, work)| {
             key.range = key.range.map(|range| self.ranges.group(range));
             (key, work)
@@ -127,8 +154,8 @@ impl Totals {
         groups
     }
 
-    /// Like [`group_details`](Self::group_details), with the groups in the order of `names` and then
-    /// of their parts.
+    /// Like [`group_details`](Self::group_details), with the groups in the order of `names` and
+    /// then of their parts.
     pub fn group_details_in_order<P: Ord>(
         &self,
         names: impl IntoIterator<Item = NameId>,

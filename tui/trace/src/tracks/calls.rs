@@ -51,13 +51,19 @@ impl Call {
             kind: Kind::Call,
             ..Event::default()
         };
-        Item { process: key.process, event, name: self.name, label: None }
+        Item {
+            process: key.process,
+            event,
+            name: self.name,
+            label: None,
+        }
     }
 
     /// Whether the call launched `work`.
     #[inline]
     pub fn launched(&self, work: &Work) -> bool {
-        work.correlation == self.correlation && work.launch().is_some_and(|launch| launch.span == self.span)
+        work.correlation == self.correlation
+            && work.launch().is_some_and(|launch| launch.span == self.span)
     }
 
     fn has_failed(&self) -> bool {
@@ -65,7 +71,10 @@ impl Call {
     }
 
     fn search_key(&self) -> SearchKey {
-        SearchKey { correlation: self.correlation, start: self.span.start }
+        SearchKey {
+            correlation: self.correlation,
+            start: self.span.start,
+        }
     }
 }
 
@@ -126,18 +135,36 @@ impl Decode for CallBlock {
 
         let recent = &mut context.recent_calls;
         recent.earlier_holder = recent.last_holder;
-        recent.last_holder = if meaning.holds_stream { Some(thread) } else { None };
+        recent.last_holder = if meaning.holds_stream {
+            Some(thread)
+        } else {
+            None
+        };
         if correlation == 0 {
             // Work with id 0 is left to `launch_of`, which knows by then whether that is an id.
             recent.last = None;
             self.zero_ids += 1;
         } else {
-            recent.last = Some(RecentCall { correlation, launch: Launch { span, thread } });
+            recent.last = Some(RecentCall {
+                correlation,
+                launch: Launch { span, thread },
+            });
         }
 
         let status = event.value as i32;
-        let call = Call { span, name: meaning.name, correlation, status, class: meaning.class, blocks: meaning.blocks };
-        self.threads.push(thread, call, context.summary.events - context.summary.gpu_events);
+        let call = Call {
+            span,
+            name: meaning.name,
+            correlation,
+            status,
+            class: meaning.class,
+            blocks: meaning.blocks,
+        };
+        self.threads.push(
+            thread,
+            call,
+            context.summary.events - context.summary.gpu_events,
+        );
     }
 
     fn finish(&mut self, context: &DecodeContext<'_>) {
@@ -153,7 +180,11 @@ impl Decode for CallBlock {
 impl CallBlock {
     /// The interval of the calls' correlation ids.
     pub fn ids(&self) -> Option<CallIds> {
-        let mut ids = self.threads.events().map(|call| call.correlation).filter(|&id| self.is_id(id));
+        let mut ids = self
+            .threads
+            .events()
+            .map(|call| call.correlation)
+            .filter(|&id| self.is_id(id));
         let first = ids.next()?;
         let mut lowest = 0;
         let mut highest = 0;
@@ -162,17 +193,26 @@ impl CallBlock {
             lowest = offset.min(lowest);
             highest = offset.max(highest);
         }
-        Some(CallIds { first: first.wrapping_add_signed(lowest), width: highest.abs_diff(lowest) })
+        Some(CallIds {
+            first: first.wrapping_add_signed(lowest),
+            width: highest.abs_diff(lowest),
+        })
     }
 
     /// The call in this block that launched `work`: the latest with its id that could have.
     pub fn launch_of(&self, work: &Work) -> Option<Launch> {
-        let latest = SearchKey { correlation: work.correlation, start: work.span.start + CLOCK_SKEW_NS };
+        let latest = SearchKey {
+            correlation: work.correlation,
+            start: work.span.start + CLOCK_SKEW_NS,
+        };
         let ThreadCall { thread, call } = self.last_call_up_to(latest)?;
         if call.correlation != work.correlation || !self.is_id(work.correlation) {
             return None;
         }
-        Some(Launch { span: call.span, thread })
+        Some(Launch {
+            span: call.span,
+            thread,
+        })
     }
 
     fn is_id(&self, correlation: u32) -> bool {
@@ -181,25 +221,37 @@ impl CallBlock {
 
     fn last_call_up_to(&self, latest: SearchKey) -> Option<ThreadCall<'_>> {
         if let Some(order) = self.search_order.get_or_init(|| self.sort_for_search()) {
-            let count = order.partition_point(|&position| self.call_at(position).call.search_key() <= latest);
+            let count = order
+                .partition_point(|&position| self.call_at(position).call.search_key() <= latest);
             return Some(self.call_at(*order[..count].last()?));
         }
         let candidates = self.threads.iter().filter_map(|run| {
-            let count = run.events.partition_point(|call| call.search_key() <= latest);
-            Some(ThreadCall { thread: run.key, call: run.events[..count].last()? })
+            let count = run
+                .events
+                .partition_point(|call| call.search_key() <= latest);
+            Some(ThreadCall {
+                thread: run.key,
+                call: run.events[..count].last()?,
+            })
         });
         candidates.max_by_key(|candidate| candidate.call.search_key())
     }
 
     fn call_at(&self, position: CallPosition) -> ThreadCall<'_> {
         let run = &self.threads[position.run as usize];
-        ThreadCall { thread: run.key, call: &run.events[position.index as usize] }
+        ThreadCall {
+            thread: run.key,
+            call: &run.events[position.index as usize],
+        }
     }
 
     /// Gives `None` if there are few threads and each one's ids rise, as they do until they wrap.
     fn sort_for_search(&self) -> Option<Vec<CallPosition>> {
         if self.threads.len() <= MAX_THREADS_SEARCHED
-            && self.threads.iter().all(|run| run.events.is_sorted_by_key(Call::search_key))
+            && self
+                .threads
+                .iter()
+                .all(|run| run.events.is_sorted_by_key(Call::search_key))
         {
             return None;
         }
@@ -233,7 +285,12 @@ impl Track for CallTrack {
         for Block { process, decoded } in blocks {
             budget.charge(decoded.threads.len() * LANE_BYTES);
             for run in decoded.threads.iter() {
-                runs.entry(ThreadKey { process, thread: run.key }).or_default().push(run);
+                runs.entry(ThreadKey {
+                    process,
+                    thread: run.key,
+                })
+                .or_default()
+                .push(run);
             }
         }
         for (key, runs) in runs {
@@ -247,7 +304,12 @@ impl Track for CallTrack {
         }
     }
 
-    fn for_each_item(&self, _context: SliceContext<'_>, window: Span, each: &mut impl FnMut(Lane, Item)) {
+    fn for_each_item(
+        &self,
+        _context: SliceContext<'_>,
+        window: Span,
+        each: &mut impl FnMut(Lane, Item),
+    ) {
         for (&key, calls) in &self.threads {
             for call in calls.iter().filter(|call| call.span.falls_in(window)) {
                 each(Lane::of_calls(key), call.item(key));
@@ -307,7 +369,11 @@ pub(crate) struct CallSums {
 
 impl CallSums {
     fn note_failure(&mut self, call: &Item) {
-        if self.first_failure.as_ref().is_none_or(|first| call.order() < first.order()) {
+        if self
+            .first_failure
+            .as_ref()
+            .is_none_or(|first| call.order() < first.order())
+        {
             self.first_failure = Some(call.clone());
         }
     }
@@ -315,7 +381,11 @@ impl CallSums {
 
 impl Merge for CallSums {
     fn merge(&mut self, later: &Self) {
-        let CallSums { by_name, failed, first_failure } = later;
+        let CallSums {
+            by_name,
+            failed,
+            first_failure,
+        } = later;
         self.by_name.merge(by_name);
         self.failed += failed;
         if let Some(call) = first_failure {

@@ -57,7 +57,11 @@ impl Painter<'_> {
         let weight = ((span.duration() as i64 as f32).to_bits() >> 16) as u16;
         match self.bins.last_mut() {
             Some(bin) if span.end < self.bin_end && span.start >= self.clip.start => {
-                bin.add(span.end.saturating_sub(span.start.max(self.until)), name, weight);
+                bin.add(
+                    span.end.saturating_sub(span.start.max(self.until)),
+                    name,
+                    weight,
+                );
                 self.until = self.until.max(span.end);
             }
             _ => self.add_across_bins(span, name, weight),
@@ -91,9 +95,18 @@ impl Painter<'_> {
     fn begin_bin(&mut self, time: u64, name: NameId, weight: u16) {
         let next = self.bins.last().map_or(0, |bin| usize::from(bin.index) + 1);
         let is_in_next = self.edges.get(next + 1).is_some_and(|&end| time < end);
-        let index = if is_in_next { next } else { self.edges.partition_point(|&edge| edge <= time) - 1 };
+        let index = if is_in_next {
+            next
+        } else {
+            self.edges.partition_point(|&edge| edge <= time) - 1
+        };
         self.bin_end = self.edges[index + 1].min(self.clip.end);
-        self.bins.push(Bin { busy_ns: 0, name, index: index as u16, weight });
+        self.bins.push(Bin {
+            busy_ns: 0,
+            name,
+            index: index as u16,
+            weight,
+        });
     }
 }
 
@@ -123,14 +136,20 @@ pub(crate) struct Canvas<'a> {
 }
 
 impl<'a> Canvas<'a> {
-    /// A canvas for the part of `span` between `edges`, which rise and divide the bins. Events of at
-    /// least `wide_ns` are also listed. The result is `None` if there is no such part.
+    /// A canvas for the part of `span` between `edges`, which rise and divide the bins. Events of
+    /// at least `wide_ns` are also listed. The result is `None` if there is no such part.
     pub fn new(span: Span, edges: &'a [u64], wide_ns: u64) -> Option<Self> {
         let clip = span.clip(Span::new(*edges.first()?, *edges.last()?));
         if clip.is_empty() {
             return None;
         }
-        Some(Canvas { edges, clip, wide_ns, item_rows: BTreeMap::new(), painting: Painting::default() })
+        Some(Canvas {
+            edges,
+            clip,
+            wide_ns,
+            item_rows: BTreeMap::new(),
+            painting: Painting::default(),
+        })
     }
 
     /// Paints one event. A track must give each lane's events in order of start.
@@ -139,7 +158,10 @@ impl<'a> Canvas<'a> {
     /// cells, and yields their colour to any work in them.
     pub fn add_item(&mut self, lane: Lane, item: &Item) {
         let empty = self.painter();
-        self.item_rows.entry(lane).or_insert(empty).add(item.span(), item.name);
+        self.item_rows
+            .entry(lane)
+            .or_insert(empty)
+            .add(item.span(), item.name);
         if self.is_wide(item.span()) && !self.would_hide_work(lane, item.span()) {
             self.add_wide(lane, item.clone());
         }
@@ -148,7 +170,13 @@ impl<'a> Canvas<'a> {
     /// An empty row, for a track that has too many events for [`add_item`](Self::add_item).
     #[inline]
     pub fn painter(&self) -> Painter<'a> {
-        Painter { edges: self.edges, clip: self.clip, until: self.clip.start, bin_end: 0, bins: Vec::new() }
+        Painter {
+            edges: self.edges,
+            clip: self.clip,
+            until: self.clip.start,
+            bin_end: 0,
+            bins: Vec::new(),
+        }
     }
 
     /// Adds what a painter has painted to a lane.
@@ -205,9 +233,13 @@ impl<'a> Canvas<'a> {
         if !shows_work(lane) {
             return false;
         }
-        let Some(bins) = self.painting.rows.get(&lane) else { return false };
+        let Some(bins) = self.painting.rows.get(&lane) else {
+            return false;
+        };
         let first = bins.partition_point(|bin| self.edges[usize::from(bin.index)] < span.start);
-        let mut covered = bins[first..].iter().take_while(|bin| self.edges[usize::from(bin.index) + 1] <= span.end);
+        let mut covered = bins[first..]
+            .iter()
+            .take_while(|bin| self.edges[usize::from(bin.index) + 1] <= span.end);
         covered.any(|bin| bin.busy_ns > 0)
     }
 }

@@ -37,7 +37,13 @@ impl Track for CounterTrack {
     type Decoded = SampleList;
     type Sums = ();
 
-    fn gather<'a>(&mut self, _: impl Iterator<Item = Block<'a, SampleList>>, _: Span, _: &mut MemoryBudget) {}
+    fn gather<'a>(
+        &mut self,
+        _: impl Iterator<Item = Block<'a, SampleList>>,
+        _: Span,
+        _: &mut MemoryBudget,
+    ) {
+    }
 
     fn finish(&mut self) {}
 

@@ -58,7 +58,12 @@ pub(crate) struct RecentCall {
 
 impl<'a> DecodeContext<'a> {
     /// Takes the labels out of `batch`.
-    pub fn new(batch: &mut Batch, summary: &'a Summary, names: &'a Mutex<Dictionary>, is_import: bool) -> Self {
+    pub fn new(
+        batch: &mut Batch,
+        summary: &'a Summary,
+        names: &'a Mutex<Dictionary>,
+        is_import: bool,
+    ) -> Self {
         DecodeContext {
             process: batch.process,
             summary,
@@ -86,8 +91,12 @@ impl<'a> DecodeContext<'a> {
     #[inline(never)]
     fn look_up(&mut self, key: u64, event: &Event) -> Meaning {
         let label = label_of(&self.labels, event).map(Arc::as_ref);
-        let meaning = *self.meanings.entry(key).or_insert_with(|| self.names.lock().meaning(event, label));
-        self.recent_meanings[event.op as usize % RECENT_SLOTS] = Some(CachedMeaning { key, meaning });
+        let meaning = *self
+            .meanings
+            .entry(key)
+            .or_insert_with(|| self.names.lock().meaning(event, label));
+        self.recent_meanings[event.op as usize % RECENT_SLOTS] =
+            Some(CachedMeaning { key, meaning });
         meaning
     }
 
@@ -95,7 +104,12 @@ impl<'a> DecodeContext<'a> {
     #[inline]
     pub fn item(&mut self, event: &Event) -> Item {
         let name = self.meaning(event).name;
-        Item { process: self.process, event: *event, name, label: label_of(&self.labels, event).cloned() }
+        Item {
+            process: self.process,
+            event: *event,
+            name,
+            label: label_of(&self.labels, event).cloned(),
+        }
     }
 
     /// The shape number of the next kernel that has overrides.
@@ -112,7 +126,9 @@ impl<'a> DecodeContext<'a> {
 
 #[inline]
 fn label_of<'a>(labels: &'a [Arc<Label>], event: &Event) -> Option<&'a Arc<Label>> {
-    labels.get(event.op as usize).filter(|_| event.kind.is_labelled())
+    labels
+        .get(event.op as usize)
+        .filter(|_| event.kind.is_labelled())
 }
 
 /// The number of the shape of each kernel that has overrides, in the order of the batch.
@@ -131,5 +147,8 @@ fn overridden_shapes(batch: &Batch, names: &Mutex<Dictionary>) -> Vec<u32> {
 
 /// The length of the text of `labels`.
 pub(crate) fn label_bytes(labels: &[Label]) -> usize {
-    labels.iter().map(|label| label.domain.len() + label.text.len()).sum()
+    labels
+        .iter()
+        .map(|label| label.domain.len() + label.text.len())
+        .sum()
 }

@@ -23,9 +23,19 @@ pub(crate) struct ItemList {
 
 impl ItemList {
     /// Appends the events whose span is `wanted` to `list`, and charges them to `budget`.
-    pub fn copy_to(&self, list: &mut Vec<Item>, wanted: impl Fn(Span) -> bool, budget: &mut MemoryBudget) {
+    pub fn copy_to(
+        &self,
+        list: &mut Vec<Item>,
+        wanted: impl Fn(Span) -> bool,
+        budget: &mut MemoryBudget,
+    ) {
         let count_before = list.len();
-        list.extend(self.items.iter().filter(|item| wanted(item.span())).cloned());
+        list.extend(
+            self.items
+                .iter()
+                .filter(|item| wanted(item.span()))
+                .cloned(),
+        );
         if list.len() > count_before {
             // An event counts twice, for its place in indices such as those of ranges.
             budget.charge((list.len() - count_before) * size_of::<Item>() * 2 + self.label_bytes);
@@ -61,9 +71,16 @@ impl Track for PlainTrack {
     type Decoded = ItemList;
     type Sums = ();
 
-    fn gather<'a>(&mut self, blocks: impl Iterator<Item = Block<'a, ItemList>>, span: Span, budget: &mut MemoryBudget) {
+    fn gather<'a>(
+        &mut self,
+        blocks: impl Iterator<Item = Block<'a, ItemList>>,
+        span: Span,
+        budget: &mut MemoryBudget,
+    ) {
         for block in blocks {
-            block.decoded.copy_to(&mut self.items, |own| own.falls_in(span), budget);
+            block
+                .decoded
+                .copy_to(&mut self.items, |own| own.falls_in(span), budget);
         }
     }
 
@@ -71,8 +88,17 @@ impl Track for PlainTrack {
         self.items.sort_by_key(Item::order);
     }
 
-    fn for_each_item(&self, _context: SliceContext<'_>, window: Span, each: &mut impl FnMut(Lane, Item)) {
-        for item in self.items.iter().filter(|item| item.span().falls_in(window)) {
+    fn for_each_item(
+        &self,
+        _context: SliceContext<'_>,
+        window: Span,
+        each: &mut impl FnMut(Lane, Item),
+    ) {
+        for item in self
+            .items
+            .iter()
+            .filter(|item| item.span().falls_in(window))
+        {
             each(lane_of(item), item.clone());
         }
     }
@@ -99,11 +125,19 @@ pub(crate) fn lane_of(item: &Item) -> Lane {
     let process = item.process;
     let event = &item.event;
     match event.kind.info().lane {
-        LaneField::Stream => Lane::Queued { device: event.device, process, stream: event.stream() },
+        LaneField::Stream => Lane::Queued {
+            device: event.device,
+            process,
+            stream: event.stream(),
+        },
         LaneField::Device => Lane::Device(DeviceId(event.lane as u16)),
-        LaneField::Thread if event.kind.is_labelled() => Lane::Marks { process, thread: event.thread() },
-        LaneField::Thread | LaneField::MetricScope | LaneField::Unknown => {
-            Lane::Overheads { process, thread: event.thread() }
-        }
+        LaneField::Thread if event.kind.is_labelled() => Lane::Marks {
+            process,
+            thread: event.thread(),
+        },
+        LaneField::Thread | LaneField::MetricScope | LaneField::Unknown => Lane::Overheads {
+            process,
+            thread: event.thread(),
+        },
     }
 }

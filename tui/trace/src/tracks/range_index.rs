@@ -34,13 +34,20 @@ impl RangeIndex {
         cuts.sort_unstable();
         cuts.dedup();
 
-        let mut index = RangeIndex { innermost: vec![None; cuts.len() + 1], cuts, members: Vec::new() };
+        let mut index = RangeIndex {
+            innermost: vec![None; cuts.len() + 1],
+            cuts,
+            members: Vec::new(),
+        };
         let mut hint = 0;
         for &position in positions {
             let span = ranges[position].span();
             let first = index.segment_near(span.start, hint);
             let end = index.segment_near(span.end, first);
-            index.members.push(Member { position, segments: first..end });
+            index.members.push(Member {
+                position,
+                segments: first..end,
+            });
             hint = end;
         }
         index.find_innermost(ranges);
@@ -54,7 +61,10 @@ impl RangeIndex {
             while let Some(member) = coming.next_if(|member| member.segments.start <= segment) {
                 open.push(member);
             }
-            while open.pop_if(|member| member.segments.end <= segment).is_some() {}
+            while open
+                .pop_if(|member| member.segments.end <= segment)
+                .is_some()
+            {}
             *innermost = open.last().map(|member| ranges[member.position].name);
         }
     }
@@ -69,7 +79,11 @@ impl RangeIndex {
     /// The segment that holds `time`. `hint` is a segment that is likely to.
     #[inline]
     pub fn segment_near(&self, time: u64, hint: usize) -> usize {
-        if self.span_of(hint).contains(time) { hint } else { self.cuts.partition_point(|&cut| cut <= time) }
+        if self.span_of(hint).contains(time) {
+            hint
+        } else {
+            self.cuts.partition_point(|&cut| cut <= time)
+        }
     }
 
     /// The name of the innermost range that is open in a segment.
@@ -96,12 +110,18 @@ impl RangeIndices {
             by_thread.entry(range.thread()).or_default().push(position);
             by_process.entry(range.process).or_default().push(position);
         }
-        RangeIndices { threads: index_each(ranges, by_thread), processes: index_each(ranges, by_process) }
+        RangeIndices {
+            threads: index_each(ranges, by_thread),
+            processes: index_each(ranges, by_process),
+        }
     }
 }
 
 fn index_each<K: Ord>(ranges: &[Item], groups: BTreeMap<K, Vec<usize>>) -> BTreeMap<K, RangeIndex> {
-    groups.into_iter().map(|(key, positions)| (key, RangeIndex::new(ranges, &positions))).collect()
+    groups
+        .into_iter()
+        .map(|(key, positions)| (key, RangeIndex::new(ranges, &positions)))
+        .collect()
 }
 
 /// The GPU time that was launched in each segment of an index.
@@ -113,7 +133,11 @@ struct Account<'a> {
 
 impl<'a> Account<'a> {
     fn new(index: &'a RangeIndex) -> Self {
-        Account { index, ns: vec![0; index.innermost.len()], last_segment: 0 }
+        Account {
+            index,
+            ns: vec![0; index.innermost.len()],
+            last_segment: 0,
+        }
     }
 
     #[inline]
@@ -157,15 +181,25 @@ impl<'a> Attribution<'a> {
             thread_positions.insert(LaneKey::thread(key.process, key.thread), threads.len());
             threads.push(Account::new(index));
         }
-        let processes = indices.processes.iter().map(|(&process, index)| (process, Account::new(index))).collect();
-        Attribution { threads, thread_positions, processes }
+        let processes = indices
+            .processes
+            .iter()
+            .map(|(&process, index)| (process, Account::new(index)))
+            .collect();
+        Attribution {
+            threads,
+            thread_positions,
+            processes,
+        }
     }
 
     /// Charges `ns` to the ranges around a launch, and returns the innermost of them.
     #[inline]
     pub fn charge(&mut self, process: ProcessId, launch: Launch, ns: u64) -> Option<NameId> {
         let time = launch.span.start;
-        let position = self.thread_positions.get(LaneKey::thread(process, launch.thread));
+        let position = self
+            .thread_positions
+            .get(LaneKey::thread(process, launch.thread));
         let own = position.and_then(|position| self.threads[position].charge(time, ns));
         own.or_else(|| self.processes.get_mut(&process)?.charge(time, ns))
     }

@@ -30,14 +30,18 @@ pub(crate) struct Run<K, T> {
 impl<K, T: Timed> Run<K, T> {
     /// The index of the first event that starts at `time` or later.
     pub fn index_at(&self, time: u64) -> usize {
-        self.events.partition_point(|event| event.span().start < time)
+        self.events
+            .partition_point(|event| event.span().start < time)
     }
 
     fn split(&self, window: Span) -> RunParts<'_, T> {
         let first_early = self.index_at(window.start.saturating_sub(self.longest_ns));
         let first_inside = self.index_at(window.start);
         let end = self.index_at(window.end).max(first_inside);
-        RunParts { early: &self.events[first_early..first_inside], inside: &self.events[first_inside..end] }
+        RunParts {
+            early: &self.events[first_early..first_inside],
+            inside: &self.events[first_inside..end],
+        }
     }
 }
 
@@ -59,7 +63,11 @@ pub(crate) struct Runs<K, T> {
 
 impl<K, T> Default for Runs<K, T> {
     fn default() -> Self {
-        Runs { runs: Vec::new(), last: 0, indices: FxHashMap::default() }
+        Runs {
+            runs: Vec::new(),
+            last: 0,
+            indices: FxHashMap::default(),
+        }
     }
 }
 
@@ -77,8 +85,16 @@ impl<K: Copy + Eq + Hash, T: Timed> Runs<K, T> {
     pub fn push(&mut self, key: K, event: T, expected: u32) {
         if self.runs.get(self.last).is_none_or(|run| run.key != key) {
             self.last = *self.indices.entry(key).or_insert_with(|| {
-                let capacity = if self.runs.is_empty() { expected as usize } else { 0 };
-                self.runs.push(Run { key, events: Vec::with_capacity(capacity), longest_ns: 0 });
+                let capacity = if self.runs.is_empty() {
+                    expected as usize
+                } else {
+                    0
+                };
+                self.runs.push(Run {
+                    key,
+                    events: Vec::with_capacity(capacity),
+                    longest_ns: 0,
+                });
                 self.runs.len() - 1
             });
         }
@@ -115,7 +131,10 @@ pub(crate) struct Gathered<T> {
 
 impl<T> Default for Gathered<T> {
     fn default() -> Self {
-        Gathered { events: Vec::new(), run_ends: Vec::new() }
+        Gathered {
+            events: Vec::new(),
+            run_ends: Vec::new(),
+        }
     }
 }
 
@@ -138,13 +157,19 @@ impl<T: Timed> Gathered<T> {
     /// Adds what `runs` have in `window`, and returns the bytes that this took.
     pub fn add<K>(&mut self, runs: &[&Run<K, T>], window: Span) -> usize {
         let parts: Vec<RunParts<'_, T>> = runs.iter().map(|run| run.split(window)).collect();
-        let expected = parts.iter().map(|part| part.early.len().min(EXPECTED_EARLY_EVENTS) + part.inside.len());
+        let expected = parts
+            .iter()
+            .map(|part| part.early.len().min(EXPECTED_EARLY_EVENTS) + part.inside.len());
         self.events.reserve(expected.sum());
 
         let count_before = self.events.len();
         for RunParts { early, inside } in parts {
             let run_start = self.events.len();
-            self.events.extend(early.iter().filter(|event| event.span().end >= window.start));
+            self.events.extend(
+                early
+                    .iter()
+                    .filter(|event| event.span().end >= window.start),
+            );
             self.events.extend_from_slice(inside);
             if self.events.len() > run_start {
                 self.run_ends.push(self.events.len());
@@ -165,14 +190,16 @@ impl<T: Timed> Gathered<T> {
             let last_sorted_start = sorted[sorted.len() - 1].span().start;
             let first_next_start = next[0].span().start;
             let from = sorted.partition_point(|event| event.span().start < first_next_start);
-            let to = ends[0] + next.partition_point(|event| event.span().start <= last_sorted_start);
+            let to =
+                ends[0] + next.partition_point(|event| event.span().start <= last_sorted_start);
             T::sort(&mut self.events[from..to]);
         }
     }
 
     /// The index of the first event that starts at `time` or later.
     pub fn index_at(&self, time: u64) -> usize {
-        self.events.partition_point(|event| event.span().start < time)
+        self.events
+            .partition_point(|event| event.span().start < time)
     }
 
     /// The events that start at `time` or later.

@@ -58,8 +58,15 @@ impl SensorTrack {
     pub fn power(&self, facts: &Facts) -> Vec<PowerReadings<'_>> {
         let mut power = Vec::new();
         for (series, readings) in &self.series {
-            if facts.metrics.get(&series.metric).is_some_and(|metric| metric.unit == "W") {
-                power.push(PowerReadings { metric: series.metric, readings });
+            if facts
+                .metrics
+                .get(&series.metric)
+                .is_some_and(|metric| metric.unit == "W")
+            {
+                power.push(PowerReadings {
+                    metric: series.metric,
+                    readings,
+                });
             }
         }
         power
@@ -78,18 +85,29 @@ impl Track for SensorTrack {
     ) {
         let count_before = self.samples.len();
         for Block { process, decoded } in blocks {
-            let inside = decoded.samples.iter().filter(|sample| span.contains(sample.start));
-            self.samples.extend(inside.map(|&event| Sample { process, event }));
+            let inside = decoded
+                .samples
+                .iter()
+                .filter(|sample| span.contains(sample.start));
+            self.samples
+                .extend(inside.map(|&event| Sample { process, event }));
         }
         budget.charge(size_of_val(&self.samples[count_before..]));
     }
 
     fn finish(&mut self) {
-        self.samples.sort_by_key(|&Sample { process, event }| (event.start, process, event.op, event.lane));
+        self.samples
+            .sort_by_key(|&Sample { process, event }| (event.start, process, event.op, event.lane));
     }
 
     /// Samples are not listed among the events.
-    fn for_each_item(&self, _context: SliceContext<'_>, _window: Span, _each: &mut impl FnMut(Lane, Item)) {}
+    fn for_each_item(
+        &self,
+        _context: SliceContext<'_>,
+        _window: Span,
+        _each: &mut impl FnMut(Lane, Item),
+    ) {
+    }
 
     /// Readings are drawn as levels, for which tiles keep `series`, and not as bins.
     fn paint(&self, _context: SliceContext<'_>, _canvas: &mut Canvas<'_>) {}
@@ -106,8 +124,18 @@ impl Track for SensorTrack {
             let metric = context.facts.metrics.get(&event.metric());
             let is_per_thread = metric.is_some_and(|metric| metric.scope == Scope::PER_THREAD);
             if is_per_thread && event.value != Event::NO_READING {
-                let series = ThreadSeries { process, metric: event.metric(), thread: event.thread() };
-                sums.add_thread_samples(series, SampleEnds { first: event, last: event });
+                let series = ThreadSeries {
+                    process,
+                    metric: event.metric(),
+                    thread: event.thread(),
+                };
+                sums.add_thread_samples(
+                    series,
+                    SampleEnds {
+                        first: event,
+                        last: event,
+                    },
+                );
             }
         }
     }
@@ -123,15 +151,27 @@ impl Track for SensorTrack {
 }
 
 /// The readings that `samples`, which are in order, give in `span`.
-pub(crate) fn readings(samples: &[Sample], facts: &Facts, span: Span) -> BTreeMap<Series, Vec<Reading>> {
+pub(crate) fn readings(
+    samples: &[Sample],
+    facts: &Facts,
+    span: Span,
+) -> BTreeMap<Series, Vec<Reading>> {
     let mut by_series = BTreeMap::<Series, Vec<Event>>::new();
     for &Sample { event, .. } in samples {
-        by_series.entry(Series { metric: event.metric(), lane: event.lane }).or_default().push(event);
+        by_series
+            .entry(Series {
+                metric: event.metric(),
+                lane: event.lane,
+            })
+            .or_default()
+            .push(event);
     }
 
     let mut readings = BTreeMap::new();
     for (series, samples) in by_series {
-        let Some(metric) = facts.metrics.get(&series.metric) else { continue };
+        let Some(metric) = facts.metrics.get(&series.metric) else {
+            continue;
+        };
         let own = readings_of_series(&samples, metric, facts, span);
         if !own.is_empty() {
             readings.insert(series, own);
@@ -141,20 +181,33 @@ pub(crate) fn readings(samples: &[Sample], facts: &Facts, span: Span) -> BTreeMa
 }
 
 /// The readings of one series. Of a GPU's clock event reasons, only those that throttle are kept.
-fn readings_of_series(samples: &[Event], metric: &Metric<String>, facts: &Facts, window: Span) -> Vec<Reading> {
+fn readings_of_series(
+    samples: &[Event],
+    metric: &Metric<String>,
+    facts: &Facts,
+    window: Span,
+) -> Vec<Reading> {
     let is_reasons = metric.info().role == Role::GpuThrottleReasons;
     let mut readings = Vec::new();
     for (index, sample) in samples.iter().enumerate() {
         let next_start = samples.get(index + 1).map_or(u64::MAX, |next| next.start);
-        let span = Span::new(sample.start, next_start.min(sample.start + hold_ns(metric))).clip(window);
+        let span =
+            Span::new(sample.start, next_start.min(sample.start + hold_ns(metric))).clip(window);
         if span.is_empty() {
             continue;
         }
-        let Some(mut value) = facts.reading(sample) else { continue };
+        let Some(mut value) = facts.reading(sample) else {
+            continue;
+        };
         if is_reasons {
             value = (sample.value & THROTTLE_BITS) as f64;
         }
-        let level = Level { covered_ns: span.duration(), mean: value, min: value, max: value };
+        let level = Level {
+            covered_ns: span.duration(),
+            mean: value,
+            min: value,
+            max: value,
+        };
         readings.push(Reading { span, level });
     }
     readings
@@ -182,7 +235,11 @@ impl SeriesTotals {
 
 impl Merge for SeriesTotals {
     fn merge(&mut self, later: &Self) {
-        let SeriesTotals { level, active_ns, bits } = later;
+        let SeriesTotals {
+            level,
+            active_ns,
+            bits,
+        } = later;
         self.level.merge(level);
         self.active_ns += active_ns;
         self.bits |= bits;
@@ -219,7 +276,10 @@ impl SensorSums {
 
 impl Merge for SensorSums {
     fn merge(&mut self, later: &Self) {
-        let SensorSums { series, thread_samples } = later;
+        let SensorSums {
+            series,
+            thread_samples,
+        } = later;
         Merge::merge(&mut self.series, series);
         for (&series, &ends) in thread_samples {
             self.add_thread_samples(series, ends);

@@ -51,9 +51,14 @@ pub(crate) trait Track: Default {
     /// Puts the events in order, after the last [`gather`](Self::gather).
     fn finish(&mut self);
 
-    /// Gives each event that overlaps `window`, with its row of the timeline. This is how events are
-    /// listed, searched for, selected and exported. The window lies in the slice.
-    fn for_each_item(&self, context: SliceContext<'_>, window: Span, each: &mut impl FnMut(Lane, Item));
+    /// Gives each event that overlaps `window`, with its row of the timeline. This is how events
+    /// are listed, searched for, selected and exported. The window lies in the slice.
+    fn for_each_item(
+        &self,
+        context: SliceContext<'_>,
+        window: Span,
+        each: &mut impl FnMut(Lane, Item),
+    );
 
     /// Paints the events on their rows.
     fn paint(&self, context: SliceContext<'_>, canvas: &mut Canvas<'_>);

@@ -45,12 +45,25 @@ impl Figures {
         let names = view.names();
         let mut work = BTreeMap::new();
         for (name, sum) in totals.work_by(|key| Some(key.name)) {
-            work.insert(names.raw(name).to_owned(), WorkFigures { tally: sum.durations.tally(), bytes: sum.bytes });
+            work.insert(
+                names.raw(name).to_owned(),
+                WorkFigures {
+                    tally: sum.durations.tally(),
+                    bytes: sum.bytes,
+                },
+            );
         }
 
         let device = &totals.devices[&GPU];
-        assert_eq!(device.busy_ns + device.idle.causes.total_ns(), device.window.duration());
-        Figures { work, busy_ns: device.busy_ns, window: device.window }
+        assert_eq!(
+            device.busy_ns + device.idle.causes.total_ns(),
+            device.window.duration()
+        );
+        Figures {
+            work,
+            busy_ns: device.busy_ns,
+            window: device.window,
+        }
     }
 
     fn work_count(&self) -> u64 {
@@ -62,10 +75,13 @@ impl Figures {
     }
 }
 
-/// The GPU work of a trace. A kernel's `op` is the id of its shape in the stream, as it was written, or
-/// 0 if the shape has not arrived.
+/// The GPU work of a trace. A kernel's `op` is the id of its shape in the stream, as it was
+/// written, or 0 if the shape has not arrived.
 fn arrived_work(view: &View) -> Vec<Event> {
-    let mut events: Vec<Event> = all_events(view).into_iter().map(|item| item.event).collect();
+    let mut events: Vec<Event> = all_events(view)
+        .into_iter()
+        .map(|item| item.event)
+        .collect();
     events.retain(|event| event.kind.is_gpu_work());
     for kernel in events.iter_mut().filter(|event| event.kind == Kind::Kernel) {
         kernel.op = view.shape(kernel.op).map_or(0, |shape| shape.id.0);
@@ -74,27 +90,43 @@ fn arrived_work(view: &View) -> Vec<Event> {
 }
 
 fn real_work(recording: &Recording) -> FxHashSet<Event> {
-    recording.batch.events.iter().copied().filter(|event| event.kind.is_gpu_work()).collect()
+    recording
+        .batch
+        .events
+        .iter()
+        .copied()
+        .filter(|event| event.kind.is_gpu_work())
+        .collect()
 }
 
 fn hole_causes(view: &View) -> FxHashSet<HoleCause> {
     view.holes().iter().map(|hole| hole.cause).collect()
 }
 
-/// Asserts that no event is invented, and that none is missing without a mark. Returns how many arrived.
+/// Asserts that no event is invented, and that none is missing without a mark. Returns how many
+/// arrived.
 fn assert_truthful(view: &View, recording: &Recording) -> usize {
     let mut missing = real_work(recording);
     let arrived = arrived_work(view);
-    let by_rest: FxHashMap<Event, Event> = missing.iter().map(|&event| (Event { op: 0, ..event }, event)).collect();
+    let by_rest: FxHashMap<Event, Event> = missing
+        .iter()
+        .map(|&event| (Event { op: 0, ..event }, event))
+        .collect();
     for event in &arrived {
         let lacks_shape = event.kind == Kind::Kernel && event.op == 0;
-        let real = if lacks_shape { by_rest.get(event).unwrap_or(event) } else { event };
+        let real = if lacks_shape {
+            by_rest.get(event).unwrap_or(event)
+        } else {
+            event
+        };
         assert!(missing.remove(real), "{event:?} is wrong, or came twice");
     }
 
     let unknown = view.unknown();
     for event in missing {
-        span_of(&event).split(&unknown, |part, is_marked| assert!(is_marked, "{part:?} of {event:?} is not marked"));
+        span_of(&event).split(&unknown, |part, is_marked| {
+            assert!(is_marked, "{part:?} of {event:?} is not marked")
+        });
     }
     arrived.len()
 }
@@ -102,8 +134,11 @@ fn assert_truthful(view: &View, recording: &Recording) -> usize {
 #[test]
 fn totals_of_busy_runs_are_exact_and_timely() {
     let minute = 60 * SECOND;
-    let recordings =
-        [load("resnet").looped(minute), load("decode").looped(minute), load("resnet").looped(minute / 6).overlapped()];
+    let recordings = [
+        load("resnet").looped(minute),
+        load("decode").looped(minute),
+        load("resnet").looped(minute / 6).overlapped(),
+    ];
     for recording in recordings {
         let carried = over_serial(&recording);
         let view = carried.view();
@@ -112,11 +147,22 @@ fn totals_of_busy_runs_are_exact_and_timely() {
         assert!(lag_ns <= 2 * SECOND, "{lag_ns} ns behind");
         assert!(view.facts().closed);
         assert!(view.holes().iter().all(|hole| hole.events == 0));
-        assert!(assert_truthful(&view, &recording) > 1000, "there are windows of full detail");
+        assert!(
+            assert_truthful(&view, &recording) > 1000,
+            "there are windows of full detail"
+        );
 
         let totals = view.totals(Window::ALL);
-        assert!(totals.work_by(|key| Some(key.kind)).iter().all(|(_, work)| work.durations.median().is_none()));
-        assert!(totals.devices[&GPU].idle.causes[Cause::Host] > 0, "those windows have their calls");
+        assert!(
+            totals
+                .work_by(|key| Some(key.kind))
+                .iter()
+                .all(|(_, work)| work.durations.median().is_none())
+        );
+        assert!(
+            totals.devices[&GPU].idle.causes[Cause::Host] > 0,
+            "those windows have their calls"
+        );
     }
 }
 
@@ -124,7 +170,12 @@ fn totals_of_busy_runs_are_exact_and_timely() {
 fn work_that_comes_late_is_counted_once() {
     let mut recording = load("train").looped(8 * SECOND);
     let first = *real_work(&recording).iter().min().unwrap();
-    recording.batch.events.push(Event { start: SECOND, end: 5 * SECOND, lane: 3, ..first });
+    recording.batch.events.push(Event {
+        start: SECOND,
+        end: 5 * SECOND,
+        lane: 3,
+        ..first
+    });
 
     let view = over_serial(&recording).view();
     assert_eq!(Figures::of(&view), Figures::of(&full_trace(&recording)));
@@ -132,7 +183,8 @@ fn work_that_comes_late_is_counted_once() {
 }
 
 fn kernels_between(view: &View, from_seconds: u64, to_seconds: u64) -> u64 {
-    view.totals(Span::new(from_seconds * SECOND, to_seconds * SECOND).into()).count(Kind::Kernel)
+    view.totals(Span::new(from_seconds * SECOND, to_seconds * SECOND).into())
+        .count(Kind::Kernel)
 }
 
 /// A gap, with the names of the work on either side.
@@ -145,7 +197,10 @@ struct NamedGap {
 fn longest_gap(view: &View) -> NamedGap {
     let gap = view.totals(Window::ALL).devices[&GPU].longest[0];
     let names = view.names();
-    NamedGap { span: gap.span, sides: [gap.before, gap.after].map(|name| names.raw(name.unwrap()).to_owned()) }
+    NamedGap {
+        span: gap.span,
+        sides: [gap.before, gap.after].map(|name| names.raw(name.unwrap()).to_owned()),
+    }
 }
 
 #[test]
@@ -166,7 +221,10 @@ fn windows_gaps_and_pictures_agree_with_the_full_trace() {
     });
     for (column, outlined_ns) in picture.rows[0].outline.iter().enumerate() {
         let busy_ns = full.totals(picture.cell_span(column).into()).devices[&GPU].busy_ns;
-        assert!(outlined_ns.unwrap().abs_diff(busy_ns) < busy_ns / 50, "{outlined_ns:?} against {busy_ns}");
+        assert!(
+            outlined_ns.unwrap().abs_diff(busy_ns) < busy_ns / 50,
+            "{outlined_ns:?} against {busy_ns}"
+        );
     }
 }
 
@@ -185,7 +243,11 @@ fn totals_survive_the_loss_of_any_one_frame() {
         let figures = Figures::of(&open(&[before, after].concat()));
 
         let kind = piece.frame.unwrap().kind;
-        assert_eq!(figures.work_count(), full.work_count(), "without kind {kind}");
+        assert_eq!(
+            figures.work_count(),
+            full.work_count(),
+            "without kind {kind}"
+        );
         assert_eq!(figures.work_ns(), full.work_ns(), "without kind {kind}");
         assert_eq!(figures.busy_ns, full.busy_ns, "without kind {kind}");
         tried += 1;
@@ -203,20 +265,26 @@ fn a_moderate_rate_arrives_whole_beside_the_metrics() {
     let carried = over_serial(&recording);
     let view = carried.view();
     assert_eq!(hole_causes(&view), FxHashSet::default());
-    assert_eq!(assert_truthful(&view, &recording), recording.batch.events.len());
+    assert_eq!(
+        assert_truthful(&view, &recording),
+        recording.batch.events.len()
+    );
     assert!(recording.end_ns() > 50 * SECOND);
     assert!(carried.worst_lag_ns() <= 2 * SECOND);
 }
 
 fn hole_cause_at(view: &View, seconds: f64) -> Option<HoleCause> {
     let time = (seconds * 1e9) as u64;
-    view.holes().into_iter().find(|hole| (hole.start_ns..hole.end_ns).contains(&time)).map(|hole| hole.cause)
+    view.holes()
+        .into_iter()
+        .find(|hole| (hole.start_ns..hole.end_ns).contains(&time))
+        .map(|hole| hole.cause)
 }
 
 #[test]
 fn detail_steps_down_and_back_up() {
-    // One launch in so many is kept, for three seconds each: a trickle, too many calls, too much work,
-    // and a trickle again.
+    // One launch in so many is kept, for three seconds each: a trickle, too many calls, too much
+    // work, and a trickle again.
     const ONE_IN: [u32; 4] = [100, 17, 1, 100];
     let mut recording = load("resnet").looped(12 * SECOND);
     recording.batch.events.retain(|event| {
@@ -237,8 +305,17 @@ fn slow_and_blocked_lines_keep_exact_totals() {
     let recording = load("resnet").looped(10 * SECOND);
     let full = Figures::of(&full_trace(&recording));
     let blockage = 2 * SECOND..7 * SECOND;
-    let blocked = send(&recording, BAUD_115200, |now| if blockage.contains(&now) { 0 } else { BAUD_115200 });
-    assert!(blocked.ticks.len() < 12 * TICKS_PER_SECOND, "it catches up at once");
+    let blocked = send(&recording, BAUD_115200, |now| {
+        if blockage.contains(&now) {
+            0
+        } else {
+            BAUD_115200
+        }
+    });
+    assert!(
+        blocked.ticks.len() < 12 * TICKS_PER_SECOND,
+        "it catches up at once"
+    );
     let slow = send(&recording, 960, |_| 960);
 
     for carried in [blocked, slow] {
@@ -254,17 +331,38 @@ fn slow_and_blocked_lines_keep_exact_totals() {
 #[test]
 fn ever_new_kernels_are_counted_in_one_series_after_another() {
     let mut recording = load("gaps");
-    let first = *real_work(&recording).iter().find(|event| event.kind == Kind::Kernel).unwrap();
+    let first = *real_work(&recording)
+        .iter()
+        .find(|event| event.kind == Kind::Kernel)
+        .unwrap();
     recording.batch.events.clear();
     for index in 0..400_000u64 {
         let start = index * 50_000;
         let op = 1000 + (index / 400) as u32 * 2;
-        recording.batch.events.push(Event { start, end: start + 900, op, ..first });
+        recording.batch.events.push(Event {
+            start,
+            end: start + 900,
+            op,
+            ..first
+        });
     }
     for id in (1000..3000).step_by(2) {
         let name = DefinitionId(id + 1);
-        recording.records.push(Name { id: name, text: format!("k{id}") }.into());
-        recording.records.push(Shape { id: DefinitionId(id), name, ..Shape::default() }.into());
+        recording.records.push(
+            Name {
+                id: name,
+                text: format!("k{id}"),
+            }
+            .into(),
+        );
+        recording.records.push(
+            Shape {
+                id: DefinitionId(id),
+                name,
+                ..Shape::default()
+            }
+            .into(),
+        );
     }
 
     let totals = over_serial(&recording).view().totals(Window::ALL);
@@ -272,8 +370,8 @@ fn ever_new_kernels_are_counted_in_one_series_after_another() {
     assert_eq!(totals.devices[&GPU].busy_ns, 400_000 * 900);
 }
 
-/// `bytes` with a fault in every 100 kB. A flipped bit, a lost byte and a kernel's message take turns,
-/// beginning with the one that `first_turn` picks.
+/// `bytes` with a fault in every 100 kB. A flipped bit, a lost byte and a kernel's message take
+/// turns, beginning with the one that `first_turn` picks.
 fn with_faults(bytes: &[u8], first_turn: usize, dice: &mut Dice) -> Vec<u8> {
     let mut damaged = Vec::new();
     for (turn, stretch) in (first_turn..).zip(bytes.chunks(100_000)) {
@@ -283,7 +381,9 @@ fn with_faults(bytes: &[u8], first_turn: usize, dice: &mut Dice) -> Vec<u8> {
             match turn % 3 {
                 0 => stretch[at] ^= 1 << dice.below(8),
                 1 => drop(stretch.remove(at)),
-                _ => drop(stretch.splice(at..at, *b"[  812.004] usb 1-2: new device\r\nrover login: ")),
+                _ => drop(
+                    stretch.splice(at..at, *b"[  812.004] usb 1-2: new device\r\nrover login: "),
+                ),
             }
         }
         damaged.extend(stretch);
@@ -307,10 +407,12 @@ fn faults_cost_few_events_and_are_marked() {
     assert!(kept * 100 >= all * 97, "{kept} of {all}");
 }
 
-/// What a viewer has after some `seconds`, if it begins to listen in the middle of the first of `ticks`.
+/// What a viewer has after some `seconds`, if it begins to listen in the middle of the first of
+/// `ticks`.
 fn heard(ticks: &[Vec<u8>], seconds: usize) -> View {
     let (trace, mut feed) = Trace::new(TileSize::default());
-    feed.push(&ticks[..seconds * TICKS_PER_SECOND].concat()[17..]).unwrap();
+    feed.push(&ticks[..seconds * TICKS_PER_SECOND].concat()[17..])
+        .unwrap();
     trace.view()
 }
 
@@ -324,8 +426,12 @@ fn a_late_joiner_soon_has_events_and_their_names() {
             let view = heard(&ticks[join..], 15);
             let totals = view.totals(Window::ALL);
             let names = view.names();
-            let unnamed = totals.work.iter().filter(|(key, _)| names.raw(key.name).starts_with("kernel #"));
-            // The decoder has a new shape for each token, and its definition follows a moment later.
+            let unnamed = totals
+                .work
+                .iter()
+                .filter(|(key, _)| names.raw(key.name).starts_with("kernel #"));
+            // The decoder has a new shape for each token, and its definition follows a moment
+            // later.
             let settled = unnamed.filter(|(_, work)| work.starts.start + SECOND < view.span().end);
             assert_eq!(settled.count(), 0, "joining at tick {join}");
             assert_eq!(view.facts().metrics.len(), 40);
@@ -346,10 +452,17 @@ fn a_bounded_history_keeps_the_newest_events() {
 
     let view = trace.view();
     let full = open(&bytes);
-    assert!((5 * SECOND..8 * SECOND).contains(&view.span().start), "{:?}", view.span());
+    assert!(
+        (5 * SECOND..8 * SECOND).contains(&view.span().start),
+        "{:?}",
+        view.span()
+    );
     assert_eq!(view.health(), full.health());
     assert!(view.has_forgotten());
     assert!(!full.has_forgotten());
     assert!(view.blocks_read().total < full.blocks_read().total / 2);
-    assert_eq!(Figures::within(&view, view.span().into()), Figures::within(&full, view.span().into()));
+    assert_eq!(
+        Figures::within(&view, view.span().into()),
+        Figures::within(&full, view.span().into())
+    );
 }

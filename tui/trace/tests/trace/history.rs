@@ -11,8 +11,8 @@ use crate::support::{PROCESS, all_events, event};
 
 const MS: u64 = 1_000_000;
 
-/// Feeds `bytes` to a trace that keeps about `history` of them, and computes its totals now and then, as
-/// a viewer does.
+/// Feeds `bytes` to a trace that keeps about `history` of them, and computes its totals now and
+/// then, as a viewer does.
 fn follow(bytes: &[u8], history: usize) -> Feed {
     let (_, mut feed) = Trace::new(TileSize::default());
     feed.keep_newest(history as u64);
@@ -29,8 +29,8 @@ fn push_in_pieces(feed: &mut Feed, bytes: &[u8]) {
     }
 }
 
-/// Asserts that every kernel and range of `view` has the name and the shape that `run` gave it. Returns
-/// how many kernels there are.
+/// Asserts that every kernel and range of `view` has the name and the shape that `run` gave it.
+/// Returns how many kernels there are.
 fn assert_named_as_in(run: &DynamicRun, view: &View) -> usize {
     let events = all_events(view);
     let names = view.names();
@@ -39,41 +39,72 @@ fn assert_named_as_in(run: &DynamicRun, view: &View) -> usize {
         if item.event.kind == Kind::Kernel {
             assert_eq!(names.raw(item.name), run.kernel_name(launch));
             let shape = view.shape(item.event.op).unwrap();
-            assert_eq!(Shape { id: DefinitionId(0), name: DefinitionId(0), ..shape }, run.shape(launch));
+            assert_eq!(
+                Shape {
+                    id: DefinitionId(0),
+                    name: DefinitionId(0),
+                    ..shape
+                },
+                run.shape(launch)
+            );
         } else {
             assert_eq!(names.raw(item.name), run.range_name(launch));
         }
     }
-    events.iter().filter(|item| item.event.kind == Kind::Kernel).count()
+    events
+        .iter()
+        .filter(|item| item.event.kind == Kind::Kernel)
+        .count()
 }
 
 #[test]
 fn names_and_overridden_shapes_go_with_their_events() {
-    let run = DynamicRun { lengths: 100_000, ..DynamicRun::with_range_names(300_000, 300_000) };
+    let run = DynamicRun {
+        lengths: 100_000,
+        ..DynamicRun::with_range_names(300_000, 300_000)
+    };
     let bytes = run.to_trace();
     let view = follow(&bytes, bytes.len() / 8).view();
 
     let kernels = assert_named_as_in(&run, &view);
     assert!((20_000..60_000).contains(&kernels), "{kernels} kernels");
-    assert_eq!(view.names().ids().count(), kernels + 12, "a name for each range, ten kernels and two calls");
-    assert!(view.definition_count() <= kernels + 4200, "{} definitions", view.definition_count());
+    assert_eq!(
+        view.names().ids().count(),
+        kernels + 12,
+        "a name for each range, ten kernels and two calls"
+    );
+    assert!(
+        view.definition_count() <= kernels + 4200,
+        "{} definitions",
+        view.definition_count()
+    );
 }
 
 #[test]
 fn definitions_go_once_no_event_can_refer_to_them() {
-    let run = DynamicRun { defines_every_shape: true, ..DynamicRun::with_shapes(300_000, 300_000) };
+    let run = DynamicRun {
+        defines_every_shape: true,
+        ..DynamicRun::with_shapes(300_000, 300_000)
+    };
     let bytes = run.to_trace();
     let view = follow(&bytes, bytes.len() / 8).view();
 
     let kernels = assert_named_as_in(&run, &view);
     assert!((20_000..60_000).contains(&kernels), "{kernels} kernels");
     let max_definitions = kernels + 3 * wire::limits::DEFINITIONS;
-    assert!(view.definition_count() <= max_definitions, "{} definitions", view.definition_count());
+    assert!(
+        view.definition_count() <= max_definitions,
+        "{} definitions",
+        view.definition_count()
+    );
 }
 
 #[test]
 fn a_view_that_is_held_keeps_what_the_trace_forgets() {
-    let run = DynamicRun { lengths: 5000, ..DynamicRun::with_range_names(100_000, 100_000) };
+    let run = DynamicRun {
+        lengths: 5000,
+        ..DynamicRun::with_range_names(100_000, 100_000)
+    };
     let bytes = run.to_trace();
     let (early, late) = bytes.split_at(bytes.len() / 2);
     let mut feed = follow(early, bytes.len() / 4);
@@ -98,9 +129,15 @@ struct Node {
 impl Node {
     /// A stream with one process, whose main thread has a name.
     fn new() -> Self {
-        let mut node = Node { encoder: Encoder::new(1, Default::default()), now: 0 };
+        let mut node = Node {
+            encoder: Encoder::new(1, Default::default()),
+            now: 0,
+        };
         node.record(Header::new());
-        node.record(Name { id: DefinitionId(1), text: "cuLaunchKernel".into() });
+        node.record(Name {
+            id: DefinitionId(1),
+            text: "cuLaunchKernel".into(),
+        });
         node.start_process(PROCESS);
         node.name_thread(main_thread(PROCESS));
         node
@@ -111,21 +148,42 @@ impl Node {
     }
 
     fn start_process(&mut self, id: ProcessId) {
-        self.record(Process { id, pid: id.0, start_ns: self.now, cuda_since_ns: Some(self.now), ..Process::default() });
+        self.record(Process {
+            id,
+            pid: id.0,
+            start_ns: self.now,
+            cuda_since_ns: Some(self.now),
+            ..Process::default()
+        });
     }
 
     fn name_thread(&mut self, key: ThreadKey) {
-        self.record(Thread { process: key.process, id: key.thread, name: format!("worker {}", key.thread) });
+        self.record(Thread {
+            process: key.process,
+            id: key.thread,
+            name: format!("worker {}", key.thread),
+        });
     }
 
     fn checkpoint(&mut self, process: ProcessId) {
-        self.record(Checkpoint { process, complete_ns: self.now, ..Checkpoint::default() });
+        self.record(Checkpoint {
+            process,
+            complete_ns: self.now,
+            ..Checkpoint::default()
+        });
     }
 
     fn call(&mut self, key: ThreadKey) {
-        let call = Event { op: 1, lane: key.thread.0, ..event(Kind::Call, self.now, self.now + 9) };
+        let call = Event {
+            op: 1,
+            lane: key.thread.0,
+            ..event(Kind::Call, self.now, self.now + 9)
+        };
         self.now += MS;
-        self.encoder.push_batch(&Batch { events: vec![call], ..Batch::new(key.process) });
+        self.encoder.push_batch(&Batch {
+            events: vec![call],
+            ..Batch::new(key.process)
+        });
         self.checkpoint(key.process);
         self.encoder.flush();
     }
@@ -137,7 +195,10 @@ impl Node {
 
 /// The thread that has the number of its process.
 fn main_thread(process: ProcessId) -> ThreadKey {
-    ThreadKey { process, thread: ThreadId(process.0) }
+    ThreadKey {
+        process,
+        thread: ThreadId(process.0),
+    }
 }
 
 #[test]
@@ -146,19 +207,31 @@ fn processes_that_ended_go_with_their_threads_and_counts_and_do_not_come_back() 
     for process in (2..=3000).map(ProcessId) {
         node.start_process(process);
         node.name_thread(main_thread(process));
-        node.record(Counts { process, ..Counts::default() });
+        node.record(Counts {
+            process,
+            ..Counts::default()
+        });
         node.call(main_thread(process));
         node.record(ProcessEnd::flushed(process, node.now));
         node.checkpoint(PROCESS);
     }
     // A writer repeats the processes that it remembers.
-    node.record(Process { id: ProcessId(2), pid: 2, cuda_since_ns: Some(0), ..Process::default() });
+    node.record(Process {
+        id: ProcessId(2),
+        pid: 2,
+        cuda_since_ns: Some(0),
+        ..Process::default()
+    });
     node.encoder.flush();
 
     let bytes = node.take_bytes();
     let view = follow(&bytes, bytes.len() / 10).view();
     let mut expected: Vec<ProcessId> = all_events(&view).iter().map(|item| item.process).collect();
-    assert!((200..400).contains(&expected.len()), "{} calls", expected.len());
+    assert!(
+        (200..400).contains(&expected.len()),
+        "{} calls",
+        expected.len()
+    );
     expected.push(PROCESS);
 
     let facts = view.facts();
@@ -166,10 +239,20 @@ fn processes_that_ended_go_with_their_threads_and_counts_and_do_not_come_back() 
         assert!(facts.processes.contains_key(&process));
         assert!(facts.threads.contains_key(&main_thread(process)));
     }
-    for kept in [facts.processes.len(), facts.threads.len(), facts.counts.len()] {
+    for kept in [
+        facts.processes.len(),
+        facts.threads.len(),
+        facts.counts.len(),
+    ] {
         assert!(kept <= expected.len() + 2, "{kept} of {}", expected.len());
     }
-    assert!(view.unknown().iter().all(|unknown| unknown.clip(view.span()).is_empty()), "{:?}", view.unknown());
+    assert!(
+        view.unknown()
+            .iter()
+            .all(|unknown| unknown.clip(view.span()).is_empty()),
+        "{:?}",
+        view.unknown()
+    );
 }
 
 #[test]
@@ -177,7 +260,10 @@ fn threads_that_came_and_went_are_forgotten_and_one_that_works_on_is_not() {
     let main = main_thread(PROCESS);
     let mut node = Node::new();
     for number in 2..=20_000 {
-        let passing = ThreadKey { process: PROCESS, thread: ThreadId(number) };
+        let passing = ThreadKey {
+            process: PROCESS,
+            thread: ThreadId(number),
+        };
         node.name_thread(passing);
         let caller = if number % 10 == 0 { main } else { passing };
         node.call(caller);
@@ -188,9 +274,10 @@ fn threads_that_came_and_went_are_forgotten_and_one_that_works_on_is_not() {
     let threads = &view.facts().threads;
     let calls = all_events(&view);
     assert!(calls.iter().any(|call| call.event.thread() == main.thread));
-    assert!(
-        calls.iter().all(|call| threads.contains_key(&ThreadKey { process: PROCESS, thread: call.event.thread() }))
-    );
+    assert!(calls.iter().all(|call| threads.contains_key(&ThreadKey {
+        process: PROCESS,
+        thread: call.event.thread()
+    })));
     assert!(threads.len() <= 2500, "{} threads", threads.len());
 }
 

@@ -7,15 +7,23 @@ use wire::block::{self, Block, RowBlock, Unpacker};
 use wire::record::{Header, Process, Totals, WorkTotal};
 use wire::{Batch, DeviceId, Event, Frame, Kind, Record, Splitter, ThreadId};
 
-use crate::support::{GPU, PROCESS, RECORDING, closed_stream, event, found_event, moment, open, open_with, push_block};
+use crate::support::{
+    GPU, PROCESS, RECORDING, closed_stream, event, found_event, moment, open, open_with, push_block,
+};
 
 /// The unexplained time before a kernel, if it and this many `calls` all have the correlation id 0.
 fn unknown_ns_with_zero_ids(producer: &str, calls: u64) -> u64 {
-    let mut events: Vec<Event> = (0..calls).map(|call| event(Kind::Call, 20 + call, 21 + call)).collect();
+    let mut events: Vec<Event> = (0..calls)
+        .map(|call| event(Kind::Call, 20 + call, 21 + call))
+        .collect();
     events.push(event(Kind::Kernel, 100, 110));
-    let view = open(&closed_stream(producer, |encoder| push_block(encoder, events)));
+    let view = open(&closed_stream(producer, |encoder| {
+        push_block(encoder, events)
+    }));
 
-    let unknown_ns = view.totals(Span::new(0, 110).into()).devices[&GPU].idle.causes[Cause::Unknown];
+    let unknown_ns = view.totals(Span::new(0, 110).into()).devices[&GPU]
+        .idle
+        .causes[Cause::Unknown];
     let call = found_event(view.event_at(Span::new(20, 21)));
     assert_eq!(view.counterpart(&call).is_some(), unknown_ns == 0);
     unknown_ns
@@ -36,7 +44,12 @@ fn a_moment_that_holds_too_much_is_read_in_part_and_marked() {
         }
     }));
     let kernels = view.totals(Window::ALL).count(Kind::Kernel);
-    let lost: u64 = view.holes().iter().filter(|hole| hole.cause == trace::UNREAD).map(|hole| hole.events).sum();
+    let lost: u64 = view
+        .holes()
+        .iter()
+        .filter(|hole| hole.cause == trace::UNREAD)
+        .map(|hole| hole.events)
+        .sum();
     assert!(kernels > 3_500_000 && lost > 0, "{kernels} and {lost}");
     assert_eq!(kernels + lost, 70 << 16);
     assert!(view.health().crowded_blocks > 0);
@@ -48,23 +61,48 @@ fn ranges_nest_to_any_depth() {
     const DEPTH: u64 = 300_000;
     let ranges = (0..DEPTH).map(|depth| event(Kind::Range, depth, 2 * DEPTH - depth));
     let bytes = closed_stream("", |encoder| push_block(encoder, ranges.collect()));
-    let view = open_with(&bytes, TileSize { tile_events: 1 << 20, section_events: 1 << 20 });
+    let view = open_with(
+        &bytes,
+        TileSize {
+            tile_events: 1 << 20,
+            section_events: 1 << 20,
+        },
+    );
 
     let totals = view.try_totals(Window::ALL, &Job::painting()).unwrap();
     let (_, range) = totals.ranges.iter().next().unwrap();
     assert_eq!(range.durations.count(), DEPTH);
     assert_eq!(view.lanes().len(), 32);
 
-    let lane = Lane::Ranges { process: PROCESS, thread: ThreadId(0), depth: 30 };
+    let lane = Lane::Ranges {
+        process: PROCESS,
+        thread: ThreadId(0),
+        depth: 30,
+    };
     let found = view.neighbour(lane, &moment(0), Direction::Later, &Job::default());
     assert_eq!(found.unwrap().span().start, 30);
 }
 
 /// The kernels that are counted from a table of three entries which claims to have `entries`.
 fn kernels_in_table_claiming(entries: u32) -> u64 {
-    let work = vec![WorkTotal { process: PROCESS, count: 1, total_ns: 5, ..WorkTotal::default() }; 3];
-    let table = Totals { until_ns: 900, entries, work, ..Totals::default() };
-    let view = open(&closed_stream("", |encoder| encoder.push_record(&table.into())));
+    let work = vec![
+        WorkTotal {
+            process: PROCESS,
+            count: 1,
+            total_ns: 5,
+            ..WorkTotal::default()
+        };
+        3
+    ];
+    let table = Totals {
+        until_ns: 900,
+        entries,
+        work,
+        ..Totals::default()
+    };
+    let view = open(&closed_stream("", |encoder| {
+        encoder.push_record(&table.into())
+    }));
     view.totals(Window::ALL).count(Kind::Kernel)
 }
 
@@ -76,7 +114,9 @@ fn a_table_with_more_entries_than_it_claims_is_dropped() {
 
 /// The body of a block with one kernel, from 100 to 200.
 fn block_body() -> Vec<u8> {
-    let bytes = closed_stream("", |encoder| push_block(encoder, vec![event(Kind::Kernel, 100, 200)]));
+    let bytes = closed_stream("", |encoder| {
+        push_block(encoder, vec![event(Kind::Kernel, 100, 200)])
+    });
     let mut rest = &bytes[..];
     let mut splitter = Splitter::default();
     while let Some(piece) = splitter.next_piece(&mut rest) {
@@ -90,12 +130,21 @@ fn block_body() -> Vec<u8> {
 }
 
 fn parse(body: &[u8]) -> Option<Block<'_>> {
-    Block::parse(&Frame { kind: block::KIND, recording: RECORDING, sequence: 1, body }).ok()
+    Block::parse(&Frame {
+        kind: block::KIND,
+        recording: RECORDING,
+        sequence: 1,
+        body,
+    })
+    .ok()
 }
 
 /// A trace of a header and one block, which has been unpacked.
 fn with_block(block: &impl wire::frame::Body) -> View {
-    let process = Process { id: PROCESS, ..Process::default() };
+    let process = Process {
+        id: PROCESS,
+        ..Process::default()
+    };
     let mut bytes = Vec::new();
     wire::frame::append(RECORDING, 0, &Record::from(Header::new()), &mut bytes).unwrap();
     wire::frame::append(RECORDING, 1, block, &mut bytes).unwrap();
@@ -107,13 +156,15 @@ fn with_block(block: &impl wire::frame::Body) -> View {
     view
 }
 
-/// The health of a trace whose block names an unknown codec. The codec's byte is found by trying each.
+/// The health of a trace whose block names an unknown codec. The codec's byte is found by trying
+/// each.
 fn health_with_newer_codec(body: &[u8]) -> Health {
     for at in 0..body.len() {
         let mut changed = body.to_vec();
         changed[at] = 99;
         if let Some(block) = parse(&changed)
-            && let Err(wire::Error::UnknownCodec(_)) = Unpacker::default().unpack(&block, &mut Batch::default())
+            && let Err(wire::Error::UnknownCodec(_)) =
+                Unpacker::default().unpack(&block, &mut Batch::default())
         {
             return with_block(&block).health();
         }
@@ -147,7 +198,10 @@ fn health_with_too_much_text() -> Health {
 #[test]
 fn a_block_with_more_text_than_any_writer_allows_is_refused() {
     // The block lives on the stack.
-    let thread = std::thread::Builder::new().stack_size(64 << 20).spawn(health_with_too_much_text).unwrap();
+    let thread = std::thread::Builder::new()
+        .stack_size(64 << 20)
+        .spawn(health_with_too_much_text)
+        .unwrap();
     assert_eq!(thread.join().unwrap().damaged_frames, 1);
 }
 
@@ -165,14 +219,23 @@ fn a_limit_on_gaps_holds_for_all_sections_and_devices_together() {
     let mut kernels = Vec::new();
     for number in 0..8000u64 {
         let start = number * number;
-        kernels.push(Event { device: DeviceId(number as u16 % 4), ..event(Kind::Kernel, start, start + 1) });
+        kernels.push(Event {
+            device: DeviceId(number as u16 % 4),
+            ..event(Kind::Kernel, start, start + 1)
+        });
     }
     let bytes = closed_stream("", |encoder| {
         for block in kernels.chunks(200) {
             push_block(encoder, block.to_vec());
         }
     });
-    let view = open_with(&bytes, TileSize { tile_events: 1000, section_events: 2000 });
+    let view = open_with(
+        &bytes,
+        TileSize {
+            tile_events: 1000,
+            section_events: 2000,
+        },
+    );
 
     let all = gap_lengths(&view, usize::MAX);
     let limited = gap_lengths(&view, 600);

@@ -125,17 +125,39 @@ impl Launched {
     fn event(&self, launch_start: u64) -> Event {
         let start = (launch_start + self.delay) / 8 * 8;
         let kernel = event(Kind::Kernel, start, start + self.length);
-        Event { op: FIRST_SHAPE + self.kernel, device: self.device, lane: self.stream, ..kernel }
+        Event {
+            op: FIRST_SHAPE + self.kernel,
+            device: self.device,
+            lane: self.stream,
+            ..kernel
+        }
     }
 }
 
-/// Both ranges, an overhead of the profiler's and one of the program's own, without times or threads.
+/// Both ranges, an overhead of the profiler's and one of the program's own, without times or
+/// threads.
 fn host_templates() -> Vec<Event> {
     vec![
-        Event { kind: Kind::Range, op: 0, ..Event::default() },
-        Event { kind: Kind::Range, op: 1, ..Event::default() },
-        Event { kind: Kind::Overhead, op: Overhead::FLUSH.0, ..Event::default() },
-        Event { kind: Kind::Overhead, op: Overhead::JIT.0, ..Event::default() },
+        Event {
+            kind: Kind::Range,
+            op: 0,
+            ..Event::default()
+        },
+        Event {
+            kind: Kind::Range,
+            op: 1,
+            ..Event::default()
+        },
+        Event {
+            kind: Kind::Overhead,
+            op: Overhead::FLUSH.0,
+            ..Event::default()
+        },
+        Event {
+            kind: Kind::Overhead,
+            op: Overhead::JIT.0,
+            ..Event::default()
+        },
     ]
 }
 
@@ -163,7 +185,8 @@ prop_compose! {
     }
 }
 
-/// Gives each group its correlation id. The ids wrap on the way, and both processes use the same ones.
+/// Gives each group its correlation id. The ids wrap on the way, and both processes use the same
+/// ones.
 fn with_ids(groups: Vec<Group>) -> Vec<Owned> {
     let mut last_ids = BTreeMap::new();
     let mut numbered = Vec::new();
@@ -171,7 +194,13 @@ fn with_ids(groups: Vec<Group>) -> Vec<Owned> {
         let id = last_ids.entry(process).or_insert(u32::MAX - 9);
         *id = id.wrapping_add(1);
         for event in events {
-            numbered.push(Owned { process, event: Event { correlation: *id, ..event } });
+            numbered.push(Owned {
+                process,
+                event: Event {
+                    correlation: *id,
+                    ..event
+                },
+            });
         }
     }
     numbered
@@ -206,7 +235,10 @@ pub struct Reason {
 
 impl Reason {
     fn plain(cause: Cause) -> Reason {
-        Reason { cause, is_own_code: false }
+        Reason {
+            cause,
+            is_own_code: false,
+        }
     }
 }
 
@@ -220,16 +252,33 @@ impl Run {
 
     /// The run as a stream.
     pub fn bytes(&self) -> Vec<u8> {
-        let mut encoder = Encoder::new(1, EncoderOptions { block_events: self.block_events, ..Default::default() });
+        let mut encoder = Encoder::new(
+            1,
+            EncoderOptions {
+                block_events: self.block_events,
+                ..Default::default()
+            },
+        );
         push_metadata(&mut encoder);
         // These checkpoints come too early: the events arrive behind them.
         for process in PROCESSES {
-            encoder.push_record(&Checkpoint { process, complete_ns: LENGTH / 2, ..Checkpoint::default() }.into());
+            encoder.push_record(
+                &Checkpoint {
+                    process,
+                    complete_ns: LENGTH / 2,
+                    ..Checkpoint::default()
+                }
+                .into(),
+            );
         }
 
         let labels = RANGES.map(|text| Label::new("", text)).to_vec();
         for &Owned { process, event } in &self.events {
-            encoder.push_batch(&Batch { events: vec![event], labels: labels.clone(), ..Batch::new(process) });
+            encoder.push_batch(&Batch {
+                events: vec![event],
+                labels: labels.clone(),
+                ..Batch::new(process)
+            });
         }
         for &hole in &self.holes {
             encoder.push_record(&hole.into());
@@ -243,16 +292,20 @@ impl Run {
     }
 
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Owned> {
-        self.events.iter().filter(move |owned| owned.event.kind == kind)
+        self.events
+            .iter()
+            .filter(move |owned| owned.event.kind == kind)
     }
 
     /// The events of one kind that are going on at `time`.
     pub fn running(&self, kind: Kind, time: u64) -> impl Iterator<Item = &Owned> {
-        self.of_kind(kind).filter(move |owned| owned.span().contains(time))
+        self.of_kind(kind)
+            .filter(move |owned| owned.span().contains(time))
     }
 
     pub fn work(&self, device: DeviceId) -> impl Iterator<Item = &Owned> {
-        self.of_kind(Kind::Kernel).filter(move |work| work.event.device == device)
+        self.of_kind(Kind::Kernel)
+            .filter(move |work| work.event.device == device)
     }
 
     pub fn is_busy(&self, device: DeviceId, time: u64) -> bool {
@@ -266,33 +319,56 @@ impl Run {
 
     fn launch_of(&self, work: &Owned) -> Option<&Owned> {
         let mut calls = self.of_kind(Kind::Call);
-        calls.find(|call| call.process == work.process && call.event.correlation == work.event.correlation)
+        calls.find(|call| {
+            call.process == work.process && call.event.correlation == work.event.correlation
+        })
     }
 
     /// The first work to start after `time`.
     pub fn next_work(&self, device: DeviceId, time: u64) -> Option<&Owned> {
         let later = self.work(device).filter(|work| work.event.start > time);
-        later.min_by_key(|work| (work.span(), work.process, work.event.lane, work.event.correlation))
+        later.min_by_key(|work| {
+            (
+                work.span(),
+                work.process,
+                work.event.lane,
+                work.event.correlation,
+            )
+        })
     }
 
     /// Why a device that is idle at `time` is idle.
     pub fn reason(&self, device: DeviceId, time: u64) -> Reason {
-        if self.holes.iter().any(|hole| (hole.start_ns..hole.end_ns).contains(&time)) {
+        if self
+            .holes
+            .iter()
+            .any(|hole| (hole.start_ns..hole.end_ns).contains(&time))
+        {
             return Reason::plain(Cause::Unknown);
         }
-        let Some(launch) = self.next_work(device, time).and_then(|next| self.launch_of(next)) else {
+        let Some(launch) = self
+            .next_work(device, time)
+            .and_then(|next| self.launch_of(next))
+        else {
             return Reason::plain(Cause::Unknown);
         };
         if time >= launch.event.end {
             return Reason::plain(Cause::Launch);
         }
 
-        let mut overheads = self.running(Kind::Overhead, time).filter(|overhead| overhead.shares_thread_with(launch));
+        let mut overheads = self
+            .running(Kind::Overhead, time)
+            .filter(|overhead| overhead.shares_thread_with(launch));
         if overheads.any(|overhead| Overhead(overhead.event.op).is_profiler()) {
             return Reason::plain(Cause::Profiler);
         }
-        let is_in_call = self.running(Kind::Call, time).any(|call| call.shares_thread_with(launch));
-        Reason { cause: Cause::Host, is_own_code: !is_in_call }
+        let is_in_call = self
+            .running(Kind::Call, time)
+            .any(|call| call.shares_thread_with(launch));
+        Reason {
+            cause: Cause::Host,
+            is_own_code: !is_in_call,
+        }
     }
 
     /// The GPU time of the work that starts in `window`, by the ranges that it was launched in.
@@ -302,9 +378,13 @@ impl Run {
             if !window.contains(work.event.start) || work.span().is_empty() {
                 continue;
             }
-            let Some(launch) = self.launch_of(work) else { continue };
-            let mut open: Vec<&Owned> =
-                self.running(Kind::Range, launch.event.start).filter(|range| range.process == work.process).collect();
+            let Some(launch) = self.launch_of(work) else {
+                continue;
+            };
+            let mut open: Vec<&Owned> = self
+                .running(Kind::Range, launch.event.start)
+                .filter(|range| range.process == work.process)
+                .collect();
             if open.iter().any(|range| range.shares_thread_with(launch)) {
                 open.retain(|range| range.shares_thread_with(launch));
             }
@@ -319,13 +399,31 @@ impl Run {
 fn push_metadata(encoder: &mut Encoder) {
     encoder.push_record(&Header::new().into());
     for id in PROCESSES {
-        encoder.push_record(&Process { id, pid: 7, cuda_since_ns: Some(0), ..Process::default() }.into());
+        encoder.push_record(
+            &Process {
+                id,
+                pid: 7,
+                cuda_since_ns: Some(0),
+                ..Process::default()
+            }
+            .into(),
+        );
     }
     for (id, text) in (0..).zip(KERNELS).chain((FIRST_CALL_NAME..).zip(CALLS)) {
-        encoder.push_record(&Name { id: DefinitionId(id), text: text.into() }.into());
+        encoder.push_record(
+            &Name {
+                id: DefinitionId(id),
+                text: text.into(),
+            }
+            .into(),
+        );
     }
     for kernel in 0..KERNELS.len() as u32 {
-        let shape = Shape { id: DefinitionId(FIRST_SHAPE + kernel), name: DefinitionId(kernel), ..Shape::default() };
+        let shape = Shape {
+            id: DefinitionId(FIRST_SHAPE + kernel),
+            name: DefinitionId(kernel),
+            ..Shape::default()
+        };
         encoder.push_record(&shape.into());
     }
 }

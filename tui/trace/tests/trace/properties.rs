@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use trace::{
-    Cause, DeviceTotals, Direction, Distribution, Job, Lane, PictureRequest, Span, TileSize, Trace, View, Window,
+    Cause, DeviceTotals, Direction, Distribution, Job, Lane, PictureRequest, Span, TileSize, Trace,
+    View, Window,
 };
 use wire::{DeviceId, Event, Kind, ProcessId, StreamId, ThreadId};
 
@@ -36,8 +37,13 @@ fn count_ns(span: Span, wanted: impl Fn(u64) -> bool) -> u64 {
 fn check_devices(run: &Run, view: &View, window: Window) {
     let totals = view.totals(window);
     for id in DEVICES {
-        let spans = run.work(id).map(Owned::span).filter(|span| span.falls_in(window.span()));
-        let extent = spans.reduce(Span::hull).map(|hull| hull.clip(window.span()));
+        let spans = run
+            .work(id)
+            .map(Owned::span)
+            .filter(|span| span.falls_in(window.span()));
+        let extent = spans
+            .reduce(Span::hull)
+            .map(|hull| hull.clip(window.span()));
         let Some(device) = totals.devices.get(&id) else {
             assert_eq!(extent, None, "device {id} is missing");
             continue;
@@ -46,49 +52,93 @@ fn check_devices(run: &Run, view: &View, window: Window) {
         let start = window.from.unwrap_or_else(|| extent.unwrap().start);
         let end = window.to.unwrap_or_else(|| extent.unwrap().end);
         assert_eq!(device.window, Span::new(start, end));
-        assert_eq!(device.busy_ns, count_ns(device.window, |time| run.is_busy(id, time)));
-        assert_eq!(device.communication_ns, count_ns(device.window, |time| run.only_communicates(id, time)));
+        assert_eq!(
+            device.busy_ns,
+            count_ns(device.window, |time| run.is_busy(id, time))
+        );
+        assert_eq!(
+            device.communication_ns,
+            count_ns(device.window, |time| run.only_communicates(id, time))
+        );
         check_idle_time(run, id, device);
     }
 }
 
 fn check_idle_time(run: &Run, id: DeviceId, device: &DeviceTotals) {
-    let idle: Vec<u64> = (device.window.start..device.window.end).filter(|&time| !run.is_busy(id, time)).collect();
+    let idle: Vec<u64> = (device.window.start..device.window.end)
+        .filter(|&time| !run.is_busy(id, time))
+        .collect();
     let reasons: Vec<_> = idle.iter().map(|&time| run.reason(id, time)).collect();
     for cause in Cause::ALL {
-        let expected_ns = reasons.iter().filter(|reason| reason.cause == cause).count() as u64;
+        let expected_ns = reasons
+            .iter()
+            .filter(|reason| reason.cause == cause)
+            .count() as u64;
         assert_eq!(device.idle.causes[cause], expected_ns, "{cause:?}");
     }
-    assert_eq!(device.idle.own_code_ns(), reasons.iter().filter(|reason| reason.is_own_code).count() as u64);
+    assert_eq!(
+        device.idle.own_code_ns(),
+        reasons.iter().filter(|reason| reason.is_own_code).count() as u64
+    );
 
     // Work without duration also ends a gap.
-    let stretches = idle.chunk_by(|&time, &next| time + 1 == next && run.work(id).all(|work| work.event.start != next));
-    let mut gaps: Vec<Span> = stretches.map(|times| Span::new(times[0], times[times.len() - 1] + 1)).collect();
+    let stretches = idle.chunk_by(|&time, &next| {
+        time + 1 == next && run.work(id).all(|work| work.event.start != next)
+    });
+    let mut gaps: Vec<Span> = stretches
+        .map(|times| Span::new(times[0], times[times.len() - 1] + 1))
+        .collect();
     gaps.sort_by_key(|gap| (Reverse(gap.duration()), gap.start));
-    assert_eq!(device.longest.iter().map(|gap| gap.span).collect::<Vec<_>>(), gaps);
-    assert!(device.longest.iter().all(|gap| gap.causes.total_ns() == gap.span.duration()));
+    assert_eq!(
+        device
+            .longest
+            .iter()
+            .map(|gap| gap.span)
+            .collect::<Vec<_>>(),
+        gaps
+    );
+    assert!(
+        device
+            .longest
+            .iter()
+            .all(|gap| gap.causes.total_ns() == gap.span.duration())
+    );
 }
 
 fn check_names(run: &Run, view: &View, window: Window) {
     let mut expected = BTreeMap::<&str, Vec<u64>>::new();
     for owned in run.of_kind(Kind::Kernel).chain(run.of_kind(Kind::Range)) {
         if window.span().contains(owned.event.start) {
-            expected.entry(owned.name()).or_default().push(owned.event.duration());
+            expected
+                .entry(owned.name())
+                .or_default()
+                .push(owned.event.duration());
         }
     }
 
     let totals = view.totals(window);
     let names = view.names();
-    let kernels = totals.work_by(|key| Some(key.name)).into_iter().map(|(name, work)| (name, work.durations));
-    let ranges = totals.ranges.iter().map(|(name, range)| (name, range.durations));
-    let found: Vec<_> = kernels.chain(ranges).filter(|(_, durations)| durations.count() > 0).collect();
+    let kernels = totals
+        .work_by(|key| Some(key.name))
+        .into_iter()
+        .map(|(name, work)| (name, work.durations));
+    let ranges = totals
+        .ranges
+        .iter()
+        .map(|(name, range)| (name, range.durations));
+    let found: Vec<_> = kernels
+        .chain(ranges)
+        .filter(|(_, durations)| durations.count() > 0)
+        .collect();
     assert_eq!(found.len(), expected.len());
     for (name, durations) in found {
         check_distribution(&durations, expected.remove(names.raw(name)).unwrap());
     }
 
     let charged = totals.ranges.iter().filter(|(_, range)| range.gpu_ns > 0);
-    let gpu_times: BTreeMap<_, _> = charged.map(|(name, range)| (names.raw(name), range.gpu_ns)).collect();
+    let gpu_times: BTreeMap<_, _> = charged
+        .map(|(name, range)| (names.raw(name), range.gpu_ns))
+        .collect();
     assert_eq!(gpu_times, run.gpu_time_by_range(window.span()));
 }
 
@@ -100,8 +150,14 @@ fn check_distribution(found: &Distribution, mut all: Vec<u64>) {
     assert_eq!(tally.total_ns, all.iter().sum());
     assert_eq!(tally.min_ns, all[0]);
     assert_eq!(tally.max_ns, all[count - 1]);
-    assert_eq!(found.median(), Some((all[(count - 1) / 2] + all[count / 2]) / 2));
-    assert_eq!(found.percentile(99), Some(all[(count * 99).div_ceil(100) - 1]));
+    assert_eq!(
+        found.median(),
+        Some((all[(count - 1) / 2] + all[count / 2]) / 2)
+    );
+    assert_eq!(
+        found.percentile(99),
+        Some(all[(count * 99).div_ceil(100) - 1])
+    );
 }
 
 /// Whether a lane is filled at a time.
@@ -110,14 +166,20 @@ fn is_filled(run: &Run, lane: Lane, time: u64) -> bool {
         Lane::Device(id) => run.is_busy(id, time),
         Lane::Communication(id) => run.only_communicates(id, time),
         Lane::Idle(id, cause) => {
-            !run.is_busy(id, time) && run.next_work(id, time).is_some() && run.reason(id, time).cause == cause
+            !run.is_busy(id, time)
+                && run.next_work(id, time).is_some()
+                && run.reason(id, time).cause == cause
         }
-        Lane::Stream { device, process, stream } => run
-            .running(Kind::Kernel, time)
-            .any(|work| work.process == process && work.event.device == device && work.event.stream() == stream),
-        Lane::Calls { process, thread } => {
-            run.running(Kind::Call, time).any(|call| call.process == process && call.event.thread() == thread)
-        }
+        Lane::Stream {
+            device,
+            process,
+            stream,
+        } => run.running(Kind::Kernel, time).any(|work| {
+            work.process == process && work.event.device == device && work.event.stream() == stream
+        }),
+        Lane::Calls { process, thread } => run
+            .running(Kind::Call, time)
+            .any(|call| call.process == process && call.event.thread() == thread),
         _ => unreachable!("not asked for"),
     }
 }
@@ -127,11 +189,24 @@ fn check_cells(run: &Run, view: &View, window: Span, columns: usize) {
         Lane::Device(DEVICES[0]),
         Lane::Device(DEVICES[1]),
         Lane::Communication(GPU),
-        Lane::Calls { process: PROCESSES[1], thread: ThreadId(1) },
-        Lane::Stream { device: GPU, process: PROCESSES[0], stream: StreamId(2) },
+        Lane::Calls {
+            process: PROCESSES[1],
+            thread: ThreadId(1),
+        },
+        Lane::Stream {
+            device: GPU,
+            process: PROCESSES[0],
+            stream: StreamId(2),
+        },
     ];
     lanes.extend(Cause::ALL.map(|cause| Lane::Idle(GPU, cause)));
-    let picture = view.picture(&PictureRequest { window, columns, lanes: &lanes, series: &[], deadline: None });
+    let picture = view.picture(&PictureRequest {
+        window,
+        columns,
+        lanes: &lanes,
+        series: &[],
+        deadline: None,
+    });
 
     let cell_ns = window.duration() / columns as u64;
     for (column, &edge) in picture.edges.iter().enumerate() {
@@ -141,7 +216,11 @@ fn check_cells(run: &Run, view: &View, window: Span, columns: usize) {
     for (&lane, row) in lanes.iter().zip(&picture.rows) {
         for (column, cell) in row.cells.iter().enumerate() {
             let span = picture.cell_span(column);
-            assert_eq!(cell.busy_ns(), count_ns(span, |time| is_filled(run, lane, time)), "{lane:?} in {span:?}");
+            assert_eq!(
+                cell.busy_ns(),
+                count_ns(span, |time| is_filled(run, lane, time)),
+                "{lane:?} in {span:?}"
+            );
             if let Lane::Device(id) = lane
                 && !span.is_empty()
             {
@@ -163,7 +242,11 @@ struct Identity {
 
 impl Identity {
     fn new(process: ProcessId, event: Event, name: &str) -> Self {
-        Identity { process, event: Event { op: 0, ..event }, name: name.to_owned() }
+        Identity {
+            process,
+            event: Event { op: 0, ..event },
+            name: name.to_owned(),
+        }
     }
 }
 
@@ -175,7 +258,11 @@ fn walk(view: &View, start: u64, direction: Direction) -> Vec<Identity> {
         && let Some(next) = view.neighbour(Lane::Device(GPU), &from, direction, &Job::default())
     {
         let item = found_event(Some(next.clone()));
-        met.push(Identity::new(item.process, item.event, view.names().raw(item.name)));
+        met.push(Identity::new(
+            item.process,
+            item.event,
+            view.names().raw(item.name),
+        ));
         from = next;
     }
     met.sort_unstable();

@@ -1,5 +1,5 @@
-//! A sampler and a serial line in simulated time, so that a minute of them takes seconds and is always
-//! the same.
+//! A sampler and a serial line in simulated time, so that a minute of them takes seconds and is
+//! always the same.
 
 use link::budget::BudgetEncoder;
 use recordings::Recording;
@@ -22,11 +22,16 @@ pub struct Carried {
     pub ticks: Vec<Vec<u8>>,
 }
 
-/// Sends a recording within a `budget` of bytes a second. `real_rate` gives the bytes a second that the
-/// line really takes at a time.
+/// Sends a recording within a `budget` of bytes a second. `real_rate` gives the bytes a second that
+/// the line really takes at a time.
 pub fn send(recording: &Recording, budget: u64, real_rate: impl Fn(u64) -> u64) -> Carried {
     let mut encoder = BudgetEncoder::new(7, budget);
-    for record in recording.records.iter().cloned().chain(variations::metrics()) {
+    for record in recording
+        .records
+        .iter()
+        .cloned()
+        .chain(variations::metrics())
+    {
         encoder.push_record(&record);
     }
 
@@ -51,14 +56,24 @@ pub fn send(recording: &Recording, budget: u64, real_rate: impl Fn(u64) -> u64) 
             break;
         }
 
-        let count = encoder.output().len().min(real_rate(now) as usize / TICKS_PER_SECOND);
+        let count = encoder
+            .output()
+            .len()
+            .min(real_rate(now) as usize / TICKS_PER_SECOND);
         ticks.push(encoder.output().drain(..count).collect());
     }
     Carried { ticks }
 }
 
 fn push_checkpoint(encoder: &mut BudgetEncoder, process: ProcessId, complete_ns: u64) {
-    encoder.push_record(&Checkpoint { process, complete_ns, ..Checkpoint::default() }.into());
+    encoder.push_record(
+        &Checkpoint {
+            process,
+            complete_ns,
+            ..Checkpoint::default()
+        }
+        .into(),
+    );
 }
 
 impl Carried {
@@ -77,7 +92,10 @@ impl Carried {
         for (tick, bytes) in (1..).zip(&self.ticks) {
             feed.push(bytes).unwrap();
             let view = trace.view();
-            let pending = view.holes().into_iter().find(|hole| hole.cause == HoleCause::TAIL);
+            let pending = view
+                .holes()
+                .into_iter()
+                .find(|hole| hole.cause == HoleCause::TAIL);
             let known_until = pending.map_or(view.span().end, |pending| pending.start_ns);
             // A tick's bytes have arrived by the next.
             let now: u64 = (tick + 1) * TICK_NS;

@@ -10,23 +10,65 @@ use wire::{Batch, DefinitionId, Encoder, Event, Kind, Label};
 
 use crate::support::{GPU, PROCESS, RECORDING, SECOND, event, open};
 
-/// An unclosed stream with a launch and a kernel of 10 ns in every 100 ns of `span`, in blocks of five.
+/// An unclosed stream with a launch and a kernel of 10 ns in every 100 ns of `span`, in blocks of
+/// five.
 fn stream(span: Span) -> Vec<u8> {
     let name = DefinitionId(1);
     let shape = DefinitionId(2);
     let mut encoder = Encoder::new(RECORDING, Default::default());
-    encoder.push_record(&Header { begin_ns: span.start, ..Header::new() }.into());
-    encoder.push_record(&Process { id: PROCESS, cuda_since_ns: Some(0), ..Process::default() }.into());
-    encoder.push_record(&Name { id: name, text: "tick".into() }.into());
-    encoder.push_record(&Shape { id: shape, name, ..Shape::default() }.into());
+    encoder.push_record(
+        &Header {
+            begin_ns: span.start,
+            ..Header::new()
+        }
+        .into(),
+    );
+    encoder.push_record(
+        &Process {
+            id: PROCESS,
+            cuda_since_ns: Some(0),
+            ..Process::default()
+        }
+        .into(),
+    );
+    encoder.push_record(
+        &Name {
+            id: name,
+            text: "tick".into(),
+        }
+        .into(),
+    );
+    encoder.push_record(
+        &Shape {
+            id: shape,
+            name,
+            ..Shape::default()
+        }
+        .into(),
+    );
 
     for start in (span.start..span.end).step_by(100) {
         let correlation = start as u32;
-        let call = Event { op: name.0, correlation, ..event(Kind::Call, start, start + 50) };
-        let kernel = Event { op: shape.0, correlation, ..event(Kind::Kernel, start + 50, start + 60) };
-        encoder.push_batch(&Batch { events: vec![call, kernel], ..Batch::new(PROCESS) });
+        let call = Event {
+            op: name.0,
+            correlation,
+            ..event(Kind::Call, start, start + 50)
+        };
+        let kernel = Event {
+            op: shape.0,
+            correlation,
+            ..event(Kind::Kernel, start + 50, start + 60)
+        };
+        encoder.push_batch(&Batch {
+            events: vec![call, kernel],
+            ..Batch::new(PROCESS)
+        });
         if start % 500 == 400 {
-            let checkpoint = Checkpoint { process: PROCESS, complete_ns: start + 100, ..Checkpoint::default() };
+            let checkpoint = Checkpoint {
+                process: PROCESS,
+                complete_ns: start + 100,
+                ..Checkpoint::default()
+            };
             encoder.push_record(&checkpoint.into());
             encoder.flush();
         }
@@ -34,14 +76,19 @@ fn stream(span: Span) -> Vec<u8> {
     std::mem::take(encoder.output())
 }
 
-/// Asserts that missing work shows as unknown, and never as more idle time of a known cause than the
-/// whole stream has.
+/// Asserts that missing work shows as unknown, and never as more idle time of a known cause than
+/// the whole stream has.
 fn assert_honest(view: &View, span: Span) {
     let totals = view.totals(span.into());
-    let Some(device) = totals.devices.get(&GPU) else { return };
+    let Some(device) = totals.devices.get(&GPU) else {
+        return;
+    };
     let known_ns = device.window.duration() - device.busy_ns - device.idle.causes[Cause::Unknown];
     let kernels = totals.count(Kind::Kernel);
-    assert!(known_ns <= kernels * 90, "{known_ns} ns for {kernels} kernels");
+    assert!(
+        known_ns <= kernels * 90,
+        "{known_ns} ns for {kernels} kernels"
+    );
 }
 
 #[test]
@@ -82,19 +129,31 @@ fn a_flipped_byte_costs_only_its_frame_and_is_reported() {
 #[test]
 fn time_before_and_between_the_parts_of_a_recording_is_unknown() {
     let view = open(&[stream(Span::new(1000, 2000)), stream(Span::new(5000, 6000))].concat());
-    assert_eq!(*view.unknown(), [Span::new(0, 1000), Span::new(2000, 5000), Span::new(6000, u64::MAX)]);
+    assert_eq!(
+        *view.unknown(),
+        [
+            Span::new(0, 1000),
+            Span::new(2000, 5000),
+            Span::new(6000, u64::MAX)
+        ]
+    );
 
     let holes = view.holes();
     assert_eq!(holes.len(), 1);
     assert_eq!(holes[0].cause, HoleCause::NOT_RECORDED);
     assert_eq!(holes[0].events, 0);
-    assert_eq!(view.totals(Window::ALL).devices[&GPU].idle.causes[Cause::Unknown], 3000);
+    assert_eq!(
+        view.totals(Window::ALL).devices[&GPU].idle.causes[Cause::Unknown],
+        3000
+    );
 }
 
 fn work_names(view: &View) -> Vec<String> {
     let work = view.totals(Window::ALL).work_by(|key| Some(key.name));
     let names = view.names();
-    work.iter().map(|&(name, _)| names.short(name).to_owned()).collect()
+    work.iter()
+        .map(|&(name, _)| names.short(name).to_owned())
+        .collect()
 }
 
 #[test]
@@ -122,7 +181,10 @@ fn ranges_group_by_a_counter_but_not_by_a_number_that_recurs() {
         let mut batch = Batch::new(PROCESS);
         for step in 0..steps {
             for (depth, text) in (0..).zip([&format!("Frame={step}"), "layer1", "layer2"]) {
-                batch.push_labelled(event(Kind::Range, step * 10 + depth, step * 10 + 9), Label::new("", text));
+                batch.push_labelled(
+                    event(Kind::Range, step * 10 + depth, step * 10 + 9),
+                    Label::new("", text),
+                );
             }
         }
         let mut encoder = Encoder::new(RECORDING, Default::default());
@@ -132,10 +194,16 @@ fn ranges_group_by_a_counter_but_not_by_a_number_that_recurs() {
         let view = open(encoder.output());
         let totals = view.totals(Window::ALL);
         let names = view.names();
-        let counts: BTreeMap<&str, u64> =
-            totals.ranges.iter().map(|(name, range)| (names.raw(name), range.durations.count())).collect();
+        let counts: BTreeMap<&str, u64> = totals
+            .ranges
+            .iter()
+            .map(|(name, range)| (names.raw(name), range.durations.count()))
+            .collect();
         assert_eq!(totals.ranges.iter().count(), 3);
-        assert_eq!(counts, BTreeMap::from([("Frame=#", steps), ("layer1", steps), ("layer2", steps)]));
+        assert_eq!(
+            counts,
+            BTreeMap::from([("Frame=#", steps), ("layer1", steps), ("layer2", steps)])
+        );
     }
 }
 
@@ -146,11 +214,23 @@ fn refusal(bytes: &[u8]) -> Error {
 #[test]
 fn what_is_no_trace_is_refused_by_name() {
     assert!(matches!(refusal(b""), Error::Empty));
-    assert!(matches!(refusal(b"\x7fELF\x02\x01\x01\0\0\0 and so on"), Error::Foreign));
-    assert!(matches!(refusal(&stream(Span::new(0, 500))[..9]), Error::CutShort));
+    assert!(matches!(
+        refusal(b"\x7fELF\x02\x01\x01\0\0\0 and so on"),
+        Error::Foreign
+    ));
+    assert!(matches!(
+        refusal(&stream(Span::new(0, 500))[..9]),
+        Error::CutShort
+    ));
 
     let mut newer = Encoder::new(RECORDING, Default::default());
-    newer.push_record(&Header { version: wire::VERSION + 1, ..Header::new() }.into());
+    newer.push_record(
+        &Header {
+            version: wire::VERSION + 1,
+            ..Header::new()
+        }
+        .into(),
+    );
     assert!(matches!(refusal(newer.output()), Error::NewerVersion(_)));
 }
 
@@ -165,7 +245,11 @@ struct Figures {
 fn figures(view: &View, window: Span) -> Figures {
     let totals = view.totals(window.into());
     let device = &totals.devices[&GPU];
-    Figures { kernels: totals.count(Kind::Kernel), busy_ns: device.busy_ns, idle: device.idle.causes }
+    Figures {
+        kernels: totals.count(Kind::Kernel),
+        busy_ns: device.busy_ns,
+        idle: device.idle.causes,
+    }
 }
 
 /// Opens `bytes` from a file, saying that only `window` will be asked about.
@@ -204,9 +288,16 @@ fn a_file_is_read_only_near_the_window_and_no_damage_elsewhere_hides_its_events(
 
     // The last large block lies far after the window.
     let zeros: Vec<usize> = (0..bytes.len()).filter(|&at| bytes[at] == 0).collect();
-    let block = zeros.windows(2).rfind(|pair| pair[1] - pair[0] > 1500).unwrap();
+    let block = zeros
+        .windows(2)
+        .rfind(|pair| pair[1] - pair[0] > 1500)
+        .unwrap();
     for at in block[0] + 1..block[0] + 64 {
-        assert_eq!(figures(&skim(&flipped(&bytes, at), window), window), expected, "byte {at}");
+        assert_eq!(
+            figures(&skim(&flipped(&bytes, at), window), window),
+            expected,
+            "byte {at}"
+        );
     }
 
     // Damage behind the block's head is never read.

@@ -51,7 +51,12 @@ pub fn moment(time: u64) -> Selectable {
 }
 
 pub fn event(kind: Kind, start: u64, end: u64) -> Event {
-    Event { kind, start, end, ..Event::default() }
+    Event {
+        kind,
+        start,
+        end,
+        ..Event::default()
+    }
 }
 
 pub fn span_of(event: &Event) -> Span {
@@ -61,8 +66,21 @@ pub fn span_of(event: &Event) -> Span {
 /// A closed stream of one process, with what `fill` writes.
 pub fn closed_stream(producer: &str, fill: impl FnOnce(&mut Encoder)) -> Vec<u8> {
     let mut encoder = Encoder::new(RECORDING, Default::default());
-    encoder.push_record(&Header { producer: producer.into(), ..Header::new() }.into());
-    encoder.push_record(&Process { id: PROCESS, cuda_since_ns: Some(0), ..Process::default() }.into());
+    encoder.push_record(
+        &Header {
+            producer: producer.into(),
+            ..Header::new()
+        }
+        .into(),
+    );
+    encoder.push_record(
+        &Process {
+            id: PROCESS,
+            cuda_since_ns: Some(0),
+            ..Process::default()
+        }
+        .into(),
+    );
     fill(&mut encoder);
     encoder.flush();
     encoder.push_record(&ProcessEnd::flushed(PROCESS, 1000).into());
@@ -72,6 +90,10 @@ pub fn closed_stream(producer: &str, fill: impl FnOnce(&mut Encoder)) -> Vec<u8>
 
 /// Writes `events` as one block, whose only label is "range".
 pub fn push_block(encoder: &mut Encoder, events: Vec<Event>) {
-    encoder.push_batch(&Batch { events, labels: vec![Label::new("", "range")], ..Batch::new(PROCESS) });
+    encoder.push_batch(&Batch {
+        events,
+        labels: vec![Label::new("", "range")],
+        ..Batch::new(PROCESS)
+    });
     encoder.flush();
 }

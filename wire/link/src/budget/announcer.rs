@@ -53,7 +53,8 @@ impl Announcer {
         }
 
         if self.used.len().max(self.unsent.len()) > 2 * limits::DEFINITIONS {
-            self.used.retain(|&id, _| self.metadata.definition(id).is_some());
+            self.used
+                .retain(|&id, _| self.metadata.definition(id).is_some());
             self.unsent.retain(|&key| self.metadata.get(key).is_some());
         }
     }
@@ -78,7 +79,9 @@ impl Announcer {
     }
 
     pub fn has_ended(&self, process: ProcessId) -> bool {
-        self.metadata.get(MetadataKey::ProcessEnd(process)).is_some()
+        self.metadata
+            .get(MetadataKey::ProcessEnd(process))
+            .is_some()
     }
 
     /// Whether the metric's record is no longer waiting to be written.
@@ -88,7 +91,9 @@ impl Announcer {
 
     /// The id of a shape's name, or 0 if there is no such shape.
     pub fn name_of(&self, shape: DefinitionId) -> DefinitionId {
-        let Some(Record::Shape(shape)) = self.metadata.definition(shape) else { return DefinitionId(0) };
+        let Some(Record::Shape(shape)) = self.metadata.definition(shape) else {
+            return DefinitionId(0);
+        };
         shape.name
     }
 
@@ -109,7 +114,10 @@ impl Announcer {
     /// metrics.
     pub fn write_essentials(&mut self, writer: &mut RoundWriter, mut free_bytes: usize) {
         while free_bytes > 0
-            && self.unsent.first().is_some_and(|key| *key < MetadataKey::Definition(DefinitionId(0)))
+            && self
+                .unsent
+                .first()
+                .is_some_and(|key| *key < MetadataKey::Definition(DefinitionId(0)))
             && let Some(bytes) = self.write_one_new(writer)
         {
             free_bytes = free_bytes.saturating_sub(bytes);
@@ -149,7 +157,11 @@ impl Announcer {
     /// Writes the first new record and returns its size, or returns `None` if there is none.
     fn write_one_new(&mut self, writer: &mut RoundWriter) -> Option<usize> {
         let key = self.unsent.pop_first()?;
-        Some(self.metadata.get(key).map_or(0, |record| writer.write(record)))
+        Some(
+            self.metadata
+                .get(key)
+                .map_or(0, |record| writer.write(record)),
+        )
     }
 
     /// Writes a new record, or else repeats one, and returns its size. Returns `None` if there is

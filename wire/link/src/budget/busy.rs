@@ -43,11 +43,15 @@ impl BusyTime {
         for interval in &mut work {
             interval.span = interval.span.clip(self.remembered());
         }
-        let Some(first_ns) = work.iter().map(|interval| interval.span.start).min() else { return };
+        let Some(first_ns) = work.iter().map(|interval| interval.span.start).min() else {
+            return;
+        };
         self.first_ns = Some(self.first_ns.map_or(first_ns, |known| known.min(first_ns)));
 
         // The intervals that the new work may touch are taken out and merged with it.
-        let untouched = self.intervals.partition_point(|known| known.span.end < first_ns);
+        let untouched = self
+            .intervals
+            .partition_point(|known| known.span.end < first_ns);
         let touched = self.intervals.split_off(untouched);
         self.total_ns -= duration(&touched, Span::ALL);
         work.extend(touched);
@@ -65,7 +69,9 @@ impl BusyTime {
     fn forget_oldest(&mut self) {
         let count = self.intervals.len();
         let horizon_ns = self.last_ns().saturating_sub(MAX_AGE_NS);
-        let old = self.intervals.partition_point(|interval| interval.span.end < horizon_ns);
+        let old = self
+            .intervals
+            .partition_point(|interval| interval.span.end < horizon_ns);
         let may_go = count.saturating_sub(MIN_KEPT_INTERVALS);
         let must_go = count.saturating_sub(MAX_KEPT_INTERVALS);
         let forgotten = old.min(may_go).max(must_go);
@@ -82,11 +88,14 @@ impl BusyTime {
     }
 
     fn count_starting_before(&self, time_ns: u64) -> usize {
-        self.intervals.partition_point(|interval| interval.span.start < time_ns)
+        self.intervals
+            .partition_point(|interval| interval.span.start < time_ns)
     }
 
     fn busy_in(&self, span: Span) -> u64 {
-        let first = self.intervals.partition_point(|interval| interval.span.end <= span.start);
+        let first = self
+            .intervals
+            .partition_point(|interval| interval.span.end <= span.start);
         let end = self.count_starting_before(span.end).max(first);
         duration(&self.intervals[first..end], span)
     }
@@ -98,7 +107,12 @@ impl BusyTime {
     /// The device's entry in a table of the current series that ends at `until_ns`.
     pub fn total(&self, device: DeviceId, until_ns: u64) -> BusyTotal {
         let busy_ns = self.busy_before(until_ns) - self.reported_ns;
-        BusyTotal { device, first_ns: self.first_ns.unwrap_or(0), last_ns: self.last_ns(), busy_ns }
+        BusyTotal {
+            device,
+            first_ns: self.first_ns.unwrap_or(0),
+            last_ns: self.last_ns(),
+            busy_ns,
+        }
     }
 
     /// Leaves the time before `until_ns` out of later totals.
@@ -119,7 +133,14 @@ impl BusyTime {
             let start = span.start + index * bin_ns;
             busy_ns.push(self.busy_in(Span::new(start, start + bin_ns).clip(span)));
         }
-        Some(Outline { device, start_ns: span.start, end_ns: span.end, bin_ns, busy_ns, gaps: self.longest_gaps(span) })
+        Some(Outline {
+            device,
+            start_ns: span.start,
+            end_ns: span.end,
+            bin_ns,
+            busy_ns,
+            gaps: self.longest_gaps(span),
+        })
     }
 
     /// The longest gaps that end in `span`.
@@ -159,5 +180,8 @@ fn gap_between(before: &BusyInterval, after: &BusyInterval) -> LongGap {
 }
 
 fn duration(intervals: &[BusyInterval], within: Span) -> u64 {
-    intervals.iter().map(|interval| interval.span.clip(within).duration()).sum()
+    intervals
+        .iter()
+        .map(|interval| interval.span.clip(within).duration())
+        .sum()
 }

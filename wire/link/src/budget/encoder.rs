@@ -35,7 +35,12 @@ pub struct BudgetEncoder {
 impl BudgetEncoder {
     pub fn new(recording: u32, bytes_per_second: u64) -> Self {
         let rate = bytes_per_second.clamp(MIN_BYTES_PER_SECOND, MAX_BYTES_PER_SECOND);
-        BudgetEncoder { sender: Sender::new(recording, rate as usize), first_begin_ns: None, begin_ns: 0, newest_ns: 0 }
+        BudgetEncoder {
+            sender: Sender::new(recording, rate as usize),
+            first_begin_ns: None,
+            begin_ns: 0,
+            newest_ns: 0,
+        }
     }
 
     /// The time between two rounds.
@@ -60,9 +65,10 @@ impl BudgetEncoder {
                 self.track_process(process);
                 self.sender.queue_record(record);
             }
-            Record::Checkpoint(checkpoint) => {
-                self.sender.process(checkpoint.process).complete_until(checkpoint.complete_ns)
-            }
+            Record::Checkpoint(checkpoint) => self
+                .sender
+                .process(checkpoint.process)
+                .complete_until(checkpoint.complete_ns),
             Record::Hole(hole) => self.push_hole(*hole),
             Record::ProcessEnd(end) => {
                 if !self.sender.announcer.has_ended(end.process) {
@@ -116,7 +122,11 @@ impl BudgetEncoder {
         let process = self.sender.process(batch.process);
         for event in &batch.events {
             if !event.has_valid_times() {
-                process.add_hole(HoleCause::UNTIMED, Span::new(self.newest_ns, self.newest_ns), 1);
+                process.add_hole(
+                    HoleCause::UNTIMED,
+                    Span::new(self.newest_ns, self.newest_ns),
+                    1,
+                );
                 continue;
             }
             self.newest_ns = self.newest_ns.max(event.end);

@@ -19,11 +19,31 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub const EVERYTHING: Selection = Selection { work: ALWAYS, calls: ALWAYS, ranges: true };
-    pub const WITHOUT_CALLS: Selection = Selection { work: ALWAYS, calls: NEVER, ranges: true };
-    pub const WORK_ONLY: Selection = Selection { work: ALWAYS, calls: NEVER, ranges: false };
-    pub const RANGES_ONLY: Selection = Selection { work: NEVER, calls: NEVER, ranges: true };
-    pub const NOTHING: Selection = Selection { work: NEVER, calls: NEVER, ranges: false };
+    pub const EVERYTHING: Selection = Selection {
+        work: ALWAYS,
+        calls: ALWAYS,
+        ranges: true,
+    };
+    pub const WITHOUT_CALLS: Selection = Selection {
+        work: ALWAYS,
+        calls: NEVER,
+        ranges: true,
+    };
+    pub const WORK_ONLY: Selection = Selection {
+        work: ALWAYS,
+        calls: NEVER,
+        ranges: false,
+    };
+    pub const RANGES_ONLY: Selection = Selection {
+        work: NEVER,
+        calls: NEVER,
+        ranges: true,
+    };
+    pub const NOTHING: Selection = Selection {
+        work: NEVER,
+        calls: NEVER,
+        ranges: false,
+    };
 }
 
 /// A batch for each [`DropClass`], with the labels and overrides that its events refer to.
@@ -48,7 +68,9 @@ impl HeldEvents {
     }
 
     pub fn is_empty(&self) -> bool {
-        [&self.work, &self.calls, &self.ranges, &self.samples].iter().all(|batch| batch.events.is_empty())
+        [&self.work, &self.calls, &self.ranges, &self.samples]
+            .iter()
+            .all(|batch| batch.events.is_empty())
     }
 
     /// Takes out the events that start before `time_ns`, and all samples, which never wait.
@@ -65,7 +87,11 @@ impl HeldEvents {
     pub fn count(&self, selection: &Selection) -> usize {
         let work = starting_in(&self.work, &selection.work).count();
         let calls = starting_in(&self.calls, &selection.calls).count();
-        let ranges = if selection.ranges { self.ranges.events.len() } else { 0 };
+        let ranges = if selection.ranges {
+            self.ranges.events.len()
+        } else {
+            0
+        };
         work + calls + ranges
     }
 
@@ -94,8 +120,13 @@ pub fn copy_event(event: &Event, source: &Batch, target: &mut Batch) {
         target.push_labelled(*event, source.label(event).cloned().unwrap_or_default());
         return;
     }
-    let overrides = source.overrides_of(event).map_or(0, |overrides| target.add_overrides(overrides));
-    target.events.push(Event { overrides, ..*event });
+    let overrides = source
+        .overrides_of(event)
+        .map_or(0, |overrides| target.add_overrides(overrides));
+    target.events.push(Event {
+        overrides,
+        ..*event
+    });
 }
 
 fn take_before(batch: &mut Batch, time_ns: u64) -> Batch {
@@ -106,12 +137,19 @@ fn take_before(batch: &mut Batch, time_ns: u64) -> Batch {
 
     let mut earlier = Batch::default();
     for event in &all.events {
-        let target = if event.start < time_ns { &mut earlier } else { &mut *batch };
+        let target = if event.start < time_ns {
+            &mut earlier
+        } else {
+            &mut *batch
+        };
         copy_event(event, &all, target);
     }
     earlier
 }
 
 fn starting_in<'a>(batch: &'a Batch, times: &Range<u64>) -> impl Iterator<Item = &'a Event> {
-    batch.events.iter().filter(|event| times.contains(&event.start))
+    batch
+        .events
+        .iter()
+        .filter(|event| times.contains(&event.start))
 }

@@ -24,7 +24,12 @@ pub struct ProgramOutput {
 impl ProgramOutput {
     /// `rate` is the link's budget in bytes a second.
     pub fn new(rate: usize) -> Self {
-        ProgramOutput { waiting: String::new(), max_bytes: rate * KEPT_SECONDS, time_ns: 0, skipped_bytes: 0 }
+        ProgramOutput {
+            waiting: String::new(),
+            max_bytes: rate * KEPT_SECONDS,
+            time_ns: 0,
+            skipped_bytes: 0,
+        }
     }
 
     pub fn push(&mut self, output: &Output<String>) {
@@ -44,16 +49,25 @@ impl ProgramOutput {
     /// Writes waiting text until `free_bytes` are used up.
     pub fn write(&mut self, writer: &mut RoundWriter, mut free_bytes: usize) {
         if self.skipped_bytes > 0 {
-            let text = format!("\n[{} bytes of output did not fit the link]\n", self.skipped_bytes);
+            let text = format!(
+                "\n[{} bytes of output did not fit the link]\n",
+                self.skipped_bytes
+            );
             self.skipped_bytes = 0;
-            free_bytes = free_bytes.saturating_sub(writer.write(&Output { time_ns: self.time_ns, text }));
+            free_bytes = free_bytes.saturating_sub(writer.write(&Output {
+                time_ns: self.time_ns,
+                text,
+            }));
         }
         loop {
             let text = self.take(free_bytes.min(MAX_RECORD_BYTES));
             if text.is_empty() {
                 return;
             }
-            free_bytes = free_bytes.saturating_sub(writer.write(&Output { time_ns: self.time_ns, text }));
+            free_bytes = free_bytes.saturating_sub(writer.write(&Output {
+                time_ns: self.time_ns,
+                text,
+            }));
         }
     }
 }

@@ -30,7 +30,10 @@ pub struct ProcessState {
 
 impl ProcessState {
     pub fn new(id: ProcessId) -> Self {
-        ProcessState { id, ..ProcessState::default() }
+        ProcessState {
+            id,
+            ..ProcessState::default()
+        }
     }
 
     pub fn complete_until(&mut self, time_ns: u64) {
@@ -39,7 +42,13 @@ impl ProcessState {
 
     /// Marks a span in which events are left out. `events` counts those that are lost for good.
     pub fn add_hole(&mut self, cause: HoleCause, span: Span, events: u64) {
-        self.pending_loss.add(Hole { process: self.id, start_ns: span.start, end_ns: span.end, cause, events });
+        self.pending_loss.add(Hole {
+            process: self.id,
+            start_ns: span.start,
+            end_ns: span.end,
+            cause,
+            events,
+        });
     }
 
     /// Counts a block that has been written.
@@ -61,7 +70,12 @@ impl ProcessState {
 
         let complete_ns = self.complete_ns.min(released_ns);
         let newest_ns = self.sent.newest_ns.max(complete_ns);
-        let checkpoint = Checkpoint { process: self.id, complete_ns, newest_ns, ..self.sent };
+        let checkpoint = Checkpoint {
+            process: self.id,
+            complete_ns,
+            newest_ns,
+            ..self.sent
+        };
         if checkpoint != self.last_checkpoint {
             self.last_checkpoint = checkpoint;
             writer.write(&checkpoint);
@@ -70,6 +84,7 @@ impl ProcessState {
 
     /// The process's end, once the rounds have come that far and none of its events is waiting.
     pub fn due_end(&self, released_ns: u64) -> Option<ProcessEnd> {
-        self.end.filter(|end| end.time_ns <= released_ns && self.held.is_empty())
+        self.end
+            .filter(|end| end.time_ns <= released_ns && self.held.is_empty())
     }
 }

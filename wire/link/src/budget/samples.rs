@@ -28,7 +28,11 @@ struct Sample<'a> {
 
 impl Sample<'_> {
     fn series(&self) -> SeriesKey {
-        SeriesKey { process: self.process, op: self.event.op, lane: self.event.lane }
+        SeriesKey {
+            process: self.process,
+            op: self.event.op,
+            lane: self.event.lane,
+        }
     }
 
     fn is_of_metric(&self) -> bool {
@@ -54,9 +58,15 @@ impl SampleThinner {
     ) -> Vec<PackedBlock> {
         let mut samples = Vec::new();
         for (&process, held) in events {
-            samples.extend(held.samples.events.iter().map(|event| Sample { process, event, batch: &held.samples }));
+            samples.extend(held.samples.events.iter().map(|event| Sample {
+                process,
+                event,
+                batch: &held.samples,
+            }));
         }
-        samples.retain(|sample| !sample.is_of_metric() || announcer.has_described(sample.event.metric()));
+        samples.retain(|sample| {
+            !sample.is_of_metric() || announcer.has_described(sample.event.metric())
+        });
         if let Some(blocks) = try_pack(&samples, free_bytes, writer) {
             return blocks;
         }
@@ -66,7 +76,11 @@ impl SampleThinner {
         samples.retain(Sample::is_of_metric);
         samples.sort_by_key(|sample| {
             let has_had_its_turn = sample.series() <= self.cursor;
-            (has_had_its_turn, sample.series(), Reverse(sample.event.start))
+            (
+                has_had_its_turn,
+                sample.series(),
+                Reverse(sample.event.start),
+            )
         });
         samples.dedup_by_key(|sample| sample.series());
         loop {
@@ -79,13 +93,19 @@ impl SampleThinner {
     }
 }
 
-fn try_pack(samples: &[Sample<'_>], free_bytes: usize, writer: &mut RoundWriter) -> Option<Vec<PackedBlock>> {
+fn try_pack(
+    samples: &[Sample<'_>],
+    free_bytes: usize,
+    writer: &mut RoundWriter,
+) -> Option<Vec<PackedBlock>> {
     if !could_fit(samples.len(), free_bytes) {
         return None;
     }
     let mut batches = BTreeMap::new();
     for sample in samples {
-        let batch = batches.entry(sample.process).or_insert_with(|| Batch::new(sample.process));
+        let batch = batches
+            .entry(sample.process)
+            .or_insert_with(|| Batch::new(sample.process));
         copy_event(sample.event, sample.batch, batch);
     }
     writer.pack(batches.into_values(), BlockSize::Small, free_bytes)

@@ -55,10 +55,26 @@ struct DetailLevel {
 
 /// The levels in the order in which they are tried.
 const DETAIL_LEVELS: [DetailLevel; 4] = [
-    DetailLevel { selection: Selection::EVERYTHING, block_size: BlockSize::Small, overrun_halves: 0 },
-    DetailLevel { selection: Selection::WITHOUT_CALLS, block_size: BlockSize::Small, overrun_halves: 0 },
-    DetailLevel { selection: Selection::WITHOUT_CALLS, block_size: BlockSize::Large, overrun_halves: 1 },
-    DetailLevel { selection: Selection::WORK_ONLY, block_size: BlockSize::Large, overrun_halves: 2 },
+    DetailLevel {
+        selection: Selection::EVERYTHING,
+        block_size: BlockSize::Small,
+        overrun_halves: 0,
+    },
+    DetailLevel {
+        selection: Selection::WITHOUT_CALLS,
+        block_size: BlockSize::Small,
+        overrun_halves: 0,
+    },
+    DetailLevel {
+        selection: Selection::WITHOUT_CALLS,
+        block_size: BlockSize::Large,
+        overrun_halves: 1,
+    },
+    DetailLevel {
+        selection: Selection::WORK_ONLY,
+        block_size: BlockSize::Large,
+        overrun_halves: 2,
+    },
 ];
 
 /// The events of one round.
@@ -73,12 +89,19 @@ struct Round {
 
 impl Round {
     fn count(&self, selection: &Selection) -> usize {
-        self.events.values().map(|events| events.count(selection)).sum()
+        self.events
+            .values()
+            .map(|events| events.count(selection))
+            .sum()
     }
 
     /// The room to keep for a hole and a checkpoint of each process, and the node's checkpoint.
     fn closing_bytes(&self) -> usize {
-        let processes = self.events.keys().filter(|&&process| process != ProcessId::NODE).count();
+        let processes = self
+            .events
+            .keys()
+            .filter(|&&process| process != ProcessId::NODE)
+            .count();
         CHECKPOINT_BYTES * (2 * processes + 1)
     }
 
@@ -145,13 +168,21 @@ impl Sender {
     }
 
     pub fn process(&mut self, id: ProcessId) -> &mut ProcessState {
-        self.processes.entry(id).or_insert_with(|| ProcessState::new(id))
+        self.processes
+            .entry(id)
+            .or_insert_with(|| ProcessState::new(id))
     }
 
     /// The time up to which every process that may still give work to a GPU is complete.
     pub fn complete_ns(&self) -> u64 {
-        let working = self.processes.values().filter(|process| process.uses_cuda && process.end.is_none());
-        working.map(|process| process.complete_ns).min().unwrap_or(u64::MAX)
+        let working = self
+            .processes
+            .values()
+            .filter(|process| process.uses_cuda && process.end.is_none());
+        working
+            .map(|process| process.complete_ns)
+            .min()
+            .unwrap_or(u64::MAX)
     }
 
     /// Lets the next round and the totals begin at this time.
@@ -192,7 +223,8 @@ impl Sender {
         let round = self.release(until_ns, until_ns);
         self.send(&round, self.round_bytes());
 
-        self.totals.close(self.released_ns, &mut self.writer, &mut self.announcer);
+        self.totals
+            .close(self.released_ns, &mut self.writer, &mut self.announcer);
         self.program_output.write(&mut self.writer, self.rate * 2);
         self.write_other_records(usize::MAX);
         self.write_progress(usize::MAX);
@@ -204,8 +236,12 @@ impl Sender {
         let span = Span::new(self.released_ns, until_ns.max(self.released_ns));
         self.released_ns = span.end;
 
-        let mut round =
-            Round { span, settled_ns: settled_ns.min(span.end), events: BTreeMap::new(), uncounted: BTreeMap::new() };
+        let mut round = Round {
+            span,
+            settled_ns: settled_ns.min(span.end),
+            events: BTreeMap::new(),
+            uncounted: BTreeMap::new(),
+        };
         for (&id, process) in &mut self.processes {
             let events = process.held.take_before(span.end);
             if !events.is_empty() {
@@ -235,7 +271,8 @@ impl Sender {
     }
 
     fn send_records(&mut self, free_bytes: usize, spare: usize) {
-        self.announcer.write_essentials(&mut self.writer, free_bytes / 2);
+        self.announcer
+            .write_essentials(&mut self.writer, free_bytes / 2);
         let for_repetition = self.share(share::REPETITION);
         self.announcer.write_share(&mut self.writer, for_repetition);
 
@@ -254,7 +291,9 @@ impl Sender {
 
     fn send_samples(&mut self, round: &Round, spare: usize) {
         let free_bytes = self.share(share::SAMPLES).max(self.writer.left_of(spare));
-        let blocks = self.sample_thinner.pack(&round.events, free_bytes, &mut self.writer, &self.announcer);
+        let blocks =
+            self.sample_thinner
+                .pack(&round.events, free_bytes, &mut self.writer, &self.announcer);
         self.write_blocks(&blocks);
         self.mark_omitted_samples(round, &blocks);
     }
@@ -269,7 +308,13 @@ impl Sender {
             self.totals.stand_in_for(round.span);
         }
         let for_totals = self.share(share::TOTALS);
-        self.totals.write_tables(round.span.end, round.settled_ns, for_totals, &mut self.writer, &mut self.announcer);
+        self.totals.write_tables(
+            round.span.end,
+            round.settled_ns,
+            for_totals,
+            &mut self.writer,
+            &mut self.announcer,
+        );
 
         let for_outlines = self.share(share::OUTLINES);
         let selection = match level {
@@ -277,13 +322,16 @@ impl Sender {
             None => self.send_excerpt(round, free_bytes.saturating_sub(for_outlines)),
         };
         self.mark_omissions(round, &selection);
-        self.totals.write_outlines(round.settled_ns, for_outlines, &mut self.writer);
+        self.totals
+            .write_outlines(round.settled_ns, for_outlines, &mut self.writer);
     }
 
     /// Sends the first of the [`DETAIL_LEVELS`] that fits, if any, and returns what was sent.
     fn send_all_work(&mut self, round: &Round, free_bytes: usize) -> Option<Selection> {
         for level in DETAIL_LEVELS {
-            let left = self.writer.left_of(free_bytes + self.overrun_bytes() * level.overrun_halves / 2);
+            let left = self
+                .writer
+                .left_of(free_bytes + self.overrun_bytes() * level.overrun_halves / 2);
             if self.try_send(round, &level.selection, level.block_size, left) {
                 return Some(level.selection);
             }
@@ -293,7 +341,10 @@ impl Sender {
 
     /// Sends the ranges if they are few, and then a window of full detail in what is left.
     fn send_excerpt(&mut self, round: &Round, free_bytes: usize) -> Selection {
-        let for_ranges = self.writer.left_of(free_bytes).min(self.share(share::RANGES));
+        let for_ranges = self
+            .writer
+            .left_of(free_bytes)
+            .min(self.share(share::RANGES));
         let ranges = self.try_send(round, &Selection::RANGES_ONLY, BlockSize::Small, for_ranges);
 
         let for_names = self.writer.left_of(free_bytes) / 2;
@@ -310,14 +361,22 @@ impl Sender {
         let mut starts = Vec::new();
         for events in round.events.values() {
             let candidates = events.work.events.iter().chain(&events.calls.events);
-            starts.extend(candidates.map(|event| event.start).filter(|&start| start >= round.span.start));
+            starts.extend(
+                candidates
+                    .map(|event| event.start)
+                    .filter(|&start| start >= round.span.start),
+            );
         }
 
         let mut wanted = (free_bytes / EVENT_BYTES).min(starts.len().saturating_sub(1));
         while wanted >= MIN_WINDOW_EVENTS {
             let (_, &mut end_ns, _) = starts.select_nth_unstable(wanted);
             let window = round.span.start..end_ns;
-            let selection = Selection { work: window.clone(), calls: window, ranges: false };
+            let selection = Selection {
+                work: window.clone(),
+                calls: window,
+                ranges: false,
+            };
             if self.try_send(round, &selection, BlockSize::Small, free_bytes) {
                 return selection;
             }
@@ -327,12 +386,23 @@ impl Sender {
     }
 
     /// Sends the selected events if they all fit in `free_bytes`, and returns whether they did.
-    fn try_send(&mut self, round: &Round, selection: &Selection, size: BlockSize, free_bytes: usize) -> bool {
+    fn try_send(
+        &mut self,
+        round: &Round,
+        selection: &Selection,
+        size: BlockSize,
+        free_bytes: usize,
+    ) -> bool {
         if !could_fit(round.count(selection), free_bytes) {
             return false;
         }
-        let batches = round.events.iter().map(|(&process, events)| events.select(process, selection));
-        let Some(blocks) = self.writer.pack(batches, size, free_bytes) else { return false };
+        let batches = round
+            .events
+            .iter()
+            .map(|(&process, events)| events.select(process, selection));
+        let Some(blocks) = self.writer.pack(batches, size, free_bytes) else {
+            return false;
+        };
         self.write_blocks(&blocks);
         true
     }
@@ -342,7 +412,8 @@ impl Sender {
             for &id in &block.definitions {
                 self.announcer.use_definition(id);
             }
-            self.process(block.summary.process).count_block(&block.summary);
+            self.process(block.summary.process)
+                .count_block(&block.summary);
             self.writer.write(block);
         }
     }
@@ -358,7 +429,8 @@ impl Sender {
             if sent_counts.get(&id) != Some(&samples.len())
                 && let Some(span) = hull(samples)
             {
-                self.process(id).add_hole(DropClass::Samples.hole_cause(), span, 0);
+                self.process(id)
+                    .add_hole(DropClass::Samples.hole_cause(), span, 0);
             }
         }
     }
@@ -369,23 +441,42 @@ impl Sender {
             let work_hole = self.mark_omitted_work(round, id, &events.work.events, sent);
 
             // A hole for work stands for the calls in it too.
-            let unsent_calls = events.calls.events.iter().filter(|call| !sent.calls.contains(&call.start));
-            let unmarked_calls = unsent_calls.filter(|call| work_hole.is_none_or(|hole| !span_of(call).falls_in(hole)));
+            let unsent_calls = events
+                .calls
+                .events
+                .iter()
+                .filter(|call| !sent.calls.contains(&call.start));
+            let unmarked_calls = unsent_calls
+                .filter(|call| work_hole.is_none_or(|hole| !span_of(call).falls_in(hole)));
             if let Some(span) = hull(unmarked_calls) {
-                self.process(id).add_hole(DropClass::Calls.hole_cause(), round.widen(span, sent.calls.end), 0);
+                self.process(id).add_hole(
+                    DropClass::Calls.hole_cause(),
+                    round.widen(span, sent.calls.end),
+                    0,
+                );
             }
 
             if !sent.ranges
                 && let Some(span) = hull(&events.ranges.events)
             {
-                self.process(id).add_hole(DropClass::Ranges.hole_cause(), round.widen(span, 0), 0);
+                self.process(id)
+                    .add_hole(DropClass::Ranges.hole_cause(), round.widen(span, 0), 0);
             }
         }
     }
 
     /// Leaves a hole for the part of a process's work that was not sent, and returns its span.
-    fn mark_omitted_work(&mut self, round: &Round, id: ProcessId, work: &[Event], sent: &Selection) -> Option<Span> {
-        let unsent = hull(work.iter().filter(|event| !sent.work.contains(&event.start)))?;
+    fn mark_omitted_work(
+        &mut self,
+        round: &Round,
+        id: ProcessId,
+        work: &[Event],
+        sent: &Selection,
+    ) -> Option<Span> {
+        let unsent = hull(
+            work.iter()
+                .filter(|event| !sent.work.contains(&event.start)),
+        )?;
         let mut hole = round.widen(unsent, sent.work.end);
 
         let process = self.process(id);
@@ -398,7 +489,8 @@ impl Sender {
             process.add_hole(HoleCause::SLOW_OUTPUT, hole, round.uncounted[&id]);
         }
 
-        self.totals.stand_in_for(hole.clip(Span::new(0, round.span.end)));
+        self.totals
+            .stand_in_for(hole.clip(Span::new(0, round.span.end)));
         Some(hole)
     }
 
@@ -411,7 +503,9 @@ impl Sender {
             }
             process.write_progress(self.released_ns, &mut self.writer);
 
-            let Some(end) = process.due_end(self.released_ns) else { return true };
+            let Some(end) = process.due_end(self.released_ns) else {
+                return true;
+            };
             self.announcer.write_now(end.into(), &mut self.writer);
             false
         });

@@ -67,7 +67,11 @@ impl Entry {
     fn take_row(&mut self, key: EntryKey) -> WorkTotal {
         let recent = std::mem::take(&mut self.recent);
         self.earlier.merge(&recent);
-        let recent_extremes = if recent.count > 0 { Some([recent.min_ns, recent.max_ns]) } else { None };
+        let recent_extremes = if recent.count > 0 {
+            Some([recent.min_ns, recent.max_ns])
+        } else {
+            None
+        };
         WorkTotal {
             process: key.process,
             device: key.device,
@@ -93,15 +97,31 @@ impl RunningTotals {
         let mut uncounted = 0;
         for event in work {
             let info = event.kind.info();
-            let mut subject = Subject { kind: event.kind, op: event.op };
+            let mut subject = Subject {
+                kind: event.kind,
+                op: event.op,
+            };
             if info.op == OpField::Shape {
-                let name = names_of_shapes.entry(event.op).or_insert_with(|| announcer.name_of(event.definition()));
+                let name = names_of_shapes
+                    .entry(event.op)
+                    .or_insert_with(|| announcer.name_of(event.definition()));
                 subject.op = name.0;
             }
             let span = Span::new(event.start, event.end);
-            intervals.entry(event.device).or_default().push(BusyInterval { span, first: subject, last: subject });
+            intervals
+                .entry(event.device)
+                .or_default()
+                .push(BusyInterval {
+                    span,
+                    first: subject,
+                    last: subject,
+                });
 
-            let key = EntryKey { process, device: event.device, subject };
+            let key = EntryKey {
+                process,
+                device: event.device,
+                subject,
+            };
             if self.is_full() && !self.entries.contains_key(&key) {
                 uncounted += 1;
                 continue;
@@ -191,7 +211,11 @@ impl RunningTotals {
     }
 
     fn is_mostly_idle(&self) -> bool {
-        let idle = self.entries.values().filter(|entry| entry.recent.count == 0).count();
+        let idle = self
+            .entries
+            .values()
+            .filter(|entry| entry.recent.count == 0)
+            .count();
         self.entries.len() > MAX_MOSTLY_IDLE_ENTRIES && idle > self.entries.len() / 2
     }
 
@@ -230,7 +254,11 @@ impl RunningTotals {
             rows.push(entry.take_row(key));
         }
 
-        let devices: Vec<BusyTotal> = self.devices.iter().map(|(&device, busy)| busy.total(device, until_ns)).collect();
+        let devices: Vec<BusyTotal> = self
+            .devices
+            .iter()
+            .map(|(&device, busy)| busy.total(device, until_ns))
+            .collect();
         let mut records = Vec::new();
         for (index, part) in rows.chunks(ENTRIES_PER_RECORD).enumerate() {
             records.push(Totals {

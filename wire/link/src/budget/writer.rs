@@ -136,7 +136,11 @@ impl RoundWriter {
         let packed = self.packer.pack(batch);
         let mut body = Vec::new();
         append_body(&mut body, &packed.block);
-        PackedBlock { summary: packed.block.summary, definitions: packed.definitions().collect(), body }
+        PackedBlock {
+            summary: packed.block.summary,
+            definitions: packed.definitions().collect(),
+            body,
+        }
     }
 }
 

@@ -36,7 +36,8 @@ impl Gate {
         self.is_closed = true;
     }
 
-    /// Closes the gate for the worker's own purposes if nothing is going on, and says whether it did.
+    /// Closes the gate for the worker's own purposes if nothing is going on, and says whether it
+    /// did.
     pub fn close_if_quiet(&mut self) -> bool {
         let is_quiet = !self.is_closed && !self.has_calls_under_way() && !self.has_captures();
         self.is_closed |= is_quiet;
@@ -51,7 +52,11 @@ impl Gate {
 
     /// Whether a call must wait.
     pub fn holds(&self, begins_capture: bool) -> bool {
-        let has_given_way = if begins_capture { self.was_forced_by_capture } else { self.was_forced };
+        let has_given_way = if begins_capture {
+            self.was_forced_by_capture
+        } else {
+            self.was_forced
+        };
         self.is_closed && !has_given_way
     }
 
@@ -74,7 +79,11 @@ impl Gate {
     }
 
     pub fn end_capture(&mut self, stream: usize) {
-        if let Some(index) = self.captures.iter().position(|&capturing| capturing == stream) {
+        if let Some(index) = self
+            .captures
+            .iter()
+            .position(|&capturing| capturing == stream)
+        {
             self.captures.swap_remove(index);
         }
     }

@@ -22,7 +22,12 @@ pub enum Job {
     /// Wait for all work of a context.
     Drain(Context),
     /// Get the profiler ready for a launch of `function`, which goes ahead at the deadline anyway.
-    BeginPass { context: Context, function: usize, ticket: Ticket, deadline_ns: u64 },
+    BeginPass {
+        context: Context,
+        function: usize,
+        ticket: Ticket,
+        deadline_ns: u64,
+    },
     /// Collect the counts of the pass, and open the gate.
     EndPass { has_launched: bool },
     /// Let go of a context that is being destroyed.
@@ -52,7 +57,11 @@ pub struct WorkerHandle {
 
 impl WorkerHandle {
     pub fn new(cuda: Driver, requests: Sender<Request>) -> Self {
-        WorkerHandle { cuda, requests, unfinished_jobs: Arc::default() }
+        WorkerHandle {
+            cuda,
+            requests,
+            unfinished_jobs: Arc::default(),
+        }
     }
 
     /// Whether the worker is free, and not stuck in a job that nobody waits for any more.
@@ -66,9 +75,23 @@ impl WorkerHandle {
     }
 
     /// Says whether a pass may be under way, which [`end_pass`](Self::end_pass) must then end.
-    pub fn begin_pass(&self, context: Context, function: usize, ticket: Ticket, timeout: Duration) -> bool {
+    pub fn begin_pass(
+        &self,
+        context: Context,
+        function: usize,
+        ticket: Ticket,
+        timeout: Duration,
+    ) -> bool {
         let deadline_ns = monotonic_ns() + timeout.as_nanos() as u64;
-        self.run(Job::BeginPass { context, function, ticket, deadline_ns }, timeout) != Some(false)
+        self.run(
+            Job::BeginPass {
+                context,
+                function,
+                ticket,
+                deadline_ns,
+            },
+            timeout,
+        ) != Some(false)
     }
 
     /// Ends the pass. The worker opens the gate when it is done.
@@ -89,7 +112,10 @@ impl WorkerHandle {
     fn run(&self, job: Job, timeout: Duration) -> Option<bool> {
         let (sender, receiver) = mpsc::sync_channel(1);
         self.unfinished_jobs.fetch_add(1, Relaxed);
-        let reply = Reply { sender, unfinished_jobs: self.unfinished_jobs.clone() };
+        let reply = Reply {
+            sender,
+            unfinished_jobs: self.unfinished_jobs.clone(),
+        };
         self.requests.send(Request::Run(job, reply)).ok()?;
         receiver.recv_timeout(timeout).ok()
     }

@@ -101,7 +101,9 @@ impl Listener for LaunchListener {
         let gate = &mut self.shared.state.lock().gate;
         match call.purpose {
             Purpose::BeginCapture(stream) if status != 0 => gate.end_capture(stream),
-            Purpose::EndCapture(stream) if !CAPTURE_GOES_ON.contains(&status) => gate.end_capture(stream),
+            Purpose::EndCapture(stream) if !CAPTURE_GOES_ON.contains(&status) => {
+                gate.end_capture(stream)
+            }
             _ => {}
         }
         gate.call_has_returned();
@@ -134,21 +136,35 @@ impl LaunchListener {
         }
         drop(state);
 
-        let timeout = if begins_capture { PASS_TIMEOUT } else { KERNEL_TIMEOUT };
+        let timeout = if begins_capture {
+            PASS_TIMEOUT
+        } else {
+            KERNEL_TIMEOUT
+        };
         let start_ns = monotonic_ns();
-        let mut state = self.shared.state.wait_timeout_while(timeout, |state| state.gate.holds(begins_capture));
+        let mut state = self
+            .shared
+            .state
+            .wait_timeout_while(timeout, |state| state.gate.holds(begins_capture));
         state.gate.stop_waiting(begins_capture);
         self.mark_stall(start_ns, call.correlation);
         state
     }
 
     /// Counts a launch, and decides whether to measure it.
-    fn choose(&self, state: &mut CounterState, call: &Call<'_>, launch: &Launch<'_>) -> Option<Measurement> {
+    fn choose(
+        &self,
+        state: &mut CounterState,
+        call: &Call<'_>,
+        launch: &Launch<'_>,
+    ) -> Option<Measurement> {
         if !self.shared.is_on() {
             return None;
         }
         let now = monotonic_ns();
-        let placement = state.schedule.saw_launch(call, launch, PREVIOUS_SHAPE.get(), now);
+        let placement = state
+            .schedule
+            .saw_launch(call, launch, PREVIOUS_SHAPE.get(), now);
         PREVIOUS_SHAPE.set(placement.shape);
 
         let site = placement.site?;
@@ -161,7 +177,11 @@ impl LaunchListener {
             return None;
         }
         let ticket = state.schedule.choose(site, now)?;
-        Some(Measurement { worker: worker.clone(), ticket, held_since_ns: now })
+        Some(Measurement {
+            worker: worker.clone(),
+            ticket,
+            held_since_ns: now,
+        })
     }
 
     /// With the gate closed, gets the profiler ready for this launch. Returns the call's token.
@@ -169,7 +189,11 @@ impl LaunchListener {
         let site = measurement.ticket.site;
         let held_since_ns = measurement.held_since_ns;
         let Err(reason) = self.begin_pass(call, launch, measurement) else {
-            self.shared.state.lock().schedule.mark_measured(call.correlation);
+            self.shared
+                .state
+                .lock()
+                .schedule
+                .mark_measured(call.correlation);
             return held_since_ns;
         };
 
@@ -182,10 +206,23 @@ impl LaunchListener {
         PASSED
     }
 
-    fn begin_pass(&self, call: &Call<'_>, launch: &Launch<'_>, measurement: Measurement) -> Result<(), SkipReason> {
-        let Measurement { worker, ticket, held_since_ns } = measurement;
-        let state =
-            self.shared.state.wait_timeout_while(OTHER_THREADS_TIMEOUT, |state| state.gate.has_calls_under_way());
+    fn begin_pass(
+        &self,
+        call: &Call<'_>,
+        launch: &Launch<'_>,
+        measurement: Measurement,
+    ) -> Result<(), SkipReason> {
+        let Measurement {
+            worker,
+            ticket,
+            held_since_ns,
+        } = measurement;
+        let state = self
+            .shared
+            .state
+            .wait_timeout_while(OTHER_THREADS_TIMEOUT, |state| {
+                state.gate.has_calls_under_way()
+            });
         let is_alone = !state.gate.has_calls_under_way();
         drop(state);
 
@@ -193,7 +230,11 @@ impl LaunchListener {
             return Err(SkipReason::CAPTURED);
         }
         if !is_alone || !worker.drain(call.context, DRAIN_TIMEOUT) {
-            self.shared.state.lock().schedule.back_off(held_since_ns, monotonic_ns());
+            self.shared
+                .state
+                .lock()
+                .schedule
+                .back_off(held_since_ns, monotonic_ns());
             return Err(SkipReason::GPU_NEVER_IDLE);
         }
         if !worker.begin_pass(call.context, launch.function, ticket, BEGIN_TIMEOUT) {

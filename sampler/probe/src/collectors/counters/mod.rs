@@ -71,7 +71,10 @@ pub struct CounterCollector {
 impl CounterCollector {
     pub fn new(outbox: &'static Outbox, process: &'static Process) -> Self {
         let shared: &SharedCounters = Box::leak(Box::new(SharedCounters::new(outbox)));
-        CounterCollector { shared, listener: LaunchListener { shared, process } }
+        CounterCollector {
+            shared,
+            listener: LaunchListener { shared, process },
+        }
     }
 
     /// Whether this is the worker thread, whose calls into CUDA are not the program's.
@@ -90,12 +93,24 @@ impl CounterCollector {
         if !self.shared.is_on() {
             return false;
         }
-        let duration_ns = if work.is_timed() { work.end.saturating_sub(work.start) } else { 0 };
-        self.shared.state.lock().schedule.saw_kernel(work.correlation, duration_ns, || kernel.name.read())
+        let duration_ns = if work.is_timed() {
+            work.end.saturating_sub(work.start)
+        } else {
+            0
+        };
+        self.shared
+            .state
+            .lock()
+            .schedule
+            .saw_kernel(work.correlation, duration_ns, || kernel.name.read())
     }
 
     fn try_start(&'static self, settings: CounterSettings) -> Result<(), String> {
-        let CounterSettings { tracing, mut policy, is_late } = settings;
+        let CounterSettings {
+            tracing,
+            mut policy,
+            is_late,
+        } = settings;
         // Launches and graph captures that go unseen would spoil the counts, and be broken by the
         // waits.
         if is_late && tracing.is_blind_below_runtime {
@@ -106,18 +121,27 @@ impl CounterCollector {
         let delay_ns = if is_late { LATE_START_DELAY_NS } else { 0 };
         let schedule = Schedule::new(&policy, monotonic_ns() + delay_ns)?;
 
-        let has_worker =
-            self.shared.state.wait_timeout_while(END_TIMEOUT, |state| state.worker.is_some()).worker.is_some();
+        let has_worker = self
+            .shared
+            .state
+            .wait_timeout_while(END_TIMEOUT, |state| state.worker.is_some())
+            .worker
+            .is_some();
         if has_worker {
             return Err("a measurement of the last recording has not ended".to_owned());
         }
 
         policy.requests.truncate(MAX_COUNTERS);
-        let subscription = Subscription::new(tracing, &self.listener).map_err(|error| error.to_string())?;
+        let subscription =
+            Subscription::new(tracing, &self.listener).map_err(|error| error.to_string())?;
         let mut state = self.shared.state.lock();
         let worker = worker::spawn(self.shared, library, cuda, policy.requests, subscription);
         let worker = worker.ok_or("a thread cannot be started")?;
-        *state = CounterState { worker: Some(worker), schedule, ..CounterState::default() };
+        *state = CounterState {
+            worker: Some(worker),
+            schedule,
+            ..CounterState::default()
+        };
         self.shared.set_on(true);
         Ok(())
     }
@@ -125,7 +149,11 @@ impl CounterCollector {
     /// Sends the counts that have changed. If they are dropped, they come again with the next.
     fn send_counts(&self, is_last: bool) {
         let mut message = Message::default();
-        self.shared.state.lock().schedule.report(monotonic_ns(), is_last, |counts| message.add(counts));
+        self.shared
+            .state
+            .lock()
+            .schedule
+            .report(monotonic_ns(), is_last, |counts| message.add(counts));
         if !self.shared.outbox.try_send(message) {
             self.shared.state.lock().schedule.report_was_lost();
         }
@@ -161,7 +189,11 @@ impl Collector for CounterCollector {
             Ending::Stop => STOP_TIMEOUT,
         };
         self.shared.state.lock().schedule.close();
-        drop(self.shared.state.wait_timeout_while(timeout, |state| state.gate.is_closed()));
+        drop(
+            self.shared
+                .state
+                .wait_timeout_while(timeout, |state| state.gate.is_closed()),
+        );
 
         self.send_counts(true);
         let is_blind = self.shared.state.lock().schedule.is_blind();

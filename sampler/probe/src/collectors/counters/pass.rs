@@ -62,9 +62,18 @@ impl Ticket {
         if let Some(partial) = &self.partial {
             return partial.next;
         }
-        let counted = [self.counted_in_shape, self.counted_at_site, self.counted_warm];
-        let group = counted.into_iter().find_map(|groups| groups.first_missing(group_count));
-        PassId { group: group.unwrap_or(0), number: 0 }
+        let counted = [
+            self.counted_in_shape,
+            self.counted_at_site,
+            self.counted_warm,
+        ];
+        let group = counted
+            .into_iter()
+            .find_map(|groups| groups.first_missing(group_count));
+        PassId {
+            group: group.unwrap_or(0),
+            number: 0,
+        }
     }
 }
 

@@ -114,25 +114,39 @@ impl Schedule {
         let known_kernels = self.table.kernels.len();
         let placement = self.table.place(call.context, launch, previous_shape, now);
         if self.table.kernels.len() > known_kernels {
-            self.settles_at = self.launches + self.launches.saturating_sub(STARTUP_LAUNCHES).min(MAX_SETTLING_LAUNCHES);
+            self.settles_at = self.launches
+                + self
+                    .launches
+                    .saturating_sub(STARTUP_LAUNCHES)
+                    .min(MAX_SETTLING_LAUNCHES);
         }
 
         if placement.shape.is_some() {
             let site = placement.site.map(|site| site as u16);
-            *self.in_flight(call.correlation) =
-                LaunchInFlight { correlation: call.correlation, site, is_measured: false };
+            *self.in_flight(call.correlation) = LaunchInFlight {
+                correlation: call.correlation,
+                site,
+                is_measured: false,
+            };
         }
         placement
     }
 
     /// Counts a kernel that has run, and says whether its launch was measured.
-    pub fn saw_kernel<N: AsRef<str>>(&mut self, correlation: u32, duration_ns: u64, name: impl FnOnce() -> N) -> bool {
+    pub fn saw_kernel<N: AsRef<str>>(
+        &mut self,
+        correlation: u32,
+        duration_ns: u64,
+        name: impl FnOnce() -> N,
+    ) -> bool {
         self.has_seen_kernel = true;
         let launch = *self.in_flight(correlation);
         if launch.correlation != correlation {
             return false;
         }
-        let Some(position) = launch.site else { return false };
+        let Some(position) = launch.site else {
+            return false;
+        };
 
         let site = &mut self.table.sites[usize::from(position)];
         site.launches += 1;
@@ -180,8 +194,13 @@ impl Schedule {
         let has_settled = self.launches >= self.settles_at;
         let gpu_ns = site.gpu_ns;
 
-        let is_chosen = is_first_launch || (may_recur && has_settled && self.is_heavy_enough(gpu_ns, now));
-        if is_chosen { Some(self.issue_ticket(position, is_first_launch)) } else { None }
+        let is_chosen =
+            is_first_launch || (may_recur && has_settled && self.is_heavy_enough(gpu_ns, now));
+        if is_chosen {
+            Some(self.issue_ticket(position, is_first_launch))
+        } else {
+            None
+        }
     }
 
     fn has_given_up(&self) -> bool {
@@ -196,7 +215,10 @@ impl Schedule {
         }
         if now.saturating_sub(self.ranking.made_ns) > MAX_RANKING_AGE_NS {
             let waiting = self.table.sites.iter().filter(|site| site.is_waiting(now));
-            self.ranking = Ranking { gpu_ns: waiting.map(|site| site.gpu_ns).collect(), made_ns: now };
+            self.ranking = Ranking {
+                gpu_ns: waiting.map(|site| site.gpu_ns).collect(),
+                made_ns: now,
+            };
             self.ranking.gpu_ns.sort_unstable_by(|a, b| b.cmp(a));
         }
         let last_candidate = self.ranking.gpu_ns.get(affordable.max(MIN_CANDIDATES) - 1);
@@ -225,7 +247,12 @@ impl Schedule {
         self.ranking.made_ns = 0;
         self.is_locked_out = matches!(outcome, Outcome::Busy);
 
-        let partial_groups = self.table.sites.iter().filter(|site| site.partial.is_some()).count();
+        let partial_groups = self
+            .table
+            .sites
+            .iter()
+            .filter(|site| site.partial.is_some())
+            .count();
         let site = &mut self.table.sites[ticket.site];
         match outcome {
             Outcome::Values(values) => {
@@ -234,7 +261,11 @@ impl Schedule {
                 self.failures_in_a_row = 0;
             }
             Outcome::Partial(partial) => {
-                site.partial = if partial_groups < MAX_PARTIAL_GROUPS { Some(partial) } else { None };
+                site.partial = if partial_groups < MAX_PARTIAL_GROUPS {
+                    Some(partial)
+                } else {
+                    None
+                };
                 site.partial_is_cold = ticket.is_cold;
             }
             Outcome::Void => {}
@@ -251,7 +282,8 @@ impl Schedule {
     /// Pays for a wait that came to nothing as for a pass, and pauses.
     pub fn back_off(&mut self, began_ns: u64, now: u64) {
         self.budget.spend(began_ns, now, false);
-        self.budget.pause_until(now + (now - began_ns) * BACK_OFF_FACTOR);
+        self.budget
+            .pause_until(now + (now - began_ns) * BACK_OFF_FACTOR);
     }
 
     /// Chooses no more launches.
@@ -268,11 +300,17 @@ impl Schedule {
         }
 
         let is_refused = self.is_locked_out || self.has_given_up();
-        let SiteTable { kernels, shapes, sites, .. } = &mut self.table;
+        let SiteTable {
+            kernels,
+            shapes,
+            sites,
+            ..
+        } = &mut self.table;
         for site in sites.iter_mut().filter(|site| has_totals || site.has_news) {
             let skip_reason = site.skip_reason(is_refused);
-            let has_changed =
-                site.has_news || site.counts.skip_reason != skip_reason || site.counts.launches != site.launches;
+            let has_changed = site.has_news
+                || site.counts.skip_reason != skip_reason
+                || site.counts.launches != site.launches;
             if has_totals {
                 site.counts.launches = site.launches;
                 site.counts.gpu_ns = site.gpu_ns;

@@ -50,7 +50,10 @@ impl SharedCounters {
     pub fn warn(&self, reason: &str) {
         let last_reason = std::mem::replace(&mut self.state.lock().last_warning, reason.to_owned());
         if last_reason != reason {
-            self.outbox.note(Level::WARNING, &format!("counters cannot be read: {reason}"));
+            self.outbox.note(
+                Level::WARNING,
+                &format!("counters cannot be read: {reason}"),
+            );
         }
     }
 }

@@ -82,7 +82,9 @@ impl Site {
         if !self.counted.contains(fresh.group) {
             self.counts.measured += fresh.passes as u32;
         }
-        self.counts.values.retain(|(id, _)| fresh.values.iter().all(|(fresh_id, _)| fresh_id != id));
+        self.counts
+            .values
+            .retain(|(id, _)| fresh.values.iter().all(|(fresh_id, _)| fresh_id != id));
         self.counts.values.extend(fresh.values);
 
         self.counted.insert(fresh.group);
@@ -98,7 +100,10 @@ impl Site {
 
     /// Why the site lacks values, given whether the counters are refused to all sites.
     pub fn skip_reason(&self, is_refused: bool) -> SkipReason {
-        let partial_passes = self.partial.as_ref().map_or(0, |partial| partial.next.number as u64);
+        let partial_passes = self
+            .partial
+            .as_ref()
+            .map_or(0, |partial| partial.next.number as u64);
         if self.has_all_values {
             SkipReason::NONE
         } else if let Some(obstacle) = self.obstacle {
@@ -156,7 +161,10 @@ pub struct SiteTable {
 
 impl SiteTable {
     pub fn new(selection: Selection) -> Self {
-        SiteTable { selection, ..SiteTable::default() }
+        SiteTable {
+            selection,
+            ..SiteTable::default()
+        }
     }
 
     /// Counts a launch that followed one of `previous_shape` on its thread.
@@ -173,12 +181,22 @@ impl SiteTable {
         };
         self.shapes[shape].calls += 1;
 
-        let site = self.find_or_add_site(SiteKey { shape, previous_shape }, launch, now);
+        let site = self.find_or_add_site(
+            SiteKey {
+                shape,
+                previous_shape,
+            },
+            launch,
+            now,
+        );
         if let Some(site) = site {
             self.sites[site].calls += 1;
             self.sites[site].last_call_ns = now;
         }
-        Placement { shape: Some(shape), site }
+        Placement {
+            shape: Some(shape),
+            site,
+        }
     }
 
     fn is_full(&self) -> bool {
@@ -186,7 +204,11 @@ impl SiteTable {
     }
 
     fn find_or_add_kernel(&mut self, context: Context, launch: &Launch<'_>) -> Option<usize> {
-        let key = KernelKey { context, function: launch.function, name_length: launch.name.count_bytes() };
+        let key = KernelKey {
+            context,
+            function: launch.function,
+            name_length: launch.name.count_bytes(),
+        };
         if let Some(&position) = self.kernel_positions.get(&key) {
             return Some(position);
         }
@@ -223,12 +245,22 @@ impl SiteTable {
 
         let position = self.shapes.len();
         self.kernels[kernel].shape_count += 1;
-        self.shapes.push(ShapeEntry { kernel, site_count: 0, calls: 0, counted: GroupSet::default() });
+        self.shapes.push(ShapeEntry {
+            kernel,
+            site_count: 0,
+            calls: 0,
+            counted: GroupSet::default(),
+        });
         self.shape_positions.insert(key, position);
         Some(position)
     }
 
-    fn find_or_add_site(&mut self, mut key: SiteKey, launch: &Launch<'_>, now: u64) -> Option<usize> {
+    fn find_or_add_site(
+        &mut self,
+        mut key: SiteKey,
+        launch: &Launch<'_>,
+        now: u64,
+    ) -> Option<usize> {
         if let Some(&position) = self.site_positions.get(&key) {
             return Some(position);
         }
@@ -247,7 +279,12 @@ impl SiteTable {
         let position = self.sites.len();
         self.shapes[key.shape].site_count += 1;
         self.sites.push(Site {
-            counts: Counts { site: position as u32, grid: launch.grid, block: launch.block, ..Counts::default() },
+            counts: Counts {
+                site: position as u32,
+                grid: launch.grid,
+                block: launch.block,
+                ..Counts::default()
+            },
             shape: key.shape,
             first_call_ns: now,
             is_done: exclusion.is_some(),

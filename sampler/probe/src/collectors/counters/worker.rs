@@ -44,8 +44,17 @@ pub fn spawn(
     let (sender, requests) = mpsc::channel();
     let has_started = system::spawn(c"gptui-counters", move || {
         IS_WORKER.set(true);
-        shared.worker_thread.store(system::current_thread().0, Relaxed);
-        let mut worker = Worker { shared, library, cuda, counters, profilers: FxHashMap::default(), pass: None };
+        shared
+            .worker_thread
+            .store(system::current_thread().0, Relaxed);
+        let mut worker = Worker {
+            shared,
+            library,
+            cuda,
+            counters,
+            profilers: FxHashMap::default(),
+            pass: None,
+        };
         match worker.serve(&requests) {
             Ending::Stop => {
                 drop(worker);
@@ -59,7 +68,11 @@ pub fn spawn(
         }
         shared.state.change(|state| state.worker = None);
     });
-    if has_started { Some(WorkerHandle::new(cuda, sender)) } else { None }
+    if has_started {
+        Some(WorkerHandle::new(cuda, sender))
+    } else {
+        None
+    }
 }
 
 /// What the worker thread owns.
@@ -84,11 +97,19 @@ impl Worker {
     fn serve(&mut self, requests: &Receiver<Request>) -> Ending {
         let mut is_retiring = false;
         loop {
-            let timeout = if is_retiring { RETIREMENT_PERIOD } else { IDLE_TIMEOUT };
+            let timeout = if is_retiring {
+                RETIREMENT_PERIOD
+            } else {
+                IDLE_TIMEOUT
+            };
             match requests.recv_timeout(timeout) {
-                Ok(Request::Run(job, reply)) => reply.send(system::guarded(false, || self.run(job))),
+                Ok(Request::Run(job, reply)) => {
+                    reply.send(system::guarded(false, || self.run(job)))
+                }
                 Ok(Request::Retire(Ending::Stop)) => is_retiring = true,
-                Ok(Request::Retire(Ending::Exit)) | Err(RecvTimeoutError::Disconnected) => return Ending::Exit,
+                Ok(Request::Retire(Ending::Exit)) | Err(RecvTimeoutError::Disconnected) => {
+                    return Ending::Exit;
+                }
                 Err(RecvTimeoutError::Timeout) => self.release_if_quiet(),
             }
             if is_retiring && !self.holds_counters() && !self.shared.state.lock().gate.is_closed() {
@@ -100,10 +121,16 @@ impl Worker {
     /// Says whether the job has succeeded.
     fn run(&mut self, job: Job) -> bool {
         match job {
-            Job::Drain(context) => self.cuda.within(context, || self.cuda.synchronize()).is_ok(),
-            Job::BeginPass { context, function, ticket, deadline_ns } => {
-                self.begin_pass(context, function, ticket, deadline_ns)
-            }
+            Job::Drain(context) => self
+                .cuda
+                .within(context, || self.cuda.synchronize())
+                .is_ok(),
+            Job::BeginPass {
+                context,
+                function,
+                ticket,
+                deadline_ns,
+            } => self.begin_pass(context, function, ticket, deadline_ns),
             Job::EndPass { has_launched } => {
                 // The gate must open even after a panic.
                 system::guarded((), || self.end_pass(has_launched));
@@ -146,7 +173,13 @@ impl Worker {
         ticket.is_first_launch && self.library.can_sleep()
     }
 
-    fn begin_pass(&mut self, context: Context, function: usize, mut ticket: Ticket, deadline_ns: u64) -> bool {
+    fn begin_pass(
+        &mut self,
+        context: Context,
+        function: usize,
+        mut ticket: Ticket,
+        deadline_ns: u64,
+    ) -> bool {
         let began_ns = monotonic_ns();
         let cuda = self.cuda;
         if self.sleeps_around(&ticket) {
@@ -156,7 +189,12 @@ impl Worker {
 
         match cuda.within(context, || self.start_profiler(context, &mut ticket)) {
             Ok(id) => {
-                self.pass = Some(RunningPass { context, ticket, id, began_ns });
+                self.pass = Some(RunningPass {
+                    context,
+                    ticket,
+                    id,
+                    began_ns,
+                });
                 if monotonic_ns() >= deadline_ns {
                     // The launch has gone ahead, so the next kernel is another.
                     self.end_pass(false);
@@ -174,18 +212,39 @@ impl Worker {
     fn start_profiler(&mut self, context: Context, ticket: &mut Ticket) -> Result<PassId, Refusal> {
         let profiler = match self.profilers.entry(context) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Profiler::new(self.library, self.cuda, context, &self.counters)?),
+            Entry::Vacant(entry) => entry.insert(Profiler::new(
+                self.library,
+                self.cuda,
+                context,
+                &self.counters,
+            )?),
         };
         let id = ticket.next_pass(profiler.plan.groups.len());
         let earlier = ticket.partial.take();
-        profiler.begin(id.group, id.number, earlier.as_ref().map(|partial| &partial.image))?;
+        profiler.begin(
+            id.group,
+            id.number,
+            earlier.as_ref().map(|partial| &partial.image),
+        )?;
         Ok(id)
     }
 
     fn end_pass(&mut self, has_launched: bool) {
-        let Some(RunningPass { context, ticket, id, began_ns }) = self.pass.take() else { return };
-        let Some(profiler) = self.profilers.get_mut(&context) else { return };
-        let outcome = self.cuda.within(context, || collect(profiler, id, has_launched, self.shared));
+        let Some(RunningPass {
+            context,
+            ticket,
+            id,
+            began_ns,
+        }) = self.pass.take()
+        else {
+            return;
+        };
+        let Some(profiler) = self.profilers.get_mut(&context) else {
+            return;
+        };
+        let outcome = self
+            .cuda
+            .within(context, || collect(profiler, id, has_launched, self.shared));
         if self.sleeps_around(&ticket) {
             self.sleep();
         }
@@ -196,11 +255,19 @@ impl Worker {
     }
 
     fn finish(&self, ticket: &Ticket, outcome: Outcome, began_ns: u64) {
-        self.shared.state.lock().schedule.finish(ticket, outcome, began_ns, monotonic_ns());
+        self.shared
+            .state
+            .lock()
+            .schedule
+            .finish(ticket, outcome, began_ns, monotonic_ns());
     }
 
     fn fail(&self, ticket: &Ticket, refusal: &Refusal, began_ns: u64) {
-        let outcome = if refusal.may_pass() { Outcome::Busy } else { Outcome::Failed };
+        let outcome = if refusal.may_pass() {
+            Outcome::Busy
+        } else {
+            Outcome::Failed
+        };
         self.finish(ticket, outcome, began_ns);
         self.shared.warn(&refusal.to_string());
     }
@@ -221,7 +288,13 @@ fn collect(
     let group = &profiler.plan.groups[id.group];
     let passes = id.number + 1;
     if passes < group.passes() {
-        return Ok(Outcome::Partial(PartialGroup { next: PassId { number: passes, ..id }, image }));
+        return Ok(Outcome::Partial(PartialGroup {
+            next: PassId {
+                number: passes,
+                ..id
+            },
+            image,
+        }));
     }
 
     let values = profiler.evaluate(group, &image)?;
@@ -232,7 +305,10 @@ fn collect(
         group: id.group,
         group_count: profiler.plan.groups.len(),
         passes,
-        values: values.into_iter().map(|(position, value)| (CounterId(position as u32), value)).collect(),
+        values: values
+            .into_iter()
+            .map(|(position, value)| (CounterId(position as u32), value))
+            .collect(),
     }))
 }
 

@@ -35,12 +35,19 @@ pub struct Heartbeat {
 
 impl Heartbeat {
     pub fn new(tracing: &'static Tracing, driver: Option<Driver>) -> Self {
-        Heartbeat { tracing, driver, exchanges: tracing.buffers().exchanges(), silent_periods: 0, trials: 0 }
+        Heartbeat {
+            tracing,
+            driver,
+            exchanges: tracing.buffers().exchanges(),
+            silent_periods: 0,
+            trials: 0,
+        }
     }
 
     /// Flushes CUPTI. A missing heartbeat only counts as proof once one `has_been_recorded`.
     pub fn flush(&mut self, has_been_recorded: bool) -> Destination {
-        let is_due = self.silent_periods < SILENT_PERIODS || self.silent_periods.is_multiple_of(SILENT_PERIODS);
+        let is_due = self.silent_periods < SILENT_PERIODS
+            || self.silent_periods.is_multiple_of(SILENT_PERIODS);
         if is_due || !self.is_silent() {
             if !has_been_recorded && self.trials < MAX_TRIALS {
                 self.trials += 1;
@@ -77,7 +84,8 @@ impl Heartbeat {
         }
         let _ = self.tracing.flush(false);
         // Before 13.0 all threads share one buffer, which a running kernel keeps with CUPTI.
-        let may_be_held = self.tracing.cupti.release.0 < 13 && self.tracing.buffers().oldest_lent_ns().is_some();
+        let may_be_held =
+            self.tracing.cupti.release.0 < 13 && self.tracing.buffers().oldest_lent_ns().is_some();
         self.is_silent() && !may_be_held
     }
 }

@@ -22,7 +22,11 @@ impl LaunchOrder {
     #[inline]
     pub fn take(&mut self, event: Event, mut keep: impl FnMut(Event)) {
         if event.kind.is_gpu_work() {
-            if self.held.first().is_some_and(|held| held.correlation != event.correlation) {
+            if self
+                .held
+                .first()
+                .is_some_and(|held| held.correlation != event.correlation)
+            {
                 self.finish(keep);
             }
             self.held.push(event);
@@ -52,6 +56,9 @@ impl LaunchOrder {
 
     /// How much of the work that was launched in `recording` has been left out since the last call.
     pub fn take_mistimed(&mut self, recording: Range<u64>) -> u64 {
-        self.mistimed.drain(..).filter(|launched_ns| recording.contains(launched_ns)).count() as u64
+        self.mistimed
+            .drain(..)
+            .filter(|launched_ns| recording.contains(launched_ns))
+            .count() as u64
     }
 }

@@ -51,7 +51,12 @@ mod tests {
         let mut watch = watch(1, PLAIN_KERNELS - 1);
         assert_eq!(watch.take_warning(Release(13, 3)), None);
         watch.saw_work(false);
-        assert!(watch.take_warning(Release(13, 3)).unwrap().contains("CUPTI 13.3 can leak"));
+        assert!(
+            watch
+                .take_warning(Release(13, 3))
+                .unwrap()
+                .contains("CUPTI 13.3 can leak")
+        );
         assert_eq!(watch.take_warning(Release(13, 3)), None);
     }
 

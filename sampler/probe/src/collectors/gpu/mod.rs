@@ -71,8 +71,16 @@ impl GpuCollector {
         counters: &'static CounterCollector,
         threads: &'static ThreadCollector,
     ) -> Self {
-        let translator: &Translator = Box::leak(Box::new(Translator::new(outbox, process, counters, threads)));
-        GpuCollector { outbox, counters, translator, setup: Setup::new(outbox, translator), state: Mutex::default() }
+        let translator: &Translator = Box::leak(Box::new(Translator::new(
+            outbox, process, counters, threads,
+        )));
+        GpuCollector {
+            outbox,
+            counters,
+            translator,
+            setup: Setup::new(outbox, translator),
+            state: Mutex::default(),
+        }
     }
 
     /// Names the thread that flushes, whose calls and stalls are not the program's.
@@ -100,7 +108,11 @@ impl GpuCollector {
                 session.joined_ns = Some(traced_ns);
             }
         }
-        self.outbox.send_always(&CudaStarted { since_ns, traced_ns, cupti });
+        self.outbox.send_always(&CudaStarted {
+            since_ns,
+            traced_ns,
+            cupti,
+        });
     }
 
     /// Tells a sampler that has not answered yet that CUDA has started without it.
@@ -116,7 +128,11 @@ impl GpuCollector {
     }
 
     fn announce_untraced(&self, since_ns: u64) {
-        self.outbox.send_always(&CudaStarted { since_ns, traced_ns: since_ns, cupti: String::new() });
+        self.outbox.send_always(&CudaStarted {
+            since_ns,
+            traced_ns: since_ns,
+            cupti: String::new(),
+        });
     }
 
     fn flush_state(&self, state: &mut GpuState, now: u64) -> u64 {
@@ -124,7 +140,8 @@ impl GpuCollector {
             GpuState::NotStarted => now,
             GpuState::Untraced { since_ns } => {
                 // Nothing is on its way, so nobody should wait for it.
-                self.outbox.mark_hole(*since_ns..now, HoleCause::NOT_RECORDED, 0);
+                self.outbox
+                    .mark_hole(*since_ns..now, HoleCause::NOT_RECORDED, 0);
                 *since_ns = now;
                 now
             }
@@ -162,8 +179,19 @@ impl Collector for GpuCollector {
 
         let driver = Driver::loaded();
         match self.setup.start_tracing(&settings, driver) {
-            Ok(tracing) => *state = GpuState::Traced(Session::new(self.outbox, self.translator, tracing, driver, now)),
-            Err(reason) => self.outbox.note(Level::WARNING, &format!("its kernels cannot be recorded: {reason}")),
+            Ok(tracing) => {
+                *state = GpuState::Traced(Session::new(
+                    self.outbox,
+                    self.translator,
+                    tracing,
+                    driver,
+                    now,
+                ))
+            }
+            Err(reason) => self.outbox.note(
+                Level::WARNING,
+                &format!("its kernels cannot be recorded: {reason}"),
+            ),
         }
     }
 

@@ -40,14 +40,20 @@ impl Output {
 
     /// The id of a name, which is defined if it is new.
     pub fn name(&mut self, text: &str) -> DefinitionId {
-        self.catalog.name(text, |definition| self.message.add(&definition))
+        self.catalog
+            .name(text, |definition| self.message.add(&definition))
     }
 
     /// The id of a kernel's shape, which is defined if it is new.
     #[inline]
     pub fn shape(&mut self, shape: Shape) -> KernelShape {
-        let launch = self.catalog.launch(shape, |definition| self.message.add(&definition));
-        KernelShape { id: launch.id, overrides: self.overrides.add_overrides(&launch.overrides) }
+        let launch = self
+            .catalog
+            .launch(shape, |definition| self.message.add(&definition));
+        KernelShape {
+            id: launch.id,
+            overrides: self.overrides.add_overrides(&launch.overrides),
+        }
     }
 
     /// Adds an event with valid times, or counts it if the outbox no longer admits its kind.
@@ -57,7 +63,10 @@ impl Output {
             self.message.leave_out(event);
             return;
         }
-        let overrides = self.overrides.overrides_of(event).unwrap_or(&Overrides::NONE);
+        let overrides = self
+            .overrides
+            .overrides_of(event)
+            .unwrap_or(&Overrides::NONE);
         while !self.block.push_with_overrides(event, overrides) {
             self.message.take_events(&mut self.block);
         }
@@ -83,9 +92,20 @@ mod tests {
         output.begin_buffer(outbox);
         let call = output.name("cuLaunchKernel");
         let name = output.name("kernel");
-        let shape = output.shape(Shape { name, ..Shape::default() });
-        output.push(&Event { kind: Kind::Call, op: call.0, ..Event::default() });
-        output.push(&Event { kind: Kind::Kernel, op: shape.id.0, ..Event::default() });
+        let shape = output.shape(Shape {
+            name,
+            ..Shape::default()
+        });
+        output.push(&Event {
+            kind: Kind::Call,
+            op: call.0,
+            ..Event::default()
+        });
+        output.push(&Event {
+            kind: Kind::Kernel,
+            op: shape.id.0,
+            ..Event::default()
+        });
         output.send(outbox);
     }
 
@@ -116,7 +136,10 @@ mod tests {
         let sent = outbox.take_sent();
         assert_eq!(sent.events.len(), 2);
         assert_eq!(sent.lost_events(), 2);
-        let definitions = sent.records.iter().filter(|record| matches!(record, Record::Name(_) | Record::Shape(_)));
+        let definitions = sent
+            .records
+            .iter()
+            .filter(|record| matches!(record, Record::Name(_) | Record::Shape(_)));
         assert_eq!(definitions.count(), 3);
     }
 }

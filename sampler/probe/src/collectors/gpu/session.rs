@@ -49,7 +49,15 @@ impl Session {
         start_ns: u64,
     ) -> Self {
         let heartbeat = Heartbeat::new(tracing, driver);
-        Session { outbox, translator, tracing, driver, heartbeat, complete_ns: start_ns, joined_ns: None }
+        Session {
+            outbox,
+            translator,
+            tracing,
+            driver,
+            heartbeat,
+            complete_ns: start_ns,
+            joined_ns: None,
+        }
     }
 
     /// Has finished records delivered, and moves `complete_ns` on.
@@ -67,7 +75,9 @@ impl Session {
         }
         // What was under way as tracing began may have no times. It lies outside the recording, and
         // so is not lost.
-        let is_joining = self.joined_ns.is_some_and(|joined_ns| self.complete_ns <= joined_ns);
+        let is_joining = self
+            .joined_ns
+            .is_some_and(|joined_ns| self.complete_ns <= joined_ns);
         self.report_loss(!is_joining);
 
         let buffers = self.tracing.buffers();
@@ -76,8 +86,12 @@ impl Session {
         {
             buffers.write_off(joined_ns);
         }
-        let delivered_ns = buffers.oldest_lent_ns().map_or(now, |lent_ns| lent_ns.min(now));
-        self.complete_ns = self.complete_ns.max(delivered_ns.saturating_sub(CHECKPOINT_LAG_NS));
+        let delivered_ns = buffers
+            .oldest_lent_ns()
+            .map_or(now, |lent_ns| lent_ns.min(now));
+        self.complete_ns = self
+            .complete_ns
+            .max(delivered_ns.saturating_sub(CHECKPOINT_LAG_NS));
         Ok(())
     }
 
@@ -99,7 +113,8 @@ impl Session {
 
     /// Ends the recording of a program that runs on, which a forced flush would harm.
     pub fn leave(&self, now: u64) -> Result<(), TakenOver> {
-        let is_whole = self.has_delivered(now) || (self.tracing.delivers_here(self.driver) && self.await_delivery(now));
+        let is_whole = self.has_delivered(now)
+            || (self.tracing.delivers_here(self.driver) && self.await_delivery(now));
         if !is_whole {
             self.take_held_records()?;
         }
@@ -123,7 +138,10 @@ impl Session {
 
     /// Whether all that was launched by `time_ns` has been delivered.
     fn has_delivered(&self, time_ns: u64) -> bool {
-        self.tracing.buffers().oldest_lent_ns().is_none_or(|lent_ns| lent_ns >= time_ns)
+        self.tracing
+            .buffers()
+            .oldest_lent_ns()
+            .is_none_or(|lent_ns| lent_ns >= time_ns)
     }
 
     /// Flushes until all that was launched by `time_ns` has come, and says whether it came in time.
@@ -154,6 +172,7 @@ impl Session {
 
     /// Marks a loss without times of its own, which lies somewhere after the last checkpoint.
     fn mark_hole(&self, cause: HoleCause, events: u64) {
-        self.outbox.mark_hole(self.complete_ns..monotonic_ns(), cause, events);
+        self.outbox
+            .mark_hole(self.complete_ns..monotonic_ns(), cause, events);
     }
 }

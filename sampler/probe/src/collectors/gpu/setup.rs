@@ -23,7 +23,8 @@ const TOO_LATE_FOR_WHOLE_GRAPHS: &str = "--graphs whole is ignored, because CUDA
 const LACKS_CRASH_FIXES: &str = "its CUPTI is that of CUDA 13.0 before Update 1, which can crash \
     in a flush. The probe avoids its other known crash, in programs with graphs";
 
-const FORKED_AFTER_CUDA: &str = "it was forked after CUDA had started. Start workers with spawn or exec";
+const FORKED_AFTER_CUDA: &str =
+    "it was forked after CUDA had started. Start workers with spawn or exec";
 
 /// How the GPU is to be traced in one recording.
 pub struct GpuSettings {
@@ -40,7 +41,11 @@ pub struct GpuSettings {
 
 impl GpuSettings {
     pub fn new(start: &Start, places: Places, is_late: bool) -> Self {
-        let chosen_cupti = if start.cupti.is_empty() { None } else { Some(PathBuf::from(&start.cupti)) };
+        let chosen_cupti = if start.cupti.is_empty() {
+            None
+        } else {
+            Some(PathBuf::from(&start.cupti))
+        };
         GpuSettings {
             is_off: start.no_cupti,
             chosen_cupti,
@@ -63,30 +68,47 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(outbox: &'static Outbox, translator: &'static Translator) -> Self {
-        Setup { outbox, translator, tracing: OnceLock::new(), has_tried_cupti: AtomicBool::new(false) }
+        Setup {
+            outbox,
+            translator,
+            tracing: OnceLock::new(),
+            has_tried_cupti: AtomicBool::new(false),
+        }
     }
 
     /// Has CUPTI deliver to the translator, or says why it cannot.
-    pub fn start_tracing(&self, settings: &GpuSettings, driver: Option<Driver>) -> Result<&'static Tracing, String> {
+    pub fn start_tracing(
+        &self,
+        settings: &GpuSettings,
+        driver: Option<Driver>,
+    ) -> Result<&'static Tracing, String> {
         if settings.whole_graphs && settings.is_late {
             self.outbox.note(Level::WARNING, TOO_LATE_FOR_WHOLE_GRAPHS);
         }
         let tracing = match self.tracing.get() {
             Some(&tracing) => {
-                self.turn_on(tracing, settings, driver).map_err(|error| error.to_string())?;
+                self.turn_on(tracing, settings, driver)
+                    .map_err(|error| error.to_string())?;
                 tracing
             }
             None => self.install(settings, driver)?,
         };
         if tracing.cupti.lacks_crash_fixes() {
             let upgrade = cupti::upgrade_advice(settings.places.is_jetson);
-            self.outbox.note(Level::INFO, &format!("{LACKS_CRASH_FIXES}. For a service, {upgrade}"));
+            self.outbox.note(
+                Level::INFO,
+                &format!("{LACKS_CRASH_FIXES}. For a service, {upgrade}"),
+            );
         }
         Ok(tracing)
     }
 
     /// Loads the best CUPTI that starts.
-    fn install(&self, settings: &GpuSettings, driver: Option<Driver>) -> Result<&'static Tracing, String> {
+    fn install(
+        &self,
+        settings: &GpuSettings,
+        driver: Option<Driver>,
+    ) -> Result<&'static Tracing, String> {
         if Tracing::installed().is_some() && !self.has_tried_cupti.load(Relaxed) {
             return Err(FORKED_AFTER_CUDA.to_owned());
         }
@@ -102,14 +124,20 @@ impl Setup {
             // there when CUDA started.
             let has_recent_driver = needs.driver.is_some_and(|driver| driver.0 >= 12);
             let is_blind = has_recent_driver && (settings.is_late || cupti.release.0 < 12);
-            Tracing::install(cupti, is_blind, self.translator, |tracing| self.turn_on(tracing, settings, driver))
+            Tracing::install(cupti, is_blind, self.translator, |tracing| {
+                self.turn_on(tracing, settings, driver)
+            })
         });
-        let tracing = started.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
+        let tracing = started
+            .map_err(|error| error.to_string())?
+            .map_err(|error| error.to_string())?;
 
         if chosen.is_some_and(|chosen| !tracing.cupti.path.starts_with(chosen)) {
             let path = tracing.cupti.path.display();
-            self.outbox
-                .note(Level::INFO, &format!("it had already loaded {path}, so that is used in place of --cupti"));
+            self.outbox.note(
+                Level::INFO,
+                &format!("it had already loaded {path}, so that is used in place of --cupti"),
+            );
         }
         if settings.is_late {
             tracing.describe_existing_devices();
@@ -117,7 +145,12 @@ impl Setup {
         Ok(self.tracing.get_or_init(|| tracing))
     }
 
-    fn turn_on(&self, tracing: &Tracing, settings: &GpuSettings, driver: Option<Driver>) -> Result<(), cupti::Error> {
+    fn turn_on(
+        &self,
+        tracing: &Tracing,
+        settings: &GpuSettings,
+        driver: Option<Driver>,
+    ) -> Result<(), cupti::Error> {
         match tracing.check_alone() {
             // Some builds of PyTorch subscribe whether or not they will ever profile.
             Err(error) if error.code == cupti::Error::MULTIPLE_SUBSCRIBERS && has_pytorch() => {}
@@ -138,5 +171,7 @@ fn is_call_wanted(name: &str) -> bool {
 }
 
 fn has_pytorch() -> bool {
-    cupti::loaded_libraries().iter().any(|path| path.ends_with("libtorch_cpu.so"))
+    cupti::loaded_libraries()
+        .iter()
+        .any(|path| path.ends_with("libtorch_cpu.so"))
 }

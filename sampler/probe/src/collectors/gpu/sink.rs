@@ -45,7 +45,11 @@ pub struct Recording {
 
 impl Recording {
     pub fn begin(&mut self, now: u64) {
-        let first_began_ns = if self.began_ns == 0 { now } else { self.earlier.start };
+        let first_began_ns = if self.began_ns == 0 {
+            now
+        } else {
+            self.earlier.start
+        };
         self.earlier = first_began_ns..now;
         self.began_ns = now;
         self.ends_ns = u64::MAX;
@@ -128,20 +132,29 @@ impl<'a> Sink<'a> {
         output: &'a mut Output,
         spans_clock_step: bool,
     ) -> Self {
-        let believable = recording.began_ns.saturating_sub(CLOCK_TOLERANCE_NS)..monotonic_ns() + CLOCK_TOLERANCE_NS;
+        let believable = recording.began_ns.saturating_sub(CLOCK_TOLERANCE_NS)
+            ..monotonic_ns() + CLOCK_TOLERANCE_NS;
         let window = TimeWindow {
             earlier: recording.earlier.clone(),
             later: recording.ends_ns..believable.end,
             believable,
             spans_clock_step,
         };
-        Sink { surroundings, recording, output, window, stalls: Stalls::default() }
+        Sink {
+            surroundings,
+            recording,
+            output,
+            window,
+            stalls: Stalls::default(),
+        }
     }
 
     /// Checks an event, and sends it on if it belongs in the trace.
     #[inline]
     pub fn emit(&mut self, event: Event) {
-        if event.kind.info().lane == LaneField::Thread && self.surroundings.counters.is_own_thread(event.thread()) {
+        if event.kind.info().lane == LaneField::Thread
+            && self.surroundings.counters.is_own_thread(event.thread())
+        {
             return;
         }
         if !self.window.is_timed(&event) && !self.window.is_outside(&event) {
@@ -151,18 +164,34 @@ impl<'a> Sink<'a> {
         if self.surroundings.tracing.thread_ids().is_some() && self.stalls.hold_back(&event) {
             return;
         }
-        self.recording.launch_order.take(event, |event| self.window.keep(&event, self.output));
+        self.recording
+            .launch_order
+            .take(event, |event| self.window.keep(&event, self.output));
     }
 
     /// Sends on the events that were held back until the end of the buffer.
     pub fn finish(self) {
-        let Sink { surroundings, recording, output, window, stalls } = self;
-        recording.launch_order.finish(|event| window.keep(&event, output));
-        recording.untimed += recording.launch_order.take_mistimed(recording.began_ns..recording.ends_ns);
+        let Sink {
+            surroundings,
+            recording,
+            output,
+            window,
+            stalls,
+        } = self;
+        recording
+            .launch_order
+            .finish(|event| window.keep(&event, output));
+        recording.untimed += recording
+            .launch_order
+            .take_mistimed(recording.began_ns..recording.ends_ns);
 
-        let Some(ids) = surroundings.tracing.thread_ids() else { return };
+        let Some(ids) = surroundings.tracing.thread_ids() else {
+            return;
+        };
         for stall in stalls.with_threads(ids) {
-            if stall.thread() != recording.control_thread && !surroundings.counters.is_own_thread(stall.thread()) {
+            if stall.thread() != recording.control_thread
+                && !surroundings.counters.is_own_thread(stall.thread())
+            {
                 window.keep(&stall, output);
             }
         }

@@ -28,7 +28,10 @@ impl Stalls {
             return true;
         }
         if event.kind == Kind::Call {
-            self.calls.push(CallSpan { span: Span::new(event.start, event.end), thread: event.lane });
+            self.calls.push(CallSpan {
+                span: Span::new(event.start, event.end),
+                thread: event.lane,
+            });
         }
         false
     }
@@ -49,7 +52,10 @@ impl Stalls {
                 Some(lane) => placed.push(Event { lane, ..stall }),
                 // Such a flush is ours, whichever call of the program was under way.
                 None if stall.op == Overhead::FLUSH.0 => {}
-                None => placed.push(Event { lane: self.caller_of(&stall), ..stall }),
+                None => placed.push(Event {
+                    lane: self.caller_of(&stall),
+                    ..stall
+                }),
             }
         }
         placed
@@ -58,7 +64,12 @@ impl Stalls {
     /// The thread of the shortest call around a stall. Before 11.0 that is all that tells it, and
     /// likewise once the thread has ended.
     fn caller_of(&self, stall: &Event) -> u32 {
-        let around = self.calls.iter().filter(|call| call.span.start <= stall.start && stall.end <= call.span.end);
-        around.min_by_key(|call| call.span.duration()).map_or(0, |call| call.thread)
+        let around = self
+            .calls
+            .iter()
+            .filter(|call| call.span.start <= stall.start && stall.end <= call.span.end);
+        around
+            .min_by_key(|call| call.span.duration())
+            .map_or(0, |call| call.thread)
     }
 }

@@ -42,7 +42,13 @@ impl Translator {
         counters: &'static CounterCollector,
         threads: &'static ThreadCollector,
     ) -> Self {
-        Translator { outbox, process, counters, threads, state: Mutex::default() }
+        Translator {
+            outbox,
+            process,
+            counters,
+            threads,
+            state: Mutex::default(),
+        }
     }
 
     /// Locks the state. Never call CUPTI meanwhile, since it may deliver on the calling thread.
@@ -66,9 +72,18 @@ impl Translator {
         state.output.begin_buffer(self.outbox);
         state.translators.begin_buffer();
 
-        let surroundings =
-            Surroundings { tracing, outbox: self.outbox, counters: self.counters, threads: self.threads };
-        let mut sink = Sink::new(surroundings, &mut state.recording, &mut state.output, spans_clock_step);
+        let surroundings = Surroundings {
+            tracing,
+            outbox: self.outbox,
+            counters: self.counters,
+            threads: self.threads,
+        };
+        let mut sink = Sink::new(
+            surroundings,
+            &mut state.recording,
+            &mut state.output,
+            spans_clock_step,
+        );
         for record in records {
             state.translators.translate(record, &mut sink);
         }
@@ -111,7 +126,12 @@ impl TranslatorState {
     /// sides of the step, and nothing tells them apart.
     fn spans_clock_step(&mut self, tracing: &Tracing, records: &Records<'_>) -> bool {
         self.notice_clock_step(tracing);
-        let Some(stepped_ns) = self.clock_stepped_ns else { return false };
-        tracing.buffers().lent_ns(records).is_none_or(|lent_ns| lent_ns <= stepped_ns)
+        let Some(stepped_ns) = self.clock_stepped_ns else {
+            return false;
+        };
+        tracing
+            .buffers()
+            .lent_ns(records)
+            .is_none_or(|lent_ns| lent_ns <= stepped_ns)
     }
 }

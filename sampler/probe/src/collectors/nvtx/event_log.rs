@@ -36,7 +36,10 @@ pub struct EventLog {
 impl EventLog {
     /// Keeps a mark or a finished range until the next flush.
     pub fn add(&mut self, shared: &Shared, event: &Event, domain: &str, text: &str) {
-        let has_fitted = self.block.as_mut().is_some_and(|block| block.push_labelled(event, domain, text));
+        let has_fitted = self
+            .block
+            .as_mut()
+            .is_some_and(|block| block.push_labelled(event, domain, text));
         if !has_fitted {
             without_signals(|| self.add_to_new_block(shared, event, domain, text));
         }

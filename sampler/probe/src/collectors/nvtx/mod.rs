@@ -58,9 +58,18 @@ pub struct NvtxCollector {
 }
 
 impl NvtxCollector {
-    pub fn new(outbox: &'static Outbox, process: &'static Process, threads: &'static ThreadCollector) -> Self {
+    pub fn new(
+        outbox: &'static Outbox,
+        process: &'static Process,
+        threads: &'static ThreadCollector,
+    ) -> Self {
         let shared: &Shared = Box::leak(Box::new(Shared::new(outbox, process)));
-        NvtxCollector { shared, threads, registry: Registry::new(shared), is_inherited: AtomicBool::new(false) }
+        NvtxCollector {
+            shared,
+            threads,
+            registry: Registry::new(shared),
+            is_inherited: AtomicBool::new(false),
+        }
     }
 
     pub fn is_recording(&self) -> bool {
@@ -72,12 +81,16 @@ impl NvtxCollector {
     /// It gives `None` if the buffer cannot be had, as when a signal handler has called `exit` or
     /// `fork` during a call. What had been recorded until then is in the journal.
     #[inline]
-    pub fn with_own_buffer<T>(&'static self, record: impl FnOnce(&mut ThreadBuffer) -> T) -> Option<T> {
+    pub fn with_own_buffer<T>(
+        &'static self,
+        record: impl FnOnce(&mut ThreadBuffer) -> T,
+    ) -> Option<T> {
         let buffer = self.lock_own_buffer()?;
         Some(self.record_in(buffer, record))
     }
 
-    /// Like [`with_own_buffer`](Self::with_own_buffer), for the buffer in which a range was started.
+    /// Like [`with_own_buffer`](Self::with_own_buffer), for the buffer in which a range was
+    /// started.
     pub fn with_buffer_of<T>(
         &'static self,
         range: RangeHandle,
@@ -98,7 +111,11 @@ impl NvtxCollector {
     }
 
     #[inline]
-    fn record_in<T>(&self, mut buffer: MutexGuard<'_, ThreadBuffer>, record: impl FnOnce(&mut ThreadBuffer) -> T) -> T {
+    fn record_in<T>(
+        &self,
+        mut buffer: MutexGuard<'_, ThreadBuffer>,
+        record: impl FnOnce(&mut ThreadBuffer) -> T,
+    ) -> T {
         buffer.was_used = true;
         let result = record(&mut buffer);
         let needs_flush = std::mem::take(&mut buffer.log.needs_flush);
@@ -136,7 +153,11 @@ impl NvtxCollector {
             return None;
         };
         self.threads.saw(thread, false);
-        Some(Assignment { collector: self, thread, slot })
+        Some(Assignment {
+            collector: self,
+            thread,
+            slot,
+        })
     }
 
     #[inline]
@@ -153,8 +174,9 @@ impl NvtxCollector {
     fn with_all_buffers(&self, work: impl Fn(AllBuffers<'_>)) {
         let began = Instant::now();
         loop {
-            let is_done =
-                without_signals(|| self.is_in_own_process() && self.registry.try_lock_all().map(&work).is_some());
+            let is_done = without_signals(|| {
+                self.is_in_own_process() && self.registry.try_lock_all().map(&work).is_some()
+            });
             if is_done || self.should_give_up(began.elapsed()) {
                 return;
             }
@@ -164,7 +186,8 @@ impl NvtxCollector {
 
     /// Whether a lock that has been waited for this long may never be released.
     fn should_give_up(&self, waited: Duration) -> bool {
-        !self.is_in_own_process() || (self.shared.process.is_exiting() && waited > EXIT_LOCK_TIMEOUT)
+        !self.is_in_own_process()
+            || (self.shared.process.is_exiting() && waited > EXIT_LOCK_TIMEOUT)
     }
 
     fn is_in_own_process(&self) -> bool {

@@ -51,7 +51,11 @@ pub struct Directory {
 
 impl Registry {
     pub fn new(shared: &'static Shared) -> Self {
-        Registry { shared, chunks: vec![OnceLock::new(); MAX_CHUNKS].into(), directory: Mutex::default() }
+        Registry {
+            shared,
+            chunks: vec![OnceLock::new(); MAX_CHUNKS].into(),
+            directory: Mutex::default(),
+        }
     }
 
     pub fn slot(&self, index: usize) -> Option<&'static Slot> {
@@ -71,7 +75,9 @@ impl Registry {
             // A free buffer may be locked by its last owner, who is finding out that it is gone.
             for position in (0..directory.free.len()).rev() {
                 let slot = directory.free[position];
-                let Some(mut buffer) = try_lock(&slot.0) else { continue };
+                let Some(mut buffer) = try_lock(&slot.0) else {
+                    continue;
+                };
                 buffer.owner = Some(thread);
                 buffer.was_used = true;
                 buffer.log.journal = directory.journal.clone();
@@ -86,7 +92,8 @@ impl Registry {
     fn add_chunk(&self, directory: &mut Directory) -> Option<()> {
         let first = directory.chunk_count * SLOTS_PER_CHUNK;
         let chunk = self.chunks.get(directory.chunk_count)?.get_or_init(|| {
-            let buffers = (first..first + SLOTS_PER_CHUNK).map(|index| ThreadBuffer::new(self.shared, index));
+            let buffers =
+                (first..first + SLOTS_PER_CHUNK).map(|index| ThreadBuffer::new(self.shared, index));
             Vec::from_iter(buffers.map(|buffer| Slot(Mutex::new(buffer)))).leak()
         });
         directory.chunk_count += 1;
@@ -102,7 +109,11 @@ impl Registry {
         for &slot in &directory.owned {
             buffers.push(lock_unless(&slot.0, |waited| waited > ATTEMPT_TIMEOUT)?);
         }
-        Some(AllBuffers { shared: self.shared, buffers, directory })
+        Some(AllBuffers {
+            shared: self.shared,
+            buffers,
+            directory,
+        })
     }
 }
 
@@ -118,7 +129,9 @@ pub struct AllBuffers<'a> {
 impl AllBuffers<'_> {
     /// Sends what has finished and the ranges that are newly open, and empties the journal.
     pub fn flush(&mut self) {
-        let Some(mut block) = self.shared.large_block() else { return };
+        let Some(mut block) = self.shared.large_block() else {
+            return;
+        };
         let now = monotonic_ns();
         let mut message = Message::default();
         for buffer in &mut self.buffers {
@@ -129,7 +142,12 @@ impl AllBuffers<'_> {
 
         // This is in one message with the events, so that the sampler gets each of them either from
         // the stream or from the journal.
-        if let Some(generation) = self.directory.journal.as_deref().and_then(Journal::generation) {
+        if let Some(generation) = self
+            .directory
+            .journal
+            .as_deref()
+            .and_then(Journal::generation)
+        {
             message.add(&JournalSent { generation });
         }
         self.shared.outbox.try_send(message);

@@ -53,9 +53,13 @@ impl Shared {
 
     /// Reserves memory for open ranges, and says whether any was left.
     pub fn reserve_open_bytes(&self, bytes: usize) -> bool {
-        let reserved = self
-            .open_bytes
-            .fetch_update(Relaxed, Relaxed, |used| if used < MAX_OPEN_BYTES { Some(used + bytes) } else { None });
+        let reserved = self.open_bytes.fetch_update(Relaxed, Relaxed, |used| {
+            if used < MAX_OPEN_BYTES {
+                Some(used + bytes)
+            } else {
+                None
+            }
+        });
         reserved.is_ok()
     }
 

@@ -11,7 +11,10 @@ use wire::{Kind, Record};
 use super::*;
 use crate::spool::{Spool, read_journal};
 
-const CALL: CallInfo = CallInfo { time: 1000, domain: "" };
+const CALL: CallInfo = CallInfo {
+    time: 1000,
+    domain: "",
+};
 
 struct Fixture {
     nvtx: &'static NvtxCollector,
@@ -25,10 +28,16 @@ impl Fixture {
         let outbox = Outbox::opened();
         let process: &Process = Box::leak(Box::new(Process::current()));
         let threads = Box::leak(Box::new(ThreadCollector::new(outbox)));
-        let nvtx: &NvtxCollector = Box::leak(Box::new(NvtxCollector::new(outbox, process, threads)));
+        let nvtx: &NvtxCollector =
+            Box::leak(Box::new(NvtxCollector::new(outbox, process, threads)));
         let spool = Spool::create().unwrap();
         nvtx.start(spool.journal);
-        Fixture { nvtx, outbox, process, spool: spool.file }
+        Fixture {
+            nvtx,
+            outbox,
+            process,
+            spool: spool.file,
+        }
     }
 
     fn push(&self, text: &str) -> Option<usize> {
@@ -48,7 +57,8 @@ impl Fixture {
     }
 
     fn end(&self, range: RangeHandle) -> Option<()> {
-        self.nvtx.with_buffer_of(range, |buffer| buffer.end(CALL, range, ""))
+        self.nvtx
+            .with_buffer_of(range, |buffer| buffer.end(CALL, range, ""))
     }
 
     /// The texts of this kind that the sampler would find in the journal.
@@ -126,7 +136,9 @@ fn a_range_ends_on_another_thread_after_its_own_has_ended() {
 
     let sent = fixture.outbox.take_sent();
     assert_eq!(sent.of_kind(Kind::OpenRange).len(), 1);
-    let [ended] = sent.of_kind(Kind::Range)[..] else { panic!("not one range") };
+    let [ended] = sent.of_kind(Kind::Range)[..] else {
+        panic!("not one range")
+    };
     assert_eq!(ended.text, "handed over");
     assert_eq!(ended.event.thread(), starter);
 }
@@ -210,8 +222,18 @@ fn ranges_beyond_the_limit_are_left_out_with_one_warning_and_their_pops_close_no
     fixture.nvtx.flush(0);
 
     let sent = fixture.outbox.take_sent();
-    assert_eq!(sent.of_kind(Kind::Range).len(), 128 + 1, "4 MiB hold 128 of them");
-    assert_eq!(sent.records.iter().filter(|record| matches!(record, Record::Note(_))).count(), 1);
+    assert_eq!(
+        sent.of_kind(Kind::Range).len(),
+        128 + 1,
+        "4 MiB hold 128 of them"
+    );
+    assert_eq!(
+        sent.records
+            .iter()
+            .filter(|record| matches!(record, Record::Note(_)))
+            .count(),
+        1
+    );
 }
 
 #[test]

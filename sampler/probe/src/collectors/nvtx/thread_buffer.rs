@@ -94,14 +94,27 @@ pub struct ThreadBuffer {
 /// The calls of NVTX.
 impl ThreadBuffer {
     pub fn mark(&mut self, call: CallInfo, text: &str) {
-        let event = Event { kind: Kind::Mark, start: call.time, end: call.time, lane: self.lane(), ..Event::default() };
+        let event = Event {
+            kind: Kind::Mark,
+            start: call.time,
+            end: call.time,
+            lane: self.lane(),
+            ..Event::default()
+        };
         self.log.add(self.shared, &event, call.domain, clip(text));
     }
 
     /// Opens a nested range, and returns its depth, from 0.
     pub fn push(&mut self, call: CallInfo, text: &str) -> usize {
-        let has_skipped = self.stacks.get(call.domain).is_some_and(|stack| stack.skipped > 0);
-        let opened = if has_skipped { None } else { self.open(call, text, 0) };
+        let has_skipped = self
+            .stacks
+            .get(call.domain)
+            .is_some_and(|stack| stack.skipped > 0);
+        let opened = if has_skipped {
+            None
+        } else {
+            self.open(call, text, 0)
+        };
         let stack = self.stacks.entry(call.domain).or_default();
         let depth = stack.depth();
         match opened {
@@ -129,7 +142,9 @@ impl ThreadBuffer {
 
     /// Opens a range that need not nest.
     pub fn start(&mut self, call: CallInfo, text: &str) -> RangeHandle {
-        let Some(range) = self.open(call, text, Event::UNNESTED) else { return RangeHandle::default() };
+        let Some(range) = self.open(call, text, Event::UNNESTED) else {
+            return RangeHandle::default();
+        };
         let id = range.event.correlation;
         self.started.insert(id, range);
         RangeHandle::new(self.index, id)
@@ -171,15 +186,28 @@ impl ThreadBuffer {
             ..Event::default()
         };
         self.log.write_journal(&event, call.domain, text);
-        Some(OpenRange { event, domain: call.domain, text: text.into(), is_announced: false })
+        Some(OpenRange {
+            event,
+            domain: call.domain,
+            text: text.into(),
+            is_announced: false,
+        })
     }
 
     fn close(&mut self, range: OpenRange, time: u64, late_text: &str) {
         self.return_open_bytes(open_range_bytes(&range.text));
-        let event = Event { kind: Kind::Range, end: time.max(range.event.start), ..range.event };
+        let event = Event {
+            kind: Kind::Range,
+            end: time.max(range.event.start),
+            ..range.event
+        };
         // NVTX would let the end rename any range. But the sampler may have acted on the first name
         // already, as for `--capture-range`, and waits for a range of that name to end.
-        let text = if range.text.is_empty() { clip(late_text) } else { &range.text };
+        let text = if range.text.is_empty() {
+            clip(late_text)
+        } else {
+            &range.text
+        };
         self.log.add(self.shared, &event, range.domain, text);
     }
 
@@ -215,7 +243,8 @@ impl ThreadBuffer {
     fn return_open_bytes(&mut self, bytes: usize) {
         self.spare_bytes += bytes;
         if self.spare_bytes > 2 * BYTES_PER_RESERVATION {
-            self.shared.release_open_bytes(self.spare_bytes - BYTES_PER_RESERVATION);
+            self.shared
+                .release_open_bytes(self.spare_bytes - BYTES_PER_RESERVATION);
             self.spare_bytes = BYTES_PER_RESERVATION;
         }
     }
@@ -241,14 +270,22 @@ impl ThreadBuffer {
 
     /// Adds the open ranges that no flush has sent yet, so that a kill cannot hide them. The last
     /// of them stay in `block`.
-    pub(super) fn announce_open_ranges(&mut self, now: u64, block: &mut LargeBlock, message: &mut Message) {
+    pub(super) fn announce_open_ranges(
+        &mut self,
+        now: u64,
+        block: &mut LargeBlock,
+        message: &mut Message,
+    ) {
         let pushed = self.stacks.values_mut().flat_map(|stack| &mut stack.ranges);
         for range in pushed.chain(self.started.values_mut()) {
             if range.is_announced {
                 continue;
             }
             range.is_announced = true;
-            let event = Event { end: now.max(range.event.start), ..range.event };
+            let event = Event {
+                end: now.max(range.event.start),
+                ..range.event
+            };
             while !block.push_labelled(&event, range.domain, &range.text) {
                 message.take_events(block);
             }
@@ -263,7 +300,8 @@ impl ThreadBuffer {
             return;
         }
         self.log.free_memory();
-        self.shared.release_open_bytes(std::mem::take(&mut self.spare_bytes));
+        self.shared
+            .release_open_bytes(std::mem::take(&mut self.spare_bytes));
         if self.stacks.is_empty() && self.started.is_empty() {
             self.reset();
         }
@@ -271,6 +309,10 @@ impl ThreadBuffer {
 
     /// Forgets everything but the ids that are still unused.
     pub(super) fn reset(&mut self) {
-        *self = ThreadBuffer { next_id: self.next_id, ids_left: self.ids_left, ..Self::new(self.shared, self.index) };
+        *self = ThreadBuffer {
+            next_id: self.next_id,
+            ids_left: self.ids_left,
+            ..Self::new(self.shared, self.index)
+        };
     }
 }

@@ -61,7 +61,9 @@ mod entry_type {
 }
 
 /// The sizes of C's own types, which NVTX numbers from 1. They are the same on x86-64 and aarch64.
-const C_TYPE_BYTES: [usize; 27] = [1, 1, 2, 2, 4, 4, 8, 8, 8, 8, 1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 16, 8, 8, 4, 1, 2, 4];
+const C_TYPE_BYTES: [usize; 27] = [
+    1, 1, 2, 2, 4, 4, 8, 8, 8, 8, 1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 16, 8, 8, 4, 1, 2, 4,
+];
 
 /// The size and alignment of a type, in bytes. Neither is 0.
 #[derive(Clone, Copy, PartialEq)]
@@ -75,7 +77,10 @@ impl Layout {
 
     /// The layout of a number, which is aligned to its size.
     pub const fn of_number(size: usize) -> Self {
-        Layout { size, alignment: size }
+        Layout {
+            size,
+            alignment: size,
+        }
     }
 
     /// The layout of one of NVTX's own types.
@@ -85,7 +90,12 @@ impl Layout {
             BYTE | CSTRING | CSTRING_UTF8 => 1,
             FLOAT16 | BF16 | CSTRING_UTF16 => 2,
             FLOAT32 | TF32 | CATEGORY | COLOR_ARGB | PID_UINT32 | TID_UINT32 | CSTRING_UTF32 => 4,
-            FLOAT64 | RANGE_ID | SCOPE_ID | PID_UINT64 | TID_UINT64 | NVTX_REGISTERED_STRING_HANDLE => 8,
+            FLOAT64
+            | RANGE_ID
+            | SCOPE_ID
+            | PID_UINT64
+            | TID_UINT64
+            | NVTX_REGISTERED_STRING_HANDLE => 8,
             INT128 | UINT128 | FLOAT128 => 16,
             _ => *C_TYPE_BYTES.get((entry_type as usize).checked_sub(1)?)?,
         };
@@ -161,9 +171,16 @@ impl Entry {
         // NVTX does not say how wide an offset is, so such an entry counts as one of an unknown
         // type.
         let is_offset = given.flags & (OFFSET_FROM_BASE | OFFSET_FROM_HERE) != 0;
-        let is_pointer = !is_offset && (is_plain_string || given.flags & (POINTER | DEEP_COPY) != 0);
-        let element = Layout::of_predefined(given.r#type).or_else(|| registered(given.r#type)).filter(|_| !is_offset);
-        let in_payload = if is_pointer { Some(Layout::POINTER) } else { element };
+        let is_pointer =
+            !is_offset && (is_plain_string || given.flags & (POINTER | DEEP_COPY) != 0);
+        let element = Layout::of_predefined(given.r#type)
+            .or_else(|| registered(given.r#type))
+            .filter(|_| !is_offset);
+        let in_payload = if is_pointer {
+            Some(Layout::POINTER)
+        } else {
+            element
+        };
         let has_offset = is_first || given.offset != 0;
         let is_text = matches!(content, Content::String | Content::RegisteredString);
         Entry {

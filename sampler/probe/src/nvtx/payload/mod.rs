@@ -11,7 +11,9 @@ mod schemas;
 
 use std::borrow::Cow;
 
-pub use schemas::{EnumAttributes, RegistrationError, SchemaAttributes, register_enum, register_schema};
+pub use schemas::{
+    EnumAttributes, RegistrationError, SchemaAttributes, register_enum, register_schema,
+};
 
 /// `nvtxPayloadData_t`, which points to one payload and names its schema.
 #[repr(C)]
@@ -75,7 +77,11 @@ impl Payloads {
         payloads.iter().rev().find_map(|payload| {
             let entries = schemas::entries_up_to_message(domain, payload.schema_id)?;
             // SAFETY: the caller vouches for all of the payloads.
-            unsafe { reader::message(entries, payload.bytes(), |address| bytes_from(payloads, address)) }
+            unsafe {
+                reader::message(entries, payload.bytes(), |address| {
+                    bytes_from(payloads, address)
+                })
+            }
         })
     }
 }

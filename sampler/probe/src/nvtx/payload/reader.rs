@@ -17,13 +17,19 @@ pub fn message<'a>(
     let mut previous_end = Some(0usize);
     // Lengths are only kept where one entry holds the length of another. Otherwise a mark allocates
     // nothing.
-    let has_lengths = entries.iter().any(|entry| matches!(entry.count, Count::InEntry(_)));
+    let has_lengths = entries
+        .iter()
+        .any(|entry| matches!(entry.count, Count::InEntry(_)));
     let mut lengths = Vec::new();
     for entry in entries {
-        let start = entry.offset.or_else(|| previous_end?.checked_next_multiple_of(entry.alignment?));
+        let start = entry
+            .offset
+            .or_else(|| previous_end?.checked_next_multiple_of(entry.alignment?));
         let rest = start.and_then(|start| payload.get(start..));
         let stored = rest.and_then(|rest| stored_bytes(entry, rest, &lengths));
-        previous_end = start.zip(stored).map(|(start, stored)| start + stored.len());
+        previous_end = start
+            .zip(stored)
+            .map(|(start, stored)| start + stored.len());
         if entry.is_message {
             let value = if entry.is_pointer {
                 let pointed_to = stored.and_then(unsigned).and_then(&bytes_from);
@@ -44,7 +50,11 @@ pub fn message<'a>(
 
 /// The bytes that the entry takes in its payload, which begin where `rest` does.
 fn stored_bytes<'a>(entry: &Entry, rest: &'a [u8], lengths: &[Option<usize>]) -> Option<&'a [u8]> {
-    if entry.is_pointer { rest.get(..Layout::POINTER.size) } else { elements(entry, rest, lengths) }
+    if entry.is_pointer {
+        rest.get(..Layout::POINTER.size)
+    } else {
+        elements(entry, rest, lengths)
+    }
 }
 
 /// The bytes of the entry's elements, which begin where `rest` does.
@@ -76,7 +86,11 @@ fn as_length(entry: &Entry, stored: &[u8]) -> Option<usize> {
         return None;
     }
     let is_negative = entry.content == Content::SignedInteger && *stored.last()? >= 0x80;
-    if is_negative { Some(0) } else { unsigned(stored) }
+    if is_negative {
+        Some(0)
+    } else {
+        unsigned(stored)
+    }
 }
 
 /// Decodes the value of an entry that is a message. The schema states the encoding.
@@ -86,16 +100,25 @@ fn text<'a>(entry: &Entry, value: &'a [u8]) -> Option<Cow<'a, str>> {
     }
     let size = entry.element_size?;
     // No more is decoded than a trace can hold.
-    let units = value.chunks_exact(size).take(wire::limits::TEXT_BYTES).take_while(|unit| !is_zero(unit));
+    let units = value
+        .chunks_exact(size)
+        .take(wire::limits::TEXT_BYTES)
+        .take_while(|unit| !is_zero(unit));
     Some(match size {
         1 => String::from_utf8_lossy(&value[..units.count()]),
         2 => {
             let characters = char::decode_utf16(units.filter_map(unsigned).map(|unit| unit as u16));
-            characters.map(|character| character.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+            characters
+                .map(|character| character.unwrap_or(char::REPLACEMENT_CHARACTER))
+                .collect()
         }
         _ => {
-            let characters = units.filter_map(unsigned).map(|unit| char::from_u32(unit as u32));
-            characters.map(|character| character.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+            let characters = units
+                .filter_map(unsigned)
+                .map(|unit| char::from_u32(unit as u32));
+            characters
+                .map(|character| character.unwrap_or(char::REPLACEMENT_CHARACTER))
+                .collect()
         }
     })
 }

@@ -108,7 +108,10 @@ struct Schema {
 ///
 /// # Safety
 /// `given` must be what NVTX documents.
-pub unsafe fn register_schema(domain: &'static str, given: &SchemaAttributes) -> Result<u64, RegistrationError> {
+pub unsafe fn register_schema(
+    domain: &'static str,
+    given: &SchemaAttributes,
+) -> Result<u64, RegistrationError> {
     use schema_attr_field::*;
     if !given.has(TYPE | ENTRIES | NUM_ENTRIES) || given.entries.is_null() {
         return Err(RegistrationError::Invalid);
@@ -118,32 +121,62 @@ pub unsafe fn register_schema(domain: &'static str, given: &SchemaAttributes) ->
     }
     // SAFETY: by the caller's promise there are this many.
     let listed = unsafe { std::slice::from_raw_parts(given.entries, given.num_entries) };
-    let packing = if given.has(ALIGNMENT) && given.pack_align != 0 { given.pack_align } else { usize::MAX };
+    let packing = if given.has(ALIGNMENT) && given.pack_align != 0 {
+        given.pack_align
+    } else {
+        usize::MAX
+    };
     let mut entries = Vec::with_capacity(listed.len());
     for (index, entry) in listed.iter().enumerate() {
-        entries.push(Entry::new(entry, index == 0, packing, |id| find_undisputed(domain, id)?.layout));
+        entries.push(Entry::new(entry, index == 0, packing, |id| {
+            find_undisputed(domain, id)?.layout
+        }));
     }
 
-    let has_size =
-        given.has(STATIC_SIZE) && given.payload_static_size != 0 && given.r#type != PAYLOAD_SCHEMA_TYPE_DYNAMIC;
-    let alignment = entries.iter().try_fold(1, |largest, entry| Some(entry.alignment?.max(largest)));
-    let layout = alignment.filter(|_| has_size).map(|alignment| Layout { size: given.payload_static_size, alignment });
+    let has_size = given.has(STATIC_SIZE)
+        && given.payload_static_size != 0
+        && given.r#type != PAYLOAD_SCHEMA_TYPE_DYNAMIC;
+    let alignment = entries
+        .iter()
+        .try_fold(1, |largest, entry| Some(entry.alignment?.max(largest)));
+    let layout = alignment.filter(|_| has_size).map(|alignment| Layout {
+        size: given.payload_static_size,
+        alignment,
+    });
 
     // The other types are unions, whose entries do not follow one another.
-    let is_struct = [PAYLOAD_SCHEMA_TYPE_STATIC, PAYLOAD_SCHEMA_TYPE_DYNAMIC].contains(&given.r#type);
-    let last_message = entries.iter().rposition(|entry| is_struct && entry.is_message);
+    let is_struct =
+        [PAYLOAD_SCHEMA_TYPE_STATIC, PAYLOAD_SCHEMA_TYPE_DYNAMIC].contains(&given.r#type);
+    let last_message = entries
+        .iter()
+        .rposition(|entry| is_struct && entry.is_message);
     entries.truncate(last_message.map_or(0, |index| index + 1));
-    let chosen_id = if given.has(SCHEMA_ID) { Some(given.schema_id) } else { None };
+    let chosen_id = if given.has(SCHEMA_ID) {
+        Some(given.schema_id)
+    } else {
+        None
+    };
     register(domain, chosen_id, layout, entries.into())
 }
 
 /// Registers an enum, and returns its id. Only its size is kept, which tells where the entry after
 /// one of this type begins.
-pub fn register_enum(domain: &'static str, given: &EnumAttributes) -> Result<u64, RegistrationError> {
+pub fn register_enum(
+    domain: &'static str,
+    given: &EnumAttributes,
+) -> Result<u64, RegistrationError> {
     use enum_attr_field::*;
     let has_size = given.has(SIZE) && given.size_of_enum != 0;
-    let layout = if has_size { Some(Layout::of_number(given.size_of_enum)) } else { None };
-    let chosen_id = if given.has(SCHEMA_ID) { Some(given.schema_id) } else { None };
+    let layout = if has_size {
+        Some(Layout::of_number(given.size_of_enum))
+    } else {
+        None
+    };
+    let chosen_id = if given.has(SCHEMA_ID) {
+        Some(given.schema_id)
+    } else {
+        None
+    };
     register(domain, chosen_id, layout, Box::default())
 }
 
@@ -172,8 +205,18 @@ fn register(
         return Err(RegistrationError::TooMany);
     }
     ANY_HAS_MESSAGE.fetch_or(!entries.is_empty(), Relaxed);
-    let schema = Box::leak(Box::new(Schema { domain, id, layout, entries, is_disputed: AtomicBool::new(false) }));
-    if SCHEMAS.insert(id, schema) { Ok(id) } else { Err(RegistrationError::TooMany) }
+    let schema = Box::leak(Box::new(Schema {
+        domain,
+        id,
+        layout,
+        entries,
+        is_disputed: AtomicBool::new(false),
+    }));
+    if SCHEMAS.insert(id, schema) {
+        Ok(id)
+    } else {
+        Err(RegistrationError::TooMany)
+    }
 }
 
 /// Looks a schema up. Domains are compared by name, since a forked child that creates one again
@@ -193,5 +236,7 @@ pub fn any_has_message() -> bool {
 
 /// A schema's entries up to its last message, or `None` unless it is known and has one.
 pub fn entries_up_to_message(domain: &str, id: u64) -> Option<&'static [Entry]> {
-    find_undisputed(domain, id).map(|schema| &*schema.entries).filter(|entries| !entries.is_empty())
+    find_undisputed(domain, id)
+        .map(|schema| &*schema.entries)
+        .filter(|entries| !entries.is_empty())
 }

@@ -45,8 +45,16 @@ struct ChipLimit {
 }
 
 /// The limits of Thor and of Orin.
-const CHIP_LIMITS: [ChipLimit; 2] =
-    [ChipLimit { zone: "soc012", degrees: 109.0 }, ChipLimit { zone: "tj", degrees: 99.0 }];
+const CHIP_LIMITS: [ChipLimit; 2] = [
+    ChipLimit {
+        zone: "soc012",
+        degrees: 109.0,
+    },
+    ChipLimit {
+        zone: "tj",
+        degrees: 99.0,
+    },
+];
 
 /// Older chips throttle at this temperature or a few degrees below.
 const OLDER_LIMIT: f64 = 97.0;
@@ -122,7 +130,11 @@ pub struct SlowedTime {
 impl SlowedTime {
     /// Gives the mean clock in MHz, if the clock was read.
     pub fn mean_clock(&self) -> Option<f64> {
-        if self.clock_ns == 0 { None } else { Some(self.clock_sum / self.clock_ns as f64) }
+        if self.clock_ns == 0 {
+            None
+        } else {
+            Some(self.clock_sum / self.clock_ns as f64)
+        }
     }
 
     fn add(&mut self, span: Span, clock: Option<f64>, temperature: Option<f64>) {
@@ -131,7 +143,11 @@ impl SlowedTime {
         if first.end == span.start {
             first.end = span.end;
         }
-        self.max_temperature = self.max_temperature.into_iter().chain(temperature).reduce(f64::max);
+        self.max_temperature = self
+            .max_temperature
+            .into_iter()
+            .chain(temperature)
+            .reduce(f64::max);
         if let Some(clock) = clock {
             self.clock_sum += clock * span.duration() as f64;
             self.clock_ns += span.duration();
@@ -169,7 +185,8 @@ pub struct GpuJudge {
 impl GpuJudge {
     pub fn new(run: &Evidence, id: DeviceId) -> Self {
         let work = run.totals.devices.get(&id);
-        let work = work.filter(|work| share(work.busy_ns, work.window.duration()) * 100.0 >= IN_USE_LOAD);
+        let work =
+            work.filter(|work| share(work.busy_ns, work.window.duration()) * 100.0 >= IN_USE_LOAD);
         GpuJudge {
             id,
             in_use_ns: 0,
@@ -216,7 +233,9 @@ impl GpuJudge {
     /// Takes the next reading of one of the GPU's metrics, which holds for `span`.
     pub fn add_reading(&mut self, metric: MetricId, value: Option<f64>, span: Span) {
         self.judge_until(span.start);
-        let Some(input) = self.inputs.iter_mut().find(|input| input.metric == metric) else { return };
+        let Some(input) = self.inputs.iter_mut().find(|input| input.metric == metric) else {
+            return;
+        };
         let has_lapsed = input.holds_until < span.start;
         input.value = value;
         input.holds_until = span.end;
@@ -230,7 +249,9 @@ impl GpuJudge {
                 self.full_readings += 1;
             }
             Signal::Load => self.full_readings = 0,
-            Signal::ClockLimit | Signal::MaxClock => self.stated_clock = self.stated_clock.max(value.unwrap_or(0.0)),
+            Signal::ClockLimit | Signal::MaxClock => {
+                self.stated_clock = self.stated_clock.max(value.unwrap_or(0.0))
+            }
             Signal::Clock | Signal::Reasons | Signal::Temperature | Signal::Cooler => {}
         }
     }
@@ -239,7 +260,11 @@ impl GpuJudge {
     pub fn judge_until(&mut self, time: u64) {
         while self.judged_until < time {
             let start = self.judged_until;
-            let lapses = self.inputs.iter().map(|input| input.holds_until).filter(|&end| end > start);
+            let lapses = self
+                .inputs
+                .iter()
+                .map(|input| input.holds_until)
+                .filter(|&end| end > start);
             let end = lapses.fold(time, u64::min);
             let span = Span::new(start, end).clip(self.window);
             if !span.is_empty() && self.is_in_use(start) {
@@ -253,12 +278,19 @@ impl GpuJudge {
         let clock = self.reading(Signal::Clock, now);
         self.in_use_ns += span.duration();
         self.peak_clock = self.peak_clock.max(clock.unwrap_or(0.0));
-        let cause = if self.has(Signal::Reasons) { self.cause_by_nvml(now) } else { self.cause_on_jetson(now) };
+        let cause = if self.has(Signal::Reasons) {
+            self.cause_by_nvml(now)
+        } else {
+            self.cause_on_jetson(now)
+        };
         let temperature = self.reading(Signal::Temperature, now);
         self.was_below_limit |= temperature.is_some_and(|degrees| degrees < self.limit_degrees);
         match cause {
             Some(cause) => self.slowed[cause as usize].add(span, clock, temperature),
-            None => self.was_unthrottled |= !self.has(Signal::Reasons) || self.reading(Signal::Reasons, now).is_some(),
+            None => {
+                self.was_unthrottled |=
+                    !self.has(Signal::Reasons) || self.reading(Signal::Reasons, now).is_some()
+            }
         }
     }
 
@@ -268,7 +300,10 @@ impl GpuJudge {
 
     /// Gives the highest present reading of the metrics with this signal.
     fn reading(&self, signal: Signal, now: u64) -> Option<f64> {
-        let current = self.inputs.iter().filter(|input| input.signal == signal && input.holds_until > now);
+        let current = self
+            .inputs
+            .iter()
+            .filter(|input| input.signal == signal && input.holds_until > now);
         current.filter_map(|input| input.value).reduce(f64::max)
     }
 
@@ -307,11 +342,13 @@ impl GpuJudge {
             return Some(ThrottleCause::Heat);
         }
 
-        let clock = self.reading(Signal::Clock, now).filter(|&clock| clock > 0.0)?;
+        let clock = self
+            .reading(Signal::Clock, now)
+            .filter(|&clock| clock > 0.0)?;
         let is_full = self.full_readings >= MIN_FULL_READINGS;
         let temperature = self.reading(Signal::Temperature, now);
-        let fell_while_hot =
-            temperature >= Some(self.limit_degrees - HOT_MARGIN) && clock < self.peak_clock * LOW_CLOCK;
+        let fell_while_hot = temperature >= Some(self.limit_degrees - HOT_MARGIN)
+            && clock < self.peak_clock * LOW_CLOCK;
         // A GPU that began at its limit has no earlier clock to compare with.
         let began_at_limit = temperature >= Some(self.limit_degrees) && !self.was_below_limit;
         // Only work keeps a chip this hot, so heat is judged even where there is no load.
@@ -320,7 +357,11 @@ impl GpuJudge {
         }
 
         let limit = self.reading(Signal::ClockLimit, now);
-        if is_full && limit.is_some_and(|limit| clock >= limit * LOW_CLOCK && limit < self.stated_clock * LOW_CLOCK) {
+        if is_full
+            && limit.is_some_and(|limit| {
+                clock >= limit * LOW_CLOCK && limit < self.stated_clock * LOW_CLOCK
+            })
+        {
             return Some(ThrottleCause::PowerMode);
         }
 
@@ -336,7 +377,10 @@ impl GpuJudge {
 
 fn limit_degrees(facts: &Facts) -> f64 {
     for limit in CHIP_LIMITS {
-        if facts.metrics_with_role(Role::ZoneTemperature).any(|metric| metric.info().subject == limit.zone) {
+        if facts
+            .metrics_with_role(Role::ZoneTemperature)
+            .any(|metric| metric.info().subject == limit.zone)
+        {
             return limit.degrees;
         }
     }
@@ -346,7 +390,8 @@ fn limit_degrees(facts: &Facts) -> f64 {
 /// Lists the metrics that tell something about one GPU.
 fn inputs(facts: &Facts, id: DeviceId) -> Vec<Input> {
     // A Jetson's own GPU is number 0, and has no reasons from NVML.
-    let is_integrated = id == DeviceId(0) && facts.metric(Role::GpuThrottleReasons, Some(id)).is_none();
+    let is_integrated =
+        id == DeviceId(0) && facts.metric(Role::GpuThrottleReasons, Some(id)).is_none();
     let mut inputs = Vec::new();
     for metric in facts.metrics.values() {
         let info = metric.info();
@@ -356,7 +401,12 @@ fn inputs(facts: &Facts, id: DeviceId) -> Vec<Input> {
             _ => None,
         };
         if let Some(signal) = signal {
-            inputs.push(Input { metric: metric.id, signal, value: None, holds_until: 0 });
+            inputs.push(Input {
+                metric: metric.id,
+                signal,
+                value: None,
+                holds_until: 0,
+            });
         }
     }
     inputs.truncate(MAX_INPUTS);
@@ -380,7 +430,9 @@ fn own_signal(role: Role) -> Option<Signal> {
 fn board_signal(info: MetricInfo) -> Option<Signal> {
     match info.role {
         Role::ZoneTemperature if JETSON_ZONES.contains(&info.subject) => Some(Signal::Temperature),
-        Role::Cooling if GPU_COOLERS.iter().any(|word| info.subject.contains(word)) => Some(Signal::Cooler),
+        Role::Cooling if GPU_COOLERS.iter().any(|word| info.subject.contains(word)) => {
+            Some(Signal::Cooler)
+        }
         _ => None,
     }
 }

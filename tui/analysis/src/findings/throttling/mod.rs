@@ -76,7 +76,13 @@ fn explain_all(run: &Evidence) -> Vec<Explanation> {
             continue;
         }
         let of_each_gpu = gpus.iter().filter_map(|gpu| slowed_gpu(run, gpu, cause));
-        let worst = of_each_gpu.reduce(|worst, next| if next.weight > worst.weight { next } else { worst });
+        let worst = of_each_gpu.reduce(|worst, next| {
+            if next.weight > worst.weight {
+                next
+            } else {
+                worst
+            }
+        });
         explanations.extend(worst);
     }
     explanations.extend(overcurrent(run, &alarms));
@@ -93,7 +99,8 @@ fn lasts(ns: u64, whole_ns: u64) -> bool {
 fn slowed_gpu(run: &Evidence, gpu: &GpuJudge, cause: ThrottleCause) -> Option<Explanation> {
     let slowed = gpu.slowed(cause);
     let loss = gpu.clock_loss(cause);
-    let only_touches_cap = cause == ThrottleCause::PowerCap && loss.is_some_and(|loss| loss < MIN_LOSS);
+    let only_touches_cap =
+        cause == ThrottleCause::PowerCap && loss.is_some_and(|loss| loss < MIN_LOSS);
     if !lasts(slowed.ns, gpu.in_use_ns) || only_touches_cap {
         return None;
     }
@@ -126,7 +133,9 @@ fn cause_name(cause: ThrottleCause) -> &'static str {
 fn detail(run: &Evidence, gpu: &GpuJudge, cause: ThrottleCause) -> Option<String> {
     let sentence = match cause {
         ThrottleCause::Heat => format!("It reaches {:.0} C.", gpu.slowed(cause).max_temperature?),
-        ThrottleCause::PowerBrake => "The machine's power supply applied the GPU's power brake.".into(),
+        ThrottleCause::PowerBrake => {
+            "The machine's power supply applied the GPU's power brake.".into()
+        }
         ThrottleCause::Hardware => "That is for heat or for power.".into(),
         ThrottleCause::PowerCap => {
             let limit = run.readings(Role::GpuPowerLimit, Some(gpu.id))?;
@@ -134,7 +143,8 @@ fn detail(run: &Evidence, gpu: &GpuJudge, cause: ThrottleCause) -> Option<String
         }
         ThrottleCause::PowerMode => format!("The mode is {}.", power_mode(run)?),
         ThrottleCause::Unknown => {
-            "It is fully loaded, which leaves over-current or a change of the power mode as likely.".into()
+            "It is fully loaded, which leaves over-current or a change of the power mode as likely."
+                .into()
         }
     };
     Some(sentence)
@@ -143,11 +153,19 @@ fn detail(run: &Evidence, gpu: &GpuJudge, cause: ThrottleCause) -> Option<String
 fn advice(cause: ThrottleCause) -> &'static str {
     match cause {
         ThrottleCause::Heat => IMPROVE_COOLING,
-        ThrottleCause::PowerBrake => "Check the machine's power supplies and the GPU's power cables.",
+        ThrottleCause::PowerBrake => {
+            "Check the machine's power supplies and the GPU's power cables."
+        }
         ThrottleCause::Hardware => "Check the cooling and the GPU's power cables.",
-        ThrottleCause::PowerCap => "If the GPU allows a higher cap (nvidia-smi -q -d POWER), set it with -pl.",
-        ThrottleCause::PowerMode => "If supply and cooling allow, choose a faster mode with sudo nvpmodel -m.",
-        ThrottleCause::Unknown => "Look in dmesg for OC ALARM. `sudo sampler` records the alarms and the power mode.",
+        ThrottleCause::PowerCap => {
+            "If the GPU allows a higher cap (nvidia-smi -q -d POWER), set it with -pl."
+        }
+        ThrottleCause::PowerMode => {
+            "If supply and cooling allow, choose a faster mode with sudo nvpmodel -m."
+        }
+        ThrottleCause::Unknown => {
+            "Look in dmesg for OC ALARM. `sudo sampler` records the alarms and the power mode."
+        }
     }
 }
 
@@ -164,7 +182,10 @@ fn describe_clock(run: &Evidence, gpu: &GpuJudge, cause: ThrottleCause) -> Strin
     };
     let time_share = percent(share_of_window(run, slowed.ns));
     let first = slowed.first.map(first_at).unwrap_or_default();
-    format!("GPU {} {state} for {time_share} of the time{first}.", gpu.id)
+    format!(
+        "GPU {} {state} for {time_share} of the time{first}.",
+        gpu.id
+    )
 }
 
 fn first_at(moment: Span) -> String {
@@ -173,10 +194,19 @@ fn first_at(moment: Span) -> String {
 
 /// Gives the name of the power mode, if that did not change. The header has only the first one's.
 fn power_mode<'a>(run: &Evidence<'a>) -> Option<&'a str> {
-    if run.facts.notes.values().any(|note| note.text.starts_with("The power mode changed")) {
+    if run
+        .facts
+        .notes
+        .values()
+        .any(|note| note.text.starts_with("The power mode changed"))
+    {
         return None;
     }
-    run.facts.header.system.split(", ").find_map(|part| part.strip_prefix("power mode "))
+    run.facts
+        .header
+        .system
+        .split(", ")
+        .find_map(|part| part.strip_prefix("power mode "))
 }
 
 fn overcurrent(run: &Evidence, alarms: &Alarms) -> Option<Explanation> {
@@ -209,7 +239,10 @@ fn undervoltage(run: &Evidence) -> Option<Explanation> {
     let time_share = share_of_window(run, alarm.active_ns);
     Some(Explanation {
         cause: "under-voltage",
-        figures: format!("the supply is too low for {} of the time.", percent(time_share)),
+        figures: format!(
+            "the supply is too low for {} of the time.",
+            percent(time_share)
+        ),
         advice: "Use a stronger power supply and a shorter cable.",
         weight: time_share * ASSUMED_LOSS,
         moment: None,
@@ -234,7 +267,10 @@ fn hot_cpu(run: &Evidence) -> Option<Explanation> {
     let time_share = share_of_window(run, longest_ns);
     Some(Explanation {
         cause: "the CPU's heat",
-        figures: format!("the kernel slows the CPU down for {} of the time.", percent(time_share)),
+        figures: format!(
+            "the kernel slows the CPU down for {} of the time.",
+            percent(time_share)
+        ),
         advice: IMPROVE_COOLING,
         // A slow CPU matters less than whatever slows the GPU.
         weight: time_share * MIN_LOSS,

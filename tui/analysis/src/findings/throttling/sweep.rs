@@ -54,9 +54,19 @@ impl Sweep {
     /// Judges the GPUs that the program used, or all of them if the window has no GPU work.
     pub fn new(run: &Evidence) -> Self {
         let used = &run.totals.devices;
-        let ids = run.facts.gpus_with_sensors().into_iter().filter(|id| used.is_empty() || used.contains_key(id));
-        let gpus = ids.take(MAX_GPUS).map(|id| GpuJudge::new(run, id)).collect();
-        let mut sweep = Sweep { gpus, alarms: Alarms::default() };
+        let ids = run
+            .facts
+            .gpus_with_sensors()
+            .into_iter()
+            .filter(|id| used.is_empty() || used.contains_key(id));
+        let gpus = ids
+            .take(MAX_GPUS)
+            .map(|id| GpuJudge::new(run, id))
+            .collect();
+        let mut sweep = Sweep {
+            gpus,
+            alarms: Alarms::default(),
+        };
 
         let recipients = sweep.recipients(run);
         if !recipients.is_empty() {
@@ -68,7 +78,12 @@ impl Sweep {
     fn recipients(&self, run: &Evidence) -> HashMap<MetricId, Recipient> {
         let mut recipients = HashMap::new();
         for metric in run.facts.metrics_with_role(Role::OverCurrent) {
-            recipients.insert(metric.id, Recipient::Alarms { interval_ns: metric.interval_ns });
+            recipients.insert(
+                metric.id,
+                Recipient::Alarms {
+                    interval_ns: metric.interval_ns,
+                },
+            );
         }
         for (index, gpu) in self.gpus.iter().enumerate() {
             for metric in gpu.metrics() {
@@ -81,15 +96,25 @@ impl Sweep {
     fn read_samples(&mut self, run: &Evidence, recipients: &HashMap<MetricId, Recipient>) {
         let window = run.totals.span;
         // The last sample of a recording lies at its very end.
-        let span = Span::new(window.start.saturating_sub(LOOKBACK_NS), window.end.saturating_add(1));
-        run.view.for_each_node_sample(span, |sample| match recipients.get(&sample.metric()) {
-            Some(&Recipient::Gpu { index }) => {
-                let valid_for = Span::new(sample.start, run.facts.holds_until(sample));
-                self.gpus[index].add_reading(sample.metric(), run.facts.reading(sample), valid_for);
-            }
-            Some(&Recipient::Alarms { interval_ns }) => self.alarms.add(sample, interval_ns, window),
-            None => {}
-        });
+        let span = Span::new(
+            window.start.saturating_sub(LOOKBACK_NS),
+            window.end.saturating_add(1),
+        );
+        run.view
+            .for_each_node_sample(span, |sample| match recipients.get(&sample.metric()) {
+                Some(&Recipient::Gpu { index }) => {
+                    let valid_for = Span::new(sample.start, run.facts.holds_until(sample));
+                    self.gpus[index].add_reading(
+                        sample.metric(),
+                        run.facts.reading(sample),
+                        valid_for,
+                    );
+                }
+                Some(&Recipient::Alarms { interval_ns }) => {
+                    self.alarms.add(sample, interval_ns, window)
+                }
+                None => {}
+            });
 
         for gpu in &mut self.gpus {
             gpu.judge_until(window.end);

@@ -1,6 +1,7 @@
 //! Joins each CUDA call to the events that it caused, such as a launch to its kernel.
 //!
-//! A call must list its flows before those events are seen, and a graph's launch has many, so events are held back.
+//! A call must list its flows before those events are seen, and a graph's launch has many, so
+//! events are held back.
 
 use std::collections::VecDeque;
 
@@ -33,12 +34,15 @@ struct CallKey {
 
 impl CallKey {
     fn of(item: &Item) -> Self {
-        CallKey { process: item.process, correlation: item.event.correlation }
+        CallKey {
+            process: item.process,
+            correlation: item.event.correlation,
+        }
     }
 }
 
-/// A queue of events that are waiting for their flows. Events are numbered as they enter, and a flow has the number of
-/// the event at which it ends.
+/// A queue of events that are waiting for their flows. Events are numbered as they enter, and a
+/// flow has the number of the event at which it ends.
 #[derive(Default)]
 pub struct Flows {
     held: VecDeque<LinkedItem>,
@@ -59,11 +63,17 @@ impl Flows {
         } else if is_caused_by_call(item.event.kind)
             && let Some(call) = self.calls.get(&key)
         {
-            self.held[(call - self.released) as usize].flow_ids.push(number);
+            self.held[(call - self.released) as usize]
+                .flow_ids
+                .push(number);
             flow_ids.push(number);
         }
         self.held.push_back(LinkedItem { item, flow_ids });
-        if self.held.len() >= HELD_EVENTS { self.pop() } else { None }
+        if self.held.len() >= HELD_EVENTS {
+            self.pop()
+        } else {
+            None
+        }
     }
 
     /// Gives back the oldest event.

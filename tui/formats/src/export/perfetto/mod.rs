@@ -25,7 +25,12 @@ use crate::{Error, Progress};
 pub const PERFETTO_EXTENSIONS: [&str; 3] = ["pftrace", "perfetto-trace", "perfetto"];
 
 /// Writes the events that have a moment in `window`, whole, and the samples taken in it.
-pub fn write_perfetto(view: &View, window: Window, out: &mut dyn Write, progress: &Progress) -> Result<(), Error> {
+pub fn write_perfetto(
+    view: &View,
+    window: Window,
+    out: &mut dyn Write,
+    progress: &Progress,
+) -> Result<(), Error> {
     let window = view.within_cut(window).span();
     let mut export = Export {
         view,
@@ -35,7 +40,9 @@ pub fn write_perfetto(view: &View, window: Window, out: &mut dyn Write, progress
         series: FxHashMap::default(),
     };
     export.write_events(window, progress)?;
-    view.for_each_sample(window, |process, sample| export.write_sample(process, sample))?;
+    view.for_each_sample(window, |process, sample| {
+        export.write_sample(process, sample)
+    })?;
     export.write_holes(window)?;
     export.write_notes(window)?;
     export.tracks.close_all(&mut export.out)?;
@@ -100,7 +107,11 @@ impl Export<'_> {
     fn write_event(&mut self, linked: LinkedItem, names: &Names) -> Result<(), Error> {
         let LinkedItem { item, flow_ids } = linked;
         let kind = item.event.kind;
-        let category = if item.is_range() { Kind::Range.name() } else { kind.name() };
+        let category = if item.is_range() {
+            Kind::Range.name()
+        } else {
+            kind.name()
+        };
         let mut slice = match &item.label {
             Some(label) => self.out.event_with_text(category, &label.text),
             None => self.out.event_with_name(category, names.full(item.name)),
@@ -111,11 +122,16 @@ impl Export<'_> {
         } else {
             slice.flow_ids = flow_ids;
         }
-        let row = TrackRow { process: item.process, kind: row_kind(&item.event) };
+        let row = TrackRow {
+            process: item.process,
+            kind: row_kind(&item.event),
+        };
         if kind == Kind::Mark {
-            self.tracks.write_instant(&mut self.out, row, item.event.start, slice)
+            self.tracks
+                .write_instant(&mut self.out, row, item.event.start, slice)
         } else {
-            self.tracks.write_slice(&mut self.out, row, item.span(), slice)
+            self.tracks
+                .write_slice(&mut self.out, row, item.span(), slice)
         }
     }
 
@@ -124,8 +140,12 @@ impl Export<'_> {
         let event = &item.event;
         let info = event.kind.info();
         match &item.label {
-            Some(label) if !label.domain.is_empty() => self.out.add_text(slice, "domain", &label.domain),
-            None if event.correlation != 0 => self.out.add_number(slice, "correlation", event.correlation),
+            Some(label) if !label.domain.is_empty() => {
+                self.out.add_text(slice, "domain", &label.domain)
+            }
+            None if event.correlation != 0 => {
+                self.out.add_number(slice, "correlation", event.correlation)
+            }
             Some(_) | None => {}
         }
         if let Some(name) = name_of_value(event) {
@@ -136,7 +156,11 @@ impl Export<'_> {
         }
         if event.kind == Kind::Copy {
             let route = Route::from_op(event.op);
-            self.out.add_text(slice, "memory", &format!("{} to {}", route.source.name(), route.destination.name()));
+            self.out.add_text(
+                slice,
+                "memory",
+                &format!("{} to {}", route.source.name(), route.destination.name()),
+            );
         }
         if info.op == OpField::Shape
             && let Some(shape) = self.view.shape(event.op)
@@ -153,43 +177,90 @@ impl Export<'_> {
             self.out.add_text(slice, name, &format!("{x}, {y}, {z}"));
         }
         self.out.add_number(slice, "registers", shape.registers);
-        let shared_bytes = shape.static_shared_bytes.saturating_add(shape.dynamic_shared_bytes);
+        let shared_bytes = shape
+            .static_shared_bytes
+            .saturating_add(shape.dynamic_shared_bytes);
         self.out.add_number(slice, "shared_bytes", shared_bytes);
     }
 
     fn write_sample(&mut self, process: ProcessId, sample: &Event) -> Result<(), Error> {
         let metric = self.view.facts().metrics.get(&sample.metric());
-        let key = SeriesKey { process, metric: sample.metric(), lane: sample.lane };
+        let key = SeriesKey {
+            process,
+            metric: sample.metric(),
+            lane: sample.lane,
+        };
         let has_reading = sample.value != Event::NO_READING;
         let track = match self.series.get(&key) {
             Some(&track) => track,
             None if !has_reading => return Ok(()),
             None => {
                 let unit = metric.map_or("", |metric| &metric.unit);
-                let uuid = self.tracks.add_counter(&mut self.out, process, series_name(metric, sample), unit)?;
-                SeriesTrack { uuid, has_reading: false }
+                let uuid = self.tracks.add_counter(
+                    &mut self.out,
+                    process,
+                    series_name(metric, sample),
+                    unit,
+                )?;
+                SeriesTrack {
+                    uuid,
+                    has_reading: false,
+                }
             }
         };
-        self.series.insert(key, SeriesTrack { has_reading, ..track });
+        self.series.insert(
+            key,
+            SeriesTrack {
+                has_reading,
+                ..track
+            },
+        );
         if has_reading {
             let scale = 10f64.powi(metric.map_or(0, |metric| metric.decimals.into()));
-            let reading = TrackEvent { double_counter_value: Some(sample.value as f64 / scale), ..Default::default() };
-            self.out.write_event(sample.start, track.uuid, proto::TYPE_COUNTER, reading)?;
+            let reading = TrackEvent {
+                double_counter_value: Some(sample.value as f64 / scale),
+                ..Default::default()
+            };
+            self.out
+                .write_event(sample.start, track.uuid, proto::TYPE_COUNTER, reading)?;
         } else if track.has_reading {
-            // Perfetto draws a counter's last value until its next, so where readings stop is marked beside the holes.
+            // Perfetto draws a counter's last value until its next, so where readings stop is
+            // marked beside the holes.
             let text = format!("no reading of {} from here", series_name(metric, sample));
             let mark = self.out.event_with_name("loss", &text);
-            self.tracks.write_instant(&mut self.out, TrackRow { process, kind: RowKind::Loss }, sample.start, mark)?;
+            self.tracks.write_instant(
+                &mut self.out,
+                TrackRow {
+                    process,
+                    kind: RowKind::Loss,
+                },
+                sample.start,
+                mark,
+            )?;
         }
         Ok(())
     }
 
     fn write_holes(&mut self, window: Span) -> Result<(), Error> {
         for hole in holes_in(self.view, window) {
-            let mut slice = self.out.event_with_name("loss", &format!("unknown: {}", hole.cause.name()));
-            self.out.add_number(&mut slice, "lost_events", i64::try_from(hole.events).unwrap_or(i64::MAX));
-            let row = TrackRow { process: hole.process, kind: RowKind::Loss };
-            self.tracks.write_slice(&mut self.out, row, Span::new(hole.start_ns, hole.end_ns), slice)?;
+            let mut slice = self
+                .out
+                .event_with_name("loss", &format!("unknown: {}", hole.cause.name()));
+            self.out.add_number(
+                &mut slice,
+                "lost_events",
+                i64::try_from(hole.events).unwrap_or(i64::MAX),
+            );
+            let row = TrackRow {
+                process: hole.process,
+                kind: RowKind::Loss,
+            };
+            self.tracks.write_slice(
+                &mut self.out,
+                row,
+                Span::new(hole.start_ns, hole.end_ns),
+                slice,
+            )?;
         }
         Ok(())
     }
@@ -197,10 +268,18 @@ impl Export<'_> {
     /// Writes every note of the trace. One from outside the window stands at the window's edge.
     fn write_notes(&mut self, window: Span) -> Result<(), Error> {
         let shown = window.clip(self.view.span());
-        let row = TrackRow { process: ProcessId::NODE, kind: RowKind::Notes };
+        let row = TrackRow {
+            process: ProcessId::NODE,
+            kind: RowKind::Notes,
+        };
         for note in self.view.facts().notes.values() {
             let mark = self.out.event_with_text(note.level.name(), &note.text);
-            self.tracks.write_instant(&mut self.out, row, note.time_ns.clamp(shown.start, shown.end), mark)?;
+            self.tracks.write_instant(
+                &mut self.out,
+                row,
+                note.time_ns.clamp(shown.start, shown.end),
+                mark,
+            )?;
         }
         Ok(())
     }
@@ -213,12 +292,18 @@ fn row_kind(event: &Event) -> RowKind {
         return RowKind::UnnestedRanges;
     }
     match info.lane {
-        LaneField::Stream if event.kind.is_gpu_work() => {
-            RowKind::Stream { device: event.device, stream: event.stream() }
-        }
-        LaneField::Stream => RowKind::Queued { device: event.device, stream: event.stream() },
+        LaneField::Stream if event.kind.is_gpu_work() => RowKind::Stream {
+            device: event.device,
+            stream: event.stream(),
+        },
+        LaneField::Stream => RowKind::Queued {
+            device: event.device,
+            stream: event.stream(),
+        },
         LaneField::Device => RowKind::Device(DeviceId(event.lane as u16)),
-        LaneField::Thread | LaneField::MetricScope | LaneField::Unknown => RowKind::Thread(event.thread()),
+        LaneField::Thread | LaneField::MetricScope | LaneField::Unknown => {
+            RowKind::Thread(event.thread())
+        }
     }
 }
 
@@ -237,7 +322,9 @@ fn name_of_value(event: &Event) -> Option<&'static str> {
 fn series_name(metric: Option<&Metric<String>>, sample: &Event) -> String {
     match metric {
         Some(metric) if metric.scope == Scope::SINGLE => metric.name.clone(),
-        Some(metric) if metric.scope == Scope::PER_PID => format!("{} pid {}", metric.name, sample.lane),
+        Some(metric) if metric.scope == Scope::PER_PID => {
+            format!("{} pid {}", metric.name, sample.lane)
+        }
         Some(metric) => format!("{} {}", metric.name, sample.lane),
         None => format!("metric #{}", sample.metric()),
     }

@@ -5,13 +5,16 @@ use std::io::Write;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::proto::{self, DebugAnnotation, InternedData, InternedString, TracePacket, TrackDescriptor, TrackEvent};
+use super::proto::{
+    self, DebugAnnotation, InternedData, InternedString, TracePacket, TrackDescriptor, TrackEvent,
+};
 use crate::Error;
 
 const SEQUENCE_ID: u32 = 1;
 const BUFFER_BYTES: usize = 256 << 10;
 
-/// The text of a range or note is interned if it is at least this long. Shorter ones are too many to remember.
+/// The text of a range or note is interned if it is at least this long. Shorter ones are too many
+/// to remember.
 const LONG_TEXT_BYTES: usize = 1 << 10;
 
 /// No more long texts are interned once they take this much memory together.
@@ -49,11 +52,20 @@ impl<'a> Packets<'a> {
             interned_text_bytes: 0,
             last_track_uuid: 0,
         };
-        let mut first = TracePacket { sequence_flags: proto::SEQ_INCREMENTAL_STATE_CLEARED, ..TracePacket::default() };
+        let mut first = TracePacket {
+            sequence_flags: proto::SEQ_INCREMENTAL_STATE_CLEARED,
+            ..TracePacket::default()
+        };
         if wall_ns > 0 {
             let clocks = vec![
-                proto::Clock { clock_id: proto::CLOCK_BOOTTIME, timestamp: Some(0) },
-                proto::Clock { clock_id: proto::CLOCK_REALTIME, timestamp: Some(wall_ns) },
+                proto::Clock {
+                    clock_id: proto::CLOCK_BOOTTIME,
+                    timestamp: Some(0),
+                },
+                proto::Clock {
+                    clock_id: proto::CLOCK_REALTIME,
+                    timestamp: Some(wall_ns),
+                },
             ];
             first.clock_snapshot = Some(proto::ClockSnapshot { clocks });
         }
@@ -65,16 +77,29 @@ impl<'a> Packets<'a> {
     pub fn write_track(&mut self, track: TrackDescriptor) -> Result<u64, Error> {
         self.last_track_uuid += 1;
         let uuid = self.last_track_uuid;
-        self.write(TracePacket { track_descriptor: Some(TrackDescriptor { uuid, ..track }), ..Default::default() })?;
+        self.write(TracePacket {
+            track_descriptor: Some(TrackDescriptor { uuid, ..track }),
+            ..Default::default()
+        })?;
         Ok(uuid)
     }
 
     /// Writes an event of one of the types `proto::TYPE_*`.
-    pub fn write_event(&mut self, time: u64, track_uuid: u64, r#type: u32, event: TrackEvent) -> Result<(), Error> {
+    pub fn write_event(
+        &mut self,
+        time: u64,
+        track_uuid: u64,
+        r#type: u32,
+        event: TrackEvent,
+    ) -> Result<(), Error> {
         let interned_data = self.unsent_texts.take();
         self.write(TracePacket {
             timestamp: Some(time),
-            track_event: Some(TrackEvent { track_uuid, r#type, ..event }),
+            track_event: Some(TrackEvent {
+                track_uuid,
+                r#type,
+                ..event
+            }),
             interned_data,
             sequence_flags: proto::SEQ_NEEDS_INCREMENTAL_STATE,
             ..TracePacket::default()
@@ -84,13 +109,19 @@ impl<'a> Packets<'a> {
     /// Makes an event whose name recurs, such as a kernel's.
     pub fn event_with_name(&mut self, category: &str, name: &str) -> TrackEvent {
         let name_iid = self.intern(Table::Names, name);
-        TrackEvent { name_iid, ..self.event_in(category) }
+        TrackEvent {
+            name_iid,
+            ..self.event_in(category)
+        }
     }
 
     /// Makes an event whose text may be unique to it, such as a range's.
     pub fn event_with_text(&mut self, category: &str, text: &str) -> TrackEvent {
         if text.len() < LONG_TEXT_BYTES || self.interned_text_bytes >= MAX_INTERNED_TEXT_BYTES {
-            return TrackEvent { name: Some(text.to_owned()), ..self.event_in(category) };
+            return TrackEvent {
+                name: Some(text.to_owned()),
+                ..self.event_in(category)
+            };
         }
         if !self.tables[Table::Names as usize].contains_key(text) {
             self.interned_text_bytes += text.len();
@@ -99,7 +130,10 @@ impl<'a> Packets<'a> {
     }
 
     fn event_in(&mut self, category: &str) -> TrackEvent {
-        TrackEvent { category_iids: vec![self.intern(Table::Categories, category)], ..TrackEvent::default() }
+        TrackEvent {
+            category_iids: vec![self.intern(Table::Categories, category)],
+            ..TrackEvent::default()
+        }
     }
 
     /// Adds an argument with a number to the event.
@@ -134,14 +168,26 @@ impl<'a> Packets<'a> {
             Table::ArgumentNames => &mut unsent.debug_annotation_names,
             Table::ArgumentValues => &mut unsent.debug_annotation_string_values,
         };
-        list.push(InternedString { iid, text: text.to_owned() });
+        list.push(InternedString {
+            iid,
+            text: text.to_owned(),
+        });
         iid
     }
 
     fn write(&mut self, packet: TracePacket) -> Result<(), Error> {
-        let packet = Some(TracePacket { trusted_packet_sequence_id: SEQUENCE_ID, ..packet });
-        proto::Trace { packet }.encode(&mut self.buffer).expect("a vector grows");
-        if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
+        let packet = Some(TracePacket {
+            trusted_packet_sequence_id: SEQUENCE_ID,
+            ..packet
+        });
+        proto::Trace { packet }
+            .encode(&mut self.buffer)
+            .expect("a vector grows");
+        if self.buffer.len() >= BUFFER_BYTES {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn flush(&mut self) -> Result<(), Error> {

@@ -1,4 +1,5 @@
-//! The few messages of Perfetto's `perfetto_trace.proto` that the export uses, with its names and field numbers.
+//! The few messages of Perfetto's `perfetto_trace.proto` that the export uses, with its names and
+//! field numbers.
 
 use prost::Message;
 

@@ -1,5 +1,6 @@
-//! Lays slices out on tracks. Perfetto's slices must nest within a track, and kernels of one stream may overlap, so
-//! a row takes as many tracks as it needs. Perfetto draws tracks of one name as one.
+//! Lays slices out on tracks. Perfetto's slices must nest within a track, and kernels of one stream
+//! may overlap, so a row takes as many tracks as it needs. Perfetto draws tracks of one name as
+//! one.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +9,13 @@ use trace::{Facts, Span, ThreadKey};
 use wire::{DeviceId, ProcessId, StreamId, ThreadId};
 
 use super::packets::Packets;
-use super::proto::{self, CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent};
+use super::proto::{
+    self, CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent,
+};
 use crate::Error;
 
-/// How deep slices nest on a thread's track. Older releases of Perfetto drop slices that are nested 255 deep.
+/// How deep slices nest on a thread's track. Older releases of Perfetto drop slices that are nested
+/// 255 deep.
 const MAX_DEPTH: usize = 200;
 
 /// A slice tries only this many of its row's tracks before it opens another.
@@ -54,7 +58,8 @@ struct Track {
     open_ends: Vec<u64>,
 }
 
-/// The track that a process's other tracks stand under. The node has none, and both its numbers are 0.
+/// The track that a process's other tracks stand under. The node has none, and both its numbers are
+/// 0.
 #[derive(Clone, Copy, Default)]
 struct ProcessTrack {
     uuid: u64,
@@ -83,7 +88,8 @@ impl<'a> Tracks<'a> {
 
     /// Begins a slice on the first track of the row that has room for it.
     ///
-    /// The slices of a row must come in order of start, and of those that start together the longest first.
+    /// The slices of a row must come in order of start, and of those that start together the
+    /// longest first.
     pub fn write_slice(
         &mut self,
         out: &mut Packets,
@@ -91,7 +97,11 @@ impl<'a> Tracks<'a> {
         span: Span,
         event: TrackEvent,
     ) -> Result<(), Error> {
-        let max_depth = if matches!(row.kind, RowKind::Thread(_)) { MAX_DEPTH } else { 1 };
+        let max_depth = if matches!(row.kind, RowKind::Thread(_)) {
+            MAX_DEPTH
+        } else {
+            1
+        };
         let tracks = self.rows.entry(row).or_default();
         let first_tried = tracks.len().saturating_sub(MAX_TRACKS_TRIED);
         for track in &mut tracks[first_tried..] {
@@ -131,8 +141,15 @@ impl<'a> Tracks<'a> {
         unit: &str,
     ) -> Result<u64, Error> {
         let parent_uuid = self.process_track(out, process)?.uuid;
-        let counter = Some(CounterDescriptor { unit_name: unit.to_owned() });
-        out.write_track(TrackDescriptor { name, counter, parent_uuid, ..TrackDescriptor::default() })
+        let counter = Some(CounterDescriptor {
+            unit_name: unit.to_owned(),
+        });
+        out.write_track(TrackDescriptor {
+            name,
+            counter,
+            parent_uuid,
+            ..TrackDescriptor::default()
+        })
     }
 
     /// Ends every slice that is still open.
@@ -144,7 +161,11 @@ impl<'a> Tracks<'a> {
     }
 
     /// The track of a process, which is written when it is first asked for.
-    fn process_track(&mut self, out: &mut Packets, process: ProcessId) -> Result<ProcessTrack, Error> {
+    fn process_track(
+        &mut self,
+        out: &mut Packets,
+        process: ProcessId,
+    ) -> Result<ProcessTrack, Error> {
         if process == ProcessId::NODE {
             return Ok(ProcessTrack::default());
         }
@@ -155,9 +176,18 @@ impl<'a> Tracks<'a> {
             Some(known) => self.pids.claim(known.pid, &known.name),
             None => self.pids.claim(0, ""),
         };
-        let descriptor = ProcessDescriptor { pid: identity.id, process_name: identity.name };
-        let uuid = out.write_track(TrackDescriptor { process: Some(descriptor), ..TrackDescriptor::default() })?;
-        let track = ProcessTrack { uuid, pid: identity.id };
+        let descriptor = ProcessDescriptor {
+            pid: identity.id,
+            process_name: identity.name,
+        };
+        let uuid = out.write_track(TrackDescriptor {
+            process: Some(descriptor),
+            ..TrackDescriptor::default()
+        })?;
+        let track = ProcessTrack {
+            uuid,
+            pid: identity.id,
+        };
         self.processes.insert(process, track);
         Ok(track)
     }
@@ -171,12 +201,24 @@ impl<'a> Tracks<'a> {
                 named_track(&format!("Thread {thread}"), parent.uuid)
             }
             RowKind::Thread(thread) => {
-                let name = self.facts.threads.get(&ThreadKey { process: row.process, thread });
+                let name = self.facts.threads.get(&ThreadKey {
+                    process: row.process,
+                    thread,
+                });
                 let identity = self.tids.claim(thread.0, name.map_or("", String::as_str));
-                let thread = ThreadDescriptor { pid: parent.pid, tid: identity.id, thread_name: identity.name };
-                TrackDescriptor { thread: Some(thread), ..TrackDescriptor::default() }
+                let thread = ThreadDescriptor {
+                    pid: parent.pid,
+                    tid: identity.id,
+                    thread_name: identity.name,
+                };
+                TrackDescriptor {
+                    thread: Some(thread),
+                    ..TrackDescriptor::default()
+                }
             }
-            RowKind::Stream { device, stream } => named_track(&format!("GPU {device} stream {stream}"), parent.uuid),
+            RowKind::Stream { device, stream } => {
+                named_track(&format!("GPU {device} stream {stream}"), parent.uuid)
+            }
             RowKind::Queued { device, stream } => {
                 named_track(&format!("GPU {device} stream {stream} queued"), parent.uuid)
             }
@@ -185,13 +227,20 @@ impl<'a> Tracks<'a> {
             RowKind::Loss => named_track("Missing data", parent.uuid),
             RowKind::Notes => named_track("Notes", parent.uuid),
         };
-        tracks.push(Track { uuid: out.write_track(descriptor)?, open_ends: Vec::new() });
+        tracks.push(Track {
+            uuid: out.write_track(descriptor)?,
+            open_ends: Vec::new(),
+        });
         Ok(())
     }
 }
 
 fn named_track(name: &str, parent_uuid: u64) -> TrackDescriptor {
-    TrackDescriptor { name: name.to_owned(), parent_uuid, ..TrackDescriptor::default() }
+    TrackDescriptor {
+        name: name.to_owned(),
+        parent_uuid,
+        ..TrackDescriptor::default()
+    }
 }
 
 impl Track {
@@ -204,8 +253,8 @@ impl Track {
     }
 }
 
-/// Hands out pids or tids. Perfetto takes one as an identity and 0 as the idle task, while ours repeat from container
-/// to container.
+/// Hands out pids or tids. Perfetto takes one as an identity and 0 as the idle task, while ours
+/// repeat from container to container.
 #[derive(Default)]
 struct UniqueIds {
     taken: FxHashSet<u32>,
@@ -218,15 +267,22 @@ struct Identity {
 }
 
 impl UniqueIds {
-    /// Gives the id itself if it is free. If not, it gives an invented one, and adds the real one to the name.
+    /// Gives the id itself if it is free. If not, it gives an invented one, and adds the real one
+    /// to the name.
     fn claim(&mut self, id: u32, name: &str) -> Identity {
         if (1..=i32::MAX as u32).contains(&id) && self.taken.insert(id) {
-            return Identity { id, name: name.to_owned() };
+            return Identity {
+                id,
+                name: name.to_owned(),
+            };
         }
         let mut invented = FIRST_INVENTED_ID + self.taken.len() as u32;
         while !self.taken.insert(invented) {
             invented += 1;
         }
-        Identity { id: invented, name: format!("{name} ({id})").trim_start().to_owned() }
+        Identity {
+            id: invented,
+            name: format!("{name} ({id})").trim_start().to_owned(),
+        }
     }
 }

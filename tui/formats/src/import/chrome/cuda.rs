@@ -34,8 +34,13 @@ pub fn work_kind(category: Value) -> Option<Kind> {
 }
 
 /// Completes `work`, which has its times and a kind that [`work_kind`] gave.
-pub fn complete_work(event: &TraceEvent, mut work: StagedEvent, texts: &mut TextStore) -> Result<StagedEvent, Error> {
-    // The rows of GPU work are named after the device and the stream, which serves if the arguments are absent.
+pub fn complete_work(
+    event: &TraceEvent,
+    mut work: StagedEvent,
+    texts: &mut TextStore,
+) -> Result<StagedEvent, Error> {
+    // The rows of GPU work are named after the device and the stream, which serves if the arguments
+    // are absent.
     work.device = DeviceId(event.pid.or_zero());
     work.lane = RowId::of(event.tid).key as u32;
     let is_kernel = work.kind == Kind::Kernel;
@@ -80,22 +85,33 @@ fn dimensions(value: Value) -> [u32; 3] {
 
 /// The route in a copy's name, such as `Memcpy HtoD (Pageable -> Device)`.
 fn route(name: &str) -> Route {
-    let direction = DIRECTIONS.iter().find(|(word, _)| name.contains(word)).map(|&(_, direction)| direction);
+    let direction = DIRECTIONS
+        .iter()
+        .find(|(word, _)| name.contains(word))
+        .map(|&(_, direction)| direction);
     let mut memories = memories(name);
     let source = memories.next().unwrap_or_default();
     let destination = memories.next().unwrap_or_default();
-    Route { direction: direction.unwrap_or_default(), source, destination }
+    Route {
+        direction: direction.unwrap_or_default(),
+        source,
+        destination,
+    }
 }
 
 /// The kinds of memory between the parentheses of a copy's or memset's name.
 fn memories(name: &str) -> impl Iterator<Item = Memory> {
-    let inside = name.split_once('(').map_or("", |(_, rest)| rest.trim_end_matches(')'));
+    let inside = name
+        .split_once('(')
+        .map_or("", |(_, rest)| rest.trim_end_matches(')'));
     inside.split("->").map(|word| memory_named(word.trim()))
 }
 
 fn memory_named(word: &str) -> Memory {
     let mut known = (Memory::PAGEABLE.0..=Memory::MANAGED_STATIC.0).map(Memory);
-    known.find(|memory| memory.name().eq_ignore_ascii_case(word)).unwrap_or_default()
+    known
+        .find(|memory| memory.name().eq_ignore_ascii_case(word))
+        .unwrap_or_default()
 }
 
 /// The overhead that Kineto calls `name`.
@@ -119,10 +135,15 @@ pub fn device(properties: Value) -> Device<String> {
     Device {
         id: DeviceId(properties.get("id").or_zero()),
         name: short_name(&properties.get("name").text()),
-        compute_capability: [properties.get("computeMajor").or_zero(), properties.get("computeMinor").or_zero()],
+        compute_capability: [
+            properties.get("computeMajor").or_zero(),
+            properties.get("computeMinor").or_zero(),
+        ],
         memory_bytes: properties.get("totalGlobalMem").or_zero(),
         sm_count: properties.get("numSms").or_zero(),
-        warps_per_sm: threads_per_sm.checked_div(properties.get("warpSize").or_zero()).unwrap_or(0),
+        warps_per_sm: threads_per_sm
+            .checked_div(properties.get("warpSize").or_zero())
+            .unwrap_or(0),
         registers_per_sm: properties.get("regsPerMultiprocessor").or_zero(),
         shared_bytes_per_sm: properties.get("sharedMemPerMultiprocessor").or_zero(),
         ..Device::default()

@@ -47,10 +47,15 @@ impl<'a> TraceEvent<'a> {
         Ok(event)
     }
 
-    /// The start and the end in ns, if the event has both. The file has microseconds, whatever its `displayTimeUnit`.
+    /// The start and the end in ns, if the event has both. The file has microseconds, whatever its
+    /// `displayTimeUnit`.
     pub fn times(&self) -> Option<(i64, i64)> {
         let start = self.time.scaled(3)?;
-        let duration = if self.duration.is_absent() { 0 } else { self.duration.scaled(3)? };
+        let duration = if self.duration.is_absent() {
+            0
+        } else {
+            self.duration.scaled(3)?
+        };
         Some((start, start.checked_add(duration)?))
     }
 }
@@ -65,11 +70,24 @@ pub struct RowId {
 
 impl RowId {
     pub fn of(value: Value) -> Self {
-        let digits = value.unquoted().strip_prefix(b"stream ").unwrap_or(value.raw).trim_ascii();
+        let digits = value
+            .unquoted()
+            .strip_prefix(b"stream ")
+            .unwrap_or(value.raw)
+            .trim_ascii();
         match (Value { raw: digits }).integer() {
-            Some(key) => RowId { key, is_text: false },
-            None if value.is_absent() || value.unquoted().is_empty() => RowId { key: 0, is_text: false },
-            None => RowId { key: FxBuildHasher.hash_one(value) as i64, is_text: true },
+            Some(key) => RowId {
+                key,
+                is_text: false,
+            },
+            None if value.is_absent() || value.unquoted().is_empty() => RowId {
+                key: 0,
+                is_text: false,
+            },
+            None => RowId {
+                key: FxBuildHasher.hash_one(value) as i64,
+                is_text: true,
+            },
         }
     }
 

@@ -26,7 +26,8 @@ const COUNTER_DECIMALS: u8 = 3;
 #[derive(Default)]
 pub struct Importer {
     timeline: Timeline,
-    /// The events without a pid that came since `last_call`. GPU work has none, but stands next to its call in the file.
+    /// The events without a pid that came since `last_call`. GPU work has none, but stands next to
+    /// its call in the file.
     unowned: Vec<StagedEvent>,
     last_call: Option<StagedEvent>,
     /// The process of the first event that has a thread.
@@ -54,8 +55,12 @@ struct Damage {
 
 impl Importer {
     pub fn new() -> Self {
-        let advice = "PyTorch records it with `activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]`.";
-        Importer { timeline: Timeline::new("PyTorch profiler", advice), ..Self::default() }
+        let advice =
+            "PyTorch records it with `activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]`.";
+        Importer {
+            timeline: Timeline::new("PyTorch profiler", advice),
+            ..Self::default()
+        }
     }
 
     /// Takes a member of the top-level object, other than the list of events.
@@ -74,7 +79,12 @@ impl Importer {
 
     /// Counts a stretch of the list that could not be read, and begins at this byte.
     pub fn add_damage(&mut self, byte: u64) {
-        self.damage.get_or_insert(Damage { stretches: 0, first_byte: byte }).stretches += 1;
+        self.damage
+            .get_or_insert(Damage {
+                stretches: 0,
+                first_byte: byte,
+            })
+            .stretches += 1;
         self.lost_since_last_work += 1;
     }
 
@@ -95,13 +105,21 @@ impl Importer {
             return Ok(());
         };
         match phase {
-            b"X" => self.add_span(event, StagedEvent { start, end, ..StagedEvent::default() }),
+            b"X" => self.add_span(
+                event,
+                StagedEvent {
+                    start,
+                    end,
+                    ..StagedEvent::default()
+                },
+            ),
             b"B" | b"b" => self.begin_range(event, start),
             b"E" | b"e" => self.end_range(event, start),
             b"i" | b"I" | b"R" | b"n" => self.add_instant(event, start),
             b"C" => self.add_counters(event, start),
             other => {
-                self.left_out.add(&format!("phase \"{}\"", String::from_utf8_lossy(other)), 1);
+                self.left_out
+                    .add(&format!("phase \"{}\"", String::from_utf8_lossy(other)), 1);
                 Ok(())
             }
         }
@@ -110,21 +128,33 @@ impl Importer {
     /// Takes an event with a duration. `timed` has only its times.
     fn add_span(&mut self, event: &TraceEvent, timed: StagedEvent) -> Result<(), Error> {
         if let Some(kind) = cuda::work_kind(event.category) {
-            let work = cuda::complete_work(event, StagedEvent { kind, ..timed }, &mut self.timeline.texts)?;
+            let work = cuda::complete_work(
+                event,
+                StagedEvent { kind, ..timed },
+                &mut self.timeline.texts,
+            )?;
             self.mark_damage(work.start)?;
             self.last_work_start = Some(work.start);
             return self.add_unowned(work);
         }
         match event.category.unquoted() {
-            b"cuda_runtime" | b"cuda_driver" | b"Runtime" | b"runtime" => self.add_call(event, timed),
+            b"cuda_runtime" | b"cuda_driver" | b"Runtime" | b"runtime" => {
+                self.add_call(event, timed)
+            }
             b"overhead" => {
                 let Overhead(code) = cuda::overhead(&event.name.text());
                 let lane = event.tid.or_zero();
-                self.add_unowned(StagedEvent { kind: Kind::Overhead, op: code.into(), lane, ..timed })
+                self.add_unowned(StagedEvent {
+                    kind: Kind::Overhead,
+                    op: code.into(),
+                    lane,
+                    ..timed
+                })
             }
             // This is the span in which the profiler was recording.
             b"Trace" if RowId::of(event.pid).is_text => {
-                self.timeline.cover(SourceSpan::between(timed.start, timed.end));
+                self.timeline
+                    .cover(SourceSpan::between(timed.start, timed.end));
                 Ok(())
             }
             // These restate calls and ranges on the GPU's rows.
@@ -134,7 +164,13 @@ impl Importer {
                 Ok(())
             }
             _ => {
-                let range = self.with_label_and_thread(event, StagedEvent { kind: Kind::Range, ..timed })?;
+                let range = self.with_label_and_thread(
+                    event,
+                    StagedEvent {
+                        kind: Kind::Range,
+                        ..timed
+                    },
+                )?;
                 self.timeline.push(range)
             }
         }
@@ -143,7 +179,15 @@ impl Importer {
     fn add_call(&mut self, event: &TraceEvent, timed: StagedEvent) -> Result<(), Error> {
         let op = self.timeline.texts.add_name(&event.name.text())?;
         let correlation = cuda::correlation_id(event.args.get("correlation"));
-        let call = self.with_thread(event, StagedEvent { kind: Kind::Call, op, correlation, ..timed })?;
+        let call = self.with_thread(
+            event,
+            StagedEvent {
+                kind: Kind::Call,
+                op,
+                correlation,
+                ..timed
+            },
+        )?;
         let thread = ThreadId(call.lane);
         let only_thread = self.calling_threads.entry(call.process).or_insert(thread);
         if *only_thread != thread {
@@ -154,10 +198,13 @@ impl Importer {
         self.timeline.push(call)
     }
 
-    /// Takes an event without a pid. It belongs to the call before it if it has that one's id, and else to the next.
+    /// Takes an event without a pid. It belongs to the call before it if it has that one's id, and
+    /// else to the next.
     fn add_unowned(&mut self, event: StagedEvent) -> Result<(), Error> {
         self.unowned.push(event);
-        let follows_its_call = self.last_call.is_some_and(|call| call.correlation == event.correlation);
+        let follows_its_call = self
+            .last_call
+            .is_some_and(|call| call.correlation == event.correlation);
         if follows_its_call || self.unowned.len() == MAX_UNOWNED_EVENTS {
             self.assign_unowned()?;
         }
@@ -178,7 +225,11 @@ impl Importer {
 
     /// The process that GPU work at this point of the file belongs to.
     fn cuda_process(&mut self) -> Result<ProcessId, Error> {
-        match self.last_call.map(|call| call.process).or(self.first_process) {
+        match self
+            .last_call
+            .map(|call| call.process)
+            .or(self.first_process)
+        {
             Some(process) => Ok(process),
             None => self.timeline.process_id(NO_PID, 0),
         }
@@ -205,8 +256,20 @@ impl Importer {
             Some(device @ 0..) if !is_cpu => format!("gpu{device}"),
             _ => "cpu".to_owned(),
         };
-        self.add_sample(&format!("torch.{place}.allocated"), "B", 0, args.get("Total Allocated"), time)?;
-        self.add_sample(&format!("torch.{place}.reserved"), "B", 0, args.get("Total Reserved"), time)
+        self.add_sample(
+            &format!("torch.{place}.allocated"),
+            "B",
+            0,
+            args.get("Total Allocated"),
+            time,
+        )?;
+        self.add_sample(
+            &format!("torch.{place}.reserved"),
+            "B",
+            0,
+            args.get("Total Reserved"),
+            time,
+        )
     }
 
     /// Takes a counter event, which has a reading of one series in each argument.
@@ -218,25 +281,49 @@ impl Importer {
         Ok(())
     }
 
-    fn add_sample(&mut self, name: &str, unit: &str, decimals: u8, value: Value, time: i64) -> Result<(), Error> {
-        let Some(value) = value.scaled(decimals) else { return Ok(()) };
+    fn add_sample(
+        &mut self,
+        name: &str,
+        unit: &str,
+        decimals: u8,
+        value: Value,
+        time: i64,
+    ) -> Result<(), Error> {
+        let Some(value) = value.scaled(decimals) else {
+            return Ok(());
+        };
         let metric = self.timeline.metrics.id(name, || Metric {
             unit: unit.into(),
             decimals,
             source: "trace events".into(),
             ..Metric::default()
         })?;
-        self.timeline.push(StagedEvent { op: metric.0.into(), value, ..StagedEvent::at(Kind::Sample, time) })
+        self.timeline.push(StagedEvent {
+            op: metric.0.into(),
+            value,
+            ..StagedEvent::at(Kind::Sample, time)
+        })
     }
 
     fn begin_range(&mut self, event: &TraceEvent, start: i64) -> Result<(), Error> {
         if self.open_range_count == limits::OPEN_RANGES {
-            return Err(Error::limit("the number of ranges that are open at once", limits::OPEN_RANGES));
+            return Err(Error::limit(
+                "the number of ranges that are open at once",
+                limits::OPEN_RANGES,
+            ));
         }
         let value = if is_async(event) { Event::UNNESTED } else { 0 };
-        let range =
-            self.with_label_and_thread(event, StagedEvent { value, ..StagedEvent::at(Kind::OpenRange, start) })?;
-        self.open_ranges.entry(range_key(event)).or_default().push(range);
+        let range = self.with_label_and_thread(
+            event,
+            StagedEvent {
+                value,
+                ..StagedEvent::at(Kind::OpenRange, start)
+            },
+        )?;
+        self.open_ranges
+            .entry(range_key(event))
+            .or_default()
+            .push(range);
         self.open_range_count += 1;
         Ok(())
     }
@@ -252,7 +339,11 @@ impl Importer {
         if !stack.is_empty() {
             self.open_ranges.insert(key, stack);
         }
-        self.timeline.push(StagedEvent { kind: Kind::Range, end, ..range })
+        self.timeline.push(StagedEvent {
+            kind: Kind::Range,
+            end,
+            ..range
+        })
     }
 
     /// Takes the name of a process or thread.
@@ -266,7 +357,8 @@ impl Importer {
             b"thread_name" => {
                 let process = self.process_id(event.pid)?;
                 let name = name_after_thread_number(&name).unwrap_or(&name);
-                self.timeline.name_thread(process, RowId::of(event.tid).thread(), name);
+                self.timeline
+                    .name_thread(process, RowId::of(event.tid).thread(), name);
             }
             _ => {}
         }
@@ -274,7 +366,11 @@ impl Importer {
     }
 
     /// Completes a range or mark.
-    fn with_label_and_thread(&mut self, event: &TraceEvent, staged: StagedEvent) -> Result<StagedEvent, Error> {
+    fn with_label_and_thread(
+        &mut self,
+        event: &TraceEvent,
+        staged: StagedEvent,
+    ) -> Result<StagedEvent, Error> {
         let domain = match event.category.unquoted() {
             // The user's own annotations get no domain, like NVTX's.
             b"user_annotation" => "".into(),
@@ -287,14 +383,23 @@ impl Importer {
     }
 
     /// Gives `staged` the event's process and thread.
-    fn with_thread(&mut self, event: &TraceEvent, staged: StagedEvent) -> Result<StagedEvent, Error> {
+    fn with_thread(
+        &mut self,
+        event: &TraceEvent,
+        staged: StagedEvent,
+    ) -> Result<StagedEvent, Error> {
         let process = self.process_id(event.pid)?;
         self.first_process.get_or_insert(process);
         let tid = RowId::of(event.tid);
         if tid.is_text {
-            self.timeline.name_thread(process, tid.thread(), &event.tid.text());
+            self.timeline
+                .name_thread(process, tid.thread(), &event.tid.text());
         }
-        Ok(StagedEvent { process, lane: tid.thread().0, ..staged })
+        Ok(StagedEvent {
+            process,
+            lane: tid.thread().0,
+            ..staged
+        })
     }
 
     fn process_id(&mut self, pid: Value) -> Result<ProcessId, Error> {
@@ -309,12 +414,15 @@ impl Importer {
         Ok(process)
     }
 
-    /// Makes a hole for what was lost, which probably lay between the GPU events on either side of it in the file.
+    /// Makes a hole for what was lost, which probably lay between the GPU events on either side of
+    /// it in the file.
     fn mark_damage(&mut self, next_work_start: i64) -> Result<(), Error> {
         if self.lost_since_last_work > 0 {
             let process = self.cuda_process()?;
-            let span = SourceSpan::between(self.last_work_start.unwrap_or(i64::MIN), next_work_start);
-            self.timeline.add_hole(process, span, HoleCause::DAMAGE, self.lost_since_last_work);
+            let span =
+                SourceSpan::between(self.last_work_start.unwrap_or(i64::MIN), next_work_start);
+            self.timeline
+                .add_hole(process, span, HoleCause::DAMAGE, self.lost_since_last_work);
             self.lost_since_last_work = 0;
         }
         Ok(())
@@ -322,8 +430,9 @@ impl Importer {
 
     /// Whether the list had items, and none of them was a trace event.
     pub fn has_seen_only_other_json(&self) -> bool {
-        let has_unusable_items =
-            self.damage.is_some() || self.timeline.untimed_events > 0 || self.left_out.distinct_names() > 0;
+        let has_unusable_items = self.damage.is_some()
+            || self.timeline.untimed_events > 0
+            || self.left_out.distinct_names() > 0;
         has_unusable_items && !self.has_trace_events
     }
 
@@ -338,7 +447,11 @@ impl Importer {
         for (process, thread) in self.calling_threads {
             timeline.process_mut(process).overhead_thread = thread;
         }
-        if let Some(Damage { stretches, first_byte }) = self.damage {
+        if let Some(Damage {
+            stretches,
+            first_byte,
+        }) = self.damage
+        {
             let text = format!(
                 "Stretches of damaged JSON that were skipped: {stretches}, \
                  the first at byte {first_byte}."

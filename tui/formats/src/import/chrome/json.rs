@@ -1,8 +1,9 @@
 //! A scanner for JSON as profilers really write it.
 //!
-//! Kineto builds its files with format strings, so they hold bare words (`inf`, `nan`, `N/A`), stray commas, bytes
-//! that are not UTF-8, and unescaped quotes and backslashes, all of which a strict parser refuses. Its times also have
-//! more digits than a float. So values are only delimited here, and are read from their text when they are needed.
+//! Kineto builds its files with format strings, so they hold bare words (`inf`, `nan`, `N/A`),
+//! stray commas, bytes that are not UTF-8, and unescaped quotes and backslashes, all of which a
+//! strict parser refuses. Its times also have more digits than a float. So values are only
+//! delimited here, and are read from their text when they are needed.
 
 use std::borrow::Cow;
 
@@ -57,7 +58,8 @@ impl<'a> Scanner<'a> {
         Ok(found)
     }
 
-    /// The name of the next member of the object that the scanner is in, or `None` after its closing brace.
+    /// The name of the next member of the object that the scanner is in, or `None` after its
+    /// closing brace.
     #[inline]
     pub fn key(&mut self) -> Result<Option<&'a [u8]>, ScanError> {
         if self.take(b'}')? {
@@ -69,7 +71,11 @@ impl<'a> Scanner<'a> {
         let first = self.position;
         self.skip_string()?;
         let key = &self.bytes[first..self.position - 1];
-        if self.take(b':')? { Ok(Some(key)) } else { Err(ScanError::Damaged) }
+        if self.take(b':')? {
+            Ok(Some(key))
+        } else {
+            Err(ScanError::Damaged)
+        }
     }
 
     /// Consumes the next value, however deeply it is nested.
@@ -78,7 +84,9 @@ impl<'a> Scanner<'a> {
         self.peek()?;
         let first = self.position;
         self.skip_value(0)?;
-        Ok(Value { raw: &self.bytes[first..self.position] })
+        Ok(Value {
+            raw: &self.bytes[first..self.position],
+        })
     }
 
     fn skip_value(&mut self, depth: usize) -> Result<(), ScanError> {
@@ -99,32 +107,46 @@ impl<'a> Scanner<'a> {
             }
             _ if is_in_word(first) => {
                 let rest = &self.bytes[self.position..];
-                self.position += rest.iter().position(|&byte| !is_in_word(byte)).ok_or(ScanError::Truncated)?;
+                self.position += rest
+                    .iter()
+                    .position(|&byte| !is_in_word(byte))
+                    .ok_or(ScanError::Truncated)?;
             }
             _ => return Err(ScanError::Damaged),
         }
         Ok(())
     }
 
-    /// Consumes the rest of a string. A quote ends it only if it is not escaped, and what follows could follow a string.
+    /// Consumes the rest of a string. A quote ends it only if it is not escaped, and what follows
+    /// could follow a string.
     ///
     /// No profiler writes a zero byte. Zeros stand where a disk or a copy lost a block, and would
     /// otherwise join two strings into one and hide the events between them.
     #[inline]
     fn skip_string(&mut self) -> Result<(), ScanError> {
         loop {
-            let distance = memchr::memchr2(b'"', 0, &self.bytes[self.position..]).ok_or(ScanError::Truncated)?;
+            let distance = memchr::memchr2(b'"', 0, &self.bytes[self.position..])
+                .ok_or(ScanError::Truncated)?;
             let quote = self.position + distance;
             self.position = quote + 1;
             if self.bytes[quote] == 0 {
                 return Err(ScanError::Damaged);
             }
             // Nearly every string ends this way.
-            if self.bytes[quote - 1] != b'\\' && matches!(self.bytes.get(self.position), Some(b',' | b':')) {
+            if self.bytes[quote - 1] != b'\\'
+                && matches!(self.bytes.get(self.position), Some(b',' | b':'))
+            {
                 return Ok(());
             }
-            let backslashes = self.bytes[..quote].iter().rev().take_while(|&&byte| byte == b'\\').count();
-            let next = self.bytes[self.position..].trim_ascii_start().first().ok_or(ScanError::Truncated)?;
+            let backslashes = self.bytes[..quote]
+                .iter()
+                .rev()
+                .take_while(|&&byte| byte == b'\\')
+                .count();
+            let next = self.bytes[self.position..]
+                .trim_ascii_start()
+                .first()
+                .ok_or(ScanError::Truncated)?;
             if backslashes % 2 == 0 && matches!(next, b',' | b':' | b'}' | b']') {
                 return Ok(());
             }
@@ -153,7 +175,9 @@ const BYTE_CLASSES: [ByteClass; 256] = {
     while byte.is_ascii() {
         classes[byte as usize] = match byte {
             b' ' | b'\n' | b',' | b'\r' | b'\t' => ByteClass::Blank,
-            b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' | b'.' | b'-' | b'+' | b'/' | b'_' => ByteClass::Word,
+            b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' | b'.' | b'-' | b'+' | b'/' | b'_' => {
+                ByteClass::Word
+            }
             _ => ByteClass::Other,
         };
         byte += 1;
@@ -174,8 +198,8 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The value as text. A string with an escape that JSON does not have, such as a Windows path, keeps its
-    /// backslashes.
+    /// The value as text. A string with an escape that JSON does not have, such as a Windows path,
+    /// keeps its backslashes.
     pub fn text(self) -> Cow<'a, str> {
         if memchr::memchr(b'\\', self.raw).is_some()
             && let Ok(text) = serde_json::from_slice::<String>(self.raw)
@@ -185,7 +209,8 @@ impl<'a> Value<'a> {
         UTF_8.decode_without_bom_handling(self.unquoted()).0
     }
 
-    /// The number, quoted or not, times ten to the power of `decimals`, rounded. No digit is lost to a float.
+    /// The number, quoted or not, times ten to the power of `decimals`, rounded. No digit is lost
+    /// to a float.
     pub fn scaled(self, decimals: u8) -> Option<i64> {
         decimal::scaled(self.unquoted(), decimals)
     }
@@ -196,7 +221,9 @@ impl<'a> Value<'a> {
 
     /// The value as an integer, or 0 if it is absent or does not fit.
     pub fn or_zero<T: TryFrom<i64> + Default>(self) -> T {
-        self.integer().and_then(|number| number.try_into().ok()).unwrap_or_default()
+        self.integer()
+            .and_then(|number| number.try_into().ok())
+            .unwrap_or_default()
     }
 
     /// The names and values of an object's members. Any other value has none.
@@ -211,7 +238,10 @@ impl<'a> Value<'a> {
 
     /// The member of an object with this name, which may be absent.
     pub fn get(self, name: &str) -> Value<'a> {
-        self.members().find(|(key, _)| *key == name.as_bytes()).map(|(_, value)| value).unwrap_or_default()
+        self.members()
+            .find(|(key, _)| *key == name.as_bytes())
+            .map(|(_, value)| value)
+            .unwrap_or_default()
     }
 
     /// The items of an array. Any other value has none.
@@ -237,7 +267,14 @@ mod tests {
         assert_eq!(object.get("a").integer(), None);
         assert_eq!(object.get("c").text(), r#"say "hi" now"#);
         assert_eq!(object.get("d").text(), r"C:\Users\x");
-        assert_eq!(object.get("e").items().filter_map(Value::integer).collect::<Vec<_>>(), [1, 2]);
+        assert_eq!(
+            object
+                .get("e")
+                .items()
+                .filter_map(Value::integer)
+                .collect::<Vec<_>>(),
+            [1, 2]
+        );
         assert_eq!(object.get("f").text(), "é\"\\");
     }
 
@@ -245,7 +282,11 @@ mod tests {
     fn every_prefix_is_truncated_and_not_damaged() {
         let text = r#"{"a": -1.5e3, "b": ["x\"", {"c": null}], "d": "", "e": true}"#;
         for length in 0..text.len() {
-            assert_eq!(whole(&text[..length]), Err(ScanError::Truncated), "{length}");
+            assert_eq!(
+                whole(&text[..length]),
+                Err(ScanError::Truncated),
+                "{length}"
+            );
         }
         assert!(whole(text).is_ok());
     }

@@ -1,4 +1,5 @@
-//! Chrome's trace event JSON, as PyTorch's profiler (Kineto) writes it: an array of events, or an object with one.
+//! Chrome's trace event JSON, as PyTorch's profiler (Kineto) writes it: an array of events, or an
+//! object with one.
 
 mod cuda;
 mod event;
@@ -44,7 +45,10 @@ pub fn read(reader: &mut dyn Read, path: Option<&Path>) -> Result<Timeline, Erro
         Scanned::Found(true) => read_events(&mut stream, &mut importer)?,
         _ => read_object(&mut stream, &mut importer, path)?,
     };
-    let has_more = matches!(stream.scan(|scanner| scanner.peek())?, Scanned::Found(b'{' | b'['));
+    let has_more = matches!(
+        stream.scan(|scanner| scanner.peek())?,
+        Scanned::Found(b'{' | b'[')
+    );
     if importer.has_seen_only_other_json() {
         return Err(not_a_trace("is a JSON list, but not of trace events"));
     }
@@ -59,8 +63,13 @@ pub fn read(reader: &mut dyn Read, path: Option<&Path>) -> Result<Timeline, Erro
     Ok(timeline)
 }
 
-/// Reads the top-level object. Once it has given a list of events, damage in the rest of it is not an error.
-fn read_object(stream: &mut JsonStream, importer: &mut Importer, path: Option<&Path>) -> Result<ListEnd, Error> {
+/// Reads the top-level object. Once it has given a list of events, damage in the rest of it is not
+/// an error.
+fn read_object(
+    stream: &mut JsonStream,
+    importer: &mut Importer,
+    path: Option<&Path>,
+) -> Result<ListEnd, Error> {
     stream.scan(|scanner| scanner.take(b'{'))?;
     let mut has_events = false;
     let cause = loop {
@@ -72,20 +81,35 @@ fn read_object(stream: &mut JsonStream, importer: &mut Importer, path: Option<&P
                 has_events = true;
             }
             Scanned::Found(Member::Other) => {}
-            Scanned::Found(Member::Nodes) => return Err(UnreadableFormat::ExecutionTrace.error(path)),
+            Scanned::Found(Member::Nodes) => {
+                return Err(UnreadableFormat::ExecutionTrace.error(path));
+            }
             _ if has_events => return Ok(ListEnd::Closed),
-            Scanned::Found(Member::End) => break "is JSON, but has no list of `traceEvents`".to_owned(),
-            Scanned::Truncated => break "is JSON that ends before any list of `traceEvents`".to_owned(),
+            Scanned::Found(Member::End) => {
+                break "is JSON, but has no list of `traceEvents`".to_owned();
+            }
+            Scanned::Truncated => {
+                break "is JSON that ends before any list of `traceEvents`".to_owned();
+            }
             Scanned::Damaged => {
-                break format!("is JSON that is damaged at byte {}, before its events", stream.position());
+                break format!(
+                    "is JSON that is damaged at byte {}, before its events",
+                    stream.position()
+                );
             }
         }
     };
     Err(not_a_trace(&cause))
 }
 
-fn scan_member(scanner: &mut Scanner, importer: &mut Importer, has_events: bool) -> Result<Member, ScanError> {
-    let Some(key) = scanner.key()? else { return Ok(Member::End) };
+fn scan_member(
+    scanner: &mut Scanner,
+    importer: &mut Importer,
+    has_events: bool,
+) -> Result<Member, ScanError> {
+    let Some(key) = scanner.key()? else {
+        return Ok(Member::End);
+    };
     if key == b"traceEvents" && scanner.take(b'[')? {
         return Ok(Member::Events);
     }

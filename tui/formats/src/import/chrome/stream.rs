@@ -9,7 +9,8 @@ use crate::{Error, limits};
 /// The size of the window, until a value needs more.
 const WINDOW_BYTES: usize = 1 << 20;
 
-/// Damaged values are searched again for events, until that has cost a window and this many times the text so far.
+/// Damaged values are searched again for events, until that has cost a window and this many times
+/// the text so far.
 const MAX_RESCANS: u64 = 4;
 
 /// The outcome of [`JsonStream::scan`].
@@ -17,7 +18,8 @@ pub enum Scanned<T> {
     Found(T),
     /// The file ends first.
     Truncated,
-    /// The text is damaged. None of it was consumed, unless there has been too much damage to look at twice.
+    /// The text is damaged. None of it was consumed, unless there has been too much damage to look
+    /// at twice.
     Damaged,
 }
 
@@ -35,7 +37,14 @@ pub struct JsonStream<'a> {
 
 impl<'a> JsonStream<'a> {
     pub fn new(reader: &'a mut dyn Read) -> Self {
-        JsonStream { reader, window: vec![0; WINDOW_BYTES], start: 0, end: 0, window_offset: 0, wasted_bytes: 0 }
+        JsonStream {
+            reader,
+            window: vec![0; WINDOW_BYTES],
+            start: 0,
+            end: 0,
+            window_offset: 0,
+            wasted_bytes: 0,
+        }
     }
 
     /// How many bytes of text have been consumed.
@@ -43,8 +52,12 @@ impl<'a> JsonStream<'a> {
         self.window_offset + self.start as u64
     }
 
-    /// Runs `scan` on what is next, again with more bytes if it runs out, and consumes what it took.
-    pub fn scan<T>(&mut self, mut scan: impl FnMut(&mut Scanner) -> Result<T, ScanError>) -> Result<Scanned<T>, Error> {
+    /// Runs `scan` on what is next, again with more bytes if it runs out, and consumes what it
+    /// took.
+    pub fn scan<T>(
+        &mut self,
+        mut scan: impl FnMut(&mut Scanner) -> Result<T, ScanError>,
+    ) -> Result<Scanned<T>, Error> {
         loop {
             let mut scanner = Scanner::new(&self.window[self.start..self.end]);
             let first_byte = scanner.peek();
@@ -59,8 +72,13 @@ impl<'a> JsonStream<'a> {
                 }
                 Err(ScanError::Damaged) => {
                     self.wasted_bytes += scanned_bytes as u64;
-                    let may_rescan = self.wasted_bytes <= WINDOW_BYTES as u64 + MAX_RESCANS * self.position();
-                    self.start += if may_rescan { blank_bytes } else { scanned_bytes };
+                    let may_rescan =
+                        self.wasted_bytes <= WINDOW_BYTES as u64 + MAX_RESCANS * self.position();
+                    self.start += if may_rescan {
+                        blank_bytes
+                    } else {
+                        scanned_bytes
+                    };
                     return Ok(Scanned::Damaged);
                 }
                 Err(ScanError::Truncated) => {
@@ -78,7 +96,8 @@ impl<'a> JsonStream<'a> {
         }
     }
 
-    /// Skips damage, up to the next brace that follows a comma, as an event's does and that of its `args` does not.
+    /// Skips damage, up to the next brace that follows a comma, as an event's does and that of its
+    /// `args` does not.
     pub fn skip_to_next_event(&mut self) -> Result<(), Error> {
         let mut after_comma = false;
         loop {
@@ -96,7 +115,8 @@ impl<'a> JsonStream<'a> {
         }
     }
 
-    /// Fills the window, after doubling it if one value takes it all. Returns whether anything was left to read.
+    /// Fills the window, after doubling it if one value takes it all. Returns whether anything was
+    /// left to read.
     fn refill(&mut self) -> Result<bool, Error> {
         let kept_bytes = self.end - self.start;
         self.window.copy_within(self.start..self.end, 0);

@@ -40,7 +40,11 @@ impl NvtxRow {
 
 /// Reads a kind of memory. nsys counts them from 0 where CUPTI counts from 1.
 pub fn memory(kind: i64) -> Memory {
-    if (0..7).contains(&kind) { Memory(kind as u8 + 1) } else { Memory::default() }
+    if (0..7).contains(&kind) {
+        Memory(kind as u8 + 1)
+    } else {
+        Memory::default()
+    }
 }
 
 /// Whether a `copyKind` is past CUPTI's, and so a migration of unified memory.
@@ -53,9 +57,19 @@ pub fn route(copy_kind: i64, source: Memory, destination: Memory) -> Route {
         MIGRATION_TO_DEVICE => Direction::HOST_TO_DEVICE,
         MIGRATION_TO_HOST => Direction::DEVICE_TO_HOST,
         MIGRATION_BETWEEN_DEVICES => Direction::DEVICE_TO_DEVICE,
-        _ => return Route { direction: Direction(copy_kind as u8), source, destination },
+        _ => {
+            return Route {
+                direction: Direction(copy_kind as u8),
+                source,
+                destination,
+            };
+        }
     };
-    Route { direction, source: Memory::MANAGED, destination: Memory::MANAGED }
+    Route {
+        direction,
+        source: Memory::MANAGED,
+        destination: Memory::MANAGED,
+    }
 }
 
 /// The overhead that a row stands for. Its name counts too, because old exports have no
@@ -85,7 +99,9 @@ pub fn overhead(overhead_type: i64, name: &str, is_listed_as_profiler: bool) -> 
 /// suffix of `cuMemAlloc_v2` is part of the function's own name, and stays.
 pub fn without_release(name: &str) -> &str {
     match name.rsplit_once("_v") {
-        Some((function, release)) if release.len() >= 4 && release.bytes().all(|byte| byte.is_ascii_digit()) => {
+        Some((function, release))
+            if release.len() >= 4 && release.bytes().all(|byte| byte.is_ascii_digit()) =>
+        {
             function
         }
         _ => name,

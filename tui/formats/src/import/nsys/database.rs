@@ -1,4 +1,5 @@
-//! Reads the tables of an export, whichever of them and of their columns this version of nsys wrote.
+//! Reads the tables of an export, whichever of them and of their columns this version of nsys
+//! wrote.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -33,7 +34,8 @@ impl Database {
         let tables = columns_by_table(&connection)?;
         let database = Database { connection, tables };
         if database.has_table("StringIds") {
-            // Nothing makes the file's ids unique, and a join would repeat an event for each of its strings.
+            // Nothing makes the file's ids unique, and a join would repeat an event for each of its
+            // strings.
             database.connection.execute_batch(
                 "CREATE TEMP TABLE strings (id INTEGER PRIMARY KEY, value); \
                  INSERT OR IGNORE INTO temp.strings \
@@ -52,7 +54,9 @@ impl Database {
     }
 
     pub fn has_column(&self, table: &str, column: &str) -> bool {
-        self.tables.get(table).is_some_and(|columns| columns.iter().any(|known| known == column))
+        self.tables
+            .get(table)
+            .is_some_and(|columns| columns.iter().any(|known| known == column))
     }
 
     /// The number of rows in `table`, which is 0 if it does not exist.
@@ -60,13 +64,20 @@ impl Database {
         if !self.has_table(table) {
             return Ok(0);
         }
-        let sql = format!("SELECT count(*) FROM main.\"{}\"", table.replace('"', "\"\""));
-        Ok(self.connection.query_row(&sql, [], |row| row.get::<_, i64>(0))? as u64)
+        let sql = format!(
+            "SELECT count(*) FROM main.\"{}\"",
+            table.replace('"', "\"\"")
+        );
+        Ok(self
+            .connection
+            .query_row(&sql, [], |row| row.get::<_, i64>(0))? as u64)
     }
 
-    /// Visits every row of `table`, if it exists, with the values of the columns `numbers` and `texts`.
+    /// Visits every row of `table`, if it exists, with the values of the columns `numbers` and
+    /// `texts`.
     ///
-    /// A value that is absent or null is 0 or empty. A number in a text column is looked up in `StringIds`.
+    /// A value that is absent or null is 0 or empty. A number in a text column is looked up in
+    /// `StringIds`.
     pub fn for_each_row<const N: usize, const T: usize>(
         &self,
         table: &'static str,
@@ -77,10 +88,13 @@ impl Database {
         if !self.has_table(table) {
             return Ok(());
         }
-        let mut statement = self.connection.prepare(&self.query(table, &numbers, &texts))?;
+        let mut statement = self
+            .connection
+            .prepare(&self.query(table, &numbers, &texts))?;
         let mut rows = statement.query([])?;
         while let Some(row) = rows.next()? {
-            let numbers = std::array::from_fn(|index| row.get_ref_unwrap(index).as_i64().unwrap_or(0));
+            let numbers =
+                std::array::from_fn(|index| row.get_ref_unwrap(index).as_i64().unwrap_or(0));
             let texts = std::array::from_fn(|index| text_of(row.get_ref_unwrap(N + index)));
             visit(numbers, texts)?;
         }
@@ -89,12 +103,17 @@ impl Database {
 
     /// The SQL that selects these columns, with null in place of those that the table lacks.
     fn query(&self, table: &str, numbers: &[&str], texts: &[&str]) -> String {
-        let mut selected: Vec<String> = numbers.iter().map(|name| self.column_or_null(table, name)).collect();
+        let mut selected: Vec<String> = numbers
+            .iter()
+            .map(|name| self.column_or_null(table, name))
+            .collect();
         let mut joins = String::new();
         for (index, name) in texts.iter().enumerate() {
             let column = self.column_or_null(table, name);
             if self.has_table("StringIds") && self.has_column(table, name) {
-                selected.push(format!("iif(typeof({column}) = 'integer', s{index}.value, {column})"));
+                selected.push(format!(
+                    "iif(typeof({column}) = 'integer', s{index}.value, {column})"
+                ));
                 joins += &format!(" LEFT JOIN temp.strings s{index} ON s{index}.id = {column}");
             } else {
                 selected.push(column);
@@ -104,7 +123,11 @@ impl Database {
     }
 
     fn column_or_null(&self, table: &str, column: &str) -> String {
-        if self.has_column(table, column) { format!("t.\"{column}\"") } else { "NULL".to_owned() }
+        if self.has_column(table, column) {
+            format!("t.\"{column}\"")
+        } else {
+            "NULL".to_owned()
+        }
     }
 }
 
@@ -126,6 +149,8 @@ fn columns_by_table(connection: &Connection) -> rusqlite::Result<BTreeMap<String
 fn text_of(value: ValueRef<'_>) -> Cow<'_, str> {
     match value {
         ValueRef::Text(bytes) => String::from_utf8_lossy(bytes),
-        ValueRef::Null | ValueRef::Integer(_) | ValueRef::Real(_) | ValueRef::Blob(_) => Cow::Borrowed(""),
+        ValueRef::Null | ValueRef::Integer(_) | ValueRef::Real(_) | ValueRef::Blob(_) => {
+            Cow::Borrowed("")
+        }
     }
 }

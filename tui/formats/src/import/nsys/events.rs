@@ -24,10 +24,26 @@ const PROFILER_OVERHEAD: &str = "PROFILER_OVERHEAD";
 const NVTX: &str = "NVTX_EVENTS";
 
 /// The tables whose rows are imported as events.
-pub const EVENT_TABLES: [&str; 8] = [KERNELS, COPIES, MEMSETS, GRAPHS, CALLS, CUDA_OVERHEAD, PROFILER_OVERHEAD, NVTX];
+pub const EVENT_TABLES: [&str; 8] = [
+    KERNELS,
+    COPIES,
+    MEMSETS,
+    GRAPHS,
+    CALLS,
+    CUDA_OVERHEAD,
+    PROFILER_OVERHEAD,
+    NVTX,
+];
 
 /// The columns that every table of GPU work has.
-const WORK_COLUMNS: [&str; 6] = ["start", "end", "globalPid", "deviceId", "streamId", "correlationId"];
+const WORK_COLUMNS: [&str; 6] = [
+    "start",
+    "end",
+    "globalPid",
+    "deviceId",
+    "streamId",
+    "correlationId",
+];
 
 /// The values of [`WORK_COLUMNS`] in one row.
 type WorkValues = [i64; WORK_COLUMNS.len()];
@@ -59,13 +75,23 @@ impl<'a> EventReader<'a> {
         let mut total_rows = 0;
         for table in EVENT_TABLES {
             let rows = database.count_rows(table)?;
-            let has_times = database.has_column(table, "start") && database.has_column(table, "end");
+            let has_times =
+                database.has_column(table, "start") && database.has_column(table, "end");
             if rows > 0 && !has_times {
-                return Err(Error::Malformed(format!("its table {table} has no `start` and `end`. Export it again")));
+                return Err(Error::Malformed(format!(
+                    "its table {table} has no `start` and `end`. Export it again"
+                )));
             }
             total_rows += rows;
         }
-        Ok(EventReader { database, timeline, device_ids, progress, rows_read: 0, total_rows })
+        Ok(EventReader {
+            database,
+            timeline,
+            device_ids,
+            progress,
+            rows_read: 0,
+            total_rows,
+        })
     }
 
     pub fn read_all(mut self) -> Result<(), Error> {
@@ -89,15 +115,37 @@ impl<'a> EventReader<'a> {
         ]);
         // The demangled name is the one in nsys's own reports, and the only one in old exports.
         let name_columns = ["demangledName", "mangledName", "shortName"];
-        let name_column = name_columns.into_iter().find(|name| self.database.has_column(KERNELS, name));
+        let name_column = name_columns
+            .into_iter()
+            .find(|name| self.database.has_column(KERNELS, name));
 
-        self.database.for_each_row(KERNELS, columns, [name_column.unwrap_or("name")], |row, [name]| {
-            let [start, end, pid, device, stream, correlation, graph, graph_node, launch @ ..] = row;
-            let op = self.timeline.texts.add_kernel(&name, shape_of(launch))?;
-            // A node's id holds its graph's in the upper half.
-            let graph = if graph == 0 { graph_node >> 32 } else { graph };
-            self.push_work([start, end, pid, device, stream, correlation], Kind::Kernel, op, graph)
-        })
+        self.database.for_each_row(
+            KERNELS,
+            columns,
+            [name_column.unwrap_or("name")],
+            |row, [name]| {
+                let [
+                    start,
+                    end,
+                    pid,
+                    device,
+                    stream,
+                    correlation,
+                    graph,
+                    graph_node,
+                    launch @ ..,
+                ] = row;
+                let op = self.timeline.texts.add_kernel(&name, shape_of(launch))?;
+                // A node's id holds its graph's in the upper half.
+                let graph = if graph == 0 { graph_node >> 32 } else { graph };
+                self.push_work(
+                    [start, end, pid, device, stream, correlation],
+                    Kind::Kernel,
+                    op,
+                    graph,
+                )
+            },
+        )
     }
 
     fn read_copies(&mut self) -> Result<(), Error> {
@@ -139,24 +187,32 @@ impl<'a> EventReader<'a> {
 
     /// The kind of memory in a column. A column that is absent reads as 0, which is a kind too.
     fn memory(&self, table: &str, column: &str, kind: i64) -> Memory {
-        if self.database.has_column(table, column) { codes::memory(kind) } else { Memory::default() }
+        if self.database.has_column(table, column) {
+            codes::memory(kind)
+        } else {
+            Memory::default()
+        }
     }
 
     fn read_calls(&mut self) -> Result<(), Error> {
         let columns = ["start", "end", "globalTid", "correlationId", "returnValue"];
-        self.database.for_each_row(CALLS, columns, ["nameId"], |row, [name]| {
-            let [start, end, thread, correlation, result] = row;
-            let call = StagedEvent {
-                start,
-                end,
-                kind: Kind::Call,
-                op: self.timeline.texts.add_name(codes::without_release(&name))?,
-                correlation: correlation as u32,
-                value: result,
-                ..StagedEvent::default()
-            };
-            self.push_on_thread(GlobalId(thread), call)
-        })
+        self.database
+            .for_each_row(CALLS, columns, ["nameId"], |row, [name]| {
+                let [start, end, thread, correlation, result] = row;
+                let call = StagedEvent {
+                    start,
+                    end,
+                    kind: Kind::Call,
+                    op: self
+                        .timeline
+                        .texts
+                        .add_name(codes::without_release(&name))?,
+                    correlation: correlation as u32,
+                    value: result,
+                    ..StagedEvent::default()
+                };
+                self.push_on_thread(GlobalId(thread), call)
+            })
     }
 
     fn read_nvtx(&mut self) -> Result<(), Error> {
@@ -165,26 +221,48 @@ impl<'a> EventReader<'a> {
         let mut unknown_types = NameCounts::default();
 
         let columns = ["start", "end", "eventType", "globalTid", "domainId"];
-        self.database.for_each_row(NVTX, columns, ["text", "textId"], |row, [text, registered_text]| {
-            let [start, end, event_type, thread, domain_id] = row;
-            let thread = GlobalId(thread);
-            let text = if text.is_empty() { registered_text } else { text };
-            let row_type = if has_types { NvtxRow::from_event_type(event_type) } else { NvtxRow::PushedRange };
-            let event = match row_type {
-                NvtxRow::Mark => StagedEvent::at(Kind::Mark, start),
-                NvtxRow::PushedRange => range(start, end),
-                NvtxRow::StartedRange => StagedEvent { value: Event::UNNESTED, ..range(start, end) },
-                NvtxRow::ThreadName => return self.name_thread(thread, &text),
-                NvtxRow::DomainName | NvtxRow::OtherDefinition => return Ok(()),
-                NvtxRow::Unknown => {
-                    unknown_types.add(&event_type.to_string(), 1);
-                    return Ok(());
-                }
-            };
-            let domain = domains.get(&DomainKey { process_key: thread.process_key(), id: domain_id });
-            let op = self.timeline.texts.add_label(domain.map_or("", String::as_str), &text)?;
-            self.push_on_thread(thread, StagedEvent { op, ..event })
-        })?;
+        self.database.for_each_row(
+            NVTX,
+            columns,
+            ["text", "textId"],
+            |row, [text, registered_text]| {
+                let [start, end, event_type, thread, domain_id] = row;
+                let thread = GlobalId(thread);
+                let text = if text.is_empty() {
+                    registered_text
+                } else {
+                    text
+                };
+                let row_type = if has_types {
+                    NvtxRow::from_event_type(event_type)
+                } else {
+                    NvtxRow::PushedRange
+                };
+                let event = match row_type {
+                    NvtxRow::Mark => StagedEvent::at(Kind::Mark, start),
+                    NvtxRow::PushedRange => range(start, end),
+                    NvtxRow::StartedRange => StagedEvent {
+                        value: Event::UNNESTED,
+                        ..range(start, end)
+                    },
+                    NvtxRow::ThreadName => return self.name_thread(thread, &text),
+                    NvtxRow::DomainName | NvtxRow::OtherDefinition => return Ok(()),
+                    NvtxRow::Unknown => {
+                        unknown_types.add(&event_type.to_string(), 1);
+                        return Ok(());
+                    }
+                };
+                let domain = domains.get(&DomainKey {
+                    process_key: thread.process_key(),
+                    id: domain_id,
+                });
+                let op = self
+                    .timeline
+                    .texts
+                    .add_label(domain.map_or("", String::as_str), &text)?;
+                self.push_on_thread(thread, StagedEvent { op, ..event })
+            },
+        )?;
 
         if let Some(list) = unknown_types.list() {
             let text = format!(
@@ -199,13 +277,24 @@ impl<'a> EventReader<'a> {
     /// The name of each NVTX domain.
     fn read_domains(&self) -> Result<FxHashMap<DomainKey, String>, Error> {
         let mut domains = FxHashMap::default();
-        self.database.for_each_row(NVTX, ["eventType", "globalTid", "domainId"], ["text"], |row, [name]| {
-            let [event_type, thread, id] = row;
-            if NvtxRow::from_event_type(event_type) == NvtxRow::DomainName {
-                domains.insert(DomainKey { process_key: GlobalId(thread).process_key(), id }, name.into_owned());
-            }
-            Ok(())
-        })?;
+        self.database.for_each_row(
+            NVTX,
+            ["eventType", "globalTid", "domainId"],
+            ["text"],
+            |row, [name]| {
+                let [event_type, thread, id] = row;
+                if NvtxRow::from_event_type(event_type) == NvtxRow::DomainName {
+                    domains.insert(
+                        DomainKey {
+                            process_key: GlobalId(thread).process_key(),
+                            id,
+                        },
+                        name.into_owned(),
+                    );
+                }
+                Ok(())
+            },
+        )?;
         Ok(domains)
     }
 
@@ -217,27 +306,39 @@ impl<'a> EventReader<'a> {
 
     fn read_overhead(&mut self, table: &'static str) -> Result<(), Error> {
         let columns = ["start", "end", "globalTid", "correlationId", "overheadType"];
-        self.database.for_each_row(table, columns, ["nameId"], |row, [name]| {
-            let [start, end, thread, correlation, overhead_type] = row;
-            let thread = GlobalId(thread);
-            // nsys lists overhead in every process that it was loaded into, shells included.
-            if self.timeline.known_process_id(thread.process_key()).is_none() {
-                return Ok(());
-            }
-            let Overhead(code) = codes::overhead(overhead_type, &name, table == PROFILER_OVERHEAD);
-            let overhead = StagedEvent {
-                start,
-                end,
-                kind: Kind::Overhead,
-                op: code.into(),
-                correlation: correlation as u32,
-                ..StagedEvent::default()
-            };
-            self.push_on_thread(thread, overhead)
-        })
+        self.database
+            .for_each_row(table, columns, ["nameId"], |row, [name]| {
+                let [start, end, thread, correlation, overhead_type] = row;
+                let thread = GlobalId(thread);
+                // nsys lists overhead in every process that it was loaded into, shells included.
+                if self
+                    .timeline
+                    .known_process_id(thread.process_key())
+                    .is_none()
+                {
+                    return Ok(());
+                }
+                let Overhead(code) =
+                    codes::overhead(overhead_type, &name, table == PROFILER_OVERHEAD);
+                let overhead = StagedEvent {
+                    start,
+                    end,
+                    kind: Kind::Overhead,
+                    op: code.into(),
+                    correlation: correlation as u32,
+                    ..StagedEvent::default()
+                };
+                self.push_on_thread(thread, overhead)
+            })
     }
 
-    fn push_work(&mut self, values: WorkValues, kind: Kind, op: u64, value: i64) -> Result<(), Error> {
+    fn push_work(
+        &mut self,
+        values: WorkValues,
+        kind: Kind,
+        op: u64,
+        value: i64,
+    ) -> Result<(), Error> {
         let [start, end, pid, cuda_device, stream, correlation] = values;
         let process = self.process_of_row(GlobalId(pid))?;
         self.timeline.push(StagedEvent {
@@ -255,7 +356,11 @@ impl<'a> EventReader<'a> {
 
     fn push_on_thread(&mut self, thread: GlobalId, event: StagedEvent) -> Result<(), Error> {
         let process = self.process_of_row(thread)?;
-        self.timeline.push(StagedEvent { process, lane: thread.thread().0, ..event })
+        self.timeline.push(StagedEvent {
+            process,
+            lane: thread.thread().0,
+            ..event
+        })
     }
 
     /// The process that a row names. Every row asks once, so this also reports the progress.
@@ -268,7 +373,10 @@ impl<'a> EventReader<'a> {
 
 /// [`WORK_COLUMNS`] followed by `more`. `N` must be the number of both together.
 fn work_columns_and<const N: usize>(more: &[&'static str]) -> [&'static str; N] {
-    [&WORK_COLUMNS, more].concat().try_into().expect("N counts all the columns")
+    [&WORK_COLUMNS, more]
+        .concat()
+        .try_into()
+        .expect("N counts all the columns")
 }
 
 /// The shape in a kernel's columns, from `gridX` to `sharedMemoryExecuted`.
@@ -292,6 +400,11 @@ fn range(start: i64, end: i64) -> StagedEvent {
     if end == 0 {
         StagedEvent::at(Kind::OpenRange, start)
     } else {
-        StagedEvent { start, end, kind: Kind::Range, ..StagedEvent::default() }
+        StagedEvent {
+            start,
+            end,
+            kind: Kind::Range,
+            ..StagedEvent::default()
+        }
     }
 }

@@ -41,7 +41,10 @@ struct CudaDevice {
 impl DeviceIds {
     /// The machine's number for the GPU, or CUDA's if the export does not list it.
     pub fn get(&self, pid: u32, cuda_id: i64) -> DeviceId {
-        self.known.get(&CudaDevice { pid, cuda_id }).copied().unwrap_or(DeviceId(cuda_id as u16))
+        self.known
+            .get(&CudaDevice { pid, cuda_id })
+            .copied()
+            .unwrap_or(DeviceId(cuda_id as u16))
     }
 }
 
@@ -53,7 +56,13 @@ pub fn describe_devices(database: &Database, timeline: &mut Timeline) -> Result<
         ["pid", "cudaId", "gpuId"],
         [],
         |[pid, cuda_id, gpu_id], []| {
-            ids.known.insert(CudaDevice { pid: pid as u32, cuda_id }, DeviceId(gpu_id as u16));
+            ids.known.insert(
+                CudaDevice {
+                    pid: pid as u32,
+                    cuda_id,
+                },
+                DeviceId(gpu_id as u16),
+            );
             Ok(())
         },
     )?;
@@ -75,13 +84,24 @@ fn describe_old_gpus(database: &Database, timeline: &mut Timeline) -> Result<(),
         "maxWarpsPerMultiprocessor", "maxBlocksPerMultiprocessor",
         "maxRegistersPerMultiprocessor", "maxSharedMemoryPerMultiprocessor",
     ];
-    database.for_each_row(OLD_GPUS, columns, ["name"], |[id, properties @ ..], [name]| {
-        timeline.devices.insert(DeviceId(id as u16), device(id, &name, properties));
-        Ok(())
-    })
+    database.for_each_row(
+        OLD_GPUS,
+        columns,
+        ["name"],
+        |[id, properties @ ..], [name]| {
+            timeline
+                .devices
+                .insert(DeviceId(id as u16), device(id, &name, properties));
+            Ok(())
+        },
+    )
 }
 
-fn describe_gpus(database: &Database, timeline: &mut Timeline, has_only_cuda_ids: bool) -> Result<(), Error> {
+fn describe_gpus(
+    database: &Database,
+    timeline: &mut Timeline,
+    has_only_cuda_ids: bool,
+) -> Result<(), Error> {
     let mut by_cuda_id = BTreeMap::new();
     let mut count = 0;
     #[rustfmt::skip]
@@ -92,7 +112,8 @@ fn describe_gpus(database: &Database, timeline: &mut Timeline, has_only_cuda_ids
     ];
     database.for_each_row(GPUS, columns, ["name", "uuid"], |row, [name, uuid]| {
         let [id, cuda_id, memory, bandwidth, properties @ ..] = row;
-        let uuid = u128::from_str_radix(&uuid.trim_start_matches("GPU-").replace('-', ""), 16).unwrap_or(0);
+        let uuid = u128::from_str_radix(&uuid.trim_start_matches("GPU-").replace('-', ""), 16)
+            .unwrap_or(0);
         let device = Device {
             uuid: uuid.to_be_bytes(),
             memory_bytes: memory as u64,
@@ -104,7 +125,8 @@ fn describe_gpus(database: &Database, timeline: &mut Timeline, has_only_cuda_ids
         count += 1;
         Ok(())
     })?;
-    // Older exports have only CUDA's numbers in their events, and one list of them for all processes.
+    // Older exports have only CUDA's numbers in their events, and one list of them for all
+    // processes.
     if has_only_cuda_ids && by_cuda_id.len() == count && database.has_column(GPUS, "cuDevice") {
         timeline.devices = by_cuda_id;
     }
@@ -113,7 +135,16 @@ fn describe_gpus(database: &Database, timeline: &mut Timeline, has_only_cuda_ids
 
 /// A device with the properties that both tables of GPUs have, in the order of their columns.
 fn device(id: i64, name: &str, properties: [i64; 8]) -> Device<String> {
-    let [major, minor, l2_bytes, sm_count, warps, blocks, registers, shared_bytes] = properties;
+    let [
+        major,
+        minor,
+        l2_bytes,
+        sm_count,
+        warps,
+        blocks,
+        registers,
+        shared_bytes,
+    ] = properties;
     Device {
         id: DeviceId(id as u16),
         name: short_name(name),
@@ -135,10 +166,15 @@ fn device(id: i64, name: &str, properties: [i64; 8]) -> Device<String> {
 pub fn describe_run(database: &Database, timeline: &mut Timeline) -> Result<(), Error> {
     name_processes_and_threads(database, timeline)?;
     timeline.zero = Some(0);
-    database.for_each_row("TARGET_INFO_SESSION_START_TIME", ["utcEpochNs"], [], |[epoch_ns], []| {
-        timeline.epoch_ns = Some(epoch_ns);
-        Ok(())
-    })?;
+    database.for_each_row(
+        "TARGET_INFO_SESSION_START_TIME",
+        ["utcEpochNs"],
+        [],
+        |[epoch_ns], []| {
+            timeline.epoch_ns = Some(epoch_ns);
+            Ok(())
+        },
+    )?;
     describe_header(database, timeline)?;
     pass_on_warnings(database, timeline)
 }
@@ -165,13 +201,20 @@ fn name_processes_and_threads(database: &Database, timeline: &mut Timeline) -> R
 fn describe_header(database: &Database, timeline: &mut Timeline) -> Result<(), Error> {
     let header = &mut timeline.header;
     let mut command = Vec::new();
-    for table in ["TARGET_INFO_SYSTEM_ENV", "EXPORT_META_DATA", "META_DATA_EXPORT", "META_DATA_CAPTURE"] {
+    for table in [
+        "TARGET_INFO_SYSTEM_ENV",
+        "EXPORT_META_DATA",
+        "META_DATA_EXPORT",
+        "META_DATA_CAPTURE",
+    ] {
         database.for_each_row(table, [], ["name", "value"], |[], [name, value]| {
             match &*name {
                 "Hostname" => header.host = short_name(&value),
                 "OsDescription" => header.system = short_name(&value),
                 "NvDriverVersion" => header.driver = short_name(&value),
-                "EXPORT_PRODUCT_VERSION" => header.producer = format!("Nsight Systems {}", short_name(&value)),
+                "EXPORT_PRODUCT_VERSION" => {
+                    header.producer = format!("Nsight Systems {}", short_name(&value))
+                }
                 _ if name == "PROCESS_0:COMMAND" || name.starts_with("PROCESS_0:ARGUMENT_") => {
                     command.push(value.into_owned());
                 }
@@ -189,8 +232,12 @@ fn describe_header(database: &Database, timeline: &mut Timeline) -> Result<(), E
 fn pass_on_warnings(database: &Database, timeline: &mut Timeline) -> Result<(), Error> {
     let mut warnings = Vec::new();
     database.for_each_row(DIAGNOSTICS, ["severity"], ["text"], |[severity], [text]| {
-        let matters = WARNING_SEVERITIES.contains(&severity) && (text.contains("CUDA") || text.contains("CUPTI"));
-        let text = format!("nsys warned: {}", text.split_whitespace().collect::<Vec<_>>().join(" "));
+        let matters = WARNING_SEVERITIES.contains(&severity)
+            && (text.contains("CUDA") || text.contains("CUPTI"));
+        let text = format!(
+            "nsys warned: {}",
+            text.split_whitespace().collect::<Vec<_>>().join(" ")
+        );
         if matters && warnings.len() < MAX_WARNINGS && !warnings.contains(&text) {
             warnings.push(text);
         }

@@ -18,7 +18,10 @@ use super::timeline::Timeline;
 use crate::{Error, Progress};
 
 /// Tables of events that say nothing beyond the calls that are imported.
-const REDUNDANT_TABLES: [&str; 2] = ["CUPTI_ACTIVITY_KIND_SYNCHRONIZATION", "CUPTI_ACTIVITY_KIND_CUDA_EVENT"];
+const REDUNDANT_TABLES: [&str; 2] = [
+    "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION",
+    "CUPTI_ACTIVITY_KIND_CUDA_EVENT",
+];
 
 pub fn read(path: &Path, progress: &Progress) -> Result<Timeline, Error> {
     let database = Database::open(path)?;
@@ -35,10 +38,16 @@ pub fn read(path: &Path, progress: &Progress) -> Result<Timeline, Error> {
 
 /// Refuses a database that Nsight Systems did not write.
 fn check_producer(database: &Database, path: &Path) -> Result<(), Error> {
-    if database.has_table("StringTable") && database.tables().any(|table| table.starts_with("CUPTI_ACTIVITY")) {
+    if database.has_table("StringTable")
+        && database
+            .tables()
+            .any(|table| table.starts_with("CUPTI_ACTIVITY"))
+    {
         return Err(UnreadableFormat::Nvprof.error(Some(path)));
     }
-    if !database.has_table("StringIds") && !EVENT_TABLES.iter().any(|table| database.has_table(table)) {
+    if !database.has_table("StringIds")
+        && !EVENT_TABLES.iter().any(|table| database.has_table(table))
+    {
         return Err(Error::Unreadable {
             what: "an SQLite database, but not an export of Nsight Systems",
             advice: "Make one with `nsys export --type sqlite REPORT`".to_owned(),
@@ -51,9 +60,11 @@ fn check_producer(database: &Database, path: &Path) -> Result<(), Error> {
 fn note_unread_tables(database: &Database, timeline: &mut Timeline) -> Result<(), Error> {
     let mut unread = NameCounts::default();
     for table in database.tables() {
-        let is_covered =
-            EVENT_TABLES.contains(&table) || REDUNDANT_TABLES.contains(&table) || table == machine::DIAGNOSTICS;
-        let has_times = database.has_column(table, "start") || database.has_column(table, "timestamp");
+        let is_covered = EVENT_TABLES.contains(&table)
+            || REDUNDANT_TABLES.contains(&table)
+            || table == machine::DIAGNOSTICS;
+        let has_times =
+            database.has_column(table, "start") || database.has_column(table, "timestamp");
         if is_covered || !has_times {
             continue;
         }
@@ -63,7 +74,10 @@ fn note_unread_tables(database: &Database, timeline: &mut Timeline) -> Result<()
         }
     }
     if let Some(list) = unread.list() {
-        timeline.note(Level::INFO, format!("Tables that were not imported, with their rows: {list}."));
+        timeline.note(
+            Level::INFO,
+            format!("Tables that were not imported, with their rows: {list}."),
+        );
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! Works out the time between two stamps, which may lack their zone, year or date, or not say which number is the month.
+//! Works out the time between two stamps, which may lack their zone, year or date, or not say which
+//! number is the month.
 
 use jiff::civil::Date;
 
@@ -27,7 +28,11 @@ pub enum DateOrder {
 
 impl DateOrder {
     fn other(self) -> DateOrder {
-        if self == DateOrder::MonthFirst { DateOrder::DayFirst } else { DateOrder::MonthFirst }
+        if self == DateOrder::MonthFirst {
+            DateOrder::DayFirst
+        } else {
+            DateOrder::MonthFirst
+        }
     }
 }
 
@@ -56,21 +61,34 @@ impl Calendar {
     pub fn wall_ns(&self, stamp: Stamp) -> Option<u64> {
         let order = self.order_for(stamp);
         let date = date_of(stamp, order).or(date_of(stamp, order.other()))?;
-        (midnight(date) + i128::from(stamp.ns) - offset_ns(stamp)).try_into().ok()
+        (midnight(date) + i128::from(stamp.ns) - offset_ns(stamp))
+            .try_into()
+            .ok()
     }
 
     /// The order that the log has shown, or else the one that is usual with the stamp's separator.
     fn order_for(&self, stamp: Stamp) -> DateOrder {
         let is_dotted = matches!(stamp.day, Day::Numeric { separator: '.', .. });
-        let usual = if is_dotted { DateOrder::DayFirst } else { DateOrder::MonthFirst };
+        let usual = if is_dotted {
+            DateOrder::DayFirst
+        } else {
+            DateOrder::MonthFirst
+        };
         self.order.unwrap_or(usual)
     }
 
     /// The time from `before` to `after`, if they can be compared. `interval_ns` is the usual time
     /// between lines, once that is known.
-    pub fn elapsed_ns(&mut self, before: Stamp, after: Stamp, interval_ns: Option<u64>) -> Option<i128> {
+    pub fn elapsed_ns(
+        &mut self,
+        before: Stamp,
+        after: Stamp,
+        interval_ns: Option<u64>,
+    ) -> Option<i128> {
         // A longer time between two lines is a pause.
-        let max_ordinary = interval_ns.map_or(MINUTE, |interval| 2 * i128::from(interval) + i128::from(SECOND));
+        let max_ordinary = interval_ns.map_or(MINUTE, |interval| {
+            2 * i128::from(interval) + i128::from(SECOND)
+        });
         self.learn_order_from_numbers(before.day);
         self.learn_order_from_numbers(after.day);
         self.learn_order_from_midnight(before, after, max_ordinary.max(MINUTE));
@@ -86,22 +104,30 @@ impl Calendar {
     /// Learns the order from a date that has a number over 12, which must be the day.
     fn learn_order_from_numbers(&mut self, day: Day) {
         match day {
-            Day::Numeric { month_first: None, .. } => self.order = Some(DateOrder::DayFirst),
-            Day::Numeric { day_first: None, .. } => self.order = Some(DateOrder::MonthFirst),
+            Day::Numeric {
+                month_first: None, ..
+            } => self.order = Some(DateOrder::DayFirst),
+            Day::Numeric {
+                day_first: None, ..
+            } => self.order = Some(DateOrder::MonthFirst),
             _ => {}
         }
     }
 
     /// Learns the order from a change of date, which one order makes far longer than the other.
     fn learn_order_from_midnight(&mut self, before: Stamp, after: Stamp, max_ordinary: i128) {
-        let Day::Numeric { separator, .. } = after.day else { return };
+        let Day::Numeric { separator, .. } = after.day else {
+            return;
+        };
         if self.order.is_some() || before.day == after.day {
             return;
         }
         // With slashes both orders are common, so the shorter pause is the likelier.
         let are_both_common = separator == '/';
         let usual_order = self.order_for(after);
-        let Some(unusual) = Interpretation::forward(before, after, usual_order.other()) else { return };
+        let Some(unusual) = Interpretation::forward(before, after, usual_order.other()) else {
+            return;
+        };
         let is_unusual_likely = unusual.elapsed <= max_ordinary || are_both_common;
         let Some(usual) = Interpretation::forward(before, after, usual_order) else {
             if is_unusual_likely {
@@ -115,7 +141,9 @@ impl Calendar {
         let rejected = if takes_unusual { usual } else { unusual };
         if chosen.elapsed <= max_ordinary {
             self.order = Some(chosen.order);
-        } else if rejected.elapsed != chosen.elapsed && (are_both_common || rejected.elapsed < chosen.elapsed) {
+        } else if rejected.elapsed != chosen.elapsed
+            && (are_both_common || rejected.elapsed < chosen.elapsed)
+        {
             self.order = Some(chosen.order);
             self.uncertain_pause = Some(UncertainPause {
                 order: chosen.order,
@@ -137,7 +165,10 @@ impl Calendar {
         };
         let may_begin = month.is_none_or(|month| SUMMER_TIME_BEGINS.contains(&month));
 
-        if may_begin && CHANGE_HOURS.contains(&((hour + 1) % 24)) && across_the_hour.contains(&(elapsed - HOUR)) {
+        if may_begin
+            && CHANGE_HOURS.contains(&((hour + 1) % 24))
+            && across_the_hour.contains(&(elapsed - HOUR))
+        {
             self.summer_time_began = true;
             elapsed - HOUR
         } else if CHANGE_HOURS.contains(&hour) && across_the_hour.contains(&(elapsed + HOUR)) {
@@ -160,7 +191,11 @@ impl Interpretation {
     /// Returns `None` unless `after` is later than `before` in this order.
     fn forward(before: Stamp, after: Stamp, order: DateOrder) -> Option<Self> {
         let elapsed = difference(before, after, order)?;
-        if elapsed > 0 { Some(Interpretation { order, elapsed }) } else { None }
+        if elapsed > 0 {
+            Some(Interpretation { order, elapsed })
+        } else {
+            None
+        }
     }
 }
 
@@ -176,7 +211,13 @@ fn difference(before: Stamp, after: Stamp, order: DateOrder) -> Option<i128> {
         // A time that falls by over half a day has passed midnight.
         (Day::Unknown, _) | (_, Day::Unknown) if of_times < -DAY / 2 => DAY,
         (Day::Unknown, _) | (_, Day::Unknown) => 0,
-        (Day::WithoutYear { month, day }, Day::WithoutYear { month: next_month, day: next_day }) => {
+        (
+            Day::WithoutYear { month, day },
+            Day::WithoutYear {
+                month: next_month,
+                day: next_day,
+            },
+        ) => {
             let has_leap_day = (month == 2 && day == 29) || (next_month == 2 && next_day == 29);
             let year = if has_leap_day { LEAP_YEAR } else { COMMON_YEAR };
             let next_year = year + i16::from(month == 12 && next_month == 1);
@@ -205,5 +246,7 @@ fn midnight(date: Date) -> i128 {
 }
 
 fn offset_ns(stamp: Stamp) -> i128 {
-    stamp.offset.map_or(0, |offset| i128::from(offset.seconds()) * i128::from(SECOND))
+    stamp.offset.map_or(0, |offset| {
+        i128::from(offset.seconds()) * i128::from(SECOND)
+    })
 }

@@ -1,18 +1,22 @@
-//! The fields of one line of tegrastats, from JetPack 3 on. Every field is optional, and new ones keep appearing.
+//! The fields of one line of tegrastats, from JetPack 3 on. Every field is optional, and new ones
+//! keep appearing.
 
 use std::iter::Peekable;
 
 use wire::Event;
 
-use super::values::{self, Activity, BYTES, COUNT, DEGREES, MEGAHERTZ, PERCENT, Unit, WATTS, Words, is_value};
+use super::values::{
+    self, Activity, BYTES, COUNT, DEGREES, MEGAHERTZ, PERCENT, Unit, WATTS, Words, is_value,
+};
 
 /// The names of a board's engines, without the number that may follow.
 const ENGINES: [&str; 16] = [
-    "NVENC", "MSENC", "NVDEC", "NVJPG", "VIC", "OFA", "NVDLA", "DLA", "PVA", "APE", "SE", "VDE", "AVP", "ADSP",
-    "NVCSI", "GR3D_PCI",
+    "NVENC", "MSENC", "NVDEC", "NVJPG", "VIC", "OFA", "NVDLA", "DLA", "PVA", "APE", "SE", "VDE",
+    "AVP", "ADSP", "NVCSI", "GR3D_PCI",
 ];
 
-/// The rails that add up to a board's power, best first. Rails contain one another, so they are never all added.
+/// The rails that add up to a board's power, best first. Rails contain one another, so they are
+/// never all added.
 const TOTAL_RAILS: [&[&str]; 6] = [
     &["VDD_IN"],
     &["POM_5V_IN"],
@@ -51,8 +55,12 @@ impl Caveat {
                 "emc.load is missing: without root, tegrastats prints 0% whatever it is. \
                  Run `sudo tegrastats`."
             }
-            Self::ConstantPmic => "temp.pmic is missing: the board reports a constant there, not a temperature.",
-            Self::NoGpuLoad => "gpu0.load is missing: tegrastats prints none on this board. `sampler` reads it.",
+            Self::ConstantPmic => {
+                "temp.pmic is missing: the board reports a constant there, not a temperature."
+            }
+            Self::NoGpuLoad => {
+                "gpu0.load is missing: tegrastats prints none on this board. `sampler` reads it."
+            }
             Self::ModulePowerOnly => {
                 "power.total is the module's alone: the log has no VIN rail, \
                  which adds the carrier."
@@ -155,9 +163,17 @@ impl Fields {
         self.add(format!("{name}.used"), BYTES, Some(used));
         self.add(format!("{name}.total"), BYTES, Some(total));
 
-        let Some(detail) = detail else { return Some(()) };
-        match detail.strip_prefix('(')?.strip_suffix(')')?.split_once(' ')? {
-            ("cached", size) => self.add(format!("{name}.cached"), BYTES, Some(values::bytes(size)?)),
+        let Some(detail) = detail else {
+            return Some(());
+        };
+        match detail
+            .strip_prefix('(')?
+            .strip_suffix(')')?
+            .split_once(' ')?
+        {
+            ("cached", size) => {
+                self.add(format!("{name}.cached"), BYTES, Some(values::bytes(size)?))
+            }
             ("lfb", blocks) => self.read_largest_free_blocks(name, blocks)?,
             _ => return None,
         }
@@ -168,9 +184,17 @@ impl Fields {
     fn read_largest_free_blocks(&mut self, name: &str, blocks: &str) -> Option<()> {
         let count_and_size = blocks.split_once('x');
         let size = count_and_size.map_or(blocks, |(_, size)| size);
-        self.add(format!("{name}.largest_free_block"), BYTES, Some(values::bytes(size)?));
+        self.add(
+            format!("{name}.largest_free_block"),
+            BYTES,
+            Some(values::bytes(size)?),
+        );
         if let Some((count, _)) = count_and_size {
-            self.add(format!("{name}.largest_free_blocks"), COUNT, Some(values::integer(count)?));
+            self.add(
+                format!("{name}.largest_free_blocks"),
+                COUNT,
+                Some(values::integer(count)?),
+            );
         }
         Some(())
     }
@@ -179,9 +203,15 @@ impl Fields {
     fn read_cpus(&mut self, value: &str) -> Option<()> {
         let (list, after) = value.strip_prefix('[')?.split_once(']')?;
         let shared_clock = after.strip_prefix('@').and_then(values::integer);
-        let cores: Vec<Activity> = list.split(',').map(|core| Activity::parse(core.trim())).collect::<Option<_>>()?;
+        let cores: Vec<Activity> = list
+            .split(',')
+            .map(|core| Activity::parse(core.trim()))
+            .collect::<Option<_>>()?;
 
-        let online_loads: Vec<i64> = cores.iter().filter_map(|core| core.loads.first().copied()).collect();
+        let online_loads: Vec<i64> = cores
+            .iter()
+            .filter_map(|core| core.loads.first().copied())
+            .collect();
         self.add("cpu.load".into(), PERCENT, values::mean(&online_loads));
         self.add("cpu.online".into(), COUNT, Some(online_loads.len() as i64));
         for (index, core) in cores.iter().enumerate() {
@@ -205,7 +235,11 @@ impl Fields {
             self.caveats.push(Caveat::ConstantPmic);
         }
 
-        let reading = if millidegrees > MIN_MILLIDEGREES && !is_constant { Some(millidegrees) } else { None };
+        let reading = if millidegrees > MIN_MILLIDEGREES && !is_constant {
+            Some(millidegrees)
+        } else {
+            None
+        };
         self.add(format!("temp.{zone}"), DEGREES, reading);
         if zone == "gpu" {
             self.add("gpu0.temp".into(), DEGREES, reading);
@@ -216,7 +250,9 @@ impl Fields {
     /// Reads a rail's milliwatts. Their average and highest since tegrastats started come after
     /// slashes, and are left out because they follow from the samples.
     fn read_rail(&mut self, rail: &str, value: &str) -> Option<()> {
-        let parts = value.split('/').map(|part| values::integer(part.strip_suffix("mW").unwrap_or(part)));
+        let parts = value
+            .split('/')
+            .map(|part| values::integer(part.strip_suffix("mW").unwrap_or(part)));
         let milliwatts = *parts.collect::<Option<Vec<_>>>()?.first()?;
         // A channel that is not connected has this name.
         if rail != "NC" {
@@ -256,14 +292,20 @@ impl Fields {
             self.add(format!("{prefix}.load"), PERCENT, values::mean(&loads));
         }
         if !clocks.is_empty() || loads.is_empty() {
-            self.add(format!("{prefix}.clock"), MEGAHERTZ, clocks.into_iter().max());
+            self.add(
+                format!("{prefix}.clock"),
+                MEGAHERTZ,
+                clocks.into_iter().max(),
+            );
         }
     }
 
     /// Adds up the first set of [`TOTAL_RAILS`] that the line has whole.
     fn add_total_power(&mut self) {
         for rails in TOTAL_RAILS {
-            let Some(total) = self.sum_of_rails(rails) else { continue };
+            let Some(total) = self.sum_of_rails(rails) else {
+                continue;
+            };
             if rails == THOR_MODULE {
                 self.caveats.push(Caveat::ModulePowerOnly);
             }
@@ -279,7 +321,10 @@ impl Fields {
     fn sum_of_rails(&self, rails: &[&str]) -> Option<i64> {
         let mut sum = 0i64;
         for &rail in rails {
-            let reading = self.readings.iter().find(|reading| reading.rail() == Some(rail))?;
+            let reading = self
+                .readings
+                .iter()
+                .find(|reading| reading.rail() == Some(rail))?;
             sum = sum.checked_add(reading.value)?;
         }
         Some(sum)
@@ -287,7 +332,12 @@ impl Fields {
 
     fn add(&mut self, name: String, unit: Unit, value: Option<i64>) {
         let source = format!("tegrastats {}", self.current_field);
-        self.readings.push(Reading { name, unit, value: value.unwrap_or(Event::NO_READING), source });
+        self.readings.push(Reading {
+            name,
+            unit,
+            value: value.unwrap_or(Event::NO_READING),
+            source,
+        });
     }
 }
 

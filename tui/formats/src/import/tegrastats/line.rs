@@ -23,8 +23,12 @@ pub fn find_fields(line: &str) -> Option<usize> {
 
 fn begins_with_used_and_total(text: &str) -> bool {
     let word = text.split([' ', '(']).next().unwrap_or_default();
-    let Some(numbers) = word.strip_suffix("MB") else { return false };
-    numbers.split_once('/').is_some_and(|(used, total)| is_number(used) && is_number(total))
+    let Some(numbers) = word.strip_suffix("MB") else {
+        return false;
+    };
+    numbers
+        .split_once('/')
+        .is_some_and(|(used, total)| is_number(used) && is_number(total))
 }
 
 fn is_number(text: &str) -> bool {
@@ -33,14 +37,20 @@ fn is_number(text: &str) -> bool {
 
 /// Whether the text looks like the rest of a line that was wrapped or garbled.
 pub fn has_pieces_of_fields(text: &str) -> bool {
-    ["%@", "C/", "mW/", "MB ("].iter().any(|mark| text.contains(mark))
+    ["%@", "C/", "mW/", "MB ("]
+        .iter()
+        .any(|mark| text.contains(mark))
 }
 
 /// Drops the last word of a line that was cut short, if it ends in a digit. The number may be
 /// incomplete, and would then read too low.
 pub fn without_cut_number(line: &str) -> &str {
     match line.rsplit_once(' ') {
-        Some((start, last)) if !last.contains(['/', 'C']) && last.ends_with(|c: char| c.is_ascii_digit()) => start,
+        Some((start, last))
+            if !last.contains(['/', 'C']) && last.ends_with(|c: char| c.is_ascii_digit()) =>
+        {
+            start
+        }
         _ => line,
     }
 }

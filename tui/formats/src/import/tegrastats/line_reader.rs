@@ -25,20 +25,35 @@ pub struct LineReader<'a> {
 
 impl<'a> LineReader<'a> {
     pub fn new(reader: &'a mut dyn Read) -> Self {
-        LineReader { reader, chunk: vec![0; CHUNK_BYTES], partial: Vec::new(), line_feeds: 0 }
+        LineReader {
+            reader,
+            chunk: vec![0; CHUNK_BYTES],
+            partial: Vec::new(),
+            line_feeds: 0,
+        }
     }
 
     /// Waits for one read, and visits the lines that it completes. Returns `false` at the end.
-    pub fn read(&mut self, mut visit: impl FnMut(&str, LineEnd) -> Result<(), Error>) -> Result<bool, Error> {
+    pub fn read(
+        &mut self,
+        mut visit: impl FnMut(&str, LineEnd) -> Result<(), Error>,
+    ) -> Result<bool, Error> {
         let length = read_some(self.reader, &mut self.chunk)?;
         for piece in self.chunk[..length].split_inclusive(ends_line) {
             self.partial.extend_from_slice(piece);
             if self.partial.len() > limits::LINE_BYTES {
-                return Err(Error::size_limit(format!("line {}", self.line_feeds + 1), limits::LINE_BYTES));
+                return Err(Error::size_limit(
+                    format!("line {}", self.line_feeds + 1),
+                    limits::LINE_BYTES,
+                ));
             }
             if let Some(last_byte) = self.partial.pop_if(|byte| ends_line(byte)) {
                 self.line_feeds += u64::from(last_byte == b'\n');
-                let end = if last_byte == 0 { LineEnd::Zeros } else { LineEnd::LineBreak };
+                let end = if last_byte == 0 {
+                    LineEnd::Zeros
+                } else {
+                    LineEnd::LineBreak
+                };
                 visit(&self.partial_line(), end)?;
                 self.partial.clear();
             }

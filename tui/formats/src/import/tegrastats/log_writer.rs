@@ -19,7 +19,8 @@ use crate::import::metric_table::MetricTable;
 use crate::import::name_counts::NameCounts;
 use crate::writer::TraceWriter;
 
-/// This many samples may wait for the end of their second. tegrastats cannot print a hundredth of it.
+/// This many samples may wait for the end of their second. tegrastats cannot print a hundredth of
+/// it.
 const MAX_WAITING_SAMPLES: usize = 1 << 22;
 
 /// A note quotes no more than this many characters of a line's prefix.
@@ -71,7 +72,12 @@ pub struct LogWriter<'a> {
 }
 
 impl<'a> LogWriter<'a> {
-    pub fn new(first: &Line, time_source: TimeSource, interval: Option<Duration>, out: &'a mut dyn Write) -> Self {
+    pub fn new(
+        first: &Line,
+        time_source: TimeSource,
+        interval: Option<Duration>,
+        out: &'a mut dyn Write,
+    ) -> Self {
         let clock = Clock::new(interval);
         let mut unread_prefix = None;
         if first.stamps.is_none() && first.prefix.contains(|c: char| c.is_ascii_digit()) {
@@ -106,7 +112,10 @@ impl<'a> LogWriter<'a> {
         self.caveats.extend(fields.caveats);
         let mut samples = Vec::new();
         for reading in &fields.readings {
-            samples.push(UntimedSample { metric: self.metric_id(reading)?, value: reading.value });
+            samples.push(UntimedSample {
+                metric: self.metric_id(reading)?,
+                value: reading.value,
+            });
         }
 
         let has_room = self.waiting_lines.len() * self.metrics.all().len() < MAX_WAITING_SAMPLES;
@@ -140,34 +149,49 @@ impl<'a> LogWriter<'a> {
     /// Adds the samples of one line to the batch, at this time.
     fn place_line(&mut self, time: u64, samples: &[UntimedSample]) -> Result<(), Error> {
         if time >= wire::limits::TIME_NS {
-            return Err(Error::limit("the time from the first line to the last", "146 years"));
+            return Err(Error::limit(
+                "the time from the first line to the last",
+                "146 years",
+            ));
         }
         for sample in samples {
-            self.batch.events.push(Event::sample(sample.metric, time, sample.value));
+            self.batch
+                .events
+                .push(Event::sample(sample.metric, time, sample.value));
         }
 
         // tegrastats leaves out what is powered down, so a series that stops is marked as missing.
         let metrics: BTreeSet<MetricId> = samples.iter().map(|sample| sample.metric).collect();
         for &stopped in self.last_metrics.difference(&metrics) {
-            self.batch.events.push(Event::sample(stopped, time, Event::NO_READING));
+            self.batch
+                .events
+                .push(Event::sample(stopped, time, Event::NO_READING));
         }
         self.last_metrics = metrics;
         Ok(())
     }
 
-    /// Writes the new samples, and all records again. The encoder passes on only those that changed.
+    /// Writes the new samples, and all records again. The encoder passes on only those that
+    /// changed.
     pub fn flush(&mut self) -> Result<(), Error> {
         // Later dates can show that the first one had its day first.
         self.writer.record(header(self.first_stamps, &self.clock));
         let interval_ns = self.clock.interval_ns();
         for metric in self.metrics.all() {
-            self.writer.record(Metric { interval_ns, ..metric.clone() });
+            self.writer.record(Metric {
+                interval_ns,
+                ..metric.clone()
+            });
         }
         self.writer.batch(&self.batch);
         self.batch.events.clear();
 
         for &caveat in &self.caveats {
-            self.writer.note(NoteId::FirstCaveat as u32 + caveat as u32, Level::INFO, caveat.text());
+            self.writer.note(
+                NoteId::FirstCaveat as u32 + caveat as u32,
+                Level::INFO,
+                caveat.text(),
+            );
         }
         self.note_interval();
         self.note_clock_changes();
@@ -193,7 +217,9 @@ impl<'a> LogWriter<'a> {
     fn note_interval(&mut self) {
         if self.clock.is_interval_assumed() {
             let cause = match &self.unread_prefix {
-                Some(prefix) => format!("`{prefix}` is not a time that gptui can read, so the log's lines"),
+                Some(prefix) => {
+                    format!("`{prefix}` is not a time that gptui can read, so the log's lines")
+                }
                 None => "The log has no times, so its lines".to_owned(),
             };
             let text = format!(
@@ -202,16 +228,24 @@ impl<'a> LogWriter<'a> {
             );
             self.note(NoteId::Interval, Level::WARNING, &text);
         } else if self.clock.has_unstamped_lines {
-            let interval = humantime::format_duration(Duration::from_nanos(self.clock.interval_ns()));
-            self.note(NoteId::Interval, Level::INFO, &format!("Lines without a time are placed {interval} apart."));
+            let interval =
+                humantime::format_duration(Duration::from_nanos(self.clock.interval_ns()));
+            self.note(
+                NoteId::Interval,
+                Level::INFO,
+                &format!("Lines without a time are placed {interval} apart."),
+            );
         }
         if self.clock.has_spread_lines {
             let text = "The log's times are whole seconds, \
                 so lines that share one are spread evenly over it.";
             self.note(NoteId::Spread, Level::INFO, text);
         }
-        let has_whole_seconds = self.first_stamps.is_some_and(|stamps| stamps.first.resolution_ns == SECOND);
-        if has_whole_seconds && matches!(self.time_source, TimeSource::Increments { total_ns: 1.. }) {
+        let has_whole_seconds = self
+            .first_stamps
+            .is_some_and(|stamps| stamps.first.resolution_ns == SECOND);
+        if has_whole_seconds && matches!(self.time_source, TimeSource::Increments { total_ns: 1.. })
+        {
             let text = "Each line gives the time since the one before, \
                 without its fraction of a second, so the log may be longer than shown. \
                 Use `ts %.s` in place of `ts -i`.";
@@ -236,8 +270,17 @@ impl<'a> LogWriter<'a> {
                 That is taken as the end of summer time.";
             self.note(NoteId::SummerTimeEnded, Level::INFO, text);
         }
-        if let Some(UncertainPause { order, pause_ns, other_pause_ns }) = self.clock.calendar.uncertain_pause {
-            let first = if order == DateOrder::DayFirst { "day" } else { "month" };
+        if let Some(UncertainPause {
+            order,
+            pause_ns,
+            other_pause_ns,
+        }) = self.clock.calendar.uncertain_pause
+        {
+            let first = if order == DateOrder::DayFirst {
+                "day"
+            } else {
+                "month"
+            };
             let text = format!(
                 "The log's dates do not show whether the day or the month comes first. \
                  They are read with the {first} first, which makes a pause {} long, and not {}. \
@@ -260,12 +303,25 @@ impl<'a> LogWriter<'a> {
 }
 
 fn header(first: Option<Stamps>, clock: &Clock) -> Header<String> {
-    let wall_ns = first.and_then(|stamps| clock.calendar.wall_ns(stamps.first).or(clock.calendar.wall_ns(stamps.last)));
-    Header { producer: "tegrastats".into(), wall_ns: wall_ns.unwrap_or(0), ..Header::new() }
+    let wall_ns = first.and_then(|stamps| {
+        clock
+            .calendar
+            .wall_ns(stamps.first)
+            .or(clock.calendar.wall_ns(stamps.last))
+    });
+    Header {
+        producer: "tegrastats".into(),
+        wall_ns: wall_ns.unwrap_or(0),
+        ..Header::new()
+    }
 }
 
 /// A duration in the one unit that suits it.
 fn hours_or_days(ns: u64) -> String {
     let hours = ns as f64 / (3600 * SECOND) as f64;
-    if hours < 48.0 { format!("{hours:.1} hours") } else { format!("{:.0} days", hours / 24.0) }
+    if hours < 48.0 {
+        format!("{hours:.1} hours")
+    } else {
+        format!("{:.0} days", hours / 24.0)
+    }
 }

@@ -1,4 +1,5 @@
-//! Logs of NVIDIA's tegrastats, saved or piped live. Metrics get the names that the sampler gives them.
+//! Logs of NVIDIA's tegrastats, saved or piped live. Metrics get the names that the sampler gives
+//! them.
 
 mod calendar;
 mod clock;
@@ -36,7 +37,11 @@ fn is_reading(line: &str) -> bool {
 }
 
 /// Writes a log as frames, line by line. `interval` is the time between lines that have no times.
-pub fn import(reader: &mut dyn Read, interval: Option<Duration>, out: &mut dyn Write) -> Result<(), Error> {
+pub fn import(
+    reader: &mut dyn Read,
+    interval: Option<Duration>,
+    out: &mut dyn Write,
+) -> Result<(), Error> {
     let mut lines = LineReader::new(reader);
     let mut importer = Importer::new(interval, out);
     while lines.read(|line, end| importer.add_ended_line(line, end))? {
@@ -45,7 +50,8 @@ pub fn import(reader: &mut dyn Read, interval: Option<Duration>, out: &mut dyn W
     importer.finish(&lines.partial_line())
 }
 
-/// Tells readings from other lines, and holds the first back until it is clear what their times mean.
+/// Tells readings from other lines, and holds the first back until it is clear what their times
+/// mean.
 struct Importer<'a> {
     interval: Option<Duration>,
     /// Where the frames go, until `writer` takes it over.
@@ -94,7 +100,11 @@ impl<'a> Importer<'a> {
         let (prefix, fields) = text.split_at(fields_start);
         let stamp_above = self.stamp_above.take();
         let stamps = stamp::find(prefix).or(stamp_above);
-        let line = Line { prefix: prefix.to_owned(), stamps, fields: fields.to_owned() };
+        let line = Line {
+            prefix: prefix.to_owned(),
+            stamps,
+            fields: fields.to_owned(),
+        };
         if let Some(writer) = &mut self.writer {
             return writer.add(&line);
         }
@@ -111,14 +121,23 @@ impl<'a> Importer<'a> {
         self.stamp_above = stamp::alone(text).or(self.stamp_above);
     }
 
-    /// Begins to write if the held lines show what their times mean. `is_all` says that no more will come.
+    /// Begins to write if the held lines show what their times mean. `is_all` says that no more
+    /// will come.
     fn try_begin(&mut self, is_all: bool) -> Result<(), Error> {
-        let Some(first_line) = self.held_lines.first() else { return Ok(()) };
+        let Some(first_line) = self.held_lines.first() else {
+            return Ok(());
+        };
         let stamps: Vec<_> = self.held_lines.iter().map(|line| line.stamps).collect();
-        let Some(time_source) = TimeSource::choose(&stamps, is_all) else { return Ok(()) };
-        let Some(out) = self.out.take() else { return Ok(()) };
+        let Some(time_source) = TimeSource::choose(&stamps, is_all) else {
+            return Ok(());
+        };
+        let Some(out) = self.out.take() else {
+            return Ok(());
+        };
 
-        let writer = self.writer.insert(LogWriter::new(first_line, time_source, self.interval, out));
+        let writer =
+            self.writer
+                .insert(LogWriter::new(first_line, time_source, self.interval, out));
         for line in self.held_lines.drain(..) {
             writer.add(&line)?;
         }
@@ -126,7 +145,9 @@ impl<'a> Importer<'a> {
     }
 
     fn flush(&mut self) -> Result<(), Error> {
-        let Some(writer) = &mut self.writer else { return Ok(()) };
+        let Some(writer) = &mut self.writer else {
+            return Ok(());
+        };
         if self.broken_lines > 0 {
             writer.count_broken_lines(self.broken_lines);
             self.broken_lines = 0;
@@ -138,7 +159,11 @@ impl<'a> Importer<'a> {
     fn finish(mut self, last_line: &str) -> Result<(), Error> {
         // A whole last line may lack its line end too, but is then no shorter than the one before.
         let is_cut_short = last_line.split_whitespace().count() < self.last_word_count;
-        let last_line = if is_cut_short { without_cut_number(last_line) } else { last_line };
+        let last_line = if is_cut_short {
+            without_cut_number(last_line)
+        } else {
+            last_line
+        };
         self.add_line(last_line)?;
         self.try_begin(true)?;
         self.flush()?;

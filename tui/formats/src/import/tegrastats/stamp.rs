@@ -1,4 +1,5 @@
-//! Finds the times in the text before a line's fields: tegrastats' own, and that of a wrapper such as `ts` or journalctl.
+//! Finds the times in the text before a line's fields: tegrastats' own, and that of a wrapper such
+//! as `ts` or journalctl.
 //!
 //! Each `parse_*` function reads what its text starts with. As in any parser of this style, it
 //! returns that together with the rest of the text.
@@ -13,12 +14,22 @@ pub const SECOND: u64 = 1_000_000_000;
 /// Only this much of the text before the fields is searched.
 const MAX_PREFIX_BYTES: usize = 256;
 
-/// A smaller number is not a year. A board without a battery starts in 1970, or in 1969 west of Greenwich.
+/// A smaller number is not a year. A board without a battery starts in 1970, or in 1969 west of
+/// Greenwich.
 const MIN_YEAR: i16 = 1969;
 
 /// The forms of a date that can be read in only one way.
-const DATES: [&str; 9] =
-    ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y_%m_%d", "%Y%m%d", "%d %b %Y", "%d-%b-%Y", "%b %d %Y", "%b %d, %Y"];
+const DATES: [&str; 9] = [
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%Y_%m_%d",
+    "%Y%m%d",
+    "%d %b %Y",
+    "%d-%b-%Y",
+    "%b %d %Y",
+    "%b %d, %Y",
+];
 
 const DATES_WITHOUT_YEAR: [&str; 2] = ["%b %d", "%d %b"];
 
@@ -30,9 +41,21 @@ struct NumericDateForm {
 }
 
 const NUMERIC_DATES: [NumericDateForm; 3] = [
-    NumericDateForm { separator: '-', month_first: "%m-%d-%Y", day_first: "%d-%m-%Y" },
-    NumericDateForm { separator: '/', month_first: "%m/%d/%Y", day_first: "%d/%m/%Y" },
-    NumericDateForm { separator: '.', month_first: "%m.%d.%Y", day_first: "%d.%m.%Y" },
+    NumericDateForm {
+        separator: '-',
+        month_first: "%m-%d-%Y",
+        day_first: "%d-%m-%Y",
+    },
+    NumericDateForm {
+        separator: '/',
+        month_first: "%m/%d/%Y",
+        day_first: "%d/%m/%Y",
+    },
+    NumericDateForm {
+        separator: '.',
+        month_first: "%m.%d.%Y",
+        day_first: "%d.%m.%Y",
+    },
 ];
 
 const HALF_DAY: u64 = 12 * 3600 * SECOND;
@@ -57,7 +80,8 @@ pub struct Stamp {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Day {
     Known(Date),
-    /// A date such as 04/03/2026, with what it means in each order. At least one of the two is a real date.
+    /// A date such as 04/03/2026, with what it means in each order. At least one of the two is a
+    /// real date.
     Numeric {
         month_first: Option<Date>,
         day_first: Option<Date>,
@@ -97,20 +121,33 @@ pub fn find(prefix: &str) -> Option<Stamps> {
             None => rest = rest.trim_start_matches(char::is_alphanumeric),
         }
         rest = rest.trim_start_matches(is_punctuation);
-        // A long number after a time is more likely the serial number in a host's name than another time.
-        found = if stamps.is_some() { parse_clock_time(rest) } else { parse_stamp(rest) };
+        // A long number after a time is more likely the serial number in a host's name than another
+        // time.
+        found = if stamps.is_some() {
+            parse_clock_time(rest)
+        } else {
+            parse_stamp(rest)
+        };
     }
     stamps
 }
 
-/// The time of a line that holds nothing else, as `date` and journalctl's long formats print before a reading.
+/// The time of a line that holds nothing else, as `date` and journalctl's long formats print before
+/// a reading.
 pub fn alone(line: &str) -> Option<Stamps> {
-    let line = line.strip_prefix("__REALTIME_TIMESTAMP=").unwrap_or(line).trim_start_matches(is_punctuation);
-    let after_weekday = parse_format("%a", line).map_or(line, |(_, rest)| rest.trim_start_matches(is_punctuation));
+    let line = line
+        .strip_prefix("__REALTIME_TIMESTAMP=")
+        .unwrap_or(line)
+        .trim_start_matches(is_punctuation);
+    let after_weekday =
+        parse_format("%a", line).map_or(line, |(_, rest)| rest.trim_start_matches(is_punctuation));
     let (stamp, rest) = parse_stamp(after_weekday)?;
     let is_journal_cursor = rest.trim_start().starts_with("[s=");
     if is_journal_cursor || rest.chars().all(is_punctuation) {
-        Some(Stamps { first: stamp, last: stamp })
+        Some(Stamps {
+            first: stamp,
+            last: stamp,
+        })
     } else {
         None
     }
@@ -129,7 +166,10 @@ fn parse_stamp(text: &str) -> Option<(Stamp, &str)> {
 fn parse_clock_time(text: &str) -> Option<(Stamp, &str)> {
     if let Some((day, rest)) = parse_date(text) {
         let rest = rest.trim_start_matches([' ', 'T', '_', '-', ',', ':', ';', '|', '[', ']']);
-        if let Some(found) = TIMES_AFTER_DATE.iter().find_map(|format| parse_time(day, format, rest)) {
+        if let Some(found) = TIMES_AFTER_DATE
+            .iter()
+            .find_map(|format| parse_time(day, format, rest))
+        {
             return Some(found);
         }
     }
@@ -142,13 +182,25 @@ fn parse_format<'a>(format: &str, text: &'a str) -> Option<(BrokenDownTime, &'a 
 }
 
 fn parse_date(text: &str) -> Option<(Day, &str)> {
-    for NumericDateForm { separator, month_first, day_first } in NUMERIC_DATES {
+    for NumericDateForm {
+        separator,
+        month_first,
+        day_first,
+    } in NUMERIC_DATES
+    {
         let month_first = parse_numeric_date(month_first, separator, text);
         let day_first = parse_numeric_date(day_first, separator, text);
         if let Some((_, rest)) = month_first.or(day_first) {
             let month_first = month_first.map(|(date, _)| date);
             let day_first = day_first.map(|(date, _)| date);
-            return Some((Day::Numeric { month_first, day_first, separator }, rest));
+            return Some((
+                Day::Numeric {
+                    month_first,
+                    day_first,
+                    separator,
+                },
+                rest,
+            ));
         }
     }
     for (parts, rest) in DATES.iter().filter_map(|format| parse_format(format, text)) {
@@ -156,8 +208,16 @@ fn parse_date(text: &str) -> Option<(Day, &str)> {
             return Some((Day::Known(date), rest));
         }
     }
-    let (parts, rest) = DATES_WITHOUT_YEAR.iter().find_map(|format| parse_format(format, text))?;
-    Some((Day::WithoutYear { month: parts.month()?, day: parts.day()? }, rest))
+    let (parts, rest) = DATES_WITHOUT_YEAR
+        .iter()
+        .find_map(|format| parse_format(format, text))?;
+    Some((
+        Day::WithoutYear {
+            month: parts.month()?,
+            day: parts.day()?,
+        },
+        rest,
+    ))
 }
 
 fn parse_numeric_date<'a>(format: &str, separator: char, text: &'a str) -> Option<(Date, &'a str)> {
@@ -171,19 +231,32 @@ fn parse_numeric_date<'a>(format: &str, separator: char, text: &'a str) -> Optio
     Some((Date::new(year, parts.month()?, parts.day()?).ok()?, rest))
 }
 
-/// Reads a time of day, with what may follow it: a fraction, AM or PM, a zone, and the year that `date` prints last.
+/// Reads a time of day, with what may follow it: a fraction, AM or PM, a zone, and the year that
+/// `date` prints last.
 fn parse_time<'a>(day: Day, format: &str, text: &'a str) -> Option<(Stamp, &'a str)> {
     let (parts, rest) = parse_format(format, text)?;
     // Otherwise it is part of something longer, such as a line's number and its time.
     if starts_with_digit(rest.strip_prefix(':').unwrap_or(rest)) {
         return None;
     }
-    let seconds = parts.to_time().ok()?.duration_since(Time::midnight()).as_secs();
+    let seconds = parts
+        .to_time()
+        .ok()?
+        .duration_since(Time::midnight())
+        .as_secs();
     let (stamp, rest) = parse_fraction(day, seconds.try_into().ok()?, rest)?;
     let (ns, rest) = parse_am_or_pm(stamp.ns, rest);
     let (offset, rest) = parse_zone(rest);
     let (day, rest) = parse_late_year(day, rest);
-    Some((Stamp { day, ns, offset, ..stamp }, rest))
+    Some((
+        Stamp {
+            day,
+            ns,
+            offset,
+            ..stamp
+        },
+        rest,
+    ))
 }
 
 /// Reads AM or PM if it is there, and gives the time of day `ns` on a clock of 24 hours.
@@ -213,7 +286,10 @@ fn parse_late_year(day: Day, text: &str) -> (Day, &str) {
 /// Reads a zone if one is there. A name such as CST gives no offset, since several zones share it.
 fn parse_zone(text: &str) -> (Option<Offset>, &str) {
     let trimmed = text.trim_start();
-    let length = trimmed.bytes().take_while(|byte| matches!(byte, b'+' | b'-' | b':' | b'0'..=b'9')).count();
+    let length = trimmed
+        .bytes()
+        .take_while(|byte| matches!(byte, b'+' | b'-' | b':' | b'0'..=b'9'))
+        .count();
     let (offset, rest) = trimmed.split_at(length);
     for format in ["%z", "%:::z"] {
         if let Ok(parts) = BrokenDownTime::parse(format, offset.trim_end_matches(':')) {
@@ -222,7 +298,10 @@ fn parse_zone(text: &str) -> (Option<Offset>, &str) {
     }
     match next_word(text) {
         ("Z" | "UTC", rest) => (Some(Offset::UTC), rest),
-        (name, rest) if (3..=5).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_uppercase()) => {
+        (name, rest)
+            if (3..=5).contains(&name.len())
+                && name.bytes().all(|byte| byte.is_ascii_uppercase()) =>
+        {
             (None, rest)
         }
         _ => (None, text),
@@ -236,14 +315,29 @@ fn parse_epoch(text: &str) -> Option<(Stamp, &str)> {
         return None;
     }
     let (seconds, more_digits) = digits.split_at(10);
-    let (fraction, rest) = if more_digits.is_empty() { split_fraction(rest) } else { (more_digits, rest) };
+    let (fraction, rest) = if more_digits.is_empty() {
+        split_fraction(rest)
+    } else {
+        (more_digits, rest)
+    };
     if rest.starts_with(char::is_alphanumeric) {
         return None;
     }
     let time = Offset::UTC.to_datetime(Timestamp::from_second(seconds.parse().ok()?).ok()?);
-    let seconds = time.time().duration_since(Time::midnight()).as_secs().try_into().ok()?;
+    let seconds = time
+        .time()
+        .duration_since(Time::midnight())
+        .as_secs()
+        .try_into()
+        .ok()?;
     let stamp = Stamp::new(Day::Known(time.date()), seconds, fraction)?;
-    Some((Stamp { offset: Some(Offset::UTC), ..stamp }, rest))
+    Some((
+        Stamp {
+            offset: Some(Offset::UTC),
+            ..stamp
+        },
+        rest,
+    ))
 }
 
 /// Reads seconds with a fraction. Without one, the number could be the line's.
@@ -254,7 +348,11 @@ fn parse_elapsed(text: &str) -> Option<(Stamp, &str)> {
     }
     let (stamp, rest) = parse_fraction(Day::Elapsed, seconds.parse().ok()?, rest)?;
     let is_whole_word = rest.starts_with([' ', ']', ':', ',', ';', '|']);
-    if is_whole_word && stamp.resolution_ns < SECOND { Some((stamp, rest)) } else { None }
+    if is_whole_word && stamp.resolution_ns < SECOND {
+        Some((stamp, rest))
+    } else {
+        None
+    }
 }
 
 /// Makes a stamp of `seconds` and the fraction that `text` may start with.
@@ -268,16 +366,26 @@ impl Stamp {
     fn new(day: Day, seconds: u64, fraction: &str) -> Option<Self> {
         let fraction = &fraction[..fraction.len().min(9)];
         let resolution_ns = SECOND / 10_u64.pow(fraction.len() as u32);
-        let ns = seconds.checked_mul(SECOND)?.checked_add(fraction.parse().unwrap_or(0) * resolution_ns)?;
-        Some(Stamp { day, ns, offset: None, resolution_ns })
+        let ns = seconds
+            .checked_mul(SECOND)?
+            .checked_add(fraction.parse().unwrap_or(0) * resolution_ns)?;
+        Some(Stamp {
+            day,
+            ns,
+            offset: None,
+            resolution_ns,
+        })
     }
 }
 
 /// The digits after the decimal point or comma that `text` may start with.
 fn split_fraction(text: &str) -> (&str, &str) {
-    let Some(after_mark) = text.strip_prefix(['.', ',']) else { return ("", text) };
+    let Some(after_mark) = text.strip_prefix(['.', ',']) else {
+        return ("", text);
+    };
     // A comma also separates columns, and tegrastats' date may be the next one.
-    let is_date_next = text.starts_with(',') && matches!(parse_date(after_mark), Some((Day::Numeric { .. }, _)));
+    let is_date_next =
+        text.starts_with(',') && matches!(parse_date(after_mark), Some((Day::Numeric { .. }, _)));
     if !starts_with_digit(after_mark) || is_date_next {
         return ("", text);
     }

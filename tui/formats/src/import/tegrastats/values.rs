@@ -10,12 +10,30 @@ pub struct Unit {
     pub decimals: u8,
 }
 
-pub const COUNT: Unit = Unit { symbol: "", decimals: 0 };
-pub const BYTES: Unit = Unit { symbol: "B", decimals: 0 };
-pub const PERCENT: Unit = Unit { symbol: "%", decimals: 1 };
-pub const MEGAHERTZ: Unit = Unit { symbol: "MHz", decimals: 0 };
-pub const WATTS: Unit = Unit { symbol: "W", decimals: 3 };
-pub const DEGREES: Unit = Unit { symbol: "C", decimals: 3 };
+pub const COUNT: Unit = Unit {
+    symbol: "",
+    decimals: 0,
+};
+pub const BYTES: Unit = Unit {
+    symbol: "B",
+    decimals: 0,
+};
+pub const PERCENT: Unit = Unit {
+    symbol: "%",
+    decimals: 1,
+};
+pub const MEGAHERTZ: Unit = Unit {
+    symbol: "MHz",
+    decimals: 0,
+};
+pub const WATTS: Unit = Unit {
+    symbol: "W",
+    decimals: 3,
+};
+pub const DEGREES: Unit = Unit {
+    symbol: "C",
+    decimals: 3,
+};
 
 /// The units of size, each 1024 times the one before.
 const SIZE_UNITS: [&str; 3] = ["kB", "MB", "GB"];
@@ -77,7 +95,10 @@ impl Activity {
             None if value.contains('%') => (value, ""),
             None => ("", value),
         };
-        Some(Activity { loads: list(loads, percent)?, clocks: list(clocks, integer)? })
+        Some(Activity {
+            loads: list(loads, percent)?,
+            clocks: list(clocks, integer)?,
+        })
     }
 }
 
@@ -87,7 +108,10 @@ fn list(text: &str, parse_item: fn(&str) -> Option<i64>) -> Option<Vec<i64>> {
         Some(inside) => inside.strip_suffix(']')?,
         None => text,
     };
-    items.split_terminator(',').map(|item| parse_item(item.trim())).collect()
+    items
+        .split_terminator(',')
+        .map(|item| parse_item(item.trim()))
+        .collect()
 }
 
 pub fn integer(text: &str) -> Option<i64> {

@@ -1,4 +1,5 @@
-//! Events and spans on the clock of the profiler that recorded them, which may be before its own zero.
+//! Events and spans on the clock of the profiler that recorded them, which may be before its own
+//! zero.
 
 use serde::{Deserialize, Serialize};
 use wire::{DeviceId, Event, Kind, ProcessId};
@@ -22,13 +23,37 @@ pub struct StagedEvent {
 impl StagedEvent {
     /// An event without a duration.
     pub fn at(kind: Kind, time: i64) -> Self {
-        StagedEvent { kind, start: time, end: time, ..StagedEvent::default() }
+        StagedEvent {
+            kind,
+            start: time,
+            end: time,
+            ..StagedEvent::default()
+        }
     }
 
-    /// The event with its times on the recording's clock. An offset in `op` is still to be replaced.
+    /// The event with its times on the recording's clock. An offset in `op` is still to be
+    /// replaced.
     pub fn to_event(self, start: u64, end: u64) -> Event {
-        let StagedEvent { kind, op, value, lane, correlation, device, .. } = self;
-        Event { start, end, kind, op: op as u32, value, lane, correlation, device, overrides: 0 }
+        let StagedEvent {
+            kind,
+            op,
+            value,
+            lane,
+            correlation,
+            device,
+            ..
+        } = self;
+        Event {
+            start,
+            end,
+            kind,
+            op: op as u32,
+            value,
+            lane,
+            correlation,
+            device,
+            overrides: 0,
+        }
     }
 }
 
@@ -42,16 +67,25 @@ pub struct SourceSpan {
 impl SourceSpan {
     /// The span between two times in either order.
     pub fn between(one: i64, other: i64) -> Self {
-        SourceSpan { first: one.min(other), last: one.max(other) }
+        SourceSpan {
+            first: one.min(other),
+            last: one.max(other),
+        }
     }
 
     /// The span of a single moment.
     pub fn at(time: i64) -> Self {
-        SourceSpan { first: time, last: time }
+        SourceSpan {
+            first: time,
+            last: time,
+        }
     }
 
     /// The shortest span that covers both.
     pub fn join(self, other: SourceSpan) -> SourceSpan {
-        SourceSpan { first: self.first.min(other.first), last: self.last.max(other.last) }
+        SourceSpan {
+            first: self.first.min(other.first),
+            last: self.last.max(other.last),
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Writes staged events, each with the shape, name or label that the table of kinds says its `op` refers to.
+//! Writes staged events, each with the shape, name or label that the table of kinds says its `op`
+//! refers to.
 
 use rustc_hash::FxHashMap;
 use wire::codes::CallRole;
@@ -30,11 +31,19 @@ pub struct EventWriter {
 
 impl EventWriter {
     pub fn new(texts: TextStore) -> Self {
-        EventWriter { texts, ..Self::default() }
+        EventWriter {
+            texts,
+            ..Self::default()
+        }
     }
 
     /// Writes `event`, which is `staged` on the recording's clock.
-    pub fn write(&mut self, staged: &StagedEvent, mut event: Event, writer: &mut TraceWriter) -> Result<(), Error> {
+    pub fn write(
+        &mut self,
+        staged: &StagedEvent,
+        mut event: Event,
+        writer: &mut TraceWriter,
+    ) -> Result<(), Error> {
         let info = event.kind.info();
         match info.op {
             OpField::Shape | OpField::Name => {
@@ -61,7 +70,8 @@ impl EventWriter {
         Ok(())
     }
 
-    /// What the event does if it is a call, as far as that matters for finding launches without work.
+    /// What the event does if it is a call, as far as that matters for finding launches without
+    /// work.
     pub fn call_role(&mut self, staged: &StagedEvent) -> Result<Option<CallRole>, Error> {
         if staged.kind != Kind::Call {
             return Ok(None);
@@ -78,7 +88,11 @@ impl EventWriter {
     }
 
     /// The id of the event's name or shape, which is defined when it is first asked for.
-    fn definition(&mut self, staged: &StagedEvent, writer: &mut TraceWriter) -> Result<LaunchShape, Error> {
+    fn definition(
+        &mut self,
+        staged: &StagedEvent,
+        writer: &mut TraceWriter,
+    ) -> Result<LaunchShape, Error> {
         if let Some(&known) = self.ids.get(&staged.op) {
             return Ok(known);
         }
@@ -88,10 +102,18 @@ impl EventWriter {
         let definition = if staged.kind.info().op == OpField::Shape {
             let (name, shape) = self.texts.read_kernel(staged.op)?;
             let name = self.catalog.name(&name, |name| writer.record(name));
-            self.catalog.launch(Shape { name, ..shape }, |shape| writer.record(shape))
+            self.catalog
+                .launch(Shape { name, ..shape }, |shape| writer.record(shape))
         } else {
-            let id = self.catalog.name(&self.texts.read_name(staged.op)?, |name| writer.record(name));
-            LaunchShape { id, overrides: Overrides::NONE }
+            let id = self
+                .catalog
+                .name(&self.texts.read_name(staged.op)?, |name| {
+                    writer.record(name)
+                });
+            LaunchShape {
+                id,
+                overrides: Overrides::NONE,
+            }
         };
         self.ids.insert(staged.op, definition);
         Ok(definition)

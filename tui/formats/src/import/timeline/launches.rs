@@ -1,4 +1,5 @@
-//! Compares a file's GPU work with its launch calls, to find work that lies before its call and calls without work.
+//! Compares a file's GPU work with its launch calls, to find work that lies before its call and
+//! calls without work.
 
 use rustc_hash::FxHashMap;
 use wire::codes::{CallRole, HoleCause};
@@ -31,14 +32,20 @@ struct CallKey {
 
 impl CallKey {
     fn of(event: &StagedEvent) -> Self {
-        CallKey { process: event.process, correlation: event.correlation }
+        CallKey {
+            process: event.process,
+            correlation: event.correlation,
+        }
     }
 }
 
 impl CallStarts {
     pub fn add(&mut self, call: &StagedEvent) {
         if call.correlation != 0 && self.calls.len() < limits::CHECKED_CALLS {
-            self.calls.push(CallStart { key: CallKey::of(call), start: call.start });
+            self.calls.push(CallStart {
+                key: CallKey::of(call),
+                start: call.start,
+            });
         }
     }
 
@@ -46,12 +53,17 @@ impl CallStarts {
         self.calls.sort_unstable();
     }
 
-    /// Whether the work starts further ahead of its call than the skew between clocks could explain.
+    /// Whether the work starts further ahead of its call than the skew between clocks could
+    /// explain.
     pub fn is_well_before_its_call(&self, work: &StagedEvent) -> bool {
         let key = CallKey::of(work);
         // Ids may repeat, so the first call with this one counts.
-        let first = self.calls.get(self.calls.partition_point(|call| call.key < key));
-        first.is_some_and(|call| call.key == key && work.start.saturating_add_unsigned(CLOCK_SKEW_NS) < call.start)
+        let first = self
+            .calls
+            .get(self.calls.partition_point(|call| call.key < key));
+        first.is_some_and(|call| {
+            call.key == key && work.start.saturating_add_unsigned(CLOCK_SKEW_NS) < call.start
+        })
     }
 }
 
@@ -73,7 +85,9 @@ impl UnreportedWork {
 
     /// Takes the events in order of start. Only a call has a `role`.
     pub fn add(&mut self, process: ProcessId, event: &Event, role: Option<CallRole>) {
-        let Some(unreported) = self.by_process.get_mut(&process) else { return };
+        let Some(unreported) = self.by_process.get_mut(&process) else {
+            return;
+        };
         if event.kind.is_gpu_work() {
             unreported.add_work(event);
         } else if let Some(role) = role {
@@ -85,7 +99,8 @@ impl UnreportedWork {
         }
     }
 
-    /// The new holes that are certain once all events that start before `complete_ns` have been added.
+    /// The new holes that are certain once all events that start before `complete_ns` have been
+    /// added.
     pub fn holes_before(&mut self, complete_ns: u64) -> Vec<Hole> {
         self.take_holes(|unreported| unreported.settle(complete_ns))
     }
@@ -100,11 +115,20 @@ impl UnreportedWork {
         self.was_found
     }
 
-    fn take_holes(&mut self, mut take_spans: impl FnMut(&mut Unreported) -> Vec<Span>) -> Vec<Hole> {
+    fn take_holes(
+        &mut self,
+        mut take_spans: impl FnMut(&mut Unreported) -> Vec<Span>,
+    ) -> Vec<Hole> {
         let mut holes = Vec::new();
         for (&process, unreported) in &mut self.by_process {
             for Span { start, end } in take_spans(unreported) {
-                holes.push(Hole { process, start_ns: start, end_ns: end, cause: HoleCause::UNREPORTED, events: 0 });
+                holes.push(Hole {
+                    process,
+                    start_ns: start,
+                    end_ns: end,
+                    cause: HoleCause::UNREPORTED,
+                    events: 0,
+                });
             }
         }
         holes.sort_by_key(|hole| (hole.process, hole.start_ns));

@@ -1,7 +1,9 @@
-//! Gathers another profiler's events, in any order and on its own clock, and writes them as a recording.
+//! Gathers another profiler's events, in any order and on its own clock, and writes them as a
+//! recording.
 //!
-//! Such files are grouped by kind, and their earliest time may come last. So all is staged first, and then written in
-//! order of time, which puts launch calls beside their work and keeps each block short.
+//! Such files are grouped by kind, and their earliest time may come last. So all is staged first,
+//! and then written in order of time, which puts launch calls beside their work and keeps each
+//! block short.
 
 mod event;
 mod event_writer;

@@ -1,4 +1,5 @@
-//! Sorts any number of items in bounded memory: sorted runs go to a spool, and are merged from there.
+//! Sorts any number of items in bounded memory: sorted runs go to a spool, and are merged from
+//! there.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -26,7 +27,12 @@ pub struct Sorter<T> {
 
 impl<T> Default for Sorter<T> {
     fn default() -> Self {
-        Sorter { run_items: RUN_ITEMS, unsorted: Vec::new(), spool: Spool::default(), runs: Vec::new() }
+        Sorter {
+            run_items: RUN_ITEMS,
+            unsorted: Vec::new(),
+            spool: Spool::default(),
+            runs: Vec::new(),
+        }
     }
 }
 
@@ -45,15 +51,25 @@ impl<T: Ord + Serialize + DeserializeOwned> Sorter<T> {
         for chunk in self.unsorted.chunks(CHUNK_ITEMS) {
             chunk_offsets.push(self.spool.append(chunk)?);
         }
-        self.runs.push(Run { in_memory: IntoIter::default(), chunk_offsets: chunk_offsets.into_iter() });
+        self.runs.push(Run {
+            in_memory: IntoIter::default(),
+            chunk_offsets: chunk_offsets.into_iter(),
+        });
         self.unsorted.clear();
         Ok(())
     }
 
     pub fn sorted(mut self) -> Result<Sorted<T>, Error> {
         self.unsorted.sort();
-        self.runs.push(Run { in_memory: self.unsorted.into_iter(), chunk_offsets: IntoIter::default() });
-        let mut sorted = Sorted { spool: self.spool, runs: self.runs, heads: BinaryHeap::new() };
+        self.runs.push(Run {
+            in_memory: self.unsorted.into_iter(),
+            chunk_offsets: IntoIter::default(),
+        });
+        let mut sorted = Sorted {
+            spool: self.spool,
+            runs: self.runs,
+            heads: BinaryHeap::new(),
+        };
         for run in 0..sorted.runs.len() {
             sorted.advance(run)?;
         }
@@ -78,7 +94,9 @@ struct Head<T> {
 
 impl<T: Ord + DeserializeOwned> Sorted<T> {
     pub fn next(&mut self) -> Result<Option<T>, Error> {
-        let Some(Reverse(head)) = self.heads.pop() else { return Ok(None) };
+        let Some(Reverse(head)) = self.heads.pop() else {
+            return Ok(None);
+        };
         self.advance(head.run)?;
         Ok(Some(head.item))
     }
@@ -115,8 +133,13 @@ mod tests {
 
     #[test]
     fn merges_runs_of_several_chunks() {
-        let mut items: Vec<u64> = (0..10_000u64).map(|n| n.wrapping_mul(0x9e37_79b9_7f4a_7c15) % 3001).collect();
-        let mut sorter = Sorter { run_items: 2500 + 7, ..Sorter::default() };
+        let mut items: Vec<u64> = (0..10_000u64)
+            .map(|n| n.wrapping_mul(0x9e37_79b9_7f4a_7c15) % 3001)
+            .collect();
+        let mut sorter = Sorter {
+            run_items: 2500 + 7,
+            ..Sorter::default()
+        };
         for &item in &items {
             sorter.push(item).unwrap();
         }

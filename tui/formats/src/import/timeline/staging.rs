@@ -26,7 +26,8 @@ const MAX_NAMED_THREADS: usize = 8192;
 /// More holes than this in one process are joined to the last.
 const MAX_HOLES: usize = 256;
 
-/// The name of a host, process, thread or device is cut to this many characters, which no screen could show.
+/// The name of a host, process, thread or device is cut to this many characters, which no screen
+/// could show.
 const MAX_NAME_CHARS: usize = 256;
 
 /// All that has been read of another profiler's file.
@@ -36,7 +37,8 @@ pub struct Timeline {
     pub header: Header<String>,
     /// The wall clock when the source's clock read 0, if known.
     pub epoch_ns: Option<i64>,
-    /// The source's time that becomes 0, unless an event is earlier. By default it is that of the earliest event.
+    /// The source's time that becomes 0, unless an event is earlier. By default it is that of the
+    /// earliest event.
     pub zero: Option<i64>,
     /// If the source was cut short, the time after which nothing is known.
     pub cut_at: Option<i64>,
@@ -55,7 +57,8 @@ pub struct Timeline {
     process_ids: FxHashMap<i64, ProcessId>,
     pub(super) thread_names: BTreeMap<ThreadKey, String>,
     pub(super) used_devices: BTreeSet<DeviceId>,
-    /// The time that the source covers, without its GPU work, whose times may yet turn out to be wrong.
+    /// The time that the source covers, without its GPU work, whose times may yet turn out to be
+    /// wrong.
     pub(super) span: Option<SourceSpan>,
     /// The end of the last GPU work, if there is any.
     pub(super) last_work_end: Option<i64>,
@@ -94,13 +97,22 @@ pub(super) struct StagedNote {
 }
 
 impl Timeline {
-    /// `advice_without_work` tells how to make the producer record GPU work, in case the file has none.
+    /// `advice_without_work` tells how to make the producer record GPU work, in case the file has
+    /// none.
     pub fn new(producer: &str, advice_without_work: &'static str) -> Self {
-        let header = Header { producer: producer.to_owned(), ..Header::new() };
-        Timeline { header, advice_without_work, ..Self::default() }
+        let header = Header {
+            producer: producer.to_owned(),
+            ..Header::new()
+        };
+        Timeline {
+            header,
+            advice_without_work,
+            ..Self::default()
+        }
     }
 
-    /// The id of the process that the source calls `key`. A new one is added, but written only if it gets an event.
+    /// The id of the process that the source calls `key`. A new one is added, but written only if
+    /// it gets an event.
     pub fn process_id(&mut self, key: i64, pid: u32) -> Result<ProcessId, Error> {
         if let Some(id) = self.known_process_id(key) {
             return Ok(id);
@@ -108,7 +120,10 @@ impl Timeline {
         if self.processes.len() == limits::PROCESSES {
             return Err(Error::limit("the number of processes", limits::PROCESSES));
         }
-        self.processes.push(StagedProcess { pid, ..StagedProcess::default() });
+        self.processes.push(StagedProcess {
+            pid,
+            ..StagedProcess::default()
+        });
         let id = ProcessId(self.processes.len() as u32);
         self.process_ids.insert(key, id);
         Ok(id)
@@ -129,16 +144,21 @@ impl Timeline {
 
     pub fn name_thread(&mut self, process: ProcessId, thread: ThreadId, name: &str) {
         if self.thread_names.len() < MAX_NAMED_THREADS && !name.is_empty() {
-            self.thread_names.insert(ThreadKey { process, thread }, short_name(name));
+            self.thread_names
+                .insert(ThreadKey { process, thread }, short_name(name));
         }
     }
 
     pub fn has_thread_name(&self, process: ProcessId, thread: ThreadId) -> bool {
-        self.thread_names.contains_key(&ThreadKey { process, thread })
+        self.thread_names
+            .contains_key(&ThreadKey { process, thread })
     }
 
     pub fn note(&mut self, level: Level, text: impl Into<String>) {
-        self.notes.push(StagedNote { level, text: text.into() });
+        self.notes.push(StagedNote {
+            level,
+            text: text.into(),
+        });
     }
 
     /// Says that the source was recording throughout `span`, events or not.
@@ -146,8 +166,8 @@ impl Timeline {
         self.span = Some(self.span.map_or(span, |known| known.join(span)));
     }
 
-    /// Adds an event of any kind. One that ends before it starts is counted as lost, and so is GPU work whose times
-    /// CUPTI left at zero.
+    /// Adds an event of any kind. One that ends before it starts is counted as lost, and so is GPU
+    /// work whose times CUPTI left at zero.
     pub fn push(&mut self, event: StagedEvent) -> Result<(), Error> {
         let is_work = event.kind.is_gpu_work();
         if is_work && event.start == 0 && (event.end == 0 || event.end > MIN_WALL_CLOCK_NS) {
@@ -157,7 +177,12 @@ impl Timeline {
         if event.end < event.start {
             self.untimed_events += 1;
             if is_work {
-                self.add_hole(event.process, SourceSpan::at(event.start), HoleCause::UNTIMED, 1);
+                self.add_hole(
+                    event.process,
+                    SourceSpan::at(event.start),
+                    HoleCause::UNTIMED,
+                    1,
+                );
             }
             return Ok(());
         }
@@ -182,17 +207,29 @@ impl Timeline {
     /// Counts GPU work whose times are wrong. Its call will show when it must really have run.
     pub(super) fn leave_out_misplaced(&mut self, work: &StagedEvent) {
         self.untimed_events += 1;
-        self.process_mut(work.process).misplaced_work.add(work.correlation);
+        self.process_mut(work.process)
+            .misplaced_work
+            .add(work.correlation);
     }
 
     /// Marks `span` as lacking this many `events` of the process.
-    pub fn add_hole(&mut self, process: ProcessId, span: SourceSpan, cause: HoleCause, events: u64) {
+    pub fn add_hole(
+        &mut self,
+        process: ProcessId,
+        span: SourceSpan,
+        cause: HoleCause,
+        events: u64,
+    ) {
         let holes = &mut self.process_mut(process).holes;
         if let Some(last) = holes.get_mut(MAX_HOLES - 1) {
             last.span = last.span.join(span);
             last.events += events;
         } else {
-            holes.push(StagedHole { span, cause, events });
+            holes.push(StagedHole {
+                span,
+                cause,
+                events,
+            });
         }
     }
 }
@@ -203,7 +240,10 @@ impl StagedProcess {
         self.span = Some(self.span.map_or(span, |known| known.join(span)));
         self.has_work_without_id |= event.kind.is_gpu_work() && event.correlation == 0;
         if event.kind.info().correlation == CorrelationField::Call {
-            self.cuda_since = Some(self.cuda_since.map_or(event.start, |since| since.min(event.start)));
+            self.cuda_since = Some(
+                self.cuda_since
+                    .map_or(event.start, |since| since.min(event.start)),
+            );
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Names, labels and launch shapes of events that wait to be sorted. Every range may have a text of its own, so they
-//! are spooled, and only the recent ones are remembered for reuse.
+//! Names, labels and launch shapes of events that wait to be sorted. Every range may have a text of
+//! its own, so they are spooled, and only the recent ones are remembered for reuse.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -25,7 +25,8 @@ pub struct TextStore {
     spool: Spool,
     /// The recent labels, by the hash of their key.
     recent_labels: FxHashMap<u64, RecentLabel>,
-    /// The keys of the recent labels, one after another. An allocation for each would take a fifth of the time.
+    /// The keys of the recent labels, one after another. An allocation for each would take a fifth
+    /// of the time.
     recent_keys: Vec<u8>,
     /// The offsets of the recent kernels.
     recent_kernels: FxHashMap<StoredKernel, u64>,
@@ -53,7 +54,8 @@ impl TextStore {
         let domain = clip(domain);
         let text = clip(text);
         self.key.clear();
-        self.key.extend_from_slice(&(domain.len() as u32).to_le_bytes());
+        self.key
+            .extend_from_slice(&(domain.len() as u32).to_le_bytes());
         self.key.extend_from_slice(domain.as_bytes());
         self.key.extend_from_slice(text.as_bytes());
         let hash = FxBuildHasher.hash_one(&self.key);
@@ -67,7 +69,13 @@ impl TextStore {
         let offset = self.spool.append(&(domain, text))?;
         let key_start = self.recent_keys.len();
         self.recent_keys.extend_from_slice(&self.key);
-        self.recent_labels.insert(hash, RecentLabel { key: key_start..self.recent_keys.len(), offset });
+        self.recent_labels.insert(
+            hash,
+            RecentLabel {
+                key: key_start..self.recent_keys.len(),
+                offset,
+            },
+        );
         Ok(offset)
     }
 
@@ -78,7 +86,10 @@ impl TextStore {
 
     /// Stores a kernel's name with the shape of its launch, and returns their offset.
     pub fn add_kernel(&mut self, name: &str, shape: Shape) -> Result<u64, Error> {
-        let kernel = StoredKernel { name_offset: self.add_name(name)?, shape };
+        let kernel = StoredKernel {
+            name_offset: self.add_name(name)?,
+            shape,
+        };
         if let Some(&offset) = self.recent_kernels.get(&kernel) {
             return Ok(offset);
         }
@@ -102,7 +113,8 @@ impl TextStore {
         Ok((self.read_name(kernel.name_offset)?, kernel.shape))
     }
 
-    /// Counts a new entry with this many bytes, and forgets all recent ones if they have grown too large.
+    /// Counts a new entry with this many bytes, and forgets all recent ones if they have grown too
+    /// large.
     fn make_room(&mut self, bytes: usize) {
         self.recent_bytes += bytes + CACHE_ENTRY_BYTES;
         if self.recent_bytes > CACHE_BYTES {

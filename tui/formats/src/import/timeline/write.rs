@@ -27,7 +27,10 @@ impl Timeline {
         // Only now is it known where the GPU work with usable times begins.
         if let Some(first) = next {
             let last_work_end = self.last_work_end.unwrap_or(first.start);
-            self.cover(SourceSpan::between(first.start, last_work_end.max(first.start)));
+            self.cover(SourceSpan::between(
+                first.start,
+                last_work_end.max(first.start),
+            ));
         }
         let mut writer = TimelineWriter::new(self, out)?;
         writer.write_devices();
@@ -49,7 +52,10 @@ impl Timeline {
     }
 
     /// Passes over, and counts, GPU work that lies well before its own call.
-    fn next_usable_event(&mut self, events: &mut Sorted<StagedEvent>) -> Result<Option<StagedEvent>, Error> {
+    fn next_usable_event(
+        &mut self,
+        events: &mut Sorted<StagedEvent>,
+    ) -> Result<Option<StagedEvent>, Error> {
         while let Some(event) = events.next()? {
             if !event.kind.is_gpu_work() || !self.call_starts.is_well_before_its_call(&event) {
                 return Ok(Some(event));
@@ -80,14 +86,26 @@ impl TimeBase {
             _ => span.first,
         };
         if span.last.abs_diff(zero) >= wire::limits::TIME_NS {
-            return Err(Error::limit("the time from the first event to the last", "146 years"));
+            return Err(Error::limit(
+                "the time from the first event to the last",
+                "146 years",
+            ));
         }
-        let epoch_ns = if is_wall_clock { Some(0) } else { timeline.epoch_ns };
+        let epoch_ns = if is_wall_clock {
+            Some(0)
+        } else {
+            timeline.epoch_ns
+        };
         let wall_ns = epoch_ns.map_or(0, |epoch| epoch.saturating_add(zero).max(0) as u64);
-        Ok(TimeBase { zero, last: span.last, wall_ns })
+        Ok(TimeBase {
+            zero,
+            last: span.last,
+            wall_ns,
+        })
     }
 
-    /// The recording's time for one of the source's. A time outside the recording becomes its start or its end.
+    /// The recording's time for one of the source's. A time outside the recording becomes its start
+    /// or its end.
     fn ns(self, source_time: i64) -> u64 {
         source_time.clamp(self.zero, self.last).abs_diff(self.zero)
     }
@@ -113,24 +131,42 @@ impl<'a> TimelineWriter<'a> {
     /// Begins the recording with its header.
     fn new(mut timeline: Timeline, out: &'a mut dyn Write) -> Result<Self, Error> {
         let time = TimeBase::of(&timeline)?;
-        let header = Header { wall_ns: time.wall_ns, ..timeline.header.clone() };
-        let writer = TraceWriter::new(header, (timeline.span.unwrap_or_default(), timeline.event_count), out);
+        let header = Header {
+            wall_ns: time.wall_ns,
+            ..timeline.header.clone()
+        };
+        let writer = TraceWriter::new(
+            header,
+            (timeline.span.unwrap_or_default(), timeline.event_count),
+            out,
+        );
         let event_writer = EventWriter::new(std::mem::take(&mut timeline.texts));
         let unreported_work = watch_launches(&timeline, time);
-        Ok(TimelineWriter { timeline, time, writer, event_writer, unreported_work })
+        Ok(TimelineWriter {
+            timeline,
+            time,
+            writer,
+            event_writer,
+            unreported_work,
+        })
     }
 
     fn write_devices(&mut self) {
         for &id in &self.timeline.used_devices {
             let device = match self.timeline.devices.remove(&id) {
                 Some(device) => Device { id, ..device },
-                None => Device { id, name: format!("GPU {id}"), ..Device::default() },
+                None => Device {
+                    id,
+                    name: format!("GPU {id}"),
+                    ..Device::default()
+                },
             };
             self.writer.record(device);
         }
     }
 
-    /// Writes each process that has events, with its threads and the holes that the file itself showed.
+    /// Writes each process that has events, with its threads and the holes that the file itself
+    /// showed.
     fn write_processes(&mut self) {
         for (id, process) in self.timeline.processes() {
             let Some(span) = process.span else { continue };
@@ -143,10 +179,20 @@ impl<'a> TimelineWriter<'a> {
                 cuda_since_ns: process.cuda_since.map(|since| self.time.ns(since)),
                 ..Process::default()
             });
-            let first_thread = ThreadKey { process: id, thread: ThreadId(0) };
-            let last_thread = ThreadKey { process: id, thread: ThreadId(u32::MAX) };
+            let first_thread = ThreadKey {
+                process: id,
+                thread: ThreadId(0),
+            };
+            let last_thread = ThreadKey {
+                process: id,
+                thread: ThreadId(u32::MAX),
+            };
             for (key, name) in self.timeline.thread_names.range(first_thread..=last_thread) {
-                self.writer.record(Thread { process: id, id: key.thread, name: name.clone() });
+                self.writer.record(Thread {
+                    process: id,
+                    id: key.thread,
+                    name: name.clone(),
+                });
             }
             for hole in &process.holes {
                 let Span { start, end } = self.time.span(hole.span);
@@ -165,7 +211,13 @@ impl<'a> TimelineWriter<'a> {
         let timeline = &mut self.timeline;
         self.writer.records(timeline.metrics.all().iter().cloned());
         if timeline.last_work_end.is_none() && timeline.cut_at.is_none() {
-            timeline.note(Level::WARNING, format!("The file holds no GPU work. {}", timeline.advice_without_work));
+            timeline.note(
+                Level::WARNING,
+                format!(
+                    "The file holds no GPU work. {}",
+                    timeline.advice_without_work
+                ),
+            );
         }
         for (id, note) in (1..).zip(&timeline.notes) {
             self.writer.note(id, note.level, &note.text);
@@ -178,11 +230,13 @@ impl<'a> TimelineWriter<'a> {
             event.end = self.time.end_ns();
         }
         // The profiler flushes on a thread of its own, so a flush holds up none of the program's.
-        if event.kind == Kind::Overhead && event.lane == 0 && Overhead(event.op) != Overhead::FLUSH {
+        if event.kind == Kind::Overhead && event.lane == 0 && Overhead(event.op) != Overhead::FLUSH
+        {
             event.lane = self.timeline.process_mut(staged.process).overhead_thread.0;
         }
         self.event_writer.write(staged, event, &mut self.writer)?;
-        self.unreported_work.add(staged.process, &event, self.event_writer.call_role(staged)?);
+        self.unreported_work
+            .add(staged.process, &event, self.event_writer.call_role(staged)?);
         if staged.process != ProcessId::NODE {
             let misplaced_work = &mut self.timeline.process_mut(staged.process).misplaced_work;
             if let Some(hole) = misplaced_work.follow(staged.process, &event) {
@@ -194,17 +248,25 @@ impl<'a> TimelineWriter<'a> {
 
     /// Writes out all so far. Every event that starts before `time` must have been written.
     fn flush_up_to(&mut self, time: i64) -> Result<(), Error> {
-        self.writer.records(self.unreported_work.holes_before(self.time.ns(time)));
+        self.writer
+            .records(self.unreported_work.holes_before(self.time.ns(time)));
         self.write_checkpoints(time);
         self.writer.flush()
     }
 
-    /// Says of each process that has begun that it is complete up to `time`, or up to where the source was cut.
+    /// Says of each process that has begun that it is complete up to `time`, or up to where the
+    /// source was cut.
     fn write_checkpoints(&mut self, time: i64) {
-        let complete_ns = self.time.ns(self.timeline.cut_at.map_or(time, |cut_at| cut_at.min(time)));
+        let complete_ns = self
+            .time
+            .ns(self.timeline.cut_at.map_or(time, |cut_at| cut_at.min(time)));
         for (id, process) in self.timeline.processes() {
             if process.span.is_some_and(|span| span.first <= time) {
-                self.writer.record(Checkpoint { process: id, complete_ns, ..Checkpoint::default() });
+                self.writer.record(Checkpoint {
+                    process: id,
+                    complete_ns,
+                    ..Checkpoint::default()
+                });
             }
         }
     }
@@ -217,7 +279,8 @@ impl<'a> TimelineWriter<'a> {
         if self.timeline.cut_at.is_none() {
             for (id, process) in self.timeline.processes() {
                 if process.span.is_some() {
-                    self.writer.record(ProcessEnd::flushed(id, self.time.end_ns()));
+                    self.writer
+                        .record(ProcessEnd::flushed(id, self.time.end_ns()));
                 }
             }
             self.writer.record(End::at(self.time.end_ns()));
@@ -229,21 +292,28 @@ impl<'a> TimelineWriter<'a> {
     fn write_losses(&mut self) {
         self.writer.records(self.unreported_work.remaining_holes());
         for (id, process) in self.timeline.processes() {
-            self.writer.records(process.misplaced_work.remaining_holes(id, self.time.end_ns()));
+            self.writer.records(
+                process
+                    .misplaced_work
+                    .remaining_holes(id, self.time.end_ns()),
+            );
         }
         let text = match self.timeline.untimed_events {
             0 if self.unreported_work.was_found() => format!("In this file, {}.", Unreported::NOTE),
             0 => return,
             count => format!("Events left out because they have no usable times: {count}."),
         };
-        self.writer.note(self.timeline.notes.len() as u32 + 1, Level::WARNING, &text);
+        self.writer
+            .note(self.timeline.notes.len() as u32 + 1, Level::WARNING, &text);
     }
 }
 
-/// Prepares the search for launches without work, in the processes in which one would mean something.
+/// Prepares the search for launches without work, in the processes in which one would mean
+/// something.
 fn watch_launches(timeline: &Timeline, time: TimeBase) -> UnreportedWork {
     let mut unreported_work = UnreportedWork::default();
-    // A file without any GPU work was recorded without it, and one that is cut short may have lost it.
+    // A file without any GPU work was recorded without it, and one that is cut short may have lost
+    // it.
     if timeline.last_work_end.is_none() || timeline.cut_at.is_some() {
         return unreported_work;
     }

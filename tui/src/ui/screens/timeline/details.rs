@@ -33,17 +33,33 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, state: &State, hidden: HiddenRo
     if area.width >= MIN_WIDTH_FOR_LEGEND && state.view.gpu_span().is_some() {
         title.push(styled(" idle:", theme.faint()));
         for cause in Cause::ALL {
-            title.push(styled(format!(" {} {} ", cause_glyph(cause), cause.name()), theme.cause(cause)));
+            title.push(styled(
+                format!(" {} {} ", cause_glyph(cause), cause.name()),
+                theme.cause(cause),
+            ));
         }
     }
     canvas.rule(area, &title);
 
-    let area = Rect { y: area.y + 1, height: area.height - 1, ..area };
+    let area = Rect {
+        y: area.y + 1,
+        height: area.height - 1,
+        ..area
+    };
     if let Some(selection) = &state.selection {
         canvas.paragraphs(area, &selection.lines);
     } else if let Some(analysis) = state.analysis() {
-        let findings = Findings { state, analysis, theme, width: area.width.into() };
-        for (line, row) in findings.lines(area.height.into()).into_iter().zip(area.rows()) {
+        let findings = Findings {
+            state,
+            analysis,
+            theme,
+            width: area.width.into(),
+        };
+        for (line, row) in findings
+            .lines(area.height.into())
+            .into_iter()
+            .zip(area.rows())
+        {
             canvas.pieces(row, &[line]);
         }
     }
@@ -64,7 +80,10 @@ impl Findings<'_> {
     /// Gives all entries with their advice if that fits, or else as many as fit without it.
     fn lines(&self, max_lines: usize) -> Vec<StyledText> {
         if self.analysis.totals.work.is_empty() && self.analysis.findings.is_empty() {
-            let why = format!("Nothing to show: {}.", describe::why_empty(&self.state.view));
+            let why = format!(
+                "Nothing to show: {}.",
+                describe::why_empty(&self.state.view)
+            );
             return [self.wrap("", &why, Style::new()), self.warnings().concat()].concat();
         }
         let with_advice = self.entries(true).concat();
@@ -99,10 +118,16 @@ impl Findings<'_> {
 
     fn warnings(&self) -> Vec<Entry> {
         let warnings = describe::warnings(&self.state.view);
-        warnings.iter().map(|warning| self.wrap("warning: ", warning, self.theme.alert())).collect()
+        warnings
+            .iter()
+            .map(|warning| self.wrap("warning: ", warning, self.theme.alert()))
+            .collect()
     }
 
     fn wrap(&self, lead: &str, text: &str, style: Style) -> Entry {
-        text::hang(lead, text, self.width).into_iter().map(|line| styled(line, style)).collect()
+        text::hang(lead, text, self.width)
+            .into_iter()
+            .map(|line| styled(line, style))
+            .collect()
     }
 }

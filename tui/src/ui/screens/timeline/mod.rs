@@ -68,20 +68,26 @@ impl Timeline {
             select_counterpart(state);
         } else if let Some(lane) = self.list.current_lane() {
             let window = state.axis.window;
-            state.look_up("nothing on this row is in view", Zoom::IfTooShort, move |view, _| {
-                view.longest_in(lane, window)
-            });
+            state.look_up(
+                "nothing on this row is in view",
+                Zoom::IfTooShort,
+                move |view, _| view.longest_in(lane, window),
+            );
         } else {
             state.wanted_topic = Some(Topic::Sensors);
         }
     }
 
     fn select_neighbour(&self, direction: Direction, state: &mut State) {
-        let Some(lane) = self.list.current_lane() else { return };
+        let Some(lane) = self.list.current_lane() else {
+            return;
+        };
         let from = selection_in_view(state).unwrap_or(moment(state.axis.window.middle()));
-        state.look_up("nothing further on this row", Zoom::IfTooShort, move |view, job| {
-            view.neighbour(lane, &from, direction, job)
-        });
+        state.look_up(
+            "nothing further on this row",
+            Zoom::IfTooShort,
+            move |view, job| view.neighbour(lane, &from, direction, job),
+        );
     }
 
     /// Draws a row's label into the first `width` columns, with `figure` at their end if it fits.
@@ -95,8 +101,16 @@ impl Timeline {
         };
         let label = format!("{lead}{}", row.label);
         let columns = usize::from(width);
-        let figure = if text::width(&label) + text::width(figure) < columns { figure } else { "" };
-        let line = text::pad(&text::cut(&label, columns), columns - text::width(figure), false) + figure;
+        let figure = if text::width(&label) + text::width(figure) < columns {
+            figure
+        } else {
+            ""
+        };
+        let line = text::pad(
+            &text::cut(&label, columns),
+            columns - text::width(figure),
+            false,
+        ) + figure;
 
         let mut style = Style::new();
         if row.is_head {
@@ -116,18 +130,28 @@ fn moment(time: u64) -> Selectable {
 
 fn selection_in_view(state: &State) -> Option<Selectable> {
     let subject = &state.selection.as_ref()?.subject;
-    if subject.span().falls_in(state.axis.window) { Some(subject.clone()) } else { None }
+    if subject.span().falls_in(state.axis.window) {
+        Some(subject.clone())
+    } else {
+        None
+    }
 }
 
 /// Goes from work to its launch call or back, or from a gap to the work that ends it.
 fn select_counterpart(state: &mut State) {
-    let Some(selection) = &state.selection else { return };
+    let Some(selection) = &state.selection else {
+        return;
+    };
     let subject = selection.subject.clone();
     let counterpart = selection.counterpart.clone();
-    state.look_up("no launch call or GPU work is known for this", Zoom::Keep, move |view, _| match subject {
-        Selectable::Gap(device, span) => view.work_after(device, span.end),
-        Selectable::Event(..) => counterpart,
-    });
+    state.look_up(
+        "no launch call or GPU work is known for this",
+        Zoom::Keep,
+        move |view, _| match subject {
+            Selectable::Gap(device, span) => view.work_after(device, span.end),
+            Selectable::Event(..) => counterpart,
+        },
+    );
 }
 
 impl Screen for Timeline {
@@ -163,7 +187,10 @@ impl Screen for Timeline {
     }
 
     fn press(&mut self, code: KeyCode, state: &mut State) {
-        let selected = state.selection.as_ref().map(|selection| selection.subject.span());
+        let selected = state
+            .selection
+            .as_ref()
+            .map(|selection| selection.subject.span());
         match PLOT_KEYS.action(code) {
             Some(PlotAction::Axis(action)) => action.apply(state, selected),
             Some(PlotAction::Enter) => self.enter(state),
@@ -182,8 +209,11 @@ impl Screen for Timeline {
             return;
         }
         let index = self.list.cursor.scroll + usize::from(at.y - self.area.y);
-        let Some(is_head) = self.list.rows.get(index).map(|row| row.is_head) else { return };
-        self.list.move_by(index as isize - self.list.cursor.index as isize);
+        let Some(is_head) = self.list.rows.get(index).map(|row| row.is_head) else {
+            return;
+        };
+        self.list
+            .move_by(index as isize - self.list.cursor.index as isize);
         if is_on_cells {
             state.selection = None;
             if let Some(lane) = self.list.current_lane() {
@@ -202,17 +232,44 @@ impl Screen for Timeline {
     /// Searches from the selection or the window's edge, and then again from the trace's other end.
     fn search(&mut self, direction: Direction, state: &mut State) {
         let is_forward = direction == Direction::Later;
-        let window_edge = if is_forward { state.axis.window.start } else { state.axis.window.end };
-        let trace_edge = if is_forward { 0 } else { state.view.span().end + 1 };
-        let origins = [selection_in_view(state).unwrap_or(moment(window_edge)), moment(trace_edge)];
+        let window_edge = if is_forward {
+            state.axis.window.start
+        } else {
+            state.axis.window.end
+        };
+        let trace_edge = if is_forward {
+            0
+        } else {
+            state.view.span().end + 1
+        };
+        let origins = [
+            selection_in_view(state).unwrap_or(moment(window_edge)),
+            moment(trace_edge),
+        ];
         let query = state.query.clone();
-        state.look_up(&state.no_match_notice(), Zoom::IfTooShort, move |view, job| {
-            origins.iter().find_map(|from| view.search(&query, from, direction, job))
-        });
+        state.look_up(
+            &state.no_match_notice(),
+            Zoom::IfTooShort,
+            move |view, job| {
+                origins
+                    .iter()
+                    .find_map(|from| view.search(&query, from, direction, job))
+            },
+        );
     }
 
-    fn draw(&mut self, canvas: &mut Canvas<'_>, area: Rect, state: &mut State, deadline: Option<Instant>) -> bool {
-        state.axis.lay_out(Rect { y: area.y + 1, height: area.height - 1, ..area });
+    fn draw(
+        &mut self,
+        canvas: &mut Canvas<'_>,
+        area: Rect,
+        state: &mut State,
+        deadline: Option<Instant>,
+    ) -> bool {
+        state.axis.lay_out(Rect {
+            y: area.y + 1,
+            height: area.height - 1,
+            ..area
+        });
         let scene = Scene { state, deadline };
         let view = &state.view;
         let mut is_complete = true;
@@ -223,26 +280,59 @@ impl Screen for Timeline {
 
         let min_details_height = (area.height / 4).clamp(2, 6);
         let max_rows = usize::from(area.height - 2 - min_details_height);
-        let rows = rows::all(view, |series| scene.totals(series).is_some_and(|totals| totals.active_ns > 0));
+        let rows = rows::all(view, |series| {
+            scene
+                .totals(series)
+                .is_some_and(|totals| totals.active_ns > 0)
+        });
         self.list.arrange(rows, max_rows);
         let row_count = self.list.rows.len();
-        self.area = Rect { y: area.y + 2, height: row_count.min(max_rows) as u16, ..area };
-        let shown = self.list.cursor.scroll_to_fit(row_count, self.area.height.into());
+        self.area = Rect {
+            y: area.y + 2,
+            height: row_count.min(max_rows) as u16,
+            ..area
+        };
+        let shown = self
+            .list
+            .cursor
+            .scroll_to_fit(row_count, self.area.height.into());
 
         let lane_count = view.lanes().len();
         let picture = painter::picture(scene, &self.list.rows[shown.clone()]);
         // The overview gets only the time that the rows have left.
         is_complete &= !picture.ran_out_of_time && self.overview.draw(canvas, area.y, scene);
         let names = view.names();
-        let mut painter = Painter::new(scene, Cells { picture: &picture, view, names: &names, x: state.axis.plot.x });
+        let mut painter = Painter::new(
+            scene,
+            Cells {
+                picture: &picture,
+                view,
+                names: &names,
+                x: state.axis.plot.x,
+            },
+        );
         for (y, index) in (self.area.y..).zip(shown.clone()) {
-            let figure = painter.draw(canvas, y, &self.list.rows[index].content).unwrap_or_default();
+            let figure = painter
+                .draw(canvas, y, &self.list.rows[index].content)
+                .unwrap_or_default();
             self.draw_label(canvas, y, state.axis.plot.x - 1, index, &figure);
         }
         state.axis.draw(canvas, scene.mark());
 
-        let below = Rect { y: self.area.bottom(), height: area.bottom() - self.area.bottom(), ..area };
-        details::draw(canvas, below, state, HiddenRows { above: shown.start, below: row_count - shown.end });
+        let below = Rect {
+            y: self.area.bottom(),
+            height: area.bottom() - self.area.bottom(),
+            ..area
+        };
+        details::draw(
+            canvas,
+            below,
+            state,
+            HiddenRows {
+                above: shown.start,
+                below: row_count - shown.end,
+            },
+        );
         // Painting can have found lanes that have no row yet.
         is_complete && view.lanes().len() == lane_count
     }

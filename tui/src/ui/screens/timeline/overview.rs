@@ -38,15 +38,33 @@ impl Overview {
         let axis = &scene.state.axis;
         let theme = canvas.theme;
         let picture = self.picture(scene);
-        canvas.text(0, y, describe::everything(view), axis.plot.x - 1, theme.faint());
-        let cells = Cells { picture, view, names: &view.names(), x: axis.plot.x };
+        canvas.text(
+            0,
+            y,
+            describe::everything(view),
+            axis.plot.x - 1,
+            theme.faint(),
+        );
+        let cells = Cells {
+            picture,
+            view,
+            names: &view.names(),
+            x: axis.plot.x,
+        };
         cells.bars(canvas, y, &picture.rows, Some(theme.faint()));
         if axis.window.duration() + 1 < axis.bounds().duration() {
             let columns = axis.columns(axis.bounds(), axis.window);
             let inside = Rect::new(columns.start, y, columns.len() as u16, 1);
-            canvas.buffer.set_style(inside, Style::reset().patch(theme.accent()));
+            canvas
+                .buffer
+                .set_style(inside, Style::reset().patch(theme.accent()));
             canvas.put(columns.start - 1, y, '[', theme.accent().bold());
-            canvas.put(columns.end.min(axis.plot.right() - 1), y, ']', theme.accent().bold());
+            canvas.put(
+                columns.end.min(axis.plot.right() - 1),
+                y,
+                ']',
+                theme.accent().bold(),
+            );
         }
         !picture.ran_out_of_time
     }
@@ -57,14 +75,25 @@ impl Overview {
             revision: view.revision(),
             bounds: scene.state.axis.bounds(),
             columns: scene.state.axis.plot.width,
-            devices: view.lanes().into_iter().filter(|lane| matches!(lane, Lane::Device(_))).collect(),
+            devices: view
+                .lanes()
+                .into_iter()
+                .filter(|lane| matches!(lane, Lane::Device(_)))
+                .collect(),
         };
-        self.cache.take_if(|cached| cached.key != key || cached.picture.pending.contains(&true));
+        self.cache
+            .take_if(|cached| cached.key != key || cached.picture.pending.contains(&true));
         let cached = self.cache.get_or_insert_with(|| {
             // Without a deadline, showing a short window once would read all of a long trace for
             // the sake of this row.
-            let scene = Scene { deadline: scene.deadline.or(Some(Instant::now())), ..scene };
-            CachedPicture { picture: scene.picture(key.bounds, &key.devices, &[]), key }
+            let scene = Scene {
+                deadline: scene.deadline.or(Some(Instant::now())),
+                ..scene
+            };
+            CachedPicture {
+                picture: scene.picture(key.bounds, &key.devices, &[]),
+                key,
+            }
         });
         &cached.picture
     }

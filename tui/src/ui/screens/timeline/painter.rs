@@ -16,7 +16,9 @@ pub fn picture(scene: Scene<'_>, rows: &[Row]) -> Picture {
     for row in rows {
         match &row.content {
             Content::Lane(lane) => lanes.push(*lane),
-            Content::Idle(device) => lanes.extend(Cause::ALL.map(|cause| Lane::Idle(*device, cause))),
+            Content::Idle(device) => {
+                lanes.extend(Cause::ALL.map(|cause| Lane::Idle(*device, cause)))
+            }
             Content::Sensor(sensor) => series.push(*sensor),
             Content::Throttle(sensors) => series.extend(sensors),
         }
@@ -37,7 +39,12 @@ pub struct Painter<'a> {
 impl<'a> Painter<'a> {
     /// Starts at the picture's first row.
     pub fn new(scene: Scene<'a>, cells: Cells<'a>) -> Self {
-        Painter { scene, lanes: &cells.picture.rows, series: &cells.picture.levels, cells }
+        Painter {
+            scene,
+            lanes: &cells.picture.rows,
+            series: &cells.picture.levels,
+            cells,
+        }
     }
 
     /// Draws the next row. Returns the figure for its label, if it has one.
@@ -51,14 +58,23 @@ impl<'a> Painter<'a> {
                     figure = self.busy_share(row);
                 }
             }
-            Content::Idle(_) => self.cells.idle(canvas, y, self.lanes.split_off(..Cause::ALL.len())?),
-            Content::Throttle(series) => self.cells.throttle(canvas, y, series, self.series.split_off(..series.len())?),
+            Content::Idle(_) => {
+                self.cells
+                    .idle(canvas, y, self.lanes.split_off(..Cause::ALL.len())?)
+            }
+            Content::Throttle(series) => {
+                self.cells
+                    .throttle(canvas, y, series, self.series.split_off(..series.len())?)
+            }
             Content::Sensor(series) => {
                 let levels = self.series.split_off_first()?;
                 let level = plot::overall_level(levels);
-                self.cells.chart(canvas, y..y + 1, levels, self.scene.scale(*series, level));
+                self.cells
+                    .chart(canvas, y..y + 1, levels, self.scene.scale(*series, level));
                 if level.covered_ns > 0 {
-                    figure = Some(units::reading(level.mean, self.scene.unit(*series)).replace(" MHz", "MHz"));
+                    figure = Some(
+                        units::reading(level.mean, self.scene.unit(*series)).replace(" MHz", "MHz"),
+                    );
                 }
             }
         }
@@ -85,11 +101,21 @@ impl<'a> Painter<'a> {
         }
         let mut busy_ns = 0;
         for (column, cell) in row.cells.iter().enumerate() {
-            busy_ns += row.outline.get(column).copied().flatten().unwrap_or(cell.busy_ns());
+            busy_ns += row
+                .outline
+                .get(column)
+                .copied()
+                .flatten()
+                .unwrap_or(cell.busy_ns());
         }
         let percent = units::percent(units::share(busy_ns, self.window().duration()));
         let recorded = self.window().clip(self.cells.view.span());
-        let is_partial = self.cells.view.unknown().iter().any(|hole| !hole.clip(recorded).is_empty());
+        let is_partial = self
+            .cells
+            .view
+            .unknown()
+            .iter()
+            .any(|hole| !hole.clip(recorded).is_empty());
         Some(if is_partial { percent + "+" } else { percent })
     }
 
@@ -97,8 +123,15 @@ impl<'a> Painter<'a> {
     fn highlight(&self, canvas: &mut Canvas<'_>, y: u16, content: &Content, subject: &Selectable) {
         if is_on_row(subject, content) && subject.span().falls_in(self.window()) {
             let columns = self.cells.picture.columns(subject.span());
-            let area = Rect::new(self.cells.x + columns.start as u16, y, columns.len() as u16, 1);
-            canvas.buffer.set_style(area, Style::new().fg(Color::Reset).bold().underlined());
+            let area = Rect::new(
+                self.cells.x + columns.start as u16,
+                y,
+                columns.len() as u16,
+                1,
+            );
+            canvas
+                .buffer
+                .set_style(area, Style::new().fg(Color::Reset).bold().underlined());
         }
     }
 }
@@ -106,7 +139,11 @@ impl<'a> Painter<'a> {
 fn is_on_row(subject: &Selectable, content: &Content) -> bool {
     match subject {
         Selectable::Gap(device, _) => *content == Content::Idle(*device),
-        Selectable::Event(Lane::Stream { device, .. }, _) if *content == Content::Lane(Lane::Device(*device)) => true,
+        Selectable::Event(Lane::Stream { device, .. }, _)
+            if *content == Content::Lane(Lane::Device(*device)) =>
+        {
+            true
+        }
         Selectable::Event(lane, _) => content.lane() == Some(*lane),
     }
 }

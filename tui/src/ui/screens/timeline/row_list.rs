@@ -30,7 +30,10 @@ impl RowList {
     /// Moves the cursor down by `rows`, or up if that is negative.
     pub fn move_by(&mut self, rows: isize) {
         self.cursor.move_by(rows);
-        self.chosen_content = self.rows.get(self.cursor.index).map(|row| row.content.clone());
+        self.chosen_content = self
+            .rows
+            .get(self.cursor.index)
+            .map(|row| row.content.clone());
     }
 
     /// Moves the cursor to a lane, and unfolds its group if that hides it. A device's row shows the
@@ -41,36 +44,54 @@ impl RowList {
         {
             return;
         }
-        if let Some(row) = rows::all(view, |_| false).into_iter().find(|row| row.content.lane() == Some(lane)) {
+        if let Some(row) = rows::all(view, |_| false)
+            .into_iter()
+            .find(|row| row.content.lane() == Some(lane))
+        {
             if row.can_fold() {
                 self.chosen_folds.insert(row.group, false);
             }
             self.chosen_content = Some(row.content);
         }
-        if let Some(index) = self.rows.iter().position(|row| Some(&row.content) == self.chosen_content.as_ref()) {
+        if let Some(index) = self
+            .rows
+            .iter()
+            .position(|row| Some(&row.content) == self.chosen_content.as_ref())
+        {
             self.cursor.index = index;
         }
     }
 
     /// Forgets a choice that rests on the id of a name.
     pub fn forget_name_ids(&mut self) {
-        self.chosen_content.take_if(|content| matches!(content, Content::Lane(Lane::Unnested { .. })));
+        self.chosen_content
+            .take_if(|content| matches!(content, Content::Lane(Lane::Unnested { .. })));
     }
 
     /// Folds or unfolds the cursor's group, and moves the cursor to its head.
     pub fn toggle_fold(&mut self) {
-        let Some(group) = self.rows.get(self.cursor.index).map(|row| row.group) else { return };
+        let Some(group) = self.rows.get(self.cursor.index).map(|row| row.group) else {
+            return;
+        };
         if let Some(is_folded) = self.folded.get(&group) {
             self.chosen_folds.insert(group, !is_folded);
         }
-        self.chosen_content = self.rows.iter().find(|row| row.group == group).map(|row| row.content.clone());
+        self.chosen_content = self
+            .rows
+            .iter()
+            .find(|row| row.group == group)
+            .map(|row| row.content.clone());
     }
 
     /// Folds all groups, or unfolds them if all are folded.
     pub fn toggle_all_folds(&mut self) {
         let should_fold = self.folded.values().any(|is_folded| !is_folded);
         self.toggle_fold();
-        self.chosen_folds = self.folded.keys().map(|&group| (group, should_fold)).collect();
+        self.chosen_folds = self
+            .folded
+            .keys()
+            .map(|&group| (group, should_fold))
+            .collect();
     }
 
     /// Takes those of `rows` that are not folded away, for a screen with `max_rows` lines for them.
@@ -111,7 +132,10 @@ impl RowList {
             if is_crowded {
                 row_count -= sizes[&group];
             }
-            self.folded.insert(group, self.chosen_folds.get(&group).copied().unwrap_or(is_crowded));
+            self.folded.insert(
+                group,
+                self.chosen_folds.get(&group).copied().unwrap_or(is_crowded),
+            );
         }
     }
 }

@@ -66,7 +66,11 @@ impl Row {
 
 /// Lists every row in order, folded or not. `was_active` tells which series were ever above 0.
 pub fn all(view: &View, was_active: impl Fn(Series) -> bool) -> Vec<Row> {
-    let mut rows = Rows { facts: view.facts(), sampled: view.series(), groups: BTreeMap::new() };
+    let mut rows = Rows {
+        facts: view.facts(),
+        sampled: view.series(),
+        groups: BTreeMap::new(),
+    };
     rows.add_lanes(view);
     rows.add_sensors(was_active);
     rows.into_list()
@@ -83,7 +87,12 @@ struct Rows<'a> {
 impl Rows<'_> {
     fn add(&mut self, group: Group, label: impl Into<String>, content: Content) {
         let rows = self.groups.entry(group).or_default();
-        rows.push(Row { group, label: label.into(), content, is_head: rows.is_empty() });
+        rows.push(Row {
+            group,
+            label: label.into(),
+            content,
+            is_head: rows.is_empty(),
+        });
     }
 
     fn add_lanes(&mut self, view: &View) {
@@ -92,9 +101,15 @@ impl Rows<'_> {
         for &lane in &lanes {
             let content = Content::Lane(lane);
             match lane {
-                Lane::Ranges { process, thread, .. } => self.add(Group::Thread(process, thread), "ranges", content),
-                Lane::Calls { process, thread } => self.add(Group::Thread(process, thread), "calls", content),
-                Lane::Marks { process, thread } => self.add(Group::Thread(process, thread), "marks", content),
+                Lane::Ranges {
+                    process, thread, ..
+                } => self.add(Group::Thread(process, thread), "ranges", content),
+                Lane::Calls { process, thread } => {
+                    self.add(Group::Thread(process, thread), "calls", content)
+                }
+                Lane::Marks { process, thread } => {
+                    self.add(Group::Thread(process, thread), "marks", content)
+                }
                 Lane::Overheads { process, thread } => {
                     // A thread without calls is the profiler's own, and holds up nothing.
                     if lanes.contains(&Lane::Calls { process, thread }) {
@@ -102,7 +117,11 @@ impl Rows<'_> {
                     }
                 }
                 Lane::Unnested { process, family } => {
-                    self.add(Group::Thread(process, NO_THREAD), names.short(family), content);
+                    self.add(
+                        Group::Thread(process, NO_THREAD),
+                        names.short(family),
+                        content,
+                    );
                 }
                 Lane::Device(id) => {
                     self.add(Group::Device(id), format!("GPU {id}"), content);
@@ -111,14 +130,22 @@ impl Rows<'_> {
                 // The lanes of all causes share the one row that comes with their device.
                 Lane::Idle(..) => {}
                 Lane::Communication(id) => self.add(Group::Device(id), "comm only", content),
-                Lane::Stream { device, process, stream } => {
+                Lane::Stream {
+                    device,
+                    process,
+                    stream,
+                } => {
                     let label = match self.pid_among_several(process) {
                         Some(pid) => format!("{pid} s{stream}"),
                         None => format!("stream {stream}"),
                     };
                     self.add(Group::Device(device), label, content);
                 }
-                Lane::Queued { device, process, stream } => {
+                Lane::Queued {
+                    device,
+                    process,
+                    stream,
+                } => {
                     let label = match self.pid_among_several(process) {
                         Some(pid) => format!("{pid} q{stream}"),
                         None => format!("queued {stream}"),
@@ -131,16 +158,25 @@ impl Rows<'_> {
 
     /// The pid of a process, if there are others to tell it from.
     fn pid_among_several(&self, process: ProcessId) -> Option<u32> {
-        self.facts.pid(process).filter(|_| self.facts.processes.len() > 1)
+        self.facts
+            .pid(process)
+            .filter(|_| self.facts.processes.len() > 1)
     }
 
     fn add_sensors(&mut self, was_active: impl Fn(Series) -> bool) {
         let facts = self.facts;
-        let has_work = self.groups.keys().any(|group| matches!(group, Group::Device(_)));
+        let has_work = self
+            .groups
+            .keys()
+            .any(|group| matches!(group, Group::Device(_)));
         for id in facts.gpus_with_sensors() {
             let group = Group::Device(id);
             if !has_work {
-                self.add_sensor(group, &format!("GPU {id}"), facts.metric(Role::GpuLoad, Some(id)));
+                self.add_sensor(
+                    group,
+                    &format!("GPU {id}"),
+                    facts.metric(Role::GpuLoad, Some(id)),
+                );
             } else if !self.groups.contains_key(&group) {
                 // The program did not use this GPU.
                 continue;
@@ -170,7 +206,12 @@ impl Rows<'_> {
     }
 
     /// Adds one row for all throttling of a GPU or of the node, if there was any.
-    fn add_throttling(&mut self, group: Group, device: Option<DeviceId>, was_active: impl Fn(Series) -> bool) {
+    fn add_throttling(
+        &mut self,
+        group: Group,
+        device: Option<DeviceId>,
+        was_active: impl Fn(Series) -> bool,
+    ) {
         let mut active = Vec::new();
         for metric in self.facts.metrics.values() {
             let info = metric.info();
@@ -190,7 +231,11 @@ impl Rows<'_> {
 
     /// Puts the groups in order, and labels the head of each thread's group with the thread's name.
     fn into_list(self) -> Vec<Row> {
-        let thread_count = self.groups.keys().filter(|group| matches!(group, Group::Thread(..))).count();
+        let thread_count = self
+            .groups
+            .keys()
+            .filter(|group| matches!(group, Group::Thread(..)))
+            .count();
         let mut groups: Vec<Vec<Row>> = self.groups.into_values().collect();
         if thread_count > MAX_THREADS_ON_TOP {
             groups.rotate_left(thread_count);
@@ -204,7 +249,10 @@ impl Rows<'_> {
                 && thread != NO_THREAD
             {
                 let is_first_thread = seen_processes.insert(process);
-                let has_name = self.facts.threads.contains_key(&ThreadKey { process, thread });
+                let has_name = self
+                    .facts
+                    .threads
+                    .contains_key(&ThreadKey { process, thread });
                 row.label = if is_first_thread && !has_name {
                     describe::process(self.facts, process)
                 } else {

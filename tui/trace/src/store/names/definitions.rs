@@ -1,7 +1,7 @@
 //! What the ids of a stream stand for.
 //!
-//! A writer that has forgotten a name or a shape defines it again under a new id, so there can be many more ids than
-//! things. Each thing is kept once.
+//! A writer that has forgotten a name or a shape defines it again under a new id, so there can be
+//! many more ids than things. Each thing is kept once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,11 +16,13 @@ use super::shapes::{NO_SHAPE, Shapes};
 /// Writers count ids up, so the ids of shapes are kept in pages of this many neighbours.
 const PAGE_IDS: u32 = 64;
 
-/// The names and shapes that a stream has defined. Of two definitions with one id, the first counts.
+/// The names and shapes that a stream has defined. Of two definitions with one id, the first
+/// counts.
 #[derive(Default)]
 pub(crate) struct Definitions {
     names: FxHashMap<DefinitionId, Arc<str>>,
-    /// The first id of each text. Shapes refer to their name by it, so that equal shapes compare equal.
+    /// The first id of each text. Shapes refer to their name by it, so that equal shapes compare
+    /// equal.
     first_name_ids: HashMap<Arc<str>, DefinitionId>,
     /// For each page of ids, their numbers in `shapes`.
     shape_numbers: FxHashMap<u32, Box<[u32; PAGE_IDS as usize]>>,
@@ -33,7 +35,10 @@ impl Definitions {
         if self.names.contains_key(&id) {
             return false;
         }
-        let text = self.first_name_ids.get_key_value(text).map_or_else(|| text.into(), |(known, _)| known.clone());
+        let text = self
+            .first_name_ids
+            .get_key_value(text)
+            .map_or_else(|| text.into(), |(known, _)| known.clone());
         self.first_name_ids.entry(text.clone()).or_insert(id);
         self.names.insert(id, text);
         true
@@ -44,7 +49,10 @@ impl Definitions {
         if self.shape_number(shape.id) != NO_SHAPE {
             return false;
         }
-        let name = self.names.get(&shape.name).map_or(shape.name, |text| self.first_name_ids[text]);
+        let name = self
+            .names
+            .get(&shape.name)
+            .map_or(shape.name, |text| self.first_name_ids[text]);
         let page = self.shape_numbers.entry(shape.id.0 / PAGE_IDS);
         let page = page.or_insert_with(|| Box::new([NO_SHAPE; PAGE_IDS as usize]));
         page[(shape.id.0 % PAGE_IDS) as usize] = self.shapes.intern(&Shape { name, ..*shape });
@@ -58,10 +66,13 @@ impl Definitions {
 
     /// The number of the shape with this id, or [`NO_SHAPE`].
     pub fn shape_number(&self, id: DefinitionId) -> u32 {
-        self.shape_numbers.get(&(id.0 / PAGE_IDS)).map_or(NO_SHAPE, |page| page[(id.0 % PAGE_IDS) as usize])
+        self.shape_numbers
+            .get(&(id.0 / PAGE_IDS))
+            .map_or(NO_SHAPE, |page| page[(id.0 % PAGE_IDS) as usize])
     }
 
-    /// The number of the shape of a launch that refers to `id` and has `overrides`, or [`NO_SHAPE`].
+    /// The number of the shape of a launch that refers to `id` and has `overrides`, or
+    /// [`NO_SHAPE`].
     pub fn overridden_shape_number(&mut self, id: DefinitionId, overrides: &Overrides) -> u32 {
         match self.shape(self.shape_number(id)) {
             Some(shape) => self.shapes.intern(&overrides.apply(&shape)),

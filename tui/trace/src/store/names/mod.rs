@@ -28,7 +28,8 @@ use texts::Texts;
 
 use crate::ids::NameId;
 
-/// Texts that differ only in numbers keep names of their own up to this many. More, and the number is a counter.
+/// Texts that differ only in numbers keep names of their own up to this many. More, and the number
+/// is a counter.
 const MAX_VARIANTS: u32 = 128;
 
 /// Past this many names, or this much text, new range and mark texts share one name.
@@ -52,7 +53,14 @@ pub(crate) struct Meaning {
 
 impl Meaning {
     fn plain(name: NameId, op: u32) -> Self {
-        Meaning { name, op, class: CallClass::OTHER, communicates: false, blocks: false, holds_stream: false }
+        Meaning {
+            name,
+            op,
+            class: CallClass::OTHER,
+            communicates: false,
+            blocks: false,
+            holds_stream: false,
+        }
     }
 }
 
@@ -78,10 +86,14 @@ pub(crate) struct Dictionary {
 impl Dictionary {
     /// A dictionary without names, for a stream that has made these definitions.
     pub fn new(definitions: Definitions) -> Self {
-        Dictionary { definitions, ..Self::default() }
+        Dictionary {
+            definitions,
+            ..Self::default()
+        }
     }
 
-    /// Call it when an id has been defined. Returns whether events have already been read without it.
+    /// Call it when an id has been defined. Returns whether events have already been read without
+    /// it.
     pub fn stop_awaiting(&mut self, id: DefinitionId) -> bool {
         self.awaited.remove(&id)
     }
@@ -91,7 +103,11 @@ impl Dictionary {
         let kind = event.kind;
         if let Some(label) = label {
             // A range has one name, whether it has ended or not.
-            let named_kind = if kind == Kind::Mark { kind } else { Kind::Range };
+            let named_kind = if kind == Kind::Mark {
+                kind
+            } else {
+                Kind::Range
+            };
             return Meaning::plain(self.label_name(named_kind, label), event.op);
         }
 
@@ -123,25 +139,43 @@ impl Dictionary {
             },
             OpField::Name => self.defined_name(event.definition(), kind.name()),
             OpField::Code if kind == Kind::Copy => {
-                let remark = if is_pageable_copy(kind, op) { " (pageable)" } else { "" };
+                let remark = if is_pageable_copy(kind, op) {
+                    " (pageable)"
+                } else {
+                    ""
+                };
                 format!("copy {}{remark}", Route::from_op(op).direction.name()).into()
             }
             OpField::Code if kind == Kind::Overhead => Overhead(op).name().into(),
-            OpField::Code | OpField::Label | OpField::Metric | OpField::Counter => kind.name().into(),
+            OpField::Code | OpField::Label | OpField::Metric | OpField::Counter => {
+                kind.name().into()
+            }
         }
     }
 
     /// The name of what a link's totals count.
     pub fn subject(&mut self, Subject { kind, op }: Subject) -> NameId {
         if kind != Kind::Kernel {
-            return self.meaning(&Event { kind, op, ..Event::default() }, None).name;
+            return self
+                .meaning(
+                    &Event {
+                        kind,
+                        op,
+                        ..Event::default()
+                    },
+                    None,
+                )
+                .name;
         }
         let text = self.defined_name(DefinitionId(op), kind.name());
         self.intern(kind, &text, None)
     }
 
     fn defined_name(&mut self, id: DefinitionId, what: &str) -> Arc<str> {
-        self.definitions.name(id).cloned().unwrap_or_else(|| self.await_definition(id, what))
+        self.definitions
+            .name(id)
+            .cloned()
+            .unwrap_or_else(|| self.await_definition(id, what))
     }
 
     fn await_definition(&mut self, id: DefinitionId, what: &str) -> Arc<str> {
@@ -157,7 +191,9 @@ impl Dictionary {
         let pattern = without_numbers(&label.text);
         let pattern = in_domain(&label.domain, &pattern);
         if self.texts.len() >= MAX_NAMES || self.text_bytes >= MAX_TEXT_BYTES {
-            return self.find(kind, &pattern).unwrap_or_else(|| self.intern(kind, "(too many names)", None));
+            return self
+                .find(kind, &pattern)
+                .unwrap_or_else(|| self.intern(kind, "(too many names)", None));
         }
         let family = self.intern(kind, &pattern, None);
         if pattern == text || self.counted.contains(&family) {
@@ -173,7 +209,11 @@ impl Dictionary {
 
     fn find(&self, kind: Kind, text: &str) -> Option<NameId> {
         let hash = self.hasher.hash_one(text);
-        self.index.find(hash, |&name| self.texts.entry(name).kind == kind && self.texts.text(name) == text).copied()
+        self.index
+            .find(hash, |&name| {
+                self.texts.entry(name).kind == kind && self.texts.text(name) == text
+            })
+            .copied()
     }
 
     fn intern(&mut self, kind: Kind, text: &str, family: Option<NameId>) -> NameId {
@@ -181,7 +221,10 @@ impl Dictionary {
             return known;
         }
         let name = self.texts.push(kind, text, family);
-        self.index.insert_unique(self.hasher.hash_one(text), name, |&name| self.hasher.hash_one(self.texts.text(name)));
+        self.index
+            .insert_unique(self.hasher.hash_one(text), name, |&name| {
+                self.hasher.hash_one(self.texts.text(name))
+            });
         self.text_bytes += text.len();
         if kind == Kind::Kernel {
             self.kernels.push((name, Arc::default()));
@@ -198,9 +241,16 @@ impl Dictionary {
         if self.table.texts.len() != self.texts.len() {
             let mut kernels = self.table.kernels.clone();
             if kernels.all.len() != self.kernels.len() {
-                kernels = Arc::new(Kernels { all: self.kernels.clone(), short: OnceLock::new() });
+                kernels = Arc::new(Kernels {
+                    all: self.kernels.clone(),
+                    short: OnceLock::new(),
+                });
             }
-            self.table = Arc::new(Names { texts: self.texts.clone(), kernels, counted: self.counted.clone() });
+            self.table = Arc::new(Names {
+                texts: self.texts.clone(),
+                kernels,
+                counted: self.counted.clone(),
+            });
         }
         self.table.clone()
     }
@@ -208,7 +258,11 @@ impl Dictionary {
 
 /// The name of a range or mark with this domain and text.
 fn in_domain<'a>(domain: &str, text: &'a str) -> Cow<'a, str> {
-    if domain.is_empty() { text.into() } else { format!("{domain}: {text}").into() }
+    if domain.is_empty() {
+        text.into()
+    } else {
+        format!("{domain}: {text}").into()
+    }
 }
 
 /// Whether work of this kind and `op` copies from or to pageable memory.

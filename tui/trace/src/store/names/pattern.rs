@@ -34,7 +34,10 @@ mod tests {
     fn numbers_and_ids_are_left_out() {
         assert_eq!(without_numbers("Frame=17"), "Frame=#");
         assert_eq!(without_numbers("frame1234 of cam2"), "frame# of cam#");
-        assert_eq!(without_numbers("request 9f3ab2c1-0x7ffe12 é"), "request #-# é");
+        assert_eq!(
+            without_numbers("request 9f3ab2c1-0x7ffe12 é"),
+            "request #-# é"
+        );
         assert_eq!(without_numbers("decade"), "decade");
     }
 }

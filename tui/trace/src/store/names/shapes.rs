@@ -57,11 +57,22 @@ pub(super) struct Shapes {
 impl Shapes {
     /// The number of `shape`. Shapes that differ only in their ids have the same number.
     pub fn intern(&mut self, shape: &Shape) -> u32 {
-        let base = Shape { id: DefinitionId(0), grid: [0; 3], dynamic_shared_bytes: 0, ..*shape };
-        let sizes = Sizes { grid: shape.grid, dynamic_shared_bytes: shape.dynamic_shared_bytes };
+        let base = Shape {
+            id: DefinitionId(0),
+            grid: [0; 3],
+            dynamic_shared_bytes: 0,
+            ..*shape
+        };
+        let sizes = Sizes {
+            grid: shape.grid,
+            dynamic_shared_bytes: shape.dynamic_shared_bytes,
+        };
         let key = Key { base: &base, sizes };
         let hash = FxBuildHasher.hash_one(&key);
-        if let Some(&number) = self.index.find(hash, |&number| key_of(&self.pages, number) == key) {
+        if let Some(&number) = self
+            .index
+            .find(hash, |&number| key_of(&self.pages, number) == key)
+        {
             return number;
         }
         let page = match self.latest_pages.get(&base) {
@@ -69,16 +80,24 @@ impl Shapes {
             _ => self.add_page(base),
         };
         let shapes = &mut self.pages[page as usize].shapes;
-        shapes.push(Variant { sizes, id: shape.id });
+        shapes.push(Variant {
+            sizes,
+            id: shape.id,
+        });
         let number = page * PAGE_SHAPES + shapes.len() as u32;
-        self.index.insert_unique(hash, number, |&number| FxBuildHasher.hash_one(key_of(&self.pages, number)));
+        self.index.insert_unique(hash, number, |&number| {
+            FxBuildHasher.hash_one(key_of(&self.pages, number))
+        });
         number
     }
 
     /// Starts a page for the shapes with this base, and returns its index.
     fn add_page(&mut self, base: Shape) -> u32 {
         let page = self.pages.len() as u32;
-        self.pages.push(Page { base, shapes: Vec::with_capacity(1) });
+        self.pages.push(Page {
+            base,
+            shapes: Vec::with_capacity(1),
+        });
         self.latest_pages.insert(base, page);
         page
     }
@@ -88,7 +107,12 @@ impl Shapes {
         let index = number.checked_sub(1)?;
         let page = self.pages.get((index / PAGE_SHAPES) as usize)?;
         let &Variant { sizes, id } = page.shapes.get((index % PAGE_SHAPES) as usize)?;
-        Some(Shape { id, grid: sizes.grid, dynamic_shared_bytes: sizes.dynamic_shared_bytes, ..page.base })
+        Some(Shape {
+            id,
+            grid: sizes.grid,
+            dynamic_shared_bytes: sizes.dynamic_shared_bytes,
+            ..page.base
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -100,5 +124,8 @@ impl Shapes {
 fn key_of(pages: &[Page], number: u32) -> Key<'_> {
     let index = number - 1;
     let page = &pages[(index / PAGE_SHAPES) as usize];
-    Key { base: &page.base, sizes: page.shapes[(index % PAGE_SHAPES) as usize].sizes }
+    Key {
+        base: &page.base,
+        sizes: page.shapes[(index % PAGE_SHAPES) as usize].sizes,
+    }
 }

@@ -68,7 +68,9 @@ impl Parsed {
     /// Takes a name apart, mangled or not. One that is no function's is its own base.
     pub fn new(raw: &str) -> Self {
         let full = demangle(raw).unwrap_or_else(|| raw.to_owned());
-        let plain = full.replace("(anonymous namespace)::", "").replace("<unnamed>::", "");
+        let plain = full
+            .replace("(anonymous namespace)::", "")
+            .replace("<unnamed>::", "");
         let (head, rest) = plain.split_at(plain.find(['<', '(']).unwrap_or(plain.len()));
         let is_function = full != raw || looks_like_function(head, rest);
 
@@ -76,24 +78,45 @@ impl Parsed {
         let mut namespaces: Vec<&str> = qualified_name.split("::").collect();
         let base = namespaces.pop().unwrap_or_default();
         if !is_function || base.is_empty() {
-            return Parsed { base: full.clone(), full, words: Vec::new(), purpose: None };
+            return Parsed {
+                base: full.clone(),
+                full,
+                words: Vec::new(),
+                purpose: None,
+            };
         }
 
         let (arguments, parameters) = rest.split_at(template_length(rest));
         let mut words = words_of(arguments);
-        let purpose = if is_wrapper(base) { words.iter().position(|word| tells_purpose(word)) } else { None };
+        let purpose = if is_wrapper(base) {
+            words.iter().position(|word| tells_purpose(word))
+        } else {
+            None
+        };
         words.extend(namespaces.into_iter().map(str::to_owned));
         words.extend(words_of(parameters));
-        Parsed { base: base.to_owned(), full, words, purpose }
+        Parsed {
+            base: base.to_owned(),
+            full,
+            words,
+            purpose,
+        }
     }
 
     /// The base, followed by the words at these positions. The purpose comes first.
     fn name_with(&self, mut positions: Vec<usize>) -> String {
         positions.sort_by_key(|&position| (Some(position) != self.purpose, position));
         positions.dedup();
-        let words: Vec<&str> =
-            positions.iter().filter_map(|&position| self.words.get(position)).map(String::as_str).collect();
-        if words.is_empty() { self.base.clone() } else { format!("{}<{}>", self.base, words.join(", ")) }
+        let words: Vec<&str> = positions
+            .iter()
+            .filter_map(|&position| self.words.get(position))
+            .map(String::as_str)
+            .collect();
+        if words.is_empty() {
+            self.base.clone()
+        } else {
+            format!("{}<{}>", self.base, words.join(", "))
+        }
     }
 }
 
@@ -101,7 +124,9 @@ impl Parsed {
 fn looks_like_function(head: &str, rest: &str) -> bool {
     // Only a template's name begins with its return type.
     let is_template = head.starts_with("void ");
-    let is_identifier = head.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+    let is_identifier = head
+        .chars()
+        .all(|letter| letter.is_alphanumeric() || letter == '_');
     let has_parameters = rest.starts_with('(') && rest.ends_with(')');
     let is_in_namespace = head.contains("::") && !head.contains(' ');
     is_template || (is_identifier && has_parameters) || is_in_namespace
@@ -109,7 +134,9 @@ fn looks_like_function(head: &str, rest: &str) -> bool {
 
 fn is_wrapper(base: &str) -> bool {
     let has_part = WRAPPER_PARTS.iter().any(|part| base.contains(part));
-    let mut suffixes = WRAPPER_PREFIXES.iter().filter_map(|prefix| base.strip_prefix(prefix));
+    let mut suffixes = WRAPPER_PREFIXES
+        .iter()
+        .filter_map(|prefix| base.strip_prefix(prefix));
     has_part || suffixes.any(|suffix| suffix.len() <= MAX_WRAPPER_SUFFIX_BYTES)
 }
 
@@ -130,7 +157,9 @@ fn demangle(raw: &str) -> Option<String> {
     }
     let symbol = cpp_demangle::Symbol::new(raw.as_bytes()).ok()?;
     let mut text = BoundedText(String::new());
-    symbol.structured_demangle(&mut text, &Default::default()).ok()?;
+    symbol
+        .structured_demangle(&mut text, &Default::default())
+        .ok()?;
     Some(text.0)
 }
 
@@ -146,7 +175,11 @@ struct BoundedText(String);
 impl std::fmt::Write for BoundedText {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         self.0.push_str(text);
-        if self.0.len() > MAX_DEMANGLED_BYTES { Err(std::fmt::Error) } else { Ok(()) }
+        if self.0.len() > MAX_DEMANGLED_BYTES {
+            Err(std::fmt::Error)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -174,7 +207,11 @@ fn words_of(text: &str) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
     let mut after_parenthesis = false;
     for piece in text.split_inclusive(ends_word) {
-        let word = piece.trim_end_matches(ends_word).rsplit("::").next().unwrap_or("");
+        let word = piece
+            .trim_end_matches(ends_word)
+            .rsplit("::")
+            .next()
+            .unwrap_or("");
         // In `(int)8`, the word before the number is a cast.
         if after_parenthesis && word.starts_with(|letter: char| letter.is_ascii_digit()) {
             words.pop();
@@ -214,12 +251,17 @@ fn choose_words(kernels: &[&Parsed]) -> Vec<Vec<usize>> {
     for (index, kernel) in kernels.iter().enumerate() {
         chosen.push(Vec::from_iter(kernel.purpose));
         let purpose = kernel.purpose.map(|position| &kernel.words[position]);
-        alike.entry((&kernel.base, purpose)).or_default().push(index);
+        alike
+            .entry((&kernel.base, purpose))
+            .or_default()
+            .push(index);
     }
 
     let mut groups: Vec<Group> = alike.into_values().collect();
     while let Some(group) = groups.pop() {
-        let Some(position) = best_position(kernels, &group) else { continue };
+        let Some(position) = best_position(kernels, &group) else {
+            continue;
+        };
         let parts = split_by_word(kernels, &group, position);
         if parts.len() > 1 {
             for index in group {
@@ -237,19 +279,32 @@ fn best_position(kernels: &[&Parsed], group: &[usize]) -> Option<usize> {
     if group.len() <= 1 {
         return None;
     }
-    let word_count = group.iter().map(|&index| kernels[index].words.len()).max()?;
+    let word_count = group
+        .iter()
+        .map(|&index| kernels[index].words.len())
+        .max()?;
     (0..word_count.min(MAX_COMPARED_WORDS)).max_by_key(|&position| {
         let parts = split_by_word(kernels, group, position);
-        let are_types = parts.keys().flatten().all(|word| word.starts_with(char::is_alphabetic));
+        let are_types = parts
+            .keys()
+            .flatten()
+            .all(|word| word.starts_with(char::is_alphabetic));
         (parts.len(), are_types, Reverse(position))
     })
 }
 
 /// The members of a group by their word at `position`. Those with too few words are under `None`.
-fn split_by_word<'a>(kernels: &[&'a Parsed], group: &[usize], position: usize) -> BTreeMap<Option<&'a String>, Group> {
+fn split_by_word<'a>(
+    kernels: &[&'a Parsed],
+    group: &[usize],
+    position: usize,
+) -> BTreeMap<Option<&'a String>, Group> {
     let mut parts: BTreeMap<_, Group> = BTreeMap::new();
     for &index in group {
-        parts.entry(kernels[index].words.get(position)).or_default().push(index);
+        parts
+            .entry(kernels[index].words.get(position))
+            .or_default()
+            .push(index);
     }
     parts
 }
@@ -268,7 +323,11 @@ impl UniqueNames {
         let number = self.last_numbers.entry(name.clone()).or_default();
         loop {
             *number += 1;
-            let numbered = if *number == 1 { name.clone() } else { format!("{name} ({number})") };
+            let numbered = if *number == 1 {
+                name.clone()
+            } else {
+                format!("{name} ({number})")
+            };
             if self.taken.insert(numbered.clone()) {
                 return numbered;
             }
@@ -288,7 +347,10 @@ mod tests {
     #[test]
     fn only_what_differs_is_kept() {
         assert_eq!(short(&["_Z8read_mibILi16EEvPK6float4Pf"]), ["read_mib"]);
-        let both = short(&["_Z8read_mibILi16EEvPK6float4Pf", "_Z8read_mibILi128EEvPK6float4Pf"]);
+        let both = short(&[
+            "_Z8read_mibILi16EEvPK6float4Pf",
+            "_Z8read_mibILi128EEvPK6float4Pf",
+        ]);
         assert_eq!(both, ["read_mib<16>", "read_mib<128>"]);
         assert_eq!(
             short(&["_ZN1a3runEv", "_ZN1b3runEv", "_Z3addPf", "_Z3addPi"]),
@@ -298,30 +360,50 @@ mod tests {
 
     #[test]
     fn any_number_of_clashes_is_numbered() {
-        let raw: Vec<String> = (0..50_000).map(|number| format!("void t{number} f()")).collect();
-        assert_eq!(short(&raw.iter().map(String::as_str).collect::<Vec<_>>())[49_999], "f (50000)");
+        let raw: Vec<String> = (0..50_000)
+            .map(|number| format!("void t{number} f()"))
+            .collect();
+        assert_eq!(
+            short(&raw.iter().map(String::as_str).collect::<Vec<_>>())[49_999],
+            "f (50000)"
+        );
     }
 
     #[test]
     fn a_wrapper_says_what_it_runs() {
         let add = "void at::native::vectorized_elementwise_kernel<8, \
             at::native::CUDAFunctor_add<c10::Half> >(int)";
-        assert_eq!(short(&[add]), ["vectorized_elementwise_kernel<CUDAFunctor_add>"]);
+        assert_eq!(
+            short(&[add]),
+            ["vectorized_elementwise_kernel<CUDAFunctor_add>"]
+        );
     }
 
     #[test]
     fn nsights_anonymous_namespace_is_no_template() {
-        assert_eq!(short(&["void at::<unnamed>::max_pool<float>(T1 *)"]), ["max_pool"]);
+        assert_eq!(
+            short(&["void at::<unnamed>::max_pool<float>(T1 *)"]),
+            ["max_pool"]
+        );
     }
 
     #[test]
     fn a_demangled_name_is_shortened_like_a_mangled_one() {
-        assert_eq!(short(&["add(float *)", "add(int *)", "reset()"]), short(&["_Z3addPf", "_Z3addPi", "_Z5resetv"]));
+        assert_eq!(
+            short(&["add(float *)", "add(int *)", "reset()"]),
+            short(&["_Z3addPf", "_Z3addPi", "_Z5resetv"])
+        );
     }
 
     #[test]
     fn other_names_stay_as_they_are() {
-        let names = ["triton_poi_fused_add_0", "my kernel (fast)", "_Zbroken", "", "<"];
+        let names = [
+            "triton_poi_fused_add_0",
+            "my kernel (fast)",
+            "_Zbroken",
+            "",
+            "<",
+        ];
         assert_eq!(short(&names), names);
         assert_eq!(short(&["_ZN4demo5saxpy17h0123456789abcdefE"]), ["saxpy"]);
         assert_eq!(short(&["_Z1fv", "f"]), ["f", "f (2)"]);

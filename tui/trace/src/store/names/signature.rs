@@ -4,7 +4,10 @@
 
 /// The words of `name` outside any parentheses, which hold only casts and parameters.
 pub(super) fn of(name: &str) -> String {
-    let name = name.replace("(bool)0", "false").replace("(bool)1", "true").replace("<unnamed>", "");
+    let name = name
+        .replace("(bool)0", "false")
+        .replace("(bool)1", "true")
+        .replace("<unnamed>", "");
     let outside = blank_all_but_outer_words(&unwrap_lambda_numbers(&name));
     let mut words = Vec::new();
     for word in outside.split_whitespace() {
@@ -44,5 +47,9 @@ fn blank_all_but_outer_words(name: &str) -> String {
 /// Turns `8ul` into `8`. A word that is no number stays as it is.
 fn without_integer_suffix(word: &str) -> &str {
     let is_number = word.starts_with(|letter: char| letter.is_ascii_digit() || letter == '-');
-    if is_number { word.trim_end_matches(['u', 'l']) } else { word }
+    if is_number {
+        word.trim_end_matches(['u', 'l'])
+    } else {
+        word
+    }
 }

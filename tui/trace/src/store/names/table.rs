@@ -21,7 +21,8 @@ pub(super) struct Kernels {
     pub short: OnceLock<Vec<String>>,
 }
 
-/// The names read so far. Take it after the answer whose names it should know. The texts are not made safe to print.
+/// The names read so far. Take it after the answer whose names it should know. The texts are not
+/// made safe to print.
 #[derive(Default)]
 pub struct Names {
     pub(super) texts: Texts,
@@ -47,7 +48,8 @@ impl Names {
         }
     }
 
-    /// A kernel's name and template arguments, the same whichever tool demangled it. Overloads share it.
+    /// A kernel's name and template arguments, the same whichever tool demangled it. Overloads
+    /// share it.
     pub fn signature(&self, name: NameId) -> String {
         signature::of(self.full(name))
     }
@@ -76,7 +78,10 @@ impl Names {
     }
 
     fn kernel_index(&self, name: NameId) -> Option<usize> {
-        self.kernels.all.binary_search_by_key(&name, |&(id, _)| id).ok()
+        self.kernels
+            .all
+            .binary_search_by_key(&name, |&(id, _)| id)
+            .ok()
     }
 
     fn parsed(&self, kernel_index: usize) -> &Parsed {
@@ -84,7 +89,8 @@ impl Names {
         parsed.get_or_init(|| Parsed::new(self.raw(*name)))
     }
 
-    /// Kernels are taken in order of their texts, so that the result does not depend on which was read first.
+    /// Kernels are taken in order of their texts, so that the result does not depend on which was
+    /// read first.
     fn shorten_kernels(&self) -> Vec<String> {
         let mut indexes: Vec<usize> = (0..self.kernels.all.len()).collect();
         indexes.sort_by_key(|&index| self.raw(self.kernels.all[index].0));

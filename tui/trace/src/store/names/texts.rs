@@ -1,4 +1,5 @@
-//! The texts of names, stored so that a name costs little more than its letters and a copy shares nearly all.
+//! The texts of names, stored so that a name costs little more than its letters and a copy shares
+//! nearly all.
 
 use std::hash::{BuildHasher, BuildHasherDefault};
 use std::sync::Arc;
@@ -52,7 +53,12 @@ impl Texts {
         }
         let page = Arc::make_mut(&mut self.pages[self.len / PAGE_NAMES]);
         page.text.push_str(text);
-        page.entries.push(Entry { kind, family: family.unwrap_or(id), hash, end: page.text.len() as u32 });
+        page.entries.push(Entry {
+            kind,
+            family: family.unwrap_or(id),
+            hash,
+            end: page.text.len() as u32,
+        });
         if page.entries.len() == PAGE_NAMES {
             page.text.shrink_to_fit();
             page.entries.shrink_to_fit();
@@ -68,7 +74,9 @@ impl Texts {
     pub fn text(&self, name: NameId) -> &str {
         let page = &self.pages[name.0 as usize / PAGE_NAMES];
         let index = name.0 as usize % PAGE_NAMES;
-        let start = index.checked_sub(1).map_or(0, |before| page.entries[before].end);
+        let start = index
+            .checked_sub(1)
+            .map_or(0, |before| page.entries[before].end);
         &page.text[start as usize..page.entries[index].end as usize]
     }
 }

@@ -23,7 +23,8 @@ impl SummedOutline {
         for (index, &bin_busy_ns) in (0..).zip(&self.outline.busy_ns) {
             let bin = bin_span(&self.outline, index);
             let passed_ns = bin.clip(Span::new(0, time)).duration();
-            let share_ns = u128::from(bin_busy_ns) * u128::from(passed_ns) / u128::from(bin.duration());
+            let share_ns =
+                u128::from(bin_busy_ns) * u128::from(passed_ns) / u128::from(bin.duration());
             busy_ns = busy_ns.saturating_add(share_ns as u64);
         }
         busy_ns
@@ -43,8 +44,12 @@ impl Outlines {
         let last = self.0.last();
         let follows = last.is_none_or(|last| outline.start_ns >= last.outline.end_ns);
         if follows && is_sound(&outline) {
-            let busy_before_ns = last.map_or(0, |last| last.busy_before_ns + total_busy_ns(&last.outline));
-            self.0.push(SummedOutline { busy_before_ns, outline: Arc::new(outline) });
+            let busy_before_ns =
+                last.map_or(0, |last| last.busy_before_ns + total_busy_ns(&last.outline));
+            self.0.push(SummedOutline {
+                busy_before_ns,
+                outline: Arc::new(outline),
+            });
         }
     }
 
@@ -53,7 +58,9 @@ impl Outlines {
     }
 
     fn overlapping(&self, span: Span) -> &[SummedOutline] {
-        let rest = &self.0[self.0.partition_point(|summed| summed.outline.end_ns <= span.start)..];
+        let rest = &self.0[self
+            .0
+            .partition_point(|summed| summed.outline.end_ns <= span.start)..];
         &rest[..rest.partition_point(|summed| summed.outline.start_ns < span.end)]
     }
 
@@ -85,12 +92,17 @@ fn is_sound(outline: &Outline) -> bool {
     length > 0
         && outline.bin_ns > 0
         && length.div_ceil(outline.bin_ns) == outline.busy_ns.len() as u64
-        && (0..).zip(&outline.busy_ns).all(|(index, &ns)| ns <= bin_span(outline, index).duration())
+        && (0..)
+            .zip(&outline.busy_ns)
+            .all(|(index, &ns)| ns <= bin_span(outline, index).duration())
 }
 
 fn bin_span(outline: &Outline, index: u64) -> Span {
     let start = outline.start_ns + index * outline.bin_ns;
-    Span::new(start, start.saturating_add(outline.bin_ns).min(outline.end_ns))
+    Span::new(
+        start,
+        start.saturating_add(outline.bin_ns).min(outline.end_ns),
+    )
 }
 
 fn total_busy_ns(outline: &Outline) -> u64 {

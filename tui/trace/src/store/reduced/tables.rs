@@ -42,7 +42,11 @@ pub(crate) struct EntryKey {
 
 impl EntryKey {
     fn of(entry: &WorkTotal) -> EntryKey {
-        EntryKey { process: entry.process, device: entry.device, subject: entry.subject }
+        EntryKey {
+            process: entry.process,
+            device: entry.device,
+            subject: entry.subject,
+        }
     }
 }
 
@@ -56,7 +60,9 @@ pub(crate) struct CountedWork {
 impl Tables {
     /// Adds one record of a table. A table that lacks a record, or contradicts itself, is dropped.
     pub fn push(&mut self, part: Totals) {
-        let Some(table) = self.join_to_arriving(part) else { return };
+        let Some(table) = self.join_to_arriving(part) else {
+            return;
+        };
         if table.work.len() > table.entries as usize {
             return;
         }
@@ -66,7 +72,10 @@ impl Tables {
         }
 
         let series = self.series.entry(table.since_ns).or_default();
-        if series.last().is_none_or(|last| last.until_ns < table.until_ns) {
+        if series
+            .last()
+            .is_none_or(|last| last.until_ns < table.until_ns)
+        {
             series.push(table);
             thin_out(series);
         }
@@ -133,14 +142,20 @@ fn difference_in(since_ns: u64, series: &[Arc<Totals>], window: Span) -> Option<
 /// What the last of `later` has counted since `base`, or since its series began.
 fn subtract(base: Option<&Totals>, later: &[Arc<Totals>]) -> Option<Difference> {
     let last = later.last()?;
-    let span = Span::new(base.map_or(last.since_ns, |base| base.until_ns), last.until_ns);
+    let span = Span::new(
+        base.map_or(last.since_ns, |base| base.until_ns),
+        last.until_ns,
+    );
 
     let mut base_entries = FxHashMap::<EntryKey, WorkTotal>::default();
     let mut extremes = FxHashMap::<EntryKey, Option<[u64; 2]>>::default();
     if let Some(base) = base {
         base_entries.extend(base.work.iter().map(|entry| (EntryKey::of(entry), *entry)));
         for entry in later.iter().flat_map(|table| &table.work) {
-            widen(extremes.entry(EntryKey::of(entry)).or_default(), entry.recent_extremes);
+            widen(
+                extremes.entry(EntryKey::of(entry)).or_default(),
+                entry.recent_extremes,
+            );
         }
     }
 
@@ -148,21 +163,51 @@ fn subtract(base: Option<&Totals>, later: &[Arc<Totals>]) -> Option<Difference> 
     for entry in &last.work {
         let key = EntryKey::of(entry);
         let earlier = base_entries.get(&key).copied().unwrap_or_default();
-        let [min_ns, max_ns] = extremes.get(&key).copied().flatten().unwrap_or(entry.extremes);
+        let [min_ns, max_ns] = extremes
+            .get(&key)
+            .copied()
+            .flatten()
+            .unwrap_or(entry.extremes);
         let count = entry.count.saturating_sub(earlier.count).min(MAX_COUNT);
         let total_ns = entry.total_ns.saturating_sub(earlier.total_ns);
         let bytes = entry.bytes.saturating_sub(earlier.bytes);
-        work.push(CountedWork { key, tally: Tally { count, total_ns, min_ns, max_ns }, bytes });
+        work.push(CountedWork {
+            key,
+            tally: Tally {
+                count,
+                total_ns,
+                min_ns,
+                max_ns,
+            },
+            bytes,
+        });
     }
 
-    let devices = last.devices.iter().map(|total| subtract_busy(total, base, span)).collect();
-    Some(Difference { span, devices, work })
+    let devices = last
+        .devices
+        .iter()
+        .map(|total| subtract_busy(total, base, span))
+        .collect();
+    Some(Difference {
+        span,
+        devices,
+        work,
+    })
 }
 
 fn subtract_busy(total: &BusyTotal, base: Option<&Totals>, span: Span) -> BusyTotal {
-    let earlier = base.and_then(|base| base.devices.iter().find(|earlier| earlier.device == total.device));
-    let busy_ns = total.busy_ns.saturating_sub(earlier.map_or(0, |earlier| earlier.busy_ns));
-    BusyTotal { busy_ns: busy_ns.min(span.duration()), ..*total }
+    let earlier = base.and_then(|base| {
+        base.devices
+            .iter()
+            .find(|earlier| earlier.device == total.device)
+    });
+    let busy_ns = total
+        .busy_ns
+        .saturating_sub(earlier.map_or(0, |earlier| earlier.busy_ns));
+    BusyTotal {
+        busy_ns: busy_ns.min(span.duration()),
+        ..*total
+    }
 }
 
 /// Makes the `known` minimum and maximum include `more`.
@@ -174,20 +219,36 @@ fn widen(known: &mut Option<[u64; 2]>, more: Option<[u64; 2]>) {
 
 /// Drops every second table of the older half of a series that has grown too large.
 fn thin_out(series: &mut Vec<Arc<Totals>>) {
-    if series.len() < 8 || series.iter().map(|table| table.work.len() + 8).sum::<usize>() <= MAX_ENTRIES {
+    if series.len() < 8
+        || series
+            .iter()
+            .map(|table| table.work.len() + 8)
+            .sum::<usize>()
+            <= MAX_ENTRIES
+    {
         return;
     }
     let newer = series.split_off(series.len() / 4 * 2);
-    *series = series.chunks_exact(2).map(|pair| join(&pair[0], &pair[1])).chain(newer).collect();
+    *series = series
+        .chunks_exact(2)
+        .map(|pair| join(&pair[0], &pair[1]))
+        .chain(newer)
+        .collect();
 }
 
 /// The table `kept`, with the extremes of the one before it, which is `dropped`.
 fn join(dropped: &Totals, kept: &Totals) -> Arc<Totals> {
-    let dropped_extremes: FxHashMap<EntryKey, _> =
-        dropped.work.iter().map(|entry| (EntryKey::of(entry), entry.recent_extremes)).collect();
+    let dropped_extremes: FxHashMap<EntryKey, _> = dropped
+        .work
+        .iter()
+        .map(|entry| (EntryKey::of(entry), entry.recent_extremes))
+        .collect();
     let mut kept = kept.clone();
     for entry in &mut kept.work {
-        let earlier = dropped_extremes.get(&EntryKey::of(entry)).copied().flatten();
+        let earlier = dropped_extremes
+            .get(&EntryKey::of(entry))
+            .copied()
+            .flatten();
         widen(&mut entry.recent_extremes, earlier);
     }
     Arc::new(kept)

@@ -60,7 +60,8 @@ pub(crate) fn write(out: &mut Vec<u8>, value: &impl Serialize) {
 /// Takes what [`write`] wrote off the front of `bytes`.
 #[inline]
 pub(crate) fn read<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> T {
-    let (value, rest) = postcard::take_from_bytes(bytes).expect("values are read as they were written");
+    let (value, rest) =
+        postcard::take_from_bytes(bytes).expect("values are read as they were written");
     *bytes = rest;
     value
 }
@@ -77,7 +78,10 @@ pub(crate) struct PackedMap<K, V> {
 
 impl<K, V> Default for PackedMap<K, V> {
     fn default() -> Self {
-        PackedMap { runs: Vec::new(), unpacked: HashTable::new() }
+        PackedMap {
+            runs: Vec::new(),
+            unpacked: HashTable::new(),
+        }
     }
 }
 
@@ -92,9 +96,9 @@ impl<K: Key, V: Value> PackedMap<K, V> {
         let hash = FxBuildHasher.hash_one(key);
         let entry = match self.unpacked.find_entry(hash, |(other, _)| *other == key) {
             Ok(entry) => entry,
-            Err(absent) => {
-                absent.into_table().insert_unique(hash, (key, new()), |(key, _)| FxBuildHasher.hash_one(key))
-            }
+            Err(absent) => absent
+                .into_table()
+                .insert_unique(hash, (key, new()), |(key, _)| FxBuildHasher.hash_one(key)),
         };
         &mut entry.into_mut().1
     }
@@ -137,11 +141,16 @@ impl<K: Key, V: Value> PackedMap<K, V> {
 
     /// Adds one entry to `joined` for each key from `first` up to `end`, or up to the last.
     fn join_entries(&self, first: Words, end: Option<&Words>, joined: &mut RunWriter) {
-        let entries = self.entries(first, LAST_KEY).take_while(|(key, _)| end.is_none_or(|end| key < end));
+        let entries = self
+            .entries(first, LAST_KEY)
+            .take_while(|(key, _)| end.is_none_or(|end| key < end));
         let mut entries = entries.peekable();
         let mut packed = Vec::new();
         while let Some((key, value)) = entries.next() {
-            let mut others = entries.peeking_take_while(|(other, _)| *other == key).map(|(_, value)| value).peekable();
+            let mut others = entries
+                .peeking_take_while(|(other, _)| *other == key)
+                .map(|(_, value)| value)
+                .peekable();
             if others.peek().is_none() {
                 joined.push(key, value);
             } else {
@@ -157,8 +166,11 @@ impl<K: Key, V: Value> PackedMap<K, V> {
         if self.unpacked.is_empty() {
             return;
         }
-        let mut entries: Vec<(Words, &mut V)> =
-            self.unpacked.iter_mut().map(|(key, value)| (key.to_words(), value)).collect();
+        let mut entries: Vec<(Words, &mut V)> = self
+            .unpacked
+            .iter_mut()
+            .map(|(key, value)| (key.to_words(), value))
+            .collect();
         entries.sort_unstable_by_key(|&(key, _)| key);
         let mut run = RunWriter::default();
         let mut packed = Vec::new();
@@ -174,12 +186,22 @@ impl<K: Key, V: Value> PackedMap<K, V> {
 
     /// The entries of all runs from `first` to `last`, in order of key and then of run.
     fn entries(&self, first: Words, last: Words) -> impl Iterator<Item = (Words, &[u8])> {
-        debug_assert!(self.unpacked.is_empty(), "the map is read before it is flushed");
+        debug_assert!(
+            self.unpacked.is_empty(),
+            "the map is read before it is flushed"
+        );
         let runs = self.runs.iter().enumerate();
         let numbered = runs.map(move |(number, run)| {
-            run.range(first, last).map(move |(key, value)| NumberedEntry { key, run: number, value })
+            run.range(first, last)
+                .map(move |(key, value)| NumberedEntry {
+                    key,
+                    run: number,
+                    value,
+                })
         });
-        numbered.kmerge_by(NumberedEntry::is_before).map(|entry| (entry.key, entry.value))
+        numbered
+            .kmerge_by(NumberedEntry::is_before)
+            .map(|entry| (entry.key, entry.value))
     }
 
     /// Each key from `first` to `last` with its sum, in order of their words.
@@ -187,7 +209,9 @@ impl<K: Key, V: Value> PackedMap<K, V> {
         let mut entries = self.entries(first, last).peekable();
         std::iter::from_fn(move || {
             let (key, first) = entries.next()?;
-            let others = entries.peeking_take_while(|(other, _)| *other == key).map(|(_, value)| value);
+            let others = entries
+                .peeking_take_while(|(other, _)| *other == key)
+                .map(|(_, value)| value);
             Some((K::from_words(key), sum(first, others)))
         })
     }
@@ -199,7 +223,10 @@ impl<K: Key, V: Value> PackedMap<K, V> {
 
     /// Each key, in order of their words. No value is unpacked.
     pub fn keys(&self) -> impl Iterator<Item = K> {
-        self.entries(FIRST_KEY, LAST_KEY).map(|(key, _)| key).dedup().map(K::from_words)
+        self.entries(FIRST_KEY, LAST_KEY)
+            .map(|(key, _)| key)
+            .dedup()
+            .map(K::from_words)
     }
 
     /// Moves each sum to the key that `change` gives, or drops it if that is `None`.
@@ -287,7 +314,12 @@ impl Value for Tally {
 
     fn unpack(mut bytes: &[u8]) -> Self {
         let [count, total_ns, min_ns, max_ns] = read(&mut bytes);
-        Tally { count, total_ns, min_ns, max_ns }
+        Tally {
+            count,
+            total_ns,
+            min_ns,
+            max_ns,
+        }
     }
 }
 
@@ -310,7 +342,17 @@ mod tests {
     /// Keys that recur out of order, and differ in every position.
     fn key(event: u32) -> Words {
         let number = event.wrapping_mul(2_654_435_761) % 400_000;
-        [number % 3, if number.is_multiple_of(7) { u32::MAX } else { 0 }, number % 2, number / 100, number % 100]
+        [
+            number % 3,
+            if number.is_multiple_of(7) {
+                u32::MAX
+            } else {
+                0
+            },
+            number % 2,
+            number / 100,
+            number % 100,
+        ]
     }
 
     #[test]
@@ -332,7 +374,10 @@ mod tests {
             assert!(map.keys().eq(expected.keys().copied()));
             for first in (0..500).map(key).chain([[0; 5], [9; 5]]) {
                 let last = [first[0], first[1], first[2], first[3] + 1, 50];
-                assert!(map.range(first, last).eq(expected.range(first..=last).map(|(&key, &sum)| (key, sum))));
+                assert!(
+                    map.range(first, last)
+                        .eq(expected.range(first..=last).map(|(&key, &sum)| (key, sum)))
+                );
             }
             map.compact();
         }

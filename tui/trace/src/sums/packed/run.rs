@@ -31,7 +31,11 @@ impl Header {
     }
 
     fn from_number(number: usize) -> Self {
-        Header { value_bytes: number / 2 / WORDS, position: number / 2 % WORDS, has_later_words: number % 2 == 1 }
+        Header {
+            value_bytes: number / 2 / WORDS,
+            position: number / 2 % WORDS,
+            has_later_words: number % 2 == 1,
+        }
     }
 }
 
@@ -66,10 +70,19 @@ impl RunWriter {
             self.first_key = key;
             previous = key;
         }
-        let position = (0..WORDS).find(|&position| key[position] != previous[position]).unwrap_or(0);
+        let position = (0..WORDS)
+            .find(|&position| key[position] != previous[position])
+            .unwrap_or(0);
         let has_later_words = (position + 1..WORDS).any(|later| key[later] != previous[later]);
-        let header = Header { value_bytes: value.len(), position, has_later_words };
-        write(&mut self.page, &(header.to_number(), key[position] - previous[position]));
+        let header = Header {
+            value_bytes: value.len(),
+            position,
+            has_later_words,
+        };
+        write(
+            &mut self.page,
+            &(header.to_number(), key[position] - previous[position]),
+        );
         if has_later_words {
             for word in &key[position + 1..] {
                 write(&mut self.page, word);
@@ -82,7 +95,10 @@ impl RunWriter {
     }
 
     fn close_page(&mut self) {
-        self.run.pages.push_back(Page { first_key: self.first_key, bytes: self.page[..].into() });
+        self.run.pages.push_back(Page {
+            first_key: self.first_key,
+            bytes: self.page[..].into(),
+        });
         self.page.clear();
     }
 
@@ -98,7 +114,10 @@ impl RunWriter {
 impl Run {
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
-        self.pages.iter().map(|page| size_of::<Page>() + page.bytes.len()).sum()
+        self.pages
+            .iter()
+            .map(|page| size_of::<Page>() + page.bytes.len())
+            .sum()
     }
 
     /// The first key of each page.
@@ -111,7 +130,9 @@ impl Run {
         if key > self.last_key {
             return self.pages.len();
         }
-        self.pages.partition_point(|page| page.first_key <= key).saturating_sub(1)
+        self.pages
+            .partition_point(|page| page.first_key <= key)
+            .saturating_sub(1)
     }
 
     /// Frees the pages that hold only keys less than `key`.
@@ -121,9 +142,16 @@ impl Run {
 
     /// The entries whose keys are from `first` to `last`, in order.
     pub fn range(&self, first: Words, last: Words) -> impl Iterator<Item = (Words, &[u8])> {
-        let entries =
-            self.pages.range(self.page_of(first)..).flat_map(|page| Reader { rest: &page.bytes, key: page.first_key });
-        entries.skip_while(move |(key, _)| *key < first).take_while(move |(key, _)| *key <= last)
+        let entries = self
+            .pages
+            .range(self.page_of(first)..)
+            .flat_map(|page| Reader {
+                rest: &page.bytes,
+                key: page.first_key,
+            });
+        entries
+            .skip_while(move |(key, _)| *key < first)
+            .take_while(move |(key, _)| *key <= last)
     }
 }
 

@@ -32,18 +32,33 @@ pub(crate) struct RangeTrack {
 
 impl RangeTrack {
     /// Takes the ranges that overlap `wider` from a block, other than those of the slice's `span`.
-    pub fn gather_around(&mut self, block: &ItemList, span: Span, wider: Span, budget: &mut MemoryBudget) {
-        block.copy_to(&mut self.items, |own| own.falls_in(wider) && !own.falls_in(span), budget);
+    pub fn gather_around(
+        &mut self,
+        block: &ItemList,
+        span: Span,
+        wider: Span,
+        budget: &mut MemoryBudget,
+    ) {
+        block.copy_to(
+            &mut self.items,
+            |own| own.falls_in(wider) && !own.falls_in(span),
+            budget,
+        );
     }
 
-    /// Orders and indexes the ranges, after the last [`gather_around`](Self::gather_around). A range
-    /// that was announced as open stands once, at its longest.
+    /// Orders and indexes the ranges, after the last [`gather_around`](Self::gather_around). A
+    /// range that was announced as open stands once, at its longest.
     pub fn build_indices(&mut self) {
         self.items.sort_by_key(Item::order);
-        if self.items.iter().any(|range| range.event.kind == Kind::OpenRange) {
+        if self
+            .items
+            .iter()
+            .any(|range| range.event.kind == Kind::OpenRange)
+        {
             let mut seen = FxHashSet::default();
             self.items.retain(|range| {
-                let is_longest = seen.insert((range.process, range.event.correlation, range.event.start));
+                let is_longest =
+                    seen.insert((range.process, range.event.correlation, range.event.start));
                 is_longest || range.event.kind == Kind::Range
             });
         }
@@ -59,7 +74,9 @@ impl RangeTrack {
     }
 
     fn overlapping(&self, span: Span) -> impl Iterator<Item = &Item> {
-        self.items.iter().filter(move |range| range.span().falls_in(span))
+        self.items
+            .iter()
+            .filter(move |range| range.span().falls_in(span))
     }
 
     /// Gives each range that overlaps the slice, in order, with its row.
@@ -68,30 +85,47 @@ impl RangeTrack {
         for range in self.overlapping(context.span) {
             let ThreadKey { process, thread } = range.thread();
             let lane = if range.event.value == Event::UNNESTED {
-                Lane::Unnested { process, family: context.names.lock().family(range.name) }
+                Lane::Unnested {
+                    process,
+                    family: context.names.lock().family(range.name),
+                }
             } else {
-                let depth = nestings.entry(range.thread()).or_default().add(&range.event);
-                Lane::Ranges { process, thread, depth }
+                let depth = nestings
+                    .entry(range.thread())
+                    .or_default()
+                    .add(&range.event);
+                Lane::Ranges {
+                    process,
+                    thread,
+                    depth,
+                }
             };
             each(lane, range);
         }
     }
 }
 
-/// The ends of a thread's ranges so far, latest first. Only the latest can hold a later range, so no
-/// more than [`MAX_DEPTH`] are kept.
+/// The ends of a thread's ranges so far, latest first. Only the latest can hold a later range, so
+/// no more than [`MAX_DEPTH`] are kept.
 #[derive(Default)]
 struct Nesting {
     ends: Vec<u64>,
 }
 
 impl Nesting {
-    /// Adds the next range, and returns its depth. That is the number of ranges that hold it, all of
-    /// which are in any slice that it is in.
+    /// Adds the next range, and returns its depth. That is the number of ranges that hold it, all
+    /// of which are in any slice that it is in.
     fn add(&mut self, range: &Event) -> u8 {
-        let depth = self.ends.partition_point(|&end| end >= range.end && end > range.start);
-        let end = if range.kind == Kind::OpenRange { u64::MAX } else { range.end };
-        self.ends.insert(self.ends.partition_point(|&later| later >= end), end);
+        let depth = self
+            .ends
+            .partition_point(|&end| end >= range.end && end > range.start);
+        let end = if range.kind == Kind::OpenRange {
+            u64::MAX
+        } else {
+            range.end
+        };
+        self.ends
+            .insert(self.ends.partition_point(|&later| later >= end), end);
         self.ends.truncate(MAX_DEPTH);
         depth as u8
     }
@@ -101,9 +135,16 @@ impl Track for RangeTrack {
     type Decoded = ItemList;
     type Sums = Ranges;
 
-    fn gather<'a>(&mut self, blocks: impl Iterator<Item = Block<'a, ItemList>>, span: Span, budget: &mut MemoryBudget) {
+    fn gather<'a>(
+        &mut self,
+        blocks: impl Iterator<Item = Block<'a, ItemList>>,
+        span: Span,
+        budget: &mut MemoryBudget,
+    ) {
         for block in blocks {
-            block.decoded.copy_to(&mut self.items, |own| own.falls_in(span), budget);
+            block
+                .decoded
+                .copy_to(&mut self.items, |own| own.falls_in(span), budget);
         }
     }
 
@@ -111,7 +152,12 @@ impl Track for RangeTrack {
     /// [`build_indices`](Self::build_indices).
     fn finish(&mut self) {}
 
-    fn for_each_item(&self, context: SliceContext<'_>, window: Span, each: &mut impl FnMut(Lane, Item)) {
+    fn for_each_item(
+        &self,
+        context: SliceContext<'_>,
+        window: Span,
+        each: &mut impl FnMut(Lane, Item),
+    ) {
         self.for_each_placed(context, |lane, range| {
             if range.span().falls_in(window) {
                 each(lane, range.clone());

@@ -1,8 +1,10 @@
-//! The sums of all ranges, by name. There can be hundreds of thousands, so they are unpacked one at a time.
+//! The sums of all ranges, by name. There can be hundreds of thousands, so they are unpacked one at
+//! a time.
 //!
-//! Ranges whose names differ in a number that counts, as in `Frame=17`, are joined under the name of their family.
-//! Those whose number recurs, as in `layer3`, are not. Which it is depends on the window, so sections keep each name
-//! apart, next to the others of its family, and they are joined as they are read.
+//! Ranges whose names differ in a number that counts, as in `Frame=17`, are joined under the name
+//! of their family. Those whose number recurs, as in `layer3`, are not. Which it is depends on the
+//! window, so sections keep each name apart, next to the others of its family, and they are joined
+//! as they are read.
 
 use std::sync::Arc;
 
@@ -24,11 +26,20 @@ struct RangeKey {
 impl Key for RangeKey {
     /// Most names are their own family, which makes the last word 0.
     fn to_words(self) -> Words {
-        [0, 0, 0, self.family.0, self.name.0.wrapping_sub(self.family.0)]
+        [
+            0,
+            0,
+            0,
+            self.family.0,
+            self.name.0.wrapping_sub(self.family.0),
+        ]
     }
 
     fn from_words([.., family, distance]: Words) -> Self {
-        RangeKey { family: NameId(family), name: NameId(family.wrapping_add(distance)) }
+        RangeKey {
+            family: NameId(family),
+            name: NameId(family.wrapping_add(distance)),
+        }
     }
 }
 
@@ -50,7 +61,13 @@ pub struct Ranges {
 impl Ranges {
     /// The sum to which an instance with this name is added.
     pub(super) fn entry(&mut self, name: NameId, names: &Names) -> &mut RangeTotals {
-        self.sums.entry(RangeKey { family: names.family(name), name }, RangeTotals::default)
+        self.sums.entry(
+            RangeKey {
+                family: names.family(name),
+                name,
+            },
+            RangeTotals::default,
+        )
     }
 
     /// The memory that the packed sums hold.
@@ -58,26 +75,41 @@ impl Ranges {
         self.sums.bytes()
     }
 
-    /// Decides which families are joined, in a window that ends at `end_ns` and a trace of this many `processes`.
+    /// Decides which families are joined, in a window that ends at `end_ns` and a trace of this
+    /// many `processes`.
     pub(crate) fn close(&mut self, names: Arc<Names>, processes: u64, end_ns: u64) {
         let families = self.sums.keys().map(|key| key.family).dedup_with_count();
         let joined = families
             .filter(|&(members, family)| members > 1 && !names.is_counted(family))
             .map(|(_, family)| family)
-            .filter(|&family| self.members(family).all(|(_, range)| range.durations.count() <= processes))
+            .filter(|&family| {
+                self.members(family)
+                    .all(|(_, range)| range.durations.count() <= processes)
+            })
             .collect();
-        self.closed = Some(Arc::new(Closed { names, joined, end_ns }));
+        self.closed = Some(Arc::new(Closed {
+            names,
+            joined,
+            end_ns,
+        }));
     }
 
     fn members(&self, family: NameId) -> impl Iterator<Item = (RangeKey, RangeTotals)> {
-        self.sums.range([0, 0, 0, family.0, 0], [0, 0, 0, family.0, u32::MAX])
+        self.sums
+            .range([0, 0, 0, family.0, 0], [0, 0, 0, family.0, u32::MAX])
     }
 
     /// The name under which ranges with this name are listed.
     pub(crate) fn group(&self, name: NameId) -> NameId {
-        let Some(Closed { names, joined, .. }) = self.closed.as_deref() else { return name };
+        let Some(Closed { names, joined, .. }) = self.closed.as_deref() else {
+            return name;
+        };
         let family = names.family(name);
-        if joined.contains(&family) || names.is_counted(family) { family } else { name }
+        if joined.contains(&family) || names.is_counted(family) {
+            family
+        } else {
+            name
+        }
     }
 
     /// Each name with its sum.
@@ -87,7 +119,9 @@ impl Ranges {
 
     /// The sum that is listed under `name`.
     pub fn get(&self, name: NameId) -> Option<RangeTotals> {
-        let Some(closed) = &self.closed else { return find_listed(self.iter(), name) };
+        let Some(closed) = &self.closed else {
+            return find_listed(self.iter(), name);
+        };
         let family = closed.names.family(name);
         if family == name {
             return find_listed(self.join(self.members(family)), name);
@@ -96,9 +130,15 @@ impl Ranges {
         find_listed(self.join(self.sums.range(key, key)), name)
     }
 
-    /// Adds up the neighbours that are listed under one name, and leaves out those with no part in the window.
-    fn join(&self, sums: impl Iterator<Item = (RangeKey, RangeTotals)>) -> impl Iterator<Item = (NameId, RangeTotals)> {
-        let mut sums = sums.map(|(key, range)| (self.group(key.name), range)).peekable();
+    /// Adds up the neighbours that are listed under one name, and leaves out those with no part in
+    /// the window.
+    fn join(
+        &self,
+        sums: impl Iterator<Item = (RangeKey, RangeTotals)>,
+    ) -> impl Iterator<Item = (NameId, RangeTotals)> {
+        let mut sums = sums
+            .map(|(key, range)| (self.group(key.name), range))
+            .peekable();
         let joined = std::iter::from_fn(move || {
             let (name, mut sum) = sums.next()?;
             while let Some((_, member)) = sums.next_if(|(other, _)| *other == name) {
@@ -114,8 +154,12 @@ impl Ranges {
     }
 }
 
-fn find_listed(mut sums: impl Iterator<Item = (NameId, RangeTotals)>, name: NameId) -> Option<RangeTotals> {
-    sums.find(|(listed, _)| *listed == name).map(|(_, range)| range)
+fn find_listed(
+    mut sums: impl Iterator<Item = (NameId, RangeTotals)>,
+    name: NameId,
+) -> Option<RangeTotals> {
+    sums.find(|(listed, _)| *listed == name)
+        .map(|(_, range)| range)
 }
 
 impl Merge for Ranges {

@@ -1,4 +1,5 @@
-//! Sums up the ranges of one name: their durations, the GPU work launched inside them, and the energy used meanwhile.
+//! Sums up the ranges of one name: their durations, the GPU work launched inside them, and the
+//! energy used meanwhile.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -19,7 +20,8 @@ use crate::sums::packed::{Value, read, write};
 const SLOWEST_KEPT: usize = 20;
 const EARLIEST_KEPT: usize = 128;
 
-/// Values in order of their ids. There are mostly one or two, for which a tree would take several times the room.
+/// Values in order of their ids. There are mostly one or two, for which a tree would take several
+/// times the room.
 type ById<I, T> = SmallVec<[(I, T); 2]>;
 
 /// The value with this id, which is added if there is none.
@@ -51,10 +53,16 @@ impl Instance {
         let name = names.raw(range.name);
         let text = range.label.as_ref().map_or(name, |label| &label.text);
         let text = match name.strip_suffix(text) {
-            Some(domain) => Text::OfName { name: range.name, start: domain.len() },
+            Some(domain) => Text::OfName {
+                name: range.name,
+                start: domain.len(),
+            },
             None => Text::Own(text.into()),
         };
-        Instance { span: range.span(), text }
+        Instance {
+            span: range.span(),
+            text,
+        }
     }
 
     /// The instance's own text, which can have numbers that the name of its totals leaves out.
@@ -97,7 +105,11 @@ impl RangeTotals {
         if earliest.len() < EARLIEST_KEPT {
             earliest.push(range.span());
         }
-        if self.slowest.get(SLOWEST_KEPT - 1).is_none_or(|last| duration > last.span.duration()) {
+        if self
+            .slowest
+            .get(SLOWEST_KEPT - 1)
+            .is_none_or(|last| duration > last.span.duration())
+        {
             self.slowest.push(Instance::new(range, names));
             self.keep_slowest();
         }
@@ -105,7 +117,11 @@ impl RangeTotals {
 
     /// The time from the start of the first instance to the end of the last.
     pub fn span(&self) -> Option<Span> {
-        let first = self.earliest.iter().filter_map(|(_, spans)| spans.first()).min()?;
+        let first = self
+            .earliest
+            .iter()
+            .filter_map(|(_, spans)| spans.first())
+            .min()?;
         Some(Span::new(first.start, self.last_end))
     }
 
@@ -122,7 +138,11 @@ impl RangeTotals {
     pub(super) fn charge(&mut self, range: &Item, ns: u64) {
         if range.event.kind == Kind::OpenRange {
             self.unfinished_gpu_ns = self.unfinished_gpu_ns.saturating_add(ns);
-            self.unfinished_at = self.unfinished_at.into_iter().chain([range.event.end]).min();
+            self.unfinished_at = self
+                .unfinished_at
+                .into_iter()
+                .chain([range.event.end])
+                .min();
         } else {
             self.gpu_ns = self.gpu_ns.saturating_add(ns);
         }
@@ -132,7 +152,9 @@ impl RangeTotals {
     /// `end`, since they then lack none of its work.
     pub(super) fn close(&mut self, end: u64) {
         if self.unfinished_at >= Some(end) {
-            self.gpu_ns = self.gpu_ns.saturating_add(std::mem::take(&mut self.unfinished_gpu_ns));
+            self.gpu_ns = self
+                .gpu_ns
+                .saturating_add(std::mem::take(&mut self.unfinished_gpu_ns));
         }
     }
 
@@ -142,7 +164,8 @@ impl RangeTotals {
     }
 
     fn keep_slowest(&mut self) {
-        self.slowest.sort_by_key(|instance| (Reverse(instance.span.duration()), instance.span.start));
+        self.slowest
+            .sort_by_key(|instance| (Reverse(instance.span.duration()), instance.span.start));
         self.slowest.truncate(SLOWEST_KEPT);
     }
 }
@@ -174,7 +197,10 @@ impl RangeTotals {
             write(out, &(process, spans.len()));
             let mut previous_start = 0;
             for span in spans {
-                write(out, &(span.start.wrapping_sub(previous_start), span.duration()));
+                write(
+                    out,
+                    &(span.start.wrapping_sub(previous_start), span.duration()),
+                );
                 previous_start = span.start;
             }
         }
@@ -191,9 +217,14 @@ impl RangeTotals {
         }
     }
 
-    /// The first few of the earliest instances. Searching all could take long where there are many processes.
+    /// The first few of the earliest instances. Searching all could take long where there are many
+    /// processes.
     fn first_earliest(&self) -> impl Iterator<Item = Span> {
-        self.earliest.iter().flat_map(|(_, spans)| spans).copied().take(EARLIEST_KEPT)
+        self.earliest
+            .iter()
+            .flat_map(|(_, spans)| spans)
+            .copied()
+            .take(EARLIEST_KEPT)
     }
 
     fn pack_slowest(&self, out: &mut Vec<u8>) {
@@ -202,11 +233,17 @@ impl RangeTotals {
         for Instance { span, text } in &self.slowest {
             let packed_span = match self.first_earliest().position(|early| early == *span) {
                 Some(position) => PackedSpan::Earliest(position),
-                None => PackedSpan::Other { start: span.start, duration: span.duration() },
+                None => PackedSpan::Other {
+                    start: span.start,
+                    duration: span.duration(),
+                },
             };
             let packed_text = match text {
                 _ if previous_text == Some(text) => PackedText::AsBefore,
-                Text::OfName { name, start } => PackedText::OfName { name: name.0, start: *start },
+                Text::OfName { name, start } => PackedText::OfName {
+                    name: name.0,
+                    start: *start,
+                },
                 Text::Own(text) => PackedText::Own(text),
             };
             write(out, &(packed_span, packed_text));
@@ -217,12 +254,17 @@ impl RangeTotals {
     fn unpack_slowest(&mut self, bytes: &mut &[u8]) {
         for index in 0..read::<usize>(bytes) {
             let span = match read(bytes) {
-                PackedSpan::Earliest(position) => self.first_earliest().nth(position).unwrap_or_default(),
+                PackedSpan::Earliest(position) => {
+                    self.first_earliest().nth(position).unwrap_or_default()
+                }
                 PackedSpan::Other { start, duration } => Span::new(start, start + duration),
             };
             let text = match read(bytes) {
                 PackedText::AsBefore => self.slowest[index - 1].text.clone(),
-                PackedText::OfName { name, start } => Text::OfName { name: NameId(name), start },
+                PackedText::OfName { name, start } => Text::OfName {
+                    name: NameId(name),
+                    start,
+                },
                 PackedText::Own(text) => Text::Own(text.into()),
             };
             self.slowest.push(Instance { span, text });
@@ -233,7 +275,11 @@ impl RangeTotals {
     fn pack_power(&self, out: &mut Vec<u8>) {
         for (metric, level) in &self.power {
             let is_steady = level.min == level.mean && level.max == level.mean;
-            let extremes = if is_steady { None } else { Some([level.min, level.max]) };
+            let extremes = if is_steady {
+                None
+            } else {
+                Some([level.min, level.max])
+            };
             write(out, &(metric, level.covered_ns, level.mean, extremes));
         }
     }
@@ -244,7 +290,15 @@ impl RangeTotals {
             let covered_ns = read(bytes);
             let mean = read(bytes);
             let [min, max] = read::<Option<_>>(bytes).unwrap_or([mean; 2]);
-            self.power.push((metric, Level { covered_ns, mean, min, max }));
+            self.power.push((
+                metric,
+                Level {
+                    covered_ns,
+                    mean,
+                    min,
+                    max,
+                },
+            ));
         }
     }
 }
@@ -254,7 +308,15 @@ impl Value for RangeTotals {
 
     fn pack(&self, out: &mut Vec<u8>) {
         self.durations.pack(out);
-        write(out, &(self.gpu_ns, self.unfinished_gpu_ns, self.unfinished_at, self.last_end));
+        write(
+            out,
+            &(
+                self.gpu_ns,
+                self.unfinished_gpu_ns,
+                self.unfinished_at,
+                self.last_end,
+            ),
+        );
         self.pack_earliest(out);
         self.pack_slowest(out);
         self.pack_power(out);
@@ -278,8 +340,16 @@ impl Value for RangeTotals {
 
 impl Merge for RangeTotals {
     fn merge(&mut self, later: &RangeTotals) {
-        let RangeTotals { durations, gpu_ns, unfinished_gpu_ns, unfinished_at, slowest, earliest, last_end, power } =
-            later;
+        let RangeTotals {
+            durations,
+            gpu_ns,
+            unfinished_gpu_ns,
+            unfinished_at,
+            slowest,
+            earliest,
+            last_end,
+            power,
+        } = later;
         self.durations.merge_unsorted(durations);
         self.gpu_ns = self.gpu_ns.saturating_add(*gpu_ns);
         self.unfinished_gpu_ns = self.unfinished_gpu_ns.saturating_add(*unfinished_gpu_ns);

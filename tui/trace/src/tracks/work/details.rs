@@ -79,7 +79,10 @@ impl DetailGroups {
             members.clear();
             for (key, work) in list {
                 if let Some(part) = part(&key) {
-                    members.push(Member { part, offset: details.push(key, &work) });
+                    members.push(Member {
+                        part,
+                        offset: details.push(key, &work),
+                    });
                 }
             }
 
@@ -99,13 +102,21 @@ impl DetailGroups {
         write(&mut self.bytes, &0usize);
 
         let (_, work) = sum(&self.bytes[offset..]);
-        self.groups.push(Group { offset, total_ns: work.durations.total_ns(), first_start: work.starts.start });
+        self.groups.push(Group {
+            offset,
+            total_ns: work.durations.total_ns(),
+            first_start: work.starts.start,
+        });
     }
 
     /// Sorts the groups as [`Totals::work_by`](crate::Totals::work_by) does.
     pub(crate) fn sort_by_time(&mut self) {
         self.groups.sort_unstable_by_key(rank);
-        for equals in self.groups.chunk_by_mut(|a, b| rank(a) == rank(b)).filter(|equals| equals.len() > 1) {
+        for equals in self
+            .groups
+            .chunk_by_mut(|a, b| rank(a) == rank(b))
+            .filter(|equals| equals.len() > 1)
+        {
             equals.sort_by_cached_key(|group| {
                 let (_, work) = sum(&self.bytes[group.offset..]);
                 (work.starts.end, group.offset)
@@ -142,7 +153,9 @@ impl DetailGroups {
 fn unpack_members(mut bytes: &[u8]) -> impl Iterator<Item = (DetailKey, WorkTotals)> {
     std::iter::from_fn(move || {
         let length: usize = read(&mut bytes);
-        let mut detail = bytes.split_off(..length).filter(|detail| !detail.is_empty())?;
+        let mut detail = bytes
+            .split_off(..length)
+            .filter(|detail| !detail.is_empty())?;
         let key = DetailKey::from_words(read(&mut detail));
         Some((key, WorkTotals::unpack(detail)))
     })

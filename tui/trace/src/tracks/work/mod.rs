@@ -50,7 +50,8 @@ impl Decode for WorkBlock {
         }
 
         self.communicates |= meaning.communicates;
-        self.devices.push(event.device, work, context.summary.gpu_events);
+        self.devices
+            .push(event.device, work, context.summary.gpu_events);
     }
 
     fn finish(&mut self, _context: &DecodeContext<'_>) {
@@ -77,7 +78,10 @@ impl WorkBlock {
     /// Where each device's work begins and ends.
     pub fn extents(&self) -> Vec<WorkExtent> {
         let extents = self.devices.iter().filter_map(|run| {
-            Some(WorkExtent { first: *run.events.first()?, last_start: run.events.last()?.span.start })
+            Some(WorkExtent {
+                first: *run.events.first()?,
+                last_start: run.events.last()?.span.start,
+            })
         });
         extents.collect()
     }
@@ -141,7 +145,12 @@ impl Track for WorkTrack {
         }
     }
 
-    fn for_each_item(&self, _context: SliceContext<'_>, window: Span, each: &mut impl FnMut(Lane, Item)) {
+    fn for_each_item(
+        &self,
+        _context: SliceContext<'_>,
+        window: Span,
+        each: &mut impl FnMut(Lane, Item),
+    ) {
         for work in self.all().filter(|work| work.span.falls_in(window)) {
             each(Lane::of_work(work), work.item());
         }
@@ -158,7 +167,10 @@ impl Track for WorkTrack {
 
     fn sum(&self, sums: &mut WorkSums, context: &mut SumContext<'_>) {
         for device in self.devices.values() {
-            sums.add(device.work.starting_from(context.span.start), &mut context.attribution);
+            sums.add(
+                device.work.starting_from(context.span.start),
+                &mut context.attribution,
+            );
         }
     }
 
@@ -167,7 +179,10 @@ impl Track for WorkTrack {
     }
 
     fn bytes(&self) -> usize {
-        self.devices.values().map(|device| device.work.bytes()).sum()
+        self.devices
+            .values()
+            .map(|device| device.work.bytes())
+            .sum()
     }
 }
 
@@ -178,7 +193,9 @@ struct StreamRow<'a> {
 }
 
 fn paint_device_and_streams(device: DeviceId, all_work: &[Work], canvas: &mut Canvas<'_>) {
-    let Some(first) = all_work.first() else { return };
+    let Some(first) = all_work.first() else {
+        return;
+    };
     let mut device_row = canvas.painter();
 
     // As long as there is one stream, its row is the device's, and is painted once.
@@ -187,14 +204,20 @@ fn paint_device_and_streams(device: DeviceId, all_work: &[Work], canvas: &mut Ca
         device_row.add(work.span, work.name);
         list_if_wide(work, canvas);
     }
-    let mut streams = vec![StreamRow { lane: Lane::of_work(first), painter: device_row.clone() }];
+    let mut streams = vec![StreamRow {
+        lane: Lane::of_work(first),
+        painter: device_row.clone(),
+    }];
     let mut positions = SmallMap::default();
     positions.insert(stream_key(first), 0);
 
     for work in rest {
         let position = positions.get(stream_key(work)).unwrap_or_else(|| {
             positions.insert(stream_key(work), streams.len());
-            streams.push(StreamRow { lane: Lane::of_work(work), painter: canvas.painter() });
+            streams.push(StreamRow {
+                lane: Lane::of_work(work),
+                painter: canvas.painter(),
+            });
             streams.len() - 1
         });
         device_row.add(work.span, work.name);
@@ -222,7 +245,12 @@ fn list_if_wide(work: &Work, canvas: &mut Canvas<'_>) {
 
 /// Paints the time in which collective kernels ran and nothing else did.
 fn paint_communication(device: DeviceId, all_work: &[Work], canvas: &mut Canvas<'_>) {
-    let computing = Span::union(all_work.iter().filter(|work| !work.communicates).map(|work| work.span));
+    let computing = Span::union(
+        all_work
+            .iter()
+            .filter(|work| !work.communicates)
+            .map(|work| work.span),
+    );
     let mut painter = canvas.painter();
     let mut communicating = Busy::within(Span::ALL);
     for work in all_work.iter().filter(|work| work.communicates) {

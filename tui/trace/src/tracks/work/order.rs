@@ -11,8 +11,8 @@ impl Timed for Work {
         self.span
     }
 
-    /// Work comes in order of launch, which is close to that of start. Insertion is then far cheaper
-    /// than a general sort, to which it gives way once it has moved too much.
+    /// Work comes in order of launch, which is close to that of start. Insertion is then far
+    /// cheaper than a general sort, to which it gives way once it has moved too much.
     fn sort(work: &mut [Work]) {
         let mut moves_left = work.len();
         for next in 1..work.len() {
@@ -20,7 +20,11 @@ impl Timed for Work {
                 continue;
             }
             let moved = work[next];
-            let distance = work[..next].iter().rev().take_while(|earlier| moved.order(earlier).is_lt()).count();
+            let distance = work[..next]
+                .iter()
+                .rev()
+                .take_while(|earlier| moved.order(earlier).is_lt())
+                .count();
             if distance > moves_left {
                 return sort_interleaved(work);
             }
@@ -46,7 +50,10 @@ fn sort_interleaved(work: &mut [Work]) {
     }
 
     let offsets = work.iter().map(|work| work.span.start - first_start);
-    let mut keys: Vec<u64> = offsets.zip(0..).map(|(offset, index)| offset << index_bits | index).collect();
+    let mut keys: Vec<u64> = offsets
+        .zip(0..)
+        .map(|(offset, index)| offset << index_bits | index)
+        .collect();
     // Unlike the unstable sort, this one finds the ordered runs and only merges them.
     keys.sort();
 
@@ -55,7 +62,10 @@ fn sort_interleaved(work: &mut [Work]) {
     for (place, key) in work.iter_mut().zip(keys) {
         *place = unsorted[(key & index_mask) as usize];
     }
-    for tied in work.chunk_by_mut(|a, b| a.span.start == b.span.start).filter(|tied| tied.len() > 1) {
+    for tied in work
+        .chunk_by_mut(|a, b| a.span.start == b.span.start)
+        .filter(|tied| tied.len() > 1)
+    {
         tied.sort_by(Work::order);
     }
 }
@@ -74,7 +84,12 @@ mod tests {
             for lane in 0..8 {
                 for turn in 0..300 {
                     let start = turn * u64::from(lane % 3 + 1) * tick_ns;
-                    let event = Event { start, end: start + u64::from(8 - lane), lane, ..Event::default() };
+                    let event = Event {
+                        start,
+                        end: start + u64::from(8 - lane),
+                        lane,
+                        ..Event::default()
+                    };
                     fast.push(Work::new(ProcessId(1), &event, NameId(0), false));
                 }
             }

@@ -35,11 +35,14 @@ impl WorkSums {
     /// Adds the work of one device, which is in order, and charges it to its ranges.
     pub(super) fn add(&mut self, all_work: &[Work], attribution: &mut Attribution<'_>) {
         for work in all_work {
-            let range = work.launch().and_then(|launch| attribution.charge(work.process, launch, work.span.duration()));
+            let range = work
+                .launch()
+                .and_then(|launch| attribution.charge(work.process, launch, work.span.duration()));
             self.add_one(work, range);
         }
 
-        self.has_launches = self.has_launches || all_work.iter().any(|work| work.launch().is_some());
+        self.has_launches =
+            self.has_launches || all_work.iter().any(|work| work.launch().is_some());
         if let Some(kernel) = all_work.iter().rfind(|work| work.kind == Kind::Kernel) {
             self.note_kernel(&kernel.item());
         }
@@ -47,7 +50,16 @@ impl WorkSums {
 
     #[inline(always)]
     fn add_one(&mut self, work: &Work, range: Option<NameId>) {
-        let &Work { span, value, name, op, process, device, kind, .. } = work;
+        let &Work {
+            span,
+            value,
+            name,
+            op,
+            process,
+            device,
+            kind,
+            ..
+        } = work;
         let has_bytes = matches!(kind, Kind::Copy | Kind::Memset);
         let variant = if has_bytes {
             (i64::BITS - value.leading_zeros()) as u8
@@ -57,7 +69,15 @@ impl WorkSums {
             0
         };
 
-        let key = DetailKey { name, op, range, process, device, kind, variant };
+        let key = DetailKey {
+            name,
+            op,
+            range,
+            process,
+            device,
+            kind,
+            variant,
+        };
         let totals = self.details.entry(key, || WorkTotals {
             starts: Span::new(span.start, span.start),
             slowest: Some(span),
@@ -70,18 +90,28 @@ impl WorkSums {
         }
 
         totals.durations.add(span.duration());
-        if totals.slowest.is_none_or(|slowest| span.duration() > slowest.duration()) {
+        if totals
+            .slowest
+            .is_none_or(|slowest| span.duration() > slowest.duration())
+        {
             totals.slowest = Some(span);
         }
         if has_bytes {
             totals.bytes = totals.bytes.saturating_add(value.max(0) as u64);
         } else if work.is_kernel_or_graph() && value != 0 {
-            *self.graph_nodes.entry(GraphKey { process, id: value }).or_default() += 1;
+            *self
+                .graph_nodes
+                .entry(GraphKey { process, id: value })
+                .or_default() += 1;
         }
     }
 
     fn note_kernel(&mut self, kernel: &Item) {
-        if self.last_kernel.as_ref().is_none_or(|last| kernel.order() >= last.order()) {
+        if self
+            .last_kernel
+            .as_ref()
+            .is_none_or(|last| kernel.order() >= last.order())
+        {
             self.last_kernel = Some(kernel.clone());
         }
     }
@@ -89,7 +119,13 @@ impl WorkSums {
 
 impl Merge for WorkSums {
     fn merge(&mut self, later: &Self) {
-        let WorkSums { by_key, details, graph_nodes, has_launches, last_kernel } = later;
+        let WorkSums {
+            by_key,
+            details,
+            graph_nodes,
+            has_launches,
+            last_kernel,
+        } = later;
         self.by_key.merge(by_key);
         self.details.merge(details);
         self.graph_nodes.merge(graph_nodes);

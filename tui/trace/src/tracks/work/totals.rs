@@ -22,7 +22,8 @@ pub struct WorkKey {
     pub process: ProcessId,
     pub device: DeviceId,
     pub kind: Kind,
-    /// Tells apart work that has no shape: the bits in the size of a copy or memset, or a graph's id, wrapped.
+    /// Tells apart work that has no shape: the bits in the size of a copy or memset, or a graph's
+    /// id, wrapped.
     pub variant: u8,
 }
 
@@ -44,16 +45,32 @@ pub struct DetailKey {
 impl DetailKey {
     /// The key without its shape and its range.
     pub fn work_key(&self) -> WorkKey {
-        let &DetailKey { name, op, process, device, kind, variant, .. } = self;
+        let &DetailKey {
+            name,
+            op,
+            process,
+            device,
+            kind,
+            variant,
+            ..
+        } = self;
         let op = if kind == Kind::Kernel { 0 } else { op };
-        WorkKey { name, op, process, device, kind, variant }
+        WorkKey {
+            name,
+            op,
+            process,
+            device,
+            kind,
+            variant,
+        }
     }
 }
 
 impl std::hash::Hash for DetailKey {
     #[inline]
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        let context = name_to_word(self.range) ^ self.process.0 << 20 ^ u32::from(self.device.0) << 14;
+        let context =
+            name_to_word(self.range) ^ self.process.0 << 20 ^ u32::from(self.device.0) << 14;
         // Kernels whose shapes are not known differ only in their names.
         let what = self.op ^ self.name.0.rotate_left(16) ^ u32::from(self.variant) << 24;
         state.write_u64(u64::from(what) << 32 | u64::from(context));
@@ -62,8 +79,16 @@ impl std::hash::Hash for DetailKey {
 
 impl Key for DetailKey {
     fn to_words(self) -> Words {
-        let place = u32::from(self.device.0) << 16 | u32::from(self.kind.code()) << 8 | u32::from(self.variant);
-        [self.name.0, self.process.0, place, self.op, name_to_word(self.range)]
+        let place = u32::from(self.device.0) << 16
+            | u32::from(self.kind.code()) << 8
+            | u32::from(self.variant);
+        [
+            self.name.0,
+            self.process.0,
+            place,
+            self.op,
+            name_to_word(self.range),
+        ]
     }
 
     fn from_words([name, process, place, op, range]: Words) -> Self {
@@ -103,15 +128,23 @@ enum PackedSlowest {
 
 impl WorkTotals {
     fn packed_slowest(&self) -> PackedSlowest {
-        let Some(slowest) = self.slowest else { return PackedSlowest::Unknown };
-        if slowest.duration() != self.durations.tally().max_ns || slowest.start < self.starts.start {
-            PackedSlowest::Other { start: slowest.start, end: slowest.end }
+        let Some(slowest) = self.slowest else {
+            return PackedSlowest::Unknown;
+        };
+        if slowest.duration() != self.durations.tally().max_ns || slowest.start < self.starts.start
+        {
+            PackedSlowest::Other {
+                start: slowest.start,
+                end: slowest.end,
+            }
         } else if slowest.start == self.starts.start {
             PackedSlowest::First
         } else if slowest.start == self.starts.end {
             PackedSlowest::Last
         } else {
-            PackedSlowest::AfterFirst { ns: slowest.start - self.starts.start }
+            PackedSlowest::AfterFirst {
+                ns: slowest.start - self.starts.start,
+            }
         }
     }
 }
@@ -119,17 +152,31 @@ impl WorkTotals {
 impl Value for WorkTotals {
     const MAX_UNPACKED: usize = 28_000;
 
-    /// A single kernel takes only its duration plus one, and the bytes of its start. Anything else begins with a 0.
+    /// A single kernel takes only its duration plus one, and the bytes of its start. Anything else
+    /// begins with a 0.
     fn pack(&self, out: &mut Vec<u8>) {
         let slowest = self.packed_slowest();
         match self.durations.only() {
-            Some(duration) if self.bytes == 0 && self.starts.is_empty() && matches!(slowest, PackedSlowest::First) => {
+            Some(duration)
+                if self.bytes == 0
+                    && self.starts.is_empty()
+                    && matches!(slowest, PackedSlowest::First) =>
+            {
                 write(out, &(duration + 1));
                 let used_bytes = size_of::<u64>() - self.starts.start.leading_zeros() as usize / 8;
                 out.extend_from_slice(&self.starts.start.to_le_bytes()[..used_bytes]);
             }
             _ => {
-                write(out, &(0u64, self.starts.start, self.starts.duration(), slowest, self.bytes));
+                write(
+                    out,
+                    &(
+                        0u64,
+                        self.starts.start,
+                        self.starts.duration(),
+                        slowest,
+                        self.bytes,
+                    ),
+                );
                 self.durations.pack(out);
             }
         }
@@ -137,10 +184,17 @@ impl Value for WorkTotals {
 
     fn unpack(mut packed: &[u8]) -> Self {
         if let Some(duration) = read::<u64>(&mut packed).checked_sub(1) {
-            let start = packed.iter().rfold(0, |start, &byte| start << 8 | u64::from(byte));
+            let start = packed
+                .iter()
+                .rfold(0, |start, &byte| start << 8 | u64::from(byte));
             let starts = Span::new(start, start);
             let slowest = Some(Span::new(start, start + duration));
-            return WorkTotals { durations: Distribution::of_one(duration), bytes: 0, starts, slowest };
+            return WorkTotals {
+                durations: Distribution::of_one(duration),
+                bytes: 0,
+                starts,
+                slowest,
+            };
         }
         let first: u64 = read(&mut packed);
         let starts = Span::new(first, first + read::<u64>(&mut packed));
@@ -155,13 +209,23 @@ impl Value for WorkTotals {
             PackedSlowest::Other { start, end } => Some(Span::new(start, end)),
             PackedSlowest::Unknown => None,
         };
-        WorkTotals { durations, bytes, starts, slowest }
+        WorkTotals {
+            durations,
+            bytes,
+            starts,
+            slowest,
+        }
     }
 }
 
 impl Merge for WorkTotals {
     fn merge(&mut self, later: &WorkTotals) {
-        let WorkTotals { durations, bytes, starts, slowest } = later;
+        let WorkTotals {
+            durations,
+            bytes,
+            starts,
+            slowest,
+        } = later;
         if self.durations.count() == 0 {
             self.starts = *starts;
             self.slowest = *slowest;

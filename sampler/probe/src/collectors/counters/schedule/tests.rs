@@ -29,12 +29,25 @@ struct Program {
 
 impl Program {
     fn new(group_count: usize) -> Self {
-        Program::with_policy(group_count, &Policy { budget_permille: 50, ..Policy::default() })
+        Program::with_policy(
+            group_count,
+            &Policy {
+                budget_permille: 50,
+                ..Policy::default()
+            },
+        )
     }
 
     fn with_policy(group_count: usize, policy: &Policy) -> Self {
         let schedule = Schedule::new(policy, SECOND_NS).unwrap();
-        Program { schedule, now: SECOND_NS, correlation: 0, previous_shape: None, kernels: Vec::new(), group_count }
+        Program {
+            schedule,
+            now: SECOND_NS,
+            correlation: 0,
+            previous_shape: None,
+            kernels: Vec::new(),
+            group_count,
+        }
     }
 
     /// Announces a launch, and gives its site.
@@ -51,8 +64,14 @@ impl Program {
             dynamic_shared_bytes: 0,
             stream: 0,
         };
-        let call = Call { purpose: Purpose::OtherLaunch, context: Context::default(), correlation: self.correlation };
-        let placement = self.schedule.saw_launch(&call, &launch, self.previous_shape, self.now);
+        let call = Call {
+            purpose: Purpose::OtherLaunch,
+            context: Context::default(),
+            correlation: self.correlation,
+        };
+        let placement = self
+            .schedule
+            .saw_launch(&call, &launch, self.previous_shape, self.now);
         self.previous_shape = placement.shape;
         placement.site
     }
@@ -61,7 +80,8 @@ impl Program {
     fn launch_for(&mut self, name: &str, duration_ns: u64) -> Option<Ticket> {
         let site = self.announce(name, 1)?;
         let ticket = self.schedule.choose(site, self.now);
-        self.schedule.saw_kernel(self.correlation, duration_ns, || name);
+        self.schedule
+            .saw_kernel(self.correlation, duration_ns, || name);
         self.now += duration_ns;
         ticket
     }
@@ -71,7 +91,8 @@ impl Program {
     }
 
     fn finish(&mut self, ticket: &Ticket, outcome: Outcome) {
-        self.schedule.finish(ticket, outcome, self.now, self.now + PASS_NS);
+        self.schedule
+            .finish(ticket, outcome, self.now, self.now + PASS_NS);
         self.now += PASS_NS;
     }
 
@@ -79,19 +100,28 @@ impl Program {
     fn succeed(&mut self, ticket: &Ticket) -> usize {
         let PassId { group, number } = ticket.next_pass(self.group_count);
         let values = vec![(CounterId(group as u32), f64::from(self.correlation))];
-        let values = GroupValues { group, group_count: self.group_count, passes: number + 1, values };
+        let values = GroupValues {
+            group,
+            group_count: self.group_count,
+            passes: number + 1,
+            values,
+        };
         self.finish(ticket, Outcome::Values(values));
         group
     }
 
     fn report(&mut self, is_last: bool) -> Vec<Counts> {
         let mut reported = Vec::new();
-        self.schedule.report(self.now, is_last, |counts| reported.push(counts.clone()));
+        self.schedule
+            .report(self.now, is_last, |counts| reported.push(counts.clone()));
         reported
     }
 
     fn last_skip_reasons(&mut self) -> Vec<SkipReason> {
-        self.report(true).iter().map(|counts| counts.skip_reason).collect()
+        self.report(true)
+            .iter()
+            .map(|counts| counts.skip_reason)
+            .collect()
     }
 }
 
@@ -102,7 +132,9 @@ fn a_kernels_first_launch_is_measured_at_once_and_is_cold() {
     assert!(ticket.is_first_launch && ticket.is_cold);
     program.succeed(&ticket);
 
-    let [counts] = &program.report(true)[..] else { panic!("not one site") };
+    let [counts] = &program.report(true)[..] else {
+        panic!("not one site")
+    };
     assert!(counts.is_cold);
     assert_eq!(counts.kernel, name_hash("a"));
     assert_eq!(counts.gpu_ns, MILLISECOND_NS);
@@ -139,7 +171,10 @@ fn cold_values_are_replaced_by_warm_ones() {
         let counts = program.report(true).pop().unwrap();
         assert_eq!(counts.is_cold, expected_cold);
         assert_eq!(counts.measured, 1);
-        assert_eq!(counts.values[..], [(CounterId(0), f64::from(program.correlation))]);
+        assert_eq!(
+            counts.values[..],
+            [(CounterId(0), f64::from(program.correlation))]
+        );
     }
     program.previous_shape = None;
     assert!(program.launch("a").is_none());
@@ -149,8 +184,17 @@ fn cold_values_are_replaced_by_warm_ones() {
 fn a_group_of_several_passes_goes_on_at_the_next_launch_and_stays_cold() {
     let mut program = Program::new(1);
     let first = program.launch("a").unwrap();
-    let next = PassId { group: 0, number: 1 };
-    program.finish(&first, Outcome::Partial(PartialGroup { next, image: Image::default() }));
+    let next = PassId {
+        group: 0,
+        number: 1,
+    };
+    program.finish(
+        &first,
+        Outcome::Partial(PartialGroup {
+            next,
+            image: Image::default(),
+        }),
+    );
 
     program.previous_shape = None;
     let second = program.launch("a").unwrap();
@@ -175,7 +219,10 @@ fn measuring_keeps_to_its_share_of_the_time() {
     }
     let share_ns = (program.now - began_ns) / 20;
     let savings_ns = 250 * MILLISECOND_NS;
-    assert!((share_ns..=share_ns + savings_ns + PASS_NS).contains(&spent_ns), "{spent_ns} of {share_ns}");
+    assert!(
+        (share_ns..=share_ns + savings_ns + PASS_NS).contains(&spent_ns),
+        "{spent_ns} of {share_ns}"
+    );
     assert!(program.last_skip_reasons().contains(&SkipReason::BUDGET));
 }
 
@@ -186,7 +233,9 @@ fn a_scarce_budget_goes_to_the_sites_with_the_most_gpu_time() {
     for step in 0..400 {
         for (kernel, passes) in late_passes.iter_mut().enumerate() {
             let duration_ns = (kernel as u64 + 1) * MILLISECOND_NS / 10;
-            let Some(ticket) = program.launch_for(&format!("kernel{kernel}"), duration_ns) else { continue };
+            let Some(ticket) = program.launch_for(&format!("kernel{kernel}"), duration_ns) else {
+                continue;
+            };
             program.succeed(&ticket);
             // By then the savings from the start have been spent.
             if step >= 100 {
@@ -195,7 +244,10 @@ fn a_scarce_budget_goes_to_the_sites_with_the_most_gpu_time() {
         }
     }
     let (light, heavy) = late_passes.split_at(late_passes.len() - MIN_CANDIDATES);
-    assert!(light.iter().all(|&passes| passes == 0) && heavy.iter().sum::<u32>() > 0, "{late_passes:?}");
+    assert!(
+        light.iter().all(|&passes| passes == 0) && heavy.iter().sum::<u32>() > 0,
+        "{late_passes:?}"
+    );
 }
 
 #[test]
@@ -221,19 +273,29 @@ fn a_kernel_with_ever_new_shapes_is_measured_only_where_one_comes_again() {
     for is_repeated in [false, true] {
         program.previous_shape = None;
         let site = program.announce("a", 100).unwrap();
-        assert_eq!(program.schedule.choose(site, program.now).is_some(), is_repeated);
+        assert_eq!(
+            program.schedule.choose(site, program.now).is_some(),
+            is_repeated
+        );
     }
 }
 
 #[test]
 fn collectives_and_kernels_that_do_not_match_are_never_measured() {
-    let policy = Policy { kernels: "gemm|nccl".to_owned(), budget_permille: 50, ..Policy::default() };
+    let policy = Policy {
+        kernels: "gemm|nccl".to_owned(),
+        budget_permille: 50,
+        ..Policy::default()
+    };
     let mut program = Program::with_policy(1, &policy);
     for _ in 0..3 {
         assert!(program.launch("ncclDevKernel_AllGather").is_none());
         assert!(program.launch("softmax").is_none());
     }
-    assert_eq!(program.last_skip_reasons(), [SkipReason::COLLECTIVE, SkipReason::NOT_SELECTED]);
+    assert_eq!(
+        program.last_skip_reasons(),
+        [SkipReason::COLLECTIVE, SkipReason::NOT_SELECTED]
+    );
     assert!(program.launch("sgemm").is_some());
 }
 
@@ -272,7 +334,9 @@ fn nothing_is_measured_before_the_start_during_a_back_off_or_after_the_close() {
     assert!(program.launch("a").is_none());
 
     program.now = 2 * SECOND_NS;
-    program.schedule.back_off(program.now - PASS_NS, program.now);
+    program
+        .schedule
+        .back_off(program.now - PASS_NS, program.now);
     assert!(program.launch("a").is_none());
     program.now += BACK_OFF_FACTOR * PASS_NS;
     assert!(program.launch("a").is_some());
@@ -309,11 +373,18 @@ fn values_are_reported_at_once_totals_as_the_age_doubles_and_all_again_after_a_l
     program.launch("a");
     assert!(program.report(false).is_empty());
     program.succeed(&ticket);
-    let [with_values] = &program.report(false)[..] else { panic!("not one site") };
-    assert_eq!(with_values.launches, 1, "all sites' totals are of one moment");
+    let [with_values] = &program.report(false)[..] else {
+        panic!("not one site")
+    };
+    assert_eq!(
+        with_values.launches, 1,
+        "all sites' totals are of one moment"
+    );
 
     program.now += SECOND_NS;
-    let [with_totals] = &program.report(false)[..] else { panic!("not one site") };
+    let [with_totals] = &program.report(false)[..] else {
+        panic!("not one site")
+    };
     assert_eq!(with_totals.launches, 2);
 
     program.schedule.report_was_lost();
@@ -330,7 +401,11 @@ fn a_kernels_record_is_matched_to_its_launch_by_correlation_id() {
     program.schedule.mark_measured(program.correlation);
     let same_slot = program.correlation + MAX_LAUNCHES_IN_FLIGHT as u32;
     assert!(!program.schedule.saw_kernel(same_slot, 1, || "another"));
-    assert!(program.schedule.saw_kernel(program.correlation, 1, || "as recorded"));
+    assert!(
+        program
+            .schedule
+            .saw_kernel(program.correlation, 1, || "as recorded")
+    );
     assert!(!program.schedule.is_blind());
     assert_eq!(program.report(true)[0].kernel, name_hash("as recorded"));
 }

@@ -65,9 +65,20 @@ impl Translate for CallTranslator {
         let thread = ThreadId(call.thread);
         sink.recording.has_seen_heartbeat |= thread == sink.recording.control_thread;
 
-        let id = FunctionId { api: call.api, callback: call.callback };
-        let Some(function) = *self.functions.entry(id).or_insert_with(|| look_up(id, sink)) else { return };
-        if sink.surroundings.tracing.records_runtime() && self.repeats_driver_call(&call, function.class) {
+        let id = FunctionId {
+            api: call.api,
+            callback: call.callback,
+        };
+        let Some(function) = *self
+            .functions
+            .entry(id)
+            .or_insert_with(|| look_up(id, sink))
+        else {
+            return;
+        };
+        if sink.surroundings.tracing.records_runtime()
+            && self.repeats_driver_call(&call, function.class)
+        {
             return;
         }
 
@@ -93,7 +104,10 @@ impl CallTranslator {
     /// first and stands for both.
     fn repeats_driver_call(&mut self, call: &Call, class: CallClass) -> bool {
         let thread = ThreadId(call.thread);
-        let identity = CallIdentity { correlation: call.correlation, class };
+        let identity = CallIdentity {
+            correlation: call.correlation,
+            class,
+        };
         match call.api {
             Api::Driver => {
                 self.last_driver_calls.insert(thread, identity);
@@ -114,5 +128,8 @@ fn look_up(id: FunctionId, sink: &mut Sink<'_>) -> Option<Function> {
     if !is_recorded_call(name) {
         return None;
     }
-    Some(Function { name: sink.output.name(name), class: CallClass::of(name) })
+    Some(Function {
+        name: sink.output.name(name),
+        class: CallClass::of(name),
+    })
 }

@@ -18,7 +18,13 @@ impl Translate for GraphTranslator {
         if graph.work.device != Work::NO_DEVICE {
             sink.recording.last_device = graph.work.device;
         }
-        let work = Work { device: sink.recording.last_device, ..graph.work };
-        sink.emit(Event { value: graph.id.into(), ..work_event(Kind::Graph, work) });
+        let work = Work {
+            device: sink.recording.last_device,
+            ..graph.work
+        };
+        sink.emit(Event {
+            value: graph.id.into(),
+            ..work_event(Kind::Graph, work)
+        });
     }
 }

@@ -32,14 +32,29 @@ impl Translate for KernelTranslator {
         sink.recording.leak.saw_work(kernel.graph != 0);
         sink.recording.last_device = work.device;
 
-        let name = *self.names.entry(kernel.name.address()).or_insert_with(|| sink.output.name(&kernel.name.read()));
+        let name = *self
+            .names
+            .entry(kernel.name.address())
+            .or_insert_with(|| sink.output.name(&kernel.name.read()));
         let shape = sink.output.shape(shape_of(&kernel, name));
-        let value = if was_measured { Event::MEASURED } else { kernel.graph.into() };
-        let event = Event { op: shape.id.0, overrides: shape.overrides, value, ..work_event(Kind::Kernel, work) };
+        let value = if was_measured {
+            Event::MEASURED
+        } else {
+            kernel.graph.into()
+        };
+        let event = Event {
+            op: shape.id.0,
+            overrides: shape.overrides,
+            value,
+            ..work_event(Kind::Kernel, work)
+        };
 
         if !sink.window.is_outside(&event) {
-            sink.recording.untimed_last_kernel =
-                if sink.window.is_timed(&event) { None } else { Some(kernel.name.read().into_owned()) };
+            sink.recording.untimed_last_kernel = if sink.window.is_timed(&event) {
+                None
+            } else {
+                Some(kernel.name.read().into_owned())
+            };
         }
         sink.emit(event);
     }

@@ -19,6 +19,10 @@ impl Translate for MemcpyTranslator {
             source: Memory(copy.source),
             destination: Memory(copy.destination),
         };
-        sink.emit(Event { op: route.to_op(), value: copy.bytes as i64, ..work_event(Kind::Copy, copy.work) });
+        sink.emit(Event {
+            op: route.to_op(),
+            value: copy.bytes as i64,
+            ..work_event(Kind::Copy, copy.work)
+        });
     }
 }

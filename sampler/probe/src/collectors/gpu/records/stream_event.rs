@@ -56,7 +56,9 @@ impl Translate for StreamEventTranslator {
 
     #[inline]
     fn see_call(&mut self, call: &Call, sink: &mut Sink<'_>) {
-        let Some(mut pending) = self.awaiting_call.remove(&call.correlation) else { return };
+        let Some(mut pending) = self.awaiting_call.remove(&call.correlation) else {
+            return;
+        };
         if call.status == 0 {
             pending.event.start = call.start;
             pending.event.end = call.end;
@@ -74,14 +76,24 @@ impl StreamEventTranslator {
             value: used.event.into(),
             ..Event::default()
         };
-        let pending = Pending { event, context: used.context };
+        let pending = Pending {
+            event,
+            context: used.context,
+        };
         insert_bounded(&mut self.awaiting_call, used.correlation, pending);
     }
 
     fn emit(&mut self, pending: Pending, sink: &mut Sink<'_>) {
         match self.devices.get(&pending.context) {
-            Some(&device) => sink.emit(Event { device, ..pending.event }),
-            None => insert_bounded(&mut self.awaiting_context, pending.event.correlation, pending),
+            Some(&device) => sink.emit(Event {
+                device,
+                ..pending.event
+            }),
+            None => insert_bounded(
+                &mut self.awaiting_context,
+                pending.event.correlation,
+                pending,
+            ),
         }
     }
 }
