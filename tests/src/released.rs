@@ -14,7 +14,8 @@ pub struct Release {
 
 impl Release {
     /// What the stand-in program did while each release's stream was captured. It must not change.
-    pub const STEPS: &str = "mark=begin push=step kernel=_Z4slowv run=2000 run=3000 kernel=_Z5quickv launch=3 \
+    pub const STEPS: &str = "mark=begin push=step kernel=_Z4slowv run=2000 run=3000 \
+        kernel=_Z5quickv launch=3 \
         flush pop fail=700";
 
     pub fn all() -> Vec<Release> {

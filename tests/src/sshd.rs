@@ -59,7 +59,8 @@ impl Sshd {
         )
         .unwrap();
         let client = format!(
-            "HostName 127.0.0.1\nPort {port}\nHostKeyAlias {}\nUserKnownHostsFile {at}/known_hosts\n\
+            "HostName 127.0.0.1\nPort {port}\nHostKeyAlias {}\nUserKnownHostsFile \
+                {at}/known_hosts\n\
              IdentityFile {at}/user_key\nIdentitiesOnly yes\nIdentityAgent none\nBatchMode yes\n",
             Sshd::HOST
         );
@@ -135,7 +136,8 @@ fn listen(at: &str) -> Option<Listening> {
         .unwrap()
         .port();
     let settings = format!(
-        "ListenAddress 127.0.0.1:{port}\nHostKey {at}/host_key\nAuthorizedKeysFile {at}/user_key.pub\nPidFile none\n\
+        "ListenAddress 127.0.0.1:{port}\nHostKey {at}/host_key\nAuthorizedKeysFile \
+            {at}/user_key.pub\nPidFile none\n\
          StrictModes no\nUsePAM no\nAuthenticationMethods publickey\nPermitUserRC no\nDisableForwarding yes\n\
          SetEnv HOME={at}/home\nForceCommand exec sh {at}/login\n"
     );

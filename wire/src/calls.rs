@@ -222,7 +222,8 @@ mod tests {
             ),
             (
                 CallClass::INTEROP,
-                "cuEGLStreamConsumerAcquireFrame cuGraphicsEGLRegisterImage cudaGraphicsMapResources",
+                "cuEGLStreamConsumerAcquireFrame cuGraphicsEGLRegisterImage \
+                    cudaGraphicsMapResources",
             ),
             (
                 CallClass::OTHER,

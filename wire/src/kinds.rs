@@ -116,7 +116,8 @@ macro_rules! kinds {
     ($(
         $(#[$doc:meta])*
         $kind:ident = $code:literal, $name:literal {
-            op: $op:ident, lane: $lane:ident, correlation: $correlation:ident, value: $value:ident, drop: $drop:ident
+            op: $op:ident, lane: $lane:ident, correlation: $correlation:ident,
+            value: $value:ident, drop: $drop:ident
         }
     )*) => {
         /// What an event is. It travels as its [`code`](Kind::code), and [`info`](Kind::info)
@@ -175,34 +176,60 @@ macro_rules! kinds {
 kinds! {
     /// A kernel's `value` is [`Event::MEASURED`](crate::Event::MEASURED) if it ran alone for its
     /// counters.
-    Kernel = 0, "kernel" { op: Shape, lane: Stream, correlation: Call, value: Graph, drop: Work }
+    Kernel = 0, "kernel" {
+        op: Shape, lane: Stream, correlation: Call, value: Graph, drop: Work
+    }
     /// A copy's `op` is its [`Route`](crate::codes::Route).
-    Copy = 1, "copy" { op: Code, lane: Stream, correlation: Call, value: Bytes, drop: Work }
+    Copy = 1, "copy" {
+        op: Code, lane: Stream, correlation: Call, value: Bytes, drop: Work
+    }
     /// A memset's `op` is the kind of its [`Memory`](crate::codes::Memory).
-    Memset = 2, "memset" { op: Code, lane: Stream, correlation: Call, value: Bytes, drop: Work }
+    Memset = 2, "memset" {
+        op: Code, lane: Stream, correlation: Call, value: Bytes, drop: Work
+    }
     /// One run of a whole graph, recorded in place of its nodes.
-    Graph = 3, "graph" { op: Code, lane: Stream, correlation: Call, value: Graph, drop: Work }
+    Graph = 3, "graph" {
+        op: Code, lane: Stream, correlation: Call, value: Graph, drop: Work
+    }
     /// A call of CUDA's driver or runtime.
-    Call = 16, "call" { op: Name, lane: Thread, correlation: Call, value: Result, drop: Calls }
+    Call = 16, "call" {
+        op: Name, lane: Thread, correlation: Call, value: Result, drop: Calls
+    }
     /// Time in which a thread was held up. Its `op` is an [`Overhead`](crate::codes::Overhead).
-    Overhead = 17, "overhead" { op: Code, lane: Thread, correlation: CallIfAny, value: Unused, drop: Calls }
+    Overhead = 17, "overhead" {
+        op: Code, lane: Thread, correlation: CallIfAny, value: Unused, drop: Calls
+    }
     /// A sensor's reading at one moment.
-    Sample = 18, "sample" { op: Metric, lane: MetricScope, correlation: Unused, value: Reading, drop: Samples }
+    Sample = 18, "sample" {
+        op: Metric, lane: MetricScope, correlation: Unused, value: Reading, drop: Samples
+    }
     /// A hardware counter's total or average from `start` to `end`.
-    CounterSample = 19, "counter sample" { op: Counter, lane: Device, correlation: Unused, value: Reading, drop: Samples }
+    CounterSample = 19, "counter sample" {
+        op: Counter, lane: Device, correlation: Unused, value: Reading, drop: Samples
+    }
     /// A call told a stream to record a CUDA event after its earlier work. The times are the
     /// call's.
-    EventRecord = 20, "event record" { op: Code, lane: Stream, correlation: Call, value: CudaEvent, drop: Calls }
+    EventRecord = 20, "event record" {
+        op: Code, lane: Stream, correlation: Call, value: CudaEvent, drop: Calls
+    }
     /// A call told a stream to wait for the latest record of a CUDA event. The times are the
     /// call's.
-    StreamWait = 21, "stream wait" { op: Code, lane: Stream, correlation: Call, value: CudaEvent, drop: Calls }
+    StreamWait = 21, "stream wait" {
+        op: Code, lane: Stream, correlation: Call, value: CudaEvent, drop: Calls
+    }
     /// A range that has ended. Its lane is the thread that began it.
-    Range = 32, "range" { op: Label, lane: Thread, correlation: Range, value: Nesting, drop: Ranges }
+    Range = 32, "range" {
+        op: Label, lane: Thread, correlation: Range, value: Nesting, drop: Ranges
+    }
     /// A range that was still open at `end`. A `Range` of the same process, id and start replaces
     /// it.
-    OpenRange = 33, "open range" { op: Label, lane: Thread, correlation: Range, value: Nesting, drop: Ranges }
+    OpenRange = 33, "open range" {
+        op: Label, lane: Thread, correlation: Range, value: Nesting, drop: Ranges
+    }
     /// A moment with a label.
-    Mark = 34, "mark" { op: Label, lane: Thread, correlation: Unused, value: Unused, drop: Ranges }
+    Mark = 34, "mark" {
+        op: Label, lane: Thread, correlation: Unused, value: Unused, drop: Ranges
+    }
 }
 
 impl KindInfo {

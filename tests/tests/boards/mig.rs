@@ -57,7 +57,8 @@ fn instance_with(kernels: usize) -> Gpu {
 #[test]
 fn two_instances_keep_their_kernels_apart_and_do_not_pass_for_two_cards() {
     let machine = Machine::default();
-    let script = "STAND_IN_DEVICES=102 stand-in-program launch=7; STAND_IN_DEVICES=100 stand-in-program launch=3";
+    let script = "STAND_IN_DEVICES=102 stand-in-program launch=7; STAND_IN_DEVICES=100 \
+        stand-in-program launch=3";
     let trace = record(&machine, "0,2", script);
     assert_eq!(gpus(&trace), [instance_with(3), instance_with(7)]);
     let summary = machine.gptui_output("summary trace.bin");

@@ -7,7 +7,8 @@ use harness::{
 };
 use wire::Kind;
 
-const RECORD: &str = "sampler --sysroot $BOARD -- stand-in-program launch=5 push=frame pop wait=sampled \"say=it's done\"";
+const RECORD: &str = "sampler --sysroot $BOARD -- stand-in-program launch=5 push=frame pop \
+    wait=sampled \"say=it's done\"";
 
 /// Records as an ordinary user until the board's power has been sampled, and returns what the
 /// sampler said. `needs_root` is how CUPTI treats that user, if it wants root.

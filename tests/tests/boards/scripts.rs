@@ -44,7 +44,8 @@ fn without_a_gpu_or_cupti_the_demo_records_the_node_says_so_and_shows_the_sample
 #[test]
 fn when_cross_fails_the_sampler_is_built_with_zig() {
     let machine = Machine::default();
-    let refusal = "echo \"error: toolchain 'stable-x86_64-unknown-linux-gnu' may not be able to run\" >&2; exit 1";
+    let refusal = "echo \"error: toolchain 'stable-x86_64-unknown-linux-gnu' may not be able to \
+        run\" >&2; exit 1";
     write_script(&machine.path("bin/cross"), refusal);
     write_script(&machine.path("bin/docker"), "true");
     write_script(&machine.path("bin/rustc"), "echo /");

@@ -90,7 +90,8 @@ fn the_profiler_sleeps_while_new_kernels_keep_coming() {
         .map(|number| format!("kernel=k{number} launch=1 "))
         .collect();
     let steps = format!(
-        "{new}say-profiler launch=5 say-profiler launch=10 say-profiler kernel=late launch=1 say-profiler"
+        "{new}say-profiler launch=5 say-profiler launch=10 say-profiler kernel=late launch=1 \
+            say-profiler"
     );
     let machine = machine();
     let mut sampler = machine.sampler(&format!(
@@ -161,7 +162,8 @@ fn a_measured_launch_counts_in_the_total_but_not_in_the_statistics() {
 fn what_is_never_measured_says_why() {
     let capture = "call=cuStreamBeginCapture_v2 kernel=_Z4nodev launch=3 call=cuStreamEndCapture";
     let steps = format!(
-        "kernel=other launch=3 {capture} kernel=ncclDevKernel launch=3 kernel=_Z5afterIiEvv launch=3"
+        "kernel=other launch=3 {capture} kernel=ncclDevKernel launch=3 kernel=_Z5afterIiEvv \
+            launch=3"
     );
     let kernels = record(
         "--counters default --counter-kernels node|nccl|after<int>",
@@ -229,7 +231,8 @@ fn values_reach_a_cut_a_link_and_diff() {
         kernels[0]["counters"]
     );
 
-    let piped = "sampler --counters l2 --counter-budget 100 --out - -- stand-in-program kernel=k launch=9 | cat > piped.bin";
+    let piped = "sampler --counters l2 --counter-budget 100 --out - -- stand-in-program kernel=k \
+        launch=9 | cat > piped.bin";
     Finished::successfully(&mut machine.shell(piped));
     let change = counter(
         &machine.rows("diff trace.bin piped.bin")[0],

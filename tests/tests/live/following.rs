@@ -37,7 +37,8 @@ fn asking_for_the_lock_during_a_turn_makes_no_file_in_the_samplers_way() {
     let machine = Machine::default();
     machine.write("trace.bin", contents(1, "first"));
     machine.write("next", contents(2, "second"));
-    let turn = "mv trace.bin trace.part1.bin; PATH=${PATH#*:} flock \"$@\"; ln next trace.bin || touch in-the-way";
+    let turn = "mv trace.bin trace.part1.bin; PATH=${PATH#*:} flock \"$@\"; ln next trace.bin || \
+        touch in-the-way";
     before_first_use(&machine, "flock", turn);
 
     let sent = follow(&machine, "", 0);

@@ -30,7 +30,8 @@ impl Node {
         std::os::unix::fs::symlink(artifact("stand-in-program"), node.machine.path("program"))
             .unwrap();
         let profile = format!(
-            "printf 'Welcome'\nexport LD_LIBRARY_PATH={at}lib GPTUI_DIR={at}run GPTUI_CUPTI_ROOTS=\n"
+            "printf 'Welcome'\nexport LD_LIBRARY_PATH={at}lib GPTUI_DIR={at}run \
+                GPTUI_CUPTI_ROOTS=\n"
         );
         std::fs::write(home.join(".profile"), profile).unwrap();
         node.sshd

@@ -97,7 +97,8 @@ fn the_command_inherits_exactly_what_it_would_alone() {
 #[test]
 fn a_detached_command_keeps_an_ignored_sigpipe() {
     let machine = Machine::default();
-    let script = "trap '' PIPE; exec sampler --detach -- sh -c 'kill -PIPE $$; exec stand-in-program touch=alive'";
+    let script = "trap '' PIPE; exec sampler --detach -- sh -c 'kill -PIPE $$; exec \
+        stand-in-program touch=alive'";
     Finished::successfully(&mut machine.shell(script));
     machine.wait_for_touch("alive");
 }

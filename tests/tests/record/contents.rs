@@ -161,7 +161,8 @@ fn ever_new_range_names_all_arrive() {
 #[test]
 fn children_are_recorded_through_fork_and_a_shell() {
     let machine = Machine::default();
-    let script = "stand-in-program push=a fork launch=3 pop join launch=5 pop & env stand-in-program launch=7; wait";
+    let script = "stand-in-program push=a fork launch=3 pop join launch=5 pop & env \
+        stand-in-program launch=7; wait";
     Finished::successfully(machine.sampler("-- sh -c").arg(script));
     let recorded = machine.trace();
     let mut kernels =
@@ -212,7 +213,8 @@ fn equal_pids_and_wrapping_correlations_stay_apart() {
         return;
     }
     let machine = Machine::default();
-    let rank = "unshare --map-root-user --pid --fork stand-in-program correlation=4294967294 run=500 run=500 run=500";
+    let rank = "unshare --map-root-user --pid --fork stand-in-program correlation=4294967294 \
+        run=500 run=500 run=500";
     Finished::successfully(machine.sampler("-- sh -c").arg(format!("{rank} && {rank}")));
     let summary = machine.summary();
     let pids: Vec<_> = summary["processes"]

@@ -83,7 +83,8 @@ fn helpers_that_only_linger_are_named_and_not_waited_for() {
 #[test]
 fn a_child_that_has_started_cuda_is_waited_for_before_its_first_kernel() {
     let machine = Machine::default();
-    let script = "stand-in-program call=cuStreamSynchronize touch=up sleep=3000 launch=20 & stand-in-program wait=up";
+    let script = "stand-in-program call=cuStreamSynchronize touch=up sleep=3000 launch=20 & \
+        stand-in-program wait=up";
     let mut sampler = launch(&machine, script);
     assert!(sampler.wait().success());
     assert_eq!(machine.trace().count(Kind::Kernel), 20);
@@ -106,7 +107,8 @@ fn a_child_whose_environment_cannot_be_read_is_named_too() {
 #[test]
 fn a_retitled_process_is_named_only_if_the_command_left_it_behind() {
     // A title leaves an environment without any variable, as this does.
-    let retitled = "perl -e '$0 = q(server); open F, q(>up); select undef, undef, undef, 0.02 until -e q(end)'";
+    let retitled = "perl -e '$0 = q(server); open F, q(>up); select undef, undef, undef, 0.02 \
+        until -e q(end)'";
     for is_of_the_command in [true, false] {
         let machine = Machine::default();
         let command_job = if is_of_the_command { retitled } else { "true" };

@@ -156,7 +156,8 @@ fn ctrl_c_ends_the_wait_for_children_and_does_not_reach_them() {
         return;
     }
     let machine = Machine::default();
-    let launcher = "import subprocess; subprocess.Popen('stand-in-program launch-until=end touch=done'.split())";
+    let launcher = "import subprocess; subprocess.Popen('stand-in-program launch-until=end \
+        touch=done'.split())";
     machine.write("launch.py", launcher);
     let mut screen = shell(&machine);
     screen

@@ -238,7 +238,8 @@ fn a_worker_that_ends_well_is_no_crash_and_every_crash_gets_its_snapshot() {
 fn a_worker_that_is_told_to_end_or_runs_another_program_is_no_crash() {
     let machine = Machine::default();
     // `exec` takes the shell away, so that nobody collects the worker's status at once.
-    let script = "stand-in-program launch=1 wait=go raise=15 & exec stand-in-program launch=1 wait=go exec wait=end";
+    let script = "stand-in-program launch=1 wait=go raise=15 & exec stand-in-program launch=1 \
+        wait=go exec wait=end";
     let recorder = Running::start(
         machine
             .sampler("--ring 1min --after 1ms -- sh -c")
@@ -268,7 +269,8 @@ fn a_snapshot_whose_folder_is_removed_is_written_again() {
 #[test]
 fn a_signal_that_the_command_survives_does_not_excuse_a_later_crash() {
     let machine = Machine::default();
-    let script = "trap '' HUP; stand-in-program launch=1 touch=up wait=crash raise=9; stand-in-program wait=end";
+    let script = "trap '' HUP; stand-in-program launch=1 touch=up wait=crash raise=9; \
+        stand-in-program wait=end";
     let recorder = Running::start(
         machine
             .sampler("--ring 1min --after 1ms -- sh -c")

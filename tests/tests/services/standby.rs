@@ -105,7 +105,8 @@ fn a_service_is_recorded_again_and_again_and_each_trace_is_whole() {
 fn kernels_that_cupti_holds_behind_an_unfinished_one_are_kept_without_a_forced_flush() {
     for release in ["13", "12", "11.4"] {
         let machine = Machine::with_cupti(release);
-        let steps = "launch-until=go kernel=last launch=3 kernel=stuck hang touch=done wait=again kernel=later";
+        let steps = "launch-until=go kernel=last launch=3 kernel=stuck hang touch=done wait=again \
+            kernel=later";
         let service = on_standby(&machine, &format!("{steps} launch-until=end say=unharmed"));
 
         let recorder = start_recording(&machine, "first.bin");
@@ -174,7 +175,8 @@ fn a_probe_that_wakes_after_cuda_has_started_records_each_launch_call_once() {
     ] {
         let machine = Machine::with_cupti(release);
         machine.install("libnvml_stand_in.so", "lib/libnvperf_host.so");
-        let steps = "launch=1 touch=up wait=go launch=9 call=cuProfilerStart launch=50 call=cuProfilerStop launch=9";
+        let steps = "launch=1 touch=up wait=go launch=9 call=cuProfilerStart launch=50 \
+            call=cuProfilerStop launch=9";
         let mut service = machine.sampler(&format!("standby stand-in-program {steps}"));
         let service = Running::start(service.env("STAND_IN_RUNTIME", below));
         machine.wait_for_touch("up");

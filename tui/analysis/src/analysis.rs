@@ -64,7 +64,8 @@ impl Analysis {
     pub fn notes(&self) -> Vec<Note> {
         let mut notes = describe::notes(&self.view);
         if !self.totals.has_launches && !self.totals.lacks_calls && !self.totals.work.is_empty() {
-            let text = "no launch calls are in the trace here, so idle time has no cause and ranges have no GPU time";
+            let text = "no launch calls are in the trace here, so idle time has no cause and \
+                ranges have no GPU time";
             notes.push(Note {
                 level: Level::INFO,
                 text: text.into(),

@@ -202,7 +202,8 @@ pub const fn cause(cause: Cause) -> &'static str {
         Cause::Launch => "the next work was already queued",
         Cause::Profiler => "the profiler held up the launching thread",
         Cause::Unknown => {
-            "data is missing, no known call ends the gap, or the stream waited for the host or another engine"
+            "data is missing, no known call ends the gap, or the stream waited for the host or \
+                another engine"
         }
     }
 }
@@ -322,7 +323,8 @@ fn stream_warnings(view: &View) -> Vec<String> {
         };
         let end = units::time(view.span().end);
         warnings.push(format!(
-            "the trace {how} at {end}: the recording was killed, is still running, or was copied in part"
+            "the trace {how} at {end}: the recording was killed, is still running, or was copied \
+                in part"
         ));
     }
     warnings.extend(missing_parts(view));

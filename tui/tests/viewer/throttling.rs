@@ -38,7 +38,8 @@ fn orin_log(state: impl Fn(u64) -> [u64; 3]) -> TraceFile {
     for second in 0..60 {
         let [load, clock, degrees] = state(second);
         log += &format!(
-            "03-09-2026 10:00:{second:02} RAM 1/2MB GR3D_FREQ {load}%@[{clock}] gpu@{degrees}C tj@{degrees}C\n"
+            "03-09-2026 10:00:{second:02} RAM 1/2MB GR3D_FREQ {load}%@[{clock}] gpu@{degrees}C \
+                tj@{degrees}C\n"
         );
     }
     TraceFile::new(log.as_bytes())

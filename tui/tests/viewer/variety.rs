@@ -117,7 +117,8 @@ fn a_selection_outlasts_the_forgetting_of_older_events() {
     // is.
     let first = bytes.len() / 10 * 6;
     let script = format!(
-        "cd {}; (head -c {first} trace.bin; until [ -e more ]; do sleep 0.05; done; tail -c +{} trace.bin) \
+        "cd {}; (head -c {first} trace.bin; until [ -e more ]; do sleep 0.05; done; tail -c +{} \
+            trace.bin) \
          | {GPTUI} - --history {}",
         trace.0.path().display(),
         first + 1,

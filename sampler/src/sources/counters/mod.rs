@@ -56,7 +56,8 @@ impl CounterSettings<'_> {
                 if options.counter_kernels.is_some() || options.counter_budget.is_some() =>
             {
                 bail!(
-                    "--counter-kernels and --counter-budget are for exact counters; sampling covers \
+                    "--counter-kernels and --counter-budget are for exact counters; sampling \
+                        covers \
                  the whole GPU"
                 )
             }

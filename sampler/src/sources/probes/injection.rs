@@ -118,7 +118,8 @@ pub fn out_of_reach(command: &[OsString]) -> Option<String> {
         return None;
     }
     Some(format!(
-        "it cannot follow {program} into a container, so no kernels will come from there. Start the \
+        "it cannot follow {program} into a container, so no kernels will come from there. Start \
+            the \
          container with `docker run $(sampler env --docker) ...` and record with plain `sampler`, \
          or run the sampler inside it"
     ))

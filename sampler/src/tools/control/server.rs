@@ -144,7 +144,8 @@ impl ControlServer {
         }
         let name = &names[0];
         bail!(
-            "a sampler named {name} is running. End it with `sampler stop --name {name}`, or choose \
+            "a sampler named {name} is running. End it with `sampler stop --name {name}`, or \
+                choose \
              another --name"
         )
     }

@@ -80,9 +80,8 @@ pub extern "C" fn standInReport(activity: &Activity) {
         HAS_LAUNCHED.store(true, Relaxed);
     }
     // SAFETY: it is null, or the function that `standInAttach` was given.
-    if let Some(cupti) =
-        unsafe { std::mem::transmute::<*mut (), Option<Report>>(CUPTI.load(Relaxed)) }
-    {
+    let cupti = unsafe { std::mem::transmute::<*mut (), Option<Report>>(CUPTI.load(Relaxed)) };
+    if let Some(cupti) = cupti {
         cupti(activity);
     }
 }

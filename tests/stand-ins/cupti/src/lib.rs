@@ -434,10 +434,10 @@ pub unsafe extern "C" fn cuptiActivityGetNextRecord(
     length: usize,
     record: &mut *mut u8,
 ) -> u32 {
-    // SAFETY: `record` is null or a record of this buffer, which begins with its kind.
     let next = if record.is_null() {
         buffer
     } else {
+        // SAFETY: `record` is a record of this buffer, which begins with its kind.
         unsafe { record.add(RELEASE.size(record.cast::<u32>().read())) }
     };
     if next.addr() >= buffer.addr() + length {

@@ -208,7 +208,8 @@ pub fn untraced_process(gpu: GpuEvidence) -> Option<Finding> {
     let user = busiest.filter(|user| user.load_percent >= 5.0)?;
 
     let text = format!(
-        "GPU {} is shared: process {}, which is not traced, loads it {:.0}%. Our work sits queued {}.",
+        "GPU {} is shared: process {}, which is not traced, loads it {:.0}%. Our work sits queued \
+            {}.",
         gpu.id,
         user.pid,
         user.load_percent,

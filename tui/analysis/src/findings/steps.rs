@@ -87,7 +87,8 @@ pub fn outliers(run: &Evidence) -> Option<Finding> {
     let because = explain_excess(run, &inside, step_count)
         .map_or(String::new(), |cause| format!(", because {cause}"));
     let text = format!(
-        "Outlier frames: {} of {} over {}. The worst is {name} at {}: {} against a median of {}{because}.",
+        "Outlier frames: {} of {} over {}. The worst is {name} at {}: {} against a median of \
+            {}{because}.",
         units::count(outlier_count),
         counted(step_count, "frame"),
         duration(limit_ns),

@@ -89,7 +89,8 @@ pub fn dominant_kernel(gpu: GpuEvidence) -> Option<Finding> {
     }
 
     let text = format!(
-        "One kernel dominates: {} takes {} of the kernel time on GPU {}, in {} of {} at the median.",
+        "One kernel dominates: {} takes {} of the kernel time on GPU {}, in {} of {} at the \
+            median.",
         gpu.run.quoted(*name),
         percent(kernel_share),
         gpu.id,
@@ -116,7 +117,8 @@ pub fn communication(gpu: GpuEvidence) -> Option<Finding> {
     }
 
     let text = format!(
-        "GPU {} runs only communication kernels {}. They look busy while they wait for their peers.",
+        "GPU {} runs only communication kernels {}. They look busy while they wait for their \
+            peers.",
         gpu.id,
         gpu.share_text(ns)
     );

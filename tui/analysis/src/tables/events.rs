@@ -46,7 +46,10 @@ pub fn columns() -> Vec<Column<EventRow>> {
         C::time("start_ns", "start", |row| row.item.event.start),
         C::time("end_ns", "end", |row| row.item.event.end).only_for_programs(),
         C::duration("duration_ns", "duration", |row| row.item.event.duration()).only_for_people(),
-        C::text("name", "name", |row| describe::item(&row.item, &row.names)).last_for_people(),
+        C::optional_text("name", "name", |row| {
+            Some(describe::item(&row.item, &row.names))
+        })
+        .last_for_people(),
         C::id("pid", "pid", |row| row.view.facts().pid(row.item.process)),
         C::id("device", "GPU", |row| Some(row.place().device?.0)),
         C::id("stream", "stream", |row| Some(row.place().stream?.0)),

@@ -103,7 +103,8 @@ fn a_time_on_the_line_above_and_the_journals_long_formats_are_used() {
          _UID=0\n    MESSAGE=RAM 1/2MB\n    _PID=812\n",
         "__CURSOR=s=7f\n__REALTIME_TIMESTAMP=177330600S250000\n\
          __MONOTONIC_TIMESTAMP=4310250000\nMESSAGE=RAM 1/2MB\n\n",
-        "{\"MESSAGE\":\"RAM 1/2MB\",\"_PID\":\"812\",\"__REALTIME_TIMESTAMP\":\"177330600S250000\"}\n",
+        "{\"MESSAGE\":\"RAM \
+            1/2MB\",\"_PID\":\"812\",\"__REALTIME_TIMESTAMP\":\"177330600S250000\"}\n",
     ];
     for form in forms {
         let text = ["0", "5", "7"]

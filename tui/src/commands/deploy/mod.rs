@@ -59,7 +59,8 @@ pub fn run(options: &Options) -> Result<()> {
 
     let Some(path) = installed_path? else {
         bail!(
-            "nothing was deployed: `ssh {host}` did not reach a Linux shell, or the connection broke"
+            "nothing was deployed: `ssh {host}` did not reach a Linux shell, or the connection \
+                broke"
         );
     };
     say(&format!("next, on {host}: {path} -- COMMAND"));

@@ -36,7 +36,8 @@ impl SshAddress {
         let Ok(url) = parsed else { bail!(mistake) };
         if url.password().is_some() {
             bail!(
-                "ssh takes no password in an address. Write ssh://USER@HOST, and it will ask for one"
+                "ssh takes no password in an address. Write ssh://USER@HOST, and it will ask for \
+                    one"
             );
         }
         let name = decode(url.host_str().unwrap_or("").trim_matches(['[', ']']));

@@ -24,7 +24,8 @@ use plain::PlainTrack;
 
 // The format promises that the kinds with codes below 16 are GPU work.
 registry::tracks! {
-    work: work::WorkTrack => Kind::Kernel | Kind::Copy | Kind::Memset | Kind::Graph | Kind::Unknown(..16),
+    work: work::WorkTrack =>
+        Kind::Kernel | Kind::Copy | Kind::Memset | Kind::Graph | Kind::Unknown(..16),
     calls: calls::CallTrack => Kind::Call,
     ranges: ranges::RangeTrack => Kind::Range | Kind::OpenRange,
     overheads: PlainTrack => Kind::Overhead | Kind::Unknown(16..),

@@ -212,7 +212,8 @@ fn power_mode<'a>(run: &Evidence<'a>) -> Option<&'a str> {
 fn overcurrent(run: &Evidence, alarms: &Alarms) -> Option<Explanation> {
     let moment = alarms.first?;
     let mut figures = format!(
-        "the board counts {}{}. Each cuts the clocks for a moment, which their readings may not show.",
+        "the board counts {}{}. Each cuts the clocks for a moment, which their readings may not \
+            show.",
         counted(alarms.count, "over-current event"),
         first_at(moment),
     );
@@ -222,7 +223,8 @@ fn overcurrent(run: &Evidence, alarms: &Alarms) -> Option<Explanation> {
     Some(Explanation {
         cause: "over-current",
         figures,
-        advice: "Use a stronger power supply and a shorter cable, or a lower power mode (nvpmodel).",
+        advice: "Use a stronger power supply and a shorter cable, or a lower power mode \
+            (nvpmodel).",
         weight: share_of_window(run, alarms.ns) * ASSUMED_LOSS,
         moment: Some(moment),
     })
