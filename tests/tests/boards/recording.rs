@@ -8,13 +8,19 @@ use wire::{DeviceId, Kind};
 
 #[test]
 fn a_jetsons_sensors_and_kernels_meet_on_one_gpu() {
-    for name in ["nano-jp4", "agx-orin-jp5", "orin-nano-jp6", "thor-jp7.1"] {
-        let machine = Machine::default();
+    for (name, cupti, compute_capability) in [
+        ("nano-jp4", "10.2", "5.3"),
+        ("agx-orin-jp5", "11.4", "8.7"),
+        ("orin-nano-jp6", "12", "8.7"),
+        ("thor-jp7.1", "13.0", "11.0"),
+    ] {
+        let machine = Machine::with_cupti(cupti);
         let board = Board::new(name);
         let mut sampler = machine.sampler("--sysroot");
         sampler
             .arg(board.root())
             .args(["--", "stand-in-program", "launch=3", "wait=done"]);
+        sampler.env("STAND_IN_NVML_CC", compute_capability);
         let sampler = Running::start(sampler.envs([board.nvml_settings()]));
         let names = ["gpu0.load", "gpu0.clock", "power.total", "emc.clock"];
         machine.wait_for_samples(&names);

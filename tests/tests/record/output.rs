@@ -133,6 +133,7 @@ fn writing_stops_before_the_disk_is_full_and_goes_on_when_there_is_room() {
         return;
     }
     let machine = Machine::default();
+    // A summary shows this command too, which the brackets keep from matching.
     let program = "
         stand-in-program unsampled-thread launch=10 touch=began \
             wait=filled launch=1000 flush touch=dropped wait=freed kernel=after launch=10 &
@@ -140,7 +141,8 @@ fn writing_stops_before_the_disk_is_full_and_goes_on_when_there_is_room() {
         until grep -q min-free said; do sleep 0.05; done; touch filled
         stand-in-program wait=dropped; until grep -q 'not take every' said; do sleep 0.05; done
         rm disk/ballast
-        until gptui summary disk/trace.bin --format json | grep -q 'the disk was full'; do sleep 0.05; done
+        until gptui summary disk/trace.bin --format json | grep -q 'disk was [f]ull'
+        do sleep 0.05; done
         touch freed; wait";
     let script = r#"mkdir disk; mount -t tmpfs -o size=4m none disk
         sampler --out disk/trace.bin --min-free 1MB sh -c "$0" 2> said; cp disk/trace.bin ."#;
