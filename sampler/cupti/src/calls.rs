@@ -85,6 +85,15 @@ impl Calls {
         }
     }
 
+    /// Takes away CUPTI's reasons to hook the runtime's functions, none of which is recorded.
+    pub(crate) fn unhook_runtime(&self, cupti: &Cupti) {
+        for id in self.ids(Api::Runtime, |_| true) {
+            for _ in 0..TIMES_TO_UNHOOK {
+                switch(cupti, Api::Runtime, id, false);
+            }
+        }
+    }
+
     fn names(&self, api: Api) -> &[String] {
         match api {
             Api::Driver => &self.driver,

@@ -34,7 +34,7 @@ static void turn() {
   CHECK(cudaStreamWaitEvent(producer, consumed));
 }
 
-// A captured turn becomes edges of the graph: no stream waits.
+// A captured turn becomes edges of the graph.
 static void turn_in_a_graph() {
   cudaGraph_t graph;
   cudaGraphExec_t runnable;

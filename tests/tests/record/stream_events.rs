@@ -51,7 +51,13 @@ fn a_wait_gets_the_device_of_its_context_even_if_that_is_reported_later() {
 /// The stand-in aborts if it is asked for records that would change the program's timing.
 #[test]
 fn each_release_of_cupti_gives_what_it_can_without_harm() {
-    for (release, records, waits) in [("12.2", 0, 0), ("12", 1, 1), ("12.8", 0, 1), ("13", 1, 1)] {
+    for (release, records, waits) in [
+        ("12.2", 0, 0),
+        ("12", 1, 1),
+        ("12.8", 0, 0),
+        ("12.9", 0, 1),
+        ("13", 1, 1),
+    ] {
         let machine = Machine::with_cupti(release);
         machine.record("context join-streams=5");
         let trace = machine.trace();

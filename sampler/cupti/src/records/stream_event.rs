@@ -62,8 +62,9 @@ pub struct EventUse {
 
 pub(super) fn enable(request: &Request<'_>) -> Result<(), Error> {
     let cupti = request.cupti;
-    // No older release has been shown to be safe with these kinds on.
-    if cupti.release < Release(12, 6) {
+    // No older release has been shown to be safe with these kinds on. Release 12.8 times each event
+    // on the device, which can make one stream wait for another, and does so for either kind.
+    if cupti.release < Release(12, 6) || cupti.release == Release(12, 8) {
         return Ok(());
     }
     if cupti.release >= Release(12, 8) && leave_out_failed_queries(cupti).is_err() {
@@ -71,10 +72,14 @@ pub(super) fn enable(request: &Request<'_>) -> Result<(), Error> {
     }
     request.try_enable(&[kind::CONTEXT, kind::SYNCHRONIZATION]);
 
-    // These releases time each event on the device, which can make one stream wait for another.
-    let always_times_events = (Release(12, 8)..Release(13, 0)).contains(&cupti.release);
-    if !always_times_events {
+    // Release 12.9 times events likewise, but only if their records are asked for.
+    if cupti.release != Release(12, 9) {
         request.try_enable(&[kind::CUDA_EVENT]);
+    }
+    // Either kind makes CUPTI hook the whole runtime. That slows every call, and hides the
+    // driver's calls below.
+    if !request.records_runtime {
+        request.calls.unhook_runtime(cupti);
     }
     Ok(())
 }

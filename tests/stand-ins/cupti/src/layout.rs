@@ -18,7 +18,7 @@ pub const KERNEL: u32 = 10;
 pub const OVERHEAD: u32 = 17;
 const CDP_KERNEL: u32 = 18;
 pub const CUDA_EVENT: u32 = 36;
-const SYNCHRONIZATION: u32 = 38;
+pub const SYNCHRONIZATION: u32 = 38;
 pub const GRAPH_TRACE: u32 = 51;
 const HOST_LAUNCH: u32 = 58;
 
@@ -31,7 +31,7 @@ pub struct Release {
     sizes: [usize; 5],
 }
 
-pub static RELEASES: [Release; 9] = [
+pub static RELEASES: [Release; 10] = [
     Release {
         suffix: "10.2",
         version: 12,
@@ -60,6 +60,11 @@ pub static RELEASES: [Release; 9] = [
     Release {
         suffix: "12.8",
         version: 26,
+        sizes: [216, 96, 88, 56, 184],
+    },
+    Release {
+        suffix: "12.9",
+        version: 28,
         sizes: [216, 96, 88, 56, 184],
     },
     Release {

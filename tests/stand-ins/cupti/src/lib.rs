@@ -66,6 +66,8 @@ struct Tracing {
     dropped: usize,
     has_pinned_buffers: bool,
     leaves_out_failed_queries: bool,
+    /// The runtime's functions that are hooked for other kinds of record.
+    hooked_runtime_calls: BTreeSet<u32>,
 }
 
 fn tracing() -> MutexGuard<'static, Tracing> {
@@ -158,7 +160,8 @@ extern "C" fn report(activity: &Activity) {
     } else {
         None
     };
-    if runtime_call.is_none() || RUNTIME.as_deref() == Some("seen") {
+    let is_hidden = runtime_call.is_some_and(|outer| tracing().hides_calls_below(&outer));
+    if !is_hidden {
         record(activity);
     }
     if let Some(runtime_call) = runtime_call
@@ -169,6 +172,14 @@ extern "C" fn report(activity: &Activity) {
 }
 
 impl Tracing {
+    /// Whether the driver call inside this call of the runtime leaves no record.
+    fn hides_calls_below(&self, outer: &Activity) -> bool {
+        let is_hooked = self
+            .hooked_runtime_calls
+            .contains(&layout::callback_id(outer));
+        RUNTIME.as_deref() != Some("seen") || (is_hooked && !self.kinds.contains(&layout::RUNTIME))
+    }
+
     /// Whether the client has asked for records of this activity.
     fn is_enabled(&self, activity: &Activity) -> bool {
         let has_kind = self.kinds.contains(&layout::enabling_kind(activity));
@@ -334,11 +345,20 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
         !is_too_soon,
         "a graph that ran before kernels are enabled would make CUPTI leak"
     );
-    let times_events = (26..130_000).contains(&RELEASE.version);
+    let times_events = match kind {
+        layout::CUDA_EVENT => (26..130_000).contains(&RELEASE.version),
+        layout::SYNCHRONIZATION => RELEASE.version == 26,
+        _ => false,
+    };
     assert!(
-        kind != layout::CUDA_EVENT || !times_events,
+        !times_events,
         "timing events makes streams wait for each other"
     );
+    if [layout::CUDA_EVENT, layout::SYNCHRONIZATION].contains(&kind) {
+        tracing()
+            .hooked_runtime_calls
+            .extend(1..=layout::RUNTIME_CALLS.len() as u32);
+    }
     let was_off = tracing().kinds.insert(kind);
     if [layout::DRIVER, layout::RUNTIME].contains(&kind) {
         assert!(
@@ -403,6 +423,9 @@ fn select(call: CallId, on: u8) -> u32 {
     assert_exists_since(23);
     if on == 0 {
         tracing().calls.remove(&call);
+        if call.kind == layout::RUNTIME {
+            tracing().hooked_runtime_calls.remove(&call.id);
+        }
     } else {
         tracing().calls.insert(call);
     }
