@@ -30,7 +30,7 @@ macro_rules! ids {
 }
 
 ids! {
-    /// One connection of a probe, counted from 1. It is not a pid, since pids repeat in containers.
+    /// A recorded process, counted from 1. It is not a pid, since pids repeat in containers.
     ProcessId(u32);
     /// A thread of one process, as that process sees it.
     ThreadId(u32);

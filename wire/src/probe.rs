@@ -28,6 +28,12 @@ pub mod standby {
     /// The extension of the sockets' names.
     pub const EXTENSION: &str = "probe";
 
+    /// The pid, as the process sees it, that a socket's name has before its extension.
+    pub fn pid_in(socket_name: &str) -> Option<u32> {
+        let stem = socket_name.strip_suffix(EXTENSION)?.strip_suffix('.')?;
+        stem.rsplit_once('-')?.1.parse().ok()
+    }
+
     /// A file in the folder, which samplers keep locked while they watch it.
     pub const PRESENCE_FILE: &str = "present";
 
@@ -104,6 +110,8 @@ pub struct Start {
     pub has_spool: bool,
     /// Whether to note the status of an `_exit` in the spool, so that it can be told from a crash.
     pub watch_exit: bool,
+    /// Whether this recording is one turn of many, each of which is on a connection of its own.
+    pub in_turns: bool,
 }
 
 /// Says that the ranges and marks in this generation of the spool's journal are now in the stream.

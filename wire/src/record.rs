@@ -81,6 +81,11 @@ pub struct Header<S> {
     pub command: S,
     /// Which file of a rotated recording this is, from 1. It is 0 in any other stream.
     pub part: u32,
+    /// In a recording in turns, the time from the start of one to the start of the next. It is 0 in
+    /// any other recording.
+    pub every_ns: u64,
+    /// The planned length of each turn.
+    pub turn_ns: u64,
 }
 
 impl<S: Default> Header<S> {
@@ -171,7 +176,8 @@ pub struct Device<S> {
     pub shared_bytes_per_sm: u32,
 }
 
-/// One connection of a probe. Ids start at 1. A later record with the same id replaces it.
+/// One connection of a probe, or in a recording in turns all those of one process. Ids start at 1.
+/// A later record with the same id replaces it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process<S> {
     pub id: ProcessId,
@@ -234,6 +240,12 @@ pub struct Hole {
 }
 
 impl Hole {
+    /// Whether no process was recorded in the span. In a recording in turns, that is the time
+    /// between them.
+    pub fn is_pause_in_recording(&self) -> bool {
+        self.process == ProcessId::NODE && self.cause == HoleCause::NOT_RECORDED
+    }
+
     /// Covers both spans, counts the events of both, and keeps this one's cause.
     pub fn joined(self, other: Hole) -> Hole {
         Hole {

@@ -2,6 +2,7 @@
 
 mod options;
 mod output_name;
+mod turns;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -35,7 +35,8 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
     pub min_free: Option<u64>,
 
-    /// Close the trace after this long, such as 30s. COMMAND runs on
+    /// Close the trace after this long, such as 30s. COMMAND runs on. With --every, the length of
+    /// each turn
     #[arg(long, value_name = "T", value_parser = duration)]
     pub duration: Option<Duration>,
 
@@ -110,7 +111,12 @@ pub struct ServiceOptions {
     #[arg(long, value_parser = control::parse_name)]
     pub name: Option<String>,
 
-    /// Record nothing for this long at first. --duration counts from then
+    /// Record in turns until stopped: for --duration at this period, and leave the programs alone
+    /// in between
+    #[arg(long, value_name = "T", value_parser = duration)]
+    pub every: Option<Duration>,
+
+    /// Record nothing for this long at first. --duration and --every count from then
     #[arg(long, value_name = "T", value_parser = duration)]
     pub delay: Option<Duration>,
 

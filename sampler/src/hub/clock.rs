@@ -32,4 +32,9 @@ impl Clock {
     pub fn since_origin(&self, monotonic_ns: u64) -> u64 {
         monotonic_ns.saturating_sub(self.origin_ns)
     }
+
+    /// Converts a time of the recording to a probe's.
+    pub fn to_monotonic(self, time_ns: u64) -> u64 {
+        self.origin_ns + time_ns
+    }
 }

@@ -180,7 +180,12 @@ impl Hub {
 
     /// Ends the recording. Every subscription is told what it has lost, and then gets an `End`.
     pub fn close(&self) {
-        let end = End::at(self.clock.now());
+        self.close_at(self.clock.now());
+    }
+
+    /// Like [`close`](Self::close), with an end at `time_ns`. No record may speak of a later time.
+    pub fn close_at(&self, time_ns: u64) {
+        let end = End::at(time_ns);
         let state = &mut *self.lock();
         state.is_closed = true;
         for subscriber in state.subscribers.drain(..) {

@@ -99,7 +99,7 @@ impl PendingLoss {
             .entry(hole.process)
             .or_default()
             .holes
-            .add(hole);
+            .add_keeping_turns(hole);
     }
 
     /// The items that make the sink's stream true again: all the metadata, and the holes.

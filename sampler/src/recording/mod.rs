@@ -32,6 +32,7 @@ pub fn run_helper_if_asked() -> bool {
 }
 
 pub fn run(mut options: Options) -> Result<ExitCode> {
+    options.check_turns()?;
     if options.service.detach && !options.service.detached {
         return detach::launch();
     }
@@ -102,6 +103,9 @@ fn record(options: &Options, sysroot: Sysroot) -> Result<ExitCode> {
 
 /// When `--duration` ends the recording. It counts from the end of `--delay` and of `--wait`.
 fn deadline(options: &Options, session: &Session<'_>) -> Option<Instant> {
+    if options.service.every.is_some() {
+        return None;
+    }
     let mut begin = session.hub.clock.origin + options.service.delay.unwrap_or_default();
     if options.links.wait {
         begin = begin.max(Instant::now());

@@ -26,6 +26,7 @@ use crate::sources::probes::injection::{self, Injection};
 use crate::sources::probes::permission::{self, Denial, SafeUsers};
 use crate::sources::probes::server::ProbeServer;
 use crate::sources::probes::standby;
+use crate::sources::probes::turns::Turns;
 use crate::system::runtime_dir::RuntimeDir;
 use crate::system::runtime_dir::listener::{Listener, SocketFile};
 use crate::system::{messages, program};
@@ -49,6 +50,12 @@ const NO_CUDA: &str = "there are no kernels because no process started CUDA. If 
 const NONE_LAUNCHED: &str =
     "there are no kernels because the traced programs launched none in this time";
 
+const NONE_IN_TURNS: &str = "there are no kernels because none ran within a turn. Record for \
+    longer, or choose a longer --duration";
+
+const RING_WITHOUT_TURN: &str = "--ring is shorter than --every, so a snapshot may hold no turn. \
+    Choose a longer ring";
+
 const NO_WORK: &str = "there are no kernels although CUDA was started and traced. If the program \
     did launch some, this CUPTI may not know the GPU: name a newer one with --cupti";
 
@@ -63,7 +70,10 @@ pub struct Session<'a> {
     pub injection: Injection,
     discovery: Arc<GpuDiscovery>,
     sensors: sensors::Sensors,
+    turns: Option<Arc<Turns>>,
     probes: Option<ProbeServer>,
+    /// What wakes the command's probes for each turn.
+    waker: Option<ProbeServer>,
     /// The socket at which the command's probes connect.
     probe_socket: Option<SocketFile>,
     links: Vec<Box<dyn Sink>>,
@@ -105,6 +115,7 @@ impl<'a> Session<'a> {
         let discovery = Arc::<GpuDiscovery>::default();
         let sensors = node_sensors::start(&hub, &discovery, &options.sysroot, options.interval);
         counters.start(&hub, &discovery);
+        let turns = start_turns(options, &hub, &mut counters);
 
         let mut session = Session {
             options,
@@ -112,7 +123,9 @@ impl<'a> Session<'a> {
             injection: Injection::default(),
             discovery,
             sensors,
+            turns,
             probes: None,
+            waker: None,
             probe_socket: None,
             links,
             command_output,
@@ -178,6 +191,7 @@ impl<'a> Session<'a> {
             start,
             capture_range: service.capture_range.clone(),
             safe_users,
+            turns: self.turns.clone(),
         };
         if command.is_empty() {
             self.probes = Some(standby::watch(settings, sysroot)?);
@@ -193,6 +207,9 @@ impl<'a> Session<'a> {
         }
         for warning in self.injection.warnings.iter().chain(&out_of_reach) {
             self.hub.warn_of_gap(warning);
+        }
+        if self.turns.is_some() {
+            self.waker = Some(standby::watch(settings.clone(), sysroot)?);
         }
         self.probes = Some(ProbeServer::listen(listener, settings)?);
         self.probe_socket = Some(socket);
@@ -214,6 +231,10 @@ impl<'a> Session<'a> {
     /// Does the main thread's share of the recording. It must be called a few times a second.
     pub fn tick(&self) {
         let complete_ns = self.hub.clock.now();
+        // The time between turns must be marked before a checkpoint passes it.
+        if let Some(turns) = &self.turns {
+            turns.tick();
+        }
         self.hub.publish(Checkpoint {
             process: ProcessId::NODE,
             complete_ns,
@@ -264,6 +285,9 @@ impl<'a> Session<'a> {
             tally.describe_work(),
             messages::size(bytes)
         );
+        if let Some(turns) = &self.turns {
+            line += &format!(" | {}", turns.describe_briefly());
+        }
         if lost_events > 0 {
             line += &format!(" | {} lost", printable::counted(lost_events, "event"));
         }
@@ -275,10 +299,16 @@ impl<'a> Session<'a> {
         let seconds = self.hub.clock.origin.elapsed().as_secs();
         let age = humantime::format_duration(Duration::from_secs(seconds));
         let contents = self.hub.tally().describe_contents();
+        let how = if self.turns.is_some() {
+            " in turns"
+        } else {
+            ""
+        };
         let mut lines = vec![format!(
-            "pid {}, recording for {age}: {contents}",
+            "pid {}, recording{how} for {age}: {contents}",
             std::process::id()
         )];
+        lines.extend(self.turns.as_deref().map(Turns::describe));
 
         if !self.options.command.is_empty() {
             lines.push(format!("command: {}", self.hub.lock().command()));
@@ -338,6 +368,7 @@ impl<'a> Session<'a> {
             options,
             hub,
             sensors,
+            turns,
             links,
             command_output,
             sinks,
@@ -350,15 +381,21 @@ impl<'a> Session<'a> {
             .origin
             .elapsed()
             .saturating_sub(options.service.delay.unwrap_or_default());
-        hub.close();
+        let mut extent = format!("in {:.1} s", length.as_secs_f64());
+        if let Some(turns) = turns {
+            extent = format!(
+                "for {}, out of {:.1} s",
+                turns.describe_recorded(),
+                length.as_secs_f64()
+            );
+            hub.close_at(turns.close());
+        } else {
+            hub.close();
+        }
 
         let tally = hub.tally();
         let mut report = ClosingReport::new(options.quiet);
-        report.add_line(format!(
-            "recorded {} in {:.1} s",
-            tally.describe_contents(),
-            length.as_secs_f64()
-        ));
+        report.add_line(format!("recorded {} {extent}", tally.describe_contents()));
         // Links end first, so that a console is a terminal again for the closing lines.
         report.finish_sinks(links, &tally);
         if let Some(output) = command_output {
@@ -373,6 +410,9 @@ impl<'a> Session<'a> {
 
     fn stop_probes_and_counters(&mut self) {
         self.counters.request_stop();
+        if let Some(waker) = self.waker.take() {
+            waker.stop();
+        }
         if let Some(probes) = self.probes.take() {
             probes.stop();
             self.probe_socket = None;
@@ -398,6 +438,8 @@ impl<'a> Session<'a> {
 
         if !self.hub.until_begin().is_zero() {
             self.hub.note(Level::WARNING, ALL_DELAYED);
+        } else if self.turns.as_deref().is_some_and(Turns::has_met_process) {
+            self.hub.note(Level::INFO, NONE_IN_TURNS);
         } else if tally.cuda_processes == 0 && !has_command {
             self.hub.note(Level::INFO, NONE_ON_STANDBY);
         } else if tally.cuda_processes == 0 {
@@ -410,6 +452,26 @@ impl<'a> Session<'a> {
             self.hub.note(Level::WARNING, NO_WORK);
         }
     }
+}
+
+/// Starts the turns of `--every`. The first is at the end of `--delay`, or now if that is later.
+fn start_turns(
+    options: &Options,
+    hub: &Arc<Hub>,
+    counters: &mut Counters<'_>,
+) -> Option<Arc<Turns>> {
+    let begin_ns = options.service.delay.unwrap_or_default().as_nanos() as u64;
+    let schedule = options.schedule(begin_ns.max(hub.clock.now()))?;
+    counters.follow(schedule);
+    if options.flight.ring.is_some() && options.flight.ring < options.service.every {
+        hub.note(Level::WARNING, RING_WITHOUT_TURN);
+    }
+    Some(Turns::new(
+        hub.clone(),
+        schedule,
+        begin_ns,
+        !options.command.is_empty(),
+    ))
 }
 
 /// Chooses where the log goes: beside the trace if there is a command, whose output is worth
@@ -450,6 +512,7 @@ fn probe_start(options: &Options) -> Result<Start> {
         no_cupti: options.no_cupti,
         whole_graphs: options.graphs == Graphs::Whole,
         watch_exit: options.flight.ring.is_some(),
+        in_turns: options.service.every.is_some(),
         ..Start::default()
     })
 }
@@ -477,6 +540,7 @@ fn counter_settings(options: &Options) -> CounterSettings<'_> {
 
 fn header(options: &Options, clock: &Clock) -> Header<String> {
     let node = sensors::identify(&options.sysroot);
+    let schedule = options.schedule(0);
     Header {
         wall_ns: clock.wall_ns,
         begin_ns: options.service.delay.unwrap_or_default().as_nanos() as u64,
@@ -485,6 +549,8 @@ fn header(options: &Options, clock: &Clock) -> Header<String> {
         board: node.board,
         system: node.system,
         command: program::quote(&options.command),
+        every_ns: schedule.map_or(0, |schedule| schedule.every_ns),
+        turn_ns: schedule.map_or(0, |schedule| schedule.turn_ns),
         ..Header::new()
     }
 }

@@ -5,3 +5,4 @@ pub mod counters;
 pub mod node_sensors;
 pub mod probes;
 pub mod replay;
+pub mod schedule;

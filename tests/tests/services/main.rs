@@ -9,6 +9,7 @@ mod files;
 mod ring;
 mod shapes;
 mod standby;
+mod turns;
 
 use harness::{Machine, Running, wait_until};
 use recordings::Decoded;

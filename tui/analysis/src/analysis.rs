@@ -9,6 +9,7 @@ use crate::counters::Counters;
 use crate::describe::{self, Note};
 use crate::findings::{self, Finding};
 use crate::tables::ranges::RangeRow;
+use crate::turns;
 
 /// The sums, steps, counters and findings of one window of a trace.
 pub struct Analysis {
@@ -63,6 +64,10 @@ impl Analysis {
     /// Lists what the reader should know before trusting the figures.
     pub fn notes(&self) -> Vec<Note> {
         let mut notes = describe::notes(&self.view);
+        notes.extend(turns::note(&self.view, self.totals.span).map(|text| Note {
+            level: Level::INFO,
+            text,
+        }));
         if !self.totals.has_launches && !self.totals.lacks_calls && !self.totals.work.is_empty() {
             let text = "no launch calls are in the trace here, so idle time has no cause and \
                 ranges have no GPU time";

@@ -421,10 +421,19 @@ struct Holes {
 fn hole_warnings(view: &View) -> Vec<String> {
     let mut by_cause = BTreeMap::<HoleCause, Holes>::new();
     for hole in view.holes() {
-        // The tail of a trace that is still arriving is no loss.
-        if view.is_finished() || hole.cause != HoleCause::TAIL {
+        // The tail of a trace that is still arriving is no loss, and nor is the time between turns.
+        let is_pending = !view.is_finished() && hole.cause == HoleCause::TAIL;
+        let span = Span::new(hole.start_ns, hole.end_ns);
+        let is_between_turns = hole.cause == HoleCause::NOT_RECORDED
+            && view.turns().interrupt(span)
+            && view.turns().recorded_ns(span) == 0;
+        if !is_pending && !is_between_turns {
             let holes = by_cause.entry(hole.cause).or_default();
-            holes.spans.push(Span::new(hole.start_ns, hole.end_ns));
+            if view.turns().interrupt(span) && hole.cause == HoleCause::NOT_RECORDED {
+                holes.spans.extend(view.turns().within(span));
+            } else {
+                holes.spans.push(span);
+            }
             holes.lost_events = holes.lost_events.saturating_add(hole.events);
         }
     }
@@ -447,6 +456,9 @@ fn hole_warnings(view: &View) -> Vec<String> {
                 ". Counts and busy time are the node's; percentiles and causes of gaps are missing"
             }
             HoleCause::NO_CALLS => ", so causes of gaps are missing",
+            HoleCause::NOT_RECORDED if view.facts().is_in_turns() => {
+                " in a turn, as at its start until the first work is seen"
+            }
             _ => "",
         };
         warnings.push(format!(

@@ -19,6 +19,7 @@ pub mod summary;
 pub mod table;
 pub mod tables;
 pub mod text;
+pub mod turns;
 pub mod units;
 
 pub use self::analysis::Analysis;

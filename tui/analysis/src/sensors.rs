@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use trace::{Distribution, Facts, Level, Series, SeriesTotals, Span, Totals};
+use trace::{Distribution, Facts, Level, Series, SeriesTotals, Span, Totals, Turns};
 use wire::codes::Scope;
 use wire::metrics::Role;
 use wire::record::Metric;
@@ -36,19 +36,29 @@ pub struct Energy {
 
 /// The sensors that together measure a program's power: the whole board's, or else one for each GPU
 /// that it used.
-pub(crate) struct PowerSensors(Vec<Metric<String>>);
+pub(crate) struct PowerSensors {
+    metrics: Vec<Metric<String>>,
+    turns: Turns,
+}
 
 impl PowerSensors {
     /// Picks the sensors. There are none if one of the GPUs lacks its own.
     pub fn new(facts: &Facts, totals: &Totals) -> Self {
+        let turns = totals.turns.clone();
         if let Some(total) = facts.metric(Role::TotalPower, None) {
-            return PowerSensors(vec![total.clone()]);
+            return PowerSensors {
+                metrics: vec![total.clone()],
+                turns,
+            };
         }
         let of_each_gpu = totals
             .devices
             .keys()
             .map(|&device| facts.metric(Role::GpuPower, Some(device)).cloned());
-        PowerSensors(of_each_gpu.collect::<Option<_>>().unwrap_or_default())
+        PowerSensors {
+            metrics: of_each_gpu.collect::<Option<_>>().unwrap_or_default(),
+            turns,
+        }
     }
 
     /// Works out the energy of instances that have these `durations` and lie in `span`. `level_of`
@@ -62,13 +72,13 @@ impl PowerSensors {
         span: Span,
         level_of: impl Fn(MetricId) -> Option<Level>,
     ) -> Option<Energy> {
-        if self.0.is_empty() {
+        if self.metrics.is_empty() {
             return None;
         }
         let tally = durations.tally();
-        let are_back_to_back = tally.total_ns >= span.duration() / 10 * 9;
+        let are_back_to_back = tally.total_ns >= self.turns.recorded_ns(span) / 10 * 9;
         let mut watts = 0.0;
-        for sensor in &self.0 {
+        for sensor in &self.metrics {
             let level = level_of(sensor.id)?;
             let is_fine_enough = durations.median()? >= sensor.interval_ns.saturating_mul(4);
             let needed_ns = sensor
@@ -83,7 +93,11 @@ impl PowerSensors {
             }
             watts += level.mean;
         }
-        let names: Vec<&str> = self.0.iter().map(|sensor| sensor.name.as_str()).collect();
+        let names: Vec<&str> = self
+            .metrics
+            .iter()
+            .map(|sensor| sensor.name.as_str())
+            .collect();
         Some(Energy {
             joules: watts * tally.mean_ns()? as f64 / 1e9,
             sensors: names.join(" + "),

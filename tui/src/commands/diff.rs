@@ -53,8 +53,12 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 
 fn measure(path: &Path, bounds: &Bounds) -> Result<Run> {
     let view = Source::at(path).load_for(bounds)?;
-    let run = Run::measure(&view, bounds.resolve(&view)?);
+    let window = bounds.resolve(&view)?;
+    let run = Run::measure(&view, window);
     warn_about(&view);
+    if let Some(note) = analysis::turns::note(&view, window.span()) {
+        say(&format!("{}: {note}", path.display()));
+    }
     Ok(run)
 }
 

@@ -1,6 +1,7 @@
 //! The options and the steps that all reports share.
 
 use analysis::table::Table;
+use analysis::turns;
 use anyhow::Result;
 use trace::{View, Window};
 
@@ -54,6 +55,9 @@ impl Report {
     /// Ends the report with the trace's warnings, and with the reason if it has no rows.
     pub fn finish(&self, row_count: u64, why_empty: impl FnOnce() -> String) {
         warn_about(&self.view);
+        if let Some(note) = turns::note(&self.view, self.window.span()) {
+            say(&note);
+        }
         if row_count == 0 {
             say(&why_empty());
         }

@@ -1,5 +1,6 @@
 //! Draws what surrounds every screen: the title, the footer, and a link's trouble.
 
+use analysis::turns::Recorded;
 use analysis::{describe, text, units};
 use ratatui::layout::Rect;
 use ratatui::style::Style;
@@ -76,6 +77,7 @@ fn describe_source(state: &State, max_width: usize) -> String {
         text::squeeze(name, 32),
         units::duration(state.view.span().duration()),
     ];
+    parts.extend(Recorded::within(&state.view, state.view.span()).describe());
     for extra in [
         describe::hardware(facts),
         text::cut(&facts.header.command, 48),

@@ -12,6 +12,7 @@ mod runs;
 mod screens;
 mod terminal;
 mod throttling;
+mod turns;
 mod variety;
 
 use std::collections::HashMap;

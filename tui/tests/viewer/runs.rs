@@ -186,9 +186,15 @@ impl Run {
 
     /// Announces a range that began at time 0 and never ends.
     pub fn open_range(&mut self, text: &str) {
+        self.open_range_since(text, 0);
+    }
+
+    /// Announces a range that began at `start` and never ends.
+    pub fn open_range_since(&mut self, text: &str, start: u64) {
         self.push(
             Event {
                 kind: Kind::OpenRange,
+                start,
                 end: self.now,
                 lane: PID,
                 ..Event::default()

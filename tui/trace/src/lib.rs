@@ -62,6 +62,7 @@ pub use store::facts::{Facts, Health, MissingParts, SiteKey, Window};
 pub use store::feed::Error;
 pub use store::names::{Names, is_pageable_copy};
 pub use store::plan::TileSize;
+pub use store::turns::Turns;
 pub use sums::distribution::{Distribution, DurationCount};
 pub use sums::level::Level;
 pub use totals::window::Totals;

@@ -27,6 +27,7 @@ use crate::store::Store;
 use crate::store::facts::{Facts, Health, Window};
 use crate::store::names::Names;
 use crate::store::state::State;
+use crate::store::turns::Turns;
 use crate::sums::level::Level;
 use crate::totals::sections::{GAPS_KEPT, SectionCache, Sections};
 use crate::totals::window::Totals;
@@ -181,6 +182,11 @@ impl View {
     /// unreadable.
     pub fn unknown(&self) -> Arc<[Span]> {
         self.shared.store.unknown(&self.state)
+    }
+
+    /// The pauses between the turns in which the trace was recorded, if it was.
+    pub fn turns(&self) -> &Turns {
+        self.state.turns()
     }
 
     /// Whether some of the GPU work in `span` came only as totals.

@@ -6,6 +6,9 @@ use crate::record::Hole;
 /// peer chooses, so there must be a limit.
 const MAX_CAUSES: usize = 64;
 
+/// A pause in the recording gets a hole of its own while there are fewer holes than this.
+const MAX_PAUSES: usize = MAX_CAUSES / 2;
+
 /// One hole of a process for each cause, so that no loss is blamed on another's cause.
 #[derive(Default)]
 pub struct Losses(Vec<Hole>);
@@ -20,6 +23,23 @@ impl Losses {
             *last = last.joined(hole);
         } else {
             self.0.push(hole);
+        }
+    }
+
+    /// Like [`add`](Self::add), but keeps the pauses of a recording apart for as long as there is
+    /// room. Joining two would deny the turn between them.
+    pub fn add_keeping_turns(&mut self, hole: Hole) {
+        let has_room = self.0.len() < MAX_PAUSES;
+        match self.0.iter_mut().rfind(|held| held.cause == hole.cause) {
+            Some(held) if hole.is_pause_in_recording() => {
+                let touches = hole.start_ns <= held.end_ns && held.start_ns <= hole.end_ns;
+                if touches || !has_room {
+                    *held = held.joined(hole);
+                } else {
+                    self.0.push(hole);
+                }
+            }
+            Some(_) | None => self.add(hole),
         }
     }
 

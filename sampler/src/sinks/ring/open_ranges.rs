@@ -58,6 +58,13 @@ impl OpenRanges {
         self.bytes = self.ranges.values().map(Batch::bytes).sum();
     }
 
+    /// Forgets the ranges that began before a pause in the recording. Their ends never come.
+    pub fn forget_before(&mut self, time_ns: u64) {
+        self.ranges
+            .retain(|_, range| range.events[0].start >= time_ns);
+        self.bytes = self.ranges.values().map(Batch::bytes).sum();
+    }
+
     /// The ranges that were last reported before `time_ns`, as they were at that time.
     pub fn reported_before(&self, time_ns: u64) -> Vec<Batch> {
         let mut ranges = Vec::new();

@@ -246,6 +246,11 @@ impl Consumer for Recorder {
             if let Record::ProcessEnd(end) = record {
                 self.open_ranges.forget(end.process);
             }
+            if let Record::Hole(hole) = record
+                && hole.is_pause_in_recording()
+            {
+                self.open_ranges.forget_before(hole.start_ns);
+            }
         }
         self.advance();
         Ok(())

@@ -18,6 +18,9 @@ use crate::system::signals::REQUESTS_TO_END;
 /// so does the first run of each kernel after that.
 const WAKING_NS: u64 = 1_000_000_000;
 
+/// Of each later turn, at most this part is put down to waking, so that the rest can fire.
+const WAKING_PARTS_OF_TURN: u64 = 4;
+
 const MAX_HOLES: usize = 1024;
 
 /// Makes a trigger that has no length.
@@ -41,6 +44,10 @@ pub struct TriggerDetector {
     unknown_spans: VecDeque<Span>,
     /// For each process that has been woken, until when its slowness is the sampler's doing.
     waking_until_ns: FxHashMap<ProcessId, u64>,
+    /// The newest spans between two turns.
+    between_turns: VecDeque<Span>,
+    /// For how long after each of those the programs' slowness is the sampler's doing.
+    turn_waking_ns: u64,
 }
 
 impl TriggerDetector {
@@ -95,8 +102,10 @@ impl TriggerDetector {
             }
             Record::ProcessEnd(end) => triggers.extend(self.check_process_end(end)),
             Record::Exit(exit) => triggers.extend(check_exit(exit)),
-            Record::Header(_)
-            | Record::Name(_)
+            Record::Header(header) => {
+                self.turn_waking_ns = WAKING_NS.min(header.turn_ns / WAKING_PARTS_OF_TURN)
+            }
+            Record::Name(_)
             | Record::Shape(_)
             | Record::Device(_)
             | Record::Thread(_)
@@ -115,6 +124,12 @@ impl TriggerDetector {
     }
 
     fn add_hole(&mut self, hole: &Hole) {
+        if hole.is_pause_in_recording() {
+            remember(
+                &mut self.between_turns,
+                Span::new(hole.start_ns, hole.end_ns),
+            );
+        }
         if hole.process == ProcessId::NODE {
             return;
         }
@@ -132,22 +147,10 @@ impl TriggerDetector {
                 checker.forget_open_ranges(hole.process);
             }
         }
-        self.add_unknown_span(Span::new(hole.start_ns, hole.end_ns));
-    }
-
-    fn add_unknown_span(&mut self, span: Span) {
-        if let Some(earlier) = self
-            .unknown_spans
-            .iter_mut()
-            .rfind(|earlier| earlier.end == span.start)
-        {
-            earlier.end = span.end;
-            return;
-        }
-        if self.unknown_spans.len() >= MAX_HOLES {
-            self.unknown_spans.pop_front();
-        }
-        self.unknown_spans.push_back(span);
+        remember(
+            &mut self.unknown_spans,
+            Span::new(hole.start_ns, hole.end_ns),
+        );
     }
 
     /// Forgets a process, and returns a trigger if it has crashed.
@@ -158,7 +161,7 @@ impl TriggerDetector {
         }
         let process = self.cuda_processes.remove(&end.process)?;
         // A GPU that a program has left is not waiting for it, so no gap counts across this moment.
-        self.add_unknown_span(Span::new(end.time_ns, end.time_ns));
+        remember(&mut self.unknown_spans, Span::new(end.time_ns, end.time_ns));
 
         if end.flushed || end.on_purpose {
             return None;
@@ -177,16 +180,23 @@ impl TriggerDetector {
     fn is_credible(&self, trigger: &Trigger<String>) -> bool {
         let span = Span::new(trigger.start_ns, trigger.end_ns);
         match trigger.kind {
-            TriggerKind::RANGE => !self.is_due_to_waking(trigger),
+            TriggerKind::RANGE => !self.is_due_to_waking(trigger) && !self.is_due_to_turns(span),
             TriggerKind::PERIOD | TriggerKind::GAP => {
-                !self.is_due_to_waking(trigger)
-                    && !self
-                        .unknown_spans
-                        .iter()
-                        .any(|unknown| unknown.falls_in(span))
+                let is_known = !self
+                    .unknown_spans
+                    .iter()
+                    .any(|unknown| unknown.falls_in(span));
+                is_known && !self.is_due_to_waking(trigger) && !self.is_due_to_turns(span)
             }
             _ => true,
         }
+    }
+
+    /// Whether a span has time between two turns in it, or the waking that follows.
+    fn is_due_to_turns(&self, span: Span) -> bool {
+        self.between_turns
+            .iter()
+            .any(|pause| Span::new(pause.start, pause.end + self.turn_waking_ns).falls_in(span))
     }
 
     fn is_due_to_waking(&self, trigger: &Trigger<String>) -> bool {
@@ -195,6 +205,18 @@ impl TriggerDetector {
             is_concerned && trigger.start_ns < until_ns
         })
     }
+}
+
+/// Adds a span to the newest ones, joined to one that it continues.
+fn remember(spans: &mut VecDeque<Span>, span: Span) {
+    if let Some(earlier) = spans.iter_mut().rfind(|earlier| earlier.end == span.start) {
+        earlier.end = span.end;
+        return;
+    }
+    if spans.len() >= MAX_HOLES {
+        spans.pop_front();
+    }
+    spans.push_back(span);
 }
 
 /// Returns a trigger if the command has failed. Being told to end is no failure, whether the

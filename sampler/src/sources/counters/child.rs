@@ -1,11 +1,10 @@
 //! The sampler's child that loads CUDA: it checks names, tries counters out, or samples until its
-//! stdin ends.
+//! stdin ends. If a schedule comes on stdin, it samples only in those turns.
 
 use std::ffi::OsStr;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -17,6 +16,7 @@ use wire::frame::{self, Body};
 
 use super::cuda::{self, Cuda};
 use super::options::Mode;
+use super::orders::Orders;
 use super::sets;
 use crate::system::{isolated_child, program};
 
@@ -195,45 +195,81 @@ impl CountersChild {
     }
 
     fn sample(&self, cuda: &Cuda, requests: &[CounterRequest]) -> Result<()> {
-        let mut samplers = Vec::new();
-        for gpu in &cuda.gpus {
-            match GpuSampler::start(cuda.library, gpu, requests, self.interval(gpu)) {
-                Ok(sampler) => samplers.push(sampler),
-                Err(error) => ChildMessage::Warning(format!(
-                    "counters cannot be sampled on {}: {error}",
-                    gpu.name
-                ))
-                .send()?,
-            }
-        }
+        let mut plans: Vec<GpuPlan<'_>> = cuda
+            .gpus
+            .iter()
+            .map(|gpu| GpuPlan {
+                gpu,
+                interval: self.interval(gpu),
+            })
+            .collect();
+        let mut samplers = start_all(cuda.library, &plans, requests)?;
         ChildMessage::Ready.send()?;
+        if samplers.is_empty() {
+            return Ok(());
+        }
 
-        let stdin_end = watch_stdin();
+        let mut orders = Orders::from_stdin();
         let mut last_read = Instant::now();
-        while !samplers.is_empty() {
-            let timeout = READ_PERIOD.saturating_sub(last_read.elapsed());
-            let is_last_read =
-                stdin_end.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected);
+        loop {
+            orders.wait_in_turn(READ_PERIOD.saturating_sub(last_read.elapsed()));
             last_read = Instant::now();
-            for mut sampler in std::mem::take(&mut samplers) {
+            for sampler in &mut samplers {
                 sampler.forward_samples()?;
-                if !is_last_read {
-                    samplers.push(sampler.slowed_down_if_late(cuda.library, requests)?);
+            }
+            if orders.have_ended {
+                return Ok(());
+            }
+            if orders.is_in_turn() {
+                let slowed = samplers
+                    .into_iter()
+                    .map(|sampler| sampler.slowed_down_if_late(cuda.library, requests));
+                samplers = slowed.collect::<Result<_>>()?;
+                continue;
+            }
+
+            // Between turns the GPUs' counters are free for others, who may still have them after.
+            for sampler in samplers {
+                if let Some(plan) = plans
+                    .iter_mut()
+                    .find(|plan| plan.gpu.ordinal == sampler.gpu.ordinal)
+                {
+                    plan.interval = Duration::from_nanos(sampler.sampler.interval_ns);
                 }
             }
+            orders.wait_for_turn();
+            if orders.have_ended {
+                return Ok(());
+            }
+            samplers = start_all(cuda.library, &plans, requests)?;
         }
-        Ok(())
     }
 }
 
-/// Returns a channel that disconnects when stdin ends.
-fn watch_stdin() -> Receiver<()> {
-    let (sender, receiver) = mpsc::channel();
-    std::thread::spawn(move || {
-        let _ = std::io::stdin().read(&mut [0]);
-        drop(sender);
-    });
-    receiver
+/// How one GPU is to be sampled.
+struct GpuPlan<'a> {
+    gpu: &'a Gpu,
+    interval: Duration,
+}
+
+/// Starts sampling on each GPU, and warns of those that refuse.
+fn start_all<'a>(
+    library: Library,
+    plans: &[GpuPlan<'a>],
+    requests: &[CounterRequest],
+) -> Result<Vec<GpuSampler<'a>>> {
+    let mut samplers = Vec::new();
+    for &GpuPlan { gpu, interval } in plans {
+        match GpuSampler::start(library, gpu, requests, interval) {
+            Ok(sampler) => samplers.push(sampler),
+            Err(error) => ChildMessage::Warning(format!(
+                "counters cannot be sampled on {}: {error}",
+                gpu.name
+            ))
+            .send()?,
+        }
+    }
+    Ok(samplers)
 }
 
 struct GpuSampler<'a> {

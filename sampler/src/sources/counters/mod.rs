@@ -6,6 +6,7 @@
 pub mod child;
 pub mod cuda;
 pub mod options;
+mod orders;
 mod rows;
 mod sampled;
 pub mod sets;
@@ -25,6 +26,7 @@ use self::options::{CounterOptions, Mode};
 use self::sampled::Sampling;
 use self::verdict::Verdict;
 use super::node_sensors::GpuDiscovery;
+use super::schedule::Schedule;
 use crate::hub::Hub;
 
 const DEFAULT_BUDGET_PERMILLE: u32 = 200;
@@ -148,6 +150,13 @@ impl<'a> Counters<'a> {
                 Level::WARNING,
                 &format!("the counters' names could not be checked: {reason}"),
             );
+        }
+    }
+
+    /// Has sampling run only in the turns of this schedule from now on.
+    pub fn follow(&mut self, schedule: Schedule) {
+        if let Some(sampling) = &mut self.sampling {
+            sampling.follow(schedule);
         }
     }
 

@@ -35,6 +35,13 @@ pub struct CounterOptions {
     pub(super) counter_interval: Option<Duration>,
 }
 
+impl CounterOptions {
+    /// Whether exact counters are asked for.
+    pub fn are_exact(&self) -> bool {
+        !self.counters.is_empty() && self.counter_mode == Mode::Exact
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Mode {
     /// Hold up a few launches of each kernel, and count them alone

@@ -1,7 +1,7 @@
 //! Runs the child that samples counters, and publishes what it sends.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,6 +17,7 @@ use super::child::ChildMessage;
 use super::rows::GpuRows;
 use crate::hub::Hub;
 use crate::sources::node_sensors::GpuDiscovery;
+use crate::sources::schedule::Schedule;
 use crate::system::thread;
 
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -88,6 +89,21 @@ impl Sampling {
         };
         thread::spawn("counters", move || relay.run(pipe, &is_stopping))?;
         Ok(sampling)
+    }
+
+    /// Tells the child when to sample. It has no clock but the monotonic one.
+    pub fn follow(&mut self, schedule: Schedule) {
+        let first_ns = self.hub.clock.to_monotonic(schedule.first_ns);
+        if let Some(stdin) = &mut self.child.stdin {
+            // A child that has gone is reported when its output ends.
+            let _ = stdin.write_all(
+                &Schedule {
+                    first_ns,
+                    ..schedule
+                }
+                .to_bytes(),
+            );
+        }
     }
 
     /// Has the child send its last samples and leave, without waiting for that.

@@ -1,5 +1,5 @@
-//! One probe's connection, which is one process of the recording. What the probe sends is
-//! untrusted.
+//! One probe's connection, which is one process of the recording, or one turn of that process. What
+//! the probe sends is untrusted.
 
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -23,6 +23,7 @@ use super::permission::SafeUsers;
 use super::protocol::{self, ProbeMessage};
 use super::renumber::Renumberer;
 use super::spool::{self, Spool};
+use super::turns::{Caller, Recorded, Turns, Visit};
 use crate::hub::Hub;
 use crate::sources::node_sensors::GpuDiscovery;
 
@@ -34,7 +35,11 @@ const QUEUED_NS: u64 = 5_000_000_000;
 
 const READ_BYTES: usize = 64 << 10;
 
+const TURN_NOT_ENDED: &str = "it did not hand over the end of a turn, perhaps because it was \
+    stopped, so that time is not recorded";
+
 /// What all the connections of a recording share.
+#[derive(Clone)]
 pub struct ConnectionSettings {
     pub hub: Arc<Hub>,
     pub discovery: Arc<GpuDiscovery>,
@@ -43,6 +48,7 @@ pub struct ConnectionSettings {
     pub capture_range: Option<CaptureRange>,
     /// The users whose processes may load CUPTI.
     pub safe_users: SafeUsers,
+    pub turns: Option<Arc<Turns>>,
 }
 
 pub struct Connection {
@@ -55,6 +61,8 @@ pub struct Connection {
     unpacker: Unpacker,
     launches: Launches,
     capture_filter: Option<CaptureFilter>,
+    /// The process's part in the turn, in a recording in turns.
+    visit: Option<Visit>,
     renumberer: Renumberer,
     /// The end that the probe has sent, if it has.
     end: Option<ProcessEnd>,
@@ -91,6 +99,7 @@ impl Connection {
             unpacker: Unpacker::default(),
             launches: Launches::default(),
             capture_filter: settings.capture_range.clone().map(CaptureFilter::new),
+            visit: None,
             renumberer: Renumberer::new(settings.hub.clone()),
             end: None,
             unseen_work: None,
@@ -134,6 +143,16 @@ impl Connection {
         }
 
         self.publish_the_rest();
+        if outcome.is_ok()
+            && self
+                .visit
+                .as_ref()
+                .is_some_and(|visit| self.end.is_some() || visit.is_overdue)
+        {
+            self.leave_turn();
+            return true;
+        }
+
         let end = self
             .end
             .unwrap_or_else(|| self.infer_end(spool.as_ref(), outcome.is_ok()));
@@ -149,6 +168,29 @@ impl Connection {
             .into(),
         );
         outcome.is_ok()
+    }
+
+    /// Leaves the process to the turns, which publish its end once it has gone.
+    fn leave_turn(self) {
+        let end_ns = self
+            .end
+            .map_or_else(|| self.hub().clock.now(), |end| end.time_ns);
+        if !self.end.is_some_and(|end| end.flushed) {
+            self.mark_unrecorded(Span::new(
+                self.complete_ns,
+                self.hub().clock.to_monotonic(end_ns),
+            ));
+            self.note(Level::WARNING, TURN_NOT_ENDED);
+        }
+        if let Some(visit) = self.visit {
+            visit.leave(
+                Recorded {
+                    process: self.process,
+                    devices: self.renumberer.into_devices(),
+                },
+                end_ns,
+            );
+        }
     }
 
     /// Publishes what is still waiting for records that will now never come.
@@ -184,6 +226,13 @@ impl Connection {
         let mut buffer = vec![0; READ_BYTES];
         while self.end.is_none() {
             self.hub().wait_for_sinks();
+            if self
+                .visit
+                .as_mut()
+                .is_some_and(|visit| !visit.wait_for_bytes(&self.socket))
+            {
+                break;
+            }
             let received = match spool::receive(&self.socket, &mut buffer) {
                 Ok(received) if received.length > 0 => received,
                 Err(rustix::io::Errno::INTR) => continue,
@@ -219,15 +268,14 @@ impl Connection {
 
         let lost_events = spool.lost_events();
         if lost_events > 0 {
-            self.hub().publish(Hole {
-                process: self.process.id,
-                start_ns: self
-                    .recording_time(self.complete_ns)
-                    .max(self.process.start_ns),
-                end_ns: self.hub().clock.now(),
-                cause: HoleCause::PROBE_QUEUE,
-                events: lost_events,
-            });
+            let start_ns = self
+                .recording_time(self.complete_ns)
+                .max(self.process.start_ns);
+            self.publish_own_hole(
+                Span::new(start_ns, self.hub().clock.now()),
+                HoleCause::PROBE_QUEUE,
+                lost_events,
+            );
         }
         Ok(())
     }
@@ -289,6 +337,12 @@ impl Connection {
 
     /// Makes the process part of the recording, and tells its probe to start.
     fn greet(&mut self, hello: &Hello) {
+        if !self.join_turn(hello) {
+            // The probe takes this for a sampler that has gone, and sleeps.
+            let _ = self.socket.shutdown(std::net::Shutdown::Both);
+            return;
+        }
+
         let ConnectionSettings {
             hub,
             discovery,
@@ -296,10 +350,12 @@ impl Connection {
             safe_users,
             ..
         } = &*self.settings;
-        self.process.id = hub.lock().new_process_id();
+        if !self.has_greeted() {
+            self.process.id = hub.lock().new_process_id();
+            self.process.start_ns = hub.clock.now();
+        }
         self.process.pid = hello.pid;
         self.process.name = clip(&hello.name).to_owned();
-        self.process.start_ns = hub.clock.now();
         hub.publish(self.process.clone());
         hub.lock().note_activity(&self.process);
 
@@ -321,6 +377,24 @@ impl Connection {
         protocol::send(&self.socket, &start);
     }
 
+    /// In a recording in turns, goes on where the process's last turn has ended. Returns `false` if
+    /// the process is not to be recorded now.
+    fn join_turn(&mut self, hello: &Hello) -> bool {
+        let Some(turns) = &self.settings.turns else {
+            return true;
+        };
+        let Some(mut visit) = turns.admit(&Caller::new(&self.socket, self.process.node_pid, hello))
+        else {
+            return false;
+        };
+        if let Some(Recorded { process, devices }) = visit.take_recorded() {
+            self.process = process;
+            self.renumberer.inherit_devices(devices);
+        }
+        self.visit = Some(visit);
+        true
+    }
+
     /// Warns that another sampler has the process.
     fn note_busy(&self, busy: &Busy) {
         let name: String = busy.name.chars().take(64).collect();
@@ -337,8 +411,20 @@ impl Connection {
 
     fn take_cuda_start(&mut self, cuda: &CudaStarted) {
         let is_first = self.process.cuda_since_ns.is_none();
-        self.process.cuda_since_ns = Some(self.recording_time(cuda.since_ns));
-        self.process.cupti = clip(&cuda.cupti).to_owned();
+        let since_ns = self.recording_time(cuda.since_ns);
+        let traced_ns = self.recording_time(cuda.traced_ns);
+        if let Some(visit) = &mut self.visit {
+            self.process
+                .cuda_since_ns
+                .get_or_insert(since_ns.max(visit.span().start));
+            if !cuda.cupti.is_empty() {
+                self.process.cupti = clip(&cuda.cupti).to_owned();
+                visit.start_tracing(since_ns, traced_ns);
+            }
+        } else {
+            self.process.cuda_since_ns = Some(since_ns);
+            self.process.cupti = clip(&cuda.cupti).to_owned();
+        }
         self.launches.use_library(&cuda.cupti);
         self.launches
             .unreported
@@ -382,6 +468,9 @@ impl Connection {
             }
         }
 
+        if let Some(visit) = &mut self.visit {
+            visit.trim(&mut batch);
+        }
         match &mut self.capture_filter {
             Some(filter) => {
                 let filtered = filter.take(batch);
@@ -442,6 +531,7 @@ impl Connection {
     }
 
     fn take_checkpoint(&mut self, complete_ns: u64) {
+        self.complete_ns = complete_ns;
         self.settle(complete_ns);
         let unreported = self.launches.unreported.settle(complete_ns);
         self.mark_unreported(unreported);
@@ -449,7 +539,7 @@ impl Connection {
         // A later checkpoint will do for one that would overtake held events.
         let is_nothing_held = self.renumberer.release_ready();
         if is_nothing_held {
-            let complete_ns = self.recording_time(complete_ns);
+            let complete_ns = self.recording_time(complete_ns).min(self.own_time().end);
             self.hub().publish(Checkpoint {
                 process: self.process.id,
                 complete_ns,
@@ -460,7 +550,6 @@ impl Connection {
 
     /// Publishes what was waiting for the probe's records to be complete up to this time.
     fn settle(&mut self, complete_ns: u64) {
-        self.complete_ns = complete_ns;
         self.mark_unseen_work(complete_ns);
         if let Some(filter) = &mut self.capture_filter {
             let filtered = filter.settle(complete_ns);
@@ -504,13 +593,7 @@ impl Connection {
         let start_ns = self.recording_time(span.start).max(since_ns);
         let end_ns = self.recording_time(span.end);
         if start_ns < end_ns {
-            self.hub().publish(Hole {
-                process: self.process.id,
-                start_ns,
-                end_ns,
-                cause: HoleCause::NOT_RECORDED,
-                events: 0,
-            });
+            self.publish_own_hole(Span::new(start_ns, end_ns), HoleCause::NOT_RECORDED, 0);
         }
     }
 
@@ -518,13 +601,26 @@ impl Connection {
     fn publish_hole(&self, span: Span, cause: HoleCause, events: u64) {
         let start_ns = self.recording_time(span.start);
         let end_ns = self.recording_time(span.end);
-        self.hub().publish(Hole {
-            process: self.process.id,
-            start_ns,
-            end_ns,
-            cause,
-            events,
-        });
+        self.publish_own_hole(Span::new(start_ns, end_ns), cause, events);
+    }
+
+    /// Publishes a hole over a span of the recording's time, as far as it is this connection's.
+    fn publish_own_hole(&self, span: Span, cause: HoleCause, events: u64) {
+        if span.falls_in(self.own_time()) {
+            let Span { start, end } = span.clip(self.own_time());
+            self.hub().publish(Hole {
+                process: self.process.id,
+                start_ns: start,
+                end_ns: end,
+                cause,
+                events,
+            });
+        }
+    }
+
+    /// The time that the connection speaks for.
+    fn own_time(&self) -> Span {
+        self.visit.as_ref().map_or(Span::ALL, Visit::span)
     }
 
     /// Converts a probe's time to the recording's. No record can speak of the future.

@@ -1,7 +1,7 @@
 //! The programs that are recorded: getting the probe into them, and taking what it sends.
 //!
 //! ```text
-//! server or standby ─ connection ─ capture_range ─ renumber ─ hub
+//! server or standby ─ connection ─ capture_range or turns ─ renumber ─ hub
 //! ```
 
 pub mod capture_range;
@@ -17,3 +17,4 @@ mod renumber;
 pub mod server;
 mod spool;
 pub mod standby;
+pub mod turns;

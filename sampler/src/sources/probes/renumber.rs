@@ -58,6 +58,16 @@ impl Renumberer {
         }
     }
 
+    /// Goes on with the devices of an earlier connection to the same process.
+    pub fn inherit_devices(&mut self, devices: FxHashMap<DeviceId, DeviceId>) {
+        self.devices = devices;
+    }
+
+    /// Gives the recording's number for each of CUDA's ordinals.
+    pub fn into_devices(self) -> FxHashMap<DeviceId, DeviceId> {
+        self.devices
+    }
+
     /// Takes a name or a shape, which is published when an event first uses it.
     pub fn define(&mut self, definition: &Record) {
         self.definitions.absorb(definition);

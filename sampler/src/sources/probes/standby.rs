@@ -15,6 +15,7 @@ use wire::probe::standby::EXTENSION;
 use super::connection::ConnectionSettings;
 use super::process_scan::ProcessScan;
 use super::server::{self, ConnectionHandle, MAX_CONNECTIONS, ProbeServer};
+use super::turns::Turns;
 use crate::system::procfs::{self, FileId};
 use crate::system::runtime_dir::watch::FolderWatch;
 use crate::system::{runtime_dir, wait};
@@ -68,6 +69,7 @@ pub fn watch(settings: ConnectionSettings, sysroot: &Path) -> std::io::Result<Pr
             settings: Arc::new(settings),
             probes: HashMap::new(),
             presence: HashMap::new(),
+            is_present: false,
             watch: FolderWatch::new(),
         };
         watcher.run_until(stop, scan)
@@ -79,6 +81,8 @@ struct Watcher {
     probes: HashMap<SocketId, ProbeState>,
     /// For each own folder, the locked file by which a starting probe knows that it will be woken.
     presence: HashMap<PathBuf, File>,
+    /// Whether starting probes should wait to be woken.
+    is_present: bool,
     watch: FolderWatch,
 }
 
@@ -94,12 +98,26 @@ impl Watcher {
     fn run_until(mut self, stop: &UnixStream, mut scan: ProcessScan) -> Vec<ConnectionHandle> {
         wait::until_readable([stop.as_fd()], self.settings.hub.until_begin());
         while !wait::until_readable([stop.as_fd()], Duration::ZERO) {
+            let is_between_turns = self.until_next_turn().is_some();
+            self.is_present = !is_between_turns
+                && !self
+                    .settings
+                    .turns
+                    .as_ref()
+                    .is_some_and(|turns| turns.is_for_command);
+            // After a turn, this lets go of the probes that had just begun to wait.
             self.search(&scan.standby_folders());
-            let connected_pids = self
-                .connections()
-                .map(|connection| connection.pid)
-                .collect();
-            scan.run_if_due(&connected_pids);
+            if is_between_turns {
+                self.wait_for_turn(stop);
+                continue;
+            }
+            if self.is_present {
+                let connected_pids = self
+                    .connections()
+                    .map(|connection| connection.pid)
+                    .collect();
+                scan.run_if_due(&connected_pids);
+            }
 
             std::thread::sleep(MIN_SEARCH_PERIOD);
             wait::until_readable(
@@ -115,6 +133,33 @@ impl Watcher {
             }
         }
         connections
+    }
+
+    fn until_next_turn(&self) -> Option<Duration> {
+        self.settings.turns.as_deref().and_then(Turns::until_next)
+    }
+
+    /// Waits for the next turn or for `stop`, and then makes every probe due for a call.
+    fn wait_for_turn(&mut self, stop: &UnixStream) {
+        while let Some(time) = self.until_next_turn() {
+            if wait::until_readable([stop.as_fd()], time) {
+                return;
+            }
+        }
+        for (socket_id, state) in std::mem::take(&mut self.probes) {
+            let state = match state {
+                ProbeState::Connected(connection) if connection.is_finished() => {
+                    if connection.join() {
+                        ProbeState::RetryAt(Instant::now())
+                    } else {
+                        ProbeState::Unreadable
+                    }
+                }
+                ProbeState::RetryAt(_) => ProbeState::RetryAt(Instant::now()),
+                unchanged => unchanged,
+            };
+            self.probes.insert(socket_id, state);
+        }
     }
 
     fn connections(&self) -> impl Iterator<Item = &ConnectionHandle> {
@@ -174,11 +219,13 @@ impl Watcher {
     fn watch_own_folders(&mut self, folders: &[PathBuf]) {
         self.watch.clear();
         // A folder that has been cleaned and made again has a new file.
-        self.presence
-            .retain(|_, file| file.metadata().is_ok_and(|file| file.nlink() > 0));
+        self.presence.retain(|_, file| {
+            self.is_present && file.metadata().is_ok_and(|file| file.nlink() > 0)
+        });
         for folder in folders {
             self.watch.add(folder);
-            if !self.presence.contains_key(folder)
+            if self.is_present
+                && !self.presence.contains_key(folder)
                 && let Some(file) = runtime_dir::announce_presence(folder)
             {
                 self.presence.insert(folder.clone(), file);
@@ -210,6 +257,14 @@ impl Watcher {
     fn connect(&self, folder: &OpenFolder, entry: &DirEntry) -> Option<ConnectionHandle> {
         if self.connections().count() >= MAX_CONNECTIONS {
             server::warn_of_overflow(&self.settings.hub);
+            return None;
+        }
+        if self
+            .settings
+            .turns
+            .as_ref()
+            .is_some_and(|turns| !turns.may_wake(&entry.file_name()))
+        {
             return None;
         }
         let owner = entry

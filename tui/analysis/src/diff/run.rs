@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use trace::{Cause, GpuSteps, Job, NameId, Names, Span, Total, Totals, View, Window};
+use trace::{
+    ByCause, Cause, GpuSteps, Job, NameId, Names, Span, Steps, Total, Totals, View, Window,
+};
 use wire::Kind;
 
 use super::variants::Variants;
@@ -142,8 +144,8 @@ impl Run {
                     .unwrap_or_default();
             }
         }
-        let step_count = phase.steps.as_ref().map(|steps| steps.durations.count());
-        let mut rows = work_rows(view, &phase.totals, step_count);
+        let step_count = phase.steps.as_ref().map(Steps::count_with_cut);
+        let mut rows = work_rows(view, &phase.totals, phase.steps.as_ref());
         add_range_rows(&mut rows, &phase.totals);
         // Two sets of totals are never held at once.
         drop(phase);
@@ -190,7 +192,7 @@ impl Run {
     }
 }
 
-fn work_rows(view: &View, totals: &Totals, step_count: Option<u64>) -> Vec<Measured> {
+fn work_rows(view: &View, totals: &Totals, steps: Option<&Steps>) -> Vec<Measured> {
     let counters = Counters::new(view, totals.span, &Job::default());
     let names = view.names();
     let gpu_ns = totals
@@ -215,8 +217,8 @@ fn work_rows(view: &View, totals: &Totals, step_count: Option<u64>) -> Vec<Measu
             if counters.were_asked_for() {
                 work.counters = counters.usage(totals.details(name), true).profile;
             }
-        } else if let Some(step_count) = step_count {
-            work.step_ns = time_per_step(&work.variants, step_count.max(1));
+        } else if let Some(steps) = steps {
+            work.step_ns = time_per_step(&work.variants, steps);
         }
         rows.push(Measured {
             category: Category::Work(kind),
@@ -231,12 +233,14 @@ fn work_rows(view: &View, totals: &Totals, step_count: Option<u64>) -> Vec<Measu
 }
 
 /// Adds up each variant's median, as many times as it runs in a step.
-fn time_per_step(variants: &Variants, step_count: u64) -> Option<u64> {
+fn time_per_step(variants: &Variants, steps: &Steps) -> Option<u64> {
+    let step_count = steps.count_with_cut().max(1);
     let mut ns = 0.0;
     for variant in variants.iter() {
-        // A window may cut a step at either end, which must not look like a change.
+        // The window and each turn may cut a step at either end, which must not look like a change.
         let whole_runs = (variant.count + step_count / 2) / step_count;
-        let is_whole = variant.count.abs_diff(whole_runs * step_count) <= whole_runs;
+        let is_whole =
+            variant.count.abs_diff(whole_runs * step_count) <= whole_runs * (1 + steps.cut);
         let runs = if is_whole {
             whole_runs as f64
         } else {
@@ -254,7 +258,7 @@ fn add_range_rows(rows: &mut Vec<Measured>, totals: &Totals) {
             name: Name::Recorded(name),
             count: range.durations.count(),
             usual_ns: range.durations.median(),
-            share: share(range.durations.total_ns(), totals.span.duration()),
+            share: share(range.durations.total_ns(), totals.recorded_ns()),
             work: None,
         });
     }
@@ -269,16 +273,22 @@ fn add_step_rows(rows: &mut Vec<Measured>, view: &View, steps: &GpuSteps) {
         share: 1.0,
         work: None,
     });
-    let totals = view.totals(steps.span.into());
-    let Some(device) = totals.devices.get(&steps.device) else {
-        return;
-    };
-    rows.push(step_part(steps, "busy", device.busy_ns));
+    let mut busy_ns = 0;
+    let mut idle = ByCause::default();
+    for &span in &steps.spans {
+        let totals = view.totals(span.into());
+        let Some(device) = totals.devices.get(&steps.device) else {
+            return;
+        };
+        busy_ns += device.busy_ns;
+        idle.merge(&device.idle.causes);
+    }
+    rows.push(step_part(steps, "busy", busy_ns));
     for cause in Cause::ALL {
         rows.push(step_part(
             steps,
             &format!("idle: {}", cause.name()),
-            device.idle.causes[cause],
+            idle[cause],
         ));
     }
 }
@@ -290,7 +300,7 @@ fn step_part(steps: &GpuSteps, name: &str, total_ns: u64) -> Measured {
         name: Name::OfStep(name.into()),
         count: steps.periods.count(),
         usual_ns: Some(total_ns / steps.periods.count()),
-        share: share(total_ns, steps.span.duration()),
+        share: share(total_ns, steps.periods.total_ns()),
         work: None,
     }
 }

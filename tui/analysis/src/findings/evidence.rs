@@ -112,13 +112,15 @@ impl GpuEvidence<'_> {
 
     /// Gives the share of the GPU's time that `ns` are.
     pub fn share(&self, ns: u64) -> f64 {
-        units::share(ns, self.totals.window.duration())
+        units::share(ns, self.totals.recorded_ns())
     }
 
     /// Puts that share into words, such as `88% of the steady state`.
     pub fn share_text(&self, ns: u64) -> String {
         let whole = if self.run.steady.is_some() {
             "the steady state"
+        } else if self.run.facts.is_in_turns() {
+            "the recorded time"
         } else {
             "the time"
         };
@@ -127,7 +129,7 @@ impl GpuEvidence<'_> {
 
     fn per_step(&self, count: u64) -> Option<f64> {
         let steps = self.run.steady_steps()?;
-        Some(units::share(count, steps.durations.count()) * steps.processes as f64)
+        Some(units::share(count, steps.count_with_cut()) * steps.processes as f64)
     }
 
     /// Says how often `count` events are in a step, such as ` (2 a step)`. It is empty without

@@ -21,6 +21,9 @@ const FALLEN_CLOCK: f64 = 0.95;
 /// A launch shape is compared only if it ran this often at the low clock.
 const MIN_RUNS: u64 = 3;
 
+/// The least load, in percent, for which a process that is not traced is named.
+const MIN_UNTRACED_LOAD: f64 = 5.0;
+
 /// A GPU's mean clock in one part of the run.
 #[derive(Clone, Copy)]
 struct PartClock {
@@ -201,11 +204,13 @@ fn most_starved_launcher(gpu: GpuEvidence) -> Option<StarvedThread> {
 
 /// Reports a process that shares the GPU without being traced.
 pub fn untraced_process(gpu: GpuEvidence) -> Option<Finding> {
-    let users = sensors::untraced_users(gpu.run.facts, gpu.run.usual(), gpu.id);
-    let busiest = users
+    let mut users = sensors::untraced_users(gpu.run.facts, gpu.run.usual(), gpu.id);
+    users.retain(|user| {
+        user.load_percent >= MIN_UNTRACED_LOAD && is_active_in_a_turn(gpu, user.pid)
+    });
+    let user = users
         .iter()
-        .max_by(|a, b| a.load_percent.total_cmp(&b.load_percent));
-    let user = busiest.filter(|user| user.load_percent >= 5.0)?;
+        .max_by(|a, b| a.load_percent.total_cmp(&b.load_percent))?;
 
     let text = format!(
         "GPU {} is shared: process {}, which is not traced, loads it {:.0}%. Our work sits queued \
@@ -223,4 +228,25 @@ pub fn untraced_process(gpu: GpuEvidence) -> Option<Finding> {
         text,
         advice,
     ))
+}
+
+/// Whether a process loaded the GPU while it could have been traced. One that ran only between
+/// turns is missing for that reason alone.
+fn is_active_in_a_turn(gpu: GpuEvidence, pid: u32) -> bool {
+    if !gpu.run.facts.is_in_turns() {
+        return true;
+    }
+    let Some(metric) = gpu.run.facts.metric(Role::GpuProcessLoad, Some(gpu.id)) else {
+        return false;
+    };
+    let series = Series {
+        metric: metric.id,
+        lane: pid,
+    };
+    let usual = gpu.run.usual();
+    usual
+        .turns
+        .within(usual.span)
+        .into_iter()
+        .any(|turn| gpu.run.view.level(series, turn).mean > 0.0)
 }

@@ -26,8 +26,15 @@ const MIN_START_UP_NS: u64 = 100_000_000;
 /// Reports a start-up that takes much of the window.
 pub fn start_up(run: &Evidence) -> Option<Finding> {
     let steps = run.steps?;
-    let span = Span::new(run.totals.span.start, steps.steady.start);
-    let time_share = share(span.duration(), run.totals.span.duration());
+    // Nobody knows when a start-up ended that outlasts the first turn.
+    let &[span] = &run
+        .totals
+        .turns
+        .within(Span::new(run.totals.span.start, steps.steady.start))[..]
+    else {
+        return None;
+    };
+    let time_share = share(span.duration(), run.totals.recorded_ns());
     if time_share < 0.2 || span.duration() < MIN_START_UP_NS {
         return None;
     }
@@ -104,7 +111,7 @@ pub fn outliers(run: &Evidence) -> Option<Finding> {
     );
     // One late step is what a real-time loop fails by, so it weighs more than its share.
     let lost_ns = (worst.duration() - median_ns).saturating_mul(outlier_count);
-    let weight = 0.2 + share(lost_ns, run.usual().span.duration()).min(0.5);
+    let weight = 0.2 + share(lost_ns, run.usual().recorded_ns()).min(0.5);
     Some(Finding::new(OUTLIERS, weight, text, &advice).at(Some(worst)))
 }
 

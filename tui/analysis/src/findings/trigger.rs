@@ -93,7 +93,7 @@ fn explain(run: &Evidence, span: Span) -> String {
         text += &format!(", where a frame usually takes {}", duration(median_ns));
     }
 
-    let piece_count = run.usual().span.duration() / piece_ns;
+    let piece_count = run.usual().recorded_ns() / piece_ns;
     if let Some(cause) = explain_excess(run, &run.view.totals(span.into()), piece_count) {
         text += &format!(", because {cause}");
     }

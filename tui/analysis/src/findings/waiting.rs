@@ -203,7 +203,8 @@ pub fn profiler(gpu: GpuEvidence) -> Option<Finding> {
 /// Reports much idle time without a known cause, which must not pass for all being well.
 pub fn unexplained(gpu: GpuEvidence) -> Option<Finding> {
     let ns = gpu.idle_ns(Cause::Unknown);
-    if gpu.share(ns) < 0.25 {
+    // The edges of turns have no cause only because the recording pauses there.
+    if gpu.share(ns.saturating_sub(gpu.totals.turn_edges_ns)) < 0.25 {
         return None;
     }
 

@@ -130,7 +130,7 @@ pub fn communication(gpu: GpuEvidence) -> Option<Finding> {
 /// Reports calls that allocate or free memory in most steps.
 pub fn allocation(run: &Evidence) -> Option<Finding> {
     // Without steps, nothing tells a loop's allocations from those of start-up.
-    let step_count = run.steps?.durations.count();
+    let step_count = run.steps?.count_with_cut();
     let usual = run.usual();
 
     let by_name = usual
@@ -142,7 +142,7 @@ pub fn allocation(run: &Evidence) -> Option<Finding> {
     for (_, tally) in by_name {
         calls.merge(tally);
     }
-    let time_share = share(calls.total_ns, usual.span.duration());
+    let time_share = share(calls.total_ns, usual.recorded_ns());
     if calls.count < step_count / 2 || time_share < 0.02 {
         return None;
     }

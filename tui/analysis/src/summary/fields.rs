@@ -9,6 +9,7 @@ use super::levels::{self, SensorLevel};
 use crate::analysis::Analysis;
 use crate::describe;
 use crate::findings::Finding;
+use crate::turns::Recorded;
 
 /// The summary of a window, ready to be serialised.
 #[derive(Serialize)]
@@ -38,6 +39,8 @@ pub struct Summary<'a> {
     last_kernel: Option<EventFields<'a>>,
     processes: Vec<ProcessFields<'a>>,
     unknown: Vec<HoleFields>,
+    pub(super) recorded_ns: u64,
+    pub(super) turns: Option<u64>,
 }
 
 impl<'a> Summary<'a> {
@@ -56,6 +59,7 @@ impl<'a> Summary<'a> {
         if totals.work.is_empty() {
             notes.push(describe::why_empty(view));
         }
+        let recorded = Recorded::within(view, totals.span);
         Summary {
             complete: facts.is_complete(),
             duration_ns: totals.span.duration(),
@@ -100,6 +104,8 @@ impl<'a> Summary<'a> {
                 .iter()
                 .map(|hole| HoleFields::new(analysis, hole))
                 .collect(),
+            recorded_ns: recorded.ns,
+            turns: recorded.turns,
         }
     }
 }
@@ -122,6 +128,8 @@ pub(super) struct DeviceFields<'a> {
     pub unknown_ns: u64,
     pub communication_ns: u64,
     host_activities: HostActivities<'a>,
+    pub recorded_ns: u64,
+    pub between_turns_ns: u64,
 }
 
 impl<'a> DeviceFields<'a> {
@@ -138,16 +146,19 @@ impl<'a> DeviceFields<'a> {
             start_ns: totals.window.start,
             end_ns: totals.window.end,
             busy_ns: totals.busy_ns,
-            idle_ns: causes.total_ns(),
+            // These two have always included all time that was not recorded.
+            idle_ns: causes.total_ns() + totals.between_turns_ns,
+            unknown_ns: causes[Cause::Unknown] + totals.between_turns_ns,
             host_ns: causes[Cause::Host],
             launch_ns: causes[Cause::Launch],
             profiler_ns: causes[Cause::Profiler],
-            unknown_ns: causes[Cause::Unknown],
             communication_ns: totals.communication_ns,
             host_activities: HostActivities {
                 idle: &totals.idle,
                 names: &analysis.names,
             },
+            recorded_ns: totals.recorded_ns(),
+            between_turns_ns: totals.between_turns_ns,
         }
     }
 }

@@ -63,6 +63,14 @@ impl<'a> Table for DeviceTable<'a> {
             Column::duration("communication_ns", "communication", |row: &DeviceRow| {
                 Some(row.device?.communication_ns)
             }),
+            Column::duration("recorded_ns", "recorded", |row: &DeviceRow| {
+                row.device
+                    .map_or(row.run.recorded_ns, |device| device.recorded_ns)
+            }),
+            Column::duration("between_turns_ns", "between turns", |row: &DeviceRow| {
+                Some(row.device?.between_turns_ns)
+            }),
+            Column::count("turns", "turns", |row: &DeviceRow| row.run.turns),
         ]
     }
 

@@ -157,7 +157,7 @@ impl Page<'_> {
                 describe::cause(cause),
             );
             if cause == Cause::Host {
-                let min_ns = device.window.duration() / 100;
+                let min_ns = device.recorded_ns() / 100;
                 let activities =
                     describe::host_activities(&device.idle, &self.analysis.names, min_ns);
                 for activity in activities.iter().take(MAX_HOST_ACTIVITIES) {
@@ -169,7 +169,7 @@ impl Page<'_> {
 
     /// Adds a line for some of a device's time, with its share.
     fn device_line(&mut self, device: &DeviceTotals, label: &str, ns: u64, remark: &str) {
-        let part = percent(share(ns, device.window.duration()));
+        let part = percent(share(ns, device.recorded_ns()));
         let remark = text::cut(remark, self.columns - 34);
         self.line(&format!(
             "  {label:<15}{:>8} {part:>6}  {remark}",

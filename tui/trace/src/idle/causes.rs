@@ -10,6 +10,7 @@ use crate::ids::{NameId, ThreadKey};
 use crate::item::{Item, Work};
 use crate::lane::{Cause, Lane};
 use crate::small_map::{LaneKey, SmallMap};
+use crate::store::turns::Turns;
 use crate::tracks::Tracks;
 use crate::tracks::calls::Call;
 use crate::tracks::canvas::Canvas;
@@ -79,11 +80,12 @@ pub(crate) struct Host<'a> {
     process_ranges: &'a BTreeMap<ProcessId, RangeIndex>,
     /// The union of the time in which idleness has no cause that we know.
     unknown: Vec<Span>,
+    turns: &'a Turns,
 }
 
 impl<'a> Host<'a> {
     /// `holes` is the time in `span` in which GPU work may be missing.
-    pub fn new(tracks: &'a Tracks, span: Span, holes: &[Span]) -> Self {
+    pub fn new(tracks: &'a Tracks, span: Span, holes: &[Span], turns: &'a Turns) -> Self {
         let mut by_key = BTreeMap::<ThreadKey, HostThread<'a>>::new();
         for (&key, calls) in &tracks.calls.threads {
             by_key.entry(key).or_default().calls = calls;
@@ -125,6 +127,7 @@ impl<'a> Host<'a> {
             thread_positions,
             process_ranges,
             unknown: Span::union(unknown),
+            turns,
         }
     }
 
@@ -169,6 +172,13 @@ impl<'a> Host<'a> {
             .get(LaneKey::thread(work.process, work.launch()?.thread))
     }
 
+    /// Whether a pause between turns comes before the work that ends a gap.
+    #[inline(always)]
+    pub fn crosses_turns(&self, gap: &GapPart<'_>) -> bool {
+        self.turns
+            .interrupt(Span::new(gap.span.start, gap.after.span.start))
+    }
+
     /// Divides a gap by cause, and gives the pieces in order.
     #[inline(always)]
     pub fn for_each_cause(&self, gap: &GapPart<'_>, mut each: impl FnMut(Span, Cause)) {
@@ -186,8 +196,8 @@ impl<'a> Host<'a> {
             Cause::Launch
         };
 
-        if gap.span.meets(&self.unknown) || gap.span.meets(stalls) {
-            for piece in self.disturbed_pieces(gap.span, launch.span.end, stalls, queued) {
+        if gap.span.meets(&self.unknown) || gap.span.meets(stalls) || self.crosses_turns(gap) {
+            for piece in self.disturbed_pieces(gap, launch.span.end, stalls, queued) {
                 each(piece.span, piece.cause);
             }
             return;
@@ -203,18 +213,29 @@ impl<'a> Host<'a> {
         }
     }
 
-    /// Divides a gap that overlaps unknown time or `stalls`. The launch call ended at `returned`,
-    /// and `queued` is the cause from then on.
+    /// Divides a gap that overlaps unknown time or `stalls`, or crosses turns. The launch call
+    /// ended at `returned`, and `queued` is the cause from then on.
     #[cold]
     fn disturbed_pieces(
         &self,
-        gap: Span,
+        gap: &GapPart<'_>,
         returned: u64,
         stalls: &[Span],
         queued: Cause,
     ) -> Vec<Piece> {
         let mut pieces = Vec::new();
-        gap.split(&self.unknown, |part, is_unknown| {
+        // Work explains no idle time of an earlier turn.
+        let resumed = self
+            .turns
+            .last_resumption(gap.after.span.start)
+            .clamp(gap.span.start, gap.span.end);
+        if gap.span.start < resumed {
+            pieces.push(Piece {
+                span: Span::new(gap.span.start, resumed),
+                cause: Cause::Unknown,
+            });
+        }
+        Span::new(resumed, gap.span.end).split(&self.unknown, |part, is_unknown| {
             if is_unknown {
                 return pieces.push(Piece {
                     span: part,

@@ -13,6 +13,7 @@ use super::time::{ByCause, Idle};
 use crate::ids::NameId;
 use crate::lane::Cause;
 use crate::store::facts::Window;
+use crate::store::turns::Turns;
 use crate::sums::merge::Merge;
 use crate::sums::packed::{Key, PackedMap, Words, name_from_word, name_to_word};
 use crate::tracks::ranges::table::Ranges;
@@ -98,6 +99,8 @@ struct Fragment {
     idle: Idle,
     /// Whether the gap ends where the fragment does.
     reaches_end: bool,
+    /// Whether the gap has a pause between turns in it. Such a gap is divided when the sums close.
+    crosses_turns: bool,
 }
 
 /// The busy and the idle time of one device.
@@ -105,8 +108,12 @@ struct Fragment {
 /// The methods that add gaps take `keep`, the number of longest gaps that are wanted.
 #[derive(Clone, Default)]
 pub struct DeviceTotals {
-    /// The time that `busy_ns` and `idle` divide between them.
+    /// The time that `busy_ns`, `idle` and `between_turns_ns` divide between them.
     pub window: Span,
+    /// The time between the turns of a recording, apart from work that runs on into it.
+    pub between_turns_ns: u64,
+    /// The part of the `unknown` idle time that lies before a turn's first work or after its last.
+    pub turn_edges_ns: u64,
     pub busy_ns: u64,
     /// The part of the busy time in which only collective kernels ran.
     pub communication_ns: u64,
@@ -127,6 +134,11 @@ pub struct DeviceTotals {
 }
 
 impl DeviceTotals {
+    /// The busy and the idle time together, which is what their shares are of.
+    pub fn recorded_ns(&self) -> u64 {
+        self.window.duration().saturating_sub(self.between_turns_ns)
+    }
+
     /// The `host` time of the gaps that follow no wait, by their length in eighths of an octave.
     pub fn host_by_length(&self) -> impl Iterator<Item = HostTime> {
         (0..)
@@ -152,7 +164,7 @@ impl DeviceTotals {
         let mut cursors = host.cursors();
         let mut explainer = Explainer::default();
         let busy = host.for_each_gap(device, |part| {
-            if reaches_end(&part) && part.before.is_some() {
+            if reaches_end(&part) && part.before.is_some() && !host.crosses_turns(&part) {
                 self.add_gap(&explainer.explain(host, id, &part, &mut cursors), keep);
             } else {
                 self.add_cut_gap(host, id, &part, &mut cursors, keep);
@@ -177,7 +189,7 @@ impl DeviceTotals {
         }
     }
 
-    /// Adds a gap that an edge of the slice cuts.
+    /// Adds a gap that an edge of the slice cuts, or a pause between turns.
     #[cold]
     fn add_cut_gap(
         &mut self,
@@ -189,11 +201,13 @@ impl DeviceTotals {
     ) {
         let mut explainer = Explainer::default();
         let gap = explainer.explain(host, id, part, cursors);
+        let crosses_turns = host.crosses_turns(part);
         self.add_fragment(
             Fragment {
                 gap,
                 idle: explainer.finish(),
                 reaches_end: reaches_end(part),
+                crosses_turns,
             },
             keep,
         );
@@ -216,17 +230,42 @@ impl DeviceTotals {
             gap.after_wait = earlier.gap.after_wait.or(gap.after_wait);
             gap.causes.merge(&earlier.gap.causes);
             fragment.idle.merge(&earlier.idle);
+            fragment.crosses_turns |= earlier.crosses_turns;
         }
-        if fragment.reaches_end && fragment.gap.before.is_some() {
-            self.count_fragment(&fragment, keep);
+        if fragment.reaches_end && fragment.gap.before.is_some() && !fragment.crosses_turns {
+            self.idle.merge(&fragment.idle);
+            self.add_gap(&fragment.gap, keep);
         } else {
             self.fragments.push(fragment);
         }
     }
 
-    fn count_fragment(&mut self, fragment: &Fragment, keep: usize) {
-        self.idle.merge(&fragment.idle);
-        self.add_gap(&fragment.gap, keep);
+    /// Adds a gap as one for each turn that it has a part in. Its time must be in `idle` already.
+    fn add_gap_by_turns(&mut self, gap: &Gap, turns: &Turns, keep: usize) {
+        if !turns.interrupt(gap.span) {
+            return self.add_gap(gap, keep);
+        }
+        let paused_ns = turns.paused_ns(gap.span).min(gap.causes[Cause::Unknown]);
+        self.idle.causes[Cause::Unknown] -= paused_ns;
+        self.between_turns_ns += paused_ns;
+
+        for span in turns.within(gap.span) {
+            let mut part = Gap::unexplained(gap.device, span);
+            if span.start == gap.span.start {
+                part.before = gap.before;
+            } else if span.end == gap.span.end {
+                // Only this part can have known causes.
+                part = Gap {
+                    span,
+                    before: None,
+                    ..*gap
+                };
+                part.causes[Cause::Unknown] =
+                    gap.causes[Cause::Unknown].saturating_sub(span.start - gap.span.start);
+            }
+            self.turn_edges_ns += part.causes[Cause::Unknown];
+            self.add_gap(&part, keep);
+        }
     }
 
     #[inline(always)]
@@ -326,8 +365,10 @@ impl DeviceTotals {
     /// Adds the sums of the span that follows, as [`Merge`] does.
     pub(crate) fn merge(&mut self, later: &DeviceTotals, keep: usize) {
         let DeviceTotals {
-            // The window is set by closing, which comes after merging.
+            // These three are set by closing, which comes after merging.
             window: _,
+            between_turns_ns: _,
+            turn_edges_ns: _,
             busy_ns,
             communication_ns,
             idle,
@@ -363,7 +404,13 @@ impl DeviceTotals {
 
     /// Fixes the window, whose open sides are the first and the last work, and counts the gaps at
     /// its edges. Returns `false` if a side is open and there is no work.
-    pub(crate) fn close(&mut self, device: DeviceId, window: Window, keep: usize) -> bool {
+    pub(crate) fn close(
+        &mut self,
+        device: DeviceId,
+        window: Window,
+        turns: &Turns,
+        keep: usize,
+    ) -> bool {
         let Some(start) = window.from.or(self.extent.map(|extent| extent.start)) else {
             return false;
         };
@@ -373,19 +420,19 @@ impl DeviceTotals {
         self.window = Span::new(start, end.max(start));
         for fragment in std::mem::take(&mut self.fragments) {
             if fragment.gap.span.start >= start {
-                self.count_fragment(&fragment, keep);
+                self.idle.merge(&fragment.idle);
+                self.add_gap_by_turns(&fragment.gap, turns, keep);
             }
         }
 
         // No work ends what is left.
         let rest_ns = self
-            .window
-            .duration()
+            .recorded_ns()
             .saturating_sub(self.busy_ns + self.idle.causes.total_ns());
         if rest_ns > 0 {
             let gap = Gap::unexplained(device, Span::new(end - rest_ns, end));
             self.idle.causes.merge(&gap.causes);
-            self.add_gap(&gap, keep);
+            self.add_gap_by_turns(&gap, turns, keep);
         }
 
         self.after_waits.flush();

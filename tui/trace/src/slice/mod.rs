@@ -18,6 +18,7 @@ use crate::reader::chunk::Chunk;
 use crate::store::blocks::BlockEntry;
 use crate::store::cache::{ByteLru, QuietDevice, Validity};
 use crate::store::names::Dictionary;
+use crate::store::turns::Turns;
 use crate::tracks::Tracks;
 use crate::tracks::budget::MemoryBudget;
 use crate::tracks::canvas::{Canvas, Painting};
@@ -39,6 +40,7 @@ pub(crate) struct Slice {
     pub names: Vec<NameId>,
     /// The time in the span in which GPU work may be missing.
     holes: Vec<Span>,
+    turns: Turns,
 }
 
 impl Slice {
@@ -72,18 +74,21 @@ impl Slice {
                 holes.push(part);
             }
         });
+        let turns = reader.state.turns().clone();
+        tracks.ranges.turns = turns.clone();
         Slice {
             span,
             validity: validity(reader.state.revision, span, &tracks.work),
             tracks,
             names,
             holes,
+            turns,
         }
     }
 
     /// What the host did in the slice, for explaining its gaps.
     pub fn host(&self) -> Host<'_> {
-        Host::new(&self.tracks, self.span, &self.holes)
+        Host::new(&self.tracks, self.span, &self.holes, &self.turns)
     }
 
     /// Gives each event that overlaps both `window` and the slice, with its row, in no order.

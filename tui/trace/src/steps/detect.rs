@@ -22,6 +22,10 @@ const MIN_STEPS_FOR_SLACK: u64 = 20;
 #[derive(Clone, Copy)]
 pub(crate) struct LoopEvidence<'a> {
     pub span: Span,
+    /// The part of `span` that does not lie between turns.
+    pub recorded_ns: u64,
+    /// How many pauses between turns cut the loop.
+    pub interruptions: u64,
     /// Whether some of the work came only as totals.
     pub lacks_work: bool,
     pub work: &'a FxHashMap<WorkKey, WorkTotals>,
@@ -89,7 +93,7 @@ impl LoopEvidence<'_> {
             .map(|work| work.durations.total_ns())
             .total();
         let is_major =
-            range.gpu_ns >= gpu_ns / 4 || range.durations.total_ns() >= self.span.duration() / 4;
+            range.gpu_ns >= gpu_ns / 4 || range.durations.total_ns() >= self.recorded_ns / 4;
         if is_major { Some(name) } else { None }
     }
 
@@ -126,7 +130,7 @@ impl LoopEvidence<'_> {
             work.durations.count() >= MIN_STEPS
                 && work.starts.clip(main_loop).duration() >= main_loop.duration() / 4
         });
-        if let Some(name) = first_of_each_step(&by_name) {
+        if let Some(name) = first_of_each_step(&by_name, self.interruptions + 1) {
             return Some(StepSource::Work {
                 process: owner.process,
                 device: owner.device,
@@ -149,16 +153,17 @@ impl LoopEvidence<'_> {
     }
 }
 
-/// Of the work in a loop, the earliest that runs once a step.
-fn first_of_each_step(by_name: &[(NameId, WorkTotals)]) -> Option<NameId> {
+/// Of the work in a loop that was recorded in this many `turns`, the earliest that runs once a
+/// step.
+fn first_of_each_step(by_name: &[(NameId, WorkTotals)], turns: u64) -> Option<NameId> {
     let counts: Vec<u64> = by_name
         .iter()
         .map(|(_, work)| work.durations.count())
         .collect();
-    let steps = step_count(&counts)?;
+    let steps = step_count(&counts, turns)?;
     let once_a_step = by_name
         .iter()
-        .filter(|(_, work)| steps.abs_diff(work.durations.count()) <= 1);
+        .filter(|(_, work)| steps.abs_diff(work.durations.count()) <= max_cut_steps(steps, turns));
     once_a_step
         .min_by_key(|(_, work)| work.starts.start)
         .map(|&(name, _)| name)
@@ -166,7 +171,7 @@ fn first_of_each_step(by_name: &[(NameId, WorkTotals)]) -> Option<NameId> {
 
 /// The number of steps in which kernels ran these `counts` of times. In a loop nearly every kernel
 /// runs a whole number of times a step, so this is the largest count that divides three in four.
-fn step_count(counts: &[u64]) -> Option<u64> {
+fn step_count(counts: &[u64], turns: u64) -> Option<u64> {
     if counts.len() <= 1 {
         return None;
     }
@@ -177,16 +182,22 @@ fn step_count(counts: &[u64]) -> Option<u64> {
     names_by_count.keys().copied().rfind(|&steps| {
         let fitting = names_by_count
             .iter()
-            .filter(|&(&count, _)| is_multiple(count, steps));
+            .filter(|&(&count, _)| is_multiple(count, steps, turns));
         fitting.map(|(_, names)| names).sum::<usize>() * 4 >= counts.len() * 3
     })
 }
 
-/// Whether `count` is a multiple of `steps`, allowing that a window may cut a step at either end.
-fn is_multiple(count: u64, steps: u64) -> bool {
+/// By how many steps two counts may differ because the ends of the window and of each turn cut
+/// steps. It stays well below `steps`, or every count would fit.
+fn max_cut_steps(steps: u64, turns: u64) -> u64 {
+    turns.min(steps / 4).max(1)
+}
+
+/// Whether `count` is a multiple of `steps`, allowing for the steps that are cut.
+fn is_multiple(count: u64, steps: u64, turns: u64) -> bool {
     let per_step = ((count + steps / 2) / steps).max(1);
     let slack = if steps >= MIN_STEPS_FOR_SLACK {
-        per_step
+        per_step * max_cut_steps(steps, turns)
     } else {
         0
     };

@@ -14,6 +14,7 @@ use crate::job::Job;
 use crate::reader::Reader;
 use crate::reader::step_starts::StepSource;
 use crate::slice::Slice;
+use crate::store::turns::Turns;
 use crate::sums::distribution::Distribution;
 
 /// The steps of the process and the device that have the most events.
@@ -21,23 +22,30 @@ pub struct GpuSteps {
     pub device: DeviceId,
     /// The times from the start of each step's GPU work to that of the next.
     pub periods: Distribution,
-    /// The time that `periods` fill.
-    pub span: Span,
+    /// The time that `periods` fill, which is one span for each turn of the recording.
+    pub spans: Vec<Span>,
     /// When the last work that a step launched ends, where the steps are ranges.
     pub last_end: Option<u64>,
 }
 
 impl GpuSteps {
-    /// The steps between `starts`, if there are at least two of those.
-    fn between(device: DeviceId, starts: &[u64], last_end: Option<u64>) -> Option<GpuSteps> {
-        let &[first, .., last] = starts else {
+    /// The steps between `starts`, if at least two of those are in one turn.
+    fn between(
+        device: DeviceId,
+        starts: &[u64],
+        turns: &Turns,
+        last_end: Option<u64>,
+    ) -> Option<GpuSteps> {
+        let all_steps = starts.windows(2).map(|pair| Span::new(pair[0], pair[1]));
+        let steps: Vec<Span> = all_steps.filter(|&step| !turns.interrupt(step)).collect();
+        if steps.is_empty() {
             return None;
-        };
-        let periods = starts.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        }
+        let periods = steps.iter().map(|step| step.duration()).collect();
         Some(GpuSteps {
             device,
             periods,
-            span: Span::new(first, last),
+            spans: Span::union(steps),
             last_end,
         })
     }
@@ -83,7 +91,7 @@ pub(crate) fn find(
     };
     let mut starts = starts::find(reader, source, evidence, job)?;
     starts.retain(|&start| start >= since);
-    GpuSteps::between(device, &starts, None)
+    GpuSteps::between(device, &starts, reader.state.turns(), None)
 }
 
 fn of_range(
@@ -123,6 +131,7 @@ fn of_range(
     GpuSteps::between(
         owner.device,
         &starts,
+        reader.state.turns(),
         steps.values().map(|step| step.last_end).max(),
     )
 }

@@ -14,7 +14,6 @@ use crate::job::Job;
 use crate::reader::Reader;
 use crate::reader::step_starts::{StepSearch, StepSource};
 use crate::sums::distribution::Distribution;
-use crate::tracks::ranges::table::Ranges;
 use detect::{LoopEvidence, MIN_STEPS};
 
 const SLOWEST_KEPT: usize = 20;
@@ -32,6 +31,16 @@ pub struct Steps {
     pub span: Span,
     /// How many processes the steps are pooled over.
     pub processes: u64,
+    /// About how many further steps have some of their work in the window, but are not in
+    /// `durations` because a pause between turns cut them.
+    pub cut: u64,
+}
+
+impl Steps {
+    /// How many steps the window's events belong to, which is what a rate for each step divides by.
+    pub fn count_with_cut(&self) -> u64 {
+        self.durations.count() + self.cut
+    }
 }
 
 /// The steps that the evidence shows, if there are enough.
@@ -55,18 +64,22 @@ pub(crate) fn from_source(
     job: &Job,
 ) -> Option<Steps> {
     if let StepSource::Range(name) = source {
-        return of_range(name, evidence.ranges);
+        return of_range(name, evidence);
     }
     let starts = starts::find(reader, source, evidence, job)?;
     let mut spans: Vec<Span> = starts
         .windows(2)
         .map(|pair| Span::new(pair[0], pair[1]))
         .collect();
+    let cut = spans
+        .extract_if(.., |span| reader.state.turns().interrupt(*span))
+        .count() as u64;
     let mut durations: Distribution = spans.iter().map(|span| span.duration()).collect();
 
     // Nothing marks the end of the last step, so it gets no more than the usual time.
     let last_start = *starts.last()?;
     let end = (last_start + durations.median()?).min(reader.state.gpu_span()?.end);
+    let end = end.min(reader.state.turns().end_of_turn(last_start));
     let last = Span::new(last_start, end);
     durations.merge(&Distribution::from_iter([last.duration()]));
     spans.push(last);
@@ -82,6 +95,7 @@ pub(crate) fn from_source(
         steady,
         span,
         processes: 1,
+        cut,
     })
 }
 
@@ -99,7 +113,7 @@ pub(crate) fn guess(reader: Reader<'_>, section: Span, evidence: LoopEvidence<'_
 }
 
 fn of_main_range(evidence: LoopEvidence<'_>) -> Option<Steps> {
-    of_range(evidence.step_range()?, evidence.ranges)
+    of_range(evidence.step_range()?, evidence)
 }
 
 /// When one process's steps begin, and when they become steady.
@@ -109,8 +123,8 @@ struct WarmUp {
     steady: u64,
 }
 
-fn of_range(name: NameId, ranges: &Ranges) -> Option<Steps> {
-    let range = ranges.get(name)?;
+fn of_range(name: NameId, evidence: LoopEvidence<'_>) -> Option<Steps> {
+    let range = evidence.ranges.get(name)?;
     let median = range.durations.median()?;
     let mut warm_ups = Vec::new();
     for (_, spans) in &range.earliest {
@@ -136,7 +150,15 @@ fn of_range(name: NameId, ranges: &Ranges) -> Option<Steps> {
         steady: Span::new(steady, range.last_end),
         span: range.span()?,
         processes: warm_ups.len() as u64,
+        cut: cut_ranges(&range.durations, evidence),
     })
+}
+
+/// Estimates how many ranges the pauses between turns have cut. Each pause cuts as many as are open
+/// on average.
+fn cut_ranges(durations: &Distribution, evidence: LoopEvidence<'_>) -> u64 {
+    let open = durations.total_ns() as f64 / evidence.recorded_ns.max(1) as f64;
+    (open * evidence.interruptions as f64).round() as u64
 }
 
 /// The start of the first two steps in a row that are not much slower than the median, or else of

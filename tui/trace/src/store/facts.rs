@@ -96,6 +96,11 @@ impl Facts {
         self.closed && self.missing_parts == MissingParts::default()
     }
 
+    /// Whether the recording was made in turns, with pauses between them.
+    pub fn is_in_turns(&self) -> bool {
+        self.header.every_ns > 0
+    }
+
     /// The first metric with this role, of this GPU or, for `None`, of the node.
     pub fn metric(&self, role: Role, device: Option<DeviceId>) -> Option<&Metric<String>> {
         self.metrics_with_role(role)

@@ -11,6 +11,7 @@ pub(crate) mod plan;
 pub(crate) mod reduced;
 mod skim;
 pub(crate) mod state;
+pub(crate) mod turns;
 mod versions;
 
 pub(crate) use versions::Store;

@@ -12,9 +12,13 @@ use super::blocks::{BlockEntry, Blocks, Location};
 use super::facts::{Facts, Health};
 use super::plan::{Plan, TileSize};
 use super::reduced::{LeftOut, Reduced};
+use super::turns::Turns;
 
 /// How much of the program's output is kept.
 const OUTPUT_BYTES: usize = 64 << 10;
+
+/// How far the sensors' samples may be ahead of the hole that marks a pause between turns.
+const PAUSE_LAG_NS: u64 = 500_000_000;
 
 /// A trace at one moment of its loading. A state is cheap to copy, so that a reader keeps the one
 /// that it began with while the trace grows.
@@ -56,6 +60,7 @@ pub(super) struct UnknownTime {
 pub(crate) struct Derived {
     plan: OnceLock<Plan>,
     left_out: OnceLock<LeftOut>,
+    turns: OnceLock<Turns>,
     pub(super) unknown: Mutex<Option<UnknownTime>>,
 }
 
@@ -89,6 +94,30 @@ impl State {
         self.derived
             .left_out
             .get_or_init(|| LeftOut::new(self.coverage.holes()))
+    }
+
+    /// The pauses between the recording's turns.
+    pub fn turns(&self) -> &Turns {
+        self.derived.turns.get_or_init(|| {
+            if self.facts.is_in_turns() {
+                Turns::new(self.coverage.holes(), self.unmarked_end())
+            } else {
+                Turns::default()
+            }
+        })
+    }
+
+    /// The last moments of a stream that is not closed, in which a pause may go on without being
+    /// marked yet. GPU work shows that it does not.
+    fn unmarked_end(&self) -> Option<Span> {
+        if self.facts.closed {
+            return None;
+        }
+        let last_work_ns = self.gpu_span().map_or(0, |span| span.end);
+        Some(Span::new(
+            self.end_ns.saturating_sub(PAUSE_LAG_NS).max(last_work_ns),
+            self.end_ns,
+        ))
     }
 
     /// Whether some of the GPU work in `span` came only as totals.

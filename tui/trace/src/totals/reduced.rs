@@ -194,10 +194,12 @@ fn add_busy(totals: &mut Totals, window: Window, busy: &BusyTotal, counted: Span
     device.busy_ns += missing_ns;
     let causes = &mut device.idle.causes;
     let explained_ns = causes.total_ns() - causes[Cause::Unknown];
-    causes[Cause::Unknown] = device
+    let rest_ns = device
         .window
         .duration()
         .saturating_sub(device.busy_ns + explained_ns);
+    device.between_turns_ns = totals.turns.paused_ns(device.window).min(rest_ns);
+    causes[Cause::Unknown] = rest_ns - device.between_turns_ns;
 }
 
 /// Replaces the gaps in reduced time with those that the node has said were the longest. The time
@@ -217,7 +219,7 @@ fn replace_gaps(reader: Reader<'_>, id: DeviceId, device: &mut DeviceTotals, kee
         .collect();
     reported.retain(|gap| {
         let span = span_in(gap, window);
-        !span.is_empty() && state.is_reduced(span.widen(1))
+        !span.is_empty() && state.is_reduced(span.widen(1)) && !state.turns().interrupt(span)
     });
     reported.sort_by_key(|gap| Reverse(span_in(gap, window).duration()));
 

@@ -86,7 +86,11 @@ impl<'a> Sections<'a> {
             }
         }
 
-        let mut totals = Totals::new(window.span().clip(state.span()), sums);
+        let mut totals = Totals::new(
+            window.span().clip(state.span()),
+            state.turns().clone(),
+            sums,
+        );
         window.to = window.to.map(|to| to.min(end));
         self.close(&mut totals, window, keep_gaps);
         Some(totals)
@@ -102,7 +106,7 @@ impl<'a> Sections<'a> {
         }
         totals
             .devices
-            .retain(|&id, device| device.close(id, window, keep_gaps));
+            .retain(|&id, device| device.close(id, window, state.turns(), keep_gaps));
 
         let names = store.names.lock().table();
         totals.ranges.close(

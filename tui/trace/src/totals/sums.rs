@@ -72,6 +72,8 @@ impl Sums {
     pub fn loop_evidence(&self) -> LoopEvidence<'_> {
         LoopEvidence {
             span: Span::default(),
+            recorded_ns: 0,
+            interruptions: 0,
             lacks_work: false,
             work: &self.tracks.work.by_key,
             graph_nodes: &self.tracks.work.graph_nodes,

@@ -11,6 +11,7 @@ use crate::idle::sums::DeviceTotals;
 use crate::ids::NameId;
 use crate::item::Item;
 use crate::steps::detect::LoopEvidence;
+use crate::store::turns::Turns;
 use crate::sums::packed::PackedMap;
 use crate::tracks::calls::CallSums;
 use crate::tracks::ranges::table::Ranges;
@@ -24,6 +25,8 @@ use crate::tracks::work::totals::{DetailKey, WorkKey, WorkTotals, group_work};
 pub struct Totals {
     /// The window, as far as the trace reaches.
     pub span: Span,
+    /// The turns of the whole trace.
+    pub turns: Turns,
     /// Whether a link left calls out, so that not all work can be charged to its range.
     pub lacks_calls: bool,
     /// Whether a link sent some of the work only as totals. Those are included, but they have no
@@ -49,7 +52,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub(super) fn new(span: Span, sums: Sums) -> Totals {
+    pub(super) fn new(span: Span, turns: Turns, sums: Sums) -> Totals {
         let Sums { tracks, devices } = sums;
         let WorkSums {
             by_key,
@@ -69,6 +72,7 @@ impl Totals {
         } = tracks.sensors;
         Totals {
             span,
+            turns,
             lacks_calls: false,
             lacks_work: false,
             has_launches,
@@ -86,10 +90,17 @@ impl Totals {
         }
     }
 
+    /// The time of the window, without that between turns.
+    pub fn recorded_ns(&self) -> u64 {
+        self.turns.recorded_ns(self.span)
+    }
+
     /// What the totals tell of the program's loop.
     pub(crate) fn loop_evidence(&self) -> LoopEvidence<'_> {
         LoopEvidence {
             span: self.span,
+            recorded_ns: self.recorded_ns(),
+            interruptions: self.turns.interruptions(self.span),
             lacks_work: self.lacks_work,
             work: &self.work,
             graph_nodes: &self.graph_nodes,

@@ -114,7 +114,10 @@ impl BudgetEncoder {
         if hole.cause == HoleCause::TOTALS_ONLY {
             hole.cause = HoleCause::SLOW_OUTPUT;
         }
-        self.sender.process(hole.process).pending_loss.add(hole);
+        self.sender
+            .process(hole.process)
+            .pending_loss
+            .add_keeping_turns(hole);
     }
 
     /// Takes events, which wait for the round that their start falls in.

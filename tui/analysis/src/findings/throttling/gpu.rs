@@ -186,7 +186,7 @@ impl GpuJudge {
     pub fn new(run: &Evidence, id: DeviceId) -> Self {
         let work = run.totals.devices.get(&id);
         let work =
-            work.filter(|work| share(work.busy_ns, work.window.duration()) * 100.0 >= IN_USE_LOAD);
+            work.filter(|work| share(work.busy_ns, work.recorded_ns()) * 100.0 >= IN_USE_LOAD);
         GpuJudge {
             id,
             in_use_ns: 0,

@@ -94,7 +94,7 @@ impl<'a> Painter<'a> {
     }
 
     /// Writes the share of the window in which a lane was busy, with a `+` if part of it is
-    /// unknown.
+    /// unknown. The time between turns does not count.
     fn busy_share(&self, row: &PictureRow) -> Option<String> {
         if self.cells.picture.pending.contains(&true) {
             return None;
@@ -108,14 +108,20 @@ impl<'a> Painter<'a> {
                 .flatten()
                 .unwrap_or(cell.busy_ns());
         }
-        let percent = units::percent(units::share(busy_ns, self.window().duration()));
+        let turns = self.cells.view.turns();
+        let recorded_ns = turns.recorded_ns(self.window());
+        if recorded_ns == 0 {
+            return None;
+        }
+        // Work may run on past the end of its turn.
+        let percent = units::percent(units::share(busy_ns, recorded_ns.max(busy_ns)));
         let recorded = self.window().clip(self.cells.view.span());
         let is_partial = self
             .cells
             .view
             .unknown()
             .iter()
-            .any(|hole| !hole.clip(recorded).is_empty());
+            .any(|hole| turns.recorded_ns(hole.clip(recorded)) > 0);
         Some(if is_partial { percent + "+" } else { percent })
     }
 

@@ -16,6 +16,7 @@ use crate::ids::ThreadKey;
 use crate::item::Item;
 use crate::lane::Lane;
 use crate::store::names::Names;
+use crate::store::turns::Turns;
 use crate::sums::level::readings_in;
 use table::Ranges;
 
@@ -28,6 +29,8 @@ pub(crate) struct RangeTrack {
     /// The ranges in order, from as far back as the slice's work was launched.
     pub items: Vec<Item>,
     pub indices: RangeIndices,
+    /// The recording's turns. A range that is still open holds no range of a later turn.
+    pub turns: Turns,
 }
 
 impl RangeTrack {
@@ -93,7 +96,7 @@ impl RangeTrack {
                 let depth = nestings
                     .entry(range.thread())
                     .or_default()
-                    .add(&range.event);
+                    .add(&range.event, &self.turns);
                 Lane::Ranges {
                     process,
                     thread,
@@ -115,12 +118,12 @@ struct Nesting {
 impl Nesting {
     /// Adds the next range, and returns its depth. That is the number of ranges that hold it, all
     /// of which are in any slice that it is in.
-    fn add(&mut self, range: &Event) -> u8 {
+    fn add(&mut self, range: &Event, turns: &Turns) -> u8 {
         let depth = self
             .ends
             .partition_point(|&end| end >= range.end && end > range.start);
         let end = if range.kind == Kind::OpenRange {
-            u64::MAX
+            turns.end_of_turn(range.start)
         } else {
             range.end
         };
