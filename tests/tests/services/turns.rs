@@ -355,6 +355,17 @@ fn a_stopped_sampler_skips_turns_and_a_stopped_service_is_unknown_in_them() {
         "{turns:?}"
     );
     let missed = turns[before + 2];
+    let mut own_holes = records_of!(trace, Hole);
+    own_holes.retain(|hole| hole.process != ProcessId::NODE);
+    let unseen = Span::union(
+        own_holes
+            .iter()
+            .map(|hole| Span::new(hole.start_ns, hole.end_ns)),
+    );
+    assert!(
+        unseen.iter().any(|span| span.clip(missed) == missed),
+        "{missed:?} {unseen:?}"
+    );
     let report = machine.report(&format!(
         "summary trace.bin --from {}ns --to {}ns",
         missed.start, missed.end

@@ -92,13 +92,13 @@ impl Member {
         is_alive && !runs_another_program
     }
 
-    /// Publishes that the process has slept up to `now`. Where that was in the `latest_turn`, its
-    /// GPU work went unseen.
-    pub fn account(&mut self, hub: &Hub, latest_turn: Span, now: u64) {
+    /// Publishes that the process has slept up to `now`. Where that was in `recorded_time`, its GPU
+    /// work went unseen.
+    pub fn account(&mut self, hub: &Hub, recorded_time: Span, now: u64) {
         let Some(Recorded { process, .. }) = &self.recorded else {
             return;
         };
-        let missed = Span::new(self.complete_ns, now).clip(latest_turn);
+        let missed = Span::new(self.complete_ns, now).clip(recorded_time);
         if process.cuda_since_ns.is_some() && !missed.is_empty() {
             hub.publish(not_recorded(process.id, missed));
         }

@@ -223,8 +223,13 @@ impl Turns {
     }
 
     /// Takes back a process whose visit has ended.
-    fn put_to_sleep(&self, member: Member) {
+    fn put_to_sleep(&self, mut member: Member) {
         let mut state = self.state.lock();
+        // A probe that was slow to stop has missed the turns that came meanwhile.
+        let meanwhile = Span::new(member.complete_ns, state.latest_span().start);
+        if !meanwhile.is_empty() {
+            member.account(&self.hub, meanwhile, meanwhile.end);
+        }
         // After an `exec`, the new program can call before the old one's connection has ended.
         if member.identity == Identity::Gone || state.sleepers.contains_key(&member.identity) {
             member.end(&self.hub);
