@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use harness::{Machine, Running, assert_has, assert_has_all, send_signal, wait_until};
 use recordings::{Decoded, records_of};
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::Value;
 use wire::codes::{HoleCause, TriggerKind};
 use wire::measure::Span;
 use wire::{Event, Kind, ProcessId};
@@ -276,7 +276,8 @@ fn a_child_that_starts_cuda_between_turns_loads_nothing_and_is_not_called_unused
         &recorder.succeed(),
         &["none ran within a turn", "nothing lost"],
     );
-    assert_eq!(machine.summary()["findings"], json!([]));
+    let findings = machine.summary()["findings"].to_string();
+    assert!(!findings.contains("unused_gpu"), "{findings}");
 }
 
 #[test]

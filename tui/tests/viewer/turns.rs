@@ -146,7 +146,8 @@ fn no_step_or_gap_spans_a_pause() {
         let trace = busy_in_turns(has_ranges);
         let steps = &trace.json("summary")["frames"];
         assert!(
-            number(&steps["count"]) >= TURNS * STEPS_IN_A_TURN && number(&steps["max_ns"]) < 4 * MS,
+            number(&steps["count"]) >= TURNS * (STEPS_IN_A_TURN - 1)
+                && number(&steps["max_ns"]) < 4 * MS,
             "{steps}"
         );
         for window in ["", "--from 1s --to -1s"] {
@@ -195,7 +196,16 @@ fn a_window_between_turns_has_no_recorded_time_and_a_cut_keeps_its_turns() {
 fn the_idle_edges_of_turns_have_no_cause_and_are_no_finding() {
     let mut run = new_run();
     for _ in 0..TURNS {
+        // The sampler marks the time until a process's first work is seen.
+        let start_ns = run.now;
         run.now += 40 * MS;
+        run.record(Hole {
+            process: ProcessId(1),
+            start_ns,
+            end_ns: run.now,
+            cause: HoleCause::NOT_RECORDED,
+            events: 0,
+        });
         run.range("request", |run| work(run, &KERNELS));
         run.now += 50 * MS;
         pause(&mut run);

@@ -108,20 +108,22 @@ impl<'a> Painter<'a> {
                 .flatten()
                 .unwrap_or(cell.busy_ns());
         }
-        let turns = self.cells.view.turns();
-        let recorded_ns = turns.recorded_ns(self.window());
-        if recorded_ns == 0 {
+        let view = self.cells.view;
+        let in_trace = self.window().clip(view.span());
+        let whole_ns = if view.facts().is_in_turns() {
+            view.turns().recorded_ns(in_trace)
+        } else {
+            self.window().duration()
+        };
+        if whole_ns == 0 {
             return None;
         }
         // Work may run on past the end of its turn.
-        let percent = units::percent(units::share(busy_ns, recorded_ns.max(busy_ns)));
-        let recorded = self.window().clip(self.cells.view.span());
-        let is_partial = self
-            .cells
-            .view
+        let percent = units::percent(units::share(busy_ns, whole_ns.max(busy_ns)));
+        let is_partial = view
             .unknown()
             .iter()
-            .any(|hole| turns.recorded_ns(hole.clip(recorded)) > 0);
+            .any(|hole| view.turns().recorded_ns(hole.clip(in_trace)) > 0);
         Some(if is_partial { percent + "+" } else { percent })
     }
 
