@@ -8,7 +8,7 @@ use crate::library::{Cupti, call, text};
 use crate::version::Release;
 
 pub(crate) const DRIVER_DOMAIN: u32 = 1;
-const RUNTIME_DOMAIN: u32 = 2;
+pub(crate) const RUNTIME_DOMAIN: u32 = 2;
 
 /// A number above every function's callback id. The driver has about 800.
 pub(crate) const CALLBACK_IDS: u32 = 2048;
@@ -102,7 +102,8 @@ impl Calls {
         }
     }
 
-    fn ids(&self, api: Api, accepts: impl Fn(&str) -> bool) -> impl Iterator<Item = u32> {
+    /// The callback ids of the functions whose names `accepts` picks.
+    pub fn ids(&self, api: Api, accepts: impl Fn(&str) -> bool) -> impl Iterator<Item = u32> {
         (0..CALLBACK_IDS).filter(move |&id| {
             let name = self.name(api, id);
             !name.is_empty() && accepts(name)

@@ -10,6 +10,7 @@ pub mod clock;
 pub mod counters;
 pub mod driver;
 mod error;
+pub mod leaving;
 mod library;
 mod loaded;
 pub mod records;

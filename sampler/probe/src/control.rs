@@ -58,6 +58,8 @@ struct State {
     sampler_is_stopped: bool,
     /// Whether the link has greeted a sampler, or has found that there is none.
     link_is_settled: bool,
+    /// Whether the control thread is trying to take CUPTI out, which an exit must wait for.
+    is_leaving: bool,
     /// Set once CUDA has started.
     cuda: Option<CudaStart>,
 }
@@ -69,6 +71,12 @@ enum Phase {
     Recording(Start),
     Ending(Ending),
     Asleep,
+}
+
+impl Phase {
+    fn is_between_recordings(&self) -> bool {
+        matches!(self, Phase::Connecting | Phase::Asleep)
+    }
 }
 
 impl Control {
@@ -93,24 +101,55 @@ impl Control {
         self.collectors
             .gpu
             .set_control_thread(system::current_thread());
+        // The time until the next attempt to take CUPTI out, if one is needed.
+        let mut pause = None;
         loop {
-            let state = self
-                .state
-                .wait_while(|state| matches!(state.phase, Phase::Connecting | Phase::Asleep));
-            let phase = state.phase.clone();
-            drop(state);
-
-            match phase {
-                Phase::Connecting | Phase::Asleep => {}
+            match self.await_work(pause) {
+                Phase::Connecting | Phase::Asleep => pause = self.try_to_leave(),
                 Phase::Recording(_) => {
                     self.flush();
                     self.wait(FLUSH_PERIOD, |state| {
                         matches!(state.phase, Phase::Recording(_))
                     });
                 }
-                Phase::Ending(ending) => self.finish_recording(ending),
+                Phase::Ending(ending) => {
+                    self.finish_recording(ending);
+                    pause = Some(Duration::ZERO);
+                }
             }
         }
+    }
+
+    /// Waits for a recording, or until `timeout` has passed, and gives the phase.
+    fn await_work(&self, timeout: Option<Duration>) -> Phase {
+        let state = match timeout {
+            Some(timeout) => self
+                .state
+                .wait_timeout_while(timeout, |state| state.phase.is_between_recordings()),
+            None => self
+                .state
+                .wait_while(|state| state.phase.is_between_recordings()),
+        };
+        state.phase.clone()
+    }
+
+    fn try_to_leave(&self) -> Option<Duration> {
+        let _collecting = lock(&self.collecting);
+        // An exit either sees this mark and waits, or has begun and is seen here.
+        self.state.change(|state| state.is_leaving = true);
+        let mut pause = None;
+        if !self.process.is_exiting() {
+            pause = self
+                .collectors
+                .gpu
+                .try_to_leave(&|| self.needs_cupti_left_alone());
+        }
+        self.state.change(|state| state.is_leaving = false);
+        pause
+    }
+
+    fn needs_cupti_left_alone(&self) -> bool {
+        self.process.is_exiting() || !self.state.lock().phase.is_between_recordings()
     }
 
     /// Readies a sleeping probe for a sampler that has called, and says whether it could.
@@ -173,7 +212,7 @@ impl Control {
         if self.state.is_lockable_within(EXIT_TIMEOUT) {
             self.end(Ending::Exit);
             self.wait(EXIT_TIMEOUT.saturating_sub(began.elapsed()), |state| {
-                state.phase != Phase::Asleep
+                state.phase != Phase::Asleep || state.is_leaving
             });
         }
     }

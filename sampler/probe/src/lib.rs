@@ -15,6 +15,8 @@
 
 mod collectors;
 mod control;
+mod departure;
+mod elf;
 mod entry;
 mod exit_hook;
 mod imports;

@@ -6,6 +6,7 @@ mod capture;
 mod containers;
 mod control;
 mod files;
+mod leaving;
 mod ring;
 mod shapes;
 mod standby;

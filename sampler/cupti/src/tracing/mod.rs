@@ -5,8 +5,8 @@
 //! traced and kernels are not, by a forced flush of unfinished work, and by `cuptiActivityDisable`
 //! if a graph was made while tracing was on.
 //!
-//! So records are never turned off. Switching calls that are under way can also hide a thread's
-//! later ones, and after `cuptiFinalize` a graph in use can fault.
+//! So records are never turned off, except all at once by [`leaving`](crate::leaving). Switching
+//! calls that are under way can also hide a thread's later ones.
 #![allow(unsafe_code)]
 
 mod delivery;
@@ -51,6 +51,7 @@ pub struct Tracing {
     /// Whether the driver calls that CUDA's runtime makes may go unreported, so that the runtime's
     /// own calls are recorded too.
     pub is_blind_below_runtime: bool,
+    was_finalized: AtomicBool,
     delivery: Delivery,
     has_own_clock: bool,
     /// When CUPTI was last told to deliver here, or 0. A buffer from before that may have gone to
@@ -97,6 +98,7 @@ impl Tracing {
             has_own_clock: cupti.release >= Release(11, 6),
             cupti,
             is_blind_below_runtime,
+            was_finalized: AtomicBool::default(),
             delivery,
             started_ns: AtomicU64::default(),
             records_runtime: AtomicBool::default(),
@@ -132,6 +134,21 @@ impl Tracing {
         self.delivery.thread_ids.as_ref()
     }
 
+    /// Notes that CUPTI has forgotten everything.
+    pub(crate) fn note_finalized(&self) {
+        self.started_ns.store(0, Relaxed);
+        self.was_finalized.store(true, Relaxed);
+        self.buffers().write_off(clock::monotonic_ns());
+    }
+
+    /// Whether all that was launched by `time_ns` has ended, and its records have been delivered.
+    pub fn has_delivered(&self, time_ns: u64) -> bool {
+        self.buffers()
+            .oldest_lent_ns()
+            .is_none_or(|lent_ns| lent_ns >= time_ns)
+    }
+
+    /// Whether CUPTI has been started, and not finalized since.
     pub fn has_started(&self) -> bool {
         self.started_ns.load(Relaxed) != 0
     }
@@ -288,8 +305,9 @@ impl Tracing {
         let is_old = self.cupti.release < Release(12, 5);
         // Release 13.5 does not show them there, and those after 13.0 may not.
         let is_new = self.cupti.release >= Release(13, 1);
-        // No selection undoes it if another profiler has turned a whole kind off.
-        let is_restart = self.has_started();
+        // No selection undoes it if another profiler has turned a whole kind off, and none
+        // works once CUDA has started.
+        let is_restart = self.has_started() || self.was_finalized.load(Relaxed);
         is_old || is_new || is_restart || self.is_blind_below_runtime
     }
 

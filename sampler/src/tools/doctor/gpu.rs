@@ -2,6 +2,7 @@
 
 use cupti::counters::OPEN_TO_ALL_USERS;
 use cupti::install_command;
+use cupti::leaving::{COST_OF_STAYING, reason_to_stay};
 use rustix::thread::CapabilitySet;
 use sensors::Node;
 
@@ -105,8 +106,31 @@ pub fn check(
     } else {
         let who = if is_root() { "root" } else { "this user" };
         checklist.ok("permission", &format!("{who} may trace"));
+        check_leaving(cupti, checklist);
         check_counters(settings, checklist);
         end_to_end::check(settings, checklist);
+    }
+}
+
+/// `cupti` describes the library, and begins with its release.
+fn check_leaving(cupti: &str, checklist: &mut Checklist) {
+    let Some(Ok(release)) = cupti.split([' ', ',']).next().map(str::parse) else {
+        return;
+    };
+    match reason_to_stay(release) {
+        None => checklist.ok(
+            "leaving",
+            "CUPTI is taken out of a program that runs on after a recording",
+        ),
+        Some(reason) => {
+            let text =
+                format!("CUPTI stays on after a recording, because {reason}. So {COST_OF_STAYING}");
+            checklist.limit(
+                "leaving",
+                &text,
+                "restart a service after you have recorded it",
+            );
+        }
     }
 }
 

@@ -27,6 +27,8 @@ pub enum ActivityKind {
     StreamWait,
     /// The host asks after the CUDA event `amount`, which is not ready.
     EventQuery,
+    /// A call that stays inside the driver until its `end`.
+    BlockingCall,
     /// CUPTI drops `amount` records.
     Dropped,
     /// A profiler inside the program registers callbacks of its own.

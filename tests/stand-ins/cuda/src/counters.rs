@@ -16,6 +16,7 @@ pub extern "C" fn cuCtxGetDevice(device: &mut c_int) -> u32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuCtxGetCurrent(context: &mut usize) -> u32 {
+    crate::look_thread_up();
     *context = 1;
     0
 }

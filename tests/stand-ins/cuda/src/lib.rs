@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `STAND_IN_DRIVER` | What `cuDriverGetVersion` says; `13000` by default |
 //! | `STAND_IN_DRIVER_QUIET` | `cuDriverGetVersion` leaves no record |
+//! | `STAND_IN_DRIVER_NO_LOOK_UP` | Calls do not begin with `pthread_getspecific` |
 //! | `STAND_IN_DEVICES` | The machine's GPUs that this process sees, in its order; `0` by default. Empty for none. `100 + j` is MIG instance `j` of GPU 0 |
 #![allow(unsafe_code, non_snake_case)]
 
@@ -12,8 +13,8 @@ mod counters;
 mod launches;
 
 use std::ffi::{CString, c_int};
-use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed};
+use std::sync::{LazyLock, Once};
 
 use activity::{Activity, ActivityKind, Report};
 
@@ -30,6 +31,16 @@ pub extern "C" fn cuInit(_flags: u32) -> u32 {
     static INJECTED: Once = Once::new();
     INJECTED.call_once(inject);
     0
+}
+
+/// Does what the real driver does first in every call.
+fn look_thread_up() {
+    static IS_LEFT_OUT: LazyLock<bool> =
+        LazyLock::new(|| std::env::var_os("STAND_IN_DRIVER_NO_LOOK_UP").is_some());
+    if !*IS_LEFT_OUT {
+        // SAFETY: glibc gives null for a key that was never made.
+        std::hint::black_box(unsafe { libc::pthread_getspecific(0) });
+    }
 }
 
 /// Loads and starts the library that the environment names, if there is one.
@@ -65,8 +76,11 @@ pub extern "C" fn cuDriverGetVersion(version: &mut c_int) -> u32 {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn standInAttach(cupti: Report) {
-    CUPTI.store(cupti as *mut (), Relaxed);
+pub extern "C" fn standInAttach(cupti: Option<Report>) {
+    CUPTI.store(
+        cupti.map_or(std::ptr::null_mut(), |report| report as *mut ()),
+        Relaxed,
+    );
 }
 
 #[unsafe(no_mangle)]
@@ -76,6 +90,7 @@ pub extern "C" fn standInHasLaunched() -> bool {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn standInReport(activity: &Activity) {
+    look_thread_up();
     if activity.kind == ActivityKind::Kernel {
         HAS_LAUNCHED.store(true, Relaxed);
     }

@@ -104,6 +104,10 @@ impl Buffers {
         self.held.last_mut().expect("one was just added")
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
     /// Gives back each buffer whose records are all finished, and with `force` the others too.
     pub fn flush(&mut self, force: bool) {
         self.deliver(|buffer| force || buffer.is_finished());

@@ -189,7 +189,9 @@ pub fn record_kind(activity: &Activity) -> u32 {
         ActivityKind::Context => CONTEXT,
         ActivityKind::EventRecord => CUDA_EVENT,
         ActivityKind::StreamWait | ActivityKind::EventQuery => SYNCHRONIZATION,
-        ActivityKind::Dropped | ActivityKind::TakeOver => unreachable!("it has no record"),
+        ActivityKind::BlockingCall | ActivityKind::Dropped | ActivityKind::TakeOver => {
+            unreachable!("it has no record")
+        }
     }
 }
 
@@ -385,7 +387,9 @@ impl Release {
                 fields.u32s(24, &[correlation, context, lane, amount as u32]);
             }
             ActivityKind::Device => fields.device(device, amount),
-            ActivityKind::Dropped | ActivityKind::TakeOver => unreachable!("it has no record"),
+            ActivityKind::BlockingCall | ActivityKind::Dropped | ActivityKind::TakeOver => {
+                unreachable!("it has no record")
+            }
         }
     }
 }

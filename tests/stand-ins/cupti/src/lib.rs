@@ -16,6 +16,7 @@
 mod buffers;
 mod counters;
 mod layout;
+mod leaving;
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char, c_void};
@@ -65,6 +66,8 @@ struct Tracing {
     wall_offset: u64,
     dropped: usize,
     has_pinned_buffers: bool,
+    /// Whether the callbacks are another profiler's.
+    was_taken_over: bool,
     leaves_out_failed_queries: bool,
     /// The runtime's functions that are hooked for other kinds of record.
     hooked_runtime_calls: BTreeSet<u32>,
@@ -146,6 +149,10 @@ fn follow_wall_clock(offset: &mut u64) -> u64 {
 
 /// Takes an activity from the driver.
 extern "C" fn report(activity: &Activity) {
+    leaving::around(activity, record_with_runtime_call);
+}
+
+fn record_with_runtime_call(activity: &Activity) {
     if counters::call_back(activity) {
         record(&Activity {
             name: c"WaitNs".as_ptr(),
@@ -213,6 +220,7 @@ fn record(activity: &Activity) {
         tracing.dropped += activity.amount as usize;
     } else if activity.kind == ActivityKind::TakeOver {
         tracing.buffers.take_over();
+        tracing.was_taken_over = true;
         // The other profiler leaves everything off when it stops.
         tracing.kinds.clear();
         tracing.calls.clear();
@@ -281,6 +289,7 @@ pub extern "C" fn cuptiSubscribe(
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiUnsubscribe(_subscriber: *mut c_void) -> u32 {
     counters::subscribe(None);
+    leaving::forget_domains();
     0
 }
 
@@ -313,6 +322,7 @@ pub extern "C" fn cuptiActivityRegisterTimestampCallback(clock: extern "C" fn() 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiActivityRegisterCallbacks(request: Request, complete: Complete) -> u32 {
     tracing().buffers.callbacks = Some(Callbacks { request, complete });
+    tracing().was_taken_over = false;
     // SAFETY: this is the signature in the stand-in driver.
     let attach: extern "C" fn(Report) = unsafe { activity::driver_function(c"standInAttach") };
     attach(report);

@@ -250,6 +250,31 @@ impl Gpu {
         });
     }
 
+    /// Makes a call that stays inside the driver for this long, once CUPTI 13 reports all calls.
+    pub fn blocking_call(&mut self, duration: Duration) {
+        // SAFETY: this is the signature in the stand-in CUPTI.
+        let is_watched: Option<extern "C" fn() -> bool> =
+            unsafe { activity::function(c"libcupti.so.13", c"standInReportsAllCalls") };
+        let is_watched = is_watched.expect("the stand-in CUPTI");
+        crate::waiting::until("a subscription", || is_watched(), || {});
+        let start = now();
+        DRIVER(&Activity {
+            kind: ActivityKind::BlockingCall,
+            start,
+            end: start + duration.as_nanos() as u64,
+            lane: activity::thread_id(),
+            name: c"cuEventSynchronize".as_ptr(),
+            ..Activity::default()
+        });
+    }
+
+    /// Launches a kernel that takes this long, and does not wait for it.
+    pub fn launch_long(&mut self, duration: Duration) {
+        start_cuda();
+        let called = now();
+        self.report_launch(called, called, called + duration.as_nanos() as u64);
+    }
+
     /// Makes the context of the current device.
     pub fn make_context(&self) {
         DRIVER(&Activity {

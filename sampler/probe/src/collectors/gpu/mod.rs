@@ -4,9 +4,11 @@
 //! CUPTI ─ translator ─ records/* ─ sink: checks times ─ output ─ outbox
 //! ```
 
+mod captures;
 mod heartbeat;
 mod launch_order;
 mod leak;
+mod leaving;
 mod output;
 mod records;
 mod session;
@@ -17,6 +19,7 @@ mod translator;
 
 use std::ops::Range;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use cupti::Tracing;
 use cupti::clock::monotonic_ns;
@@ -25,6 +28,7 @@ use wire::ThreadId;
 use wire::codes::{HoleCause, Level};
 use wire::probe::CudaStarted;
 
+use self::leaving::Leaving;
 use self::session::{Session, TakenOver};
 pub use self::setup::GpuSettings;
 use self::setup::Setup;
@@ -50,6 +54,7 @@ pub struct GpuCollector {
     setup: Setup,
     /// Taken before the translator's lock, and never by a callback of CUPTI.
     state: Mutex<GpuState>,
+    leaving: Mutex<Leaving>,
 }
 
 #[derive(Default)]
@@ -80,6 +85,7 @@ impl GpuCollector {
             translator,
             setup: Setup::new(outbox, translator),
             state: Mutex::default(),
+            leaving: Mutex::default(),
         }
     }
 
@@ -125,6 +131,12 @@ impl GpuCollector {
     pub fn mark_never_traced(&self, since_ns: u64) {
         self.announce_untraced(since_ns);
         *lock(&self.state) = GpuState::Untraced { since_ns };
+    }
+
+    /// Tries to take CUPTI out between recordings, and gives the pause before the next attempt if
+    /// one is needed. It is given up as soon as it can be once `is_interrupted` says so.
+    pub fn try_to_leave(&self, is_interrupted: &dyn Fn() -> bool) -> Option<Duration> {
+        lock(&self.leaving).attempt(self.translator, is_interrupted)
     }
 
     fn announce_untraced(&self, since_ns: u64) {
@@ -177,6 +189,7 @@ impl Collector for GpuCollector {
             return;
         }
 
+        lock(&self.leaving).cancel(self.outbox);
         let driver = Driver::loaded();
         match self.setup.start_tracing(&settings, driver) {
             Ok(tracing) => {
@@ -216,6 +229,8 @@ impl Collector for GpuCollector {
                 // At an exit the counters must not be given back, as `yield_cupti` would do.
                 self.counters.stop(now, ending);
                 self.yield_cupti(session.tracing, complete_ns..now);
+            } else if ending == Ending::Stop {
+                lock(&self.leaving).plan(session.tracing, self.setup.is_shared(), self.outbox);
             }
         }
         self.translator.lock().recording.sleep();

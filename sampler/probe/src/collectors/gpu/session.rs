@@ -98,7 +98,7 @@ impl Session {
     /// Takes every record, finished or not, from a program that is exiting.
     pub fn end_with_process(&self, now: u64) -> Result<(), TakenOver> {
         let _ = self.tracing.flush(true);
-        if !self.has_delivered(now) {
+        if !self.tracing.has_delivered(now) {
             return Err(TakenOver);
         }
         self.report_loss(true);
@@ -113,7 +113,7 @@ impl Session {
 
     /// Ends the recording of a program that runs on, which a forced flush would harm.
     pub fn leave(&self, now: u64) -> Result<(), TakenOver> {
-        let is_whole = self.has_delivered(now)
+        let is_whole = self.tracing.has_delivered(now)
             || (self.tracing.delivers_here(self.driver) && self.await_delivery(now));
         if !is_whole {
             self.take_held_records()?;
@@ -136,22 +136,14 @@ impl Session {
         Ok(())
     }
 
-    /// Whether all that was launched by `time_ns` has been delivered.
-    fn has_delivered(&self, time_ns: u64) -> bool {
-        self.tracing
-            .buffers()
-            .oldest_lent_ns()
-            .is_none_or(|lent_ns| lent_ns >= time_ns)
-    }
-
     /// Flushes until all that was launched by `time_ns` has come, and says whether it came in time.
     fn await_delivery(&self, time_ns: u64) -> bool {
         let deadline = Instant::now() + IN_FLIGHT_TIMEOUT;
-        while !self.has_delivered(time_ns) && Instant::now() < deadline {
+        while !self.tracing.has_delivered(time_ns) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));
             let _ = self.tracing.flush(false);
         }
-        self.has_delivered(time_ns)
+        self.tracing.has_delivered(time_ns)
     }
 
     /// Marks what CUPTI has dropped or left without times. At the edges of a recording, work

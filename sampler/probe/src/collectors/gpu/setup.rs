@@ -64,6 +64,8 @@ pub struct Setup {
     tracing: OnceLock<&'static Tracing>,
     /// Whether this process has loaded a CUPTI itself, as opposed to inheriting one in a fork.
     has_tried_cupti: AtomicBool,
+    /// Whether the program has a subscription of its own, which finalizing would end.
+    is_shared: AtomicBool,
 }
 
 impl Setup {
@@ -73,7 +75,12 @@ impl Setup {
             translator,
             tracing: OnceLock::new(),
             has_tried_cupti: AtomicBool::new(false),
+            is_shared: AtomicBool::new(false),
         }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.is_shared.load(Relaxed)
     }
 
     /// Has CUPTI deliver to the translator, or says why it cannot.
@@ -139,9 +146,6 @@ impl Setup {
                 &format!("it had already loaded {path}, so that is used in place of --cupti"),
             );
         }
-        if settings.is_late {
-            tracing.describe_existing_devices();
-        }
         Ok(self.tracing.get_or_init(|| tracing))
     }
 
@@ -153,7 +157,9 @@ impl Setup {
     ) -> Result<(), cupti::Error> {
         match tracing.check_alone() {
             // Some builds of PyTorch subscribe whether or not they will ever profile.
-            Err(error) if error.code == cupti::Error::MULTIPLE_SUBSCRIBERS && has_pytorch() => {}
+            Err(error) if error.code == cupti::Error::MULTIPLE_SUBSCRIBERS && has_pytorch() => {
+                self.is_shared.store(true, Relaxed);
+            }
             alone => alone?,
         }
         let is_still_ours = tracing.has_started() && tracing.delivers_here(driver);
@@ -162,7 +168,12 @@ impl Setup {
             tracing.resume();
             return Ok(());
         }
-        tracing.start(is_call_wanted, settings.whole_graphs && !settings.is_late)
+        self.translator.lock().captures.forget();
+        tracing.start(is_call_wanted, settings.whole_graphs && !settings.is_late)?;
+        if settings.is_late {
+            tracing.describe_existing_devices();
+        }
+        Ok(())
     }
 }
 

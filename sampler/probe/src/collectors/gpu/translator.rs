@@ -3,10 +3,11 @@
 use std::sync::{Mutex, MutexGuard};
 
 use cupti::clock::monotonic_ns;
-use cupti::records::Records;
+use cupti::records::{Record, Records};
 use cupti::{Receiver, Tracing};
 use wire::codes::Level;
 
+use super::captures::Captures;
 use super::output::Output;
 use super::records::RecordTranslators;
 use super::sink::{Recording, Sink, Surroundings};
@@ -27,6 +28,7 @@ pub struct Translator {
 #[derive(Default)]
 pub struct TranslatorState {
     pub recording: Recording,
+    pub captures: Captures,
     translators: RecordTranslators,
     output: Output,
     /// When a step of the wall clock was last noticed.
@@ -66,6 +68,11 @@ impl Translator {
     fn translate(&self, tracing: &Tracing, records: Records<'_>) {
         let state = &mut *self.lock();
         if state.recording.is_asleep() {
+            for record in records {
+                if let Record::Call(call) = &record {
+                    state.captures.see_call(call, &tracing.calls);
+                }
+            }
             return;
         }
         let spans_clock_step = state.spans_clock_step(tracing, &records);
@@ -85,6 +92,9 @@ impl Translator {
             spans_clock_step,
         );
         for record in records {
+            if let Record::Call(call) = &record {
+                state.captures.see_call(call, &tracing.calls);
+            }
             state.translators.translate(record, &mut sink);
         }
         sink.finish();

@@ -1,0 +1,142 @@
+//! Tells from a thread's stack whose thread it is, and how far it has come into the driver.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use crate::elf::{Object, objects};
+
+const DRIVER_NAMES: [&str; 1] = ["libcuda.so"];
+
+/// The libraries in which a thread begins.
+const THREAD_START_NAMES: [&str; 3] = ["libc.so", "libc-2.", "libpthread"];
+
+/// The other libraries whose code runs on the threads of the driver and of CUPTI.
+const HELPER_NAMES: [&str; 4] = ["libcupti", "libnvidia-", "libnvperf", "libstdc++"];
+
+/// How many of the driver's functions can be on the stack as a call first looks its thread up.
+const MAX_ENTRANCE_DEPTH: u32 = 5;
+
+/// Where a thread is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// No code of the program's is on the stack, so the thread is the driver's, CUPTI's or ours.
+    /// Finalizing may need it to run.
+    OutsideProgram,
+    /// A thread of the program has just come to the driver.
+    Entrance,
+    /// A thread of the program is in the middle of a call, and may hold the driver's locks.
+    DeepInDriver,
+}
+
+/// The libraries that are not the program's. None of them is ever unloaded.
+struct Libraries {
+    driver: Vec<Object>,
+    thread_starts: Vec<Range<usize>>,
+    helpers: Vec<Range<usize>>,
+}
+
+static LIBRARIES: OnceLock<Libraries> = OnceLock::new();
+
+/// Notes where the libraries lie. It must run before any stack is looked at.
+pub fn learn_libraries(cupti: &Path) {
+    LIBRARIES.get_or_init(|| {
+        let mut libraries = Libraries {
+            driver: Vec::new(),
+            thread_starts: Vec::new(),
+            helpers: Vec::new(),
+        };
+        for object in objects() {
+            let is_probe = object
+                .addresses
+                .contains(&(place_of_this_thread as *const ()).addr());
+            let is_cupti = object.path.to_bytes() == cupti.as_os_str().as_bytes();
+            if object.is_named_like(&DRIVER_NAMES) {
+                libraries.driver.push(object);
+            } else if object.is_named_like(&THREAD_START_NAMES) {
+                libraries.thread_starts.push(object.addresses);
+            } else if is_probe || is_cupti || object.is_named_like(&HELPER_NAMES) {
+                libraries.helpers.push(object.addresses);
+            }
+        }
+        libraries
+    });
+}
+
+pub fn driver_libraries() -> &'static [Object] {
+    LIBRARIES.get().map_or(&[], |libraries| &libraries.driver)
+}
+
+/// What has been found so far on a stack, from its innermost function outwards.
+struct Walk {
+    libraries: &'static Libraries,
+    driver_depth: u32,
+    /// Whether the outermost function so far is one in which threads begin. Otherwise the walk has
+    /// met the program's code, or has ended early for lack of unwinding tables.
+    is_at_thread_start: bool,
+}
+
+impl Walk {
+    /// Takes the next return address, and says whether the walk should go on.
+    fn visit(&mut self, address: usize) -> bool {
+        let Libraries {
+            driver,
+            thread_starts,
+            helpers,
+        } = self.libraries;
+        let is_in_driver = driver
+            .iter()
+            .any(|library| library.addresses.contains(&address));
+        self.driver_depth += u32::from(is_in_driver);
+        self.is_at_thread_start = thread_starts
+            .iter()
+            .any(|addresses| addresses.contains(&address));
+        is_in_driver
+            || self.is_at_thread_start
+            || helpers.iter().any(|addresses| addresses.contains(&address))
+    }
+}
+
+/// Walks the calling thread's stack up to the first function of the program's.
+pub fn place_of_this_thread() -> Place {
+    type Visit = unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int;
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(visit: Visit, argument: *mut c_void) -> c_int;
+        fn _Unwind_GetIP(context: *mut c_void) -> usize;
+    }
+    unsafe extern "C" fn visit(context: *mut c_void, walk: *mut c_void) -> c_int {
+        const CONTINUE: c_int = 0;
+        const END_OF_STACK: c_int = 5;
+        // SAFETY: the unwinder passes its own context.
+        let address = unsafe { _Unwind_GetIP(context) };
+        // SAFETY: the argument is the walk below, which nothing else borrows meanwhile.
+        let walk = unsafe { &mut *walk.cast::<Walk>() };
+        // The last entry of a whole stack has no address.
+        if address != 0 && walk.visit(address) {
+            CONTINUE
+        } else {
+            END_OF_STACK
+        }
+    }
+
+    let Some(libraries) = LIBRARIES.get() else {
+        return Place::Entrance;
+    };
+    let mut walk = Walk {
+        libraries,
+        driver_depth: 0,
+        is_at_thread_start: false,
+    };
+    // SAFETY: the callback gets the walk that it expects.
+    unsafe { _Unwind_Backtrace(visit, (&raw mut walk).cast()) };
+    if walk.is_at_thread_start {
+        Place::OutsideProgram
+    } else if walk.driver_depth <= MAX_ENTRANCE_DEPTH {
+        Place::Entrance
+    } else {
+        Place::DeepInDriver
+    }
+}

@@ -1,0 +1,126 @@
+//! Callbacks for whole domains, and `cuptiFinalize`, which aborts wherever the real one is unsafe.
+//!
+//! With `STAND_IN_FINALIZED`, each finalization adds a line to the file of that name.
+
+use std::io::Write;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+use activity::{Activity, ActivityKind, Report};
+
+use crate::counters;
+
+/// How long finalizing takes, in which a thread that is not held has the time to come by.
+const FINALIZING_TIME: Duration = Duration::from_millis(20);
+
+static REPORTS_ALL_CALLS: AtomicBool = AtomicBool::new(false);
+static IS_FINALIZING: AtomicBool = AtomicBool::new(false);
+static IS_CAPTURING: AtomicBool = AtomicBool::new(false);
+
+/// How many threads are inside a call, and not in the callback for its exit.
+static INSIDE: AtomicU32 = AtomicU32::new(0);
+
+pub fn forget_domains() {
+    REPORTS_ALL_CALLS.store(false, SeqCst);
+}
+
+/// Runs `record` for an activity, and for a call does so between its two callbacks.
+pub fn around(activity: &Activity, record: impl FnOnce(&Activity)) {
+    INSIDE.fetch_add(1, SeqCst);
+    assert!(
+        !IS_FINALIZING.load(SeqCst),
+        "a thread that enters CUDA while CUPTI is finalized faults"
+    );
+    let is_call = matches!(
+        activity.kind,
+        ActivityKind::Call | ActivityKind::BlockingCall
+    );
+    if is_call && REPORTS_ALL_CALLS.load(SeqCst) {
+        counters::tell_of_call(false);
+    }
+
+    if activity.kind == ActivityKind::BlockingCall {
+        std::thread::sleep(Duration::from_nanos(
+            activity.end.saturating_sub(activity::now()),
+        ));
+        record(&Activity {
+            kind: ActivityKind::Call,
+            ..*activity
+        });
+    } else {
+        record(activity);
+    }
+    if is_call {
+        follow_capture(activity);
+    }
+
+    INSIDE.fetch_sub(1, SeqCst);
+    if is_call && REPORTS_ALL_CALLS.load(SeqCst) {
+        counters::tell_of_call(true);
+    }
+}
+
+fn follow_capture(call: &Activity) {
+    // SAFETY: a call's name is a C string that lives for ever.
+    let name = unsafe { std::ffi::CStr::from_ptr(call.name) };
+    if name == c"cuStreamBeginCapture_v2" {
+        IS_CAPTURING.store(true, SeqCst);
+    } else if name == c"cuStreamEndCapture" {
+        IS_CAPTURING.store(false, SeqCst);
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiEnableDomain() -> u32 {
+    REPORTS_ALL_CALLS.store(true, SeqCst);
+    0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn standInReportsAllCalls() -> bool {
+    REPORTS_ALL_CALLS.load(SeqCst)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiFinalize() -> u32 {
+    IS_FINALIZING.store(true, SeqCst);
+    assert_eq!(
+        INSIDE.load(SeqCst),
+        0,
+        "a thread that is inside a call goes on into freed state"
+    );
+    assert!(
+        !IS_CAPTURING.load(SeqCst),
+        "finalizing is not safe during a graph capture"
+    );
+    let mut tracing = crate::tracing();
+    assert!(
+        !tracing.buffers.was_forced && tracing.buffers.is_empty(),
+        "work is under way"
+    );
+    assert!(
+        !tracing.was_taken_over,
+        "the other profiler would lose its records"
+    );
+    std::thread::sleep(FINALIZING_TIME);
+
+    *tracing = crate::Tracing::default();
+    counters::subscribe(None);
+    forget_domains();
+    // SAFETY: this is the signature in the stand-in driver.
+    let attach: extern "C" fn(Option<Report>) =
+        unsafe { activity::driver_function(c"standInAttach") };
+    attach(None);
+    IS_FINALIZING.store(false, SeqCst);
+
+    if let Some(path) = std::env::var_os("STAND_IN_FINALIZED") {
+        let mut log = std::fs::File::options()
+            .append(true)
+            .create(true)
+            .open(path)
+            .expect("a log");
+        log.write_all(b"finalized\n").expect("room for a line");
+    }
+    0
+}
