@@ -25,10 +25,13 @@ use cupti::driver::Driver;
 use cupti::leaving::CallWatch;
 
 use self::entrance::Entrance;
-use self::gate::{GATE, UNSEEN_CALL_SILENCE};
+use self::gate::{Closed, GATE, UNSEEN_CALL_SILENCE};
 
 /// How long the queued work may take to end. Nothing is held meanwhile.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long a thread may stay inside one call. The others are held only now and then meanwhile.
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long threads are held, beyond the time that their work needs, before an attempt is given up.
 const HOLD_MARGIN: Duration = Duration::from_millis(35);
@@ -110,8 +113,7 @@ impl Attempt<'_> {
         }
         let finalizer = watch.finalizer().map_err(|_| Obstacle::UnknownDriver)?;
 
-        let closed = GATE.close(2 * queue_time + HOLD_MARGIN);
-        self.gather()?;
+        let closed = self.gather_with_retries(2 * queue_time + HOLD_MARGIN)?;
         finalizer.run();
         drop(closed);
         std::thread::sleep(RETURN_TIME);
@@ -131,6 +133,21 @@ impl Attempt<'_> {
                 return Err(Obstacle::UnendingWork);
             }
             self.sleep(ROUND + began.elapsed() / 8)?;
+        }
+    }
+
+    /// Tries to gather the threads until one that is inside a long call has come out. A later
+    /// attempt would not know of that call.
+    fn gather_with_retries(&self, hold_timeout: Duration) -> Result<Closed<'static>, Obstacle> {
+        let began = Instant::now();
+        loop {
+            let closed = GATE.close(hold_timeout);
+            match self.gather() {
+                Ok(()) => return Ok(closed),
+                Err(Obstacle::BusyThread) if began.elapsed() < CALL_TIMEOUT => drop(closed),
+                Err(obstacle) => return Err(obstacle),
+            }
+            self.sleep(began.elapsed())?;
         }
     }
 

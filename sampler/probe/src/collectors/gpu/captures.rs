@@ -11,12 +11,19 @@ struct CaptureFunction {
     begins: bool,
 }
 
+#[derive(PartialEq)]
+struct Beginning {
+    thread: u32,
+    start_ns: u64,
+    api: Api,
+}
+
 #[derive(Default)]
 pub struct Captures {
     functions: Option<Vec<CaptureFunction>>,
-    /// The thread that began each open capture. It stands twice if the runtime's call is recorded
-    /// beside the driver's, and then the end comes twice too.
-    open: Vec<u32>,
+    /// The calls that began the open captures. If the runtime's call is recorded beside the
+    /// driver's, a capture stands twice, and its end comes twice too.
+    open: Vec<Beginning>,
 }
 
 impl Captures {
@@ -38,16 +45,27 @@ impl Captures {
             .iter()
             .find(|function| function.callback == call.callback && function.api == call.api);
         let Some(function) = found else { return };
+        let beginning = Beginning {
+            thread: call.thread,
+            start_ns: call.start,
+            api: call.api,
+        };
         if !function.begins {
-            self.end(call.thread);
-        } else if call.status == 0 {
-            self.open.push(call.thread);
+            return self.end(call.thread);
+        }
+        // A record that the end of a recording has peeked at comes again.
+        if call.status == 0 && !self.open.contains(&beginning) {
+            self.open.push(beginning);
         }
     }
 
     /// A capture ends even if its last call fails. In relaxed mode, another thread may end it.
     fn end(&mut self, thread: u32) {
-        match self.open.iter().position(|&beginner| beginner == thread) {
+        match self
+            .open
+            .iter()
+            .position(|beginning| beginning.thread == thread)
+        {
             Some(index) => _ = self.open.swap_remove(index),
             None => _ = self.open.pop(),
         }

@@ -67,7 +67,7 @@ impl Translator {
 
     fn translate(&self, tracing: &Tracing, records: Records<'_>) {
         let state = &mut *self.lock();
-        if state.recording.is_asleep() {
+        if state.recording.is_asleep() || !self.outbox.is_open() {
             for record in records {
                 if let Record::Call(call) = &record {
                     state.captures.see_call(call, &tracing.calls);
@@ -110,7 +110,6 @@ impl Receiver for Translator {
     fn receive(&self, records: Records<'_>) {
         if let Some(tracing) = Tracing::installed()
             && !self.process.has_forked()
-            && self.outbox.is_open()
         {
             self.translate(tracing, records);
         }
