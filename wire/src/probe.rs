@@ -80,6 +80,8 @@ frame_kinds! {
 pub struct Hello {
     pub pid: u32,
     pub name: String,
+    /// How many times CUPTI has been taken out of the process. It leaks a little each time.
+    pub finalizations: u32,
 }
 
 /// The answer, in place of [`Hello`], of a probe that another sampler has.
@@ -110,8 +112,6 @@ pub struct Start {
     pub has_spool: bool,
     /// Whether to note the status of an `_exit` in the spool, so that it can be told from a crash.
     pub watch_exit: bool,
-    /// Whether this recording is one turn of many, each of which is on a connection of its own.
-    pub in_turns: bool,
 }
 
 /// Says that the ranges and marks in this generation of the spool's journal are now in the stream.

@@ -8,7 +8,7 @@ use crate::library::{Cupti, call, text};
 use crate::version::Release;
 
 pub(crate) const DRIVER_DOMAIN: u32 = 1;
-pub(crate) const RUNTIME_DOMAIN: u32 = 2;
+const RUNTIME_DOMAIN: u32 = 2;
 
 /// A number above every function's callback id. The driver has about 800.
 pub(crate) const CALLBACK_IDS: u32 = 2048;

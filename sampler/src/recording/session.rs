@@ -512,7 +512,6 @@ fn probe_start(options: &Options) -> Result<Start> {
         no_cupti: options.no_cupti,
         whole_graphs: options.graphs == Graphs::Whole,
         watch_exit: options.flight.ring.is_some(),
-        in_turns: options.service.every.is_some(),
         ..Start::default()
     })
 }

@@ -64,6 +64,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         RawFrame::of(&Hello {
             pid: 7,
             name: "app".into(),
+            finalizations: 0,
         })
         .body,
         RawFrame::of(&Busy {

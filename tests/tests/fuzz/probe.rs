@@ -136,6 +136,7 @@ fn probe() {
         RawFrame::of(&Hello {
             pid: 7,
             name: "app".into(),
+            finalizations: 0,
         }),
         RawFrame::of(&CudaStarted {
             since_ns: 1,

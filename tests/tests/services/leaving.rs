@@ -147,10 +147,11 @@ fn a_thread_that_stays_inside_a_call_puts_leaving_off() {
     let machine = Machine::default();
     let service = service(
         &machine,
-        "launch-until=go inside-when-watched=2000 launch-until=end",
+        "launch-until=go touch=calling busy-call=3000 launch-until=end",
     );
     let recorder = start_recording(&machine, "trace.bin");
     machine.touch("go");
+    machine.wait_for_touch("calling");
     recorder.terminate();
     wait_for_finalizations(&machine, 1);
     end_unharmed(&machine, service);

@@ -15,7 +15,7 @@ mod thread_ids;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{self, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard};
 
 pub use self::delivery::Receiver;
@@ -51,7 +51,7 @@ pub struct Tracing {
     /// Whether the driver calls that CUDA's runtime makes may go unreported, so that the runtime's
     /// own calls are recorded too.
     pub is_blind_below_runtime: bool,
-    was_finalized: AtomicBool,
+    finalizations: AtomicU32,
     delivery: Delivery,
     has_own_clock: bool,
     /// When CUPTI was last told to deliver here, or 0. A buffer from before that may have gone to
@@ -98,7 +98,7 @@ impl Tracing {
             has_own_clock: cupti.release >= Release(11, 6),
             cupti,
             is_blind_below_runtime,
-            was_finalized: AtomicBool::default(),
+            finalizations: AtomicU32::default(),
             delivery,
             started_ns: AtomicU64::default(),
             records_runtime: AtomicBool::default(),
@@ -137,8 +137,13 @@ impl Tracing {
     /// Notes that CUPTI has forgotten everything.
     pub(crate) fn note_finalized(&self) {
         self.started_ns.store(0, Relaxed);
-        self.was_finalized.store(true, Relaxed);
+        self.finalizations.fetch_add(1, Relaxed);
         self.buffers().write_off(clock::monotonic_ns());
+    }
+
+    /// How many times CUPTI has been taken out of this process.
+    pub fn finalizations(&self) -> u32 {
+        self.finalizations.load(Relaxed)
     }
 
     /// Whether all that was launched by `time_ns` has ended, and its records have been delivered.
@@ -307,7 +312,7 @@ impl Tracing {
         let is_new = self.cupti.release >= Release(13, 1);
         // No selection undoes it if another profiler has turned a whole kind off, and none
         // works once CUDA has started.
-        let is_restart = self.has_started() || self.was_finalized.load(Relaxed);
+        let is_restart = self.has_started() || self.finalizations() > 0;
         is_old || is_new || is_restart || self.is_blind_below_runtime
     }
 

@@ -2,12 +2,12 @@
 //!
 //! Before it reports a call to CUPTI or does any work, the driver looks up its state for the
 //! calling thread with `pthread_getspecific`. A thread that waits there holds none of the driver's
-//! locks and has none of CUPTI's code on its stack, which is not so in CUPTI's own callback for a
-//! call's entry.
+//! locks, and has none of CUPTI's code on its stack.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
 
+use cupti::Tracing;
 use cupti::driver::Driver;
 
 use super::gate::GATE;
@@ -20,8 +20,11 @@ pub struct Entrance {
 }
 
 impl Entrance {
-    /// Gives `None` unless a call of this thread's is seen to pass through the gate.
-    pub fn guard(driver: Driver) -> Option<Self> {
+    /// Begins an attempt of the gate's. It gives `None` unless a call of this thread's is seen to
+    /// pass through.
+    pub fn guard(tracing: &Tracing, driver: Driver) -> Option<Self> {
+        stack::learn_libraries(&tracing.cupti.path);
+        GATE.begin_attempt();
         let mut redirections = Vec::new();
         for library in stack::driver_libraries() {
             // SAFETY: the probe keeps the driver loaded and is never unloaded itself, and the hook

@@ -1,92 +1,83 @@
-//! Follows the program's threads through their CUDA calls, and holds them while CUPTI is taken out.
+//! Notes which of the program's threads come to the driver, and holds them while CUPTI is started
+//! or taken out.
 //!
-//! All of this runs on the program's threads, perhaps inside a signal handler. So it takes no lock,
-//! and waits only on a futex, which is no cancellation point.
+//! Half of this runs on the program's threads, perhaps inside a signal handler. So it takes no
+//! lock, and waits only on a futex, which is no cancellation point.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use cupti::clock::monotonic_ns;
-use cupti::leaving::CallObserver;
 use rustix::thread::futex;
 
 use super::stack::{Place, place_of_this_thread};
+use crate::system;
 
-/// A call that began before it could be seen counts as ended once its thread has been out of the
-/// driver for this long.
-pub const UNSEEN_CALL_SILENCE: Duration = Duration::from_millis(100);
+/// The end of a call cannot be seen. A thread that keeps running counts as inside one until the
+/// driver has not looked it up for this long.
+pub const CALL_SILENCE: Duration = Duration::from_millis(100);
 
 /// How long threads wait for `cuptiFinalize`, which takes a few milliseconds. After that, a hang is
 /// a greater risk than letting them go.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// How many threads one attempt can keep track of. With more, it fails.
+const MAX_VISITORS: usize = 1024;
+
 /// Nothing is held.
 const OPEN: u32 = 0;
-/// Threads are held at the exits of their calls.
+/// Threads are held, and the attempt can still be given up.
 const CLOSED: u32 = 1;
-/// Threads are also held at the driver's entrance.
+/// Threads are held, and CUPTI is being finalized.
 const COMMITTED: u32 = 2;
 
-/// The one gate. CUPTI's callback and the driver's look-ups reach it without an argument of ours.
+/// The one gate. The driver's look-ups reach it without an argument of ours.
 pub static GATE: Gate = Gate::new();
 
 pub struct Gate {
     state: AtomicU32,
+    /// A thread is held only if it has no more of the driver's functions on its stack than this.
+    max_depth: AtomicU32,
     /// When the held threads open the gate by themselves.
     deadline_ns: AtomicU64,
-    /// The number of the current attempt, by which threads know that their notes are stale.
+    /// The number of the current attempt, by which threads know that their role is stale.
     attempt: AtomicU32,
     /// The process that makes the attempt. A forked child has nobody to open the gate.
     pid: AtomicU32,
-    /// How many threads are between the entry and the exit of a call.
-    inside: AtomicU32,
-    /// How many threads have come to the driver since their last call.
-    approaching: AtomicU32,
-    /// How many threads have the role [`Role::InUnseenCall`].
-    in_unseen_calls: AtomicU32,
-    /// When such a thread was last in the driver.
-    unseen_call_ns: AtomicU64,
-    /// Rises whenever a thread of the program does anything in the driver.
+    /// Rises whenever the driver looks up a thread of the program.
     movements: AtomicU64,
+    visitors: [Visitor; MAX_VISITORS],
+    visitor_count: AtomicUsize,
+}
+
+/// A thread of the program that has come to the driver in this attempt.
+struct Visitor {
+    thread: AtomicU32,
+    last_visit_ns: AtomicU64,
+    is_held: AtomicBool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
-    /// No call of the thread's has been reported in this attempt.
-    Unknown,
-    /// Likewise, but it has been in the middle of one.
-    InUnseenCall,
-    /// The entries and exits of its calls are being reported.
-    Followed,
-    /// It is not the program's, and is never held.
+    /// The thread makes the attempt, and has not come to the driver yet.
+    Leader,
+    /// The thread is not the program's, and is never held.
     Exempt,
+    /// The thread is the program's, with this index among the visitors.
+    Visitor(usize),
 }
 
-/// What is known about one thread in one attempt.
+/// A thread's role in one attempt.
 #[derive(Clone, Copy)]
-struct Notes {
+struct Assignment {
     attempt: u32,
     role: Role,
-    /// How many calls the thread is inside. One of the runtime's holds one of the driver's.
-    depth: u32,
-    is_approaching: bool,
-}
-
-impl Notes {
-    const fn blank(attempt: u32) -> Self {
-        Notes {
-            attempt,
-            role: Role::Unknown,
-            depth: 0,
-            is_approaching: false,
-        }
-    }
 }
 
 thread_local! {
-    static NOTES: Cell<Notes> = const { Cell::new(Notes::blank(0)) };
+    static ASSIGNMENT: Cell<Option<Assignment>> = const { Cell::new(None) };
 }
 
 /// Opens the gate when it is dropped.
@@ -99,54 +90,69 @@ impl Drop for Closed<'_> {
     }
 }
 
+impl Visitor {
+    const fn new() -> Self {
+        Visitor {
+            thread: AtomicU32::new(0),
+            last_visit_ns: AtomicU64::new(0),
+            is_held: AtomicBool::new(false),
+        }
+    }
+
+    /// A thread that sleeps is outside CUDA, or waits for a GPU that is still. One that has been
+    /// preempted counts as busy.
+    fn may_be_inside(&self) -> bool {
+        let silence_ns = monotonic_ns().saturating_sub(self.last_visit_ns.load(SeqCst));
+        if self.is_held.load(SeqCst) || Duration::from_nanos(silence_ns) >= CALL_SILENCE {
+            return false;
+        }
+        let thread = self.thread.load(SeqCst);
+        local::Stat::of(format_args!("self/task/{thread}")).is_some_and(|stat| stat.is_running())
+    }
+}
+
 /// The side of the thread that makes an attempt.
 impl Gate {
     const fn new() -> Self {
         Gate {
             state: AtomicU32::new(OPEN),
+            max_depth: AtomicU32::new(0),
             deadline_ns: AtomicU64::new(0),
             attempt: AtomicU32::new(0),
             pid: AtomicU32::new(0),
-            inside: AtomicU32::new(0),
-            approaching: AtomicU32::new(0),
-            in_unseen_calls: AtomicU32::new(0),
-            unseen_call_ns: AtomicU64::new(0),
             movements: AtomicU64::new(0),
+            visitors: [const { Visitor::new() }; MAX_VISITORS],
+            visitor_count: AtomicUsize::new(0),
         }
     }
 
-    /// Forgets all threads, and exempts the calling one. Nothing may be reporting to the gate.
+    /// Forgets all threads. The driver's look-ups must not be coming here yet.
     pub fn begin_attempt(&self) {
         self.pid.store(std::process::id(), SeqCst);
-        self.inside.store(0, SeqCst);
-        self.approaching.store(0, SeqCst);
-        self.in_unseen_calls.store(0, SeqCst);
-        let attempt = self.attempt.fetch_add(1, SeqCst).wrapping_add(1);
-        NOTES.set(Notes {
-            role: Role::Exempt,
-            ..Notes::blank(attempt)
-        });
+        self.visitor_count.store(0, SeqCst);
+        self.attempt.fetch_add(1, SeqCst);
+        self.assign(Role::Leader);
     }
 
-    /// Whether the calling thread has come to the driver in this attempt.
+    /// Whether the driver has looked up the thread that makes the attempt.
     pub fn has_seen_this_thread(&self) -> bool {
-        self.notes().is_approaching
+        self.assigned_role() == Some(Role::Exempt)
     }
 
-    /// Holds each thread at the exit of its next call, for no longer than `timeout`.
-    pub fn close(&self, timeout: Duration) -> Closed<'_> {
-        self.set_deadline(timeout);
+    /// Holds the threads that are looked up at no more than `max_depth`, for at most `timeout`.
+    pub fn close(&self, max_depth: u32, timeout: Duration) -> Closed<'_> {
+        self.set_limits(max_depth, timeout);
         self.state.store(CLOSED, SeqCst);
         Closed(self)
     }
 
-    /// Also holds threads at the entrance. It fails if the gate has been opened, or if anything has
-    /// happened since [`movements`](Self::movements) gave this number.
-    pub fn commit(&self, movements: u64) -> bool {
-        // A held thread reads the state and then the deadline, so it never pairs the new state with
-        // the old deadline.
-        self.set_deadline(COMMIT_TIMEOUT);
-        // A thread counts its movement and then reads the state. So it is either held or noticed.
+    /// Keeps the gate closed while CUPTI is finalized. It fails if the gate has been opened, or if
+    /// anything has happened since [`movements`](Self::movements) gave this number.
+    pub fn commit(&self, max_depth: u32, movements: u64) -> bool {
+        // A thread reads the state and then the limits, so it never pairs the new state with the
+        // old limits.
+        self.set_limits(max_depth, COMMIT_TIMEOUT);
+        // A thread counts its movement and then reads the state, so it is either held or noticed.
         self.state
             .compare_exchange(CLOSED, COMMITTED, SeqCst, SeqCst)
             .is_ok()
@@ -161,20 +167,14 @@ impl Gate {
         self.movements.load(SeqCst)
     }
 
-    pub fn has_thread_inside(&self) -> bool {
-        let silence =
-            Duration::from_nanos(monotonic_ns().saturating_sub(self.unseen_call_ns.load(SeqCst)));
-        let has_unseen_call =
-            self.in_unseen_calls.load(SeqCst) > 0 && silence < UNSEEN_CALL_SILENCE;
-        self.inside.load(SeqCst) > 0 || has_unseen_call
+    /// Whether a thread that is not held may be in the middle of a call.
+    pub fn may_have_thread_inside(&self) -> bool {
+        let visitors = self.visitors.get(..self.visitor_count.load(SeqCst));
+        visitors.is_none_or(|visitors| visitors.iter().any(Visitor::may_be_inside))
     }
 
-    /// Whether a thread may be between the driver's entrance and the entry of a call.
-    pub fn may_be_approached(&self) -> bool {
-        self.approaching.load(SeqCst) > 0
-    }
-
-    fn set_deadline(&self, timeout: Duration) {
+    fn set_limits(&self, max_depth: u32, timeout: Duration) {
+        self.max_depth.store(max_depth, SeqCst);
         self.deadline_ns
             .store(monotonic_ns() + timeout.as_nanos() as u64, SeqCst);
     }
@@ -188,71 +188,58 @@ impl Gate {
 impl Gate {
     /// Runs whenever the driver looks the calling thread up: as each call begins, and within many.
     pub fn thread_is_in_driver(&self) {
-        let mut notes = self.notes();
-        if matches!(notes.role, Role::Unknown | Role::InUnseenCall) {
-            let role = match place_of_this_thread() {
-                Place::OutsideProgram => Role::Exempt,
-                Place::Entrance => Role::Unknown,
-                Place::DeepInDriver => Role::InUnseenCall,
-            };
-            self.set_role(&mut notes, role);
-        }
-        if notes.role == Role::Exempt {
-            NOTES.set(Notes {
-                is_approaching: true,
-                ..notes
-            });
+        let role = self.assigned_role().unwrap_or_else(|| self.choose_role());
+        let Role::Visitor(index) = role else {
+            self.assign(Role::Exempt);
+            return;
+        };
+        // Those for whom there is no room share an entry, since the attempt fails anyway.
+        let visitor = &self.visitors[index.min(MAX_VISITORS - 1)];
+        visitor.last_visit_ns.store(monotonic_ns(), SeqCst);
+        self.movements.fetch_add(1, SeqCst);
+        if self.state.load(SeqCst) == OPEN || !self.is_at_entrance() {
             return;
         }
 
-        let is_between_calls = notes.depth == 0 && notes.role != Role::InUnseenCall;
-        self.set_approaching(&mut notes, is_between_calls);
-        NOTES.set(notes);
-        self.movements.fetch_add(1, SeqCst);
-        if is_between_calls && self.state.load(SeqCst) == COMMITTED {
-            self.hold();
-        }
+        visitor.is_held.store(true, SeqCst);
+        self.hold();
+        visitor.is_held.store(false, SeqCst);
     }
 
-    fn notes(&self) -> Notes {
-        let attempt = self.attempt.load(SeqCst);
-        let notes = NOTES.get();
-        if notes.attempt == attempt {
-            notes
+    fn assigned_role(&self) -> Option<Role> {
+        let assignment = ASSIGNMENT.get()?;
+        if assignment.attempt == self.attempt.load(SeqCst) {
+            Some(assignment.role)
         } else {
-            Notes::blank(attempt)
+            None
         }
     }
 
-    /// The notes on a thread whose call is being reported, unless it is exempt.
-    fn follow(&self) -> Option<Notes> {
-        let mut notes = self.notes();
-        if notes.role == Role::Unknown && place_of_this_thread() == Place::OutsideProgram {
-            notes.role = Role::Exempt;
-            NOTES.set(notes);
-        }
-        if notes.role == Role::Exempt {
-            return None;
-        }
-        self.set_role(&mut notes, Role::Followed);
-        Some(notes)
+    fn assign(&self, role: Role) {
+        ASSIGNMENT.set(Some(Assignment {
+            attempt: self.attempt.load(SeqCst),
+            role,
+        }));
     }
 
-    fn set_role(&self, notes: &mut Notes, role: Role) {
-        if role == Role::InUnseenCall {
-            self.unseen_call_ns.store(monotonic_ns(), SeqCst);
+    fn choose_role(&self) -> Role {
+        if place_of_this_thread() == Place::OutsideProgram {
+            return Role::Exempt;
         }
-        recount(
-            &self.in_unseen_calls,
-            notes.role == Role::InUnseenCall,
-            role == Role::InUnseenCall,
-        );
-        notes.role = role;
+        let index = self.visitor_count.fetch_add(1, SeqCst);
+        if let Some(visitor) = self.visitors.get(index) {
+            visitor.thread.store(system::current_thread().0, SeqCst);
+            visitor.is_held.store(false, SeqCst);
+        }
+        self.assign(Role::Visitor(index));
+        Role::Visitor(index)
     }
 
-    fn set_approaching(&self, notes: &mut Notes, is_approaching: bool) {
-        recount(&self.approaching, notes.is_approaching, is_approaching);
-        notes.is_approaching = is_approaching;
+    fn is_at_entrance(&self) -> bool {
+        match place_of_this_thread() {
+            Place::InDriver { depth } => depth <= self.max_depth.load(SeqCst),
+            Place::InCupti | Place::OutsideProgram => false,
+        }
     }
 
     /// Waits until the gate is open, and opens it once the deadline has passed.
@@ -278,42 +265,5 @@ impl Gate {
                 self.wake_held_threads();
             }
         }
-    }
-}
-
-impl CallObserver for Gate {
-    fn call_begins(&self) {
-        let Some(mut notes) = self.follow() else {
-            return;
-        };
-        recount(&self.inside, notes.depth > 0, true);
-        notes.depth += 1;
-        self.set_approaching(&mut notes, false);
-        NOTES.set(notes);
-        self.movements.fetch_add(1, SeqCst);
-    }
-
-    /// A call that began before the attempt may end without having been seen to begin.
-    fn call_ends(&self) {
-        let Some(mut notes) = self.follow() else {
-            return;
-        };
-        self.movements.fetch_add(1, SeqCst);
-        recount(&self.inside, notes.depth > 0, notes.depth > 1);
-        notes.depth = notes.depth.saturating_sub(1);
-        self.set_approaching(&mut notes, false);
-        NOTES.set(notes);
-        if notes.depth == 0 && self.state.load(SeqCst) != OPEN {
-            self.hold();
-        }
-    }
-}
-
-/// Keeps a count of threads true as one of them comes to belong to it, or ceases to.
-fn recount(count: &AtomicU32, belonged: bool, belongs: bool) {
-    if belongs && !belonged {
-        count.fetch_add(1, SeqCst);
-    } else if belonged && !belongs {
-        count.fetch_sub(1, SeqCst);
     }
 }

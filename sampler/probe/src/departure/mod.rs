@@ -1,17 +1,19 @@
 //! Takes CUPTI out of a program that runs on, so that nothing is left to pay after a recording.
 //!
-//! `cuptiFinalize` is safe only while no traced work is under way, no thread is inside a CUDA call
-//! other than at its exit, and none begins one. An attempt brings that about:
+//! `cuptiFinalize` is safe only while no traced work is under way, no thread is running CUPTI's
+//! code, and none begins a CUDA call. An attempt brings that about:
 //!
 //! 1. It waits, without holding anything, until the work that was queued has ended. That shows how
 //!    long the program's queue takes.
-//! 2. It watches the program's calls for a while, to learn which threads are inside one.
-//! 3. It closes the [`gate`]. Each thread stops at the exit of its next call.
-//! 4. Once all is still it commits. Now a thread that comes to the driver stops at its
-//!    [`entrance`], before CUPTI has seen it. Threads that do not use CUDA are never touched.
-//! 5. It finalizes CUPTI, and opens the gate.
+//! 2. It watches the driver's [`entrance`] for a while, to learn which threads use CUDA.
+//! 3. It closes the [`gate`]. Each thread ends the call that it is in, and stops as it begins its
+//!    next, before CUPTI has seen it. Threads that do not come to CUDA are never touched.
+//! 4. Once the threads and the GPU are still, it commits, finalizes CUPTI, and opens the gate.
 //!
 //! Every wait has a limit. Up to the commit, an attempt can be given up with no trace.
+//!
+//! CUPTI's own callbacks are of no use for this. A thread that waits in one for a call's entry goes
+//! on into freed state, and subscribing while a launch is under way crashes CUPTI 13.0.
 
 mod entrance;
 mod gate;
@@ -22,34 +24,52 @@ use std::time::{Duration, Instant};
 use cupti::Tracing;
 use cupti::clock::monotonic_ns;
 use cupti::driver::Driver;
-use cupti::leaving::CallWatch;
+use cupti::leaving::Finalizer;
 
 use self::entrance::Entrance;
-use self::gate::{Closed, GATE, UNSEEN_CALL_SILENCE};
+use self::gate::{CALL_SILENCE, GATE};
 
 /// How long the queued work may take to end. Nothing is held meanwhile.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// How long a thread may stay inside one call. The others are held only now and then meanwhile.
-const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-
 /// How long threads are held, beyond the time that their work needs, before an attempt is given up.
 const HOLD_MARGIN: Duration = Duration::from_millis(35);
+
+/// How long threads are held while CUPTI starts, which takes about 10 ms.
+const START_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The time between two looks at threads that are being gathered.
 const ROUND: Duration = Duration::from_micros(400);
 
-/// For how many rounds all must be still. A thread that waited for the GPU since before it was
-/// watched needs that long to wake and reach its call's exit.
-const STILL_ROUNDS: u32 = 4;
+/// For how many rounds all must be still. A thread that waited for the GPU needs that long to wake
+/// and end its call. Rounds are counted in place of time, since a throttled process stops as a
+/// whole.
+const STILL_ROUNDS: u32 = 10;
 
-/// The same, if a thread has come to the driver and no call has followed. It may have been
-/// preempted on its way into one. Rounds are counted in place of time, since a throttled process
-/// stops as a whole.
-const DOUBTFUL_ROUNDS: u32 = 20;
+/// How many of the driver's functions are on the stack as it first looks a thread up, in a call
+/// that it reports to CUPTI. At any greater depth, CUPTI may have seen the call's entry.
+const TRACED_ENTRANCE_DEPTH: u32 = 1;
 
-/// How long the released threads get to return through CUPTI's code, before it may start again.
-const RETURN_TIME: Duration = Duration::from_millis(5);
+/// The same in a call that is not reported. Deeper in, a thread may hold the driver's locks.
+const ENTRANCE_DEPTH: u32 = 4;
+
+/// Runs `start` while the program's threads are kept from beginning CUDA calls, as far as they can
+/// be. Calls that meet a CUPTI which is half set up can crash.
+pub fn with_calls_held<T>(tracing: &Tracing, driver: Driver, start: impl FnOnce() -> T) -> T {
+    const MAX_ROUNDS: u32 = 10;
+    let Some(_entrance) = Entrance::guard(tracing, driver) else {
+        return start();
+    };
+    let _closed = GATE.close(ENTRANCE_DEPTH, START_TIMEOUT);
+    for _ in 0..MAX_ROUNDS {
+        let movements = GATE.movements();
+        std::thread::sleep(2 * ROUND);
+        if GATE.movements() == movements {
+            break;
+        }
+    }
+    start()
+}
 
 /// Why an attempt has left CUPTI on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +81,6 @@ pub enum Obstacle {
     UnendingWork,
     OpenCapture,
     BusyThread,
-    OtherSubscriber,
     UnknownDriver,
 }
 
@@ -78,7 +97,6 @@ impl Obstacle {
             Obstacle::UnendingWork => Some("work on the GPU did not end"),
             Obstacle::OpenCapture => Some("a graph was being captured"),
             Obstacle::BusyThread => Some("a thread did not come out of a CUDA call"),
-            Obstacle::OtherSubscriber => Some("another tool had subscribed to it"),
             Obstacle::UnknownDriver => Some("threads cannot be kept out of this driver"),
         }
     }
@@ -102,21 +120,14 @@ impl Attempt<'_> {
         let queue_time = self.await_queued_work()?;
         self.check_captures()?;
 
-        stack::learn_libraries(&self.tracing.cupti.path);
-        GATE.begin_attempt();
-        let watch = CallWatch::new(self.tracing, &GATE).map_err(|_| Obstacle::OtherSubscriber)?;
-        let _entrance = Entrance::guard(self.driver).ok_or(Obstacle::UnknownDriver)?;
-        self.sleep(UNSEEN_CALL_SILENCE)?;
-        // Another profiler may have started meanwhile. It cannot subscribe from here on.
-        if !self.tracing.delivers_here(Some(self.driver)) {
-            return Err(Obstacle::TakenOver);
-        }
-        let finalizer = watch.finalizer().map_err(|_| Obstacle::UnknownDriver)?;
+        let finalizer = Finalizer::new(self.tracing).map_err(|_| Obstacle::UnknownDriver)?;
+        let _entrance =
+            Entrance::guard(self.tracing, self.driver).ok_or(Obstacle::UnknownDriver)?;
+        self.sleep(CALL_SILENCE)?;
 
-        let closed = self.gather_with_retries(2 * queue_time + HOLD_MARGIN)?;
+        let _closed = GATE.close(TRACED_ENTRANCE_DEPTH, 2 * queue_time + HOLD_MARGIN);
+        self.gather()?;
         finalizer.run();
-        drop(closed);
-        std::thread::sleep(RETURN_TIME);
         Ok(())
     }
 
@@ -136,33 +147,24 @@ impl Attempt<'_> {
         }
     }
 
-    /// Tries to gather the threads until one that is inside a long call has come out. A later
-    /// attempt would not know of that call.
-    fn gather_with_retries(&self, hold_timeout: Duration) -> Result<Closed<'static>, Obstacle> {
-        let began = Instant::now();
-        loop {
-            let closed = GATE.close(hold_timeout);
-            match self.gather() {
-                Ok(()) => return Ok(closed),
-                Err(Obstacle::BusyThread) if began.elapsed() < CALL_TIMEOUT => drop(closed),
-                Err(obstacle) => return Err(obstacle),
-            }
-            self.sleep(began.elapsed())?;
-        }
-    }
-
     /// Waits behind the closed gate until the threads and the GPU are still, and commits.
     fn gather(&self) -> Result<(), Obstacle> {
         let mut still_rounds = 0;
         let mut movements = GATE.movements();
         loop {
             self.sleep(ROUND)?;
+            // The GPU is asked through CUPTI's buffers, which come back once all their work has
+            // ended. A synchronisation would have no limit, and would spoil a graph capture.
             let _ = self.tracing.flush(false);
-            let obstacle = self.find_obstacle();
+            let is_gpu_still = self.tracing.has_delivered(u64::MAX);
             if GATE.is_overdue() {
-                return Err(obstacle.unwrap_or(Obstacle::BusyThread));
+                return Err(if is_gpu_still {
+                    Obstacle::BusyThread
+                } else {
+                    Obstacle::UnendingWork
+                });
             }
-            if obstacle.is_some() || movements != GATE.movements() {
+            if !is_gpu_still || movements != GATE.movements() {
                 still_rounds = 0;
                 movements = GATE.movements();
                 continue;
@@ -170,31 +172,18 @@ impl Attempt<'_> {
 
             self.check_captures()?;
             still_rounds += 1;
-            let needed_rounds = if GATE.may_be_approached() {
-                DOUBTFUL_ROUNDS
-            } else {
-                STILL_ROUNDS
-            };
-            if still_rounds >= needed_rounds {
-                return if GATE.commit(movements) {
-                    Ok(())
-                } else {
-                    Err(Obstacle::BusyThread)
-                };
+            if still_rounds < STILL_ROUNDS || GATE.may_have_thread_inside() {
+                continue;
             }
-        }
-    }
-
-    /// The GPU is asked through CUPTI's buffers, which come back once all their work has ended. A
-    /// synchronisation would have no limit, and would spoil a graph capture.
-    fn find_obstacle(&self) -> Option<Obstacle> {
-        if !self.tracing.has_delivered(u64::MAX) {
-            return Some(Obstacle::UnendingWork);
-        }
-        if GATE.has_thread_inside() {
-            Some(Obstacle::BusyThread)
-        } else {
-            None
+            // Another profiler may have started since the attempt began.
+            if !self.tracing.delivers_here(Some(self.driver)) {
+                return Err(Obstacle::TakenOver);
+            }
+            return if GATE.commit(ENTRANCE_DEPTH, movements) {
+                Ok(())
+            } else {
+                Err(Obstacle::BusyThread)
+            };
         }
     }
 

@@ -15,27 +15,25 @@ const DRIVER_NAMES: [&str; 1] = ["libcuda.so"];
 const THREAD_START_NAMES: [&str; 3] = ["libc.so", "libc-2.", "libpthread"];
 
 /// The other libraries whose code runs on the threads of the driver and of CUPTI.
-const HELPER_NAMES: [&str; 4] = ["libcupti", "libnvidia-", "libnvperf", "libstdc++"];
-
-/// How many of the driver's functions can be on the stack as a call first looks its thread up.
-const MAX_ENTRANCE_DEPTH: u32 = 5;
+const HELPER_NAMES: [&str; 3] = ["libnvidia-", "libnvperf", "libstdc++"];
 
 /// Where a thread is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     /// No code of the program's is on the stack, so the thread is the driver's, CUPTI's or ours.
-    /// Finalizing may need it to run.
+    /// CUPTI may need it to run.
     OutsideProgram,
-    /// A thread of the program has just come to the driver.
-    Entrance,
-    /// A thread of the program is in the middle of a call, and may hold the driver's locks.
-    DeepInDriver,
+    /// A thread of the program is running CUPTI's code, which has called the driver.
+    InCupti,
+    /// A thread of the program has this many of the driver's functions on its stack.
+    InDriver { depth: u32 },
 }
 
 /// The libraries that are not the program's. None of them is ever unloaded.
 struct Libraries {
     driver: Vec<Object>,
     thread_starts: Vec<Range<usize>>,
+    cupti: Vec<Range<usize>>,
     helpers: Vec<Range<usize>>,
 }
 
@@ -47,6 +45,7 @@ pub fn learn_libraries(cupti: &Path) {
         let mut libraries = Libraries {
             driver: Vec::new(),
             thread_starts: Vec::new(),
+            cupti: Vec::new(),
             helpers: Vec::new(),
         };
         for object in objects() {
@@ -58,7 +57,9 @@ pub fn learn_libraries(cupti: &Path) {
                 libraries.driver.push(object);
             } else if object.is_named_like(&THREAD_START_NAMES) {
                 libraries.thread_starts.push(object.addresses);
-            } else if is_probe || is_cupti || object.is_named_like(&HELPER_NAMES) {
+            } else if is_cupti || object.is_named_like(&["libcupti"]) {
+                libraries.cupti.push(object.addresses);
+            } else if is_probe || object.is_named_like(&HELPER_NAMES) {
                 libraries.helpers.push(object.addresses);
             }
         }
@@ -74,6 +75,7 @@ pub fn driver_libraries() -> &'static [Object] {
 struct Walk {
     libraries: &'static Libraries,
     driver_depth: u32,
+    has_met_cupti: bool,
     /// Whether the outermost function so far is one in which threads begin. Otherwise the walk has
     /// met the program's code, or has ended early for lack of unwinding tables.
     is_at_thread_start: bool,
@@ -82,22 +84,26 @@ struct Walk {
 impl Walk {
     /// Takes the next return address, and says whether the walk should go on.
     fn visit(&mut self, address: usize) -> bool {
-        let Libraries {
-            driver,
-            thread_starts,
-            helpers,
-        } = self.libraries;
-        let is_in_driver = driver
+        let libraries = self.libraries;
+        let is_in_driver = libraries
+            .driver
             .iter()
             .any(|library| library.addresses.contains(&address));
+        let is_in_cupti = lies_in(&libraries.cupti, address);
         self.driver_depth += u32::from(is_in_driver);
-        self.is_at_thread_start = thread_starts
-            .iter()
-            .any(|addresses| addresses.contains(&address));
+        self.has_met_cupti |= is_in_cupti;
+        self.is_at_thread_start = lies_in(&libraries.thread_starts, address);
         is_in_driver
+            || is_in_cupti
             || self.is_at_thread_start
-            || helpers.iter().any(|addresses| addresses.contains(&address))
+            || lies_in(&libraries.helpers, address)
     }
+}
+
+fn lies_in(libraries: &[Range<usize>], address: usize) -> bool {
+    libraries
+        .iter()
+        .any(|addresses| addresses.contains(&address))
 }
 
 /// Walks the calling thread's stack up to the first function of the program's.
@@ -123,20 +129,23 @@ pub fn place_of_this_thread() -> Place {
     }
 
     let Some(libraries) = LIBRARIES.get() else {
-        return Place::Entrance;
+        return Place::OutsideProgram;
     };
     let mut walk = Walk {
         libraries,
         driver_depth: 0,
+        has_met_cupti: false,
         is_at_thread_start: false,
     };
     // SAFETY: the callback gets the walk that it expects.
     unsafe { _Unwind_Backtrace(visit, (&raw mut walk).cast()) };
     if walk.is_at_thread_start {
         Place::OutsideProgram
-    } else if walk.driver_depth <= MAX_ENTRANCE_DEPTH {
-        Place::Entrance
+    } else if walk.has_met_cupti {
+        Place::InCupti
     } else {
-        Place::DeepInDriver
+        Place::InDriver {
+            depth: walk.driver_depth,
+        }
     }
 }

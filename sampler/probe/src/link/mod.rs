@@ -236,7 +236,7 @@ impl Connection<'_> {
             && let Some(sampler) = &self.sampler
             && let Ok(Some(other)) = listener.accept(Duration::ZERO)
         {
-            let Hello { pid, name } = hello();
+            let Hello { pid, name, .. } = hello();
             let _ = other.send(&framed(&Busy {
                 pid,
                 name,
@@ -254,6 +254,7 @@ fn hello() -> Hello {
     Hello {
         pid: std::process::id(),
         name,
+        finalizations: cupti::Tracing::installed().map_or(0, cupti::Tracing::finalizations),
     }
 }
 

@@ -27,8 +27,8 @@ pub enum ActivityKind {
     StreamWait,
     /// The host asks after the CUDA event `amount`, which is not ready.
     EventQuery,
-    /// A call that stays inside the driver until its `end`.
-    BlockingCall,
+    /// A call that keeps its thread busy inside CUDA until its `end`.
+    LongCall,
     /// CUPTI drops `amount` records.
     Dropped,
     /// A profiler inside the program registers callbacks of its own.

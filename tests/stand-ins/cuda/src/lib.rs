@@ -33,7 +33,8 @@ pub extern "C" fn cuInit(_flags: u32) -> u32 {
     0
 }
 
-/// Does what the real driver does first in every call.
+/// Does what the real driver does first in every call, and at the same depth of its stack.
+#[inline(always)]
 fn look_thread_up() {
     static IS_LEFT_OUT: LazyLock<bool> =
         LazyLock::new(|| std::env::var_os("STAND_IN_DRIVER_NO_LOOK_UP").is_some());

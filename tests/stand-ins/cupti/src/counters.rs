@@ -95,8 +95,6 @@ enum Pass {
 
 struct Profiler {
     subscriber: Option<Subscriber>,
-    /// Whether the subscriber has asked for single callbacks, which are those of launches.
-    reports_launches: bool,
     is_capturing: bool,
     is_awake: bool,
     /// The address of the session's [`KernelImage`].
@@ -116,7 +114,6 @@ struct Profiler {
 fn profiler() -> MutexGuard<'static, Profiler> {
     static PROFILER: Mutex<Profiler> = Mutex::new(Profiler {
         subscriber: None,
-        reports_launches: false,
         is_capturing: false,
         is_awake: false,
         image: 0,
@@ -131,22 +128,7 @@ fn profiler() -> MutexGuard<'static, Profiler> {
 }
 
 pub fn subscribe(subscriber: Option<Subscriber>) {
-    let mut profiler = profiler();
-    profiler.subscriber = subscriber;
-    profiler.reports_launches = false;
-}
-
-/// Tells a subscriber to all calls of the entry or the exit of one.
-pub fn tell_of_call(is_exit: bool) {
-    let Some(subscriber) = profiler().subscriber else {
-        return;
-    };
-    // SAFETY: all fields are integers or pointers, which may be zero.
-    let data = CallbackData {
-        is_exit: is_exit.into(),
-        ..unsafe { std::mem::zeroed() }
-    };
-    (subscriber.callback)(subscriber.data, layout::DRIVER_DOMAIN, 0, &data);
+    profiler().subscriber = subscriber;
 }
 
 /// The arguments of `cuLaunchKernel`, as words: the function, the grid and the block, the shared
@@ -169,9 +151,6 @@ fn launch_parameters(kernel: &Activity) -> [usize; 6] {
 pub fn call_back(activity: &Activity) -> bool {
     let is_launch = activity.kind == ActivityKind::Kernel;
     if !is_launch && activity.kind != ActivityKind::Call {
-        return false;
-    }
-    if !profiler().reports_launches {
         return false;
     }
     let Some(subscriber) = profiler().subscriber else {
@@ -499,6 +478,5 @@ pub extern "C" fn standInIsProfilerAwake() -> bool {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiEnableCallback() -> u32 {
-    profiler().reports_launches = true;
     0
 }

@@ -1,4 +1,4 @@
-//! Callbacks for whole domains, and `cuptiFinalize`, which aborts wherever the real one is unsafe.
+//! `cuptiFinalize`, which aborts wherever the real one is unsafe.
 //!
 //! With `STAND_IN_FINALIZED`, each finalization adds a line to the file of that name.
 
@@ -14,36 +14,21 @@ use crate::counters;
 /// How long finalizing takes, in which a thread that is not held has the time to come by.
 const FINALIZING_TIME: Duration = Duration::from_millis(20);
 
-static REPORTS_ALL_CALLS: AtomicBool = AtomicBool::new(false);
 static IS_FINALIZING: AtomicBool = AtomicBool::new(false);
 static IS_CAPTURING: AtomicBool = AtomicBool::new(false);
 
-/// How many threads are inside a call, and not in the callback for its exit.
+/// How many threads are inside a call.
 static INSIDE: AtomicU32 = AtomicU32::new(0);
 
-pub fn forget_domains() {
-    REPORTS_ALL_CALLS.store(false, SeqCst);
-}
-
-/// Runs `record` for an activity, and for a call does so between its two callbacks.
+/// Runs `record` for an activity, as a thread that is inside CUDA.
 pub fn around(activity: &Activity, record: impl FnOnce(&Activity)) {
     INSIDE.fetch_add(1, SeqCst);
     assert!(
         !IS_FINALIZING.load(SeqCst),
         "a thread that enters CUDA while CUPTI is finalized faults"
     );
-    let is_call = matches!(
-        activity.kind,
-        ActivityKind::Call | ActivityKind::BlockingCall
-    );
-    if is_call && REPORTS_ALL_CALLS.load(SeqCst) {
-        counters::tell_of_call(false);
-    }
-
-    if activity.kind == ActivityKind::BlockingCall {
-        std::thread::sleep(Duration::from_nanos(
-            activity.end.saturating_sub(activity::now()),
-        ));
+    if activity.kind == ActivityKind::LongCall {
+        work_until(activity.end);
         record(&Activity {
             kind: ActivityKind::Call,
             ..*activity
@@ -51,13 +36,22 @@ pub fn around(activity: &Activity, record: impl FnOnce(&Activity)) {
     } else {
         record(activity);
     }
-    if is_call {
+    if activity.kind == ActivityKind::Call {
         follow_capture(activity);
     }
-
     INSIDE.fetch_sub(1, SeqCst);
-    if is_call && REPORTS_ALL_CALLS.load(SeqCst) {
-        counters::tell_of_call(true);
+}
+
+/// Keeps a CPU busy, and calls the driver now and then.
+fn work_until(end: u64) {
+    const PERIOD_NS: u64 = 20_000_000;
+    // SAFETY: this is the signature in the stand-in driver.
+    let get_context: extern "C" fn(&mut usize) -> u32 =
+        unsafe { activity::driver_function(c"cuCtxGetCurrent") };
+    while activity::now() < end {
+        get_context(&mut 0);
+        let pause_end = activity::now() + PERIOD_NS;
+        while activity::now() < pause_end {}
     }
 }
 
@@ -69,17 +63,6 @@ fn follow_capture(call: &Activity) {
     } else if name == c"cuStreamEndCapture" {
         IS_CAPTURING.store(false, SeqCst);
     }
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn cuptiEnableDomain() -> u32 {
-    REPORTS_ALL_CALLS.store(true, SeqCst);
-    0
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn standInReportsAllCalls() -> bool {
-    REPORTS_ALL_CALLS.load(SeqCst)
 }
 
 #[unsafe(no_mangle)]
@@ -107,7 +90,6 @@ pub extern "C" fn cuptiFinalize() -> u32 {
 
     *tracing = crate::Tracing::default();
     counters::subscribe(None);
-    forget_domains();
     // SAFETY: this is the signature in the stand-in driver.
     let attach: extern "C" fn(Option<Report>) =
         unsafe { activity::driver_function(c"standInAttach") };

@@ -289,7 +289,6 @@ pub extern "C" fn cuptiSubscribe(
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiUnsubscribe(_subscriber: *mut c_void) -> u32 {
     counters::subscribe(None);
-    leaving::forget_domains();
     0
 }
 

@@ -250,20 +250,16 @@ impl Gpu {
         });
     }
 
-    /// Makes a call that stays inside the driver for this long, once CUPTI 13 reports all calls.
-    pub fn blocking_call(&mut self, duration: Duration) {
-        // SAFETY: this is the signature in the stand-in CUPTI.
-        let is_watched: Option<extern "C" fn() -> bool> =
-            unsafe { activity::function(c"libcupti.so.13", c"standInReportsAllCalls") };
-        let is_watched = is_watched.expect("the stand-in CUPTI");
-        crate::waiting::until("a subscription", || is_watched(), || {});
+    /// Makes a call that keeps this thread busy inside CUDA for this long.
+    pub fn busy_call(&mut self, duration: Duration) {
+        start_cuda();
         let start = now();
         DRIVER(&Activity {
-            kind: ActivityKind::BlockingCall,
+            kind: ActivityKind::LongCall,
             start,
             end: start + duration.as_nanos() as u64,
             lane: activity::thread_id(),
-            name: c"cuEventSynchronize".as_ptr(),
+            name: c"cuModuleLoadData".as_ptr(),
             ..Activity::default()
         });
     }

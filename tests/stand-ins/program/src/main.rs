@@ -17,7 +17,7 @@
 //! | `queued=MS`, `host-function=MS` | A kernel that starts this long after its launch; likewise, behind a host function |
 //! | `graph`, `early=MS`, `child-kernel`, `host-graph` | A graph of one kernel; one that is timed before its launch; dynamic parallelism; a whole graph that starts on the host |
 //! | `context`, `join-streams=EVENT` | The current device's context is reported; stream 8 waits for an event of stream 7 |
-//! | `long=MS`, `inside-when-watched=MS` | A kernel that is not waited for; a call that stays inside the driver, once all calls are subscribed to |
+//! | `long=MS`, `busy-call=MS` | A kernel that is not waited for; a call that works for this long |
 //! | `crowd` | Starts threads that launch now and then, and one that aborts if its sleep is interrupted |
 //! | `flush` | Waits until the probe has taken all earlier work from CUPTI, and queued it for the sampler |
 //! | `say-profiler` | Prints whether CUPTI 13's profiler is `awake`, in which state modules are loaded whole |
@@ -94,7 +94,7 @@ fn main() {
             "context" => gpu.make_context(),
             "join-streams" => gpu.join_streams(number(text)),
             "long" => gpu.launch_long(milliseconds(text)),
-            "inside-when-watched" => gpu.blocking_call(milliseconds(text)),
+            "busy-call" => gpu.busy_call(milliseconds(text)),
             "crowd" => crowd::start(),
             "say-profiler" => gpu::say_profiler(),
             "push" => nvtx::push(text),

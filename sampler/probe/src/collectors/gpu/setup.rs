@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cupti::clock::monotonic_ns;
 use cupti::driver::Driver;
+use cupti::leaving::reason_to_stay;
 use cupti::search::Places;
 use cupti::{Cupti, Needs, Tracing};
 use wire::codes::Level;
@@ -14,6 +15,7 @@ use wire::probe::Start;
 use super::heartbeat::HEARTBEAT_CALL;
 use super::records;
 use super::translator::Translator;
+use crate::departure;
 use crate::outbox::Outbox;
 
 const TOO_LATE_FOR_WHOLE_GRAPHS: &str = "--graphs whole is ignored, because CUDA had started \
@@ -169,12 +171,20 @@ impl Setup {
             return Ok(());
         }
         self.translator.lock().captures.forget();
-        tracing.start(is_call_wanted, settings.whole_graphs && !settings.is_late)?;
-        if settings.is_late {
-            tracing.describe_existing_devices();
+        if !settings.is_late {
+            return tracing.start(is_call_wanted, settings.whole_graphs);
         }
-        Ok(())
+        match driver.filter(|_| reason_to_stay(tracing.cupti.release).is_none()) {
+            Some(driver) => departure::with_calls_held(tracing, driver, || start_late(tracing)),
+            None => start_late(tracing),
+        }
     }
+}
+
+fn start_late(tracing: &Tracing) -> Result<(), cupti::Error> {
+    tracing.start(is_call_wanted, false)?;
+    tracing.describe_existing_devices();
+    Ok(())
 }
 
 fn is_call_wanted(name: &str) -> bool {

@@ -16,6 +16,8 @@ pub struct Caller {
     pub node_pid: u32,
     /// The address at which the probe sleeps, if the sampler called it there.
     pub standby_socket: Option<PathBuf>,
+    /// How many times CUPTI has been taken out of the process.
+    pub finalizations: u32,
 }
 
 impl Caller {
@@ -26,6 +28,7 @@ impl Caller {
             pid: hello.pid,
             node_pid,
             standby_socket,
+            finalizations: hello.finalizations,
         }
     }
 }

@@ -7,7 +7,7 @@ use wire::record::{Checkpoint, Process, ProcessEnd};
 
 use super::correlations::Correlations;
 use super::identity::{Caller, Identity};
-use super::not_recorded;
+use super::{growth, not_recorded};
 use crate::hub::Hub;
 use crate::system::procfs::FileId;
 use crate::system::runtime_dir;
@@ -37,6 +37,8 @@ pub(super) struct Member {
     pub complete_ns: u64,
     /// The number of turns that have started since the probe last said hello.
     missed_turns: u32,
+    /// One in how many turns the process can bear, or `None` if no more.
+    pub spacing: Option<u64>,
 }
 
 impl Member {
@@ -50,6 +52,7 @@ impl Member {
             correlations: Correlations::default(),
             complete_ns: 0,
             missed_turns: 0,
+            spacing: growth::spacing(caller.finalizations),
         }
     }
 

@@ -8,6 +8,7 @@
 //! says hello. Each connection also ends its own [`Visit`].
 
 mod correlations;
+mod growth;
 mod identity;
 mod member;
 mod visit;
@@ -20,7 +21,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use printable::counted;
 use wire::ProcessId;
-use wire::codes::HoleCause;
+use wire::codes::{HoleCause, Level};
 use wire::measure::Span;
 use wire::record::Hole;
 
@@ -59,6 +60,8 @@ struct State {
     /// When the sleepers were last accounted for.
     accounted_ns: u64,
     has_met_process: bool,
+    /// One in how many of the schedule's turns is taken, or 0 for all.
+    spacing: u64,
     /// The number of turns so far, and their time up to the end of the latest.
     count: u64,
     recorded_ns: u64,
@@ -111,11 +114,20 @@ impl Turns {
     fn lock(&self) -> Moment<'_> {
         let mut state = self.state.lock();
         let now = self.hub.clock.now();
-        let next = self.schedule.next(now);
+        let next = self.schedule_of(&state).next(now);
         if state.current(now).is_none() && next.start <= now {
             self.start_turn(&mut state, Span::new(now, next.end));
         }
         Moment { state, now }
+    }
+
+    /// The turns that are taken, which are all unless a process has had too many.
+    fn schedule_of(&self, state: &State) -> Schedule {
+        let every_ns = self.schedule.every_ns.saturating_mul(state.spacing.max(1));
+        Schedule {
+            every_ns,
+            ..self.schedule
+        }
     }
 
     fn start_turn(&self, state: &mut State, span: Span) {
@@ -156,6 +168,11 @@ impl Turns {
             }
             is_there
         });
+        // During a turn, the processes that take part are not among the sleepers.
+        if state.current(now).is_none() {
+            let spacings = state.sleepers.values().filter_map(|member| member.spacing);
+            state.spacing = spacings.max().unwrap_or(1);
+        }
     }
 
     /// Publishes what is known of the time that has passed. It must be called a few times a second.
@@ -186,7 +203,9 @@ impl Turns {
         if state.current(now).is_some() {
             return None;
         }
-        Some(Duration::from_nanos(self.schedule.next(now).start - now))
+        Some(Duration::from_nanos(
+            self.schedule_of(&state).next(now).start - now,
+        ))
     }
 
     /// Whether the probe that sleeps at a socket of this name may belong to the recording.
@@ -213,13 +232,26 @@ impl Turns {
         }
         state.has_met_process = true;
 
+        let earlier_spacing = known.as_ref().map_or(Some(1), |member| member.spacing);
         let mut member = newcomer.continuing(known);
-        let Some(turn) = state.current(now) else {
+        self.tell_of_growth(&member, earlier_spacing);
+        let Some(turn) = state.current(now).filter(|_| member.spacing.is_some()) else {
             state.sleepers.insert(member.identity.clone(), member);
             return None;
         };
         member.account(&self.hub, turn.span, now);
         Some(Visit::new(self.clone(), turn.clone(), member))
+    }
+
+    /// Warns as a process begins to space the turns out, and as it is left out.
+    fn tell_of_growth(&self, member: &Member, earlier_spacing: Option<u64>) {
+        let text = match (earlier_spacing, member.spacing) {
+            (Some(1), Some(2..)) => growth::SPACED_OUT,
+            (Some(_), None) => growth::LEFT_OUT,
+            _ => return,
+        };
+        self.hub
+            .note(Level::WARNING, &format!("process {}: {text}", member.pid));
     }
 
     /// Takes back a process whose visit has ended.
