@@ -18,7 +18,7 @@ from .terminal import TIMEOUT_S, Failure, Terminal, expect
 # One more core is present but stays offline, so that the two counts in /sys differ.
 ONLINE_CORES = 2
 
-STAND_INS = {"cuda": "libcuda.so.1", "nvml": "libnvidia-ml.so.1", "cupti": "libcupti.so.13"}
+STAND_INS = {"cuda": "libcuda.so.1", "nvml": "libnvidia-ml.so.1", "cupti": "libcupti.so.13", "mishap": "libmishap.so"}
 GLIBC_FILES = ["ld-linux-aarch64.so.1", "libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0"]
 
 

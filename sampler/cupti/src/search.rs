@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::version::{NamedRelease, Release};
@@ -62,13 +63,18 @@ impl Places {
     /// Reads the places from the environment, which is only safe on a thread of the program.
     /// `GPTUI_CUPTI_ROOTS` replaces the system's places.
     pub fn from_environment() -> Self {
+        Self::from_variables(|name| std::env::var_os(name))
+    }
+
+    /// Reads the places from an environment in which `look_up` finds a variable's value.
+    pub fn from_variables(look_up: impl Fn(&str) -> Option<OsString>) -> Self {
         let mut environment = Vec::from_iter(program_installation());
         for variable in ENVIRONMENT_VARIABLES {
-            environment.extend(paths_in(variable));
+            environment.extend(paths_in(look_up(variable)));
         }
-        let system = match std::env::var_os("GPTUI_CUPTI_ROOTS") {
+        let system = match look_up("GPTUI_CUPTI_ROOTS") {
             Some(roots) => std::env::split_paths(&roots).collect(),
-            None => system_roots(),
+            None => system_roots(look_up),
         };
         Places {
             environment,
@@ -121,9 +127,8 @@ impl Places {
 }
 
 /// The paths in a variable that lists them with colons.
-fn paths_in(variable: &str) -> Vec<PathBuf> {
-    let value = std::env::var_os(variable).unwrap_or_default();
-    std::env::split_paths(&value).collect()
+fn paths_in(value: Option<OsString>) -> Vec<PathBuf> {
+    std::env::split_paths(&value.unwrap_or_default()).collect()
 }
 
 /// The folder above the one that holds the running program, as `/venv` for `/venv/bin/python`.
@@ -133,12 +138,12 @@ fn program_installation() -> Option<PathBuf> {
 }
 
 /// The usual installations, the user's own, and those of the programs on the `PATH`.
-fn system_roots() -> Vec<PathBuf> {
+fn system_roots(look_up: impl Fn(&str) -> Option<OsString>) -> Vec<PathBuf> {
     let mut roots = Vec::from(SYSTEM_ROOTS.map(PathBuf::from));
-    for home in paths_in("HOME") {
+    for home in paths_in(look_up("HOME")) {
         roots.push(home.join(".local"));
     }
-    for folder in paths_in("PATH") {
+    for folder in paths_in(look_up("PATH")) {
         if let Some(installation) = folder.parent() {
             roots.push(installation.to_owned());
         }

@@ -1,5 +1,6 @@
 //! What both the probe and the sampler ask about the machine that they run on.
 
+pub mod attach;
 pub mod container;
 mod peer;
 mod process;

@@ -234,6 +234,11 @@ impl Control {
         }
     }
 
+    /// Notes that CUDA has started without calling the probe. The next flush starts tracing.
+    pub fn cuda_has_started(&self, cuda: CudaStart) {
+        self.state.lock().cuda.get_or_insert(cuda);
+    }
+
     fn wait(&self, timeout: Duration, must_wait: impl FnMut(&mut State) -> bool) {
         drop(self.state.wait_timeout_while(timeout, must_wait));
     }

@@ -13,8 +13,10 @@
 //!           collectors ◀── start, flush, stop ── control thread
 //! ```
 
+mod attach;
 mod collectors;
 mod control;
+mod copies;
 mod departure;
 mod elf;
 mod entry;

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use cupti::search::Places;
 
-use crate::collectors::Collectors;
+use crate::collectors::{Collectors, CudaStart};
 use crate::control::Control;
 use crate::link::{Addresses, Link};
 use crate::outbox::Outbox;
@@ -35,7 +35,15 @@ impl Probe {
     #[cold]
     fn first_use() -> &'static Self {
         system::prepare_process(forget_in_child);
-        PROBE.get_or_start(Probe::new, Probe::start)
+        PROBE.get_or_start(Probe::new, |probe| {
+            probe.start(Addresses::from_environment())
+        })
+    }
+
+    /// Like [`current`](Self::current), but a probe that starts now never reads the environment.
+    pub fn attached(addresses: Addresses) -> &'static Self {
+        system::prepare_process(forget_in_child);
+        PROBE.get_or_start(Probe::new, |probe| probe.start(Some(addresses)))
     }
 
     fn new() -> Self {
@@ -54,9 +62,9 @@ impl Probe {
         }
     }
 
-    fn start(&'static self) {
+    fn start(&'static self, addresses: Option<Addresses>) {
         system::at_exit(exiting);
-        if !self.spawn_threads() {
+        if !self.spawn_threads(addresses) {
             self.outbox.close();
             self.control.sampler_is_gone();
         }
@@ -64,8 +72,8 @@ impl Probe {
     }
 
     /// Says whether there is a way to a sampler, and both threads run.
-    fn spawn_threads(&'static self) -> bool {
-        let Some(addresses) = Addresses::from_environment() else {
+    fn spawn_threads(&'static self, addresses: Option<Addresses>) -> bool {
+        let Some(addresses) = addresses else {
             return false;
         };
         let link = Link {
@@ -73,6 +81,7 @@ impl Probe {
             control: &self.control,
             collectors: self.collectors,
             standby_socket: &self.standby_socket,
+            caveat: addresses.caveat,
         };
         system::spawn(c"gptui-control", || self.control.run())
             && system::spawn(c"gptui-link", move || link.run(addresses))
@@ -81,6 +90,11 @@ impl Probe {
     /// Turns tracing on before `cuInit` returns, so that the first kernel is not missed.
     pub fn cuda_is_starting(&self) {
         self.control.cuda_is_starting(Places::from_environment());
+    }
+
+    /// Has tracing start late, in this recording or the next.
+    pub fn cuda_has_started(&self, cuda: CudaStart) {
+        self.control.cuda_has_started(cuda);
     }
 }
 

@@ -26,6 +26,7 @@ const EXAMPLES: &str = "\
 Examples:
   sampler --out trace.bin -- python infer.py   record a program and its children
   sampler --duration 30s                       record the sensors, and every program on standby
+  sampler --pid 4121 --duration 10s            record a program that is already running
   gptui trace.bin                              look at the result
 
 It exits as COMMAND did; with 125 for its own failure, and 126 or 127 if COMMAND cannot run.";

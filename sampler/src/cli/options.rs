@@ -27,6 +27,12 @@ pub struct Options {
     #[arg(value_parser = OsStringValueParser::new().try_map(output_name::expand))]
     pub out: PathBuf,
 
+    /// Record these running CUDA processes and no others, until they end. They need not have been
+    /// prepared
+    #[arg(long, value_name = "PID", num_args = 1.., value_delimiter = ',', conflicts_with_all = ["command", "replay"])]
+    #[arg(value_parser = RangedU64ValueParser::<u32>::new().range(1..))]
+    pub pid: Vec<u32>,
+
     /// Overwrite an existing file
     #[arg(long)]
     pub force: bool,

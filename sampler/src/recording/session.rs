@@ -23,6 +23,7 @@ use crate::sources::counters::{CounterSettings, Counters};
 use crate::sources::node_sensors::{self, GpuDiscovery};
 use crate::sources::probes::connection::ConnectionSettings;
 use crate::sources::probes::injection::{self, Injection};
+use crate::sources::probes::named::NamedProcesses;
 use crate::sources::probes::permission::{self, Denial, SafeUsers};
 use crate::sources::probes::server::ProbeServer;
 use crate::sources::probes::standby;
@@ -35,6 +36,9 @@ use crate::tools::control::server::{ControlServer, ControlState};
 const NONE_ON_STANDBY: &str = "only the node's sensors were recorded, because no CUDA program was \
     on standby. For kernels, name the program (sampler -- COMMAND), or start it beforehand with \
     `sampler standby -- COMMAND`";
+
+const NAMED_HAVE_NO_CUDA: &str = "there are no kernels because no process that --pid names had \
+    started CUDA by the end. If the work is done by its children, name those";
 
 const ALL_DELAYED: &str = "nothing was recorded, because the recording ended within its --delay. \
     Choose a shorter one";
@@ -68,6 +72,8 @@ pub struct Session<'a> {
     pub hub: Arc<Hub>,
     /// What a command needs in its environment to be recorded.
     pub injection: Injection,
+    /// The processes that `--pid` names.
+    pub named: NamedProcesses,
     discovery: Arc<GpuDiscovery>,
     sensors: sensors::Sensors,
     turns: Option<Arc<Turns>>,
@@ -93,6 +99,7 @@ impl<'a> Session<'a> {
         let mut probe_start = probe_start(options)?;
         let folder = RuntimeDir::prepare()?;
         let control = ControlServer::claim(&folder, options.service.name.as_deref())?;
+        let named = NamedProcesses::prepare(&options.pid, &folder)?;
         let links = outputs::open_links(options)?;
         let denial = find_denial(options);
         let mut counters = Counters::check(counter_settings(options))?;
@@ -121,6 +128,7 @@ impl<'a> Session<'a> {
             options,
             hub,
             injection: Injection::default(),
+            named,
             discovery,
             sensors,
             turns,
@@ -193,6 +201,10 @@ impl<'a> Session<'a> {
             safe_users,
             turns: self.turns.clone(),
         };
+        if !self.named.is_empty() {
+            self.probes = Some(self.named.watch(settings)?);
+            return Ok(());
+        }
         if command.is_empty() {
             self.probes = Some(standby::watch(settings, sysroot)?);
             return Ok(());
@@ -440,6 +452,8 @@ impl<'a> Session<'a> {
             self.hub.note(Level::WARNING, ALL_DELAYED);
         } else if self.turns.as_deref().is_some_and(Turns::has_met_process) {
             self.hub.note(Level::INFO, NONE_IN_TURNS);
+        } else if tally.cuda_processes == 0 && !self.named.is_empty() {
+            self.hub.note(Level::WARNING, NAMED_HAVE_NO_CUDA);
         } else if tally.cuda_processes == 0 && !has_command {
             self.hub.note(Level::INFO, NONE_ON_STANDBY);
         } else if tally.cuda_processes == 0 {

@@ -158,6 +158,7 @@ impl Supervisor {
 
     fn must_end(&self, session: &Session<'_>) -> bool {
         session.control().is_stop_requested()
+            || session.named.have_ended()
             || self
                 .deadline
                 .is_some_and(|deadline| Instant::now() >= deadline)

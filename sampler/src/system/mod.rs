@@ -4,11 +4,13 @@
 
 pub mod arguments;
 pub mod helper;
+pub mod in_root;
 pub mod inherited;
 pub mod isolated_child;
 pub mod messages;
 pub mod procfs;
 pub mod program;
+pub mod ptrace_policy;
 pub mod runtime_dir;
 pub mod signals;
 pub mod storage;

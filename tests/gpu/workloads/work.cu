@@ -250,6 +250,32 @@ static void busy(const std::string &where) {
   }
 }
 
+// Works until the file `end` appears. Its sleeps are never retried, and must each last in full.
+static void until_end(const std::string &how) {
+  Gpu gpu;
+  auto runnable = gpu.graph();
+  long long launches = 0;
+  while (access("end", F_OK) != 0) {
+    if (how == "graph") {
+      CHECK(cudaGraphLaunch(runnable, gpu.stream));
+      launches += GRAPH_NODES;
+    }
+    if (how == "threads") {
+      std::thread([&] { gpu.launch(); }).join();
+      launches++;
+    }
+    gpu.launch();
+    launches++;
+    gpu.wait();
+    auto start = now_ns();
+    if (how == "sleeping" && (usleep(20000) != 0 || now_ns() - start < 20000000)) {
+      fputs("a sleep was cut short\n", stderr);
+      exit(4);
+    }
+  }
+  gpu.expect(launches);
+}
+
 // 100 kernels that end at once, and close behind them one that takes two seconds.
 static void stalled() {
   Gpu gpu;
@@ -279,11 +305,13 @@ int main(int count, char **words) {
   else if (mode == "tight") tight();
   else if (mode == "steady" && count == 4) steady(atof(words[2]), words[3]);
   else if (mode == "busy" && count == 3) busy(words[2]);
+  else if (mode == "until-end" && count == 3) until_end(words[2]);
   else if (mode == "stalled") stalled();
   else if (mode == "fault") fault();
   else {
     fputs("usage: work storm | graph SECONDS | paced SECONDS RATE | gaps [TRUTH] | mixed | tight | stalled | fault\n"
-          "            | steady SECONDS return|_exit|reuse-descriptors | busy waiting|polling|launches|long-kernels\n", stderr);
+          "            | steady SECONDS return|_exit|reuse-descriptors | busy waiting|polling|launches|long-kernels\n"
+          "            | until-end sleeping|spinning|graph|threads\n", stderr);
     return 2;
   }
 }

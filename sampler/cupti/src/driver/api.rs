@@ -114,6 +114,13 @@ impl Driver {
         Some(Release(version / 1000, version % 1000 / 10))
     }
 
+    /// Whether the process has called `cuInit`. Asking starts nothing.
+    pub fn has_started(self) -> bool {
+        let mut count = 0;
+        // SAFETY: the type is that of cuda.h.
+        unsafe { call!(self, cuDeviceGetCount(&mut count => *mut c_int)) }.is_ok()
+    }
+
     /// Starts CUDA, without making a context, and lists its GPUs. There is at least one.
     pub fn start(self) -> Result<Vec<Gpu>, DriverError> {
         let mut count = 0;

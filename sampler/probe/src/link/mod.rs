@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use wire::codes::Level;
 use wire::probe::{self, Busy, Hello, Start};
 use wire::{Splitter, frame};
 
@@ -19,16 +20,18 @@ use crate::collectors::{Collector, Collectors};
 use crate::control::Control;
 use crate::outbox::{Next, Outbox};
 use crate::spool::Spool;
-use crate::{exit_hook, system};
+use crate::{attach, exit_hook, system};
 
 /// The longest that `cuInit` waits for the call of a sampler that watches the standby folder.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The ways to a sampler that the environment names.
+/// The ways to a sampler that the environment names, or that `sampler --pid` has given.
 pub struct Addresses {
     /// The socket of the sampler that started the program.
     socket: Option<PathBuf>,
     standby: Option<StandbySettings>,
+    /// What each recording must say about a probe that is reached this way.
+    pub caveat: Option<&'static str>,
 }
 
 impl Addresses {
@@ -39,7 +42,20 @@ impl Addresses {
         if socket.is_none() && standby.is_none() {
             return None;
         }
-        Some(Addresses { socket, standby })
+        Some(Addresses {
+            socket,
+            standby,
+            caveat: None,
+        })
+    }
+
+    /// The addresses of a probe that was loaded into a running process, and listens in `folder`.
+    pub fn attached(folder: PathBuf) -> Self {
+        Addresses {
+            socket: None,
+            standby: Some(StandbySettings::attached(folder)),
+            caveat: Some(attach::CAVEAT),
+        }
     }
 }
 
@@ -51,6 +67,8 @@ pub struct Link {
     pub collectors: &'static Collectors,
     /// The place for the path at which the link listens on standby.
     pub standby_socket: &'static OnceLock<PathBuf>,
+    /// A note for the start of each recording.
+    pub caveat: Option<&'static str>,
 }
 
 impl Link {
@@ -222,6 +240,9 @@ impl Connection<'_> {
             && let Some(spool) = self.link.outbox.spool()
         {
             exit_hook::report_to(spool);
+        }
+        if let Some(caveat) = self.link.caveat {
+            self.link.outbox.note(Level::INFO, caveat);
         }
         self.link.control.start(settings);
     }

@@ -30,6 +30,9 @@ pub struct StandbySettings {
     folder: PathBuf,
     /// The id of one more user whose samplers may call.
     guest: Option<u32>,
+    /// Whether the socket's mode alone decides who may call. Only its owner and a root get past
+    /// that, and in a user namespace the host's root has no uid to be known by.
+    admits_by_mode: bool,
 }
 
 impl StandbySettings {
@@ -43,7 +46,25 @@ impl StandbySettings {
         Some(StandbySettings {
             folder: folder.into(),
             guest,
+            admits_by_mode: false,
         })
+    }
+
+    pub fn attached(folder: PathBuf) -> Self {
+        StandbySettings {
+            folder,
+            guest: None,
+            admits_by_mode: true,
+        }
+    }
+
+    /// The user who may make this call, beside the program's own and root.
+    fn guest_for(&self, caller: &OwnedFd) -> Option<u32> {
+        if self.admits_by_mode {
+            local::peer_of(caller).map(|peer| peer.uid)
+        } else {
+            self.guest
+        }
     }
 }
 
@@ -128,11 +149,10 @@ impl Listener {
             timeout.as_ref(),
         );
         match net::accept_with(self.descriptor.checked()?, SocketFlags::CLOEXEC) {
-            Ok(socket) => Ok(Socket::accepted(
-                socket,
-                self.table_is_private,
-                self.settings.guest,
-            )),
+            Ok(socket) => {
+                let guest = self.settings.guest_for(&socket);
+                Ok(Socket::accepted(socket, self.table_is_private, guest))
+            }
             Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => Ok(None),
             Err(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS) => {
                 std::thread::sleep(ERROR_PAUSE);
@@ -156,10 +176,12 @@ fn listen(path: &Path, settings: &StandbySettings) -> Option<OwnedFd> {
     } else {
         0o1600
     };
-    let _ = rustix::fs::chmod(&unready, Mode::from_raw_mode(mode));
-    if net::listen(&socket, BACKLOG)
-        .and_then(|()| rustix::fs::rename(&unready, path))
-        .is_err()
+    let is_safe =
+        rustix::fs::chmod(&unready, Mode::from_raw_mode(mode)).is_ok() || !settings.admits_by_mode;
+    if !is_safe
+        || net::listen(&socket, BACKLOG)
+            .and_then(|()| rustix::fs::rename(&unready, path))
+            .is_err()
     {
         let _ = rustix::fs::unlink(&unready);
         return None;

@@ -7,7 +7,7 @@ use wire::probe::{SOCKET_VARIABLE, standby};
 
 use crate::system::runtime_dir::{RuntimeDir, is_our_probe};
 
-const CUDA_VARIABLE: &str = "CUDA_INJECTION64_PATH";
+pub(super) const CUDA_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 const NVTX_VARIABLE: &str = "NVTX_INJECTION64_PATH";
 
 /// An environment variable to set.

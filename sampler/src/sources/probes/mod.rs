@@ -1,7 +1,7 @@
 //! The programs that are recorded: getting the probe into them, and taking what it sends.
 //!
 //! ```text
-//! server or standby ─ connection ─ capture_range or turns ─ renumber ─ hub
+//! server, standby or named ─ connection ─ capture_range or turns ─ renumber ─ hub
 //! ```
 
 pub mod capture_range;
@@ -10,6 +10,7 @@ pub mod cupti_trial;
 mod exit_cause;
 pub mod injection;
 mod launches;
+pub mod named;
 pub mod permission;
 mod process_scan;
 mod protocol;

@@ -2,9 +2,7 @@
 //! that use CUDA but cannot be recorded.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ffi::OsStr;
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -165,7 +163,7 @@ impl ProcessScan {
         let text = format!(
             "{} (pid {pid}) uses CUDA, but {}",
             name.trim_end(),
-            environment.remedy()
+            environment.remedy(pid)
         );
         self.hub
             .note_on(&text, ProcessId::NODE, Level::WARNING, &text);
@@ -223,46 +221,48 @@ impl Environment {
     }
 
     /// The end of a sentence that says why a process is not recorded, and what to do about it.
-    fn remedy(&self) -> &'static str {
+    fn remedy(&self, pid: u32) -> String {
         match self {
             Environment::Unreadable => {
-                "is another user's, so its kernels are not recorded. If it is on standby, `sudo \
-                 sampler` records it"
+                format!(
+                    "is another user's, so its kernels are not recorded. `sudo sampler --pid {pid}` records it"
+                )
             }
             Environment::StartedBySampler => {
-                "only the sampler that started it can record its kernels"
+                "only the sampler that started it can record its kernels".to_owned()
             }
             Environment::Standby(_) => {
                 "its probe cannot be reached. Check that the paths in its CUDA_INJECTION64_PATH \
                  and GPTUI_STANDBY exist where it runs, and that it may write to the second"
+                    .to_owned()
             }
-            Environment::Plain | Environment::OtherRuntimeDir => {
-                "is not on standby, so its kernels are not recorded. Restart it as `sampler \
-                 standby -- COMMAND`, or with the settings from `sampler env`"
-            }
+            Environment::Plain | Environment::OtherRuntimeDir => format!(
+                "is not on standby, so its kernels are not recorded. Record it with `sampler --pid \
+                 {pid}`, or start it as `sampler standby -- COMMAND`"
+            ),
         }
     }
 }
 
 /// The value of a variable in the bytes of `/proc/PID/environ`, unless it is empty.
 fn variable(environment: &[u8], name: &str) -> Option<PathBuf> {
-    let mut entries = environment.split(|&byte| byte == 0);
-    let value =
-        entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-    if value.is_empty() {
-        None
-    } else {
-        Some(OsStr::from_bytes(value).into())
-    }
+    local::attach::variable(environment, name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
 }
 
 /// Whether a process has the thread that the driver starts for a context, whose name anyone may
 /// read. The driver itself and its other threads say too little, since NVML brings them into
 /// programs that only watch the GPU.
-fn uses_cuda(process: &Path) -> bool {
+pub(super) fn uses_cuda(process: &Path) -> bool {
+    has_thread(process, "cuda-EvtHandlr")
+}
+
+/// Whether the process with this folder in `/proc` has a thread whose name begins so.
+pub(super) fn has_thread(process: &Path, beginning: &str) -> bool {
     let mut names = procfs::entries(&process.join("task"))
         .filter_map(|thread| read(&thread.path().join("comm")));
-    names.any(|name| name.starts_with(b"cuda-EvtHandlr"))
+    names.any(|name| name.starts_with(beginning.as_bytes()))
 }
 
 fn read(path: &Path) -> Option<Vec<u8>> {

@@ -22,7 +22,8 @@ use wire::probe::standby::PRESENCE_FILE;
 
 use super::{procfs, sudo};
 
-const PROBE: &[u8] = include_bytes!(env!("PROBE_LIBRARY"));
+/// The probe's library.
+pub const PROBE: &[u8] = include_bytes!(env!("PROBE_LIBRARY"));
 
 /// The probe's file name. It follows from the contents, so that a process of an earlier release
 /// keeps its own.

@@ -1,5 +1,6 @@
 //! `sampler doctor`: what this machine can record, and for each problem the command that mends it.
 
+mod attach;
 mod checklist;
 mod end_to_end;
 mod gpu;
@@ -60,6 +61,7 @@ impl Doctor {
         }
         node::describe(settings.sysroot, &node, &mut checklist);
         let survey = node::check_sensors(&settings, &mut checklist);
+        attach::check(settings.sysroot, &mut checklist);
         serial::check(settings.sysroot, &mut checklist);
         gpu::check(&settings, &node, survey.driver.as_deref(), &mut checklist);
 

@@ -78,6 +78,10 @@ pub extern "C" fn cudaGraphLaunch() -> u32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuDeviceGetCount(count: &mut c_int) -> u32 {
+    const NOT_INITIALIZED: u32 = 3;
+    if !crate::HAS_STARTED.load(Ordering::Relaxed) {
+        return NOT_INITIALIZED;
+    }
     *count = std::env::var("STAND_IN_DEVICES")
         .map_or(1, |list| list.split_terminator(',').count() as c_int);
     0

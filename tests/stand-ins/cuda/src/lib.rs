@@ -20,6 +20,7 @@ use activity::{Activity, ActivityKind, Report};
 
 /// The [`Report`] of the CUPTI that attached itself last, or null.
 static CUPTI: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 static HAS_LAUNCHED: AtomicBool = AtomicBool::new(false);
 
 /// How many flushes CUPTI has finished. The count is kept here, where the program finds it
@@ -30,6 +31,7 @@ static FLUSHES: AtomicU64 = AtomicU64::new(0);
 pub extern "C" fn cuInit(_flags: u32) -> u32 {
     static INJECTED: Once = Once::new();
     INJECTED.call_once(inject);
+    HAS_STARTED.store(true, Relaxed);
     0
 }
 

@@ -26,6 +26,12 @@ pub fn start_cuda() {
     LazyLock::force(&DRIVER);
 }
 
+/// Loads the driver, as importing a framework does, without starting CUDA.
+pub fn load_driver() {
+    // SAFETY: this is the signature in the stand-in driver.
+    let _: extern "C" fn(u32) -> u32 = unsafe { activity::driver_function(c"cuInit") };
+}
+
 /// A C string that lives for ever. The same text gives the same address, which also serves as a
 /// kernel's handle.
 pub fn intern(text: &str) -> &'static CStr {

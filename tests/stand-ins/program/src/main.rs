@@ -30,11 +30,17 @@
 //! | `reuse-descriptors=FILE` | Closes every descriptor above 2, and opens the file under all those numbers |
 //! | `exit-inside=nvtx`, `exit-inside=cuda` | A signal handler calls `exit(0)` while its thread is inside such a call |
 //! | `cancel-threads`, `fork-inside-nvtx`, `raw-fork` | Threads are cancelled, or a signal handler forks, amid NVTX calls; a child that ran no fork handlers makes some |
+//! | `hold=HOW` | Waits or works until SIGUSR1, and fails if anything disturbs it. `hold.rs` has the ways |
+//! | `load-driver`, `driver-thread` | Loads the driver without starting CUDA; starts a thread that polls, as the real one does |
+//! | `undumpable`, `forbid=NUMBER`, `debugger=PID` | Closes itself to its own user; has seccomp kill it for that call; traces another |
 //! | `exit=N`, `_exit=N`, `raise=SIGNAL` | End |
 #![allow(unsafe_code)]
 
 mod crowd;
+mod defences;
 mod gpu;
+mod hold;
+mod live_registers;
 mod nvtx;
 mod nvtx_extension;
 mod payloads;
@@ -138,6 +144,12 @@ fn main() {
             "cancel-threads" => rough::cancel_threads(),
             "fork-inside-nvtx" => rough::fork_inside_nvtx(),
             "raw-fork" => rough::raw_fork(),
+            "hold" => hold::until_signal(text),
+            "load-driver" => gpu::load_driver(),
+            "driver-thread" => hold::start_polling_thread(),
+            "undumpable" => defences::become_undumpable(),
+            "forbid" => defences::forbid(number(text)),
+            "debugger" => defences::trace(number(text)),
             "exit" => std::process::exit(number(text)),
             // SAFETY: ending the process is always sound.
             "_exit" => unsafe { libc::_exit(number(text)) },

@@ -1,0 +1,172 @@
+// Uses CUDA in the ways that make it hard to take CUPTI out, until the file `end` appears. Every kernel counts itself.
+//
+// Usage: restless crowd    old, new and rarely used graphs; threads that come and go; captures that stay open
+//        restless deep     a queue that is always full, long kernels, and allocations
+//        restless steady   one short kernel after another; it prints each pause of over 5 ms
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <thread>
+#include <vector>
+
+#define CHECK(call)                                                        \
+  if (cudaError_t error = (call)) {                                        \
+    fprintf(stderr, "line %d: %s\n", __LINE__, cudaGetErrorString(error)); \
+    _exit(3);                                                              \
+  }
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int GRAPH_KERNELS = 100;
+
+static unsigned long long *counted;
+static char *scratch;
+static std::atomic<unsigned long long> launched;
+static std::atomic<bool> has_ended;
+
+__global__ void count(unsigned long long *total, unsigned long long busy_ns) {
+  unsigned long long start, now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+  do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  while (now - start < busy_ns);
+  atomicAdd(total, 1);
+}
+
+static cudaStream_t new_stream() {
+  cudaStream_t stream;
+  CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return stream;
+}
+
+static void launch(cudaStream_t stream, int kernels, unsigned long long busy_ns = 0) {
+  for (int index = 0; index < kernels; index++) count<<<1, 1, 0, stream>>>(counted, busy_ns);
+  CHECK(cudaGetLastError());
+  launched += kernels;
+}
+
+// The capture stays open for `open_us`.
+static cudaGraphExec_t make_graph(cudaStream_t stream, int open_us = 0) {
+  cudaGraph_t graph;
+  cudaGraphExec_t runnable;
+  CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+  CHECK(cudaMemsetAsync(scratch, 1, 64, stream));
+  usleep(open_us);
+  for (int index = 0; index < GRAPH_KERNELS; index++) count<<<1, 1, 0, stream>>>(counted, 0);
+  CHECK(cudaStreamEndCapture(stream, &graph));
+  CHECK(cudaGraphInstantiateWithFlags(&runnable, graph, 0));
+  CHECK(cudaGraphDestroy(graph));
+  return runnable;
+}
+
+static void run(cudaGraphExec_t graph, cudaStream_t stream) {
+  CHECK(cudaGraphLaunch(graph, stream));
+  launched += GRAPH_KERNELS;
+  CHECK(cudaStreamSynchronize(stream));
+}
+
+// A signal or a debugger would cut this wait short.
+static void sleep_without_retrying() {
+  constexpr int MILLISECONDS = 50;
+  int poller = epoll_create1(0);
+  while (!has_ended) {
+    epoll_event event;
+    auto began = Clock::now();
+    if (epoll_wait(poller, &event, 1, MILLISECONDS) || Clock::now() - began < std::chrono::milliseconds(MILLISECONDS)) {
+      fputs("a wait was cut short\n", stderr);
+      _exit(4);
+    }
+  }
+}
+
+static void run_old_and_rare_graphs() {
+  cudaStream_t stream = new_stream();
+  cudaGraphExec_t old = make_graph(stream), rare = make_graph(stream);
+  for (int round = 0; !has_ended; round++) {
+    run(round % 97 ? old : rare, stream);
+    launch(stream, 50);
+  }
+}
+
+static void come_and_go() {
+  cudaStream_t stream = new_stream();
+  cudaGraphExec_t graph = make_graph(stream);
+  while (!has_ended) {
+    usleep(rand() % 12000);
+    std::thread(run, graph, stream).join();
+  }
+}
+
+static void capture_new_graphs() {
+  cudaStream_t stream = new_stream();
+  while (!has_ended) {
+    usleep(rand() % 400000);
+    cudaGraphExec_t fresh = make_graph(stream, rand() % 40000);
+    run(fresh, stream);
+    CHECK(cudaGraphExecDestroy(fresh));
+  }
+}
+
+static void keep_the_queue_full() {
+  cudaStream_t stream = new_stream();
+  while (!has_ended) launch(stream, 100, 2000);
+}
+
+static void run_long_kernels() {
+  cudaStream_t stream = new_stream();
+  while (!has_ended) {
+    usleep(rand() % 600000);
+    launch(stream, 1, 30000000);
+  }
+}
+
+static void allocate() {
+  while (!has_ended) {
+    usleep(rand() % 100000);
+    void *on_device, *pinned;
+    CHECK(cudaMalloc(&on_device, 8 << 20));
+    CHECK(cudaMallocHost(&pinned, 8 << 20));
+    CHECK(cudaFreeHost(pinned));
+    CHECK(cudaFree(on_device));
+  }
+}
+
+static void report_pauses() {
+  cudaStream_t stream = new_stream();
+  while (!has_ended) {
+    auto began = Clock::now();
+    launch(stream, 1);
+    CHECK(cudaStreamSynchronize(stream));
+    double milliseconds = std::chrono::duration<double, std::milli>(Clock::now() - began).count();
+    if (milliseconds > 5) printf("pause=%.1f\n", milliseconds);
+  }
+}
+
+int main(int, char **arguments) {
+  CHECK(cudaMalloc(&counted, sizeof *counted));
+  CHECK(cudaMalloc(&scratch, 64));
+  CHECK(cudaMemset(counted, 0, sizeof *counted));
+  launch(nullptr, 1);
+  CHECK(cudaDeviceSynchronize());
+
+  std::string way = arguments[1];
+  std::vector<void (*)()> jobs = {report_pauses};
+  if (way == "crowd") jobs = {run_old_and_rare_graphs, come_and_go, capture_new_graphs};
+  if (way == "deep") jobs = {keep_the_queue_full, run_long_kernels, allocate};
+  std::vector<std::thread> threads(jobs.begin(), jobs.end());
+  threads.emplace_back(sleep_without_retrying);
+
+  fclose(fopen("pid", "w"));
+  while (access("end", F_OK)) usleep(20000);
+  has_ended = true;
+  for (auto &thread : threads) thread.join();
+
+  unsigned long long total;
+  CHECK(cudaDeviceSynchronize());
+  CHECK(cudaMemcpy(&total, counted, sizeof total, cudaMemcpyDeviceToHost));
+  printf("result=%s kernels=%llu\n", total == launched ? "right" : "wrong", total);
+}
