@@ -40,3 +40,9 @@ def worst_lateness_ns(trace: Path) -> int:
         elif kind == BLOCK and fields[4] > 0:
             worst = max(worst, complete.get(fields[0], 0) - fields[8])
     return worst
+
+
+def last_varint(frame: bytes) -> int:
+    """The last field of a frame's body, if that is a number after a text in ASCII."""
+    checksum_bytes = 4
+    return list(varints(unstuff(frame.strip(b"\0"))[:-checksum_bytes]))[-1]

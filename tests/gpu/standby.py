@@ -1,10 +1,12 @@
 """Recording a program that is on standby."""
 
 import re
+import socket
 import subprocess
 import time
 from collections.abc import Callable
 
+from frames import last_varint
 from rig import Rig, finish, wait_for
 
 
@@ -39,3 +41,11 @@ def stop_recording(sampler: subprocess.Popen[str]) -> tuple[float, str]:
 
 def has_launch_calls(rig: Rig) -> bool:
     return "Launch" in rig.run([rig.tools.gptui, "events", "trace.bin", "--format", "csv"])[0]
+
+
+def finalizations(rig: Rig) -> int:
+    """How often CUPTI has been taken out of the one program on standby, which its probe says as it greets a caller."""
+    [path] = (rig.folder / "run").glob("standby/*.probe")
+    with socket.socket(socket.AF_UNIX) as caller:
+        caller.connect(str(path))
+        return last_varint(caller.recv(4096))

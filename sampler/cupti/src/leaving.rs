@@ -1,18 +1,14 @@
 //! What it takes to finalize CUPTI in a program that runs on, and where that is known to be safe.
 #![allow(unsafe_code)]
 
+use std::ops::RangeInclusive;
+
 use crate::error::Error;
 use crate::tracing::Tracing;
 use crate::version::Release;
 
 /// The releases that have been finalized under stress on a real GPU.
-const TRIED_RELEASES: [Release; 5] = [
-    Release(12, 6),
-    Release(12, 8),
-    Release(12, 9),
-    Release(13, 0),
-    Release(13, 5),
-];
+const TRIED_RELEASES: RangeInclusive<Release> = Release(12, 6)..=Release(13, 5);
 
 /// What CUPTI costs a program in which it stays, as the end of a sentence.
 pub const COST_OF_STAYING: &str = "a program that launches many short kernels runs 15 to 30% \

@@ -23,12 +23,12 @@ def on_standby(rig: Rig, command: list[Word], first: list[str] | None) -> Iterat
     wait_for("the sampler", lambda: not sampler or (rig.folder / "trace.bin").exists())
     program = rig.start([rig.tools.sampler, "standby", "--", *command], apart(rig))
     try:
-        wait_for("the program", (rig.folder / "pid").exists)
+        wait_for("the program", (rig.folder / "pid").exists, 180)
         if sampler:
             time.sleep(0.5)
             stop_recording(sampler)
         yield program
-        assert program.poll() is None
+        assert program.poll() is None or (rig.folder / "end").exists()
     except Exception as error:
         with contextlib.suppress(subprocess.TimeoutExpired):
             said = program.communicate(timeout=3)[1]

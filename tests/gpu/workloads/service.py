@@ -7,6 +7,7 @@ Usage: service.py serve                    obeys lines on stdin, and answers eac
 """
 
 import contextlib
+import functools
 import itertools
 import select
 import statistics
@@ -28,13 +29,28 @@ def median_us(step: Callable[[], object], seconds: float) -> float:
     return statistics.median(times) * 1e6
 
 
+def profile_square_roots() -> int:
+    """How many of 10,000 kernels `torch.profiler` sees."""
+    values = torch.ones(1000, device="cuda")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        for _ in range(10_000):
+            values.sqrt()
+        torch.cuda.synchronize()
+    return sum("sqrt" in event.name for event in profiler.events())
+
+
 def serve() -> None:
     graph, eager, numbers = models.build("graph"), models.build("resnet"), itertools.count()
     expected, steps, wrong = graph(), 0, 0
+    decode = functools.cache(lambda: models.build("decode"))
     eager()
     for line in sys.stdin:
         if line == "time\n":
             print(f"graph={median_us(graph, 0.1)} eager={median_us(eager, 0.15)}", flush=True)
+        elif line == "compare\n":
+            print(f"graph={median_us(graph, 0.05)} decode={median_us(decode(), 0.15)}", flush=True)
+        elif line == "profile\n":
+            print(f"seen={profile_square_roots()}", flush=True)
         elif line == "names\n":
             for number in itertools.islice(numbers, 300_000):
                 torch.cuda.nvtx.range_push(f"frame {number}")
@@ -86,11 +102,7 @@ def profile() -> None:
 
     Path("pid").touch()
     launch_until("go")
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-        for _ in range(10_000):
-            values.sqrt()
-        torch.cuda.synchronize()
-    Path("profiled").write_text(str(sum("sqrt" in event.name for event in profiler.events())))
+    Path("profiled").write_text(str(profile_square_roots()))
     launch_until("never")
 
 

@@ -1,0 +1,134 @@
+"""CUPTI is taken out of a program that runs on.
+
+GPTUI_CHECK_TURNS is how many turns each program of the stress check is recorded in.
+"""
+
+import os
+import re
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from checks.releases import bundled, listed, release_of
+from checks.restarts import on_standby
+from checks.services import Service
+from rig import Rig, Word, check, figure, finish, memory_mib, wait_for
+from standby import apart, finalizations, start_recording, stop_recording
+
+TURNS = int(os.environ.get("GPTUI_CHECK_TURNS", "100"))
+PERIOD_MS = 450
+TIMING_ROUNDS = 20
+MAX_PAUSE_MS = 50
+MAX_COST_PERCENT = 1
+
+
+@dataclass
+class Outcome:
+    name: str
+    finalizations: int
+    kib_a_turn: float
+
+
+def wait_until_left(rig: Rig, count: int) -> None:
+    wait_for("CUPTI to leave", lambda: finalizations(rig) == count, 10)
+
+
+def record_in_turns(rig: Rig, way: str, command: list[Word], options: list[Word]) -> Outcome:
+    """Each program fails if a result is wrong, a call returns an error, or one of its waits is cut short."""
+    with on_standby(rig, command, None) as program:
+        turns: list[Word] = ["--every", f"{PERIOD_MS}ms", "--duration", "100ms"]
+        sampler = rig.start([rig.tools.sampler, *turns, *options], apart(rig))
+        try:
+            time.sleep(TURNS / 4 * PERIOD_MS / 1000)
+            early_mib = memory_mib(program.pid)
+            time.sleep(TURNS * 3 / 4 * PERIOD_MS / 1000)
+            growth_mib = memory_mib(program.pid) - early_mib
+        finally:
+            said = stop_recording(sampler)[1]
+        count = finalizations(rig)
+        (rig.folder / "end").touch()
+        output = finish(program, limit_s=20)[0]
+        assert "result=right" in output or " wrong=0" in output, f"{rig.folder.name}: {output}"
+        assert count > 0 and re.search(r"recorded [\d,]+ kernels", said), f"{rig.folder.name}: {said}"
+        return Outcome(f"{release_of(rig)} {way}", count, growth_mib * 1024 / (count * 3 / 4))
+
+
+@check(alone=True)
+def under_stress(rig: Rig) -> str:
+    restless = rig.tools.compiled("restless.cu")
+    cases: list[tuple[str, list[Word], list[Word]]] = []
+    for library in [*bundled("12.9"), rig.tools.cupti(), *listed()]:
+        cases += [(way, [restless, way], ["--cupti", library]) for way in ("crowd", "deep")]
+    cases += [(way, rig.python("until_end.py", way), []) for way in ("torch", "jax")]
+
+    with ThreadPoolExecutor(len(cases)) as pool:
+        runs = [
+            pool.submit(record_in_turns, Rig(rig.tools, rig.folder / f"{number}-{case[0]}"), *case)
+            for number, case in enumerate(cases)
+        ]
+    failures = [repr(run.exception())[:400] for run in runs if run.exception()]
+    outcomes = [run.result() for run in runs if not run.exception()]
+    each = ", ".join(f"{done.name} {done.finalizations} ({done.kib_a_turn:.0f} KiB)" for done in outcomes)
+    print("\n".join(f"        {line}" for line in [each, *failures]), flush=True)
+    assert not failures, f"{len(failures)} programs failed"
+    return f"CUPTI left {sum(done.finalizations for done in outcomes)} times, with no fault"
+
+
+@check(alone=True)
+def pauses(rig: Rig) -> str:
+    recordings = 12
+    with on_standby(rig, [rig.tools.compiled("restless.cu"), "steady"], None) as program:
+        for number in range(1, recordings + 1):
+            stop_recording(start_recording(rig))
+            wait_until_left(rig, number)
+        (rig.folder / "end").touch()
+        output = finish(program, limit_s=20)[0]
+    first, *later = map(float, re.findall(r"pause=(\S+)", output))
+    figures = (
+        f"{first} ms at the first load; then {statistics.median(later)} ms at the median, and at most {max(later)}"
+    )
+    assert "result=right" in output and max(later) < MAX_PAUSE_MS, figures
+    return figures
+
+
+def speeds(plain: Service, service: Service) -> dict[str, float]:
+    """The service's step times over those of a program that is never recorded, in turns that alternate."""
+    turns = [(plain.ask("compare"), service.ask("compare")) for _ in range(TIMING_ROUNDS)]
+    return {
+        kind: statistics.median(figure(ours, kind) / figure(bare, kind) for bare, ours in turns)
+        for kind in ("graph", "decode")
+    }
+
+
+@check(alone=True)
+def nothing_is_left_to_pay(rig: Rig) -> str:
+    rigs = {way: Rig(rig.tools, rig.folder / way) for way in ("standby", "pid")}
+    plain = Service(rig, [])
+    services = {
+        "standby": Service(rigs["standby"], [rig.tools.sampler, "standby", "--"]),
+        "pid": Service(rigs["pid"], []),
+    }
+    costs = {}
+    seen = {}
+    try:
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda service: service.ask("compare"), [plain, *services.values()]))
+        for way, service in services.items():
+            before = speeds(plain, service)
+            options = ["--pid", str(service.process.pid)] if way == "pid" else []
+            service.ask("loop")
+            stop_recording(start_recording(rigs[way], *options))
+            wait_until_left(rigs[way], 1)
+            assert figure(service.ask("report"), "wrong") == 0
+            after = speeds(plain, service)
+            costs[way] = {kind: round((after[kind] / before[kind] - 1) * 100, 2) for kind in before}
+        for way, service in services.items():
+            seen[way] = figure(service.ask("profile"), "seen")
+    finally:
+        for service in (plain, *services.values()):
+            service.process.kill()
+    figures = f"step time in % over before the recording: {costs}; torch.profiler then sees {seen} of 10,000"
+    assert all(cost < MAX_COST_PERCENT for kinds in costs.values() for cost in kinds.values()), figures
+    assert set(seen.values()) == {10_000}, figures
+    return figures
