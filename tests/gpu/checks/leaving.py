@@ -51,7 +51,8 @@ def record_in_turns(rig: Rig, way: str, command: list[Word], options: list[Word]
         output = finish(program, limit_s=20)[0]
         assert "result=right" in output or " wrong=0" in output, f"{rig.folder.name}: {output}"
         assert count > 0 and re.search(r"recorded [\d,]+ kernels", said), f"{rig.folder.name}: {said}"
-        return Outcome(f"{release_of(rig)} {way}", count, growth_mib * 1024 / (count * 3 / 4))
+        obstacles = "".join(f" [{reason}]" for reason in re.findall(r"CUPTI.* because ([^.\n]*)", said))
+        return Outcome(f"{release_of(rig)} {way}{obstacles}", count, growth_mib * 1024 / (count * 3 / 4))
 
 
 @check(alone=True)
@@ -67,7 +68,7 @@ def under_stress(rig: Rig) -> str:
             pool.submit(record_in_turns, Rig(rig.tools, rig.folder / f"{number}-{case[0]}"), *case)
             for number, case in enumerate(cases)
         ]
-    failures = [repr(run.exception())[:400] for run in runs if run.exception()]
+    failures = [re.sub(r"/\S*/|\[0x\w+\]", "", repr(run.exception()))[:900] for run in runs if run.exception()]
     outcomes = [run.result() for run in runs if not run.exception()]
     each = ", ".join(f"{done.name} {done.finalizations} ({done.kib_a_turn:.0f} KiB)" for done in outcomes)
     print("\n".join(f"        {line}" for line in [each, *failures]), flush=True)

@@ -3,11 +3,13 @@
 // Usage: restless crowd    old, new and rarely used graphs; threads that come and go; captures that stay open
 //        restless deep     a queue that is always full, long kernels, and allocations
 //        restless steady   one short kernel after another; it prints each pause of over 5 ms
+#include <execinfo.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <chrono>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -146,7 +148,19 @@ static void report_pauses() {
   }
 }
 
+static void print_stack(int number) {
+  void *entries[24];
+  backtrace_symbols_fd(entries, backtrace(entries, 24), STDERR_FILENO);
+  _exit(128 + number);
+}
+
 int main(int, char **arguments) {
+  // The first walk loads the unwinder, which a crashed process may not manage.
+  void *entry;
+  backtrace(&entry, 1);
+  signal(SIGSEGV, print_stack);
+  signal(SIGABRT, print_stack);
+
   CHECK(cudaMalloc(&counted, sizeof *counted));
   CHECK(cudaMalloc(&scratch, 64));
   CHECK(cudaMemset(counted, 0, sizeof *counted));

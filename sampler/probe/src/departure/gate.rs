@@ -15,10 +15,6 @@ use rustix::thread::futex;
 use super::stack::{Place, place_of_this_thread};
 use crate::system;
 
-/// The end of a call cannot be seen. A thread that keeps running counts as inside one until the
-/// driver has not looked it up for this long.
-pub const CALL_SILENCE: Duration = Duration::from_millis(100);
-
 /// How long threads wait for `cuptiFinalize`, which takes a few milliseconds. After that, a hang is
 /// a greater risk than letting them go.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -55,7 +51,6 @@ pub struct Gate {
 /// A thread of the program that has come to the driver in this attempt.
 struct Visitor {
     thread: AtomicU32,
-    last_visit_ns: AtomicU64,
     is_held: AtomicBool,
 }
 
@@ -94,16 +89,14 @@ impl Visitor {
     const fn new() -> Self {
         Visitor {
             thread: AtomicU32::new(0),
-            last_visit_ns: AtomicU64::new(0),
             is_held: AtomicBool::new(false),
         }
     }
 
-    /// A thread that sleeps is outside CUDA, or waits for a GPU that is still. One that has been
-    /// preempted counts as busy.
+    /// The end of a call cannot be seen. A thread that sleeps is outside CUDA, or waits for a GPU
+    /// that is still. One that runs, or has been preempted, may be anywhere.
     fn may_be_inside(&self) -> bool {
-        let silence_ns = monotonic_ns().saturating_sub(self.last_visit_ns.load(SeqCst));
-        if self.is_held.load(SeqCst) || Duration::from_nanos(silence_ns) >= CALL_SILENCE {
+        if self.is_held.load(SeqCst) {
             return false;
         }
         let thread = self.thread.load(SeqCst);
@@ -195,7 +188,6 @@ impl Gate {
         };
         // Those for whom there is no room share an entry, since the attempt fails anyway.
         let visitor = &self.visitors[index.min(MAX_VISITORS - 1)];
-        visitor.last_visit_ns.store(monotonic_ns(), SeqCst);
         self.movements.fetch_add(1, SeqCst);
         if self.state.load(SeqCst) == OPEN || !self.is_at_entrance() {
             return;

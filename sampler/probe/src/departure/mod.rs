@@ -3,9 +3,10 @@
 //! `cuptiFinalize` is safe only while no traced work is under way, no thread is running CUPTI's
 //! code, and none begins a CUDA call. An attempt brings that about:
 //!
-//! 1. It waits, without holding anything, until the work that was queued has ended. That shows how
-//!    long the program's queue takes.
-//! 2. It watches the driver's [`entrance`] for a while, to learn which threads use CUDA.
+//! 1. It watches the driver's [`entrance`], to learn which threads use CUDA.
+//! 2. It waits, without holding anything, until the work that was queued has ended, and a little
+//!    longer. By then the calls that began unseen have ended too, and it knows how long the
+//!    program's queue takes.
 //! 3. It closes the [`gate`]. Each thread ends the call that it is in, and stops as it begins its
 //!    next, before CUPTI has seen it. Threads that do not come to CUDA are never touched.
 //! 4. Once the threads and the GPU are still, it commits, finalizes CUPTI, and opens the gate.
@@ -27,16 +28,20 @@ use cupti::driver::Driver;
 use cupti::leaving::Finalizer;
 
 use self::entrance::Entrance;
-use self::gate::{CALL_SILENCE, GATE};
+use self::gate::GATE;
 
 /// How long the queued work may take to end. Nothing is held meanwhile.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// How long the calls that began before the entrance was watched get to end, once their work has.
+const UNSEEN_CALL_TIME: Duration = Duration::from_millis(100);
+
 /// How long threads are held, beyond the time that their work needs, before an attempt is given up.
 const HOLD_MARGIN: Duration = Duration::from_millis(35);
 
-/// How long threads are held while CUPTI starts, which takes about 10 ms.
-const START_TIMEOUT: Duration = Duration::from_millis(250);
+/// How long threads are held while CUPTI starts. That takes about 10 ms, once the work that is under
+/// way has ended.
+const START_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The time between two looks at threads that are being gathered.
 const ROUND: Duration = Duration::from_micros(400);
@@ -56,7 +61,7 @@ const ENTRANCE_DEPTH: u32 = 4;
 /// Runs `start` while the program's threads are kept from beginning CUDA calls, as far as they can
 /// be. Calls that meet a CUPTI which is half set up can crash.
 pub fn with_calls_held<T>(tracing: &Tracing, driver: Driver, start: impl FnOnce() -> T) -> T {
-    const MAX_ROUNDS: u32 = 10;
+    const MAX_ROUNDS: u32 = 20;
     let Some(_entrance) = Entrance::guard(tracing, driver) else {
         return start();
     };
@@ -64,7 +69,7 @@ pub fn with_calls_held<T>(tracing: &Tracing, driver: Driver, start: impl FnOnce(
     for _ in 0..MAX_ROUNDS {
         let movements = GATE.movements();
         std::thread::sleep(2 * ROUND);
-        if GATE.movements() == movements {
+        if !GATE.may_have_thread_inside() && GATE.movements() == movements {
             break;
         }
     }
@@ -117,13 +122,12 @@ impl Attempt<'_> {
         if !self.tracing.delivers_here(Some(self.driver)) {
             return Err(Obstacle::TakenOver);
         }
-        let queue_time = self.await_queued_work()?;
         self.check_captures()?;
-
         let finalizer = Finalizer::new(self.tracing).map_err(|_| Obstacle::UnknownDriver)?;
         let _entrance =
             Entrance::guard(self.tracing, self.driver).ok_or(Obstacle::UnknownDriver)?;
-        self.sleep(CALL_SILENCE)?;
+        let queue_time = self.await_queued_work()?;
+        self.sleep(UNSEEN_CALL_TIME)?;
 
         let _closed = GATE.close(TRACED_ENTRANCE_DEPTH, 2 * queue_time + HOLD_MARGIN);
         self.gather()?;
@@ -164,7 +168,7 @@ impl Attempt<'_> {
                     Obstacle::UnendingWork
                 });
             }
-            if !is_gpu_still || movements != GATE.movements() {
+            if !is_gpu_still || GATE.may_have_thread_inside() || movements != GATE.movements() {
                 still_rounds = 0;
                 movements = GATE.movements();
                 continue;
@@ -172,7 +176,7 @@ impl Attempt<'_> {
 
             self.check_captures()?;
             still_rounds += 1;
-            if still_rounds < STILL_ROUNDS || GATE.may_have_thread_inside() {
+            if still_rounds < STILL_ROUNDS {
                 continue;
             }
             // Another profiler may have started since the attempt began.
