@@ -1,14 +1,13 @@
 //! What it takes to finalize CUPTI in a program that runs on, and where that is known to be safe.
 #![allow(unsafe_code)]
 
-use std::ops::RangeInclusive;
-
 use crate::error::Error;
 use crate::tracing::Tracing;
 use crate::version::Release;
 
-/// The releases that have been finalized under stress on a real GPU.
-const TRIED_RELEASES: RangeInclusive<Release> = Release(12, 6)..=Release(13, 5);
+/// The releases that have been finalized over a thousand times each under stress on a real GPU, with
+/// no fault. Releases 13.2 to 13.4 crashed the program about once in 300 times.
+const SAFE_RELEASES: [Release; 3] = [Release(12, 6), Release(13, 0), Release(13, 5)];
 
 /// What CUPTI costs a program in which it stays, as the end of a sentence.
 pub const COST_OF_STAYING: &str = "a program that launches many short kernels runs 15 to 30% \
@@ -19,7 +18,7 @@ pub fn reason_to_stay(release: Release) -> Option<String> {
     if !cfg!(target_arch = "x86_64") {
         return Some("taking it out has not been shown to be safe on Arm".to_owned());
     }
-    if !TRIED_RELEASES.contains(&release) {
+    if !SAFE_RELEASES.contains(&release) {
         return Some(format!(
             "taking release {release} out has not been shown to be safe"
         ));

@@ -1,6 +1,7 @@
 """CUPTI is taken out of a program that runs on.
 
-GPTUI_CHECK_TURNS is how many turns each program of the stress check is recorded in.
+GPTUI_CHECK_TURNS is how many turns each program of the stress check is recorded in. It takes PyTorch's CUPTI and
+those of GPTUI_CHECK_CUPTI, which must be releases that are taken out. One that is listed twice runs twice as often.
 """
 
 import os
@@ -10,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from checks.releases import bundled, listed, release_of
+from checks.releases import listed, release_of
 from checks.restarts import on_standby
 from checks.services import Service
 from rig import Rig, Word, check, figure, finish, memory_mib, wait_for
@@ -59,7 +60,7 @@ def record_in_turns(rig: Rig, way: str, command: list[Word], options: list[Word]
 def under_stress(rig: Rig) -> str:
     restless = rig.tools.compiled("restless.cu")
     cases: list[tuple[str, list[Word], list[Word]]] = []
-    for library in [*bundled("12.9"), rig.tools.cupti(), *listed()]:
+    for library in [rig.tools.cupti(), *listed()]:
         cases += [(way, [restless, way], ["--cupti", library]) for way in ("crowd", "deep")]
     cases += [(way, rig.python("until_end.py", way), []) for way in ("torch", "jax")]
 
@@ -68,7 +69,7 @@ def under_stress(rig: Rig) -> str:
             pool.submit(record_in_turns, Rig(rig.tools, rig.folder / f"{number}-{case[0]}"), *case)
             for number, case in enumerate(cases)
         ]
-    failures = [re.sub(r"/\S*/|\[0x\w+\]", "", repr(run.exception()))[:900] for run in runs if run.exception()]
+    failures = [re.sub(r"/\S*/|\[0x\w+\]", "", str(run.exception()))[:900] for run in runs if run.exception()]
     outcomes = [run.result() for run in runs if not run.exception()]
     each = ", ".join(f"{done.name} {done.finalizations} ({done.kib_a_turn:.0f} KiB)" for done in outcomes)
     print("\n".join(f"        {line}" for line in [each, *failures]), flush=True)

@@ -190,6 +190,19 @@ fn a_release_that_has_not_been_tried_stays_and_the_closing_lines_give_the_cost()
 }
 
 #[test]
+fn cupti_stays_after_whole_graphs_and_says_so() {
+    let machine = Machine::default();
+    let starter = machine.start_sampler("--graphs whole -- stand-in-program launch-until=end");
+    machine.wait_for_trace("trace.bin", has_kernels);
+    machine.start_sampler("stop").succeed();
+    machine.touch("end");
+    assert_has_all(
+        &starter.succeed(),
+        &["CUPTI stays on", "after --graphs whole"],
+    );
+}
+
+#[test]
 fn a_driver_whose_entrance_cannot_be_guarded_keeps_cupti() {
     let machine = Machine::default();
     let service = service_with(

@@ -181,6 +181,11 @@ impl Tracing {
         }
     }
 
+    /// Whether another tool has subscribed, even one that has not asked for records yet.
+    pub fn has_other_subscriber(&self) -> bool {
+        self.subscribe_briefly().is_err()
+    }
+
     fn subscribe_briefly(&self) -> Result<(), Error> {
         type Handle = *mut c_void;
         type Callback = extern "C" fn(*mut c_void, u32, u32, *const c_void);
@@ -232,7 +237,8 @@ impl Tracing {
     /// Begins another recording. Neither a drop nor a step of the clock since the last one is a
     /// loss.
     pub fn resume(&self) {
-        if self.has_started() {
+        // Another profiler may have had CUPTI since it was finalized.
+        if self.has_started() || self.finalizations() > 0 {
             self.take_dropped();
             self.clock_was_stepped();
         }

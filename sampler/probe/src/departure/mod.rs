@@ -180,7 +180,8 @@ impl Attempt<'_> {
                 continue;
             }
             // Another profiler may have started since the attempt began.
-            if !self.tracing.delivers_here(Some(self.driver)) {
+            if !self.tracing.delivers_here(Some(self.driver)) || self.tracing.has_other_subscriber()
+            {
                 return Err(Obstacle::TakenOver);
             }
             return if GATE.commit(ENTRANCE_DEPTH, movements) {

@@ -30,15 +30,12 @@ struct Pending {
 }
 
 impl Leaving {
-    /// Plans to take CUPTI out as a recording ends, or says why it will stay.
-    pub fn plan(&mut self, tracing: &'static Tracing, is_shared: bool, outbox: &Outbox) {
-        let mut reason = reason_to_stay(tracing.cupti.release);
-        if is_shared {
-            reason = Some("the program has subscribed to it as well".to_owned());
-        }
-        if let Some(obstacle) = self.obstacle.filter(|obstacle| !obstacle.may_pass()) {
-            reason = reason.or(obstacle.reason().map(str::to_owned));
-        }
+    /// Plans to take CUPTI out as a recording ends, or says why it will stay. `own_reason` is
+    /// one that this process gives.
+    pub fn plan(&mut self, tracing: &'static Tracing, own_reason: Option<&str>, outbox: &Outbox) {
+        let lasting_obstacle = self.obstacle.filter(|obstacle| !obstacle.may_pass());
+        let of_process = own_reason.or(lasting_obstacle.and_then(Obstacle::reason));
+        let reason = reason_to_stay(tracing.cupti.release).or(of_process.map(str::to_owned));
 
         match reason {
             Some(reason) => {

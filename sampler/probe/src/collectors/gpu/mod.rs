@@ -230,7 +230,7 @@ impl Collector for GpuCollector {
                 self.counters.stop(now, ending);
                 self.yield_cupti(session.tracing, complete_ns..now);
             } else if ending == Ending::Stop {
-                lock(&self.leaving).plan(session.tracing, self.setup.is_shared(), self.outbox);
+                lock(&self.leaving).plan(session.tracing, self.setup.reason_to_stay(), self.outbox);
             }
         }
         self.translator.lock().recording.sleep();

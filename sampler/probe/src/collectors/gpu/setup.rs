@@ -28,6 +28,10 @@ const LACKS_CRASH_FIXES: &str = "its CUPTI is that of CUDA 13.0 before Update 1,
 const FORKED_AFTER_CUDA: &str =
     "it was forked after CUDA had started. Start workers with spawn or exec";
 
+const SHARED: &str = "the program has subscribed to it as well";
+const AFTER_WHOLE_GRAPHS: &str = "taking it out after --graphs whole has not been shown to be safe";
+const AFTER_COUNTERS: &str = "taking it out after exact counters has not been shown to be safe";
+
 /// How the GPU is to be traced in one recording.
 pub struct GpuSettings {
     /// Whether the sampler wants no CUPTI at all.
@@ -37,6 +41,7 @@ pub struct GpuSettings {
     places: Places,
     compute_capabilities: Vec<[u32; 2]>,
     whole_graphs: bool,
+    has_exact_counters: bool,
     /// Whether CUDA was running before the recording.
     is_late: bool,
 }
@@ -54,6 +59,7 @@ impl GpuSettings {
             places,
             compute_capabilities: start.compute_capabilities.clone(),
             whole_graphs: start.whole_graphs,
+            has_exact_counters: !start.counters.requests.is_empty(),
             is_late,
         }
     }
@@ -66,8 +72,8 @@ pub struct Setup {
     tracing: OnceLock<&'static Tracing>,
     /// Whether this process has loaded a CUPTI itself, as opposed to inheriting one in a fork.
     has_tried_cupti: AtomicBool,
-    /// Whether the program has a subscription of its own, which finalizing would end.
-    is_shared: AtomicBool,
+    /// What has happened in this process that makes it unsafe to take CUPTI out.
+    reason_to_stay: OnceLock<&'static str>,
 }
 
 impl Setup {
@@ -77,12 +83,13 @@ impl Setup {
             translator,
             tracing: OnceLock::new(),
             has_tried_cupti: AtomicBool::new(false),
-            is_shared: AtomicBool::new(false),
+            reason_to_stay: OnceLock::new(),
         }
     }
 
-    pub fn is_shared(&self) -> bool {
-        self.is_shared.load(Relaxed)
+    /// Says why CUPTI must stay in this process, in words that follow "because".
+    pub fn reason_to_stay(&self) -> Option<&'static str> {
+        self.reason_to_stay.get().copied()
     }
 
     /// Has CUPTI deliver to the translator, or says why it cannot.
@@ -160,9 +167,15 @@ impl Setup {
         match tracing.check_alone() {
             // Some builds of PyTorch subscribe whether or not they will ever profile.
             Err(error) if error.code == cupti::Error::MULTIPLE_SUBSCRIBERS && has_pytorch() => {
-                self.is_shared.store(true, Relaxed);
+                self.reason_to_stay.get_or_init(|| SHARED);
             }
             alone => alone?,
+        }
+        if settings.whole_graphs && !settings.is_late {
+            self.reason_to_stay.get_or_init(|| AFTER_WHOLE_GRAPHS);
+        }
+        if settings.has_exact_counters && !(settings.is_late && tracing.is_blind_below_runtime) {
+            self.reason_to_stay.get_or_init(|| AFTER_COUNTERS);
         }
         let is_still_ours = tracing.has_started() && tracing.delivers_here(driver);
         self.translator.begin_recording(monotonic_ns());

@@ -3,17 +3,17 @@
 //! Each time that CUPTI is started and finalized, it leaks 75 to 105 KiB, whatever it was asked to
 //! record. So the turns get rarer as a process has had more of them, and in the end leave it out.
 
-/// What one turn is taken to add. It is above what was measured, as the heap also fragments.
-const BYTES_A_TURN: u64 = 160 << 10;
+/// What one turn is taken to add. It is above the leak, as the heap also fragments.
+const BYTES_A_TURN: u64 = 256 << 10;
 
 /// A process takes part in no turn once it is taken to have grown by this much.
 const MAX_GROWTH_BYTES: u64 = 56 << 20;
 
 /// How many turns a process has at the period that the user chose.
-const TURNS_AT_FULL_RATE: u32 = 120;
+const TURNS_AT_FULL_RATE: u32 = 112;
 
 /// After those, the period doubles each time that it has had this many more.
-const TURNS_A_DOUBLING: u32 = 24;
+const TURNS_A_DOUBLING: u32 = 12;
 
 /// What the user is told about a process that spaces the turns out.
 pub const SPACED_OUT: &str = "CUPTI leaks about 0.1 MiB in each turn, so from now on turns get \
@@ -40,12 +40,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_turn_a_minute_lasts_a_month_and_stays_under_64_mib() {
+    fn a_turn_a_minute_lasts_ten_days_and_stays_under_64_mib() {
         let spacings: Vec<u64> = (0..).map_while(spacing).collect();
         assert!(spacings.len() as u64 * BYTES_A_TURN < 64 << 20);
         assert!(spacings.is_sorted());
-        assert_eq!(spacings[120], 1);
-        assert_eq!(spacings[121], 2);
-        assert!(spacings.iter().sum::<u64>() > 30 * 24 * 60);
+        assert_eq!(spacings[112], 1);
+        assert_eq!(spacings[113], 2);
+        assert!(spacings.iter().sum::<u64>() > 10 * 24 * 60);
     }
 }
