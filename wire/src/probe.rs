@@ -112,6 +112,8 @@ pub struct Start {
     pub has_spool: bool,
     /// Whether to note the status of an `_exit` in the spool, so that it can be told from a crash.
     pub watch_exit: bool,
+    /// Whether to record the CUDA events of streams even in a program that has PyTorch.
+    pub forces_stream_events: bool,
 }
 
 /// Says that the ranges and marks in this generation of the spool's journal are now in the stream.

@@ -54,6 +54,11 @@ pub struct Options {
     #[arg(long, value_name = "HOW", default_value = "nodes")]
     pub graphs: Graphs,
 
+    /// Record the waits between streams in PyTorch programs too. A torch.profiler in the program
+    /// then lists each synchronisation as well
+    #[arg(long)]
+    pub stream_events: bool,
+
     /// The CUPTI library to use, or a folder that holds it
     #[arg(long, value_name = "PATH")]
     pub cupti: Option<PathBuf>,

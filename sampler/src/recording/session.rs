@@ -525,6 +525,7 @@ fn probe_start(options: &Options) -> Result<Start> {
         cupti,
         no_cupti: options.no_cupti,
         whole_graphs: options.graphs == Graphs::Whole,
+        forces_stream_events: options.stream_events,
         watch_exit: options.flight.ring.is_some(),
         ..Start::default()
     })

@@ -65,3 +65,16 @@ fn each_release_of_cupti_gives_what_it_can_without_harm() {
         assert_eq!(trace.count(Kind::StreamWait), waits, "{release}");
     }
 }
+
+#[test]
+fn a_pytorch_program_has_them_only_on_request() {
+    for (option, waits) in [("", 0), ("--stream-events", 1)] {
+        let machine = Machine::default();
+        machine.install_copy("libnvml_stand_in.so", "lib/libtorch_cpu.so");
+        let program = "env LD_PRELOAD=libtorch_cpu.so stand-in-program context join-streams=5";
+        Finished::successfully(&mut machine.sampler(&format!("{option} -- {program}")));
+        let trace = machine.trace();
+        assert_eq!(trace.names(Kind::Call), ["cuStreamWaitEvent"]);
+        assert_eq!(trace.count(Kind::StreamWait), waits, "{option}");
+    }
+}

@@ -48,7 +48,7 @@ pub(super) fn enable(request: &Request<'_>) -> Result<(), Error> {
         enable_whole(request, Api::Runtime, kind::RUNTIME);
     } else if !request
         .calls
-        .select_driver_calls(request.cupti, request.is_call_wanted)
+        .select_driver_calls(request.cupti, request.wanted.calls)
     {
         enable_whole(request, Api::Driver, kind::DRIVER);
     }
@@ -60,7 +60,7 @@ fn enable_whole(request: &Request<'_>, api: Api, kind: u32) {
     request.try_enable(&[kind]);
     request
         .calls
-        .switch_off_unwanted(request.cupti, api, request.is_call_wanted);
+        .switch_off_unwanted(request.cupti, api, request.wanted.calls);
 }
 
 pub(super) fn decode(fields: &Fields<'_>) -> Option<Call> {

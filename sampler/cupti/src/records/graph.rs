@@ -30,7 +30,7 @@ pub struct Graph {
 }
 
 pub(super) fn enable(request: &Request<'_>) -> Result<(), Error> {
-    if request.whole_graphs {
+    if request.wanted.whole_graphs {
         request.try_enable(KINDS);
     }
     Ok(())

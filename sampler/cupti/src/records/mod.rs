@@ -27,6 +27,7 @@ use self::buffer::RawRecords;
 use self::fields::Fields;
 pub use self::fields::Text;
 pub(crate) use self::request::Request;
+pub use self::request::Wanted;
 pub use self::work::Work;
 use crate::error::Error;
 

@@ -62,6 +62,9 @@ pub struct EventUse {
 
 pub(super) fn enable(request: &Request<'_>) -> Result<(), Error> {
     let cupti = request.cupti;
+    if !request.wanted.stream_events {
+        return Ok(());
+    }
     // No older release has been shown to be safe with these kinds on. Release 12.8 times each event
     // on the device, which can make one stream wait for another, and does so for either kind.
     if cupti.release < Release(12, 6) || cupti.release == Release(12, 8) {

@@ -27,7 +27,7 @@ use crate::clock;
 use crate::driver::Driver;
 use crate::error::Error;
 use crate::library::{Cupti, call};
-use crate::records::{self, Request};
+use crate::records::{self, Request, Wanted};
 use crate::version::Release;
 
 /// The values of `CUPTI_ACTIVITY_ATTR_*`.
@@ -204,13 +204,10 @@ impl Tracing {
         }
     }
 
-    /// Records GPU work, overhead, and the calls whose names `is_call_wanted` accepts. If the
-    /// records still come here from an earlier start, use [`resume`](Self::resume): starting costs
-    /// the work that is under way its times.
-    ///
-    /// With `whole_graphs`, a graph is one record where CUPTI can do that. The program must have no
-    /// graph yet: CUPTI 13.0 crashes on the next launch of one.
-    pub fn start(&self, is_call_wanted: fn(&str) -> bool, whole_graphs: bool) -> Result<(), Error> {
+    /// Records GPU work, overhead, and what else is `wanted`. If the records still come here from
+    /// an earlier start, use [`resume`](Self::resume): starting costs the work that is under way
+    /// its times.
+    pub fn start(&self, wanted: Wanted) -> Result<(), Error> {
         let now = clock::monotonic_ns();
         self.resume();
         self.align_clock();
@@ -225,9 +222,8 @@ impl Tracing {
         let request = Request {
             cupti: &self.cupti,
             calls: &self.calls,
-            is_call_wanted,
+            wanted,
             records_runtime,
-            whole_graphs,
         };
         records::enable_all(&request)?;
         self.started_ns.store(now, Relaxed);
@@ -322,10 +318,12 @@ impl Tracing {
         is_old || is_new || is_restart || self.is_blind_below_runtime
     }
 
-    /// Asks for the records of the devices and contexts that CUDA set up before tracing began.
-    pub fn describe_existing_devices(&self) {
+    /// Asks for the records of what CUDA set up before tracing began.
+    pub fn describe_existing(&self, wanted: Wanted) {
         records::device::describe_existing_devices(&self.cupti);
-        records::stream_event::describe_existing_contexts(&self.cupti);
+        if wanted.stream_events {
+            records::stream_event::describe_existing_contexts(&self.cupti);
+        }
     }
 
     /// Whether records are timed by the wall clock, and it has been stepped since the last call.

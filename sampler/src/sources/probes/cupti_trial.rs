@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
 use cupti::driver::{Driver, Launcher};
-use cupti::records::{Record, Records};
+use cupti::records::{Record, Records, Wanted};
 use cupti::search::Places;
 use cupti::{Cupti, Needs, Receiver, Release, Tracing};
 
@@ -87,6 +87,12 @@ pub struct TryCupti {
     cupti: Option<PathBuf>,
 }
 
+const ONLY_WORK: Wanted = Wanted {
+    calls: |_| false,
+    whole_graphs: false,
+    stream_events: false,
+};
+
 struct KernelSeen(AtomicBool);
 
 impl Receiver for KernelSeen {
@@ -146,7 +152,7 @@ impl TryCupti {
                 Tracing::install(cupti, false, &SEEN, |tracing| {
                     tracing
                         .check_alone()
-                        .and_then(|()| tracing.start(|_| false, false))
+                        .and_then(|()| tracing.start(ONLY_WORK))
                 })
             },
         )??;

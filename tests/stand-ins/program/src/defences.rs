@@ -59,8 +59,6 @@ pub fn forbid(call: u32) {
 /// Becomes the tracer of another process, as a debugger would, until this one ends.
 pub fn trace(pid: libc::pid_t) {
     // SAFETY: this request touches no memory.
-    assert_eq!(
-        unsafe { libc::ptrace(libc::PTRACE_SEIZE, pid, 0usize, 0usize) },
-        0
-    );
+    let status = unsafe { libc::ptrace(libc::PTRACE_SEIZE, pid, 0usize, 0usize) };
+    assert_eq!(status, 0);
 }

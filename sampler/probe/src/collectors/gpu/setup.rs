@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use cupti::clock::monotonic_ns;
 use cupti::driver::Driver;
 use cupti::leaving::reason_to_stay;
+use cupti::records::Wanted;
 use cupti::search::Places;
 use cupti::{Cupti, Needs, Tracing};
 use wire::codes::Level;
@@ -42,6 +43,7 @@ pub struct GpuSettings {
     compute_capabilities: Vec<[u32; 2]>,
     whole_graphs: bool,
     has_exact_counters: bool,
+    forces_stream_events: bool,
     /// Whether CUDA was running before the recording.
     is_late: bool,
 }
@@ -60,7 +62,23 @@ impl GpuSettings {
             compute_capabilities: start.compute_capabilities.clone(),
             whole_graphs: start.whole_graphs,
             has_exact_counters: !start.counters.requests.is_empty(),
+            forces_stream_events: start.forces_stream_events,
             is_late,
+        }
+    }
+
+    fn wanted(&self) -> Wanted {
+        // A `torch.profiler` that takes CUPTI over inherits the kinds of record that are on, and
+        // would count each synchronisation as the GPU's work.
+        let stream_events = self.forces_stream_events || !has_pytorch();
+        let mut calls: fn(&str) -> bool = is_call_wanted;
+        if stream_events {
+            calls = |name| is_call_wanted(name) || records::records_event(name);
+        }
+        Wanted {
+            calls,
+            whole_graphs: self.whole_graphs && !self.is_late,
+            stream_events,
         }
     }
 }
@@ -184,24 +202,27 @@ impl Setup {
             return Ok(());
         }
         self.translator.lock().captures.forget();
+        let wanted = settings.wanted();
         if !settings.is_late {
-            return tracing.start(is_call_wanted, settings.whole_graphs);
+            return tracing.start(wanted);
         }
         match driver.filter(|_| reason_to_stay(tracing.cupti.release).is_none()) {
-            Some(driver) => departure::with_calls_held(tracing, driver, || start_late(tracing)),
-            None => start_late(tracing),
+            Some(driver) => {
+                departure::with_calls_held(tracing, driver, || start_late(tracing, wanted))
+            }
+            None => start_late(tracing, wanted),
         }
     }
 }
 
-fn start_late(tracing: &Tracing) -> Result<(), cupti::Error> {
-    tracing.start(is_call_wanted, false)?;
-    tracing.describe_existing_devices();
+fn start_late(tracing: &Tracing, wanted: Wanted) -> Result<(), cupti::Error> {
+    tracing.start(wanted)?;
+    tracing.describe_existing(wanted);
     Ok(())
 }
 
 fn is_call_wanted(name: &str) -> bool {
-    name == HEARTBEAT_CALL || records::is_needed_call(name)
+    name == HEARTBEAT_CALL || records::is_recorded_call(name)
 }
 
 fn has_pytorch() -> bool {

@@ -14,6 +14,8 @@ mod translate;
 
 use cupti::records::Record;
 
+pub use self::call::is_recorded_call;
+pub use self::stream_event::records_event;
 use self::translate::Translate;
 use super::sink::Sink;
 use crate::outbox::Outbox;
@@ -59,9 +61,4 @@ translators! {
     Memset(record) => memset::MemsetTranslator,
     HostFunction(record) => host_function::HostFunctionTranslator,
     StreamEvent(record) => stream_event::StreamEventTranslator,
-}
-
-/// Whether any translator needs the calls of the function with this name.
-pub fn is_needed_call(name: &str) -> bool {
-    call::is_recorded_call(name) || stream_event::records_event(name)
 }
