@@ -2,10 +2,12 @@
 //!
 //!     cargo bench -p gptui-tests --bench footprint
 //!
+//! `GPTUI_BENCH_PROGRAM` names another `sampler` to measure, such as an earlier build.
+//!
 //! NVIDIA's libraries are stand-ins, so their time and memory are left out.
 //! `tests/gpu/benchmark.py` has them in.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
@@ -154,7 +156,8 @@ fn start_and_stop(sampler: &Path) -> bool {
 }
 
 fn main() -> ExitCode {
-    let sampler = harness::release_sampler();
+    let chosen = std::env::var_os("GPTUI_BENCH_PROGRAM");
+    let sampler = chosen.map_or_else(harness::release_sampler, PathBuf::from);
     let mut is_within = start_and_stop(&sampler);
     for name in ["resnet", "decode"] {
         is_within &= size(&sampler, name);

@@ -279,3 +279,39 @@ fn a_plain_sampler_offers_the_command() {
         &["uses CUDA, but is not on standby", &offer],
     );
 }
+
+#[test]
+fn a_named_process_is_one_process_in_all_its_turns() {
+    if !may_attach() {
+        return;
+    }
+    let machine = Machine::default();
+    let program = start_program(&machine, BUSY);
+    let arguments = format!("--pid {} --every 700ms --duration 300ms", program.pid());
+    let mut sampler = machine.start_sampler(&arguments);
+    // Only a pause lies that long between two kernels.
+    wait_for_trace(&machine, &mut sampler, "trace.bin", |trace| {
+        let mut starts: Vec<u64> = trace
+            .of_kind(Kind::Kernel)
+            .iter()
+            .map(|kernel| kernel.event.start)
+            .collect();
+        starts.sort();
+        starts
+            .windows(2)
+            .filter(|pair| pair[1] - pair[0] > 350_000_000)
+            .count()
+            >= 3
+    });
+    sampler.terminate();
+
+    let summary = machine.summary();
+    assert_eq!(
+        summary["processes"].as_array().unwrap().len(),
+        1,
+        "{summary}"
+    );
+    assert!(summary["turns"].as_u64() >= Some(4), "{summary}");
+    assert_eq!(summary["complete"], true, "{summary}");
+    expect_unharmed(&machine, program);
+}

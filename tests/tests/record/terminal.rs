@@ -142,7 +142,9 @@ fn the_last_row_is_given_back_however_the_sampler_ends() {
         wait_until("the command's end", || {
             Stat::of(command).is_none_or(|stat| !stat.runs_a_program())
         });
-        let text = screen.type_keys("seq 101 130\r").until_shown("130\nready>");
+        let text = screen
+            .type_keys("seq 101 130\r")
+            .until_shown("129\n130\nready>");
         assert!(
             text.ends_with("130\nready>\n") && text.starts_with("120\n"),
             "{text}"

@@ -1,6 +1,7 @@
 //! The real viewer on a pty, on long traces: `cargo bench -p gptui --bench scale [-- CASE...]`. A
 //! case is `MILLIONSxSTREAMS` for what [`size`] measures, or `shapes` or `names` for what
-//! [`variety`] does.
+//! [`variety`] does. `GPTUI_BENCH_PROGRAM` names another `gptui` to measure, such as an earlier
+//! build.
 
 mod size;
 mod traces;
@@ -10,7 +11,10 @@ use std::io::Result;
 use std::path::Path;
 
 fn main() -> Result<()> {
-    let gptui = Path::new(env!("CARGO_BIN_EXE_gptui"));
+    let chosen = std::env::var_os("GPTUI_BENCH_PROGRAM");
+    let gptui = chosen
+        .as_ref()
+        .map_or(Path::new(env!("CARGO_BIN_EXE_gptui")), Path::new);
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let mut sizes: Vec<size::Case> = arguments
         .iter()
