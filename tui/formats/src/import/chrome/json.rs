@@ -125,8 +125,8 @@ impl<'a> Scanner<'a> {
     #[inline]
     fn skip_string(&mut self) -> Result<(), ScanError> {
         loop {
-            let distance = memchr::memchr2(b'"', 0, &self.bytes[self.position..])
-                .ok_or(ScanError::Truncated)?;
+            let distance =
+                find_quote_or_zero(&self.bytes[self.position..]).ok_or(ScanError::Truncated)?;
             let quote = self.position + distance;
             self.position = quote + 1;
             if self.bytes[quote] == 0 {
@@ -184,6 +184,28 @@ const BYTE_CLASSES: [ByteClass; 256] = {
     }
     classes
 };
+
+/// The position of the first quote or zero byte. Most strings end within a few words, sooner than
+/// `memchr` has got going, so those words are searched here.
+#[inline]
+fn find_quote_or_zero(bytes: &[u8]) -> Option<usize> {
+    const QUOTES: u64 = u64::from_ne_bytes([b'"'; 8]);
+    for (index, word) in bytes.as_chunks::<8>().0.iter().take(4).enumerate() {
+        let word = u64::from_le_bytes(*word);
+        let found = mark_zero_bytes(word) | mark_zero_bytes(word ^ QUOTES);
+        if found != 0 {
+            return Some(index * 8 + found.trailing_zeros() as usize / 8);
+        }
+    }
+    memchr::memchr2(b'"', 0, bytes)
+}
+
+/// A word whose lowest set bit is the top one of the first byte of `word` that is zero, or 0.
+#[inline]
+fn mark_zero_bytes(word: u64) -> u64 {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    word.wrapping_sub(ONES) & !word & (ONES << 7)
+}
 
 impl<'a> Value<'a> {
     pub fn is_absent(self) -> bool {
