@@ -35,12 +35,13 @@ pub enum Stop {
 
 /// A thread that the calling thread traces.
 ///
-/// Dropping it lets a stopped thread go. `ptrace` cannot let go of a running one, but the end of
-/// the calling thread does, without disturbing it.
+/// Dropping it lets a thread go whose stop has been seen. Any other is let go by the end of the
+/// calling thread, which does not disturb it. It may have stopped for a signal just then, which
+/// detaching without naming that signal would erase.
 pub struct Tracee {
     tid: libc::pid_t,
-    /// The signal that the thread has stopped for, which it must still get, or 0.
-    signal: c_int,
+    /// Where the thread is known to be stopped.
+    stop: Option<Stop>,
 }
 
 impl Tracee {
@@ -49,7 +50,7 @@ impl Tracee {
         let tid = tid as libc::pid_t;
         // Without this option, a thread whose tracer dies at a system call would get a SIGTRAP.
         control(libc::PTRACE_SEIZE, tid, libc::PTRACE_O_TRACESYSGOOD)?;
-        Ok(Tracee { tid, signal: 0 })
+        Ok(Tracee { tid, stop: None })
     }
 
     /// Stops a running thread.
@@ -73,14 +74,11 @@ impl Tracee {
     }
 
     fn wait(&mut self) -> Result<Stop, Error> {
+        self.stop = None;
         let began = Instant::now();
         loop {
             if let Some(stop) = self.poll()? {
-                self.signal = if let Stop::Signal(signal) = stop {
-                    signal
-                } else {
-                    0
-                };
+                self.stop = Some(stop);
                 return Ok(stop);
             }
             if began.elapsed() > STOP_TIMEOUT {
@@ -208,7 +206,12 @@ impl Tracee {
 
 impl Drop for Tracee {
     fn drop(&mut self) {
-        let _ = control(libc::PTRACE_DETACH, self.tid, self.signal);
+        let signal = match self.stop {
+            None => return,
+            Some(Stop::Signal(signal)) => signal,
+            Some(Stop::Interrupted | Stop::Syscall | Stop::Group) => 0,
+        };
+        let _ = control(libc::PTRACE_DETACH, self.tid, signal);
     }
 }
 

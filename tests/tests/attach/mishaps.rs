@@ -97,6 +97,22 @@ fn a_killed_sampler_leaves_no_thread_and_no_descriptor_behind() {
     expect_unharmed(&machine, program);
 }
 
+/// Has a fresh program get a signal just before this step, which must end its wait.
+fn signal_before(way: &str, step: i32) {
+    let machine = Machine::default();
+    let mut program = start_holding(&machine, way);
+    let mut sampler = sampler_with_mishap(
+        &machine,
+        &format!("--pid {} --duration 1ms", program.pid()),
+        step,
+    );
+    Finished::successfully(sampler.env("MISHAP_TARGET", program.pid().to_string()));
+    wait_until("the signal", || {
+        program.has_ended() || machine.path("released").exists()
+    });
+    expect_unharmed(&machine, program);
+}
+
 #[test]
 fn a_signal_at_any_step_arrives_and_ends_the_wait() {
     if !may_attach() {
@@ -105,18 +121,18 @@ fn a_signal_at_any_step_arrives_and_ends_the_wait() {
     for way in ["sleep", "sleep-until"] {
         for step in EARLY_STEPS.into_iter().chain(1..=MIN_STEPS) {
             println!("{way}, step {step}");
-            let machine = Machine::default();
-            let mut program = start_holding(&machine, way);
-            let mut sampler = sampler_with_mishap(
-                &machine,
-                &format!("--pid {} --duration 1ms", program.pid()),
-                step,
-            );
-            Finished::successfully(sampler.env("MISHAP_TARGET", program.pid().to_string()));
-            wait_until("the signal", || {
-                program.has_ended() || machine.path("released").exists()
-            });
-            expect_unharmed(&machine, program);
+            signal_before(way, step);
         }
+    }
+}
+
+/// The thread then stops for the signal before the sampler has looked at it.
+#[test]
+fn a_signal_at_the_very_start_is_never_lost() {
+    if !may_attach() {
+        return;
+    }
+    for _ in 0..30 {
+        signal_before("sleep-until", -1);
     }
 }
