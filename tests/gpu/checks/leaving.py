@@ -8,6 +8,7 @@ import os
 import re
 import statistics
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ from standby import apart, finalizations, start_recording, stop_recording
 
 TURNS = int(os.environ.get("GPTUI_CHECK_TURNS", "100"))
 PERIOD_MS = 450
-TIMING_ROUNDS = 20
+TIMING_ROUNDS = 100
 MAX_PAUSE_MS = 50
 MAX_COST_PERCENT = 1
 
@@ -94,43 +95,55 @@ def pauses(rig: Rig) -> str:
     return figures
 
 
-def speeds(plain: Service, service: Service) -> dict[str, float]:
-    """The service's step times over those of a program that is never recorded, in turns that alternate."""
-    turns = [(plain.ask("compare"), service.ask("compare")) for _ in range(TIMING_ROUNDS)]
-    return {
-        kind: statistics.median(figure(ours, kind) / figure(bare, kind) for bare, ours in turns)
-        for kind in ("graph", "decode")
-    }
+def speeds(plain: Service, services: dict[str, Service]) -> dict[str, float]:
+    """Each service's step times over those of a program that is never recorded, in short turns that alternate."""
+    ratios: dict[str, list[float]] = defaultdict(list)
+    for _ in range(TIMING_ROUNDS):
+        bare = plain.ask("compare")
+        for way, service in services.items():
+            ours = service.ask("compare")
+            for kind in ("graph", "decode"):
+                ratios[f"{way} {kind}"].append(figure(ours, kind) / figure(bare, kind))
+    return {name: statistics.median(values) for name, values in ratios.items()}
+
+
+def share_one_core(services: list[Service]) -> None:
+    """Cores differ in speed by more than is to be measured."""
+    core = max(os.sched_getaffinity(0))
+    for service in services:
+        os.sched_setaffinity(service.process.pid, {core})
 
 
 @check(alone=True)
 def nothing_is_left_to_pay(rig: Rig) -> str:
+    """The service `unrecorded` shows how much of a difference is noise."""
     rigs = {way: Rig(rig.tools, rig.folder / way) for way in ("standby", "pid")}
     plain = Service(rig, [])
     services = {
         "standby": Service(rigs["standby"], [rig.tools.sampler, "standby", "--"]),
         "pid": Service(rigs["pid"], []),
+        "unrecorded": Service(rig, []),
     }
-    costs = {}
-    seen = {}
+    everyone = [plain, *services.values()]
     try:
         with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda service: service.ask("compare"), [plain, *services.values()]))
-        for way, service in services.items():
-            before = speeds(plain, service)
+            list(pool.map(lambda service: service.ask("compare"), everyone))
+        share_one_core(everyone)
+        before = speeds(plain, services)
+        for way, own in rigs.items():
+            service = services[way]
             options = ["--pid", str(service.process.pid)] if way == "pid" else []
             service.ask("loop")
-            stop_recording(start_recording(rigs[way], *options))
-            wait_until_left(rigs[way], 1)
+            stop_recording(start_recording(own, *options))
+            wait_until_left(own, 1)
             assert figure(service.ask("report"), "wrong") == 0
-            after = speeds(plain, service)
-            costs[way] = {kind: round((after[kind] / before[kind] - 1) * 100, 2) for kind in before}
-        for way, service in services.items():
-            seen[way] = figure(service.ask("profile"), "seen")
+        after = speeds(plain, services)
+        seen = {way: figure(services[way].ask("profile"), "seen") for way in rigs}
     finally:
-        for service in (plain, *services.values()):
+        for service in everyone:
             service.process.kill()
+    costs = {name: round((after[name] / before[name] - 1) * 100, 2) for name in before}
     figures = f"step time in % over before the recording: {costs}; torch.profiler then sees {seen} of 10,000"
-    assert all(cost < MAX_COST_PERCENT for kinds in costs.values() for cost in kinds.values()), figures
+    assert all(cost < MAX_COST_PERCENT for name, cost in costs.items() if "unrecorded" not in name), figures
     assert set(seen.values()) == {10_000}, figures
     return figures

@@ -42,13 +42,13 @@ def profile_square_roots() -> int:
 def serve() -> None:
     graph, eager, numbers = models.build("graph"), models.build("resnet"), itertools.count()
     expected, steps, wrong = graph(), 0, 0
-    decode = functools.cache(lambda: models.build("decode"))
+    decode = functools.cache(lambda: models.build("decode", tokens=8))
     eager()
     for line in sys.stdin:
         if line == "time\n":
             print(f"graph={median_us(graph, 0.1)} eager={median_us(eager, 0.15)}", flush=True)
         elif line == "compare\n":
-            print(f"graph={median_us(graph, 0.05)} decode={median_us(decode(), 0.15)}", flush=True)
+            print(f"graph={median_us(graph, 0.008)} decode={median_us(decode(), 0.025)}", flush=True)
         elif line == "profile\n":
             print(f"seen={profile_square_roots()}", flush=True)
         elif line == "names\n":
