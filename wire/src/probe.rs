@@ -64,6 +64,7 @@ pub const STOP: u32 = 98;
 pub const CUDA_STARTED: u32 = 99;
 pub const BUSY: u32 = 100;
 pub const JOURNAL_SENT: u32 = 101;
+pub const TRACING_RESUMED: u32 = 102;
 
 frame_kinds! {
     HELLO => Hello,
@@ -72,6 +73,7 @@ frame_kinds! {
     CUDA_STARTED => CudaStarted,
     BUSY => Busy,
     JOURNAL_SENT => JournalSent,
+    TRACING_RESUMED => TracingResumed,
 }
 
 /// A probe's first message. The descriptor of the probe's [`spool`] comes with it, if the probe
@@ -114,6 +116,34 @@ pub struct Start {
     pub watch_exit: bool,
     /// Whether to record the CUDA events of streams even in a program that has PyTorch.
     pub forces_stream_events: bool,
+    pub kept_time: KeptTime,
+}
+
+/// The time of which the sampler keeps a process's GPU work. In the rest, a probe may suspend
+/// tracing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KeptTime {
+    #[default]
+    All,
+    From(u64),
+    /// From each `cudaProfilerStart` to the next `cudaProfilerStop`.
+    ProfilerRanges,
+    /// The NVTX ranges whose names match this pattern, in which `*` and `?` are wildcards.
+    NvtxRanges(String),
+}
+
+impl KeptTime {
+    pub const MAX_PATTERN_BYTES: usize = 1024;
+}
+
+/// Says that a probe which had suspended tracing sees GPU work again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TracingResumed {
+    pub traced_ns: u64,
+    /// Whether work from before, which is never seen, may still be running.
+    pub has_unseen_work: bool,
+    /// The time of a `cudaProfilerStart` that has no record, because it ended the suspension.
+    pub profiler_start_ns: Option<u64>,
 }
 
 /// Says that the ranges and marks in this generation of the spool's journal are now in the stream.

@@ -10,12 +10,14 @@ pub mod clock;
 pub mod counters;
 pub mod driver;
 mod error;
-pub mod leaving;
+pub mod finalize;
 mod library;
 mod loaded;
+pub mod profiler_start;
 pub mod records;
 pub mod search;
 mod sizing;
+mod subscriber;
 mod tracing;
 mod version;
 

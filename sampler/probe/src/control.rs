@@ -60,6 +60,8 @@ struct State {
     link_is_settled: bool,
     /// Whether the control thread is trying to take CUPTI out, which an exit must wait for.
     is_leaving: bool,
+    /// Whether a thread of the program waits for what the next flush does.
+    is_flush_due: bool,
     /// Set once CUDA has started.
     cuda: Option<CudaStart>,
 }
@@ -97,7 +99,10 @@ impl Control {
     }
 
     /// The body of the control thread.
-    pub fn run(&self) {
+    pub fn run(&'static self) {
+        self.collectors.demand.set_waker(Box::new(|| {
+            self.state.change(|state| state.is_flush_due = true)
+        }));
         self.collectors
             .gpu
             .set_control_thread(system::current_thread());
@@ -109,7 +114,8 @@ impl Control {
                 Phase::Recording(_) => {
                     self.flush();
                     self.wait(FLUSH_PERIOD, |state| {
-                        matches!(state.phase, Phase::Recording(_))
+                        let is_flush_due = std::mem::take(&mut state.is_flush_due);
+                        !is_flush_due && matches!(state.phase, Phase::Recording(_))
                     });
                 }
                 Phase::Ending(ending) => {
@@ -266,6 +272,9 @@ impl Control {
         };
         drop(state);
 
+        if is_late && !settings.no_cupti && !self.collectors.gpu.can_start_late() {
+            return self.collectors.gpu.mark_untraced(cuda.since_ns);
+        }
         collecting.has_started_with_cuda = true;
         if settings.watch_exit {
             exit_hook::install();
@@ -282,6 +291,9 @@ impl Control {
     fn flush(&self) {
         let mut collecting = lock(&self.collecting);
         self.start_with_cuda_if_due(&mut collecting, true);
+        self.collectors
+            .gpu
+            .follow_demand(&|| !matches!(self.state.lock().phase, Phase::Recording(_)));
         let complete_ns = self.collectors.flush(monotonic_ns());
         self.send_checkpoint(complete_ns);
     }
@@ -294,7 +306,7 @@ impl Control {
         if let Some(since_ns) = cuda_since_ns
             && !collecting.has_started_with_cuda
         {
-            self.collectors.gpu.mark_never_traced(since_ns);
+            self.collectors.gpu.mark_untraced(since_ns);
         }
 
         let complete_ns = self.collectors.stop(monotonic_ns(), ending);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use wire::ProcessId;
 use wire::codes::Level;
-use wire::probe::Start;
+use wire::probe::{KeptTime, Start};
 use wire::record::{Checkpoint, Exit, Header};
 
 use super::detach;
@@ -108,6 +108,7 @@ impl<'a> Session<'a> {
         probe_start.sampler = control.name.clone();
 
         let clock = Clock::start();
+        probe_start.kept_time = kept_time(options, clock);
         let hub = Hub::new(clock, header(options, &clock));
         let sinks = outputs::start_sinks(options, &hub, &control.state)?;
         let log = log_path(options, &folder, &control.name);
@@ -529,6 +530,19 @@ fn probe_start(options: &Options) -> Result<Start> {
         watch_exit: options.flight.ring.is_some(),
         ..Start::default()
     })
+}
+
+/// The time in which probes must trace. Turns take care of their own delay.
+fn kept_time(options: &Options, clock: Clock) -> KeptTime {
+    if let Some(range) = &options.service.capture_range {
+        return range.kept_time();
+    }
+    match options.service.delay {
+        Some(delay) if options.schedule(0).is_none() => {
+            KeptTime::From(clock.to_monotonic(delay.as_nanos() as u64))
+        }
+        _ => KeptTime::All,
+    }
 }
 
 /// Finds out whether the command must be kept away from CUPTI.

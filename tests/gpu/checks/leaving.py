@@ -52,7 +52,7 @@ def record_in_turns(rig: Rig, way: str, command: list[Word], options: list[Word]
         (rig.folder / "end").touch()
         output = finish(program, limit_s=20)[0]
         assert "result=right" in output or " wrong=0" in output, f"{rig.folder.name}: {output}"
-        assert count > 0 and re.search(r"recorded [\d,]+ kernels", said), f"{rig.folder.name}: {said}"
+        assert count > TURNS / 2 and re.search(r"recorded [\d,]+ kernels", said), f"{rig.folder.name}, {count}: {said}"
         obstacles = "".join(f" [{reason}]" for reason in re.findall(r"CUPTI.* because ([^.\n]*)", said))
         return Outcome(f"{release_of(rig)} {way}{obstacles}", count, growth_mib * 1024 / (count * 3 / 4))
 
@@ -62,8 +62,8 @@ def under_stress(rig: Rig) -> str:
     restless = rig.tools.compiled("restless.cu")
     cases: list[tuple[str, list[Word], list[Word]]] = []
     for library in [rig.tools.cupti(), *listed()]:
-        cases += [(way, [restless, way], ["--cupti", library]) for way in ("crowd", "deep")]
-    cases += [(way, rig.python("until_end.py", way), []) for way in ("torch", "jax")]
+        cases += [(way, [restless, way], ["--cupti", library]) for way in ("crowd", "deep", "direct")]
+    cases += [(way, rig.python("until_end.py", way), []) for way in ("torch", "jax", "jax")]
 
     with ThreadPoolExecutor(len(cases)) as pool:
         runs = [
@@ -93,6 +93,18 @@ def pauses(rig: Rig) -> str:
     )
     assert "result=right" in output and max(later) < MAX_PAUSE_MS, figures
     return figures
+
+
+@check()
+def a_kernel_that_never_ends(rig: Rig) -> str:
+    with on_standby(rig, [rig.tools.compiled("restless.cu"), "endless"], None) as program:
+        wait_for("the kernel", (rig.folder / "endless").exists)
+        said = rig.run([rig.tools.sampler, "--duration", "9s"], apart(rig))[1]
+        (rig.folder / "end").touch()
+        output = finish(program, limit_s=20)[0]
+    pauses_ms = [pause for pause in map(float, re.findall(r"pause=(\S+)", output)) if pause > 500]
+    assert "does not end" in said and "result=right" in output and max(pauses_ms) < 5500, f"{pauses_ms}: {said}"
+    return f"the program goes on after pauses of {pauses_ms} ms, and the sampler says why it has no kernels"
 
 
 def speeds(plain: Service, services: dict[str, Service]) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Recording a service in turns."""
 
+import os
 from typing import Any
 
 from checks.services import Service
@@ -14,6 +15,8 @@ EDGE_TURNS = 2
 
 # The most by which the busy share in turns may differ from that of one long recording.
 SHARE_TOLERANCE = 0.05
+
+MAX_COST_PERCENT = 0.5
 
 
 def turns_so_far(rig: Rig) -> int:
@@ -81,4 +84,31 @@ def a_service_in_turns(rig: Rig) -> str:
     assert max(longest_gap_ns, steps["max_ns"]) <= max(len(span) for span in spans), figures
     assert abs(busy_share(summary) - busy_share(whole)) < SHARE_TOLERANCE, figures
     assert abs(steps["median_ns"] / whole_steps["median_ns"] - 1) < SHARE_TOLERANCE, figures
+    return figures
+
+
+@check(alone=True)
+def a_second_a_minute(rig: Rig) -> str:
+    """Counts the steps that turns of one second cost. They come every two seconds, so that few will do."""
+    period_s = 2
+    turns = 4
+    service = Service(rig, [rig.tools.sampler, "standby", "--"])
+    lost_ms = {}
+    try:
+        service.ask("compare")
+        os.sched_setaffinity(service.process.pid, {max(os.sched_getaffinity(0))})
+        for kind in ("graph", "decode"):
+            before = figure(service.ask(f"count {kind} {period_s}"), "steps")
+            sampler = rig.start([rig.tools.sampler, "--force", "--every", f"{period_s}s", "--duration", "1s"], apart(rig))
+            service.ask(f"count {kind} 1.5")
+            during = figure(service.ask(f"count {kind} {period_s * turns}"), "steps") / turns
+            stop_recording(sampler)
+            after = figure(service.ask(f"count {kind} {period_s}"), "steps")
+            assert rig.report("summary")["turns"] > turns
+            lost_ms[kind] = round((1 - 2 * during / (before + after)) * period_s * 1000)
+    finally:
+        service.process.kill()
+    percents = {kind: round(lost / 60_000 * 100, 2) for kind, lost in lost_ms.items()}
+    figures = f"a turn costs {lost_ms} ms, which is {percents}% of a minute"
+    assert max(percents.values()) <= MAX_COST_PERCENT, figures
     return figures

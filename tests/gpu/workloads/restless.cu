@@ -2,11 +2,19 @@
 //
 // Usage: restless crowd    old, new and rarely used graphs; threads that come and go; captures that stay open
 //        restless deep     a queue that is always full, long kernels, and allocations
+//        restless direct   threads that call the driver itself, and never sleep
+//        restless endless  a kernel that never ends, beside short ones; it prints each pause of over 5 ms
+//        restless ranges   a graph's steps, and every few seconds a capture range of both kinds
+//        restless crowded-ranges   the same, beside other threads
 //        restless steady   one short kernel after another; it prints each pause of over 5 ms
+#include <cuda.h>
+#include <cuda_profiler_api.h>
 #include <execinfo.h>
+#include <nvtx3/nvToolsExt.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <csignal>
@@ -37,6 +45,16 @@ __global__ void count(unsigned long long *total, unsigned long long busy_ns) {
   do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
   while (now - start < busy_ns);
   atomicAdd(total, 1);
+}
+
+__global__ void inside_range() {}
+
+__global__ void wait_for(volatile int *flag) {
+  while (!*flag);
+}
+
+static double milliseconds_since(Clock::time_point began) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - began).count();
 }
 
 static cudaStream_t new_stream() {
@@ -143,8 +161,81 @@ static void report_pauses() {
     auto began = Clock::now();
     launch(stream, 1);
     CHECK(cudaStreamSynchronize(stream));
-    double milliseconds = std::chrono::duration<double, std::milli>(Clock::now() - began).count();
+    double milliseconds = milliseconds_since(began);
     if (milliseconds > 5) printf("pause=%.1f\n", milliseconds);
+  }
+}
+
+#define DRIVER(name, ...)                                                     \
+  {                                                                           \
+    static auto function = (decltype(&name))driver_function(#name);           \
+    CHECK((cudaError_t)function(__VA_ARGS__));                                \
+  }
+
+static void *driver_function(const char *name) {
+  void *function;
+  CHECK(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr));
+  return function;
+}
+
+static void call_the_driver() {
+  cudaStream_t stream = new_stream();
+  cudaGraphExec_t graph = make_graph(stream);
+  cudaEvent_t event;
+  cudaFunction_t kernel;
+  CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  CHECK(cudaGetFuncBySymbol(&kernel, (void *)count));
+  unsigned long long busy_ns = 0;
+  void *arguments[] = {&counted, &busy_ns};
+  while (!has_ended) {
+    DRIVER(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, nullptr);
+    DRIVER(cuGraphLaunch, graph, stream);
+    launched += 1 + GRAPH_KERNELS;
+    DRIVER(cuMemsetD8Async, (CUdeviceptr)scratch, 1, 64, stream);
+    DRIVER(cuEventRecord, event, stream);
+    DRIVER(cuEventSynchronize, event);
+    DRIVER(cuStreamSynchronize, stream);
+  }
+}
+
+static void run_endless_kernel() {
+  int *flag;
+  CHECK(cudaHostAlloc(&flag, sizeof *flag, cudaHostAllocMapped));
+  *flag = 0;
+  wait_for<<<1, 1, 0, new_stream()>>>(flag);
+  fclose(fopen("endless", "w"));
+  report_pauses();
+  *flag = 1;
+}
+
+// Runs the graph for this long, and gives the median of its last steps.
+static double step_us(cudaGraphExec_t graph, cudaStream_t stream, int milliseconds) {
+  constexpr size_t LAST_STEPS = 51;
+  std::vector<double> steps;
+  auto began = Clock::now();
+  while (milliseconds_since(began) < milliseconds || steps.size() < LAST_STEPS) {
+    auto step_began = Clock::now();
+    run(graph, stream);
+    steps.push_back(1000 * milliseconds_since(step_began));
+  }
+  std::sort(steps.end() - LAST_STEPS, steps.end());
+  return steps.end()[-1 - (int)LAST_STEPS / 2];
+}
+
+static void open_ranges() {
+  constexpr int KERNELS = 300;
+  cudaStream_t stream = new_stream();
+  cudaGraphExec_t graph = make_graph(stream);
+  while (!has_ended) {
+    printf("outside_us=%.0f\n", step_us(graph, stream, 3600));
+    auto began = Clock::now();
+    nvtxRangePushA("window");
+    CHECK(cudaProfilerStart());
+    printf("pause=%.1f\n", milliseconds_since(began));
+    for (int index = 0; index < KERNELS; index++) inside_range<<<1, 1, 0, stream>>>();
+    printf("inside_us=%.0f\n", step_us(graph, stream, 30));
+    CHECK(cudaProfilerStop());
+    nvtxRangePop();
   }
 }
 
@@ -171,6 +262,10 @@ int main(int, char **arguments) {
   std::vector<void (*)()> jobs = {report_pauses};
   if (way == "crowd") jobs = {run_old_and_rare_graphs, come_and_go, capture_new_graphs};
   if (way == "deep") jobs = {keep_the_queue_full, run_long_kernels, allocate};
+  if (way == "direct") jobs = {call_the_driver, call_the_driver, come_and_go};
+  if (way == "endless") jobs = {run_endless_kernel};
+  if (way == "ranges") jobs = {open_ranges};
+  if (way == "crowded-ranges") jobs = {open_ranges, call_the_driver, come_and_go, capture_new_graphs};
   std::vector<std::thread> threads(jobs.begin(), jobs.end());
   threads.emplace_back(sleep_without_retrying);
 

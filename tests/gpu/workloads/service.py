@@ -29,6 +29,15 @@ def median_us(step: Callable[[], object], seconds: float) -> float:
     return statistics.median(times) * 1e6
 
 
+def steps_within(step: Callable[[], object], seconds: float) -> int:
+    end = time.perf_counter() + seconds
+    count = 0
+    while time.perf_counter() < end:
+        step()
+        count += 1
+    return count
+
+
 def profile_square_roots() -> int:
     """How many of 10,000 kernels `torch.profiler` sees."""
     values = torch.ones(1000, device="cuda")
@@ -49,6 +58,9 @@ def serve() -> None:
             print(f"graph={median_us(graph, 0.1)} eager={median_us(eager, 0.15)}", flush=True)
         elif line == "compare\n":
             print(f"graph={median_us(graph, 0.008)} decode={median_us(decode(), 0.025)}", flush=True)
+        elif line.startswith("count "):
+            _, kind, seconds = line.split()
+            print(f"steps={steps_within(graph if kind == 'graph' else decode(), float(seconds))}", flush=True)
         elif line == "profile\n":
             print(f"seen={profile_square_roots()}", flush=True)
         elif line == "names\n":

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use serde::de::DeserializeOwned;
 use wire::frame::Body;
 use wire::probe::spool::Entry;
-use wire::probe::{Busy, CudaStarted, Hello, JournalSent, Start};
+use wire::probe::{Busy, CudaStarted, Hello, JournalSent, Start, TracingResumed};
 use wire::{Event, Frame, Kind};
 
 use crate::frames::RawFrame;
@@ -17,6 +17,7 @@ pub fn check(input: &[u8]) {
     check_message::<Start>(input);
     check_message::<CudaStarted>(input);
     check_message::<JournalSent>(input);
+    check_message::<TracingResumed>(input);
 
     for entry in Entry::read_all(input) {
         let event = entry.event();

@@ -28,11 +28,11 @@ fn start_recording(machine: &Machine, file: &str) -> Running {
     recorder
 }
 
-fn finalizations(machine: &Machine) -> usize {
+pub fn finalizations(machine: &Machine) -> usize {
     std::fs::read_to_string(machine.path("finalized")).map_or(0, |log| log.lines().count())
 }
 
-fn wait_for_finalizations(machine: &Machine, count: usize) {
+pub fn wait_for_finalizations(machine: &Machine, count: usize) {
     wait_until("CUPTI to be finalized", || finalizations(machine) == count);
 }
 
@@ -180,7 +180,7 @@ fn a_release_that_has_not_been_tried_stays_and_the_closing_lines_give_the_cost()
     assert_has_all(
         &said,
         &[
-            "CUPTI stays on after this recording",
+            "CUPTI stays on after a recording",
             "release 12.2",
             "15 to 30% slower",
         ],
@@ -203,20 +203,57 @@ fn cupti_stays_after_whole_graphs_and_says_so() {
 }
 
 #[test]
-fn a_driver_whose_entrance_cannot_be_guarded_keeps_cupti() {
+fn cupti_stays_and_says_so_if_the_driver_cannot_be_guarded_or_finalizing_fails() {
+    for (variable, reason) in [
+        (
+            "STAND_IN_DRIVER_NO_LOOK_UP",
+            "threads cannot be kept out of this driver",
+        ),
+        ("STAND_IN_FINALIZE_FAILS", "it refused to be finalized"),
+    ] {
+        let machine = Machine::default();
+        let service = service_with(&machine, "launch-until=rest wait=end", &[variable]);
+        let recorder = start_recording(&machine, "first.bin");
+        machine.touch("rest");
+        recorder.terminate();
+        let said = harness::wait_for("the notice", || {
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            Some(machine.start_sampler("--force --duration 300ms").succeed())
+                .filter(|said| said.contains("CUPTI stays on"))
+        });
+        assert_has(&said, reason);
+        end_unharmed(&machine, service);
+        assert_eq!(finalizations(&machine), 0);
+    }
+}
+
+#[test]
+fn cupti_leaves_a_program_that_calls_the_driver_itself_without_a_pause() {
     let machine = Machine::default();
-    let service = service_with(
-        &machine,
-        "launch-until=end",
-        &["STAND_IN_DRIVER_NO_LOOK_UP"],
-    );
-    start_recording(&machine, "first.bin").terminate();
-    let said = harness::wait_for("the notice", || {
-        std::thread::sleep(std::time::Duration::from_millis(200));
-        Some(machine.start_sampler("--force --duration 300ms").succeed())
-            .filter(|said| said.contains("CUPTI stays on"))
-    });
-    assert_has(&said, "threads cannot be kept out of this driver");
+    let service = service_with(&machine, "spin-until=end", &["STAND_IN_DRIVER_DEEP"]);
+    start_recording(&machine, "trace.bin").terminate();
+    wait_for_finalizations(&machine, 1);
     end_unharmed(&machine, service);
-    assert_eq!(finalizations(&machine), 0);
+}
+
+#[test]
+fn a_late_start_gives_way_to_a_kernel_that_never_ends() {
+    let machine = Machine::default();
+    let service = service(&machine, "hang touch=stuck launch-until=end");
+    machine.wait_for_touch("stuck");
+    let recorder = machine.start_sampler("--out trace.bin");
+    machine.wait_for_trace("trace.bin", |trace| trace.notes().contains("does not end"));
+    assert_has(&recorder.terminate(), "sampler -- COMMAND");
+    let gpu = &machine.summary()["devices"][0];
+    assert!(gpu["host_ns"].as_u64().unwrap_or(0) == 0, "{gpu}");
+    end_unharmed(&machine, service);
+}
+
+#[test]
+fn a_late_start_tries_again_after_a_long_kernel() {
+    let machine = Machine::default();
+    let service = service(&machine, "long=3000 touch=busy launch-until=end");
+    machine.wait_for_touch("busy");
+    start_recording(&machine, "trace.bin").terminate();
+    end_unharmed(&machine, service);
 }

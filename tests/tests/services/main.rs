@@ -10,6 +10,7 @@ mod leaving;
 mod ring;
 mod shapes;
 mod standby;
+mod suspension;
 mod turns;
 
 use harness::{Machine, Running, wait_until};

@@ -3,12 +3,11 @@
 
 use std::ffi::{CStr, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::null_mut;
 
 use crate::calls::{Api, CALLBACK_IDS, DRIVER_DOMAIN};
 use crate::driver::Context;
 use crate::error::Error;
-use crate::library::call;
+use crate::subscriber::Subscriber;
 use crate::tracing::Tracing;
 
 /// The domain of the callbacks about contexts, streams and modules.
@@ -168,64 +167,29 @@ struct Route {
 /// A listener's claim on CUPTI's callbacks. CUPTI has one subscriber in a process, and dropping
 /// this frees the place for another.
 pub struct Subscription {
-    tracing: &'static Tracing,
-    handle: usize,
+    _subscriber: Subscriber<'static>,
 }
 
 impl Subscription {
     /// Has `listener` called for each launch, graph capture and end of a context from now on.
     pub fn new(tracing: &'static Tracing, listener: &'static dyn Listener) -> Result<Self, Error> {
-        type Callback = unsafe extern "C" fn(*const Route, u32, u32, *const c_void);
-
         let names = (0..CALLBACK_IDS).map(|id| tracing.calls.name(Api::Driver, id));
         let functions = names.map(WatchedFunction::named).collect();
-        // It is never freed, because a callback may still be running when the subscription ends.
         let route: &Route = Box::leak(Box::new(Route {
             listener,
             functions,
         }));
 
-        let mut handle = null_mut();
-        // SAFETY: the types are those of cupti_callbacks.h, and the callback and its route live for
-        // ever.
-        unsafe {
-            call!(tracing.cupti, cuptiSubscribe(
-                &mut handle => *mut *mut c_void,
-                dispatch => Callback,
-                route => *const Route
-            ))
-        }?;
-
-        let subscription = Subscription {
-            tracing,
-            handle: handle as usize,
-        };
-        subscription.enable(RESOURCE_DOMAIN, CONTEXT_IS_ENDING)?;
+        let subscriber = Subscriber::new(&tracing.cupti, dispatch, route)?;
+        subscriber.enable(RESOURCE_DOMAIN, CONTEXT_IS_ENDING)?;
         for (id, function) in (0..).zip(&route.functions) {
             if function.is_some() {
-                subscription.enable(DRIVER_DOMAIN, id)?;
+                subscriber.enable(DRIVER_DOMAIN, id)?;
             }
         }
-        Ok(subscription)
-    }
-
-    fn enable(&self, domain: u32, id: u32) -> Result<(), Error> {
-        // SAFETY: the types are those of cupti_callbacks.h, and the handle is alive.
-        unsafe {
-            call!(self.tracing.cupti, cuptiEnableCallback(
-                1 => u32,
-                self.handle => usize,
-                domain => u32,
-                id => u32
-            ))
-        }
-    }
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        // SAFETY: the handle is not used again.
-        let _ = unsafe { call!(self.tracing.cupti, cuptiUnsubscribe(self.handle => usize)) };
+        Ok(Subscription {
+            _subscriber: subscriber,
+        })
     }
 }
 

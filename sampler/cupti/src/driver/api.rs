@@ -1,7 +1,9 @@
 //! Loads CUDA's driver, and asks it about its version and its GPUs.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
@@ -73,6 +75,22 @@ impl Driver {
         symbol
             .map(|symbol| *symbol)
             .map_err(|_| DriverError::TooOld(name.to_str().unwrap_or_default()))
+    }
+
+    /// The addresses of the code of one of the driver's functions.
+    pub(crate) fn addresses_of(self, name: &'static CStr) -> Option<Range<usize>> {
+        const WANTS_SYMBOL: c_int = 1;
+        // SAFETY: any symbol can be read as an address.
+        let start: *const c_void = unsafe { self.function(name) }.ok()?;
+        let mut place = MaybeUninit::uninit();
+        let mut symbol = std::ptr::null_mut();
+        // SAFETY: both pointers are valid for the call. `symbol` is then null, or an entry of the
+        // driver's table of symbols, which is never unloaded.
+        let symbol = unsafe {
+            libc::dladdr1(start, place.as_mut_ptr(), &mut symbol, WANTS_SYMBOL);
+            symbol.cast::<libc::Elf64_Sym>().as_ref()
+        }?;
+        Some(start.addr()..start.addr() + symbol.st_size as usize)
     }
 
     /// Turns the result of the function named `call` into an error, unless it is success.

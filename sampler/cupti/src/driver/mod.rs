@@ -3,7 +3,9 @@
 mod api;
 mod context;
 mod launcher;
+mod queue;
 
 pub use api::{Driver, DriverError, Gpu};
 pub use context::Context;
 pub use launcher::{Kernel, Launcher, Runtime};
+pub use queue::QueuedWork;

@@ -5,7 +5,7 @@
 //! traced and kernels are not, by a forced flush of unfinished work, and by `cuptiActivityDisable`
 //! if a graph was made while tracing was on.
 //!
-//! So records are never turned off, except all at once by [`leaving`](crate::leaving). Switching
+//! So records are never turned off, except all at once by [`finalize`](crate::finalize). Switching
 //! calls that are under way can also hide a thread's later ones.
 #![allow(unsafe_code)]
 
@@ -28,6 +28,7 @@ use crate::driver::Driver;
 use crate::error::Error;
 use crate::library::{Cupti, call};
 use crate::records::{self, Request, Wanted};
+use crate::subscriber::Subscriber;
 use crate::version::Release;
 
 /// The values of `CUPTI_ACTIVITY_ATTR_*`.
@@ -187,21 +188,15 @@ impl Tracing {
     }
 
     fn subscribe_briefly(&self) -> Result<(), Error> {
-        type Handle = *mut c_void;
-        type Callback = extern "C" fn(*mut c_void, u32, u32, *const c_void);
-        extern "C" fn ignore(_: *mut c_void, _: u32, _: u32, _: *const c_void) {}
+        extern "C" fn ignore(_: *const (), _: u32, _: u32, _: *const c_void) {}
+        Subscriber::new(&self.cupti, ignore, &()).map(drop)
+    }
 
-        let mut subscriber = null_mut();
-        // SAFETY: the types are those of cupti_callbacks.h, and the handle is the one that was just
-        // given out.
-        unsafe {
-            call!(self.cupti, cuptiSubscribe(
-                &mut subscriber => *mut Handle,
-                ignore => Callback,
-                null_mut() => *mut c_void
-            ))?;
-            call!(self.cupti, cuptiUnsubscribe(subscriber => Handle))
-        }
+    /// Hooks CUPTI into the driver, with no kind of record on. That waits for the queued work, and
+    /// costs the program about a fifth of what tracing does. A later [`start`](Self::start) then
+    /// waits for nothing.
+    pub fn attach(&self) -> Result<(), Error> {
+        self.register_callbacks()
     }
 
     /// Records GPU work, overhead, and what else is `wanted`. If the records still come here from

@@ -2,15 +2,17 @@
 
 mod collector;
 pub mod counters;
+mod demand;
 pub mod gpu;
 pub mod nvtx;
 pub mod threads;
 
 use cupti::search::Places;
-use wire::probe::Start;
+use wire::probe::{KeptTime, Start};
 
 pub use self::collector::{Collector, Ending};
 use self::counters::{CounterCollector, CounterSettings};
+use self::demand::Demand;
 use self::gpu::{GpuCollector, GpuSettings};
 use self::nvtx::NvtxCollector;
 use self::threads::ThreadCollector;
@@ -30,6 +32,7 @@ pub struct CudaStart {
 /// Each starts as soon as what it needs is there: `nvtx` when the link has made a spool, `threads`
 /// when the sampler has answered, and the others in [`start_with_cuda`](Self::start_with_cuda).
 pub struct Collectors {
+    pub demand: &'static Demand,
     pub gpu: GpuCollector,
     counters: &'static CounterCollector,
     pub nvtx: NvtxCollector,
@@ -41,10 +44,12 @@ impl Collectors {
         let threads: &ThreadCollector = Box::leak(Box::new(ThreadCollector::new(outbox)));
         let counters: &CounterCollector =
             Box::leak(Box::new(CounterCollector::new(outbox, process)));
+        let demand: &Demand = Box::leak(Box::new(Demand::new(process)));
         Collectors {
-            gpu: GpuCollector::new(outbox, process, counters, threads),
+            demand,
+            gpu: GpuCollector::new(outbox, process, counters, threads, demand),
             counters,
-            nvtx: NvtxCollector::new(outbox, process, threads),
+            nvtx: NvtxCollector::new(outbox, process, threads, demand),
             threads,
         }
     }
@@ -53,6 +58,7 @@ impl Collectors {
     /// them which kernels have run.
     fn all(&self) -> [&dyn Collector; 4] {
         let Collectors {
+            demand: _,
             gpu,
             counters,
             nvtx,
@@ -63,6 +69,10 @@ impl Collectors {
 
     /// Starts the collectors that need CUDA. It `is_late` if CUDA was running before the recording.
     pub fn start_with_cuda(&'static self, start: &Start, cuda: &CudaStart, is_late: bool) {
+        self.demand.begin_recording(&start.kept_time);
+        if let KeptTime::NvtxRanges(pattern) = &start.kept_time {
+            self.nvtx.watch_ranges(pattern);
+        }
         self.gpu
             .start(GpuSettings::new(start, cuda.places.clone(), is_late));
         if let Some(tracing) = self.gpu.tracing() {

@@ -1,9 +1,9 @@
 //! `--capture-range`: keeps what a process does inside its ranges, and marks the rest of its time
 //! as not recorded.
 //!
-//! The probe traces throughout, so a range can begin at any instant and CUPTI is never switched
-//! under a running program. Records come out of order, so each waits until a checkpoint says that
-//! the ranges around it are known. Everything here is in the probe's own numbering and clock.
+//! A probe suspends tracing only when no range has been open for seconds, so the exact edges are
+//! cut here. Records come out of order, so each waits until a checkpoint says that the ranges
+//! around it are known. Everything here is in the probe's own numbering and clock.
 
 use std::collections::VecDeque;
 
@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use wildmatch::WildMatch;
 use wire::kinds::{CorrelationField, LaneField};
 use wire::measure::Span;
+use wire::probe::KeptTime;
 use wire::record::Name;
 use wire::{Batch, DefinitionId, Event, Kind};
 
@@ -44,6 +45,17 @@ impl CaptureRange {
                       any text"
                     .to_owned(),
             ),
+        }
+    }
+
+    /// What probes are told of this. With a pattern that is too long to send, they trace throughout.
+    pub fn kept_time(&self) -> KeptTime {
+        match self {
+            CaptureRange::ProfilerApi => KeptTime::ProfilerRanges,
+            CaptureRange::Nvtx(name) if name.pattern().len() > KeptTime::MAX_PATTERN_BYTES => {
+                KeptTime::All
+            }
+            CaptureRange::Nvtx(name) => KeptTime::NvtxRanges(name.pattern()),
         }
     }
 
@@ -139,6 +151,18 @@ impl CaptureFilter {
                 self.profiler_names.clear();
             }
             self.profiler_names.insert(name.id, is_start);
+        }
+    }
+
+    /// Takes a `cudaProfilerStart` that has no event.
+    pub fn start_profiler(&mut self, time_ns: u64) {
+        if matches!(self.range, CaptureRange::ProfilerApi)
+            && self.profiler_calls.len() < MAX_WINDOWS
+        {
+            self.profiler_calls.push(ProfilerCall {
+                time_ns,
+                is_start: true,
+            });
         }
     }
 

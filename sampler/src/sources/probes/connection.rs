@@ -12,7 +12,7 @@ use wire::counters::MAX_COUNTERS;
 use wire::kinds::DropClass;
 use wire::limits::clip;
 use wire::measure::{Span, Unreported};
-use wire::probe::{self, Busy, CudaStarted, Hello, Start};
+use wire::probe::{self, Busy, CudaStarted, Hello, Start, TracingResumed};
 use wire::record::{Checkpoint, Counts, Hole, Metric, Process, ProcessEnd, Thread};
 use wire::{Batch, Content, Error, Frame, ProcessId, Record, Splitter};
 
@@ -311,6 +311,7 @@ impl Connection {
             ProbeMessage::Busy(busy) => self.note_busy(&busy),
             ProbeMessage::CudaStarted(_)
             | ProbeMessage::JournalSent(_)
+            | ProbeMessage::TracingResumed(_)
             | ProbeMessage::Content(_) => {
                 return Err(Error::Malformed("greeting"));
             }
@@ -321,6 +322,7 @@ impl Connection {
     fn take_frame(&mut self, frame: &Frame<'_>) -> Result<(), Error> {
         match ProbeMessage::parse(frame)? {
             ProbeMessage::CudaStarted(cuda) => self.take_cuda_start(&cuda),
+            ProbeMessage::TracingResumed(resumed) => self.take_resumption(resumed),
             ProbeMessage::JournalSent(journal) => self.journal_sent = journal.generation,
             ProbeMessage::Content(Content::Block(block)) => {
                 let mut batch = Batch::default();
@@ -441,11 +443,23 @@ impl Connection {
 
         if cuda.traced_ns > cuda.since_ns {
             self.mark_unrecorded(Span::new(cuda.since_ns, cuda.traced_ns));
-            self.unseen_work = Some(Span::new(
-                cuda.traced_ns,
-                cuda.traced_ns.saturating_add(QUEUED_NS),
-            ));
+            self.expect_unseen_work(cuda.traced_ns);
         }
+    }
+
+    fn take_resumption(&mut self, resumed: TracingResumed) {
+        if resumed.has_unseen_work {
+            self.expect_unseen_work(resumed.traced_ns);
+        }
+        if let Some(filter) = &mut self.capture_filter
+            && let Some(start_ns) = resumed.profiler_start_ns
+        {
+            filter.start_profiler(start_ns);
+        }
+    }
+
+    fn expect_unseen_work(&mut self, traced_ns: u64) {
+        self.unseen_work = Some(Span::new(traced_ns, traced_ns.saturating_add(QUEUED_NS)));
     }
 
     fn take_events(&mut self, mut batch: Batch) {

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use rustix::net::SendFlags;
 use wire::frame::Body;
-use wire::probe::{self, Busy, CudaStarted, Hello, JournalSent};
+use wire::probe::{self, Busy, CudaStarted, Hello, JournalSent, TracingResumed};
 use wire::{Content, Error, Frame, FrameWriter};
 
 /// The size of the largest command, a `Start` with the most counters and GPUs, and the longest
@@ -18,6 +18,7 @@ pub enum ProbeMessage<'a> {
     Busy(Busy),
     CudaStarted(CudaStarted),
     JournalSent(JournalSent),
+    TracingResumed(TracingResumed),
     /// Whatever a trace could hold too.
     Content(Content<'a>),
 }
@@ -29,6 +30,9 @@ impl<'a> ProbeMessage<'a> {
             probe::BUSY => frame.read("Busy").map(ProbeMessage::Busy),
             probe::CUDA_STARTED => frame.read("CudaStarted").map(ProbeMessage::CudaStarted),
             probe::JOURNAL_SENT => frame.read("JournalSent").map(ProbeMessage::JournalSent),
+            probe::TRACING_RESUMED => frame
+                .read("TracingResumed")
+                .map(ProbeMessage::TracingResumed),
             _other_kind => Content::parse(frame).map(ProbeMessage::Content),
         }
     }
@@ -68,7 +72,7 @@ mod tests {
     use std::io::Read;
 
     use wire::counters::{CounterRequest, MAX_COUNTERS, Policy};
-    use wire::probe::Start;
+    use wire::probe::{KeptTime, Start};
 
     use super::*;
 
@@ -89,6 +93,7 @@ mod tests {
             compute_capabilities: vec![[u32::MAX; 2]; 1024],
             sampler: "s".repeat(32),
             counters,
+            kept_time: KeptTime::NvtxRanges("r".repeat(KeptTime::MAX_PATTERN_BYTES)),
             ..Start::default()
         };
         let (ours, mut theirs) = UnixStream::pair().unwrap();

@@ -1,8 +1,8 @@
 //! Checks the driver, CUPTI and permissions.
 
 use cupti::counters::OPEN_TO_ALL_USERS;
+use cupti::finalize::{reason_to_stay, staying_notice};
 use cupti::install_command;
-use cupti::leaving::{COST_OF_STAYING, reason_to_stay};
 use rustix::thread::CapabilitySet;
 use sensors::Node;
 
@@ -123,11 +123,9 @@ fn check_leaving(cupti: &str, checklist: &mut Checklist) {
             "CUPTI is taken out of a program that runs on after a recording",
         ),
         Some(reason) => {
-            let text =
-                format!("CUPTI stays on after a recording, because {reason}. So {COST_OF_STAYING}");
             checklist.limit(
                 "leaving",
-                &text,
+                &staying_notice(&reason),
                 "restart a service after you have recorded it",
             );
         }

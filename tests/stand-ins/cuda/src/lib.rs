@@ -6,13 +6,15 @@
 //! | `STAND_IN_DRIVER` | What `cuDriverGetVersion` says; `13000` by default |
 //! | `STAND_IN_DRIVER_QUIET` | `cuDriverGetVersion` leaves no record |
 //! | `STAND_IN_DRIVER_NO_LOOK_UP` | Calls do not begin with `pthread_getspecific` |
+//! | `STAND_IN_DRIVER_DEEP` | They do so further down the stack, as when a program uses the driver's own API |
 //! | `STAND_IN_DEVICES` | The machine's GPUs that this process sees, in its order; `0` by default. Empty for none. `100 + j` is MIG instance `j` of GPU 0 |
 #![allow(unsafe_code, non_snake_case)]
 
 mod counters;
 mod launches;
+mod queue;
 
-use std::ffi::{CString, c_int};
+use std::ffi::{CStr, CString, c_int};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed};
 use std::sync::{LazyLock, Once};
 
@@ -40,10 +42,45 @@ pub extern "C" fn cuInit(_flags: u32) -> u32 {
 fn look_thread_up() {
     static IS_LEFT_OUT: LazyLock<bool> =
         LazyLock::new(|| std::env::var_os("STAND_IN_DRIVER_NO_LOOK_UP").is_some());
-    if !*IS_LEFT_OUT {
+    static IS_DEEP: LazyLock<bool> =
+        LazyLock::new(|| std::env::var_os("STAND_IN_DRIVER_DEEP").is_some());
+    if *IS_DEEP {
+        look_thread_up_deeper();
+    } else if !*IS_LEFT_OUT {
         // SAFETY: glibc gives null for a key that was never made.
         std::hint::black_box(unsafe { libc::pthread_getspecific(0) });
     }
+}
+
+#[inline(never)]
+fn look_thread_up_deeper() {
+    // SAFETY: glibc gives null for a key that was never made.
+    std::hint::black_box(unsafe { libc::pthread_getspecific(0) });
+}
+
+/// A call that begins while CUPTI is finalized is never reported.
+#[unsafe(no_mangle)]
+pub extern "C" fn cuProfilerStart() -> u32 {
+    let is_finalizing = std::env::var_os("STAND_IN_FINALIZING")
+        .is_some_and(|file| std::path::Path::new(&file).exists());
+    if is_finalizing {
+        look_thread_up();
+    } else {
+        report_instant_call(c"cuProfilerStart");
+    }
+    0
+}
+
+fn report_instant_call(name: &'static CStr) {
+    let time = activity::now();
+    standInReport(&Activity {
+        kind: ActivityKind::Call,
+        start: time,
+        end: time,
+        lane: activity::thread_id(),
+        name: name.as_ptr(),
+        ..Activity::default()
+    });
 }
 
 /// Loads and starts the library that the environment names, if there is one.
@@ -65,24 +102,20 @@ pub extern "C" fn cuDriverGetVersion(version: &mut c_int) -> u32 {
     *version =
         std::env::var("STAND_IN_DRIVER").map_or(13_000, |text| text.parse().expect("a number"));
     if std::env::var_os("STAND_IN_DRIVER_QUIET").is_none() {
-        let time = activity::now();
-        standInReport(&Activity {
-            kind: ActivityKind::Call,
-            start: time,
-            end: time,
-            lane: activity::thread_id(),
-            name: c"cuDriverGetVersion".as_ptr(),
-            ..Activity::default()
-        });
+        report_instant_call(c"cuDriverGetVersion");
     }
     0
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn standInAttach(cupti: Option<Report>) {
-    CUPTI.store(
+    let previous = CUPTI.swap(
         cupti.map_or(std::ptr::null_mut(), |report| report as *mut ()),
         Relaxed,
+    );
+    assert!(
+        !previous.is_null() || !queue::has_endless_work(),
+        "CUPTI waits for the queued work as it starts, and the program with it"
     );
 }
 
@@ -96,6 +129,7 @@ pub extern "C" fn standInReport(activity: &Activity) {
     look_thread_up();
     if activity.kind == ActivityKind::Kernel {
         HAS_LAUNCHED.store(true, Relaxed);
+        queue::add(activity.end);
     }
     // SAFETY: it is null, or the function that `standInAttach` was given.
     let cupti = unsafe { std::mem::transmute::<*mut (), Option<Report>>(CUPTI.load(Relaxed)) };

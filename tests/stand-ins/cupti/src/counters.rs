@@ -95,6 +95,8 @@ enum Pass {
 
 struct Profiler {
     subscriber: Option<Subscriber>,
+    /// The driver's functions that the subscriber is told of.
+    callbacks: BTreeSet<u32>,
     is_capturing: bool,
     is_awake: bool,
     /// The address of the session's [`KernelImage`].
@@ -114,6 +116,7 @@ struct Profiler {
 fn profiler() -> MutexGuard<'static, Profiler> {
     static PROFILER: Mutex<Profiler> = Mutex::new(Profiler {
         subscriber: None,
+        callbacks: BTreeSet::new(),
         is_capturing: false,
         is_awake: false,
         image: 0,
@@ -128,7 +131,13 @@ fn profiler() -> MutexGuard<'static, Profiler> {
 }
 
 pub fn subscribe(subscriber: Option<Subscriber>) {
-    profiler().subscriber = subscriber;
+    let mut profiler = profiler();
+    profiler.subscriber = subscriber;
+    profiler.callbacks.clear();
+}
+
+pub fn has_subscriber() -> bool {
+    profiler().subscriber.is_some()
 }
 
 /// The arguments of `cuLaunchKernel`, as words: the function, the grid and the block, the shared
@@ -158,7 +167,8 @@ pub fn call_back(activity: &Activity) -> bool {
     };
     // SAFETY: kernels and calls have names that live for ever.
     let name = unsafe { CStr::from_ptr(activity.name) };
-    if !is_launch && name != c"cuStreamBeginCapture_v2" && name != c"cuStreamEndCapture" {
+    let is_capture_call = name == c"cuStreamBeginCapture_v2" || name == c"cuStreamEndCapture";
+    if !is_launch && !is_capture_call && name != c"cuProfilerStart" {
         return false;
     }
     let function = if is_launch { c"cuLaunchKernel" } else { name };
@@ -166,6 +176,9 @@ pub fn call_back(activity: &Activity) -> bool {
         name: function.as_ptr(),
         ..*activity
     });
+    if !profiler().callbacks.contains(&id) {
+        return false;
+    }
     let parameters = if is_launch {
         launch_parameters(activity)
     } else {
@@ -185,9 +198,9 @@ pub fn call_back(activity: &Activity) -> bool {
     };
     (subscriber.callback)(subscriber.data, layout::DRIVER_DOMAIN, id, &entry);
     let mut profiler = profiler();
-    if !is_launch {
+    if is_capture_call {
         profiler.is_capturing = name != c"cuStreamEndCapture";
-    } else if profiler.pass == Pass::AwaitingKernel {
+    } else if is_launch && profiler.pass == Pass::AwaitingKernel {
         profiler.pass = Pass::Counted(1000 * name.count_bytes());
     }
     let was_measured = profiler.pass != Pass::NotBegun;
@@ -477,6 +490,9 @@ pub extern "C" fn standInIsProfilerAwake() -> bool {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn cuptiEnableCallback() -> u32 {
+pub extern "C" fn cuptiEnableCallback(_on: u32, _subscriber: usize, domain: u32, id: u32) -> u32 {
+    if domain == layout::DRIVER_DOMAIN {
+        profiler().callbacks.insert(id);
+    }
     0
 }

@@ -1,6 +1,10 @@
 //! `cuptiFinalize`, which aborts wherever the real one is unsafe.
 //!
-//! With `STAND_IN_FINALIZED`, each finalization adds a line to the file of that name.
+//! | Variable | Meaning |
+//! |---|---|
+//! | `STAND_IN_FINALIZED` | Each finalization adds a line to the file of this name |
+//! | `STAND_IN_FINALIZING` | A finalization takes long, and the file of this name exists meanwhile |
+//! | `STAND_IN_FINALIZE_FAILS` | It returns an error and does nothing |
 
 use std::io::Write;
 use std::sync::atomic::Ordering::SeqCst;
@@ -13,6 +17,7 @@ use crate::counters;
 
 /// How long finalizing takes, in which a thread that is not held has the time to come by.
 const FINALIZING_TIME: Duration = Duration::from_millis(20);
+const SLOW_FINALIZING_TIME: Duration = Duration::from_millis(500);
 
 static IS_FINALIZING: AtomicBool = AtomicBool::new(false);
 static IS_CAPTURING: AtomicBool = AtomicBool::new(false);
@@ -67,6 +72,9 @@ fn follow_capture(call: &Activity) {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuptiFinalize() -> u32 {
+    if std::env::var_os("STAND_IN_FINALIZE_FAILS").is_some() {
+        return crate::NOT_COMPATIBLE;
+    }
     IS_FINALIZING.store(true, SeqCst);
     assert_eq!(
         INSIDE.load(SeqCst),
@@ -87,6 +95,11 @@ pub extern "C" fn cuptiFinalize() -> u32 {
         "the other profiler would lose its records"
     );
     std::thread::sleep(FINALIZING_TIME);
+    if let Some(path) = std::env::var_os("STAND_IN_FINALIZING") {
+        std::fs::write(&path, "").expect("a file");
+        std::thread::sleep(SLOW_FINALIZING_TIME);
+        std::fs::remove_file(path).expect("the same file");
+    }
 
     *tracing = crate::Tracing::default();
     counters::subscribe(None);

@@ -153,7 +153,13 @@ extern "C" fn report(activity: &Activity) {
 }
 
 fn record_with_runtime_call(activity: &Activity) {
-    if counters::call_back(activity) {
+    // A call in which tracing starts has no record.
+    let was_tracing = !tracing().kinds.is_empty();
+    let was_measured = counters::call_back(activity);
+    if !was_tracing && activity.kind == ActivityKind::Call {
+        return;
+    }
+    if was_measured {
         record(&Activity {
             name: c"WaitNs".as_ptr(),
             grid: [1; 3],
@@ -278,12 +284,11 @@ pub extern "C" fn cuptiSubscribe(
         assert!(reaction != "crash", "CUPTI crashes without permission");
         return INSUFFICIENT_PRIVILEGES;
     }
-    counters::subscribe(Some(counters::Subscriber { callback, data }));
-    if std::env::var_os("STAND_IN_CUPTI_SUBSCRIBED").is_some() {
-        MULTIPLE_SUBSCRIBERS
-    } else {
-        0
+    if counters::has_subscriber() || std::env::var_os("STAND_IN_CUPTI_SUBSCRIBED").is_some() {
+        return MULTIPLE_SUBSCRIBERS;
     }
+    counters::subscribe(Some(counters::Subscriber { callback, data }));
+    0
 }
 
 #[unsafe(no_mangle)]

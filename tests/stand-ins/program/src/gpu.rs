@@ -42,6 +42,13 @@ pub fn intern(text: &str) -> &'static CStr {
         .or_insert_with(|| Box::leak(CString::new(text).expect("no zero byte").into()))
 }
 
+pub fn start_profiler() {
+    start_cuda();
+    // SAFETY: this is the signature in the stand-in driver.
+    let start: extern "C" fn() -> u32 = unsafe { activity::driver_function(c"cuProfilerStart") };
+    start();
+}
+
 pub fn say_profiler() {
     // SAFETY: this is the signature in the stand-in CUPTI.
     let is_awake: Option<extern "C" fn() -> bool> =

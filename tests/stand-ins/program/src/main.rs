@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `launch=N` | N kernels with their calls, at once. The first step on the GPU starts CUDA |
 //! | `launch-until=FILE` | A kernel every millisecond until the file exists |
+//! | `spin-until=FILE` | Likewise, but the thread never sleeps |
 //! | `run=US` | One kernel that takes this long, and a wait for it |
 //! | `replay=NAME` | A real recording, at its own pace and in its order of arrival |
 //! | `loop=NAME,RATE,SECONDS` | Its second half over and over, stretched to RATE kernels a second |
@@ -12,6 +13,7 @@
 //! | `unsampled-thread` | Later calls come from a thread that `/proc` lacks, so the probe takes no samples of it |
 //! | `vary-grid` | Gives each later launch a grid of its own |
 //! | `call=NAME`, `fail=STATUS` | A driver call; a `cuStreamSynchronize` that fails |
+//! | `profiler-start` | Calls the driver's `cuProfilerStart` |
 //! | `hang`, `untimed`, `dropped=N`, `take-over` | A kernel that never ends; one without times; CUPTI's drops; another profiler |
 //! | `block=MS`, `stall=MS` | A `cuStreamSynchronize` that takes this long; a call that the profiler holds up |
 //! | `queued=MS`, `host-function=MS` | A kernel that starts this long after its launch; likewise, behind a host function |
@@ -71,6 +73,13 @@ fn main() {
                 }
             }
             "launch-until" => until_exists(text, || gpu.launch(Duration::from_micros(100))),
+            "spin-until" => {
+                while !Path::new(text).exists() {
+                    gpu.launch(Duration::ZERO);
+                    let next_ns = activity::now() + 1_000_000;
+                    while activity::now() < next_ns {}
+                }
+            }
             "run" => gpu.launch(Duration::from_micros(number(text))),
             "replay" => replay::once(text, gpu.device),
             "loop" => replay::in_a_loop(text, gpu.device),
@@ -81,6 +90,7 @@ fn main() {
             "correlation" => gpu.correlation = number(text),
             "call" => gpu.call(gpu::intern(text), activity::now(), 0),
             "fail" => gpu.call(c"cuStreamSynchronize", activity::now(), number(text)),
+            "profiler-start" => gpu::start_profiler(),
             "hang" => gpu.launch_endless(),
             "untimed" => gpu.launch_untimed(),
             "dropped" => gpu::tell_cupti(ActivityKind::Dropped, number(text)),

@@ -4,16 +4,39 @@ use std::time::Duration;
 
 use cupti::Tracing;
 use cupti::driver::Driver;
-use cupti::leaving::{COST_OF_STAYING, reason_to_stay};
+use cupti::finalize::staying_notice;
 use wire::codes::Level;
 
 use super::translator::Translator;
-use crate::departure::{Attempt, Obstacle};
 use crate::outbox::Outbox;
+use crate::safepoint::{Attempt, Obstacle};
 
 /// The pause after the first attempt that fails. It doubles, since an attempt may hold the program.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
+
+/// Spaces out the attempts that fail.
+pub struct Backoff {
+    pause: Duration,
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Backoff { pause: FIRST_PAUSE }
+    }
+}
+
+impl Backoff {
+    /// The time until the next attempt, or `None` if none could succeed.
+    pub fn pause_after(&mut self, obstacle: Obstacle) -> Option<Duration> {
+        if !obstacle.may_pass() {
+            return None;
+        }
+        let pause = self.pause;
+        self.pause = MAX_PAUSE.min(2 * pause);
+        Some(pause)
+    }
+}
 
 /// The state of taking CUPTI out, from the end of one recording to the start of the next.
 #[derive(Default)]
@@ -26,29 +49,23 @@ pub struct Leaving {
 struct Pending {
     tracing: &'static Tracing,
     driver: Driver,
-    pause: Duration,
+    backoff: Backoff,
 }
 
 impl Leaving {
-    /// Plans to take CUPTI out as a recording ends, or says why it will stay. `own_reason` is
-    /// one that this process gives.
-    pub fn plan(&mut self, tracing: &'static Tracing, own_reason: Option<&str>, outbox: &Outbox) {
+    /// Plans to take CUPTI out as a recording ends, unless there is a `reason` for it to stay.
+    pub fn plan(&mut self, tracing: &'static Tracing, reason: Option<String>, outbox: &Outbox) {
         let lasting_obstacle = self.obstacle.filter(|obstacle| !obstacle.may_pass());
-        let of_process = own_reason.or(lasting_obstacle.and_then(Obstacle::reason));
-        let reason = reason_to_stay(tracing.cupti.release).or(of_process.map(str::to_owned));
-
-        match reason {
-            Some(reason) => {
-                let text = format!(
-                    "CUPTI stays on after this recording, because {reason}. So {COST_OF_STAYING}"
-                );
-                outbox.note(Level::INFO, &text);
-            }
+        match reason
+            .as_deref()
+            .or(lasting_obstacle.and_then(Obstacle::reason))
+        {
+            Some(reason) => outbox.note(Level::INFO, &staying_notice(reason)),
             None => {
                 self.pending = Driver::loaded().map(|driver| Pending {
                     tracing,
                     driver,
-                    pause: FIRST_PAUSE,
+                    backoff: Backoff::default(),
                 })
             }
         }
@@ -70,18 +87,14 @@ impl Leaving {
         translator: &Translator,
         is_interrupted: &dyn Fn() -> bool,
     ) -> Option<Duration> {
-        let Pending {
-            tracing,
-            driver,
-            pause,
-        } = self.pending.take()?;
+        let mut pending = self.pending.take()?;
         let attempt = Attempt {
-            tracing,
-            driver,
-            is_capturing: &|| translator.lock().captures.is_any_open(),
+            tracing: pending.tracing,
+            driver: pending.driver,
+            is_capturing: &|| translator.lock().switches.is_capturing(),
             is_interrupted,
         };
-        let Err(obstacle) = attempt.run() else {
+        let Err(obstacle) = attempt.run().and_then(|safepoint| safepoint.finalize()) else {
             self.obstacle = None;
             return None;
         };
@@ -89,14 +102,8 @@ impl Leaving {
         if obstacle != Obstacle::Interrupted {
             self.obstacle = Some(obstacle);
         }
-        if !obstacle.may_pass() {
-            return None;
-        }
-        self.pending = Some(Pending {
-            tracing,
-            driver,
-            pause: MAX_PAUSE.min(2 * pause),
-        });
+        let pause = pending.backoff.pause_after(obstacle)?;
+        self.pending = Some(pending);
         Some(pause)
     }
 }

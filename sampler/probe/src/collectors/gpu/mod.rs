@@ -4,8 +4,8 @@
 //! CUPTI ─ translator ─ records/* ─ sink: checks times ─ output ─ outbox
 //! ```
 
-mod captures;
 mod heartbeat;
+mod late_start;
 mod launch_order;
 mod leak;
 mod leaving;
@@ -15,6 +15,8 @@ mod session;
 mod setup;
 mod sink;
 mod stalls;
+mod suspension;
+mod switches;
 mod translator;
 
 use std::ops::Range;
@@ -26,15 +28,18 @@ use cupti::clock::monotonic_ns;
 use cupti::driver::Driver;
 use wire::ThreadId;
 use wire::codes::{HoleCause, Level};
-use wire::probe::CudaStarted;
+use wire::probe::{CudaStarted, TracingResumed};
 
+use self::late_start::LateStart;
 use self::leaving::Leaving;
 use self::session::{Session, TakenOver};
 pub use self::setup::GpuSettings;
 use self::setup::Setup;
+use self::suspension::{Suspended, Suspender};
 use self::translator::Translator;
 use super::collector::{Collector, Ending};
 use super::counters::CounterCollector;
+use super::demand::Demand;
 use super::threads::ThreadCollector;
 use crate::outbox::Outbox;
 use crate::process::Process;
@@ -51,10 +56,14 @@ pub struct GpuCollector {
     outbox: &'static Outbox,
     counters: &'static CounterCollector,
     translator: &'static Translator,
+    demand: &'static Demand,
     setup: Setup,
     /// Taken before the translator's lock, and never by a callback of CUPTI.
     state: Mutex<GpuState>,
+    late_start: Mutex<LateStart>,
     leaving: Mutex<Leaving>,
+    /// It is there while a recording may suspend tracing.
+    suspender: Mutex<Option<Suspender>>,
 }
 
 #[derive(Default)]
@@ -63,6 +72,7 @@ enum GpuState {
     #[default]
     NotStarted,
     Traced(Session),
+    Suspended(Suspended),
     /// GPU work goes unseen from this time, which no hole covers yet.
     Untraced {
         since_ns: u64,
@@ -75,17 +85,21 @@ impl GpuCollector {
         process: &'static Process,
         counters: &'static CounterCollector,
         threads: &'static ThreadCollector,
+        demand: &'static Demand,
     ) -> Self {
         let translator: &Translator = Box::leak(Box::new(Translator::new(
-            outbox, process, counters, threads,
+            outbox, process, counters, threads, demand,
         )));
         GpuCollector {
             outbox,
             counters,
             translator,
+            demand,
             setup: Setup::new(outbox, translator),
             state: Mutex::default(),
+            late_start: Mutex::default(),
             leaving: Mutex::default(),
+            suspender: Mutex::default(),
         }
     }
 
@@ -98,7 +112,7 @@ impl GpuCollector {
     pub fn tracing(&self) -> Option<&'static Tracing> {
         match &*lock(&self.state) {
             GpuState::Traced(session) => Some(session.tracing),
-            GpuState::NotStarted | GpuState::Untraced { .. } => None,
+            GpuState::NotStarted | GpuState::Suspended(_) | GpuState::Untraced { .. } => None,
         }
     }
 
@@ -127,10 +141,97 @@ impl GpuCollector {
         self.outbox.note(Level::WARNING, CUDA_BEFORE_SAMPLER);
     }
 
-    /// Marks all GPU work `since_ns` as unseen, in a recording that ends before this has started.
-    pub fn mark_never_traced(&self, since_ns: u64) {
-        self.announce_untraced(since_ns);
-        *lock(&self.state) = GpuState::Untraced { since_ns };
+    /// Marks all GPU work `since_ns` as unseen, for as long as this has not started.
+    pub fn mark_untraced(&self, since_ns: u64) {
+        let mut state = lock(&self.state);
+        if matches!(*state, GpuState::NotStarted) {
+            self.announce_untraced(since_ns);
+            *state = GpuState::Untraced { since_ns };
+        }
+    }
+
+    /// Says whether tracing can start in a program that is running. If not, ask again later.
+    pub fn can_start_late(&self) -> bool {
+        self.setup.is_still_on()
+            || Driver::loaded()
+                .is_none_or(|driver| lock(&self.late_start).is_safe(driver, self.outbox))
+    }
+
+    /// Suspends or resumes tracing, as the demand for it has changed. An attempt to suspend it is
+    /// given up once `is_ending` says that the recording is.
+    pub fn follow_demand(&self, is_ending: &dyn Fn() -> bool) {
+        let state = &mut *lock(&self.state);
+        let Some(suspender) = &mut *lock(&self.suspender) else {
+            return;
+        };
+        if let GpuState::Traced(session) = state
+            && let Some(suspended) = suspender.try_to_suspend(session, self.translator, is_ending)
+        {
+            *state = GpuState::Suspended(suspended);
+        }
+        if let GpuState::Suspended(suspended) = state
+            && (suspended.is_blind || self.demand.is_due(&suspender.settings.kept_time))
+            && (suspended.is_attached || self.can_start_late())
+        {
+            suspender.spent_watch = suspended.watch.take();
+            *state = self.resume(suspended, &suspender.settings);
+            self.demand.set_suspended(false);
+        }
+    }
+
+    fn resume(&self, suspended: &Suspended, settings: &GpuSettings) -> GpuState {
+        let tracing = suspended.tracing;
+        let untraced = GpuState::Untraced {
+            since_ns: suspended.since_ns,
+        };
+        let Some(driver) = Driver::loaded() else {
+            return untraced;
+        };
+        let has_unseen_work = match self.setup.resume_tracing(tracing, settings, driver) {
+            Ok(has_unseen_work) => has_unseen_work,
+            Err(error) => {
+                self.warn_of_failed_start(&error);
+                return untraced;
+            }
+        };
+
+        let traced_ns = monotonic_ns();
+        self.outbox
+            .mark_hole(suspended.since_ns..traced_ns, HoleCause::NOT_RECORDED, 0);
+        self.outbox.send_always(&TracingResumed {
+            traced_ns,
+            has_unseen_work,
+            profiler_start_ns: self.demand.open_profiler_range(),
+        });
+        let mut session = Session::new(
+            self.outbox,
+            self.translator,
+            tracing,
+            Some(driver),
+            traced_ns,
+        );
+        session.joined_ns = Some(traced_ns);
+        GpuState::Traced(session)
+    }
+
+    /// Ends a suspension along with its recording. CUPTI can only be taken out while it traces, so
+    /// one that is hooked in resumes, unless a profiler inside the program has it by now.
+    fn end_suspension(&self, state: &mut GpuState, ending: Ending) {
+        let suspender = lock(&self.suspender).take();
+        if let GpuState::Suspended(suspended) = state
+            && let Some(suspender) = &suspender
+            && ending == Ending::Stop
+            && suspended.is_attached
+            && (suspended.watch.is_some() || !suspended.tracing.has_other_subscriber())
+        {
+            *state = self.resume(suspended, &suspender.settings);
+        }
+        self.demand.set_suspended(false);
+    }
+
+    fn warn_of_failed_start(&self, reason: &dyn std::fmt::Display) {
+        let text = format!("its kernels cannot be recorded: {reason}");
+        self.outbox.note(Level::WARNING, &text);
     }
 
     /// Tries to take CUPTI out between recordings, and gives the pause before the next attempt if
@@ -150,7 +251,7 @@ impl GpuCollector {
     fn flush_state(&self, state: &mut GpuState, now: u64) -> u64 {
         match state {
             GpuState::NotStarted => now,
-            GpuState::Untraced { since_ns } => {
+            GpuState::Untraced { since_ns } | GpuState::Suspended(Suspended { since_ns, .. }) => {
                 // Nothing is on its way, so nobody should wait for it.
                 self.outbox
                     .mark_hole(*since_ns..now, HoleCause::NOT_RECORDED, 0);
@@ -199,12 +300,13 @@ impl Collector for GpuCollector {
                     tracing,
                     driver,
                     now,
-                ))
+                ));
+                // Graphs that are traced whole would not be so again after a suspension.
+                if self.setup.why_cupti_must_stay(tracing).is_none() && !settings.whole_graphs {
+                    *lock(&self.suspender) = Some(Suspender::new(settings, self.demand));
+                }
             }
-            Err(reason) => self.outbox.note(
-                Level::WARNING,
-                &format!("its kernels cannot be recorded: {reason}"),
-            ),
+            Err(reason) => self.warn_of_failed_start(&reason),
         }
     }
 
@@ -215,6 +317,8 @@ impl Collector for GpuCollector {
     /// Also takes what it can of the buffers that have unfinished records.
     fn stop(&self, now: u64, ending: Ending) -> u64 {
         let mut state = lock(&self.state);
+        lock(&self.late_start).end_recording();
+        self.end_suspension(&mut state, ending);
         if ending == Ending::Stop {
             self.translator.lock().recording.end_at(now);
         }
@@ -230,7 +334,8 @@ impl Collector for GpuCollector {
                 self.counters.stop(now, ending);
                 self.yield_cupti(session.tracing, complete_ns..now);
             } else if ending == Ending::Stop {
-                lock(&self.leaving).plan(session.tracing, self.setup.reason_to_stay(), self.outbox);
+                let reason = self.setup.why_cupti_must_stay(session.tracing);
+                lock(&self.leaving).plan(session.tracing, reason, self.outbox);
             }
         }
         self.translator.lock().recording.sleep();

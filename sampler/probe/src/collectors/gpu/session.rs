@@ -32,7 +32,7 @@ pub struct Session {
     outbox: &'static Outbox,
     translator: &'static Translator,
     pub tracing: &'static Tracing,
-    driver: Option<Driver>,
+    pub driver: Option<Driver>,
     heartbeat: Heartbeat,
     /// The time up to which all records have been sent.
     pub complete_ns: u64,
@@ -148,7 +148,7 @@ impl Session {
 
     /// Marks what CUPTI has dropped or left without times. At the edges of a recording, work
     /// without times lies outside it, and `untimed_is_lost` is false.
-    fn report_loss(&self, untimed_is_lost: bool) {
+    pub fn report_loss(&self, untimed_is_lost: bool) {
         let dropped = self.tracing.take_dropped();
         if dropped > 0 {
             self.mark_hole(HoleCause::CUPTI_DROPPED, dropped);

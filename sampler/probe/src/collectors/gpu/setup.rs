@@ -3,21 +3,22 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use cupti::clock::monotonic_ns;
-use cupti::driver::Driver;
-use cupti::leaving::reason_to_stay;
+use cupti::driver::{Driver, QueuedWork};
+use cupti::finalize::reason_to_stay;
 use cupti::records::Wanted;
 use cupti::search::Places;
 use cupti::{Cupti, Needs, Tracing};
 use wire::codes::Level;
-use wire::probe::Start;
+use wire::probe::{KeptTime, Start};
 
 use super::heartbeat::HEARTBEAT_CALL;
 use super::records;
 use super::translator::Translator;
-use crate::departure;
 use crate::outbox::Outbox;
+use crate::safepoint;
 
 const TOO_LATE_FOR_WHOLE_GRAPHS: &str = "--graphs whole is ignored, because CUDA had started \
     before this recording and CUPTI would crash on a graph from then. Start the sampler before the \
@@ -33,6 +34,9 @@ const SHARED: &str = "the program has subscribed to it as well";
 const AFTER_WHOLE_GRAPHS: &str = "taking it out after --graphs whole has not been shown to be safe";
 const AFTER_COUNTERS: &str = "taking it out after exact counters has not been shown to be safe";
 
+/// How long tracing that resumes waits to learn that no earlier work is left.
+const UNSEEN_WORK_TIMEOUT: Duration = Duration::from_millis(2);
+
 /// How the GPU is to be traced in one recording.
 pub struct GpuSettings {
     /// Whether the sampler wants no CUPTI at all.
@@ -41,11 +45,12 @@ pub struct GpuSettings {
     chosen_cupti: Option<PathBuf>,
     places: Places,
     compute_capabilities: Vec<[u32; 2]>,
-    whole_graphs: bool,
+    pub(super) whole_graphs: bool,
     has_exact_counters: bool,
     forces_stream_events: bool,
     /// Whether CUDA was running before the recording.
     is_late: bool,
+    pub(super) kept_time: KeptTime,
 }
 
 impl GpuSettings {
@@ -64,6 +69,7 @@ impl GpuSettings {
             has_exact_counters: !start.counters.requests.is_empty(),
             forces_stream_events: start.forces_stream_events,
             is_late,
+            kept_time: start.kept_time.clone(),
         }
     }
 
@@ -91,7 +97,7 @@ pub struct Setup {
     /// Whether this process has loaded a CUPTI itself, as opposed to inheriting one in a fork.
     has_tried_cupti: AtomicBool,
     /// What has happened in this process that makes it unsafe to take CUPTI out.
-    reason_to_stay: OnceLock<&'static str>,
+    unsafe_use: OnceLock<&'static str>,
 }
 
 impl Setup {
@@ -101,13 +107,37 @@ impl Setup {
             translator,
             tracing: OnceLock::new(),
             has_tried_cupti: AtomicBool::new(false),
-            reason_to_stay: OnceLock::new(),
+            unsafe_use: OnceLock::new(),
         }
     }
 
     /// Says why CUPTI must stay in this process, in words that follow "because".
-    pub fn reason_to_stay(&self) -> Option<&'static str> {
-        self.reason_to_stay.get().copied()
+    pub fn why_cupti_must_stay(&self, tracing: &Tracing) -> Option<String> {
+        let unsafe_use = self.unsafe_use.get().map(|&reason| reason.to_owned());
+        reason_to_stay(tracing.cupti.release).or(unsafe_use)
+    }
+
+    /// Whether CUPTI is on from an earlier recording.
+    pub fn is_still_on(&self) -> bool {
+        self.tracing
+            .get()
+            .is_some_and(|tracing| tracing.has_started())
+    }
+
+    /// Turns tracing on after a suspension, and says whether earlier work may still be running.
+    pub fn resume_tracing(
+        &self,
+        tracing: &Tracing,
+        settings: &GpuSettings,
+        driver: Driver,
+    ) -> Result<bool, cupti::Error> {
+        self.translator.begin_recording(monotonic_ns());
+        self.translator.lock().switches.forget_captures();
+        safepoint::with_calls_held(tracing, driver, || {
+            let earlier_work = driver.wait_for_queued_work(UNSEEN_WORK_TIMEOUT);
+            start_late(tracing, settings.wanted())?;
+            Ok(earlier_work != QueuedWork::Ended)
+        })
     }
 
     /// Has CUPTI deliver to the translator, or says why it cannot.
@@ -185,15 +215,15 @@ impl Setup {
         match tracing.check_alone() {
             // Some builds of PyTorch subscribe whether or not they will ever profile.
             Err(error) if error.code == cupti::Error::MULTIPLE_SUBSCRIBERS && has_pytorch() => {
-                self.reason_to_stay.get_or_init(|| SHARED);
+                self.unsafe_use.get_or_init(|| SHARED);
             }
             alone => alone?,
         }
         if settings.whole_graphs && !settings.is_late {
-            self.reason_to_stay.get_or_init(|| AFTER_WHOLE_GRAPHS);
+            self.unsafe_use.get_or_init(|| AFTER_WHOLE_GRAPHS);
         }
         if settings.has_exact_counters && !(settings.is_late && tracing.is_blind_below_runtime) {
-            self.reason_to_stay.get_or_init(|| AFTER_COUNTERS);
+            self.unsafe_use.get_or_init(|| AFTER_COUNTERS);
         }
         let is_still_ours = tracing.has_started() && tracing.delivers_here(driver);
         self.translator.begin_recording(monotonic_ns());
@@ -201,14 +231,14 @@ impl Setup {
             tracing.resume();
             return Ok(());
         }
-        self.translator.lock().captures.forget();
+        self.translator.lock().switches.forget_captures();
         let wanted = settings.wanted();
         if !settings.is_late {
             return tracing.start(wanted);
         }
         match driver.filter(|_| reason_to_stay(tracing.cupti.release).is_none()) {
             Some(driver) => {
-                departure::with_calls_held(tracing, driver, || start_late(tracing, wanted))
+                safepoint::with_calls_held(tracing, driver, || start_late(tracing, wanted))
             }
             None => start_late(tracing, wanted),
         }

@@ -7,11 +7,12 @@ use cupti::records::{Record, Records};
 use cupti::{Receiver, Tracing};
 use wire::codes::Level;
 
-use super::captures::Captures;
 use super::output::Output;
 use super::records::RecordTranslators;
 use super::sink::{Recording, Sink, Surroundings};
+use super::switches::Switches;
 use crate::collectors::counters::CounterCollector;
+use crate::collectors::demand::Demand;
 use crate::collectors::threads::ThreadCollector;
 use crate::outbox::Outbox;
 use crate::process::Process;
@@ -22,13 +23,14 @@ pub struct Translator {
     process: &'static Process,
     counters: &'static CounterCollector,
     threads: &'static ThreadCollector,
+    demand: &'static Demand,
     state: Mutex<TranslatorState>,
 }
 
 #[derive(Default)]
 pub struct TranslatorState {
     pub recording: Recording,
-    pub captures: Captures,
+    pub switches: Switches,
     translators: RecordTranslators,
     output: Output,
     /// When a step of the wall clock was last noticed.
@@ -43,12 +45,14 @@ impl Translator {
         process: &'static Process,
         counters: &'static CounterCollector,
         threads: &'static ThreadCollector,
+        demand: &'static Demand,
     ) -> Self {
         Translator {
             outbox,
             process,
             counters,
             threads,
+            demand,
             state: Mutex::default(),
         }
     }
@@ -67,15 +71,16 @@ impl Translator {
 
     fn translate(&self, tracing: &Tracing, records: Records<'_>) {
         let state = &mut *self.lock();
-        if state.recording.is_asleep() || !self.outbox.is_open() {
-            for record in records {
-                if let Record::Call(call) = &record {
-                    state.captures.see_call(call, &tracing.calls);
-                }
+        let is_asleep = state.recording.is_asleep() || !self.outbox.is_open();
+        let spans_clock_step = !is_asleep && state.spans_clock_step(tracing, &records);
+        let records = records.inspect(|record| {
+            if let Record::Call(call) = record {
+                state.switches.follow(call, &tracing.calls, self.demand);
             }
-            return;
+        });
+        if is_asleep {
+            return records.for_each(drop);
         }
-        let spans_clock_step = state.spans_clock_step(tracing, &records);
         state.output.begin_buffer(self.outbox);
         state.translators.begin_buffer();
 
@@ -92,9 +97,6 @@ impl Translator {
             spans_clock_step,
         );
         for record in records {
-            if let Record::Call(call) = &record {
-                state.captures.see_call(call, &tracing.calls);
-            }
             state.translators.translate(record, &mut sink);
         }
         sink.finish();

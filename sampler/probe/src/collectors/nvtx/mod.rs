@@ -17,12 +17,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
+use wildmatch::WildMatch;
 use wire::ThreadId;
 
 use self::registry::{AllBuffers, Registry, Slot};
 use self::shared::{Shared, TOO_MANY_OPEN};
 pub use self::thread_buffer::{CallInfo, RangeHandle, ThreadBuffer};
 use super::collector::{Collector, Ending};
+use super::demand::Demand;
 use super::threads::ThreadCollector;
 use crate::outbox::Outbox;
 use crate::process::Process;
@@ -52,6 +54,7 @@ thread_local! {
 pub struct NvtxCollector {
     shared: &'static Shared,
     threads: &'static ThreadCollector,
+    demand: &'static Demand,
     registry: Registry,
     /// Set in a child that has found this collector to be its parent's, and so can never flush.
     is_inherited: AtomicBool,
@@ -62,11 +65,13 @@ impl NvtxCollector {
         outbox: &'static Outbox,
         process: &'static Process,
         threads: &'static ThreadCollector,
+        demand: &'static Demand,
     ) -> Self {
         let shared: &Shared = Box::leak(Box::new(Shared::new(outbox, process)));
         NvtxCollector {
             shared,
             threads,
+            demand,
             registry: Registry::new(shared),
             is_inherited: AtomicBool::new(false),
         }
@@ -105,6 +110,12 @@ impl NvtxCollector {
         Some(self.record_in(buffer, record))
     }
 
+    /// Tells the demand of the ranges whose names match, for the rest of the recording.
+    pub fn watch_ranges(&self, pattern: &str) {
+        let pattern = Arc::new(WildMatch::new(pattern));
+        self.with_all_buffers(|mut buffers| buffers.watch_ranges(&pattern));
+    }
+
     /// Throws away what is left of a recording.
     pub fn forget(&self) {
         self.with_all_buffers(|buffers| buffers.forget());
@@ -119,10 +130,14 @@ impl NvtxCollector {
         buffer.was_used = true;
         let result = record(&mut buffer);
         let needs_flush = std::mem::take(&mut buffer.log.needs_flush);
+        let has_begun_range = std::mem::take(&mut buffer.has_begun_watched_range);
         drop(buffer);
 
         if needs_flush {
             self.with_all_buffers(|mut buffers| buffers.flush());
+        }
+        if has_begun_range {
+            self.demand.range_begins();
         }
         result
     }
@@ -216,6 +231,9 @@ impl Collector for NvtxCollector {
     fn flush(&self, now: u64) -> u64 {
         self.with_all_buffers(|mut buffers| {
             buffers.flush();
+            if buffers.has_open_watched_range() {
+                self.demand.note_open_range(now);
+            }
             buffers.release_unused();
         });
         now

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use cupti::clock::monotonic_ns;
+use wildmatch::WildMatch;
 use wire::ThreadId;
 use wire::probe::JournalSent;
 
@@ -47,6 +48,7 @@ pub struct Directory {
     free: Vec<&'static Slot>,
     chunk_count: usize,
     journal: Option<Arc<Journal>>,
+    watched: Option<Arc<WildMatch>>,
 }
 
 impl Registry {
@@ -81,6 +83,7 @@ impl Registry {
                 buffer.owner = Some(thread);
                 buffer.was_used = true;
                 buffer.log.journal = directory.journal.clone();
+                buffer.watched = directory.watched.clone();
                 directory.free.swap_remove(position);
                 directory.owned.push(slot);
                 return Some(slot);
@@ -164,6 +167,19 @@ impl AllBuffers<'_> {
         }
     }
 
+    pub fn watch_ranges(&mut self, pattern: &Arc<WildMatch>) {
+        self.directory.watched = Some(pattern.clone());
+        for buffer in &mut self.buffers {
+            buffer.watched = Some(pattern.clone());
+        }
+    }
+
+    pub fn has_open_watched_range(&self) -> bool {
+        self.buffers
+            .iter()
+            .any(|buffer| buffer.has_open_watched_range())
+    }
+
     /// Takes back the buffers that have gone unused. Call it right after a flush.
     pub fn release_unused(mut self) {
         for buffer in &mut self.buffers {
@@ -178,6 +194,7 @@ impl AllBuffers<'_> {
             buffer.reset();
         }
         self.directory.journal = None;
+        self.directory.watched = None;
         self.shared.reset();
         self.free_ownerless();
     }

@@ -28,8 +28,10 @@ impl Fixture {
         let outbox = Outbox::opened();
         let process: &Process = Box::leak(Box::new(Process::current()));
         let threads = Box::leak(Box::new(ThreadCollector::new(outbox)));
-        let nvtx: &NvtxCollector =
-            Box::leak(Box::new(NvtxCollector::new(outbox, process, threads)));
+        let demand = Box::leak(Box::new(Demand::new(process)));
+        let nvtx: &NvtxCollector = Box::leak(Box::new(NvtxCollector::new(
+            outbox, process, threads, demand,
+        )));
         let spool = Spool::create().unwrap();
         nvtx.start(spool.journal);
         Fixture {

@@ -1,6 +1,9 @@
 //! The ranges that one thread has open, and the events that it has finished.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
+use wildmatch::WildMatch;
 use wire::limits::clip;
 use wire::{Event, Kind, ThreadId};
 
@@ -79,6 +82,10 @@ pub struct ThreadBuffer {
     /// Whether there has been a call since the last periodic flush.
     pub was_used: bool,
     pub log: EventLog,
+    /// The names of the ranges of `--capture-range`.
+    pub watched: Option<Arc<WildMatch>>,
+    /// Whether the current call has opened one of those.
+    pub has_begun_watched_range: bool,
     /// The pushed ranges, by domain.
     stacks: FxHashMap<&'static str, RangeStack>,
     /// The started ranges, by id.
@@ -167,6 +174,12 @@ impl ThreadBuffer {
         }
     }
 
+    fn is_watched(&self, text: &str) -> bool {
+        self.watched
+            .as_ref()
+            .is_some_and(|pattern| pattern.matches(text))
+    }
+
     fn lane(&self) -> u32 {
         self.owner.unwrap_or_default().0
     }
@@ -186,6 +199,7 @@ impl ThreadBuffer {
             ..Event::default()
         };
         self.log.write_journal(&event, call.domain, text);
+        self.has_begun_watched_range = self.is_watched(text);
         Some(OpenRange {
             event,
             domain: call.domain,
@@ -259,6 +273,8 @@ impl ThreadBuffer {
             owner: None,
             was_used: false,
             log: EventLog::default(),
+            watched: None,
+            has_begun_watched_range: false,
             stacks: FxHashMap::default(),
             started: FxHashMap::default(),
             next_id: 0,
@@ -290,6 +306,12 @@ impl ThreadBuffer {
                 message.take_events(block);
             }
         }
+    }
+
+    pub(super) fn has_open_watched_range(&self) -> bool {
+        let pushed = self.stacks.values().flat_map(|stack| &stack.ranges);
+        let mut open = pushed.chain(self.started.values());
+        self.watched.is_some() && open.any(|range| self.is_watched(&range.text))
     }
 
     /// Frees what a buffer that has just been drained can do without. If it has not been used since

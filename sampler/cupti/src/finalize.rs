@@ -9,9 +9,20 @@ use crate::version::Release;
 /// no fault. Releases 13.2 to 13.4 crashed the program about once in 300 times.
 const SAFE_RELEASES: [Release; 3] = [Release(12, 6), Release(13, 0), Release(13, 5)];
 
-/// What CUPTI costs a program in which it stays, as the end of a sentence.
-pub const COST_OF_STAYING: &str = "a program that launches many short kernels runs 15 to 30% \
-    slower until it is restarted";
+/// What one finalization is taken to add to a process. CUPTI leaks 75 to 105 KiB, whatever it was
+/// asked to record, and the heap also fragments.
+const LEAKED_BYTES: u32 = 256 << 10;
+
+/// How often CUPTI may be finalized in one process, so that the process grows by under 64 MiB.
+pub const MAX_FINALIZATIONS: u32 = (56 << 20) / LEAKED_BYTES;
+
+/// Tells the user that CUPTI will stay in a program, and what that costs.
+pub fn staying_notice(reason: &str) -> String {
+    format!(
+        "CUPTI stays on after a recording, because {reason}. So a program that launches many short \
+         kernels runs 15 to 30% slower until it is restarted"
+    )
+}
 
 /// Says why this release must stay in a program after a recording, in words that follow "because".
 pub fn reason_to_stay(release: Release) -> Option<String> {
@@ -51,15 +62,15 @@ impl Finalizer {
     /// running CUPTI's code or begin a CUDA call.
     ///
     /// No kind of record is turned off first, since graphs would then fault.
-    pub fn run(self) {
+    pub fn run(&self) -> Result<(), Error> {
         const FORCED: u32 = 1;
         // SAFETY: both functions have these signatures, and take no pointers.
         let status = unsafe {
             (self.flush_all)(FORCED);
             (self.finalize)()
         };
-        if status == 0 {
-            self.tracing.note_finalized();
-        }
+        self.tracing.cupti.check("cuptiFinalize", status)?;
+        self.tracing.note_finalized();
+        Ok(())
     }
 }

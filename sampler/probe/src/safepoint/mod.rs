@@ -1,4 +1,4 @@
-//! Takes CUPTI out of a program that runs on, so that nothing is left to pay after a recording.
+//! Brings a running program to a point at which CUPTI can be started or taken out.
 //!
 //! `cuptiFinalize` is safe only while no traced work is under way, no thread is running CUPTI's
 //! code, and none begins a CUDA call. An attempt brings that about:
@@ -9,7 +9,7 @@
 //!    program's queue takes.
 //! 3. It closes the [`gate`]. Each thread ends the call that it is in, and stops as it begins its
 //!    next, before CUPTI has seen it. Threads that do not come to CUDA are never touched.
-//! 4. Once the threads and the GPU are still, it commits, finalizes CUPTI, and opens the gate.
+//! 4. Once the threads and the GPU are still, it commits. That is the [`Safepoint`].
 //!
 //! Every wait has a limit. Up to the commit, an attempt can be given up with no trace.
 //!
@@ -25,10 +25,11 @@ use std::time::{Duration, Instant};
 use cupti::Tracing;
 use cupti::clock::monotonic_ns;
 use cupti::driver::Driver;
-use cupti::leaving::Finalizer;
+use cupti::finalize::Finalizer;
 
 use self::entrance::Entrance;
-use self::gate::GATE;
+pub use self::entrance::watch_profiler_start;
+use self::gate::{Closed, GATE};
 
 /// How long the queued work may take to end. Nothing is held meanwhile.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -51,11 +52,12 @@ const ROUND: Duration = Duration::from_micros(400);
 /// whole.
 const STILL_ROUNDS: u32 = 10;
 
-/// How many of the driver's functions are on the stack as it first looks a thread up, in a call
-/// that it reports to CUPTI. At any greater depth, CUPTI may have seen the call's entry.
-const TRACED_ENTRANCE_DEPTH: u32 = 1;
+/// How many of the driver's functions are on the stack as a call of CUDA's runtime first has its
+/// thread looked up. A traced call of the driver's own API begins deeper, at a place that the
+/// [`Entrance`] finds out.
+const RUNTIME_ENTRANCE_DEPTH: u32 = 1;
 
-/// The same in a call that is not reported. Deeper in, a thread may hold the driver's locks.
+/// The same in any call that is not traced. Deeper in, a thread may hold the driver's locks.
 const ENTRANCE_DEPTH: u32 = 4;
 
 /// Runs `start` while the program's threads are kept from beginning CUDA calls, as far as they can
@@ -87,12 +89,17 @@ pub enum Obstacle {
     OpenCapture,
     BusyThread,
     UnknownDriver,
+    /// `cuptiFinalize` has returned an error.
+    Refused,
 }
 
 impl Obstacle {
     /// Whether a later attempt may succeed.
     pub fn may_pass(self) -> bool {
-        !matches!(self, Obstacle::TakenOver | Obstacle::UnknownDriver)
+        !matches!(
+            self,
+            Obstacle::TakenOver | Obstacle::UnknownDriver | Obstacle::Refused
+        )
     }
 
     /// Completes "CUPTI stayed on because", if the user should know of it.
@@ -103,11 +110,27 @@ impl Obstacle {
             Obstacle::OpenCapture => Some("a graph was being captured"),
             Obstacle::BusyThread => Some("a thread did not come out of a CUDA call"),
             Obstacle::UnknownDriver => Some("threads cannot be kept out of this driver"),
+            Obstacle::Refused => Some("it refused to be finalized"),
         }
     }
 }
 
-/// One attempt to take CUPTI out.
+/// A moment at which the GPU is still, all records have been delivered, and the program's threads
+/// are kept out of CUDA. They go on when this is dropped.
+pub struct Safepoint {
+    finalizer: Finalizer,
+    _closed: Closed<'static>,
+    _entrance: Entrance,
+}
+
+impl Safepoint {
+    /// Takes CUPTI out of the program.
+    pub fn finalize(&self) -> Result<(), Obstacle> {
+        self.finalizer.run().map_err(|_| Obstacle::Refused)
+    }
+}
+
+/// One attempt to reach a [`Safepoint`].
 pub struct Attempt<'a> {
     pub tracing: &'static Tracing,
     pub driver: Driver,
@@ -118,21 +141,23 @@ pub struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    pub fn run(&self) -> Result<(), Obstacle> {
+    pub fn run(&self) -> Result<Safepoint, Obstacle> {
         if !self.tracing.delivers_here(Some(self.driver)) {
             return Err(Obstacle::TakenOver);
         }
         self.check_captures()?;
         let finalizer = Finalizer::new(self.tracing).map_err(|_| Obstacle::UnknownDriver)?;
-        let _entrance =
-            Entrance::guard(self.tracing, self.driver).ok_or(Obstacle::UnknownDriver)?;
+        let entrance = Entrance::guard(self.tracing, self.driver).ok_or(Obstacle::UnknownDriver)?;
         let queue_time = self.await_queued_work()?;
         self.sleep(UNSEEN_CALL_TIME)?;
 
-        let _closed = GATE.close(TRACED_ENTRANCE_DEPTH, 2 * queue_time + HOLD_MARGIN);
+        let closed = GATE.close(RUNTIME_ENTRANCE_DEPTH, 2 * queue_time + HOLD_MARGIN);
         self.gather()?;
-        finalizer.run();
-        Ok(())
+        Ok(Safepoint {
+            finalizer,
+            _closed: closed,
+            _entrance: entrance,
+        })
     }
 
     /// Waits for the work that has been launched so far, and gives the time that it took.

@@ -6,9 +6,12 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::OnceLock;
 
 use cupti::Tracing;
 use cupti::driver::Driver;
+use cupti::profiler_start::{self, StartListener};
 
 use super::gate::GATE;
 use super::stack;
@@ -33,19 +36,44 @@ impl Entrance {
                 Redirection::new(library, c"pthread_getspecific", look_up as *const ())
             });
         }
-        let _ = driver.current_context();
-        if GATE.has_seen_this_thread() {
-            Some(Entrance {
-                _redirections: redirections,
-            })
-        } else {
-            None
-        }
+        // The heartbeat's call is traced, and has no look-up of its own when CUPTI is off.
+        let traced = GATE.first_look_up_in(|| _ = driver.release());
+        GATE.set_traced_entrance(traced.unwrap_or_default());
+        GATE.first_look_up_in(|| _ = driver.current_context())?;
+        Some(Entrance {
+            _redirections: redirections,
+        })
     }
 }
 
+/// A listener for `cuProfilerStart`, and the addresses of that function.
+struct ProfilerStart {
+    addresses: Range<usize>,
+    listener: &'static dyn StartListener,
+}
+
+static PROFILER_START: OnceLock<ProfilerStart> = OnceLock::new();
+
+/// Has `listener` told of each thread that is held in `cuProfilerStart`, as it is let go. CUPTI
+/// misses a call that begins while it is finalized. Returns whether the function was found.
+pub fn watch_profiler_start(driver: Driver, listener: &'static dyn StartListener) -> bool {
+    let Some(addresses) = profiler_start::addresses(driver) else {
+        return false;
+    };
+    PROFILER_START.get_or_init(|| ProfilerStart {
+        addresses,
+        listener,
+    });
+    true
+}
+
 extern "C" fn look_up(key: libc::pthread_key_t) -> *mut c_void {
-    GATE.thread_is_in_driver();
+    if let Some(held_at) = GATE.thread_is_in_driver()
+        && let Some(start) = PROFILER_START.get()
+        && start.addresses.contains(&held_at.entry)
+    {
+        start.listener.profiler_starts();
+    }
     // SAFETY: this is the call that the driver made.
     unsafe { libc::pthread_getspecific(key) }
 }

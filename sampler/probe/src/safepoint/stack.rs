@@ -17,16 +17,20 @@ const THREAD_START_NAMES: [&str; 3] = ["libc.so", "libc-2.", "libpthread"];
 /// The other libraries whose code runs on the threads of the driver and of CUPTI.
 const HELPER_NAMES: [&str; 3] = ["libnvidia-", "libnvperf", "libstdc++"];
 
-/// Where a thread is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    /// No code of the program's is on the stack, so the thread is the driver's, CUPTI's or ours.
-    /// CUPTI may need it to run.
-    OutsideProgram,
-    /// A thread of the program is running CUPTI's code, which has called the driver.
-    InCupti,
-    /// A thread of the program has this many of the driver's functions on its stack.
-    InDriver { depth: u32 },
+/// Where a thread is as the driver looks it up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Place {
+    /// Whether code of the program's is on the stack. Otherwise the thread is the driver's, CUPTI's
+    /// or ours, and CUPTI may need it to run.
+    pub is_in_program: bool,
+    /// Whether it is CUPTI that has called the driver.
+    pub is_in_cupti: bool,
+    /// How many of the driver's functions are on the stack.
+    pub depth: u32,
+    /// The return address in the innermost of them, which tells one look-up from another.
+    pub site: usize,
+    /// The return address in the outermost of them, which tells what was called.
+    pub entry: usize,
 }
 
 /// The libraries that are not the program's. None of them is ever unloaded.
@@ -74,8 +78,7 @@ pub fn driver_libraries() -> &'static [Object] {
 /// What has been found so far on a stack, from its innermost function outwards.
 struct Walk {
     libraries: &'static Libraries,
-    driver_depth: u32,
-    has_met_cupti: bool,
+    place: Place,
     /// Whether the outermost function so far is one in which threads begin. Otherwise the walk has
     /// met the program's code, or has ended early for lack of unwinding tables.
     is_at_thread_start: bool,
@@ -90,8 +93,14 @@ impl Walk {
             .iter()
             .any(|library| library.addresses.contains(&address));
         let is_in_cupti = lies_in(&libraries.cupti, address);
-        self.driver_depth += u32::from(is_in_driver);
-        self.has_met_cupti |= is_in_cupti;
+        if is_in_driver {
+            if self.place.depth == 0 {
+                self.place.site = address;
+            }
+            self.place.entry = address;
+            self.place.depth += 1;
+        }
+        self.place.is_in_cupti |= is_in_cupti;
         self.is_at_thread_start = lies_in(&libraries.thread_starts, address);
         is_in_driver
             || is_in_cupti
@@ -129,23 +138,17 @@ pub fn place_of_this_thread() -> Place {
     }
 
     let Some(libraries) = LIBRARIES.get() else {
-        return Place::OutsideProgram;
+        return Place::default();
     };
     let mut walk = Walk {
         libraries,
-        driver_depth: 0,
-        has_met_cupti: false,
+        place: Place::default(),
         is_at_thread_start: false,
     };
     // SAFETY: the callback gets the walk that it expects.
     unsafe { _Unwind_Backtrace(visit, (&raw mut walk).cast()) };
-    if walk.is_at_thread_start {
-        Place::OutsideProgram
-    } else if walk.has_met_cupti {
-        Place::InCupti
-    } else {
-        Place::InDriver {
-            depth: walk.driver_depth,
-        }
+    Place {
+        is_in_program: !walk.is_at_thread_start,
+        ..walk.place
     }
 }

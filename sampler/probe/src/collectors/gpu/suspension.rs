@@ -1,0 +1,130 @@
+//! Takes CUPTI out within a recording, for the time that `--delay` or `--capture-range` leaves out.
+
+use std::time::{Duration, Instant};
+
+use cupti::Tracing;
+use cupti::clock::monotonic_ns;
+use cupti::finalize::MAX_FINALIZATIONS;
+use cupti::profiler_start::StartWatch;
+use wire::probe::KeptTime;
+
+use super::leaving::Backoff;
+use super::session::Session;
+use super::setup::GpuSettings;
+use super::translator::Translator;
+use crate::collectors::demand::Demand;
+use crate::safepoint::{self, Attempt, Obstacle};
+
+/// The longest that an attempt may take. No checkpoint is sent meanwhile.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Tracing that is suspended.
+pub struct Suspended {
+    pub tracing: &'static Tracing,
+    /// GPU work goes unseen from this time, which no hole covers yet.
+    pub since_ns: u64,
+    /// Whether CUPTI is hooked into the driver, so that tracing resumes without a wait for the GPU.
+    pub is_attached: bool,
+    /// Whether the start of a range could be missed, so that tracing must resume at once.
+    pub is_blind: bool,
+    pub watch: Option<StartWatch>,
+}
+
+/// Suspends the tracing of one recording, whenever the sampler has no use for it.
+pub struct Suspender {
+    pub settings: GpuSettings,
+    demand: &'static Demand,
+    /// When the next attempt may be made, if any may.
+    next_attempt: Option<Instant>,
+    backoff: Backoff,
+    /// The watch of the last suspension. It outlasts that, since a thread waits in its callback.
+    pub spent_watch: Option<StartWatch>,
+}
+
+impl Suspender {
+    pub fn new(settings: GpuSettings, demand: &'static Demand) -> Self {
+        Suspender {
+            settings,
+            demand,
+            next_attempt: Some(Instant::now()),
+            backoff: Backoff::default(),
+            spent_watch: None,
+        }
+    }
+
+    /// Makes an attempt if one is due. `is_ending` says whether the recording is.
+    pub fn try_to_suspend(
+        &mut self,
+        session: &Session,
+        translator: &Translator,
+        is_ending: &dyn Fn() -> bool,
+    ) -> Option<Suspended> {
+        self.spent_watch = None;
+        let is_due = self.next_attempt? <= Instant::now()
+            && self.demand.is_idle(&self.settings.kept_time)
+            && session.tracing.finalizations() < MAX_FINALIZATIONS;
+        if !is_due {
+            return None;
+        }
+
+        self.demand.set_suspended(true);
+        match self.suspend(session, translator, is_ending) {
+            Ok(suspended) => {
+                self.backoff = Backoff::default();
+                if suspended.is_blind {
+                    self.next_attempt = None;
+                }
+                Some(suspended)
+            }
+            Err(obstacle) => {
+                self.demand.set_suspended(false);
+                let pause = self.backoff.pause_after(obstacle);
+                self.next_attempt = pause.map(|pause| Instant::now() + pause);
+                None
+            }
+        }
+    }
+
+    fn suspend(
+        &self,
+        session: &Session,
+        translator: &Translator,
+        is_ending: &dyn Fn() -> bool,
+    ) -> Result<Suspended, Obstacle> {
+        let tracing = session.tracing;
+        let driver = session.driver.ok_or(Obstacle::UnknownDriver)?;
+        let kept = &self.settings.kept_time;
+        let follows_profiler = *kept == KeptTime::ProfilerRanges;
+        if follows_profiler && !safepoint::watch_profiler_start(driver, self.demand) {
+            return Err(Obstacle::UnknownDriver);
+        }
+
+        let began = Instant::now();
+        let attempt = Attempt {
+            tracing,
+            driver,
+            is_capturing: &|| translator.lock().switches.is_capturing(),
+            is_interrupted: &|| {
+                is_ending() || !self.demand.is_idle(kept) || began.elapsed() > ATTEMPT_TIMEOUT
+            },
+        };
+        let safepoint = attempt.run()?;
+        let since_ns = monotonic_ns();
+        session.report_loss(true);
+        safepoint.finalize()?;
+
+        // A range gives no warning, so CUPTI is hooked in again while the GPU is still.
+        let is_attached = !matches!(kept, KeptTime::From(_)) && tracing.attach().is_ok();
+        let mut watch = None;
+        if follows_profiler {
+            watch = StartWatch::new(tracing, self.demand).ok();
+        }
+        Ok(Suspended {
+            tracing,
+            since_ns,
+            is_attached,
+            is_blind: follows_profiler && watch.is_none(),
+            watch,
+        })
+    }
+}
