@@ -1,5 +1,7 @@
 //! `gptui`: shows a CUDA trace in the terminal, or reports on it.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod allocator;
 mod cli;
 mod commands;
 mod destination;
@@ -18,6 +20,8 @@ use std::process::ExitCode;
 use cli::Cli;
 
 fn main() -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    allocator::share_arenas();
     if let Some(status) = manual::answer::<Cli>() {
         return status;
     }

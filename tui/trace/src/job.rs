@@ -115,6 +115,11 @@ fn thread_count(inputs: usize) -> usize {
     if inputs <= 1 {
         return 1;
     }
+    max_threads().min(inputs)
+}
+
+/// The most threads that work on one question.
+pub fn max_threads() -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    cores.min(MAX_THREADS).min(inputs)
+    cores.min(MAX_THREADS)
 }

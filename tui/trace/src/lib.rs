@@ -51,7 +51,7 @@ pub use idle::sums::{DeviceTotals, GapPair, GapSides, HostTime, WaitSite};
 pub use idle::time::{ByCause, Idle};
 pub use ids::{NameId, ThreadKey};
 pub use item::{Item, Launch};
-pub use job::Job;
+pub use job::{Job, max_threads};
 pub use lane::{Cause, Lane};
 pub use picture::cells::{Cell, Picture, PictureRequest, PictureRow};
 pub use reader::step_starts::StepSource;
