@@ -68,6 +68,7 @@ impl Record {
             Record::Counter(_) | Record::Counts(_) => 0,
             Record::Name(_)
             | Record::Shape(_)
+            | Record::Stack(_)
             | Record::Metric(_)
             | Record::Device(_)
             | Record::Thread(_) => 0,

@@ -38,6 +38,7 @@ fn check_fields(record: &mut Record) -> Result<(), Error> {
                 return Err(Error::Malformed("Hole record"));
             }
         }
+        Record::Stack(stack) => check_list(&stack.entries)?,
         Record::Counts(counts) => check_list(&counts.values)?,
         Record::Cut(cut) => check_time(cut.to_ns.unwrap_or(0))?,
         Record::Outline(outline) => check_outline(outline)?,

@@ -1,10 +1,11 @@
-//! Numbers names and launch shapes for a writer.
+//! Numbers names, launch shapes and stacks for a writer.
 
 use std::collections::HashMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::record::{Name, Shape};
+use crate::record::{Name, Shape, Stack};
+use crate::stack::Entry;
 use crate::{DefinitionId, Overrides, Record, limits};
 
 /// The first this many shapes each get a definition, which is all that most programs need.
@@ -43,12 +44,14 @@ pub struct Catalog {
     names: HashMap<Box<str>, DefinitionId>,
     /// The id of each shape. In the keys, the id is 0.
     shapes: FxHashMap<Shape, DefinitionId>,
+    stacks: FxHashMap<Vec<Entry<DefinitionId>>, DefinitionId>,
     /// What the launches of each kernel override, by the id of its name.
     kernels: FxHashMap<DefinitionId, Overridden>,
     /// Whether a kernel has begun to override more since the last call of
     /// [`make_room`](Self::make_room).
     has_outdated_ids: bool,
-    name_bytes: usize,
+    /// No less than the names and stacks take in a stream.
+    bytes: usize,
     last_id: u32,
 }
 
@@ -62,11 +65,42 @@ impl Catalog {
         }
         let id = self.next_id();
         self.names.insert(text.into(), id);
-        self.name_bytes += text.len();
+        self.bytes += text.len();
         define(
             Name {
                 id,
                 text: text.to_owned(),
+            }
+            .into(),
+        );
+        id
+    }
+
+    /// The id of the stack with these entries. `define` gets the records of it and of its names
+    /// that are new.
+    pub fn stack<T: AsRef<str>>(
+        &mut self,
+        entries: &[Entry<T>],
+        mut define: impl FnMut(Record),
+    ) -> DefinitionId {
+        let mut numbered = Vec::with_capacity(entries.len());
+        for entry in entries {
+            numbered.push(entry.map(|text| match text.as_ref() {
+                "" => DefinitionId::NONE,
+                text => self.name(text, &mut define),
+            }));
+        }
+        if let Some(&id) = self.stacks.get(&numbered) {
+            return id;
+        }
+
+        let id = self.next_id();
+        self.bytes += size_of_val(&numbered[..]);
+        self.stacks.insert(numbered.clone(), id);
+        define(
+            Stack {
+                id,
+                entries: numbered,
             }
             .into(),
         );
@@ -182,8 +216,9 @@ impl Catalog {
     /// Returns `true` if a caller that keeps ids must ask for them again: because they are
     /// forgotten, or because [`launch`](Self::launch) now has answers that pack better.
     pub fn make_room(&mut self) -> bool {
-        let full = self.names.len() + self.shapes.len() >= limits::DEFINITIONS / 2
-            || self.name_bytes >= limits::DEFINITION_BYTES / 2;
+        let full = self.names.len() + self.shapes.len() + self.stacks.len()
+            >= limits::DEFINITIONS / 2
+            || self.bytes >= limits::DEFINITION_BYTES / 2;
         if full {
             self.clear();
         }

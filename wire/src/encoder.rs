@@ -112,7 +112,9 @@ impl Encoder {
             return;
         }
         match record {
-            Record::Name(_) | Record::Shape(_) => return self.flush_before_definitions_age(),
+            Record::Name(_) | Record::Shape(_) | Record::Stack(_) => {
+                return self.flush_before_definitions_age();
+            }
             Record::Checkpoint(checkpoint) => {
                 let output = self.processes.entry(checkpoint.process).or_default();
                 output.checkpoint.complete_ns =
@@ -238,8 +240,8 @@ impl Encoder {
         let mut packer = std::mem::take(&mut self.packer);
         let packed = packer.pack(batch);
         for id in packed.definitions() {
-            if let Some(&Record::Shape(shape)) = self.metadata.definition(id) {
-                self.define(shape.name);
+            for name in self.metadata.names_in(id) {
+                self.define(name);
             }
             self.define(id);
         }

@@ -18,6 +18,9 @@ pub struct Event {
     /// For a kernel, the position of its [`Overrides`](crate::Overrides) in its batch, counted from
     /// 1. It is 0 if the kernel was launched just as its shape says.
     pub overrides: u32,
+    /// The stack of a call or a host sample, or [`DefinitionId::NONE`]. GPU work has one only if it
+    /// is a graph's node whose capture was seen; otherwise that of its launch call stands for it.
+    pub stack: DefinitionId,
     /// The device of an event whose lane is a stream.
     pub device: DeviceId,
     pub kind: Kind,
@@ -44,6 +47,7 @@ impl Event {
             lane: 0,
             correlation: 0,
             overrides: 0,
+            stack: DefinitionId::NONE,
             device: DeviceId(0),
             kind: Kind::Sample,
         }

@@ -42,12 +42,17 @@ ids! {
     MetricId(u32);
     /// A hardware [`Counter`](crate::record::Counter).
     CounterId(u32);
-    /// A [`Name`](crate::record::Name) or a [`Shape`](crate::record::Shape). They share one series
-    /// of ids.
+    /// A [`Name`](crate::record::Name), a [`Shape`](crate::record::Shape) or a
+    /// [`Stack`](crate::record::Stack). They share one series of ids.
     DefinitionId(u32);
 }
 
 impl ProcessId {
     /// The owner of what belongs to the machine and not to a program, such as sensor samples.
     pub const NODE: ProcessId = ProcessId(0);
+}
+
+impl DefinitionId {
+    /// The id that no definition has.
+    pub const NONE: DefinitionId = DefinitionId(0);
 }

@@ -71,6 +71,8 @@ pub enum ValueField {
     Nesting,
     /// The id that CUPTI gave a CUDA event.
     CudaEvent,
+    /// How many samples the event stands for.
+    Samples,
     /// Nothing, or something that this release does not know.
     Unused,
 }
@@ -216,6 +218,11 @@ kinds! {
     /// call's.
     StreamWait = 21, "stream wait" {
         op: Code, lane: Stream, correlation: Call, value: CudaEvent, drop: Calls
+    }
+    /// A time in which every sample of a thread had the same stack and
+    /// [`HostActivity`](crate::stack::HostActivity), which is its `op`.
+    HostSample = 22, "host sample" {
+        op: Code, lane: Thread, correlation: Unused, value: Samples, drop: Calls
     }
     /// A range that has ended. Its lane is the thread that began it.
     Range = 32, "range" {

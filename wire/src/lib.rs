@@ -27,6 +27,7 @@ mod open_enum;
 mod overrides;
 pub mod record;
 mod reduced;
+pub mod stack;
 mod version;
 mod writer;
 

@@ -65,6 +65,7 @@ impl MetadataKey {
             Record::Metric(metric) => MetadataKey::Metric(metric.id),
             Record::Name(name) => MetadataKey::Definition(name.id),
             Record::Shape(shape) => MetadataKey::Definition(shape.id),
+            Record::Stack(stack) => MetadataKey::Definition(stack.id),
             Record::Note(note) => MetadataKey::Note(note.id),
             Record::Counter(counter) => MetadataKey::Counter(counter.id),
             Record::Counts(counts) => MetadataKey::Counts(counts.process, counts.site),
@@ -198,7 +199,22 @@ impl Metadata {
         self.records.contains_key(&MetadataKey::ProcessEnd(process))
     }
 
-    /// The name or shape with this id.
+    /// The names that the shape or stack with this id refers to. A reader needs them too.
+    pub fn names_in(&self, id: DefinitionId) -> Vec<DefinitionId> {
+        let definition = self.definition(id);
+        if let Some(Record::Shape(shape)) = definition {
+            vec![shape.name]
+        } else if let Some(Record::Stack(stack)) = definition {
+            let entries = stack.entries.iter();
+            entries
+                .flat_map(|entry| [entry.function, entry.file])
+                .collect()
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// The name, shape or stack with this id.
     pub fn definition(&self, id: DefinitionId) -> Option<&Record> {
         self.get(MetadataKey::Definition(id))
     }

@@ -117,6 +117,8 @@ pub struct Start {
     /// Whether to record the CUDA events of streams even in a program that has PyTorch.
     pub forces_stream_events: bool,
     pub kept_time: KeptTime,
+    /// Whether to record the stacks of calls, and to sample the threads.
+    pub records_stacks: bool,
 }
 
 /// The time of which the sampler keeps a process's GPU work. In the rest, a probe may suspend

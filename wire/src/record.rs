@@ -11,6 +11,7 @@ pub use crate::counters::{Counter, Counts};
 use crate::frame::Body;
 pub use crate::list::List;
 pub use crate::reduced::{BusyTotal, LongGap, Outline, Output, Subject, Totals, WorkTotal};
+pub use crate::stack::Stack;
 use crate::version::{MAGIC, VERSION};
 use crate::{DefinitionId, DeviceId, MetricId, ProcessId, ThreadId};
 
@@ -45,6 +46,7 @@ macro_rules! with_records {
             12 => Note<S>,
             13 => Exit,
             14 => End,
+            15 => Stack,
             40 => Trigger<S>,
             20 => Cut,
             21 => Outline,
@@ -116,8 +118,8 @@ pub struct Checkpoint {
     pub holes: u64,
 }
 
-/// The text of a kernel's or a call's name, as CUDA gave it. Names and shapes share one series of
-/// ids, never reused.
+/// The name of a kernel or a call as CUDA gave it, or a function or file of a stack. Names, shapes
+/// and stacks share one series of ids, never reused.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Name<S> {
     pub id: DefinitionId,

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-pub use self::options::{Graphs, Options};
+pub use self::options::{Graphs, Options, Switch};
 use crate::sources::counters::child::CountersChild;
 use crate::sources::probes::cupti_trial::TryCupti;
 use crate::system::program::{CannotRun, OWN_FAILURE};

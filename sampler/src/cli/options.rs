@@ -59,6 +59,10 @@ pub struct Options {
     #[arg(long)]
     pub stream_events: bool,
 
+    /// Whether to record the stack of each call, and to sample what the program's threads do
+    #[arg(long, default_value = "on")]
+    pub stacks: Switch,
+
     /// The CUPTI library to use, or a folder that holds it
     #[arg(long, value_name = "PATH")]
     pub cupti: Option<PathBuf>,
@@ -105,6 +109,12 @@ pub enum Graphs {
     Nodes,
     /// One event for each run of the graph (CUDA 11.7 on)
     Whole,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
 }
 
 #[derive(Args, Clone)]

@@ -45,6 +45,7 @@ fn text_bytes(record: &Record) -> usize {
         Record::Header(_)
         | Record::Checkpoint(_)
         | Record::Shape(_)
+        | Record::Stack(_)
         | Record::Metric(_)
         | Record::Device(_)
         | Record::Process(_)

@@ -70,6 +70,7 @@ impl PendingLoss {
             Record::Header(_)
             | Record::Name(_)
             | Record::Shape(_)
+            | Record::Stack(_)
             | Record::Metric(_)
             | Record::Device(_)
             | Record::Process(_)

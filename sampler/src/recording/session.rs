@@ -14,7 +14,7 @@ use wire::record::{Checkpoint, Exit, Header};
 
 use super::detach;
 use super::outputs::{self, ClosingReport, Outcome};
-use crate::cli::{Graphs, Options};
+use crate::cli::{Graphs, Options, Switch};
 use crate::hub::{Clock, Hub};
 use crate::sinks::Sink;
 use crate::sinks::links::Origin;
@@ -527,6 +527,7 @@ fn probe_start(options: &Options) -> Result<Start> {
         no_cupti: options.no_cupti,
         whole_graphs: options.graphs == Graphs::Whole,
         forces_stream_events: options.stream_events,
+        records_stacks: options.stacks == Switch::On,
         watch_exit: options.flight.ring.is_some(),
         ..Start::default()
     })

@@ -6,6 +6,7 @@ use wire::block::Unpacker;
 use wire::codes::HoleCause;
 use wire::kinds::OpField;
 use wire::record::Shape;
+use wire::stack::Entry;
 use wire::{
     Batch, Content, DefinitionId, Event, Kind, Label, MetricId, Overrides, ProcessId, Record,
     Splitter,
@@ -21,6 +22,8 @@ pub struct Resolved {
     pub domain: String,
     /// A kernel's launch shape, without its ids.
     pub shape: Option<Shape>,
+    /// The entries of the event's own stack, outermost first.
+    pub stack: Vec<Entry<String>>,
 }
 
 impl Resolved {
@@ -75,7 +78,9 @@ impl Decoded {
 
     pub fn add_record(&mut self, record: Record) {
         match &record {
-            Record::Name(wire::record::Name { id, .. }) | Record::Shape(Shape { id, .. }) => {
+            Record::Name(wire::record::Name { id, .. })
+            | Record::Shape(Shape { id, .. })
+            | Record::Stack(wire::record::Stack { id, .. }) => {
                 self.definitions.insert(*id, record.clone());
             }
             Record::Metric(metric) => {
@@ -105,10 +110,12 @@ impl Decoded {
                 OpField::Counter | OpField::Code => String::new(),
             };
             let overrides = batch.overrides_of(&event).unwrap_or(&Overrides::NONE);
+            let stack = self.stack(event.stack);
             let op = if name.is_empty() { event.op } else { 0 };
             let event = Event {
                 op,
                 overrides: 0,
+                stack: DefinitionId::NONE,
                 ..event
             };
             let shape = shape.map(|shape| Shape {
@@ -122,8 +129,20 @@ impl Decoded {
                 name,
                 domain,
                 shape,
+                stack,
             });
         }
+    }
+
+    /// The entries of a stack, of which one that has not been defined has none.
+    fn stack(&self, id: DefinitionId) -> Vec<Entry<String>> {
+        let Some(Record::Stack(stack)) = self.definitions.get(&id) else {
+            return Vec::new();
+        };
+        let entries = stack.entries.iter();
+        entries
+            .map(|entry| entry.map(|&id| self.name(id)))
+            .collect()
     }
 
     /// The text of a name, which is empty if it has not been defined.

@@ -179,6 +179,7 @@ impl SelectedEvent<'_> {
             | ValueField::Graph
             | ValueField::Reading
             | ValueField::CudaEvent
+            | ValueField::Samples
             | ValueField::Unused => String::new(),
         }
     }

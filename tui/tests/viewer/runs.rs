@@ -147,6 +147,7 @@ impl Run {
             device: DeviceId(self.device),
             value,
             overrides: 0,
+            stack: wire::DefinitionId::NONE,
         };
         self.push(event, "");
     }

@@ -169,6 +169,7 @@ impl Work {
             device: self.device,
             kind: self.kind,
             overrides: 0,
+            stack: wire::DefinitionId::NONE,
         };
         Item {
             process: self.process,

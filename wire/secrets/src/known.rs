@@ -105,6 +105,7 @@ impl Secrets {
             Record::Checkpoint(_)
             | Record::Name(_)
             | Record::Shape(_)
+            | Record::Stack(_)
             | Record::Metric(_)
             | Record::Device(_)
             | Record::Thread(_)

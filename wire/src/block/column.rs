@@ -46,7 +46,8 @@ pub mod tag {
     pub const BITS: u8 = 10;
     pub const OVERRIDE_MASKS: u8 = 11;
     pub const OVERRIDE_VALUES: u8 = 12;
+    pub const STACKS: u8 = 13;
 
     /// The number of tags that this release knows.
-    pub const COUNT: usize = 13;
+    pub const COUNT: usize = 14;
 }

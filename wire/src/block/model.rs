@@ -267,6 +267,7 @@ impl Model {
             device,
             kind,
             overrides: 0,
+            stack: crate::DefinitionId::NONE,
         }
     }
 }

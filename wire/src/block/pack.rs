@@ -1,7 +1,7 @@
 //! Packs a batch into predicted columns. The order and the contexts are the writer's choice, and a
 //! reader follows any.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bits::{BitWriter, bit_length, push_varint, zigzag};
 use super::column::tag;
@@ -27,6 +27,8 @@ pub struct Packer {
     /// The signature of each event, in order.
     sequence: Vec<u16>,
     contexts: FxHashMap<u64, u32>,
+    /// The stacks that the events have, each once.
+    stacks: FxHashSet<DefinitionId>,
     model: Model,
     columns: [Vec<u8>; tag::COUNT],
     compressor: Compressor,
@@ -37,16 +39,18 @@ pub struct Packer {
 pub struct PackerOutput<'a> {
     pub block: Block<'a>,
     signatures: &'a [Signature],
+    stacks: &'a FxHashSet<DefinitionId>,
 }
 
 impl PackerOutput<'_> {
-    /// The names and shapes that the block's events refer to. One may come several times.
+    /// The names, shapes and stacks that the block's events refer to. One may come several times.
     pub fn definitions(&self) -> impl Iterator<Item = DefinitionId> {
         let defined = self
             .signatures
             .iter()
             .filter(|signature| signature.kind.is_defined());
-        defined.map(|signature| DefinitionId(signature.op))
+        let ops = defined.map(|signature| DefinitionId(signature.op));
+        ops.chain(self.stacks.iter().copied())
     }
 }
 
@@ -69,6 +73,8 @@ impl Packer {
             self.code_overrides(batch);
         }
 
+        self.code_stacks(&batch.events);
+
         self.packed.clear();
         for (tag, column) in (0..)
             .zip(&self.columns)
@@ -88,6 +94,7 @@ impl Packer {
                 columns: &self.packed,
             },
             signatures: &self.signatures,
+            stacks: &self.stacks,
         }
     }
 
@@ -103,6 +110,21 @@ impl Packer {
             .iter()
             .map(|&index| &batch.events[index as usize]);
         override_columns::write(batch, events, masks, values);
+    }
+
+    fn code_stacks(&mut self, events: &[Event]) {
+        self.stacks.clear();
+        let column = &mut self.columns[usize::from(tag::STACKS)];
+        let mut needed_bytes = 0;
+        for &index in &self.order.indexes {
+            let stack = events[index as usize].stack;
+            push_varint(column, stack.0.into());
+            if stack != DefinitionId::NONE {
+                self.stacks.insert(stack);
+                needed_bytes = column.len();
+            }
+        }
+        column.truncate(needed_bytes);
     }
 
     /// Numbers the signatures in the order in which they first come.

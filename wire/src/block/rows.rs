@@ -7,7 +7,7 @@ use super::override_columns::Change;
 use super::packed::KIND;
 use super::summary::Summary;
 use crate::frame::Body;
-use crate::{DeviceId, Event, Kind, Overrides, ProcessId, body, limits};
+use crate::{DefinitionId, DeviceId, Event, Kind, Overrides, ProcessId, body, limits};
 
 /// One event as it stands in the column of rows.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -73,15 +73,22 @@ impl Row {
             device,
             kind,
             overrides: 0,
+            stack: DefinitionId::NONE,
         }
     }
 }
 
 /// An uncompressed block with room for `ROWS` bytes of events and `LABELS` bytes of their text.
-/// Each of the two columns of overrides has room for `OVERRIDES` bytes.
+/// Each of the two columns of overrides has room for `OVERRIDES` bytes, and that of stacks for
+/// `STACKS`.
 ///
 /// Write it with [`FrameWriter`](crate::FrameWriter), then [`clear`](Self::clear) it.
-pub struct RowBlock<const ROWS: usize, const LABELS: usize = 0, const OVERRIDES: usize = 0> {
+pub struct RowBlock<
+    const ROWS: usize,
+    const LABELS: usize = 0,
+    const OVERRIDES: usize = 0,
+    const STACKS: usize = 0,
+> {
     summary: Summary,
     rows: heapless::Vec<u8, ROWS>,
     labels: heapless::Vec<u8, LABELS>,
@@ -91,10 +98,13 @@ pub struct RowBlock<const ROWS: usize, const LABELS: usize = 0, const OVERRIDES:
     /// The number of kernels that have a mask. Those after the last one with overrides need none.
     mask_count: u32,
     last_overrides: Overrides,
+    stacks: heapless::Vec<u8, STACKS>,
+    /// The number of events in that column. Those after the last one with a stack need not be.
+    stack_count: u32,
 }
 
-impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize>
-    RowBlock<ROWS, LABELS, OVERRIDES>
+impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize, const STACKS: usize>
+    RowBlock<ROWS, LABELS, OVERRIDES, STACKS>
 {
     pub fn new(process: ProcessId) -> Self {
         RowBlock {
@@ -106,6 +116,8 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize>
             override_values: heapless::Vec::new(),
             mask_count: 0,
             last_overrides: Overrides::NONE,
+            stacks: heapless::Vec::new(),
+            stack_count: 0,
         }
     }
 
@@ -124,11 +136,29 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize>
         let Ok(row) = postcard::to_slice(&Row::of(event), &mut encoded) else {
             return false;
         };
-        if self.rows.extend_from_slice(row).is_err() {
+        if self.rows.len() + row.len() > ROWS || !self.push_stack(event.stack) {
             return false;
         }
         self.summary.add(event);
-        true
+        self.rows.extend_from_slice(row).is_ok()
+    }
+
+    /// Adds the stack of the next event. Returns `false`, and changes nothing, if there is no room.
+    #[inline]
+    fn push_stack(&mut self, stack: DefinitionId) -> bool {
+        if stack == DefinitionId::NONE {
+            return true;
+        }
+        let length = self.stacks.len();
+        let events_without = (self.summary.events - self.stack_count) as usize;
+        let fits = self.stacks.resize(length + events_without, 0).is_ok()
+            && push_varint(&mut self.stacks, stack.0);
+        if fits {
+            self.stack_count = self.summary.events + 1;
+        } else {
+            self.stacks.truncate(length);
+        }
+        fits
     }
 
     /// Adds a range or mark, as [`push`](Self::push) does, and sets its `op`.
@@ -189,6 +219,8 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize>
         self.override_values.clear();
         self.mask_count = 0;
         self.last_overrides = Overrides::NONE;
+        self.stacks.clear();
+        self.stack_count = 0;
     }
 }
 
@@ -201,8 +233,8 @@ fn push_varint<const BYTES: usize>(column: &mut heapless::Vec<u8, BYTES>, value:
 
 /// Writes what a [`Block`](super::Block) would, without first joining the columns in another
 /// buffer.
-impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Serialize
-    for RowBlock<ROWS, LABELS, OVERRIDES>
+impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize, const STACKS: usize> Serialize
+    for RowBlock<ROWS, LABELS, OVERRIDES, STACKS>
 {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let all_columns = [
@@ -210,15 +242,15 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Serialize
             Column::plain(tag::ROWS, &self.rows),
             Column::plain(tag::OVERRIDE_MASKS, &self.override_masks),
             Column::plain(tag::OVERRIDE_VALUES, &self.override_values),
+            Column::plain(tag::STACKS, &self.stacks),
         ];
-        let columns = if self.override_masks.is_empty() {
-            &all_columns[..2]
-        } else {
-            &all_columns[..]
-        };
-        let mut block = serializer.serialize_tuple(2 + columns.len())?;
+        // Only the first two are there even when they are empty.
+        let columns = all_columns
+            .iter()
+            .filter(|column| column.tag <= tag::ROWS || !column.bytes.is_empty());
+        let mut block = serializer.serialize_tuple(2 + columns.clone().count())?;
         block.serialize_element(&self.summary)?;
-        block.serialize_element(&columns.iter().map(body::size).sum::<usize>())?;
+        block.serialize_element(&columns.clone().map(body::size).sum::<usize>())?;
         for column in columns {
             block.serialize_element(column)?;
         }
@@ -226,8 +258,8 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Serialize
     }
 }
 
-impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Body
-    for RowBlock<ROWS, LABELS, OVERRIDES>
+impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize, const STACKS: usize> Body
+    for RowBlock<ROWS, LABELS, OVERRIDES, STACKS>
 {
     fn kind(&self) -> u32 {
         KIND

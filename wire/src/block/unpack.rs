@@ -10,7 +10,7 @@ use super::override_columns;
 use super::packed::Block;
 use super::rows::Row;
 use super::summary::Summary;
-use crate::{Batch, Error, Event, Label, body, limits};
+use crate::{Batch, DefinitionId, Error, Event, Label, body, limits};
 
 /// Unpacks blocks, in buffers that are kept from block to block.
 #[derive(Default)]
@@ -75,6 +75,9 @@ impl Unpacker {
             })?;
         }
 
+        if !self.columns.get(tag::STACKS).is_empty() {
+            read_stacks(self.columns.reader(tag::STACKS), &mut batch.events)?;
+        }
         let masks = self.columns.get(tag::OVERRIDE_MASKS);
         if !masks.is_empty() {
             override_columns::read(masks, self.columns.get(tag::OVERRIDE_VALUES), batch)?;
@@ -164,6 +167,15 @@ impl Unpacker {
         }
         Ok(())
     }
+}
+
+/// Gives the events their stacks. Those beyond the column's end have none.
+fn read_stacks(mut column: ByteReader<'_>, events: &mut [Event]) -> Result<(), Error> {
+    for event in events {
+        let id = u32::try_from(column.varint()).map_err(|_| Error::Malformed("stack"))?;
+        event.stack = DefinitionId(id);
+    }
+    Ok(())
 }
 
 /// Checks that the events have valid times and labels, and are those that the summary describes.

@@ -121,6 +121,7 @@ impl Coverage {
             Record::End(end) => self.told_ns = self.told_ns.max(end.time_ns),
             Record::Name(_)
             | Record::Shape(_)
+            | Record::Stack(_)
             | Record::Metric(_)
             | Record::Device(_)
             | Record::Thread(_)

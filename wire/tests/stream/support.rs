@@ -120,6 +120,7 @@ pub fn resolved<'a>(batches: impl IntoIterator<Item = &'a Batch>) -> Vec<Resolve
                 event: Event {
                     op,
                     overrides: 0,
+                    stack: wire::DefinitionId::NONE,
                     ..*event
                 },
                 label,
@@ -240,6 +241,7 @@ fn event() -> impl Strategy<Value = Event> {
                 let overrides = if kind == Kind::Kernel { overrides } else { 0 };
                 let op = if kind.is_labelled() { op % 3 } else { op };
                 Event {
+                    stack: wire::DefinitionId::NONE,
                     kind,
                     start,
                     end: start + duration,

@@ -5,7 +5,10 @@ pub mod counters;
 mod demand;
 pub mod gpu;
 pub mod nvtx;
+mod output;
 pub mod threads;
+
+use std::sync::Mutex;
 
 use cupti::search::Places;
 use wire::probe::{KeptTime, Start};
@@ -15,9 +18,11 @@ use self::counters::{CounterCollector, CounterSettings};
 use self::demand::Demand;
 use self::gpu::{GpuCollector, GpuSettings};
 use self::nvtx::NvtxCollector;
+use self::output::Output;
 use self::threads::ThreadCollector;
 use crate::outbox::Outbox;
 use crate::process::Process;
+use crate::system::lock;
 
 /// What was noted as the program started CUDA.
 #[derive(Clone)]
@@ -33,6 +38,7 @@ pub struct CudaStart {
 /// when the sampler has answered, and the others in [`start_with_cuda`](Self::start_with_cuda).
 pub struct Collectors {
     pub demand: &'static Demand,
+    output: &'static Mutex<Output>,
     pub gpu: GpuCollector,
     counters: &'static CounterCollector,
     pub nvtx: NvtxCollector,
@@ -45,9 +51,11 @@ impl Collectors {
         let counters: &CounterCollector =
             Box::leak(Box::new(CounterCollector::new(outbox, process)));
         let demand: &Demand = Box::leak(Box::new(Demand::new(process)));
+        let output: &Mutex<Output> = Box::leak(Box::default());
         Collectors {
             demand,
-            gpu: GpuCollector::new(outbox, process, counters, threads, demand),
+            output,
+            gpu: GpuCollector::new(outbox, process, counters, threads, demand, output),
             counters,
             nvtx: NvtxCollector::new(outbox, process, threads, demand),
             threads,
@@ -59,6 +67,7 @@ impl Collectors {
     fn all(&self) -> [&dyn Collector; 4] {
         let Collectors {
             demand: _,
+            output: _,
             gpu,
             counters,
             nvtx,
@@ -69,6 +78,7 @@ impl Collectors {
 
     /// Starts the collectors that need CUDA. It `is_late` if CUDA was running before the recording.
     pub fn start_with_cuda(&'static self, start: &Start, cuda: &CudaStart, is_late: bool) {
+        lock(self.output).forget_definitions();
         self.demand.begin_recording(&start.kept_time);
         if let KeptTime::NvtxRanges(pattern) = &start.kept_time {
             self.nvtx.watch_ranges(pattern);

@@ -9,18 +9,23 @@ use wire::{Event, Overrides, ProcessId};
 
 use super::limits::backlog_limit;
 
-/// A block of events that is being filled. The three sizes are those of [`RowBlock`], and each way
+/// A block of events that is being filled. The sizes are those of [`RowBlock`], and each way
 /// to push returns `false` if the block is full.
 ///
 /// Events get into a [`Message`] only through such a block, so none can be dropped uncounted.
-pub struct EventBlock<const ROWS: usize, const LABELS: usize = 0, const OVERRIDES: usize = 0> {
-    rows: RowBlock<ROWS, LABELS, OVERRIDES>,
+pub struct EventBlock<
+    const ROWS: usize,
+    const LABELS: usize = 0,
+    const OVERRIDES: usize = 0,
+    const STACKS: usize = 0,
+> {
+    rows: RowBlock<ROWS, LABELS, OVERRIDES, STACKS>,
     /// The highest backlog limit among the block's events.
     backlog_limit: usize,
 }
 
-impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Default
-    for EventBlock<ROWS, LABELS, OVERRIDES>
+impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize, const STACKS: usize> Default
+    for EventBlock<ROWS, LABELS, OVERRIDES, STACKS>
 {
     fn default() -> Self {
         EventBlock {
@@ -30,8 +35,8 @@ impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize> Default
     }
 }
 
-impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize>
-    EventBlock<ROWS, LABELS, OVERRIDES>
+impl<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize, const STACKS: usize>
+    EventBlock<ROWS, LABELS, OVERRIDES, STACKS>
 {
     #[must_use]
     pub fn push(&mut self, event: &Event) -> bool {
@@ -90,9 +95,14 @@ impl Message {
     }
 
     /// Moves the events of `block` into the message.
-    pub fn take_events<const ROWS: usize, const LABELS: usize, const OVERRIDES: usize>(
+    pub fn take_events<
+        const ROWS: usize,
+        const LABELS: usize,
+        const OVERRIDES: usize,
+        const STACKS: usize,
+    >(
         &mut self,
-        block: &mut EventBlock<ROWS, LABELS, OVERRIDES>,
+        block: &mut EventBlock<ROWS, LABELS, OVERRIDES, STACKS>,
     ) {
         let summary = *block.rows.summary();
         let block_limit = std::mem::take(&mut block.backlog_limit);

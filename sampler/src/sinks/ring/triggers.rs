@@ -107,6 +107,7 @@ impl TriggerDetector {
             }
             Record::Name(_)
             | Record::Shape(_)
+            | Record::Stack(_)
             | Record::Device(_)
             | Record::Thread(_)
             | Record::Note(_)

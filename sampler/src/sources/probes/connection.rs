@@ -504,7 +504,7 @@ impl Connection {
                 }
                 self.renumberer.define(&record);
             }
-            Record::Shape(_) => self.renumberer.define(&record),
+            Record::Shape(_) | Record::Stack(_) => self.renumberer.define(&record),
             Record::Device(device) => self.renumberer.describe_device(device),
             Record::Thread(thread) => self.hub().publish(Thread {
                 process,

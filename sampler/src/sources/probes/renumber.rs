@@ -25,16 +25,14 @@ const MAX_HELD_BYTES: usize = 8 << 20;
 /// How far past the present a probe's event may end, through the mapping of the GPU's clock.
 const MAX_FUTURE_NS: u64 = 2_000_000_000;
 
-/// The id of a name that was never defined. The catalog never gives it out.
-const UNDEFINED: DefinitionId = DefinitionId(0);
-
 pub struct Renumberer {
     hub: Arc<Hub>,
     /// The probe's names and shapes, under its own ids.
     definitions: Metadata,
     /// The catalog's id for each of the probe's. A name has no overrides.
     ids: FxHashMap<DefinitionId, LaunchShape>,
-    /// The generation of the catalog in which `ids` is valid.
+    stack_ids: FxHashMap<DefinitionId, DefinitionId>,
+    /// The generation of the catalog in which those ids are valid.
     generation: u64,
     /// The recording's number for each of CUDA's ordinals.
     devices: FxHashMap<DeviceId, DeviceId>,
@@ -52,6 +50,7 @@ impl Renumberer {
             hub,
             definitions: Metadata::default(),
             ids: FxHashMap::default(),
+            stack_ids: FxHashMap::default(),
             generation: 0,
             devices: FxHashMap::default(),
             held: VecDeque::new(),
@@ -68,7 +67,7 @@ impl Renumberer {
         self.devices
     }
 
-    /// Takes a name or a shape, which is published when an event first uses it.
+    /// Takes a name, a shape or a stack, which is published when an event first uses it.
     pub fn define(&mut self, definition: &Record) {
         self.definitions.absorb(definition);
     }
@@ -159,9 +158,11 @@ impl Renumberer {
         if hub.catalog.make_room() {
             hub.catalog_generation += 1;
         }
-        if self.generation != hub.catalog_generation || self.ids.len() > wire::limits::DEFINITIONS {
+        let is_full = self.ids.len() + self.stack_ids.len() > wire::limits::DEFINITIONS;
+        if self.generation != hub.catalog_generation || is_full {
             self.generation = hub.catalog_generation;
             self.ids.clear();
+            self.stack_ids.clear();
         }
     }
 
@@ -179,6 +180,9 @@ impl Renumberer {
                 }
                 // Labels travel with their batch, and the rest mean the same to probe and sampler.
                 OpField::Label | OpField::Metric | OpField::Counter | OpField::Code => {}
+            }
+            if event.stack != DefinitionId::NONE {
+                event.stack = self.stack(event.stack, hub);
             }
             event.device = if has_device(&event) {
                 self.device(event.device, hub)
@@ -219,6 +223,45 @@ impl Renumberer {
         ours
     }
 
+    /// The catalog's id for a stack of the probe's.
+    #[inline]
+    fn stack(&mut self, theirs: DefinitionId, hub: &mut HubState) -> DefinitionId {
+        match self.stack_ids.get(&theirs) {
+            Some(&ours) => ours,
+            None => self.add_stack_to_catalog(theirs, hub),
+        }
+    }
+
+    #[cold]
+    fn add_stack_to_catalog(&mut self, theirs: DefinitionId, hub: &mut HubState) -> DefinitionId {
+        let Some(Record::Stack(stack)) = self.definitions.definition(theirs) else {
+            return DefinitionId::NONE;
+        };
+        let entries = stack.entries.iter();
+        let mut entries = entries
+            .map(|entry| entry.map(|&id| self.text(id)))
+            .collect();
+        wire::stack::shorten(&mut entries);
+
+        let mut new_records = Vec::new();
+        let ours = hub
+            .catalog
+            .stack(&entries, |record| new_records.push(record));
+        for record in new_records {
+            hub.publish(record);
+        }
+        self.stack_ids.insert(theirs, ours);
+        ours
+    }
+
+    /// The text of a name of the probe's, which is empty if there is none.
+    fn text(&self, theirs: DefinitionId) -> &str {
+        match self.definitions.definition(theirs) {
+            Some(Record::Name(name)) => &name.text,
+            _ => "",
+        }
+    }
+
     fn add_name_to_catalog(
         &self,
         theirs: DefinitionId,
@@ -226,7 +269,7 @@ impl Renumberer {
         new_records: &mut Vec<Record>,
     ) -> DefinitionId {
         let Some(Record::Name(name)) = self.definitions.definition(theirs) else {
-            return UNDEFINED;
+            return DefinitionId::NONE;
         };
         hub.catalog.name(&name.text, |name| new_records.push(name))
     }

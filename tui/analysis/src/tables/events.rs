@@ -131,6 +131,7 @@ impl EventRow {
             | ValueField::Reading
             | ValueField::Nesting
             | ValueField::CudaEvent
+            | ValueField::Samples
             | ValueField::Unused => {}
         }
         payload

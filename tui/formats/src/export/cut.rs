@@ -142,6 +142,7 @@ impl<'a> CutWriter<'a> {
             batch.overrides.clear();
             let mut event = Event {
                 overrides: 0,
+                stack: DefinitionId::NONE,
                 ..item.event
             };
             match event.kind.info().op {

@@ -143,7 +143,10 @@ impl Imported {
                 }
                 Content::Record(record) => {
                     definitions.add(&record);
-                    let is_definition = matches!(record, Record::Name(_) | Record::Shape(_));
+                    let is_definition = matches!(
+                        record,
+                        Record::Name(_) | Record::Shape(_) | Record::Stack(_)
+                    );
                     if is_definition {
                         imported.shape_count += usize::from(matches!(record, Record::Shape(_)));
                     } else if !imported.records.contains(&record) {

@@ -29,6 +29,7 @@ registry::tracks! {
     calls: calls::CallTrack => Kind::Call,
     ranges: ranges::RangeTrack => Kind::Range | Kind::OpenRange,
     overheads: PlainTrack => Kind::Overhead | Kind::Unknown(16..),
+    host_samples: PlainTrack => Kind::HostSample,
     marks: PlainTrack => Kind::Mark,
     stream_events: PlainTrack => Kind::EventRecord | Kind::StreamWait,
     sensors: sensors::SensorTrack => Kind::Sample,

@@ -97,9 +97,9 @@ impl Announcer {
         shape.name
     }
 
-    /// Notes that the stream refers to a name, or to a shape and so to its name.
+    /// Notes that the stream refers to a definition, and so to the names in it.
     pub fn use_definition(&mut self, id: DefinitionId) {
-        for id in [self.name_of(id), id] {
+        for id in self.metadata.names_in(id).into_iter().chain([id]) {
             if self.metadata.definition(id).is_none() {
                 continue;
             }
@@ -191,6 +191,7 @@ fn long_text(record: &mut Record) -> Option<&mut String> {
         Record::Header(header) => Some(&mut header.command),
         Record::Checkpoint(_)
         | Record::Shape(_)
+        | Record::Stack(_)
         | Record::Metric(_)
         | Record::Device(_)
         | Record::Process(_)

@@ -81,6 +81,7 @@ impl BudgetEncoder {
             Record::End(end) => self.close(*end),
             Record::Name(_)
             | Record::Shape(_)
+            | Record::Stack(_)
             | Record::Metric(_)
             | Record::Device(_)
             | Record::Thread(_)

@@ -9,7 +9,6 @@ mod late_start;
 mod launch_order;
 mod leak;
 mod leaving;
-mod output;
 mod records;
 mod session;
 mod setup;
@@ -40,6 +39,7 @@ use self::translator::Translator;
 use super::collector::{Collector, Ending};
 use super::counters::CounterCollector;
 use super::demand::Demand;
+use super::output::Output;
 use super::threads::ThreadCollector;
 use crate::outbox::Outbox;
 use crate::process::Process;
@@ -86,9 +86,10 @@ impl GpuCollector {
         counters: &'static CounterCollector,
         threads: &'static ThreadCollector,
         demand: &'static Demand,
+        output: &'static Mutex<Output>,
     ) -> Self {
         let translator: &Translator = Box::leak(Box::new(Translator::new(
-            outbox, process, counters, threads, demand,
+            outbox, process, counters, threads, demand, output,
         )));
         GpuCollector {
             outbox,

@@ -10,9 +10,9 @@ use wire::{Event, Kind, ThreadId};
 
 use super::launch_order::LaunchOrder;
 use super::leak::LeakWatch;
-use super::output::Output;
 use super::stalls::Stalls;
 use crate::collectors::counters::CounterCollector;
+use crate::collectors::output::Output;
 use crate::collectors::threads::ThreadCollector;
 use crate::outbox::Outbox;
 

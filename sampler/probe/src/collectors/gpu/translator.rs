@@ -7,12 +7,12 @@ use cupti::records::{Record, Records};
 use cupti::{Receiver, Tracing};
 use wire::codes::Level;
 
-use super::output::Output;
 use super::records::RecordTranslators;
 use super::sink::{Recording, Sink, Surroundings};
 use super::switches::Switches;
 use crate::collectors::counters::CounterCollector;
 use crate::collectors::demand::Demand;
+use crate::collectors::output::Output;
 use crate::collectors::threads::ThreadCollector;
 use crate::outbox::Outbox;
 use crate::process::Process;
@@ -24,6 +24,8 @@ pub struct Translator {
     counters: &'static CounterCollector,
     threads: &'static ThreadCollector,
     demand: &'static Demand,
+    /// Locked after `state`.
+    output: &'static Mutex<Output>,
     state: Mutex<TranslatorState>,
 }
 
@@ -32,7 +34,6 @@ pub struct TranslatorState {
     pub recording: Recording,
     pub switches: Switches,
     translators: RecordTranslators,
-    output: Output,
     /// When a step of the wall clock was last noticed.
     clock_stepped_ns: Option<u64>,
     /// Whether that step still lacks its hole.
@@ -46,6 +47,7 @@ impl Translator {
         counters: &'static CounterCollector,
         threads: &'static ThreadCollector,
         demand: &'static Demand,
+        output: &'static Mutex<Output>,
     ) -> Self {
         Translator {
             outbox,
@@ -53,6 +55,7 @@ impl Translator {
             counters,
             threads,
             demand,
+            output,
             state: Mutex::default(),
         }
     }
@@ -64,7 +67,6 @@ impl Translator {
 
     pub fn begin_recording(&self, now: u64) {
         let mut state = self.lock();
-        state.output.forget_definitions();
         state.translators.begin_recording(self.outbox);
         state.recording.begin(now);
     }
@@ -81,7 +83,8 @@ impl Translator {
         if is_asleep {
             return records.for_each(drop);
         }
-        state.output.begin_buffer(self.outbox);
+        let output = &mut *lock(self.output);
+        output.begin_message(self.outbox);
         state.translators.begin_buffer();
 
         let surroundings = Surroundings {
@@ -90,17 +93,12 @@ impl Translator {
             counters: self.counters,
             threads: self.threads,
         };
-        let mut sink = Sink::new(
-            surroundings,
-            &mut state.recording,
-            &mut state.output,
-            spans_clock_step,
-        );
+        let mut sink = Sink::new(surroundings, &mut state.recording, output, spans_clock_step);
         for record in records {
             state.translators.translate(record, &mut sink);
         }
         sink.finish();
-        state.output.send(self.outbox);
+        output.send(self.outbox);
 
         if let Some(text) = state.recording.leak.take_warning(tracing.cupti.release) {
             self.outbox.note(Level::INFO, &text);

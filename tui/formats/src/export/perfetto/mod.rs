@@ -313,6 +313,7 @@ fn name_of_value(event: &Event) -> Option<&'static str> {
         ValueField::Bytes => Some("bytes"),
         ValueField::CudaEvent => Some("event"),
         ValueField::Reading => Some("reading"),
+        ValueField::Samples => Some("samples"),
         ValueField::Graph if event.value > 0 => Some("graph"),
         ValueField::Result if event.value != 0 => Some("result"),
         ValueField::Graph | ValueField::Result | ValueField::Nesting | ValueField::Unused => None,

@@ -53,6 +53,7 @@ impl StagedEvent {
             correlation,
             device,
             overrides: 0,
+            stack: wire::DefinitionId::NONE,
         }
     }
 }

@@ -1,11 +1,17 @@
-//! Builds the message for one buffer: its events, and the names and shapes that they refer to.
+//! Builds a message of events, with the names, shapes and stacks that they refer to.
+//!
+//! A process has one series of ids, and so one of these, which collectors lock for a whole message.
 
+use rustc_hash::FxHashMap;
 use wire::record::Shape;
+use wire::stack::SharedStack;
 use wire::{Batch, Catalog, DefinitionId, Event, Overrides};
 
 use crate::outbox::{Backlog, EventBlock, Message, Outbox};
 
-type Block = EventBlock<{ 48 << 10 }, 0, { 8 << 10 }>;
+type Block = EventBlock<{ 48 << 10 }, 0, { 8 << 10 }, { 8 << 10 }>;
+
+const MAX_REMEMBERED_STACKS: usize = 2048;
 
 /// The fields by which a kernel's event says how it was launched.
 pub struct KernelShape {
@@ -17,6 +23,9 @@ pub struct KernelShape {
 pub struct Output {
     /// The definitions that the sampler has been sent.
     catalog: Catalog,
+    /// The ids of recent stacks, by their address. Holding a stack keeps its address
+    /// from going to another.
+    stacks: FxHashMap<usize, (SharedStack, DefinitionId)>,
     block: Box<Block>,
     /// The overrides that the kernels of the current buffer refer to. It holds no events.
     overrides: Batch,
@@ -29,11 +38,14 @@ impl Output {
     /// Has every name and shape defined anew. Ids from before must not be used any more.
     pub fn forget_definitions(&mut self) {
         self.catalog.clear();
+        self.stacks.clear();
     }
 
-    /// Starts a message. Ids from earlier buffers must not be used any more.
-    pub fn begin_buffer(&mut self, outbox: &Outbox) {
-        self.catalog.make_room();
+    /// Starts a message. Ids from earlier messages must not be used any more.
+    pub fn begin_message(&mut self, outbox: &Outbox) {
+        if self.catalog.make_room() || self.stacks.len() > MAX_REMEMBERED_STACKS {
+            self.stacks.clear();
+        }
         self.overrides = Batch::default();
         self.backlog = outbox.backlog();
     }
@@ -42,6 +54,18 @@ impl Output {
     pub fn name(&mut self, text: &str) -> DefinitionId {
         self.catalog
             .name(text, |definition| self.message.add(&definition))
+    }
+
+    /// The id of a stack, which is defined if it is new.
+    #[inline]
+    pub fn stack(&mut self, stack: &SharedStack) -> DefinitionId {
+        let known = self.stacks.entry(stack.as_ptr().addr()).or_insert_with(|| {
+            let id = self
+                .catalog
+                .stack(stack, |record| self.message.add(&record));
+            (stack.clone(), id)
+        });
+        known.1
     }
 
     /// The id of a kernel's shape, which is defined if it is new.
@@ -89,7 +113,7 @@ mod tests {
 
     /// Sends the message for a buffer with one launch.
     fn send_launch(output: &mut Output, outbox: &Outbox) {
-        output.begin_buffer(outbox);
+        output.begin_message(outbox);
         let call = output.name("cuLaunchKernel");
         let name = output.name("kernel");
         let shape = output.shape(Shape {
