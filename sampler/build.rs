@@ -10,10 +10,11 @@ use std::process::Command;
 
 /// All that the probe is built from: the packages of this workspace that
 /// `cargo tree --package gptui-probe` lists, and the workspace's own settings.
-const PROBE_INPUTS: [&str; 7] = [
+const PROBE_INPUTS: &[&str] = &[
     "probe",
     "cupti",
     "local",
+    "native",
     "../wire/src",
     "../wire/Cargo.toml",
     "../Cargo.toml",
