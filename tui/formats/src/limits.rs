@@ -22,6 +22,10 @@ pub const METRICS: usize = 4096;
 /// The number of ranges in a JSON trace that have begun and not yet ended.
 pub const OPEN_RANGES: usize = 1 << 18;
 
+/// The number of Python functions in a JSON trace that run at once, with their threads. Past it the
+/// file is not refused, but has no more stacks.
+pub const RUNNING_FUNCTIONS: usize = 1 << 14;
+
 /// The number of calls that GPU work is compared with, to find work with wrong times. Later calls
 /// are not refused.
 pub const CHECKED_CALLS: usize = 1 << 22;

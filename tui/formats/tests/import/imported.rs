@@ -41,6 +41,8 @@ pub struct Named {
     pub name: String,
     pub shape: Shape,
     pub event: Event,
+    /// The entries of its stack as `file:line function`, outermost first.
+    pub stack: Vec<String>,
 }
 
 /// What an import wrote.
@@ -73,6 +75,7 @@ pub(crate) use records;
 struct Definitions {
     names: HashMap<DefinitionId, String>,
     shapes: HashMap<DefinitionId, Shape>,
+    stacks: HashMap<DefinitionId, Vec<String>>,
     metrics: HashMap<MetricId, String>,
     pids: HashMap<ProcessId, u32>,
 }
@@ -83,6 +86,16 @@ impl Definitions {
             self.names.insert(name.id, name.text.clone());
         } else if let Record::Shape(shape) = record {
             self.shapes.insert(shape.id, *shape);
+        } else if let Record::Stack(stack) = record {
+            let mut lines = Vec::new();
+            for entry in stack.entries.iter() {
+                let entry = entry.map(|&id| match id {
+                    DefinitionId::NONE => "",
+                    id => &self.names[&id],
+                });
+                lines.push(format!("{}:{} {}", entry.file, entry.line, entry.function));
+            }
+            self.stacks.insert(stack.id, lines);
         } else if let Record::Metric(metric) = record {
             self.metrics.insert(metric.id, metric.name.clone());
         } else if let Record::Process(process) = record {
@@ -118,6 +131,10 @@ impl Definitions {
             name,
             shape,
             event,
+            stack: match event.stack {
+                DefinitionId::NONE => Vec::new(),
+                id => self.stacks[&id].clone(),
+            },
         }
     }
 }

@@ -5,5 +5,6 @@ mod imported;
 #[cfg(feature = "sqlite")]
 mod nsys;
 mod opening;
+mod python_stacks;
 mod tegrastats;
 mod tegrastats_times;

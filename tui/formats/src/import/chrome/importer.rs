@@ -1,5 +1,6 @@
 //! Turns trace events into a timeline.
 
+use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -11,6 +12,7 @@ use super::cuda;
 use super::event::{RowId, TraceEvent};
 use super::json::Value;
 use crate::import::name_counts::NameCounts;
+use crate::import::timeline::python::{self, FunctionRun, Role};
 use crate::import::timeline::{SourceSpan, StagedEvent, Timeline, short_name};
 use crate::{Error, limits};
 
@@ -171,9 +173,43 @@ impl Importer {
                         ..timed
                     },
                 )?;
+                self.add_function_run(event, &range)?;
                 self.timeline.push(range)
             }
         }
+    }
+
+    /// Keeps a range for the stacks too, if it is a Python function or a step of a backward pass.
+    fn add_function_run(&mut self, event: &TraceEvent, range: &StagedEvent) -> Result<(), Error> {
+        let name = event.name.unquoted();
+        let role = match event.category.unquoted() {
+            b"python_function" if python::is_backward_call(name) => Role::BackwardCall,
+            b"python_function" => Role::Plain,
+            b"cpu_op" if name.starts_with(python::BACKWARD_NODE.as_bytes()) => Role::BackwardNode,
+            _ => return Ok(()),
+        };
+        let mut run = FunctionRun {
+            start: range.start,
+            end: Reverse(range.end),
+            number: u64::MAX,
+            process: range.process,
+            thread: ThreadId(range.lane),
+            role,
+            label: range.op,
+            call_site: None,
+        };
+        if role != Role::BackwardNode {
+            for (key, value) in event.args.members() {
+                match key {
+                    b"Python id" => run.number = value.or_zero(),
+                    b"CallFrom" => {
+                        run.call_site = Some(self.timeline.texts.add_name(&value.text())?);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        self.timeline.push_function_run(run)
     }
 
     fn add_call(&mut self, event: &TraceEvent, timed: StagedEvent) -> Result<(), Error> {

@@ -5,15 +5,19 @@ use rustc_hash::FxHashMap;
 use wire::codes::CallRole;
 use wire::kinds::{CorrelationField, OpField};
 use wire::record::Shape;
-use wire::{Batch, Catalog, Event, Kind, LaunchShape, Overrides};
+use wire::{Batch, Catalog, DefinitionId, Event, Kind, LaunchShape, Overrides};
 
 use super::event::StagedEvent;
+use super::python::{self, Level};
 use super::text_store::{CACHE_BYTES, CACHE_ENTRY_BYTES, TextStore};
 use crate::Error;
 use crate::writer::TraceWriter;
 
 /// Each cache is emptied when it has more entries than this.
 const MAX_CACHE_ENTRIES: usize = CACHE_BYTES / CACHE_ENTRY_BYTES;
+
+/// The cache of stacks is emptied when they have more levels than this between them.
+const MAX_CACHED_LEVELS: usize = CACHE_BYTES / size_of::<Level>();
 
 /// Turns the offsets of a [`TextStore`] into ids and labels.
 #[derive(Default)]
@@ -22,6 +26,9 @@ pub struct EventWriter {
     catalog: Catalog,
     /// A cache of the ids of names and shapes, by offset. Only shapes have overrides.
     ids: FxHashMap<u64, LaunchShape>,
+    /// A cache of the ids of stacks.
+    stack_ids: FxHashMap<Vec<Level>, DefinitionId>,
+    cached_levels: usize,
     /// A cache of the roles of calls, by the offset of their name.
     call_roles: FxHashMap<u64, Option<CallRole>>,
     last_range_id: u32,
@@ -96,9 +103,7 @@ impl EventWriter {
         if let Some(&known) = self.ids.get(&staged.op) {
             return Ok(known);
         }
-        if self.catalog.make_room() || self.ids.len() > MAX_CACHE_ENTRIES {
-            self.ids.clear();
-        }
+        self.make_room();
         let definition = if staged.kind.info().op == OpField::Shape {
             let (name, shape) = self.texts.read_kernel(staged.op)?;
             let name = self.catalog.name(&name, |name| writer.record(name));
@@ -117,5 +122,37 @@ impl EventWriter {
         };
         self.ids.insert(staged.op, definition);
         Ok(definition)
+    }
+
+    /// The id of a stack, which is defined when it is first asked for.
+    pub fn stack(
+        &mut self,
+        levels: Vec<Level>,
+        writer: &mut TraceWriter,
+    ) -> Result<DefinitionId, Error> {
+        if levels.is_empty() {
+            return Ok(DefinitionId::NONE);
+        }
+        if let Some(&known) = self.stack_ids.get(&levels) {
+            return Ok(known);
+        }
+        self.make_room();
+        let entries = python::entries(&levels, &mut self.texts)?;
+        let id = self.catalog.stack(&entries, |record| writer.record(record));
+        self.cached_levels += levels.len();
+        self.stack_ids.insert(levels, id);
+        Ok(id)
+    }
+
+    /// Empties the caches of ids if they are full or out of date.
+    fn make_room(&mut self) {
+        if self.catalog.make_room()
+            || self.ids.len() + self.stack_ids.len() > MAX_CACHE_ENTRIES
+            || self.cached_levels > MAX_CACHED_LEVELS
+        {
+            self.ids.clear();
+            self.stack_ids.clear();
+            self.cached_levels = 0;
+        }
     }
 }

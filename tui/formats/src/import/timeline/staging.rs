@@ -12,6 +12,7 @@ use wire::{DeviceId, Kind, ProcessId, ThreadId};
 use super::event::{SourceSpan, StagedEvent};
 use super::launches::CallStarts;
 use super::misplaced::MisplacedWork;
+use super::python::{FunctionRun, Role};
 use super::sorter::Sorter;
 use super::text_store::TextStore;
 use crate::import::metric_table::MetricTable;
@@ -65,6 +66,9 @@ pub struct Timeline {
     pub(super) call_starts: CallStarts,
     pub(super) events: Sorter<StagedEvent>,
     pub(super) event_count: u64,
+    pub(super) function_runs: Sorter<FunctionRun>,
+    /// Whether any of those is a Python function, without which there are no stacks.
+    pub(super) has_python: bool,
 }
 
 /// What is known of one process of the source.
@@ -202,6 +206,15 @@ impl Timeline {
         }
         self.event_count += 1;
         self.events.push(event)
+    }
+
+    /// Adds a run of a function, for the stacks of the calls inside it.
+    pub fn push_function_run(&mut self, run: FunctionRun) -> Result<(), Error> {
+        if run.end.0 <= run.start {
+            return Ok(());
+        }
+        self.has_python |= run.role != Role::BackwardNode;
+        self.function_runs.push(run)
     }
 
     /// Counts GPU work whose times are wrong. Its call will show when it must really have run.

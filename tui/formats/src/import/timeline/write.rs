@@ -11,6 +11,7 @@ use wire::{Kind, ProcessId, ThreadId};
 use super::event::{SourceSpan, StagedEvent};
 use super::event_writer::EventWriter;
 use super::launches::UnreportedWork;
+use super::python::{self, Replay};
 use super::sorter::Sorted;
 use super::staging::{MIN_WALL_CLOCK_NS, Timeline};
 use crate::writer::TraceWriter;
@@ -125,6 +126,8 @@ struct TimelineWriter<'a> {
     writer: TraceWriter<'a>,
     event_writer: EventWriter,
     unreported_work: UnreportedWork,
+    /// The Python functions of the source, if it has any.
+    python: Option<Replay>,
 }
 
 impl<'a> TimelineWriter<'a> {
@@ -142,7 +145,14 @@ impl<'a> TimelineWriter<'a> {
         );
         let event_writer = EventWriter::new(std::mem::take(&mut timeline.texts));
         let unreported_work = watch_launches(&timeline, time);
+        let function_runs = std::mem::take(&mut timeline.function_runs);
+        let mut python = None;
+        if timeline.has_python {
+            timeline.note(Level::INFO, python::NOTE);
+            python = Some(Replay::new(function_runs.sorted()?)?);
+        }
         Ok(TimelineWriter {
+            python,
             timeline,
             time,
             writer,
@@ -234,6 +244,15 @@ impl<'a> TimelineWriter<'a> {
         {
             event.lane = self.timeline.process_mut(staged.process).overhead_thread.0;
         }
+        if let Some(python) = &mut self.python {
+            python.advance_to(staged.start)?;
+            let mut levels = Vec::new();
+            if event.kind == Kind::Call {
+                levels = python.stack_of(staged);
+            }
+            self.write_host_samples()?;
+            event.stack = self.event_writer.stack(levels, &mut self.writer)?;
+        }
         self.event_writer.write(staged, event, &mut self.writer)?;
         self.unreported_work
             .add(staged.process, &event, self.event_writer.call_role(staged)?);
@@ -246,8 +265,38 @@ impl<'a> TimelineWriter<'a> {
         Ok(())
     }
 
+    /// Writes the samples of Python's threads that are finished.
+    fn write_host_samples(&mut self) -> Result<(), Error> {
+        let Some(python) = &mut self.python else {
+            return Ok(());
+        };
+        for run in python.take_samples() {
+            // The file does not say whether the thread ran or was blocked, so `op` stays 0.
+            let staged = StagedEvent {
+                kind: Kind::HostSample,
+                process: run.thread.process,
+                lane: run.thread.thread.0,
+                value: run.count(),
+                ..StagedEvent::default()
+            };
+            let mut event = staged.to_event(self.time.ns(run.start), self.time.ns(run.end));
+            event.stack = self.event_writer.stack(run.stack, &mut self.writer)?;
+            self.event_writer.write(&staged, event, &mut self.writer)?;
+        }
+        Ok(())
+    }
+
+    /// Writes every sample of Python's threads that was taken before `time`.
+    fn finish_host_samples(&mut self, time: i64) -> Result<(), Error> {
+        if let Some(python) = &mut self.python {
+            python.settle_all(time);
+        }
+        self.write_host_samples()
+    }
+
     /// Writes out all so far. Every event that starts before `time` must have been written.
     fn flush_up_to(&mut self, time: i64) -> Result<(), Error> {
+        self.finish_host_samples(time)?;
         self.writer
             .records(self.unreported_work.holes_before(self.time.ns(time)));
         self.write_checkpoints(time);
@@ -273,6 +322,13 @@ impl<'a> TimelineWriter<'a> {
 
     /// Closes the recording, unless the source was cut short.
     fn finish(mut self) -> Result<(), Error> {
+        self.finish_host_samples(self.time.last)?;
+        if self.python.as_ref().is_some_and(Replay::was_given_up) {
+            self.timeline.note(Level::WARNING, python::GIVEN_UP_WARNING);
+            let id = self.timeline.notes.len() as u32;
+            self.writer
+                .note(id, Level::WARNING, python::GIVEN_UP_WARNING);
+        }
         self.write_losses();
         self.write_checkpoints(self.time.last);
         self.writer.flush()?;

@@ -1,0 +1,49 @@
+//! Tells libraries from the user's code in PyTorch's paths.
+//!
+//! PyTorch cuts each folder of `sys.path` off the front of a path, so `torch/nn/functional.py` looks
+//! no different from the user's `models/net.py`. Only the first name is left to go by.
+
+/// The modules of the standard library that are written in Python, less those whose names a program
+/// is likelier to use for its own.
+const STANDARD_MODULES: &str = "\
+    _collections_abc _compression _py_abc _pydecimal _sitebuiltins _strptime _threading_local \
+    _weakrefset abc argparse ast asynchat asyncio asyncore base64 bdb bisect bz2 cProfile \
+    calendar codecs codeop collections colorsys compileall concurrent configparser contextlib \
+    contextvars copy copyreg csv ctypes curses dataclasses datetime dbm decimal difflib dis \
+    doctest email encodings enum filecmp fileinput fnmatch fractions ftplib functools \
+    genericpath getopt getpass gettext glob graphlib gzip hashlib heapq hmac html http imaplib \
+    imp importlib inspect io ipaddress json keyword linecache locale logging lzma mailbox \
+    mimetypes modulefinder multiprocessing netrc ntpath numbers opcode operator optparse os \
+    pathlib pdb pickle pickletools pkgutil platform plistlib poplib posixpath pprint pstats pty \
+    py_compile pydoc queue quopri random re reprlib rlcompleter runpy secrets selectors shelve \
+    shlex shutil signal site smtpd smtplib socket socketserver sqlite3 sre_compile sre_constants \
+    sre_parse ssl stat statistics string stringprep struct subprocess symtable sysconfig tarfile \
+    tempfile textwrap threading timeit token tokenize tomllib traceback tracemalloc tty types \
+    typing unittest urllib uuid warnings weakref webbrowser wsgiref xml xmlrpc zipapp zipfile \
+    zipimport zoneinfo";
+
+/// Packages that are usual in a PyTorch program. Any other counts as the user's code.
+const PACKAGES: &str = "\
+    IPython PIL _pytest absl accelerate aiohttp albumentations anyio apex attr bitsandbytes \
+    click coverage cupy cv2 debugpy deepspeed diffusers einops fastapi filelock flash_attn \
+    flashinfer fsspec functorch google grpc h5py httpx huggingface_hub hydra ipykernel jinja2 \
+    kornia lightning lightning_fabric lightning_utilities matplotlib megatron mpmath networkx \
+    numba numpy nvidia nvtx omegaconf onnxruntime optree packaging pandas peft pluggy psutil \
+    pyarrow pydantic pytorch_lightning ray requests safetensors scipy sglang sklearn starlette \
+    sympy tensorboard tensordict tensorrt tensorrt_llm timm tokenizers torch torch_geometric \
+    torchao torchaudio torchdata torchmetrics torchrec torchvision tornado tqdm traitlets \
+    transformer_engine transformers triton trl typing_extensions ultralytics urllib3 uvicorn \
+    uvloop vllm wandb webdataset xformers yaml zmq";
+
+/// Gives the path of a library's file a folder that says so. Other paths stay as they are.
+pub fn with_library_folder(path: &str) -> String {
+    let first_name = path.split(['/', '\\']).next().unwrap_or(path);
+    let module = first_name.strip_suffix(".py").unwrap_or(first_name);
+    if PACKAGES.split(' ').any(|name| name == module) {
+        format!("site-packages/{path}")
+    } else if STANDARD_MODULES.split(' ').any(|name| name == module) {
+        format!("lib/python3/{path}")
+    } else {
+        path.to_owned()
+    }
+}
