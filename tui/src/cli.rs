@@ -9,7 +9,7 @@ use clap::{Parser, Subcommand};
 use crate::commands::look::LookOptions;
 use crate::commands::report::ReportOptions;
 use crate::commands::{
-    deploy, diff, events, gaps, kernels, metrics, ranges, save, show, summary, view,
+    deploy, diff, events, gaps, kernels, lines, metrics, ranges, save, show, summary, view,
 };
 use crate::links;
 use crate::source::Source;
@@ -21,6 +21,7 @@ Examples:
   gptui trace.bin                               look at its timeline; ? lists the keys
   gptui ssh://jetson -- python infer.py         record it there, and watch it here
   gptui summary trace.bin                       why its GPU waits, in plain words
+  gptui lines trace.bin                         the lines of your code that are to blame
   gptui kernels trace.bin --from steady --format csv";
 
 /// Shows which CUDA kernels take the time, and why the GPU waits between them.
@@ -80,6 +81,7 @@ impl Cli {
             Command::Summary(options) => summary::run(&options)?,
             Command::Kernels(options) => kernels::run(&options)?,
             Command::Gaps(options) => gaps::run(&options)?,
+            Command::Lines(options) => lines::run(&options)?,
             Command::Ranges(options) => ranges::run(&options)?,
             Command::Metrics(options) => metrics::run(&options)?,
             Command::Events(options) => events::run(&options)?,
@@ -109,11 +111,13 @@ enum Command {
     Kernels(kernels::Options),
     /// The longest gaps in GPU work, with their causes
     Gaps(gaps::Options),
+    /// GPU time launched and idle time caused, per line of your code
+    Lines(lines::Options),
     /// Time, GPU time and energy per NVTX range
     Ranges(ranges::Options),
     /// Every sample of load, clocks, power and temperature
     Metrics(ReportOptions),
-    /// Every kernel, copy, call, range and mark, in order of start
+    /// Every kernel, copy, call, range, mark and host sample, in order of start
     Events(ReportOptions),
     /// One screen of the viewer, as text
     Show(show::Options),

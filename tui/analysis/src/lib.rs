@@ -8,6 +8,7 @@
 //! terminal.
 
 mod analysis;
+pub mod code;
 pub mod counters;
 pub mod describe;
 pub mod diff;

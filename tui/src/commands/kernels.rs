@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use analysis::code::words;
 use analysis::counters::Counters;
 use analysis::table::Table;
 use analysis::tables::kernels::{By, KernelRow, KernelTable};
@@ -12,6 +13,7 @@ use printable::inert;
 use trace::Job;
 
 use super::report::{Report, ReportOptions};
+use crate::messages::say;
 use crate::output::{self, Format};
 
 /// Every counter of this many first rows is printed below the table.
@@ -40,6 +42,8 @@ enum ByOption {
     Process,
     /// Grid, block, registers and shared memory
     Shape,
+    /// The line of your code that launched it
+    Line,
 }
 
 impl From<ByOption> for By {
@@ -50,6 +54,7 @@ impl From<ByOption> for By {
             ByOption::Device => By::Device,
             ByOption::Process => By::Process,
             ByOption::Shape => By::Shape,
+            ByOption::Line => By::Line,
         }
     }
 }
@@ -60,6 +65,9 @@ pub fn run(options: &Options) -> Result<()> {
     let view = &report.view;
     let by = By::from(options.by);
     let totals = Arc::new(view.totals(report.window));
+    if by == By::Line && totals.launched.is_empty() && !totals.work.is_empty() {
+        say(&words::why_no_stacks(view, true));
+    }
     if options.copies {
         return report.print(&KernelTable::copies(view, &totals, by));
     }

@@ -5,6 +5,7 @@ pub mod diff;
 pub mod events;
 pub mod gaps;
 pub mod kernels;
+pub mod lines;
 pub mod look;
 pub mod metrics;
 pub mod ranges;

@@ -48,7 +48,7 @@ impl<W: Write, Row> RowWriter<W, Row> {
     pub fn new(out: W, format: Format, columns: Vec<Column<Row>>) -> io::Result<Self> {
         let writer = match format {
             Format::Table => FormatWriter::Text(TextWriter::new(out, for_people(columns))),
-            Format::Csv => FormatWriter::Csv(Box::new(CsvWriter::new(out, for_programs(columns))?)),
+            Format::Csv => FormatWriter::Csv(Box::new(CsvWriter::new(out, for_csv(columns))?)),
             Format::Json => FormatWriter::Json(JsonWriter::new(out, for_programs(columns))?),
         };
         Ok(RowWriter {
@@ -100,6 +100,11 @@ fn for_people<Row>(mut columns: Vec<Column<Row>>) -> Vec<Column<Row>> {
 fn for_programs<Row>(mut columns: Vec<Column<Row>>) -> Vec<Column<Row>> {
     columns.retain(|column| column.is_for_programs);
     columns
+}
+
+fn for_csv<Row>(mut columns: Vec<Column<Row>>) -> Vec<Column<Row>> {
+    columns.retain(|column| !column.is_only_for_json);
+    for_programs(columns)
 }
 
 #[cfg(test)]

@@ -4,16 +4,18 @@ use std::cmp::{Ordering, Reverse};
 use std::sync::Arc;
 
 use wire::measure::Span;
-use wire::{DeviceId, Event, Kind, Label, ProcessId, StreamId, ThreadId};
+use wire::stack::HostActivity;
+use wire::{DefinitionId, DeviceId, Event, Kind, Label, ProcessId, StreamId, ThreadId};
 
-use crate::ids::{NameId, ThreadKey};
+use crate::ids::{NameId, StackAndFlags, StackId, ThreadKey};
 
 /// An event of any kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
     pub process: ProcessId,
     /// The event as it was recorded, except that the `op` of a kernel is the number that
-    /// [`View::shape`](crate::View::shape) takes.
+    /// [`View::shape`](crate::View::shape) takes, and that `stack` is the number of
+    /// [`stack`](Self::stack).
     pub event: Event,
     pub name: NameId,
     /// The text of a range or mark, whose name may stand for many texts.
@@ -24,6 +26,18 @@ impl Item {
     /// The time from the event's start to its end.
     pub fn span(&self) -> Span {
         Span::new(self.event.start, self.event.end)
+    }
+
+    /// The stack of a call or a host sample. That of GPU work is its own, or else its launch
+    /// call's. [`Names::stack`](crate::Names::stack) gives its entries.
+    pub fn stack(&self) -> Option<StackId> {
+        StackId::from_word(self.event.stack.0)
+    }
+
+    /// What the thread was doing, if the event is a host sample. Such an event is named after the
+    /// function of its location, and its `value` is the number of samples.
+    pub fn activity(&self) -> Option<HostActivity> {
+        (self.event.kind == Kind::HostSample).then(|| HostActivity::from_op(self.event.op))
     }
 
     /// Whether the event is a range, ended or not.
@@ -72,6 +86,13 @@ pub struct Launch {
     pub thread: ThreadId,
 }
 
+/// A call that may have launched work, with the stack that it passes on.
+#[derive(Clone, Copy)]
+pub(crate) struct LaunchCall {
+    pub launch: Launch,
+    pub stack: Option<StackId>,
+}
+
 /// A kernel, copy, memset or graph, in the compact form that the inner loops use.
 ///
 /// The type is here and not in its track because the store keeps one for each block and device.
@@ -88,17 +109,19 @@ pub(crate) struct Work {
     pub process: ProcessId,
     pub device: DeviceId,
     pub kind: Kind,
-    has_launch: bool,
-    /// Whether the work is a collective kernel.
-    pub communicates: bool,
-    /// Whether the work's stream had just been told to wait for something outside the GPU.
-    pub is_held_back: bool,
+    packed: StackAndFlags,
 }
 
 impl Work {
+    const HAS_LAUNCH: u8 = 1;
+    const COMMUNICATES: u8 = 2;
+    const IS_HELD_BACK: u8 = 4;
+
     /// Work whose launch call is not known yet.
     #[inline]
     pub fn new(process: ProcessId, event: &Event, name: NameId, communicates: bool) -> Self {
+        let mut packed = StackAndFlags::default();
+        packed.set_if(Self::COMMUNICATES, communicates);
         Work {
             span: Span::new(event.start, event.end),
             launch_span: Span::default(),
@@ -111,16 +134,14 @@ impl Work {
             process,
             device: event.device,
             kind: event.kind,
-            has_launch: false,
-            communicates,
-            is_held_back: false,
+            packed,
         }
     }
 
     /// The call that launched the work, if it has been found.
     #[inline]
     pub fn launch(&self) -> Option<Launch> {
-        if self.has_launch {
+        if self.packed.has(Self::HAS_LAUNCH) {
             Some(Launch {
                 span: self.launch_span,
                 thread: self.launch_thread,
@@ -131,10 +152,40 @@ impl Work {
     }
 
     #[inline]
-    pub fn set_launch(&mut self, launch: Launch) {
-        self.has_launch = true;
-        self.launch_span = launch.span;
-        self.launch_thread = launch.thread;
+    pub fn set_launch(&mut self, call: LaunchCall) {
+        self.packed.set_if(Self::HAS_LAUNCH, true);
+        self.launch_span = call.launch.span;
+        self.launch_thread = call.launch.thread;
+        self.default_stack_to(call.stack);
+    }
+
+    /// The work's own stack, or else that of its launch call.
+    #[inline]
+    pub fn stack(&self) -> Option<StackId> {
+        self.packed.stack()
+    }
+
+    /// Gives the work a stack, unless it has one.
+    #[inline]
+    pub fn default_stack_to(&mut self, stack: Option<StackId>) {
+        self.packed.default_to(stack);
+    }
+
+    /// Whether the work is a collective kernel.
+    #[inline]
+    pub fn communicates(&self) -> bool {
+        self.packed.has(Self::COMMUNICATES)
+    }
+
+    /// Whether the work's stream had just been told to wait for something outside the GPU.
+    #[inline]
+    pub fn is_held_back(&self) -> bool {
+        self.packed.has(Self::IS_HELD_BACK)
+    }
+
+    #[inline]
+    pub fn hold_back_if(&mut self, is_held_back: bool) {
+        self.packed.set_if(Self::IS_HELD_BACK, is_held_back);
     }
 
     /// Whether the work runs code, which a copy or a memset does not.
@@ -169,7 +220,7 @@ impl Work {
             device: self.device,
             kind: self.kind,
             overrides: 0,
-            stack: wire::DefinitionId::NONE,
+            stack: DefinitionId(StackId::to_word(self.stack())),
         };
         Item {
             process: self.process,

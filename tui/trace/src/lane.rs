@@ -43,6 +43,11 @@ pub enum Lane {
         thread: ThreadId,
         depth: u8,
     },
+    /// A thread's host samples, each named after the function of its location.
+    Samples {
+        process: ProcessId,
+        thread: ThreadId,
+    },
     /// A thread's CUDA calls.
     Calls {
         process: ProcessId,
@@ -98,12 +103,21 @@ impl Lane {
         }
     }
 
+    /// The row of a thread's host samples.
+    pub(crate) fn of_samples(key: ThreadKey) -> Lane {
+        Lane::Samples {
+            process: key.process,
+            thread: key.thread,
+        }
+    }
+
     /// The thread that the row belongs to, if it is a thread's.
     pub(crate) fn thread(self) -> Option<ThreadKey> {
         match self {
             Lane::Ranges {
                 process, thread, ..
             }
+            | Lane::Samples { process, thread }
             | Lane::Calls { process, thread }
             | Lane::Marks { process, thread }
             | Lane::Overheads { process, thread } => Some(ThreadKey { process, thread }),

@@ -12,7 +12,7 @@ use crate::estimate::{self, Estimates};
 use crate::find::cut::{self, Context};
 use crate::find::samples::{self, CpuWait};
 use crate::find::select::{self, Direction, Finder, Selectable};
-use crate::ids::{NameId, ThreadKey};
+use crate::ids::{NameId, StackId, ThreadKey};
 use crate::item::Item;
 use crate::job::Job;
 use crate::lane::Lane;
@@ -226,9 +226,9 @@ impl View {
     }
 }
 
-/// Names and launch shapes.
+/// Names, launch shapes and stacks.
 impl View {
-    /// The names that have been read so far.
+    /// The names and stacks that have been read so far.
     pub fn names(&self) -> Arc<Names> {
         self.shared.store.names.lock().table()
     }
@@ -247,12 +247,27 @@ impl View {
         self.shared.store.names.lock().definitions.shape(op)
     }
 
-    /// How many of the stream's names and launch shapes are kept.
+    /// Whether the stream has defined any stack. This unpacks nothing.
+    pub fn has_stacks(&self) -> bool {
+        self.shared.store.names.lock().definitions.has_stacks()
+    }
+
+    /// Whether the stream has more distinct stacks than are kept, so that some events lack theirs.
+    pub fn has_left_out_stacks(&self) -> bool {
+        self.shared
+            .store
+            .names
+            .lock()
+            .definitions
+            .has_left_out_stacks()
+    }
+
+    /// How many of the stream's names, launch shapes and stacks are kept.
     pub fn definition_count(&self) -> usize {
         self.shared.store.names.lock().definitions.len()
     }
 
-    /// Whether the numbers of names and shapes mean the same in both views. They start again
+    /// Whether the numbers of names, shapes and stacks mean the same in both views. They start again
     /// whenever the trace forgets its oldest part.
     pub fn shares_names_with(&self, other: &View) -> bool {
         Arc::ptr_eq(&self.shared, &other.shared)
@@ -342,7 +357,7 @@ impl View {
 
 /// Single events.
 impl View {
-    /// Gives every event that starts in `window`, other than samples, until `each` fails. The
+    /// Gives every event that starts in `window`, other than sensors' samples, until `each` fails. The
     /// events come in batches, in order of start.
     pub fn for_each_event<E>(
         &self,
@@ -414,6 +429,17 @@ impl View {
         job: &Job,
     ) -> Option<Selectable> {
         self.finder().search(query, from, direction, job)
+    }
+
+    /// The event next to `from` that has a stack, and whose kind and stack are `wanted`.
+    pub fn with_stack(
+        &self,
+        wanted: impl Fn(Kind, StackId) -> bool,
+        from: &Selectable,
+        direction: Direction,
+        job: &Job,
+    ) -> Option<Selectable> {
+        self.finder().with_stack(wanted, from, direction, job)
     }
 
     /// The span of the first mark, or else of the first range, with exactly this text.

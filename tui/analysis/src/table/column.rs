@@ -34,6 +34,8 @@ pub struct Column<Row> {
     pub cell_type: ColumnType,
     /// Whether the formats for programs, such as CSV and JSON, have the column.
     pub is_for_programs: bool,
+    /// Whether CSV lacks the column even so, because no text can stand for its structure.
+    pub is_only_for_json: bool,
     /// Whether the report in text has the column. A screen may show any.
     pub is_for_people: bool,
     /// Whether people get the column after all others, because its text can be long.
@@ -58,6 +60,7 @@ impl<Row> Column<Row> {
             heading,
             cell_type,
             is_for_programs: true,
+            is_only_for_json: false,
             is_for_people: true,
             is_last_for_people: false,
             read: Box::new(read),
@@ -195,6 +198,14 @@ impl<Row> Column<Row> {
     /// Leaves the column out of the report in text.
     pub fn only_for_programs(self) -> Self {
         self.for_people_if(false)
+    }
+
+    /// Leaves the column out of the report in text, and out of CSV.
+    pub fn only_for_json(self) -> Self {
+        Column {
+            is_only_for_json: true,
+            ..self.only_for_programs()
+        }
     }
 
     /// Leaves the column out of the report in text unless `is_wanted`.

@@ -7,11 +7,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use trace::{Item, Names, Span, ThreadKey, View};
+use trace::{Item, Names, Span, Stack, ThreadKey, View};
 use wire::kinds::{CorrelationField, LaneField, OpField, ValueField};
 use wire::record::Shape;
 use wire::{DeviceId, StreamId, ThreadId};
 
+use crate::code::words;
 use crate::describe;
 use crate::table::Column;
 
@@ -36,12 +37,13 @@ struct Payload {
     bytes: Option<u64>,
     status: Option<i64>,
     graph: Option<i64>,
+    samples: Option<u64>,
 }
 
-/// Lists the columns of the table.
-pub fn columns() -> Vec<Column<EventRow>> {
+/// Lists the columns of the table. People get locations only of a trace that has stacks.
+pub fn columns(view: &View) -> Vec<Column<EventRow>> {
     type C = Column<EventRow>;
-    vec![
+    let mut columns = vec![
         C::text("kind", "kind", |row| row.item.event.kind.name()),
         C::time("start_ns", "start", |row| row.item.event.start),
         C::time("end_ns", "end", |row| row.item.event.end).only_for_programs(),
@@ -63,7 +65,14 @@ pub fn columns() -> Vec<Column<EventRow>> {
         C::dimensions("grid", "grid", |row| Some(row.shape()?.grid)).only_for_programs(),
         C::dimensions("block", "block", |row| Some(row.shape()?.block)).only_for_programs(),
         C::optional_text("domain", "domain", EventRow::domain).only_for_programs(),
-    ]
+        C::count("samples", "samples", |row| row.payload().samples).only_for_programs(),
+        C::optional_text("activity", "activity", |row| {
+            Some(words::activity(row.item.activity()?).into())
+        })
+        .for_people_if(view.has_stacks()),
+    ];
+    columns.extend(words::location_columns(view.has_stacks(), EventRow::stack));
+    columns
 }
 
 /// Hands each event that starts in `window` to `each`, until that fails.
@@ -127,14 +136,18 @@ impl EventRow {
             ValueField::Bytes => payload.bytes = event.value.try_into().ok(),
             ValueField::Result => payload.status = Some(event.value),
             ValueField::Graph if event.value > 0 => payload.graph = Some(event.value),
+            ValueField::Samples => payload.samples = event.value.try_into().ok(),
             ValueField::Graph
             | ValueField::Reading
             | ValueField::Nesting
             | ValueField::CudaEvent
-            | ValueField::Samples
             | ValueField::Unused => {}
         }
         payload
+    }
+
+    fn stack(&self) -> Option<&Stack> {
+        Some(self.names.stack(self.item.stack()?))
     }
 
     fn shape(&self) -> Option<Shape> {

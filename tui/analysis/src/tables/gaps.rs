@@ -4,9 +4,12 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use trace::{ByCause, Cause, GapSides, NameId, Names, Span, Tally, Total, Totals, View};
+use trace::{
+    ByCause, Cause, GapSides, NameId, Names, Span, Stack, StackId, Tally, Total, Totals, View,
+};
 use wire::DeviceId;
 
+use crate::code::words;
 use crate::describe;
 use crate::table::{Column, Table};
 
@@ -24,9 +27,15 @@ pub struct GapRow {
     pub before: Option<NameId>,
     /// The work that ran after the gap, and so ended it.
     pub after: Option<NameId>,
+    stack: Option<StackId>,
 }
 
 impl GapRow {
+    /// The stack that is most to blame for the gap, or for the longest of those that repeat.
+    pub fn stack(&self) -> Option<&Stack> {
+        Some(self.names.stack(self.stack?))
+    }
+
     fn short_name(&self, name: Option<NameId>) -> Option<Cow<'_, str>> {
         Some(self.names.short(name?).into())
     }
@@ -157,6 +166,10 @@ impl Table for GapTable {
         columns.push(C::optional_text("after", "after", |row| {
             row.short_name(row.after)
         }));
+        columns.extend(words::location_columns(
+            self.view.has_stacks(),
+            GapRow::stack,
+        ));
         columns
     }
 
@@ -173,6 +186,7 @@ impl Table for GapTable {
                     causes,
                     before,
                     after,
+                    stack,
                     ..
                 } = self.totals.devices[&device].longest[position];
                 GapRow {
@@ -183,6 +197,7 @@ impl Table for GapTable {
                     causes,
                     before,
                     after,
+                    stack,
                 }
             }
             Entry::Repeating(device, sides) => {
@@ -195,6 +210,7 @@ impl Table for GapTable {
                     causes: pair.causes,
                     before: Some(sides.before),
                     after: Some(sides.after),
+                    stack: pair.stack,
                 }
             }
         }

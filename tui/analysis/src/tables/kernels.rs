@@ -2,12 +2,18 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use trace::{DetailGroups, DetailKey, NameId, Names, Total, Totals, View, WorkKey, WorkTotals};
+use trace::{
+    DetailGroups, DetailKey, LocationId, NameId, Names, Stack, StackId, Total, Totals, View,
+    WorkKey, WorkTotals,
+};
 use wire::kinds::ValueField;
 use wire::{DeviceId, Kind, ProcessId};
 
+use crate::code::words;
 use crate::counters::{Counters, HEADLINES, Usage};
 use crate::shape::ShownShape;
 use crate::table::{Column, Table};
@@ -25,6 +31,8 @@ pub enum By {
     Process,
     /// A kernel's grid, block, registers and shared memory.
     Shape,
+    /// The location of the stack that the work was launched from.
+    Line,
 }
 
 impl By {
@@ -36,16 +44,18 @@ impl By {
             By::Device => "device",
             By::Process => "process",
             By::Shape => "shape",
+            By::Line => "line",
         }
     }
 
-    fn part(self, view: &View, key: &DetailKey) -> Part {
+    fn part(self, view: &View, names: &Names, key: &DetailKey) -> Part {
         match self {
             By::Name => Part::All,
             By::Range => Part::Range(key.range),
             By::Device => Part::Device(key.device),
             By::Process => Part::Process(key.process),
             By::Shape => Part::Shape(ShownShape::of(view, key)),
+            By::Line => Part::Line(key.stack.map(|stack| names.stack(stack).location_id())),
         }
     }
 }
@@ -58,6 +68,7 @@ enum Part {
     Device(DeviceId),
     Process(ProcessId),
     Shape(Option<ShownShape>),
+    Line(Option<LocationId>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,7 +81,7 @@ struct RowKey {
 enum Groups {
     /// Few sums, which are kept as they are.
     Whole(Vec<(RowKey, WorkTotals)>),
-    /// Sums by shape or by range. There can be a million, so they stay packed.
+    /// Sums by shape, range or line. There can be a million, so they stay packed.
     Detailed(DetailGroups),
 }
 
@@ -116,13 +127,16 @@ impl KernelTable {
         by: By,
         is_listed: fn(Kind) -> bool,
     ) -> Self {
+        let names = view.names();
         let groups = match by {
             By::Name => group_whole(totals, is_listed, |_| Part::All),
             By::Device => group_whole(totals, is_listed, |key| Part::Device(key.device)),
             By::Process => group_whole(totals, is_listed, |key| Part::Process(key.process)),
-            By::Range | By::Shape => {
-                let names = totals.work_names(|key| is_listed(key.kind));
-                Groups::Detailed(totals.group_details(names, |key| Some(by.part(view, key))))
+            By::Range | By::Shape | By::Line => {
+                let listed = totals.work_names(|key| is_listed(key.kind));
+                Groups::Detailed(
+                    totals.group_details(listed, |key| Some(by.part(view, &names, key))),
+                )
             }
         };
         let durations = totals
@@ -132,7 +146,7 @@ impl KernelTable {
             .map(|(_, work)| &work.durations);
         KernelTable(Arc::new(Contents {
             view: view.clone(),
-            names: view.names(),
+            names,
             totals: totals.clone(),
             counters,
             by,
@@ -268,7 +282,7 @@ impl Table for KernelTable {
             ));
         }
         match self.0.by {
-            By::Name => {}
+            By::Name | By::Line => {}
             By::Device => columns.push(C::id("device", "device", |row| Some(row.device()?.0))),
             by @ (By::Range | By::Process | By::Shape) => {
                 columns.push(C::optional_text(
@@ -281,6 +295,8 @@ impl Table for KernelTable {
         if !self.lists_copies() {
             columns.extend(self.usage_columns());
         }
+        let shows_lines = self.0.by == By::Line;
+        columns.extend(words::location_columns(shows_lines, KernelRow::stack));
         columns
     }
 
@@ -299,7 +315,7 @@ impl Table for KernelTable {
                 (
                     RowKey {
                         name: key.name,
-                        part: self.0.by.part(&self.0.view, &key),
+                        part: self.0.by.part(&self.0.view, &self.0.names, &key),
                     },
                     work,
                 )
@@ -312,6 +328,7 @@ impl Table for KernelTable {
             table: self.0.clone(),
             index,
             usage: OnceCell::new(),
+            stack: OnceCell::new(),
         }
     }
 
@@ -335,6 +352,8 @@ pub struct KernelRow {
     index: usize,
     /// This goes through all of the row's shapes, so it is worked out only if it is asked for.
     usage: OnceCell<Usage>,
+    /// So does this.
+    stack: OnceCell<Option<StackId>>,
 }
 
 /// The launch shapes of a row.
@@ -359,7 +378,7 @@ impl KernelRow {
         self.table.names.short(self.name)
     }
 
-    /// Names the range, device, process or shape that the row is about, if there is one and it is
+    /// Names the range, device, process, shape or line that the row is about, if there is one and it is
     /// known.
     pub fn part_name(&self) -> Option<Cow<'_, str>> {
         match self.part {
@@ -368,7 +387,26 @@ impl KernelRow {
             Part::Device(id) => Some(id.to_string().into()),
             Part::Process(id) => Some(describe::process(self.table.view.facts(), id).into()),
             Part::Shape(shape) => Some(shape?.describe().into()),
+            Part::Line(_) => Some(words::entry(self.stack()?.location()).into()),
         }
+    }
+
+    /// Gives the costliest stack of the location that launched the most of the row's GPU time.
+    pub fn stack(&self) -> Option<&Stack> {
+        let stack = self.stack.get_or_init(|| {
+            let Contents { names, totals, .. } = &*self.table;
+            if totals.launched.is_empty() {
+                return None;
+            }
+            match &self.table.groups {
+                Groups::Whole(_) => {
+                    let details = totals.details(self.name);
+                    main_stack(details.filter(|(key, _)| self.includes(key)), names)
+                }
+                Groups::Detailed(groups) => main_stack(groups.members(self.index), names),
+            }
+        });
+        Some(self.table.names.stack((*stack)?))
     }
 
     fn device(&self) -> Option<DeviceId> {
@@ -426,8 +464,32 @@ impl KernelRow {
 
     /// Whether some work of the row's name is in the row's part.
     fn includes(&self, key: &DetailKey) -> bool {
-        self.table.by.part(&self.table.view, key) == self.part
+        self.table.by.part(&self.table.view, &self.table.names, key) == self.part
     }
+}
+
+/// The costliest stack of the location that launched the most GPU time of `details`.
+fn main_stack(
+    details: impl Iterator<Item = (DetailKey, WorkTotals)>,
+    names: &Names,
+) -> Option<StackId> {
+    let mut by_stack = HashMap::<StackId, u64>::new();
+    let mut by_location = HashMap::<LocationId, u64>::new();
+    for (key, work) in details {
+        let Some(stack) = key.stack else { continue };
+        let location = names.stack(stack).location_id();
+        for ns in [
+            by_stack.entry(stack).or_default(),
+            by_location.entry(location).or_default(),
+        ] {
+            *ns = ns.saturating_add(work.durations.total_ns());
+        }
+    }
+    by_stack.keys().copied().max_by_key(|id| {
+        let stack = names.stack(*id);
+        let location_ns = by_location[&stack.location_id()];
+        (location_ns, by_stack[id], Reverse(stack.entries()))
+    })
 }
 
 /// Gives the bytes a second that some work moved while it ran, if it moved any.

@@ -6,5 +6,6 @@
 pub mod events;
 pub mod gaps;
 pub mod kernels;
+pub mod lines;
 pub mod metrics;
 pub mod ranges;

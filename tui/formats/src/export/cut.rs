@@ -5,10 +5,11 @@ use std::io::Write;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use trace::{Item, NameId, Names, Span, View, Window};
+use trace::{Item, NameId, Names, Span, StackId, View, Window};
 use wire::codes::Level;
 use wire::kinds::OpField;
 use wire::record::{Checkpoint, Cut, End, Header, Output, ProcessEnd, Shape, Subject, Thread};
+use wire::stack::Entry;
 use wire::{Batch, Catalog, DefinitionId, Event, Kind, Label, LaunchShape, Overrides, ProcessId};
 
 use super::holes::holes_in;
@@ -50,6 +51,8 @@ struct CutWriter<'a> {
     catalog: Catalog,
     /// The ids that names and shapes have in the cut. Only shapes have overrides.
     new_ids: FxHashMap<OldDefinition, LaunchShape>,
+    /// The ids that stacks have in the cut.
+    new_stack_ids: FxHashMap<StackId, DefinitionId>,
 }
 
 /// A name or a shape, as the view knows it.
@@ -92,6 +95,7 @@ impl<'a> CutWriter<'a> {
             writer,
             catalog: Catalog::default(),
             new_ids: FxHashMap::default(),
+            new_stack_ids: FxHashMap::default(),
         }
     }
 
@@ -133,16 +137,18 @@ impl<'a> CutWriter<'a> {
         self.write_items(&context.after)
     }
 
-    /// Writes each event with the label, name or shape that its `op` refers to.
+    /// Writes each event with its stack, and with the label, name or shape that its `op` refers to.
+    /// GPU work is given its stack even if that is its call's, as an item does not say whose it is.
     fn write_items(&mut self, items: &[Item]) -> Result<(), Error> {
         let mut names = self.view.names();
         let mut batch = Batch::default();
         let mut label_in_batch: Option<&Arc<Label>> = None;
         for item in items {
+            self.make_room();
             batch.overrides.clear();
             let mut event = Event {
                 overrides: 0,
-                stack: DefinitionId::NONE,
+                stack: self.new_stack_id(item, &names),
                 ..item.event
             };
             match event.kind.info().op {
@@ -179,12 +185,35 @@ impl<'a> CutWriter<'a> {
         self.writer.flush()
     }
 
+    /// Forgets the ids so far once they may no longer be used.
+    fn make_room(&mut self) {
+        if self.catalog.make_room() || self.new_ids.len() >= wire::limits::DEFINITIONS {
+            self.new_ids.clear();
+            self.new_stack_ids.clear();
+        }
+    }
+
+    /// The id in the cut of the stack of `item`. It is defined when it is first asked for.
+    fn new_stack_id(&mut self, item: &Item, names: &Names) -> DefinitionId {
+        let Some(stack) = item.stack() else {
+            return DefinitionId::NONE;
+        };
+        *self.new_stack_ids.entry(stack).or_insert_with(|| {
+            let entries = names.stack(stack).entries().iter().map(|entry| Entry {
+                kind: entry.kind,
+                function: &*entry.function,
+                file: &*entry.file,
+                line: entry.line,
+            });
+            let entries: Vec<_> = entries.collect();
+            self.catalog
+                .stack(&entries, |record| self.writer.record(record))
+        })
+    }
+
     /// The id in the cut of the name or shape that `item` refers to. It is defined when it is first
     /// asked for.
     fn new_id(&mut self, item: &Item, name: NameId, names: &Names) -> LaunchShape {
-        if self.catalog.make_room() || self.new_ids.len() >= wire::limits::DEFINITIONS {
-            self.new_ids.clear();
-        }
         let old = OldDefinition {
             name,
             op: item.event.op,

@@ -9,7 +9,7 @@ use wire::limits::CLOCK_SKEW_NS;
 use wire::measure::Span;
 use wire::{DeviceId, Event, Kind};
 
-use crate::ids::{NameId, ThreadKey};
+use crate::ids::{NameId, StackId, ThreadKey};
 use crate::item::{Item, Work};
 use crate::job::Job;
 use crate::lane::Lane;
@@ -197,13 +197,14 @@ impl<'a> Finder<'a> {
         found
     }
 
-    /// The event that differs from `item` at most in the numbers of its names.
+    /// The event that differs from `item` at most in the numbers of its names and its stack.
     pub fn event_like(&self, item: &Item) -> Option<Selectable> {
         self.event_at(item.span(), |other| {
             other.process == item.process
                 && other.event
                     == Event {
                         op: other.event.op,
+                        stack: other.event.stack,
                         ..item.event
                     }
         })
@@ -281,6 +282,30 @@ impl<'a> Finder<'a> {
             |slice, each| {
                 slice.for_each_item(&store.names, slice.span, |lane, item| {
                     if query.matches(&item) {
+                        each(Selectable::Event(lane, item));
+                    }
+                });
+            },
+        )
+    }
+
+    /// The event next to `from` that is `wanted` for its stack.
+    pub fn with_stack(
+        &self,
+        wanted: impl Fn(Kind, StackId) -> bool,
+        from: &Selectable,
+        direction: Direction,
+        job: &Job,
+    ) -> Option<Selectable> {
+        self.nearest(
+            from,
+            direction,
+            job,
+            |_| true,
+            |slice, each| {
+                slice.for_each_item(&self.reader().store.names, slice.span, |lane, item| {
+                    let kind = item.event.kind;
+                    if item.stack().is_some_and(|stack| wanted(kind, stack)) {
                         each(Selectable::Event(lane, item));
                     }
                 });

@@ -47,6 +47,18 @@ pub(crate) struct Cursor {
     range: InnermostRange,
 }
 
+impl Cursor {
+    #[inline(always)]
+    fn skip_calls_before(&mut self, calls: &[Call], time: u64) {
+        while calls
+            .get(self.call)
+            .is_some_and(|call| call.span.end <= time)
+        {
+            self.call += 1;
+        }
+    }
+}
+
 /// The innermost range that is open on a thread, if there is one.
 #[derive(Clone, Copy, Default)]
 struct InnermostRange {
@@ -188,7 +200,7 @@ impl<'a> Host<'a> {
         let stalls = gap
             .thread
             .map_or(&[][..], |thread| &self.threads[thread].stalls);
-        let has_waited = gap.after.is_held_back
+        let has_waited = gap.after.is_held_back()
             && gap.after.span.start > launch.span.end.max(gap.span.start) + LONG_QUEUED_NS;
         let queued = if has_waited {
             Cause::Unknown
@@ -284,12 +296,7 @@ impl<'a> Host<'a> {
             if !cursor.range.span.contains(rest.start) {
                 cursor.range = self.innermost_range(gap, rest.start);
             }
-            while calls
-                .get(cursor.call)
-                .is_some_and(|call| call.span.end <= rest.start)
-            {
-                cursor.call += 1;
-            }
+            cursor.skip_calls_before(calls, rest.start);
 
             let end = rest.end.min(cursor.range.span.end);
             let mut now = rest.start;
@@ -308,6 +315,17 @@ impl<'a> Host<'a> {
             activities.in_own_code(cursor.range.name, own_ns);
             rest.start = end;
         }
+    }
+
+    /// The calls of the launching thread, from the first that may reach `time`, which is in `gap`.
+    pub fn calls_from(&self, gap: &GapPart<'_>, time: u64, cursors: &mut [Cursor]) -> &'a [Call] {
+        let Some(thread) = gap.thread else {
+            return &[];
+        };
+        let calls = self.threads[thread].calls;
+        let cursor = &mut cursors[thread];
+        cursor.skip_calls_before(calls, time);
+        &calls[cursor.call..]
     }
 
     /// The innermost range of the launching thread at `time`. A thread with no open range of its

@@ -4,9 +4,11 @@ use wire::codes::{CallClass, Direction, Memory, Route};
 use wire::measure::Span;
 use wire::{DeviceId, Kind};
 
+use super::blame::Blame;
 use super::causes::{Activities, Cursor, GapPart, Host};
+use super::stacks::GapStacks;
 use super::time::{ByCause, Idle};
-use crate::ids::{NameId, ThreadKey};
+use crate::ids::{NameId, StackId, ThreadKey};
 use crate::item::Work;
 use crate::lane::Cause;
 use crate::store::names::is_pageable_copy;
@@ -27,6 +29,9 @@ pub struct Gap {
     /// The first call in which the launching thread waited for the GPU during the gap, which is why
     /// nothing was queued.
     pub after_wait: Option<Wait>,
+    /// The costliest stack of the location that caused the most of the gap. It is `None` if more of
+    /// the gap than that has no stack to blame.
+    pub stack: Option<StackId>,
 }
 
 impl Gap {
@@ -41,6 +46,7 @@ impl Gap {
             after: None,
             launcher: None,
             after_wait: None,
+            stack: None,
         }
     }
 }
@@ -103,6 +109,7 @@ impl Explainer {
                 thread: launch.thread,
             }),
             after_wait: observer.first_wait,
+            stack: None,
         }
     }
 
@@ -118,6 +125,34 @@ impl Explainer {
     }
 }
 
+/// Replaces `stacks` with those that are to blame for the `host` time of a gap. It must come before
+/// the gap is explained, which moves the cursors past it.
+#[inline(never)]
+pub(super) fn find_stacks(
+    host: &Host<'_>,
+    blame: &Blame<'_>,
+    gap: &GapPart<'_>,
+    cursors: &mut [Cursor],
+    stacks: &mut GapStacks,
+) {
+    stacks.clear();
+    let Some(launch) = gap.after.launch() else {
+        return;
+    };
+    let thread = ThreadKey {
+        process: gap.after.process,
+        thread: launch.thread,
+    };
+    let mut calls = host.calls_from(gap, gap.span.start, cursors);
+    host.for_each_cause(gap, |piece, cause| {
+        if cause == Cause::Host {
+            let ended = calls.iter().take_while(|call| call.span.end <= piece.start);
+            calls = &calls[ended.count()..];
+            blame.divide(piece, thread, calls, stacks);
+        }
+    });
+}
+
 /// Notes what the launching thread does during one gap.
 struct GapObserver<'a, 'w> {
     explainer: &'a mut Explainer,
@@ -129,10 +164,10 @@ impl Activities for GapObserver<'_, '_> {
     #[inline(always)]
     fn in_call(&mut self, call: &Call, range: Option<NameId>, ns: u64) {
         let idle = &mut self.explainer.idle;
-        idle.add_call_time(call.class, ns);
+        idle.add_call_time(call.class(), ns);
 
-        let mut waits = call.class == CallClass::WAIT;
-        if call.class == CallClass::COPY {
+        let mut waits = call.class() == CallClass::WAIT;
+        if call.class() == CallClass::COPY {
             waits = self
                 .gap
                 .before
@@ -168,6 +203,6 @@ fn waits_for_copy(call: &Call, work: &Work) -> bool {
         route.direction,
         Direction::DEVICE_TO_DEVICE | Direction::PEER_TO_PEER
     );
-    let is_synchronous = (call.blocks && involves_host) || route.destination == Memory::PAGEABLE;
+    let is_synchronous = (call.blocks() && involves_host) || route.destination == Memory::PAGEABLE;
     work.kind == Kind::Copy && call.launched(work) && is_synchronous
 }

@@ -6,11 +6,13 @@ use rustc_hash::FxHashMap;
 use wire::DeviceId;
 use wire::measure::{Busy, Span, Tally};
 
+use super::blame::Blame;
 use super::causes::{Cursor, GapPart, Host};
-use super::gaps::{Explainer, Gap, Wait};
+use super::gaps::{Explainer, Gap, Wait, find_stacks};
 use super::pool::GapPool;
+use super::stacks::{GapStacks, IdleShare, IdleStacks};
 use super::time::{ByCause, Idle};
-use crate::ids::NameId;
+use crate::ids::{NameId, StackId};
 use crate::lane::Cause;
 use crate::store::facts::Window;
 use crate::store::turns::Turns;
@@ -34,6 +36,7 @@ impl Key for WaitSite {
     fn to_words(self) -> Words {
         let WaitSite { wait, before } = self;
         [
+            0,
             0,
             0,
             wait.call.0,
@@ -74,6 +77,8 @@ pub struct GapPair {
     pub durations: Tally,
     pub causes: ByCause,
     pub longest: Span,
+    /// The [`stack`](Gap::stack) of the longest.
+    pub stack: Option<StackId>,
 }
 
 impl Merge for GapPair {
@@ -83,9 +88,11 @@ impl Merge for GapPair {
             durations,
             causes,
             longest,
+            stack,
         } = later;
         if durations.max_ns > self.durations.max_ns {
             self.longest = *longest;
+            self.stack = *stack;
         }
         self.durations.merge(durations);
         self.causes.merge(causes);
@@ -97,6 +104,7 @@ impl Merge for GapPair {
 struct Fragment {
     gap: Gap,
     idle: Idle,
+    stacks: GapStacks,
     /// Whether the gap ends where the fragment does.
     reaches_end: bool,
     /// Whether the gap has a pause between turns in it. Such a gap is divided when the sums close.
@@ -122,6 +130,7 @@ pub struct DeviceTotals {
     /// The longest gaps, longest first.
     pub longest: Vec<Gap>,
     pub pairs: FxHashMap<GapSides, GapPair>,
+    stacks: IdleStacks,
     /// The `host` time of the gaps that follow a wait.
     after_waits: PackedMap<WaitSite, Tally>,
     /// The `host` time of all other gaps, by the bucket of their length.
@@ -154,20 +163,43 @@ impl DeviceTotals {
         self.after_waits.iter()
     }
 
+    /// The `host` time by the stacks that caused it, most first. What this lacks of all `host` time
+    /// is unattributed: no call with a stack covers it, and no sample of its thread fell in it.
+    ///
+    /// For one gap, ask the totals of its span.
+    pub fn idle_by_stack(&self) -> Vec<IdleShare> {
+        self.stacks.shares()
+    }
+
     /// The memory that the sums by range hold.
     pub(crate) fn detail_bytes(&self) -> usize {
         self.after_waits.bytes() + self.idle.own_code.bytes()
     }
 
     /// Adds the next slice.
-    pub(crate) fn add(&mut self, host: &Host<'_>, id: DeviceId, device: &DeviceWork, keep: usize) {
+    pub(crate) fn add(
+        &mut self,
+        host: &Host<'_>,
+        blame: Option<&Blame<'_>>,
+        id: DeviceId,
+        device: &DeviceWork,
+        keep: usize,
+    ) {
         let mut cursors = host.cursors();
         let mut explainer = Explainer::default();
+        let mut stacks = GapStacks::default();
         let busy = host.for_each_gap(device, |part| {
+            if let Some(blame) = blame {
+                find_stacks(host, blame, &part, &mut cursors, &mut stacks);
+            }
             if reaches_end(&part) && part.before.is_some() && !host.crosses_turns(&part) {
-                self.add_gap(&explainer.explain(host, id, &part, &mut cursors), keep);
+                let mut gap = explainer.explain(host, id, &part, &mut cursors);
+                if blame.is_some() {
+                    self.add_stacks(&mut gap, &mut stacks);
+                }
+                self.add_gap(&gap, keep);
             } else {
-                self.add_cut_gap(host, id, &part, &mut cursors, keep);
+                self.add_cut_gap(host, id, &part, &mut cursors, &stacks, keep);
             }
         });
         self.idle.merge(&explainer.finish());
@@ -175,7 +207,7 @@ impl DeviceTotals {
 
         if device.may_communicate {
             let mut computing = Busy::within(host.span);
-            for work in device.work.iter().filter(|work| !work.communicates) {
+            for work in device.work.iter().filter(|work| !work.communicates()) {
                 computing.add(work.span);
             }
             self.communication_ns += busy.busy_ns - computing.busy_ns();
@@ -197,6 +229,7 @@ impl DeviceTotals {
         id: DeviceId,
         part: &GapPart<'_>,
         cursors: &mut [Cursor],
+        stacks: &GapStacks,
         keep: usize,
     ) {
         let mut explainer = Explainer::default();
@@ -206,11 +239,20 @@ impl DeviceTotals {
             Fragment {
                 gap,
                 idle: explainer.finish(),
+                stacks: stacks.clone(),
                 reaches_end: reaches_end(part),
                 crosses_turns,
             },
             keep,
         );
+    }
+
+    /// Adds the stacks of a whole gap to the sums, and gives the gap its main one.
+    fn add_stacks(&mut self, gap: &mut Gap, stacks: &mut GapStacks) {
+        if let Some(launcher) = gap.launcher {
+            gap.stack = stacks.main_stack(gap.span.duration());
+            self.stacks.add(launcher, stacks);
+        }
     }
 
     fn widen_extent(&mut self, more: Span) {
@@ -230,10 +272,12 @@ impl DeviceTotals {
             gap.after_wait = earlier.gap.after_wait.or(gap.after_wait);
             gap.causes.merge(&earlier.gap.causes);
             fragment.idle.merge(&earlier.idle);
+            fragment.stacks.append(&earlier.stacks);
             fragment.crosses_turns |= earlier.crosses_turns;
         }
         if fragment.reaches_end && fragment.gap.before.is_some() && !fragment.crosses_turns {
             self.idle.merge(&fragment.idle);
+            self.add_stacks(&mut fragment.gap, &mut fragment.stacks);
             self.add_gap(&fragment.gap, keep);
         } else {
             self.fragments.push(fragment);
@@ -287,6 +331,7 @@ impl DeviceTotals {
                     durations,
                     causes: gap.causes,
                     longest: gap.span,
+                    stack: gap.stack,
                 },
             );
         }
@@ -375,6 +420,7 @@ impl DeviceTotals {
             gap_count,
             longest,
             pairs,
+            stacks,
             after_waits,
             host_by_length,
             extent,
@@ -387,6 +433,7 @@ impl DeviceTotals {
         self.communication_ns += communication_ns;
         self.gap_count += gap_count;
         self.idle.merge(idle);
+        self.stacks.merge(stacks);
         self.after_waits.merge(after_waits);
         for (bucket, &ns) in host_by_length.iter().enumerate() {
             self.add_host_time(bucket, ns);
@@ -418,9 +465,10 @@ impl DeviceTotals {
             return false;
         };
         self.window = Span::new(start, end.max(start));
-        for fragment in std::mem::take(&mut self.fragments) {
+        for mut fragment in std::mem::take(&mut self.fragments) {
             if fragment.gap.span.start >= start {
                 self.idle.merge(&fragment.idle);
+                self.add_stacks(&mut fragment.gap, &mut fragment.stacks);
                 self.add_gap_by_turns(&fragment.gap, turns, keep);
             }
         }

@@ -41,7 +41,10 @@ pub(super) fn add(picture: &mut Picture, lanes: &[Lane], state: &State) {
 fn left_out_of(lane: Lane, left_out: &LeftOut) -> &[Span] {
     match lane {
         Lane::Ranges { .. } | Lane::Unnested { .. } | Lane::Marks { .. } => &left_out.ranges,
-        Lane::Calls { .. } | Lane::Overheads { .. } | Lane::Queued { .. } => &left_out.calls,
+        Lane::Samples { .. }
+        | Lane::Calls { .. }
+        | Lane::Overheads { .. }
+        | Lane::Queued { .. } => &left_out.calls,
         Lane::Device(_) | Lane::Idle(..) | Lane::Communication(_) | Lane::Stream { .. } => {
             &left_out.work
         }

@@ -138,11 +138,11 @@ fn search_block(reader: Reader<'_>, entry: &BlockEntry, unmatched: &mut Vec<&mut
     // The nodes of a graph follow each other and share their call.
     let mut previous: Option<RecentCall> = None;
     unmatched.retain_mut(|work| {
-        let launch = if let Some(call) = previous
-            && call.correlation == work.correlation
+        let call = if let Some(RecentCall { correlation, call }) = previous
+            && correlation == work.correlation
             && call.launch.span.start <= work.span.start
         {
-            Some(call.launch)
+            Some(call)
         } else if digest.may_hold_call(work.correlation) {
             chunk
                 .get_or_insert_with(|| reader.chunk(entry))
@@ -152,14 +152,14 @@ fn search_block(reader: Reader<'_>, entry: &BlockEntry, unmatched: &mut Vec<&mut
         } else {
             None
         };
-        let Some(launch) = launch else { return true };
+        let Some(call) = call else { return true };
 
-        work.set_launch(launch);
+        work.set_launch(call);
         previous = Some(RecentCall {
             correlation: work.correlation,
-            launch,
+            call,
         });
-        earliest = earliest.min(launch.span.start);
+        earliest = earliest.min(call.launch.span.start);
         false
     });
     earliest

@@ -19,6 +19,9 @@ use super::versions::Store;
 
 const READ_BYTES: usize = 256 << 10;
 
+/// The least that an entry of a stack takes in a stream.
+const MIN_ENTRY_BYTES: usize = 4;
+
 /// Why bytes are not a trace. Damage is no error: it is counted in [`Health`](crate::Health).
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -355,6 +358,12 @@ impl Intake<'_> {
                 let is_new = self.names.lock().definitions.define_shape(&shape);
                 if is_new {
                     self.note_definition(shape.id, 0);
+                }
+            }
+            Record::Stack(wire::record::Stack { id, entries }) => {
+                let is_new = self.names.lock().definitions.define_stack(id, &entries);
+                if is_new {
+                    self.note_definition(id, entries.len() * MIN_ENTRY_BYTES);
                 }
             }
             _ => {

@@ -32,7 +32,7 @@ const MAX_OLD_DEFINITION_BYTES: usize = 2 * limits::DEFINITION_BYTES;
 /// may work again.
 const MAX_QUIET_THREADS: usize = 1024;
 
-/// A name or a shape that was new when it arrived.
+/// A name, a shape or a stack that was new when it arrived.
 #[derive(Clone, Copy)]
 struct Definition {
     id: DefinitionId,
@@ -77,7 +77,7 @@ impl History {
         }
     }
 
-    /// Notes a name or a shape that is new.
+    /// Notes a name, a shape or a stack that is new.
     pub fn note_definition(&mut self, id: DefinitionId, text_bytes: usize) {
         self.current.definitions.push(Definition { id, text_bytes });
     }

@@ -131,6 +131,7 @@ fn add_work(totals: &mut Totals, counted: &Difference, here: &Totals, store: &St
             name,
             op,
             range: None,
+            stack: None,
             process,
             device,
             kind,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use wire::DeviceId;
 use wire::measure::Span;
 
+use crate::idle::blame::Blame;
 use crate::idle::sums::DeviceTotals;
 use crate::slice::Slice;
 use crate::steps::detect::LoopEvidence;
@@ -29,11 +30,12 @@ impl Sums {
     pub fn add(&mut self, slice: &Slice, facts: &Facts, names: &Names, keep_gaps: usize) {
         let tracks = &slice.tracks;
         let host = slice.host();
+        let blame = Blame::new(&tracks.host_samples, names, facts);
         for (&id, device) in &tracks.work.devices {
             self.devices
                 .entry(id)
                 .or_default()
-                .add(&host, id, device, keep_gaps);
+                .add(&host, blame.as_ref(), id, device, keep_gaps);
         }
 
         let mut context = SumContext {

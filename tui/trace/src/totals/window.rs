@@ -8,7 +8,7 @@ use wire::{DeviceId, Kind};
 
 use super::sums::Sums;
 use crate::idle::sums::DeviceTotals;
-use crate::ids::NameId;
+use crate::ids::{NameId, StackId};
 use crate::item::Item;
 use crate::steps::detect::LoopEvidence;
 use crate::store::turns::Turns;
@@ -18,7 +18,7 @@ use crate::tracks::ranges::table::Ranges;
 use crate::tracks::sensors::{SampleEnds, SensorSums, Series, SeriesTotals, ThreadSeries};
 use crate::tracks::work::details::DetailGroups;
 use crate::tracks::work::sums::{GraphKey, WorkSums};
-use crate::tracks::work::totals::{DetailKey, WorkKey, WorkTotals, group_work};
+use crate::tracks::work::totals::{DetailKey, Launched, WorkKey, WorkTotals, group_work};
 
 /// All that happened in a window. Events count where they start, and busy time is clipped.
 #[derive(Clone, Default)]
@@ -37,6 +37,11 @@ pub struct Totals {
     pub devices: BTreeMap<DeviceId, DeviceTotals>,
     /// The GPU work. [`details`](Self::details) divides it further.
     pub work: FxHashMap<WorkKey, WorkTotals>,
+    /// The GPU work that has a stack, by that stack. [`DeviceTotals::idle_by_stack`] has the idle
+    /// time.
+    pub launched: FxHashMap<StackId, Launched>,
+    /// How many calls with each stack waited for the GPU: synchronising calls and blocking copies.
+    pub waits: FxHashMap<StackId, u64>,
     pub(super) details: PackedMap<DetailKey, WorkTotals>,
     /// How many kernels ran as nodes of each graph, or how often the graph ran whole.
     pub graph_nodes: FxHashMap<GraphKey, u64>,
@@ -56,6 +61,7 @@ impl Totals {
         let Sums { tracks, devices } = sums;
         let WorkSums {
             by_key,
+            by_stack,
             details,
             graph_nodes,
             has_launches,
@@ -63,6 +69,7 @@ impl Totals {
         } = tracks.work;
         let CallSums {
             by_name,
+            waits,
             failed,
             first_failure,
         } = tracks.calls;
@@ -78,6 +85,8 @@ impl Totals {
             has_launches,
             devices,
             work: by_key,
+            launched: by_stack,
+            waits,
             details,
             graph_nodes,
             ranges: tracks.ranges,
@@ -141,11 +150,11 @@ impl Totals {
     }
 
     /// The work with this name, in order of process, device and shape. Where ranges that differ in
-    /// a number are joined, a key comes once for each of them.
+    /// a number are joined, a key comes once for each of them. Each stack has a key of its own.
     pub fn details(&self, name: NameId) -> impl Iterator<Item = (DetailKey, WorkTotals)> {
         let details = self.details.range(
-            [name.0, 0, 0, 0, 0],
-            [name.0, u32::MAX, u32::MAX, u32::MAX, u32::MAX],
+            [name.0, 0, 0, 0, 0, 0],
+            [name.0, u32::MAX, u32::MAX, u32::MAX, u32::MAX, u32::MAX],
         );
         details.map(|(mut key, work)| {
             key.range = key.range.map(|range| self.ranges.group(range));

@@ -8,15 +8,15 @@ use rustc_hash::FxHashMap;
 use wire::codes::CallClass;
 use wire::limits::CLOCK_SKEW_NS;
 use wire::measure::{Span, Tally};
-use wire::{Event, Kind, ThreadId};
+use wire::{DefinitionId, Event, Kind, ThreadId};
 
 use super::budget::{LANE_BYTES, MemoryBudget};
 use super::canvas::Canvas;
 use super::decode::{DecodeContext, RecentCall};
 use super::runs::{Gathered, Run, Runs, Timed};
 use super::track::{Block, Decode, SliceContext, SumContext, Track};
-use crate::ids::{NameId, ThreadKey};
-use crate::item::{Item, Launch, Work};
+use crate::ids::{NameId, StackAndFlags, StackId, ThreadKey};
+use crate::item::{Item, Launch, LaunchCall, Work};
 use crate::lane::Lane;
 use crate::store::blocks::CallIds;
 use crate::sums::merge::Merge;
@@ -34,12 +34,37 @@ pub(crate) struct Call {
     pub name: NameId,
     pub correlation: u32,
     pub status: i32,
-    pub class: CallClass,
-    /// Whether the call is a copying one that is not `Async`.
-    pub blocks: bool,
+    /// The flags hold the class in their lowest bits.
+    packed: StackAndFlags,
 }
 
 impl Call {
+    const BLOCKS: u8 = 1 << 7;
+    const WAITS: u8 = 1 << 6;
+    const CLASS_MASK: u8 = Self::WAITS - 1;
+
+    #[inline]
+    pub fn class(&self) -> CallClass {
+        CallClass(self.packed.flags() & Self::CLASS_MASK)
+    }
+
+    /// Whether the call is a copying one that is not `Async`.
+    #[inline]
+    pub fn blocks(&self) -> bool {
+        self.packed.has(Self::BLOCKS)
+    }
+
+    /// Whether the call returns only once the GPU has done earlier work.
+    #[inline]
+    fn waits(&self) -> bool {
+        self.packed.has(Self::WAITS)
+    }
+
+    #[inline]
+    pub fn stack(&self) -> Option<StackId> {
+        self.packed.stack()
+    }
+
     /// The call as an event of any kind.
     pub fn item(&self, key: ThreadKey) -> Item {
         let event = Event {
@@ -48,6 +73,7 @@ impl Call {
             value: self.status.into(),
             lane: key.thread.0,
             correlation: self.correlation,
+            stack: DefinitionId(StackId::to_word(self.stack())),
             kind: Kind::Call,
             ..Event::default()
         };
@@ -132,6 +158,7 @@ impl Decode for CallBlock {
         let span = Span::new(event.start, event.end);
         let thread = event.thread();
         let correlation = event.correlation;
+        let stack = context.stack(event);
 
         let recent = &mut context.recent_calls;
         recent.earlier_holder = recent.last_holder;
@@ -147,18 +174,23 @@ impl Decode for CallBlock {
         } else {
             recent.last = Some(RecentCall {
                 correlation,
-                launch: Launch { span, thread },
+                call: LaunchCall {
+                    launch: Launch { span, thread },
+                    stack,
+                },
             });
         }
 
         let status = event.value as i32;
+        let mut packed = StackAndFlags::new(stack, meaning.class.0);
+        packed.set_if(Call::BLOCKS, meaning.blocks);
+        packed.set_if(Call::WAITS, meaning.waits);
         let call = Call {
             span,
             name: meaning.name,
             correlation,
             status,
-            class: meaning.class,
-            blocks: meaning.blocks,
+            packed,
         };
         self.threads.push(
             thread,
@@ -200,7 +232,7 @@ impl CallBlock {
     }
 
     /// The call in this block that launched `work`: the latest with its id that could have.
-    pub fn launch_of(&self, work: &Work) -> Option<Launch> {
+    pub fn launch_of(&self, work: &Work) -> Option<LaunchCall> {
         let latest = SearchKey {
             correlation: work.correlation,
             start: work.span.start + CLOCK_SKEW_NS,
@@ -209,9 +241,12 @@ impl CallBlock {
         if call.correlation != work.correlation || !self.is_id(work.correlation) {
             return None;
         }
-        Some(Launch {
-            span: call.span,
-            thread,
+        Some(LaunchCall {
+            launch: Launch {
+                span: call.span,
+                thread,
+            },
+            stack: call.stack(),
         })
     }
 
@@ -341,6 +376,10 @@ impl Track for CallTrack {
                 }
             }
 
+            if context.names.has_stacks() {
+                sums.count_waits(calls, context.span);
+            }
+
             let mut failed = inside.iter().filter(|call| call.has_failed());
             if let Some(first) = failed.next() {
                 sums.note_failure(&first.item(key));
@@ -362,12 +401,29 @@ impl Track for CallTrack {
 #[derive(Default)]
 pub(crate) struct CallSums {
     pub by_name: FxHashMap<NameId, Tally>,
+    /// How many calls with each stack waited for the GPU.
+    pub waits: FxHashMap<StackId, u64>,
     /// How many calls failed.
     pub failed: u64,
     pub first_failure: Option<Item>,
 }
 
 impl CallSums {
+    /// Counts the waits that start in `span`. One that another makes is not counted again.
+    fn count_waits(&mut self, calls: &[Call], span: Span) {
+        let mut waited_until = 0;
+        for call in calls.iter().filter(|call| call.waits()) {
+            if let Some(stack) = call.stack()
+                && call.span.start >= waited_until
+            {
+                waited_until = call.span.end;
+                if span.contains(call.span.start) {
+                    *self.waits.entry(stack).or_default() += 1;
+                }
+            }
+        }
+    }
+
     fn note_failure(&mut self, call: &Item) {
         if self
             .first_failure
@@ -383,10 +439,12 @@ impl Merge for CallSums {
     fn merge(&mut self, later: &Self) {
         let CallSums {
             by_name,
+            waits,
             failed,
             first_failure,
         } = later;
         self.by_name.merge(by_name);
+        self.waits.merge(waits);
         self.failed += failed;
         if let Some(call) = first_failure {
             self.note_failure(call);

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use wire::block::Summary;
-use wire::{Batch, Event, Label, ProcessId, ThreadId};
+use wire::{Batch, DefinitionId, Event, Label, ProcessId, ThreadId};
 
-use crate::ids::NameId;
-use crate::item::{Item, Launch};
+use crate::ids::{NameId, StackId};
+use crate::item::{Item, LaunchCall};
 use crate::store::names::{Dictionary, Meaning};
 
 const RECENT_SLOTS: usize = 256;
@@ -29,6 +29,8 @@ pub(crate) struct DecodeContext<'a> {
     meanings: FxHashMap<u64, Meaning>,
     /// A direct-mapped cache that spares nearly all events the look-up in `meanings`.
     recent_meanings: [Option<CachedMeaning>; RECENT_SLOTS],
+    stacks: FxHashMap<DefinitionId, Option<StackId>>,
+    sample_names: FxHashMap<StackId, NameId>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +55,7 @@ pub(crate) struct RecentCalls {
 #[derive(Clone, Copy)]
 pub(crate) struct RecentCall {
     pub correlation: u32,
-    pub launch: Launch,
+    pub call: LaunchCall,
 }
 
 impl<'a> DecodeContext<'a> {
@@ -75,6 +77,8 @@ impl<'a> DecodeContext<'a> {
             names,
             meanings: FxHashMap::default(),
             recent_meanings: [None; RECENT_SLOTS],
+            stacks: FxHashMap::default(),
+            sample_names: FxHashMap::default(),
         }
     }
 
@@ -100,13 +104,42 @@ impl<'a> DecodeContext<'a> {
         meaning
     }
 
-    /// An event with its name and its label.
+    /// The event's own stack, if it has one that is defined.
+    #[inline]
+    pub fn stack(&mut self, event: &Event) -> Option<StackId> {
+        if event.stack == DefinitionId::NONE {
+            return None;
+        }
+        self.look_up_stack(event.stack)
+    }
+
+    #[inline(never)]
+    fn look_up_stack(&mut self, id: DefinitionId) -> Option<StackId> {
+        *self
+            .stacks
+            .entry(id)
+            .or_insert_with(|| self.names.lock().stack(id))
+    }
+
+    /// The name of a host sample with this stack.
+    pub fn sample_name(&mut self, event: &Event, stack: Option<StackId>) -> NameId {
+        let Some(stack) = stack else {
+            return self.meaning(event).name;
+        };
+        *self
+            .sample_names
+            .entry(stack)
+            .or_insert_with(|| self.names.lock().sample_name(stack))
+    }
+
+    /// An event with its name, its label and its stack.
     #[inline]
     pub fn item(&mut self, event: &Event) -> Item {
         let name = self.meaning(event).name;
+        let stack = DefinitionId(StackId::to_word(self.stack(event)));
         Item {
             process: self.process,
-            event: *event,
+            event: Event { stack, ..*event },
             name,
             label: label_of(&self.labels, event).cloned(),
         }
@@ -120,7 +153,8 @@ impl<'a> DecodeContext<'a> {
 
     /// The names of the events so far, in no order.
     pub fn names(&self) -> Vec<NameId> {
-        self.meanings.values().map(|meaning| meaning.name).collect()
+        let names = self.meanings.values().map(|meaning| meaning.name);
+        names.chain(self.sample_names.values().copied()).collect()
     }
 }
 

@@ -9,6 +9,7 @@ pub(crate) mod calls;
 pub(crate) mod canvas;
 pub(crate) mod counters;
 pub(crate) mod decode;
+pub(crate) mod host_samples;
 pub(crate) mod plain;
 pub(crate) mod range_index;
 pub(crate) mod ranges;
@@ -29,7 +30,7 @@ registry::tracks! {
     calls: calls::CallTrack => Kind::Call,
     ranges: ranges::RangeTrack => Kind::Range | Kind::OpenRange,
     overheads: PlainTrack => Kind::Overhead | Kind::Unknown(16..),
-    host_samples: PlainTrack => Kind::HostSample,
+    host_samples: host_samples::SampleTrack => Kind::HostSample,
     marks: PlainTrack => Kind::Mark,
     stream_events: PlainTrack => Kind::EventRecord | Kind::StreamWait,
     sensors: sensors::SensorTrack => Kind::Sample,

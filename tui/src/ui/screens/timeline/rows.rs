@@ -104,6 +104,9 @@ impl Rows<'_> {
                 Lane::Ranges {
                     process, thread, ..
                 } => self.add(Group::Thread(process, thread), "ranges", content),
+                Lane::Samples { process, thread } => {
+                    self.add(Group::Thread(process, thread), "code", content)
+                }
                 Lane::Calls { process, thread } => {
                     self.add(Group::Thread(process, thread), "calls", content)
                 }

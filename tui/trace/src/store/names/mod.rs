@@ -1,10 +1,12 @@
 //! Gives each distinct text one number, whatever ids the stream used for it.
 
 mod definitions;
+mod own_code;
 mod pattern;
 mod shapes;
 mod short;
 mod signature;
+mod stacks;
 mod table;
 mod texts;
 
@@ -17,16 +19,19 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use wire::codes::{CallClass, CallRole, Memory, Overhead, Route};
 use wire::kinds::OpField;
 use wire::record::Subject;
+use wire::stack::HostActivity;
 use wire::{DefinitionId, Event, Kind, Label};
 
 pub(crate) use definitions::Definitions;
 pub(crate) use pattern::without_numbers;
 pub(crate) use shapes::NO_SHAPE;
+use stacks::Stacks;
+pub use stacks::{Stack, StackEntry};
 pub use table::Names;
 use table::{Kernel, Kernels};
 use texts::Texts;
 
-use crate::ids::NameId;
+use crate::ids::{NameId, StackId};
 
 /// Texts that differ only in numbers keep names of their own up to this many. More, and the number
 /// is a counter.
@@ -47,6 +52,8 @@ pub(crate) struct Meaning {
     pub communicates: bool,
     /// Whether the event is a copying call that is not `Async`.
     pub blocks: bool,
+    /// Whether the event is a call that returns only once the GPU has done earlier work.
+    pub waits: bool,
     /// Whether the event is a call that makes a stream wait for something outside the GPU.
     pub holds_stream: bool,
 }
@@ -59,6 +66,7 @@ impl Meaning {
             class: CallClass::OTHER,
             communicates: false,
             blocks: false,
+            waits: false,
             holds_stream: false,
         }
     }
@@ -80,6 +88,7 @@ pub(crate) struct Dictionary {
     variants: FxHashMap<NameId, u32>,
     /// The families that have [`MAX_VARIANTS`].
     counted: Arc<FxHashSet<NameId>>,
+    stacks: Stacks,
     table: Arc<Names>,
 }
 
@@ -120,7 +129,9 @@ impl Dictionary {
         if kind == Kind::Call {
             meaning.class = CallClass::of(&text);
             meaning.blocks = meaning.class == CallClass::COPY && !text.contains("Async");
-            meaning.holds_stream = CallRole::of(&text) == Some(CallRole::HoldStream);
+            let role = CallRole::of(&text);
+            meaning.waits = matches!(role, Some(CallRole::Wait | CallRole::BlockingCopy));
+            meaning.holds_stream = role == Some(CallRole::HoldStream);
         }
         meaning.communicates = kind == Kind::Kernel && wire::is_collective(&text);
         meaning
@@ -147,10 +158,36 @@ impl Dictionary {
                 format!("copy {}{remark}", Route::from_op(op).direction.name()).into()
             }
             OpField::Code if kind == Kind::Overhead => Overhead(op).name().into(),
+            OpField::Code if kind == Kind::HostSample => {
+                HostActivity::from_op(op).state.name().into()
+            }
             OpField::Code | OpField::Label | OpField::Metric | OpField::Counter => {
                 kind.name().into()
             }
         }
+    }
+
+    /// The number of the stack with this id. There is none until the stack and all its names are
+    /// defined.
+    pub fn stack(&mut self, id: DefinitionId) -> Option<StackId> {
+        match self.definitions.whole_stack(id) {
+            Ok(stack) => self.stacks.intern(stack, &self.definitions),
+            Err(missing) => {
+                self.awaited.insert(missing);
+                None
+            }
+        }
+    }
+
+    /// The name of the host samples with this stack: the function of its location, or else the file.
+    pub fn sample_name(&mut self, stack: StackId) -> NameId {
+        let location = self.stacks.list.get(stack).location().clone();
+        let text = if location.function.is_empty() {
+            location.file_name()
+        } else {
+            &location.function
+        };
+        self.intern(Kind::HostSample, text, None)
     }
 
     /// The name of what a link's totals count.
@@ -238,7 +275,9 @@ impl Dictionary {
 
     /// The names as they are now.
     pub fn table(&mut self) -> Arc<Names> {
-        if self.table.texts.len() != self.texts.len() {
+        if self.table.texts.len() != self.texts.len()
+            || self.table.stacks.len() != self.stacks.list.len()
+        {
             let mut kernels = self.table.kernels.clone();
             if kernels.all.len() != self.kernels.len() {
                 kernels = Arc::new(Kernels {
@@ -250,6 +289,7 @@ impl Dictionary {
                 texts: self.texts.clone(),
                 kernels,
                 counted: self.counted.clone(),
+                stacks: self.stacks.list.clone(),
             });
         }
         self.table.clone()

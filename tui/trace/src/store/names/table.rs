@@ -6,8 +6,9 @@ use rustc_hash::FxHashSet;
 
 use super::short::{self, Parsed};
 use super::signature;
+use super::stacks::{Stack, StackList};
 use super::texts::Texts;
-use crate::ids::NameId;
+use crate::ids::{NameId, StackId};
 
 /// A kernel's name, which is demangled when it is first shown.
 pub(super) type Kernel = (NameId, Arc<OnceLock<Parsed>>);
@@ -21,13 +22,14 @@ pub(super) struct Kernels {
     pub short: OnceLock<Vec<String>>,
 }
 
-/// The names read so far. Take it after the answer whose names it should know. The texts are not
+/// The names and stacks read so far. Take it after the answer whose names it should know. The texts are not
 /// made safe to print.
 #[derive(Default)]
 pub struct Names {
     pub(super) texts: Texts,
     pub(super) kernels: Arc<Kernels>,
     pub(super) counted: Arc<FxHashSet<NameId>>,
+    pub(super) stacks: StackList,
 }
 
 impl Names {
@@ -75,6 +77,16 @@ impl Names {
     /// A number that depends on the family's text alone.
     pub fn hash(&self, name: NameId) -> u64 {
         self.texts.entry(name).hash
+    }
+
+    /// The entries and the location of a stack.
+    pub fn stack(&self, stack: StackId) -> &Arc<Stack> {
+        self.stacks.get(stack)
+    }
+
+    /// Whether any event that has been read has a stack.
+    pub(crate) fn has_stacks(&self) -> bool {
+        self.stacks.len() > 0
     }
 
     fn kernel_index(&self, name: NameId) -> Option<usize> {

@@ -23,8 +23,8 @@ use run::{Run, RunWriter};
 use super::merge::Merge;
 use crate::ids::NameId;
 
-const FIRST_KEY: Words = [0; 5];
-const LAST_KEY: Words = [u32::MAX; 5];
+const FIRST_KEY: Words = [0; 6];
+const LAST_KEY: Words = [u32::MAX; 6];
 
 /// Runs are joined this many pages at a time, and those are freed before the next.
 const MERGED_PAGES: usize = 1024;
@@ -285,7 +285,7 @@ pub(crate) fn name_from_word(word: u32) -> Option<NameId> {
 
 impl Key for Option<NameId> {
     fn to_words(self) -> Words {
-        [0, 0, 0, 0, name_to_word(self)]
+        [0, 0, 0, 0, 0, name_to_word(self)]
     }
 
     fn from_words([.., name]: Words) -> Self {
@@ -343,6 +343,7 @@ mod tests {
     fn key(event: u32) -> Words {
         let number = event.wrapping_mul(2_654_435_761) % 400_000;
         [
+            number % 2,
             number % 3,
             if number.is_multiple_of(7) {
                 u32::MAX
@@ -372,8 +373,8 @@ mod tests {
         for _ in 0..2 {
             assert!(map.iter().eq(expected.clone()));
             assert!(map.keys().eq(expected.keys().copied()));
-            for first in (0..500).map(key).chain([[0; 5], [9; 5]]) {
-                let last = [first[0], first[1], first[2], first[3] + 1, 50];
+            for first in (0..500).map(key).chain([[0; 6], [9; 6]]) {
+                let last = [first[0], first[1], first[2], first[3], first[4] + 1, 50];
                 assert!(
                     map.range(first, last)
                         .eq(expected.range(first..=last).map(|(&key, &sum)| (key, sum)))

@@ -11,7 +11,7 @@ use super::{read, write};
 /// A key as numbers, which sort in the order of the keys.
 pub(crate) type Words = [u32; WORDS];
 
-const WORDS: usize = 5;
+const WORDS: usize = 6;
 
 /// A page is closed once it holds this much.
 const PAGE_BYTES: usize = 1024;

@@ -30,6 +30,7 @@ impl Key for RangeKey {
             0,
             0,
             0,
+            0,
             self.family.0,
             self.name.0.wrapping_sub(self.family.0),
         ]
@@ -96,7 +97,7 @@ impl Ranges {
 
     fn members(&self, family: NameId) -> impl Iterator<Item = (RangeKey, RangeTotals)> {
         self.sums
-            .range([0, 0, 0, family.0, 0], [0, 0, 0, family.0, u32::MAX])
+            .range([0, 0, 0, 0, family.0, 0], [0, 0, 0, 0, family.0, u32::MAX])
     }
 
     /// The name under which ranges with this name are listed.

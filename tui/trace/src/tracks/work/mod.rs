@@ -13,7 +13,7 @@ use wire::{DeviceId, Event};
 
 use super::budget::{LANE_BYTES, MemoryBudget};
 use super::canvas::{Canvas, Painter};
-use super::decode::DecodeContext;
+use super::decode::{DecodeContext, RecentCall};
 use super::runs::{Gathered, Run, Runs};
 use super::track::{Block, Decode, SliceContext, SumContext, Track};
 use crate::item::{Item, Work};
@@ -39,14 +39,15 @@ impl Decode for WorkBlock {
         if event.overrides != 0 {
             work.op = context.next_overridden_shape().unwrap_or(meaning.op);
         }
+        work.default_stack_to(context.stack(event));
 
         let recent = &context.recent_calls;
-        if let Some(call) = recent.last
-            && call.correlation == event.correlation
+        if let Some(RecentCall { correlation, call }) = recent.last
+            && correlation == event.correlation
             && call.launch.span.start <= event.start + CLOCK_SKEW_NS
         {
-            work.set_launch(call.launch);
-            work.is_held_back = recent.earlier_holder == Some(call.launch.thread);
+            work.set_launch(call);
+            work.hold_back_if(recent.earlier_holder == Some(call.launch.thread));
         }
 
         self.communicates |= meaning.communicates;
@@ -248,12 +249,12 @@ fn paint_communication(device: DeviceId, all_work: &[Work], canvas: &mut Canvas<
     let computing = Span::union(
         all_work
             .iter()
-            .filter(|work| !work.communicates)
+            .filter(|work| !work.communicates())
             .map(|work| work.span),
     );
     let mut painter = canvas.painter();
     let mut communicating = Busy::within(Span::ALL);
-    for work in all_work.iter().filter(|work| work.communicates) {
+    for work in all_work.iter().filter(|work| work.communicates()) {
         let unpainted = Span::new(work.span.start.max(communicating.until()), work.span.end);
         communicating.add(work.span);
         unpainted.split(&computing, |part, is_hidden| {

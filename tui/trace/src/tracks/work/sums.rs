@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 use wire::measure::Span;
 use wire::{Event, Kind, ProcessId};
 
-use super::totals::{DetailKey, WorkKey, WorkTotals};
-use crate::ids::NameId;
+use super::totals::{DetailKey, Launched, WorkKey, WorkTotals};
+use crate::ids::{NameId, StackId};
 use crate::item::{Item, Work};
 use crate::sums::merge::Merge;
 use crate::sums::packed::PackedMap;
@@ -23,6 +23,8 @@ pub struct GraphKey {
 pub(crate) struct WorkSums {
     /// The sums of `details` without their shapes and ranges. They are made by compacting.
     pub by_key: FxHashMap<WorkKey, WorkTotals>,
+    /// The sums of `details` by their stacks alone. They too are made by compacting.
+    pub by_stack: FxHashMap<StackId, Launched>,
     pub details: PackedMap<DetailKey, WorkTotals>,
     /// How many kernels ran as nodes of each graph, or how often the graph ran whole.
     pub graph_nodes: FxHashMap<GraphKey, u64>,
@@ -73,6 +75,7 @@ impl WorkSums {
             name,
             op,
             range,
+            stack: work.stack(),
             process,
             device,
             kind,
@@ -121,12 +124,14 @@ impl Merge for WorkSums {
     fn merge(&mut self, later: &Self) {
         let WorkSums {
             by_key,
+            by_stack,
             details,
             graph_nodes,
             has_launches,
             last_kernel,
         } = later;
         self.by_key.merge(by_key);
+        self.by_stack.merge(by_stack);
         self.details.merge(details);
         self.graph_nodes.merge(graph_nodes);
         self.has_launches |= has_launches;
@@ -143,6 +148,10 @@ impl Merge for WorkSums {
         self.details.compact();
         for (key, work) in self.details.iter() {
             self.by_key.entry(key.work_key()).or_default().merge(&work);
+            if let Some(stack) = key.stack {
+                let launched = Launched::of(key.kind, &work);
+                self.by_stack.entry(stack).or_default().add(&launched);
+            }
         }
         for work in self.by_key.values_mut() {
             work.seal();

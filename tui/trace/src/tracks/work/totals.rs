@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use wire::measure::Span;
 use wire::{DeviceId, Kind, ProcessId};
 
-use crate::ids::NameId;
+use crate::ids::{NameId, StackId};
 use crate::sums::distribution::Distribution;
 use crate::sums::merge::Merge;
 use crate::sums::packed::{Key, Value, Words, name_from_word, name_to_word, read, write};
@@ -27,7 +27,8 @@ pub struct WorkKey {
     pub variant: u8,
 }
 
-/// The finest division of GPU work that totals keep: a [`WorkKey`] with a launch shape and a range.
+/// The finest division of GPU work that totals keep: a [`WorkKey`] with a launch shape, a range and
+/// a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DetailKey {
     pub name: NameId,
@@ -35,6 +36,8 @@ pub struct DetailKey {
     pub op: u32,
     /// The innermost range that the work was launched in.
     pub range: Option<NameId>,
+    /// The work's own stack, or else that of its launch call.
+    pub stack: Option<StackId>,
     pub process: ProcessId,
     pub device: DeviceId,
     pub kind: Kind,
@@ -43,7 +46,7 @@ pub struct DetailKey {
 }
 
 impl DetailKey {
-    /// The key without its shape and its range.
+    /// The key without its shape, its range and its stack.
     pub fn work_key(&self) -> WorkKey {
         let &DetailKey {
             name,
@@ -71,6 +74,7 @@ impl std::hash::Hash for DetailKey {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         let context =
             name_to_word(self.range) ^ self.process.0 << 20 ^ u32::from(self.device.0) << 14;
+        let context = context ^ StackId::to_word(self.stack).rotate_left(7);
         // Kernels whose shapes are not known differ only in their names.
         let what = self.op ^ self.name.0.rotate_left(16) ^ u32::from(self.variant) << 24;
         state.write_u64(u64::from(what) << 32 | u64::from(context));
@@ -88,19 +92,61 @@ impl Key for DetailKey {
             place,
             self.op,
             name_to_word(self.range),
+            StackId::to_word(self.stack),
         ]
     }
 
-    fn from_words([name, process, place, op, range]: Words) -> Self {
+    fn from_words([name, process, place, op, range, stack]: Words) -> Self {
         DetailKey {
             name: NameId(name),
             op,
             range: name_from_word(range),
+            stack: StackId::from_word(stack),
             process: ProcessId(process),
             device: DeviceId((place >> 16) as u16),
             kind: Kind::from_code((place >> 8) as u8),
             variant: place as u8,
         }
+    }
+}
+
+/// The GPU work that was launched from one stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Launched {
+    /// The sum of the work's durations.
+    pub gpu_ns: u64,
+    /// How many kernels, copies, memsets and whole graphs ran.
+    pub count: u64,
+    /// The bytes of the copies.
+    pub copied_bytes: u64,
+}
+
+impl Launched {
+    /// What some work of one kind comes to.
+    pub fn of(kind: Kind, work: &WorkTotals) -> Self {
+        Launched {
+            gpu_ns: work.durations.total_ns(),
+            count: work.durations.count(),
+            copied_bytes: if kind == Kind::Copy { work.bytes } else { 0 },
+        }
+    }
+
+    /// Adds other work.
+    pub fn add(&mut self, other: &Launched) {
+        let Launched {
+            gpu_ns,
+            count,
+            copied_bytes,
+        } = *other;
+        self.gpu_ns = self.gpu_ns.saturating_add(gpu_ns);
+        self.count = self.count.saturating_add(count);
+        self.copied_bytes = self.copied_bytes.saturating_add(copied_bytes);
+    }
+}
+
+impl Merge for Launched {
+    fn merge(&mut self, later: &Launched) {
+        self.add(later);
     }
 }
 

@@ -1,0 +1,80 @@
+//! `gptui lines`.
+
+use analysis::code::Measure;
+use analysis::table::Table;
+use analysis::tables::lines::LineTable;
+use analysis::units;
+use anyhow::Result;
+
+use super::report::{Report, ReportOptions};
+use crate::messages::say;
+use crate::output::Format;
+
+const DEFAULT_LIMIT_FOR_PEOPLE: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    report: ReportOptions,
+    /// What comes first [default: idle, unless the code leaves the GPU idle for less than 10%]
+    #[arg(long, value_enum)]
+    sort: Option<SortOption>,
+    /// At most this many lines [default: 20 in a table, else all]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+}
+
+/// The values of `--sort`.
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum SortOption {
+    /// The most GPU idle time caused
+    Idle,
+    /// The most GPU time launched
+    Gpu,
+}
+
+impl From<SortOption> for Measure {
+    fn from(option: SortOption) -> Measure {
+        match option {
+            SortOption::Idle => Measure::IdleTime,
+            SortOption::Gpu => Measure::GpuTime,
+        }
+    }
+}
+
+/// Prints the costliest lines of the window, and then what has no stack.
+pub fn run(options: &Options) -> Result<()> {
+    let report = Report::open(&options.report)?;
+    let limit = match options.limit {
+        Some(limit) => limit,
+        None if report.format == Format::Table => DEFAULT_LIMIT_FOR_PEOPLE,
+        None => usize::MAX,
+    };
+
+    let totals = report.view.totals(report.window);
+    let mut table = LineTable::new(&report.view, &totals, options.sort.map(Measure::from));
+    let line_count = table.line_count();
+    table.keep_first(limit);
+    report.print(&table)?;
+
+    if line_count > limit && options.limit.is_none() {
+        let shown = units::count(limit as u64);
+        let all = units::count(line_count as u64);
+        say(&format!(
+            "these are the first {shown} of {all}; --limit gives more"
+        ));
+    }
+    if report.view.has_left_out_stacks() {
+        say("the trace has more distinct stacks than are kept, so the later ones are unattributed");
+    }
+    if report.format == Format::Table && !table.is_empty() {
+        say(match table.measure() {
+            Measure::IdleTime => {
+                "sorted by idle time, which is an estimate where it has samples. Sleep that keeps \
+                 a pace does not count; --sort gpu sorts by GPU time"
+            }
+            Measure::GpuTime => "sorted by GPU time; --sort idle sorts by idle time",
+        });
+    }
+    Ok(())
+}
