@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use analysis::source_files::SourceFiles;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use formats::{ImportOptions, Input, Progress};
@@ -28,8 +29,19 @@ pub struct Source {
     /// The time between the lines of a tegrastats log that has no times [default: 1s]
     #[arg(long, value_name = "T", value_parser = parse_interval)]
     pub interval: Option<Duration>,
+    /// The folder in which to look for the program's source files, to show the text of their lines
+    #[arg(long, value_name = "DIR", value_parser = parse_folder)]
+    pub source_root: Option<PathBuf>,
     #[command(flatten)]
     pub links: LinkOptions,
+}
+
+fn parse_folder(text: &str) -> Result<PathBuf, &'static str> {
+    if Path::new(text).is_dir() {
+        Ok(text.into())
+    } else {
+        Err("there is no such folder on this machine")
+    }
 }
 
 fn parse_interval(text: &str) -> Result<Duration, &'static str> {
@@ -61,8 +73,14 @@ impl Source {
         Source {
             path: path.to_owned(),
             interval: None,
+            source_root: None,
             links: LinkOptions::default(),
         }
+    }
+
+    /// Gives the files in which the text of the trace's lines is looked for.
+    pub fn source_files(&self) -> SourceFiles {
+        SourceFiles::new(self.source_root.clone())
     }
 
     /// Gives what messages call the source. An address is shown without its secrets.

@@ -15,6 +15,7 @@ pub mod diff;
 pub mod findings;
 pub mod sensors;
 mod shape;
+pub mod source_files;
 pub mod steps;
 pub mod summary;
 pub mod table;

@@ -46,6 +46,7 @@ pub fn run(options: &Options) -> Result<()> {
     let look = options.look.look();
     let mut app = App::still(
         options.source.name(),
+        options.source.source_files(),
         view.clone(),
         look,
         window,

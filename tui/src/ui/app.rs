@@ -1,9 +1,11 @@
 //! The whole viewer without its terminal: data and input go in, and cells come out.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::Instant;
 
+use analysis::source_files::SourceFiles;
 use crossterm::event::Event;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Rect, Size};
@@ -46,6 +48,7 @@ impl App {
     /// Makes an app for drawing one screen once. It reads no more of the trace than `window`.
     pub fn still(
         source_name: String,
+        source_files: SourceFiles,
         view: View,
         look: Look,
         window: Window,
@@ -53,6 +56,7 @@ impl App {
     ) -> Self {
         let (waker, _) = mpsc::channel();
         let mut app = App::new(source_name, view, look, waker);
+        app.state.source_files = Arc::new(source_files);
         app.state.analyse_only(window);
         app.tabs.open_titled(screen);
         app

@@ -1,9 +1,11 @@
 //! Connects the app to the terminal and to the source of the trace.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
+use analysis::source_files::SourceFiles;
 use anyhow::{Context, Result};
 use crossterm::event::Event;
 use trace::{View, Window};
@@ -30,6 +32,7 @@ const PROGRESS_PAUSE_FACTOR: u32 = 30;
 pub struct Settings {
     /// What the title and the summary call the source.
     pub source_name: String,
+    pub source_files: SourceFiles,
     pub look: Look,
     /// The window to show and to mark at first.
     pub window: Option<Window>,
@@ -58,6 +61,7 @@ pub fn run(
 ) -> Result<ExitCode> {
     let (sender, messages) = mpsc::channel();
     let mut app = App::new(settings.source_name, view, settings.look, sender.clone());
+    app.state.source_files = Arc::new(settings.source_files);
     app.state.live = Live::new(handle.clone());
     if let Some(window) = settings.window {
         app.state.open_on(window);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
+use analysis::source_files::SourceFiles;
 use analysis::{Analysis, findings};
 use trace::{Job, Selectable, Span, View, Window};
 use wire::DeviceId;
@@ -71,6 +72,8 @@ struct Mark {
 pub struct State {
     pub view: View,
     pub source_name: String,
+    /// Where the text of the program's lines comes from.
+    pub source_files: Arc<SourceFiles>,
     /// The share of the source that has been read, or 0 if its size is not known.
     pub read_share: f32,
     pub live: Live,
@@ -103,6 +106,7 @@ impl State {
             axis: Axis::new(view.span()),
             view,
             source_name,
+            source_files: Arc::default(),
             read_share: 0.0,
             live: Live::default(),
             selection: None,

@@ -143,6 +143,7 @@ fn show(
     };
     let settings = Settings {
         source_name: source.name(),
+        source_files: source.source_files(),
         look,
         window,
         is_on_console: source.links.on_console,
