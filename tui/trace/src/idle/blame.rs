@@ -178,7 +178,7 @@ impl<'a> Blame<'a> {
             if !may_wait_for_others(own.run) {
                 return self.add_taken(first, &Culprits::alone(own, Role::Launcher), gap);
             }
-            let moment = self.processes[&own.thread.process].at(first.periods.start);
+            let moment = self.processes[&own.thread.process].at(first.first_moment);
             let unchanged = Span::new(rest.start, moment.until.min(rest.end));
             if let Some(taken) = own.run.taken_in(unchanged) {
                 self.add_taken(taken, &self.culprits(own, &moment.runs), gap);
@@ -188,7 +188,7 @@ impl<'a> Blame<'a> {
     }
 
     fn add_taken(&self, taken: Taken, culprits: &Culprits<'_>, gap: &mut GapStacks) {
-        let share_ns = taken.periods.duration() / culprits.runs.len() as u64;
+        let share_ns = taken.periods_ns / culprits.runs.len() as u64;
         for ThreadRun { run, .. } in &culprits.runs {
             let site = self.site(run.stack, Doing::Sampled(run.activity()), culprits.role);
             gap.add_samples(site, share_ns, taken.count);

@@ -37,20 +37,17 @@ impl SampleRun {
         (self.value.max(0) as u64).min(self.span.duration())
     }
 
-    /// The moment of the sample with this index. The samples divide the run into equal periods, and
-    /// each was taken at the start of its own.
-    fn moment(&self, index: u64) -> u64 {
-        let offset = u128::from(self.span.duration()) * u128::from(index);
+    /// The end of the first `count` samples' periods. The samples divide the run into equal periods,
+    /// and each was taken in the last ns of its own.
+    fn end_of(&self, count: u64) -> u64 {
+        let offset = u128::from(self.span.duration()) * u128::from(count);
         self.span.start + offset.div_ceil(self.count().into()) as u64
     }
 
     /// How many of the samples were taken before `time`.
     fn count_before(&self, time: u64) -> u64 {
-        if time <= self.span.start {
-            return 0;
-        }
-        let last_offset = u128::from(time.min(self.span.end) - 1 - self.span.start);
-        (last_offset * u128::from(self.count()) / u128::from(self.span.duration())) as u64 + 1
+        let offset = u128::from(time.min(self.span.end).saturating_sub(self.span.start));
+        (offset * u128::from(self.count()) / u128::from(self.span.duration())) as u64
     }
 
     /// The samples that were taken in `window`, if there are any.
@@ -58,14 +55,15 @@ impl SampleRun {
         if self.count() == 0 {
             return None;
         }
-        let first = self.count_before(window.start);
-        let end = self.count_before(window.end);
-        if first >= end {
+        let earlier = self.count_before(window.start);
+        let all = self.count_before(window.end);
+        if earlier >= all {
             return None;
         }
         Some(Taken {
-            count: end - first,
-            periods: Span::new(self.moment(first), self.moment(end)),
+            count: all - earlier,
+            first_moment: self.end_of(earlier + 1) - 1,
+            periods_ns: self.end_of(all) - self.end_of(earlier),
         })
     }
 
@@ -93,8 +91,10 @@ impl SampleRun {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Taken {
     pub count: u64,
-    /// The time that they stand for. It starts at the moment of the first.
-    pub periods: Span,
+    /// When the first was taken.
+    pub first_moment: u64,
+    /// The time that they stand for.
+    pub periods_ns: u64,
 }
 
 impl Timed for SampleRun {
@@ -226,9 +226,9 @@ mod tests {
                 let Some(taken) = run.taken_in(window) else {
                     continue;
                 };
-                assert!(window.contains(taken.periods.start));
+                assert!(window.contains(taken.first_moment));
                 count += taken.count;
-                ns += taken.periods.duration();
+                ns += taken.periods_ns;
             }
             assert_eq!((count, ns), (7, 100));
         }
