@@ -205,7 +205,7 @@ impl StackMemory {
 
     #[inline]
     fn word(&mut self, address: usize) -> Option<usize> {
-        if address % size_of::<usize>() != 0 {
+        if !address.is_multiple_of(size_of::<usize>()) {
             return None;
         }
         match &self.own_part {
