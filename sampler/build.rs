@@ -1,4 +1,4 @@
-//! Builds the probe for the same target and hands its path to the compiler, which embeds it.
+//! Builds the probe for the same target and compresses it for the compiler to embed.
 //!
 //! Cargo cannot yet depend on another package's shared library, hence the nested build.
 //! Packagers can name a library that they built themselves in `GPTUI_PROBE_LIBRARY`.
@@ -29,7 +29,18 @@ fn main() {
     let mut hasher = DefaultHasher::new();
     hasher.write(&bytes);
 
-    println!("cargo::rustc-env=PROBE_LIBRARY={}", library.display());
+    // A debug build's probe is large, and its size does not matter.
+    let level = if variable("PROFILE") == "release" {
+        19
+    } else {
+        1
+    };
+    let packed = zstd::bulk::compress(&bytes, level).expect("the probe is compressed");
+    let packed_path = PathBuf::from(variable("OUT_DIR")).join("probe.zst");
+    std::fs::write(&packed_path, packed).expect("the compressed probe is written");
+
+    println!("cargo::rustc-env=PACKED_PROBE={}", packed_path.display());
+    println!("cargo::rustc-env=PROBE_BYTES={}", bytes.len());
     println!("cargo::rustc-env=PROBE_HASH={:016x}", hasher.finish());
 }
 

@@ -29,6 +29,7 @@ pub fn run_helper_if_asked() -> bool {
     command::witness::run_if_asked()
         || command::key_catcher::run_if_asked()
         || status_line::guard::run_if_asked()
+        || crate::sources::probes::naming::helper::run_if_asked()
 }
 
 pub fn run(mut options: Options) -> Result<ExitCode> {

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
@@ -14,11 +14,18 @@ use rustix::io::Errno;
 /// Finds what `path` names under `root`. The result only holds the file, which is not opened.
 pub fn find(root: &Path, path: &Path) -> io::Result<File> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let root = rustix::fs::open(root, flags, Mode::empty())?;
+    find_under(rustix::fs::open(root, flags, Mode::empty())?, path)
+}
+
+/// Like [`find`], for a root that is open already.
+pub fn find_under(root: impl AsFd, path: &Path) -> io::Result<File> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
     let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
     match rustix::fs::openat2(&root, path, flags, Mode::empty(), inside) {
         // Linux has this call since 5.6, and older container engines refuse it.
-        Err(Errno::NOSYS | Errno::PERM) => find_without_links(root, path),
+        Err(Errno::NOSYS | Errno::PERM) => {
+            find_without_links(root.as_fd().try_clone_to_owned()?, path)
+        }
         found => Ok(found?.into()),
     }
 }

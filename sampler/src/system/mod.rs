@@ -3,6 +3,7 @@
 //! Nothing here knows about a recording, or imports another part of the sampler.
 
 pub mod arguments;
+pub mod file_view;
 pub mod helper;
 pub mod in_root;
 pub mod inherited;

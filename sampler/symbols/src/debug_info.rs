@@ -7,7 +7,7 @@ use gimli::{EndianRcSlice, LittleEndian, SectionId};
 
 use crate::elf::{Elf, Section};
 
-/// The most debug information that is in memory at once, for all processes together.
+/// The most debug information that is in memory at once.
 pub const MAX_BYTES: u64 = 512 << 20;
 
 /// The most functions at one address. The innermost beyond that are left out.
@@ -90,10 +90,17 @@ impl DebugInfo {
 
     /// The function that an address lies in, and then those that are inlined there.
     pub fn functions_at(&self, address: u32) -> Option<Vec<Function>> {
-        let mut frames = self.context.find_frames(address.into()).skip_all_loads().ok()?;
+        let mut frames = self
+            .context
+            .find_frames(address.into())
+            .skip_all_loads()
+            .ok()?;
         let mut functions = Vec::new();
         while let Some(frame) = frames.next().ok()? {
-            let name = frame.function.as_ref().and_then(|name| name.raw_name().ok());
+            let name = frame
+                .function
+                .as_ref()
+                .and_then(|name| name.raw_name().ok());
             let place = frame.location.and_then(|location| {
                 Some(Place {
                     file: location.file?.to_owned(),
@@ -109,7 +116,9 @@ impl DebugInfo {
 }
 
 fn section_of(elf: &Elf, id: SectionId) -> Option<&Section> {
-    SECTIONS.contains(&id).then(|| elf.section_named(id.name()))?
+    SECTIONS
+        .contains(&id)
+        .then(|| elf.section_named(id.name()))?
 }
 
 /// Reads a section. `room` guards against a file that has changed since it was measured.

@@ -23,7 +23,10 @@ pub fn is_mangled(symbol: &str) -> bool {
 /// The function's name with its namespaces, and without parameters and return type.
 pub fn short_name(symbol: &str) -> String {
     // What follows is a version, or tells the compiler's copies of one function apart.
-    let plain = symbol.split(['@', '.']).next().filter(|plain| !plain.is_empty());
+    let plain = symbol
+        .split(['@', '.'])
+        .next()
+        .filter(|plain| !plain.is_empty());
     let plain = plain.unwrap_or(symbol);
     let mut name = rust_name(symbol)
         .or_else(|| cpp_name(plain))
@@ -36,7 +39,9 @@ pub fn short_name(symbol: &str) -> String {
 
 fn rust_name(symbol: &str) -> Option<String> {
     // Rust's older names are valid C++ names too, and the other way round.
-    let hash = symbol.rfind("17h").and_then(|start| symbol.get(start..start + RUST_HASH_BYTES));
+    let hash = symbol
+        .rfind("17h")
+        .and_then(|start| symbol.get(start..start + RUST_HASH_BYTES));
     if !symbol.starts_with("_R") && !hash.is_some_and(|hash| hash.ends_with('E')) {
         return None;
     }
@@ -52,7 +57,10 @@ fn cpp_name(symbol: &str) -> Option<String> {
     }
     let options = DemangleOptions::new().no_params().no_return_type();
     let mut text = BoundedText::default();
-    Symbol::new(symbol).ok()?.structured_demangle(&mut text, &options).ok()?;
+    Symbol::new(symbol)
+        .ok()?
+        .structured_demangle(&mut text, &options)
+        .ok()?;
     Some(text.0)
 }
 

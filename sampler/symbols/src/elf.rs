@@ -28,7 +28,8 @@ impl Elf {
             return None;
         }
         let mut table = vec![0; usize::from(header.e_shnum.get(LE)) * size_of::<Section>()];
-        file.read_exact_at(&mut table, header.e_shoff.get(LE)).ok()?;
+        file.read_exact_at(&mut table, header.e_shoff.get(LE))
+            .ok()?;
         let mut elf = Elf {
             file,
             sections: pod::slice_from_all_bytes(&table).ok()?.to_vec(),
@@ -68,7 +69,12 @@ impl Elf {
     }
 
     /// Fills `buffer` from an offset in a section, as far as the section goes.
-    pub fn read<'a>(&self, section: &Section, offset: u64, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    pub fn read<'a>(
+        &self,
+        section: &Section,
+        offset: u64,
+        buffer: &'a mut [u8],
+    ) -> Option<&'a [u8]> {
         let rest = section.sh_size.get(LE).checked_sub(offset)?;
         let length = rest.min(buffer.len() as u64) as usize;
         let start = section.sh_offset.get(LE).checked_add(offset)?;
@@ -93,7 +99,12 @@ impl Elf {
         loop {
             let note = notes.next().ok()??;
             if note.name() == b"GNU" && note.n_type(LE) == elf::NT_GNU_BUILD_ID {
-                return Some(note.desc().iter().map(|byte| format!("{byte:02x}")).collect());
+                return Some(
+                    note.desc()
+                        .iter()
+                        .map(|byte| format!("{byte:02x}"))
+                        .collect(),
+                );
             }
         }
     }
@@ -134,7 +145,10 @@ impl Elf {
             return self.read(section, 0, contents).map(|_| ());
         };
         // Tools compress a section only if that makes it smaller.
-        let room = section.sh_size.get(LE).min((contents.len() + CHUNK_BYTES) as u64);
+        let room = section
+            .sh_size
+            .get(LE)
+            .min((contents.len() + CHUNK_BYTES) as u64);
         let mut packed = vec![0; room as usize];
         let packed = self.read(section, size_of_val(&compression) as u64, &mut packed)?;
         let length = match compression.ch_type.get(LE) {

@@ -88,18 +88,29 @@ struct Kept {
 }
 
 /// Keeps the debug information that it has read, and nothing of symbol tables.
-#[derive(Default)]
 pub struct Resolver {
+    reads_lines: bool,
     kept: Vec<Kept>,
 }
 
 impl Resolver {
+    /// Unless it `reads_lines`, it uses only symbol tables.
+    pub fn new(reads_lines: bool) -> Self {
+        Resolver {
+            reads_lines,
+            kept: Vec::new(),
+        }
+    }
+
     /// Names addresses, which must be sorted. It takes about as long for many as for one.
     pub fn resolve(&mut self, open: Open<'_>, object: &Object, addresses: &[u32]) -> Resolution {
         let path = Path::new(&object.path);
         let mut problem = None;
         let mut file = open(path).and_then(Elf::parse);
-        if file.take_if(|file| file.build_id() != object.build_id).is_some() {
+        if file
+            .take_if(|file| file.build_id() != object.build_id)
+            .is_some()
+        {
             problem = Some(Problem::OtherBuild);
         }
         let split_file = (file.as_ref())
@@ -113,7 +124,8 @@ impl Resolver {
             .unwrap_or_default();
         symbols.resize(addresses.len(), None);
 
-        if !object.is_runtime()
+        if self.reads_lines
+            && !object.is_runtime()
             && let Some(file) = files().find(|file| DebugInfo::is_in(file))
         {
             problem = self.keep_debug_info(object, file).err();
@@ -121,14 +133,17 @@ impl Resolver {
         let kept = self.kept.iter().find(|kept| kept.object == *object);
         let debug_info = kept.and_then(|kept| kept.debug_info.as_ref());
 
-        let entries = addresses.iter().zip(symbols).map(|(&address, symbol)| match address {
-            // The probe gives this for an address that does not fit an entry.
-            0 => entries_of(object, None, Vec::new()),
-            _ => {
-                let functions = debug_info.and_then(|info| info.functions_at(address));
-                entries_of(object, symbol, functions.unwrap_or_default())
-            }
-        });
+        let entries = addresses
+            .iter()
+            .zip(symbols)
+            .map(|(&address, symbol)| match address {
+                // The probe gives this for an address that does not fit an entry.
+                0 => entries_of(object, None, Vec::new()),
+                _ => {
+                    let functions = debug_info.and_then(|info| info.functions_at(address));
+                    entries_of(object, symbol, functions.unwrap_or_default())
+                }
+            });
         Resolution {
             entries: entries.collect(),
             problem,

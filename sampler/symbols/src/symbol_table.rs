@@ -32,7 +32,9 @@ pub fn look_up(elf: &Elf, kind: SectionType, addresses: &[u32]) -> Option<Vec<Op
             let start = symbol.st_value.get(LE);
             let end = start.saturating_add(symbol.st_size.get(LE));
             let first = addresses.partition_point(|&address| u64::from(address) < start);
-            let inside = addresses[first..].iter().take_while(|&&address| u64::from(address) < end);
+            let inside = addresses[first..]
+                .iter()
+                .take_while(|&&address| u64::from(address) < end);
             for names in &mut aliases[first..first + inside.count()] {
                 if names.len() < MAX_ALIASES {
                     names.push(symbol.st_name.get(LE));

@@ -19,6 +19,7 @@ use wire::{Batch, Content, Error, Frame, ProcessId, Record, Splitter};
 use super::capture_range::{CaptureFilter, CaptureRange, Filtered};
 use super::exit_cause;
 use super::launches::Launches;
+use super::naming::Namer;
 use super::permission::SafeUsers;
 use super::protocol::{self, ProbeMessage};
 use super::renumber::Renumberer;
@@ -26,6 +27,7 @@ use super::spool::{self, Spool};
 use super::turns::{Caller, Recorded, Turns, Visit};
 use crate::hub::Hub;
 use crate::sources::node_sensors::GpuDiscovery;
+use crate::system::file_view::FileView;
 
 /// How long a program's `cuInit` is kept waiting for NVML to tell which GPUs there are.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(4);
@@ -100,7 +102,10 @@ impl Connection {
             launches: Launches::default(),
             capture_filter: settings.capture_range.clone().map(CaptureFilter::new),
             visit: None,
-            renumberer: Renumberer::new(settings.hub.clone()),
+            renumberer: Renumberer::new(
+                settings.hub.clone(),
+                Namer::new(FileView::of(node_pid, uid)),
+            ),
             end: None,
             unseen_work: None,
             spool: None,
@@ -202,6 +207,13 @@ impl Connection {
         }
         self.settle(cupti::clock::monotonic_ns());
         self.renumberer.release_all();
+        self.note_missing_names();
+    }
+
+    fn note_missing_names(&mut self) {
+        for text in self.renumberer.take_notes() {
+            self.note(Level::INFO, clip(&text));
+        }
     }
 
     /// Works out the end of a process whose probe has sent none.
@@ -552,6 +564,7 @@ impl Connection {
 
         // A later checkpoint will do for one that would overtake held events.
         let is_nothing_held = self.renumberer.release_ready();
+        self.note_missing_names();
         if is_nothing_held {
             let complete_ns = self.recording_time(complete_ns).min(self.own_time().end);
             self.hub().publish(Checkpoint {

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! server, standby or named ─ connection ─ capture_range or turns ─ renumber ─ hub
+//!                                                                  └ naming
 //! ```
 
 pub mod capture_range;
@@ -11,6 +12,7 @@ mod exit_cause;
 pub mod injection;
 mod launches;
 pub mod named;
+pub mod naming;
 pub mod permission;
 mod process_scan;
 mod protocol;

@@ -7,19 +7,32 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use wire::codes::HoleCause;
 use wire::kinds::{LaneField, OpField};
 use wire::record::{Device, Hole, Shape};
+use wire::stack::Entry;
 use wire::{Batch, DefinitionId, DeviceId, Event, LaunchShape, Metadata, Overrides, Record};
 
+use super::naming::Namer;
 use crate::hub::{Hub, HubState};
 
 /// How long events wait for their device's description, which CUPTI can deliver after the first
 /// kernels.
 const DEVICE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How much memory the events that wait for a device may take.
+/// How long events wait for the names in their stacks, which takes that long only with hundreds of
+/// megabytes of debug information. Then they go on with what has been named.
+const NAMES_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long they wait once there is no room for more, so that the probe has to keep what follows. It
+/// has room for a second of the fastest program.
+const NAMES_TIMEOUT_WHEN_FULL: Duration = Duration::from_millis(400);
+
+/// How long they wait at the end, when nothing can be lost by it.
+const NAMES_TIMEOUT_AT_END: Duration = Duration::from_secs(20);
+
+/// How much memory the events that wait may take.
 const MAX_HELD_BYTES: usize = 8 << 20;
 
 /// How far past the present a probe's event may end, through the mapping of the GPU's clock.
@@ -32,6 +45,11 @@ pub struct Renumberer {
     /// The catalog's id for each of the probe's. A name has no overrides.
     ids: FxHashMap<DefinitionId, LaunchShape>,
     stack_ids: FxHashMap<DefinitionId, DefinitionId>,
+    /// Those among the stacks that have been published before all their names were known.
+    unfinished_stacks: Vec<DefinitionId>,
+    namer: Namer,
+    /// The probe's stacks for which the namer has all its answers.
+    named_stacks: FxHashSet<DefinitionId>,
     /// The generation of the catalog in which those ids are valid.
     generation: u64,
     /// The recording's number for each of CUDA's ordinals.
@@ -45,12 +63,15 @@ struct HeldBatch {
 }
 
 impl Renumberer {
-    pub fn new(hub: Arc<Hub>) -> Self {
+    pub fn new(hub: Arc<Hub>, namer: Namer) -> Self {
         Renumberer {
             hub,
             definitions: Metadata::default(),
             ids: FxHashMap::default(),
             stack_ids: FxHashMap::default(),
+            unfinished_stacks: Vec::new(),
+            namer,
+            named_stacks: FxHashSet::default(),
             generation: 0,
             devices: FxHashMap::default(),
             held: VecDeque::new(),
@@ -70,6 +91,16 @@ impl Renumberer {
     /// Takes a name, a shape or a stack, which is published when an event first uses it.
     pub fn define(&mut self, definition: &Record) {
         self.definitions.absorb(definition);
+        // A short program's files may be gone by the time that its events arrive.
+        if let Record::Stack(stack) = definition {
+            want_names(&mut self.namer, &self.definitions, stack.id);
+            self.namer.exchange();
+        }
+    }
+
+    /// What the user should know about the names in stacks.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        self.namer.take_notes()
     }
 
     pub fn describe_device(&mut self, mut device: Device<String>) {
@@ -79,7 +110,7 @@ impl Renumberer {
         self.release_ready();
     }
 
-    /// Publishes a batch, as soon as its devices are known.
+    /// Publishes a batch, as soon as its devices and the names in its stacks are known.
     pub fn publish(&mut self, batch: Batch) {
         self.held.push_back(HeldBatch {
             since: Instant::now(),
@@ -91,13 +122,52 @@ impl Renumberer {
     /// Publishes the batches that need not or cannot wait any longer, and says whether that was
     /// all.
     pub fn release_ready(&mut self) -> bool {
+        self.namer.exchange();
         while let Some(oldest) = self.held.front() {
-            if self.waits_for_device(oldest) {
+            if self.waits_for_device(oldest) || self.oldest_waits_for_names() {
                 return false;
             }
             self.release_oldest();
         }
         true
+    }
+
+    fn oldest_waits_for_names(&mut self) -> bool {
+        if self.want_names_of_oldest() {
+            return false;
+        }
+        self.namer.exchange();
+        let Some(busy_for) = self.namer.busy_for() else {
+            return false;
+        };
+        if self.held_bytes() < MAX_HELD_BYTES {
+            return busy_for < NAMES_TIMEOUT;
+        }
+        self.namer
+            .finish_within(NAMES_TIMEOUT_WHEN_FULL.saturating_sub(busy_for));
+        false
+    }
+
+    /// Has the stacks of the oldest batch named, and says whether they are already.
+    fn want_names_of_oldest(&mut self) -> bool {
+        let Some(oldest) = self.held.front() else {
+            return true;
+        };
+        let mut unnamed = FxHashSet::default();
+        for stack in oldest.batch.events.iter().map(|event| event.stack) {
+            if stack == DefinitionId::NONE
+                || self.named_stacks.contains(&stack)
+                || unnamed.contains(&stack)
+            {
+                continue;
+            }
+            if want_names(&mut self.namer, &self.definitions, stack) {
+                self.named_stacks.insert(stack);
+            } else {
+                unnamed.insert(stack);
+            }
+        }
+        unnamed.is_empty()
     }
 
     fn waits_for_device(&self, held: &HeldBatch) -> bool {
@@ -114,7 +184,12 @@ impl Renumberer {
     }
 
     pub fn release_all(&mut self) {
+        let began = Instant::now();
         while !self.held.is_empty() {
+            if !self.want_names_of_oldest() {
+                self.namer
+                    .finish_within(NAMES_TIMEOUT_AT_END.saturating_sub(began.elapsed()));
+            }
             self.release_oldest();
         }
     }
@@ -151,6 +226,13 @@ impl Renumberer {
             hub.publish(hole.into());
         }
         hub.publish_events(batch);
+
+        for stack in self.unfinished_stacks.drain(..) {
+            self.stack_ids.remove(&stack);
+        }
+        if self.namer.make_room() || self.named_stacks.len() > wire::limits::DEFINITIONS {
+            self.named_stacks.clear();
+        }
     }
 
     /// Makes room in the catalog, and forgets the ids that are no longer valid there.
@@ -237,11 +319,17 @@ impl Renumberer {
         let Some(Record::Stack(stack)) = self.definitions.definition(theirs) else {
             return DefinitionId::NONE;
         };
-        let entries = stack.entries.iter();
-        let mut entries = entries
-            .map(|entry| entry.map(|&id| self.text(id)))
-            .collect();
+        let mut entries = Vec::new();
+        let mut is_final = true;
+        for entry in stack.entries.iter() {
+            is_final &= self
+                .namer
+                .expand(with_texts(entry, &self.definitions), &mut entries);
+        }
         wire::stack::shorten(&mut entries);
+        if !is_final {
+            self.unfinished_stacks.push(theirs);
+        }
 
         let mut new_records = Vec::new();
         let ours = hub
@@ -252,14 +340,6 @@ impl Renumberer {
         }
         self.stack_ids.insert(theirs, ours);
         ours
-    }
-
-    /// The text of a name of the probe's, which is empty if there is none.
-    fn text(&self, theirs: DefinitionId) -> &str {
-        match self.definitions.definition(theirs) {
-            Some(Record::Name(name)) => &name.text,
-            _ => "",
-        }
     }
 
     fn add_name_to_catalog(
@@ -315,6 +395,26 @@ impl Renumberer {
     }
 }
 
+/// Has the addresses in a stack of the probe's named, and says whether they are already.
+fn want_names(namer: &mut Namer, definitions: &Metadata, stack: DefinitionId) -> bool {
+    let Some(Record::Stack(stack)) = definitions.definition(stack) else {
+        return true;
+    };
+    let mut is_named = true;
+    for entry in stack.entries.iter() {
+        is_named &= namer.want(&with_texts(entry, definitions));
+    }
+    is_named
+}
+
+/// An entry of the probe's with its texts. A name that it has not defined is empty.
+fn with_texts<'a>(entry: &Entry<DefinitionId>, definitions: &'a Metadata) -> Entry<&'a str> {
+    entry.map(|&id| match definitions.definition(id) {
+        Some(Record::Name(name)) => name.text.as_str(),
+        _ => "",
+    })
+}
+
 #[inline]
 fn has_device(event: &Event) -> bool {
     event.kind.info().lane == LaneField::Stream
@@ -333,6 +433,7 @@ mod tests {
 
     use super::*;
     use crate::hub::{Clock, Item};
+    use crate::system::file_view::FileView;
 
     #[test]
     fn names_and_devices_are_renumbered_in_kinds_that_this_release_does_not_know() {
@@ -340,7 +441,7 @@ mod tests {
         const NAMED: Kind = Kind::Unknown(63);
         let hub = Hub::new(Clock::start(), Header::new());
         let subscription = hub.subscribe(0, 1 << 20);
-        let mut renumberer = Renumberer::new(hub);
+        let mut renumberer = Renumberer::new(hub, Namer::new(FileView::of(0, 0)));
 
         renumberer.define(
             &Name {

@@ -22,9 +22,6 @@ use wire::probe::standby::PRESENCE_FILE;
 
 use super::{procfs, sudo};
 
-/// The probe's library.
-pub const PROBE: &[u8] = include_bytes!(env!("PROBE_LIBRARY"));
-
 /// The probe's file name. It follows from the contents, so that a process of an earlier release
 /// keeps its own.
 const PROBE_NAME: &str = concat!("libgptui-probe-", env!("PROBE_HASH"), ".so");
@@ -36,6 +33,15 @@ pub const VARIABLE: &str = "GPTUI_DIR";
 const MAX_FOLDER_BYTES: usize = 64;
 
 const STANDBY: &str = "standby";
+
+/// Unpacks the probe's library, which the sampler holds compressed.
+pub fn probe_library() -> Vec<u8> {
+    const PACKED: &[u8] = include_bytes!(env!("PACKED_PROBE"));
+    let length = env!("PROBE_BYTES")
+        .parse()
+        .expect("the build script gives a number");
+    zstd::bulk::decompress(PACKED, length).expect("the build script has compressed the probe")
+}
 
 #[derive(Clone)]
 pub struct RuntimeDir {
@@ -308,9 +314,10 @@ fn is_noexec(disk: rustix::fs::StatVfs) -> bool {
 /// Writes the probe, and renames it into place so that no program ever loads half of it.
 fn extract_probe(folder: &Path, name: &str) -> Result<PathBuf> {
     let path = folder.join(name);
-    if !fs::read(&path).is_ok_and(|bytes| bytes == PROBE) {
+    let probe = probe_library();
+    if !fs::read(&path).is_ok_and(|bytes| bytes == probe) {
         let mut fresh = tempfile::NamedTempFile::new_in(folder)?;
-        fresh.write_all(PROBE)?;
+        fresh.write_all(&probe)?;
         fresh
             .as_file()
             .set_permissions(Permissions::from_mode(0o555))?;

@@ -88,7 +88,7 @@ fn load_probe(process: &Process, program: &Program, folder: &RuntimeDir) -> Resu
     let library = match loader.find(SONAME)? {
         Some(library) => library,
         None if program.has_library("libgptui-probe-") => return Err(Refusal::OlderProbe),
-        None => loader.load(runtime_dir::PROBE)?,
+        None => loader.load(&runtime_dir::probe_library())?,
     };
     match loader.call(library, ENTRY_POINT, &settings(process, folder))? {
         attach::STARTED => Ok(()),
