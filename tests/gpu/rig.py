@@ -78,7 +78,7 @@ class Tools:
     def compiler(self, source: str) -> list[str]:
         if source.endswith(".cu"):
             launches_from_device = ["-rdc=true"] if source == "hidden.cu" else []
-            return [str(self.toolkit() / "bin/nvcc"), "-O2", "-std=c++17", "-arch=native", *launches_from_device]
+            return [str(self.toolkit() / "bin/nvcc"), "-O2", "-g", "-std=c++17", "-arch=native", *launches_from_device]
         headers = [self.cupti().parents[1] / "include", self.toolkit() / "include"]
         return ["g++", "-O2", "-std=c++17", "-shared", "-fPIC"] + [f"-I{folder}" for folder in headers]
 

@@ -106,8 +106,26 @@ pub(crate) fn align() -> bool {
     has_jumped
 }
 
-/// The clock that CUPTI is given.
+/// Is told whenever CUPTI reads the clock. CUPTI does so on the calling thread as each recorded call
+/// begins, and several times more before it returns.
+pub trait Observer: Sync {
+    /// It must not panic, or call CUDA.
+    fn clock_is_read(&'static self);
+}
+
+static OBSERVER: OnceLock<&'static dyn Observer> = OnceLock::new();
+
+/// Has `observer` told from now on. Only the first call in a process counts.
+pub fn observe(observer: &'static dyn Observer) {
+    OBSERVER.get_or_init(|| observer);
+}
+
+/// The clock that CUPTI is given. It is read after the observer has run, so a time that the
+/// observer notes is never later than the start of the call.
 pub(crate) extern "C" fn timestamp() -> u64 {
+    if let Some(observer) = OBSERVER.get() {
+        observer.clock_is_read();
+    }
     monotonic_ns().wrapping_add(OFFSET.load(Relaxed))
 }
 

@@ -61,6 +61,12 @@ def serve() -> None:
         elif line.startswith("count "):
             _, kind, seconds = line.split()
             print(f"steps={steps_within(graph if kind == 'graph' else decode(), float(seconds))}", flush=True)
+        elif line == "launches\n":
+            print(f"eager={median_us(eager, 0.15)} decode={median_us(decode(), 0.15)}", flush=True)
+        elif line == "launches with_stack\n":
+            with torch.profiler.profile(with_stack=True):
+                answer = f"eager={median_us(eager, 0.05)} decode={median_us(decode(), 0.05)}"
+            print(answer, flush=True)
         elif line == "profile\n":
             print(f"seen={profile_square_roots()}", flush=True)
         elif line == "names\n":

@@ -14,6 +14,7 @@ mod options;
 mod output;
 mod releases;
 mod signals;
+mod stacks;
 mod stream_events;
 mod terminal;
 mod unreported;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use link::budget::BudgetEncoder;
 use wire::codes::HoleCause;
 use wire::record::{Checkpoint, End, Hole, Name, Subject, Totals, WorkTotal};
+use wire::stack::Entry;
 use wire::{Batch, Catalog, DefinitionId, Event, Kind, ProcessId, Record};
 
 use crate::support::*;
@@ -54,6 +55,51 @@ fn ever_new_names_are_each_defined_before_use_although_tables_are_bounded() {
         } else if let Read::Block(batch) = piece {
             for call in &batch.events {
                 assert_eq!(names[&call.definition()], format!("name {}", call.start));
+                seen += 1;
+            }
+        }
+    }
+    assert_eq!(seen, total);
+}
+
+#[test]
+fn ever_new_stacks_are_each_defined_with_their_names_before_use() {
+    let mut encoder = encoder(usize::MAX);
+    let mut catalog = Catalog::default();
+    let total = 2 * wire::limits::DEFINITIONS as u64;
+    for index in 0..total {
+        catalog.make_room();
+        let entries = ["main".to_owned(), format!("f{index}")].map(|function| Entry {
+            function,
+            ..Entry::default()
+        });
+        let call = Event {
+            kind: Kind::Call,
+            stack: catalog.stack(&entries, |record| encoder.push_record(&record)),
+            start: index,
+            end: index,
+            ..Event::default()
+        };
+        encoder.push_batch(&Batch {
+            events: vec![call],
+            ..Batch::new(ProcessId(1))
+        });
+    }
+    encoder.flush();
+
+    let mut names = HashMap::new();
+    let mut stacks = HashMap::new();
+    let mut seen = 0;
+    for piece in read(encoder.output()) {
+        if let Read::Record(Record::Name(name)) = piece {
+            names.insert(name.id, name.text);
+        } else if let Read::Record(Record::Stack(stack)) = piece {
+            stacks.insert(stack.id, stack.entries);
+        } else if let Read::Block(batch) = piece {
+            for call in &batch.events {
+                let entries = stacks[&call.stack].iter();
+                let functions: Vec<_> = entries.map(|entry| &names[&entry.function]).collect();
+                assert_eq!(functions, ["main", &format!("f{}", call.start)]);
                 seen += 1;
             }
         }

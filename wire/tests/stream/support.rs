@@ -222,7 +222,7 @@ fn small() -> impl Strategy<Value = u32> {
 /// Makes events that are mostly close together, as real ones are. Extremes, unknown kinds and
 /// wrapping correlations are mixed in.
 fn event() -> impl Strategy<Value = Event> {
-    let kind = prop::sample::select(vec![0, 0, 1, 2, 9, 16, 16, 17, 18, 32, 33, 34, 200])
+    let kind = prop::sample::select(vec![0, 0, 1, 2, 9, 16, 16, 17, 18, 22, 32, 33, 34, 200])
         .prop_map(Kind::from_code);
     let value = prop_oneof![Just(0), any::<i64>(), Just(i64::MIN), Just(i64::MAX)];
     (
@@ -235,13 +235,14 @@ fn event() -> impl Strategy<Value = Event> {
         (0..2u16).prop_map(DeviceId),
         value,
         0..=3u32,
+        small().prop_map(wire::DefinitionId),
     )
         .prop_map(
-            |(kind, start, duration, op, lane, correlation, device, value, overrides)| {
+            |(kind, start, duration, op, lane, correlation, device, value, overrides, stack)| {
                 let overrides = if kind == Kind::Kernel { overrides } else { 0 };
                 let op = if kind.is_labelled() { op % 3 } else { op };
                 Event {
-                    stack: wire::DefinitionId::NONE,
+                    stack,
                     kind,
                     start,
                     end: start + duration,

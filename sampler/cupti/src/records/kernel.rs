@@ -34,6 +34,7 @@ layout! {
         correlationId: u32 = 92,
         name: u64 = 104,
         sharedMemoryExecuted: u32 = 140,
+        graphNodeId: u64 = 144 since 14,
         graphId: u32 = 156 since 14,
         clusterX: u32 = 176 since 18,
         clusterY: u32 = 180 since 18,
@@ -75,6 +76,8 @@ pub struct Kernel<'a> {
     pub local_bytes: u32,
     /// The id of the graph that the kernel is part of, or 0.
     pub graph: u32,
+    /// The kernel's number among all the nodes of that graph, in the order in which they were added.
+    pub node: u32,
 }
 
 /// Kernels are the only essential records, so a refusal is an error.
@@ -107,6 +110,8 @@ fn read_kernel<'a>(fields: &Fields<'a>) -> Kernel<'a> {
         shared_carveout_bytes: fields.get(sharedMemoryExecuted),
         local_bytes: fields.get(localMemoryPerThread),
         graph: fields.get(graphId),
+        // The upper half of a node's id is its graph's.
+        node: fields.get(graphNodeId) as u32,
     }
 }
 
@@ -123,5 +128,6 @@ fn read_cdp_kernel<'a>(fields: &Fields<'a>) -> Kernel<'a> {
         shared_carveout_bytes: 0,
         local_bytes: fields.get(localMemoryPerThread),
         graph: 0,
+        node: 0,
     }
 }

@@ -54,7 +54,8 @@ pub struct Tracing {
     pub is_blind_below_runtime: bool,
     finalizations: AtomicU32,
     delivery: Delivery,
-    has_own_clock: bool,
+    /// Whether CUPTI reads our clock, and so tells its [`Observer`](clock::Observer) of calls.
+    pub has_own_clock: bool,
     /// When CUPTI was last told to deliver here, or 0. A buffer from before that may have gone to
     /// another profiler.
     started_ns: AtomicU64,

@@ -107,6 +107,10 @@ impl Demand {
         self.is_suspended.store(is_suspended, SeqCst);
     }
 
+    pub fn is_suspended(&self) -> bool {
+        self.is_suspended.load(SeqCst)
+    }
+
     pub fn note_open_range(&self, time_ns: u64) {
         self.range_ns.fetch_max(time_ns, SeqCst);
     }

@@ -1,11 +1,14 @@
 //! The collectors, one for each kind of data. Each gets the outbox and its own settings.
 
+mod call_stacks;
 mod collector;
 pub mod counters;
 mod demand;
 pub mod gpu;
+mod host_samples;
 pub mod nvtx;
 mod output;
+mod stack_sources;
 pub mod threads;
 
 use std::sync::Mutex;
@@ -13,12 +16,15 @@ use std::sync::Mutex;
 use cupti::search::Places;
 use wire::probe::{KeptTime, Start};
 
+use self::call_stacks::CallStackCollector;
 pub use self::collector::{Collector, Ending};
 use self::counters::{CounterCollector, CounterSettings};
 use self::demand::Demand;
-use self::gpu::{GpuCollector, GpuSettings};
+use self::gpu::{GpuCollector, GpuSettings, Neighbours};
+use self::host_samples::HostSampleCollector;
 use self::nvtx::NvtxCollector;
 use self::output::Output;
+use self::stack_sources::StackSources;
 use self::threads::ThreadCollector;
 use crate::outbox::Outbox;
 use crate::process::Process;
@@ -37,43 +43,74 @@ pub struct CudaStart {
 /// Each starts as soon as what it needs is there: `nvtx` when the link has made a spool, `threads`
 /// when the sampler has answered, and the others in [`start_with_cuda`](Self::start_with_cuda).
 pub struct Collectors {
-    pub demand: &'static Demand,
+    outbox: &'static Outbox,
     output: &'static Mutex<Output>,
+    pub demand: &'static Demand,
+    stack_sources: &'static StackSources,
     pub gpu: GpuCollector,
     counters: &'static CounterCollector,
-    pub nvtx: NvtxCollector,
+    call_stacks: &'static CallStackCollector,
+    host_samples: HostSampleCollector,
+    pub nvtx: &'static NvtxCollector,
     pub threads: &'static ThreadCollector,
+}
+
+fn leak<T>(value: T) -> &'static T {
+    Box::leak(Box::new(value))
 }
 
 impl Collectors {
     pub fn new(outbox: &'static Outbox, process: &'static Process) -> Self {
-        let threads: &ThreadCollector = Box::leak(Box::new(ThreadCollector::new(outbox)));
-        let counters: &CounterCollector =
-            Box::leak(Box::new(CounterCollector::new(outbox, process)));
-        let demand: &Demand = Box::leak(Box::new(Demand::new(process)));
-        let output: &Mutex<Output> = Box::leak(Box::default());
+        let output = leak(Mutex::default());
+        let demand = leak(Demand::new(process));
+        let stack_sources = leak(StackSources::default());
+        let threads = leak(ThreadCollector::new(outbox));
+        let counters = leak(CounterCollector::new(outbox, process));
+        let nvtx = leak(NvtxCollector::new(outbox, process, threads, demand));
+        let call_stacks = leak(CallStackCollector::new(
+            outbox,
+            process,
+            stack_sources,
+            nvtx,
+        ));
         Collectors {
-            demand,
+            outbox,
             output,
-            gpu: GpuCollector::new(outbox, process, counters, threads, demand, output),
+            demand,
+            stack_sources,
+            gpu: GpuCollector::new(Neighbours {
+                outbox,
+                output,
+                process,
+                demand,
+                counters,
+                threads,
+                call_stacks,
+            }),
             counters,
-            nvtx: NvtxCollector::new(outbox, process, threads, demand),
+            call_stacks,
+            host_samples: HostSampleCollector::new(outbox, output, demand, stack_sources, threads),
+            nvtx,
             threads,
         }
     }
 
-    /// Every collector, in the order of flushing. Counters come after the GPU, whose records tell
-    /// them which kernels have run.
-    fn all(&self) -> [&dyn Collector; 4] {
+    /// Every collector, in the order of flushing. Counters and stacks come after the GPU, whose
+    /// records they go with.
+    fn all(&self) -> [&dyn Collector; 6] {
         let Collectors {
-            demand: _,
+            outbox: _,
             output: _,
+            demand: _,
+            stack_sources: _,
             gpu,
             counters,
+            call_stacks,
+            host_samples,
             nvtx,
             threads,
         } = self;
-        [gpu, *counters, nvtx, *threads]
+        [gpu, *counters, *call_stacks, host_samples, *nvtx, *threads]
     }
 
     /// Starts the collectors that need CUDA. It `is_late` if CUDA was running before the recording.
@@ -91,6 +128,11 @@ impl Collectors {
                 policy: start.counters.clone(),
                 is_late,
             });
+            if start.records_stacks {
+                self.stack_sources.prepare(self.outbox);
+                self.call_stacks.start(tracing.has_own_clock);
+                self.host_samples.start(());
+            }
         }
     }
 
@@ -100,6 +142,7 @@ impl Collectors {
         for collector in self.all() {
             complete_ns = complete_ns.min(collector.flush(now));
         }
+        self.call_stacks.settle(complete_ns);
         complete_ns
     }
 

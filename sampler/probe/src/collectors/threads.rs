@@ -27,7 +27,7 @@ const MAX_THREADS: usize = 1024;
 pub struct ThreadCollector {
     outbox: &'static Outbox,
     reports: Mutex<Reports>,
-    /// Only the link thread locks this.
+    /// No thread of the program locks this.
     watcher: Mutex<Watcher>,
 }
 
@@ -55,6 +55,14 @@ impl ThreadCollector {
         if reports.seen.len() < MAX_THREADS {
             *reports.seen.entry(thread).or_default() |= calls_cuda;
         }
+    }
+
+    /// The threads that have called CUDA in the last few seconds.
+    pub fn cuda_callers(&self) -> Vec<ThreadId> {
+        let watcher = lock(&self.watcher);
+        let threads = watcher.threads.iter();
+        let callers = threads.filter(|(_, thread)| thread.periods_left > 0);
+        callers.map(|(&id, _)| id).collect()
     }
 
     /// Reports the name that the program has given a thread. Signals must be blocked.

@@ -14,7 +14,7 @@ use wire::limits::clip;
 use wire::measure::{Span, Unreported};
 use wire::probe::{self, Busy, CudaStarted, Hello, Start, TracingResumed};
 use wire::record::{Checkpoint, Counts, Hole, Metric, Process, ProcessEnd, Thread};
-use wire::{Batch, Content, Error, Frame, ProcessId, Record, Splitter};
+use wire::{Batch, Content, Error, Frame, Kind, ProcessId, Record, Splitter};
 
 use super::capture_range::{CaptureFilter, CaptureRange, Filtered};
 use super::exit_cause;
@@ -477,11 +477,9 @@ impl Connection {
     fn take_events(&mut self, mut batch: Batch) {
         batch.process = self.process.id;
         // The probe sends samples whatever the program does.
-        if batch
-            .events
-            .iter()
-            .any(|event| event.kind.info().drop_class != DropClass::Samples)
-        {
+        if batch.events.iter().any(|event| {
+            event.kind.info().drop_class != DropClass::Samples && event.kind != Kind::HostSample
+        }) {
             self.hub().lock().note_activity(&self.process);
         }
         self.launches.add(&batch);

@@ -29,6 +29,8 @@ pub enum ActivityKind {
     EventQuery,
     /// A call that keeps its thread busy inside CUDA until its `end`.
     LongCall,
+    /// A call is about to begin on this thread, for which CUPTI reads its clock.
+    Entry,
     /// CUPTI drops `amount` records.
     Dropped,
     /// A profiler inside the program registers callbacks of its own.

@@ -189,7 +189,10 @@ pub fn record_kind(activity: &Activity) -> u32 {
         ActivityKind::Context => CONTEXT,
         ActivityKind::EventRecord => CUDA_EVENT,
         ActivityKind::StreamWait | ActivityKind::EventQuery => SYNCHRONIZATION,
-        ActivityKind::LongCall | ActivityKind::Dropped | ActivityKind::TakeOver => {
+        ActivityKind::LongCall
+        | ActivityKind::Entry
+        | ActivityKind::Dropped
+        | ActivityKind::TakeOver => {
             unreachable!("it has no record")
         }
     }
@@ -387,7 +390,10 @@ impl Release {
                 fields.u32s(24, &[correlation, context, lane, amount as u32]);
             }
             ActivityKind::Device => fields.device(device, amount),
-            ActivityKind::LongCall | ActivityKind::Dropped | ActivityKind::TakeOver => {
+            ActivityKind::LongCall
+            | ActivityKind::Entry
+            | ActivityKind::Dropped
+            | ActivityKind::TakeOver => {
                 unreachable!("it has no record")
             }
         }

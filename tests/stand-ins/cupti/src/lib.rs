@@ -60,6 +60,7 @@ struct Tracing {
     kinds: BTreeSet<u32>,
     /// The calls that are on.
     calls: BTreeSet<CallId>,
+    clock: Option<extern "C" fn() -> u64>,
     /// The client's clock minus the monotonic one.
     clock_offset: Option<u64>,
     /// The wall clock minus the monotonic one. It is used until the client gives a clock.
@@ -153,6 +154,13 @@ extern "C" fn report(activity: &Activity) {
 }
 
 fn record_with_runtime_call(activity: &Activity) {
+    if activity.kind == ActivityKind::Entry {
+        let clock = tracing().clock;
+        if let Some(clock) = clock {
+            clock();
+        }
+        return;
+    }
     // A call in which tracing starts has no record.
     let was_tracing = !tracing().kinds.is_empty();
     let was_measured = counters::call_back(activity);
@@ -319,6 +327,7 @@ pub extern "C" fn cuptiActivityRegisterTimestampCallback(clock: extern "C" fn() 
     if RELEASE.version >= 130_000 && !tracing.kinds.is_empty() {
         return NOT_COMPATIBLE;
     }
+    tracing.clock = Some(clock);
     tracing.clock_offset = Some(offset_of(|| clock()));
     0
 }

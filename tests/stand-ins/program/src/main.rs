@@ -6,6 +6,8 @@
 //! | `launch=N` | N kernels with their calls, at once. The first step on the GPU starts CUDA |
 //! | `launch-until=FILE` | A kernel every millisecond until the file exists |
 //! | `spin-until=FILE` | Likewise, but the thread never sleeps |
+//! | `sites=N`, `sites-until=FILE` | Launches `left` and `right` in turn, from functions of those names |
+//! | `contend=MS` | Waits this long for a mutex that another thread holds while it sleeps |
 //! | `run=US` | One kernel that takes this long, and a wait for it |
 //! | `replay=NAME` | A real recording, at its own pace and in its order of arrival |
 //! | `loop=NAME,RATE,SECONDS` | Its second half over and over, stretched to RATE kernels a second |
@@ -48,6 +50,7 @@ mod nvtx_extension;
 mod payloads;
 mod replay;
 mod rough;
+mod sites;
 mod waiting;
 
 use std::os::fd::IntoRawFd;
@@ -80,6 +83,9 @@ fn main() {
                     while activity::now() < next_ns {}
                 }
             }
+            "sites" => (0..number::<u64>(text)).for_each(|_| sites::launch_from_both()),
+            "sites-until" => until_exists(text, sites::launch_from_both),
+            "contend" => sites::wait_for_mutex(milliseconds(text)),
             "run" => gpu.launch(Duration::from_micros(number(text))),
             "replay" => replay::once(text, gpu.device),
             "loop" => replay::in_a_loop(text, gpu.device),

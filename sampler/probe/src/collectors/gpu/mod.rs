@@ -4,11 +4,13 @@
 //! CUPTI ─ translator ─ records/* ─ sink: checks times ─ output ─ outbox
 //! ```
 
+mod graph_stacks;
 mod heartbeat;
 mod late_start;
 mod launch_order;
 mod leak;
 mod leaving;
+mod neighbours;
 mod records;
 mod session;
 mod setup;
@@ -31,6 +33,7 @@ use wire::probe::{CudaStarted, TracingResumed};
 
 use self::late_start::LateStart;
 use self::leaving::Leaving;
+pub use self::neighbours::Neighbours;
 use self::session::{Session, TakenOver};
 pub use self::setup::GpuSettings;
 use self::setup::Setup;
@@ -39,10 +42,7 @@ use self::translator::Translator;
 use super::collector::{Collector, Ending};
 use super::counters::CounterCollector;
 use super::demand::Demand;
-use super::output::Output;
-use super::threads::ThreadCollector;
 use crate::outbox::Outbox;
-use crate::process::Process;
 use crate::system::lock;
 
 const TAKEN_OVER: &str = "a profiler inside the program, such as torch.profiler, took CUPTI over, \
@@ -80,17 +80,14 @@ enum GpuState {
 }
 
 impl GpuCollector {
-    pub fn new(
-        outbox: &'static Outbox,
-        process: &'static Process,
-        counters: &'static CounterCollector,
-        threads: &'static ThreadCollector,
-        demand: &'static Demand,
-        output: &'static Mutex<Output>,
-    ) -> Self {
-        let translator: &Translator = Box::leak(Box::new(Translator::new(
-            outbox, process, counters, threads, demand, output,
-        )));
+    pub fn new(neighbours: Neighbours) -> Self {
+        let Neighbours {
+            outbox,
+            counters,
+            demand,
+            ..
+        } = neighbours;
+        let translator: &Translator = Box::leak(Box::new(Translator::new(neighbours)));
         GpuCollector {
             outbox,
             counters,

@@ -8,9 +8,11 @@ use cupti::clock::monotonic_ns;
 use wire::kinds::LaneField;
 use wire::{Event, Kind, ThreadId};
 
+use super::graph_stacks::GraphStacks;
 use super::launch_order::LaunchOrder;
 use super::leak::LeakWatch;
 use super::stalls::Stalls;
+use crate::collectors::call_stacks::History;
 use crate::collectors::counters::CounterCollector;
 use crate::collectors::output::Output;
 use crate::collectors::threads::ThreadCollector;
@@ -39,6 +41,7 @@ pub struct Recording {
     /// Whether a call of the control thread has been seen in this recording.
     pub has_seen_heartbeat: bool,
     pub leak: LeakWatch,
+    pub graph_stacks: GraphStacks,
     /// The ordinal of the device that ran the latest kernel or graph.
     pub last_device: u32,
 }
@@ -56,6 +59,7 @@ impl Recording {
         self.untimed = 0;
         self.has_seen_heartbeat = false;
         self.leak = LeakWatch::default();
+        self.graph_stacks = GraphStacks::default();
     }
 
     /// Leaves out the events that start from `time_ns` on.
@@ -80,6 +84,8 @@ pub struct Surroundings<'a> {
     pub outbox: &'a Outbox,
     pub counters: &'a CounterCollector,
     pub threads: &'a ThreadCollector,
+    /// Where the threads were as they made their calls.
+    pub sites: &'a History,
 }
 
 /// Judges the times in one buffer.

@@ -7,25 +7,15 @@ use cupti::records::{Record, Records};
 use cupti::{Receiver, Tracing};
 use wire::codes::Level;
 
+use super::neighbours::Neighbours;
 use super::records::RecordTranslators;
 use super::sink::{Recording, Sink, Surroundings};
 use super::switches::Switches;
-use crate::collectors::counters::CounterCollector;
-use crate::collectors::demand::Demand;
-use crate::collectors::output::Output;
-use crate::collectors::threads::ThreadCollector;
-use crate::outbox::Outbox;
-use crate::process::Process;
 use crate::system::lock;
 
 pub struct Translator {
-    outbox: &'static Outbox,
-    process: &'static Process,
-    counters: &'static CounterCollector,
-    threads: &'static ThreadCollector,
-    demand: &'static Demand,
-    /// Locked after `state`.
-    output: &'static Mutex<Output>,
+    neighbours: Neighbours,
+    /// Locked before the history of stacks, and that before the output.
     state: Mutex<TranslatorState>,
 }
 
@@ -41,21 +31,9 @@ pub struct TranslatorState {
 }
 
 impl Translator {
-    pub fn new(
-        outbox: &'static Outbox,
-        process: &'static Process,
-        counters: &'static CounterCollector,
-        threads: &'static ThreadCollector,
-        demand: &'static Demand,
-        output: &'static Mutex<Output>,
-    ) -> Self {
+    pub fn new(neighbours: Neighbours) -> Self {
         Translator {
-            outbox,
-            process,
-            counters,
-            threads,
-            demand,
-            output,
+            neighbours,
             state: Mutex::default(),
         }
     }
@@ -67,41 +45,52 @@ impl Translator {
 
     pub fn begin_recording(&self, now: u64) {
         let mut state = self.lock();
-        state.translators.begin_recording(self.outbox);
+        state.translators.begin_recording(self.neighbours.outbox);
         state.recording.begin(now);
     }
 
     fn translate(&self, tracing: &Tracing, records: Records<'_>) {
+        let Neighbours {
+            outbox,
+            output,
+            demand,
+            counters,
+            threads,
+            call_stacks,
+            ..
+        } = self.neighbours;
         let state = &mut *self.lock();
-        let is_asleep = state.recording.is_asleep() || !self.outbox.is_open();
+        let is_asleep = state.recording.is_asleep() || !outbox.is_open();
         let spans_clock_step = !is_asleep && state.spans_clock_step(tracing, &records);
         let records = records.inspect(|record| {
             if let Record::Call(call) = record {
-                state.switches.follow(call, &tracing.calls, self.demand);
+                state.switches.follow(call, &tracing.calls, demand);
             }
         });
         if is_asleep {
             return records.for_each(drop);
         }
-        let output = &mut *lock(self.output);
-        output.begin_message(self.outbox);
+        let sites = call_stacks.history();
+        let output = &mut *lock(output);
+        output.begin_message(outbox);
         state.translators.begin_buffer();
 
         let surroundings = Surroundings {
             tracing,
-            outbox: self.outbox,
-            counters: self.counters,
-            threads: self.threads,
+            outbox,
+            counters,
+            threads,
+            sites: &sites,
         };
         let mut sink = Sink::new(surroundings, &mut state.recording, output, spans_clock_step);
         for record in records {
             state.translators.translate(record, &mut sink);
         }
         sink.finish();
-        output.send(self.outbox);
+        output.send(outbox);
 
         if let Some(text) = state.recording.leak.take_warning(tracing.cupti.release) {
-            self.outbox.note(Level::INFO, &text);
+            outbox.note(Level::INFO, &text);
         }
     }
 }
@@ -109,7 +98,7 @@ impl Translator {
 impl Receiver for Translator {
     fn receive(&self, records: Records<'_>) {
         if let Some(tracing) = Tracing::installed()
-            && !self.process.has_forked()
+            && !self.neighbours.process.has_forked()
         {
             self.translate(tracing, records);
         }

@@ -110,6 +110,18 @@ impl NvtxCollector {
         Some(self.record_in(buffer, record))
     }
 
+    /// The text of the calling thread's innermost range.
+    #[inline]
+    pub fn innermost_range(&self) -> Option<Arc<str>> {
+        let assignment = ASSIGNMENT.get()?;
+        // The thread itself holds the lock if a signal handler has called CUDA inside an NVTX call.
+        let buffer = lock_unless(&assignment.slot.0, |waited| waited > EXIT_LOCK_TIMEOUT)?;
+        if buffer.owner != Some(assignment.thread) {
+            return None;
+        }
+        buffer.innermost_range().cloned()
+    }
+
     /// Tells the demand of the ranges whose names match, for the rest of the recording.
     pub fn watch_ranges(&self, pattern: &str) {
         let pattern = Arc::new(WildMatch::new(pattern));

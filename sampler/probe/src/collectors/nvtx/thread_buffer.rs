@@ -48,7 +48,7 @@ impl RangeHandle {
 struct OpenRange {
     event: Event,
     domain: &'static str,
-    text: Box<str>,
+    text: Arc<str>,
     /// Whether a flush has sent it as an open range.
     is_announced: bool,
 }
@@ -162,6 +162,12 @@ impl ThreadBuffer {
         if let Some(range) = self.started.remove(&handle.id()) {
             self.close(range, call.time, late_text);
         }
+    }
+
+    /// The text of the range that was pushed last, in any domain, and is still open.
+    pub fn innermost_range(&self) -> Option<&Arc<str>> {
+        let tops = self.stacks.values().filter_map(|stack| stack.ranges.last());
+        Some(&tops.max_by_key(|range| range.event.start)?.text)
     }
 
     /// Sends a warning, unless this recording has had it.

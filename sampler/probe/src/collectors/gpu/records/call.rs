@@ -7,6 +7,7 @@ use wire::codes::{CallClass, CallRole};
 use wire::{DefinitionId, Event, Kind, ThreadId};
 
 use super::translate::Translate;
+use crate::collectors::gpu::graph_stacks::CaptureStep;
 use crate::collectors::gpu::sink::Sink;
 
 const MAX_THREADS: usize = 4096;
@@ -30,6 +31,7 @@ struct FunctionId {
 struct Function {
     name: DefinitionId,
     class: CallClass,
+    capture_step: Option<CaptureStep>,
 }
 
 /// What a runtime call has in common with the driver call that does its work.
@@ -86,7 +88,17 @@ impl Translate for CallTranslator {
             self.last_thread = Some(thread);
             sink.surroundings.threads.saw(thread, true);
         }
+
+        let site = sink.surroundings.sites.site_at(thread, call.start);
+        if let Some(step) = function.capture_step
+            && call.status == 0
+        {
+            sink.recording.graph_stacks.see_call(thread, step, site);
+        }
+        let stack = site.and_then(|site| site.stack.as_ref());
+        let stack = stack.map_or(DefinitionId::NONE, |stack| sink.output.stack(stack));
         sink.emit(Event {
+            stack,
             kind: Kind::Call,
             start: call.start,
             end: call.end,
@@ -131,5 +143,6 @@ fn look_up(id: FunctionId, sink: &mut Sink<'_>) -> Option<Function> {
     Some(Function {
         name: sink.output.name(name),
         class: CallClass::of(name),
+        capture_step: CaptureStep::of(name),
     })
 }

@@ -42,7 +42,15 @@ impl Translate for KernelTranslator {
         } else {
             kernel.graph.into()
         };
+        let mut stack = DefinitionId::NONE;
+        let graphs = &mut sink.recording.graph_stacks;
+        if kernel.graph != 0
+            && let Some(captured) = graphs.stack_of(kernel.graph, kernel.node, work.correlation)
+        {
+            stack = sink.output.stack(captured);
+        }
         let event = Event {
+            stack,
             op: shape.id.0,
             overrides: shape.overrides,
             value,

@@ -1,0 +1,241 @@
+//! Collects the stack of each recorded call.
+//!
+//! CUPTI reads our clock on the calling thread as a call begins, so that is where the thread reads
+//! its own stack. It needs no subscription, which stays free for a profiler inside the program. The
+//! thread notes the time at which its stack has changed, and a call's record finds its stack by its
+//! thread and its start.
+
+mod history;
+mod reader;
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use cupti::clock::{self, Observer, monotonic_ns};
+use wire::ThreadId;
+use wire::codes::Level;
+
+use self::history::Change;
+pub use self::history::{History, Site};
+use self::reader::StackReader;
+use super::collector::{Collector, Ending};
+use super::nvtx::NvtxCollector;
+use super::stack_sources::StackSources;
+use crate::outbox::Outbox;
+use crate::process::Process;
+use crate::system::{self, guarded, lock, lock_unless, without_signals};
+
+/// How many living threads get stacks.
+const MAX_THREADS: usize = 1024;
+
+/// How many changes a thread may have that have not been collected.
+const MAX_WAITING_CHANGES: usize = 1 << 16;
+
+const NO_CLOCK: &str = "its calls have no stacks, which need CUPTI 11.6 or later. Its threads are \
+    still sampled";
+
+/// What one thread has read. It is never freed, and goes to another thread once its own has ended:
+/// nothing runs when a thread ends, since a destructor would take the loader's lock.
+type Slot = Mutex<ThreadStacks>;
+
+#[derive(Default)]
+struct ThreadStacks {
+    reader: StackReader,
+    /// The site of the latest change.
+    site: Site,
+    changes: Vec<Change>,
+}
+
+#[derive(Default)]
+struct Slots {
+    owned: Vec<(ThreadId, &'static Slot)>,
+    free: Vec<&'static Slot>,
+}
+
+thread_local! {
+    static OWN_SLOT: Cell<Option<&'static Slot>> = const { Cell::new(None) };
+    /// Whether the thread is reading its stack, as a signal handler that calls CUDA would find.
+    static IS_READING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Locks are taken in this order: the history, the list of slots, a slot.
+pub struct CallStackCollector {
+    outbox: &'static Outbox,
+    process: &'static Process,
+    sources: &'static StackSources,
+    nvtx: &'static NvtxCollector,
+    is_on: AtomicBool,
+    slots: Mutex<Slots>,
+    history: Mutex<History>,
+}
+
+impl CallStackCollector {
+    pub fn new(
+        outbox: &'static Outbox,
+        process: &'static Process,
+        sources: &'static StackSources,
+        nvtx: &'static NvtxCollector,
+    ) -> Self {
+        CallStackCollector {
+            outbox,
+            process,
+            sources,
+            nvtx,
+            is_on: AtomicBool::new(false),
+            slots: Mutex::default(),
+            history: Mutex::default(),
+        }
+    }
+
+    /// The history of all calls that have begun by now.
+    pub fn history(&self) -> MutexGuard<'_, History> {
+        let mut history = lock(&self.history);
+        if let Some(slots) = self.lock(&self.slots) {
+            for &(thread, slot) in &slots.owned {
+                // The thread goes on while its changes are moved.
+                let changes = self
+                    .lock(slot)
+                    .map(|mut own| std::mem::take(&mut own.changes));
+                if let Some(changes) = changes.filter(|changes| !changes.is_empty()) {
+                    history.extend(thread, changes.into_iter());
+                }
+            }
+        }
+        history
+    }
+
+    /// Forgets the calls up to `complete_ns`, and takes back the slots of threads that have ended.
+    pub fn settle(&self, complete_ns: u64) {
+        if !self.is_on.load(Relaxed) {
+            return;
+        }
+        let Some(slots) = self.lock(&self.slots) else {
+            return;
+        };
+        let mut ended: Vec<ThreadId> = slots.owned.iter().map(|&(thread, _)| thread).collect();
+        drop(slots);
+        ended.retain(|&thread| !system::is_alive(thread));
+
+        // Those threads can add nothing more, so this collects the last of their changes.
+        let mut history = self.history();
+        let Some(slots) = &mut self.lock(&self.slots) else {
+            return;
+        };
+        let Slots { owned, free } = &mut **slots;
+        for (_, slot) in owned.extract_if(.., |(thread, _)| ended.contains(thread)) {
+            if let Some(mut stacks) = self.lock(slot) {
+                *stacks = ThreadStacks::default();
+                free.push(slot);
+            }
+        }
+        history.prune(complete_ns, |thread| {
+            owned.iter().any(|&(owner, _)| owner == thread)
+        });
+    }
+
+    /// Locks what a thread of the program may hold. It gives `None` if that thread may never let
+    /// go, as when a signal handler has called `exit` or `fork`.
+    #[inline]
+    fn lock<'a, T>(&self, mutex: &'a Mutex<T>) -> Option<MutexGuard<'a, T>> {
+        lock_unless(mutex, |waited| {
+            !self.process.is_current() || (self.process.is_exiting() && waited.as_millis() > 20)
+        })
+    }
+
+    #[inline]
+    fn note_site(&'static self) -> Option<()> {
+        let mut range = self.nvtx.innermost_range();
+        let slot = OWN_SLOT.get().or_else(|| self.assign_slot())?;
+        let ThreadStacks {
+            reader,
+            site,
+            changes,
+        } = &mut *self.lock(slot)?;
+
+        let mut stack = reader.read(self.sources);
+        if changes.len() >= MAX_WAITING_CHANGES {
+            stack = None;
+            range = None;
+        }
+        if !is_same(stack, site.stack.as_ref()) || !is_same(range.as_ref(), site.range.as_ref()) {
+            *site = Site {
+                stack: stack.cloned(),
+                range,
+            };
+            changes.push(Change {
+                time_ns: monotonic_ns(),
+                site: site.clone(),
+            });
+        }
+        Some(())
+    }
+
+    #[cold]
+    fn assign_slot(&self) -> Option<&'static Slot> {
+        without_signals(|| {
+            let mut slots = self.lock(&self.slots)?;
+            if slots.owned.len() >= MAX_THREADS {
+                return None;
+            }
+            let slot = slots
+                .free
+                .pop()
+                .unwrap_or_else(|| Box::leak(Box::default()));
+            slots.owned.push((system::current_thread(), slot));
+            OWN_SLOT.set(Some(slot));
+            Some(slot)
+        })
+    }
+}
+
+#[inline]
+fn is_same<T: ?Sized>(one: Option<&Arc<T>>, other: Option<&Arc<T>>) -> bool {
+    one.map(|one| Arc::as_ptr(one).addr()) == other.map(|other| Arc::as_ptr(other).addr())
+}
+
+impl Observer for CallStackCollector {
+    fn clock_is_read(&'static self) {
+        if !self.is_on.load(Relaxed) || self.process.has_forked() || IS_READING.replace(true) {
+            return;
+        }
+        guarded(None, || self.note_site());
+        IS_READING.set(false);
+    }
+}
+
+impl Collector for CallStackCollector {
+    /// Whether CUPTI reads our clock.
+    type Settings = bool;
+
+    fn start(&'static self, has_own_clock: bool) {
+        if !has_own_clock {
+            return self.outbox.note(Level::INFO, NO_CLOCK);
+        }
+        clock::observe(self);
+        self.is_on.store(true, Relaxed);
+    }
+
+    /// Stacks are sent with their calls.
+    fn flush(&self, now: u64) -> u64 {
+        if self.is_on.load(Relaxed) {
+            self.sources.modules.refresh();
+        }
+        now
+    }
+
+    /// Frees the caches, so that a sleeping probe holds little.
+    fn stop(&self, now: u64, ending: Ending) -> u64 {
+        self.is_on.store(false, Relaxed);
+        if ending == Ending::Stop {
+            let mut history = lock(&self.history);
+            for (_, slot) in &lock(&self.slots).owned {
+                if let Some(mut stacks) = self.lock(slot) {
+                    *stacks = ThreadStacks::default();
+                }
+            }
+            *history = History::default();
+        }
+        now
+    }
+}

@@ -1,0 +1,168 @@
+//! Samples what the program's threads and its forked workers do, about 100 times a second.
+//!
+//! A thread of ours reads `/proc` and the others' memory. It sends no signal and stops nobody, so no
+//! system call of the program's is interrupted.
+
+mod blocking;
+mod relatives;
+mod runs;
+mod watcher;
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
+
+use cupti::clock::monotonic_ns;
+use wire::measure::Span;
+use wire::{DefinitionId, Event, ThreadId};
+
+use self::runs::Runs;
+use self::watcher::Watcher;
+use super::collector::{Collector, Ending};
+use super::demand::Demand;
+use super::output::Output;
+use super::stack_sources::StackSources;
+use super::threads::ThreadCollector;
+use crate::outbox::Outbox;
+use crate::system::{self, lock};
+
+/// The mean time between samples. Each is between half and one and a half times that, so that they
+/// do not keep step with a loop of the program's.
+const PERIOD_NS: u64 = 10_000_000;
+
+/// The longest time that a sample stands for. One that comes later leaves a gap.
+const MAX_SAMPLE_NS: u64 = 5 * PERIOD_NS;
+
+/// New launching threads and workers are looked for once in this many rounds.
+const ROUNDS_PER_SEARCH: u32 = 10;
+
+const MAX_WORKERS: usize = 32;
+
+pub struct HostSampleCollector {
+    outbox: &'static Outbox,
+    output: &'static Mutex<Output>,
+    demand: &'static Demand,
+    sources: &'static StackSources,
+    threads: &'static ThreadCollector,
+    /// Rises as each recording ends, which ends its sampling thread.
+    recording: AtomicU32,
+    runs: Mutex<Runs>,
+}
+
+impl HostSampleCollector {
+    pub fn new(
+        outbox: &'static Outbox,
+        output: &'static Mutex<Output>,
+        demand: &'static Demand,
+        sources: &'static StackSources,
+        threads: &'static ThreadCollector,
+    ) -> Self {
+        HostSampleCollector {
+            outbox,
+            output,
+            demand,
+            sources,
+            threads,
+            recording: AtomicU32::new(0),
+            runs: Mutex::default(),
+        }
+    }
+
+    /// The body of the sampling thread.
+    fn run(&self, recording: u32) {
+        // With the program's own table of descriptors, ours could take numbers that it counts on.
+        if !system::detach_descriptors() {
+            return;
+        }
+        let mut own = Watcher::of_own_process();
+        let mut workers = Vec::new();
+        let mut previous_ns = monotonic_ns();
+        for round in 0u32.. {
+            // The low bits of the clock serve as a random number.
+            let jitter_ns = previous_ns.wrapping_mul(0x9e37_79b9) % PERIOD_NS;
+            std::thread::sleep(Duration::from_nanos(PERIOD_NS / 2 + jitter_ns));
+
+            let now = monotonic_ns();
+            let mut samples = Vec::new();
+            if !self.demand.is_suspended() {
+                if round.is_multiple_of(ROUNDS_PER_SEARCH) {
+                    self.search(&mut own, &mut workers);
+                }
+                for watcher in [&mut own].into_iter().chain(&mut workers) {
+                    watcher.sample(self.sources, &mut samples);
+                }
+            }
+            for thread in own.newcomers.drain(..) {
+                self.threads.saw(thread, false);
+            }
+
+            let mut runs = lock(&self.runs);
+            if self.recording.load(SeqCst) != recording {
+                return;
+            }
+            let start_ns = previous_ns.max(now.saturating_sub(MAX_SAMPLE_NS));
+            runs.add_round(Span::new(start_ns, now), samples);
+            previous_ns = now;
+        }
+    }
+
+    fn search(&self, own: &mut Watcher, workers: &mut Vec<Watcher>) {
+        for thread in self.threads.cuda_callers() {
+            own.add(thread);
+        }
+        if self.sources.interpreter().is_none() {
+            return;
+        }
+        let children: Vec<u32> = own.tasks().flat_map(relatives::forked_children).collect();
+        workers.retain(|worker| children.contains(&worker.pid));
+        for pid in children {
+            if workers.len() < MAX_WORKERS && workers.iter().all(|worker| worker.pid != pid) {
+                workers.push(Watcher::of_worker(pid));
+                self.threads.name(ThreadId(pid), "forked worker");
+            }
+        }
+    }
+
+    fn send_ended_runs(&self) {
+        let runs = lock(&self.runs).take_ended();
+        if runs.is_empty() {
+            return;
+        }
+        let mut output = lock(self.output);
+        output.begin_message(self.outbox);
+        for run in runs {
+            let stack = run.sample.stack.as_ref();
+            let stack = stack.map_or(DefinitionId::NONE, |stack| output.stack(stack));
+            output.push(&Event {
+                stack,
+                ..run.event()
+            });
+        }
+        output.send(self.outbox);
+    }
+}
+
+impl Collector for HostSampleCollector {
+    type Settings = ();
+
+    fn start(&'static self, (): ()) {
+        let recording = self.recording.load(SeqCst);
+        system::spawn(c"gptui-sample", move || self.run(recording));
+    }
+
+    /// A run that is still open ends no earlier than the last round.
+    fn flush(&self, now: u64) -> u64 {
+        let open_ns = lock(&self.runs).earliest_open_end();
+        self.send_ended_runs();
+        open_ns.map_or(now, |open_ns| {
+            open_ns.clamp(now.saturating_sub(MAX_SAMPLE_NS), now)
+        })
+    }
+
+    fn stop(&self, now: u64, _: Ending) -> u64 {
+        self.recording.fetch_add(1, SeqCst);
+        lock(&self.runs).end_all();
+        self.send_ended_runs();
+        now
+    }
+}

@@ -1,0 +1,55 @@
+//! Functions whose names tests look for in stacks.
+
+use std::ffi::{CStr, c_char};
+use std::sync::mpsc;
+use std::time::Duration;
+
+/// Calls the driver's own function, in which CUPTI reads its clock as the real one does.
+fn launch(kernel: &'static CStr) {
+    type Launch = extern "C" fn(*const c_char, u32, u32, u32, u32) -> u32;
+    crate::gpu::start_cuda();
+    // SAFETY: this is the signature in the stand-in driver.
+    let launch: Launch = unsafe { activity::driver_function(c"cuLaunchKernel") };
+    assert_eq!(launch(kernel.as_ptr(), 1, 1, 1, 1), 0);
+}
+
+#[inline(never)]
+fn left() {
+    launch(c"left");
+}
+
+#[inline(never)]
+fn right() {
+    launch(c"right");
+}
+
+pub fn launch_from_both() {
+    left();
+    right();
+}
+
+static mut MUTEX: libc::pthread_mutex_t = libc::PTHREAD_MUTEX_INITIALIZER;
+
+fn with_mutex(work: impl FnOnce()) {
+    // SAFETY: the mutex is only used here, and is unlocked by the thread that has locked it.
+    unsafe { libc::pthread_mutex_lock(&raw mut MUTEX) };
+    work();
+    // SAFETY: as above.
+    unsafe { libc::pthread_mutex_unlock(&raw mut MUTEX) };
+}
+
+#[inline(never)]
+pub fn wait_for_mutex(duration: Duration) {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || hold_mutex(&sender, duration));
+    receiver.recv().expect("the other thread has the mutex");
+    with_mutex(|| {});
+}
+
+#[inline(never)]
+fn hold_mutex(has_mutex: &mpsc::Sender<()>, duration: Duration) {
+    with_mutex(|| {
+        has_mutex.send(()).expect("the other thread waits");
+        std::thread::sleep(duration);
+    });
+}

@@ -1,0 +1,142 @@
+//! The stacks of calls in every kind of output, and the samples of threads.
+
+use harness::{Machine, Running, assert_has};
+use recordings::{Decoded, Resolved};
+use wire::Kind;
+use wire::stack::{HostActivity, ThreadState};
+
+const PROGRAM: &str = "stand-in-program sites-until=end";
+
+fn has_function(event: &Resolved, name: &str) -> bool {
+    let mut entries = event.stack.iter();
+    entries.any(|entry| entry.function.ends_with(name))
+}
+
+fn has_many_kernels(trace: &Decoded) -> bool {
+    trace.count(Kind::Kernel) > 100
+}
+
+/// Each kernel is named after the function that launches it.
+#[track_caller]
+fn assert_launches_have_their_stacks(trace: &Decoded) {
+    let kernels = trace.of_kind(Kind::Kernel);
+    let mut checked = 0;
+    for call in trace.of_kind(Kind::Call) {
+        let launched = kernels
+            .iter()
+            .find(|kernel| kernel.event.correlation == call.event.correlation);
+        if let Some(kernel) = launched {
+            assert!(has_function(call, &kernel.name), "{kernel:?} by {call:?}");
+            checked += 1;
+        }
+    }
+    assert!(checked > 20, "{checked} launches");
+}
+
+fn end(machine: &Machine, sampler: Running) -> String {
+    machine.touch("end");
+    sampler.succeed()
+}
+
+#[test]
+fn each_launch_has_its_own_stack_in_the_file_and_for_a_late_viewer() {
+    let machine = Machine::default();
+    let sampler = machine.start_sampler(&format!("-- {PROGRAM}"));
+    machine.wait_for_trace("trace.bin", has_many_kernels);
+    let viewer = Running::start(&mut machine.shell("exec sampler attach >late.bin"));
+    machine.wait_for_trace("late.bin", has_many_kernels);
+    end(&machine, sampler);
+    viewer.succeed();
+    assert_launches_have_their_stacks(&machine.trace());
+    assert_launches_have_their_stacks(&machine.trace_in("late.bin"));
+}
+
+#[test]
+fn a_rotated_file_has_its_stacks_by_itself() {
+    let machine = Machine::default();
+    let sampler = machine.start_sampler(&format!("--rotate 1s -- {PROGRAM}"));
+    machine.wait_for_file("trace.part3.bin");
+    end(&machine, sampler);
+    assert_launches_have_their_stacks(&machine.trace_in("trace.part3.bin"));
+}
+
+#[test]
+fn a_snapshot_has_stacks_that_were_defined_before_the_ring_began() {
+    let machine = Machine::default();
+    let steps = "sites=1 sleep=3000 touch=again sites-until=end";
+    let sampler =
+        machine.start_sampler(&format!("--ring 1s --after 1s -- stand-in-program {steps}"));
+    machine.wait_for_touch("again");
+    machine.start_sampler("snapshot").succeed();
+    end(&machine, sampler);
+    assert_launches_have_their_stacks(&machine.trace_in("trace.snapshot1.bin"));
+}
+
+#[test]
+fn a_later_recording_has_its_stacks_too() {
+    let machine = Machine::default();
+    let service = machine.start_sampler(&format!("standby {PROGRAM}"));
+    for file in ["first.bin", "second.bin"] {
+        let sampler = machine.start_sampler(&format!("--out {file}"));
+        machine.wait_for_trace(file, has_many_kernels);
+        sampler.terminate();
+    }
+    end(&machine, service);
+
+    let mut trace = machine.trace_in("second.bin");
+    // Tracing starts a moment before stacks do.
+    let first = trace.events.iter().filter(|event| !event.stack.is_empty());
+    let first_ns = first.map(|first| first.event.start).min().unwrap();
+    trace.events.retain(|later| later.event.start >= first_ns);
+    assert_launches_have_their_stacks(&trace);
+}
+
+#[test]
+fn stacks_can_be_turned_off() {
+    let machine = Machine::default();
+    machine
+        .start_sampler("--stacks off -- stand-in-program sites=20 sleep=500")
+        .succeed();
+    let trace = machine.trace();
+    assert_eq!(trace.count(Kind::Kernel), 40);
+    assert_eq!(trace.count(Kind::HostSample), 0);
+    assert!(trace.events.iter().all(|event| event.stack.is_empty()));
+}
+
+#[test]
+fn an_old_cupti_says_that_its_calls_have_no_stacks() {
+    let machine = Machine::with_cupti("11.4");
+    assert_has(&machine.record("sites=1").stderr, "CUPTI 11.6");
+    let trace = machine.trace();
+    assert!(
+        trace
+            .of_kind(Kind::Call)
+            .iter()
+            .all(|call| call.stack.is_empty())
+    );
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_launcher_that_waits_for_a_mutex_is_sampled_with_the_thread_that_holds_it() {
+    let machine = Machine::default();
+    machine.record("sites=1 flush contend=2000 sites=1");
+    let trace = machine.trace();
+    for (state, function) in [
+        (ThreadState::LOCK, "wait_for_mutex"),
+        (ThreadState::SLEEP, "hold_mutex"),
+    ] {
+        let mut samples = trace.of_kind(Kind::HostSample);
+        samples.retain(|sample| {
+            HostActivity::from_op(sample.event.op).state == state && has_function(sample, function)
+        });
+        assert!(!samples.is_empty(), "{function} in {:?}", trace.events);
+    }
+}
+
+#[test]
+fn sampling_interrupts_no_sleep() {
+    let machine = Machine::default();
+    machine.record("launch=1 crowd sleep=1500");
+    assert!(machine.trace().count(Kind::HostSample) > 0);
+}
