@@ -3,7 +3,7 @@
 use std::io::sink;
 
 use formats::Progress;
-use trace::{Job, PictureRequest, Span, TileSize, Trace, Window};
+use trace::{Cause, Job, PictureRequest, Span, TileSize, Trace, Window};
 
 use crate::frames::{PlainBlock, RawFrame, golden_frames, seal};
 
@@ -31,6 +31,11 @@ pub fn check(stream: &[u8]) {
         let totals = view.try_totals(window, &job).unwrap();
         let _ = view.steps(&totals, &job);
         let _ = view.estimates(totals.span, &job);
+        for device in totals.devices.values() {
+            let shares = device.idle_by_stack();
+            let blamed_ns: u64 = shares.iter().map(|share| share.ns).sum();
+            assert!(blamed_ns <= device.idle.causes[Cause::Host]);
+        }
         let _ = view.holes();
         formats::write_perfetto(&view, window, &mut sink(), &Progress::default()).unwrap();
         formats::write_cut(&view, window, &mut sink(), &Progress::default()).unwrap();
@@ -65,10 +70,15 @@ pub(crate) fn check_unsealed(mut input: &[u8]) {
     check(&seal(&frames));
 }
 
-/// The golden trace, without checksums or compression.
+/// The golden trace, and a recording with stacks.
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
+    vec![seed(golden_frames()), seed(crate::stacks::frames())]
+}
+
+/// A recording without checksums or compression.
+fn seed(frames: Vec<RawFrame>) -> Vec<u8> {
     let mut seed = Vec::new();
-    for mut frame in golden_frames() {
+    for mut frame in frames {
         if frame.is_block() {
             frame = PlainBlock::of(&frame).to_frame();
         }
@@ -76,5 +86,5 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         seed.extend(u16::try_from(frame.body.len()).unwrap().to_le_bytes());
         seed.extend(frame.body);
     }
-    vec![seed]
+    seed
 }

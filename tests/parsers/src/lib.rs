@@ -9,6 +9,7 @@ pub mod imports;
 pub mod index;
 mod probe;
 mod quantities;
+mod stacks;
 pub mod stream;
 
 use std::fs;

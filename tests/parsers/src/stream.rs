@@ -42,7 +42,7 @@ pub(crate) fn check_record(input: &[u8]) {
 
 pub(crate) fn record_seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
-    for RawFrame { kind, body } in golden_frames() {
+    for RawFrame { kind, body } in seed_frames() {
         if kind != block::KIND {
             seeds.push([&[kind as u8], body.as_slice()].concat());
         }
@@ -60,14 +60,19 @@ pub(crate) fn check_block(body: &[u8]) {
     });
 }
 
-/// Each block of the golden trace, with its compression and without.
+/// Each block of the seeds, with its compression and without.
 pub(crate) fn block_seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
-    for block in golden_frames().into_iter().filter(RawFrame::is_block) {
+    for block in seed_frames().filter(RawFrame::is_block) {
         seeds.push(PlainBlock::of(&block).to_frame().body);
         seeds.push(block.body);
     }
     seeds
+}
+
+/// The frames of the golden trace, and of a recording with stacks.
+fn seed_frames() -> impl Iterator<Item = RawFrame> {
+    golden_frames().into_iter().chain(crate::stacks::frames())
 }
 
 /// Decodes frames with one unpacker, as readers do, so that a block can leave state for the next.

@@ -16,7 +16,7 @@ const DEFAULT_LIMIT_FOR_PEOPLE: usize = 20;
 pub struct Options {
     #[command(flatten)]
     report: ReportOptions,
-    /// What comes first [default: idle, unless the code leaves the GPU idle for less than 10%]
+    /// What comes first [default: the line most worth changing]
     #[arg(long, value_enum)]
     sort: Option<SortOption>,
     /// At most this many lines [default: 20 in a table, else all]
@@ -67,13 +67,15 @@ pub fn run(options: &Options) -> Result<()> {
     if report.view.has_left_out_stacks() {
         say("the trace has more distinct stacks than are kept, so the later ones are unattributed");
     }
-    if report.format == Format::Table && !table.is_empty() {
+    if report.format == Format::Table && options.sort.is_none() && !table.is_empty() {
         say(match table.measure() {
             Measure::IdleTime => {
-                "sorted by idle time, which is an estimate where it has samples. Sleep that keeps \
-                 a pace does not count; --sort gpu sorts by GPU time"
+                "the line most worth changing comes first, by its idle time; --sort gives a plain \
+                 order. Idle time with samples is an estimate"
             }
-            Measure::GpuTime => "sorted by GPU time; --sort idle sorts by idle time",
+            Measure::GpuTime => {
+                "the most GPU time comes first, as the lines cause little idle time"
+            }
         });
     }
     Ok(())

@@ -7,6 +7,7 @@
 mod agreement;
 mod diff;
 mod findings;
+mod lines;
 mod reports;
 mod runs;
 mod screens;

@@ -45,10 +45,9 @@ fn every_report_has_its_fields_in_json_and_csv() {
         let rows = trace.rows(report);
         let csv = trace.text(&format!("{report} --format csv"));
         let header: Vec<&str> = csv.lines().next().unwrap().split(',').collect();
-        assert_eq!(
-            rows[0].as_object().unwrap().keys().collect::<Vec<_>>(),
-            header
-        );
+        // Only JSON has the stack.
+        let keys = rows[0].as_object().unwrap().keys();
+        assert_eq!(Vec::from_iter(keys.filter(|&key| key != "stack")), header);
         assert!(
             fields.split(' ').all(|field| header.contains(&field)),
             "{report}"

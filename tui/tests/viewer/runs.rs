@@ -2,13 +2,20 @@
 
 use wire::codes::{Direction, Memory, Overhead, Route, Scope};
 use wire::record::{Device, End, Header, Metric, Process, ProcessEnd, Shape};
-use wire::{Batch, Catalog, DeviceId, Encoder, Event, Kind, Label, MetricId, ProcessId, Record};
+use wire::stack::{Entry, HostActivity, ThreadState};
+use wire::{
+    Batch, Catalog, DefinitionId, DeviceId, Encoder, Event, Kind, Label, MetricId, ProcessId,
+    Record,
+};
 
 use crate::TraceFile;
 
 pub const US: u64 = 1_000;
 pub const MS: u64 = 1_000_000;
 pub const PID: u32 = 77;
+
+/// Threads are sampled at each multiple of this time.
+pub const SAMPLE_NS: u64 = 10 * MS;
 
 const TO_HOST: Route = Route {
     direction: Direction::DEVICE_TO_HOST,
@@ -30,6 +37,8 @@ pub struct Run {
     pub gpu_free: u64,
     pub device: u16,
     pub stream: u32,
+    /// The stack of the thread's calls and samples.
+    pub stack: DefinitionId,
 }
 
 impl Run {
@@ -45,6 +54,7 @@ impl Run {
             gpu_free: 0,
             device: 0,
             stream: 7,
+            stack: DefinitionId::NONE,
         };
         run.record(Header {
             command: "./app".into(),
@@ -91,11 +101,68 @@ impl Run {
         });
     }
 
+    /// Gives the thread this stack from now on, or none if it is empty.
+    pub fn at(&mut self, entries: &[Entry<&str>]) {
+        self.stack = self.define_stack(entries);
+    }
+
+    fn define_stack(&mut self, entries: &[Entry<&str>]) -> DefinitionId {
+        if entries.is_empty() {
+            return DefinitionId::NONE;
+        }
+        self.catalog
+            .stack(entries, |record| self.encoder.push_record(&record))
+    }
+
+    /// Has the thread spend its next `ns` outside any call, and be sampled meanwhile.
+    pub fn spend(&mut self, activity: HostActivity, ns: u64) {
+        self.sample(PID, self.stack, activity, ns);
+        self.now += ns;
+    }
+
+    /// Samples another thread during the next `ns`.
+    pub fn beside(
+        &mut self,
+        thread: u32,
+        entries: &[Entry<&str>],
+        activity: HostActivity,
+        ns: u64,
+    ) {
+        let stack = self.define_stack(entries);
+        self.sample(thread, stack, activity, ns);
+    }
+
+    /// Adds the samples that are taken in the next `ns`, each of which stands for the period before.
+    fn sample(&mut self, thread: u32, stack: DefinitionId, activity: HostActivity, ns: u64) {
+        let earlier = self.now / SAMPLE_NS;
+        let all = (self.now + ns) / SAMPLE_NS;
+        if all > earlier {
+            let event = Event {
+                kind: Kind::HostSample,
+                start: earlier * SAMPLE_NS,
+                end: all * SAMPLE_NS,
+                op: activity.to_op(),
+                lane: thread,
+                value: (all - earlier) as i64,
+                stack,
+                ..Event::default()
+            };
+            self.push(event, "");
+        }
+    }
+
     pub fn call(&mut self, name: &str, ns: u64, status: i64) {
         let op = self
             .catalog
             .name(name, |record| self.encoder.push_record(&record))
             .0;
+        if self.stack != DefinitionId::NONE {
+            let running = HostActivity {
+                state: ThreadState::RUNNING,
+                ..HostActivity::default()
+            };
+            self.sample(PID, self.stack, running, ns);
+        }
         self.now += ns;
         self.correlation = self.correlation.wrapping_add(1);
         let call = Event {
@@ -104,6 +171,7 @@ impl Run {
             lane: PID,
             correlation: self.correlation,
             value: status,
+            stack: self.stack,
             ..Event::default()
         };
         self.push(
@@ -147,7 +215,7 @@ impl Run {
             device: DeviceId(self.device),
             value,
             overrides: 0,
-            stack: wire::DefinitionId::NONE,
+            stack: DefinitionId::NONE,
         };
         self.push(event, "");
     }

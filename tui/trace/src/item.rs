@@ -112,6 +112,9 @@ pub(crate) struct Work {
     packed: StackAndFlags,
 }
 
+// A stack must not make work any larger, as the limit of a slice is stated in kernels.
+const _: () = assert!(size_of::<Work>() <= 72);
+
 impl Work {
     const HAS_LAUNCH: u8 = 1;
     const COMMUNICATES: u8 = 2;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use trace::{LocationId, Names, Stack, StackEntry, Totals, View};
@@ -18,6 +18,8 @@ pub struct LineRow {
     pub cost: Cost,
     /// What the code did in most of its idle time, such as `waiting for a lock`.
     pub activity: Option<String>,
+    /// What the row is sorted by.
+    weight_ns: u64,
 }
 
 impl LineRow {
@@ -33,12 +35,15 @@ impl LineRow {
                 *ns = ns.saturating_add(share.ns);
             }
         }
-        let costliest = stacks.iter().min_by_key(|own| rank(&own.cost, measure));
+        let costliest = stacks
+            .iter()
+            .min_by_key(|own| Reverse(own.cost.ns(measure)));
         let main_activity = activities.into_iter().max_by_key(|&(_, ns)| ns);
         LineRow {
             stack: costliest.map(|own| own.stack.clone()),
             cost,
             activity: main_activity.map(|(activity, _)| activity),
+            weight_ns: cost.ns(measure),
         }
     }
 
@@ -47,20 +52,41 @@ impl LineRow {
         Some(self.stack.as_ref()?.location())
     }
 
+    /// A sort key by which the costliest comes first.
+    fn rank(&self) -> impl Ord + use<> {
+        Reverse([self.weight_ns, self.cost.gpu_ns, self.cost.idle_ns])
+    }
+
     /// A count that is only kept by stack, and so is missing in the row of what has none.
     fn if_attributed(&self, count: u64) -> Option<u64> {
         self.stack.as_ref().map(|_| count)
     }
 }
 
-/// A sort key by which the costliest comes first. Sleep that keeps a pace is meant, and so does not
-/// count.
-fn rank(cost: &Cost, measure: Measure) -> impl Ord + use<> {
-    let unmeant_ns = cost.idle_ns - cost.paced_ns;
-    Reverse(match measure {
-        Measure::GpuTime => [cost.gpu_ns, unmeant_ns],
-        Measure::IdleTime => [unmeant_ns, cost.gpu_ns],
-    })
+/// Weighs lines by the idle time that a change to them is likely to take away.
+///
+/// Sleep that keeps a pace is meant, and does not count. A line that hands the program's loop to a
+/// framework, as `trainer.fit()` does, gathers all that the framework does between its calls of
+/// other lines. So a line's time is scaled by its share of all the time beneath it.
+fn weigh_by_what_can_change(rows: &mut [LineRow], costs: &Costs) {
+    // Stacks share their equal entries, so an entry's address stands for its texts.
+    let mut beneath_ns = HashMap::<*const StackEntry, u128>::new();
+    for StackCost { stack, cost, .. } in &costs.stacks {
+        let own_entries = stack.entries().iter().filter(|entry| entry.is_own);
+        let lines: HashSet<_> = own_entries
+            .chain([stack.location()])
+            .map(Arc::as_ptr)
+            .collect();
+        for line in lines {
+            *beneath_ns.entry(line).or_default() += u128::from(cost.idle_ns - cost.paced_ns);
+        }
+    }
+    for row in rows {
+        let Some(stack) = &row.stack else { continue };
+        let own_ns = u128::from(row.cost.idle_ns - row.cost.paced_ns);
+        let all_ns = beneath_ns[&Arc::as_ptr(stack.location())];
+        row.weight_ns = (own_ns * own_ns / all_ns.max(1)) as u64;
+    }
 }
 
 /// A table of lines, with the costliest first and a last row for what has no stack.
@@ -72,10 +98,11 @@ pub struct LineTable {
 }
 
 impl LineTable {
-    /// Sorts by `measure`, or else by the one that puts the line to change first.
-    pub fn new(view: &View, totals: &Totals, measure: Option<Measure>) -> Self {
+    /// Sorts plainly by a measure if one is `asked` for, and else so that the line to change comes
+    /// first.
+    pub fn new(view: &View, totals: &Totals, asked: Option<Measure>) -> Self {
         let costs = Costs::new(view, totals);
-        let measure = measure.unwrap_or(costs.telling_measure());
+        let measure = asked.unwrap_or(costs.telling_measure());
         let mut lines = HashMap::<LocationId, Vec<&StackCost>>::new();
         for own in &costs.stacks {
             lines.entry(own.stack.location_id()).or_default().push(own);
@@ -86,8 +113,11 @@ impl LineTable {
             .values()
             .map(|stacks| LineRow::new(stacks, measure, &names))
             .collect();
+        if asked.is_none() && measure == Measure::IdleTime {
+            weigh_by_what_can_change(&mut rows, &costs);
+        }
         rows.sort_unstable_by(|a, b| {
-            let by_cost = rank(&a.cost, measure).cmp(&rank(&b.cost, measure));
+            let by_cost = a.rank().cmp(&b.rank());
             by_cost.then_with(|| a.location().cmp(&b.location()))
         });
         if !rows.is_empty() && costs.unattributed != Cost::default() {
@@ -95,6 +125,7 @@ impl LineTable {
                 stack: None,
                 cost: costs.unattributed,
                 activity: None,
+                weight_ns: 0,
             });
         }
         LineTable {

@@ -38,6 +38,9 @@ pub(crate) struct Call {
     packed: StackAndFlags,
 }
 
+// A stack must not make the calls of a trace without stacks any larger.
+const _: () = assert!(size_of::<Call>() <= 32);
+
 impl Call {
     const BLOCKS: u8 = 1 << 7;
     const WAITS: u8 = 1 << 6;

@@ -7,6 +7,7 @@ mod model;
 mod properties;
 mod real;
 mod serial;
+mod stacks;
 mod streams;
 mod support;
 mod tracks;
