@@ -4,16 +4,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use wire::stack::{SharedStack, shorten};
 
 use crate::code::Code;
+use crate::evidence::Evidence;
 use crate::frames::Frame;
 use crate::interpreter::Interpreter;
 use crate::layout::Layout;
-use crate::memory::{Fact, Memory};
+use crate::memory::Memory;
 
-/// What a chain of frames stands for, as long as its facts hold.
+/// What a chain of frames stands for, as long as its evidence holds.
 pub struct KnownStack {
     /// `None` if there is no frame to show.
     pub stack: Option<SharedStack>,
-    pub facts: Box<[Fact]>,
+    pub evidence: Evidence,
 }
 
 /// The number of a [`KnownStack`]. It is valid until the cache is next trimmed.
@@ -77,26 +78,31 @@ impl Cache {
     /// Makes the stack of `frames` from our copies of their code. `None` if one is missing.
     pub fn add(&mut self, layout: &Layout, frames: &[Frame]) -> Option<StackIndex> {
         let mut entries = Vec::with_capacity(frames.len());
-        let mut facts = Vec::new();
-        let mut noted = FxHashSet::default();
+        let mut evidence = Evidence::default();
+        // Frames share code, and code shares file names.
+        let mut words = FxHashSet::default();
+        let mut spans = FxHashSet::default();
         for &frame in frames.iter().rev() {
             let code = self.code(frame)?;
             let described = code.describe(&layout.code, frame.offset(layout));
             entries.extend(described.entry);
-            // Copies made at different times may disagree about an address. Both facts then stay.
-            let is_new = |fact: &&Fact| noted.insert([fact.address, fact.value]);
-            facts.extend(described.facts.iter().filter(is_new));
+            let new_words = code
+                .evidence
+                .words
+                .iter()
+                .filter(|&word| words.insert(word));
+            evidence.words.extend(new_words);
+            spans.extend(code.evidence.spans.iter().cloned());
+            spans.extend(described.line_evidence);
         }
+        evidence.spans.extend(spans);
         shorten(&mut entries);
         self.size += size_of::<KnownStack>() + size_of_val(frames);
-        self.size += size_of_val(&*entries) + size_of_val(&*facts);
+        self.size += size_of_val(&*entries) + evidence.size();
 
         let index = StackIndex(self.stacks.len());
         let stack = (!entries.is_empty()).then(|| self.share(entries.into()));
-        self.stacks.push(KnownStack {
-            stack,
-            facts: facts.into(),
-        });
+        self.stacks.push(KnownStack { stack, evidence });
         self.indexes.insert(frames.into(), index);
         Some(index)
     }

@@ -1,4 +1,4 @@
-//! Our copy of a code object, and the facts that show whether it is still the one at its address.
+//! Our copy of a code object, and the evidence that shows whether it is still the one at its address.
 //!
 //! Code objects are freed and their addresses reused, often with their names and line tables at the
 //! old addresses too. From 3.12 on, a version tells them apart. Before that, only their contents do.
@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use wire::stack::{Entry, EntryKind};
 
+use crate::evidence::{Evidence, Span};
 use crate::interpreter::Interpreter;
 use crate::layout::{CodeLayout, TextLayout, object};
 use crate::lines;
-use crate::memory::{Fact, Memory, Noting, WORD, all_hold};
+use crate::memory::{Memory, WORD};
 
 /// Longer names are cut to this many characters.
 const MAX_TEXT: usize = 4096;
@@ -23,14 +24,23 @@ pub struct Code {
     function: Arc<str>,
     file: Arc<str>,
     first_line: i32,
-    line_table: Vec<u8>,
+    /// `None` if it is too large.
+    line_table: Option<Span>,
     /// The bytes of code before the first instruction that a program can see.
     prologue: usize,
     /// Whether it is a generator or a coroutine.
     pub is_resumable: bool,
-    facts: Vec<Fact>,
-    /// How many of `facts` come before those that are the line table's words.
-    facts_before_table: usize,
+    has_version: bool,
+    /// Its version, or else all that was copied but the line table.
+    pub evidence: Evidence,
+}
+
+/// What a frame stands for.
+pub struct Described {
+    /// `None` if the frame has yet to begin, in which case Python hides it too.
+    pub entry: Option<Entry<Arc<str>>>,
+    /// The part of the line table that this rests on, beside the code's evidence.
+    pub line_evidence: Option<Span>,
 }
 
 impl Code {
@@ -51,120 +61,124 @@ impl Code {
             None => 0,
         };
 
-        let mut noting = Noting {
-            memory,
-            facts: Vec::new(),
+        let mut evidence = Evidence::default();
+        let first_line = note_int(&mut evidence, memory, address, layout.first_line)?;
+        let name = evidence.note(memory, address, layout.name)?;
+        let function = read_text(&interpreter.layout.text, &mut evidence, memory, name)?;
+        let file = evidence.note(memory, address, layout.file)?;
+        let file = read_text(&interpreter.layout.text, &mut evidence, memory, file)?;
+        let table = evidence.note(memory, address, layout.line_table)?;
+        let table_data = table.wrapping_add(object::BYTES_DATA);
+        let line_table = match evidence.note(memory, table, object::LENGTH)? {
+            length @ ..=MAX_LINE_TABLE => Some(Span::read(memory, table_data, length)?),
+            _ => None,
         };
-        let first_line = noting.narrow_field(address, layout.first_line)? as i32;
-        let name = noting.field(address, layout.name)?;
-        let function = read_text(&interpreter.layout.text, &mut noting, name)?;
-        let file = noting.field(address, layout.file)?;
-        let file = read_text(&interpreter.layout.text, &mut noting, file)?;
-        let table = noting.field(address, layout.line_table)?;
-        let table_length = noting.field(table, object::LENGTH)?;
-        let facts_before_table = noting.facts.len();
-        let mut code = Code {
+        Some(Code {
             function,
             file,
-            first_line: 0,
-            line_table: Vec::new(),
+            first_line,
+            line_table,
             prologue: 2 * first_traceable as usize,
             is_resumable: flags & RESUMABLE_FLAGS != 0,
-            facts: Vec::new(),
-            facts_before_table,
-        };
-        if table_length <= MAX_LINE_TABLE {
-            let data = table.wrapping_add(object::BYTES_DATA);
-            code.line_table = read_bytes(&mut noting, data, table_length)?;
-            code.first_line = first_line;
-        }
-        code.facts = version.map_or(noting.facts, |version| vec![version]);
-        Some(code)
+            has_version: version.is_some(),
+            evidence: version.unwrap_or(evidence),
+        })
     }
 
     /// Whether this is still a copy of the live code object at its address.
     pub fn is_current(&self, memory: &mut impl Memory) -> bool {
-        all_hold(&self.facts, memory)
+        let table = self.line_table.as_ref().filter(|_| !self.has_version);
+        self.evidence.holds(memory)
+            && table.is_none_or(|table| memory.has_bytes(table.address, &table.bytes))
     }
 
     /// Describes a frame that is `offset` bytes into this code.
-    pub fn describe(&self, layout: &CodeLayout, offset: isize) -> Described<'_> {
-        let line = match usize::try_from(offset) {
-            Ok(offset) => lines::find(
-                layout.line_format,
-                &self.line_table,
-                self.first_line,
-                offset,
-            ),
-            Err(_) => lines::Line {
-                number: self.first_line.max(0) as u32,
-                bytes_used: 0,
-            },
-        };
-        let is_hidden = layout.first_traceable.is_some() && offset < self.prologue as isize;
-        let entry = Entry {
+    pub fn describe(&self, layout: &CodeLayout, offset: isize) -> Described {
+        let mut entry = Entry {
             kind: EntryKind::PYTHON,
             function: self.function.clone(),
             file: self.file.clone(),
-            line: line.number,
+            line: 0,
         };
-        let facts_used = self.facts_before_table + line.bytes_used.div_ceil(WORD);
+        let mut line_evidence = None;
+        if offset < 0 {
+            entry.line = self.first_line.max(0) as u32;
+        } else if let Some(table) = &self.line_table {
+            let format = layout.line_format;
+            let line = lines::find(format, &table.bytes, self.first_line, offset as usize);
+            entry.line = line.number;
+            line_evidence = (!self.has_version).then(|| Span {
+                length: line.bytes_used,
+                ..table.clone()
+            });
+        }
+        let is_hidden = layout.first_traceable.is_some() && offset < self.prologue as isize;
         Described {
             entry: (!is_hidden).then_some(entry),
-            facts: &self.facts[..facts_used.min(self.facts.len())],
+            line_evidence,
         }
     }
 
     /// Roughly the memory that this takes.
     pub fn size(&self) -> usize {
-        let texts = self.function.len() + self.file.len();
-        size_of::<Code>() + texts + self.line_table.len() + size_of_val(&*self.facts)
+        let spans = self.evidence.spans.iter().chain(&self.line_table);
+        let copied: usize = spans.map(|span| span.length).sum();
+        size_of::<Code>() + self.function.len() + self.file.len() + copied + self.evidence.size()
     }
 }
 
-/// What a frame stands for, and the facts that this rests on.
-pub struct Described<'a> {
-    /// `None` if the frame has yet to begin, in which case Python hides it too.
-    pub entry: Option<Entry<Arc<str>>>,
-    pub facts: &'a [Fact],
+/// Notes the word that holds a field of 32 bits, and returns the field.
+fn note_int(
+    evidence: &mut Evidence,
+    memory: &mut dyn Memory,
+    base: usize,
+    offset: usize,
+) -> Option<i32> {
+    let within = offset % WORD;
+    Some((evidence.note(memory, base, offset - within)? >> (8 * within)) as i32)
 }
 
-/// The word that holds the code's version. The version is 0 once the interpreter has run out.
-fn read_version(layout: &CodeLayout, memory: &mut dyn Memory, code: usize) -> Option<Fact> {
-    let offset = layout.version?;
-    let address = code.wrapping_add(offset - offset % WORD);
-    let value = memory.word(address)?;
-    let version = (value >> (8 * (offset % WORD))) as u32;
-    (version != 0).then_some(Fact { address, value })
+/// The code's version, as evidence. There is none once the interpreter has run out of them.
+fn read_version(layout: &CodeLayout, memory: &mut dyn Memory, code: usize) -> Option<Evidence> {
+    let mut evidence = Evidence::default();
+    let version = note_int(&mut evidence, memory, code, layout.version?)?;
+    (version != 0).then_some(evidence)
 }
 
-fn read_text(layout: &TextLayout, noting: &mut Noting, text: usize) -> Option<Arc<str>> {
+fn read_text(
+    layout: &TextLayout,
+    evidence: &mut Evidence,
+    memory: &mut dyn Memory,
+    text: usize,
+) -> Option<Arc<str>> {
     const NO_HASH: usize = usize::MAX;
     const IS_COMPACT: usize = 1 << 5;
     const IS_ASCII: usize = 1 << 6;
 
-    let length = noting.field(text, object::LENGTH)?.min(MAX_TEXT);
-    // A hash stands for all the characters, and is much quicker to check.
-    let memory: &mut dyn Memory = if noting.memory.field(text, object::TEXT_HASH)? == NO_HASH {
-        noting
+    // A hash stands for all the rest, and is quicker to check.
+    let mut unneeded = Evidence::default();
+    let evidence = if memory.field(text, object::TEXT_HASH)? == NO_HASH {
+        evidence
     } else {
-        noting.field(text, object::TEXT_HASH)?;
-        noting.memory
+        evidence.note(memory, text, object::TEXT_HASH)?;
+        &mut unneeded
     };
-    let state = memory.field(text, object::TEXT_STATE)?;
+    let length = evidence.note(memory, text, object::LENGTH)?.min(MAX_TEXT);
+    let state = evidence.note(memory, text, object::TEXT_STATE)?;
     let width = state >> 2 & 7;
     if !matches!(width, 1 | 2 | 4) {
         return None;
     }
     let data = if state & IS_COMPACT == 0 {
-        memory.field(text, layout.other)?
+        evidence.note(memory, text, layout.other)?
     } else if state & IS_ASCII == 0 {
         text.wrapping_add(layout.other)
     } else {
         text.wrapping_add(layout.ascii)
     };
-    let bytes = read_bytes(memory, data, length * width)?;
-    let text: String = bytes.chunks(width).map(character).collect();
+    let span = Span::read(memory, data, length * width)?;
+    let text: String = span.bytes.chunks(width).map(character).collect();
+    evidence.spans.push(span);
     Some(text.into())
 }
 
@@ -172,14 +186,4 @@ fn character(bytes: &[u8]) -> char {
     let high_first = bytes.iter().rev();
     let number = high_first.fold(0, |number, &byte| number << 8 | u32::from(byte));
     char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER)
-}
-
-/// Reads whole words, of which the last cannot reach into another page.
-fn read_bytes(memory: &mut dyn Memory, address: usize, length: usize) -> Option<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(length.next_multiple_of(WORD));
-    for offset in (0..length).step_by(WORD) {
-        bytes.extend(memory.field(address, offset)?.to_le_bytes());
-    }
-    bytes.truncate(length);
-    Some(bytes)
 }

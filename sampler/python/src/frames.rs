@@ -40,57 +40,84 @@ impl Hash for Frame {
     }
 }
 
-/// The address of a thread's innermost frame, or 0. `link` is what its state has at
+/// The address of a thread's innermost frame, or 0. `pointer` is what its state has at
 /// `layout.thread.frame`.
 #[inline]
-pub fn innermost(layout: &Layout, memory: &mut impl Memory, link: usize) -> Option<usize> {
+pub fn innermost(layout: &Layout, memory: &mut impl Memory, pointer: usize) -> Option<usize> {
     match layout.thread.frame_in_cframe {
-        Some(offset) if link != 0 => memory.field(link, offset),
-        _ => Some(link),
+        Some(offset) if pointer != 0 => memory.field(pointer, offset),
+        _ => Some(pointer),
     }
 }
 
-/// Replaces `frames` by the chain that begins at `address`, innermost first, and returns whether
-/// they differ from what was there. After `None` they mean nothing.
+/// A frame's address, and the two words in it that say where it is.
+#[derive(Clone, Copy)]
+pub struct Link {
+    address: usize,
+    code: usize,
+    position: usize,
+}
+
+/// Replaces `frames` by those of the chain that begins at `address`, innermost first. `visit` is
+/// also shown the interpreter's own frames.
 #[inline]
 pub fn walk(
     layout: &Layout,
     memory: &mut impl Memory,
     mut address: usize,
     frames: &mut Vec<Frame>,
-) -> Option<bool> {
+    mut visit: impl FnMut(Link),
+) -> Option<()> {
     let position_mask = match layout.code.instructions {
         Some(_) => usize::MAX,
         None => u32::MAX as usize,
     };
     let layout = layout.frame;
-    let mut depth = 0;
-    let mut has_changed = false;
-    for _ in 0..2 * MAX_DEPTH {
+    frames.clear();
+    for _ in 0..MAX_DEPTH {
         if address == 0 {
-            has_changed |= depth != frames.len();
-            frames.truncate(depth);
-            return (depth <= MAX_DEPTH).then_some(has_changed);
+            return Some(());
         }
+        let link = Link {
+            address,
+            code: memory.field(address, layout.code)?,
+            position: memory.field(address, layout.position)?,
+        };
+        visit(link);
         let is_internal = match layout.owner {
             Some(owner) => memory.narrow_field(address, owner)? as u8 >= FIRST_INTERNAL_OWNER,
             None => false,
         };
         if !is_internal {
-            let frame = Frame {
-                code: memory.field(address, layout.code)? & !TAG_BITS,
-                position: memory.field(address, layout.position)? & position_mask,
-            };
-            if let Some(known) = frames.get_mut(depth) {
-                has_changed |= *known != frame;
-                *known = frame;
-            } else {
-                has_changed = true;
-                frames.push(frame);
-            }
-            depth += 1;
+            frames.push(Frame {
+                code: link.code & !TAG_BITS,
+                position: link.position & position_mask,
+            });
         }
         address = memory.field(address, layout.caller)?;
     }
     None
+}
+
+/// Whether the chain that begins at `address` is still `links`. This is quicker than a walk, since
+/// no load has to wait for the one before.
+#[inline]
+pub fn is_unchanged(
+    layout: &Layout,
+    memory: &mut impl Memory,
+    address: usize,
+    links: &[Link],
+) -> bool {
+    let layout = layout.frame;
+    let mut next = Some(address);
+    for link in links {
+        if next != Some(link.address)
+            || memory.field(link.address, layout.position) != Some(link.position)
+            || memory.field(link.address, layout.code) != Some(link.code)
+        {
+            return false;
+        }
+        next = memory.field(link.address, layout.caller);
+    }
+    next == Some(0)
 }

@@ -7,6 +7,7 @@
 mod backward;
 mod cache;
 mod code;
+mod evidence;
 mod frames;
 mod interpreter;
 mod layout;

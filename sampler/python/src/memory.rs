@@ -1,4 +1,4 @@
-//! Reading the interpreter's memory, and remembering what was found there.
+//! Reading the interpreter's memory.
 #![allow(unsafe_code)]
 
 pub const WORD: usize = size_of::<usize>();
@@ -21,6 +21,20 @@ pub trait Memory {
         let within = offset % WORD;
         Some(self.field(base, offset - within)? >> (8 * within))
     }
+
+    /// Reads whole words, of which the last cannot reach into another page.
+    fn bytes(&mut self, address: usize, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(length.next_multiple_of(WORD));
+        for offset in (0..length).step_by(WORD) {
+            bytes.extend(self.field(address, offset)?.to_le_bytes());
+        }
+        bytes.truncate(length);
+        Some(bytes)
+    }
+
+    fn has_bytes(&mut self, address: usize, expected: &[u8]) -> bool {
+        self.bytes(address, expected.len()).as_deref() == Some(expected)
+    }
 }
 
 /// This process's memory, read with plain loads.
@@ -42,36 +56,11 @@ impl Memory for Direct {
         // threads may write to the rest of a word that holds a narrow field.
         Some(unsafe { (address as *const usize).read_volatile() })
     }
-}
 
-/// A word that was found at an address.
-#[derive(Clone, Copy)]
-pub struct Fact {
-    pub address: usize,
-    pub value: usize,
-}
-
-/// Whether memory still has all of `facts`.
-///
-/// This stops at the first that differs. A pointer or a length always comes before the facts that
-/// lie behind it, so nothing is read from an object that has gone.
-#[inline]
-pub fn all_hold(facts: &[Fact], memory: &mut impl Memory) -> bool {
-    facts
-        .iter()
-        .all(|fact| memory.word(fact.address) == Some(fact.value))
-}
-
-/// Memory that keeps a fact for each read.
-pub struct Noting<'a> {
-    pub memory: &'a mut dyn Memory,
-    pub facts: Vec<Fact>,
-}
-
-impl Memory for Noting<'_> {
-    fn word(&mut self, address: usize) -> Option<usize> {
-        let value = self.memory.word(address)?;
-        self.facts.push(Fact { address, value });
-        Some(value)
+    #[inline]
+    fn has_bytes(&mut self, address: usize, expected: &[u8]) -> bool {
+        // SAFETY: whoever made `self` vouches for the address. Only the contents of `str` and
+        // `bytes` are read in this way, and those never change.
+        expected == unsafe { std::slice::from_raw_parts(address as *const u8, expected.len()) }
     }
 }

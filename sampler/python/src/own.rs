@@ -4,9 +4,9 @@
 use wire::stack::SharedStack;
 
 use crate::cache::{Cache, StackIndex};
-use crate::frames::{self, Frame};
+use crate::frames::{self, Frame, Link};
 use crate::interpreter::Interpreter;
-use crate::memory::{Direct, Memory, all_hold};
+use crate::memory::{Direct, Memory};
 use crate::system;
 
 /// The bytes that one thread's cache may take, which is enough for some thousands of stacks.
@@ -18,6 +18,7 @@ pub struct OwnStacks {
     cache: Cache,
     /// The frames of the latest read.
     frames: Vec<Frame>,
+    links: Vec<Link>,
     /// Their stack, if that read succeeded.
     latest: Option<StackIndex>,
 }
@@ -35,7 +36,7 @@ impl OwnStacks {
             .filter(|_| !has_changed)
             .or_else(|| self.cache.find(&self.frames));
         let index = match known {
-            Some(index) if all_hold(&self.cache.stack(index).facts, &mut memory) => index,
+            Some(index) if self.cache.stack(index).evidence.holds(&mut memory) => index,
             _ => self.learn(interpreter, &mut memory)?,
         };
         self.latest = Some(index);
@@ -54,12 +55,17 @@ impl OwnStacks {
             return None;
         }
         let pthread = memory.field(state, layout.thread.pthread)?;
-        let link = memory.field(state, layout.thread.frame)?;
+        let pointer = memory.field(state, layout.thread.frame)?;
         if interpreter.is_finalizing() || pthread != system::own_pthread() {
             return None;
         }
-        let innermost = frames::innermost(layout, memory, link)?;
-        let has_changed = frames::walk(layout, memory, innermost, &mut self.frames)?;
+        let innermost = frames::innermost(layout, memory, pointer)?;
+        let has_changed = !frames::is_unchanged(layout, memory, innermost, &self.links);
+        if has_changed {
+            self.links.clear();
+            let note = |link| self.links.push(link);
+            frames::walk(layout, memory, innermost, &mut self.frames, note)?;
+        }
         // Up to 3.8, a shutdown also frees a daemon thread's innermost frame.
         (!interpreter.is_finalizing()).then_some(has_changed)
     }

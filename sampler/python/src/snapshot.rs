@@ -55,12 +55,13 @@ impl Snapshot {
         self.fill(copies);
     }
 
-    /// Copies just the blocks that hold `addresses`.
-    pub fn take(&mut self, addresses: &mut dyn Iterator<Item = usize>) {
+    /// Copies just the blocks that hold `ranges`.
+    pub fn take(&mut self, ranges: &mut dyn Iterator<Item = Range<usize>>) {
         self.blocks.clear();
-        for address in addresses.take(MAX_BLOCKS) {
-            let block = Block { start: 0, idle: 0 };
-            self.blocks.insert(address - address % BLOCK, block);
+        let blocks = ranges.flat_map(|range| range.start / BLOCK..range.end.div_ceil(BLOCK));
+        for number in blocks.take(MAX_BLOCKS) {
+            self.blocks
+                .insert(number * BLOCK, Block { start: 0, idle: 0 });
         }
         self.fill(1);
     }

@@ -2,6 +2,9 @@
 //!
 //! Its frames are copied twice in one system call, and only what both copies agree on is believed.
 //! Their code must have been copied before that, and be found unchanged after it.
+//!
+//! A loop that turns within a microsecond can tear both copies alike, and so put a function under
+//! the wrong line of its caller. That is rare, and only stopping the thread would rule it out.
 
 use wire::stack::SharedStack;
 
@@ -9,7 +12,7 @@ use crate::cache::Cache;
 use crate::frames::{self, Frame};
 use crate::interpreter::Interpreter;
 use crate::layout::Layout;
-use crate::memory::{Memory, all_hold};
+use crate::memory::Memory;
 use crate::snapshot::Snapshot;
 
 /// The bytes that the cache of one process may take.
@@ -87,9 +90,8 @@ impl StackReader {
         match index.or_else(|| self.cache.add(&interpreter.layout, &self.frames)) {
             Some(index) => {
                 let known = self.cache.stack(index);
-                let mut addresses = known.facts.iter().map(|fact| fact.address);
-                self.code_memory.take(&mut addresses);
-                if all_hold(&known.facts, &mut self.code_memory.view(0)) {
+                self.code_memory.take(&mut known.evidence.ranges());
+                if known.evidence.holds(&mut self.code_memory.view(0)) {
                     return if is_cut_off {
                         Err(Torn)
                     } else {
@@ -98,8 +100,9 @@ impl StackReader {
                 }
             }
             None => {
-                let mut addresses = self.frames.iter().map(|frame| frame.code);
-                self.code_memory.take(&mut addresses);
+                let codes = self.frames.iter().map(|frame| frame.code);
+                self.code_memory
+                    .take(&mut codes.map(|code| code..code.saturating_add(1)));
             }
         }
         let mut memory = self.code_memory.view(0);
@@ -114,9 +117,9 @@ fn walk(
     state: usize,
     frames: &mut Vec<Frame>,
 ) -> Option<()> {
-    let link = memory.field(state, layout.thread.frame)?;
-    let innermost = frames::innermost(layout, memory, link)?;
-    frames::walk(layout, memory, innermost, frames).map(drop)
+    let pointer = memory.field(state, layout.thread.frame)?;
+    let innermost = frames::innermost(layout, memory, pointer)?;
+    frames::walk(layout, memory, innermost, frames, drop)
 }
 
 /// How many of the outermost frames are in both chains. The last of them may have moved on within
