@@ -63,7 +63,7 @@ pub fn activity(activity: HostActivity) -> &'static str {
         ThreadState::SLEEP => "sleeping",
         ThreadState::GIL => "waiting for the GIL",
         ThreadState::BLOCKED => "blocked",
-        _ => "in an unknown state",
+        _ => "running or blocked",
     }
 }
 

@@ -2,19 +2,13 @@
 
 use wire::stack::{Entry, EntryKind, shorten};
 
-use super::packages::with_library_folder;
+use super::packages::library_path;
 use super::replay::Level;
 use crate::Error;
 use crate::import::timeline::TextStore;
 
 /// The name of the operator around each step of a backward pass begins with this.
 pub const BACKWARD_NODE: &str = "autograd::engine::evaluate_function: ";
-
-/// The file of the functions that have none.
-const BUILT_IN: &str = "<built-in>";
-
-/// `nn.Module: Linear_0` stands for a function of this file, which calls the module's `forward`.
-const MODULE_FILE: &str = "torch/nn/modules/module.py";
 
 /// Whether a function with this name runs a backward pass.
 pub fn is_backward_call(name: &[u8]) -> bool {
@@ -51,37 +45,39 @@ pub fn entries(levels: &[Level], texts: &mut TextStore) -> Result<Vec<Entry<Stri
 /// The entry of the function with this name. `call_site` is the `file:line` from which it has called
 /// the next, or is empty.
 fn entry(name: &str, call_site: &str) -> Entry<String> {
-    if name.starts_with("nn.Module: ") {
-        let line = line_in(MODULE_FILE, call_site).unwrap_or(0);
-        return python_entry(MODULE_FILE, line, name.to_owned());
-    }
     let Some(named) = NamedFunction::parse(name) else {
-        let function = match name.strip_prefix(BACKWARD_NODE) {
-            Some(node) => node.to_owned(),
-            None => built_in_name(name).unwrap_or_else(|| name.to_owned()),
-        };
-        return Entry {
-            kind: EntryKind::NATIVE,
-            function,
-            file: BUILT_IN.into(),
-            line: 0,
-        };
+        return entry_without_file(name);
     };
-    match line_in(named.file, call_site) {
-        Some(line) => python_entry(named.file, line, named.function.to_owned()),
-        None => {
-            let function = format!("{} (entered here)", named.function);
-            python_entry(named.file, named.entry_line, function)
+    let mut entry = Entry {
+        kind: EntryKind::PYTHON,
+        function: named.function.to_owned(),
+        file: named.file.to_owned(),
+        line: line_in(named.file, call_site).unwrap_or(0),
+    };
+    match library_path(named.file) {
+        Some(path) => entry.file = path,
+        // The line of entry at least leads the user to the function, and tells one `forward` from
+        // the next.
+        None if entry.line == 0 => {
+            entry.function += " (entered here)";
+            entry.line = named.entry_line;
         }
+        None => {}
     }
+    entry
 }
 
-fn python_entry(file: &str, line: u32, function: String) -> Entry<String> {
+/// The entry of a built-in function, an autograd node, or a call such as `nn.Module: Linear_0`.
+fn entry_without_file(name: &str) -> Entry<String> {
+    let node = name.strip_prefix(BACKWARD_NODE).map(String::from);
+    let (kind, function) = match node.or_else(|| built_in_name(name)) {
+        Some(function) => (EntryKind::NATIVE, function),
+        None => (EntryKind::PYTHON, name.to_owned()),
+    };
     Entry {
-        kind: EntryKind::PYTHON,
+        kind,
         function,
-        file: with_library_folder(file),
-        line,
+        ..Entry::default()
     }
 }
 

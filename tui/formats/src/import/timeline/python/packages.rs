@@ -35,15 +35,15 @@ const PACKAGES: &str = "\
     transformer_engine transformers triton trl typing_extensions ultralytics urllib3 uvicorn \
     uvloop vllm wandb webdataset xformers yaml zmq";
 
-/// Gives the path of a library's file a folder that says so. Other paths stay as they are.
-pub fn with_library_folder(path: &str) -> String {
+/// If the path is a library's, this gives it under a folder that says so.
+pub fn library_path(path: &str) -> Option<String> {
     let first_name = path.split(['/', '\\']).next().unwrap_or(path);
     let module = first_name.strip_suffix(".py").unwrap_or(first_name);
     if PACKAGES.split(' ').any(|name| name == module) {
-        format!("site-packages/{path}")
+        Some(format!("site-packages/{path}"))
     } else if STANDARD_MODULES.split(' ').any(|name| name == module) {
-        format!("lib/python3/{path}")
+        Some(format!("lib/python3/{path}"))
     } else {
-        path.to_owned()
+        None
     }
 }

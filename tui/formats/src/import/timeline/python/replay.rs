@@ -12,8 +12,8 @@ use crate::import::timeline::event::StagedEvent;
 use crate::import::timeline::sorter::Sorted;
 use crate::{Error, limits};
 
-/// A thread is sampled at each multiple of this on the source's clock. PyTorch's traces are often
-/// only a few steps long, so it is much shorter than a recording's period.
+/// A thread is sampled in the last ns of each such period of the source's clock. PyTorch's traces
+/// are often only a few steps long, so it is much shorter than a recording's.
 const SAMPLE_PERIOD_NS: i64 = 100_000;
 
 /// A stack that is too deep keeps this many of its outermost levels.
@@ -73,8 +73,8 @@ impl SampleRun {
 struct Thread {
     /// The outermost function comes first, and none ends after the one before it.
     open: Vec<FunctionRun>,
-    /// The time of the next sample.
-    next_sample: i64,
+    /// The start of the next sample's period.
+    next_period: i64,
     /// The latest samples, which the next may join.
     last_run: Option<SampleRun>,
 }
@@ -150,7 +150,7 @@ impl Replay {
         self.settle(key, run.start);
         let thread = self.threads.entry(key).or_insert(Thread {
             open: Vec::new(),
-            next_sample: first_sample_from(run.start),
+            next_period: period_start(run.start),
             last_run: None,
         });
         let is_outermost = thread.open.is_empty();
@@ -223,12 +223,12 @@ impl Replay {
             end: Reverse(end), ..
         }) = thread.open.last()
         {
-            let until = end.min(time);
-            if thread.next_sample < until {
+            let until = period_start(end.min(time));
+            if thread.next_period < until {
                 let run = SampleRun {
                     thread: key,
-                    start: thread.next_sample,
-                    end: first_sample_from(until),
+                    start: thread.next_period,
+                    end: until,
                     stack: levels(self.backward_callers.get(&key), &thread.open),
                 };
                 self.finished_samples.extend(thread.add_samples(run));
@@ -239,7 +239,7 @@ impl Replay {
             thread.open.pop();
             self.open_count -= 1;
         }
-        thread.next_sample = first_sample_from(time);
+        thread.next_period = period_start(time);
     }
 
     /// Finishes the samples of all threads up to `time`, and forgets threads that are in no
@@ -267,7 +267,7 @@ impl Replay {
 impl Thread {
     /// Takes the next samples. Returns the run before them, unless they have joined it.
     fn add_samples(&mut self, run: SampleRun) -> Option<SampleRun> {
-        self.next_sample = run.end;
+        self.next_period = run.end;
         if let Some(last) = &mut self.last_run
             && last.end == run.start
             && last.stack == run.stack
@@ -279,10 +279,9 @@ impl Thread {
     }
 }
 
-/// The time of the first sample that is not before `time`.
-fn first_sample_from(time: i64) -> i64 {
-    let past_last = time.rem_euclid(SAMPLE_PERIOD_NS);
-    time.saturating_add((SAMPLE_PERIOD_NS - past_last) % SAMPLE_PERIOD_NS)
+/// The start of the period that holds `time`.
+fn period_start(time: i64) -> i64 {
+    time.saturating_sub(time.rem_euclid(SAMPLE_PERIOD_NS))
 }
 
 /// The stack of `runs`, below that of the thread that they work for. However many they are, only
