@@ -123,7 +123,7 @@ enum Command {
     Show(show::Options),
     /// Compare two traces per kernel and per range
     Diff(diff::Options),
-    /// Record a link, cut a span, shrink another tool's trace, or export for Perfetto
+    /// Record a link, cut a span, shrink another tool's trace, or export for Perfetto or pprof
     Save(save::Options),
     /// Copy the sampler to a node with ssh, and check the node
     Deploy(deploy::Options),

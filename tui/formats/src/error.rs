@@ -17,6 +17,11 @@ pub enum Error {
     Unreadable { what: &'static str, advice: String },
     #[error("{what} is past the limit of {limit}. Check that the file is what its tool wrote")]
     Limit { what: String, limit: String },
+    #[error(
+        "the trace has no stacks. Record it with sampler, without --stacks off, or with PyTorch's \
+         profiler and with_stack=True"
+    )]
+    NoStacks,
     #[error("{0}")]
     Malformed(String),
 }

@@ -32,8 +32,8 @@ const STOPPED: &str = "stopped; nothing was saved";
 pub struct Options {
     #[command(flatten)]
     source: Source,
-    /// Perfetto's format if it ends in .pftrace, .perfetto-trace, .perfetto, .pb or .protobuf, and
-    /// ours otherwise; - for standard output
+    /// Perfetto's format if it ends in .pftrace, .perfetto-trace, .perfetto, .pb or .protobuf; GPU
+    /// time and idle time by stack if in .pprof or .folded; and ours otherwise; - for standard output
     file: PathBuf,
     #[command(flatten)]
     bounds: Bounds,
@@ -47,6 +47,8 @@ pub struct Options {
 enum FileFormat {
     Ours,
     Perfetto,
+    Pprof,
+    Folded,
 }
 
 impl FileFormat {
@@ -61,6 +63,8 @@ impl FileFormat {
             known if formats::PERFETTO_EXTENSIONS.contains(&known) => Ok(FileFormat::Perfetto),
             // A file to be read could be anyone's protobuf, but we write only one.
             "pb" | "protobuf" => Ok(FileFormat::Perfetto),
+            "pprof" => Ok(FileFormat::Pprof),
+            "folded" => Ok(FileFormat::Folded),
             "json" | "csv" | "tsv" | "txt" | "sqlite" | "db" | "nsys-rep" | "gz" | "zst" | "xz"
             | "zip" => bail!(
                 "cannot write a .{extension} file. Name a .bin file for our format, which is \
@@ -251,6 +255,8 @@ impl Save<'_> {
             move || match format {
                 FileFormat::Ours => formats::write_cut(&view, window, &mut out, &progress),
                 FileFormat::Perfetto => formats::write_perfetto(&view, window, &mut out, &progress),
+                FileFormat::Pprof => formats::write_pprof(&view, window, &mut out),
+                FileFormat::Folded => formats::write_folded(&view, window, &mut out),
             }
         });
 

@@ -169,3 +169,21 @@ fn a_long_text_on_many_ranges_is_written_once() {
     folder.run("gptui save trace out.pftrace");
     assert!(folder.read("out.pftrace").len() < 2 * text.len());
 }
+
+#[test]
+fn host_samples_have_a_track_of_their_own() {
+    if !have("perfetto-query") {
+        return;
+    }
+    let folder = Folder::with("trace", sample("with-stack.kineto.json.gz"));
+    let [slices, tracks] = query(
+        &folder,
+        [
+            &format!("{SLICES} AND category NOT IN ('note', 'warning')"),
+            "SELECT DISTINCT track.name FROM slice JOIN track ON track.id = track_id \
+             WHERE category = 'host sample'",
+        ],
+    );
+    assert_eq!(slices, events(&folder, times));
+    assert_eq!(tracks, ["Thread 7403 sampled"]);
+}

@@ -291,6 +291,9 @@ fn row_kind(event: &Event) -> RowKind {
     if info.value == ValueField::Nesting && event.value == Event::UNNESTED {
         return RowKind::UnnestedRanges;
     }
+    if info.value == ValueField::Samples {
+        return RowKind::HostSamples(event.thread());
+    }
     match info.lane {
         LaneField::Stream if event.kind.is_gpu_work() => RowKind::Stream {
             device: event.device,

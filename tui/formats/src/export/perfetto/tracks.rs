@@ -35,6 +35,8 @@ pub struct TrackRow {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RowKind {
     Thread(ThreadId),
+    /// A thread's sampled functions, which do not nest with its calls and ranges.
+    HostSamples(ThreadId),
     Stream {
         device: DeviceId,
         stream: StreamId,
@@ -215,6 +217,9 @@ impl<'a> Tracks<'a> {
                     thread: Some(thread),
                     ..TrackDescriptor::default()
                 }
+            }
+            RowKind::HostSamples(thread) => {
+                named_track(&format!("Thread {thread} sampled"), parent.uuid)
             }
             RowKind::Stream { device, stream } => {
                 named_track(&format!("GPU {device} stream {stream}"), parent.uuid)
