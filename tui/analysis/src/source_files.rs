@@ -10,13 +10,17 @@ use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use trace::StackEntry;
+
+use crate::code::words;
 use crate::text;
 
 /// A larger file is not read.
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
-/// The cache is emptied when it has this many paths.
-const MAX_CACHED_PATHS: usize = 16;
+/// The cache is emptied when it has this many paths, or this much text.
+const MAX_CACHED_PATHS: usize = 256;
+const MAX_CACHED_BYTES: usize = 32 << 20;
 
 /// A line is cut to this many columns.
 const MAX_LINE_COLUMNS: usize = 500;
@@ -40,8 +44,6 @@ pub struct SourceFiles {
 
 /// The text of one file.
 pub struct SourceFile {
-    /// Where it was found.
-    pub path: PathBuf,
     /// Its lines end in `\n` alone.
     text: String,
 }
@@ -55,18 +57,33 @@ impl SourceFiles {
         }
     }
 
+    /// Finds the file of an entry, if it has the entry's line.
+    pub fn file_of(&self, entry: &StackEntry) -> Option<Arc<SourceFile>> {
+        let line = words::line(entry)?;
+        let file = self.find(&entry.file, !entry.is_own)?;
+        file.line(line).map(|_| file)
+    }
+
+    /// Gives the inert text of an entry's line without its indent, unless that is empty.
+    pub fn line_of(&self, entry: &StackEntry) -> Option<String> {
+        let line = words::line(entry)?;
+        let file = self.find(&entry.file, !entry.is_own)?;
+        file.line(line).filter(|text| !text.is_empty())
+    }
+
     /// Finds the file that a trace calls `path`. That of a library is never matched by its name
     /// alone, since the user's `utils.py` is not a package's.
-    pub fn find(&self, path: &str, is_library: bool) -> Option<Arc<SourceFile>> {
+    fn find(&self, path: &str, is_library: bool) -> Option<Arc<SourceFile>> {
         let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = cache.get(path) {
             return known.clone();
         }
-        if cache.len() == MAX_CACHED_PATHS {
+        let cached_bytes: usize = cache.values().flatten().map(|file| file.text.len()).sum();
+        if cache.len() == MAX_CACHED_PATHS || cached_bytes > MAX_CACHED_BYTES {
             cache.clear();
         }
         let candidates = self.candidates(path, if is_library { 2 } else { 1 });
-        let found = candidates.into_iter().find_map(SourceFile::read);
+        let found = candidates.iter().find_map(|path| SourceFile::read(path));
         let found = found.map(Arc::new);
         cache.insert(path.to_owned(), found.clone());
         found
@@ -106,7 +123,7 @@ fn is_plain_name(name: &str) -> bool {
 }
 
 impl SourceFile {
-    fn read(path: PathBuf) -> Option<Self> {
+    fn read(path: &Path) -> Option<Self> {
         let extension = path.extension()?.to_str()?.to_ascii_lowercase();
         if !EXTENSIONS.contains(&extension.as_str()) {
             return None;
@@ -117,13 +134,12 @@ impl SourceFile {
             return None;
         }
         let mut bytes = Vec::new();
-        let file = File::open(&path).ok()?;
+        let file = File::open(path).ok()?;
         file.take(metadata.len()).read_to_end(&mut bytes).ok()?;
 
         let text = String::from_utf8_lossy(&bytes);
         let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
         Some(SourceFile {
-            path,
             text: text.replace("\r\n", "\n").replace('\r', "\n"),
         })
     }
@@ -140,7 +156,7 @@ impl SourceFile {
     }
 
     /// Gives the inert text of one line without its indent, if the file has that line.
-    pub fn line(&self, number: u32) -> Option<String> {
+    fn line(&self, number: u32) -> Option<String> {
         Some(self.lines(number, 1).pop()?.trim_start().to_owned())
     }
 }

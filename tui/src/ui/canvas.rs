@@ -21,6 +21,9 @@ pub const UNKNOWN: char = '░';
 /// The glyph of time whose events a link left out.
 pub const REDUCED: char = '▒';
 
+/// What a paragraph begins with that belongs to the one before it.
+pub const INDENT: &str = "  ";
+
 /// The glyphs that are not ASCII. [`ASCII_GLYPHS`] has their replacements, in the same order.
 const UNICODE_GLYPHS: &str = "▁▂▃▄▅▆▇█╌░▒µ…·─━├┤╷│┌┐└┘◆▸▾▼▲↑↓←→";
 const ASCII_GLYPHS: &str = "_.:-=+*#,?%u~|-=[]||++++*>vv^^v<>";
@@ -104,22 +107,34 @@ impl Canvas<'_> {
         x
     }
 
-    /// Wraps paragraphs into `area`. Each leaves a line for each of those after it, if it can.
+    /// Wraps paragraphs into `area`. Each leaves a line for each of those after it, if it can, and
+    /// one that begins with [`INDENT`] keeps that on all its lines.
     pub fn paragraphs(&mut self, area: Rect, paragraphs: &[StyledText]) {
-        let width = usize::from(area.width);
         let mut y = area.y;
         for (index, paragraph) in paragraphs.iter().enumerate().take(area.height.into()) {
+            let words = paragraph
+                .text
+                .strip_prefix(INDENT)
+                .unwrap_or(&paragraph.text);
+            let indent = &paragraph.text[..paragraph.text.len() - words.len()];
+            let width = usize::from(area.width).saturating_sub(indent.len());
             let later_paragraphs = paragraphs.len() - index - 1;
             let max_lines = usize::from(area.bottom() - y)
                 .saturating_sub(later_paragraphs)
                 .max(1);
-            let mut lines = text::wrap(&text::cut(&paragraph.text, max_lines * width + 1), width);
+            let mut lines = text::wrap(&text::cut(words, max_lines * width + 1), width);
             if lines.len() > max_lines {
                 // The last line is then too long, and so ends in an ellipsis.
                 lines[max_lines - 1] = lines[max_lines - 1..].join(" ");
             }
             for line in lines.iter().take(max_lines) {
-                self.text(area.x, y, line, area.width, paragraph.style);
+                self.text(
+                    area.x,
+                    y,
+                    &format!("{indent}{line}"),
+                    area.width,
+                    paragraph.style,
+                );
                 y += 1;
             }
         }

@@ -5,7 +5,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `theme`, `canvas`, `escapes`, `keymap`, `cursor`, `axis` | Small parts that the rest share |
-//! | `task`, `analyser`, `selection`, `live`, `overlay`, `state` | What all screens look at |
+//! | `task`, `analyser`, `stack_text`, `selection`, `live`, `overlay`, `state` | What all screens look at |
 //! | `screen`, `global_keys` | The trait of a screen, and the keys that work on every one |
 //! | `list`, `plot` | What the screens with a table share, and those with a time axis |
 //! | `screens`, `tabs` | A module for each screen, their list, and the one that is open |
@@ -31,6 +31,7 @@ mod plot;
 mod screen;
 mod screens;
 mod selection;
+mod stack_text;
 mod state;
 mod tabs;
 mod task;

@@ -1,4 +1,4 @@
-//! Shows text in a box over the screen: the help, the summary, or the program's output.
+//! Shows text in a box over the screen: the help, the summary, a stack, or the program's output.
 
 use std::sync::Arc;
 
@@ -46,6 +46,23 @@ impl Overlay {
                     .lines()
                     .map(String::from)
                     .collect()
+            }),
+            scroll: 0,
+        }
+    }
+
+    /// Makes the box with a selection's stacks. Lines keep their indent when they are wrapped.
+    pub fn stack(lines: Vec<String>) -> Self {
+        Overlay {
+            title: " Stack, innermost first ",
+            max_width: 120,
+            lines: Box::new(move |width| {
+                let mut wrapped = Vec::new();
+                for line in &lines {
+                    let rest = line.trim_start_matches(' ');
+                    wrapped.extend(text::hang(&line[..line.len() - rest.len()], rest, width));
+                }
+                wrapped
             }),
             scroll: 0,
         }

@@ -5,14 +5,17 @@
 
 use std::cmp::Reverse;
 
+use analysis::code::{GapTime, words};
+use analysis::source_files::SourceFiles;
 use analysis::units::{self, duration, percent, share};
 use analysis::{describe, sensors, text};
 use ratatui::style::Style;
-use trace::{Cause, Gap, Item, Job, Lane, Names, Selectable, Span, View};
+use trace::{Cause, Gap, Item, Job, Lane, Names, Selectable, Span, Stack, View};
 use wire::kinds::{LaneField, OpField, ValueField};
 use wire::{DeviceId, Kind};
 
 use super::canvas::{StyledText, plain, styled};
+use super::stack_text::{self, GapText};
 
 /// The work inside a range is summed only up to this many blocks, so that it takes but a moment.
 const MAX_SUMMED_BLOCKS: usize = 64;
@@ -26,17 +29,30 @@ pub struct Selection {
     /// The launch call of GPU work, or the first work of a call.
     pub counterpart: Option<Selectable>,
     pub lines: Vec<StyledText>,
+    /// Its stacks in full. There are no lines if it has none.
+    pub stack_lines: Vec<String>,
 }
 
 impl Selection {
     /// Explains an event or a gap. This unpacks blocks, and so can take a while.
-    pub fn new(view: &View, subject: Selectable, job: &Job) -> Self {
+    pub fn new(view: &View, files: &SourceFiles, subject: Selectable, job: &Job) -> Self {
         match &subject {
             Selectable::Gap(device, span) => {
                 let title = format!("gap on GPU {device}");
-                let details = gap_details(view, *device, *span, job).unwrap_or_default();
+                let time = if view.has_stacks() {
+                    GapTime::new(view, *device, *span, job)
+                } else {
+                    None
+                };
+                let code = GapText {
+                    time: time.unwrap_or_default(),
+                    names: &view.names(),
+                    files,
+                };
+                let details = gap_details(view, *device, *span, &code, job).unwrap_or_default();
                 Selection {
                     lines: lines(*span, &title, details),
+                    stack_lines: code.full(),
                     subject,
                     counterpart: None,
                 }
@@ -50,12 +66,15 @@ impl Selection {
                 let event = SelectedEvent {
                     view,
                     names: &view.names(),
+                    files,
                     item,
                     other,
                 };
                 let lines = lines(item.span(), &event.title(), event.details(job));
+                let stack_lines = event.stack().map(|stack| stack_text::full(stack, files));
                 Selection {
                     lines,
+                    stack_lines: stack_lines.unwrap_or_default(),
                     subject,
                     counterpart,
                 }
@@ -96,6 +115,7 @@ fn lines(span: Span, title: &str, details: Vec<String>) -> Vec<StyledText> {
 struct SelectedEvent<'a> {
     view: &'a View,
     names: &'a Names,
+    files: &'a SourceFiles,
     item: &'a Item,
     /// The event's counterpart.
     other: Option<&'a Item>,
@@ -112,7 +132,28 @@ impl SelectedEvent<'_> {
         format!("{kind} {}", text::squeeze(&description, 200))
     }
 
+    fn stack(&self) -> Option<&Stack> {
+        Some(self.names.stack(self.item.stack()?))
+    }
+
+    /// Gives the user's line first, since a low screen has room for little.
     fn details(&self, job: &Job) -> Vec<String> {
+        let mut details = self.fields(job);
+        if let Some(stack) = self.stack() {
+            let location = stack_text::with_source(stack.location(), self.files);
+            details.insert(0, format!("at {location}"));
+            if stack.entries().len() > 1 {
+                details.push(stack_text::brief(stack));
+            }
+        }
+        if self.item.event.kind.info().lane == LaneField::Stream {
+            details.push(self.full_name());
+        }
+        details
+    }
+
+    /// Says what the event's fields hold, and how it relates to its counterpart.
+    fn fields(&self, job: &Job) -> Vec<String> {
         let facts = self.view.facts();
         let event = self.item.event;
         let process = describe::process(facts, self.item.process);
@@ -123,7 +164,6 @@ impl SelectedEvent<'_> {
                 vec![
                     describe::dotted([fields, stream, process]),
                     self.launch_call(),
-                    self.full_name(),
                 ]
             }
             LaneField::Device => vec![describe::dotted([
@@ -174,12 +214,18 @@ impl SelectedEvent<'_> {
             ValueField::Nesting => {
                 work_during(self.view, self.item.span(), job).unwrap_or_default()
             }
+            ValueField::Samples => {
+                let samples = units::counted(event.value.max(0) as u64, "sample");
+                match self.item.activity() {
+                    Some(activity) => format!("{} in {samples}", words::activity(activity)),
+                    None => samples,
+                }
+            }
             ValueField::Bytes
             | ValueField::Result
             | ValueField::Graph
             | ValueField::Reading
             | ValueField::CudaEvent
-            | ValueField::Samples
             | ValueField::Unused => String::new(),
         }
     }
@@ -256,7 +302,13 @@ fn work_during(view: &View, span: Span, job: &Job) -> Option<String> {
 }
 
 /// Explains a gap: its causes, who else wanted the CPU or the GPU, and the work on either side.
-fn gap_details(view: &View, id: DeviceId, span: Span, job: &Job) -> Option<Vec<String>> {
+fn gap_details(
+    view: &View,
+    id: DeviceId,
+    span: Span,
+    code: &GapText<'_>,
+    job: &Job,
+) -> Option<Vec<String>> {
     let totals = view.try_totals(span.into(), job)?;
     let names = view.names();
     let device = totals.devices.get(&id)?;
@@ -287,6 +339,9 @@ fn gap_details(view: &View, id: DeviceId, span: Span, job: &Job) -> Option<Vec<S
             cause.name(),
             duration(device.idle.causes[cause])
         ));
+        if cause == Cause::Host {
+            lines.extend(code.brief_shares());
+        }
     }
 
     lines.extend(cpu_wait(view, gap, span));
@@ -308,6 +363,7 @@ fn gap_details(view: &View, id: DeviceId, span: Span, job: &Job) -> Option<Vec<S
         sides.push(format!("until {}", describe::quoted(names.short(name))));
     }
     lines.push(describe::dotted(sides));
+    lines.extend(code.brief_stack());
     Some(lines)
 }
 

@@ -37,11 +37,13 @@ pub enum Topic {
     Sensors,
 }
 
-/// Whether the view zooms in on what a lookup finds, if that is too short to be seen.
+/// Whether the view zooms to what a lookup finds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Zoom {
     Keep,
+    /// It zooms in if that is too short to be seen.
     IfTooShort,
+    ToFit,
 }
 
 /// What an [update](State::update) has changed.
@@ -204,12 +206,16 @@ impl State {
         }) = &self.selection
         {
             let found = self.view.event_like(old);
-            self.selection =
-                found.map(|subject| Selection::new(&self.view, subject, &Job::default()));
+            self.selection = found.map(|subject| {
+                Selection::new(&self.view, &self.source_files, subject, &Job::default())
+            });
         }
     }
 
     fn select(&mut self, selection: Selection) {
+        if self.lookup.zoom == Zoom::ToFit {
+            self.axis.fit(selection.subject.span());
+        }
         self.axis.reveal(
             selection.subject.span(),
             self.lookup.zoom == Zoom::IfTooShort,
@@ -259,10 +265,11 @@ impl State {
         find: impl FnOnce(&View, &Job) -> Option<Selectable> + Send + 'static,
     ) {
         let view = self.view.clone();
+        let files = self.source_files.clone();
         let notice = notice.to_owned();
         let task = Task::start(Job::default(), &self.waker, move |job| {
             match find(&view, job) {
-                Some(subject) => Ok(Selection::new(&view, subject, job)),
+                Some(subject) => Ok(Selection::new(&view, &files, subject, job)),
                 None => Err(notice),
             }
         });

@@ -5,6 +5,7 @@
 //! `INSTA_UPDATE=always cargo test -p gptui --test viewer`
 
 mod agreement;
+mod code;
 mod diff;
 mod findings;
 mod lines;

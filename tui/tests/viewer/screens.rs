@@ -121,7 +121,7 @@ fn keys_and_the_mouse_move_zoom_select_and_mark() {
         ))
         .contains("0.135 s")
     );
-    press(screen, &click(80, 1), "[name] range");
+    press(screen, &click(72, 1), "[name] range");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The rows of the timeline.
 
+use std::collections::BTreeMap;
+
 use wire::{DeviceId, ProcessId, StreamId, ThreadId};
 
 use crate::ids::{NameId, ThreadKey};
@@ -30,6 +32,25 @@ impl Cause {
             Cause::Profiler => "profiler",
             Cause::Host => "host",
             Cause::Launch => "launch",
+        }
+    }
+}
+
+/// Threads that are drawn on the rows of another thread of their process.
+#[derive(Clone, Debug, Default)]
+pub struct StandIns(BTreeMap<ThreadKey, ThreadId>);
+
+impl StandIns {
+    /// Has `thread` drawn on the rows of `stand_in`.
+    pub fn insert(&mut self, thread: ThreadKey, stand_in: ThreadId) {
+        self.0.insert(thread, stand_in);
+    }
+
+    /// The row on which the events of `lane` are drawn.
+    pub fn row_of(&self, lane: Lane) -> Lane {
+        match lane.thread().and_then(|thread| self.0.get(&thread)) {
+            Some(&stand_in) => lane.on_thread(stand_in),
+            None => lane,
         }
     }
 }
@@ -111,8 +132,21 @@ impl Lane {
         }
     }
 
+    /// The same row of another thread of its process. A row that is no thread's stays as it is.
+    pub fn on_thread(mut self, other: ThreadId) -> Lane {
+        if let Lane::Ranges { thread, .. }
+        | Lane::Samples { thread, .. }
+        | Lane::Calls { thread, .. }
+        | Lane::Marks { thread, .. }
+        | Lane::Overheads { thread, .. } = &mut self
+        {
+            *thread = other;
+        }
+        self
+    }
+
     /// The thread that the row belongs to, if it is a thread's.
-    pub(crate) fn thread(self) -> Option<ThreadKey> {
+    pub fn thread(self) -> Option<ThreadKey> {
         match self {
             Lane::Ranges {
                 process, thread, ..

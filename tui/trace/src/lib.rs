@@ -53,7 +53,7 @@ pub use idle::time::{ByCause, Idle};
 pub use ids::{LocationId, NameId, StackId, ThreadKey};
 pub use item::{Item, Launch};
 pub use job::{Job, max_threads};
-pub use lane::{Cause, Lane};
+pub use lane::{Cause, Lane, StandIns};
 pub use picture::cells::{Cell, Picture, PictureRequest, PictureRow};
 pub use reader::step_starts::StepSource;
 pub use steps::Steps;

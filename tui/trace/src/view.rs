@@ -1,6 +1,6 @@
 //! The questions that a trace answers. Each is passed to the part of the crate that knows how.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use crate::find::select::{self, Direction, Finder, Selectable};
 use crate::ids::{NameId, StackId, ThreadKey};
 use crate::item::Item;
 use crate::job::Job;
-use crate::lane::Lane;
+use crate::lane::{Lane, StandIns};
 use crate::picture::cells::{Picture, PictureRequest};
 use crate::picture::tile::{TileCache, Tiles};
 use crate::reader::step_starts::StepSource;
@@ -297,7 +297,22 @@ impl View {
 
     /// What each cell of a timeline holds.
     pub fn picture(&self, request: &PictureRequest<'_>) -> Picture {
-        picture::draw(self.tiles(), request)
+        self.picture_with_stand_ins(request, &StandIns::default())
+    }
+
+    /// Like [`picture`](Self::picture), where a lane also shows the threads that it stands in for.
+    pub fn picture_with_stand_ins(
+        &self,
+        request: &PictureRequest<'_>,
+        stand_ins: &StandIns,
+    ) -> Picture {
+        picture::draw(self.tiles(), request, stand_ins)
+    }
+
+    /// For each thread of the [`lanes`](Self::lanes), a span that holds all that has been seen of it.
+    /// Its ends are those of the index's finest bins.
+    pub fn thread_spans(&self) -> BTreeMap<ThreadKey, Span> {
+        self.shared.tiles.lock().thread_spans.clone()
     }
 }
 

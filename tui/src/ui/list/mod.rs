@@ -8,4 +8,4 @@ mod screen;
 mod sorted;
 
 pub use listing::{ListColumn, ListRow, ListSource, Listing};
-pub use screen::{ListScreen, jump_key};
+pub use screen::{ListScreen, describe_window, jump_key};

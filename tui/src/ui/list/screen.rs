@@ -452,7 +452,7 @@ impl<S: ListSource> Screen for ListScreen<S> {
 }
 
 /// Says which time an analysis is about.
-fn describe_window(analysis: &Analysis) -> String {
+pub fn describe_window(analysis: &Analysis) -> String {
     let span = analysis.totals.span;
     if span == analysis.view.span() {
         return describe::everything(&analysis.view).into();

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use analysis::code::words;
 use analysis::{describe, text, units};
 use ratatui::style::Style;
 use trace::{Cause, Item, Lane, Level, Names, Picture, PictureRow, Series, Total, View};
 use wire::metrics::Role;
+use wire::stack::{HostActivity, ThreadState};
 use wire::{Kind, MetricId};
 
 use crate::ui::canvas::{self, BARS, Canvas, PENDING, REDUCED, UNKNOWN};
@@ -60,6 +62,17 @@ pub fn overall_level(levels: &[Level]) -> Level {
         overall.merge(level);
     }
     overall
+}
+
+/// Gives a sampled function with what its thread was doing, if that is known and fits. It has no
+/// duration, since samples do not show that it ran without a break.
+fn sample_title(function: String, activity: HostActivity, max_width: usize) -> String {
+    let title = format!("{function}: {}", words::activity(activity));
+    if activity.state != ThreadState::default() && text::width(&title) <= max_width {
+        title
+    } else {
+        function
+    }
 }
 
 /// Why a cell may look empty although something happened in its time.
@@ -238,6 +251,9 @@ impl Cells<'_> {
     /// Gives an event's name, and its duration if that fits too.
     fn title(&self, item: &Item, max_width: usize) -> String {
         let name = text::squeeze(&describe::item(item, self.names), max_width);
+        if let Some(activity) = item.activity() {
+            return sample_title(name, activity, max_width);
+        }
         let duration = units::duration(item.event.duration());
         if text::width(&name) + text::width(&duration) < max_width {
             format!("{name} {duration}")

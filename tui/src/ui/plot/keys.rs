@@ -37,6 +37,7 @@ pub enum AxisAction {
 pub enum RowAction {
     SelectNeighbour(Direction),
     SelectCounterpart,
+    ShowStack,
     ToggleFold,
     ToggleAllFolds,
 }
@@ -87,6 +88,10 @@ pub const PLOT_KEYS: Keymap<PlotAction> = Keymap {
         Binding::new(
             &[key(KeyCode::Enter, Enter)],
             "select; from a kernel to its call and back",
+        ),
+        Binding::new(
+            &[letter('c', Row(ShowStack))],
+            "the selection's whole stack",
         ),
         Binding::new(
             &[letter('m', Axis(ToggleMark))],

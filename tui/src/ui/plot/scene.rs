@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use trace::{Lane, Level, Picture, PictureRequest, Series, SeriesTotals, Span};
+use trace::{Lane, Level, Picture, PictureRequest, Series, SeriesTotals, Span, StandIns};
 
 use crate::ui::state::State;
 
@@ -18,14 +18,25 @@ pub struct Scene<'a> {
 impl Scene<'_> {
     /// Asks the trace for the cells of some lanes and series, with `window` spread over the plot.
     pub fn picture(&self, window: Span, lanes: &[Lane], series: &[Series]) -> Picture {
-        let columns = self.state.axis.plot.width.into();
-        self.state.view.picture(&PictureRequest {
+        self.picture_with_stand_ins(window, lanes, series, &StandIns::default())
+    }
+
+    /// Like [`picture`](Self::picture), where a lane also shows the threads that it stands in for.
+    pub fn picture_with_stand_ins(
+        &self,
+        window: Span,
+        lanes: &[Lane],
+        series: &[Series],
+        stand_ins: &StandIns,
+    ) -> Picture {
+        let request = PictureRequest {
             window,
-            columns,
+            columns: self.state.axis.plot.width.into(),
             lanes,
             series,
             deadline: self.deadline,
-        })
+        };
+        self.state.view.picture_with_stand_ins(&request, stand_ins)
     }
 
     /// Gives the span to show as marked, which is the one being dragged over while there is one.

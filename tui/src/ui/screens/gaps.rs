@@ -1,5 +1,6 @@
 //! The gaps screen, which shows the tables of `gptui gaps`.
 
+use analysis::code::words;
 use analysis::table::Table;
 use analysis::tables::gaps::{GapRow, GapTable};
 use analysis::units::{self, counted, duration, percent, share};
@@ -141,6 +142,9 @@ impl ListRow for GapRow {
             }
         };
         let mut lines = vec![title];
+        if let Some(stack) = self.stack() {
+            lines.push(format!("mostly at {}", words::entry(stack.location())));
+        }
         for cause in causes_with_time(&self.causes) {
             lines.push(format!(
                 "{} {}: {}",

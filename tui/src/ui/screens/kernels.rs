@@ -1,5 +1,6 @@
 //! The kernels screen, which shows the table of `gptui kernels`.
 
+use analysis::code::words;
 use analysis::counters::HEADLINES;
 use analysis::table::Table;
 use analysis::tables::kernels::{By, KernelRow, KernelTable, bandwidth};
@@ -44,6 +45,7 @@ impl ListSource for Kernels {
         Mode::Kernels(By::Process),
         Mode::Kernels(By::Shape),
         Mode::Copies,
+        Mode::Kernels(By::Line),
     ];
 
     fn mode_name(mode: Mode) -> &'static str {
@@ -83,7 +85,9 @@ fn columns(table: &KernelTable, mode: Mode) -> Vec<ListColumn> {
     if table.has_counters() {
         columns.extend(COUNTER_COLUMNS);
     }
-    if let Mode::Kernels(by) = mode
+    if mode == Mode::Kernels(By::Line) {
+        columns.push(ListColumn::text("short_location"));
+    } else if let Mode::Kernels(by) = mode
         && by != By::Name
     {
         columns.push(ListColumn::text(by.title()));
@@ -115,6 +119,9 @@ impl ListRow for KernelRow {
 
     fn describe(&self, analysis: &Analysis) -> Vec<String> {
         let mut lines = vec![self.short_name().to_owned()];
+        if let Some(stack) = self.stack() {
+            lines.push(format!("mostly from {}", words::entry(stack.location())));
+        }
         lines.extend(self.usage().lines());
         lines.push(describe_slowest(&self.work));
         if let Some(rate) = bandwidth(&self.work) {

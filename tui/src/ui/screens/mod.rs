@@ -1,6 +1,7 @@
 //! The screens, and their list. Tabs, number keys, the help and `gptui show --screen` all follow
 //! from that list.
 
+mod code;
 mod gaps;
 mod kernels;
 mod node;
@@ -18,6 +19,7 @@ pub fn all() -> Vec<Box<dyn Screen>> {
         Box::new(ListScreen::<gaps::Gaps>::new()),
         Box::new(ListScreen::<ranges::Ranges>::new()),
         Box::new(node::Node::default()),
+        Box::new(code::Code::new()),
     ]
 }
 

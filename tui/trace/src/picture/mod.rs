@@ -11,7 +11,7 @@ use std::time::Instant;
 use wire::measure::Span;
 
 use crate::item::Item;
-use crate::lane::Lane;
+use crate::lane::{Lane, StandIns};
 use crate::slice::Slice;
 use crate::sums::level::{Reading, readings_in};
 use crate::tracks::canvas::{Painting, WideItem};
@@ -28,7 +28,11 @@ const MAX_TILES_PAINTED_AT_ONCE: usize = 24;
 const MANY_TILES: usize = 100;
 
 /// Draws a picture from tiles, or from events where the tiles' bins are too coarse.
-pub(crate) fn draw(tiles: Tiles<'_>, request: &PictureRequest<'_>) -> Picture {
+pub(crate) fn draw(
+    tiles: Tiles<'_>,
+    request: &PictureRequest<'_>,
+    stand_ins: &StandIns,
+) -> Picture {
     let reader = tiles.slices.reader;
     let spans = reader.state.plan().tiles_in(request.window);
     let cell_ns = request.window.duration() / request.columns as u64;
@@ -50,7 +54,8 @@ pub(crate) fn draw(tiles: Tiles<'_>, request: &PictureRequest<'_>) -> Picture {
         request,
         wide_ns,
         tile_lanes: None,
-        lane_indices: Vec::new(),
+        stand_ins,
+        placed_lanes: Vec::new(),
     };
     for (&span, source) in spans.iter().zip(&sources) {
         match source {
@@ -165,11 +170,24 @@ struct Drawing<'a> {
     wide_ns: u64,
     /// The lanes of the last tile.
     tile_lanes: Option<&'a Arc<[Lane]>>,
-    /// For each row, the index of its lane in `tile_lanes`.
-    lane_indices: Vec<Option<usize>>,
+    stand_ins: &'a StandIns,
+    /// Those of `tile_lanes` that are in the picture.
+    placed_lanes: Vec<PlacedLane>,
+}
+
+/// A lane of a tile, and the row that shows it. Both are indices.
+struct PlacedLane {
+    lane: usize,
+    row: usize,
 }
 
 impl<'a> Drawing<'a> {
+    /// The index of the row that shows a lane, if there is one.
+    fn row_of(&self, lane: Lane) -> Option<usize> {
+        let shown = self.stand_ins.row_of(lane);
+        self.request.lanes.iter().position(|&row| row == shown)
+    }
+
     fn add_pending(&mut self, span: Span) {
         let columns = self.picture.columns(span);
         self.picture.pending[columns].fill(true);
@@ -181,12 +199,12 @@ impl<'a> Drawing<'a> {
             .is_some_and(|lanes| Arc::ptr_eq(lanes, &tile.lanes))
         {
             self.tile_lanes = Some(&tile.lanes);
-            self.lane_indices = self
-                .request
-                .lanes
-                .iter()
-                .map(|lane| tile.lanes.binary_search(lane).ok())
-                .collect();
+            self.placed_lanes.clear();
+            for (index, &lane) in tile.lanes.iter().enumerate() {
+                if let Some(row) = self.row_of(lane) {
+                    self.placed_lanes.push(PlacedLane { lane: index, row });
+                }
+            }
         }
         self.add_bins(span, layer);
 
@@ -200,9 +218,12 @@ impl<'a> Drawing<'a> {
     }
 
     fn add_slice(&mut self, slice: &Slice, painting: &Painting) {
-        for (row, lane) in self.picture.rows.iter_mut().zip(self.request.lanes) {
-            for bin in painting.rows.get(lane).into_iter().flatten() {
-                row.cells[usize::from(bin.index)].merge(bin);
+        for (&lane, bins) in &painting.rows {
+            let Some(row) = self.row_of(lane) else {
+                continue;
+            };
+            for bin in bins {
+                self.picture.rows[row].cells[usize::from(bin.index)].merge(bin);
             }
         }
         self.add_wide(painting.wide.iter());
@@ -216,12 +237,10 @@ impl<'a> Drawing<'a> {
     fn add_bins(&mut self, span: Span, layer: &Layer) {
         let first_column = self.picture.columns(span).start;
         let Picture { rows, edges, .. } = &mut self.picture;
-        for (row, &lane_index) in rows.iter_mut().zip(&self.lane_indices) {
-            let Some(lane_index) = lane_index else {
-                continue;
-            };
+        for placed in &self.placed_lanes {
+            let row = &mut rows[placed.row];
             let mut column = first_column;
-            for bin in layer.row(lane_index) {
+            for bin in layer.row(placed.lane) {
                 let start = span.start + (u64::from(bin.index) << layer.shift);
                 while edges.get(column + 1).is_some_and(|&edge| edge <= start) {
                     column += 1;
@@ -238,7 +257,7 @@ impl<'a> Drawing<'a> {
     fn add_wide<'w>(&mut self, wide: impl Iterator<Item = &'w WideItem>) {
         for WideItem { lane, item } in wide {
             if item.span().falls_in(self.request.window)
-                && let Some(row) = self.request.lanes.iter().position(|wanted| wanted == lane)
+                && let Some(row) = self.row_of(*lane)
             {
                 self.picture.rows[row].wide.push(item.clone());
             }

@@ -1,13 +1,13 @@
 //! What is kept of a slice for drawing it from afar.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use wire::measure::Span;
 
-use crate::ids::NameId;
+use crate::ids::{NameId, ThreadKey};
 use crate::lane::Lane;
 use crate::slice::{Slice, Slices};
 use crate::store::cache::{BySpan, Validity};
@@ -231,11 +231,28 @@ pub(crate) struct TileCache {
     last_lanes: Arc<[Lane]>,
     /// Every lane that any tile has had.
     pub lanes: BTreeSet<Lane>,
+    /// For each thread, the time from the first bin that any tile has had of it to the last.
+    pub thread_spans: BTreeMap<ThreadKey, Span>,
     /// Every series that any tile has had.
     pub series: BTreeSet<Series>,
 }
 
 impl TileCache {
+    fn widen_thread_spans(&mut self, span: Span, tile: &Tile) {
+        let layer = &tile.layers[0];
+        let edge = |index: u64| span.start + (index << layer.shift);
+        for (index, lane) in tile.lanes.iter().enumerate() {
+            let bins = layer.row(index);
+            if let Some(thread) = lane.thread()
+                && let Some((first, last)) = bins.first().zip(bins.last())
+            {
+                let seen = Span::new(edge(first.index.into()), edge(u64::from(last.index) + 1));
+                let known = self.thread_spans.entry(thread).or_insert(seen);
+                *known = known.hull(seen);
+            }
+        }
+    }
+
     fn insert(&mut self, span: Span, mut tile: Tile) -> Arc<Tile> {
         if tile.lanes == self.last_lanes {
             tile.lanes = self.last_lanes.clone();
@@ -243,6 +260,7 @@ impl TileCache {
             self.lanes.extend(tile.lanes.iter());
             self.last_lanes = tile.lanes.clone();
         }
+        self.widen_thread_spans(span, &tile);
         self.series
             .extend(tile.series.iter().map(|kept| kept.series));
 

@@ -15,6 +15,7 @@ mod overview;
 mod painter;
 mod row_list;
 mod rows;
+mod shared_threads;
 
 use std::time::Instant;
 
@@ -29,9 +30,11 @@ use self::details::HiddenRows;
 use self::overview::Overview;
 use self::painter::Painter;
 use self::row_list::RowList;
+use self::shared_threads::{SharedRow, SharedThreads};
 use crate::ui::canvas::Canvas;
 use crate::ui::global_keys::{GLOBAL_KEYS, GlobalAction, rows_hint, search_hint};
 use crate::ui::keymap::{HelpSection, Hint};
+use crate::ui::overlay::Overlay;
 use crate::ui::plot::{self, AxisAction, Cells, PLOT_KEYS, PlotAction, RowAction, Scene};
 use crate::ui::screen::Screen;
 use crate::ui::state::{Changes, State, Topic, Zoom};
@@ -47,15 +50,23 @@ const SELECT_NEIGHBOURS: [PlotAction; 2] = [
 pub struct Timeline {
     list: RowList,
     overview: Overview,
+    /// The threads that shared rows when those were last drawn.
+    shared: SharedThreads,
     /// Where the rows were last drawn.
     area: Rect,
 }
 
 impl Timeline {
+    /// Gives the row under the cursor, if it has anything to select.
+    fn current_row(&self) -> Option<SharedRow> {
+        Some(self.shared.row(self.list.current_lane()?))
+    }
+
     fn act_on_row(&mut self, action: RowAction, state: &mut State) {
         match action {
             RowAction::SelectNeighbour(direction) => self.select_neighbour(direction, state),
             RowAction::SelectCounterpart => select_counterpart(state),
+            RowAction::ShowStack => show_stack(state),
             RowAction::ToggleFold => self.list.toggle_fold(),
             RowAction::ToggleAllFolds => self.list.toggle_all_folds(),
         }
@@ -66,12 +77,12 @@ impl Timeline {
     fn enter(&self, state: &mut State) {
         if state.selection.is_some() {
             select_counterpart(state);
-        } else if let Some(lane) = self.list.current_lane() {
+        } else if let Some(row) = self.current_row() {
             let window = state.axis.window;
             state.look_up(
                 "nothing on this row is in view",
                 Zoom::IfTooShort,
-                move |view, _| view.longest_in(lane, window),
+                move |view, _| row.longest_in(view, window),
             );
         } else {
             state.wanted_topic = Some(Topic::Sensors);
@@ -79,14 +90,14 @@ impl Timeline {
     }
 
     fn select_neighbour(&self, direction: Direction, state: &mut State) {
-        let Some(lane) = self.list.current_lane() else {
+        let Some(row) = self.current_row() else {
             return;
         };
         let from = selection_in_view(state).unwrap_or(moment(state.axis.window.middle()));
         state.look_up(
             "nothing further on this row",
             Zoom::IfTooShort,
-            move |view, job| view.neighbour(lane, &from, direction, job),
+            move |view, job| row.neighbour(view, &from, direction, job),
         );
     }
 
@@ -154,6 +165,17 @@ fn select_counterpart(state: &mut State) {
     );
 }
 
+/// Opens a box with all that the selection has to say about stacks.
+fn show_stack(state: &mut State) {
+    match &state.selection {
+        Some(selection) if !selection.stack_lines.is_empty() => {
+            state.overlay = Some(Overlay::stack(selection.stack_lines.clone()));
+        }
+        Some(_) => state.notice = Some("no stack is known for this".into()),
+        None => state.notice = Some("select a kernel, a call or a gap first".into()),
+    }
+}
+
 impl Screen for Timeline {
     fn title(&self) -> &'static str {
         "timeline"
@@ -164,8 +186,8 @@ impl Screen for Timeline {
     }
 
     fn hints(&self, state: &State) -> Vec<Hint> {
-        if state.selection.is_some() {
-            return vec![
+        if let Some(selection) = &state.selection {
+            let mut hints = vec![
                 PLOT_KEYS.hint(&SELECT_NEIGHBOURS, "next"),
                 PLOT_KEYS.hint(&[PlotAction::Axis(AxisAction::Fit)], "fit"),
                 PLOT_KEYS.hint(&[PlotAction::Enter], "follow"),
@@ -174,6 +196,11 @@ impl Screen for Timeline {
                 PLOT_KEYS.hint(&[PlotAction::Axis(AxisAction::ShowAll)], "all"),
                 GLOBAL_KEYS.hint(&[GlobalAction::Cancel], "drop"),
             ];
+            if !selection.stack_lines.is_empty() {
+                let show_stack = PlotAction::Row(RowAction::ShowStack);
+                hints.insert(0, PLOT_KEYS.hint(&[show_stack], "stack"));
+            }
+            return hints;
         }
         vec![
             plot::zoom_hint(),
@@ -216,9 +243,9 @@ impl Screen for Timeline {
             .move_by(index as isize - self.list.cursor.index as isize);
         if is_on_cells {
             state.selection = None;
-            if let Some(lane) = self.list.current_lane() {
+            if let Some(row) = self.current_row() {
                 let cell = state.axis.cell(at.x);
-                state.look_up("", Zoom::Keep, move |view, _| view.longest_in(lane, cell));
+                state.look_up("", Zoom::Keep, move |view, _| row.longest_in(view, cell));
             }
         } else if is_head {
             self.list.toggle_fold();
@@ -275,12 +302,13 @@ impl Screen for Timeline {
         let mut is_complete = true;
         if view.lanes().is_empty() {
             // The trace learns of its lanes by painting, even for a picture without any.
-            is_complete = !painter::picture(scene, &[]).ran_out_of_time;
+            is_complete = !painter::picture(scene, &[], &self.shared.stand_ins).ran_out_of_time;
         }
+        self.shared = SharedThreads::new(view);
 
         let min_details_height = (area.height / 4).clamp(2, 6);
         let max_rows = usize::from(area.height - 2 - min_details_height);
-        let rows = rows::all(view, |series| {
+        let rows = rows::all(view, &self.shared, |series| {
             scene
                 .totals(series)
                 .is_some_and(|totals| totals.active_ns > 0)
@@ -298,7 +326,11 @@ impl Screen for Timeline {
             .scroll_to_fit(row_count, self.area.height.into());
 
         let lane_count = view.lanes().len();
-        let picture = painter::picture(scene, &self.list.rows[shown.clone()]);
+        let picture = painter::picture(
+            scene,
+            &self.list.rows[shown.clone()],
+            &self.shared.stand_ins,
+        );
         // The overview gets only the time that the rows have left.
         is_complete &= !picture.ran_out_of_time && self.overview.draw(canvas, area.y, scene);
         let names = view.names();
@@ -310,6 +342,7 @@ impl Screen for Timeline {
                 names: &names,
                 x: state.axis.plot.x,
             },
+            &self.shared.stand_ins,
         );
         for (y, index) in (self.area.y..).zip(shown.clone()) {
             let figure = painter
@@ -352,7 +385,9 @@ impl Screen for Timeline {
         if changes.has_new_selection
             && let Some(selection) = &state.selection
         {
-            self.list.go_to_lane(&state.view, selection.lane());
+            self.shared = SharedThreads::new(&state.view);
+            self.list
+                .go_to_lane(&state.view, &self.shared, selection.lane());
         }
     }
 }

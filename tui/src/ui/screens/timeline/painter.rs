@@ -3,14 +3,14 @@
 use analysis::units;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Style};
-use trace::{Cause, Lane, Level, Picture, PictureRow, Selectable, Span};
+use trace::{Cause, Lane, Level, Picture, PictureRow, Selectable, Span, StandIns};
 
 use super::rows::{Content, Row};
 use crate::ui::canvas::Canvas;
 use crate::ui::plot::{self, Cells, Scene};
 
 /// Asks for the picture of some rows in the window.
-pub fn picture(scene: Scene<'_>, rows: &[Row]) -> Picture {
+pub fn picture(scene: Scene<'_>, rows: &[Row], stand_ins: &StandIns) -> Picture {
     let mut lanes = Vec::new();
     let mut series = Vec::new();
     for row in rows {
@@ -23,13 +23,14 @@ pub fn picture(scene: Scene<'_>, rows: &[Row]) -> Picture {
             Content::Throttle(sensors) => series.extend(sensors),
         }
     }
-    scene.picture(scene.state.axis.window, &lanes, &series)
+    scene.picture_with_stand_ins(scene.state.axis.window, &lanes, &series, stand_ins)
 }
 
 /// Draws the rows of a [`picture`]. It must get them in the order in which they were asked for.
 pub struct Painter<'a> {
     scene: Scene<'a>,
     cells: Cells<'a>,
+    stand_ins: &'a StandIns,
     /// The picture's lanes that have not been drawn yet.
     lanes: &'a [PictureRow],
     /// The picture's series that have not been drawn yet.
@@ -38,12 +39,13 @@ pub struct Painter<'a> {
 
 impl<'a> Painter<'a> {
     /// Starts at the picture's first row.
-    pub fn new(scene: Scene<'a>, cells: Cells<'a>) -> Self {
+    pub fn new(scene: Scene<'a>, cells: Cells<'a>, stand_ins: &'a StandIns) -> Self {
         Painter {
             scene,
             lanes: &cells.picture.rows,
             series: &cells.picture.levels,
             cells,
+            stand_ins,
         }
     }
 
@@ -129,7 +131,7 @@ impl<'a> Painter<'a> {
 
     /// Underlines an event or a gap and takes its colour away, if it is on this row and in view.
     fn highlight(&self, canvas: &mut Canvas<'_>, y: u16, content: &Content, subject: &Selectable) {
-        if is_on_row(subject, content) && subject.span().falls_in(self.window()) {
+        if is_on_row(subject, content, self.stand_ins) && subject.span().falls_in(self.window()) {
             let columns = self.cells.picture.columns(subject.span());
             let area = Rect::new(
                 self.cells.x + columns.start as u16,
@@ -144,7 +146,7 @@ impl<'a> Painter<'a> {
     }
 }
 
-fn is_on_row(subject: &Selectable, content: &Content) -> bool {
+fn is_on_row(subject: &Selectable, content: &Content, stand_ins: &StandIns) -> bool {
     match subject {
         Selectable::Gap(device, _) => *content == Content::Idle(*device),
         Selectable::Event(Lane::Stream { device, .. }, _)
@@ -152,6 +154,6 @@ fn is_on_row(subject: &Selectable, content: &Content) -> bool {
         {
             true
         }
-        Selectable::Event(lane, _) => content.lane() == Some(*lane),
+        Selectable::Event(lane, _) => content.lane() == Some(stand_ins.row_of(*lane)),
     }
 }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use trace::{Lane, View};
 
 use super::rows::{self, Content, Group, Row};
+use super::shared_threads::SharedThreads;
 use crate::ui::cursor::Cursor;
 
 /// The rows that are not folded away, and the user's place among them.
@@ -38,13 +39,14 @@ impl RowList {
 
     /// Moves the cursor to a lane, and unfolds its group if that hides it. A device's row shows the
     /// work of all its streams, so the cursor does not leave it for one of those.
-    pub fn go_to_lane(&mut self, view: &View, lane: Lane) {
+    pub fn go_to_lane(&mut self, view: &View, shared: &SharedThreads, lane: Lane) {
+        let lane = shared.stand_ins.row_of(lane);
         if let Lane::Stream { device, .. } = lane
             && self.current_lane() == Some(Lane::Device(device))
         {
             return;
         }
-        if let Some(row) = rows::all(view, |_| false)
+        if let Some(row) = rows::all(view, shared, |_| false)
             .into_iter()
             .find(|row| row.content.lane() == Some(lane))
         {

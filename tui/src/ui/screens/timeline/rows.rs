@@ -5,13 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use analysis::describe;
+use analysis::{describe, units};
 use trace::{Cause, Facts, Lane, Series, ThreadKey, View};
 use wire::metrics::Role;
 use wire::record::Metric;
 use wire::{DeviceId, ProcessId, ThreadId};
 
-/// More threads than this go below the GPUs, which they would push off the screen.
+use super::shared_threads::SharedThreads;
+
+/// More threads than this go below the GPUs, which they would push off the screen. A thread that has
+/// only samples always does.
 const MAX_THREADS_ON_TOP: usize = 4;
 
 /// This stands in for the thread of a process's ranges that belong to no one thread. It sorts last.
@@ -65,15 +68,15 @@ impl Row {
 }
 
 /// Lists every row in order, folded or not. `was_active` tells which series were ever above 0.
-pub fn all(view: &View, was_active: impl Fn(Series) -> bool) -> Vec<Row> {
+pub fn all(view: &View, shared: &SharedThreads, was_active: impl Fn(Series) -> bool) -> Vec<Row> {
     let mut rows = Rows {
         facts: view.facts(),
         sampled: view.series(),
         groups: BTreeMap::new(),
     };
-    rows.add_lanes(view);
+    rows.add_lanes(view, shared);
     rows.add_sensors(was_active);
-    rows.into_list()
+    rows.into_list(shared)
 }
 
 /// The rows that have been gathered so far.
@@ -95,8 +98,9 @@ impl Rows<'_> {
         });
     }
 
-    fn add_lanes(&mut self, view: &View) {
-        let lanes = view.lanes();
+    fn add_lanes(&mut self, view: &View, shared: &SharedThreads) {
+        let lanes = view.lanes().into_iter();
+        let lanes: BTreeSet<Lane> = lanes.map(|lane| shared.stand_ins.row_of(lane)).collect();
         let names = view.names();
         for &lane in &lanes {
             let content = Content::Lane(lane);
@@ -105,7 +109,7 @@ impl Rows<'_> {
                     process, thread, ..
                 } => self.add(Group::Thread(process, thread), "ranges", content),
                 Lane::Samples { process, thread } => {
-                    self.add(Group::Thread(process, thread), "code", content)
+                    self.add(Group::Thread(process, thread), "sampled", content)
                 }
                 Lane::Calls { process, thread } => {
                     self.add(Group::Thread(process, thread), "calls", content)
@@ -233,30 +237,33 @@ impl Rows<'_> {
     }
 
     /// Puts the groups in order, and labels the head of each thread's group with the thread's name.
-    fn into_list(self) -> Vec<Row> {
-        let thread_count = self
-            .groups
-            .keys()
-            .filter(|group| matches!(group, Group::Thread(..)))
+    fn into_list(self, shared: &SharedThreads) -> Vec<Row> {
+        let (only_sampled, mut groups): (Vec<_>, Vec<_>) =
+            self.groups.into_values().partition(|rows| {
+                let mut lanes = rows.iter().map(|row| row.content.lane());
+                lanes.all(|lane| matches!(lane, Some(Lane::Samples { .. })))
+            });
+        let thread_count = groups
+            .iter()
+            .filter(|rows| matches!(rows[0].group, Group::Thread(..)))
             .count();
-        let mut groups: Vec<Vec<Row>> = self.groups.into_values().collect();
         if thread_count > MAX_THREADS_ON_TOP {
             groups.rotate_left(thread_count);
         }
 
-        let mut rows: Vec<Row> = groups.into_iter().flatten().collect();
+        let mut rows: Vec<Row> = groups.into_iter().chain(only_sampled).flatten().collect();
         let mut seen_processes = BTreeSet::new();
         for row in &mut rows {
             if let Group::Thread(process, thread) = row.group
                 && row.is_head
                 && thread != NO_THREAD
             {
+                let key = ThreadKey { process, thread };
                 let is_first_thread = seen_processes.insert(process);
-                let has_name = self
-                    .facts
-                    .threads
-                    .contains_key(&ThreadKey { process, thread });
-                row.label = if is_first_thread && !has_name {
+                let has_name = self.facts.threads.contains_key(&key);
+                row.label = if shared.count(key) > 1 {
+                    units::counted(shared.count(key) as u64, "thread")
+                } else if is_first_thread && !has_name {
                     describe::process(self.facts, process)
                 } else {
                     describe::thread(self.facts, process, thread)
