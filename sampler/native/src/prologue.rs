@@ -24,6 +24,9 @@ const FP_TO_CFA: isize = 16;
 /// How far after `mov rbp, rsp` the frame is made at the latest.
 const PROLOGUE_BYTES: usize = 64;
 
+/// Enough for the instruction after a call, and the start of the next.
+const FOLLOWING_BYTES: usize = 9;
+
 const MAX_FUNCTION_BYTES: usize = 64 << 10;
 
 /// The byte after the opcode, which tells these two operations on `rsp` from others.
@@ -41,12 +44,16 @@ pub fn recover_fp(
     if rule.cfa != Cfa::FromFp(FP_TO_CFA) || body_bytes > MAX_FUNCTION_BYTES {
         return None;
     }
-    let mut code = vec![0; body_bytes + 8];
+    let mut code = vec![0; body_bytes + FOLLOWING_BYTES];
     thread.copy(image, rule.prologue.cfa_since, &mut code)?;
     let (before, after) = code.split_at(body_bytes);
 
     let saved_bytes = usize::try_from(-rule.prologue.lowest_saved - FP_TO_CFA).ok()?;
-    let fp = frame.sp + saved_bytes + unsaved_bytes(before, after)?;
+    let fp = frame
+        .sp
+        .checked_add(saved_bytes + unsaved_bytes(before, after)?)?;
+    // Every frame is aligned, for which LLVM pushes a spare register that the tables leave out.
+    let fp = fp.checked_next_multiple_of(16)?;
 
     let return_address = thread.stack_word(fp + 8)?;
     let mut call = [0; 7];
@@ -66,12 +73,12 @@ fn unsaved_bytes(before: &[u8], after: &[u8]) -> Option<usize> {
 
     // Arguments that were pushed for the call are dropped right after it. So is the whole frame
     // before a return, but then a `pop` follows.
-    match Adjustment::parse(after, ADD) {
-        Some(dropped) if !matches!(after.get(dropped.length), Some(0x58..=0x5f | 0x41)) => {
-            Some(locals + dropped.amount)
-        }
-        Some(dropped) if dropped.amount != locals => None,
-        Some(_) | None => Some(locals),
+    let Some(dropped) = Adjustment::parse(after, ADD) else {
+        return Some(locals);
+    };
+    match after[dropped.length..] {
+        [0x58..=0x5f, ..] | [0x41, 0x58..=0x5f, ..] => Some(dropped.amount),
+        _ => Some(locals + dropped.amount),
     }
 }
 

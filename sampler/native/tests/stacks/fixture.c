@@ -90,6 +90,7 @@ FUNCTION switch_stacks(Task *task) {
     context.uc_stack.ss_sp = (void *)task->number;
     context.uc_stack.ss_size = 256 << 10;
     context.uc_link = &back;
+    task->number = 0;
     coroutine_task = task;
     makecontext(&context, coroutine, 0);
     swapcontext(&back, &context);
