@@ -54,10 +54,10 @@ fn each_launch_has_its_own_stack_in_the_file_and_for_a_late_viewer() {
 #[test]
 fn a_rotated_file_has_its_stacks_by_itself() {
     let machine = Machine::default();
-    let sampler = machine.start_sampler(&format!("--rotate 1s -- {PROGRAM}"));
-    machine.wait_for_file("trace.part3.bin");
+    let sampler = machine.start_sampler(&format!("--rotate 16kB -- {PROGRAM}"));
+    machine.wait_for_file("trace.part2.bin");
     end(&machine, sampler);
-    assert_launches_have_their_stacks(&machine.trace_in("trace.part3.bin"));
+    assert_launches_have_their_stacks(&machine.trace_in("trace.part2.bin"));
 }
 
 #[test]
@@ -106,8 +106,9 @@ fn stacks_can_be_turned_off() {
 #[test]
 fn an_old_cupti_says_that_its_calls_have_no_stacks() {
     let machine = Machine::with_cupti("11.4");
-    assert_has(&machine.record("sites=1").stderr, "CUPTI 11.6");
+    machine.record("sites=1");
     let trace = machine.trace();
+    assert_has(&trace.notes(), "CUPTI 11.6");
     assert!(
         trace
             .of_kind(Kind::Call)
