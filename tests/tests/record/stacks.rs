@@ -1,6 +1,6 @@
 //! The stacks of calls in every kind of output, and the samples of threads.
 
-use harness::{Machine, Running, assert_has};
+use harness::{Finished, Machine, Running, assert_has};
 use recordings::{Decoded, Resolved};
 use wire::Kind;
 use wire::stack::{HostActivity, ThreadState};
@@ -106,7 +106,8 @@ fn stacks_can_be_turned_off() {
 #[test]
 fn an_old_cupti_says_that_its_calls_have_no_stacks() {
     let machine = Machine::with_cupti("11.4");
-    machine.record("sites=1");
+    let mut sampler = machine.sampler("-- stand-in-program sites=1");
+    Finished::successfully(sampler.env("STAND_IN_NVML_CC", "8.7"));
     let trace = machine.trace();
     assert_has(&trace.notes(), "CUPTI 11.6");
     assert!(

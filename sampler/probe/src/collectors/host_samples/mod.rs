@@ -4,18 +4,17 @@
 //! system call of the program's is interrupted.
 
 mod blocking;
+mod metronome;
 mod relatives;
 mod runs;
 mod watcher;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::time::Duration;
 
-use cupti::clock::monotonic_ns;
-use wire::measure::Span;
 use wire::{DefinitionId, Event, ThreadId};
 
+use self::metronome::{MAX_SAMPLE_NS, Metronome};
 use self::runs::Runs;
 use self::watcher::Watcher;
 use super::collector::{Collector, Ending};
@@ -25,13 +24,6 @@ use super::stack_sources::StackSources;
 use super::threads::ThreadCollector;
 use crate::outbox::Outbox;
 use crate::system::{self, lock};
-
-/// The mean time between samples. Each is between half and one and a half times that, so that they
-/// do not keep step with a loop of the program's.
-const PERIOD_NS: u64 = 10_000_000;
-
-/// The longest time that a sample stands for. One that comes later leaves a gap.
-const MAX_SAMPLE_NS: u64 = 5 * PERIOD_NS;
 
 /// New launching threads and workers are looked for once in this many rounds.
 const ROUNDS_PER_SEARCH: u32 = 10;
@@ -76,20 +68,16 @@ impl HostSampleCollector {
         }
         let mut own = Watcher::of_own_process();
         let mut workers = Vec::new();
-        let mut previous_ns = monotonic_ns();
+        let mut metronome = Metronome::new();
         for round in 0u32.. {
-            // The low bits of the clock serve as a random number.
-            let jitter_ns = previous_ns.wrapping_mul(0x9e37_79b9) % PERIOD_NS;
-            std::thread::sleep(Duration::from_nanos(PERIOD_NS / 2 + jitter_ns));
-
-            let now = monotonic_ns();
+            let span = metronome.wait();
             let mut samples = Vec::new();
             if !self.demand.is_suspended() {
-                if round.is_multiple_of(ROUNDS_PER_SEARCH) {
-                    self.search(&mut own, &mut workers);
-                }
                 for watcher in [&mut own].into_iter().chain(&mut workers) {
                     watcher.sample(self.sources, &mut samples);
+                }
+                if round.is_multiple_of(ROUNDS_PER_SEARCH) {
+                    self.search(&mut own, &mut workers);
                 }
             }
             for thread in own.newcomers.drain(..) {
@@ -100,9 +88,7 @@ impl HostSampleCollector {
             if self.recording.load(SeqCst) != recording {
                 return;
             }
-            let start_ns = previous_ns.max(now.saturating_sub(MAX_SAMPLE_NS));
-            runs.add_round(Span::new(start_ns, now), samples);
-            previous_ns = now;
+            runs.add_round(span, samples);
         }
     }
 

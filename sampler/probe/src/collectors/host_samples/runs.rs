@@ -18,7 +18,7 @@ pub struct Sample {
     pub stack: Option<SharedStack>,
 }
 
-/// Samples of one thread that follow each other and are alike.
+/// Samples of one thread that follow each other at one period, and are alike.
 pub struct Run {
     thread: ThreadId,
     span: Span,
@@ -62,7 +62,9 @@ impl Runs {
                 sample,
             };
             if let Some(before) = earlier.remove(&thread) {
+                let before_ns = before.span.end - before.span.start;
                 let goes_on = before.span.end == span.start
+                    && before_ns == before.count as u64 * (span.end - span.start)
                     && span.end - before.span.start <= MAX_RUN_NS
                     && before.sample == run.sample;
                 if goes_on {
@@ -97,15 +99,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_run_ends_at_a_change_at_a_pause_and_at_its_longest() {
+    fn a_run_ends_at_a_change_a_pause_another_period_and_its_longest() {
+        const HALF_NS: u64 = MAX_RUN_NS / 2;
         let mut runs = Runs::default();
         for (start, end, state) in [
             (0, 10, ThreadState::RUNNING),
             (10, 20, ThreadState::RUNNING),
             (20, 30, ThreadState::LOCK),
             (50, 60, ThreadState::LOCK),
-            (60, MAX_RUN_NS, ThreadState::LOCK),
-            (MAX_RUN_NS, MAX_RUN_NS + 60, ThreadState::LOCK),
+            (60, 70, ThreadState::LOCK),
+            (70, 70 + HALF_NS, ThreadState::LOCK),
+            (70 + HALF_NS, 70 + 2 * HALF_NS, ThreadState::LOCK),
+            (70 + 2 * HALF_NS, 70 + 3 * HALF_NS, ThreadState::LOCK),
         ] {
             let mut sample = Sample::default();
             sample.activity.state = state;
@@ -114,6 +119,9 @@ mod tests {
         runs.end_all();
         let events = runs.take_ended().into_iter().map(|run| run.event());
         let found: Vec<_> = events.map(|event| (event.start, event.value)).collect();
-        assert_eq!(found, [(0, 2), (20, 1), (50, 2), (MAX_RUN_NS, 1)]);
+        assert_eq!(
+            found,
+            [(0, 2), (20, 1), (50, 2), (70, 2), (70 + MAX_RUN_NS, 1)]
+        );
     }
 }
