@@ -2,6 +2,9 @@
 //!
 //! Code objects are freed and their addresses reused, often with their names and line tables at the
 //! old addresses too. From 3.12 on, a version tells them apart. Before that, only their contents do.
+//!
+//! An interpreter that is started anew counts its versions afresh. A thread that outlives the old one
+//! would mistake code that has both the address and the version of some old code.
 
 use std::sync::Arc;
 

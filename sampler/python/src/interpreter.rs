@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::atomic::{Ordering, fence};
 
 use crate::layout::{Layout, Place, gil};
-use crate::memory::{Direct, Memory};
+use crate::memory::{Direct, Memory, WORD};
 use crate::symbols::Symbols;
 use crate::{system, validate};
 
@@ -64,7 +64,8 @@ pub(crate) struct GilTurn {
     switches: usize,
 }
 
-/// The GIL at one moment.
+/// The GIL at one moment. By default, nothing is known of it.
+#[derive(Default)]
 pub(crate) struct Gil {
     /// The state of the thread that holds it, or 0.
     pub holder: usize,
@@ -120,8 +121,9 @@ impl Interpreter {
     /// Whether a thread that is blocked in `futex(address)` waits for the GIL, in this process or a
     /// forked child. With 3.6 the answer is always no.
     pub fn is_gil_futex(&self, address: usize) -> bool {
-        self.gil_address()
-            .is_some_and(|start| (start..start + gil::SIZE).contains(&address))
+        let is_within = |start| (start..start + gil::SIZE).contains(&address);
+        self.gil_address().is_some_and(is_within)
+            && self.own_gil().is_some_and(|gil| gil.turn.is_some())
     }
 
     /// The address of the calling thread's state.
@@ -167,10 +169,19 @@ impl Interpreter {
         }
         let address = self.gil_address()?;
         let last_holder = memory.field(address, gil::LAST_HOLDER)?;
-        let is_locked = memory.field(address, gil::LOCKED)? as i32 == 1;
+        let locked = memory.field(address, gil::LOCKED)? as i32;
         let switches = memory.field(address, gil::SWITCHES)?;
+        // Up to 3.12 nothing confirms the GIL's offset, so what is there must look like one.
+        let interval = memory.field(address, gil::SWITCH_INTERVAL)?;
+        let is_plausible = (1..=u32::MAX as usize).contains(&interval)
+            && matches!(locked, 0 | 1)
+            && last_holder != 0
+            && last_holder.is_multiple_of(WORD);
+        if !is_plausible {
+            return Some(Gil::default());
+        }
         Some(Gil {
-            holder: if is_locked { last_holder } else { 0 },
+            holder: if locked == 1 { last_holder } else { 0 },
             turn: Some(GilTurn {
                 last_holder,
                 switches,

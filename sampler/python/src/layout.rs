@@ -14,6 +14,8 @@ pub mod object {
 
 /// The offsets in `struct _gil_runtime_state`.
 pub mod gil {
+    /// In microseconds.
+    pub const SWITCH_INTERVAL: usize = 0;
     pub const LAST_HOLDER: usize = 8;
     pub const LOCKED: usize = 16;
     pub const SWITCHES: usize = 24;
