@@ -61,7 +61,32 @@ fn cpp_name(symbol: &str) -> Option<String> {
         .ok()?
         .structured_demangle(&mut text, &options)
         .ok()?;
-    Some(text.0)
+    let name = without_parameters(&text.0);
+
+    // The demangler leaves these of a method's qualifiers, and of the type that a template returns.
+    let name = name.strip_suffix(" const").unwrap_or(&name);
+    let plain = name.trim_end_matches([' ', '&', '*']);
+    let is_template = plain.ends_with('>') && !plain.ends_with("operator->");
+    Some(if is_template { plain } else { name }.to_owned())
+}
+
+/// Leaves out the parameters in a lambda's name, and those of the functions around it.
+fn without_parameters(name: &str) -> String {
+    let mut short = String::new();
+    let mut depth = 0;
+    for letter in name.chars() {
+        let follows_name =
+            short.ends_with(|last: char| last.is_alphanumeric() || "_>".contains(last));
+        let follows_function =
+            short.ends_with("operator()") || (follows_name && !short.ends_with("operator"));
+        match letter {
+            '(' if depth > 0 || follows_function => depth += 1,
+            ')' if depth > 0 => depth -= 1,
+            _ if depth == 0 => short.push(letter),
+            _ => {}
+        }
+    }
+    short
 }
 
 /// Replaces each list of template arguments with `<...>`.
@@ -115,6 +140,11 @@ mod tests {
                 "torch::autograd::generated::MulBackward0::apply",
             ),
             ("_ZN6camera4grabEi.isra.0.cold", "camera::grab"),
+            (
+                "_ZZN1a4stepEiENKUlfE_clEf",
+                "a::step::{lambda#1}::operator()",
+            ),
+            ("_ZN12_GLOBAL__N_14stepEv", "(anonymous namespace)::step"),
             ("_Z5twiceIiET_S0_", "twice<int>"),
             ("_ZN4main4step17h0123456789abcdefE", "main::step"),
             ("_ZN4main4step17h0123456789abcdefE.llvm.123", "main::step"),

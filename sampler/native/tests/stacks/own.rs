@@ -106,7 +106,8 @@ fn many_stacks_at_one_stack_pointer_are_told_apart_and_found_again_without_alloc
     let library = built.load();
     for mut reader in Reader::for_each_glibc() {
         let mut seen = HashSet::new();
-        for round in 0..2 {
+        // An unrolled loop would call from two places.
+        for round in 0..std::hint::black_box(2) {
             for path in 128..256 {
                 let (stack, allocations, calls) = library.call(c"branch", path, || {
                     let before = ALLOCATIONS.get();
@@ -227,6 +228,7 @@ fn a_library_in_the_place_of_another_never_gets_its_entries() {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "qemu does not reuse addresses")]
 fn not_even_if_its_code_and_addresses_are_the_same() {
     // SAFETY: the name is a C string.
     if unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr()) }.is_null() {
