@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import statistics
 import time
 from collections import Counter
 from typing import Any
@@ -138,7 +137,7 @@ def against_py_spy(rig: Rig) -> str:
 
 @check(alone=True)
 def cost(rig: Rig) -> str:
-    """Recordings with and without stacks take turns in one process."""
+    """Recordings with and without stacks take turns in one process. Noise only adds time, so the best turns count."""
     service = Service(rig, [rig.tools.sampler, "standby", "--"])
     answers: dict[str, list[str]] = {"plain": [], "off": [], "on": []}
     try:
@@ -152,7 +151,7 @@ def cost(rig: Rig) -> str:
                 stop_recording(sampler)
             time.sleep(0.3)
         sampler = start_recording(rig, launch=lambda: service.ask("compare"))
-        service.ask("count decode 4")
+        service.ask("turns decode 4 1")
         stop_recording(sampler)
         time.sleep(0.3)
         answers["torch.profiler"] = [service.ask("launches with_stack")]
@@ -163,8 +162,10 @@ def cost(rig: Rig) -> str:
     size = (rig.folder / "trace.bin").stat().st_size / (summary["kernels"] + summary["copies"] + summary["memsets"])
     costs = {}
     for kind in ("eager", "decode"):
-        times = {way: statistics.median(figure(answer, kind) for answer in given) for way, given in answers.items()}
-        costs[kind] = {way: round((step / times["plain"] - 1) * 100, 1) for way, step in times.items() if way != "plain"}
+        times = {way: min(figure(answer, kind) for answer in given) for way, given in answers.items()}
+        costs[kind] = {
+            way: round((step / times["plain"] - 1) * 100, 1) for way, step in times.items() if way != "plain"
+        }
     figures = f"step time in % over plain: {costs}; {size:.2f} bytes an event"
     assert all(cost["on"] - cost["off"] <= MAX_COST_POINTS for cost in costs.values()), figures
     assert size <= MAX_BYTES_AN_EVENT, figures

@@ -56,7 +56,8 @@ def less_is_paid_outside(rig: Rig) -> str:
     delayed_us = values(output, "outside_us")[0]
     figures.append(f"{delayed_us:.0f} within a delay")
     summary = delayed.report("summary")
-    assert delayed_us < 1.03 * plain_us and summary["kernels"] > 0 and not summary["unknown"], (figures, summary)
+    assert summary["kernels"] > 0 and not summary["unknown"], (figures, summary["unknown"])
+    assert delayed_us < 1.03 * plain_us, figures
     return "; ".join(figures)
 
 

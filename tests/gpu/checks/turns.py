@@ -1,6 +1,5 @@
 """Recording a service in turns."""
 
-import os
 from typing import Any
 
 from checks.services import Service
@@ -89,23 +88,17 @@ def a_service_in_turns(rig: Rig) -> str:
 
 @check(alone=True)
 def a_second_a_minute(rig: Rig) -> str:
-    """Counts the steps that turns of one second cost. They come every two seconds, so that few will do."""
-    period_s = 2
-    turns = 4
+    """Measures what turns of one second cost. They come every two seconds, so that few will do."""
     service = Service(rig, [rig.tools.sampler, "standby", "--"])
     lost_ms = {}
     try:
         service.ask("compare")
-        os.sched_setaffinity(service.process.pid, {max(os.sched_getaffinity(0))})
+        sampler = rig.start([rig.tools.sampler, "--every", "2s", "--duration", "1s"], apart(rig))
+        service.ask("turns graph 1.5 1")
         for kind in ("graph", "decode"):
-            before = figure(service.ask(f"count {kind} {period_s}"), "steps")
-            sampler = rig.start([rig.tools.sampler, "--force", "--every", f"{period_s}s", "--duration", "1s"], apart(rig))
-            service.ask(f"count {kind} 1.5")
-            during = figure(service.ask(f"count {kind} {period_s * turns}"), "steps") / turns
-            stop_recording(sampler)
-            after = figure(service.ask(f"count {kind} {period_s}"), "steps")
-            assert rig.report("summary")["turns"] > turns
-            lost_ms[kind] = round((1 - 2 * during / (before + after)) * period_s * 1000)
+            lost_ms[kind] = round(figure(service.ask(f"turns {kind} 2 5"), "lost_ms"))
+        stop_recording(sampler)
+        assert rig.report("summary")["turns"] > 10
     finally:
         service.process.kill()
     percents = {kind: round(lost / 60_000 * 100, 2) for kind, lost in lost_ms.items()}

@@ -4,6 +4,7 @@ Usage: planted.py train|loader|serve|compile|graph
 """
 
 import gc
+import importlib
 import sys
 import threading
 from pathlib import Path
@@ -81,6 +82,8 @@ def serve() -> None:
 
 
 def recompile() -> None:
+    # Importing the compiler takes seconds, which would otherwise pass after CUDA has started.
+    importlib.import_module("torch._inductor.compile_fx")
     layers = [torch.nn.LayerNorm(1024), torch.nn.Linear(1024, 4096), torch.nn.GELU(), torch.nn.Linear(4096, 1024)]
     model = torch.nn.Sequential(*layers).cuda().bfloat16()
     optimizer = torch.optim.SGD(model.parameters(), 1e-4)

@@ -210,7 +210,7 @@ static void run_endless_kernel() {
 
 // Runs the graph for this long, and gives the median of its last steps.
 static double step_us(cudaGraphExec_t graph, cudaStream_t stream, int milliseconds) {
-  constexpr size_t LAST_STEPS = 51;
+  constexpr size_t LAST_STEPS = 501;
   std::vector<double> steps;
   auto began = Clock::now();
   while (milliseconds_since(began) < milliseconds || steps.size() < LAST_STEPS) {
@@ -227,13 +227,13 @@ static void open_ranges() {
   cudaStream_t stream = new_stream();
   cudaGraphExec_t graph = make_graph(stream);
   while (!has_ended) {
-    printf("outside_us=%.0f\n", step_us(graph, stream, 3600));
+    printf("outside_us=%.1f\n", step_us(graph, stream, 3600));
     auto began = Clock::now();
     nvtxRangePushA("window");
     CHECK(cudaProfilerStart());
     printf("pause=%.1f\n", milliseconds_since(began));
     for (int index = 0; index < KERNELS; index++) inside_range<<<1, 1, 0, stream>>>();
-    printf("inside_us=%.0f\n", step_us(graph, stream, 30));
+    printf("inside_us=%.1f\n", step_us(graph, stream, 30));
     CHECK(cudaProfilerStop());
     nvtxRangePop();
   }

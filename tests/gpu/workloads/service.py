@@ -29,13 +29,16 @@ def median_us(step: Callable[[], object], seconds: float) -> float:
     return statistics.median(times) * 1e6
 
 
-def steps_within(step: Callable[[], object], seconds: float) -> int:
-    end = time.perf_counter() + seconds
-    count = 0
-    while time.perf_counter() < end:
+def lost_ms(step: Callable[[], object], period_s: float, periods: int) -> float:
+    """The time that is lost in each period, against the pace of its best three tenths, in which no turn lies."""
+    parts = 20
+    counts = [0] * parts
+    began = time.perf_counter()
+    while (elapsed := time.perf_counter() - began) < period_s * periods:
+        counts[int(elapsed % period_s / period_s * parts)] += 1
         step()
-        count += 1
-    return count
+    best = max(statistics.mean((counts * 2)[first : first + 6]) for first in range(parts))
+    return (1 - statistics.mean(counts) / best) * period_s * 1000
 
 
 def profile_square_roots() -> int:
@@ -58,9 +61,10 @@ def serve() -> None:
             print(f"graph={median_us(graph, 0.1)} eager={median_us(eager, 0.15)}", flush=True)
         elif line == "compare\n":
             print(f"graph={median_us(graph, 0.008)} decode={median_us(decode(), 0.025)}", flush=True)
-        elif line.startswith("count "):
-            _, kind, seconds = line.split()
-            print(f"steps={steps_within(graph if kind == 'graph' else decode(), float(seconds))}", flush=True)
+        elif line.startswith("turns "):
+            _, kind, period_s, periods = line.split()
+            step = graph if kind == "graph" else decode()
+            print(f"lost_ms={lost_ms(step, float(period_s), int(periods))}", flush=True)
         elif line == "launches\n":
             print(f"eager={median_us(eager, 0.15)} decode={median_us(decode(), 0.15)}", flush=True)
         elif line == "launches with_stack\n":
