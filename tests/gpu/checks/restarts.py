@@ -32,7 +32,7 @@ def on_standby(rig: Rig, command: list[Word], first: list[str] | None) -> Iterat
     except Exception as error:
         with contextlib.suppress(subprocess.TimeoutExpired):
             said = program.communicate(timeout=3)[1]
-            raise AssertionError(f"{rig.folder.name} ended with {program.returncode}: {said}") from error
+            raise AssertionError(f"{rig.folder.name} ended with {program.returncode}: {said}{error}") from error
         raise
     finally:
         program.kill()

@@ -52,7 +52,7 @@ def less_is_paid_outside(rig: Rig) -> str:
         assert outside_us - plain_us < MAX_SHARE_LEFT * (inside_us - plain_us) and pause_ms < MAX_PAUSE_MS, figures
 
     delayed = Rig(rig.tools, rig.folder / "delay")
-    output = run_for(delayed, delayed.traced(command, "--delay", "6s"), 5)
+    output = run_for(delayed, delayed.traced(command, "--delay", "6500ms"), 5)
     delayed_us = values(output, "outside_us")[0]
     figures.append(f"{delayed_us:.0f} within a delay")
     summary = delayed.report("summary")

@@ -194,7 +194,7 @@ impl Tracing {
     }
 
     /// Hooks CUPTI into the driver, with no kind of record on. That waits for the queued work, and
-    /// costs the program about a fifth of what tracing does. A later [`start`](Self::start) then
+    /// costs the program up to a third of what tracing does. A later [`start`](Self::start) then
     /// waits for nothing.
     pub fn attach(&self) -> Result<(), Error> {
         self.register_callbacks()

@@ -34,12 +34,8 @@ pub static GATE: Gate = Gate::new();
 
 pub struct Gate {
     state: AtomicU32,
-    /// A thread is held if it has no more of the driver's functions on its stack than this.
+    /// A thread is held only if it has no more of the driver's functions on its stack than this.
     max_depth: AtomicU32,
-    /// The [`Place::site`] of the look-up with which a traced call of the driver's API begins, and
-    /// its depth. A thread is held there too.
-    traced_site: AtomicUsize,
-    traced_depth: AtomicU32,
     /// When the held threads open the gate by themselves.
     deadline_ns: AtomicU64,
     /// The number of the current attempt, by which threads know that their role is stale.
@@ -60,8 +56,8 @@ struct Visitor {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
-    /// The thread makes the attempt. It has the place of its first look-up, once there was one.
-    Leader(Option<Place>),
+    /// The thread makes the attempt, and has not come to the driver yet.
+    Leader,
     /// The thread is not the program's, and is never held.
     Exempt,
     /// The thread is the program's, with this index among the visitors.
@@ -114,8 +110,6 @@ impl Gate {
         Gate {
             state: AtomicU32::new(OPEN),
             max_depth: AtomicU32::new(0),
-            traced_site: AtomicUsize::new(0),
-            traced_depth: AtomicU32::new(0),
             deadline_ns: AtomicU64::new(0),
             attempt: AtomicU32::new(0),
             pid: AtomicU32::new(0),
@@ -130,26 +124,12 @@ impl Gate {
         self.pid.store(std::process::id(), SeqCst);
         self.visitor_count.store(0, SeqCst);
         self.attempt.fetch_add(1, SeqCst);
-        self.assign(Role::Exempt);
+        self.assign(Role::Leader);
     }
 
-    /// Gives the place at which the driver first looks this thread up during `call`, if it does.
-    /// From then on, this thread is never held.
-    pub fn first_look_up_in(&self, call: impl FnOnce()) -> Option<Place> {
-        self.assign(Role::Leader(None));
-        call();
-        let role = self.assigned_role();
-        self.assign(Role::Exempt);
-        match role {
-            Some(Role::Leader(place)) => place,
-            _ => None,
-        }
-    }
-
-    /// Has threads held at this place too, whatever the limit on their depth.
-    pub fn set_traced_entrance(&self, place: Place) {
-        self.traced_site.store(place.site, SeqCst);
-        self.traced_depth.store(place.depth, SeqCst);
+    /// Whether the driver has looked up the thread that makes the attempt.
+    pub fn has_seen_this_thread(&self) -> bool {
+        self.assigned_role() == Some(Role::Exempt)
     }
 
     /// Holds the threads that are looked up at no more than `max_depth`, for at most `timeout`.
@@ -202,16 +182,11 @@ impl Gate {
     /// Runs whenever the driver looks the calling thread up: as each call begins, and within many.
     /// If the thread was held, it gives the place.
     pub fn thread_is_in_driver(&self) -> Option<Place> {
-        match self.assigned_role().unwrap_or_else(|| self.choose_role()) {
-            Role::Visitor(index) => return self.visit(index),
-            Role::Leader(None) => self.assign(Role::Leader(Some(place_of_this_thread()))),
-            Role::Leader(Some(_)) => {}
-            Role::Exempt => self.assign(Role::Exempt),
-        }
-        None
-    }
-
-    fn visit(&self, index: usize) -> Option<Place> {
+        let role = self.assigned_role().unwrap_or_else(|| self.choose_role());
+        let Role::Visitor(index) = role else {
+            self.assign(Role::Exempt);
+            return None;
+        };
         // Those for whom there is no room share an entry, since the attempt fails anyway.
         let visitor = &self.visitors[index.min(MAX_VISITORS - 1)];
         self.movements.fetch_add(1, SeqCst);
@@ -259,10 +234,7 @@ impl Gate {
     }
 
     fn is_entrance(&self, place: Place) -> bool {
-        let is_traced_entrance = place.site == self.traced_site.load(SeqCst)
-            && place.depth <= self.traced_depth.load(SeqCst);
-        let is_shallow = place.depth <= self.max_depth.load(SeqCst);
-        place.is_in_program && !place.is_in_cupti && (is_traced_entrance || is_shallow)
+        place.is_in_program && !place.is_in_cupti && place.depth <= self.max_depth.load(SeqCst)
     }
 
     /// Waits until the gate is open, and opens it once the deadline has passed.

@@ -53,8 +53,8 @@ const ROUND: Duration = Duration::from_micros(400);
 const STILL_ROUNDS: u32 = 10;
 
 /// How many of the driver's functions are on the stack as a call of CUDA's runtime first has its
-/// thread looked up. A traced call of the driver's own API begins deeper, at a place that the
-/// [`Entrance`] finds out.
+/// thread looked up. A traced call of the driver's own API looks it up deeper, both before and
+/// after CUPTI has seen the call. CUPTI 13.0 has crashed under stress when threads were held there.
 const RUNTIME_ENTRANCE_DEPTH: u32 = 1;
 
 /// The same in any call that is not traced. Deeper in, a thread may hold the driver's locks.

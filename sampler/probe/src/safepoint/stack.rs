@@ -27,8 +27,6 @@ pub struct Place {
     pub is_in_cupti: bool,
     /// How many of the driver's functions are on the stack.
     pub depth: u32,
-    /// The return address in the innermost of them, which tells one look-up from another.
-    pub site: usize,
     /// The return address in the outermost of them, which tells what was called.
     pub entry: usize,
 }
@@ -94,9 +92,6 @@ impl Walk {
             .any(|library| library.addresses.contains(&address));
         let is_in_cupti = lies_in(&libraries.cupti, address);
         if is_in_driver {
-            if self.place.depth == 0 {
-                self.place.site = address;
-            }
             self.place.entry = address;
             self.place.depth += 1;
         }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use cupti::Tracing;
 use cupti::clock::monotonic_ns;
+use cupti::driver::Driver;
 use cupti::finalize::MAX_FINALIZATIONS;
 use cupti::profiler_start::StartWatch;
 use wire::probe::KeptTime;
@@ -17,6 +18,10 @@ use crate::safepoint::{self, Attempt, Obstacle};
 
 /// The longest that an attempt may take. No checkpoint is sent meanwhile.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The time before the first attempt. A recording may start inside `cuInit`, when the driver cannot
+/// be guarded yet.
+const FIRST_ATTEMPT_DELAY: Duration = Duration::from_secs(1);
 
 /// Tracing that is suspended.
 pub struct Suspended {
@@ -46,7 +51,7 @@ impl Suspender {
         Suspender {
             settings,
             demand,
-            next_attempt: Some(Instant::now()),
+            next_attempt: Some(Instant::now() + FIRST_ATTEMPT_DELAY),
             backoff: Backoff::default(),
             spent_watch: None,
         }
@@ -62,7 +67,8 @@ impl Suspender {
         self.spent_watch = None;
         let is_due = self.next_attempt? <= Instant::now()
             && self.demand.is_idle(&self.settings.kept_time)
-            && session.tracing.finalizations() < MAX_FINALIZATIONS;
+            && session.tracing.finalizations() < MAX_FINALIZATIONS
+            && session.driver.is_some_and(Driver::has_started);
         if !is_due {
             return None;
         }

@@ -257,6 +257,6 @@ mod tests {
         let faulting = task.parse("-1 0x10 0x20").unwrap();
         assert_eq!(faulting.state, ThreadState::BLOCKED);
         assert_eq!(faulting.registers.unwrap().program_counter, 0x20);
-        assert_eq!(task.status().unwrap().state, ThreadState::RUNNING);
+        assert_eq!(task.parse("running\n").unwrap().state, ThreadState::RUNNING);
     }
 }
