@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use wire::measure::Span;
 use wire::record::{Checkpoint, End, Header, Hole};
-use wire::{Batch, Encoder, EncoderOptions, Event, Metadata, ProcessId, Record};
+use wire::{Batch, Encoder, EncoderOptions, Event, Kind, Metadata, ProcessId, Record};
 
 pub struct Excerpt {
     pub encoder: Encoder,
@@ -93,13 +93,18 @@ impl Excerpt {
         }
     }
 
-    /// Adds those events of a batch for which `belongs` holds.
+    /// Adds those events of a batch for which `belongs` holds. Samples from after the span are left
+    /// out, or the excerpt would seem to last longer than its records are complete.
     pub fn push_events(&mut self, batch: &Batch, belongs: impl Fn(&Event) -> bool) {
-        if batch.events.iter().all(&belongs) {
+        let end_ns = self.span.end;
+        let mut events = batch.events.iter();
+        if events.all(|event| belongs(event) && !has_samples_after(event, end_ns)) {
             self.encoder.push_batch(batch);
         } else if batch.events.iter().any(&belongs) {
-            let events = batch.events.iter().copied().filter(belongs).collect();
-            self.encoder.push_batch(&batch.with_events(events));
+            let events = batch.events.iter().copied().filter(belongs);
+            let events = events.filter_map(|event| without_samples_after(event, end_ns));
+            self.encoder
+                .push_batch(&batch.with_events(events.collect()));
         }
     }
 
@@ -115,6 +120,24 @@ impl Excerpt {
     pub fn take_output(&mut self) -> Vec<u8> {
         std::mem::take(self.encoder.output())
     }
+}
+
+fn has_samples_after(event: &Event, time_ns: u64) -> bool {
+    event.kind == Kind::HostSample && event.end > time_ns
+}
+
+/// Shortens a run of host samples to those that were taken by this time, if there are any.
+fn without_samples_after(event: Event, time_ns: u64) -> Option<Event> {
+    if !has_samples_after(&event, time_ns) {
+        return Some(event);
+    }
+    let period_ns = event.duration() / event.value.max(1) as u64;
+    let count = time_ns.checked_sub(event.start)?.checked_div(period_ns)?;
+    (count > 0).then_some(Event {
+        end: event.start + count * period_ns,
+        value: count as i64,
+        ..event
+    })
 }
 
 /// The process after whose end a new excerpt has no use for the record. `None` if it always has.
@@ -198,5 +221,24 @@ impl Watermarks {
     pub fn have_passed(&self, time_ns: u64) -> bool {
         self.of_all() >= time_ns
             || self.of(ProcessId::NODE) >= time_ns.saturating_add(Self::TIMEOUT_NS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_of_samples_keeps_those_that_were_taken_by_the_end() {
+        let run = Event {
+            kind: Kind::HostSample,
+            start: 100,
+            end: 150,
+            value: 5,
+            ..Event::default()
+        };
+        let kept = [50, 109, 135, 150]
+            .map(|end_ns| without_samples_after(run, end_ns).map(|kept| (kept.end, kept.value)));
+        assert_eq!(kept, [None, None, Some((130, 3)), Some((150, 5))]);
     }
 }
