@@ -40,7 +40,7 @@ def record_ranges(rig: Rig, way: str, seconds: float, *options: Word) -> str:
 
 @check(alone=True)
 def less_is_paid_outside(rig: Rig) -> str:
-    command = [rig.tools.compiled("restless.cu"), "ranges"]
+    command: list[Word] = [rig.tools.compiled("restless.cu"), "ranges"]
     plain_us = values(run_for(Rig(rig.tools, rig.folder / "plain"), command, 1), "outside_us")[0]
     figures = [f"a step takes {plain_us:.0f} us untraced"]
     for name, option in RANGES.items():
