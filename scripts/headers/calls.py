@@ -10,6 +10,7 @@ LATER_CALLS = {
     "cuptiActivityEnableDriverApi": 23,
     "cuptiActivityEnableRuntimeApi": 23,
     "cuptiActivityEnableAllSyncRecords": 26,
+    "cuCheckpointProcessLock": 26,
 }
 
 INTEGERS = {"u8": 1, "u32": 4, "c_int": 4, "u64": 8, "usize": 8}
