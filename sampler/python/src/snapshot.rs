@@ -24,6 +24,8 @@ pub struct Snapshot {
     words: Vec<usize>,
     /// How far a block's second copy lies behind its first, in words.
     copy_length: usize,
+    /// Whether blocks are copied from the highest address down.
+    is_descending: bool,
     /// Whether a block had to be fetched after the snapshot was taken.
     has_missed: bool,
 }
@@ -42,6 +44,7 @@ impl Snapshot {
             blocks: FxHashMap::default(),
             words: Vec::new(),
             copy_length: 0,
+            is_descending: false,
             has_missed: false,
         }
     }
@@ -53,6 +56,13 @@ impl Snapshot {
             block.idle <= MAX_IDLE
         });
         self.fill(copies);
+    }
+
+    /// Like [`retake`](Self::retake), in the opposite order of blocks.
+    pub fn retake_backwards(&mut self, copies: usize) {
+        self.is_descending = true;
+        self.retake(copies);
+        self.is_descending = false;
     }
 
     /// Copies just the blocks that hold `ranges`.
@@ -69,6 +79,9 @@ impl Snapshot {
     fn fill(&mut self, copies: usize) {
         let mut addresses: Vec<usize> = self.blocks.keys().copied().collect();
         addresses.sort_unstable();
+        if self.is_descending {
+            addresses.reverse();
+        }
         let mut ranges: Vec<Range<usize>> = Vec::new();
         for (index, &address) in addresses.iter().enumerate() {
             if let Some(block) = self.blocks.get_mut(&address) {

@@ -1,10 +1,12 @@
 //! Reads the stack of a thread that may be running.
 //!
-//! Its frames are copied twice in one system call, and only what both copies agree on is believed.
+//! Its frames are copied twice in each of several system calls, and only what all copies agree on is
+//! believed.
 //! Their code must have been copied before that, and be found unchanged after it.
 //!
-//! A loop that turns within a microsecond can tear both copies alike, and so put a function under
-//! the wrong line of its caller. That is rare, and only stopping the thread would rule it out.
+//! A loop that turns about as fast as a copy is made tears the copies of one call alike, and so puts
+//! a function under the wrong line of its caller. The next call copies in the opposite order, and
+//! so tears the other way, which makes this rare. Only stopping the thread would rule it out.
 
 use wire::stack::SharedStack;
 
@@ -28,7 +30,7 @@ pub struct StackReader {
     cache: Cache,
     code_memory: Snapshot,
     frames: Vec<Frame>,
-    second_frames: Vec<Frame>,
+    later_frames: Vec<Frame>,
 }
 
 impl StackReader {
@@ -37,7 +39,7 @@ impl StackReader {
             cache: Cache::default(),
             code_memory: Snapshot::new(pid),
             frames: Vec::new(),
-            second_frames: Vec::new(),
+            later_frames: Vec::new(),
         }
     }
 
@@ -60,16 +62,52 @@ impl StackReader {
         Err(Torn)
     }
 
-    /// Sets `frames` to those that lasted from the first copy to the second.
+    /// Sets `frames` to those that lasted from the first copy to the last.
     fn capture(&mut self, layout: &Layout, state: usize, memory: &mut Snapshot) -> Option<()> {
         memory.retake(2);
         walk(layout, &mut memory.view(0), state, &mut self.frames)?;
-        walk(layout, &mut memory.view(1), state, &mut self.second_frames)?;
+        self.keep_lasting(layout, state, memory, 1)?;
+
+        // Before 3.11 each frame is an object of its own, and copies of scattered frames tear more.
+        let has_scattered_frames = layout.code.instructions.is_none();
+        let needed_copies = if has_scattered_frames { 8 } else { 2 };
+        let mut copies = 0;
+        for call in 0..needed_copies {
+            if call % 2 == 0 {
+                memory.retake_backwards(2);
+            } else {
+                memory.retake(2);
+            }
+            // A copy that is torn beyond reading says nothing against the others.
+            for copy in 0..2 {
+                copies += u32::from(self.keep_lasting(layout, state, memory, copy).is_some());
+            }
+            if copies >= needed_copies {
+                return Some(());
+            }
+        }
+        None
+    }
+
+    /// Leaves in `frames` those that a later copy has too.
+    fn keep_lasting(
+        &mut self,
+        layout: &Layout,
+        state: usize,
+        memory: &mut Snapshot,
+        copy: usize,
+    ) -> Option<()> {
+        walk(
+            layout,
+            &mut memory.view(copy),
+            state,
+            &mut self.later_frames,
+        )?;
         if !memory.is_whole() {
             return None;
         }
-        let lasting = count_lasting(&self.frames, &self.second_frames);
-        if lasting == 0 && self.frames != self.second_frames {
+        let lasting = count_lasting(&self.frames, &self.later_frames);
+        if lasting == 0 && self.frames != self.later_frames {
             return None;
         }
         self.frames.drain(..self.frames.len() - lasting);
