@@ -462,7 +462,7 @@ fn a_link_with_a_budget_keeps_turns_apart_that_are_shorter_than_its_rounds() {
     let line = "exec sampler --every 400ms --duration 200ms --out - --budget 2kB >trace.bin";
     let recorder = Running::start(&mut machine.shell(line));
     machine.wait_for_trace("trace.bin", |trace| turns(trace).len() >= 8);
-    // The link's rounds end just as turns start. A stop at that instant may or may not count a turn.
+    // The stream must not reach beyond its last pause, which would count as one more turn.
     wait_for_status(&machine, "one is under way");
     wait_for_status(&machine, "the next is in");
     let said = recorder.terminate();

@@ -30,6 +30,8 @@ pub struct BudgetEncoder {
     begin_ns: u64,
     /// The latest time that any record or event has mentioned.
     newest_ns: u64,
+    /// The latest end of an event.
+    newest_event_ns: u64,
 }
 
 impl BudgetEncoder {
@@ -40,6 +42,7 @@ impl BudgetEncoder {
             first_begin_ns: None,
             begin_ns: 0,
             newest_ns: 0,
+            newest_event_ns: 0,
         }
     }
 
@@ -134,6 +137,7 @@ impl BudgetEncoder {
                 continue;
             }
             self.newest_ns = self.newest_ns.max(event.end);
+            self.newest_event_ns = self.newest_event_ns.max(event.end);
 
             let class = event.kind.info().drop_class;
             if class != DropClass::Work || event.start >= self.begin_ns {
@@ -158,7 +162,10 @@ impl BudgetEncoder {
     }
 
     fn close(&mut self, end: End) {
-        self.sender.last_round(self.newest_ns + 1);
+        // A round leaves out its last instant, so it must pass every event. It must not pass the end
+        // without need, since a reader takes any time after the last pause for a further turn.
+        let until_ns = self.newest_ns.max(self.newest_event_ns + 1);
+        self.sender.last_round(until_ns);
         // The end goes twice, so that one damaged byte does not leave a reader waiting.
         self.sender.writer.write(&end);
         self.sender.writer.write(&end);
