@@ -27,7 +27,9 @@ pub fn run(options: &ReportOptions) -> Result<()> {
     match format {
         Format::Table => {
             let mut out = output::stdout();
-            out.write_all(summary::text(&options.source.name(), &analysis, COLUMNS).as_bytes())?;
+            let files = options.source.source_files();
+            let text = summary::text(&options.source.name(), &analysis, &files, COLUMNS);
+            out.write_all(text.as_bytes())?;
             out.flush()?;
         }
         Format::Json => output::write_json_document(output::stdout(), &Summary::new(&analysis))?,

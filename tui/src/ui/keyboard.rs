@@ -130,6 +130,7 @@ fn show_summary(state: &mut State) {
             state.overlay = Some(Overlay::summary(
                 state.source_name.clone(),
                 analysis.clone(),
+                state.source_files.clone(),
             ))
         }
         None => state.notice = Some("the summary is still being worked out".into()),

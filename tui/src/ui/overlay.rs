@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use analysis::source_files::SourceFiles;
 use analysis::{Analysis, summary, text};
 use ratatui::layout::{Constraint, Rect};
 use ratatui::style::Style;
@@ -37,12 +38,12 @@ impl Overlay {
     }
 
     /// Makes the box with the summary of the source with this name.
-    pub fn summary(source_name: String, analysis: Arc<Analysis>) -> Self {
+    pub fn summary(source_name: String, analysis: Arc<Analysis>, files: Arc<SourceFiles>) -> Self {
         Overlay {
             title: " Summary ",
             max_width: 100,
             lines: Box::new(move |width| {
-                summary::text(&source_name, &analysis, width)
+                summary::text(&source_name, &analysis, &files, width)
                     .lines()
                     .map(String::from)
                     .collect()

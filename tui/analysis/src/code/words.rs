@@ -93,12 +93,19 @@ pub fn why_no_stacks(view: &View, has_work: bool) -> String {
     }
 }
 
-fn location_fields(entry: &StackEntry) -> Value {
+/// The fields of a `location` in JSON.
+pub(crate) fn location_fields(entry: &StackEntry) -> Value {
     json!({
         "file": known(&entry.file),
         "line": line(entry),
         "function": known(&entry.function),
     })
+}
+
+/// A `stack` in JSON.
+pub(crate) fn stack_fields(stack: &Stack) -> Value {
+    let entries = stack.entries().iter();
+    entries.map(|entry| entry_fields(entry)).collect()
 }
 
 fn entry_fields(entry: &StackEntry) -> Value {
@@ -135,10 +142,9 @@ pub(crate) fn location_columns<Row: 'static>(
 /// Makes the column `stack`, which only JSON has.
 pub(crate) fn stack_column<Row: 'static>(read: fn(&Row) -> Option<&Stack>) -> Column<Row> {
     let column = Column::nested("stack", "stack", move |row| {
-        let entries = read(row)?.entries().iter();
         Some(Nested {
             text: String::new(),
-            structure: entries.map(|entry| entry_fields(entry)).collect(),
+            structure: stack_fields(read(row)?),
         })
     });
     column.only_for_json()

@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 
-use trace::{Cause, DeviceTotals, Facts, Job, NameId, Names, SeriesTotals, Steps, Totals, View};
+use trace::{
+    Cause, DeviceTotals, Facts, Job, NameId, Names, SeriesTotals, Stack, StackId, Steps, Totals,
+    View,
+};
 use wire::DeviceId;
 use wire::metrics::Role;
 
+use super::finding::Gain;
 use crate::steps::Phase;
 use crate::{describe, sensors, units};
 
@@ -50,6 +54,28 @@ impl<'a> Evidence<'a> {
     /// Gives the steps of the steady state, if there is one.
     pub fn steady_steps(&self) -> Option<&Steps> {
         self.steady.as_ref()?.steps.as_ref()
+    }
+
+    /// Gives the time that gains are shares of: that in which the GPUs were in use, in the
+    /// [usual](Self::usual) part of the run.
+    pub fn usual_ns(&self) -> u64 {
+        let usual = self.usual();
+        let of_gpus = usual.devices.values().map(DeviceTotals::recorded_ns);
+        of_gpus.max().unwrap_or(usual.recorded_ns())
+    }
+
+    /// Makes the gain of taking `ns` off the usual part of the run.
+    pub fn gain(&self, ns: u64) -> Gain {
+        let ns = ns.min(self.usual_ns());
+        Gain {
+            ns,
+            share: units::share(ns, self.usual_ns()),
+        }
+    }
+
+    /// Looks up a stack, which may have been read after the evidence was gathered.
+    pub fn stack(&self, id: Option<StackId>) -> Option<Arc<Stack>> {
+        Some(self.view.names().stack(id?).clone())
     }
 
     /// Finds what a sensor read in the whole window. Without a device, it is one of the node's.

@@ -30,7 +30,9 @@ pub fn failure(run: &Evidence) -> Option<Finding> {
     let moment = failed_call
         .or(run.totals.last_kernel.as_ref())
         .map(|item| item.span());
-    Some(Finding::new(FAILURE, f64::MAX, text, advice).at(moment))
+    let stack = run.stack(failed_call.and_then(|call| call.stack()));
+    let finding = Finding::new(FAILURE, f64::MAX, text, advice);
+    Some(finding.at(moment).in_stack(stack))
 }
 
 fn advice_for_result(result: i64) -> &'static str {

@@ -1,8 +1,13 @@
 //! What a rule returns.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
-use trace::Span;
+use trace::{Span, Stack};
+
+use crate::code::words;
+use crate::source_files::SourceFiles;
+use crate::units::{duration, percent};
 
 /// One thing worth saying about a run, and what to do about it.
 pub struct Finding {
@@ -12,10 +17,22 @@ pub struct Finding {
     pub text: String,
     /// What to do about it. The JSON summary calls this `next_step`.
     pub advice: String,
-    /// Roughly the share of the run that the finding concerns. Findings are ordered by it.
+    /// What findings are ordered by: the share of the gain, or else roughly the share of the run
+    /// that the finding concerns. A weight above 1 comes before every gain.
     pub weight: f64,
     /// Where on the timeline the finding can be seen.
     pub moment: Option<Span>,
+    /// The stack whose location is the line to change.
+    pub stack: Option<Arc<Stack>>,
+    pub gain: Option<Gain>,
+}
+
+/// The most that mending a finding would take off the window.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Gain {
+    pub ns: u64,
+    /// Its share of the steady state, or of the window if there are no steps.
+    pub share: f64,
 }
 
 impl Finding {
@@ -26,12 +43,53 @@ impl Finding {
             advice: advice.to_owned(),
             weight,
             moment: None,
+            stack: None,
+            gain: None,
         }
     }
 
     /// Says where on the timeline the finding can be seen.
     pub(super) fn at(self, moment: Option<Span>) -> Self {
         Finding { moment, ..self }
+    }
+
+    /// Says where in the program the finding can be mended.
+    pub(super) fn in_stack(self, stack: Option<Arc<Stack>>) -> Self {
+        Finding { stack, ..self }
+    }
+
+    /// Says what mending the finding would gain. A gain that is known replaces the weight.
+    pub(super) fn gaining(self, gain: Option<Gain>) -> Self {
+        let weight = gain.map_or(self.weight, |gain| gain.share);
+        Finding {
+            gain,
+            weight,
+            ..self
+        }
+    }
+
+    /// Writes the location with the text of its line, if that is at hand, such as
+    /// `train.py:23 in step:  gc.collect()`.
+    pub fn place(&self, files: &SourceFiles) -> Option<String> {
+        let location = self.stack.as_ref()?.location();
+        let entry = words::entry(location);
+        match files.line_of(location) {
+            Some(source) => Some(format!("{entry}:  {source}")),
+            None => Some(entry),
+        }
+    }
+
+    /// Writes the advice, followed by the gain if that is known.
+    pub fn advice_with_gain(&self) -> String {
+        match self.gain {
+            Some(Gain { ns, share }) => format!(
+                "{} Gain: up to {} ({}).",
+                self.advice,
+                percent(share),
+                duration(ns)
+            ),
+            None => self.advice.clone(),
+        }
     }
 
     /// Orders findings with the heaviest first.

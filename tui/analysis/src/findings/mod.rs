@@ -19,7 +19,7 @@ use trace::{Job, Span, Steps, Totals, View};
 
 use self::evidence::{Evidence, GpuEvidence};
 pub(crate) use self::failure::FAILURE;
-pub use self::finding::Finding;
+pub use self::finding::{Finding, Gain};
 pub use self::trigger::opening_span;
 pub(crate) use self::unused::UNUSED_GPU;
 

@@ -124,7 +124,8 @@ pub fn communication(gpu: GpuEvidence) -> Option<Finding> {
     );
     let advice = "The rank with the least such time is the one that the others wait for. \
                   Overlap it with compute.";
-    Some(Finding::new("communication", gpu.share(ns), text, advice))
+    let finding = Finding::new("communication", gpu.share(ns), text, advice);
+    Some(finding.gaining(Some(gpu.run.gain(ns))))
 }
 
 /// Reports calls that allocate or free memory in most steps.

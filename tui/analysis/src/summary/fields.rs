@@ -7,6 +7,7 @@ use wire::{DeviceId, Kind, ProcessId};
 
 use super::levels::{self, SensorLevel};
 use crate::analysis::Analysis;
+use crate::code::words;
 use crate::describe;
 use crate::findings::Finding;
 use crate::turns::Recorded;
@@ -183,16 +184,23 @@ struct FindingFields<'a> {
     next_step: &'a str,
     start_ns: Option<u64>,
     end_ns: Option<u64>,
+    location: Option<serde_json::Value>,
+    stack: Option<serde_json::Value>,
+    gain_ns: Option<u64>,
 }
 
 impl<'a> FindingFields<'a> {
     fn new(finding: &'a Finding) -> Self {
+        let stack = finding.stack.as_deref();
         FindingFields {
             kind: finding.kind,
             text: &finding.text,
             next_step: &finding.advice,
             start_ns: finding.moment.map(|moment| moment.start),
             end_ns: finding.moment.map(|moment| moment.end),
+            location: stack.map(|stack| words::location_fields(stack.location())),
+            stack: stack.map(words::stack_fields),
+            gain_ns: finding.gain.map(|gain| gain.ns),
         }
     }
 }

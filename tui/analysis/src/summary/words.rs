@@ -5,6 +5,7 @@ use wire::{DeviceId, Kind};
 
 use super::levels;
 use crate::analysis::Analysis;
+use crate::source_files::SourceFiles;
 use crate::units::{self, counted, duration, percent, share};
 use crate::{describe, findings, text};
 
@@ -17,9 +18,10 @@ const TIME_RESOLUTION_NS: u64 = 1_000_000;
 
 /// Writes the summary of the trace called `source` as inert lines, for a width of 36 `columns` or
 /// more.
-pub fn text(source: &str, analysis: &Analysis, columns: usize) -> String {
+pub fn text(source: &str, analysis: &Analysis, files: &SourceFiles, columns: usize) -> String {
     let mut page = Page {
         analysis,
+        files,
         columns,
         text: String::new(),
     };
@@ -41,6 +43,7 @@ pub fn text(source: &str, analysis: &Analysis, columns: usize) -> String {
 /// The summary while it is being written. Each method adds one section.
 struct Page<'a> {
     analysis: &'a Analysis,
+    files: &'a SourceFiles,
     columns: usize,
     text: String,
 }
@@ -85,7 +88,8 @@ impl Page<'_> {
         } = self.analysis;
         for (number, finding) in (1..).zip(findings.iter().take(MAX_FINDINGS)) {
             self.paragraph(&format!("{number}. "), &finding.text);
-            self.paragraph("   Next: ", &finding.advice);
+            self.paragraph("   At ", &finding.place(self.files).unwrap_or_default());
+            self.paragraph("   Next: ", &finding.advice_with_gain());
         }
         if totals.work.is_empty() {
             self.why_no_work();

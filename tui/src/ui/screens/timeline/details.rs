@@ -104,8 +104,12 @@ impl Findings<'_> {
         let mut entries = Vec::new();
         for (index, finding) in self.analysis.findings.iter().enumerate() {
             let mut entry = self.wrap(&format!("{}. ", index + 1), &finding.text, Style::new());
+            if let Some(place) = finding.place(&self.state.source_files) {
+                entry.extend(self.wrap("   At ", &place, Style::new()));
+            }
             if has_advice {
-                entry.extend(self.wrap("   Next: ", &finding.advice, self.theme.faint()));
+                let advice = finding.advice_with_gain();
+                entry.extend(self.wrap("   Next: ", &advice, self.theme.faint()));
             }
             entries.push(entry);
         }
