@@ -84,6 +84,17 @@ fn assert_holds(expected: &Value, actual: &Value, place: &str) {
     }
 }
 
+/// Takes the steps out of a report. A later release may find some where an earlier one found none.
+fn leave_out_steps(report: &str, actual: &mut Value) {
+    match (report, actual) {
+        ("summary", summary) => summary["frames"] = Value::Null,
+        ("ranges", Value::Array(rows)) => {
+            rows.retain(|row| row["name"] != "(step, found from kernels)");
+        }
+        _ => {}
+    }
+}
+
 #[test]
 fn every_kind_of_frame_is_in_a_golden_trace_and_understood() {
     let mut missing = known_frame_kinds();
@@ -128,7 +139,11 @@ fn the_reports_keep_their_fields_and_values() {
         for (report, expected) in &reports {
             // Reports name the file as it is given, so it is given without its folder.
             let mut gptui = machine.gptui(&format!("{report} {name} --format json"));
-            let actual = Finished::successfully(gptui.current_dir(trace.parent().unwrap())).json();
+            let finished = Finished::successfully(gptui.current_dir(trace.parent().unwrap()));
+            let mut actual = finished.json();
+            if reports["summary"]["frames"].is_null() {
+                leave_out_steps(report, &mut actual);
+            }
             assert_holds(expected, &actual, &format!("{name}: {report}"));
         }
     }

@@ -106,7 +106,7 @@ fn is_bare_word(word: &Path) -> bool {
 #[derive(Subcommand)]
 enum Command {
     /// Findings, busy and idle time by cause, steps, and the top kernels
-    Summary(ReportOptions),
+    Summary(summary::Options),
     /// Time per kernel, with percentiles
     Kernels(kernels::Options),
     /// The longest gaps in GPU work, with their causes
@@ -121,7 +121,7 @@ enum Command {
     Events(ReportOptions),
     /// One screen of the viewer, as text
     Show(show::Options),
-    /// Compare two traces per kernel and per range
+    /// Compare two traces: their pace, lines, kernels and ranges
     Diff(diff::Options),
     /// Record a link, cut a span, shrink another tool's trace, or export for Perfetto or pprof
     Save(save::Options),

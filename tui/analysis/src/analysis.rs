@@ -8,6 +8,7 @@ use wire::codes::Level;
 use crate::counters::Counters;
 use crate::describe::{self, Note};
 use crate::findings::{self, Finding};
+use crate::steps::{Latencies, Phase};
 use crate::tables::ranges::RangeRow;
 use crate::turns;
 
@@ -18,6 +19,7 @@ pub struct Analysis {
     pub totals: Arc<Totals>,
     /// The turns of the program's loop, if it has one.
     pub steps: Option<Steps>,
+    pub latencies: Latencies,
     pub counters: Arc<Counters>,
     /// The row of the steps in the table of ranges, if they are not a range. Only
     /// [`Self::for_screens`] fills it.
@@ -29,10 +31,21 @@ pub struct Analysis {
 impl Analysis {
     /// Analyses a window. Returns `None` if the job was cancelled.
     pub fn new(view: &View, window: Window, job: &Job) -> Option<Analysis> {
-        let totals = view.try_totals(window, job)?;
-        let steps = view.steps(&totals, job);
+        Analysis::with_deadline(view, window, None, job)
+    }
+
+    /// Analyses a window like [`new`](Self::new), and holds its steps to a deadline if one is given.
+    pub fn with_deadline(
+        view: &View,
+        window: Window,
+        deadline_ns: Option<u64>,
+        job: &Job,
+    ) -> Option<Analysis> {
+        let whole = Phase::of_window(view, window, job)?;
+        let latencies = Latencies::new(view, &whole, deadline_ns, job);
+        let Phase { totals, steps } = whole;
         let counters = Counters::new(view, totals.span, job);
-        let findings = findings::find(view, &totals, steps.as_ref(), job);
+        let findings = findings::find(view, &totals, steps.as_ref(), &latencies, job);
         if job.is_cancelled() {
             return None;
         }
@@ -42,6 +55,7 @@ impl Analysis {
             names: view.names(),
             totals: Arc::new(totals),
             steps,
+            latencies,
             counters: Arc::new(counters),
             step_row: None,
             findings,

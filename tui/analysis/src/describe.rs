@@ -230,8 +230,8 @@ pub fn everything(view: &View) -> &'static str {
 pub fn step_name(steps: &Steps, names: &Names) -> String {
     match steps.source {
         StepSource::Range(name) => quoted(names.short(name)),
-        StepSource::Work { .. } => "the step found from the kernels".into(),
-        StepSource::Graph { .. } => "the step found from graph launches".into(),
+        StepSource::Work => "the step found from the kernels".into(),
+        StepSource::Graph => "the step found from graph launches".into(),
     }
 }
 

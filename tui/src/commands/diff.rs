@@ -4,9 +4,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use analysis::diff::{ChangeTable, MIN_RUNS, Run};
+use analysis::diff::{ChangeTable, Run, Verdict};
 use analysis::table::Table;
-use analysis::text;
 use anyhow::{Result, bail};
 
 use crate::messages::{say, warn_about};
@@ -22,8 +21,8 @@ pub struct Options {
     a: PathBuf,
     /// The new trace
     b: PathBuf,
-    /// Exit with status 1 if the step, or a kernel, copy or range that matters, is more than this
-    /// much slower in B
+    /// Exit with status 1 if B has crashed, or if its steps, or a kernel, copy or range that
+    /// matters, are more than this much slower
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_over: Option<f64>,
     #[command(flatten)]
@@ -85,30 +84,16 @@ fn print(changes: &ChangeTable, format: Format) -> Result<()> {
     Ok(())
 }
 
-/// Names each change that is over the limit, and fails if there is one.
+/// Says why run B fails the limit, if it does.
 fn check_limit(changes: &ChangeTable, limit_percent: f64) -> Result<ExitCode> {
-    let mut has_compared = false;
-    let mut status = ExitCode::SUCCESS;
-    for change in changes.rows() {
-        let Some(percent) = change.percent_for_limit() else {
-            continue;
-        };
-        has_compared = true;
-        if percent > limit_percent {
-            let name = text::squeeze(change.name, 80);
-            say(&format!(
-                "over the limit: {} {name} is {percent:.1}% slower",
-                change.kind()
-            ));
-            status = ExitCode::FAILURE;
+    match changes.verdict(limit_percent) {
+        Verdict::Passes => Ok(ExitCode::SUCCESS),
+        Verdict::Fails(reasons) => {
+            for reason in &reasons {
+                say(reason);
+            }
+            Ok(ExitCode::FAILURE)
         }
+        Verdict::Unknown(why) => bail!("the limit cannot be checked: {why}"),
     }
-
-    if !has_compared {
-        bail!(
-            "the traces share no step, kernel or range that ran {MIN_RUNS} times or more, \
-             so the limit cannot be checked"
-        );
-    }
-    Ok(status)
 }

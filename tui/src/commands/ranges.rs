@@ -22,6 +22,7 @@ pub fn run(options: &Options) -> Result<()> {
     let report = Report::open(&options.report)?;
     let view = &report.view;
     let job = Job::default();
+    view.expect_steps(report.window, &job);
     let totals = Arc::new(view.totals(report.window));
     let step_row = view
         .steps(&totals, &job)

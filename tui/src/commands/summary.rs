@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write, stdout};
 use analysis::Analysis;
 use analysis::summary::{self, DeviceTable, Summary};
 use analysis::table::Table;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use trace::Job;
 
 use super::report::{Report, ReportOptions};
@@ -15,20 +15,37 @@ use crate::output::{self, Format};
 /// The width of the summary for people.
 const COLUMNS: usize = 80;
 
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub report: ReportOptions,
+    /// List the steps that take longer than this from their first call to their last work, and why
+    #[arg(long, value_name = "T", value_parser = parse_deadline)]
+    pub deadline: Option<u64>,
+}
+
+fn parse_deadline(text: &str) -> Result<u64, &'static str> {
+    let ns = quantity::nanoseconds(text).filter(|&ns| ns > 0);
+    ns.ok_or("give a time above 0 with its unit, such as 33ms")
+}
+
 /// Prints the summary of the window.
-pub fn run(options: &ReportOptions) -> Result<()> {
+pub fn run(options: &Options) -> Result<()> {
     let Report {
         view,
         window,
         format,
-    } = Report::open(options)?;
-    let analysis =
-        Analysis::new(&view, window, &Job::default()).context("the analysis was cancelled")?;
+    } = Report::open(&options.report)?;
+    let analysis = Analysis::with_deadline(&view, window, options.deadline, &Job::default())
+        .context("the analysis was cancelled")?;
+    if options.deadline.is_some() && analysis.latencies.deadline.is_none() {
+        bail!("no step with GPU work repeats here, so --deadline has nothing to check");
+    }
     match format {
         Format::Table => {
             let mut out = output::stdout();
-            let files = options.source.source_files();
-            let text = summary::text(&options.source.name(), &analysis, &files, COLUMNS);
+            let files = options.report.source.source_files();
+            let text = summary::text(&options.report.source.name(), &analysis, &files, COLUMNS);
             out.write_all(text.as_bytes())?;
             out.flush()?;
         }

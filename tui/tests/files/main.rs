@@ -7,4 +7,5 @@ mod frames;
 mod import;
 mod missing_work;
 mod perfetto;
+mod pytorch;
 mod save;

@@ -4,8 +4,10 @@ use std::process::Output;
 
 use serde_json::Value;
 use wire::Kind;
+use wire::record::Exit;
 
 use crate::TraceFile;
+use crate::loops::{self, Holdup};
 use crate::runs::{MS, Run, US};
 
 fn diff(a: &TraceFile, b: &TraceFile, options: &str) -> Output {
@@ -51,7 +53,7 @@ fn diff_is_fair_to_runs_of_different_length_and_can_fail() {
         .filter(|row| !row["name"].as_str().unwrap().starts_with("idle"))
         .collect();
     assert_eq!(failed.status.code(), Some(1));
-    assert_eq!(rows.len(), 6);
+    assert_eq!(rows.len(), 7);
     assert!(
         rows.iter()
             .all(|row| (row["change_percent"].as_f64().unwrap() - 20.0).abs() < 0.2)
@@ -174,4 +176,129 @@ fn kernels_are_paired_with_those_that_nsight_demangled() {
         .filter(|row| row["change_percent"].is_null())
         .collect();
     assert!(kernels.len() > 20 && unpaired.is_empty(), "{unpaired:#?}");
+}
+
+/// Gives the exit status of a comparison with a limit of 10%, and what it says.
+fn verdict(a: &TraceFile, b: &TraceFile) -> (i32, String) {
+    let output = diff(a, b, "--fail-over 10");
+    let said = String::from_utf8(output.stderr).unwrap();
+    (output.status.code().unwrap(), said)
+}
+
+/// Makes a training run whose steps each begin with a little noise, and that stops for `pause_ns`
+/// in every tenth. Its loader is at `loader_line`.
+fn pausing(seed: u64, pause_ns: u64, loader_line: u32) -> TraceFile {
+    let run = loops::training(|run, step| {
+        loops::at_line(run, loader_line, "load");
+        run.kernel("augment", 200 * US + (step * seed) % 7 * US);
+        if step % 10 == 5 {
+            loops::at_line(run, 4, "collect");
+            loops::compute(run, pause_ns);
+        }
+    });
+    run.finish()
+}
+
+#[test]
+fn rare_pauses_fail_the_limit_and_their_line_is_named() {
+    let smooth = pausing(3, 0, 2);
+    assert_eq!(verdict(&smooth, &pausing(5, 0, 2)), (0, String::new()));
+
+    let paused = pausing(3, 30 * MS, 3);
+    let (status, said) = verdict(&smooth, &paused);
+    assert_eq!(status, 1);
+    assert!(said.contains("step mean period is 4"), "{said}");
+    assert!(said.contains("job.py:4 in collect takes"), "{said}");
+    assert!(
+        !said.contains("step period") && !said.contains("load"),
+        "{said}"
+    );
+
+    // The loader has moved by a line, and is still the same.
+    let rows = smooth.rows(&format!("diff {}", paused.path()));
+    let [a, b] = figures(&rows, "job.py:3 in load", ["a_count", "b_count"]);
+    assert!(a == b && a > Some(50.0));
+    assert_eq!(verdict(&paused, &smooth).0, 0);
+}
+
+#[test]
+fn a_server_is_judged_by_its_work_and_not_by_its_clients() {
+    let serving = |idle_ns, odd_ns| {
+        let run = loops::serving(idle_ns, |run, request| {
+            run.now += if request == 6 { odd_ns } else { 0 };
+        });
+        run.finish()
+    };
+    let base = serving(10 * MS, 0);
+    assert_eq!(verdict(&base, &serving(200 * MS, 0)).0, 0);
+    assert_eq!(verdict(&base, &serving(10 * MS, 8 * MS)).0, 1);
+}
+
+#[test]
+fn a_pipeline_that_keeps_its_pace_fails_by_its_latency() {
+    let locked = loops::camera(|image| (image % 10 == 5).then_some(Holdup::Lock));
+    let (status, said) = verdict(&loops::camera(|_| None).finish(), &locked.finish());
+    assert_eq!(status, 1);
+    assert!(
+        said.contains("mean latency") && !said.contains("period"),
+        "{said}"
+    );
+}
+
+/// Makes a run that ends with this status or signal.
+fn ending(status: u8, signal: u8) -> TraceFile {
+    let mut run = Run::steps(20, |_, _| MS);
+    run.record(Exit {
+        time_ns: run.now,
+        status,
+        signal,
+    });
+    run.finish()
+}
+
+#[test]
+fn a_second_run_that_crashed_fails() {
+    const SIGSEGV: u8 = 11;
+    const SIGTERM: u8 = 15;
+    let (status, said) = verdict(&ending(0, 0), &ending(0, SIGSEGV));
+    assert!(status == 1 && said.contains("SIGSEGV"), "{said}");
+    assert_eq!(verdict(&ending(1, 0), &ending(1, 0)).0, 1);
+    assert_eq!(verdict(&ending(0, 0), &ending(0, SIGTERM)).0, 1);
+    assert_eq!(verdict(&ending(0, SIGTERM), &ending(0, SIGTERM)).0, 0);
+    assert_eq!(verdict(&ending(1, 0), &ending(0, 0)).0, 0);
+}
+
+/// Makes a run of one pass, before whose last kernel the host pauses.
+fn one_pass(layers: u64, pause_ns: u64) -> TraceFile {
+    let mut run = Run::new();
+    loops::forward(&mut run, layers, 100 * US);
+    run.now += pause_ns;
+    run.kernel("finish", 100 * US);
+    run.finish()
+}
+
+#[test]
+fn runs_without_steps_are_compared_only_if_they_do_the_same_work() {
+    let base = one_pass(20, 0);
+    assert_eq!(verdict(&base, &one_pass(20, 0)).0, 0);
+    let (status, said) = verdict(&base, &one_pass(20, 20 * MS));
+    assert!(status == 1 && said.contains("run time is"), "{said}");
+
+    let (status, said) = verdict(&base, &one_pass(30, 0));
+    assert!(status == 2 && said.contains("cannot be checked"), "{said}");
+    assert_eq!(verdict(&pausing(3, 0, 2), &base).0, 2);
+    assert_eq!(verdict(&pausing(3, 0, 2), &warming_up(20, MS)).0, 2);
+}
+
+#[test]
+fn one_launch_in_place_of_many_shorter_ones_passes() {
+    let decaying = |launches, ns| {
+        let run = Run::steps(20, |run, _| {
+            loops::launch(run, &vec!["decay"; launches], ns);
+            MS
+        });
+        run.finish()
+    };
+    assert_eq!(verdict(&decaying(50, 20 * US), &decaying(1, 200 * US)).0, 0);
+    assert_eq!(verdict(&decaying(5, 20 * US), &decaying(4, 40 * US)).0, 1);
 }

@@ -92,7 +92,7 @@ fn a_late_step_and_a_falling_clock_are_named_with_their_causes() {
     ];
     assert_found(
         runs::throttled(),
-        &["falling_clock", "outlier_frames", "throttled"],
+        &["falling_clock", "throttled", "outlier_frames"],
         &words,
     );
 }
@@ -108,7 +108,7 @@ fn a_late_step_is_found_without_ranges() {
     assert_found(
         run,
         &["outlier_frames"],
-        &["1 of 60 frames", "\"detect\" ran 47.0 ms longer"],
+        &["1 of 60 take over", "\"detect\" ran 47.0 ms longer"],
     );
 }
 

@@ -37,6 +37,8 @@ pub struct Run {
     pub gpu_free: u64,
     pub device: u16,
     pub stream: u32,
+    /// The thread that makes the calls and the ranges.
+    pub thread: u32,
     /// The stack of the thread's calls and samples.
     pub stack: DefinitionId,
 }
@@ -54,6 +56,7 @@ impl Run {
             gpu_free: 0,
             device: 0,
             stream: 7,
+            thread: PID,
             stack: DefinitionId::NONE,
         };
         run.record(Header {
@@ -116,7 +119,7 @@ impl Run {
 
     /// Has the thread spend its next `ns` outside any call, and be sampled meanwhile.
     pub fn spend(&mut self, activity: HostActivity, ns: u64) {
-        self.sample(PID, self.stack, activity, ns);
+        self.sample(self.thread, self.stack, activity, ns);
         self.now += ns;
     }
 
@@ -161,14 +164,14 @@ impl Run {
                 state: ThreadState::RUNNING,
                 ..HostActivity::default()
             };
-            self.sample(PID, self.stack, running, ns);
+            self.sample(self.thread, self.stack, running, ns);
         }
         self.now += ns;
         self.correlation = self.correlation.wrapping_add(1);
         let call = Event {
             kind: Kind::Call,
             op,
-            lane: PID,
+            lane: self.thread,
             correlation: self.correlation,
             value: status,
             stack: self.stack,
@@ -243,6 +246,17 @@ impl Run {
         self.work(Kind::Copy, TO_HOST.to_op(), bytes as i64, US + bytes);
     }
 
+    /// Adds a copy from pinned memory, which moves a byte a ns.
+    pub fn upload(&mut self, bytes: u64) {
+        let route = Route {
+            direction: Direction::HOST_TO_DEVICE,
+            source: Memory::PINNED,
+            destination: Memory::DEVICE,
+        };
+        self.call("cuMemcpyHtoDAsync_v2", 5 * US, 0);
+        self.work(Kind::Copy, route.to_op(), bytes as i64, US + bytes);
+    }
+
     /// Adds a small copy to pinned memory, in a call that returns only when the copy is done.
     pub fn read_back_blocking(&mut self) {
         let start = self.now;
@@ -310,7 +324,7 @@ impl Run {
                 kind: Kind::Range,
                 start,
                 end: self.now,
-                lane: PID,
+                lane: self.thread,
                 ..Event::default()
             },
             text,

@@ -18,11 +18,11 @@ use crate::job::Job;
 use crate::lane::{Lane, StandIns};
 use crate::picture::cells::{Picture, PictureRequest};
 use crate::picture::tile::{TileCache, Tiles};
-use crate::reader::step_starts::StepSource;
 use crate::reader::{BlockCache, Reader};
 use crate::slice::{self, Slice, SliceCache, Slices};
-use crate::steps::gpu::GpuSteps;
-use crate::steps::{self, Steps};
+use crate::steps::cache::StepCache;
+use crate::steps::step::{StepList, Steps};
+use crate::steps::{self, StepFinder};
 use crate::store::Store;
 use crate::store::facts::{Facts, Health, Window};
 use crate::store::names::Names;
@@ -41,6 +41,7 @@ pub(crate) struct Shared {
     pub slices: SliceCache,
     pub tiles: Mutex<TileCache>,
     sections: SectionCache,
+    steps: StepCache,
 }
 
 impl Shared {
@@ -52,6 +53,7 @@ impl Shared {
             slices: SliceCache::new(),
             tiles: Mutex::default(),
             sections: SectionCache::default(),
+            steps: StepCache::default(),
         }
     }
 }
@@ -100,6 +102,14 @@ impl View {
         Sections {
             tiles: self.tiles(),
             cache: &self.shared.sections,
+            steps: &self.shared.steps,
+        }
+    }
+
+    fn step_finder(&self) -> StepFinder<'_> {
+        StepFinder {
+            reader: self.reader(),
+            cache: &self.shared.steps,
         }
     }
 
@@ -341,26 +351,42 @@ impl View {
         totals::sum(self.sections(), window, GAPS_KEPT, job)
     }
 
+    /// Call it before the totals of a window whose [`steps`](Self::steps) will be wanted. A long
+    /// window is then unpacked once for both.
+    pub fn expect_steps(&self, window: Window, job: &Job) {
+        let span = self.within_cut(window).span().clip(self.span());
+        let Some(sample) = steps::cache::sample(self.reader(), span) else {
+            return;
+        };
+        let middle = sample.len() / 2;
+        let part = sample[middle - 1].hull(sample[middle + 1]);
+        if let Some(totals) = self.try_totals(part.into(), job) {
+            self.step_finder()
+                .expect(sample, totals.loop_evidence(), job);
+        }
+    }
+
     /// The steps in the window that `totals` are about.
     pub fn steps(&self, totals: &Totals, job: &Job) -> Option<Steps> {
-        steps::find(self.reader(), totals.loop_evidence(), job)
+        self.step_finder().find(totals.loop_evidence(), job)
     }
 
-    /// The steps in the window of `totals`, told apart as others were.
-    pub fn steps_from(&self, source: StepSource, totals: &Totals, job: &Job) -> Option<Steps> {
-        steps::from_source(self.reader(), source, totals.loop_evidence(), job)
+    /// Those of `steps` that start in the narrower window of `totals`.
+    pub fn steps_within(&self, steps: &Steps, totals: &Totals) -> Option<Steps> {
+        steps::within(steps, totals.loop_evidence())
     }
 
-    /// The GPU's side of the steps that start at `since` or later in the window of `totals`. The
-    /// result is `None` if there are not two.
-    pub fn gpu_steps(
+    /// Lists those of the `steps` of `totals` that start in `span`. Where they are ranges, this
+    /// unpacks all of `span`.
+    pub fn list_steps(
         &self,
-        source: StepSource,
-        since: u64,
+        steps: &Steps,
+        span: Span,
         totals: &Totals,
         job: &Job,
-    ) -> Option<GpuSteps> {
-        steps::gpu::find(self.reader(), source, since, totals.loop_evidence(), job)
+    ) -> Option<StepList> {
+        self.step_finder()
+            .list(steps, span, totals.loop_evidence(), job)
     }
 
     /// Fits the kernels' counters to the samples in `span`. The cost is bounded: of a long span,

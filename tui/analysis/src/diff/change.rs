@@ -3,14 +3,8 @@
 use wire::kinds::ValueField;
 
 use super::pairing::Pair;
-use super::run::{Category, Measured, Run};
+use super::run::{Category, MIN_SHARE, Measured, Run};
 use crate::units;
-
-/// Only what takes this share of its run can fail a limit. Less is noise.
-const MIN_SHARE: f64 = 0.01;
-
-/// Only what ran this often in both runs can fail a limit.
-pub const MIN_RUNS: u64 = 3;
 
 /// What changed about the step, a part of it, some work or a range.
 pub struct Change<'a> {
@@ -52,7 +46,7 @@ impl<'a> Side<'a> {
             ns,
             runs_per_step: None,
         };
-        if !category.is_step() {
+        if category > Category::WholeRun {
             side.runs_per_step = run
                 .step_count()
                 .map(|steps| units::share(side.count(), steps));
@@ -126,14 +120,18 @@ impl<'a> Change<'a> {
 
     /// Says by how many percent B is slower, if the thing matters enough to be held to a limit.
     pub fn percent_for_limit(&self) -> Option<f64> {
-        // Faster kernels leave more idle time, which is no fault.
-        if self.category == Category::StepPart
-            || self.share < MIN_SHARE
-            || self.a.count().min(self.b.count()) < MIN_RUNS
-        {
+        let is_sure = self.a.row?.is_held_to_limit && self.b.row?.is_held_to_limit;
+        if !is_sure || self.share < MIN_SHARE || self.runs_less_often() {
             return None;
         }
         self.percent
+    }
+
+    /// Whether B runs the thing so much less often that it takes less of a step, as after fusing.
+    fn runs_less_often(&self) -> bool {
+        let step_ns = |side: &Side| Some(side.runs_per_step? * side.ns? as f64);
+        let times = step_ns(&self.a).zip(step_ns(&self.b));
+        !self.is_per_step && times.is_some_and(|(a_ns, b_ns)| b_ns < a_ns * 0.9)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::run::{Aliases, Measured, Run};
+use wire::Kind;
+
+use super::run::{Aliases, Category, Measured, Run};
 
 /// The rows of both runs that are about the same thing. At least one is there.
 #[derive(Clone, Copy)]
@@ -18,20 +20,28 @@ impl<'a> Pair<'a> {
     }
 }
 
-/// Pairs rows by their raw names, or else by an alias that only one kernel on each side has. The
+/// Pairs rows by their raw names, or else by an alias that only one row on each side has. The
 /// rows of `b` come first, in their order, and then those that only `a` has.
 pub fn pairs<'a>(a: &'a Run, b: &'a Run) -> impl Iterator<Item = Pair<'a>> {
     let mut matching = Matching {
         partners: vec![None; b.rows.len()],
         has_partner: vec![false; a.rows.len()],
     };
+    // An edit moves lines onto each other's numbers, so what they do says more.
+    matching.join_by_alias(a, b, Category::Line, |aliases| &aliases.close);
     for (index, row) in b.rows.iter().enumerate() {
-        if let Some(partner) = a.find_namesake(b, row) {
+        if let Some(partner) = a.find_namesake(b, row)
+            && matching.partners[index].is_none()
+            && !matching.has_partner[partner]
+        {
             matching.join(partner, index);
         }
     }
-    matching.join_by_alias(a, b, |aliases| &aliases.demangled);
-    matching.join_by_alias(a, b, |aliases| &aliases.signature);
+    let kernels = Category::Work(Kind::Kernel);
+    matching.join_by_alias(a, b, kernels, |aliases| &aliases.close);
+    for category in [kernels, Category::Line] {
+        matching.join_by_alias(a, b, category, |aliases| &aliases.loose);
+    }
 
     let Matching {
         partners,
@@ -74,16 +84,20 @@ impl Matching {
         self.has_partner[index_in_a] = true;
     }
 
-    fn join_by_alias(&mut self, a: &Run, b: &Run, alias: fn(&Aliases) -> &str) {
+    fn join_by_alias(&mut self, a: &Run, b: &Run, category: Category, alias: fn(&Aliases) -> &str) {
         let mut namesakes = BTreeMap::<&str, Namesakes>::new();
-        for (index, aliases) in kernels(a).filter(|&(index, _)| !self.has_partner[index]) {
+        for (index, aliases) in
+            aliases_of(a, category).filter(|&(index, _)| !self.has_partner[index])
+        {
             namesakes
                 .entry(alias(aliases))
                 .or_default()
                 .in_a
                 .push(index);
         }
-        for (index, aliases) in kernels(b).filter(|&(index, _)| self.partners[index].is_none()) {
+        for (index, aliases) in
+            aliases_of(b, category).filter(|&(index, _)| self.partners[index].is_none())
+        {
             namesakes
                 .entry(alias(aliases))
                 .or_default()
@@ -98,10 +112,9 @@ impl Matching {
     }
 }
 
-/// Lists the index and the aliases of each kernel of a run.
-fn kernels(run: &Run) -> impl Iterator<Item = (usize, &Aliases)> {
-    run.rows
-        .iter()
-        .enumerate()
-        .filter_map(|(index, row)| Some((index, row.work.as_ref()?.aliases.as_ref()?)))
+/// Lists the index and the aliases of each of a run's rows in a category.
+fn aliases_of(run: &Run, category: Category) -> impl Iterator<Item = (usize, &Aliases)> {
+    let rows = run.rows.iter().enumerate();
+    rows.filter(move |(_, row)| row.category == category)
+        .filter_map(|(index, row)| Some((index, row.aliases.as_deref()?)))
 }

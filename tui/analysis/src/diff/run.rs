@@ -3,75 +3,104 @@
 use std::sync::Arc;
 
 use trace::{
-    ByCause, Cause, GpuSteps, Job, NameId, Names, Span, Steps, Total, Totals, View, Window,
+    ByCause, Cause, Distribution, Job, NameId, Names, Span, StepList, StepSource, Steps, Total,
+    Totals, View, Window,
 };
-use wire::Kind;
+use wire::record::Exit;
+use wire::{DeviceId, Kind};
 
+use super::lines;
+use super::pace::Pace;
 use super::variants::Variants;
+use super::whole::Whole;
 use crate::counters::{Counters, Profile};
+use crate::describe;
 use crate::steps::Phase;
 use crate::units::share;
+
+/// Only what takes this share of its run can fail a limit. Less is noise.
+pub(super) const MIN_SHARE: f64 = 0.01;
+
+/// Only work and ranges that ran this often in both runs can fail a limit.
+const MIN_RUNS: u64 = 3;
 
 /// What kind of thing a row of the comparison is about.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Category {
-    /// The time from one step to the next.
+    /// The median time from one step to the next.
     Period,
+    /// The time of the steady state for each step.
+    MeanPeriod,
+    /// How long a step or a token is waited for.
+    Latency,
     /// The busy or idle time in a step.
     StepPart,
+    /// The time from the first work to the last.
+    WholeRun,
+    Line,
     Work(Kind),
     Range,
 }
 
 impl Category {
     pub fn is_step(self) -> bool {
-        matches!(self, Category::Period | Category::StepPart)
+        self < Category::WholeRun
+    }
+
+    /// Whether the row says how long all the work takes.
+    pub fn tells_pace(self) -> bool {
+        matches!(self, Category::MeanPeriod | Category::WholeRun)
     }
 
     /// Gives what the report calls it.
     pub fn name(self) -> &'static str {
         match self {
-            Category::Period | Category::StepPart => "step",
+            Category::Period | Category::MeanPeriod | Category::Latency | Category::StepPart => {
+                "step"
+            }
+            Category::WholeRun => "run",
+            Category::Line => "line",
             Category::Work(kind) => kind.name(),
             Category::Range => "range",
         }
     }
 }
 
-enum Name {
+pub(super) enum Name {
     Recorded(NameId),
-    /// The name of the step's period or of one of its parts.
-    OfStep(Box<str>),
+    /// The name of a figure of the step, or of a line.
+    Own(Box<str>),
 }
 
 /// The figures of one name in one run. A run can have hundreds of thousands of ranges, so what only
 /// work has is kept apart.
 pub struct Measured {
     pub category: Category,
-    name: Name,
+    pub(super) name: Name,
     pub count: u64,
-    /// The median duration, or for a part of the step the mean.
+    /// The median duration, or for a line and a part of the step the mean.
     pub usual_ns: Option<u64>,
-    /// The share of the GPU time for work, of the window for a range, and of the step for its
+    /// The share of the GPU time for work, of the window for a range or line, and of the step for its
     /// parts.
     pub share: f64,
+    /// Whether the figure is sure enough to fail a limit.
+    pub is_held_to_limit: bool,
     pub work: Option<Box<WorkFigures>>,
+    pub aliases: Option<Box<Aliases>>,
 }
 
 /// The figures that only GPU work has.
 pub struct WorkFigures {
-    /// The other names of a kernel.
-    pub aliases: Option<Aliases>,
     pub variants: Variants,
     /// What work other than a kernel usually takes of a step.
     pub step_ns: Option<u64>,
     pub counters: Profile,
 }
 
-/// The names by which a kernel is known in another tool's trace.
+/// The names by which a kernel is known in another tool's trace, and a line after an edit.
 pub struct Aliases {
-    pub demangled: String,
-    pub signature: String,
+    pub close: String,
+    pub loose: String,
 }
 
 impl Measured {
@@ -87,8 +116,12 @@ impl Measured {
         self.work.as_ref().map_or(&EMPTY, |work| &work.counters)
     }
 
-    /// Gives what work other than a kernel usually takes of a step.
+    /// Gives what a line, or work other than a kernel, usually takes of a step, if the run has
+    /// steps.
     pub fn step_ns(&self) -> Option<u64> {
+        if self.category == Category::Line {
+            return self.usual_ns;
+        }
         self.work.as_ref()?.step_ns
     }
 
@@ -96,7 +129,7 @@ impl Measured {
     fn raw_name<'a>(&'a self, names: &'a Names) -> &'a str {
         match &self.name {
             Name::Recorded(name) => names.raw(*name),
-            Name::OfStep(name) => name,
+            Name::Own(name) => name,
         }
     }
 
@@ -112,6 +145,13 @@ pub struct Run {
     names: Arc<Names>,
     /// How many steps the run has, if any were found.
     step_count: Option<u64>,
+    /// The same with those of the start-up.
+    pub(super) all_step_count: Option<u64>,
+    step_range: Option<NameId>,
+    pub(super) whole: Whole,
+    pub(super) has_stacks: bool,
+    /// How the program ended, if it did not succeed.
+    pub(super) failed_exit: Option<Exit>,
 }
 
 impl Run {
@@ -119,46 +159,63 @@ impl Run {
     /// is one.
     pub fn measure(view: &View, window: Window) -> Run {
         let job = Job::default();
-        let totals = view.totals(window);
-        let mut phase = Phase {
-            steps: view.steps(&totals, &job),
-            totals,
-        };
-        let mut gpu_steps = None;
+        let mut phase = Phase::of_window(view, window, &job).unwrap_or_default();
+        let whole = Whole::of(view, &phase.totals);
+        let all_step_count = phase.steps.as_ref().map(Steps::count_with_cut);
+        let mut list = None;
         if let Some(steps) = &phase.steps {
             let span = phase.totals.span;
-            let start = if window.from.is_none() {
-                steps.steady.start
-            } else {
-                span.start
-            };
-            gpu_steps = view.gpu_steps(steps.source, start, &phase.totals, &job);
+            let start = window.from.map_or(steps.steady.start, |_| span.start);
+            list = view.list_steps(steps, Span::new(start, span.end + 1), &phase.totals, &job);
             if window.from.is_none() {
                 // The GPU may be many steps behind the last range.
-                let end = gpu_steps
-                    .as_ref()
-                    .and_then(|steps| steps.last_end)
-                    .unwrap_or(0)
-                    .max(steps.steady.end);
+                let end = last_end(list.as_ref()).max(steps.steady.end);
                 phase = Phase::new(view, steps, Span::new(start, end).clip(span), &job)
                     .unwrap_or_default();
             }
         }
-        let step_count = phase.steps.as_ref().map(Steps::count_with_cut);
-        let mut rows = work_rows(view, &phase.totals, phase.steps.as_ref());
+
+        let steps = phase.steps.as_ref();
+        let step_count = steps.map(Steps::count_with_cut);
+        let step_range = steps.and_then(|steps| match steps.source {
+            StepSource::Range(name) => Some(name),
+            StepSource::Work | StepSource::Graph => None,
+        });
+        let mut rows = work_rows(view, &phase.totals, steps);
+        rows.extend(lines::rows(view, &phase.totals, step_count));
         add_range_rows(&mut rows, &phase.totals);
         // Two sets of totals are never held at once.
         drop(phase);
-        if let Some(steps) = &gpu_steps {
-            add_step_rows(&mut rows, view, steps);
+        if let Some(list) = &list
+            && let Some(pace) = Pace::of(view, list)
+        {
+            add_pace_rows(&mut rows, &pace);
+            add_step_parts(&mut rows, view, &pace, list.device);
         }
+        rows.push(figure(Category::WholeRun, "time", 1, whole.ns));
+
         let names = view.names();
         rows.sort_unstable_by(|a, b| a.key(&names).cmp(&b.key(&names)));
         Run {
             rows,
             names,
             step_count,
+            all_step_count,
+            step_range,
+            whole,
+            has_stacks: view.has_stacks(),
+            failed_exit: describe::failed_exit(view.facts()),
         }
+    }
+
+    /// Whether the time of a step is known.
+    pub(super) fn has_pace(&self) -> bool {
+        self.rows.first().is_some_and(|row| row.category.is_step())
+    }
+
+    /// Gives the name of the range that is the step, without its numbers.
+    pub(super) fn step_range(&self) -> Option<&str> {
+        Some(self.names.raw(self.names.family(self.step_range?)))
     }
 
     pub(super) fn step_count(&self) -> Option<u64> {
@@ -180,7 +237,7 @@ impl Run {
     pub(super) fn short_name<'a>(&'a self, row: &'a Measured) -> &'a str {
         match &row.name {
             Name::Recorded(name) => self.names.short(*name),
-            Name::OfStep(name) => name,
+            Name::Own(name) => name,
         }
     }
 
@@ -204,16 +261,16 @@ fn work_rows(view: &View, totals: &Totals, steps: Option<&Steps>) -> Vec<Measure
     for ((kind, name), sum) in totals.work_by(|key| Some((key.kind, key.name))) {
         let variants = Variants::of(view, totals, name);
         let mut work = WorkFigures {
-            aliases: None,
             variants,
             step_ns: None,
             counters: Profile::default(),
         };
+        let mut aliases = None;
         if kind == Kind::Kernel {
-            work.aliases = Some(Aliases {
-                demangled: names.full(name).to_owned(),
-                signature: names.signature(name),
-            });
+            aliases = Some(Box::new(Aliases {
+                close: names.full(name).to_owned(),
+                loose: names.signature(name),
+            }));
             if counters.were_asked_for() {
                 work.counters = counters.usage(totals.details(name), true).profile;
             }
@@ -226,7 +283,9 @@ fn work_rows(view: &View, totals: &Totals, steps: Option<&Steps>) -> Vec<Measure
             count: sum.durations.count(),
             usual_ns: sum.durations.median(),
             share: share(sum.durations.total_ns(), gpu_ns),
+            is_held_to_limit: sum.durations.count() >= MIN_RUNS,
             work: Some(Box::new(work)),
+            aliases,
         });
     }
     rows
@@ -259,48 +318,92 @@ fn add_range_rows(rows: &mut Vec<Measured>, totals: &Totals) {
             count: range.durations.count(),
             usual_ns: range.durations.median(),
             share: share(range.durations.total_ns(), totals.recorded_ns()),
+            is_held_to_limit: range.durations.count() >= MIN_RUNS,
             work: None,
+            aliases: None,
         });
     }
 }
 
-fn add_step_rows(rows: &mut Vec<Measured>, view: &View, steps: &GpuSteps) {
-    rows.push(Measured {
-        category: Category::Period,
-        name: Name::OfStep("period".into()),
-        count: steps.periods.count(),
-        usual_ns: steps.periods.median(),
+/// When the last work of any of the steps ends.
+fn last_end(list: Option<&StepList>) -> u64 {
+    let steps = list.iter().flat_map(|list| list.steps.iter());
+    steps.map(|step| step.latency.end).max().unwrap_or(0)
+}
+
+/// Makes the row of a figure of the whole step or run, which rests on `count` of them.
+fn figure(category: Category, name: &str, count: u64, ns: Option<u64>) -> Measured {
+    Measured {
+        category,
+        name: Name::Own(name.into()),
+        count,
+        usual_ns: ns,
         share: 1.0,
+        is_held_to_limit: true,
         work: None,
+        aliases: None,
+    }
+}
+
+fn add_pace_rows(rows: &mut Vec<Measured>, pace: &Pace) {
+    rows.push(Measured {
+        is_held_to_limit: pace.is_regular(),
+        ..figure(
+            Category::Period,
+            "period",
+            pace.count,
+            pace.periods.median(),
+        )
     });
+    let mean_ns = Some(pace.total_ns() / pace.count);
+    rows.push(figure(
+        Category::MeanPeriod,
+        "mean period",
+        pace.count,
+        mean_ns,
+    ));
+
+    let latency = |name, times: &Distribution| {
+        let mean_ns = times.total_ns().checked_div(times.count());
+        figure(Category::Latency, name, times.count(), mean_ns)
+    };
+    if let Some(latencies) = &pace.latencies {
+        rows.push(latency("mean latency", latencies));
+    }
+    if let Some(requests) = &pace.requests {
+        rows.push(Measured {
+            // It depends on the prompts, which two runs need not share.
+            is_held_to_limit: false,
+            ..latency("mean time to first token", &requests.first_token)
+        });
+    }
+}
+
+fn add_step_parts(rows: &mut Vec<Measured>, view: &View, pace: &Pace, device: DeviceId) {
     let mut busy_ns = 0;
     let mut idle = ByCause::default();
-    for &span in &steps.spans {
+    for &span in &pace.spans {
         let totals = view.totals(span.into());
-        let Some(device) = totals.devices.get(&steps.device) else {
+        let Some(device) = totals.devices.get(&device) else {
             return;
         };
         busy_ns += device.busy_ns;
         idle.merge(&device.idle.causes);
     }
-    rows.push(step_part(steps, "busy", busy_ns));
-    for cause in Cause::ALL {
-        rows.push(step_part(
-            steps,
-            &format!("idle: {}", cause.name()),
-            idle[cause],
-        ));
-    }
-}
 
-/// Makes the row of a part of the step, which takes `total_ns` in all steps together.
-fn step_part(steps: &GpuSteps, name: &str, total_ns: u64) -> Measured {
-    Measured {
-        category: Category::StepPart,
-        name: Name::OfStep(name.into()),
-        count: steps.periods.count(),
-        usual_ns: Some(total_ns / steps.periods.count()),
-        share: share(total_ns, steps.periods.total_ns()),
-        work: None,
+    let part = |name: &str, total_ns: u64| Measured {
+        share: share(total_ns, pace.total_ns()),
+        // Faster kernels leave more idle time, which is no fault.
+        is_held_to_limit: false,
+        ..figure(
+            Category::StepPart,
+            name,
+            pace.count,
+            Some(total_ns / pace.count),
+        )
+    };
+    rows.push(part("busy", busy_ns));
+    for cause in Cause::ALL {
+        rows.push(part(&format!("idle: {}", cause.name()), idle[cause]));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::basis::Basis;
 use super::change::Change;
 use super::pairing::{self, Pair};
 use super::run::{Category, Run};
@@ -18,8 +19,8 @@ struct Entry<'a> {
 
 /// A table of the step's rows, and then of the changes that matter most first.
 pub struct ChangeTable<'a> {
-    a: &'a Run,
-    b: &'a Run,
+    pub(super) a: &'a Run,
+    pub(super) b: &'a Run,
     step_pairs: Vec<Pair<'a>>,
     entries: Vec<Entry<'a>>,
 }
@@ -27,6 +28,7 @@ pub struct ChangeTable<'a> {
 impl<'a> ChangeTable<'a> {
     /// Compares run `b` against run `a`.
     pub fn new(a: &'a Run, b: &'a Run) -> Self {
+        let basis = Basis::of(a, b, pairing::pairs(a, b));
         let mut step_pairs = Vec::new();
         let mut entries = Vec::new();
         for pair in pairing::pairs(a, b) {
@@ -36,14 +38,22 @@ impl<'a> ChangeTable<'a> {
                 share,
                 ..
             } = Change::new(a, b, pair);
-            if !category.is_step() {
+            let is_one_sided = pair.a.is_none() || pair.b.is_none();
+            let is_shown = match category {
+                Category::WholeRun => basis == Basis::WholeRun,
+                Category::Line => compare_lines(a, b),
+                Category::StepPart if share == 0.0 => false,
+                _ if category.is_step() => basis == Basis::Steps || is_one_sided,
+                _ => true,
+            };
+            if is_shown && category <= Category::WholeRun {
+                step_pairs.push(pair);
+            } else if is_shown {
                 entries.push(Entry {
                     pair,
-                    effect: percent.map_or(100.0, f64::abs) * share,
+                    effect: percent.map_or(100.0, f64::abs).min(100.0) * share,
                     share,
                 });
-            } else if category == Category::Period || share > 0.0 {
-                step_pairs.push(pair);
             }
         }
         step_pairs.sort_by_key(|&pair| {
@@ -62,6 +72,11 @@ impl<'a> ChangeTable<'a> {
             entries,
         }
     }
+}
+
+/// Whether both runs have the time of their lines, and in the same unit.
+fn compare_lines(a: &Run, b: &Run) -> bool {
+    a.has_stacks && b.has_stacks && a.step_count().is_some() == b.step_count().is_some()
 }
 
 impl<'a> Table for ChangeTable<'a> {

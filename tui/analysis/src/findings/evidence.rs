@@ -10,7 +10,7 @@ use wire::DeviceId;
 use wire::metrics::Role;
 
 use super::finding::Gain;
-use crate::steps::Phase;
+use crate::steps::{Latencies, Phase};
 use crate::{describe, sensors, units};
 
 /// The share of the time from which a cost matters if it is paid in every step while the GPU waits.
@@ -27,11 +27,19 @@ pub struct Evidence<'a> {
     pub steps: Option<&'a Steps>,
     /// The part of the window that follows start-up, if the program has a loop.
     pub steady: Option<Phase>,
+    /// The requests, and the deadline that is given or that a steady pace implies.
+    pub latencies: &'a Latencies,
 }
 
 impl<'a> Evidence<'a> {
     /// Gathers the evidence, which includes adding up the steady state.
-    pub fn new(view: &'a View, totals: &'a Totals, steps: Option<&'a Steps>, job: &Job) -> Self {
+    pub fn new(
+        view: &'a View,
+        totals: &'a Totals,
+        steps: Option<&'a Steps>,
+        latencies: &'a Latencies,
+        job: &Job,
+    ) -> Self {
         let steady =
             steps.and_then(|steps| Phase::new(view, steps, steps.steady.clip(totals.span), job));
         Evidence {
@@ -41,6 +49,7 @@ impl<'a> Evidence<'a> {
             totals,
             steps,
             steady,
+            latencies,
         }
     }
 

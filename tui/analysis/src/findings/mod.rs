@@ -6,6 +6,7 @@
 mod evidence;
 mod failure;
 mod finding;
+mod latency;
 mod machine;
 mod small_grid;
 mod steps;
@@ -22,6 +23,7 @@ pub(crate) use self::failure::FAILURE;
 pub use self::finding::{Finding, Gain};
 pub use self::trigger::opening_span;
 pub(crate) use self::unused::UNUSED_GPU;
+use crate::steps::Latencies;
 
 /// The rules that judge the run as a whole.
 const RUN_RULES: &[fn(&Evidence) -> Option<Finding>] = &[
@@ -30,6 +32,8 @@ const RUN_RULES: &[fn(&Evidence) -> Option<Finding>] = &[
     trigger::trigger,
     steps::start_up,
     steps::outliers,
+    latency::missed_deadline,
+    latency::slow_request,
     work::allocation,
     throttling::throttled,
     unused::unused_gpu,
@@ -53,8 +57,14 @@ const GPU_RULES: &[fn(GpuEvidence) -> Option<Finding>] = &[
 ];
 
 /// Applies every rule to a window, and returns the findings with the most important first.
-pub(crate) fn find(view: &View, totals: &Totals, steps: Option<&Steps>, job: &Job) -> Vec<Finding> {
-    let evidence = Evidence::new(view, totals, steps, job);
+pub(crate) fn find(
+    view: &View,
+    totals: &Totals,
+    steps: Option<&Steps>,
+    latencies: &Latencies,
+    job: &Job,
+) -> Vec<Finding> {
+    let evidence = Evidence::new(view, totals, steps, latencies, job);
     let gpus = evidence.gpus_to_judge();
 
     let mut findings = Vec::new();

@@ -1,15 +1,14 @@
 //! The findings about how steps differ from each other.
 
-use std::collections::BTreeMap;
-
-use trace::{Cause, DeviceTotals, Names, Span, StepSource, Steps, Total, Totals};
-use wire::DeviceId;
-use wire::codes::CallClass;
+use trace::{Names, Span, StepSource, Steps, Total, Totals};
+use wire::codes::{CallClass, HoleCause};
 
 use super::evidence::Evidence;
 use super::finding::Finding;
+use super::latency;
 use crate::describe;
-use crate::units::{self, counted, duration, percent, share};
+use crate::steps::excess::{self, Baseline};
+use crate::units::{self, duration, percent, share};
 
 /// The kind of the finding about slow steps.
 pub const OUTLIERS: &str = "outlier_frames";
@@ -34,6 +33,7 @@ pub fn start_up(run: &Evidence) -> Option<Finding> {
     else {
         return None;
     };
+    let span = recorded_start_up(run, span)?;
     let time_share = share(span.duration(), run.totals.recorded_ns());
     if time_share < 0.2 || span.duration() < MIN_START_UP_NS {
         return None;
@@ -54,6 +54,23 @@ pub fn start_up(run: &Evidence) -> Option<Finding> {
     let advice = "Leave it out of any report with --from steady.";
     // Start-up is paid once, so it matters less than its share.
     Some(Finding::new("start_up", time_share / 4.0, text, advice).at(Some(span)))
+}
+
+/// The part of the time before the steady state that is known to be start-up. It begins after all
+/// that was not recorded. A program that the recording joined may have had nothing to do until its
+/// first work.
+fn recorded_start_up(run: &Evidence, span: Span) -> Option<Span> {
+    let holes = run.view.holes();
+    let unrecorded = holes
+        .iter()
+        .filter(|hole| hole.cause == HoleCause::NOT_RECORDED && hole.start_ns < span.end)
+        .map(|hole| hole.end_ns);
+    let mut start = span.start;
+    if let Some(end) = unrecorded.max() {
+        let first_work = run.totals.work.values().map(|work| work.starts.start);
+        start = start.max(end).max(first_work.min()?);
+    }
+    (start < span.end).then(|| Span::new(start, span.end))
 }
 
 /// Adds up the time of the calls that load modules.
@@ -85,34 +102,53 @@ pub fn outliers(run: &Evidence) -> Option<Finding> {
         .slowest
         .iter()
         .find(|&&step| !holes.iter().any(|hole| hole.falls_in(step)))?;
-    if worst.duration() <= limit_ns {
+    if worst.duration() <= limit_ns || latency::tells_of(run, worst.middle()) {
         return None;
     }
 
     let inside = run.view.totals(worst.into());
     let name = instance_name(run, steps, worst)?;
-    let because = explain_excess(run, &inside, step_count)
-        .map_or(String::new(), |cause| format!(", because {cause}"));
+    let baseline = Baseline::Others {
+        all: run.usual(),
+        count: step_count,
+    };
+    let reason = excess::explain(run.view, &inside, baseline);
+    if reason.as_ref().is_some_and(|reason| reason.is_profilers) {
+        return None;
+    }
+    let because = reason
+        .as_ref()
+        .map_or(String::new(), |reason| format!(", because {}", reason.text));
     let text = format!(
-        "Outlier frames: {} of {} over {}. The worst is {name} at {}: {} against a median of \
+        "Slow steps: {} of {} take over {}. The worst is {name} at {}: {} against a median of \
             {}{because}.",
         units::count(outlier_count),
-        counted(step_count, "frame"),
+        units::count(step_count),
         duration(limit_ns),
         units::time(worst.start),
         duration(worst.duration()),
         duration(median_ns),
     );
+    // A finding that names the cause has the whole loss as its gain, and so comes first.
+    let runs = steps.durations.runs().iter();
+    let lost_ns = runs
+        .filter(|run| run.duration_ns > limit_ns)
+        .map(|run| (run.duration_ns - median_ns).saturating_mul(run.count))
+        .total();
+    let weight = run.gain(lost_ns / steps.processes.max(1)).share / 2.0;
+    let finding = Finding::new(OUTLIERS, weight, text, &look_at(worst));
+    let stack = reason.and_then(|reason| reason.stack);
+    Some(finding.at(Some(worst)).in_stack(stack))
+}
+
+/// Advises to look at a span.
+pub(super) fn look_at(span: Span) -> String {
     // Times are written to the µs, so the end is rounded up.
-    let advice = format!(
+    format!(
         "Look at it with --from {} --to {}.",
-        as_typed(worst.start),
-        as_typed(worst.end + 999)
-    );
-    // One late step is what a real-time loop fails by, so it weighs more than its share.
-    let lost_ns = (worst.duration() - median_ns).saturating_mul(outlier_count);
-    let weight = 0.2 + share(lost_ns, run.usual().recorded_ns()).min(0.5);
-    Some(Finding::new(OUTLIERS, weight, text, &advice).at(Some(worst)))
+        as_typed(span.start),
+        as_typed(span.end + 999)
+    )
 }
 
 /// Writes a moment as one word of a command line.
@@ -131,99 +167,12 @@ fn instance_name(run: &Evidence, steps: &Steps, step: Span) -> Option<String> {
     Some(describe::quoted(instance.text(&names)))
 }
 
-/// Something that took longer in one step than it usually does.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Excess {
-    ns: u64,
-    text: String,
-}
-
-/// Compares one step with the mean of the others.
-struct StepComparison<'a> {
-    names: &'a Names,
-    /// How many steps the usual totals hold, this one included.
-    step_count: u64,
-    /// An excess below this is not told.
-    min_ns: u64,
-    excesses: Vec<Excess>,
-}
-
 /// Says what a step has most of beyond the mean of the `step_count` usual ones, in words that
 /// follow "because".
 pub(super) fn explain_excess(run: &Evidence, step: &Totals, step_count: u64) -> Option<String> {
-    let usual = run.usual();
-    // Adding up the step may have added names.
-    let names = run.view.names();
-    let min_ns = step.span.duration() / 10;
-    let mut comparison = StepComparison {
-        names: &names,
-        step_count,
-        min_ns,
-        excesses: Vec::new(),
+    let baseline = Baseline::Others {
+        all: run.usual(),
+        count: step_count,
     };
-
-    for (&id, device) in &step.devices {
-        if let Some(usual_device) = usual.devices.get(&id)
-            && usual_device.busy_ns > 0
-        {
-            comparison.compare_idle_time(id, device, usual_device);
-        }
-    }
-    comparison.compare_work(step, usual);
-
-    let largest = comparison.excesses.into_iter().max()?;
-    if largest.ns >= min_ns {
-        Some(largest.text)
-    } else {
-        None
-    }
-}
-
-impl StepComparison<'_> {
-    /// Gives by how much `ns` exceed the mean of the other steps. All together took `all_ns`.
-    fn excess_ns(&self, ns: u64, all_ns: u64) -> u64 {
-        let other_steps = self.step_count.saturating_sub(1).max(1);
-        ns.saturating_sub(all_ns.saturating_sub(ns) / other_steps)
-    }
-
-    fn compare_idle_time(&mut self, id: DeviceId, step: &DeviceTotals, usual: &DeviceTotals) {
-        for activity in describe::each_host_activity(&step.idle, self.names, self.min_ns) {
-            let usual_activities = describe::each_host_activity(&usual.idle, self.names, 0);
-            let namesakes = usual_activities.filter(|other| other.name == activity.name);
-            let all_ns = namesakes.map(|other| other.ns).min().unwrap_or(0);
-            let ns = self.excess_ns(activity.ns, all_ns);
-            let text = format!(
-                "GPU {id} waited {} longer for the host ({})",
-                duration(ns),
-                activity.name
-            );
-            self.excesses.push(Excess { ns, text });
-        }
-
-        for cause in [Cause::Launch, Cause::Profiler] {
-            let ns = self.excess_ns(step.idle.causes[cause], usual.idle.causes[cause]);
-            let text = format!(
-                "GPU {id} idled {} longer while {}",
-                duration(ns),
-                describe::cause(cause)
-            );
-            self.excesses.push(Excess { ns, text });
-        }
-    }
-
-    fn compare_work(&mut self, step: &Totals, usual: &Totals) {
-        let usual_work: BTreeMap<_, _> = usual.work_by(|key| Some(key.name)).into_iter().collect();
-        for (name, work) in step.work_by(|key| Some(key.name)) {
-            let all_ns = usual_work
-                .get(&name)
-                .map_or(0, |all| all.durations.total_ns());
-            let ns = self.excess_ns(work.durations.total_ns(), all_ns);
-            let text = format!(
-                "{} ran {} longer",
-                describe::quoted(self.names.short(name)),
-                duration(ns)
-            );
-            self.excesses.push(Excess { ns, text });
-        }
-    }
+    Some(excess::explain(run.view, step, baseline)?.text)
 }

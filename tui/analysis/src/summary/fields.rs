@@ -1,11 +1,12 @@
 //! The summary for programs. The names and the order of these structs' fields are released output.
 
 use serde::{Serialize, Serializer};
-use trace::{Cause, DeviceTotals, Idle, Item, Names, StepSource, Steps};
+use trace::{Cause, DeviceTotals, Idle, Item, Names};
 use wire::record::{Exit, Hole, Process};
 use wire::{DeviceId, Kind, ProcessId};
 
 use super::levels::{self, SensorLevel};
+use super::steps::{DeadlineFields, RequestsFields, StepFields};
 use crate::analysis::Analysis;
 use crate::code::words;
 use crate::describe;
@@ -42,6 +43,8 @@ pub struct Summary<'a> {
     unknown: Vec<HoleFields>,
     pub(super) recorded_ns: u64,
     pub(super) turns: Option<u64>,
+    requests: Option<RequestsFields>,
+    deadline: Option<DeadlineFields<'a>>,
 }
 
 impl<'a> Summary<'a> {
@@ -50,7 +53,7 @@ impl<'a> Summary<'a> {
         let Analysis {
             view,
             totals,
-            names,
+            latencies,
             ..
         } = analysis;
         let facts = view.facts();
@@ -82,7 +85,7 @@ impl<'a> Summary<'a> {
             steps: analysis
                 .steps
                 .as_ref()
-                .map(|steps| StepFields::new(steps, names)),
+                .map(|steps| StepFields::new(analysis, steps)),
             start_ns: totals.span.start,
             end_ns: totals.span.end,
             command: unless_empty(&facts.header.command),
@@ -107,6 +110,8 @@ impl<'a> Summary<'a> {
                 .collect(),
             recorded_ns: recorded.ns,
             turns: recorded.turns,
+            requests: latencies.requests.as_ref().map(RequestsFields::new),
+            deadline: latencies.deadline.as_ref().map(DeadlineFields::new),
         }
     }
 }
@@ -201,35 +206,6 @@ impl<'a> FindingFields<'a> {
             location: stack.map(|stack| words::location_fields(stack.location())),
             stack: stack.map(words::stack_fields),
             gain_ns: finding.gain.map(|gain| gain.ns),
-        }
-    }
-}
-
-#[derive(Serialize)]
-struct StepFields<'a> {
-    range: Option<&'a str>,
-    count: u64,
-    median_ns: Option<u64>,
-    p99_ns: Option<u64>,
-    max_ns: Option<u64>,
-    steady_start_ns: u64,
-    steady_end_ns: u64,
-}
-
-impl<'a> StepFields<'a> {
-    fn new(steps: &Steps, names: &'a Names) -> Self {
-        StepFields {
-            range: if let StepSource::Range(name) = steps.source {
-                Some(names.short(name))
-            } else {
-                None
-            },
-            count: steps.durations.count(),
-            median_ns: steps.durations.median(),
-            p99_ns: steps.durations.percentile(99),
-            max_ns: steps.durations.percentile(100),
-            steady_start_ns: steps.steady.start,
-            steady_end_ns: steps.steady.end,
         }
     }
 }

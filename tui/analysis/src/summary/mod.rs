@@ -2,6 +2,7 @@
 
 mod fields;
 mod levels;
+mod steps;
 mod table;
 mod words;
 

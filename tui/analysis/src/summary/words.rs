@@ -1,9 +1,10 @@
 //! The summary for people.
 
-use trace::{Cause, DeviceTotals, Steps, Total};
+use trace::{Cause, DeviceTotals, Total};
 use wire::{DeviceId, Kind};
 
 use super::levels;
+use super::steps::{self, Entry, TIME_RESOLUTION_NS};
 use crate::analysis::Analysis;
 use crate::source_files::SourceFiles;
 use crate::units::{self, counted, duration, percent, share};
@@ -12,9 +13,6 @@ use crate::{describe, findings, text};
 const MAX_FINDINGS: usize = 5;
 const MAX_HOST_ACTIVITIES: usize = 5;
 const MAX_KERNELS: usize = 5;
-
-/// The summary gives moments to the ms.
-const TIME_RESOLUTION_NS: u64 = 1_000_000;
 
 /// Writes the summary of the trace called `source` as inert lines, for a width of 36 `columns` or
 /// more.
@@ -32,9 +30,7 @@ pub fn text(source: &str, analysis: &Analysis, files: &SourceFiles, columns: usi
     }
     page.kernels();
     page.line("");
-    if let Some(steps) = &analysis.steps {
-        page.steps(steps);
-    }
+    page.steps();
     page.sensors();
     page.recorded();
     page.text
@@ -201,17 +197,10 @@ impl Page<'_> {
         }
     }
 
-    fn steps(&mut self, steps: &Steps) {
-        let text = format!(
-            "{} of {}: median {}, p99 {}, max {}; steady from {}",
-            counted(steps.durations.count(), "run"),
-            describe::step_name(steps, &self.analysis.names),
-            duration(steps.durations.median().unwrap_or(0)),
-            duration(steps.durations.percentile(99).unwrap_or(0)),
-            duration(steps.durations.percentile(100).unwrap_or(0)),
-            units::time_to(steps.steady.start, TIME_RESOLUTION_NS),
-        );
-        self.paragraph("Frames    ", &text);
+    fn steps(&mut self) {
+        for Entry { heading, text } in steps::entries(self.analysis) {
+            self.paragraph(&format!("{heading:<10}"), &text);
+        }
     }
 
     fn sensors(&mut self) {

@@ -44,8 +44,8 @@ impl RangeRow {
     pub fn of_steps(view: &View, totals: &Totals, steps: &Steps, job: &Job) -> Option<RangeRow> {
         let found_from = match steps.source {
             StepSource::Range(_) => return None,
-            StepSource::Graph { .. } => "graph launches",
-            StepSource::Work { .. } => "kernels",
+            StepSource::Graph => "graph launches",
+            StepSource::Work => "kernels",
         };
         let name = format!("(step, found from {found_from})");
         let inside = view.try_totals(steps.span.into(), job)?;

@@ -39,10 +39,14 @@ pub fn run(
         if save.is_some() {
             bail!("--save is for the viewer; run: gptui save SOURCE FILE");
         }
-        summary::run(&ReportOptions {
+        let report = ReportOptions {
             source,
             bounds,
             format: Format::Table,
+        };
+        summary::run(&summary::Options {
+            report,
+            deadline: None,
         })?;
         return Ok(ExitCode::SUCCESS);
     }

@@ -1,7 +1,6 @@
 //! Unpacks a store's blocks as they are needed, and keeps the latest.
 
 pub(crate) mod chunk;
-pub(crate) mod step_starts;
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -19,7 +18,6 @@ use crate::tracks::budget::MemoryBudget;
 use crate::tracks::sensors::{Sample, SensorTrack};
 use crate::tracks::track::{Block, Track};
 use chunk::Chunk;
-use step_starts::StepStarts;
 
 const CHUNK_CACHE_BYTES: usize = 64 << 20;
 
@@ -33,14 +31,12 @@ struct ChunkKey {
 /// What the readers of one store keep of the blocks that they have unpacked.
 pub(crate) struct BlockCache {
     chunks: Mutex<ByteLru<ChunkKey, Chunk>>,
-    pub step_starts: StepStarts,
 }
 
 impl BlockCache {
     pub fn new() -> Self {
         BlockCache {
             chunks: Mutex::new(ByteLru::new(CHUNK_CACHE_BYTES)),
-            step_starts: StepStarts::default(),
         }
     }
 
@@ -83,9 +79,6 @@ impl Reader<'_> {
             self.store.note_extents(&digest.devices);
             digest
         });
-        self.cache
-            .step_starts
-            .note_block(self.state.epoch, entry, &chunk);
         self.cache
             .chunks
             .lock()

@@ -36,7 +36,8 @@ pub(super) fn add(reader: Reader<'_>, span: Span, tracks: &mut Tracks, budget: &
                 .gather_around(&chunk.tracks.ranges, span, launching, budget);
         }
     }
-    tracks.ranges.build_indices();
+    let names = reader.store.names.lock().table();
+    tracks.ranges.build_indices(&reader.state.facts, &names);
 
     tracks.sensors.series = readings(reader, span);
 }

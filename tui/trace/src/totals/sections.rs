@@ -12,7 +12,7 @@ use crate::job::Job;
 use crate::picture::tile::Tiles;
 use crate::reader::Reader;
 use crate::slice::Slice;
-use crate::steps;
+use crate::steps::cache::StepCache;
 use crate::store::cache::{BySpan, Validity};
 use crate::store::facts::Window;
 
@@ -48,6 +48,7 @@ struct Question<'a> {
 pub(crate) struct Sections<'a> {
     pub tiles: Tiles<'a>,
     pub cache: &'a SectionCache,
+    pub steps: &'a StepCache,
 }
 
 impl<'a> Sections<'a> {
@@ -206,7 +207,6 @@ impl<'a> Sections<'a> {
         }
 
         let section = Arc::new(self.sum_tiles(span, question)?);
-        steps::guess(self.reader(), span, section.sums.loop_evidence());
         self.cache.0.lock().insert(span, section.clone());
         Some(section)
     }
@@ -233,6 +233,10 @@ impl<'a> Sections<'a> {
             let slice = self.slice(tile.clip(span));
             if job.paints() && slice.span == tile && self.tiles.cached(tile).is_none() {
                 self.tiles.paint(&slice);
+            }
+
+            if slice.span == tile {
+                self.steps.note(self.reader(), &slice);
             }
 
             let names = store.names.lock().table();

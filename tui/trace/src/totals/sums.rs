@@ -3,12 +3,10 @@
 use std::collections::BTreeMap;
 
 use wire::DeviceId;
-use wire::measure::Span;
 
 use crate::idle::blame::Blame;
 use crate::idle::sums::DeviceTotals;
 use crate::slice::Slice;
-use crate::steps::detect::LoopEvidence;
 use crate::store::facts::Facts;
 use crate::store::names::Names;
 use crate::sums::merge::Merge;
@@ -66,20 +64,6 @@ impl Sums {
         self.tracks.seal();
         for (&id, device) in devices {
             self.devices.entry(id).or_default().merge(device, keep_gaps);
-        }
-    }
-
-    /// What the sums tell of the program's loop. With no span to compare them to, any ranges that
-    /// recur are taken for steps.
-    pub fn loop_evidence(&self) -> LoopEvidence<'_> {
-        LoopEvidence {
-            span: Span::default(),
-            recorded_ns: 0,
-            interruptions: 0,
-            lacks_work: false,
-            work: &self.tracks.work.by_key,
-            graph_nodes: &self.tracks.work.graph_nodes,
-            ranges: &self.tracks.ranges,
         }
     }
 }

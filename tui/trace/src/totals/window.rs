@@ -10,14 +10,14 @@ use super::sums::Sums;
 use crate::idle::sums::DeviceTotals;
 use crate::ids::{NameId, StackId};
 use crate::item::Item;
-use crate::steps::detect::LoopEvidence;
+use crate::steps::evidence::LoopEvidence;
 use crate::store::turns::Turns;
 use crate::sums::packed::PackedMap;
 use crate::tracks::calls::CallSums;
 use crate::tracks::ranges::table::Ranges;
 use crate::tracks::sensors::{SampleEnds, SensorSums, Series, SeriesTotals, ThreadSeries};
 use crate::tracks::work::details::DetailGroups;
-use crate::tracks::work::sums::{GraphKey, WorkSums};
+use crate::tracks::work::sums::WorkSums;
 use crate::tracks::work::totals::{DetailKey, Launched, WorkKey, WorkTotals, group_work};
 
 /// All that happened in a window. Events count where they start, and busy time is clipped.
@@ -43,8 +43,6 @@ pub struct Totals {
     /// How many calls with each stack waited for the GPU: synchronising calls and blocking copies.
     pub waits: FxHashMap<StackId, u64>,
     pub(super) details: PackedMap<DetailKey, WorkTotals>,
-    /// How many kernels ran as nodes of each graph, or how often the graph ran whole.
-    pub graph_nodes: FxHashMap<GraphKey, u64>,
     pub ranges: Ranges,
     /// The durations of the calls, by name.
     pub calls: FxHashMap<NameId, Tally>,
@@ -63,7 +61,6 @@ impl Totals {
             by_key,
             by_stack,
             details,
-            graph_nodes,
             has_launches,
             last_kernel,
         } = tracks.work;
@@ -88,7 +85,6 @@ impl Totals {
             launched: by_stack,
             waits,
             details,
-            graph_nodes,
             ranges: tracks.ranges,
             calls: by_name,
             failed_calls: failed,
@@ -111,8 +107,8 @@ impl Totals {
             recorded_ns: self.recorded_ns(),
             interruptions: self.turns.interruptions(self.span),
             lacks_work: self.lacks_work,
+            has_launches: self.has_launches && !self.lacks_calls,
             work: &self.work,
-            graph_nodes: &self.graph_nodes,
             ranges: &self.ranges,
         }
     }

@@ -59,7 +59,7 @@ impl Call {
 
     /// Whether the call returns only once the GPU has done earlier work.
     #[inline]
-    fn waits(&self) -> bool {
+    pub fn waits(&self) -> bool {
         self.packed.has(Self::WAITS)
     }
 

@@ -1,6 +1,6 @@
 //! Finds the ranges that are open at any moment, and charges GPU time to them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use wire::ProcessId;
@@ -97,22 +97,27 @@ impl RangeIndex {
 #[derive(Default)]
 pub(crate) struct RangeIndices {
     pub threads: BTreeMap<ThreadKey, RangeIndex>,
-    /// The ranges of all of a process's threads together.
+    /// The ranges of all of a process's threads together, other than `backward_threads`.
     pub processes: BTreeMap<ProcessId, RangeIndex>,
+    /// The threads that run backward passes for the others.
+    backward_threads: BTreeSet<ThreadKey>,
 }
 
 impl RangeIndices {
     /// The indices of `ranges`, which are in order.
-    pub fn new(ranges: &[Item]) -> Self {
+    pub fn new(ranges: &[Item], backward_threads: BTreeSet<ThreadKey>) -> Self {
         let mut by_thread = BTreeMap::<ThreadKey, Vec<usize>>::new();
         let mut by_process = BTreeMap::<ProcessId, Vec<usize>>::new();
         for (position, range) in ranges.iter().enumerate() {
             by_thread.entry(range.thread()).or_default().push(position);
-            by_process.entry(range.process).or_default().push(position);
+            if !backward_threads.contains(&range.thread()) {
+                by_process.entry(range.process).or_default().push(position);
+            }
         }
         RangeIndices {
             threads: index_each(ranges, by_thread),
             processes: index_each(ranges, by_process),
+            backward_threads,
         }
     }
 }
@@ -166,8 +171,10 @@ impl<'a> Account<'a> {
 }
 
 /// Charges GPU time to the ranges that are open on the launching thread, or, if there are none, to
-/// those of its process.
+/// those of its process. The work of a backward pass goes to both.
 pub(crate) struct Attribution<'a> {
+    /// For each of `threads`, whether it runs backward passes.
+    runs_backward: Vec<bool>,
     threads: Vec<Account<'a>>,
     thread_positions: SmallMap,
     processes: BTreeMap<ProcessId, Account<'a>>,
@@ -186,7 +193,11 @@ impl<'a> Attribution<'a> {
             .iter()
             .map(|(&process, index)| (process, Account::new(index)))
             .collect();
+        let keys = indices.threads.keys();
         Attribution {
+            runs_backward: keys
+                .map(|key| indices.backward_threads.contains(key))
+                .collect(),
             threads,
             thread_positions,
             processes,
@@ -201,7 +212,11 @@ impl<'a> Attribution<'a> {
             .thread_positions
             .get(LaneKey::thread(process, launch.thread));
         let own = position.and_then(|position| self.threads[position].charge(time, ns));
-        own.or_else(|| self.processes.get_mut(&process)?.charge(time, ns))
+        if own.is_some() && position.is_some_and(|position| !self.runs_backward[position]) {
+            return own;
+        }
+        let account = self.processes.get_mut(&process);
+        own.or(account.and_then(|account| account.charge(time, ns)))
     }
 
     /// Gives the position of each range that was charged, with its time. A range can come twice.

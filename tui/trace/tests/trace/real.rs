@@ -104,10 +104,7 @@ fn steps_are_found_without_ranges() {
     ] {
         let steps = steps_without_ranges(name);
         assert_eq!(steps.durations.count(), count, "{name}");
-        assert_eq!(
-            matches!(steps.source, StepSource::Graph { .. }),
-            name == "graph"
-        );
+        assert_eq!(steps.source == StepSource::Graph, name == "graph");
     }
 }
 

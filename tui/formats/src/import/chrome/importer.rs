@@ -424,7 +424,11 @@ impl Importer {
         event: &TraceEvent,
         staged: StagedEvent,
     ) -> Result<StagedEvent, Error> {
-        let process = self.process_id(event.pid)?;
+        let process = match self.first_process {
+            // PyTorch gives a Python thread that ran no operator the pid 0, which no process has.
+            Some(process) if is_python_without_pid(event) => process,
+            _ => self.process_id(event.pid)?,
+        };
         self.first_process.get_or_insert(process);
         let tid = RowId::of(event.tid);
         if tid.is_text {
@@ -507,6 +511,10 @@ impl Importer {
         }
         Ok(timeline)
     }
+}
+
+fn is_python_without_pid(event: &TraceEvent) -> bool {
+    event.category.unquoted() == b"python_function" && event.pid.integer() == Some(0)
 }
 
 /// Whether the event begins or ends a range by its id, and not as the innermost of its thread.

@@ -24,6 +24,8 @@ use crate::Error;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ListEnd {
     Closed,
+    /// The list is whole, and the file ends in one of the members that follow it.
+    ClosedInCutObject,
     Truncated,
 }
 
@@ -45,19 +47,26 @@ pub fn read(reader: &mut dyn Read, path: Option<&Path>) -> Result<Timeline, Erro
         Scanned::Found(true) => read_events(&mut stream, &mut importer)?,
         _ => read_object(&mut stream, &mut importer, path)?,
     };
-    let has_more = matches!(
-        stream.scan(|scanner| scanner.peek())?,
-        Scanned::Found(b'{' | b'[')
-    );
+    let next = stream.scan(|scanner| scanner.peek())?;
     if importer.has_seen_only_other_json() {
         return Err(not_a_trace("is a JSON list, but not of trace events"));
     }
     let mut timeline = importer.finish(list_end == ListEnd::Truncated)?;
-    if list_end == ListEnd::Closed && has_more {
-        let text = format!(
-            "More JSON follows the trace at byte {} and was not read. Open each trace by itself.",
-            stream.position()
-        );
+    if list_end == ListEnd::Closed
+        && let Scanned::Found(byte) = next
+    {
+        let position = stream.position();
+        let text = if matches!(byte, b'{' | b'[') {
+            format!(
+                "More JSON follows the trace at byte {position} and was not read. Open each trace \
+                    by itself."
+            )
+        } else {
+            format!(
+                "Bytes that are no part of the trace follow it from byte {position}, and were not \
+                    read. If several ranks wrote to one file, give each a name of its own."
+            )
+        };
         timeline.note(Level::WARNING, text);
     }
     Ok(timeline)
@@ -84,6 +93,7 @@ fn read_object(
             Scanned::Found(Member::Nodes) => {
                 return Err(UnreadableFormat::ExecutionTrace.error(path));
             }
+            Scanned::Truncated if has_events => return Ok(ListEnd::ClosedInCutObject),
             _ if has_events => return Ok(ListEnd::Closed),
             Scanned::Found(Member::End) => {
                 break "is JSON, but has no list of `traceEvents`".to_owned();

@@ -9,6 +9,7 @@ mod event;
 mod event_writer;
 mod launches;
 mod misplaced;
+mod overlong;
 pub mod python;
 mod sorter;
 mod spool;

@@ -11,6 +11,7 @@ use wire::{Kind, ProcessId, ThreadId};
 use super::event::{SourceSpan, StagedEvent};
 use super::event_writer::EventWriter;
 use super::launches::UnreportedWork;
+use super::overlong::OverlongKernels;
 use super::python::{self, Replay};
 use super::sorter::Sorted;
 use super::staging::{MIN_WALL_CLOCK_NS, Timeline};
@@ -126,6 +127,7 @@ struct TimelineWriter<'a> {
     writer: TraceWriter<'a>,
     event_writer: EventWriter,
     unreported_work: UnreportedWork,
+    overlong_kernels: OverlongKernels,
     /// The Python functions of the source, if it has any.
     python: Option<Replay>,
 }
@@ -158,6 +160,7 @@ impl<'a> TimelineWriter<'a> {
             writer,
             event_writer,
             unreported_work,
+            overlong_kernels: OverlongKernels::default(),
         })
     }
 
@@ -256,6 +259,7 @@ impl<'a> TimelineWriter<'a> {
         self.event_writer.write(staged, event, &mut self.writer)?;
         self.unreported_work
             .add(staged.process, &event, self.event_writer.call_role(staged)?);
+        self.overlong_kernels.add(staged.process, &event);
         if staged.process != ProcessId::NODE {
             let misplaced_work = &mut self.timeline.process_mut(staged.process).misplaced_work;
             if let Some(hole) = misplaced_work.follow(staged.process, &event) {
@@ -324,10 +328,10 @@ impl<'a> TimelineWriter<'a> {
     fn finish(mut self) -> Result<(), Error> {
         self.finish_host_samples(self.time.last)?;
         if self.python.as_ref().is_some_and(Replay::was_given_up) {
-            self.timeline.note(Level::WARNING, python::GIVEN_UP_WARNING);
-            let id = self.timeline.notes.len() as u32;
-            self.writer
-                .note(id, Level::WARNING, python::GIVEN_UP_WARNING);
+            self.warn(python::GIVEN_UP_WARNING);
+        }
+        if let Some(warning) = self.overlong_kernels.warning() {
+            self.warn(&warning);
         }
         self.write_losses();
         self.write_checkpoints(self.time.last);
@@ -359,8 +363,14 @@ impl<'a> TimelineWriter<'a> {
             0 => return,
             count => format!("Events left out because they have no usable times: {count}."),
         };
-        self.writer
-            .note(self.timeline.notes.len() as u32 + 1, Level::WARNING, &text);
+        self.warn(&text);
+    }
+
+    /// Writes a warning after the notes that the recording began with.
+    fn warn(&mut self, text: &str) {
+        self.timeline.note(Level::WARNING, text);
+        let id = self.timeline.notes.len() as u32;
+        self.writer.note(id, Level::WARNING, text);
     }
 }
 

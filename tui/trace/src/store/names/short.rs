@@ -71,6 +71,7 @@ impl Parsed {
         let plain = full
             .replace("(anonymous namespace)::", "")
             .replace("<unnamed>::", "");
+        let plain = with_plain_return_type(plain);
         let (head, rest) = plain.split_at(plain.find(['<', '(']).unwrap_or(plain.len()));
         let is_function = full != raw || looks_like_function(head, rest);
 
@@ -117,6 +118,56 @@ impl Parsed {
         } else {
             format!("{}<{}>", self.base, words.join(", "))
         }
+    }
+}
+
+/// Replaces a return type that is itself a template or an expression, such as
+/// `std::enable_if<(N > 0), void>::type`, with the `void` that it stands for.
+fn with_plain_return_type(name: String) -> String {
+    let mut nesting = Nesting::default();
+    let mut has_brackets = false;
+    let mut type_end = None;
+    for (position, byte) in name.bytes().enumerate() {
+        if nesting.is_outside() {
+            let is_expression = name.as_bytes()[..position]
+                .trim_ascii()
+                .ends_with(b"decltype");
+            match byte {
+                b'(' if !is_expression => break,
+                b' ' if has_brackets => type_end = Some(position),
+                b'<' | b'(' => has_brackets = true,
+                _ => {}
+            }
+        }
+        nesting.add(byte);
+    }
+    // Only a template's name has a return type.
+    match type_end.map(|end| &name[end..]) {
+        Some(rest) if rest.contains('<') && rest.ends_with(')') => format!("void{rest}"),
+        _ => name,
+    }
+}
+
+/// How deep a place in a name lies in brackets. Within parentheses, `<` and `>` may be operators.
+#[derive(Default)]
+struct Nesting {
+    angles: i32,
+    parentheses: i32,
+}
+
+impl Nesting {
+    fn add(&mut self, byte: u8) {
+        match byte {
+            b'(' => self.parentheses += 1,
+            b')' => self.parentheses -= 1,
+            b'<' if self.parentheses == 0 => self.angles += 1,
+            b'>' if self.parentheses == 0 => self.angles -= 1,
+            _ => {}
+        }
+    }
+
+    fn is_outside(&self) -> bool {
+        self.angles == 0 && self.parentheses == 0
     }
 }
 
@@ -188,14 +239,10 @@ fn template_length(text: &str) -> usize {
     if !text.starts_with('<') {
         return 0;
     }
-    let mut depth = 0;
+    let mut nesting = Nesting::default();
     for (position, byte) in text.bytes().enumerate() {
-        match byte {
-            b'<' => depth += 1,
-            b'>' => depth -= 1,
-            _ => {}
-        }
-        if depth == 0 {
+        nesting.add(byte);
+        if nesting.is_outside() {
             return position + 1;
         }
     }
@@ -356,6 +403,18 @@ mod tests {
             short(&["_ZN1a3runEv", "_ZN1b3runEv", "_Z3addPf", "_Z3addPi"]),
             ["run<a>", "run<b>", "add<float>", "add<int>"]
         );
+    }
+
+    #[test]
+    fn a_return_type_is_not_the_name() {
+        let names = short(&[
+            "std::enable_if<(((8)>(0)))&&lib::Has<float>::value, void>::type \
+                lib::normalise<float, 8>(float*, int)",
+            "decltype (check<float>()) scale<float>(float*)",
+            "_Z4fillIfENSt9enable_ifIXgtstT_Li2EEvE4typeEPS1_",
+            "void blur<Box<3, 3> >(float*)",
+        ]);
+        assert_eq!(names, ["normalise", "scale", "fill", "blur"]);
     }
 
     #[test]

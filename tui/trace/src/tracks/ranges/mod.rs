@@ -1,5 +1,6 @@
 //! The track of NVTX ranges.
 
+mod backward;
 pub(crate) mod table;
 pub(crate) mod totals;
 
@@ -15,6 +16,7 @@ use super::track::{Block, PowerReadings, SliceContext, SumContext, Track};
 use crate::ids::ThreadKey;
 use crate::item::Item;
 use crate::lane::Lane;
+use crate::store::facts::Facts;
 use crate::store::names::Names;
 use crate::store::turns::Turns;
 use crate::sums::level::readings_in;
@@ -51,7 +53,7 @@ impl RangeTrack {
 
     /// Orders and indexes the ranges, after the last [`gather_around`](Self::gather_around). A
     /// range that was announced as open stands once, at its longest.
-    pub fn build_indices(&mut self) {
+    pub fn build_indices(&mut self, facts: &Facts, names: &Names) {
         self.items.sort_by_key(Item::order);
         if self
             .items
@@ -65,7 +67,8 @@ impl RangeTrack {
                 is_longest || range.event.kind == Kind::Range
             });
         }
-        self.indices = RangeIndices::new(&self.items);
+        let backward_threads = backward::threads(&self.items, facts, names);
+        self.indices = RangeIndices::new(&self.items, backward_threads);
     }
 
     /// Adds the GPU time that other tracks have charged to the ranges.

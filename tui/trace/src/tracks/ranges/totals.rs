@@ -7,9 +7,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use wire::measure::Span;
-use wire::{Kind, MetricId, ProcessId};
+use wire::{Event, Kind, MetricId, ProcessId};
 
-use crate::ids::NameId;
+use crate::ids::{NameId, ThreadKey};
 use crate::item::Item;
 use crate::store::names::Names;
 use crate::sums::distribution::Distribution;
@@ -92,6 +92,10 @@ pub struct RangeTotals {
     pub(crate) earliest: ById<ProcessId, Vec<Span>>,
     /// The latest end of an instance.
     pub last_end: u64,
+    /// Whether an instance lies within another on the same thread.
+    pub(crate) is_recursive: bool,
+    /// The thread of the instance that ends at `last_end`, while instances are being added.
+    last_thread: Option<ThreadKey>,
     /// What each power metric read while an instance was open.
     power: ById<MetricId, Level>,
 }
@@ -100,7 +104,12 @@ impl RangeTotals {
     pub(super) fn add(&mut self, range: &Item, names: &Names) {
         let duration = range.event.duration();
         self.durations.add(duration);
-        self.last_end = self.last_end.max(range.event.end);
+        if range.event.end > self.last_end {
+            self.last_end = range.event.end;
+            self.last_thread = Some(range.thread());
+        } else if duration > 0 && range.event.value != Event::UNNESTED {
+            self.is_recursive |= self.last_thread == Some(range.thread());
+        }
         let earliest = entry(&mut self.earliest, range.process);
         if earliest.len() < EARLIEST_KEPT {
             earliest.push(range.span());
@@ -315,6 +324,7 @@ impl Value for RangeTotals {
                 self.unfinished_gpu_ns,
                 self.unfinished_at,
                 self.last_end,
+                self.is_recursive,
             ),
         );
         self.pack_earliest(out);
@@ -329,6 +339,7 @@ impl Value for RangeTotals {
             unfinished_gpu_ns: read(&mut bytes),
             unfinished_at: read(&mut bytes),
             last_end: read(&mut bytes),
+            is_recursive: read(&mut bytes),
             ..Self::default()
         };
         totals.unpack_earliest(&mut bytes);
@@ -348,8 +359,11 @@ impl Merge for RangeTotals {
             slowest,
             earliest,
             last_end,
+            is_recursive,
+            last_thread: _,
             power,
         } = later;
+        self.is_recursive |= is_recursive;
         self.durations.merge_unsorted(durations);
         self.gpu_ns = self.gpu_ns.saturating_add(*gpu_ns);
         self.unfinished_gpu_ns = self.unfinished_gpu_ns.saturating_add(*unfinished_gpu_ns);

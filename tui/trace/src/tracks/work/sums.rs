@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use wire::measure::Span;
-use wire::{Event, Kind, ProcessId};
+use wire::{Event, Kind};
 
 use super::totals::{DetailKey, Launched, WorkKey, WorkTotals};
 use crate::ids::{NameId, StackId};
@@ -10,13 +10,6 @@ use crate::item::{Item, Work};
 use crate::sums::merge::Merge;
 use crate::sums::packed::PackedMap;
 use crate::tracks::range_index::Attribution;
-
-/// A graph of a process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct GraphKey {
-    pub process: ProcessId,
-    pub id: i64,
-}
 
 /// The sums of GPU work.
 #[derive(Default)]
@@ -26,8 +19,6 @@ pub(crate) struct WorkSums {
     /// The sums of `details` by their stacks alone. They too are made by compacting.
     pub by_stack: FxHashMap<StackId, Launched>,
     pub details: PackedMap<DetailKey, WorkTotals>,
-    /// How many kernels ran as nodes of each graph, or how often the graph ran whole.
-    pub graph_nodes: FxHashMap<GraphKey, u64>,
     /// Whether the launch call of any of the work is known.
     pub has_launches: bool,
     pub last_kernel: Option<Item>,
@@ -101,11 +92,6 @@ impl WorkSums {
         }
         if has_bytes {
             totals.bytes = totals.bytes.saturating_add(value.max(0) as u64);
-        } else if work.is_kernel_or_graph() && value != 0 {
-            *self
-                .graph_nodes
-                .entry(GraphKey { process, id: value })
-                .or_default() += 1;
         }
     }
 
@@ -126,14 +112,12 @@ impl Merge for WorkSums {
             by_key,
             by_stack,
             details,
-            graph_nodes,
             has_launches,
             last_kernel,
         } = later;
         self.by_key.merge(by_key);
         self.by_stack.merge(by_stack);
         self.details.merge(details);
-        self.graph_nodes.merge(graph_nodes);
         self.has_launches |= has_launches;
         if let Some(kernel) = last_kernel {
             self.note_kernel(kernel);

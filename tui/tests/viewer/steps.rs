@@ -1,0 +1,225 @@
+//! Tests of which steps are found in a run, and of what is no step.
+
+use serde_json::{Value, json};
+use trace::{Job, TileSize, Trace, Window};
+use wire::ProcessId;
+use wire::codes::HoleCause;
+use wire::record::Hole;
+
+use crate::TraceFile;
+use crate::loops::{self, Holdup, at_line, forward, launch, train_step};
+use crate::runs::{MS, Run, US};
+
+fn steps_of(run: Run) -> Value {
+    run.finish().json("summary")["frames"].clone()
+}
+
+/// Gives the name and the count of each kind of step.
+fn kinds(steps: &Value) -> Value {
+    let kinds = steps["kinds"].as_array().unwrap().iter();
+    kinds
+        .map(|kind| json!([kind["kind"], kind["count"]]))
+        .collect()
+}
+
+pub fn finding_kinds(summary: &Value) -> Vec<&str> {
+    let findings = summary["findings"].as_array().unwrap().iter();
+    findings
+        .map(|finding| finding["kind"].as_str().unwrap())
+        .collect()
+}
+
+#[test]
+fn validation_is_a_kind_of_its_own_and_checkpoints_lie_between_steps() {
+    let summary = loops::training(|_, _| ()).finish().json("summary");
+    let steps = &summary["frames"];
+    assert_eq!(kinds(steps), json!([["main", 60], ["other", 18]]));
+    assert_eq!(steps["kinds"][1]["location"]["function"], "validate");
+    assert!(steps["max_ns"].as_u64().unwrap() < 4 * MS, "{steps}");
+    assert_eq!(steps["between_ns"].as_u64().unwrap() / (10 * MS), 20);
+    assert!(summary["requests"].is_null() && summary["deadline"].is_null());
+}
+
+#[test]
+fn two_loops_with_no_kernel_in_common_are_two_kinds_and_neither_is_start_up() {
+    let mut run = Run::new();
+    for _ in 0..40 {
+        launch(&mut run, &["decompress", "resize", "crop"], 2 * MS);
+        run.wait();
+    }
+    for _ in 0..100 {
+        train_step(&mut run);
+    }
+    let steps = steps_of(run);
+    assert_eq!(kinds(&steps), json!([["main", 100], ["other", 40]]));
+    assert!(steps["steady_start_ns"].as_u64().unwrap() < MS, "{steps}");
+}
+
+#[test]
+fn steps_may_vary_in_length() {
+    let mut run = Run::new();
+    for step in 0..30 {
+        run.upload(1000);
+        forward(&mut run, 3 + step * 7 % 11, 100 * US);
+        run.wait();
+    }
+    assert_eq!(kinds(&steps_of(run)), json!([["main", 30]]));
+}
+
+#[test]
+fn two_or_three_steps_are_enough() {
+    for count in [2, 3] {
+        let mut run = Run::new();
+        for _ in 0..count {
+            train_step(&mut run);
+        }
+        assert_eq!(steps_of(run)["count"], count);
+        assert_eq!(steps_of(Run::steps(count, |_, _| MS))["range"], "Frame=#");
+    }
+}
+
+#[test]
+fn layers_and_inner_loops_are_not_steps() {
+    let mut model = Run::new();
+    let mut solver = Run::new();
+    let mut stack = Run::new();
+    for _ in 0..12 {
+        stack.upload(1000);
+        launch(&mut stack, &["gemm", "relu"].repeat(4), MS);
+        forward(&mut model, 24, 50 * US);
+        launch(&mut solver, &["relax"; 300], 5 * US);
+        solver.wait();
+    }
+    assert_eq!(steps_of(model)["count"], 12);
+    assert_eq!(steps_of(stack)["count"], 12);
+    assert_eq!(steps_of(solver)["count"], 12);
+}
+
+#[test]
+fn a_step_that_copies_twice_is_one_step() {
+    let mut run = Run::new();
+    for _ in 0..30 {
+        for half in [["a", "b", "c", "d"], ["e", "f", "g", "h"]] {
+            run.upload(1000);
+            launch(&mut run, &["pack", "scale", "add", "cast", "sum"], 50 * US);
+            launch(&mut run, &half, 50 * US);
+            run.read_back_blocking();
+        }
+    }
+    assert_eq!(kinds(&steps_of(run)), json!([["main", 30]]));
+}
+
+#[test]
+fn one_pass_has_no_steps_and_no_start_up() {
+    for has_ranges in [false, true] {
+        let mut run = Run::new();
+        run.now = 500 * MS;
+        run.kernel("embed", MS);
+        for _ in 0..32 {
+            let layer = |run: &mut Run| launch(run, &["norm", "attention", "gemm"], 100 * US);
+            if has_ranges {
+                run.range("layer", layer);
+            } else {
+                layer(&mut run);
+            }
+        }
+        run.kernel("head", MS);
+        let summary = run.finish().json("summary");
+        assert!(summary["frames"].is_null(), "{}", summary["frames"]);
+        assert!(!finding_kinds(&summary).contains(&"start_up"));
+    }
+}
+
+#[test]
+fn epochs_operators_and_ranges_within_themselves_are_not_steps() {
+    let mut run = Run::new();
+    for _ in 0..6 {
+        run.range("epoch", |run| {
+            for _ in 0..10 {
+                run.range("aten::linear", |run| {
+                    run.range("call", |run| run.range("call", train_step));
+                });
+            }
+        });
+    }
+    let steps = steps_of(run);
+    assert_eq!(
+        [&steps["range"], &steps["count"]],
+        [&json!(null), &json!(60)]
+    );
+}
+
+#[test]
+fn stacks_tell_apart_the_launches_of_one_kernel() {
+    let mut run = Run::new();
+    for _ in 0..25 {
+        for line in [5, 6] {
+            at_line(&mut run, line, "sweep");
+            run.kernel("stencil", 100 * US);
+        }
+    }
+    assert_eq!(steps_of(run)["count"], 25);
+}
+
+#[test]
+fn time_that_was_not_recorded_is_not_start_up() {
+    for is_recorded in [true, false] {
+        let mut run = Run::new();
+        run.now = 1000 * MS;
+        if !is_recorded {
+            run.record(Hole {
+                process: ProcessId(1),
+                start_ns: 0,
+                end_ns: 700 * MS,
+                cause: HoleCause::NOT_RECORDED,
+                events: 0,
+            });
+        }
+        for _ in 0..20 {
+            train_step(&mut run);
+        }
+        let summary = run.finish().json("summary");
+        assert_eq!(finding_kinds(&summary).contains(&"start_up"), is_recorded);
+    }
+}
+
+#[test]
+fn a_step_that_the_profiler_held_up_is_not_called_slow() {
+    let run = Run::steps(50, |run, step| {
+        run.stall(if step == 30 { 30 * MS } else { 0 });
+        3 * MS
+    });
+    assert!(!finding_kinds(&run.finish().json("summary")).contains(&"outlier_frames"));
+}
+
+/// Lists the steps of a trace that is divided into tiles of this many events.
+fn listed(trace: &TraceFile, tile_events: u64) -> Vec<String> {
+    let size = TileSize {
+        tile_events,
+        section_events: tile_events * 8,
+    };
+    let bytes = std::fs::read(trace.path()).unwrap();
+    let view = Trace::from_bytes(&bytes[..], size).unwrap().view();
+    let job = Job::default();
+    view.expect_steps(Window::ALL, &job);
+    let steps = view.steps(&view.totals(Window::ALL), &job).unwrap();
+    let list = steps.list.unwrap();
+    let describe =
+        |step: &trace::Step| format!("{:?} {:?} {:?}", step.kind, step.span, step.latency);
+    list.steps.iter().map(describe).collect()
+}
+
+#[test]
+fn a_long_trace_that_is_learnt_from_a_sample_gets_the_same_steps() {
+    let mut training = Run::new();
+    for _ in 0..300 {
+        train_step(&mut training);
+    }
+    let camera = loops::camera(|image| (image == 50).then_some(Holdup::Lock));
+    for (run, tile_events, count) in [(training, 400, 300), (camera, 40, 90)] {
+        let trace = run.finish();
+        let whole = listed(&trace, 1 << 16);
+        assert_eq!(whole.len(), count);
+        assert_eq!(listed(&trace, tile_events), whole);
+    }
+}

@@ -1,0 +1,87 @@
+//! A sequence of acts, with its symbols numbered for searching.
+
+use rustc_hash::FxHashMap;
+
+use super::acts::{Act, Deed, Symbol};
+
+/// Acts in order. A symbol's number is its rank by first occurrence.
+pub(super) struct Sequence {
+    pub acts: Vec<Act>,
+    /// The number of each act's symbol.
+    pub numbers: Vec<u32>,
+    /// The symbol with each number.
+    pub symbols: Vec<Symbol>,
+    /// For each symbol, the positions of its acts.
+    pub positions: Vec<Vec<u32>>,
+    /// For each act, how long the GPU had been idle when its work began.
+    pub pauses_ns: Vec<u64>,
+}
+
+impl Sequence {
+    pub fn new(acts: Vec<Act>, is_by_site: bool) -> Sequence {
+        let mut known = FxHashMap::<Symbol, u32>::default();
+        let mut numbers = Vec::with_capacity(acts.len());
+        let mut symbols = Vec::new();
+        let mut positions = Vec::<Vec<u32>>::new();
+        let mut pauses_ns = Vec::with_capacity(acts.len());
+        let mut busy_until = acts.first().map_or(0, |act| act.work.start);
+        for (position, act) in (0..).zip(&acts) {
+            let symbol = act.symbol(is_by_site);
+            let number = *known.entry(symbol).or_insert_with(|| {
+                symbols.push(symbol);
+                positions.push(Vec::new());
+                symbols.len() as u32 - 1
+            });
+            numbers.push(number);
+            positions[number as usize].push(position);
+
+            if act.deed == Deed::Wait {
+                pauses_ns.push(0);
+            } else {
+                pauses_ns.push(act.work.start.saturating_sub(busy_until));
+                busy_until = busy_until.max(act.work.end);
+            }
+        }
+        Sequence {
+            acts,
+            numbers,
+            symbols,
+            positions,
+            pauses_ns,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.acts.len()
+    }
+
+    /// The number of the symbol at a position.
+    pub fn at(&self, position: usize) -> usize {
+        self.numbers[position] as usize
+    }
+
+    pub fn deed(&self, symbol: usize) -> Deed {
+        self.symbols[symbol].deed
+    }
+
+    /// How often a symbol occurs.
+    pub fn count(&self, symbol: usize) -> usize {
+        self.positions[symbol].len()
+    }
+
+    /// The median pause before the acts with a symbol.
+    pub fn usual_pause_ns(&self, symbol: usize) -> u64 {
+        let positions = self.positions[symbol].iter();
+        median(positions.map(|&position| self.pauses_ns[position as usize]))
+    }
+}
+
+/// The upper median of some values, or the default if there are none.
+pub(super) fn median<T: Copy + Ord + Default>(values: impl IntoIterator<Item = T>) -> T {
+    let mut values: Vec<T> = values.into_iter().collect();
+    if values.is_empty() {
+        return T::default();
+    }
+    let middle = values.len() / 2;
+    *values.select_nth_unstable(middle).1
+}

@@ -1,0 +1,95 @@
+//! Recognises a program that generates tokens for requests.
+
+use super::acts::Deed;
+use super::choice::Levels;
+use super::level::Level;
+use super::sequence::median;
+use crate::store::names::Names;
+
+/// Words in the names of kernels that attend to earlier tokens, or choose the next. A solver also
+/// takes a varying number of steps for each task, but has none of them.
+const DECODING_WORDS: [&str; 11] = [
+    "argmax",
+    "attention",
+    "attn",
+    "decod",
+    "flash",
+    "fmha",
+    "multinomial",
+    "sample",
+    "sampling",
+    "sdpa",
+    "token",
+];
+
+/// The symbols by which requests and their tokens are told apart.
+pub(super) struct Anchors {
+    /// What happens once at the start of each request.
+    pub request: usize,
+    /// The first thing after it that happens once for each token.
+    pub token: usize,
+}
+
+/// Finds the anchors, if `steps` are tokens.
+pub(super) fn anchors<'a>(
+    levels: &Levels<'a>,
+    steps: &Level<'a>,
+    names: &Names,
+) -> Option<Anchors> {
+    if !steps.has_member(|deed| is_decoding(deed, names)) || steps.changes_thread() {
+        return None;
+    }
+    let sequence = steps.sequence;
+    let outer = levels.all.iter().filter(|outer| {
+        outer.count() * 2 <= steps.count()
+            && sequence.deed(outer.anchor) != Deed::Wait
+            && median(outer.trips_of(steps)) >= 2
+            && is_apart(outer, steps)
+    });
+    // A kernel that only some lengths need comes in bursts, and few others come as often.
+    let requests = outer.max_by_key(|outer| (own_members(outer, steps).count(), outer.count()))?;
+
+    let trips = requests.trips_of(steps);
+    let has_own_kernels =
+        own_members(requests, steps).any(|symbol| sequence.deed(symbol).computes());
+    let has_prompt =
+        own_members(requests, steps).any(|symbol| matches!(sequence.deed(symbol), Deed::Upload(_)));
+    let varies = trips.iter().any(|&count| count != trips[0]);
+    let is_fed = steps.has_member(|deed| matches!(deed, Deed::Upload(_)));
+    // Steps that each get an input and come in equal groups are batches, with work between epochs.
+    if !(has_own_kernels || has_prompt) || (is_fed && !varies) {
+        return None;
+    }
+    let requests = levels.anchored_at_start(requests);
+    let peers = levels.peers(steps);
+    let first_request = requests.turns().next()?;
+    let mut symbols = first_request.map(|position| sequence.at(position));
+    Some(Anchors {
+        request: requests.anchor,
+        token: symbols.find(|symbol| peers.contains(symbol))?,
+    })
+}
+
+fn is_decoding(deed: Deed, names: &Names) -> bool {
+    let Deed::Kernel(name) = deed else {
+        return false;
+    };
+    let name = names.raw(name).to_ascii_lowercase();
+    // Scaling an image is not choosing a token.
+    let name = name.replace("upsampl", "").replace("resampl", "");
+    DECODING_WORDS.iter().any(|word| name.contains(word))
+}
+
+/// Whether nearly each turn of `outer` holds a step.
+fn is_apart(outer: &Level<'_>, steps: &Level<'_>) -> bool {
+    let trips = outer.trips_of(steps);
+    let empty = trips.iter().filter(|&&count| count == 0).count();
+    empty * 10 <= trips.len()
+}
+
+/// The symbols that come once in each turn of `outer`.
+fn own_members(outer: &Level<'_>, steps: &Level<'_>) -> impl Iterator<Item = usize> {
+    outer
+        .members()
+        .filter(|&symbol| outer.sequence.count(symbol) == outer.count() && !steps.is_member(symbol))
+}
