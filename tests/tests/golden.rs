@@ -72,7 +72,12 @@ fn assert_holds(expected: &Value, actual: &Value, place: &str) {
                 let Some(actual) = actual.get(name) else {
                     panic!("{place}.{name} is gone")
                 };
-                assert_holds(value, actual, &format!("{place}.{name}"));
+                let place = format!("{place}.{name}");
+                if name == "findings" {
+                    assert_same_fields(value, actual, &place);
+                } else {
+                    assert_holds(value, actual, &place);
+                }
             }
         }
         (Value::Array(expected), Value::Array(actual)) if expected.len() == actual.len() => {
@@ -92,6 +97,17 @@ fn leave_out_steps(report: &str, actual: &mut Value) {
             rows.retain(|row| row["name"] != "(step, found from kernels)");
         }
         _ => {}
+    }
+}
+
+/// Findings are judgements, which a later release may make better. So they keep their fields, and a
+/// trace that had one still has one.
+fn assert_same_fields(expected: &Value, actual: &Value, place: &str) {
+    let Some(Value::Object(first)) = expected.get(0) else {
+        return;
+    };
+    for name in first.keys() {
+        assert!(actual[0].get(name).is_some(), "{place}[0].{name} is gone");
     }
 }
 

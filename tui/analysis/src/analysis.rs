@@ -10,7 +10,7 @@ use crate::describe::{self, Note};
 use crate::findings::{self, Finding};
 use crate::steps::{Latencies, Phase};
 use crate::tables::ranges::RangeRow;
-use crate::turns;
+use crate::{turns, units};
 
 /// The sums, steps, counters and findings of one window of a trace.
 pub struct Analysis {
@@ -26,6 +26,8 @@ pub struct Analysis {
     pub step_row: Option<RangeRow>,
     /// The findings, with the most important first.
     pub findings: Vec<Finding>,
+    /// By what share a replay of the unchanged run errs, if gains are withheld for that.
+    replay_error: Option<f64>,
 }
 
 impl Analysis {
@@ -58,7 +60,8 @@ impl Analysis {
             latencies,
             counters: Arc::new(counters),
             step_row: None,
-            findings,
+            findings: findings.all,
+            replay_error: findings.replay_error,
         })
     }
 
@@ -90,6 +93,14 @@ impl Analysis {
                 text: text.into(),
             });
         }
+        notes.extend(self.replay_error.map(|error| Note {
+            level: Level::INFO,
+            text: format!(
+                "gains are withheld: a replay of the run's dependencies misses its real time by \
+                 {}, so work also waited for something that the trace does not show",
+                units::percent(error)
+            ),
+        }));
         notes
     }
 

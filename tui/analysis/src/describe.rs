@@ -12,6 +12,7 @@ use wire::kinds::ValueField;
 use wire::record::{Exit, Shape};
 use wire::{ProcessId, ThreadId};
 
+use crate::code::call_name;
 use crate::shape::ShownShape;
 use crate::text;
 use crate::units::{self, counted, duration, percent, share};
@@ -489,6 +490,10 @@ pub fn failure(facts: &Facts, totals: &Totals, names: &Names) -> Option<String> 
     };
     if let Some(call) = &totals.first_failure {
         let name = text::squeeze(names.short(call.name), 60);
+        let name = match call.stack() {
+            Some(stack) => call_name(&name, Some(names.stack(stack))),
+            None => name,
+        };
         let start = units::time(call.event.start);
         text += &format!(
             " The first failing call was {name} at {start}, with {}.",

@@ -10,9 +10,11 @@
 mod analysis;
 pub mod code;
 pub mod counters;
+pub mod dependencies;
 pub mod describe;
 pub mod diff;
 pub mod findings;
+mod model;
 pub mod sensors;
 mod shape;
 pub mod source_files;

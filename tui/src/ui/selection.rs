@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 
 use analysis::code::{GapTime, words};
+use analysis::dependencies::{CriticalPath, Held};
 use analysis::source_files::SourceFiles;
 use analysis::units::{self, duration, percent, share};
 use analysis::{describe, sensors, text};
@@ -28,6 +29,10 @@ pub struct Selection {
     pub subject: Selectable,
     /// The launch call of GPU work, or the first work of a call.
     pub counterpart: Option<Selectable>,
+    /// What the work, or the work that ends the gap, waited for outside its own stream.
+    pub awaited: Option<Selectable>,
+    /// The critical path that ends with it, if that was asked for.
+    pub path: Option<CriticalPath>,
     pub lines: Vec<StyledText>,
     /// Its stacks in full. There are no lines if it has none.
     pub stack_lines: Vec<String>,
@@ -49,12 +54,19 @@ impl Selection {
                     names: &view.names(),
                     files,
                 };
-                let details = gap_details(view, *device, *span, &code, job).unwrap_or_default();
+                let held = Held::ending_gap(view, *device, span.end);
+                let waited = held
+                    .iter()
+                    .map(|held| format!("the next work {}", held.text));
+                let mut details: Vec<String> = waited.collect();
+                details.extend(gap_details(view, *device, *span, &code, job).unwrap_or_default());
                 Selection {
                     lines: lines(*span, &title, details),
                     stack_lines: code.full(),
                     subject,
                     counterpart: None,
+                    awaited: held.and_then(|held| held.target),
+                    path: None,
                 }
             }
             Selectable::Event(_, item) => {
@@ -70,16 +82,42 @@ impl Selection {
                     item,
                     other,
                 };
-                let lines = lines(item.span(), &event.title(), event.details(job));
+                let held = Held::of(view, item);
+                let mut details: Vec<String> = held.iter().map(|held| held.text.clone()).collect();
+                details.extend(event.details(job));
+                let lines = lines(item.span(), &event.title(), details);
                 let stack_lines = event.stack().map(|stack| stack_text::full(stack, files));
                 Selection {
                     lines,
                     stack_lines: stack_lines.unwrap_or_default(),
                     subject,
                     counterpart,
+                    awaited: held.and_then(|held| held.target),
+                    path: None,
                 }
             }
         }
+    }
+
+    /// Selects the last work of a critical path, and explains the path.
+    pub fn of_path(view: &View, files: &SourceFiles, path: CriticalPath, job: &Job) -> Self {
+        let mut selection = Selection::new(view, files, path.last.clone(), job);
+        let details = vec![
+            path.text.clone(),
+            "each underlined part waited for the one before, so only a change to one of them ends \
+             this sooner"
+                .into(),
+        ];
+        selection.lines = lines(path.span, "critical path", details);
+        selection.path = Some(path);
+        selection
+    }
+
+    /// The time that the selection is about.
+    pub fn span(&self) -> Span {
+        self.path
+            .as_ref()
+            .map_or(self.subject.span(), |path| path.span)
     }
 
     /// Gives the lane that the selection is on.

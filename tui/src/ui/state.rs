@@ -214,12 +214,10 @@ impl State {
 
     fn select(&mut self, selection: Selection) {
         if self.lookup.zoom == Zoom::ToFit {
-            self.axis.fit(selection.subject.span());
+            self.axis.fit(selection.span());
         }
-        self.axis.reveal(
-            selection.subject.span(),
-            self.lookup.zoom == Zoom::IfTooShort,
-        );
+        self.axis
+            .reveal(selection.span(), self.lookup.zoom == Zoom::IfTooShort);
         self.selection = Some(selection);
     }
 
@@ -264,14 +262,23 @@ impl State {
         zoom: Zoom,
         find: impl FnOnce(&View, &Job) -> Option<Selectable> + Send + 'static,
     ) {
+        self.look_up_selection(notice, zoom, move |view, files, job| {
+            Some(Selection::new(view, files, find(view, job)?, job))
+        });
+    }
+
+    /// Like [`look_up`](Self::look_up), where `find` also explains what it has found.
+    pub fn look_up_selection(
+        &mut self,
+        notice: &str,
+        zoom: Zoom,
+        find: impl FnOnce(&View, &SourceFiles, &Job) -> Option<Selection> + Send + 'static,
+    ) {
         let view = self.view.clone();
         let files = self.source_files.clone();
         let notice = notice.to_owned();
         let task = Task::start(Job::default(), &self.waker, move |job| {
-            match find(&view, job) {
-                Some(subject) => Ok(Selection::new(&view, &files, subject, job)),
-                None => Err(notice),
-            }
+            find(&view, &files, job).ok_or(notice)
         });
         self.lookup = Lookup {
             task: Some(task),

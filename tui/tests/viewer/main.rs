@@ -5,12 +5,15 @@
 //! `INSTA_UPDATE=always cargo test -p gptui --test viewer`
 
 mod agreement;
+mod causes;
 mod code;
+mod dependencies;
 mod diff;
 mod findings;
 mod latency;
 mod lines;
 mod loops;
+mod planted;
 mod reports;
 mod runs;
 mod screens;

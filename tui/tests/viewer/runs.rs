@@ -223,6 +223,21 @@ impl Run {
         self.push(event, "");
     }
 
+    /// Has the stream record a CUDA event after its work so far.
+    pub fn record_event(&mut self, event: i64) {
+        let record = Event {
+            kind: Kind::EventRecord,
+            start: self.now,
+            end: self.now + US,
+            lane: self.stream,
+            device: DeviceId(self.device),
+            value: event,
+            ..Event::default()
+        };
+        self.now += US;
+        self.push(record, "");
+    }
+
     /// Has the stream wait for a CUDA event.
     pub fn wait_for_event(&mut self, event: i64) {
         let start = self.now;

@@ -20,7 +20,7 @@
 //! | `idle` | Explains the gaps in the GPU's work from several tracks |
 //! | `reader` | Unpacks blocks into chunks, and caches them |
 //! | `slice` | Gathers all tracks for one span of time |
-//! | `picture`, `steps`, `totals`, `find`, `estimate` | The answers |
+//! | `picture`, `steps`, `totals`, `find`, `estimate`, `replay` | The answers |
 //! | `view`, `trace` | The public handles |
 
 mod estimate;
@@ -32,6 +32,7 @@ mod job;
 mod lane;
 mod picture;
 mod reader;
+mod replay;
 mod slice;
 mod small_map;
 mod steps;
@@ -46,15 +47,18 @@ pub use estimate::{Estimate, Estimates, Launches};
 pub use find::cut::Context;
 pub use find::samples::CpuWait;
 pub use find::select::{Direction, Selectable};
-pub use idle::gaps::{Gap, Wait};
+pub use idle::gaps::Gap;
 pub use idle::stacks::{Doing, IdleShare, Role};
-pub use idle::sums::{DeviceTotals, GapPair, GapSides, HostTime, WaitSite};
+pub use idle::sums::{DeviceTotals, GapPair, GapSides};
 pub use idle::time::{ByCause, Idle};
 pub use ids::{LocationId, NameId, StackId, ThreadKey};
 pub use item::{Item, Launch};
 pub use job::{Job, max_threads};
 pub use lane::{Cause, Lane, StandIns};
 pub use picture::cells::{Cell, Picture, PictureRequest, PictureRow};
+pub use replay::excerpt::{Dependency, DependsOn, Excerpt, GpuWork, HostCall, Sampled, Waiter};
+pub use replay::path::{Stretch, Through};
+pub use replay::run::Replay;
 pub use steps::step::{Step, StepKind, StepList, StepSource, Steps};
 pub use store::UNREAD;
 pub use store::facts::{Facts, Health, MissingParts, SiteKey, Window};

@@ -19,6 +19,8 @@ use crate::lane::{Lane, StandIns};
 use crate::picture::cells::{Picture, PictureRequest};
 use crate::picture::tile::{TileCache, Tiles};
 use crate::reader::{BlockCache, Reader};
+use crate::replay::excerpt::Excerpt;
+use crate::replay::plan;
 use crate::slice::{self, Slice, SliceCache, Slices};
 use crate::steps::cache::StepCache;
 use crate::steps::step::{StepList, Steps};
@@ -393,6 +395,27 @@ impl View {
     /// only stretches that are spread over it are used.
     pub fn estimates(&self, span: Span, job: &Job) -> Estimates {
         estimate::fit(self.reader(), span, job)
+    }
+}
+
+/// Dependencies.
+impl View {
+    /// What the calls and the work of a process waited for in `span`. The result is `None` if that
+    /// holds over a million events.
+    pub fn excerpt(&self, process: ProcessId, span: Span) -> Option<Excerpt> {
+        Excerpt::new(self.reader(), process, span)
+    }
+
+    /// The excerpts that stand for the known time in `window`. The cost is bounded: of a large
+    /// window, they hold a sample and the longest of `pauses`, which must come first.
+    pub fn excerpts(
+        &self,
+        process: ProcessId,
+        window: Span,
+        pauses: &[Span],
+        job: &Job,
+    ) -> Option<Vec<Excerpt>> {
+        plan::excerpts(self.reader(), process, window, pauses, job)
     }
 }
 

@@ -6,9 +6,11 @@
 
 mod costs;
 mod gap;
+mod runtime_names;
 mod tree;
 pub mod words;
 
 pub use costs::{Cost, Costs, Measure, StackCost};
 pub use gap::{GapShare, GapTime};
+pub use runtime_names::call_name;
 pub use tree::{CallTree, Libraries, Node};

@@ -10,11 +10,9 @@ use wire::DeviceId;
 use wire::metrics::Role;
 
 use super::finding::Gain;
-use crate::steps::{Latencies, Phase};
+use crate::model::{Mend, Model};
+use crate::steps::{Latencies, Phase, pace};
 use crate::{describe, sensors, units};
-
-/// The share of the time from which a cost matters if it is paid in every step while the GPU waits.
-const MIN_SHARE_IN_A_LOOP: f64 = 0.01;
 
 /// All that is known about one window of a run.
 pub struct Evidence<'a> {
@@ -29,6 +27,8 @@ pub struct Evidence<'a> {
     pub steady: Option<Phase>,
     /// The requests, and the deadline that is given or that a steady pace implies.
     pub latencies: &'a Latencies,
+    /// The model of the [usual](Self::usual) part of the run.
+    pub model: Option<Model>,
 }
 
 impl<'a> Evidence<'a> {
@@ -42,6 +42,8 @@ impl<'a> Evidence<'a> {
     ) -> Self {
         let steady =
             steps.and_then(|steps| Phase::new(view, steps, steps.steady.clip(totals.span), job));
+        let usual = steady.as_ref().map_or(totals, |steady| &steady.totals);
+        let model = Model::new(view, usual, period_ns(steady.as_ref(), latencies), job);
         Evidence {
             view,
             facts: view.facts(),
@@ -50,6 +52,7 @@ impl<'a> Evidence<'a> {
             steps,
             steady,
             latencies,
+            model,
         }
     }
 
@@ -126,6 +129,15 @@ impl<'a> Evidence<'a> {
     }
 }
 
+/// The period of the steady steps, if they keep a pace.
+fn period_ns(steady: Option<&Phase>, latencies: &Latencies) -> Option<u64> {
+    let deadline = latencies.deadline.as_ref()?;
+    if deadline.is_implied {
+        return Some(deadline.ns);
+    }
+    pace::period_ns(&steady?.steps.as_ref()?.list.as_ref()?.steps)
+}
+
 /// One GPU in the [usual](Evidence::usual) part of a run.
 #[derive(Clone, Copy)]
 pub struct GpuEvidence<'a> {
@@ -177,25 +189,11 @@ impl GpuEvidence<'_> {
         }
     }
 
-    /// Whether `count` events that cost `ns` are worth telling.
-    ///
-    /// They are from `min_share` of the time. They are from far less if they are part of a loop
-    /// that leaves the GPU waiting, because there they also keep the host from getting ahead.
-    pub fn matters(&self, count: u64, ns: u64, min_share: f64) -> bool {
-        let is_waiting = self.share(self.idle_ns(Cause::Host)) >= 0.1;
-        let is_in_loop = self.per_step(count).is_some_and(|rate| rate >= 0.5);
-        let threshold = if is_waiting && is_in_loop {
-            MIN_SHARE_IN_A_LOOP
-        } else {
-            min_share
-        };
-        self.share(ns) >= threshold
-    }
-
-    /// Names the range that something is in, such as ` in "forward"`. It is empty without a range.
-    pub fn place(&self, range: Option<NameId>) -> String {
-        range.map_or(String::new(), |range| {
-            format!(" in {}", self.run.quoted(range))
-        })
+    /// Replays the run with a cost taken out. There is no gain if another GPU is the modelled one,
+    /// or if the model is not trusted.
+    pub fn gain_by_replay(&self, mend: &Mend<'_>) -> Option<Gain> {
+        let model = self.run.model.as_ref()?;
+        (model.device == self.id && model.is_trusted())
+            .then(|| self.run.gain(model.saved_ns(&[mend])))
     }
 }

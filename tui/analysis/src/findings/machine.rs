@@ -1,10 +1,10 @@
 //! The findings about what the rest of the machine does to the program.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use trace::{Cause, DetailGroups, NameId, SampleEnds, Series, Span, ThreadKey, Totals};
 use wire::metrics::Role;
-use wire::{DeviceId, Kind};
+use wire::{DeviceId, Kind, MetricId};
 
 use super::evidence::GpuEvidence;
 use super::finding::Finding;
@@ -23,6 +23,9 @@ const MIN_RUNS: u64 = 3;
 
 /// The least load, in percent, for which a process that is not traced is named.
 const MIN_UNTRACED_LOAD: f64 = 5.0;
+
+/// The second reading of the processes' loads is looked for this long.
+const MAX_READINGS_APART_NS: u64 = 5_000_000_000;
 
 /// A GPU's mean clock in one part of the run.
 #[derive(Clone, Copy)]
@@ -75,7 +78,8 @@ pub fn falling_clock(gpu: GpuEvidence) -> Option<Finding> {
     );
     let advice = "Check cooling and the power limit \
                   (nvidia-smi -q -d PERFORMANCE, or nvpmodel and jetson_clocks).";
-    Some(Finding::new("falling_clock", 0.2 + slowdown.min(0.8), text, advice).at(Some(later.span)))
+    let lost_share = gpu.share(gpu.totals.busy_ns) * slowdown / (1.0 + slowdown);
+    Some(Finding::new("falling_clock", lost_share, text, advice).at(Some(later.span)))
 }
 
 /// Finds the two parts of the run between which the GPU's clock falls most.
@@ -167,7 +171,7 @@ pub fn cpu_contention(gpu: GpuEvidence) -> Option<Finding> {
     let advice = "Run fewer threads beside it, or give it a core of its own (taskset, chrt).";
     Some(Finding::new(
         "cpu_contention",
-        lost_share + 0.2,
+        (lost_share + 0.2).min(1.0),
         text,
         advice,
     ))
@@ -205,9 +209,10 @@ fn most_starved_launcher(gpu: GpuEvidence) -> Option<StarvedThread> {
 /// Reports a process that shares the GPU without being traced.
 pub fn untraced_process(gpu: GpuEvidence) -> Option<Finding> {
     let mut users = sensors::untraced_users(gpu.run.facts, gpu.run.usual(), gpu.id);
-    users.retain(|user| {
-        user.load_percent >= MIN_UNTRACED_LOAD && is_active_in_a_turn(gpu, user.pid)
-    });
+    for user in &mut users {
+        user.load_percent = load_beside_ours(gpu, user.pid);
+    }
+    users.retain(|user| user.load_percent >= MIN_UNTRACED_LOAD);
     let user = users
         .iter()
         .max_by(|a, b| a.load_percent.total_cmp(&b.load_percent))?;
@@ -222,31 +227,43 @@ pub fn untraced_process(gpu: GpuEvidence) -> Option<Finding> {
     );
     let advice =
         "Stop that process or move it to another GPU. Kernel times here include its turns.";
-    Some(Finding::new(
-        "untraced_process",
-        0.2 + user.load_percent / 100.0,
-        text,
-        advice,
-    ))
+    // It can only take time in which our work was ready to run.
+    let ready_share = gpu.share(gpu.totals.busy_ns + gpu.idle_ns(Cause::Launch));
+    let weight = (ready_share * user.load_percent / 100.0).min(1.0);
+    Some(Finding::new("untraced_process", weight, text, advice))
 }
 
-/// Whether a process loaded the GPU while it could have been traced. One that ran only between
-/// turns is missing for that reason alone.
-fn is_active_in_a_turn(gpu: GpuEvidence, pid: u32) -> bool {
-    if !gpu.run.facts.is_in_turns() {
-        return true;
-    }
+/// The mean load of a process from our first work on the GPU to our last, in percent. What it did
+/// between the turns of a recording does not count, since it may be missing for that reason alone.
+fn load_beside_ours(gpu: GpuEvidence, pid: u32) -> f64 {
     let Some(metric) = gpu.run.facts.metric(Role::GpuProcessLoad, Some(gpu.id)) else {
-        return false;
+        return 0.0;
     };
     let series = Series {
         metric: metric.id,
         lane: pid,
     };
-    let usual = gpu.run.usual();
-    usual
-        .turns
-        .within(usual.span)
-        .into_iter()
-        .any(|turn| gpu.run.view.level(series, turn).mean > 0.0)
+    let gpu_span = gpu.run.view.gpu_span().unwrap_or_default();
+    let ours = after_first_readings(gpu, metric.id, gpu.totals.window.clip(gpu_span));
+    let turns = &gpu.run.usual().turns;
+    let mut load = 0.0;
+    for span in turns.within(ours) {
+        let level = gpu.run.view.level(series, span);
+        load += level.mean * share(level.covered_ns, turns.recorded_ns(ours));
+    }
+    load
+}
+
+/// The part of `span` whose readings of `metric` are all about `span`. A process's load is that
+/// since the reading before, so the first one is partly of earlier time.
+fn after_first_readings(gpu: GpuEvidence, metric: MetricId, span: Span) -> Span {
+    let beginning = Span::new(span.start, span.start + MAX_READINGS_APART_NS).clip(span);
+    let mut times = BTreeSet::new();
+    gpu.run.view.for_each_node_sample(beginning, |sample| {
+        if sample.metric() == metric {
+            times.insert(sample.start);
+        }
+    });
+    let second = times.into_iter().nth(1);
+    Span::new(second.unwrap_or(beginning.end), span.end)
 }

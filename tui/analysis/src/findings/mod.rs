@@ -3,6 +3,7 @@
 //! A rule is a function that looks at the evidence and returns a [`Finding`] or nothing. Each rule
 //! stays silent below a share of the time that matters.
 
+mod costs;
 mod evidence;
 mod failure;
 mod finding;
@@ -34,20 +35,14 @@ const RUN_RULES: &[fn(&Evidence) -> Option<Finding>] = &[
     steps::outliers,
     latency::missed_deadline,
     latency::slow_request,
-    work::allocation,
     throttling::throttled,
     unused::unused_gpu,
 ];
 
 /// The rules that judge one GPU. Each speaks once, of the GPU where its finding weighs most.
 const GPU_RULES: &[fn(GpuEvidence) -> Option<Finding>] = &[
-    waiting::cpu_bound,
-    waiting::synchronisation,
-    waiting::pauses,
-    waiting::short_kernels,
     waiting::profiler,
     waiting::unexplained,
-    work::pageable_copies,
     work::dominant_kernel,
     work::communication,
     small_grid::small_grid,
@@ -56,18 +51,31 @@ const GPU_RULES: &[fn(GpuEvidence) -> Option<Finding>] = &[
     machine::untraced_process,
 ];
 
-/// Applies every rule to a window, and returns the findings with the most important first.
+/// What the rules say of a window.
+pub(crate) struct Findings {
+    /// The most important comes first.
+    pub all: Vec<Finding>,
+    /// By what share a replay of the unchanged run errs, if gains are withheld for that.
+    pub replay_error: Option<f64>,
+}
+
+/// Applies every rule to a window.
 pub(crate) fn find(
     view: &View,
     totals: &Totals,
     steps: Option<&Steps>,
     latencies: &Latencies,
     job: &Job,
-) -> Vec<Finding> {
+) -> Findings {
     let evidence = Evidence::new(view, totals, steps, latencies, job);
     let gpus = evidence.gpus_to_judge();
 
-    let mut findings = Vec::new();
+    let mut findings = costs::find(&evidence);
+    let untrusted = evidence.model.as_ref().filter(|model| !model.is_trusted());
+    let replay_error = untrusted
+        .filter(|_| !findings.is_empty())
+        .map(|model| model.error);
+    let has_costs = findings.iter().any(|cost| cost.weight >= costs::MIN_GAIN);
     for rule in RUN_RULES {
         findings.extend(rule(&evidence));
     }
@@ -76,9 +84,19 @@ pub(crate) fn find(
         findings.extend(of_each_gpu.min_by(Finding::by_importance));
     }
 
+    if has_costs {
+        // A faster kernel would only make the GPU wait longer.
+        let tuning = [work::DOMINANT_KERNEL, small_grid::SMALL_GRID];
+        findings.retain(|finding| !tuning.contains(&finding.kind));
+    }
     drop_outlier_that_repeats_trigger(&mut findings);
     findings.sort_by(Finding::by_importance);
-    findings
+    // Start-up is paid once, so all that the steady state pays comes before it.
+    findings.sort_by_key(|finding| finding.kind == steps::START_UP);
+    Findings {
+        all: findings,
+        replay_error,
+    }
 }
 
 /// Removes the outlier if it is the very step that the snapshot was taken for.

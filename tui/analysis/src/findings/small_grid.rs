@@ -5,15 +5,18 @@ use wire::{Kind, is_collective};
 
 use super::evidence::GpuEvidence;
 use super::finding::Finding;
+use super::work::{at_launch, is_of_library, mostly_computes};
 use crate::counters::Occupancy;
 use crate::units::{duration, percent, share};
+
+pub const SMALL_GRID: &str = "small_grid";
 
 /// A kernel that is over sooner would gain little from more SMs.
 const MIN_KERNEL_NS: u64 = 10_000;
 
 /// Reports the kernel with the most time in launches that cannot fill the GPU.
 pub fn small_grid(gpu: GpuEvidence) -> Option<Finding> {
-    if !gpu.run.facts.devices.contains_key(&gpu.id) {
+    if !gpu.run.facts.devices.contains_key(&gpu.id) || !mostly_computes(gpu) {
         return None;
     }
 
@@ -38,7 +41,8 @@ pub fn small_grid(gpu: GpuEvidence) -> Option<Finding> {
 
     let slow_kernels = kernels
         .iter()
-        .filter(|(_, work)| work.durations.tally().max_ns >= MIN_KERNEL_NS);
+        .filter(|(_, work)| work.durations.tally().max_ns >= MIN_KERNEL_NS)
+        .filter(|&&(name, _)| !is_of_library(gpu.run.names.full(name)));
     let small_shapes = usual.group_details(slow_kernels.map(|&(name, _)| name), |key| {
         let is_small = key.device == gpu.id && shortfall(gpu, key.op).is_some();
         if is_small { Some(key.op) } else { None }
@@ -66,7 +70,13 @@ pub fn small_grid(gpu: GpuEvidence) -> Option<Finding> {
     );
     let advice = "Give it more blocks (a larger batch, or smaller tiles), \
                   or run other work beside it on a second stream.";
-    Some(Finding::new("small_grid", gpu.share(ns), text, advice).at(top.slowest))
+    let finding = Finding::new(SMALL_GRID, gpu.share(ns).min(1.0), text, advice).at(top.slowest);
+    Some(at_launch(
+        gpu,
+        top_key.name,
+        |key| key.op == top_key.op,
+        finding,
+    ))
 }
 
 /// Whether `ns` are enough of both the kernels' time and the GPU's to be worth telling.

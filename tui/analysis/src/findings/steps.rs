@@ -13,6 +13,9 @@ use crate::units::{self, duration, percent, share};
 /// The kind of the finding about slow steps.
 pub const OUTLIERS: &str = "outlier_frames";
 
+/// The kind of the finding about the time before the steady state.
+pub const START_UP: &str = "start_up";
+
 /// An outlier takes more than this many times the median.
 const OUTLIER_FACTOR: u64 = 2;
 
@@ -53,7 +56,7 @@ pub fn start_up(run: &Evidence) -> Option<Finding> {
     );
     let advice = "Leave it out of any report with --from steady.";
     // Start-up is paid once, so it matters less than its share.
-    Some(Finding::new("start_up", time_share / 4.0, text, advice).at(Some(span)))
+    Some(Finding::new(START_UP, time_share / 4.0, text, advice).at(Some(span)))
 }
 
 /// The part of the time before the steady state that is known to be start-up. It begins after all

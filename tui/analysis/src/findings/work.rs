@@ -1,78 +1,88 @@
-//! The findings about what takes the time.
+//! The findings about the kernels that take the time.
 
-use trace::{Tally, Total, WorkKey};
+use trace::{DetailKey, NameId, Total};
 use wire::Kind;
-use wire::codes::CallClass;
 
-use super::evidence::{Evidence, GpuEvidence};
+use super::evidence::GpuEvidence;
 use super::finding::Finding;
-use crate::tables::kernels::bandwidth;
-use crate::units::{self, counted, duration, percent, share};
+use crate::model::Places;
+use crate::units::{counted, duration, percent, share};
 
-/// Reports copies from or to memory that is not pinned.
-pub fn pageable_copies(gpu: GpuEvidence) -> Option<Finding> {
-    let usual = gpu.run.usual();
-    let mut copies = Tally::default();
-    for (_, work) in usual
-        .work
-        .iter()
-        .filter(|(key, _)| is_pageable_copy(gpu, key))
-    {
-        copies.merge(&work.durations.tally());
-    }
-    let staging_ns = gpu.totals.idle.staging_ns;
-    let ns = copies.total_ns.saturating_add(staging_ns);
-    if !gpu.matters(copies.count, ns, 0.05) {
-        return None;
-    }
+pub const DOMINANT_KERNEL: &str = "dominant_kernel";
 
-    let names = usual.work_names(|key| is_pageable_copy(gpu, key));
-    let by_range = usual.group_details(names, |key| {
-        if is_pageable_copy(gpu, &key.work_key()) {
-            Some(key.range)
-        } else {
-            None
+/// Tuning a kernel gains little unless kernels run for this share of the time.
+const MIN_COMPUTING_SHARE: f64 = 0.7;
+
+/// Parts of the names of the kernels of cuBLAS, cuDNN, NVIDIA's other libraries and PyTorch.
+const LIBRARY_PARTS: [&str; 20] = [
+    "cublas",
+    "cudnn",
+    "cusparse",
+    "cusolver",
+    "cutlass::Kernel",
+    "xmma",
+    "nvjet",
+    "gemv2",
+    "gemvx::",
+    "gemvNSP",
+    "gemmk1",
+    "gemmSN_",
+    "splitKreduce",
+    "implicit_convolve",
+    "winograd",
+    "regular_fft",
+    "vector_fft",
+    "at::native::",
+    "pytorch_flash::",
+    "fmha_cutlass",
+];
+
+/// The libraries also name kernels after the GPUs that they are for.
+const LIBRARY_PREFIXES: [&str; 7] = [
+    "maxwell_", "pascal_", "volta_", "turing_", "ampere_", "hopper_", "trt_",
+];
+
+/// Whether a kernel, by its demangled name, is one that the user cannot change.
+pub fn is_of_library(name: &str) -> bool {
+    LIBRARY_PARTS.iter().any(|part| name.contains(part))
+        || LIBRARY_PREFIXES
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+}
+
+/// Whether a GPU spends so much of its time in kernels that they are what to tune.
+pub fn mostly_computes(gpu: GpuEvidence) -> bool {
+    let work = gpu.run.usual().work.iter();
+    let kernels = work.filter(|(key, _)| key.device == gpu.id && key.kind == Kind::Kernel);
+    let kernel_ns = kernels.map(|(_, work)| work.durations.total_ns()).total();
+    let computing_ns = kernel_ns.min(gpu.totals.busy_ns - gpu.totals.communication_ns);
+    gpu.share(computing_ns) >= MIN_COMPUTING_SHARE
+}
+
+/// Gives a finding about a kernel the line that launches most of its `wanted` time.
+pub fn at_launch(
+    gpu: GpuEvidence,
+    name: NameId,
+    wanted: impl Fn(&DetailKey) -> bool,
+    finding: Finding,
+) -> Finding {
+    let names = &gpu.run.names;
+    let mut places = Places::default();
+    for (key, work) in gpu.run.usual().details(name) {
+        if key.device == gpu.id && wanted(&key) {
+            places.add(names, key.stack, work.durations.total_ns() as f64);
         }
-    });
-    let (key, top) = by_range.iter().next()?;
-    let count = top.durations.count();
-    let route = gpu
-        .run
-        .names
-        .short(key.name)
-        .trim_start_matches("copy ")
-        .trim_end_matches(" (pageable)");
-    let speed = bandwidth(&top).map_or(String::new(), |rate| {
-        format!(", at {}", units::bandwidth(rate))
-    });
-
-    let text = format!(
-        "Pageable copies take {} on GPU {}, {} of it idle while the host prepares them. \
-         Most is {route}{}: {}{} of {} on average{speed}.",
-        gpu.share_text(ns),
-        gpu.id,
-        percent(share(staging_ns, ns)),
-        gpu.place(key.range),
-        counted(count, "copy"),
-        gpu.rate_text(count),
-        units::bytes(top.bytes / count.max(1)),
-    );
-    let advice = "Copy from pinned memory (cudaMallocHost, pin_memory=True), \
-                  which is faster and can overlap kernels.";
-    Some(Finding::new("pageable_copies", gpu.share(ns), text, advice).at(top.slowest))
+    }
+    finding.in_stack(places.main(names).map(|place| place.stack))
 }
 
-fn is_pageable_copy(gpu: GpuEvidence, key: &WorkKey) -> bool {
-    key.device == gpu.id && trace::is_pageable_copy(key.kind, key.op)
-}
-
-/// Reports a kernel that takes most of the kernel time of a busy GPU.
+/// Reports a kernel of the user's that takes most of the kernel time of a busy GPU.
 pub fn dominant_kernel(gpu: GpuEvidence) -> Option<Finding> {
     let kernels = gpu.run.usual().work_by(|key| {
         let is_ours = key.device == gpu.id && key.kind == Kind::Kernel;
         if is_ours { Some(key.name) } else { None }
     });
-    if kernels.len() < 2 {
+    if kernels.len() < 2 || !mostly_computes(gpu) {
         return None;
     }
 
@@ -82,9 +92,10 @@ pub fn dominant_kernel(gpu: GpuEvidence) -> Option<Finding> {
         .map(|(_, work)| work.durations.total_ns())
         .total();
     let kernel_share = share(top.durations.total_ns(), all_ns);
-    // Making the kernel faster gains little while the GPU mostly waits.
-    let computing_share = gpu.share(gpu.totals.busy_ns - gpu.totals.communication_ns);
-    if kernel_share < 0.5 || computing_share < 0.5 {
+    if kernel_share < 0.5
+        || is_of_library(gpu.run.names.full(*name))
+        || wire::is_collective(gpu.run.names.raw(*name))
+    {
         return None;
     }
 
@@ -98,15 +109,9 @@ pub fn dominant_kernel(gpu: GpuEvidence) -> Option<Finding> {
         duration(top.durations.median()?),
     );
     let advice = "Tune this kernel first. Its launch shapes: gptui kernels --by shape.";
-    Some(
-        Finding::new(
-            "dominant_kernel",
-            kernel_share * computing_share,
-            text,
-            advice,
-        )
-        .at(top.slowest),
-    )
+    let weight = gpu.share(top.durations.total_ns()).min(1.0);
+    let finding = Finding::new(DOMINANT_KERNEL, weight, text, advice).at(top.slowest);
+    Some(at_launch(gpu, *name, |_| true, finding))
 }
 
 /// Reports time in which a GPU runs nothing but collectives.
@@ -124,39 +129,21 @@ pub fn communication(gpu: GpuEvidence) -> Option<Finding> {
     );
     let advice = "The rank with the least such time is the one that the others wait for. \
                   Overlap it with compute.";
-    let finding = Finding::new("communication", gpu.share(ns), text, advice);
-    Some(finding.gaining(Some(gpu.run.gain(ns))))
-}
+    let gain = gpu.gain_by_replay(&|part, replay| {
+        for (position, work) in part.excerpt.work.iter().enumerate() {
+            if work.communicates {
+                replay.remove_work(position);
+            }
+        }
+    });
+    let finding = Finding::new("communication", gpu.share(ns), text, advice).gaining(gain);
 
-/// Reports calls that allocate or free memory in most steps.
-pub fn allocation(run: &Evidence) -> Option<Finding> {
-    // Without steps, nothing tells a loop's allocations from those of start-up.
-    let step_count = run.steps?.count_with_cut();
-    let usual = run.usual();
-
-    let by_name = usual
-        .calls
-        .iter()
-        .filter(|&(&name, _)| CallClass::of(run.names.raw(name)) == CallClass::ALLOCATE);
-    let (&longest_name, _) = by_name.clone().max_by_key(|(_, tally)| tally.total_ns)?;
-    let mut calls = Tally::default();
-    for (_, tally) in by_name {
-        calls.merge(tally);
-    }
-    let time_share = share(calls.total_ns, usual.recorded_ns());
-    if calls.count < step_count / 2 || time_share < 0.02 {
-        return None;
-    }
-
-    let text = format!(
-        "Allocation in the loop: {} allocate or free memory, {} a step, \
-         and take {} of the steady state, most in {}.",
-        counted(calls.count, "call"),
-        units::figure(calls.count as f64 / step_count as f64),
-        percent(time_share),
-        run.quoted(longest_name),
-    );
-    let advice =
-        "Allocate once and reuse the buffers, or use a pool. A free also waits for the GPU.";
-    Some(Finding::new("allocation", time_share, text, advice))
+    let collectives = gpu.run.usual().work_by(|key| {
+        let is_ours = key.device == gpu.id && wire::is_collective(gpu.run.names.raw(key.name));
+        is_ours.then_some(key.name)
+    });
+    Some(match collectives.first() {
+        Some(&(name, _)) => at_launch(gpu, name, |_| true, finding),
+        None => finding,
+    })
 }

@@ -38,6 +38,7 @@ pub enum RowAction {
     SelectNeighbour(Direction),
     SelectCounterpart,
     ShowStack,
+    ShowCriticalPath,
     ToggleFold,
     ToggleAllFolds,
 }
@@ -87,11 +88,14 @@ pub const PLOT_KEYS: Keymap<PlotAction> = Keymap {
         ),
         Binding::new(
             &[key(KeyCode::Enter, Enter)],
-            "select; from a kernel to its call and back",
+            "select; to what it waited for, or its call",
         ),
         Binding::new(
-            &[letter('c', Row(ShowStack))],
-            "the selection's whole stack",
+            &[
+                letter('c', Row(ShowStack)),
+                letter('x', Row(ShowCriticalPath)),
+            ],
+            "its whole stack; its step's critical path",
         ),
         Binding::new(
             &[letter('m', Axis(ToggleMark))],

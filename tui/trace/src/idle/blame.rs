@@ -12,7 +12,7 @@ use wire::ProcessId;
 use wire::measure::Span;
 use wire::stack::ThreadState;
 
-use super::stacks::{Doing, GapStacks, Role, Site};
+use super::stacks::{Doing, GapStacks, IdleShare, Role, Site};
 use crate::ids::{StackId, ThreadKey};
 use crate::store::facts::Facts;
 use crate::store::names::{Names, Stack};
@@ -141,6 +141,13 @@ impl<'a> Blame<'a> {
         self.add_samples(Span::new(now, piece.end), thread, gap);
     }
 
+    /// What the samples of `thread` in `span` blame, each with the time of its samples' periods.
+    pub fn samples_in(&self, span: Span, thread: ThreadKey) -> Vec<IdleShare> {
+        let mut stacks = GapStacks::default();
+        self.add_samples(span, thread, &mut stacks);
+        stacks.into_shares()
+    }
+
     fn site(&self, stack: Option<StackId>, doing: Doing, role: Role) -> Site {
         Site {
             location: stack.map(|stack| self.names.stack(stack).location_id()),
@@ -198,12 +205,15 @@ impl<'a> Blame<'a> {
     /// Whom the `launcher` was waiting for. `all` are the runs of its process at that moment.
     fn culprits(&self, launcher: ThreadRun<'a>, all: &[ThreadRun<'a>]) -> Culprits<'a> {
         if !self.awaits_backward_work(launcher) {
-            return holding_up(launcher, all).unwrap_or(Culprits::alone(launcher, Role::Launcher));
+            return holding_up(launcher, all, self.names)
+                .unwrap_or(Culprits::alone(launcher, Role::Launcher));
         }
         let runs = self.feeders(all);
         match runs[..] {
             [] => Culprits::alone(launcher, Role::Launcher),
-            [feeder] => holding_up(feeder, all).unwrap_or(Culprits::alone(feeder, Role::Feeder)),
+            [feeder] => {
+                holding_up(feeder, all, self.names).unwrap_or(Culprits::alone(feeder, Role::Feeder))
+            }
             _ => Culprits {
                 runs,
                 role: Role::Feeder,
@@ -273,8 +283,18 @@ fn may_wait_for_others(run: &SampleRun) -> bool {
     )
 }
 
-/// The thread that keeps the GIL from `waiter`, or the workers that run while it is blocked.
-fn holding_up<'a>(waiter: ThreadRun<'a>, all: &[ThreadRun<'a>]) -> Option<Culprits<'a>> {
+/// Whether a worker is busy with a task. One of a DataLoader may also wait for its storage.
+fn has_task(run: &SampleRun, names: &Names) -> bool {
+    let stack = run.stack.map(|stack| names.stack(stack));
+    run.activity().state == ThreadState::RUNNING || stack.is_some_and(|stack| stack.fetches_data())
+}
+
+/// The thread that keeps the GIL from `waiter`, or the workers that have a task while it is blocked.
+fn holding_up<'a>(
+    waiter: ThreadRun<'a>,
+    all: &[ThreadRun<'a>],
+    names: &Names,
+) -> Option<Culprits<'a>> {
     let others = all.iter().filter(|other| other.thread != waiter.thread);
     if waiter.run.activity().state == ThreadState::GIL {
         // A worker has a GIL of its own.
@@ -286,10 +306,8 @@ fn holding_up<'a>(waiter: ThreadRun<'a>, all: &[ThreadRun<'a>]) -> Option<Culpri
         return Some(Culprits::alone(*holder, Role::GilHolder));
     }
 
-    let workers = others.filter(|other| {
-        let activity = other.run.activity();
-        activity.is_in_worker && activity.state == ThreadState::RUNNING
-    });
+    let workers =
+        others.filter(|other| other.run.activity().is_in_worker && has_task(other.run, names));
     let runs: Vec<_> = workers.copied().collect();
     if runs.is_empty() || !may_wait_for_others(waiter.run) {
         return None;

@@ -67,11 +67,11 @@ struct InnermostRange {
     span: Span,
 }
 
-/// Takes what a launching thread did while a device waited for it. `range` is the innermost that
-/// was open.
+/// Takes what a launching thread did while a device waited for it.
 pub(crate) trait Activities {
-    fn in_call(&mut self, call: &Call, range: Option<NameId>, ns: u64);
+    fn in_call(&mut self, call: &Call, ns: u64);
 
+    /// `range` is the innermost that was open.
     fn in_own_code(&mut self, range: Option<NameId>, ns: u64);
 }
 
@@ -307,7 +307,7 @@ impl<'a> Host<'a> {
             {
                 let inside = call.span.clip(Span::new(now, end));
                 if !inside.is_empty() {
-                    activities.in_call(call, cursor.range.name, inside.duration());
+                    activities.in_call(call, inside.duration());
                     now = inside.end;
                     own_ns -= inside.duration();
                 }

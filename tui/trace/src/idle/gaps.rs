@@ -1,17 +1,14 @@
 //! Describes single gaps, and sums up what the host did in them.
 
-use wire::codes::{CallClass, Direction, Memory, Route};
+use wire::DeviceId;
 use wire::measure::Span;
-use wire::{DeviceId, Kind};
 
 use super::blame::Blame;
 use super::causes::{Activities, Cursor, GapPart, Host};
 use super::stacks::GapStacks;
 use super::time::{ByCause, Idle};
 use crate::ids::{NameId, StackId, ThreadKey};
-use crate::item::Work;
 use crate::lane::Cause;
-use crate::store::names::is_pageable_copy;
 use crate::tracks::calls::Call;
 
 /// Time in which a device did nothing, clipped to the window asked for.
@@ -26,9 +23,6 @@ pub struct Gap {
     pub after: Option<NameId>,
     /// The thread that launched the work that ends the gap.
     pub launcher: Option<ThreadKey>,
-    /// The first call in which the launching thread waited for the GPU during the gap, which is why
-    /// nothing was queued.
-    pub after_wait: Option<Wait>,
     /// The costliest stack of the location that caused the most of the gap. It is `None` if more of
     /// the gap than that has no stack to blame.
     pub stack: Option<StackId>,
@@ -45,18 +39,9 @@ impl Gap {
             before: None,
             after: None,
             launcher: None,
-            after_wait: None,
             stack: None,
         }
     }
-}
-
-/// A synchronising call or a blocking copy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Wait {
-    pub call: NameId,
-    /// The innermost range around the call.
-    pub range: Option<NameId>,
 }
 
 /// Explains gaps one after the other, and sums up their idle time.
@@ -80,19 +65,14 @@ impl Explainer {
         cursors: &mut [Cursor],
     ) -> Gap {
         let mut causes = ByCause::default();
-        let mut observer = GapObserver {
-            explainer: self,
-            gap,
-            first_wait: None,
-        };
         host.for_each_cause(
             gap,
             #[inline(always)]
             |piece, cause| {
                 causes.add(cause, piece.duration());
-                observer.explainer.idle.causes[cause] += piece.duration();
+                self.idle.causes[cause] += piece.duration();
                 if cause == Cause::Host {
-                    host.follow_thread(gap, piece, cursors, &mut observer);
+                    host.follow_thread(gap, piece, cursors, self);
                 }
             },
         );
@@ -108,7 +88,6 @@ impl Explainer {
                 process: after.process,
                 thread: launch.thread,
             }),
-            after_wait: observer.first_wait,
             stack: None,
         }
     }
@@ -153,56 +132,18 @@ pub(super) fn find_stacks(
     });
 }
 
-/// Notes what the launching thread does during one gap.
-struct GapObserver<'a, 'w> {
-    explainer: &'a mut Explainer,
-    gap: &'a GapPart<'w>,
-    first_wait: Option<Wait>,
-}
-
-impl Activities for GapObserver<'_, '_> {
+impl Activities for Explainer {
     #[inline(always)]
-    fn in_call(&mut self, call: &Call, range: Option<NameId>, ns: u64) {
-        let idle = &mut self.explainer.idle;
-        idle.add_call_time(call.class(), ns);
-
-        let mut waits = call.class() == CallClass::WAIT;
-        if call.class() == CallClass::COPY {
-            waits = self
-                .gap
-                .before
-                .is_some_and(|before| waits_for_copy(call, before));
-            let after = self.gap.after;
-            if is_pageable_copy(after.kind, after.op) && call.launched(after) {
-                idle.staging_ns += ns;
-            }
-        }
-        if waits && self.first_wait.is_none() {
-            self.first_wait = Some(Wait {
-                call: call.name,
-                range,
-            });
-        }
+    fn in_call(&mut self, call: &Call, ns: u64) {
+        self.idle.add_call_time(call.class(), ns);
     }
 
     #[inline(always)]
     fn in_own_code(&mut self, range: Option<NameId>, ns: u64) {
-        if range != self.explainer.own_code_range {
-            self.explainer.flush_own_code();
-            self.explainer.own_code_range = range;
+        if range != self.own_code_range {
+            self.flush_own_code();
+            self.own_code_range = range;
         }
-        self.explainer.own_code_ns += ns;
+        self.own_code_ns += ns;
     }
-}
-
-/// Whether `call` launched `work` as a copy that it then had to wait for.
-#[inline]
-fn waits_for_copy(call: &Call, work: &Work) -> bool {
-    let route = Route::from_op(work.op);
-    let involves_host = !matches!(
-        route.direction,
-        Direction::DEVICE_TO_DEVICE | Direction::PEER_TO_PEER
-    );
-    let is_synchronous = (call.blocks() && involves_host) || route.destination == Memory::PAGEABLE;
-    work.kind == Kind::Copy && call.launched(work) && is_synchronous
 }

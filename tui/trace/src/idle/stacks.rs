@@ -31,7 +31,7 @@ pub enum Role {
     Launcher,
     /// It held the GIL, or collected garbage, while the launching thread waited for the GIL.
     GilHolder,
-    /// It is a forked worker that ran while the launching thread was blocked.
+    /// It is a forked worker that had a task while the launching thread was blocked.
     Worker,
     /// The launching thread is PyTorch's for the backward pass, and waited for work from this one.
     Feeder,
@@ -60,6 +60,16 @@ pub(super) struct Site {
 }
 
 impl Site {
+    fn share(&self, weight: Weight) -> IdleShare {
+        IdleShare {
+            stack: self.stack,
+            doing: self.doing,
+            role: self.role,
+            ns: weight.ns,
+            samples: weight.samples,
+        }
+    }
+
     /// A sort key, by which the sites of one location follow each other.
     fn order(&self) -> impl Ord + use<> {
         let doing = match self.doing {
@@ -127,6 +137,13 @@ impl GapStacks {
         for Part { site, weight } in &other.parts {
             self.add_samples(*site, weight.ns, weight.samples);
         }
+    }
+
+    /// The parts as they were added up, without scaling.
+    pub fn into_shares(mut self) -> Vec<IdleShare> {
+        self.join_equal_sites();
+        let parts = self.parts.iter();
+        parts.map(|part| part.site.share(part.weight)).collect()
     }
 
     fn join_equal_sites(&mut self) {
@@ -259,13 +276,7 @@ impl IdleStacks {
 
         let mut sites: Vec<_> = sites.into_iter().collect();
         sites.sort_unstable_by_key(|(site, weight)| (Reverse(weight.ns), site.order()));
-        let shares = sites.into_iter().map(|(site, weight)| IdleShare {
-            stack: site.stack,
-            doing: site.doing,
-            role: site.role,
-            ns: weight.ns,
-            samples: weight.samples,
-        });
+        let shares = sites.into_iter().map(|(site, weight)| site.share(weight));
         shares.collect()
     }
 }

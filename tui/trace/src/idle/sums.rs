@@ -8,7 +8,7 @@ use wire::measure::{Busy, Span, Tally};
 
 use super::blame::Blame;
 use super::causes::{Cursor, GapPart, Host};
-use super::gaps::{Explainer, Gap, Wait, find_stacks};
+use super::gaps::{Explainer, Gap, find_stacks};
 use super::pool::GapPool;
 use super::stacks::{GapStacks, IdleShare, IdleStacks};
 use super::time::{ByCause, Idle};
@@ -17,58 +17,14 @@ use crate::lane::Cause;
 use crate::store::facts::Window;
 use crate::store::turns::Turns;
 use crate::sums::merge::Merge;
-use crate::sums::packed::{Key, PackedMap, Words, name_from_word, name_to_word};
 use crate::tracks::ranges::table::Ranges;
 use crate::tracks::work::DeviceWork;
-
-/// Gaps are counted by length in two to this power buckets an octave.
-const BUCKET_BITS: u32 = 3;
-const BUCKETS_PER_OCTAVE: u32 = 1 << BUCKET_BITS;
-
-/// A wait, and the work that ran last before the gap that followed it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct WaitSite {
-    pub wait: Wait,
-    pub before: Option<NameId>,
-}
-
-impl Key for WaitSite {
-    fn to_words(self) -> Words {
-        let WaitSite { wait, before } = self;
-        [
-            0,
-            0,
-            0,
-            wait.call.0,
-            name_to_word(before),
-            name_to_word(wait.range),
-        ]
-    }
-
-    fn from_words([.., call, before, range]: Words) -> Self {
-        WaitSite {
-            wait: Wait {
-                call: NameId(call),
-                range: name_from_word(range),
-            },
-            before: name_from_word(before),
-        }
-    }
-}
 
 /// The names of the work on either side of a gap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GapSides {
     pub before: NameId,
     pub after: NameId,
-}
-
-/// The `host` time of the gaps of about one length.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct HostTime {
-    /// The shortest length of those gaps.
-    pub gap_ns: u64,
-    pub host_ns: u64,
 }
 
 /// The sum of all gaps between the same two names.
@@ -131,10 +87,6 @@ pub struct DeviceTotals {
     pub longest: Vec<Gap>,
     pub pairs: FxHashMap<GapSides, GapPair>,
     stacks: IdleStacks,
-    /// The `host` time of the gaps that follow a wait.
-    after_waits: PackedMap<WaitSite, Tally>,
-    /// The `host` time of all other gaps, by the bucket of their length.
-    host_by_length: Vec<u64>,
     /// The time from the first work to the last, clipped.
     extent: Option<Span>,
     fragments: Vec<Fragment>,
@@ -148,21 +100,6 @@ impl DeviceTotals {
         self.window.duration().saturating_sub(self.between_turns_ns)
     }
 
-    /// The `host` time of the gaps that follow no wait, by their length in eighths of an octave.
-    pub fn host_by_length(&self) -> impl Iterator<Item = HostTime> {
-        (0..)
-            .zip(&self.host_by_length)
-            .map(|(bucket, &host_ns)| HostTime {
-                gap_ns: bucket_start(bucket),
-                host_ns,
-            })
-    }
-
-    /// The `host` time of the gaps that follow a wait, by the wait and the work that ran last.
-    pub fn after_waits(&self) -> impl Iterator<Item = (WaitSite, Tally)> {
-        self.after_waits.iter()
-    }
-
     /// The `host` time by the stacks that caused it, most first. What this lacks of all `host` time
     /// is unattributed: no call with a stack covers it, and no sample of its thread fell in it.
     ///
@@ -173,7 +110,7 @@ impl DeviceTotals {
 
     /// The memory that the sums by range hold.
     pub(crate) fn detail_bytes(&self) -> usize {
-        self.after_waits.bytes() + self.idle.own_code.bytes()
+        self.idle.own_code.bytes()
     }
 
     /// Adds the next slice.
@@ -269,7 +206,6 @@ impl DeviceTotals {
             let gap = &mut fragment.gap;
             gap.span.start = earlier.gap.span.start;
             gap.before = earlier.gap.before;
-            gap.after_wait = earlier.gap.after_wait.or(gap.after_wait);
             gap.causes.merge(&earlier.gap.causes);
             fragment.idle.merge(&earlier.idle);
             fragment.stacks.append(&earlier.stacks);
@@ -336,21 +272,6 @@ impl DeviceTotals {
             );
         }
 
-        let host_ns = gap.causes[Cause::Host];
-        if let Some(wait) = gap.after_wait {
-            self.after_waits
-                .entry(
-                    WaitSite {
-                        wait,
-                        before: gap.before,
-                    },
-                    Tally::default,
-                )
-                .add(host_ns);
-        } else if host_ns > 0 {
-            self.add_host_time(bucket_of(length), host_ns);
-        }
-
         if length >= self.min_longest_ns {
             self.longest.push(*gap);
             if self.longest.len() >= keep.saturating_mul(2) {
@@ -367,14 +288,6 @@ impl DeviceTotals {
         } else {
             self.pairs.insert(sides, pair);
         }
-    }
-
-    #[inline]
-    fn add_host_time(&mut self, bucket: usize, ns: u64) {
-        if self.host_by_length.len() <= bucket {
-            self.host_by_length.resize(bucket + 1, 0);
-        }
-        self.host_by_length[bucket] += ns;
     }
 
     /// Sorts `longest`, and drops the gaps that are not wanted.
@@ -400,7 +313,6 @@ impl DeviceTotals {
     pub(crate) fn compact(&mut self, keep: usize) {
         self.keep_longest(keep);
         self.longest.shrink_to_fit();
-        self.after_waits.compact();
         self.idle.compact();
         for fragment in &mut self.fragments {
             fragment.idle.compact();
@@ -421,8 +333,6 @@ impl DeviceTotals {
             longest,
             pairs,
             stacks,
-            after_waits,
-            host_by_length,
             extent,
             fragments,
             // The bound follows from `longest`.
@@ -434,10 +344,6 @@ impl DeviceTotals {
         self.gap_count += gap_count;
         self.idle.merge(idle);
         self.stacks.merge(stacks);
-        self.after_waits.merge(after_waits);
-        for (bucket, &ns) in host_by_length.iter().enumerate() {
-            self.add_host_time(bucket, ns);
-        }
         self.pairs.merge(pairs);
         for fragment in fragments {
             self.add_fragment(fragment.clone(), keep);
@@ -483,7 +389,6 @@ impl DeviceTotals {
             self.add_gap_by_turns(&gap, turns, keep);
         }
 
-        self.after_waits.flush();
         self.idle.own_code.flush();
         self.keep_longest(keep);
         true
@@ -491,10 +396,6 @@ impl DeviceTotals {
 
     /// Moves the sums by range to the names under which `ranges` lists them.
     pub(crate) fn group_ranges(&mut self, ranges: &Ranges) {
-        self.after_waits.rekey(|mut site| {
-            site.wait.range = site.wait.range.map(|name| ranges.group(name));
-            Some(site)
-        });
         self.idle
             .own_code
             .rekey(|range| Some(range.map(|name| ranges.group(name))));
@@ -505,18 +406,4 @@ impl DeviceTotals {
 #[inline]
 fn reaches_end(part: &GapPart<'_>) -> bool {
     part.after.span.start == part.span.end
-}
-
-/// The bucket of a gap whose length is not 0.
-#[inline]
-fn bucket_of(length: u64) -> usize {
-    let octave = length.ilog2();
-    let within_octave = (u128::from(length) << BUCKET_BITS >> octave) as u32 - BUCKETS_PER_OCTAVE;
-    (octave * BUCKETS_PER_OCTAVE + within_octave) as usize
-}
-
-/// The shortest length in a bucket.
-fn bucket_start(bucket: u32) -> u64 {
-    let octave = bucket / BUCKETS_PER_OCTAVE;
-    u64::from(BUCKETS_PER_OCTAVE + bucket % BUCKETS_PER_OCTAVE) << octave >> BUCKET_BITS
 }

@@ -73,8 +73,6 @@ impl ByCause {
 pub struct Idle {
     pub causes: ByCause,
     in_calls: [u64; CALL_CLASSES],
-    /// The part of the time in calls that went to preparing the pageable copy that ended the gap.
-    pub staging_ns: u64,
     /// The time in the program's own code, by innermost open range.
     pub(super) own_code: PackedMap<Option<NameId>, u64>,
 }
@@ -106,14 +104,12 @@ impl Merge for Idle {
         let Idle {
             causes,
             in_calls,
-            staging_ns,
             own_code,
         } = later;
         self.causes.merge(causes);
         for (sum, ns) in self.in_calls.iter_mut().zip(in_calls) {
             *sum += ns;
         }
-        self.staging_ns += staging_ns;
         self.own_code.merge(own_code);
     }
 

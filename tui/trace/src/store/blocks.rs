@@ -106,6 +106,14 @@ impl BlockEntry {
         Span::new(self.summary.first_ns, self.summary.last_ns + 1)
     }
 
+    /// The time in which most of the block's events lie. One long range stretches its span far
+    /// beyond that.
+    pub fn dense_span(&self) -> Span {
+        let has_much_work = self.summary.gpu_events * 8 >= self.summary.events;
+        let of_work = self.gpu_span().filter(|_| has_much_work);
+        of_work.unwrap_or(self.span())
+    }
+
     /// Like [`span`](Self::span), for the block's GPU work.
     pub fn gpu_span(&self) -> Option<Span> {
         if self.summary.gpu_events == 0 {

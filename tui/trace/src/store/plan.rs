@@ -43,11 +43,8 @@ struct Spread {
 
 impl Spread {
     fn of(entry: &BlockEntry) -> Spread {
-        // One long range stretches a block's span far beyond where most of its events lie.
-        let has_much_work = entry.summary.gpu_events * 8 >= entry.summary.events;
-        let dense = entry.gpu_span().filter(|_| has_much_work);
         Spread {
-            span: dense.unwrap_or(entry.span()),
+            span: entry.dense_span(),
             events: f64::from(entry.summary.events),
         }
     }

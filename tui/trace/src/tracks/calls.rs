@@ -42,19 +42,12 @@ pub(crate) struct Call {
 const _: () = assert!(size_of::<Call>() <= 32);
 
 impl Call {
-    const BLOCKS: u8 = 1 << 7;
     const WAITS: u8 = 1 << 6;
     const CLASS_MASK: u8 = Self::WAITS - 1;
 
     #[inline]
     pub fn class(&self) -> CallClass {
         CallClass(self.packed.flags() & Self::CLASS_MASK)
-    }
-
-    /// Whether the call is a copying one that is not `Async`.
-    #[inline]
-    pub fn blocks(&self) -> bool {
-        self.packed.has(Self::BLOCKS)
     }
 
     /// Whether the call returns only once the GPU has done earlier work.
@@ -86,13 +79,6 @@ impl Call {
             name: self.name,
             label: None,
         }
-    }
-
-    /// Whether the call launched `work`.
-    #[inline]
-    pub fn launched(&self, work: &Work) -> bool {
-        work.correlation == self.correlation
-            && work.launch().is_some_and(|launch| launch.span == self.span)
     }
 
     fn has_failed(&self) -> bool {
@@ -186,7 +172,6 @@ impl Decode for CallBlock {
 
         let status = event.value as i32;
         let mut packed = StackAndFlags::new(stack, meaning.class.0);
-        packed.set_if(Call::BLOCKS, meaning.blocks);
         packed.set_if(Call::WAITS, meaning.waits);
         let call = Call {
             span,

@@ -224,13 +224,7 @@ fn check_by_range(run: &DynamicRun, decoded: &Decoded, view: &View) {
 
     let device = &totals.devices[&GPU];
     assert_eq!(device.idle.own_code().count(), ranges.len());
-    assert_eq!(
-        device
-            .after_waits()
-            .map(|(_, tally)| tally.count)
-            .sum::<u64>(),
-        run.launches - 1
-    );
+    assert_eq!(device.gap_count, run.launches - 1);
 }
 
 #[test]

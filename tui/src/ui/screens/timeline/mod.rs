@@ -19,6 +19,7 @@ mod shared_threads;
 
 use std::time::Instant;
 
+use analysis::dependencies::{self, CriticalPath};
 use analysis::text;
 use crossterm::event::KeyCode;
 use ratatui::layout::{Position, Rect};
@@ -37,6 +38,7 @@ use crate::ui::keymap::{HelpSection, Hint};
 use crate::ui::overlay::Overlay;
 use crate::ui::plot::{self, AxisAction, Cells, PLOT_KEYS, PlotAction, RowAction, Scene};
 use crate::ui::screen::Screen;
+use crate::ui::selection::Selection;
 use crate::ui::state::{Changes, State, Topic, Zoom};
 
 /// The actions that select the previous and the next thing on a row.
@@ -67,6 +69,7 @@ impl Timeline {
             RowAction::SelectNeighbour(direction) => self.select_neighbour(direction, state),
             RowAction::SelectCounterpart => select_counterpart(state),
             RowAction::ShowStack => show_stack(state),
+            RowAction::ShowCriticalPath => show_critical_path(state),
             RowAction::ToggleFold => self.list.toggle_fold(),
             RowAction::ToggleAllFolds => self.list.toggle_all_folds(),
         }
@@ -75,7 +78,10 @@ impl Timeline {
     /// Goes on from the selection, or else selects the row's longest event in view. A sensor's row
     /// has no events, and leads to the charts.
     fn enter(&self, state: &mut State) {
-        if state.selection.is_some() {
+        let selection = state.selection.as_ref();
+        if let Some(awaited) = selection.and_then(|selection| selection.awaited.clone()) {
+            state.look_up("", Zoom::Keep, move |_, _| Some(awaited));
+        } else if selection.is_some() {
             select_counterpart(state);
         } else if let Some(row) = self.current_row() {
             let window = state.axis.window;
@@ -165,6 +171,24 @@ fn select_counterpart(state: &mut State) {
     );
 }
 
+/// Shows the critical path of the step that has the selection, or else the middle of the view.
+/// Without a step there, it is that of the view.
+fn show_critical_path(state: &mut State) {
+    let window = state.axis.window;
+    let selected = selection_in_view(state).map(|subject| subject.span());
+    let time = selected.unwrap_or(window).middle();
+    let analysis = state.whole_analysis().cloned();
+    state.look_up_selection(
+        "no GPU work is here, or too much for a critical path",
+        Zoom::ToFit,
+        move |view, files, job| {
+            let step = analysis.and_then(|analysis| dependencies::step_at(&analysis, time, job));
+            let path = CriticalPath::new(view, step.unwrap_or(window), job)?;
+            Some(Selection::of_path(view, files, path, job))
+        },
+    );
+}
+
 /// Opens a box with all that the selection has to say about stacks.
 fn show_stack(state: &mut State) {
     match &state.selection {
@@ -214,10 +238,7 @@ impl Screen for Timeline {
     }
 
     fn press(&mut self, code: KeyCode, state: &mut State) {
-        let selected = state
-            .selection
-            .as_ref()
-            .map(|selection| selection.subject.span());
+        let selected = state.selection.as_ref().map(Selection::span);
         match PLOT_KEYS.action(code) {
             Some(PlotAction::Axis(action)) => action.apply(state, selected),
             Some(PlotAction::Enter) => self.enter(state),

@@ -1,5 +1,6 @@
 //! Draws the cells of the timeline's rows from one picture.
 
+use analysis::dependencies::CriticalPath;
 use analysis::units;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Style};
@@ -8,6 +9,8 @@ use trace::{Cause, Lane, Level, Picture, PictureRow, Selectable, Span, StandIns}
 use super::rows::{Content, Row};
 use crate::ui::canvas::Canvas;
 use crate::ui::plot::{self, Cells, Scene};
+
+const HIGHLIGHT: Style = Style::new().fg(Color::Reset).bold().underlined();
 
 /// Asks for the picture of some rows in the window.
 pub fn picture(scene: Scene<'_>, rows: &[Row], stand_ins: &StandIns) -> Picture {
@@ -80,7 +83,10 @@ impl<'a> Painter<'a> {
                 }
             }
         }
-        if let Some(selection) = &self.scene.state.selection {
+        let selection = self.scene.state.selection.as_ref();
+        if let Some(path) = selection.and_then(|selection| selection.path.as_ref()) {
+            self.highlight_path(canvas, y, content, path);
+        } else if let Some(selection) = selection {
             self.highlight(canvas, y, content, &selection.subject);
             if let Some(counterpart) = &selection.counterpart {
                 self.highlight(canvas, y, content, counterpart);
@@ -139,9 +145,23 @@ impl<'a> Painter<'a> {
                 columns.len() as u16,
                 1,
             );
-            canvas
-                .buffer
-                .set_style(area, Style::new().fg(Color::Reset).bold().underlined());
+            canvas.buffer.set_style(area, HIGHLIGHT);
+        }
+    }
+
+    /// Underlines the cells at whose middle a critical path is on this row.
+    fn highlight_path(
+        &self,
+        canvas: &mut Canvas<'_>,
+        y: u16,
+        content: &Content,
+        path: &CriticalPath,
+    ) {
+        for (x, edges) in (self.cells.x..).zip(self.cells.picture.edges.windows(2)) {
+            let lane = path.lane_at(Span::new(edges[0], edges[1]).middle());
+            if lane.is_some_and(|lane| shows_lane(content, lane, self.stand_ins)) {
+                canvas.buffer.set_style(Rect::new(x, y, 1, 1), HIGHLIGHT);
+            }
         }
     }
 }
@@ -149,11 +169,12 @@ impl<'a> Painter<'a> {
 fn is_on_row(subject: &Selectable, content: &Content, stand_ins: &StandIns) -> bool {
     match subject {
         Selectable::Gap(device, _) => *content == Content::Idle(*device),
-        Selectable::Event(Lane::Stream { device, .. }, _)
-            if *content == Content::Lane(Lane::Device(*device)) =>
-        {
-            true
-        }
-        Selectable::Event(lane, _) => content.lane() == Some(stand_ins.row_of(*lane)),
+        Selectable::Event(lane, _) => shows_lane(content, *lane, stand_ins),
     }
+}
+
+/// Whether a row shows the events of a lane. That of a GPU shows those of all its streams.
+fn shows_lane(content: &Content, lane: Lane, stand_ins: &StandIns) -> bool {
+    let is_of_device = matches!(lane, Lane::Stream { device, .. } if *content == Content::Lane(Lane::Device(device)));
+    is_of_device || content.lane() == Some(stand_ins.row_of(lane))
 }

@@ -50,8 +50,6 @@ pub(crate) struct Meaning {
     pub class: CallClass,
     /// Whether the event is a collective kernel, which spins while it waits for its peers.
     pub communicates: bool,
-    /// Whether the event is a copying call that is not `Async`.
-    pub blocks: bool,
     /// Whether the event is a call that returns only once the GPU has done earlier work.
     pub waits: bool,
     /// Whether the event is a call that makes a stream wait for something outside the GPU.
@@ -65,7 +63,6 @@ impl Meaning {
             op,
             class: CallClass::OTHER,
             communicates: false,
-            blocks: false,
             waits: false,
             holds_stream: false,
         }
@@ -128,7 +125,6 @@ impl Dictionary {
         let mut meaning = Meaning::plain(self.intern(kind, &text, None), op);
         if kind == Kind::Call {
             meaning.class = CallClass::of(&text);
-            meaning.blocks = meaning.class == CallClass::COPY && !text.contains("Async");
             let role = CallRole::of(&text);
             meaning.waits = matches!(role, Some(CallRole::Wait | CallRole::BlockingCopy));
             meaning.holds_stream = role == Some(CallRole::HoldStream);

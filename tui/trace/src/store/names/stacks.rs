@@ -59,6 +59,7 @@ struct Traits {
     keeps_pace: bool,
     awaits_backward_work: bool,
     does_backward_work: bool,
+    fetches_data: bool,
 }
 
 impl Traits {
@@ -67,6 +68,7 @@ impl Traits {
             keeps_pace: PACING_FUNCTIONS.iter().any(|part| function.contains(part)),
             awaits_backward_work: function.contains("autograd::ReadyQueue::pop"),
             does_backward_work: function.contains("autograd::Engine::evaluate_function"),
+            fetches_data: function == "fetch" || function.ends_with("DatasetFetcher.fetch"),
         }
     }
 
@@ -74,6 +76,7 @@ impl Traits {
         self.keeps_pace |= other.keeps_pace;
         self.awaits_backward_work |= other.awaits_backward_work;
         self.does_backward_work |= other.does_backward_work;
+        self.fetches_data |= other.fetches_data;
     }
 }
 
@@ -106,6 +109,11 @@ impl Stack {
     /// Whether the stack is in the function in which PyTorch's autograd engine waits for work.
     pub(crate) fn awaits_backward_work(&self) -> bool {
         self.traits.awaits_backward_work
+    }
+
+    /// Whether the stack is in the function in which a DataLoader's worker makes a batch.
+    pub(crate) fn fetches_data(&self) -> bool {
+        self.traits.fetches_data
     }
 
     /// Whether the stack is in a node of PyTorch's autograd engine.

@@ -1,0 +1,51 @@
+//! The findings about costs that a replay can take out.
+//!
+//! Mending one cost often hides another, and a wait would hide any host time behind the GPU's work.
+//! So the costs are tried in order, from the most definite to the least. A wait, and then host time
+//! of no known kind, is told only if it still matters once those before it are mended.
+
+mod copies;
+mod dependency;
+mod host;
+mod launching;
+mod synchronisation;
+mod trial;
+
+pub use self::trial::MIN_GAIN;
+use self::trial::{Suspect, Trial};
+use super::evidence::Evidence;
+use super::finding::Finding;
+
+/// The rules that know what the time went to.
+const DEFINITE_RULES: &[for<'a> fn(Trial<'a>) -> Option<Suspect<'a>>] = &[
+    host::garbage_collection,
+    host::data_loading,
+    host::gil,
+    host::compilation,
+    host::allocation,
+    copies::pageable_copies,
+    launching::bursts,
+    dependency::stream_dependency,
+    dependency::host_function,
+];
+
+/// Finds the costs of the modelled process.
+pub fn find(run: &Evidence) -> Vec<Finding> {
+    let Some(trial) = Trial::new(run) else {
+        return Vec::new();
+    };
+    let mut found: Vec<_> = DEFINITE_RULES
+        .iter()
+        .filter_map(|rule| rule(trial))
+        .collect();
+    found.extend(host::blocked(trial));
+    found.extend(copies::copy_bound(trial, &found));
+    found.extend(synchronisation::synchronisation(trial, &found));
+    let general = [
+        host::pauses(trial, &found),
+        launching::cpu_bound(trial, &found),
+        launching::short_kernels(trial, &found),
+    ];
+    found.extend(general.into_iter().flatten());
+    found.into_iter().map(|suspect| suspect.finding).collect()
+}
