@@ -10,7 +10,7 @@ use crate::describe::{self, Note};
 use crate::findings::{self, Finding};
 use crate::steps::{Latencies, Phase};
 use crate::tables::ranges::RangeRow;
-use crate::{turns, units};
+use crate::turns;
 
 /// The sums, steps, counters and findings of one window of a trace.
 pub struct Analysis {
@@ -26,8 +26,8 @@ pub struct Analysis {
     pub step_row: Option<RangeRow>,
     /// The findings, with the most important first.
     pub findings: Vec<Finding>,
-    /// By what share a replay of the unchanged run errs, if gains are withheld for that.
-    replay_error: Option<f64>,
+    /// What else the reader should know of the findings.
+    finding_notes: Vec<String>,
 }
 
 impl Analysis {
@@ -61,7 +61,7 @@ impl Analysis {
             counters: Arc::new(counters),
             step_row: None,
             findings: findings.all,
-            replay_error: findings.replay_error,
+            finding_notes: findings.notes,
         })
     }
 
@@ -93,13 +93,9 @@ impl Analysis {
                 text: text.into(),
             });
         }
-        notes.extend(self.replay_error.map(|error| Note {
+        notes.extend(self.finding_notes.iter().map(|text| Note {
             level: Level::INFO,
-            text: format!(
-                "gains are withheld: a replay of the run's dependencies misses its real time by \
-                 {}, so work also waited for something that the trace does not show",
-                units::percent(error)
-            ),
+            text: text.clone(),
         }));
         notes
     }

@@ -596,6 +596,21 @@ fn healthy_jobs_get_no_finding() {
 }
 
 #[test]
+fn the_start_up_of_a_healthy_job_is_only_a_note() {
+    let trace = job(100, |run, step| {
+        run.now += if step == 0 { 5000 * MS } else { 0 };
+        model(run);
+    })
+    .finish();
+    assert_eq!(Found::of(&trace).kinds(), [""; 0]);
+    assert!(
+        trace
+            .text("summary")
+            .contains("note: Start-up takes 5.00 s")
+    );
+}
+
+#[test]
 fn gains_are_withheld_where_the_replay_cannot_explain_the_run() {
     for (unexplained_ns, has_gain) in [(300 * US, true), (2 * MS, false)] {
         let trace = job(100, |run, step| {

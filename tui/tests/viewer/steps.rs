@@ -179,7 +179,7 @@ fn time_that_was_not_recorded_is_not_start_up() {
             train_step(&mut run);
         }
         let summary = run.finish().json("summary");
-        assert_eq!(finding_kinds(&summary).contains(&"start_up"), is_recorded);
+        assert_eq!(summary.to_string().contains("Start-up takes"), is_recorded);
     }
 }
 

@@ -55,8 +55,8 @@ const GPU_RULES: &[fn(GpuEvidence) -> Option<Finding>] = &[
 pub(crate) struct Findings {
     /// The most important comes first.
     pub all: Vec<Finding>,
-    /// By what share a replay of the unchanged run errs, if gains are withheld for that.
-    pub replay_error: Option<f64>,
+    /// What else the reader should know of them.
+    pub notes: Vec<String>,
 }
 
 /// Applies every rule to a window.
@@ -71,10 +71,10 @@ pub(crate) fn find(
     let gpus = evidence.gpus_to_judge();
 
     let mut findings = costs::find(&evidence);
-    let untrusted = evidence.model.as_ref().filter(|model| !model.is_trusted());
-    let replay_error = untrusted
-        .filter(|_| !findings.is_empty())
-        .map(|model| model.error);
+    let mut notes = Vec::new();
+    if !findings.is_empty() {
+        notes.extend(costs::why_no_gains(&evidence));
+    }
     let has_costs = findings.iter().any(|cost| cost.weight >= costs::MIN_GAIN);
     for rule in RUN_RULES {
         findings.extend(rule(&evidence));
@@ -91,12 +91,28 @@ pub(crate) fn find(
     }
     drop_outlier_that_repeats_trigger(&mut findings);
     findings.sort_by(Finding::by_importance);
-    // Start-up is paid once, so all that the steady state pays comes before it.
-    findings.sort_by_key(|finding| finding.kind == steps::START_UP);
+    notes.extend(put_start_up_aside(&mut findings));
     Findings {
         all: findings,
-        replay_error,
+        notes,
     }
+}
+
+/// Start-up is paid once, so it comes after all that the steady state pays. Every program has one,
+/// so in a run that is otherwise healthy it is only a note, which this returns.
+fn put_start_up_aside(findings: &mut Vec<Finding>) -> Option<String> {
+    let position = findings
+        .iter()
+        .position(|finding| finding.kind == steps::START_UP)?;
+    let start_up = findings.remove(position);
+    if findings
+        .iter()
+        .all(|finding| finding.kind == waiting::PROFILER)
+    {
+        return Some(format!("{} {}", start_up.text, start_up.advice));
+    }
+    findings.push(start_up);
+    None
 }
 
 /// Removes the outlier if it is the very step that the snapshot was taken for.

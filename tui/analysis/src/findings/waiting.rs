@@ -7,6 +7,8 @@ use super::finding::Finding;
 use crate::describe;
 use crate::model::Model;
 
+pub const PROFILER: &str = "profiler";
+
 /// Reports idle time that the recording itself caused.
 pub fn profiler(gpu: GpuEvidence) -> Option<Finding> {
     let ns = gpu.idle_ns(Cause::Profiler);
@@ -22,7 +24,7 @@ pub fn profiler(gpu: GpuEvidence) -> Option<Finding> {
     let advice = "Record for longer, or without counters.";
     let mut gaps = gpu.totals.longest.iter();
     let longest = gaps.find(|gap| gap.causes[Cause::Profiler] > 0);
-    Some(Finding::new("profiler", 0.0, text, advice).at(longest.map(|gap| gap.span)))
+    Some(Finding::new(PROFILER, 0.0, text, advice).at(longest.map(|gap| gap.span)))
 }
 
 /// Reports much idle time without a known cause, which must not pass for all being well.

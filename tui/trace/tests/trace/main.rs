@@ -6,6 +6,7 @@ mod hostile;
 mod model;
 mod properties;
 mod real;
+mod replay;
 mod serial;
 mod stacks;
 mod streams;

@@ -269,7 +269,7 @@ fn walk(view: &View, start: u64, direction: Direction) -> Vec<Identity> {
     met
 }
 
-fn config() -> Config {
+pub fn config() -> Config {
     Config {
         cases: 100,
         rng_seed: RngSeed::Fixed(4),

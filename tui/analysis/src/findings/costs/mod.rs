@@ -15,6 +15,7 @@ pub use self::trial::MIN_GAIN;
 use self::trial::{Suspect, Trial};
 use super::evidence::Evidence;
 use super::finding::Finding;
+use crate::units::percent;
 
 /// The rules that know what the time went to.
 const DEFINITE_RULES: &[for<'a> fn(Trial<'a>) -> Option<Suspect<'a>>] = &[
@@ -48,4 +49,14 @@ pub fn find(run: &Evidence) -> Vec<Finding> {
     ];
     found.extend(general.into_iter().flatten());
     found.into_iter().map(|suspect| suspect.finding).collect()
+}
+
+/// Says why the findings have no gains, if the replay cannot be trusted.
+pub fn why_no_gains(run: &Evidence) -> Option<String> {
+    let model = run.model.as_ref().filter(|model| !model.is_trusted())?;
+    Some(format!(
+        "gains are withheld: a replay of the run's dependencies misses its real time by {}, so \
+         work also waited for something that the trace does not show",
+        percent(model.error)
+    ))
 }
