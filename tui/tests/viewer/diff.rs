@@ -263,7 +263,8 @@ fn a_second_run_that_crashed_fails() {
     let (status, said) = verdict(&ending(0, 0), &ending(0, SIGSEGV));
     assert!(status == 1 && said.contains("SIGSEGV"), "{said}");
     assert_eq!(verdict(&ending(1, 0), &ending(1, 0)).0, 1);
-    assert_eq!(verdict(&ending(0, 0), &ending(0, SIGTERM)).0, 1);
+    assert_eq!(verdict(&warming_up(40, MS), &ending(0, SIGTERM)).0, 1);
+    assert_eq!(verdict(&ending(0, 0), &ending(0, SIGTERM)).0, 0);
     assert_eq!(verdict(&ending(0, SIGTERM), &ending(0, SIGTERM)).0, 0);
     assert_eq!(verdict(&ending(1, 0), &ending(0, 0)).0, 0);
 }
@@ -301,4 +302,18 @@ fn one_launch_in_place_of_many_shorter_ones_passes() {
     };
     assert_eq!(verdict(&decaying(50, 20 * US), &decaying(1, 200 * US)).0, 0);
     assert_eq!(verdict(&decaying(5, 20 * US), &decaying(4, 40 * US)).0, 1);
+}
+
+#[test]
+fn a_small_thing_fails_only_if_it_adds_to_the_whole() {
+    let with_small = |ns| {
+        let run = Run::steps(20, |run, _| {
+            run.kernel("small", ns);
+            MS
+        });
+        run.finish()
+    };
+    let base = with_small(60 * US);
+    assert_eq!(verdict(&base, &with_small(80 * US)).0, 0);
+    assert_eq!(verdict(&base, &with_small(120 * US)).0, 1);
 }

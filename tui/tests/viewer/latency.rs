@@ -78,6 +78,40 @@ fn the_iterations_of_a_solver_are_not_tokens() {
     assert!(run.finish().json("summary")["requests"].is_null());
 }
 
+#[test]
+fn work_in_every_eighth_token_begins_no_request() {
+    let mut run = Run::new();
+    for token in 0..60 {
+        if token % 8 == 0 {
+            run.kernel("grow_cache", US);
+        }
+        loops::forward(&mut run, 8, 50 * US);
+        run.read_back_blocking();
+    }
+    let summary = run.finish().json("summary");
+    assert_eq!(summary["frames"]["count"], 60);
+    assert!(summary["requests"].is_null());
+}
+
+#[test]
+fn requests_that_run_side_by_side_are_followed_on_their_threads() {
+    let mut run = Run::new();
+    for (request, tokens) in (0..).zip(TOKENS) {
+        run.thread = 100 + request;
+        run.stream = run.thread;
+        run.now = u64::from(request) * 7 * MS;
+        run.gpu_free = 0;
+        launch(&mut run, &["tokenise", "make_mask"], US);
+        for _ in 0..tokens {
+            loops::forward(&mut run, 8, 50 * US);
+            run.read_back_blocking();
+        }
+    }
+    let requests = &run.finish().json("summary")["requests"];
+    assert_eq!(column(&requests["each"], "tokens"), TOKENS);
+    assert_eq!(milliseconds(&requests["token"]["max_ns"]), 1.3);
+}
+
 fn holdups(image: u64) -> Option<Holdup> {
     match image {
         20 | 60 => Some(Holdup::Mapper),

@@ -1,5 +1,8 @@
 //! Tests of which steps are found in a run, and of what is no step.
 
+use analysis::Analysis;
+use proptest::collection::vec;
+use proptest::prelude::*;
 use serde_json::{Value, json};
 use trace::{Job, TileSize, Trace, Window};
 use wire::ProcessId;
@@ -38,6 +41,26 @@ fn validation_is_a_kind_of_its_own_and_checkpoints_lie_between_steps() {
     assert!(steps["max_ns"].as_u64().unwrap() < 4 * MS, "{steps}");
     assert_eq!(steps["between_ns"].as_u64().unwrap() / (10 * MS), 20);
     assert!(summary["requests"].is_null() && summary["deadline"].is_null());
+}
+
+#[test]
+fn a_step_begins_with_its_input_although_its_backward_pass_takes_most_of_it() {
+    let mut run = Run::new();
+    for _ in 0..20 {
+        run.upload(1000);
+        forward(&mut run, 4, 10 * US);
+        run.thread += 1;
+        launch(&mut run, &["loss_back", "gemm_back", "embed_back"], MS);
+        run.thread -= 1;
+        launch(&mut run, &["clip", "adam"], 10 * US);
+        run.wait();
+    }
+    let steps = steps_of(run);
+    assert_eq!(steps["count"], 20);
+    assert!(
+        steps["steady_start_ns"].as_u64().unwrap() < 10 * US,
+        "{steps}"
+    );
 }
 
 #[test]
@@ -184,6 +207,19 @@ fn time_that_was_not_recorded_is_not_start_up() {
 }
 
 #[test]
+fn slow_steps_are_not_told_beside_their_cause() {
+    let run = Run::steps(50, |run, step| {
+        at_line(run, 3, "search");
+        loops::compute(run, if step % 20 == 10 { 100 * MS } else { 0 });
+        at_line(run, 4, "step");
+        3 * MS
+    });
+    let summary = run.finish().json("summary");
+    assert_eq!(summary["findings"][0]["location"]["line"], 3);
+    assert!(!finding_kinds(&summary).contains(&"outlier_frames"));
+}
+
+#[test]
 fn a_step_that_the_profiler_held_up_is_not_called_slow() {
     let run = Run::steps(50, |run, step| {
         run.stall(if step == 30 { 30 * MS } else { 0 });
@@ -221,5 +257,46 @@ fn a_long_trace_that_is_learnt_from_a_sample_gets_the_same_steps() {
         let whole = listed(&trace, 1 << 16);
         assert_eq!(whole.len(), count);
         assert_eq!(listed(&trace, tile_events), whole);
+    }
+}
+
+/// Does one of a few things, which `choice` picks.
+fn act(run: &mut Run, choice: u8) {
+    match choice {
+        0 => run.wait(),
+        1 => run.upload(100),
+        2 => run.now += 3 * MS,
+        3 => run.thread ^= 1,
+        4 => run.kernel("argmax", 10 * US),
+        _ => run.kernel(&format!("kernel{choice}"), 10 * US),
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(64))]
+
+    #[test]
+    fn any_loops_give_steps_in_order_and_within_the_trace(
+        loops in vec((vec(0..12u8, 1..8), 1..12usize), 1..5),
+        epochs in 1..4,
+    ) {
+        let mut run = Run::new();
+        for _ in 0..epochs {
+            for (body, turns) in &loops {
+                for choice in body.repeat(*turns) {
+                    act(&mut run, choice);
+                }
+            }
+        }
+        let bytes = std::fs::read(run.finish().path()).unwrap();
+        let view = Trace::from_bytes(&bytes[..], TileSize::default()).unwrap().view();
+        let analysis = Analysis::with_deadline(&view, Window::ALL, Some(MS), &Job::default()).unwrap();
+        if let Some(list) = analysis.steps.and_then(|steps| steps.list) {
+            prop_assert!(list.steps.is_sorted_by_key(|step| step.latency.start));
+            for step in list.steps.iter() {
+                prop_assert!(step.launches > 0 && step.latency.start <= step.span.start);
+                prop_assert!(step.span.start <= step.span.end && step.span.end <= view.span().end);
+            }
+        }
     }
 }

@@ -127,6 +127,12 @@ impl<'a> Change<'a> {
         self.percent
     }
 
+    /// Says how many percent the change adds to the whole that the thing has its share of.
+    pub(super) fn added_percent(&self) -> f64 {
+        let share = self.a.row.map_or(0.0, |row| row.share);
+        share * self.percent.unwrap_or(0.0)
+    }
+
     /// Whether B runs the thing so much less often that it takes less of a step, as after fusing.
     fn runs_less_often(&self) -> bool {
         let step_ns = |side: &Side| Some(side.runs_per_step? * side.ns? as f64);

@@ -13,6 +13,10 @@ const MAX_LINES: usize = 3;
 /// A line is named if it has grown by this share of the time of run B.
 const MIN_GROWTH: f64 = 0.01;
 
+/// Small things vary by far more than a limit between two runs of one program. So one fails only if
+/// it also adds this part of the limit to the whole.
+const MIN_PART_OF_LIMIT: f64 = 0.1;
+
 const MAX_NAME_COLUMNS: usize = 80;
 
 /// Whether run B may take the place of run A.
@@ -34,7 +38,8 @@ impl ChangeTable<'_> {
                 continue;
             };
             has_compared_pace |= change.category.tells_pace();
-            if percent > limit_percent {
+            if percent > limit_percent && change.added_percent() > limit_percent * MIN_PART_OF_LIMIT
+            {
                 let name = text::squeeze(change.name, MAX_NAME_COLUMNS);
                 let kind = change.kind();
                 reasons.push(format!(
@@ -53,7 +58,8 @@ impl ChangeTable<'_> {
         }
     }
 
-    /// Says how run B failed, unless both runs were stopped in the same way, as servers are.
+    /// Says how run B failed. Being stopped is no failure if A was too, as servers are, or if B had
+    /// done as many steps by then.
     fn crash(&self) -> Option<String> {
         const SIGINT: u8 = 2;
         const SIGTERM: u8 = 15;
@@ -65,7 +71,8 @@ impl ChangeTable<'_> {
             .a
             .failed_exit
             .is_some_and(|of_a| of_a.signal == exit.signal && of_a.status == exit.status);
-        if was_stopped && is_like_a {
+        let is_done = self.b.all_step_count >= self.a.all_step_count.max(Some(1));
+        if was_stopped && (is_like_a || is_done) {
             return None;
         }
         Some(format!(

@@ -132,7 +132,10 @@ impl SlowRequests {
 
 /// How much longer a request decodes than it would at the speed of a `usual` one.
 fn loss_ns(request: &Request, usual: &Request) -> u64 {
-    let usual_ns = usual.token_ns().unwrap_or(0) * (request.tokens - 1);
+    let usual_ns = usual
+        .token_ns()
+        .unwrap_or(0)
+        .saturating_mul(request.tokens - 1);
     request.decoding().duration().saturating_sub(usual_ns)
 }
 

@@ -90,6 +90,7 @@ pub(crate) fn find(
         findings.retain(|finding| !tuning.contains(&finding.kind));
     }
     drop_outlier_that_repeats_trigger(&mut findings);
+    steps::drop_explained_outlier(&mut findings);
     findings.sort_by(Finding::by_importance);
     notes.extend(put_start_up_aside(&mut findings));
     Findings {

@@ -144,6 +144,16 @@ pub fn outliers(run: &Evidence) -> Option<Finding> {
     Some(finding.at(Some(worst)).in_stack(stack))
 }
 
+/// Removes the finding about slow steps if one that names their cause and its gain has their line.
+pub fn drop_explained_outlier(findings: &mut Vec<Finding>) {
+    let line_of = |finding: &Finding| Some(finding.stack.as_ref()?.location_id());
+    let with_gain = findings.iter().filter(|finding| finding.gain.is_some());
+    let explained: Vec<_> = with_gain.filter_map(line_of).collect();
+    findings.retain(|finding| {
+        finding.kind != OUTLIERS || !line_of(finding).is_some_and(|line| explained.contains(&line))
+    });
+}
+
 /// Advises to look at a span.
 pub(super) fn look_at(span: Span) -> String {
     // Times are written to the µs, so the end is rounded up.

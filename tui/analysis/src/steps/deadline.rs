@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use trace::{Distribution, Item, Job, Selectable, Span, Step, StepKind, Steps, Totals, View};
+use trace::{
+    Distribution, Item, Job, Selectable, Span, Step, StepKind, Steps, Total, Totals, View,
+};
 use wire::DeviceId;
 
 use super::excess::{self, Baseline, Reason};
@@ -19,6 +21,9 @@ const MAX_EXPLAINED: usize = 20;
 /// Steps that are ranges are first looked at for this many periods, since listing all of them
 /// unpacks the whole window.
 const PERIODS_LOOKED_AT: u64 = 64;
+
+/// In a window with more GPU events, they are listed only for a deadline that was asked for.
+const MAX_WORK_UNASKED: u64 = 2_000_000;
 
 /// Work that starts this soon after other work has ended may have waited for it.
 const HANDOVER_NS: u64 = 100_000;
@@ -97,6 +102,10 @@ fn may_keep_pace(view: &View, totals: &Totals, steps: &Steps, job: &Job) -> bool
     if steps.list.is_some() {
         return !steps.has_requests();
     }
+    let counts = totals.work.values().map(|work| work.durations.count());
+    if counts.total() > MAX_WORK_UNASKED {
+        return false;
+    }
     let count = steps.durations.count() / steps.processes.max(1);
     let period_ns = totals.turns.recorded_ns(steps.steady) / count.max(1);
     let start = steps.steady.start;
@@ -139,7 +148,7 @@ fn delay_ns_of(pair: &[Step], period_ns: u64) -> u64 {
 
 fn lost_ns(steps: &[Step], period_ns: u64) -> u64 {
     let pairs = || steps.windows(2).filter(|pair| !pair[0].is_cut);
-    let taken_ns: u64 = pairs().map(pace::period_of).sum();
+    let taken_ns = pairs().map(pace::period_of).total();
     taken_ns.saturating_sub(period_ns.saturating_mul(pairs().count() as u64))
 }
 

@@ -13,6 +13,9 @@ use super::sequence::{Sequence, median};
 /// The most levels that are tried. Each takes a pass over the sequence.
 const MAX_LEVELS: usize = 64;
 
+/// It is no chance that this many symbols occur equally often.
+const MANY_PEERS: usize = 4;
+
 /// A loop holds at least this share of its sequence's variety.
 const MIN_COVERAGE: f64 = 0.2;
 
@@ -65,7 +68,8 @@ impl<'a> Levels<'a> {
         let mut candidates = Vec::new();
         let mut tried = Vec::new();
         for peers in &groups {
-            let is_common_count = is_common(sequence, sequence.count(peers[0]), &groups);
+            let is_common_count =
+                peers.len() >= MANY_PEERS || is_common(sequence, sequence.count(peers[0]), &groups);
             let own = peers.iter().map(|&symbol| Candidate {
                 symbol,
                 score: score(sequence, symbol, is_common_count),

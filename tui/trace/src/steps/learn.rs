@@ -64,9 +64,7 @@ fn learn_by(acts: &[Act], owner: Owner, names: &Names, is_by_site: bool) -> Less
 
     let leaders = leaders(&level);
     give_bits(&mut pattern, &level);
-    let own_acts = sequence.acts.iter();
-    let own_acts = own_acts.filter(|act| leaders.contains(&act.thread));
-    let own = Sequence::new(own_acts.copied().collect(), is_by_site);
+    let own = sequence.part(is_by_site, |act| leaders.contains(&act.thread));
     let anchor = sequence.symbols[level.anchor];
     let Some(own_anchor) = own.symbols.iter().position(|&symbol| symbol == anchor) else {
         return Lesson::Nothing;
@@ -187,7 +185,7 @@ fn is_part(pattern: &Pattern, symbol: Symbol) -> bool {
 }
 
 /// The symbol with which a level's turns begin: the one before which the GPU pauses for much of a
-/// turn, or else the one with which the first turn began.
+/// turn, or else the one with which the first turn began, or else their input.
 fn opener(level: &Level<'_>) -> usize {
     let sequence = level.sequence;
     let usual_length = level.usual_length();
@@ -216,17 +214,24 @@ fn opener(level: &Level<'_>) -> usize {
         return symbol;
     }
 
-    let before_first = sequence.numbers[..level.anchors()[0] as usize].iter().rev();
-    let before_usual = sequence.numbers[usual_turn.start + 1..usual_turn.end].iter();
-    let same = before_first.zip(before_usual.rev());
-    let mut lead = same.take_while(|(a, b)| a == b).count();
-    if sequence.deed(level.anchor) == Deed::Wait {
-        lead = usual_length - 1;
+    // The order of the first turn tells nothing if the recording began within the loop.
+    let before_first = &sequence.numbers[..level.anchors()[0] as usize];
+    let is_member = |&&number: &&u32| level.is_member(number as usize);
+    let lead = before_first.iter().rev().take_while(is_member).count();
+    let mut symbols = openings.iter().map(|&position| sequence.at(position));
+    if lead == before_first.len()
+        && let Some(input) = symbols.find(|&at| matches!(sequence.deed(at), Deed::Upload(_)))
+    {
+        return input;
     }
-    let opening = openings
-        .iter()
-        .find(|&&position| position >= usual_turn.end - lead);
-    opening.map_or(level.anchor, |&position| sequence.at(position))
+
+    let first_lead = &before_first[before_first.len() - lead..];
+    let opening = openings.into_iter().find(|&position| {
+        sequence.deed(level.anchor) == Deed::Wait
+            || (usual_turn.end - position <= lead
+                && first_lead.contains(&sequence.numbers[position]))
+    });
+    opening.map_or(level.anchor, |position| sequence.at(position))
 }
 
 /// For each symbol, the median pause before its first act after an anchor.

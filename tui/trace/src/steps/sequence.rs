@@ -51,6 +51,16 @@ impl Sequence {
         }
     }
 
+    /// The sequence of the `wanted` acts. They keep their pauses, since the others' work is no pause.
+    pub fn part(&self, is_by_site: bool, wanted: impl Fn(&Act) -> bool) -> Sequence {
+        let pairs = self.acts.iter().zip(&self.pauses_ns);
+        let (acts, pauses_ns) = pairs.filter(|(act, _)| wanted(act)).unzip();
+        Sequence {
+            pauses_ns,
+            ..Sequence::new(acts, is_by_site)
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.acts.len()
     }

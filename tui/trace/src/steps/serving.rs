@@ -22,6 +22,9 @@ const DECODING_WORDS: [&str; 11] = [
     "token",
 ];
 
+/// The median request has at least this many tokens.
+const MIN_TOKENS: usize = 3;
+
 /// The symbols by which requests and their tokens are told apart.
 pub(super) struct Anchors {
     /// What happens once at the start of each request.
@@ -43,24 +46,16 @@ pub(super) fn anchors<'a>(
     let outer = levels.all.iter().filter(|outer| {
         outer.count() * 2 <= steps.count()
             && sequence.deed(outer.anchor) != Deed::Wait
-            && median(outer.trips_of(steps)) >= 2
+            && median(outer.trips_of(steps)) >= MIN_TOKENS
             && is_apart(outer, steps)
     });
     // A kernel that only some lengths need comes in bursts, and few others come as often.
     let requests = outer.max_by_key(|outer| (own_members(outer, steps).count(), outer.count()))?;
 
-    let trips = requests.trips_of(steps);
-    let has_own_kernels =
-        own_members(requests, steps).any(|symbol| sequence.deed(symbol).computes());
-    let has_prompt =
-        own_members(requests, steps).any(|symbol| matches!(sequence.deed(symbol), Deed::Upload(_)));
-    let varies = trips.iter().any(|&count| count != trips[0]);
-    let is_fed = steps.has_member(|deed| matches!(deed, Deed::Upload(_)));
-    // Steps that each get an input and come in equal groups are batches, with work between epochs.
-    if !(has_own_kernels || has_prompt) || (is_fed && !varies) {
+    let requests = levels.anchored_at_start(requests);
+    if !are_requests(&requests, steps) {
         return None;
     }
-    let requests = levels.anchored_at_start(requests);
     let peers = levels.peers(steps);
     let first_request = requests.turns().next()?;
     let mut symbols = first_request.map(|position| sequence.at(position));
@@ -68,6 +63,27 @@ pub(super) fn anchors<'a>(
         request: requests.anchor,
         token: symbols.find(|symbol| peers.contains(symbol))?,
     })
+}
+
+/// Whether the turns of `outer` each begin with a prompt, and are not just a fixed number of `steps`
+/// after which something is logged, saved or allocated.
+fn are_requests(outer: &Level<'_>, steps: &Level<'_>) -> bool {
+    let sequence = steps.sequence;
+    let is_upload = |deed| matches!(deed, Deed::Upload(_));
+    let deeds: Vec<Deed> = own_members(outer, steps)
+        .map(|symbol| sequence.deed(symbol))
+        .collect();
+    if !deeds.iter().any(|&deed| deed.computes() || is_upload(deed)) {
+        return false;
+    }
+
+    let mut trips = outer.trips_of(steps);
+    // The last is what the window has left over.
+    trips.pop();
+    let varies = trips.iter().any(|&count| count != trips[0]);
+    let follows_pause = sequence.usual_pause_ns(outer.anchor) > steps.usual_period_ns();
+    // Steps that each get an input and come in equal groups are batches, with work between epochs.
+    varies || (!steps.has_member(is_upload) && (follows_pause || deeds.len() >= 3))
 }
 
 fn is_decoding(deed: Deed, names: &Names) -> bool {
