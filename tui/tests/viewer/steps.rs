@@ -173,15 +173,17 @@ fn epochs_operators_and_ranges_within_themselves_are_not_steps() {
 }
 
 #[test]
-fn stacks_tell_apart_the_launches_of_one_kernel() {
-    let mut run = Run::new();
-    for _ in 0..25 {
-        for line in [5, 6] {
-            at_line(&mut run, line, "sweep");
-            run.kernel("stencil", 100 * US);
+fn stacks_tell_apart_the_launches_of_the_same_kernels() {
+    for kernels in [&["stencil"][..], &["gemm", "relu"]] {
+        let mut run = Run::new();
+        for _ in 0..25 {
+            for line in [5, 6, 7] {
+                at_line(&mut run, line, "sweep");
+                launch(&mut run, kernels, 100 * US);
+            }
         }
+        assert_eq!(steps_of(run)["count"], 25);
     }
-    assert_eq!(steps_of(run)["count"], 25);
 }
 
 #[test]

@@ -53,8 +53,10 @@ impl Deed {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Symbol {
     pub deed: Deed,
-    /// The stack of the call, where acts are told apart by it.
-    pub site: Option<StackId>,
+    /// The stack of the call, where acts are told apart in detail.
+    pub stack: Option<StackId>,
+    /// The number of a kernel's launch shape in that case, and otherwise 0.
+    pub shape: u32,
 }
 
 /// One launch with all its work, or one wait.
@@ -68,27 +70,36 @@ pub(super) struct Act {
     pub thread: ThreadId,
     pub correlation: u32,
     pub stack: Option<StackId>,
+    /// The number of a kernel's launch shape, or 0 for any other deed.
+    pub shape: u32,
 }
 
 impl Act {
     #[inline]
     fn of(work: &Work) -> Act {
         let launch = work.launch();
+        let deed = Deed::of(work);
         Act {
             time: launch.map_or(work.span.start, |launch| launch.span.start),
             work: work.span,
-            deed: Deed::of(work),
+            deed,
             thread: launch.map_or(UNKNOWN_THREAD, |launch| launch.thread),
             correlation: work.correlation,
             stack: work.stack(),
+            shape: if matches!(deed, Deed::Kernel(_)) {
+                work.op
+            } else {
+                0
+            },
         }
     }
 
     #[inline]
-    pub fn symbol(&self, is_by_site: bool) -> Symbol {
+    pub fn symbol(&self, is_detailed: bool) -> Symbol {
         Symbol {
             deed: self.deed,
-            site: self.stack.filter(|_| is_by_site),
+            stack: self.stack.filter(|_| is_detailed),
+            shape: if is_detailed { self.shape } else { 0 },
         }
     }
 
@@ -108,6 +119,7 @@ impl Act {
         }
         if is_graph {
             self.deed = next.deed;
+            self.shape = 0;
         }
         self.work = self.work.hull(next.work);
         true
@@ -135,6 +147,7 @@ pub(super) fn of_slice(slice: &Slice, owner: Owner) -> Vec<Act> {
                     thread: key.thread,
                     correlation: call.correlation,
                     stack: call.stack(),
+                    shape: 0,
                 });
             }
         }

@@ -213,10 +213,7 @@ fn is_split_by(outer: &Level<'_>, inner: &Level<'_>) -> bool {
     if outer.count() * 3 > inner.count() * 2 || inner.coverage >= outer.coverage * 0.85 {
         return false;
     }
-    let trips = outer.trips_of(inner);
-    let usual = median(trips.iter().copied());
-    let as_usual = trips.iter().filter(|&&count| count == usual).count();
-    (2..=3).contains(&usual) && as_usual * 5 >= trips.len() * 4
+    outer.is_made_of(inner) && median(outer.trips_of(inner)) <= 3
 }
 
 /// Whether `outer` is the step of which the turns of `inner` are parts.
@@ -233,14 +230,12 @@ fn encloses(outer: &Level<'_>, inner: &Level<'_>) -> bool {
         return false;
     }
 
-    let trips = outer.trips_of(inner);
-    let usual = median(trips.iter().copied());
+    let usual = median(outer.trips_of(inner));
     let is_graph = matches!(sequence.deed(inner.anchor), Deed::Graph(_));
     if usual < 2 || (usual > MAX_TRIPS && !is_one_kernel(inner)) || (is_graph && !has_own_kernels) {
         return false;
     }
-    let as_usual = trips.iter().filter(|&&count| count == usual).count();
-    as_usual * 5 >= trips.len() * 4 || (outer.count() >= FEW_TURNS && outer.stands_alone())
+    outer.is_made_of(inner) || (outer.count() >= FEW_TURNS && outer.stands_alone())
 }
 
 /// Whether all that a turn does is to launch one kernel or copy.

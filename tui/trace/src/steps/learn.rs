@@ -30,41 +30,59 @@ pub(super) enum Lesson<P> {
     Nothing,
 }
 
-/// Learns from `acts`, which are in order. Their stacks are used where their names do not suffice.
+/// Learns from `acts`, which are in order.
+///
+/// Names come first, since a loop's shapes may vary, and its warm-up has other stacks. Those decide
+/// where names show no loop, or only one that may be of equal layers.
 pub(super) fn learn(acts: &[Act], owner: Owner, names: &Names) -> Lesson<Pattern> {
-    let by_name = learn_by(acts, owner, names, false);
-    if matches!(by_name, Lesson::Nothing) && acts.iter().any(|act| act.stack.is_some()) {
-        learn_by(acts, owner, names, true)
-    } else {
-        by_name
-    }
-}
-
-fn learn_by(acts: &[Act], owner: Owner, names: &Names, is_by_site: bool) -> Lesson<Pattern> {
-    let sequence = Sequence::new(untangle(acts), is_by_site);
+    let sequence = Sequence::new(untangle(acts), false);
     let levels = Levels::new(&sequence, |_| true);
-    let mut level = match levels.shape() {
-        Shape::Loop(level) => level,
+    let by_name = match levels.shape() {
         Shape::OnePass => return Lesson::OnePass,
-        Shape::Irregular => return Lesson::Nothing,
+        Shape::Loop(level) => Some(level),
+        Shape::Irregular => None,
     };
 
+    if by_name.as_ref().is_none_or(|level| !level.stands_alone()) {
+        let detailed = Sequence::new(sequence.acts.clone(), true);
+        if detailed.symbols.len() > sequence.symbols.len()
+            && let levels = Levels::new(&detailed, |_| true)
+            && let Shape::Loop(level) = levels.shape()
+            && by_name.as_ref().is_none_or(|inner| level.is_made_of(inner))
+        {
+            return describe(&levels, level, owner, names);
+        }
+    }
+    by_name.map_or(Lesson::Nothing, |level| {
+        describe(&levels, level, owner, names)
+    })
+}
+
+/// Makes the pattern whose steps are the turns of `level`.
+fn describe<'a>(
+    levels: &Levels<'a>,
+    mut level: Level<'a>,
+    owner: Owner,
+    names: &Names,
+) -> Lesson<Pattern> {
+    let sequence = level.sequence;
+    let is_detailed = sequence.is_detailed;
     let mut pattern = Pattern {
         owner,
-        is_by_site,
+        is_detailed,
         cuts: Vec::new(),
         roles: FxHashMap::default(),
     };
-    let serving = serving::anchors(&levels, &level, names);
+    let serving = serving::anchors(levels, &level, names);
     if let Some(anchors) = &serving {
-        level = Level::new(&sequence, anchors.token);
+        level = Level::new(sequence, anchors.token);
         let request = sequence.symbols[anchors.request];
         pattern.roles.entry(request).or_default().begins_request = true;
     }
 
     let leaders = leaders(&level);
     give_bits(&mut pattern, &level);
-    let own = sequence.part(is_by_site, |act| leaders.contains(&act.thread));
+    let own = sequence.part(|act| leaders.contains(&act.thread));
     let anchor = sequence.symbols[level.anchor];
     let Some(own_anchor) = own.symbols.iter().position(|&symbol| symbol == anchor) else {
         return Lesson::Nothing;
@@ -267,7 +285,7 @@ fn add_stages(pattern: &mut Pattern, steps: &Level<'_>, leaders: &FxHashSet<Thre
     // A pipeline may be a few steps deep where the sample begins.
     let max_count = steps.count() + steps.count() / 20;
     for (thread, acts) in threads {
-        let sequence = Sequence::new(acts, pattern.is_by_site);
+        let sequence = Sequence::new(acts, pattern.is_detailed);
         let levels = Levels::new(&sequence, |symbol| {
             (steps.count() / 5..=max_count).contains(&sequence.count(symbol))
         });
@@ -282,7 +300,7 @@ fn add_stages(pattern: &mut Pattern, steps: &Level<'_>, leaders: &FxHashSet<Thre
 fn add_further_loops(pattern: &mut Pattern, first: &Level<'_>) {
     let mut acts = acts_outside(first);
     for _ in 0..MAX_FURTHER_LOOPS {
-        let sequence = Sequence::new(acts, pattern.is_by_site);
+        let sequence = Sequence::new(acts, pattern.is_detailed);
         let levels = Levels::new(&sequence, |symbol| {
             sequence.count(symbol) >= FEW_TURNS && !is_part(pattern, sequence.symbols[symbol])
         });

@@ -159,6 +159,15 @@ impl<'a> Level<'a> {
             || self.mostly(|turn| pauses_ns[turn].iter().any(|&ns| ns >= LONG_PAUSE_NS))
     }
 
+    /// Whether nearly all turns hold the same number of several turns of an `inner` level, whose
+    /// sequence has the same acts.
+    pub fn is_made_of(&self, inner: &Level<'_>) -> bool {
+        let trips = self.trips_of(inner);
+        let usual = median(trips.iter().copied());
+        let as_usual = trips.iter().filter(|&&count| count == usual).count();
+        usual >= 2 && as_usual * 5 >= trips.len() * 4
+    }
+
     /// How many turns of an `inner` level lie in each of this one's.
     pub fn trips_of(&self, inner: &Level<'_>) -> Vec<usize> {
         let rank = |position: usize| {

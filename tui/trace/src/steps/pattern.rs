@@ -38,8 +38,8 @@ pub(super) struct Role {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Pattern {
     pub owner: Owner,
-    /// Whether acts are told apart by their stacks too.
-    pub is_by_site: bool,
+    /// Whether acts are told apart by their stacks and launch shapes too.
+    pub is_detailed: bool,
     /// The cuts, that of the loop which was found first coming first.
     pub cuts: Vec<Cut>,
     pub roles: FxHashMap<Symbol, Role>,

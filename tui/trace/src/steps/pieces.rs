@@ -107,7 +107,7 @@ impl Progress {
             *lead_bits |= role.bit;
         }
         if role.cuts {
-            let symbol = act.symbol(pattern.is_by_site);
+            let symbol = act.symbol(pattern.is_detailed);
             if let Some(index) = pattern.find_cut(self.stage, |cut| cut.anchor == symbol) {
                 let cut = &pattern.cuts[index];
                 let seen_bits = self.lead_bits.take().unwrap_or(role.bit);
@@ -161,7 +161,7 @@ pub(super) fn cut(pattern: &Pattern, acts: &[Act]) -> Vec<Piece> {
             .entry(thread)
             .or_insert_with(|| Progress::new(pattern, thread));
         for act in run {
-            let role = pattern.roles.get(&act.symbol(pattern.is_by_site));
+            let role = pattern.roles.get(&act.symbol(pattern.is_detailed));
             let role = role.copied().unwrap_or_default();
             let beginning = progress.advance(pattern, act, role);
             let piece = Piece::new(beginning.unwrap_or(Beginning::Border), act, role);

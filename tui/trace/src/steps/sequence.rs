@@ -7,6 +7,8 @@ use super::acts::{Act, Deed, Symbol};
 /// Acts in order. A symbol's number is its rank by first occurrence.
 pub(super) struct Sequence {
     pub acts: Vec<Act>,
+    /// Whether acts are told apart by their stacks and launch shapes too.
+    pub is_detailed: bool,
     /// The number of each act's symbol.
     pub numbers: Vec<u32>,
     /// The symbol with each number.
@@ -18,7 +20,7 @@ pub(super) struct Sequence {
 }
 
 impl Sequence {
-    pub fn new(acts: Vec<Act>, is_by_site: bool) -> Sequence {
+    pub fn new(acts: Vec<Act>, is_detailed: bool) -> Sequence {
         let mut known = FxHashMap::<Symbol, u32>::default();
         let mut numbers = Vec::with_capacity(acts.len());
         let mut symbols = Vec::new();
@@ -26,7 +28,7 @@ impl Sequence {
         let mut pauses_ns = Vec::with_capacity(acts.len());
         let mut busy_until = acts.first().map_or(0, |act| act.work.start);
         for (position, act) in (0..).zip(&acts) {
-            let symbol = act.symbol(is_by_site);
+            let symbol = act.symbol(is_detailed);
             let number = *known.entry(symbol).or_insert_with(|| {
                 symbols.push(symbol);
                 positions.push(Vec::new());
@@ -44,6 +46,7 @@ impl Sequence {
         }
         Sequence {
             acts,
+            is_detailed,
             numbers,
             symbols,
             positions,
@@ -52,12 +55,12 @@ impl Sequence {
     }
 
     /// The sequence of the `wanted` acts. They keep their pauses, since the others' work is no pause.
-    pub fn part(&self, is_by_site: bool, wanted: impl Fn(&Act) -> bool) -> Sequence {
+    pub fn part(&self, wanted: impl Fn(&Act) -> bool) -> Sequence {
         let pairs = self.acts.iter().zip(&self.pauses_ns);
         let (acts, pauses_ns) = pairs.filter(|(act, _)| wanted(act)).unzip();
         Sequence {
             pauses_ns,
-            ..Sequence::new(acts, is_by_site)
+            ..Sequence::new(acts, self.is_detailed)
         }
     }
 
