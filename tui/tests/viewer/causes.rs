@@ -198,6 +198,23 @@ fn a_wait_for_the_gil_is_found_at_its_holders_line() {
 }
 
 #[test]
+fn a_thread_that_wakes_to_log_a_value_is_not_blamed_for_anothers_pause() {
+    assert_first("blocked", 30, |blocks| {
+        job(200, |run, step| {
+            model(run);
+            item(run, 21);
+            if blocks && step % 10 == 5 {
+                run.beside(OTHER_THREAD, &line(60), state(ThreadState::SLEEP), 60 * MS);
+                spend(run, &line(30), state(ThreadState::FILE), 60 * MS);
+                run.thread = OTHER_THREAD;
+                item(run, 61);
+                run.thread = PID;
+            }
+        })
+    });
+}
+
+#[test]
 fn each_way_to_block_has_its_own_advice() {
     for (blocked, words) in [
         (ThreadState::FILE, "write behind"),

@@ -108,9 +108,15 @@ pub(super) fn relabel(
     else {
         return;
     };
-    // A wait for a slow producer makes up for work too, so only a sleep that does is meant.
-    let sleeps = longest.activity == Activity::Blocked(ThreadState::SLEEP);
-    if period_ns.is_some_and(is_round) || (sleeps && occurrences.make_up_for_work()) {
+    let has_round_pace = period_ns.is_some_and(is_round);
+    let keeps_pace = match longest.activity {
+        Activity::Blocked(ThreadState::SLEEP) => has_round_pace || occurrences.make_up_for_work(),
+        // Nothing shows that this code waits at all, unless it yields to the work.
+        Activity::HostCode => has_round_pace && occurrences.make_up_for_work(),
+        // A wait for a slow producer makes up for work too.
+        _ => has_round_pace,
+    };
+    if keeps_pace {
         for (share, _) in mixes.iter_mut().flatten() {
             if Wait::of(share, names) == Some(longest) {
                 share.activity = Activity::KeepingPace;

@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use wire::codes::{CallClass, CallRole, Direction, Overhead, Route};
-use wire::measure::Span;
+use wire::measure::{Span, Total};
+use wire::stack::ThreadState;
 use wire::{Kind, ThreadId};
 
 use super::excerpt::{Awaited, Ends, Excerpt, GpuWork, HostCall, Sampled, between};
 use crate::idle::blame::Blame;
+use crate::idle::stacks::{Doing, IdleShare};
 use crate::ids::ThreadKey;
 use crate::store::facts::Facts;
 use crate::store::names::{Names, is_pageable_copy};
@@ -33,6 +35,9 @@ const MAX_END_TOLERANCE_NS: u64 = 150_000;
 /// Host code of this length is taken for a wait if it goes on so soon after the GPU has finished.
 const MIN_POLL_NS: u64 = 500_000;
 const MAX_POLL_DELAY_NS: u64 = 100_000;
+
+/// A thread that launches less than one part in this many of the GPU time does so on the side.
+const MAIN_THREAD_PARTS: u64 = 100;
 
 /// Fills in all that relates each call to earlier calls and to work.
 pub(super) fn link(excerpt: &mut Excerpt, tracks: &Tracks, names: &Names) {
@@ -212,16 +217,47 @@ pub(super) fn samples(
     let Some(blame) = Blame::new(&tracks.host_samples, names, facts) else {
         return samples;
     };
-    for (position, call) in excerpt.calls.iter().enumerate() {
-        let thread = ThreadKey {
-            process: excerpt.process,
-            thread: call.thread,
-        };
-        let shares = blame.samples_in(call.before, thread).into_iter();
-        samples.extend(shares.map(|share| Sampled {
+    let samples_of = |thread: ThreadId, span: Span| {
+        let process = excerpt.process;
+        blame.samples_in(span, ThreadKey { process, thread })
+    };
+    let main_threads = main_threads(excerpt);
+    let mut next_main = None;
+    for (position, call) in excerpt.calls.iter().enumerate().rev() {
+        let mut shares = samples_of(call.thread, call.before);
+        if main_threads.contains(&call.thread) {
+            next_main = Some(call.thread);
+        } else if let Some(main) = next_main
+            && is_mostly_asleep(&shares)
+        {
+            // A thread that wakes now and then, as to log a value, is not what the GPU waits for.
+            shares = samples_of(main, call.before);
+        }
+        samples.extend(shares.into_iter().map(|share| Sampled {
             call: position,
             share,
         }));
     }
+    samples.reverse();
     samples
+}
+
+/// The threads that launch a fair part of the GPU time.
+fn main_threads(excerpt: &Excerpt) -> FxHashSet<ThreadId> {
+    let mut threads = FxHashMap::<ThreadId, u64>::default();
+    for call in &excerpt.calls {
+        let launched = excerpt.work[call.work()].iter();
+        let ns = threads.entry(call.thread).or_default();
+        *ns = ns.saturating_add(launched.map(|work| work.span.duration()).total());
+    }
+    let min_ns = threads.values().copied().total() / MAIN_THREAD_PARTS;
+    threads.retain(|_, ns| *ns >= min_ns);
+    threads.into_keys().collect()
+}
+
+fn is_mostly_asleep(shares: &[IdleShare]) -> bool {
+    let asleep = shares.iter().filter(|share| {
+        matches!(share.doing, Doing::Sampled(activity) if matches!(activity.state, ThreadState::SLEEP | ThreadState::LOCK))
+    });
+    asleep.map(|share| share.ns).total() > shares.iter().map(|share| share.ns).total() / 2
 }
