@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use trace::{Job, Names, Steps, Totals, View, Window};
+use trace::{Job, Names, Span, Steps, Totals, View, Window};
 use wire::codes::Level;
 
 use crate::counters::Counters;
@@ -98,6 +98,17 @@ impl Analysis {
             text: text.clone(),
         }));
         notes
+    }
+
+    /// The time of the step at `time`, from its first call to the end of its last work.
+    pub fn step_at(&self, time: u64, job: &Job) -> Option<Span> {
+        let steps = self.steps.as_ref()?;
+        let around = Span::new(time, time + 1).widen(steps.durations.percentile(100)?);
+        let list = self.view.list_steps(steps, around, &self.totals, job)?;
+        let begun = list.steps.iter().filter(|step| step.latency.start <= time);
+        // A host that is ahead of its GPU has begun later steps too.
+        let mut open = begun.filter(|step| time < step.span.end.max(step.latency.end));
+        Some(open.next()?.latency)
     }
 
     /// Whether one of the findings is of this kind.

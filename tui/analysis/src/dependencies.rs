@@ -9,7 +9,6 @@ use trace::{
 use wire::codes::Route;
 use wire::{DeviceId, Kind};
 
-use crate::Analysis;
 use crate::counters::Occupancy;
 use crate::describe::quoted;
 use crate::units::{duration, percent, share};
@@ -142,19 +141,6 @@ impl Held {
             target: view.event_at(other.span),
         })
     }
-}
-
-/// The time of the step at `time`, from its first call to the end of its last work.
-pub fn step_at(analysis: &Analysis, time: u64, job: &Job) -> Option<Span> {
-    let steps = analysis.steps.as_ref()?;
-    let around = Span::new(time, time + 1).widen(steps.durations.percentile(100)?);
-    let list = analysis
-        .view
-        .list_steps(steps, around, &analysis.totals, job)?;
-    let begun = list.steps.iter().filter(|step| step.latency.start <= time);
-    // A host that is ahead of its GPU has begun later steps too.
-    let mut open = begun.filter(|step| time < step.span.end.max(step.latency.end));
-    Some(open.next()?.latency)
 }
 
 /// A stretch of a critical path, on the row that shows it.

@@ -20,7 +20,7 @@ use crate::picture::cells::{Picture, PictureRequest};
 use crate::picture::tile::{TileCache, Tiles};
 use crate::reader::{BlockCache, Reader};
 use crate::replay::excerpt::Excerpt;
-use crate::replay::plan;
+use crate::replay::{plan, read};
 use crate::slice::{self, Slice, SliceCache, Slices};
 use crate::steps::cache::StepCache;
 use crate::steps::step::{StepList, Steps};
@@ -403,7 +403,7 @@ impl View {
     /// What the calls and the work of a process waited for in `span`. The result is `None` if that
     /// holds over a million events.
     pub fn excerpt(&self, process: ProcessId, span: Span) -> Option<Excerpt> {
-        Excerpt::new(self.reader(), process, span)
+        read::excerpt(self.reader(), process, span)
     }
 
     /// The excerpts that stand for the known time in `window`. The cost is bounded: of a large

@@ -80,17 +80,13 @@ pub(super) fn find(excerpt: &Excerpt, host: &HostTime) -> Vec<Burst> {
             continue;
         };
         start = burst.work.end;
-        // A loop that is nearly all there is is the program's own, and its turns are steps.
-        if burst.work.len() < excerpt.work.len() / 10 * 9 || is_cut_off(excerpt, &burst) {
+        // A loop that is nearly all there is has the program's steps for its turns.
+        let has_most_work = burst.work.len() >= excerpt.work.len() / 10 * 9;
+        if !has_most_work || burst.span.duration() < excerpt.span.duration() / 2 {
             bursts.push(burst);
         }
     }
     bursts
-}
-
-/// Whether a burst is only one of many that make up an excerpt's work.
-fn is_cut_off(excerpt: &Excerpt, burst: &Burst) -> bool {
-    burst.span.duration() < excerpt.span.duration() / 2
 }
 
 fn burst_at(excerpt: &Excerpt, host: &HostTime, start: usize, length: usize) -> Option<Burst> {

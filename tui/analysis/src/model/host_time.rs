@@ -12,6 +12,7 @@ use trace::{Excerpt, HostCall, Names, Replay, Sampled, Span, StackId};
 
 use super::activity::{Activity, Classifier};
 use super::pace;
+use super::share::{MIN_PACED_SHARE, Mix, Piece, Share};
 
 /// Code between two calls that is over sooner is part of the cost of launching.
 const MIN_CODE_NS: u64 = 100_000;
@@ -22,34 +23,6 @@ const MAX_DISPATCH_NS: u64 = 1_000_000;
 /// A stretch of this length has enough samples of its own. More than this without any means that
 /// its thread was not sampled.
 const WELL_SAMPLED_NS: u64 = 25_000_000;
-
-/// A stretch ends at a set time if this much of it is sleep that keeps a pace.
-pub(super) const MIN_PACED_SHARE: f64 = 0.25;
-
-/// An activity at one place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Share {
-    pub activity: Activity,
-    pub stack: Option<StackId>,
-    /// Whether the code's own stack is not known, so that `stack` is that of the call after it.
-    pub is_before_stack: bool,
-}
-
-/// How some time divides. The fractions add up to 1.
-pub(super) type Mix = Vec<(Share, f64)>;
-
-/// A call, or the code before one.
-#[derive(Clone, Copy)]
-pub(super) struct Piece {
-    pub call: u32,
-    pub is_call: bool,
-    /// The position of its mix.
-    pub mix: u32,
-    /// Its time, without the profiler's stalls and waits for the GPU.
-    pub ns: u64,
-    /// The part of that in which the process had no work running.
-    pub idle_ns: u64,
-}
 
 /// What the host time of one excerpt was spent on.
 pub struct HostTime {
@@ -82,7 +55,8 @@ impl HostTime {
         }
         let mut hosts: Vec<HostTime> = excerpts.iter().map(|own| labeller.label(own)).collect();
 
-        pace::relabel(&mut labeller.mixes, excerpts, &hosts, names, period_ns);
+        let pieces: Vec<&[Piece]> = hosts.iter().map(|host| &host.pieces[..]).collect();
+        pace::relabel(&mut labeller.mixes, excerpts, &pieces, names, period_ns);
         let mixes: Arc<[Mix]> = labeller.mixes.into();
         for host in &mut hosts {
             host.mixes = mixes.clone();

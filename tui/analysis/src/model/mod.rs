@@ -9,15 +9,20 @@ mod bursts;
 mod cost;
 mod host_time;
 mod pace;
+mod pauses;
+mod places;
+mod share;
 
 use trace::{Cause, DependsOn, DeviceTotals, Excerpt, Job, Replay, Span, Totals, View};
 use wire::{DeviceId, ProcessId};
 
 pub use self::activity::Activity;
 pub use self::bursts::{Burst, Repeated};
-pub use self::cost::{HostCost, Pauses, Places};
+pub use self::cost::HostCost;
 use self::host_time::HostTime;
-pub use self::host_time::Share;
+pub use self::pauses::Pauses;
+pub use self::places::Places;
+pub use self::share::Share;
 
 /// Gains are withheld if the unchanged replay errs by more than this share of the real time.
 const MAX_ERROR: f64 = 0.05;

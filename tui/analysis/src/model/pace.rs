@@ -10,7 +10,7 @@ use trace::{Distribution, Excerpt, LocationId, Names, Span};
 use wire::stack::ThreadState;
 
 use super::activity::Activity;
-use super::host_time::{HostTime, MIN_PACED_SHARE, Mix, Share};
+use super::share::{MIN_PACED_SHARE, Mix, Piece, Share};
 
 /// Such a wait takes at least this long, and comes at least this often.
 const MIN_WAIT_NS: u64 = 500_000;
@@ -79,18 +79,19 @@ fn is_round(period_ns: u64) -> bool {
         })
 }
 
-/// Marks the loop's longest wait as one that keeps a pace, if it does. `period_ns` is that of the
+/// Marks the loop's longest wait as one that keeps a pace, if it does. `pieces` are those of each
+/// excerpt, and `period_ns` is that of the
 /// steps, if those are steady and do not drift.
 pub(super) fn relabel(
     mixes: &mut [Mix],
     excerpts: &[Excerpt],
-    hosts: &[HostTime],
+    pieces: &[&[Piece]],
     names: &Names,
     period_ns: Option<u64>,
 ) {
     let mut waits = BTreeMap::<Wait, Occurrences>::new();
-    for (excerpt, host) in excerpts.iter().zip(hosts) {
-        let pieces = host.pieces.iter();
+    for (excerpt, pieces) in excerpts.iter().zip(pieces) {
+        let pieces = pieces.iter();
         for piece in pieces.filter(|piece| !piece.is_call && piece.idle_ns >= MIN_WAIT_NS) {
             let shares = mixes[piece.mix as usize].iter();
             for (share, fraction) in shares.filter(|(_, fraction)| *fraction >= MIN_PACED_SHARE) {

@@ -6,11 +6,9 @@ use wire::codes::{CallClass, CallRole};
 use wire::measure::Span;
 use wire::{DeviceId, Kind, ProcessId, StreamId, ThreadId};
 
-use super::{calls, load, streams};
 use crate::idle::stacks::IdleShare;
 use crate::ids::{NameId, StackId};
 use crate::lane::Lane;
-use crate::reader::Reader;
 
 /// A CUDA call, with the host code that led up to it.
 #[derive(Clone, Debug)]
@@ -199,36 +197,10 @@ pub struct Excerpt {
     pub samples: Vec<Sampled>,
     pub(super) ends: Ends,
     /// The union of the work.
-    busy: Vec<Span>,
+    pub(super) busy: Vec<Span>,
 }
 
 impl Excerpt {
-    /// Reads a span. The result is `None` if it holds too many events.
-    pub(crate) fn new(reader: Reader<'_>, process: ProcessId, span: Span) -> Option<Excerpt> {
-        let tracks = load::tracks(reader, process, span)?;
-        let names = reader.store.names.lock().table();
-        let events = load::arrange(&tracks, &names);
-        let mut excerpt = Excerpt {
-            process,
-            span,
-            weight: 1.0,
-            ends: Ends::new(&events.work),
-            busy: Span::union(events.work.iter().map(|work| work.span)),
-            calls: events.calls,
-            work: events.work,
-            dependencies: Vec::new(),
-            samples: Vec::new(),
-        };
-        calls::link(&mut excerpt, &tracks, &names);
-        streams::link(
-            &mut excerpt,
-            &tracks.stream_events.items,
-            &events.correlations,
-        );
-        excerpt.samples = calls::samples(&excerpt, &tracks, &names, &reader.state.facts);
-        Some(excerpt)
-    }
-
     /// The time in `span` in which the process had no work running.
     pub fn idle_ns(&self, span: Span) -> u64 {
         let mut idle_ns = 0;
@@ -277,7 +249,7 @@ impl Ends {
     /// The latest work that was launched early enough is looked for among this many.
     const MAX_SEARCHED: usize = 64;
 
-    fn new(work: &[GpuWork]) -> Self {
+    pub fn new(work: &[GpuWork]) -> Self {
         let ends = (0..).zip(work).map(|(position, work)| End {
             time: work.span.end,
             work: position,

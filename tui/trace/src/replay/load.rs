@@ -17,7 +17,7 @@ use crate::tracks::calls::Call;
 use crate::tracks::track::Block;
 
 /// An excerpt with more events than this is given up. It is twice what any is planned to hold.
-const MAX_EVENTS: usize = 2 * super::plan::MAX_WHOLE_EVENTS as usize;
+pub(super) const MAX_EVENTS: usize = 1_200_000;
 
 /// Gathers the events of one process that touch `span`, unless they are too many.
 pub(super) fn tracks(reader: Reader<'_>, process: ProcessId, span: Span) -> Option<Tracks> {

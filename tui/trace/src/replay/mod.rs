@@ -10,5 +10,6 @@ pub(crate) mod excerpt;
 mod load;
 pub(crate) mod path;
 pub(crate) mod plan;
+pub(crate) mod read;
 pub(crate) mod run;
 mod streams;

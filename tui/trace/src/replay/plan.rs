@@ -4,12 +4,14 @@ use wire::ProcessId;
 use wire::measure::Span;
 
 use super::excerpt::Excerpt;
+use super::load::MAX_EVENTS;
+use super::read;
 use crate::job::Job;
 use crate::reader::Reader;
 
 /// A window with up to this many events is replayed whole, unless holes cut it into more pieces
 /// than this.
-pub(super) const MAX_WHOLE_EVENTS: u64 = 600_000;
+const MAX_WHOLE_EVENTS: u64 = MAX_EVENTS as u64 / 2;
 const MAX_WHOLE_PIECES: usize = 64;
 
 /// Of a larger window, this many events are replayed, in this many excerpts.
@@ -58,7 +60,7 @@ pub(crate) fn excerpts(
     };
 
     job.map(&choices, |choice| {
-        let mut excerpt = Excerpt::new(reader, process, choice.span)?;
+        let mut excerpt = read::excerpt(reader, process, choice.span)?;
         excerpt.weight = choice.stands_for_ns as f64 / choice.span.duration().max(1) as f64;
         Some(excerpt)
     })

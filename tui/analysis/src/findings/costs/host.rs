@@ -1,37 +1,25 @@
 //! The findings about what the host does while the GPU waits for it.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use trace::Stack;
+use wire::stack::EntryKind;
 
-use trace::{Stack, StackEntry};
-use wire::codes::CallClass;
-use wire::stack::{EntryKind, ThreadState};
-
-use super::trial::{MIN_GAIN, MIN_GENERAL_GAIN, MIN_SINGLE_PAUSE_NS, Suspect, Trial, charge};
+use super::trial::{MIN_GENERAL_GAIN, MIN_SINGLE_PAUSE_NS, Suspect, Trial, charge};
 use crate::code::words;
 use crate::findings::finding::Finding;
-use crate::model::{Activity, HostCost, Mend, Places, Share};
+use crate::model::{Activity, HostCost, Mend, Share};
 use crate::text;
 use crate::units::{duration, percent};
-
-/// So many of the lines that block are tried.
-const MAX_BLOCKED_LINES: usize = 3;
-
-/// Fewer allocations than this are those of a start or an end.
-const MIN_ALLOCATIONS: u64 = 5;
-
-/// Parts of the names of the calls that give memory back.
-const RELEASING_WORDS: [&str; 5] = ["Free", "Release", "Unmap", "Unregister", "Destroy"];
 
 /// Functions of PyTorch's DataLoader that start and stop its workers.
 const WORKER_LIFE_FUNCTIONS: [&str; 2] = ["_get_iterator", "_shutdown_workers"];
 
-fn removing<'a>(wanted: impl Fn(&Share) -> bool + 'a) -> Box<Mend<'a>> {
+/// Makes the mend that takes out the `wanted` host time.
+pub fn removing<'a>(wanted: impl Fn(&Share) -> bool + 'a) -> Box<Mend<'a>> {
     Box::new(move |part, replay| part.host.remove(replay, &wanted))
 }
 
 /// Tries the `wanted` host time, and has `describe` word the finding if it matters.
-fn try_host_time<'a>(
+pub fn try_host_time<'a>(
     trial: Trial<'a>,
     wanted: impl Fn(&Share) -> bool + 'a,
     describe: impl FnOnce(&HostCost) -> Finding,
@@ -42,14 +30,14 @@ fn try_host_time<'a>(
 }
 
 /// Gives a finding the longest pause of its cost, and the main line unless it has one.
-fn located(trial: Trial<'_>, cost: &HostCost, finding: Finding) -> Finding {
+pub fn located(trial: Trial<'_>, cost: &HostCost, finding: Finding) -> Finding {
     let place = cost.places(trial.names, |_| true).main(trial.names);
     let stack = finding.stack.clone().or(place.map(|place| place.stack));
     finding.in_stack(stack).at(cost.pauses.longest())
 }
 
 /// Says what a cost does, in words that follow its subject.
-fn keeps_waiting(trial: Trial<'_>, cost: &HostCost) -> String {
+pub fn keeps_waiting(trial: Trial<'_>, cost: &HostCost) -> String {
     format!(
         "keeps GPU {} waiting {}: {}",
         trial.gpu.id,
@@ -69,7 +57,8 @@ fn before_work(trial: Trial<'_>, cost: &HostCost) -> String {
     }
 }
 
-fn has_function(stack: &Stack, parts: &[&str]) -> bool {
+/// Whether a stack has a function with one of `parts` in its name.
+pub fn has_function(stack: &Stack, parts: &[&str]) -> bool {
     let mut entries = stack.entries().iter();
     entries.any(|entry| parts.iter().any(|part| entry.function.contains(part)))
 }
@@ -166,204 +155,6 @@ pub fn compilation(trial: Trial<'_>) -> Option<Suspect<'_>> {
         };
         charge("compilation", text, advice)
     })
-}
-
-/// Reports memory that is allocated and freed again and again.
-pub fn allocation(trial: Trial<'_>) -> Option<Suspect<'_>> {
-    let wanted = |share: &Share| share.activity == Activity::Allocating;
-    let cost = trial.model.host_cost(wanted);
-    let calls = AllocatingCalls::new(trial);
-    // Memory that is only allocated is being filled, and that which is freed at once is let go.
-    let recurring_ns = cost.idle_ns.saturating_sub(cost.pauses.longest_ns());
-    if calls.count < MIN_ALLOCATIONS as f64 || !trial.reaches(recurring_ns, MIN_GAIN / 2.0) {
-        return None;
-    }
-    let verdict = trial.by_gain(removing(wanted), MIN_GAIN, &[])?;
-
-    let text = format!(
-        "Allocating and freeing memory keeps GPU {} waiting {}: {}{}, with most of the time in {}.",
-        trial.gpu.id,
-        trial.gpu.share_text(cost.idle_ns),
-        trial.count_text(calls.count, "call"),
-        trial.gpu.rate_text(calls.count as u64),
-        calls.costliest_name.as_ref()?,
-    );
-    let emptying = |share: &Share| {
-        let stack = share.stack.map(|stack| trial.names.stack(stack));
-        stack.is_some_and(|stack| has_function(stack, &["empty_cache", "free_all_blocks"]))
-    };
-    // What empties a pool is the cause of all that is then allocated.
-    let emptier = cost.places(trial.names, emptying).main(trial.names);
-    let advice = match emptier {
-        Some(_) => {
-            "Do not empty the framework's pool of memory in the loop: it must then \
-                    allocate all of it again."
-        }
-        None => {
-            "Allocate once before the loop and reuse the buffers, or use a pool \
-                 (cudaMallocAsync). Freeing also waits until the GPU has finished all its work."
-        }
-    };
-    let place = emptier.or_else(|| calls.allocating.main(trial.names));
-    let finding = charge("allocation", text, advice).in_stack(place.map(|place| place.stack));
-    Some(trial.convict(verdict, located(trial, &cost, finding)))
-}
-
-/// The calls that allocate or free.
-struct AllocatingCalls {
-    count: f64,
-    costliest_name: Option<String>,
-    /// Where memory is allocated, which is the line to move out of the loop.
-    allocating: Places,
-}
-
-impl AllocatingCalls {
-    fn new(trial: Trial<'_>) -> Self {
-        let mut count = 0.0;
-        let mut by_name = BTreeMap::new();
-        let mut allocating = Places::default();
-        for part in &trial.model.parts {
-            let calls = part.excerpt.calls.iter();
-            for call in calls.filter(|call| call.class == CallClass::ALLOCATE) {
-                count += part.scaled(1);
-                let (_, ns) = by_name.entry(call.name).or_insert((call, 0.0));
-                *ns += part.scaled(call.own_ns());
-                let name = trial.names.raw(call.name);
-                if !RELEASING_WORDS.iter().any(|word| name.contains(word)) {
-                    allocating.add(trial.names, call.stack, part.scaled(call.own_ns()));
-                }
-            }
-        }
-        let costliest = by_name.into_values().max_by(|a, b| a.1.total_cmp(&b.1));
-        AllocatingCalls {
-            count,
-            allocating,
-            costliest_name: costliest.map(|(call, _)| trial.call_name(call)),
-        }
-    }
-}
-
-fn is_blocking(share: &Share) -> bool {
-    matches!(share.activity, Activity::Blocked(_) | Activity::SavingFiles)
-}
-
-/// Reports each of the lines at which the launching thread waits most for something else than the
-/// GPU.
-pub fn blocked(trial: Trial<'_>) -> Vec<Suspect<'_>> {
-    let all = trial.model.host_cost(is_blocking);
-    let places = all.places(trial.names, |_| true).ranked(trial.names);
-    let mut operations = Vec::new();
-    for place in places.iter().take(MAX_BLOCKED_LINES) {
-        let operation = Operation::at(trial, place.stack.location());
-        if !operations.contains(&operation) {
-            operations.push(operation);
-        }
-    }
-    let suspects = operations.into_iter();
-    suspects
-        .filter_map(|operation| blocked_in(trial, &all, operation))
-        .collect()
-}
-
-/// The code that is mended together with a line which blocks.
-#[derive(Clone, PartialEq)]
-struct Operation {
-    file: Arc<str>,
-    function: Arc<str>,
-    /// The line, or `None` for the whole function.
-    line: Option<u32>,
-}
-
-impl Operation {
-    /// A function that launches no kernels is one operation, as when it opens, writes and flushes a
-    /// file. In one that does, each line stands alone.
-    fn at(trial: Trial<'_>, location: &StackEntry) -> Operation {
-        let function = Operation {
-            file: location.file.clone(),
-            function: location.function.clone(),
-            line: None,
-        };
-        let launched = trial.gpu.run.usual().launched.iter();
-        let mut launching = launched.filter(|(_, work)| work.copied_bytes == 0);
-        let launches = launching.any(|(&stack, _)| {
-            let mut entries = trial.names.stack(stack).entries().iter();
-            entries.any(|entry| function.holds(entry))
-        });
-        Operation {
-            line: launches.then_some(location.line),
-            ..function
-        }
-    }
-
-    fn holds(&self, entry: &StackEntry) -> bool {
-        self.line.is_none_or(|line| line == entry.line)
-            && self.function == entry.function
-            && self.file == entry.file
-    }
-}
-
-fn blocked_in<'a>(trial: Trial<'a>, all: &HostCost, operation: Operation) -> Option<Suspect<'a>> {
-    let is_here = move |share: &Share| {
-        let stack = share.stack.map(|stack| trial.names.stack(stack));
-        stack.is_some_and(|stack| operation.holds(stack.location()))
-    };
-    // Code that reads or writes also runs between its waits, and that goes with them.
-    let running = |share: &Share| share.activity == Activity::HostCode && !share.is_before_stack;
-    let blocked_ns = all.fraction(&is_here) * all.idle_ns as f64;
-    let running_cost = trial
-        .model
-        .host_cost(|share| is_here(share) && running(share));
-    let has_running = running_cost.idle_ns as f64 <= 2.0 * blocked_ns;
-    let wanted = move |share: &Share| {
-        is_here(share) && (is_blocking(share) || (has_running && running(share)))
-    };
-    try_host_time(trial, wanted, |cost| {
-        let mut by_activity = BTreeMap::<Activity, f64>::new();
-        for (share, ns) in cost.shares.iter().filter(|(share, _)| is_blocking(share)) {
-            *by_activity.entry(share.activity).or_default() += ns;
-        }
-        let main = by_activity.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
-        let Blocker { subject, advice } = Blocker::of(main.map(|(activity, _)| activity));
-        let text = format!("{subject} {}.", keeps_waiting(trial, cost));
-        charge("blocked", text, advice)
-    })
-}
-
-/// What is said of one way to be blocked.
-struct Blocker {
-    subject: &'static str,
-    advice: &'static str,
-}
-
-impl Blocker {
-    fn of(activity: Option<Activity>) -> Blocker {
-        match activity {
-            Some(Activity::SavingFiles | Activity::Blocked(ThreadState::FILE)) => Blocker {
-                subject: "Reading or writing a file",
-                advice: "Read ahead or write behind on another thread, so that the loop goes on \
-                         meanwhile, or do it less often.",
-            },
-            Some(Activity::Blocked(ThreadState::SOCKET)) => Blocker {
-                subject: "Waiting for a socket or a pipe",
-                advice: "Send and receive on another thread, ask ahead, or ask for more at once. \
-                         A program that waits here for its next request needs no change.",
-            },
-            Some(Activity::Blocked(ThreadState::LOCK)) => Blocker {
-                subject: "Waiting for another thread, at a lock or a queue,",
-                advice: "Have that thread hold the lock only briefly, and never while it reads, \
-                         writes or sleeps. If it fills a queue, make it faster or add another.",
-            },
-            Some(Activity::Blocked(ThreadState::SLEEP)) => Blocker {
-                subject: "Sleeping",
-                advice: "Sleep less, or wait for the very thing that is needed. If the sleep \
-                         keeps a pace on purpose, the GPU has room to spare.",
-            },
-            _ => Blocker {
-                subject: "Waiting for a device or another process",
-                advice: "Wait on another thread, so that the loop goes on meanwhile.",
-            },
-        }
-    }
 }
 
 /// Reports long stretches of host code that are of no known kind.

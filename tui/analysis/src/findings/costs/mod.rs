@@ -4,6 +4,8 @@
 //! So the costs are tried in order, from the most definite to the least. A wait, and then host time
 //! of no known kind, is told only if it still matters once those before it are mended.
 
+mod allocation;
+mod blocked;
 mod copies;
 mod dependency;
 mod host;
@@ -23,7 +25,7 @@ const DEFINITE_RULES: &[for<'a> fn(Trial<'a>) -> Option<Suspect<'a>>] = &[
     host::data_loading,
     host::gil,
     host::compilation,
-    host::allocation,
+    allocation::allocation,
     copies::pageable_copies,
     launching::bursts,
     dependency::stream_dependency,
@@ -39,7 +41,7 @@ pub fn find(run: &Evidence) -> Vec<Finding> {
         .iter()
         .filter_map(|rule| rule(trial))
         .collect();
-    found.extend(host::blocked(trial));
+    found.extend(blocked::blocked(trial));
     found.extend(copies::copy_bound(trial, &found));
     found.extend(synchronisation::synchronisation(trial, &found));
     let general = [

@@ -19,7 +19,7 @@ mod shared_threads;
 
 use std::time::Instant;
 
-use analysis::dependencies::{self, CriticalPath};
+use analysis::dependencies::CriticalPath;
 use analysis::text;
 use crossterm::event::KeyCode;
 use ratatui::layout::{Position, Rect};
@@ -182,7 +182,7 @@ fn show_critical_path(state: &mut State) {
         "no GPU work is here, or too much for a critical path",
         Zoom::ToFit,
         move |view, files, job| {
-            let step = analysis.and_then(|analysis| dependencies::step_at(&analysis, time, job));
+            let step = analysis.and_then(|analysis| analysis.step_at(time, job));
             let path = CriticalPath::new(view, step.unwrap_or(window), job)?;
             Some(Selection::of_path(view, files, path, job))
         },
