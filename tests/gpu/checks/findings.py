@@ -7,7 +7,7 @@ its twin without the fault. A run's folder keeps its trace.bin and output.txt.
 import os
 import signal
 import subprocess
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -36,6 +36,18 @@ FAULTY = {
 }
 HEALTHY = ["healthy_pipeline.cu", "healthy_training.py", "healthy_loader.py", "healthy_scoring.py"]
 
+# These were written after the analysis and without reading it, so their score is also told apart.
+LATER_FAULTY = {
+    "all_pairs.cu": "pauses",
+    "resent_weights.cu": "copy_bound",
+    "slow_callback.cu": "stream_dependency",
+    "boolean_index.py": "synchronisation",
+    "emptied_cache.py": "allocation",
+    "slow_collate.py": "data_loading",
+    "ragged_lengths.py": "compilation",
+}
+LATER_HEALTHY = ["healthy_validation.py"]
+
 MIN_RIGHT_PERCENT = 90
 MIN_CLOSE_PERCENT = 80
 MAX_GAIN_ERROR_POINTS = 5
@@ -58,6 +70,27 @@ class Score:
     is_right: bool
     is_close: bool
     text: str
+
+
+@dataclass
+class Tally:
+    """The scores of some faulty jobs, and whether each of some healthy ones got nothing."""
+
+    scores: list[Score]
+    are_quiet: list[bool]
+
+    def right(self) -> int:
+        return sum(result.is_right for result in self.scores)
+
+    def close(self) -> int:
+        return sum(result.is_close for result in self.scores)
+
+    def __str__(self) -> str:
+        return (
+            f"of {len(self.scores)} faults, {self.right()} have the right kind and line, and {self.close()} a gain "
+            f"within {MAX_GAIN_ERROR_POINTS} points; {sum(self.are_quiet)} of {len(self.are_quiet)} healthy jobs "
+            "get nothing"
+        )
 
 
 class Run:
@@ -136,7 +169,7 @@ def planted_lines(source: str) -> list[str]:
     return [f"{source}:{number}" for number, line in enumerate(lines, 1) if line.endswith(mark)]
 
 
-def score(source: str, faulty: Outcome, mended: Outcome) -> Score:
+def score(source: str, expected_kind: str, faulty: Outcome, mended: Outcome) -> Score:
     if failure := faulty.failure or mended.failure:
         return Score(is_right=False, is_close=False, text=failure)
 
@@ -144,43 +177,52 @@ def score(source: str, faulty: Outcome, mended: Outcome) -> Score:
     kind = first.get("kind", "nothing")
     line = place(first.get("location"))
     expected_lines = planted_lines(source)
-    is_right = kind == FAULTY[source] and line in expected_lines
+    is_right = kind == expected_kind and line in expected_lines
 
     real = 100 * (1 - mended.loop_s / faulty.loop_s)
     gain_ns = first.get("gain_ns")
     estimate = None if gain_ns is None else 100 * gain_ns / (faulty.loop_s * 1e9)
     is_close = estimate is not None and abs(estimate - real) <= MAX_GAIN_ERROR_POINTS
 
-    expectation = f"{FAULTY[source]} at {' or '.join(expected_lines)}"
+    expectation = f"{expected_kind} at {' or '.join(expected_lines)}"
     finding = f"{'right' if is_right else 'WRONG'}: expected {expectation}, found {kind} at {line}"
     estimated = "none" if estimate is None else f"{estimate:.1f}%"
     gain = f"{'close' if is_close else 'OFF'}: estimated {estimated}, real {real:.1f}% of {faulty.loop_s:.2f} s"
     return Score(is_right, is_close, f"{finding}; {gain}")
 
 
+def runs_of(rig: Rig, faulty: dict[str, str], healthy: list[str]) -> list[Run]:
+    twins = [Run(rig, source, variant) for source in faulty for variant in ("faulty", "mended")]
+    return twins + [Run(rig, source, "healthy") for source in healthy]
+
+
+def judge(outcomes: Iterator[Outcome], faulty: dict[str, str], healthy: list[str]) -> Tally:
+    """Takes these jobs' outcomes in the order of `runs_of`, and prints a line for each job."""
+    tally = Tally(scores=[], are_quiet=[])
+    for source, kind in faulty.items():
+        result = score(source, kind, faulty=next(outcomes), mended=next(outcomes))
+        tally.scores.append(result)
+        print(f"  {source:21} {result.text}", flush=True)
+    for source in healthy:
+        outcome = next(outcomes)
+        kinds = ", ".join(finding.get("kind", "no kind") for finding in outcome.findings)
+        complaint = outcome.failure or (kinds and f"WRONG: expected nothing, found {kinds}")
+        tally.are_quiet.append(not complaint)
+        print(f"  {source:21} {complaint or 'right: found nothing'}", flush=True)
+    return tally
+
+
 @check(alone=True)
 def planted_faults(rig: Rig) -> str:
-    runs = [Run(rig, source, variant) for source in FAULTY for variant in ("faulty", "mended")]
-    runs += [Run(rig, source, "healthy") for source in HEALTHY]
-    scores = []
-    quiet = 0
+    runs = runs_of(rig, LATER_FAULTY, LATER_HEALTHY) + runs_of(rig, FAULTY, HEALTHY)
     with closing(in_turn(rig, runs)) as outcomes:
-        for source in FAULTY:
-            scores.append(score(source, faulty=next(outcomes), mended=next(outcomes)))
-            print(f"  {source:21} {scores[-1].text}", flush=True)
-        for source, outcome in zip(HEALTHY, outcomes, strict=True):
-            kinds = ", ".join(finding.get("kind", "no kind") for finding in outcome.findings)
-            complaint = outcome.failure or (kinds and f"WRONG: expected nothing, found {kinds}")
-            quiet += not complaint
-            print(f"  {source:21} {complaint or 'right: found nothing'}", flush=True)
+        later = judge(outcomes, LATER_FAULTY, LATER_HEALTHY)
+        print(f"  The later jobs: {later}", flush=True)
+        earlier = judge(outcomes, FAULTY, HEALTHY)
 
-    right = sum(result.is_right for result in scores)
-    close = sum(result.is_close for result in scores)
-    figures = (
-        f"of {len(FAULTY)} faults, {right} have the right kind and line, and {close} a gain within "
-        f"{MAX_GAIN_ERROR_POINTS} points; {quiet} of {len(HEALTHY)} healthy jobs get nothing"
-    )
-    assert 100 * right >= MIN_RIGHT_PERCENT * len(FAULTY), figures
-    assert 100 * close >= MIN_CLOSE_PERCENT * len(FAULTY), figures
-    assert quiet == len(HEALTHY), figures
+    total = Tally(later.scores + earlier.scores, later.are_quiet + earlier.are_quiet)
+    figures = f"{total}. The later jobs alone: {later}"
+    assert 100 * total.right() >= MIN_RIGHT_PERCENT * len(total.scores), figures
+    assert 100 * total.close() >= MIN_CLOSE_PERCENT * len(total.scores), figures
+    assert all(total.are_quiet), figures
     return figures
