@@ -22,11 +22,11 @@ use crate::{messages, parts};
 #[derive(Args, Clone)]
 #[group(arg = "path")]
 pub struct Source {
-    /// A trace (ours, a Nsight Systems SQLite export, PyTorch's JSON or a tegrastats log), - for
-    /// standard input, tcp://HOST:PORT, ssh://[USER@]HOST[:PORT][/PATH] or a serial port
+    /// A trace (ours, Nsight Systems', a framework's JSON, or a log of tegrastats or
+    /// nvidia-smi), - for standard input, tcp://HOST:PORT, ssh://[USER@]HOST[:PORT][/PATH] or a serial port
     #[arg(value_name = "SOURCE")]
     pub path: PathBuf,
-    /// The time between the lines of a tegrastats log that has no times [default: 1s]
+    /// The time between the readings of a log that has no times [default: 1s]
     #[arg(long, value_name = "T", value_parser = parse_interval)]
     pub interval: Option<Duration>,
     /// The folder in which to look for the program's source files, to show the text of their lines
@@ -124,6 +124,7 @@ impl Source {
         let progress = Progress::default();
         let options = ImportOptions {
             interval: self.interval,
+            nsys: Some("nsys".into()),
             progress: progress.clone(),
         };
         let guard = LinkGuard {

@@ -16,6 +16,29 @@ const PYTORCH_TRACE: &[u8] =
 /// A line of tegrastats from each kind of board.
 pub const BOARDS_LOG: &str = include_str!("../../../tui/formats/tests/data/boards.log");
 
+/// A log of nvidia-smi with two GPUs.
+pub const NVIDIA_SMI_LOG: &str =
+    include_str!("../../../tui/formats/tests/data/made-up.nvidia-smi.csv");
+
+const OTHER_FRAMEWORKS: [&str; 4] = [
+    include_str!("../../../tui/formats/tests/data/made-up.onnxruntime.json"),
+    include_str!("../../../tui/formats/tests/data/made-up.tensorflow.json"),
+    include_str!("../../../tui/formats/tests/data/made-up.trtexec.json"),
+    include_str!("../../../tui/formats/tests/data/made-up.xla.json"),
+];
+
+/// Two merged ranks that each call their GPU 0, and two without labels whose ids are equal.
+const MERGED_RANKS: &str = r#"[
+{"ph": "X", "cat": "Runtime", "pid": "[TP00] 5", "ts": 1, "args": {"correlation": 3}},
+{"ph": "X", "cat": "Runtime", "pid": "[TP01] 6", "ts": 2, "args": {"correlation": 3}},
+{"ph": "X", "cat": "Runtime", "pid": 7, "ts": 3, "args": {"correlation": 3}},
+{"ph": "X", "cat": "Runtime", "pid": 8, "ts": 4, "args": {"correlation": 3}},
+{"ph": "X", "cat": "kernel", "pid": "[TP00] 0", "ts": 5, "dur": 5, "args": {"correlation": 3}},
+{"ph": "X", "cat": "kernel", "pid": "[TP01] 0", "ts": 6, "dur": 5, "args": {"correlation": 3}},
+{"ph": "X", "cat": "kernel", "pid": 1, "ts": 7, "dur": 5, "args": {"correlation": 3}},
+{"ph": "X", "cat": "overhead", "pid": -1, "ts": 8, "dur": 1}
+]"#;
+
 /// The phases that [`PYTORCH_TRACE`] lacks, in a bare list.
 const OTHER_PHASES: &str = r#"[
 {"ph": "B", "name": "outer", "pid": "host", "tid": "main", "ts": 0},
@@ -84,7 +107,23 @@ pub fn small_pytorch_trace() -> String {
 }
 
 pub(crate) fn chrome_seeds() -> Vec<Vec<u8>> {
-    vec![small_pytorch_trace().into(), OTHER_PHASES.into()]
+    let mut seeds = vec![
+        small_pytorch_trace().into(),
+        OTHER_PHASES.into(),
+        MERGED_RANKS.into(),
+    ];
+    seeds.extend(OTHER_FRAMEWORKS.map(Vec::from));
+    seeds
+}
+
+pub(crate) fn nvidia_smi_seeds() -> Vec<Vec<u8>> {
+    let (_header, rows) = NVIDIA_SMI_LOG.split_once('\n').unwrap();
+    let without_times = "uuid, power.draw [W]\nGPU-a, 100.00\nGPU-b, 250.00\n";
+    vec![
+        NVIDIA_SMI_LOG.into(),
+        rows.repeat(3).into(),
+        without_times.repeat(2).into(),
+    ]
 }
 
 pub(crate) fn tegrastats_seeds() -> Vec<Vec<u8>> {

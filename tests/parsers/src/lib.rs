@@ -67,7 +67,7 @@ pub const PROBE_MESSAGES: Target = Target {
     is_text: false,
 };
 
-/// Chrome's trace format, as PyTorch's profiler writes it.
+/// Chrome's trace format, as each framework writes it, and trtexec's times.
 pub const CHROME_JSON: Target = Target {
     name: "chrome_json",
     check: imports::check,
@@ -83,6 +83,14 @@ pub const TEGRASTATS: Target = Target {
     is_text: true,
 };
 
+/// The CSV of nvidia-smi, with and without its header.
+pub const NVIDIA_SMI: Target = Target {
+    name: "nvidia_smi",
+    check: imports::check,
+    seeds: imports::nvidia_smi_seeds,
+    is_text: true,
+};
+
 /// Times, sizes, rates and addresses, as people type them.
 pub const QUANTITIES: Target = Target {
     name: "quantities",
@@ -92,7 +100,7 @@ pub const QUANTITIES: Target = Target {
 };
 
 /// Every target. Each also needs a file in `fuzz/targets`, and an entry in `fuzz/Cargo.toml`.
-pub const TARGETS: [Target; 8] = [
+pub const TARGETS: [Target; 9] = [
     STREAM,
     RECORDS,
     BLOCKS,
@@ -100,6 +108,7 @@ pub const TARGETS: [Target; 8] = [
     PROBE_MESSAGES,
     CHROME_JSON,
     TEGRASTATS,
+    NVIDIA_SMI,
     QUANTITIES,
 ];
 

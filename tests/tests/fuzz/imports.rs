@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use harness::Machine;
-use parsers::imports::{BOARDS_LOG, small_pytorch_trace};
+use parsers::imports::{BOARDS_LOG, NVIDIA_SMI_LOG, small_pytorch_trace};
 use recordings::variations::Dice;
 use rusqlite::Connection;
 
@@ -37,6 +37,11 @@ fn chrome() {
 #[test]
 fn tegrastats() {
     fuzz_text("tegrastats", BOARDS_LOG);
+}
+
+#[test]
+fn nvidia_smi() {
+    fuzz_text("nvidia_smi", NVIDIA_SMI_LOG);
 }
 
 struct Column {

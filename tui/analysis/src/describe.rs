@@ -252,6 +252,8 @@ pub fn why_empty(view: &View) -> String {
     let facts = view.facts();
     let reason = if is_tegrastats_log(facts) {
         "a tegrastats log has only sensors. For kernels, run: sampler --out trace.bin -- COMMAND"
+    } else if facts.header.producer == "nvidia-smi" {
+        "a log of nvidia-smi has only sensors. For kernels, run: sampler --out trace.bin -- COMMAND"
     } else if facts
         .notes
         .values()

@@ -16,6 +16,9 @@ pub const COMPRESSION_LAYERS: usize = 3;
 /// The number of processes in a file.
 pub const PROCESSES: usize = 4096;
 
+/// The number of GPUs in a JSON trace or a log.
+pub const GPUS: usize = 4096;
+
 /// The number of metrics in a file.
 pub const METRICS: usize = 4096;
 

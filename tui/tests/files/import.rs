@@ -58,11 +58,77 @@ fn a_tegrastats_log_takes_an_interval() {
 }
 
 #[test]
-fn a_report_of_nsys_gets_a_command_on_a_line_of_its_own() {
-    let message =
-        Folder::with("a.nsys-rep", "NVIDIA Tegra Profiler Report 1.\n").error("gptui a.nsys-rep");
+fn without_nsys_its_report_gets_a_command_on_a_line_of_its_own() {
+    let message = Folder::with("a.nsys-rep", "NVIDIA Tegra Profiler Report 1.\n")
+        .error("PATH=. gptui a.nsys-rep");
     assert!(
         message.contains("\n    nsys export --type sqlite --output a.sqlite a.nsys-rep\n"),
         "{message}"
     );
+}
+
+/// Stands in for `nsys export --type sqlite --output EXPORT REPORT`. Its "reports" are a line and
+/// then the export itself.
+#[cfg(feature = "sqlite")]
+const MOCK_NSYS: &str = r#"#!/bin/sh
+[ "$1 $2 $3 $4" = "export --type sqlite --output" ] || exit 9
+case $6 in /*.nsys-rep) ;; *) exit 8 ;; esac
+if [ "$(head -n 1 "$6")" != "NVIDIA Tegra Profiler Report 1." ]; then
+    printf 'The report is \033[2Jtoo new.\n' >&2
+    exit 1
+fi
+echo Processing events
+tail -n +2 "$6" >"$5"
+"#;
+
+#[cfg(feature = "sqlite")]
+#[test]
+fn a_report_of_nsys_opens_through_its_export_and_leaves_nothing() {
+    let mut report = b"NVIDIA Tegra Profiler Report 1.\n".to_vec();
+    lzma_rs::xz_decompress(&mut &sample("resnet.nsys.sqlite.xz")[..], &mut report).unwrap();
+    let folder = Folder::with("-a b.nsys-rep", report);
+    // A child writes the program, since a file that another test's fork holds open cannot be run.
+    std::fs::write(folder.path("mock"), MOCK_NSYS).unwrap();
+    folder.run("cp mock nsys && chmod +x nsys");
+    let setting = r#"PATH="$PWD:$PATH" TMPDIR="$PWD""#;
+    for line in [
+        format!("{setting} gptui summary ./-a*"),
+        format!("cat ./-a* | {setting} gptui summary -"),
+    ] {
+        assert_eq!(folder.json(&line)["kernels"], 2360);
+    }
+
+    let message = folder.error(&format!(
+        "echo NVIDIA Tegra Profiler Report 9. | {setting} gptui summary -"
+    ));
+    assert!(
+        message.contains("too new. Convert it") && !message.contains('\x1b'),
+        "{message}"
+    );
+    assert_eq!(folder.names(), ["-a b.nsys-rep", "mock", "nsys"]);
+}
+
+#[test]
+fn idle_time_has_no_cause_in_files_without_calls() {
+    for (name, kernels, busy_ns) in [
+        ("made-up.tensorflow.json", 1, 232_000),
+        ("made-up.onnxruntime.json", 1, 400_000),
+        ("made-up.trtexec.json", 2, 1_554_512),
+    ] {
+        let summary = Folder::with("file", sample(name)).json("gptui summary file");
+        assert_eq!(summary["kernels"], kernels, "{name}");
+        let device = &summary["devices"][0];
+        assert_eq!(device["busy_ns"], busy_ns, "{name}");
+        assert!(device["idle_ns"].as_u64().unwrap() > 0, "{name}");
+        assert_eq!(device["unknown_ns"], device["idle_ns"], "{name}");
+    }
+}
+
+#[test]
+fn a_log_of_nvidia_smi_gives_metrics_and_says_why_it_has_no_kernels() {
+    let folder = Folder::with("log", sample("made-up.nvidia-smi.csv"));
+    let metrics = folder.run("gptui metrics log --format csv").stdout;
+    assert!(metrics.contains("500000000,gpu0.power,220.25"), "{metrics}");
+    let summary = folder.run("gptui summary log").stdout;
+    assert!(summary.contains("nvidia-smi has only sensors"), "{summary}");
 }

@@ -18,6 +18,19 @@ pub enum UnreadableFormat {
     Nvprof,
     Perfetto,
     ExecutionTrace,
+    /// The table of kernels that `nsys stats` prints.
+    NsysStatistics,
+    NcuText,
+    /// Any output of nvidia-smi but the CSV of `--query-gpu`.
+    NvidiaSmiText,
+    /// The averages of `--exportProfile`, or the graph of `--exportLayerInfo`.
+    TrtexecLayers,
+    TrtexecLog,
+    /// The protobuf of XLA's profiler.
+    Xplane,
+    Pickle,
+    /// The profile of another tool's samples of CPU stacks.
+    CpuProfile,
     LfsPointer,
     /// One of our traces that was taken for text, and written in another encoding.
     RecodedTrace,
@@ -40,8 +53,8 @@ struct Magic {
 const MAGICS: [Magic; 11] = [
     Magic {
         offset: 0,
-        bytes: b"NVIDIA Tegra Profiler Report",
-        format: UnreadableFormat::NsysReport,
+        bytes: b"PERFILE2",
+        format: UnreadableFormat::CpuProfile,
     },
     Magic {
         offset: 0,
@@ -95,7 +108,36 @@ const MAGICS: [Magic; 11] = [
     },
 ];
 
+/// Words that a tool prints near the start of its output.
+const SIGNS: [(&str, UnreadableFormat); 12] = [
+    ("Total Time (ns)", UnreadableFormat::NsysStatistics),
+    ("==PROF==", UnreadableFormat::NcuText),
+    ("\"Kernel Name\",", UnreadableFormat::NcuText),
+    ("NVPROF is profiling", UnreadableFormat::Nvprof),
+    ("| NVIDIA-SMI ", UnreadableFormat::NvidiaSmiText),
+    ("=NVSMI LOG=", UnreadableFormat::NvidiaSmiText),
+    ("<nvidia_smi_log>", UnreadableFormat::NvidiaSmiText),
+    ("pwr  gtemp", UnreadableFormat::NvidiaSmiText),
+    ("pwr gtemp", UnreadableFormat::NvidiaSmiText),
+    (
+        "&&&& RUNNING TensorRT.trtexec",
+        UnreadableFormat::TrtexecLog,
+    ),
+    ("/host:CPU", UnreadableFormat::Xplane),
+    ("/host:metadata", UnreadableFormat::Xplane),
+];
+
 impl UnreadableFormat {
+    /// The format whose top-level JSON object has a member of this name.
+    pub fn by_json_key(key: &[u8]) -> Option<Self> {
+        match key {
+            b"nodes" => Some(Self::ExecutionTrace),
+            b"Layers" => Some(Self::TrtexecLayers),
+            b"profiles" => Some(Self::CpuProfile),
+            _ => None,
+        }
+    }
+
     /// The format whose magic number the stream's first bytes have.
     pub fn by_magic(prefix: &[u8]) -> Option<Self> {
         for magic in MAGICS {
@@ -122,11 +164,25 @@ impl UnreadableFormat {
         }
     }
 
+    /// Recognises a tool by what it prints. That may also be console text before our frames, so
+    /// this is only for a stream that has ended.
+    pub fn by_words(stream: &[u8]) -> Option<Self> {
+        let mut signs = SIGNS.into_iter();
+        let sign =
+            signs.find(|(words, _)| memchr::memmem::find(stream, words.as_bytes()).is_some());
+        sign.map(|(_, format)| format)
+    }
+
     fn by_extension(path: &Path) -> Option<Self> {
+        if path.to_string_lossy().ends_with(".xplane.pb") {
+            return Some(Self::Xplane);
+        }
         match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
             "nsys-rep" | "qdrep" => Some(Self::NsysReport),
             "qdstrm" => Some(Self::NsysStream),
             "ncu-rep" => Some(Self::NcuReport),
+            "pickle" | "pkl" => Some(Self::Pickle),
+            "pprof" | "folded" => Some(Self::CpuProfile),
             other if PERFETTO_EXTENSIONS.contains(&other) => Some(Self::Perfetto),
             _ => None,
         }
@@ -137,6 +193,15 @@ impl UnreadableFormat {
         Error::Unreadable {
             what: self.description(),
             advice: self.advice(path.unwrap_or(Path::new("FILE"))),
+        }
+    }
+
+    /// The refusal, with a sentence on what was tried.
+    pub fn error_after(self, attempt: &str, path: Option<&Path>) -> Error {
+        let advice = self.advice(path.unwrap_or(Path::new("FILE")));
+        Error::Unreadable {
+            what: self.description(),
+            advice: format!("{attempt}. {advice}"),
         }
     }
 
@@ -152,6 +217,14 @@ impl UnreadableFormat {
             Self::Nvprof => "a profile of nvprof, which nothing converts",
             Self::Perfetto => "a Perfetto trace, which gptui writes but does not read",
             Self::ExecutionTrace => "a PyTorch execution trace, which holds no times",
+            Self::NsysStatistics => "a table of `nsys stats`, which holds sums and no timeline",
+            Self::NcuText => "output of Nsight Compute, which holds no timeline",
+            Self::NvidiaSmiText => "output of nvidia-smi, but not the CSV of `--query-gpu`",
+            Self::TrtexecLayers => "trtexec's list of layers, which holds no timeline",
+            Self::TrtexecLog => "a log of trtexec, which holds no timeline",
+            Self::Xplane => "an XPlane profile of JAX or TensorFlow",
+            Self::Pickle => "a Python pickle, such as PyTorch's memory snapshots are",
+            Self::CpuProfile => "a profile of stacks, which holds no timeline of GPU work",
             Self::LfsPointer => "a Git LFS pointer, not the file itself",
             Self::RecodedTrace => {
                 "a gptui trace that was recoded as text, as PowerShell's `>` and `|` do. \
@@ -192,13 +265,22 @@ impl UnreadableFormat {
                     "{RECORD_INSTEAD}, or print the report:\n\n    ncu --import {file} --page raw --csv"
                 )
             }
-            Self::Nvprof => RECORD_INSTEAD.to_owned(),
+            Self::Nvprof | Self::NcuText | Self::CpuProfile => RECORD_INSTEAD.to_owned(),
+            Self::NsysStatistics => "Open the report that it was made from".to_owned(),
+            Self::NvidiaSmiText => "Log the GPUs with `sampler`, or with:\n\n    \
+                nvidia-smi --format=csv --loop=1 --query-gpu=timestamp,index,utilization.gpu,\
+                memory.used,power.draw,clocks.sm,temperature.gpu"
+                .to_owned(),
+            Self::TrtexecLayers | Self::TrtexecLog => {
+                format!("{RECORD_INSTEAD}, or open the file of `trtexec --exportTimes=FILE`")
+            }
+            Self::Xplane => "Open the `.trace.json.gz` that JAX writes beside it".to_owned(),
             Self::Perfetto => format!(
                 "Open it in Perfetto, or convert it to see its slices here as ranges:\n\n    \
                  traceconv json {file} {}",
                 quote(&path.with_extension("json"))
             ),
-            Self::ExecutionTrace => {
+            Self::ExecutionTrace | Self::Pickle => {
                 "Open the file that `export_chrome_trace` writes instead".to_owned()
             }
             Self::LfsPointer => "Fetch the file:\n\n    git lfs pull".to_owned(),

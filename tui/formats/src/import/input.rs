@@ -1,18 +1,20 @@
 //! Opens a stream: undoes its compression, finds its format, and hands it to that format's
 //! importer.
 
+use std::fs::File;
 use std::io::{Cursor, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use super::hints::UnreadableFormat;
 #[cfg(feature = "sqlite")]
 use super::nsys::read as read_sqlite;
 use super::readers::{self, AllowTruncation, ObservedReader};
 use super::sniff::{self, Detected, Format};
 use super::timeline::Timeline;
-use super::{chrome, tegrastats};
+use super::{chrome, nsys_report, nvidia_smi, tegrastats};
 use crate::{Error, Progress, limits};
 
 /// The share of the progress that reading a timeline takes. The rest is for sorting and writing it.
@@ -23,8 +25,10 @@ const COPYING_SHARE: f32 = 0.2;
 
 #[derive(Clone, Debug, Default)]
 pub struct ImportOptions {
-    /// The time between the lines of a tegrastats log that has no times of its own.
+    /// The time between the readings of a log that has no times of its own.
     pub interval: Option<Duration>,
+    /// The program that exports reports of Nsight Systems. Without one they are refused.
+    pub nsys: Option<PathBuf>,
     pub progress: Progress,
 }
 
@@ -100,6 +104,14 @@ impl Input {
                 let mut text = readers::text(self.into_reader(&options.progress));
                 tegrastats::import(&mut text, options.interval, out)
             }
+            Format::NvidiaSmi => {
+                let mut text = readers::text(self.into_reader(&options.progress));
+                nvidia_smi::import(&mut text, options.interval, out)
+            }
+            Format::NsysReport => match &options.nsys {
+                Some(nsys) => self.read_report(nsys, &reading)?.write(out, &writing),
+                None => Err(UnreadableFormat::NsysReport.error(self.path.as_deref())),
+            },
             Format::ChromeJson => {
                 let path = self.path.clone();
                 let timeline = chrome::read(
@@ -110,6 +122,37 @@ impl Input {
             }
             Format::NsysSqlite => self.read_database(&reading)?.write(out, &writing),
         }
+    }
+
+    /// Exports a report into a temporary folder. nsys needs a file, and goes by its extension, so
+    /// any other source is copied there first.
+    fn read_report(self, nsys: &Path, progress: &Progress) -> Result<Timeline, Error> {
+        let folder = tempfile::tempdir().map_err(Error::Temporary)?;
+        let name = self.path.clone();
+        let extension = name
+            .as_deref()
+            .and_then(Path::extension)
+            .unwrap_or_default();
+        let (copying, reading) = progress.split(COPYING_SHARE);
+        let report = match &name {
+            Some(path) if extension == "nsys-rep" && path.is_file() && !self.is_compressed => {
+                path.clone()
+            }
+            _ => {
+                let is_old = extension == "qdrep";
+                let path = folder.path().join(if is_old {
+                    "copy.qdrep"
+                } else {
+                    "copy.nsys-rep"
+                });
+                let mut copy = File::create(&path).map_err(Error::Temporary)?;
+                readers::copy(&mut self.into_reader(&copying), &mut copy, Error::Temporary)?;
+                path
+            }
+        };
+        let export = folder.path().join("export.sqlite");
+        nsys_report::export(nsys, &report, &export, name.as_deref())?;
+        read_sqlite(&export, &reading)
     }
 
     /// SQLite needs a file, so a pipe or a compressed database is copied to a temporary one.

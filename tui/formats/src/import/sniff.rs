@@ -9,7 +9,7 @@ use wire::Splitter;
 
 use super::hints::UnreadableFormat;
 use super::readers::read_some;
-use super::tegrastats;
+use super::{nvidia_smi, tegrastats};
 use crate::Error;
 
 /// A stream that has shown no format in this many bytes is left to the reader of our own.
@@ -18,6 +18,7 @@ const MAX_PREFIX_BYTES: usize = 256 << 10;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b\x08";
 const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
 const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
+const NSYS_REPORT_MAGIC: &[u8] = b"NVIDIA Tegra Profiler Report";
 
 /// A format that can be imported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,8 +26,11 @@ pub enum Format {
     /// Our frames, or bytes of no other format: a trace may begin with any amount of console text.
     Trace,
     NsysSqlite,
+    /// A report of Nsight Systems, which nsys must export first.
+    NsysReport,
     ChromeJson,
     Tegrastats,
+    NvidiaSmi,
 }
 
 /// What the first bytes of a stream show it to be.
@@ -50,8 +54,15 @@ pub fn detect(reader: &mut dyn Read, path: Option<&Path>) -> Result<(Detected, V
             break detected;
         }
         if bytes_read == 0 || length == MAX_PREFIX_BYTES {
-            let unreadable = UnreadableFormat::as_last_resort(prefix, path);
-            break unreadable.map_or(Detected::Readable(Format::Trace), Detected::Unreadable);
+            let mut unreadable = UnreadableFormat::as_last_resort(prefix, path);
+            if unreadable.is_none() && bytes_read == 0 {
+                unreadable = UnreadableFormat::by_words(prefix);
+            }
+            break match unreadable {
+                Some(UnreadableFormat::NsysReport) => Detected::Readable(Format::NsysReport),
+                Some(format) => Detected::Unreadable(format),
+                None => Detected::Readable(Format::Trace),
+            };
         }
     };
     buffer.truncate(length);
@@ -68,6 +79,9 @@ fn detect_in(prefix: &[u8]) -> Option<Detected> {
     }
     if prefix.starts_with(SQLITE_MAGIC) {
         return Some(Detected::Readable(Format::NsysSqlite));
+    }
+    if prefix.starts_with(NSYS_REPORT_MAGIC) {
+        return Some(Detected::Readable(Format::NsysReport));
     }
     if let Some(format) = UnreadableFormat::by_magic(prefix) {
         return Some(Detected::Unreadable(format));
@@ -129,6 +143,8 @@ fn text_format(text: &str) -> Option<Format> {
         Some(Format::ChromeJson)
     } else if tegrastats::has_readings(text) {
         Some(Format::Tegrastats)
+    } else if nvidia_smi::is_log(text) {
+        Some(Format::NvidiaSmi)
     } else {
         None
     }

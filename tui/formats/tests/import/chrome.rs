@@ -398,3 +398,14 @@ fn ever_new_grids_are_all_kept_without_a_definition_for_each() {
         imported.shape_count
     );
 }
+
+#[test]
+fn calls_and_ranges_with_times_of_zero_are_counted_and_do_not_stretch_the_trace() {
+    for category in ["cuda_runtime", "cpu_op"] {
+        let untimed = span(category, "lost", 1, 0, 9).replace(r#""dur":1"#, r#""dur":0"#);
+        let imported = import(list([untimed, span("kernel", "k", 0, 5_000_000_000, 1)]));
+        assert_eq!(imported.events.len(), 1);
+        assert_eq!(imported.spans(Kind::Kernel), [("k", 0, 1000)]);
+        assert!(imported.says("no usable times: 1."));
+    }
+}

@@ -163,6 +163,8 @@ fn known_files_get_the_command_that_converts_them() {
             "OLD.QDSTRM",
             "QdstrmImporter --input-file OLD.QDSTRM",
         ),
+        (b"\x0a\x02", "node.xplane.pb", ".trace.json.gz"),
+        (b"\x80\x04", "snapshot.pickle", "export_chrome_trace"),
         (b"NVR\0\x02", "k.ncu-rep", "ncu --import k.ncu-rep"),
         (
             b"\x0a\x02\x40\x01",
@@ -181,8 +183,8 @@ fn known_files_get_the_command_that_converts_them() {
         ),
     ] {
         let message = Input::open(bytes, Some(Path::new(name)))
-            .err()
-            .expect(name)
+            .and_then(|input| input.import(&ImportOptions::default(), &mut Vec::new()))
+            .expect_err(name)
             .to_string();
         assert!(message.contains(command), "{message}");
     }
@@ -220,5 +222,30 @@ fn a_trace_that_powershell_recoded_is_refused_with_that_cause() {
             message.contains("PowerShell") && message.contains("scp HOST:trace.bin"),
             "{how}: {message}"
         );
+    }
+}
+
+#[test]
+fn the_output_of_other_tools_is_named_when_it_is_refused() {
+    for (content, words) in [
+        (" Time (%)  Total Time (ns)  Instances\n", "`nsys stats`"),
+        ("==PROF== Connected to process 7\n", "Nsight Compute"),
+        ("==7== NVPROF is profiling process 7\n", "nvprof"),
+        (
+            "+---+\n| NVIDIA-SMI 550.54 |\n",
+            "--query-gpu=timestamp,index,utilization.gpu,memory",
+        ),
+        ("# gpu    pwr  gtemp  mtemp\n", "nvidia-smi"),
+        ("&&&& RUNNING TensorRT.trtexec\n", "--exportTimes"),
+        (
+            r#"[{"count": 9}, {"name": "conv", "timeMs": 2}]"#,
+            "list of layers",
+        ),
+        (r#"{"Layers": ["conv"]}"#, "list of layers"),
+        ("\n\x0b\x12\x09/host:CPU", ".trace.json.gz"),
+        ("PERFILE2h", "profile of stacks"),
+    ] {
+        let message = refusal(content);
+        assert!(message.contains(words), "{message}");
     }
 }

@@ -22,7 +22,14 @@ const MAX_LABEL_BYTES: usize = 2 * wire::limits::LABEL_BYTES;
 const LABEL_OVERHEAD_BYTES: usize = size_of::<wire::Label>() + 48;
 
 /// The producers that write 0 for a correlation id that their input lacks.
-const IMPORTERS: [&str; 2] = ["Nsight Systems", "PyTorch profiler"];
+const IMPORTERS: [&str; 6] = [
+    "JAX or TensorFlow profiler",
+    "Nsight Systems",
+    "ONNX Runtime",
+    "PyTorch profiler",
+    "TensorFlow timeline",
+    "trtexec",
+];
 
 /// The events of one block, ready for look-up by time.
 #[derive(Default)]

@@ -28,8 +28,8 @@ pub enum Error {
     #[error("it is empty, so nothing was recorded in it")]
     Empty,
     #[error(
-        "it is not a gptui trace, a Nsight Systems SQLite export, a PyTorch trace or a \
-         tegrastats log; record one with: sampler --out trace.bin -- COMMAND"
+        "it is not a gptui trace, a report of Nsight Systems, a framework's JSON trace, or a log \
+         of tegrastats or nvidia-smi; record one with: sampler --out trace.bin -- COMMAND"
     )]
     Foreign,
     #[error("it ends inside its first frame, so nothing was recorded in it")]

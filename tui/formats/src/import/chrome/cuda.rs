@@ -85,18 +85,21 @@ fn dimensions(value: Value) -> [u32; 3] {
 
 /// The route in a copy's name, such as `Memcpy HtoD (Pageable -> Device)`.
 fn route(name: &str) -> Route {
-    let direction = DIRECTIONS
-        .iter()
-        .find(|(word, _)| name.contains(word))
-        .map(|&(_, direction)| direction);
     let mut memories = memories(name);
     let source = memories.next().unwrap_or_default();
     let destination = memories.next().unwrap_or_default();
     Route {
-        direction: direction.unwrap_or_default(),
+        direction: direction(name),
         source,
         destination,
     }
+}
+
+/// The direction in a copy's name, which has a word such as `HtoD` or `H2D`.
+pub fn direction(name: &str) -> Direction {
+    let name = name.replace('2', "to");
+    let known = DIRECTIONS.iter().find(|(word, _)| name.contains(word));
+    known.map(|&(_, direction)| direction).unwrap_or_default()
 }
 
 /// The kinds of memory between the parentheses of a copy's or memset's name.
@@ -107,7 +110,7 @@ fn memories(name: &str) -> impl Iterator<Item = Memory> {
     inside.split("->").map(|word| memory_named(word.trim()))
 }
 
-fn memory_named(word: &str) -> Memory {
+pub fn memory_named(word: &str) -> Memory {
     let mut known = (Memory::PAGEABLE.0..=Memory::MANAGED_STATIC.0).map(Memory);
     known
         .find(|memory| memory.name().eq_ignore_ascii_case(word))

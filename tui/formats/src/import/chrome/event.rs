@@ -8,7 +8,7 @@ use wire::ThreadId;
 use super::json::{ScanError, Scanner, Value};
 
 /// The members of one trace event that the importer uses. Any may be absent.
-#[derive(Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct TraceEvent<'a> {
     pub phase: Value<'a>,
     pub category: Value<'a>,
@@ -57,6 +57,20 @@ impl<'a> TraceEvent<'a> {
             self.duration.scaled(3)?
         };
         Some((start, start.checked_add(duration)?))
+    }
+}
+
+/// A `pid` to which a tool that merges ranks may have added a label, as in `[TP01] 4100`.
+pub struct RankPid<'a> {
+    pub label: &'a str,
+    pub number: Option<u32>,
+}
+
+pub fn split_rank(pid: &str) -> RankPid<'_> {
+    let before_digits = pid.trim_end_matches(|character: char| character.is_ascii_digit());
+    RankPid {
+        label: before_digits.trim_end_matches([' ', '-', '_', ':']),
+        number: pid[before_digits.len()..].parse().ok(),
     }
 }
 

@@ -4,23 +4,20 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use wire::codes::{HoleCause, Level, Overhead};
+use wire::codes::{Level, Overhead};
 use wire::record::Metric;
 use wire::{Event, Kind, ProcessId, ThreadId};
 
 use super::cuda;
-use super::event::{RowId, TraceEvent};
+use super::dialects::{Dialect, Meaning};
+use super::event::{RowId, TraceEvent, split_rank};
 use super::json::Value;
+use super::losses::Losses;
+use super::ranks::Ranks;
 use crate::import::name_counts::NameCounts;
 use crate::import::timeline::python::{self, FunctionRun, Role};
 use crate::import::timeline::{SourceSpan, StagedEvent, Timeline, short_name};
 use crate::{Error, limits};
-
-/// This many GPU events may wait for the call that tells their process.
-const MAX_UNOWNED_EVENTS: usize = 1 << 16;
-
-/// The key of a process that the file does not name.
-const NO_PID: i64 = i64::MIN;
 
 /// Counter events keep this many decimals.
 const COUNTER_DECIMALS: u8 = 3;
@@ -28,31 +25,23 @@ const COUNTER_DECIMALS: u8 = 3;
 #[derive(Default)]
 pub struct Importer {
     timeline: Timeline,
-    /// The events without a pid that came since `last_call`. GPU work has none, but stands next to
-    /// its call in the file.
-    unowned: Vec<StagedEvent>,
-    last_call: Option<StagedEvent>,
-    /// The process of the first event that has a thread.
-    first_process: Option<ProcessId>,
+    dialect: Dialect,
+    ranks: Ranks,
+    losses: Losses,
+    /// How many recordings of PyTorch's profiler the file holds.
+    recording_count: usize,
+    /// Whether a row of a GPU was named only after events of it had been taken for a process's.
+    has_late_gpu_name: bool,
+    /// The `pid` that first reported the memory of each place.
+    memory_reporters: FxHashMap<String, i64>,
     /// The one thread of each process that has made calls, or thread 0 if several have.
     calling_threads: FxHashMap<ProcessId, ThreadId>,
     /// The ranges that have begun and not ended, as a stack for each [`range_key`].
     open_ranges: FxHashMap<u64, Vec<StagedEvent>>,
     open_range_count: usize,
-    /// The start of the GPU event that stands last in the file so far.
-    last_work_start: Option<i64>,
-    /// How many events were lost to damage since the last GPU event.
-    lost_since_last_work: u64,
-    damage: Option<Damage>,
     left_out: NameCounts,
     /// Whether any object had a phase, as every trace event does.
     has_trace_events: bool,
-}
-
-/// The stretches of the file that could not be read.
-struct Damage {
-    stretches: u64,
-    first_byte: u64,
 }
 
 impl Importer {
@@ -81,16 +70,14 @@ impl Importer {
 
     /// Counts a stretch of the list that could not be read, and begins at this byte.
     pub fn add_damage(&mut self, byte: u64) {
-        self.damage
-            .get_or_insert(Damage {
-                stretches: 0,
-                first_byte: byte,
-            })
-            .stretches += 1;
-        self.lost_since_last_work += 1;
+        self.losses.add_damage(byte);
     }
 
     pub fn add_event(&mut self, event: &TraceEvent) -> Result<(), Error> {
+        // XLA closes its list with an empty object.
+        if *event == TraceEvent::default() && self.has_trace_events {
+            return Ok(());
+        }
         let phase = event.phase.unquoted();
         self.has_trace_events |= !phase.is_empty();
         match phase {
@@ -102,7 +89,7 @@ impl Importer {
         let Some((start, end)) = event.times() else {
             self.timeline.untimed_events += 1;
             if cuda::work_kind(event.category).is_some() {
-                self.lost_since_last_work += 1;
+                self.losses.add_untimed_work();
             }
             return Ok(());
         };
@@ -129,32 +116,83 @@ impl Importer {
 
     /// Takes an event with a duration. `timed` has only its times.
     fn add_span(&mut self, event: &TraceEvent, timed: StagedEvent) -> Result<(), Error> {
+        match self.dialect.meaning(event, &timed) {
+            None => self.add_span_by_category(event, timed),
+            Some(Meaning::Work(work)) => {
+                let work = work.stage(&event.name.text(), timed, &mut self.timeline.texts)?;
+                self.add_work(work, Value::default())
+            }
+            Some(Meaning::Call {
+                function,
+                correlation,
+            }) => self.add_call(
+                event,
+                &function,
+                StagedEvent {
+                    correlation,
+                    ..timed
+                },
+            ),
+            Some(Meaning::Range(category)) => {
+                let mut range = *event;
+                range.category.raw = category.as_bytes();
+                self.add_span_by_category(&range, timed)
+            }
+            Some(Meaning::Operator { thread }) => {
+                let mut range = *event;
+                range.category.raw = b"cpu_op";
+                range.pid.raw = b"TensorFlow";
+                range.tid.raw = thread.as_bytes();
+                self.add_span_by_category(&range, timed)
+            }
+            Some(Meaning::Restated) => Ok(()),
+        }
+    }
+
+    fn add_span_by_category(
+        &mut self,
+        event: &TraceEvent,
+        timed: StagedEvent,
+    ) -> Result<(), Error> {
         if let Some(kind) = cuda::work_kind(event.category) {
             let work = cuda::complete_work(
                 event,
                 StagedEvent { kind, ..timed },
                 &mut self.timeline.texts,
             )?;
-            self.mark_damage(work.start)?;
-            self.last_work_start = Some(work.start);
-            return self.add_unowned(work);
+            return self.add_work(work, event.pid);
+        }
+        // PyTorch's clock starts long before a run, so these are times that were never filled in.
+        if timed.start == 0 && timed.end == 0 && self.dialect.is_kineto() {
+            self.timeline.untimed_events += 1;
+            return Ok(());
         }
         match event.category.unquoted() {
             b"cuda_runtime" | b"cuda_driver" | b"Runtime" | b"runtime" => {
-                self.add_call(event, timed)
+                let correlation = cuda::correlation_id(event.args.get("correlation"));
+                self.add_call(
+                    event,
+                    &event.name.text(),
+                    StagedEvent {
+                        correlation,
+                        ..timed
+                    },
+                )
             }
             b"overhead" => {
                 let Overhead(code) = cuda::overhead(&event.name.text());
                 let lane = event.tid.or_zero();
-                self.add_unowned(StagedEvent {
+                let overhead = StagedEvent {
                     kind: Kind::Overhead,
                     op: code.into(),
                     lane,
                     ..timed
-                })
+                };
+                self.ranks.add_unowned(overhead, event.pid)
             }
             // This is the span in which the profiler was recording.
             b"Trace" if RowId::of(event.pid).is_text => {
+                self.recording_count += 1;
                 self.timeline
                     .cover(SourceSpan::between(timed.start, timed.end));
                 Ok(())
@@ -212,15 +250,25 @@ impl Importer {
         self.timeline.push_function_run(run)
     }
 
-    fn add_call(&mut self, event: &TraceEvent, timed: StagedEvent) -> Result<(), Error> {
-        let op = self.timeline.texts.add_name(&event.name.text())?;
-        let correlation = cuda::correlation_id(event.args.get("correlation"));
+    /// Takes GPU work from the row with this `pid`.
+    fn add_work(&mut self, work: StagedEvent, pid: Value) -> Result<(), Error> {
+        self.losses.add_work(work.start, self.ranks.last_caller());
+        self.ranks.add_unowned(work, pid)
+    }
+
+    /// Takes a call of `function`. `timed` has only its times and its correlation id.
+    fn add_call(
+        &mut self,
+        event: &TraceEvent,
+        function: &str,
+        timed: StagedEvent,
+    ) -> Result<(), Error> {
+        let op = self.timeline.texts.add_name(function)?;
         let call = self.with_thread(
             event,
             StagedEvent {
                 kind: Kind::Call,
                 op,
-                correlation,
                 ..timed
             },
         )?;
@@ -229,52 +277,14 @@ impl Importer {
         if *only_thread != thread {
             *only_thread = ThreadId(0);
         }
-        self.last_call = Some(call);
-        self.assign_unowned()?;
+        self.ranks.add_call(call)?;
         self.timeline.push(call)
-    }
-
-    /// Takes an event without a pid. It belongs to the call before it if it has that one's id, and
-    /// else to the next.
-    fn add_unowned(&mut self, event: StagedEvent) -> Result<(), Error> {
-        self.unowned.push(event);
-        let follows_its_call = self
-            .last_call
-            .is_some_and(|call| call.correlation == event.correlation);
-        if follows_its_call || self.unowned.len() == MAX_UNOWNED_EVENTS {
-            self.assign_unowned()?;
-        }
-        Ok(())
-    }
-
-    /// Gives the waiting events to the process of the latest call.
-    fn assign_unowned(&mut self) -> Result<(), Error> {
-        if self.unowned.is_empty() {
-            return Ok(());
-        }
-        let process = self.cuda_process()?;
-        for event in self.unowned.drain(..) {
-            self.timeline.push(StagedEvent { process, ..event })?;
-        }
-        Ok(())
-    }
-
-    /// The process that GPU work at this point of the file belongs to.
-    fn cuda_process(&mut self) -> Result<ProcessId, Error> {
-        match self
-            .last_call
-            .map(|call| call.process)
-            .or(self.first_process)
-        {
-            Some(process) => Ok(process),
-            None => self.timeline.process_id(NO_PID, 0),
-        }
     }
 
     fn add_instant(&mut self, event: &TraceEvent, time: i64) -> Result<(), Error> {
         let name = event.name.unquoted();
         if name == b"[memory]" {
-            return self.add_memory_samples(event.args, time);
+            return self.add_memory_samples(event, time);
         }
         // These are the profiler's own marks of when it was recording.
         if name == b"Record Window End" || name.starts_with(b"Iteration Start: ") {
@@ -286,21 +296,33 @@ impl Importer {
     }
 
     /// Takes the totals of PyTorch's allocator.
-    fn add_memory_samples(&mut self, args: Value, time: i64) -> Result<(), Error> {
+    fn add_memory_samples(&mut self, event: &TraceEvent, time: i64) -> Result<(), Error> {
+        let args = event.args;
         let is_cpu = args.get("Device Type").integer() == Some(0);
         let place = match args.get("Device Id").integer() {
             Some(device @ 0..) if !is_cpu => format!("gpu{device}"),
             _ => "cpu".to_owned(),
         };
+        // Each rank has an allocator of its own, whose totals must not join another's curve.
+        let pid = RowId::of(event.pid);
+        let first_pid = *self
+            .memory_reporters
+            .entry(place.clone())
+            .or_insert(pid.key);
+        let rank = if pid.is_text || pid.key != first_pid {
+            format!(" of {}", event.pid.text())
+        } else {
+            String::new()
+        };
         self.add_sample(
-            &format!("torch.{place}.allocated"),
+            &format!("torch.{place}.allocated{rank}"),
             "B",
             0,
             args.get("Total Allocated"),
             time,
         )?;
         self.add_sample(
-            &format!("torch.{place}.reserved"),
+            &format!("torch.{place}.reserved{rank}"),
             "B",
             0,
             args.get("Total Reserved"),
@@ -389,9 +411,12 @@ impl Importer {
             b"process_name" => {
                 let process = self.process_id(event.pid)?;
                 self.timeline.process_mut(process).name = short_name(&name);
+                let is_gpu = self.dialect.name_process(event, &name);
+                self.has_late_gpu_name |= is_gpu && self.ranks.is_host(process);
             }
             b"thread_name" => {
                 let process = self.process_id(event.pid)?;
+                self.dialect.name_thread(event, &name);
                 let name = name_after_thread_number(&name).unwrap_or(&name);
                 self.timeline
                     .name_thread(process, RowId::of(event.tid).thread(), name);
@@ -424,12 +449,16 @@ impl Importer {
         event: &TraceEvent,
         staged: StagedEvent,
     ) -> Result<StagedEvent, Error> {
-        let process = match self.first_process {
-            // PyTorch gives a Python thread that ran no operator the pid 0, which no process has.
-            Some(process) if is_python_without_pid(event) => process,
-            _ => self.process_id(event.pid)?,
+        // PyTorch gives a Python thread that ran no operator the pid 0, which no process has.
+        let mut known_process = None;
+        if is_python_without_pid(event) {
+            known_process = self.ranks.first_host(event.pid);
+        }
+        let process = match known_process {
+            Some(process) => process,
+            None => self.process_id(event.pid)?,
         };
-        self.first_process.get_or_insert(process);
+        self.ranks.add_host(process, event.pid);
         let tid = RowId::of(event.tid);
         if tid.is_text {
             self.timeline
@@ -447,30 +476,19 @@ impl Importer {
         if let Some(process) = self.timeline.known_process_id(id.key) {
             return Ok(process);
         }
-        let process = self.timeline.process_id(id.key, pid.or_zero())?;
-        if id.is_text {
-            self.timeline.process_mut(process).name = short_name(&pid.text());
+        if !id.is_text {
+            return self.timeline.process_id(id.key, pid.or_zero());
         }
+        let text = pid.text();
+        let number = split_rank(&text).number.unwrap_or(0);
+        let process = self.timeline.process_id(id.key, number)?;
+        self.timeline.process_mut(process).name = short_name(&text);
         Ok(process)
-    }
-
-    /// Makes a hole for what was lost, which probably lay between the GPU events on either side of
-    /// it in the file.
-    fn mark_damage(&mut self, next_work_start: i64) -> Result<(), Error> {
-        if self.lost_since_last_work > 0 {
-            let process = self.cuda_process()?;
-            let span =
-                SourceSpan::between(self.last_work_start.unwrap_or(i64::MIN), next_work_start);
-            self.timeline
-                .add_hole(process, span, HoleCause::DAMAGE, self.lost_since_last_work);
-            self.lost_since_last_work = 0;
-        }
-        Ok(())
     }
 
     /// Whether the list had items, and none of them was a trace event.
     pub fn has_seen_only_other_json(&self) -> bool {
-        let has_unusable_items = self.damage.is_some()
+        let has_unusable_items = self.losses.has_damage()
             || self.timeline.untimed_events > 0
             || self.left_out.distinct_names() > 0;
         has_unusable_items && !self.has_trace_events
@@ -478,35 +496,43 @@ impl Importer {
 
     /// Completes the timeline. `is_truncated` says that the file ended inside the list of events.
     pub fn finish(mut self, is_truncated: bool) -> Result<Timeline, Error> {
-        self.assign_unowned()?;
-        self.mark_damage(i64::MAX)?;
         let mut timeline = self.timeline;
+        self.dialect.describe(&mut timeline);
+        if self.recording_count > self.ranks.host_count().max(1) {
+            let text = format!(
+                "The file joins {} recordings, but has fewer pids. Ranks that have the same pid \
+                 cannot be told apart. Open each rank's own file.",
+                self.recording_count
+            );
+            timeline.note(Level::WARNING, text);
+        }
+        if self.has_late_gpu_name {
+            let text = "The file names a GPU only after some of its work, which is therefore shown \
+                as ranges. Open the file as its profiler wrote it.";
+            timeline.note(Level::WARNING, text);
+        }
+        let last_caller = self.ranks.last_caller();
+        let owners = self
+            .ranks
+            .finish(&mut timeline, |work| self.dialect.correct(work))?;
+        let last_work_start = self.losses.last_work_start();
+        self.losses.add_work(i64::MAX, last_caller);
+        self.losses.report(&owners, &mut timeline);
         for range in self.open_ranges.into_values().flatten() {
             timeline.push(range)?;
         }
         for (process, thread) in self.calling_threads {
             timeline.process_mut(process).overhead_thread = thread;
         }
-        if let Some(Damage {
-            stretches,
-            first_byte,
-        }) = self.damage
-        {
-            let text = format!(
-                "Stretches of damaged JSON that were skipped: {stretches}, \
-                 the first at byte {first_byte}."
-            );
-            timeline.note(Level::WARNING, text);
-        }
         if let Some(list) = self.left_out.list() {
             timeline.note(Level::INFO, format!("Not imported: {list}."));
         }
         if is_truncated {
-            timeline.cut_at = Some(self.last_work_start.unwrap_or(i64::MIN));
+            timeline.cut_at = Some(last_work_start);
             let text = "The file is cut short: its writer was killed, or its copy is incomplete. \
-                Every whole event was read. PyTorch writes operators first and GPU work last, \
-                a buffer at a time, so time after the last GPU event is unknown, \
-                and earlier work of other threads may be missing too.";
+                Every whole event was read. Profilers do not write in order of time, \
+                so time after the last GPU event is unknown, \
+                and earlier work of other threads and streams may be missing too.";
             timeline.note(Level::WARNING, text);
         }
         Ok(timeline)
@@ -514,7 +540,8 @@ impl Importer {
 }
 
 fn is_python_without_pid(event: &TraceEvent) -> bool {
-    event.category.unquoted() == b"python_function" && event.pid.integer() == Some(0)
+    event.category.unquoted() == b"python_function"
+        && split_rank(&event.pid.text()).number == Some(0)
 }
 
 /// Whether the event begins or ends a range by its id, and not as the innermost of its thread.

@@ -1,11 +1,15 @@
-//! Chrome's trace event JSON, as PyTorch's profiler (Kineto) writes it: an array of events, or an
-//! object with one.
+//! Chrome's trace event JSON, as PyTorch's profiler (Kineto) and other frameworks write it: an
+//! array of events, or an object with one. trtexec's times are a JSON array too.
 
 mod cuda;
+mod dialects;
 mod event;
 mod importer;
 mod json;
+mod losses;
+mod ranks;
 mod stream;
+mod trtexec;
 
 use std::io::Read;
 use std::path::Path;
@@ -33,28 +37,53 @@ enum ListEnd {
 enum Member {
     /// The list of events. Only its opening bracket has been read.
     Events,
-    /// The list of nodes that an execution trace has in place of events.
-    Nodes,
+    /// A member that shows the file to be of another format.
+    Unreadable(UnreadableFormat),
     Other,
     /// The object has no more members.
     End,
 }
 
+/// What the first item of a top-level list shows the file to be.
+enum FirstItem {
+    Inference,
+    Unreadable(UnreadableFormat),
+    Other,
+}
+
 pub fn read(reader: &mut dyn Read, path: Option<&Path>) -> Result<Timeline, Error> {
     let mut stream = JsonStream::new(reader);
-    let mut importer = Importer::new();
-    let list_end = match stream.scan(|scanner| scanner.take(b'['))? {
-        Scanned::Found(true) => read_events(&mut stream, &mut importer)?,
-        _ => read_object(&mut stream, &mut importer, path)?,
+    let is_list = matches!(
+        stream.scan(|scanner| scanner.take(b'['))?,
+        Scanned::Found(true)
+    );
+    let first_item = if is_list {
+        stream.scan(peek_first_item)?
+    } else {
+        Scanned::Found(FirstItem::Other)
     };
-    let next = stream.scan(|scanner| scanner.peek())?;
-    if importer.has_seen_only_other_json() {
-        return Err(not_a_trace("is a JSON list, but not of trace events"));
-    }
-    let mut timeline = importer.finish(list_end == ListEnd::Truncated)?;
-    if list_end == ListEnd::Closed
-        && let Scanned::Found(byte) = next
-    {
+    let (mut timeline, is_closed) = match first_item {
+        Scanned::Found(FirstItem::Inference) => {
+            let timeline = trtexec::read(&mut stream)?;
+            let is_closed = timeline.cut_at.is_none();
+            (timeline, is_closed)
+        }
+        Scanned::Found(FirstItem::Unreadable(format)) => return Err(format.error(path)),
+        _ => {
+            let mut importer = Importer::new();
+            let list_end = if is_list {
+                read_events(&mut stream, &mut importer)?
+            } else {
+                read_object(&mut stream, &mut importer, path)?
+            };
+            if importer.has_seen_only_other_json() {
+                return Err(not_a_trace("is a JSON list, but not of trace events"));
+            }
+            let timeline = importer.finish(list_end == ListEnd::Truncated)?;
+            (timeline, list_end == ListEnd::Closed)
+        }
+    };
+    if is_closed && let Scanned::Found(byte) = stream.scan(|scanner| scanner.peek())? {
         let position = stream.position();
         let text = if matches!(byte, b'{' | b'[') {
             format!(
@@ -70,6 +99,22 @@ pub fn read(reader: &mut dyn Read, path: Option<&Path>) -> Result<Timeline, Erro
         timeline.note(Level::WARNING, text);
     }
     Ok(timeline)
+}
+
+/// Looks at the next item of a list, and consumes nothing.
+fn peek_first_item(scanner: &mut Scanner) -> Result<FirstItem, ScanError> {
+    let position = scanner.position;
+    let item = scanner.value();
+    scanner.position = position;
+    let item = item?;
+    let keys: Vec<_> = item.members().take(2).map(|(key, _)| key).collect();
+    Ok(if trtexec::is_inference(item) {
+        FirstItem::Inference
+    } else if keys == [b"count"] {
+        FirstItem::Unreadable(UnreadableFormat::TrtexecLayers)
+    } else {
+        FirstItem::Other
+    })
 }
 
 /// Reads the top-level object. Once it has given a list of events, damage in the rest of it is not
@@ -90,9 +135,7 @@ fn read_object(
                 has_events = true;
             }
             Scanned::Found(Member::Other) => {}
-            Scanned::Found(Member::Nodes) => {
-                return Err(UnreadableFormat::ExecutionTrace.error(path));
-            }
+            Scanned::Found(Member::Unreadable(format)) => return Err(format.error(path)),
             Scanned::Truncated if has_events => return Ok(ListEnd::ClosedInCutObject),
             _ if has_events => return Ok(ListEnd::Closed),
             Scanned::Found(Member::End) => {
@@ -123,8 +166,8 @@ fn scan_member(
     if key == b"traceEvents" && scanner.take(b'[')? {
         return Ok(Member::Events);
     }
-    if key == b"nodes" && !has_events {
-        return Ok(Member::Nodes);
+    if !has_events && let Some(format) = UnreadableFormat::by_json_key(key) {
+        return Ok(Member::Unreadable(format));
     }
     importer.add_top_level_member(key, scanner.value()?);
     Ok(Member::Other)
@@ -155,7 +198,7 @@ fn read_events(stream: &mut JsonStream, importer: &mut Importer) -> Result<ListE
 
 fn not_a_trace(cause: &str) -> Error {
     Error::Malformed(format!(
-        "it {cause}. Of JSON files gptui reads Chrome traces, such as PyTorch's \
-         `export_chrome_trace` writes; from Nsight Systems it needs `nsys export --type sqlite`"
+        "it {cause}. Of JSON files gptui reads Chrome traces, as PyTorch, JAX, TensorFlow \
+         and ONNX Runtime write them, and `trtexec --exportTimes`; from Nsight Systems it needs `nsys export --type sqlite`"
     ))
 }

@@ -1,6 +1,6 @@
 //! One line of a log, split into its time and its fields.
 
-use super::stamp::Stamps;
+use crate::import::log::stamp::Stamps;
 
 /// The word with which tegrastats' fields begin.
 const FIRST_FIELD: &str = "RAM ";

@@ -8,13 +8,13 @@ use wire::codes::Level;
 use wire::record::{End, Header, Metric};
 use wire::{Batch, Event, MetricId, ProcessId};
 
-use super::calendar::{DateOrder, UncertainPause};
-use super::clock::Clock;
 use super::fields::{Caveat, Fields, Reading};
 use super::line::Line;
-use super::stamp::{SECOND, Stamps};
 use super::time_source::TimeSource;
 use crate::Error;
+use crate::import::log::calendar::{DateOrder, UncertainPause};
+use crate::import::log::clock::Clock;
+use crate::import::log::stamp::{SECOND, Stamps};
 use crate::import::metric_table::MetricTable;
 use crate::import::name_counts::NameCounts;
 use crate::writer::TraceWriter;

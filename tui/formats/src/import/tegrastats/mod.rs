@@ -1,14 +1,10 @@
 //! Logs of NVIDIA's tegrastats, saved or piped live. Metrics get the names that the sampler gives
 //! them.
 
-mod calendar;
-mod clock;
 mod fields;
 mod journal;
 mod line;
-mod line_reader;
 mod log_writer;
-mod stamp;
 mod time_source;
 mod values;
 
@@ -16,11 +12,11 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use self::line::{Line, find_fields, has_pieces_of_fields, without_cut_number};
-use self::line_reader::{LineEnd, LineReader, plain_text};
 use self::log_writer::LogWriter;
-use self::stamp::Stamps;
 use self::time_source::TimeSource;
 use crate::Error;
+use crate::import::log::line_reader::{LineEnd, LineReader, plain_text};
+use crate::import::log::stamp::{self, Stamps};
 
 /// Whether any line of `text` holds tegrastats' readings.
 pub fn has_readings(text: &str) -> bool {

@@ -1,7 +1,7 @@
 //! Decides from a log's first lines which of its times to use, and what they mean.
 
-use super::calendar::Calendar;
-use super::stamp::{Day, SECOND, Stamp, Stamps};
+use crate::import::log::calendar::Calendar;
+use crate::import::log::stamp::{Day, SECOND, Stamp, Stamps};
 
 /// No more lines than this are held back for the decision. At 10 ms a line, they span more than a
 /// second.

@@ -26,8 +26,8 @@ struct CallStart {
 /// What a call has in common with the work that it launched.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct CallKey {
-    process: ProcessId,
     correlation: u32,
+    process: ProcessId,
 }
 
 impl CallKey {
@@ -51,13 +51,28 @@ impl CallStarts {
 
     pub fn sort(&mut self) {
         self.calls.sort_unstable();
+        // Ids may repeat, and the first call with each counts.
+        self.calls.dedup_by(|later, first| later.key == first.key);
+    }
+
+    /// The processes that have a call with the work's id, early enough to have launched it.
+    pub fn possible_callers(&self, work: &StagedEvent) -> impl Iterator<Item = ProcessId> {
+        let correlation = work.correlation;
+        let latest_start = work.start.saturating_add_unsigned(CLOCK_SKEW_NS);
+        let first = self
+            .calls
+            .partition_point(|call| call.key.correlation < correlation);
+        self.calls[first..]
+            .iter()
+            .take_while(move |call| call.key.correlation == correlation)
+            .filter(move |call| call.start <= latest_start)
+            .map(|call| call.key.process)
     }
 
     /// Whether the work starts further ahead of its call than the skew between clocks could
     /// explain.
     pub fn is_well_before_its_call(&self, work: &StagedEvent) -> bool {
         let key = CallKey::of(work);
-        // Ids may repeat, so the first call with this one counts.
         let first = self
             .calls
             .get(self.calls.partition_point(|call| call.key < key));

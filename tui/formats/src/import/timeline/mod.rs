@@ -5,6 +5,7 @@
 //! and then written in order of time, which puts launch calls beside their work and keeps each
 //! block short.
 
+mod backlog;
 mod event;
 mod event_writer;
 mod launches;
@@ -17,6 +18,7 @@ mod staging;
 mod text_store;
 mod write;
 
+pub use backlog::Backlog;
 pub use event::{SourceSpan, StagedEvent};
 pub use staging::{Timeline, short_name};
 pub use text_store::TextStore;

@@ -63,7 +63,7 @@ pub struct Timeline {
     pub(super) span: Option<SourceSpan>,
     /// The end of the last GPU work, if there is any.
     pub(super) last_work_end: Option<i64>,
-    pub(super) call_starts: CallStarts,
+    pub call_starts: CallStarts,
     pub(super) events: Sorter<StagedEvent>,
     pub(super) event_count: u64,
     pub(super) function_runs: Sorter<FunctionRun>,
@@ -113,6 +113,12 @@ impl Timeline {
             advice_without_work,
             ..Self::default()
         }
+    }
+
+    /// Replaces what [`new`](Self::new) was given, once the file has shown its producer.
+    pub fn set_producer(&mut self, producer: &str, advice_without_work: &'static str) {
+        self.header.producer = producer.to_owned();
+        self.advice_without_work = advice_without_work;
     }
 
     /// The id of the process that the source calls `key`. A new one is added, but written only if
