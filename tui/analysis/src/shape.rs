@@ -24,7 +24,9 @@ impl ShownShape {
         if key.kind != Kind::Kernel {
             return None;
         }
-        view.shape(key.op).as_ref().map(ShownShape::from)
+        // No launch has an empty grid. An importer writes one if its file gives none.
+        let shape = view.shape(key.op).filter(|shape| shape.grid != [0; 3]);
+        shape.as_ref().map(ShownShape::from)
     }
 
     /// Puts the shape into words, such as `grid 64x2, block 128, 32 registers`.

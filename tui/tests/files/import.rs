@@ -132,3 +132,21 @@ fn a_log_of_nvidia_smi_gives_metrics_and_says_why_it_has_no_kernels() {
     let summary = folder.run("gptui summary log").stdout;
     assert!(summary.contains("nvidia-smi has only sensors"), "{summary}");
 }
+
+#[test]
+fn sizes_and_shapes_that_a_file_lacks_are_not_shown_as_zero() {
+    let folder = Folder::with("file", sample("made-up.tensorflow.json"));
+    let kernel = &folder.json("gptui kernels file --by shape")[0];
+    assert_eq!(kernel["name"], "Conv2D");
+    assert!(kernel["shape"].is_null(), "{kernel}");
+    let copy = &folder.json("gptui kernels --copies file")[0];
+    assert_eq!(copy["total_ns"], 30_000);
+    assert!(copy["bytes"].is_null(), "{copy}");
+    let events = folder.json("gptui events file");
+    for event in events.as_array().unwrap() {
+        assert!(
+            event["bytes"].is_null() && event["grid"].is_null(),
+            "{event}"
+        );
+    }
+}

@@ -133,11 +133,13 @@ impl EventRow {
         let event = &self.item.event;
         let mut payload = Payload::default();
         match event.kind.info().value {
-            ValueField::Bytes => payload.bytes = event.value.try_into().ok(),
+            // An importer writes 0 for a size that its file lacks.
+            ValueField::Bytes if event.value > 0 => payload.bytes = event.value.try_into().ok(),
             ValueField::Result => payload.status = Some(event.value),
             ValueField::Graph if event.value > 0 => payload.graph = Some(event.value),
             ValueField::Samples => payload.samples = event.value.try_into().ok(),
-            ValueField::Graph
+            ValueField::Bytes
+            | ValueField::Graph
             | ValueField::Reading
             | ValueField::Nesting
             | ValueField::CudaEvent
@@ -153,7 +155,10 @@ impl EventRow {
     fn shape(&self) -> Option<Shape> {
         let event = &self.item.event;
         match event.kind.info().op {
-            OpField::Shape => self.view.shape(event.op),
+            OpField::Shape => self
+                .view
+                .shape(event.op)
+                .filter(|shape| shape.grid != [0; 3]),
             OpField::Name | OpField::Label | OpField::Metric | OpField::Counter | OpField::Code => {
                 None
             }

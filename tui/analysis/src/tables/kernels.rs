@@ -273,7 +273,9 @@ impl Table for KernelTable {
             C::duration("max_ns", "max", |row| row.work.durations.tally().max_ns),
         ];
         if self.lists_copies() {
-            columns.push(C::bytes("bytes", "bytes", |row| row.work.bytes));
+            columns.push(C::bytes("bytes", "bytes", |row| {
+                Some(row.work.bytes).filter(|&bytes| bytes > 0)
+            }));
             columns.push(C::real(
                 "bytes_per_second",
                 "bandwidth",

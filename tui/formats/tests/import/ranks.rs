@@ -179,9 +179,11 @@ fn ranks_with_one_pid_get_a_warning() {
         "ph": "X", "cat": "Trace", "name": "PyTorch Profiler (0)", "pid": "Spans",
         "ts": 1_000_000, "dur": 9000
     });
+    let mut counters = recording.clone();
+    counters["name"] = json!("__cupti_profiler__ (-1)");
     for (ranks, is_doubtful) in [([FIRST, FIRST], true), ([FIRST, SECOND], false)] {
         let mut events = joined(ranks);
-        events.extend([recording.clone(), recording.clone()]);
+        events.extend([recording.clone(), recording.clone(), counters.clone()]);
         assert_eq!(
             import_events(&events).says("joins 2 recordings"),
             is_doubtful

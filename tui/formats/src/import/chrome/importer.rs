@@ -192,7 +192,9 @@ impl Importer {
             }
             // This is the span in which the profiler was recording.
             b"Trace" if RowId::of(event.pid).is_text => {
-                self.recording_count += 1;
+                // A profiler of counters adds a span of its own to the same recording.
+                let is_recording = event.name.unquoted().starts_with(b"PyTorch Profiler");
+                self.recording_count += usize::from(is_recording);
                 self.timeline
                     .cover(SourceSpan::between(timed.start, timed.end));
                 Ok(())
