@@ -15,6 +15,7 @@ const PROBE_INPUTS: &[&str] = &[
     "cupti",
     "local",
     "native",
+    "python",
     "../wire/src",
     "../wire/Cargo.toml",
     "../Cargo.toml",

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL};
 
 use crate::error::{Error, LoadError, Rejected};
-use crate::loaded::loaded_libraries;
 use crate::search::{self, Places};
 use crate::version::{CUDA_13_WITHOUT_UPDATE, NamedRelease, Needs, Release};
 
@@ -64,7 +63,7 @@ impl Cupti {
         needs: &Needs,
         mut accept: impl FnMut(Cupti, bool) -> Result<T, String>,
     ) -> Result<T, LoadError> {
-        let loaded = loaded_libraries();
+        let loaded = local::loader::libraries();
         let mapped = loaded.iter().filter(|path| search::is_cupti(path)).cloned();
         // The disk is searched only if no mapped library will do.
         let on_disk = std::iter::once_with(|| match chosen {

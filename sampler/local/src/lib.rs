@@ -2,6 +2,9 @@
 
 pub mod attach;
 pub mod container;
+pub mod cpu_time;
+pub mod loader;
+pub mod memory;
 mod peer;
 mod process;
 

@@ -6,7 +6,7 @@ use crate::entries::KnownStacks;
 use crate::memory::{Process, StackCopy};
 use crate::module::Image;
 use crate::modules::Modules;
-use crate::unwinder::{Fp, Frame, Thread, Unwinder};
+use crate::unwinder::{Fp, Frame, Thread, Unwinder, Walk};
 
 /// How much memory the remembered stacks may take, before they are all forgotten.
 const MAX_BYTES: usize = 2 << 20;
@@ -32,6 +32,17 @@ impl BlockedStacks {
         sp: usize,
         pc: usize,
     ) -> Option<SharedStack> {
+        let walk = self.walk(modules, pid, sp, pc)?;
+        self.known.stack_of(&walk.calls, &self.unwinder.table)
+    }
+
+    /// Like [`read`](Self::read), but gives an address in each function, the innermost first.
+    pub fn addresses(&mut self, modules: &Modules, pid: u32, sp: usize, pc: usize) -> Vec<usize> {
+        let walk = self.walk(modules, pid, sp, pc).unwrap_or_default();
+        walk.calls.iter().map(|call| call.address).collect()
+    }
+
+    fn walk(&mut self, modules: &Modules, pid: u32, sp: usize, pc: usize) -> Option<Walk> {
         if modules.update(&mut self.unwinder.table) || self.known.bytes > MAX_BYTES {
             self.unwinder.forget_rules();
             self.known = KnownStacks::default();
@@ -46,8 +57,7 @@ impl BlockedStacks {
             process: Process::WithId(pid),
             stack: &mut self.stack,
         };
-        let walk = self.unwinder.walk(frame, &mut thread);
-        self.known.stack_of(&walk.calls, &self.unwinder.table)
+        Some(self.unwinder.walk(frame, &mut thread))
     }
 }
 

@@ -8,7 +8,7 @@
 
 mod blocked;
 mod entries;
-mod loader;
+mod finder;
 mod memory;
 mod memos;
 mod module;

@@ -1,7 +1,6 @@
 //! Reads memory that may not be there, without a fault.
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
 use std::io;
 
 /// The smallest size of a page. A read that stays within such a block succeeds or fails as a whole.
@@ -21,21 +20,10 @@ impl Process {
             Process::Own => std::process::id(),
             Process::WithId(pid) => pid,
         };
-        let local = libc::iovec {
-            iov_base: bytes.as_mut_ptr().cast(),
-            iov_len: bytes.len(),
+        let Err(error) = local::memory::copy_from(pid, address, bytes) else {
+            return Some(());
         };
-        let remote = libc::iovec {
-            iov_base: address as *mut c_void,
-            iov_len: bytes.len(),
-        };
-        // SAFETY: the kernel writes only to `bytes`, and checks the other address.
-        let count = unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) };
-        if count >= 0 {
-            return (count as usize == bytes.len()).then_some(());
-        }
-        let error = io::Error::last_os_error().raw_os_error();
-        match (self, error) {
+        match (self, error.raw_os_error()) {
             (Process::Own, Some(libc::EPERM | libc::ENOSYS)) => copy_if_readable(address, bytes),
             _ => None,
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use libc::{Elf64_Phdr, PF_R, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE};
 use wire::stack::{Entry, EntryKind};
 
-use crate::loader::Finder;
+use crate::finder::Finder;
 use crate::memory::Process;
 
 const MAX_MARK_BYTES: usize = 64;

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-use crate::loader::{self, Finder};
+use crate::finder::Finder;
 use crate::module::{Image, Module};
 
 /// The objects that were loaded at one time. Any of them may have gone since.
@@ -72,7 +72,7 @@ impl Modules {
             .unwrap_or_else(PoisonError::into_inner);
         let mut changes = None;
         let mut images = Vec::new();
-        loader::list(&mut |info| {
+        local::loader::list(&mut |info| {
             if *listed_at == Some(Changes::of(info)) {
                 return ControlFlow::Break(());
             }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use wire::stack::SharedStack;
 
 use crate::entries::KnownStacks;
-use crate::loader::Finder;
+use crate::finder::Finder;
 use crate::memory::{Process, StackCopy};
 use crate::memos::{Memos, Word};
 use crate::module::Image;

@@ -4,8 +4,8 @@
 //! relocations say which entry is for which name.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::ops::Range;
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::ops::{ControlFlow, Range};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use libc::{Elf64_Phdr, Elf64_Sym, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD};
@@ -57,21 +57,12 @@ pub struct Object {
 
 /// Lists the loaded objects that have a dynamic section.
 pub fn objects() -> Vec<Object> {
-    unsafe extern "C" fn add(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        objects: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes its own description of an object, and the vector below.
-        unsafe {
-            let objects = &mut *objects.cast::<Vec<Object>>();
-            objects.extend(Object::described_by(&*info));
-        }
-        0
-    }
-    let mut objects = Vec::<Object>::new();
-    // SAFETY: the callback gets the vector that it expects.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut objects).cast()) };
+    let mut objects = Vec::new();
+    local::loader::list(&mut |info| {
+        // SAFETY: this is the loader's callback.
+        objects.extend(unsafe { Object::described_by(info) });
+        ControlFlow::Continue(())
+    });
     objects
 }
 

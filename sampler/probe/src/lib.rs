@@ -6,11 +6,13 @@
 //! beyond a short limit at the start and the exit.
 //!
 //! ```text
-//! CUPTI ───── gpu ──────┐
-//! launches ── counters ─┤
-//! NVTX ────── nvtx ─────┼─ outbox (bounded) ─ link thread ─ socket ─ sampler
-//! /proc ───── threads ──┘                          │
-//!           collectors ◀── start, flush, stop ── control thread
+//! CUPTI's records ── gpu ──────────┐
+//! CUPTI's clock ──── call_stacks ──┤
+//! launches ───────── counters ─────┤
+//! NVTX ───────────── nvtx ─────────┼─ outbox (bounded) ─ link thread ─ socket ─ sampler
+//! /proc ──────────── threads ──────┤                          │
+//! sampling thread ── host_samples ─┘                          │
+//!                    collectors ◀── start, flush, stop ── control thread
 //! ```
 
 mod attach;
@@ -29,3 +31,4 @@ mod process;
 mod safepoint;
 mod spool;
 mod system;
+mod task;

@@ -129,31 +129,6 @@ pub fn current_thread() -> ThreadId {
     ThreadId(rustix::thread::gettid().as_raw_nonzero().get() as u32)
 }
 
-/// The CPU time of a thread of this process in ns, or `None` if there is no such thread.
-pub fn thread_cpu_ns(thread: ThreadId) -> Option<u64> {
-    const OF_THREAD: i32 = 6;
-    read_cpu_clock(!(thread.0 as i32) << 3 | OF_THREAD)
-}
-
-/// The CPU time of any process in ns, or `None` if there is no such process.
-pub fn process_cpu_ns(pid: u32) -> Option<u64> {
-    const OF_PROCESS: i32 = 2;
-    read_cpu_clock(!(pid as i32) << 3 | OF_PROCESS)
-}
-
-/// Linux makes the id of such a clock from the id of its task, as `clock_getcpuclockid` does.
-fn read_cpu_clock(clock: libc::clockid_t) -> Option<u64> {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: the pointer is valid for the call.
-    if unsafe { libc::clock_gettime(clock, &mut time) } != 0 {
-        return None;
-    }
-    Some(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
-}
-
 /// Whether a thread of this process still exists. In doubt, it does.
 pub fn is_alive(thread: ThreadId) -> bool {
     // SAFETY: the signal 0 is never sent, and the call takes no pointers.

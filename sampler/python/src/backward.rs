@@ -1,9 +1,9 @@
 //! The stack of the thread for which PyTorch's autograd thread works.
 
+use local::cpu_time;
 use wire::stack::SharedStack;
 
 use crate::interpreter::{GilTurn, Interpreter};
-use crate::system;
 use crate::threads::ThreadReader;
 
 /// After this many searches in a row have found nobody, calls begin to be skipped.
@@ -92,7 +92,7 @@ impl Watch {
             return true;
         }
         let clock = self.last_holder.as_ref();
-        clock.is_some_and(|clock| system::cpu_time(clock.tid) == Some(clock.cpu_time))
+        clock.is_some_and(|clock| cpu_time::of_thread(clock.tid) == Some(clock.cpu_time))
     }
 }
 

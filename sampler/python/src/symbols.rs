@@ -1,7 +1,8 @@
 //! Finds CPython's exported symbols, whether it is the program or a library.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_void};
+use std::os::unix::ffi::OsStrExt;
 
 /// A function that every release exports, and no other implementation of Python does.
 const LANDMARK: &CStr = c"PyGILState_GetThisThreadState";
@@ -49,24 +50,9 @@ impl Symbols {
 
 /// The path of the first loaded library whose name is like `libpython3.12.so`.
 fn library_path() -> Option<CString> {
-    unsafe extern "C" fn visit(
-        library: *mut libc::dl_phdr_info,
-        _: usize,
-        found: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid description, whose name is a C string.
-        let path = unsafe { CStr::from_ptr((*library).dlpi_name) };
-        let name = path.to_bytes().rsplit(|&byte| byte == b'/').next();
-        if !name.is_some_and(|name| name.starts_with(b"libpython3.")) {
-            return 0;
-        }
-        // SAFETY: `found` is the variable below.
-        unsafe { *found.cast::<Option<CString>>() = Some(path.to_owned()) };
-        1
-    }
-
-    let mut found: Option<CString> = None;
-    // SAFETY: `visit` expects this type of argument.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
-    found
+    let path = local::loader::libraries().into_iter().find(|path| {
+        path.file_name()
+            .is_some_and(|name| name.as_bytes().starts_with(b"libpython3."))
+    })?;
+    CString::new(path.as_os_str().as_bytes()).ok()
 }

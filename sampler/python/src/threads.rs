@@ -3,12 +3,12 @@
 mod list;
 mod stack;
 
+use local::cpu_time;
 use rustc_hash::FxHashMap;
 use wire::stack::SharedStack;
 
 use crate::interpreter::{GilTurn, Interpreter};
 use crate::snapshot::Snapshot;
-use crate::system;
 use list::{ListedThread, ThreadList};
 use stack::StackReader;
 
@@ -61,7 +61,7 @@ impl ThreadReader {
     pub fn new(pid: u32) -> ThreadReader {
         ThreadReader {
             pid,
-            has_clocks: pid == std::process::id() && system::is_cpu_time_exact(),
+            has_clocks: pid == std::process::id() && cpu_time::is_exact(),
             list_memory: Snapshot::new(pid),
             stacks: StackReader::new(pid),
             threads: FxHashMap::default(),
@@ -146,7 +146,7 @@ impl ThreadReader {
             return;
         }
         let tid = Some(known.tid).filter(|_| self.has_clocks);
-        let cpu_time = tid.and_then(system::cpu_time);
+        let cpu_time = tid.and_then(cpu_time::of_thread);
         if let Some(latest) =
             latest.filter(|latest| cpu_time.is_some() && latest.cpu_time == cpu_time)
         {

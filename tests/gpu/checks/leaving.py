@@ -70,7 +70,7 @@ def under_stress(rig: Rig) -> str:
             pool.submit(record_in_turns, Rig(rig.tools, rig.folder / f"{number}-{case[0]}"), *case)
             for number, case in enumerate(cases)
         ]
-    failures = [re.sub(r"/\S*/|\[0x\w+\]", "", str(run.exception()))[:900] for run in runs if run.exception()]
+    failures = [re.sub(r"/\S*/|\[0x\w+\]", "", str(run.exception()))[:2000] for run in runs if run.exception()]
     outcomes = [run.result() for run in runs if not run.exception()]
     each = ", ".join(f"{done.name} {done.finalizations} ({done.kib_a_turn:.0f} KiB)" for done in outcomes)
     print("\n".join(f"        {line}" for line in [each, *failures]), flush=True)

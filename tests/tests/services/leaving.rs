@@ -228,11 +228,11 @@ fn cupti_stays_and_says_so_if_the_driver_cannot_be_guarded_or_finalizing_fails()
 }
 
 #[test]
-fn a_thread_that_keeps_calling_the_driver_itself_is_not_held() {
+fn cupti_leaves_a_program_that_calls_the_driver_itself_without_a_pause() {
     let machine = Machine::default();
     let service = service_with(&machine, "spin-until=end", &["STAND_IN_DRIVER_DEEP"]);
     start_recording(&machine, "trace.bin").terminate();
-    wait_for_obstacle(&machine, "");
+    wait_for_finalizations(&machine, 1);
     end_unharmed(&machine, service);
 }
 

@@ -36,10 +36,10 @@ impl Entrance {
                 Redirection::new(library, c"pthread_getspecific", look_up as *const ())
             });
         }
-        let _ = driver.current_context();
-        if !GATE.has_seen_this_thread() {
-            return None;
-        }
+        // The heartbeat's call is traced, and has no look-up of its own when CUPTI is off.
+        let traced = GATE.first_look_up_in(|| _ = driver.release());
+        GATE.set_traced_entrance(traced.unwrap_or_default());
+        GATE.first_look_up_in(|| _ = driver.current_context())?;
         Some(Entrance {
             _redirections: redirections,
         })

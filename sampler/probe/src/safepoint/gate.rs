@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use cupti::clock::monotonic_ns;
 use rustix::thread::futex;
+use wire::ThreadId;
 
-use super::stack::{Place, place_of_this_thread};
+use super::stack::{Place, is_this_thread_loading, place_of_this_thread};
 use crate::system;
 
 /// How long threads wait for `cuptiFinalize`, which takes a few milliseconds. After that, a hang is
@@ -34,8 +35,12 @@ pub static GATE: Gate = Gate::new();
 
 pub struct Gate {
     state: AtomicU32,
-    /// A thread is held only if it has no more of the driver's functions on its stack than this.
+    /// A thread is held if it has no more of the driver's functions on its stack than this.
     max_depth: AtomicU32,
+    /// The [`Place::site`] of the look-up with which a traced call of the driver's API begins, and
+    /// its depth. A thread is held there too.
+    traced_site: AtomicUsize,
+    traced_depth: AtomicU32,
     /// When the held threads open the gate by themselves.
     deadline_ns: AtomicU64,
     /// The number of the current attempt, by which threads know that their role is stale.
@@ -56,8 +61,8 @@ struct Visitor {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
-    /// The thread makes the attempt, and has not come to the driver yet.
-    Leader,
+    /// The thread makes the attempt. It has the place of its first look-up, once there was one.
+    Leader(Option<Place>),
     /// The thread is not the program's, and is never held.
     Exempt,
     /// The thread is the program's, with this index among the visitors.
@@ -78,6 +83,13 @@ thread_local! {
 /// Opens the gate when it is dropped.
 pub struct Closed<'a>(&'a Gate);
 
+impl Closed<'_> {
+    /// Moves the deadline to `timeout` from now.
+    pub fn set_timeout(&self, timeout: Duration) {
+        self.0.set_timeout(timeout);
+    }
+}
+
 impl Drop for Closed<'_> {
     fn drop(&mut self) {
         self.0.state.store(OPEN, SeqCst);
@@ -93,14 +105,8 @@ impl Visitor {
         }
     }
 
-    /// The end of a call cannot be seen. A thread that sleeps is outside CUDA, or waits for a GPU
-    /// that is still. One that runs, or has been preempted, may be anywhere.
-    fn may_be_inside(&self) -> bool {
-        if self.is_held.load(SeqCst) {
-            return false;
-        }
-        let thread = self.thread.load(SeqCst);
-        local::Stat::of(format_args!("self/task/{thread}")).is_some_and(|stat| stat.is_running())
+    fn thread(&self) -> ThreadId {
+        ThreadId(self.thread.load(SeqCst))
     }
 }
 
@@ -110,6 +116,8 @@ impl Gate {
         Gate {
             state: AtomicU32::new(OPEN),
             max_depth: AtomicU32::new(0),
+            traced_site: AtomicUsize::new(0),
+            traced_depth: AtomicU32::new(0),
             deadline_ns: AtomicU64::new(0),
             attempt: AtomicU32::new(0),
             pid: AtomicU32::new(0),
@@ -124,12 +132,26 @@ impl Gate {
         self.pid.store(std::process::id(), SeqCst);
         self.visitor_count.store(0, SeqCst);
         self.attempt.fetch_add(1, SeqCst);
-        self.assign(Role::Leader);
+        self.assign(Role::Exempt);
     }
 
-    /// Whether the driver has looked up the thread that makes the attempt.
-    pub fn has_seen_this_thread(&self) -> bool {
-        self.assigned_role() == Some(Role::Exempt)
+    /// Gives the place at which the driver first looks this thread up during `call`, if it does.
+    /// From then on, this thread is never held.
+    pub fn first_look_up_in(&self, call: impl FnOnce()) -> Option<Place> {
+        self.assign(Role::Leader(None));
+        call();
+        let role = self.assigned_role();
+        self.assign(Role::Exempt);
+        match role {
+            Some(Role::Leader(place)) => place,
+            _ => None,
+        }
+    }
+
+    /// Has threads held at this place too, whatever the limit on their depth.
+    pub fn set_traced_entrance(&self, place: Place) {
+        self.traced_site.store(place.site, SeqCst);
+        self.traced_depth.store(place.depth, SeqCst);
     }
 
     /// Holds the threads that are looked up at no more than `max_depth`, for at most `timeout`.
@@ -160,14 +182,23 @@ impl Gate {
         self.movements.load(SeqCst)
     }
 
-    /// Whether a thread that is not held may be in the middle of a call.
-    pub fn may_have_thread_inside(&self) -> bool {
-        let visitors = self.visitors.get(..self.visitor_count.load(SeqCst));
-        visitors.is_none_or(|visitors| visitors.iter().any(Visitor::may_be_inside))
+    /// The program's threads that have come to the driver, or `None` if they are too many to know.
+    pub fn visitors(&self) -> Option<impl Iterator<Item = ThreadId>> {
+        let visitors = self.visitors.get(..self.visitor_count.load(SeqCst))?;
+        Some(visitors.iter().map(Visitor::thread))
+    }
+
+    pub fn holds(&self, thread: ThreadId) -> bool {
+        let mut visitors = self.visitors.iter().take(self.visitor_count.load(SeqCst));
+        visitors.any(|visitor| visitor.thread() == thread && visitor.is_held.load(SeqCst))
     }
 
     fn set_limits(&self, max_depth: u32, timeout: Duration) {
         self.max_depth.store(max_depth, SeqCst);
+        self.set_timeout(timeout);
+    }
+
+    fn set_timeout(&self, timeout: Duration) {
         self.deadline_ns
             .store(monotonic_ns() + timeout.as_nanos() as u64, SeqCst);
     }
@@ -182,11 +213,16 @@ impl Gate {
     /// Runs whenever the driver looks the calling thread up: as each call begins, and within many.
     /// If the thread was held, it gives the place.
     pub fn thread_is_in_driver(&self) -> Option<Place> {
-        let role = self.assigned_role().unwrap_or_else(|| self.choose_role());
-        let Role::Visitor(index) = role else {
-            self.assign(Role::Exempt);
-            return None;
-        };
+        match self.assigned_role().unwrap_or_else(|| self.choose_role()) {
+            Role::Visitor(index) => return self.visit(index),
+            Role::Leader(None) => self.assign(Role::Leader(Some(place_of_this_thread()))),
+            Role::Leader(Some(_)) => {}
+            Role::Exempt => self.assign(Role::Exempt),
+        }
+        None
+    }
+
+    fn visit(&self, index: usize) -> Option<Place> {
         // Those for whom there is no room share an entry, since the attempt fails anyway.
         let visitor = &self.visitors[index.min(MAX_VISITORS - 1)];
         self.movements.fetch_add(1, SeqCst);
@@ -194,7 +230,8 @@ impl Gate {
             return None;
         }
         let place = place_of_this_thread();
-        if !self.is_entrance(place) {
+        // Whoever makes the attempt needs the loader too.
+        if !self.is_entrance(place) || is_this_thread_loading() {
             return None;
         }
 
@@ -234,7 +271,10 @@ impl Gate {
     }
 
     fn is_entrance(&self, place: Place) -> bool {
-        place.is_in_program && !place.is_in_cupti && place.depth <= self.max_depth.load(SeqCst)
+        let is_traced_entrance = place.site == self.traced_site.load(SeqCst)
+            && place.depth <= self.traced_depth.load(SeqCst);
+        let is_shallow = place.depth <= self.max_depth.load(SeqCst);
+        place.is_in_program && !place.is_in_cupti && (is_traced_entrance || is_shallow)
     }
 
     /// Waits until the gate is open, and opens it once the deadline has passed.

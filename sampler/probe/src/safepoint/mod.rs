@@ -9,7 +9,8 @@
 //!    program's queue takes.
 //! 3. It closes the [`gate`]. Each thread ends the call that it is in, and stops as it begins its
 //!    next, before CUPTI has seen it. Threads that do not come to CUDA are never touched.
-//! 4. Once the threads and the GPU are still, it commits. That is the [`Safepoint`].
+//! 4. Once the GPU is still, and the [`lookout`] finds no thread in a call, it commits. That is the
+//!    [`Safepoint`].
 //!
 //! Every wait has a limit. Up to the commit, an attempt can be given up with no trace.
 //!
@@ -18,7 +19,9 @@
 
 mod entrance;
 mod gate;
+mod lookout;
 mod stack;
+mod start;
 
 use std::time::{Duration, Instant};
 
@@ -30,6 +33,8 @@ use cupti::finalize::Finalizer;
 use self::entrance::Entrance;
 pub use self::entrance::watch_profiler_start;
 use self::gate::{Closed, GATE};
+use self::lookout::Lookout;
+pub use self::start::with_calls_held;
 
 /// How long the queued work may take to end. Nothing is held meanwhile.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,10 +45,6 @@ const UNSEEN_CALL_TIME: Duration = Duration::from_millis(100);
 /// How long threads are held, beyond the time that their work needs, before an attempt is given up.
 const HOLD_MARGIN: Duration = Duration::from_millis(35);
 
-/// How long threads are held while CUPTI starts. That takes about 10 ms, once the work that is under
-/// way has ended.
-const START_TIMEOUT: Duration = Duration::from_secs(2);
-
 /// The time between two looks at threads that are being gathered.
 const ROUND: Duration = Duration::from_micros(400);
 
@@ -53,30 +54,12 @@ const ROUND: Duration = Duration::from_micros(400);
 const STILL_ROUNDS: u32 = 10;
 
 /// How many of the driver's functions are on the stack as a call of CUDA's runtime first has its
-/// thread looked up. A traced call of the driver's own API looks it up deeper, both before and
-/// after CUPTI has seen the call. CUPTI 13.0 has crashed under stress when threads were held there.
+/// thread looked up. A traced call of the driver's own API begins deeper, at a place that the
+/// [`Entrance`] finds out.
 const RUNTIME_ENTRANCE_DEPTH: u32 = 1;
 
 /// The same in any call that is not traced. Deeper in, a thread may hold the driver's locks.
 const ENTRANCE_DEPTH: u32 = 4;
-
-/// Runs `start` while the program's threads are kept from beginning CUDA calls, as far as they can
-/// be. Calls that meet a CUPTI which is half set up can crash.
-pub fn with_calls_held<T>(tracing: &Tracing, driver: Driver, start: impl FnOnce() -> T) -> T {
-    const MAX_ROUNDS: u32 = 20;
-    let Some(_entrance) = Entrance::guard(tracing, driver) else {
-        return start();
-    };
-    let _closed = GATE.close(ENTRANCE_DEPTH, START_TIMEOUT);
-    for _ in 0..MAX_ROUNDS {
-        let movements = GATE.movements();
-        std::thread::sleep(2 * ROUND);
-        if !GATE.may_have_thread_inside() && GATE.movements() == movements {
-            break;
-        }
-    }
-    start()
-}
 
 /// Why an attempt has left CUPTI on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,11 +131,13 @@ impl Attempt<'_> {
         self.check_captures()?;
         let finalizer = Finalizer::new(self.tracing).map_err(|_| Obstacle::UnknownDriver)?;
         let entrance = Entrance::guard(self.tracing, self.driver).ok_or(Obstacle::UnknownDriver)?;
+        let mut lookout = Lookout::new();
         let queue_time = self.await_queued_work()?;
+        lookout.note_stragglers();
         self.sleep(UNSEEN_CALL_TIME)?;
 
         let closed = GATE.close(RUNTIME_ENTRANCE_DEPTH, 2 * queue_time + HOLD_MARGIN);
-        self.gather()?;
+        self.gather(&mut lookout)?;
         Ok(Safepoint {
             finalizer,
             _closed: closed,
@@ -177,7 +162,7 @@ impl Attempt<'_> {
     }
 
     /// Waits behind the closed gate until the threads and the GPU are still, and commits.
-    fn gather(&self) -> Result<(), Obstacle> {
+    fn gather(&self, lookout: &mut Lookout) -> Result<(), Obstacle> {
         let mut still_rounds = 0;
         let mut movements = GATE.movements();
         loop {
@@ -193,7 +178,11 @@ impl Attempt<'_> {
                     Obstacle::UnendingWork
                 });
             }
-            if !is_gpu_still || GATE.may_have_thread_inside() || movements != GATE.movements() {
+            let is_still = is_gpu_still
+                && !lookout.has_straggler()
+                && !lookout.may_have_visitor_inside()
+                && movements == GATE.movements();
+            if !is_still {
                 still_rounds = 0;
                 movements = GATE.movements();
                 continue;

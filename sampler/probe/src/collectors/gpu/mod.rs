@@ -29,7 +29,7 @@ use cupti::clock::monotonic_ns;
 use cupti::driver::Driver;
 use wire::ThreadId;
 use wire::codes::{HoleCause, Level};
-use wire::probe::{CudaStarted, TracingResumed};
+use wire::probe::CudaStarted;
 
 use self::late_start::LateStart;
 use self::leaving::Leaving;
@@ -153,78 +153,6 @@ impl GpuCollector {
         self.setup.is_still_on()
             || Driver::loaded()
                 .is_none_or(|driver| lock(&self.late_start).is_safe(driver, self.outbox))
-    }
-
-    /// Suspends or resumes tracing, as the demand for it has changed. An attempt to suspend it is
-    /// given up once `is_ending` says that the recording is.
-    pub fn follow_demand(&self, is_ending: &dyn Fn() -> bool) {
-        let state = &mut *lock(&self.state);
-        let Some(suspender) = &mut *lock(&self.suspender) else {
-            return;
-        };
-        if let GpuState::Traced(session) = state
-            && let Some(suspended) = suspender.try_to_suspend(session, self.translator, is_ending)
-        {
-            *state = GpuState::Suspended(suspended);
-        }
-        if let GpuState::Suspended(suspended) = state
-            && (suspended.is_blind || self.demand.is_due(&suspender.settings.kept_time))
-            && (suspended.is_attached || self.can_start_late())
-        {
-            suspender.spent_watch = suspended.watch.take();
-            *state = self.resume(suspended, &suspender.settings);
-            self.demand.set_suspended(false);
-        }
-    }
-
-    fn resume(&self, suspended: &Suspended, settings: &GpuSettings) -> GpuState {
-        let tracing = suspended.tracing;
-        let untraced = GpuState::Untraced {
-            since_ns: suspended.since_ns,
-        };
-        let Some(driver) = Driver::loaded() else {
-            return untraced;
-        };
-        let has_unseen_work = match self.setup.resume_tracing(tracing, settings, driver) {
-            Ok(has_unseen_work) => has_unseen_work,
-            Err(error) => {
-                self.warn_of_failed_start(&error);
-                return untraced;
-            }
-        };
-
-        let traced_ns = monotonic_ns();
-        self.outbox
-            .mark_hole(suspended.since_ns..traced_ns, HoleCause::NOT_RECORDED, 0);
-        self.outbox.send_always(&TracingResumed {
-            traced_ns,
-            has_unseen_work,
-            profiler_start_ns: self.demand.open_profiler_range(),
-        });
-        let mut session = Session::new(
-            self.outbox,
-            self.translator,
-            tracing,
-            Some(driver),
-            traced_ns,
-        );
-        session.joined_ns = Some(traced_ns);
-        GpuState::Traced(session)
-    }
-
-    /// Ends a suspension along with its recording. CUPTI can only be taken out while it traces, so
-    /// one that is hooked in resumes, unless a profiler inside the program has it by now.
-    fn end_suspension(&self, state: &mut GpuState, ending: Ending) {
-        let suspender = lock(&self.suspender).take();
-        if let GpuState::Suspended(suspended) = state
-            && let Some(suspender) = &suspender
-            && ending == Ending::Stop
-            && suspended.is_attached
-            && (suspended.watch.is_some() || !suspended.tracing.has_other_subscriber())
-        {
-            *state = self.resume(suspended, &suspender.settings);
-        }
-        self.demand.set_suspended(false);
     }
 
     fn warn_of_failed_start(&self, reason: &dyn std::fmt::Display) {

@@ -15,7 +15,9 @@ use wire::codes::Level;
 use wire::probe::{KeptTime, Start};
 
 use super::heartbeat::HEARTBEAT_CALL;
+use super::late_start::LONGEST_QUEUE;
 use super::records;
+use super::suspension::Suspended;
 use super::translator::Translator;
 use crate::outbox::Outbox;
 use crate::safepoint;
@@ -127,15 +129,20 @@ impl Setup {
     /// Turns tracing on after a suspension, and says whether earlier work may still be running.
     pub fn resume_tracing(
         &self,
-        tracing: &Tracing,
+        suspended: &Suspended,
         settings: &GpuSettings,
         driver: Driver,
     ) -> Result<bool, cupti::Error> {
-        self.translator.begin_recording(monotonic_ns());
-        self.translator.lock().switches.forget_captures();
-        safepoint::with_calls_held(tracing, driver, || {
-            let earlier_work = driver.wait_for_queued_work(UNSEEN_WORK_TIMEOUT);
-            start_late(tracing, settings.wanted())?;
+        let tracing = suspended.tracing;
+        let wanted = settings.wanted();
+        let queue_timeout = if suspended.is_attached {
+            UNSEEN_WORK_TIMEOUT
+        } else {
+            LONGEST_QUEUE
+        };
+        self.begin_session();
+        safepoint::with_calls_held(tracing, driver, queue_timeout, |earlier_work| {
+            start_late(tracing, wanted)?;
             Ok(earlier_work != QueuedWork::Ended)
         })
     }
@@ -212,35 +219,48 @@ impl Setup {
         settings: &GpuSettings,
         driver: Option<Driver>,
     ) -> Result<(), cupti::Error> {
-        match tracing.check_alone() {
-            // Some builds of PyTorch subscribe whether or not they will ever profile.
-            Err(error) if error.code == cupti::Error::MULTIPLE_SUBSCRIBERS && has_pytorch() => {
-                self.unsafe_use.get_or_init(|| SHARED);
-            }
-            alone => alone?,
-        }
         if settings.whole_graphs && !settings.is_late {
             self.unsafe_use.get_or_init(|| AFTER_WHOLE_GRAPHS);
         }
         if settings.has_exact_counters && !(settings.is_late && tracing.is_blind_below_runtime) {
             self.unsafe_use.get_or_init(|| AFTER_COUNTERS);
         }
-        let is_still_ours = tracing.has_started() && tracing.delivers_here(driver);
-        self.translator.begin_recording(monotonic_ns());
-        if is_still_ours {
+        if tracing.has_started() && tracing.delivers_here(driver) {
+            self.translator.begin_recording(monotonic_ns());
             tracing.resume();
             return Ok(());
         }
-        self.translator.lock().switches.forget_captures();
+
+        self.begin_session();
         let wanted = settings.wanted();
         if !settings.is_late {
+            self.check_alone(tracing)?;
             return tracing.start(wanted);
         }
-        match driver.filter(|_| reason_to_stay(tracing.cupti.release).is_none()) {
-            Some(driver) => {
-                safepoint::with_calls_held(tracing, driver, || start_late(tracing, wanted))
+        let start = |_| {
+            self.check_alone(tracing)?;
+            start_late(tracing, wanted)
+        };
+        match driver {
+            Some(driver) => safepoint::with_calls_held(tracing, driver, LONGEST_QUEUE, start),
+            None => start(QueuedWork::Unknown),
+        }
+    }
+
+    /// Readies the translator for a CUPTI that is about to start.
+    fn begin_session(&self) {
+        self.translator.begin_recording(monotonic_ns());
+        self.translator.lock().switches.forget_captures();
+    }
+
+    fn check_alone(&self, tracing: &Tracing) -> Result<(), cupti::Error> {
+        match tracing.check_alone() {
+            // Some builds of PyTorch subscribe whether or not they will ever profile.
+            Err(error) if error.code == cupti::Error::MULTIPLE_SUBSCRIBERS && has_pytorch() => {
+                self.unsafe_use.get_or_init(|| SHARED);
+                Ok(())
             }
-            None => start_late(tracing, wanted),
+            alone => alone,
         }
     }
 }
@@ -256,7 +276,7 @@ fn is_call_wanted(name: &str) -> bool {
 }
 
 fn has_pytorch() -> bool {
-    cupti::loaded_libraries()
+    local::loader::libraries()
         .iter()
         .any(|path| path.ends_with("libtorch_cpu.so"))
 }

@@ -7,14 +7,18 @@ use cupti::clock::monotonic_ns;
 use cupti::driver::Driver;
 use cupti::finalize::MAX_FINALIZATIONS;
 use cupti::profiler_start::StartWatch;
-use wire::probe::KeptTime;
+use wire::codes::HoleCause;
+use wire::probe::{KeptTime, TracingResumed};
 
 use super::leaving::Backoff;
 use super::session::Session;
 use super::setup::GpuSettings;
 use super::translator::Translator;
+use super::{GpuCollector, GpuState};
+use crate::collectors::collector::Ending;
 use crate::collectors::demand::Demand;
 use crate::safepoint::{self, Attempt, Obstacle};
+use crate::system::lock;
 
 /// The longest that an attempt may take. No checkpoint is sent meanwhile.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -31,8 +35,20 @@ pub struct Suspended {
     /// Whether CUPTI is hooked into the driver, so that tracing resumes without a wait for the GPU.
     pub is_attached: bool,
     /// Whether the start of a range could be missed, so that tracing must resume at once.
-    pub is_blind: bool,
+    pub may_miss_range: bool,
     pub watch: Option<StartWatch>,
+}
+
+impl Suspended {
+    /// Whether a profiler inside the program has subscribed to the CUPTI that is hooked in.
+    fn has_gone_to_another(&self) -> bool {
+        let Some(driver) = Driver::loaded().filter(|_| self.watch.is_none()) else {
+            return false;
+        };
+        safepoint::with_calls_held(self.tracing, driver, Duration::ZERO, |_| {
+            self.tracing.has_other_subscriber()
+        })
+    }
 }
 
 /// Suspends the tracing of one recording, whenever the sampler has no use for it.
@@ -77,7 +93,7 @@ impl Suspender {
         match self.suspend(session, translator, is_ending) {
             Ok(suspended) => {
                 self.backoff = Backoff::default();
-                if suspended.is_blind {
+                if suspended.may_miss_range {
                     self.next_attempt = None;
                 }
                 Some(suspended)
@@ -129,8 +145,82 @@ impl Suspender {
             tracing,
             since_ns,
             is_attached,
-            is_blind: follows_profiler && watch.is_none(),
+            may_miss_range: follows_profiler && watch.is_none(),
             watch,
         })
+    }
+}
+
+impl GpuCollector {
+    /// Suspends or resumes tracing, as the demand for it has changed. An attempt to suspend it is
+    /// given up once `is_ending` says that the recording is.
+    pub fn follow_demand(&self, is_ending: &dyn Fn() -> bool) {
+        let state = &mut *lock(&self.state);
+        let Some(suspender) = &mut *lock(&self.suspender) else {
+            return;
+        };
+        if let GpuState::Traced(session) = state
+            && let Some(suspended) = suspender.try_to_suspend(session, self.translator, is_ending)
+        {
+            *state = GpuState::Suspended(suspended);
+        }
+        if let GpuState::Suspended(suspended) = state
+            && (suspended.may_miss_range || self.demand.is_due(&suspender.settings.kept_time))
+            && (suspended.is_attached || self.can_start_late())
+        {
+            suspender.spent_watch = suspended.watch.take();
+            *state = self.resume(suspended, &suspender.settings);
+            self.demand.set_suspended(false);
+        }
+    }
+
+    fn resume(&self, suspended: &Suspended, settings: &GpuSettings) -> GpuState {
+        let tracing = suspended.tracing;
+        let untraced = GpuState::Untraced {
+            since_ns: suspended.since_ns,
+        };
+        let Some(driver) = Driver::loaded() else {
+            return untraced;
+        };
+        let has_unseen_work = match self.setup.resume_tracing(suspended, settings, driver) {
+            Ok(has_unseen_work) => has_unseen_work,
+            Err(error) => {
+                self.warn_of_failed_start(&error);
+                return untraced;
+            }
+        };
+
+        let traced_ns = monotonic_ns();
+        self.outbox
+            .mark_hole(suspended.since_ns..traced_ns, HoleCause::NOT_RECORDED, 0);
+        self.outbox.send_always(&TracingResumed {
+            traced_ns,
+            has_unseen_work,
+            profiler_start_ns: self.demand.open_profiler_range(),
+        });
+        let mut session = Session::new(
+            self.outbox,
+            self.translator,
+            tracing,
+            Some(driver),
+            traced_ns,
+        );
+        session.joined_ns = Some(traced_ns);
+        GpuState::Traced(session)
+    }
+
+    /// Ends a suspension along with its recording. CUPTI can only be taken out while it traces, so
+    /// one that is hooked in resumes, unless a profiler inside the program has it by now.
+    pub(super) fn end_suspension(&self, state: &mut GpuState, ending: Ending) {
+        let suspender = lock(&self.suspender).take();
+        if let GpuState::Suspended(suspended) = state
+            && let Some(suspender) = &suspender
+            && ending == Ending::Stop
+            && suspended.is_attached
+            && !suspended.has_gone_to_another()
+        {
+            *state = self.resume(suspended, &suspender.settings);
+        }
+        self.demand.set_suspended(false);
     }
 }

@@ -3,7 +3,6 @@
 //! A thread of ours reads `/proc` and the others' memory. It sends no signal and stops nobody, so no
 //! system call of the program's is interrupted.
 
-mod blocking;
 mod metronome;
 mod relatives;
 mod runs;

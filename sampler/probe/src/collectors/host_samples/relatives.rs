@@ -1,9 +1,8 @@
 //! Finds those whom a launching thread may be waiting for: forked workers, and a mutex's owner.
-#![allow(unsafe_code)]
 
 use wire::ThreadId;
 
-use super::blocking::Task;
+use crate::task::Task;
 
 /// The children of this thread that are copies of the process, and so have its Python at the same
 /// addresses. One that has called `exec` has an auxiliary vector of its own.
@@ -26,18 +25,9 @@ pub fn forked_children(parent: Task) -> Vec<u32> {
 /// of another kind at worst has one more thread sampled.
 pub fn owner_of_mutex(address: usize) -> Option<ThreadId> {
     const CONTENDED: u32 = 2;
-    let mut words = [0u32; 3];
-    let local = libc::iovec {
-        iov_base: words.as_mut_ptr().cast(),
-        iov_len: size_of_val(&words),
-    };
-    let remote = libc::iovec {
-        iov_base: std::ptr::without_provenance_mut(address),
-        iov_len: size_of_val(&words),
-    };
-    // SAFETY: `local` is valid for the call, and the kernel checks `remote`.
-    unsafe { libc::process_vm_readv(std::process::id() as i32, &local, 1, &remote, 1, 0) };
-    let [lock, _, owner] = words;
+    let mut words = [[0; 4]; 3];
+    local::memory::copy_from(std::process::id(), address, words.as_flattened_mut()).ok()?;
+    let [lock, _, owner] = words.map(u32::from_ne_bytes);
     if lock == CONTENDED && owner != 0 {
         Some(ThreadId(owner))
     } else {

@@ -1,16 +1,16 @@
 //! Looks at the threads of one process: this one, or a forked worker.
 
+use local::cpu_time;
 use native::BlockedStacks;
 use python::{PythonThread, ThreadReader};
 use rustc_hash::{FxHashMap, FxHashSet};
 use wire::ThreadId;
 use wire::stack::{HostActivity, ThreadState};
 
-use super::blocking::{Status, Task};
 use super::relatives::owner_of_mutex;
 use super::runs::Sample;
 use crate::collectors::stack_sources::StackSources;
-use crate::system;
+use crate::task::{Status, Task};
 
 /// How many threads of the program are sampled.
 const MAX_THREADS: usize = 256;
@@ -84,9 +84,9 @@ impl Watcher {
         let mut moved = FxHashSet::default();
         self.threads.retain(|&thread, watched| {
             let cpu_ns = if self.is_worker {
-                system::process_cpu_ns(self.pid)
+                cpu_time::of_process(self.pid)
             } else {
-                system::thread_cpu_ns(thread)
+                cpu_time::of_thread(thread.0)
             };
             if std::mem::replace(&mut watched.cpu_ns, cpu_ns) != cpu_ns {
                 moved.insert(thread);
@@ -147,7 +147,7 @@ impl Watcher {
                 activity.state = ThreadState::GIL;
             } else if !self.is_worker
                 && let Some(owner) = owner_of_mutex(futex)
-                && system::thread_cpu_ns(owner).is_some()
+                && cpu_time::of_thread(owner.0).is_some()
             {
                 self.add(owner);
             }

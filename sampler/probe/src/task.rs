@@ -121,6 +121,29 @@ const WAITS: &[(Wait, &[c_long])] = &[
 ];
 
 impl Task {
+    /// A thread of this process.
+    pub fn own(thread: ThreadId) -> Self {
+        Task {
+            pid: std::process::id(),
+            thread,
+        }
+    }
+
+    /// All threads of this process.
+    pub fn own_threads() -> impl Iterator<Item = ThreadId> {
+        let entries = std::fs::read_dir("/proc/self/task").into_iter().flatten();
+        entries.filter_map(|entry| Some(ThreadId(entry.ok()?.file_name().to_str()?.parse().ok()?)))
+    }
+
+    /// Whether it runs, or waits for a CPU or a disk.
+    pub fn is_running(self) -> bool {
+        self.stat().is_some_and(|stat| stat.is_running())
+    }
+
+    fn stat(self) -> Option<local::Stat> {
+        local::Stat::of(format_args!("{}/task/{}", self.pid, self.thread))
+    }
+
     pub fn path(self, file: impl std::fmt::Display) -> String {
         format!("/proc/{}/task/{}/{file}", self.pid, self.thread)
     }
@@ -190,7 +213,7 @@ impl Task {
 
     /// Some kernels and sandboxes do not show a thread's system call.
     fn coarse_status(self) -> Option<Status> {
-        let stat = local::Stat::of(format_args!("{}/task/{}", self.pid, self.thread))?;
+        let stat = self.stat()?;
         let state = if stat.is_running() {
             ThreadState::RUNNING
         } else {
@@ -218,10 +241,7 @@ mod tests {
             sender.send(current_thread()).unwrap();
             block();
         });
-        let task = Task {
-            pid: std::process::id(),
-            thread: receiver.recv().unwrap(),
-        };
+        let task = Task::own(receiver.recv().unwrap());
         let deadline = Instant::now() + Duration::from_secs(30);
         while task.status().unwrap().state != expected {
             assert!(Instant::now() < deadline, "{:?}", task.status());
@@ -242,10 +262,7 @@ mod tests {
 
     #[test]
     fn a_read_of_a_file_and_a_page_fault_are_told_from_the_rest() {
-        let task = Task {
-            pid: std::process::id(),
-            thread: current_thread(),
-        };
+        let task = Task::own(current_thread());
         let file = std::fs::File::open(std::env::current_exe().unwrap()).unwrap();
         let descriptor = std::os::fd::AsRawFd::as_raw_fd(&file);
         let line = format!(
