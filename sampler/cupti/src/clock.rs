@@ -39,6 +39,7 @@ fn read(clock: libc::clockid_t) -> u64 {
 }
 
 /// The time of the monotonic clock, which all events are on.
+#[inline]
 pub fn monotonic_ns() -> u64 {
     read(libc::CLOCK_MONOTONIC)
 }
@@ -106,27 +107,9 @@ pub(crate) fn align() -> bool {
     has_jumped
 }
 
-/// Is told whenever CUPTI reads the clock. CUPTI does so on the calling thread as each recorded call
-/// begins, and several times more before it returns.
-pub trait Observer: Sync {
-    /// It must not panic, or call CUDA.
-    fn clock_is_read(&'static self);
-}
-
-static OBSERVER: OnceLock<&'static dyn Observer> = OnceLock::new();
-
-/// Has `observer` told from now on. Only the first call in a process counts.
-pub fn observe(observer: &'static dyn Observer) {
-    OBSERVER.get_or_init(|| observer);
-}
-
-/// The clock that CUPTI is given. It is read after the observer has run, so a time that the
-/// observer notes is never later than the start of the call.
-pub(crate) extern "C" fn timestamp() -> u64 {
-    if let Some(observer) = OBSERVER.get() {
-        observer.clock_is_read();
-    }
-    monotonic_ns().wrapping_add(OFFSET.load(Relaxed))
+/// The clock that CUPTI is given, as of this moment of the monotonic clock.
+pub(crate) fn from_monotonic(time_ns: u64) -> u64 {
+    time_ns.wrapping_add(OFFSET.load(Relaxed))
 }
 
 /// Moves a time from a record to the monotonic clock. One that CUPTI left at 0 becomes `u64::MAX`,

@@ -13,6 +13,7 @@ mod error;
 pub mod finalize;
 mod library;
 pub mod profiler_start;
+pub mod readings;
 pub mod records;
 pub mod search;
 mod sizing;

@@ -155,6 +155,8 @@ pub struct Module {
     build_id: Arc<str>,
     /// Whether this is the probe, CUPTI or the driver.
     pub is_tracing: bool,
+    /// Whether it is never unloaded: the program, the C library, or what tracing keeps open.
+    pub is_permanent: bool,
 }
 
 impl Module {
@@ -173,10 +175,12 @@ impl Module {
         }
         let file_name = name.rsplit('/').next().unwrap_or_default();
         let is_probe = image.addresses.contains(&(Module::new as *const ()).addr());
+        let is_tracing = is_probe || TRACING_NAMES.iter().any(|name| file_name.starts_with(name));
         Module {
             path: path.into(),
             build_id: build_id.into(),
-            is_tracing: is_probe || TRACING_NAMES.iter().any(|name| file_name.starts_with(name)),
+            is_tracing,
+            is_permanent: is_tracing || image.is_program() || file_name == "libc.so.6",
             image,
         }
     }

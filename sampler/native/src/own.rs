@@ -34,7 +34,7 @@ pub struct OwnStacks {
 /// What a walk has led to.
 struct Outcome {
     stack: Option<SharedStack>,
-    /// One for each library on the stack, from the innermost outwards.
+    /// One for each library on the stack that could be unloaded, from the innermost outwards.
     witnesses: Box<[Witness]>,
 }
 
@@ -120,9 +120,8 @@ impl OwnStacks {
         let table = &self.unwinder.table;
         let calls = walk.calls.iter();
         let tracing_calls = calls.take_while(|call| table.modules[call.module].is_tracing);
-        // The first call is this library's own.
-        let in_libraries = (walk.first_calls.iter().skip(1))
-            .filter(|call| !table.modules[call.module].image.is_program());
+        let first_calls = walk.first_calls.iter();
+        let in_libraries = first_calls.filter(|call| !table.modules[call.module].is_permanent);
         let witnesses = in_libraries.map(|&call| Witness {
             call,
             // SAFETY: the walk has just found the call on this thread's stack.

@@ -16,6 +16,16 @@ use wire::ThreadId;
 /// A `pthread_cancel` waits until afterwards. Acted on inside, as in a sleep, it would abort the
 /// process.
 pub fn guarded<T>(fallback: T, work: impl FnOnce() -> T) -> T {
+    without_cancelling(|| unless_panicking(fallback, work))
+}
+
+/// Like [`guarded`] but cheaper, for work that reaches no cancellation point.
+#[inline]
+pub fn unless_panicking<T>(fallback: T, work: impl FnOnce() -> T) -> T {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or(fallback)
+}
+
+fn without_cancelling<T>(work: impl FnOnce() -> T) -> T {
     unsafe extern "C" {
         fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
     }
@@ -24,7 +34,7 @@ pub fn guarded<T>(fallback: T, work: impl FnOnce() -> T) -> T {
     let mut previous = 0;
     // SAFETY: the pointer is valid for the call, which changes only this thread's state.
     unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut previous) };
-    let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or(fallback);
+    let result = work();
     // SAFETY: the pointer is valid for the call, which is no cancellation point.
     unsafe { pthread_setcancelstate(previous, &mut previous) };
     result
@@ -47,12 +57,20 @@ pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
 }
 
 /// Like [`lock`], for a lock whose holder may never let go. While it waits, it keeps asking
-/// `should_give_up`, with the time that it has waited so far.
+/// `should_give_up`, with the time that it has waited so far. It is no cancellation point.
 #[inline]
 pub fn lock_unless<T>(
     mutex: &Mutex<T>,
     should_give_up: impl Fn(Duration) -> bool,
 ) -> Option<MutexGuard<'_, T>> {
+    try_lock(mutex).or_else(|| wait_for_lock(mutex, &should_give_up))
+}
+
+#[cold]
+fn wait_for_lock<'a, T>(
+    mutex: &'a Mutex<T>,
+    should_give_up: &dyn Fn(Duration) -> bool,
+) -> Option<MutexGuard<'a, T>> {
     const SPINS: u32 = 200;
     const PAUSE: Duration = Duration::from_micros(20);
 
@@ -71,7 +89,7 @@ pub fn lock_unless<T>(
         if should_give_up(waiting_since.elapsed()) {
             return None;
         }
-        std::thread::sleep(PAUSE);
+        without_cancelling(|| std::thread::sleep(PAUSE));
     }
 }
 
@@ -184,9 +202,20 @@ pub fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> bool 
     })
 }
 
+#[cfg(test)]
+thread_local! {
+    pub static TIMES_WITHOUT_SIGNALS: std::cell::Cell<u32> = const { std::cell::Cell::new(0) };
+}
+
 /// Runs `work` with all signals blocked in this thread. Those that come meanwhile are handled
 /// afterwards.
+///
+/// A thread of the program may do this only now and then. Linux gives the process's signals to
+/// another thread meanwhile, in which a handler that calls `exit` can hang.
 pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(test)]
+    TIMES_WITHOUT_SIGNALS.set(TIMES_WITHOUT_SIGNALS.get() + 1);
+
     struct Restore(libc::sigset_t);
     impl Drop for Restore {
         fn drop(&mut self) {

@@ -47,9 +47,14 @@ impl Cache {
         self.codes.get(&frame.code)
     }
 
+    #[inline]
+    pub fn is_larger_than(&self, bytes: usize) -> bool {
+        self.size > bytes
+    }
+
     /// Empties the cache if it has grown beyond `limit` bytes.
     pub fn trim(&mut self, limit: usize) {
-        if self.size > limit {
+        if self.is_larger_than(limit) {
             *self = Cache::default();
         }
     }

@@ -1,8 +1,10 @@
 //! Follows a thread's chain of frames.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 
-use crate::layout::{Layout, LineFormat};
+use foldhash::quality::FixedState;
+
+use crate::layout::{FrameLayout, Layout, LineFormat};
 use crate::memory::Memory;
 
 /// A deeper stack is not read. The limit also ends a walk along a torn chain that loops.
@@ -58,22 +60,15 @@ pub struct Link {
     position: usize,
 }
 
-/// Replaces `frames` by those of the chain that begins at `address`, innermost first. `visit` is
-/// also shown the interpreter's own frames.
+/// Shows `visit` each frame of the chain that begins at `address`, innermost first, and whether it is
+/// one of the interpreter's own.
 #[inline]
-pub fn walk(
-    layout: &Layout,
-    memory: &mut impl Memory,
+fn follow<M: Memory>(
+    layout: &FrameLayout,
+    memory: &mut M,
     mut address: usize,
-    frames: &mut Vec<Frame>,
-    mut visit: impl FnMut(Link),
+    mut visit: impl FnMut(&mut M, Link, bool) -> Option<()>,
 ) -> Option<()> {
-    let position_mask = match layout.code.instructions {
-        Some(_) => usize::MAX,
-        None => u32::MAX as usize,
-    };
-    let layout = layout.frame;
-    frames.clear();
     for _ in 0..MAX_DEPTH {
         if address == 0 {
             return Some(());
@@ -83,20 +78,64 @@ pub fn walk(
             code: memory.field(address, layout.code)?,
             position: memory.field(address, layout.position)?,
         };
-        visit(link);
         let is_internal = match layout.owner {
             Some(owner) => memory.narrow_field(address, owner)? as u8 >= FIRST_INTERNAL_OWNER,
             None => false,
         };
+        visit(memory, link, is_internal)?;
+        address = memory.field(address, layout.caller)?;
+    }
+    None
+}
+
+/// Replaces `frames` by those of the chain that begins at `address`, innermost first. `visit` is
+/// also shown the interpreter's own frames.
+#[inline]
+pub fn walk(
+    layout: &Layout,
+    memory: &mut impl Memory,
+    address: usize,
+    frames: &mut Vec<Frame>,
+    mut visit: impl FnMut(Link),
+) -> Option<()> {
+    let position_mask = match layout.code.instructions {
+        Some(_) => usize::MAX,
+        None => u32::MAX as usize,
+    };
+    frames.clear();
+    follow(&layout.frame, memory, address, |_, link, is_internal| {
+        visit(link);
         if !is_internal {
             frames.push(Frame {
                 code: link.code & !TAG_BITS,
                 position: link.position & position_mask,
             });
         }
-        address = memory.field(address, layout.caller)?;
-    }
-    None
+        Some(())
+    })
+}
+
+/// A hash of 64 bits that stands for the chain's stack, whatever code has been freed since it was
+/// last seen. `None` unless all its code has a version, as it does from 3.12 on.
+#[inline]
+pub fn fingerprint(layout: &Layout, memory: &mut impl Memory, address: usize) -> Option<u64> {
+    let version_offset = layout.code.version?;
+    let mut hasher = FixedState::default().build_hasher();
+    follow(
+        &layout.frame,
+        memory,
+        address,
+        |memory, link, is_internal| {
+            if is_internal {
+                return Some(());
+            }
+            let version = memory.narrow_field(link.code & !TAG_BITS, version_offset)? as u32;
+            // The position is an address within the code.
+            hasher.write_u128(u128::from(version) << 64 | link.position as u128);
+            (version != 0).then_some(())
+        },
+    )?;
+    Some(hasher.finish())
 }
 
 /// Whether the chain that begins at `address` is still `links`. This is quicker than a walk, since

@@ -19,7 +19,11 @@ from rig import Rig, Word, check, figure, finish, memory_mib, wait_for
 from standby import apart, finalizations, start_recording, stop_recording
 
 TURNS = int(os.environ.get("GPTUI_CHECK_TURNS", "100"))
-PERIOD_MS = 450
+PERIOD_MS = 600
+
+# With twenty programs on one GPU, CUPTI can take over 100 ms to start.
+DURATION_MS = 250
+
 TIMING_ROUNDS = 100
 MAX_PAUSE_MS = 50
 MAX_COST_PERCENT = 1
@@ -39,7 +43,7 @@ def wait_until_left(rig: Rig, count: int) -> None:
 def record_in_turns(rig: Rig, way: str, command: list[Word], options: list[Word]) -> Outcome:
     """Each program fails if a result is wrong, a call returns an error, or one of its waits is cut short."""
     with on_standby(rig, command, None) as program:
-        turns: list[Word] = ["--every", f"{PERIOD_MS}ms", "--duration", "100ms"]
+        turns: list[Word] = ["--every", f"{PERIOD_MS}ms", "--duration", f"{DURATION_MS}ms"]
         sampler = rig.start([rig.tools.sampler, *turns, *options], apart(rig))
         try:
             time.sleep(TURNS / 4 * PERIOD_MS / 1000)

@@ -52,6 +52,8 @@ def main() -> None:
     while not Path("end").exists():
         steps += 1
         wrong += step() != expected
+    # PyTorch aborts if Python shuts down before the autograd thread has let go of the last pass.
+    time.sleep(0.2)
     print(f"steps={steps} wrong={wrong}")
 
 

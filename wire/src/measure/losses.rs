@@ -26,6 +26,11 @@ impl Losses {
         }
     }
 
+    /// Removes the holes, and keeps their memory.
+    pub fn drain(&mut self) -> impl Iterator<Item = Hole> {
+        self.0.drain(..)
+    }
+
     /// Like [`add`](Self::add), but keeps the pauses of a recording apart for as long as there is
     /// room. Joining two would deny the turn between them.
     pub fn add_keeping_turns(&mut self, hole: Hole) {

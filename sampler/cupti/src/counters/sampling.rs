@@ -13,9 +13,9 @@ use super::library::{Handle, Library, fetch, invoke};
 use super::newer_host::NewerHost;
 use super::plan::{Group, Plan};
 use super::refusal::Refusal;
-use crate::clock;
 use crate::driver::Gpu;
 use crate::error::Error;
+use crate::{clock, readings};
 
 /// The time whose samples the image should hold. Decoding drops those that it has no room for.
 const IMAGE_NS: u64 = 500_000_000;
@@ -75,7 +75,7 @@ impl Sampler {
         let group = group.ok_or(Refusal::NothingToCount)?;
         clock::align();
         // If this fails, times are the wall clock's, which ours follows.
-        let _ = library.cupti.use_clock(clock::timestamp);
+        let _ = library.cupti.use_clock(readings::timestamp);
 
         // SAFETY: it takes no pointer.
         let enabled = unsafe {

@@ -27,6 +27,7 @@ use crate::clock;
 use crate::driver::Driver;
 use crate::error::Error;
 use crate::library::{Cupti, call};
+use crate::readings;
 use crate::records::{self, Request, Wanted};
 use crate::subscriber::Subscriber;
 use crate::version::Release;
@@ -54,7 +55,7 @@ pub struct Tracing {
     pub is_blind_below_runtime: bool,
     finalizations: AtomicU32,
     delivery: Delivery,
-    /// Whether CUPTI reads our clock, and so tells its [`Observer`](clock::Observer) of calls.
+    /// Whether CUPTI reads our clock, and so tells its [`Observer`](readings::Observer) of calls.
     pub has_own_clock: bool,
     /// When CUPTI was last told to deliver here, or 0. A buffer from before that may have gone to
     /// another profiler.
@@ -295,7 +296,7 @@ impl Tracing {
         if !self.has_own_clock {
             return Ok(());
         }
-        match self.cupti.use_clock(clock::timestamp) {
+        match self.cupti.use_clock(readings::timestamp) {
             Err(error) if error.code == Error::NOT_COMPATIBLE => Ok(()),
             result => result,
         }

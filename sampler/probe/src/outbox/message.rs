@@ -94,6 +94,15 @@ impl Message {
         self.contents.add(hole);
     }
 
+    /// Whether [`take_events`](Self::take_events) would allocate nothing.
+    pub fn has_room_for<const ROWS: usize, const LABELS: usize>(
+        &self,
+        block: &EventBlock<ROWS, LABELS>,
+    ) -> bool {
+        // A message that has had events before has room for their hole.
+        self.bytes.capacity() - self.bytes.len() >= wire::frame::capacity_for(&block.rows)
+    }
+
     /// Moves the events of `block` into the message.
     pub fn take_events<
         const ROWS: usize,
@@ -124,16 +133,16 @@ impl Message {
         self.add_left_out(queue_hole(event.start, event.end, 1));
     }
 
-    /// Adds all of `other` at the end.
-    pub fn append(&mut self, mut other: Message) {
+    /// Moves all of `other` to the end. That keeps its memory.
+    pub fn append(&mut self, other: &mut Message) {
         self.bytes.append(&mut other.bytes);
-        for hole in other.contents.take() {
+        for hole in other.contents.drain() {
             self.contents.add(hole);
         }
-        if let Some(hole) = other.left_out {
+        if let Some(hole) = other.left_out.take() {
             self.add_left_out(hole);
         }
-        self.backlog_limit = self.backlog_limit.max(other.backlog_limit);
+        self.backlog_limit = self.backlog_limit.max(other.backlog_limit.take());
     }
 
     fn add_left_out(&mut self, hole: Hole) {

@@ -42,7 +42,7 @@ pub fn with_calls_held<T>(
     let closed = GATE.close(ENTRANCE_DEPTH, queue_timeout + START_TIMEOUT);
     let work = driver.wait_for_queued_work(queue_timeout);
     closed.set_timeout(START_TIMEOUT);
-    if work == QueuedWork::Ended {
+    if work != QueuedWork::StillRunning {
         lookout.note_stragglers();
     }
     await_threads(&mut lookout);

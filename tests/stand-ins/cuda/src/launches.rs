@@ -12,13 +12,10 @@ const STREAM: u32 = 7;
 /// Reports a call of this name, and the work that it gave to the GPU.
 fn call(name: &'static CStr, work: Activity) -> u32 {
     static NEXT_CORRELATION: AtomicU32 = AtomicU32::new(1);
-    // The real CUPTI reads its clock several times in a call.
-    for _ in 0..2 {
-        standInReport(&Activity {
-            kind: ActivityKind::Entry,
-            ..Activity::default()
-        });
-    }
+    standInReport(&Activity {
+        kind: ActivityKind::Entry,
+        ..Activity::default()
+    });
     let start = now();
     let correlation = NEXT_CORRELATION.fetch_add(1, Ordering::Relaxed);
     standInReport(&Activity {

@@ -17,6 +17,7 @@ mod buffers;
 mod counters;
 mod layout;
 mod leaving;
+mod readings;
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char, c_void};
@@ -154,13 +155,15 @@ extern "C" fn report(activity: &Activity) {
 }
 
 fn record_with_runtime_call(activity: &Activity) {
+    let (clock, offset) = {
+        let tracing = tracing();
+        (tracing.clock, tracing.clock_offset.unwrap_or(0))
+    };
     if activity.kind == ActivityKind::Entry {
-        let clock = tracing().clock;
-        if let Some(clock) = clock {
-            clock();
-        }
-        return;
+        return clock.map_or((), readings::begin_call);
     }
+    let timed_call = clock.and_then(|clock| readings::end_call(activity, clock, offset));
+    let activity = timed_call.as_ref().unwrap_or(activity);
     // A call in which tracing starts has no record.
     let was_tracing = !tracing().kinds.is_empty();
     let was_measured = counters::call_back(activity);

@@ -5,6 +5,7 @@
 //! thread notes the time at which its stack has changed, and a call's record finds its stack by its
 //! thread and its start.
 
+mod call_ends;
 mod history;
 mod reader;
 
@@ -12,19 +13,22 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use cupti::clock::{self, Observer, monotonic_ns};
+use cupti::clock::monotonic_ns;
+use cupti::readings::{self, Observer, Tag};
+use cupti::records::call::Call;
 use wire::ThreadId;
 use wire::codes::Level;
 
-use self::history::Change;
-pub use self::history::{History, Site};
+use self::call_ends::{CallEnds, SkippedTags};
+pub use self::history::Site;
+use self::history::{Change, History};
 use self::reader::StackReader;
 use super::collector::{Collector, Ending};
 use super::nvtx::NvtxCollector;
 use super::stack_sources::StackSources;
 use crate::outbox::Outbox;
 use crate::process::Process;
-use crate::system::{self, guarded, lock, lock_unless, without_signals};
+use crate::system::{self, lock, lock_unless, unless_panicking, without_signals};
 
 /// How many living threads get stacks.
 const MAX_THREADS: usize = 1024;
@@ -42,9 +46,47 @@ type Slot = Mutex<ThreadStacks>;
 #[derive(Default)]
 struct ThreadStacks {
     reader: StackReader,
-    /// The site of the latest change.
-    site: Site,
+    /// Its innermost range, and how many NVTX calls it had made when that was looked up.
+    range: Option<Arc<str>>,
+    nvtx_calls: u64,
     changes: Vec<Change>,
+    /// The site of the last change that has been collected.
+    collected_site: Site,
+}
+
+impl ThreadStacks {
+    /// Exchanges the changes for an empty list, whose memory the thread goes on with.
+    fn hand_over(&mut self, empty: &mut Vec<Change>) {
+        if let Some(last) = self.changes.last() {
+            self.collected_site = last.site.clone();
+            std::mem::swap(&mut self.changes, empty);
+        }
+    }
+}
+
+/// What has been collected from all threads.
+#[derive(Default)]
+struct Collected {
+    history: History,
+    call_ends: CallEnds,
+}
+
+/// The sites of all calls that had begun when this was made.
+pub struct Sites<'a> {
+    collected: MutexGuard<'a, Collected>,
+    skipped: &'a SkippedTags,
+}
+
+impl Sites<'_> {
+    /// Where a call was made.
+    #[inline]
+    pub fn of_call(&mut self, call: &Call) -> Option<&Site> {
+        let Collected { history, call_ends } = &mut *self.collected;
+        if !call_ends.see_call(call.start, call.end, self.skipped) {
+            return None;
+        }
+        history.site_at(ThreadId(call.thread), call.start)
+    }
 }
 
 #[derive(Default)]
@@ -59,7 +101,7 @@ thread_local! {
     static IS_READING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Locks are taken in this order: the history, the list of slots, a slot.
+/// Locks are taken in this order: what has been collected, the list of slots, a slot.
 pub struct CallStackCollector {
     outbox: &'static Outbox,
     process: &'static Process,
@@ -67,7 +109,8 @@ pub struct CallStackCollector {
     nvtx: &'static NvtxCollector,
     is_on: AtomicBool,
     slots: Mutex<Slots>,
-    history: Mutex<History>,
+    collected: Mutex<Collected>,
+    skipped: SkippedTags,
 }
 
 impl CallStackCollector {
@@ -84,25 +127,30 @@ impl CallStackCollector {
             nvtx,
             is_on: AtomicBool::new(false),
             slots: Mutex::default(),
-            history: Mutex::default(),
+            collected: Mutex::default(),
+            skipped: SkippedTags::default(),
         }
     }
 
-    /// The history of all calls that have begun by now.
-    pub fn history(&self) -> MutexGuard<'_, History> {
-        let mut history = lock(&self.history);
+    /// Collects the changes of all threads.
+    pub fn sites(&self) -> Sites<'_> {
+        let mut collected = lock(&self.collected);
+        let mut changes = Vec::new();
         if let Some(slots) = self.lock(&self.slots) {
             for &(thread, slot) in &slots.owned {
                 // The thread goes on while its changes are moved.
-                let changes = self
-                    .lock(slot)
-                    .map(|mut own| std::mem::take(&mut own.changes));
-                if let Some(changes) = changes.filter(|changes| !changes.is_empty()) {
-                    history.extend(thread, changes.into_iter());
+                if let Some(mut stacks) = self.lock(slot) {
+                    stacks.hand_over(&mut changes);
+                }
+                if !changes.is_empty() {
+                    collected.history.extend(thread, changes.drain(..));
                 }
             }
         }
-        history
+        Sites {
+            collected,
+            skipped: &self.skipped,
+        }
     }
 
     /// Forgets the calls up to `complete_ns`, and takes back the slots of threads that have ended.
@@ -118,7 +166,7 @@ impl CallStackCollector {
         ended.retain(|&thread| !system::is_alive(thread));
 
         // Those threads can add nothing more, so this collects the last of their changes.
-        let mut history = self.history();
+        let mut sites = self.sites();
         let Some(slots) = &mut self.lock(&self.slots) else {
             return;
         };
@@ -129,7 +177,7 @@ impl CallStackCollector {
                 free.push(slot);
             }
         }
-        history.prune(complete_ns, |thread| {
+        sites.collected.history.prune(complete_ns, |thread| {
             owned.iter().any(|&(owner, _)| owner == thread)
         });
     }
@@ -143,32 +191,35 @@ impl CallStackCollector {
         })
     }
 
+    /// Notes where the calling thread is. If that has changed, it gives the time of the change.
     #[inline]
-    fn note_site(&'static self) -> Option<()> {
-        let mut range = self.nvtx.innermost_range();
+    fn note_site(&'static self) -> Option<u64> {
         let slot = OWN_SLOT.get().or_else(|| self.assign_slot())?;
-        let ThreadStacks {
-            reader,
-            site,
-            changes,
-        } = &mut *self.lock(slot)?;
+        let stacks = &mut *self.lock(slot)?;
+        let nvtx_calls = NvtxCollector::own_calls();
+        if std::mem::replace(&mut stacks.nvtx_calls, nvtx_calls) != nvtx_calls {
+            stacks.range = self.nvtx.innermost_range();
+        }
 
-        let mut stack = reader.read(self.sources);
-        if changes.len() >= MAX_WAITING_CHANGES {
+        let mut stack = stacks.reader.read(self.sources);
+        let mut range = stacks.range.as_ref();
+        if stacks.changes.len() >= MAX_WAITING_CHANGES {
             stack = None;
             range = None;
         }
-        if !is_same(stack, site.stack.as_ref()) || !is_same(range.as_ref(), site.range.as_ref()) {
-            *site = Site {
-                stack: stack.cloned(),
-                range,
-            };
-            changes.push(Change {
-                time_ns: monotonic_ns(),
-                site: site.clone(),
-            });
+        let last_change = stacks.changes.last();
+        let site = last_change.map_or(&stacks.collected_site, |change| &change.site);
+        if is_same(stack, site.stack.as_ref()) && is_same(range, site.range.as_ref()) {
+            return None;
         }
-        Some(())
+
+        let site = Site {
+            stack: stack.cloned(),
+            range: range.cloned(),
+        };
+        let time_ns = monotonic_ns();
+        stacks.changes.push(Change { time_ns, site });
+        Some(time_ns)
     }
 
     #[cold]
@@ -195,12 +246,14 @@ fn is_same<T: ?Sized>(one: Option<&Arc<T>>, other: Option<&Arc<T>>) -> bool {
 }
 
 impl Observer for CallStackCollector {
-    fn clock_is_read(&'static self) {
-        if !self.is_on.load(Relaxed) || self.process.has_forked() || IS_READING.replace(true) {
-            return;
+    fn clock_is_read(&'static self, tag: Tag) -> Option<u64> {
+        let is_needed = self.is_on.load(Relaxed) && !self.skipped.contains(tag);
+        if !is_needed || self.process.has_forked() || IS_READING.replace(true) {
+            return None;
         }
-        guarded(None, || self.note_site());
+        let time_ns = unless_panicking(None, || self.note_site());
         IS_READING.set(false);
+        time_ns
     }
 }
 
@@ -212,7 +265,7 @@ impl Collector for CallStackCollector {
         if !has_own_clock {
             return self.outbox.note(Level::INFO, NO_CLOCK);
         }
-        clock::observe(self);
+        readings::observe(self);
         self.is_on.store(true, Relaxed);
     }
 
@@ -228,13 +281,13 @@ impl Collector for CallStackCollector {
     fn stop(&self, now: u64, ending: Ending) -> u64 {
         self.is_on.store(false, Relaxed);
         if ending == Ending::Stop {
-            let mut history = lock(&self.history);
+            let mut collected = lock(&self.collected);
             for (_, slot) in &lock(&self.slots).owned {
                 if let Some(mut stacks) = self.lock(slot) {
                     *stacks = ThreadStacks::default();
                 }
             }
-            *history = History::default();
+            collected.history = History::default();
         }
         now
     }

@@ -12,7 +12,7 @@ use super::graph_stacks::GraphStacks;
 use super::launch_order::LaunchOrder;
 use super::leak::LeakWatch;
 use super::stalls::Stalls;
-use crate::collectors::call_stacks::History;
+use crate::collectors::call_stacks::Sites;
 use crate::collectors::counters::CounterCollector;
 use crate::collectors::output::Output;
 use crate::collectors::threads::ThreadCollector;
@@ -78,14 +78,13 @@ impl Recording {
 }
 
 /// The other parts of the probe that a record may concern.
-#[derive(Clone, Copy)]
 pub struct Surroundings<'a> {
     pub tracing: &'a Tracing,
     pub outbox: &'a Outbox,
     pub counters: &'a CounterCollector,
     pub threads: &'a ThreadCollector,
     /// Where the threads were as they made their calls.
-    pub sites: &'a History,
+    pub sites: Sites<'a>,
 }
 
 /// Judges the times in one buffer.

@@ -70,7 +70,7 @@ impl Translator {
         if is_asleep {
             return records.for_each(drop);
         }
-        let sites = call_stacks.history();
+        let sites = call_stacks.sites();
         let output = &mut *lock(output);
         output.begin_message(outbox);
         state.translators.begin_buffer();
@@ -80,7 +80,7 @@ impl Translator {
             outbox,
             counters,
             threads,
-            sites: &sites,
+            sites,
         };
         let mut sink = Sink::new(surroundings, &mut state.recording, output, spans_clock_step);
         for record in records {

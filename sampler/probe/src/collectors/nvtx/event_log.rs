@@ -18,7 +18,7 @@ const MAX_UNJOURNALED_BYTES: usize = 16 << 10;
 type SmallBlock = EventBlock<{ 4 << 10 }, { 4 << 10 }>;
 
 /// A thread's unsent events. It allocates only with signals blocked, so that a handler which forks
-/// during a mark cannot find the allocator locked.
+/// during a mark cannot find the allocator locked. It keeps its memory, so that this is rare.
 #[derive(Default)]
 pub struct EventLog {
     pub journal: Option<Arc<Journal>>,
@@ -28,7 +28,7 @@ pub struct EventLog {
     frames: Message,
     /// Where an entry is encoded on its way to the journal.
     entry_buffer: Vec<u8>,
-    /// Whether the call that is under way must flush before it returns, because what it recorded
+    /// Whether the call that is under way must wait for a flush before it returns, because what it recorded
     /// would not outlive the process, or takes too much room.
     pub needs_flush: bool,
 }
@@ -41,21 +41,29 @@ impl EventLog {
             .as_mut()
             .is_some_and(|block| block.push_labelled(event, domain, text));
         if !has_fitted {
-            without_signals(|| self.add_to_new_block(shared, event, domain, text));
+            self.add_to_new_block(shared, event, domain, text);
         }
         self.write_journal(event, domain, text);
     }
 
     #[cold]
     fn add_to_new_block(&mut self, shared: &Shared, event: &Event, domain: &str, text: &str) {
-        let block = self.block.get_or_insert_default();
-        self.frames.take_events(block);
-        if !block.push_labelled(event, domain, text)
-            && let Some(mut large_block) = shared.large_block()
-        {
-            let has_fitted = large_block.push_labelled(event, domain, text);
-            debug_assert!(has_fitted, "an empty large block has room for any label");
-            self.frames.take_events(&mut large_block);
+        let block = self
+            .block
+            .get_or_insert_with(|| without_signals(Box::default));
+        if self.frames.has_room_for(block) {
+            self.frames.take_events(block);
+        } else {
+            without_signals(|| self.frames.take_events(block));
+        }
+        if !block.push_labelled(event, domain, text) {
+            without_signals(|| {
+                if let Some(mut large_block) = shared.large_block() {
+                    let has_fitted = large_block.push_labelled(event, domain, text);
+                    debug_assert!(has_fitted, "an empty large block has room for any label");
+                    self.frames.take_events(&mut large_block);
+                }
+            });
         }
         self.needs_flush |= self.journal.is_none() && self.frames.size() >= MAX_UNJOURNALED_BYTES;
     }
@@ -74,7 +82,7 @@ impl EventLog {
 
     /// Moves all events into `message`.
     pub fn drain_into(&mut self, message: &mut Message) {
-        message.append(std::mem::take(&mut self.frames));
+        message.append(&mut self.frames);
         if let Some(block) = &mut self.block {
             message.take_events(block);
         }
@@ -83,6 +91,7 @@ impl EventLog {
     /// Frees the memory of a log that has been drained.
     pub fn free_memory(&mut self) {
         self.block = None;
+        self.frames = Message::default();
         self.entry_buffer = Vec::new();
     }
 }

@@ -3,9 +3,10 @@
 //! Each thread records into a buffer of its own, whose lock another thread takes only to flush, or
 //! to end a range that this thread started. Each event is also copied to the spool's journal, for a
 //! process that ends with `_exit` or is killed. So by the time that a call returns, its event is
-//! either in the journal or in the outbox: a call that could not use the journal flushes.
+//! either in the journal or in the outbox: a call that could not use the journal waits for a flush.
 
 mod event_log;
+mod flusher;
 mod registry;
 mod shared;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 use wildmatch::WildMatch;
 use wire::ThreadId;
 
+use self::flusher::Flusher;
 use self::registry::{AllBuffers, Registry, Slot};
 use self::shared::{Shared, TOO_MANY_OPEN};
 pub use self::thread_buffer::{CallInfo, RangeHandle, ThreadBuffer};
@@ -49,6 +51,7 @@ struct Assignment {
 
 thread_local! {
     static ASSIGNMENT: Cell<Option<Assignment>> = const { Cell::new(None) };
+    static OWN_CALLS: Cell<u64> = const { Cell::new(0) };
 }
 
 pub struct NvtxCollector {
@@ -56,6 +59,7 @@ pub struct NvtxCollector {
     threads: &'static ThreadCollector,
     demand: &'static Demand,
     registry: Registry,
+    flusher: Flusher,
     /// Set in a child that has found this collector to be its parent's, and so can never flush.
     is_inherited: AtomicBool,
 }
@@ -73,6 +77,7 @@ impl NvtxCollector {
             threads,
             demand,
             registry: Registry::new(shared),
+            flusher: Flusher::default(),
             is_inherited: AtomicBool::new(false),
         }
     }
@@ -91,6 +96,7 @@ impl NvtxCollector {
         record: impl FnOnce(&mut ThreadBuffer) -> T,
     ) -> Option<T> {
         let buffer = self.lock_own_buffer()?;
+        OWN_CALLS.set(OWN_CALLS.get() + 1);
         Some(self.record_in(buffer, record))
     }
 
@@ -110,8 +116,13 @@ impl NvtxCollector {
         Some(self.record_in(buffer, record))
     }
 
-    /// The text of the calling thread's innermost range.
+    /// How many calls the calling thread has made. While this stays, so does its innermost range.
     #[inline]
+    pub fn own_calls() -> u64 {
+        OWN_CALLS.get()
+    }
+
+    /// The text of the calling thread's innermost range.
     pub fn innermost_range(&self) -> Option<Arc<str>> {
         let assignment = ASSIGNMENT.get()?;
         // The thread itself holds the lock if a signal handler has called CUDA inside an NVTX call.
@@ -135,7 +146,7 @@ impl NvtxCollector {
 
     #[inline]
     fn record_in<T>(
-        &self,
+        &'static self,
         mut buffer: MutexGuard<'_, ThreadBuffer>,
         record: impl FnOnce(&mut ThreadBuffer) -> T,
     ) -> T {
@@ -146,12 +157,20 @@ impl NvtxCollector {
         drop(buffer);
 
         if needs_flush {
-            self.with_all_buffers(|mut buffers| buffers.flush());
+            self.await_flush();
         }
         if has_begun_range {
             self.demand.range_begins();
         }
         result
+    }
+
+    #[cold]
+    fn await_flush(&'static self) {
+        self.flusher.request(
+            || self.with_all_buffers(|mut buffers| buffers.flush()),
+            |waited| self.should_give_up(waited),
+        );
     }
 
     #[inline]

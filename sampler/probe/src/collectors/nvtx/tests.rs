@@ -248,3 +248,25 @@ fn a_handle_from_an_earlier_recording_ends_nothing() {
     fixture.nvtx.flush(0);
     assert!(fixture.outbox.take_sent().of_kind(Kind::Range).is_empty());
 }
+
+#[test]
+fn a_busy_thread_seldom_blocks_its_signals_and_all_its_ranges_arrive() {
+    const RANGES: usize = 100_000;
+    let fixture = Fixture::new();
+    let times_before = system::TIMES_WITHOUT_SIGNALS.get();
+    for _ in 0..RANGES {
+        fixture.push("step");
+        fixture.pop();
+    }
+    // Its buffers grow by doubling, while it fills some hundred blocks and some dozen journals.
+    let times = system::TIMES_WITHOUT_SIGNALS.get() - times_before;
+    assert!(times < 16, "{times}");
+
+    fixture.nvtx.flush(0);
+    let sent = fixture.outbox.take_sent();
+    let ranges = sent
+        .events
+        .iter()
+        .filter(|sent| sent.event.kind == Kind::Range);
+    assert_eq!(ranges.count(), RANGES);
+}

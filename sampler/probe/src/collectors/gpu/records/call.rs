@@ -89,7 +89,7 @@ impl Translate for CallTranslator {
             sink.surroundings.threads.saw(thread, true);
         }
 
-        let site = sink.surroundings.sites.site_at(thread, call.start);
+        let site = sink.surroundings.sites.of_call(&call);
         if let Some(step) = function.capture_step
             && call.status == 0
         {
