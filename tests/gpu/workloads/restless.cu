@@ -1,7 +1,7 @@
 // Uses CUDA in the ways that make it hard to take CUPTI out, until the file `end` appears. Every kernel counts itself.
 //
 // Usage: restless crowd    old, new and rarely used graphs; threads that come and go; captures that stay open
-//        restless deep     a queue that is always full, long kernels, and allocations
+//        restless deep     a queue that is always full, long kernels and waits for them, and allocations
 //        restless direct   threads that call the driver itself, and never sleep
 //        restless endless  a kernel that never ends, beside short ones; it prints each pause of over 5 ms
 //        restless ranges   a graph's steps, and every few seconds a capture range of both kinds
@@ -141,6 +141,7 @@ static void run_long_kernels() {
   while (!has_ended) {
     usleep(rand() % 600000);
     launch(stream, 1, 30000000);
+    if (rand() % 2) CHECK(cudaStreamSynchronize(stream));
   }
 }
 

@@ -143,18 +143,18 @@ fn a_kernel_that_never_ends_keeps_cupti_on_and_holds_nothing_up() {
 }
 
 #[test]
-fn a_thread_that_stays_inside_a_call_puts_leaving_off() {
-    let machine = Machine::default();
-    let service = service(
-        &machine,
-        "launch-until=go touch=calling busy-call=3000 launch-until=end",
-    );
-    let recorder = start_recording(&machine, "trace.bin");
-    machine.touch("go");
-    machine.wait_for_touch("calling");
-    recorder.terminate();
-    wait_for_finalizations(&machine, 1);
-    end_unharmed(&machine, service);
+fn a_thread_that_works_or_sleeps_inside_a_call_puts_leaving_off() {
+    for variables in [&[][..], &["STAND_IN_CALLS_SLEEP"]] {
+        let machine = Machine::default();
+        let steps = "launch-until=go touch=calling busy-call=3000 launch-until=end";
+        let service = service_with(&machine, steps, variables);
+        let recorder = start_recording(&machine, "trace.bin");
+        machine.touch("go");
+        machine.wait_for_touch("calling");
+        recorder.terminate();
+        wait_for_finalizations(&machine, 1);
+        end_unharmed(&machine, service);
+    }
 }
 
 #[test]

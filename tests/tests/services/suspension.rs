@@ -46,8 +46,7 @@ fn assert_ranges_are_whole(machine: &Machine, ranges: usize) {
     assert_eq!(trace.names(Kind::Kernel), vec!["inside"; 10 * ranges]);
     let holes = records_of!(trace, Hole);
     for kernel in trace.of_kind(Kind::Kernel) {
-        // The GPU was idle as the range began, so the sleep before the kernels is known too.
-        let known = kernel.event.start - 40_000_000..kernel.event.end;
+        let known = kernel.event.start..kernel.event.end;
         let is_hidden = holes
             .iter()
             .any(|hole| hole.start_ns < known.end && known.start < hole.end_ns);

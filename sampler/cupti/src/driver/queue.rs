@@ -1,24 +1,27 @@
-//! Waits, within a limit, for all the work that a process has queued.
-//!
-//! A synchronisation has no limit, and spoils a graph capture. The lock that the driver offers for
-//! checkpoints has a limit, and leaves a capture alone. It holds the program's calls meanwhile.
+//! Waits for all the work that a process has queued, without spoiling a graph capture as a
+//! synchronisation would. Both ways hold the program's calls meanwhile.
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
 use std::time::Duration;
 
 use super::api::{Driver, DriverError};
+use super::context::Context;
 use crate::library::call;
+use crate::version::Release;
 
 const NOT_READY: u32 = 600;
+
+/// The driver whose lock for checkpoints has been tried, which is 580. That of driver 610 has been
+/// reported to crash a service.
+const TRIED_DRIVER: Release = Release(13, 0);
 
 /// How a wait for the queued work has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QueuedWork {
     Ended,
     StillRunning,
-    /// The driver cannot tell. It is older than release 570, or the machine is an Arm, where this
-    /// has not been tried.
+    /// The driver cannot tell: it has not been tried, or CUPTI has been in this process before.
     Unknown,
 }
 
@@ -27,10 +30,11 @@ pub enum QueuedWork {
 type Arguments = [u64; 8];
 
 impl Driver {
-    /// Waits until the GPUs have finished all that this process has given them.
+    /// Waits within a limit until the GPUs have finished all that this process has given them. It
+    /// takes the lock that the driver offers for checkpoints.
     pub fn wait_for_queued_work(self, timeout: Duration) -> QueuedWork {
         type Unlock = unsafe extern "C" fn(c_int, *mut Arguments) -> u32;
-        if !cfg!(target_arch = "x86_64") {
+        if !cfg!(target_arch = "x86_64") || self.release() != Some(TRIED_DRIVER) {
             return QueuedWork::Unknown;
         }
         // It is looked up beforehand, since that takes the loader's lock, which a thread that is
@@ -58,6 +62,52 @@ impl Driver {
                 code: NOT_READY, ..
             }) => QueuedWork::StillRunning,
             Err(_) => QueuedWork::Unknown,
+        }
+    }
+
+    /// Waits without a limit for the work of the primary contexts, which are those that CUDA's
+    /// runtime uses. Call it on a thread of ours.
+    pub fn drain_queues(self) -> Result<(), DriverError> {
+        const RELAXED: u32 = 2;
+        let mut capture_mode = RELAXED;
+        let mut gpus = 0;
+        // SAFETY: the types are those of cuda.h.
+        unsafe {
+            // In another mode, this thread's allocation would spoil a capture of the program's.
+            call!(self, cuThreadExchangeStreamCaptureMode(&mut capture_mode => *mut u32))?;
+            call!(self, cuDeviceGetCount(&mut gpus => *mut c_int))?;
+        }
+        (0..gpus).try_for_each(|gpu| self.drain_primary_context(gpu))
+    }
+
+    fn drain_primary_context(self, gpu: c_int) -> Result<(), DriverError> {
+        let mut flags = 0;
+        let mut is_active = 0;
+        let mut context = 0;
+        // SAFETY: the types are those of cuda.h, and the context is given back once it was had.
+        unsafe {
+            call!(self, cuDevicePrimaryCtxGetState(
+                gpu => c_int,
+                &mut flags => *mut u32,
+                &mut is_active => *mut c_int
+            ))?;
+            if is_active == 0 {
+                return Ok(());
+            }
+            call!(self, cuDevicePrimaryCtxRetain(&mut context => *mut usize, gpu => c_int))?;
+            let drained = self.within(Context(context), || self.free_a_byte());
+            call!(self, cuDevicePrimaryCtxRelease_v2(gpu => c_int))?;
+            drained
+        }
+    }
+
+    /// Freeing memory waits for all work of the current context.
+    fn free_a_byte(self) -> Result<(), DriverError> {
+        let mut address = 0;
+        // SAFETY: the types are those of cuda.h, and the memory is ours.
+        unsafe {
+            call!(self, cuMemAlloc_v2(&mut address => *mut u64, 1 => usize))?;
+            call!(self, cuMemFree_v2(address => u64))
         }
     }
 }

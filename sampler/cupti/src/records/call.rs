@@ -39,8 +39,13 @@ pub struct Call {
     pub status: u32,
 }
 
+/// Whether this release is asked for the launches that the driver makes by itself.
+pub(crate) fn has_internal_launches(release: Release) -> bool {
+    release < Release(12, 5)
+}
+
 pub(super) fn enable(request: &Request<'_>) -> Result<(), Error> {
-    if request.cupti.release < Release(12, 5) {
+    if has_internal_launches(request.cupti.release) {
         request.try_enable(&[kind::INTERNAL_LAUNCH_API]);
     }
     if request.records_runtime {

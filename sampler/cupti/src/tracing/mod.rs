@@ -22,7 +22,7 @@ pub use self::delivery::Receiver;
 use self::delivery::{Delivery, deliver, lend};
 pub use self::thread_ids::ThreadIds;
 use crate::buffers::{Buffers, RawBuffer};
-use crate::calls::Calls;
+use crate::calls::{Api, Calls};
 use crate::clock;
 use crate::driver::Driver;
 use crate::error::Error;
@@ -165,6 +165,18 @@ impl Tracing {
     /// the driver.
     pub fn records_runtime(&self) -> bool {
         self.records_runtime.load(Relaxed)
+    }
+
+    /// The interfaces whose calls can have records.
+    pub fn recorded_apis(&self) -> Vec<Api> {
+        let mut apis = vec![Api::Driver];
+        if self.records_runtime() {
+            apis.push(Api::Runtime);
+        }
+        if records::call::has_internal_launches(self.cupti.release) {
+            apis.push(Api::InternalLaunch);
+        }
+        apis
     }
 
     /// Fails if another tool has subscribed to CUPTI. The subscription is given back at once, so

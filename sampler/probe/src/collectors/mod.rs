@@ -130,7 +130,7 @@ impl Collectors {
             });
             if start.records_stacks {
                 self.stack_sources.prepare(self.outbox);
-                self.call_stacks.start(tracing.has_own_clock);
+                self.call_stacks.start(tracing);
                 self.host_samples.start(());
             }
         }

@@ -83,13 +83,6 @@ thread_local! {
 /// Opens the gate when it is dropped.
 pub struct Closed<'a>(&'a Gate);
 
-impl Closed<'_> {
-    /// Moves the deadline to `timeout` from now.
-    pub fn set_timeout(&self, timeout: Duration) {
-        self.0.set_timeout(timeout);
-    }
-}
-
 impl Drop for Closed<'_> {
     fn drop(&mut self) {
         self.0.state.store(OPEN, SeqCst);
@@ -195,10 +188,6 @@ impl Gate {
 
     fn set_limits(&self, max_depth: u32, timeout: Duration) {
         self.max_depth.store(max_depth, SeqCst);
-        self.set_timeout(timeout);
-    }
-
-    fn set_timeout(&self, timeout: Duration) {
         self.deadline_ns
             .store(monotonic_ns() + timeout.as_nanos() as u64, SeqCst);
     }

@@ -12,7 +12,8 @@
 //! 4. Once the GPU is still, and the [`lookout`] finds no thread in a call, it commits. That is the
 //!    [`Safepoint`].
 //!
-//! Every wait has a limit. Up to the commit, an attempt can be given up with no trace.
+//! Every wait has a limit. Up to the commit, an attempt can be given up with no trace. The same
+//! parts hold the program while CUPTI [starts](start).
 //!
 //! CUPTI's own callbacks are of no use for this. A thread that waits in one for a call's entry goes
 //! on into freed state, and subscribing while a launch is under way crashes CUPTI 13.0.
@@ -34,7 +35,7 @@ use self::entrance::Entrance;
 pub use self::entrance::watch_profiler_start;
 use self::gate::{Closed, GATE};
 use self::lookout::Lookout;
-pub use self::start::with_calls_held;
+pub use self::start::{with_calls_held, with_cuda_still};
 
 /// How long the queued work may take to end. Nothing is held meanwhile.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);

@@ -7,15 +7,15 @@
 use std::time::{Duration, Instant};
 
 use cupti::Tracing;
-use cupti::driver::{Driver, QueuedWork};
+use cupti::driver::Driver;
 
 use super::entrance::Entrance;
 use super::gate::GATE;
 use super::lookout::Lookout;
 use super::{ENTRANCE_DEPTH, ROUND};
 
-/// How long threads are held beyond the wait for the queued work. Starting takes about 10 ms.
-const START_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long threads are held for the queued work, and again for the start, which takes about 10 ms.
+const HOLD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How long a thread gets to end a call that has nothing left to wait for.
 const STRAGGLER_TIMEOUT: Duration = Duration::from_millis(500);
@@ -23,30 +23,42 @@ const STRAGGLER_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long the start waits for a thread that may just as well be working outside CUDA.
 const VISITOR_TIMEOUT: Duration = Duration::from_millis(16);
 
-/// Runs `start` while the program's threads are out of CUDA, as far as that can be brought about. It
-/// is told whether the queued work has ended within `queue_timeout`.
-pub fn with_calls_held<T>(
+/// Runs `start`, which hooks CUPTI into the driver, once the queued work has ended and the program's
+/// threads are out of CUDA, as far as that can be brought about.
+pub fn with_cuda_still<T>(tracing: &Tracing, driver: Driver, start: impl FnOnce() -> T) -> T {
+    let drain = |lookout: &mut Lookout| {
+        // If this fails, CUPTI still makes its own wait.
+        let _ = driver.drain_queues();
+        lookout.note_stragglers();
+    };
+    hold_calls(tracing, driver, drain, start)
+}
+
+/// Like [`with_cuda_still`], for a CUPTI that is hooked in already. It waits for no work.
+pub fn with_calls_held<T>(tracing: &Tracing, driver: Driver, start: impl FnOnce() -> T) -> T {
+    hold_calls(tracing, driver, |_| {}, start)
+}
+
+fn hold_calls<T>(
     tracing: &Tracing,
     driver: Driver,
-    queue_timeout: Duration,
-    start: impl FnOnce(QueuedWork) -> T,
+    prepare: impl FnOnce(&mut Lookout),
+    start: impl FnOnce() -> T,
 ) -> T {
     // Holding threads has not been tried with the driver of an Arm machine.
     if !cfg!(target_arch = "x86_64") {
-        return start(QueuedWork::Unknown);
+        return start();
     }
     let Some(_entrance) = Entrance::guard(tracing, driver) else {
-        return start(QueuedWork::Unknown);
+        return start();
     };
     let mut lookout = Lookout::new();
-    let closed = GATE.close(ENTRANCE_DEPTH, queue_timeout + START_TIMEOUT);
-    let work = driver.wait_for_queued_work(queue_timeout);
-    closed.set_timeout(START_TIMEOUT);
-    if work != QueuedWork::StillRunning {
-        lookout.note_stragglers();
-    }
+    let _closed = GATE.close(ENTRANCE_DEPTH, HOLD_TIMEOUT);
+    prepare(&mut lookout);
+    // A long queue outlasts the hold.
+    let _closed_again = GATE.close(ENTRANCE_DEPTH, HOLD_TIMEOUT);
     await_threads(&mut lookout);
-    start(work)
+    start()
 }
 
 fn await_threads(lookout: &mut Lookout) {

@@ -49,7 +49,7 @@ macro_rules! succeed {
 }
 
 succeed!(cuDeviceGet cuDevicePrimaryCtxRetain cuCtxSetCurrent cuCtxSynchronize cuMemAlloc_v2 cuModuleLoadData);
-succeed!(cuStreamCreate cuGraphInstantiate);
+succeed!(cuStreamCreate cuGraphInstantiate cuThreadExchangeStreamCaptureMode cuDevicePrimaryCtxRelease_v2);
 
 /// The name of the kernel that was last captured into a graph.
 static CAPTURED: AtomicPtr<c_char> = AtomicPtr::new(std::ptr::null_mut());

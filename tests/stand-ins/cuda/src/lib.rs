@@ -23,6 +23,7 @@ use activity::{Activity, ActivityKind, Report};
 /// The [`Report`] of the CUPTI that attached itself last, or null.
 static CUPTI: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+static HAS_HAD_CUPTI: AtomicBool = AtomicBool::new(false);
 static HAS_LAUNCHED: AtomicBool = AtomicBool::new(false);
 
 /// How many flushes CUPTI has finished. The count is kept here, where the program finds it
@@ -109,6 +110,7 @@ pub extern "C" fn cuDriverGetVersion(version: &mut c_int) -> u32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn standInAttach(cupti: Option<Report>) {
+    HAS_HAD_CUPTI.store(true, Relaxed);
     let previous = CUPTI.swap(
         cupti.map_or(std::ptr::null_mut(), |report| report as *mut ()),
         Relaxed,

@@ -1,9 +1,10 @@
-//! The end of the work that has been queued, and the lock that waits for it.
+//! The end of the work that has been queued, and the calls that wait for it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 const NOT_READY: u32 = 600;
+const NOT_SUPPORTED: u32 = 801;
 const HOUR_NS: u64 = 3_600_000_000_000;
 
 static END_NS: AtomicU64 = AtomicU64::new(0);
@@ -23,6 +24,9 @@ pub fn has_endless_work() -> bool {
 #[unsafe(no_mangle)]
 pub extern "C" fn cuCheckpointProcessLock(pid: u32, timeout_ms: &u32) -> u32 {
     assert!(pid == std::process::id() && *timeout_ms > 0);
+    if crate::HAS_HAD_CUPTI.load(Relaxed) {
+        return NOT_SUPPORTED;
+    }
     let rest = Duration::from_nanos(rest_ns());
     let timeout = Duration::from_millis((*timeout_ms).into());
     std::thread::sleep(rest.min(timeout));
@@ -31,5 +35,18 @@ pub extern "C" fn cuCheckpointProcessLock(pid: u32, timeout_ms: &u32) -> u32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuCheckpointProcessUnlock() -> u32 {
+    0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuDevicePrimaryCtxGetState(_gpu: u32, _flags: &u32, is_active: &mut u32) -> u32 {
+    *is_active = 1;
+    0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuMemFree_v2() -> u32 {
+    assert!(!has_endless_work(), "the program's calls wait with a free");
+    std::thread::sleep(Duration::from_nanos(rest_ns()));
     0
 }

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `STAND_IN_FINALIZED` | Each finalization adds a line to the file of this name |
 //! | `STAND_IN_FINALIZING` | A finalization takes long, and the file of this name exists meanwhile |
+//! | `STAND_IN_CALLS_SLEEP` | A long call sleeps, in place of working |
 //! | `STAND_IN_FINALIZE_FAILS` | It returns an error and does nothing |
 
 use std::io::Write;
@@ -33,7 +34,11 @@ pub fn around(activity: &Activity, record: impl FnOnce(&Activity)) {
         "a thread that enters CUDA while CUPTI is finalized faults"
     );
     if activity.kind == ActivityKind::LongCall {
-        work_until(activity.end);
+        if std::env::var_os("STAND_IN_CALLS_SLEEP").is_some() {
+            std::thread::sleep(Duration::from_nanos(activity.end - activity.start));
+        } else {
+            work_until(activity.end);
+        }
         record(&Activity {
             kind: ActivityKind::Call,
             ..*activity

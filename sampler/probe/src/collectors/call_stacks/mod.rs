@@ -5,7 +5,7 @@
 //! thread notes the time at which its stack has changed, and a call's record finds its stack by its
 //! thread and its start.
 
-mod call_ends;
+mod call_starts;
 mod history;
 mod reader;
 
@@ -13,13 +13,14 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use cupti::Tracing;
 use cupti::clock::monotonic_ns;
 use cupti::readings::{self, Observer, Tag};
 use cupti::records::call::Call;
 use wire::ThreadId;
 use wire::codes::Level;
 
-use self::call_ends::{CallEnds, SkippedTags};
+use self::call_starts::{CallStarts, SkippedTags};
 pub use self::history::Site;
 use self::history::{Change, History};
 use self::reader::StackReader;
@@ -68,7 +69,7 @@ impl ThreadStacks {
 #[derive(Default)]
 struct Collected {
     history: History,
-    call_ends: CallEnds,
+    call_starts: CallStarts,
 }
 
 /// The sites of all calls that had begun when this was made.
@@ -78,14 +79,20 @@ pub struct Sites<'a> {
 }
 
 impl Sites<'_> {
-    /// Where a call was made.
+    /// Takes note of how any call began.
     #[inline]
-    pub fn of_call(&mut self, call: &Call) -> Option<&Site> {
-        let Collected { history, call_ends } = &mut *self.collected;
-        if !call_ends.see_call(call.start, call.end, self.skipped) {
+    pub fn learn(&mut self, call: &Call) {
+        self.collected.call_starts.learn(call, self.skipped);
+    }
+
+    /// Where a call was made, once it has been learnt from.
+    #[inline]
+    pub fn of_call(&self, call: &Call) -> Option<&Site> {
+        if !self.collected.call_starts.has_read(call) {
             return None;
         }
-        history.site_at(ThreadId(call.thread), call.start)
+        let thread = ThreadId(call.thread);
+        self.collected.history.site_at(thread, call.start)
     }
 }
 
@@ -258,14 +265,16 @@ impl Observer for CallStackCollector {
 }
 
 impl Collector for CallStackCollector {
-    /// Whether CUPTI reads our clock.
-    type Settings = bool;
+    type Settings = &'static Tracing;
 
-    fn start(&'static self, has_own_clock: bool) {
-        if !has_own_clock {
+    fn start(&'static self, tracing: &'static Tracing) {
+        if !tracing.has_own_clock {
             return self.outbox.note(Level::INFO, NO_CLOCK);
         }
         readings::observe(self);
+        let mut collected = lock(&self.collected);
+        collected.call_starts = CallStarts::new(tracing.recorded_apis(), monotonic_ns());
+        self.skipped.clear();
         self.is_on.store(true, Relaxed);
     }
 

@@ -1,7 +1,7 @@
 //! Keeps a late start from hanging a program whose kernel never ends.
 //!
 //! As CUPTI hooks into the driver, it waits without limit for the queued work, and the program's
-//! calls wait with it. So the probe first makes the same wait with a limit.
+//! calls wait with it. So the probe first makes the same wait with a limit, where the driver can.
 
 use std::time::{Duration, Instant};
 
@@ -11,10 +11,7 @@ use wire::codes::Level;
 use crate::outbox::Outbox;
 
 /// How long the first tries hold the program. The count goes on from one recording to the next.
-const TIMEOUTS: [Duration; 2] = [Duration::from_secs(1), LONGEST_QUEUE];
-
-/// The most work that a program may have queued for CUPTI to start late.
-pub const LONGEST_QUEUE: Duration = Duration::from_secs(5);
+const TIMEOUTS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
 
 /// How long any further try holds the program. A recording makes one of those at most.
 const SHORT_TIMEOUT: Duration = Duration::from_millis(50);

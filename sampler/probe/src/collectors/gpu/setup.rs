@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 use cupti::clock::monotonic_ns;
-use cupti::driver::{Driver, QueuedWork};
+use cupti::driver::Driver;
 use cupti::finalize::reason_to_stay;
 use cupti::records::Wanted;
 use cupti::search::Places;
@@ -15,7 +14,6 @@ use wire::codes::Level;
 use wire::probe::{KeptTime, Start};
 
 use super::heartbeat::HEARTBEAT_CALL;
-use super::late_start::LONGEST_QUEUE;
 use super::records;
 use super::suspension::Suspended;
 use super::translator::Translator;
@@ -35,9 +33,6 @@ const FORKED_AFTER_CUDA: &str =
 const SHARED: &str = "the program has subscribed to it as well";
 const AFTER_WHOLE_GRAPHS: &str = "taking it out after --graphs whole has not been shown to be safe";
 const AFTER_COUNTERS: &str = "taking it out after exact counters has not been shown to be safe";
-
-/// How long tracing that resumes waits to learn that no earlier work is left.
-const UNSEEN_WORK_TIMEOUT: Duration = Duration::from_millis(2);
 
 /// How the GPU is to be traced in one recording.
 pub struct GpuSettings {
@@ -126,25 +121,22 @@ impl Setup {
             .is_some_and(|tracing| tracing.has_started())
     }
 
-    /// Turns tracing on after a suspension, and says whether earlier work may still be running.
+    /// Turns tracing on after a suspension.
     pub fn resume_tracing(
         &self,
         suspended: &Suspended,
         settings: &GpuSettings,
         driver: Driver,
-    ) -> Result<bool, cupti::Error> {
+    ) -> Result<(), cupti::Error> {
         let tracing = suspended.tracing;
         let wanted = settings.wanted();
-        let queue_timeout = if suspended.is_attached {
-            UNSEEN_WORK_TIMEOUT
-        } else {
-            LONGEST_QUEUE
-        };
+        let start = || start_late(tracing, wanted);
         self.begin_session();
-        safepoint::with_calls_held(tracing, driver, queue_timeout, |earlier_work| {
-            start_late(tracing, wanted)?;
-            Ok(earlier_work != QueuedWork::Ended)
-        })
+        if suspended.is_attached {
+            safepoint::with_calls_held(tracing, driver, start)
+        } else {
+            safepoint::with_cuda_still(tracing, driver, start)
+        }
     }
 
     /// Has CUPTI deliver to the translator, or says why it cannot.
@@ -237,13 +229,16 @@ impl Setup {
             self.check_alone(tracing)?;
             return tracing.start(wanted);
         }
-        let start = |_| {
+        let start = || {
             self.check_alone(tracing)?;
             start_late(tracing, wanted)
         };
         match driver {
-            Some(driver) => safepoint::with_calls_held(tracing, driver, LONGEST_QUEUE, start),
-            None => start(QueuedWork::Unknown),
+            Some(driver) if tracing.has_started() => {
+                safepoint::with_calls_held(tracing, driver, start)
+            }
+            Some(driver) => safepoint::with_cuda_still(tracing, driver, start),
+            None => start(),
         }
     }
 

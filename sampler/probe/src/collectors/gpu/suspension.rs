@@ -45,9 +45,7 @@ impl Suspended {
         let Some(driver) = Driver::loaded().filter(|_| self.watch.is_none()) else {
             return false;
         };
-        safepoint::with_calls_held(self.tracing, driver, Duration::ZERO, |_| {
-            self.tracing.has_other_subscriber()
-        })
+        safepoint::with_calls_held(self.tracing, driver, || self.tracing.has_other_subscriber())
     }
 }
 
@@ -182,20 +180,18 @@ impl GpuCollector {
         let Some(driver) = Driver::loaded() else {
             return untraced;
         };
-        let has_unseen_work = match self.setup.resume_tracing(suspended, settings, driver) {
-            Ok(has_unseen_work) => has_unseen_work,
-            Err(error) => {
-                self.warn_of_failed_start(&error);
-                return untraced;
-            }
-        };
+        if let Err(error) = self.setup.resume_tracing(suspended, settings, driver) {
+            self.warn_of_failed_start(&error);
+            return untraced;
+        }
 
         let traced_ns = monotonic_ns();
         self.outbox
             .mark_hole(suspended.since_ns..traced_ns, HoleCause::NOT_RECORDED, 0);
         self.outbox.send_always(&TracingResumed {
             traced_ns,
-            has_unseen_work,
+            // CUPTI waits for the queued work only as it hooks in.
+            has_unseen_work: suspended.is_attached,
             profiler_start_ns: self.demand.open_profiler_range(),
         });
         let mut session = Session::new(

@@ -67,6 +67,8 @@ impl Translate for CallTranslator {
         let thread = ThreadId(call.thread);
         sink.recording.has_seen_heartbeat |= thread == sink.recording.control_thread;
 
+        sink.surroundings.sites.learn(&call);
+
         let id = FunctionId {
             api: call.api,
             callback: call.callback,
