@@ -107,6 +107,23 @@ pub(crate) fn align() -> bool {
     has_jumped
 }
 
+/// Whether a CUPTI that cannot be given a clock reads the wall clock.
+pub fn is_wall_clock() -> bool {
+    COUNTER_OFFSET.get().is_none()
+}
+
+/// The time that a record would show, if CUPTI read the wall clock now. After a step of that clock
+/// it is the monotonic time, so that times keep their order.
+pub(crate) fn monotonic_by_wall_clock_ns() -> u64 {
+    let by_wall_clock = to_monotonic(wall_ns());
+    let now = monotonic_ns();
+    if by_wall_clock.abs_diff(now) > 2 * MAX_READING_ERROR_NS {
+        now
+    } else {
+        by_wall_clock
+    }
+}
+
 /// The clock that CUPTI is given, as of this moment of the monotonic clock.
 pub(crate) fn from_monotonic(time_ns: u64) -> u64 {
     time_ns.wrapping_add(OFFSET.load(Relaxed))

@@ -157,6 +157,12 @@ impl Cupti {
         symbol.map(|symbol| *symbol).map_err(|_| missing)
     }
 
+    /// An address within the library.
+    pub fn address(&self) -> usize {
+        // SAFETY: any symbol can be read as an address.
+        unsafe { self.function(c"cuptiGetVersion") }.unwrap_or(0)
+    }
+
     /// Turns a kind of activity record on.
     pub(crate) fn enable(&self, kind: u32) -> Result<(), Error> {
         // SAFETY: the type is that of cupti_activity.h.

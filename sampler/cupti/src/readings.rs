@@ -7,9 +7,10 @@
 #![allow(unsafe_code)]
 
 use std::arch::naked_asm;
+use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use crate::clock::{from_monotonic, monotonic_ns};
+use crate::clock::{from_monotonic, monotonic_by_wall_clock_ns, monotonic_ns};
 
 /// How many tags there are. A time is moved on by less than this many nanoseconds.
 const TAGS: u64 = 16;
@@ -50,9 +51,9 @@ impl Tag {
 
 /// Is told whenever CUPTI reads the clock.
 pub trait Observer: Sync {
-    /// It must not panic, or call CUDA. If it reads the monotonic clock as its last step, it gives
-    /// that time, which is then never later than the time in the record.
-    fn clock_is_read(&'static self, tag: Tag) -> Option<u64>;
+    /// It must not panic, or call CUDA. If it needs the time, it calls `now` as its last step and
+    /// gives the result, which is then never later than the time in the record.
+    fn clock_is_read(&'static self, tag: Tag, now: fn() -> u64) -> Option<u64>;
 }
 
 static OBSERVER: OnceLock<&'static dyn Observer> = OnceLock::new();
@@ -78,8 +79,27 @@ extern "C" fn read_clock(frame_pointer: usize, stack_pointer: usize) -> u64 {
         return from_monotonic(monotonic_ns());
     };
     let tag = tag_of_reader(frame_pointer, stack_pointer);
-    let time_ns = observer.clock_is_read(tag).unwrap_or_else(monotonic_ns);
+    let time_ns = observer
+        .clock_is_read(tag, monotonic_ns)
+        .unwrap_or_else(monotonic_ns);
     from_monotonic(tag.put_on(time_ns))
+}
+
+/// Stands in for `clock_gettime` in a CUPTI that cannot be given a clock. Its times get no tags.
+///
+/// # Safety
+/// `time` must be valid for a write.
+pub unsafe extern "C" fn read_system_clock(
+    clock: libc::clockid_t,
+    time: *mut libc::timespec,
+) -> c_int {
+    if clock == libc::CLOCK_REALTIME
+        && let Some(observer) = OBSERVER.get()
+    {
+        observer.clock_is_read(Tag::UNKNOWN, monotonic_by_wall_clock_ns);
+    }
+    // SAFETY: this is the call that CUPTI made.
+    unsafe { libc::clock_gettime(clock, time) }
 }
 
 /// All readings come through one small function of CUPTI's. Its return address, which lies beside

@@ -98,6 +98,11 @@ impl<'a> Redirection<'a> {
         }
         Redirection { library, replaced }
     }
+
+    /// Makes it last, and says whether the library calls the function at all.
+    pub fn keep(mut self) -> bool {
+        !std::mem::take(&mut self.replaced).is_empty()
+    }
 }
 
 impl Drop for Redirection<'_> {

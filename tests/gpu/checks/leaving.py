@@ -24,9 +24,13 @@ PERIOD_MS = 600
 # With twenty programs on one GPU, CUPTI can take over 100 ms to start.
 DURATION_MS = 250
 
+MEMORY_TURNS = 5
 TIMING_ROUNDS = 100
 MAX_PAUSE_MS = 50
 MAX_COST_PERCENT = 1
+
+# The limit on the turns of one process rests on this.
+MAX_KIB_A_TURN = 256
 
 
 @dataclass
@@ -40,6 +44,16 @@ def wait_until_left(rig: Rig, count: int) -> None:
     wait_for("CUPTI to leave", lambda: finalizations(rig) == count, 10)
 
 
+def least_memory_mib(pid: int) -> float:
+    """CUPTI's buffers come and go with each turn, so only the least shows what stays."""
+    end = time.monotonic() + MEMORY_TURNS * PERIOD_MS / 1000
+    least = memory_mib(pid)
+    while time.monotonic() < end:
+        time.sleep(0.02)
+        least = min(least, memory_mib(pid))
+    return least
+
+
 def record_in_turns(rig: Rig, way: str, command: list[Word], options: list[Word]) -> Outcome:
     """Each program fails if a result is wrong, a call returns an error, or one of its waits is cut short."""
     with on_standby(rig, command, None) as program:
@@ -47,9 +61,9 @@ def record_in_turns(rig: Rig, way: str, command: list[Word], options: list[Word]
         sampler = rig.start([rig.tools.sampler, *turns, *options], apart(rig))
         try:
             time.sleep(TURNS / 4 * PERIOD_MS / 1000)
-            early_mib = memory_mib(program.pid)
-            time.sleep(TURNS * 3 / 4 * PERIOD_MS / 1000)
-            growth_mib = memory_mib(program.pid) - early_mib
+            early_mib = least_memory_mib(program.pid)
+            time.sleep((TURNS * 3 / 4 - 2 * MEMORY_TURNS) * PERIOD_MS / 1000)
+            growth_mib = least_memory_mib(program.pid) - early_mib
         finally:
             said = stop_recording(sampler)[1]
         count = finalizations(rig)
@@ -58,7 +72,8 @@ def record_in_turns(rig: Rig, way: str, command: list[Word], options: list[Word]
         assert "result=right" in output or " wrong=0" in output, f"{rig.folder.name}: {output}"
         assert count > TURNS / 2 and re.search(r"recorded [\d,]+ kernels", said), f"{rig.folder.name}, {count}: {said}"
         obstacles = "".join(f" [{reason}]" for reason in re.findall(r"CUPTI.* because ([^.\n]*)", said))
-        return Outcome(f"{release_of(rig)} {way}{obstacles}", count, growth_mib * 1024 / (count * 3 / 4))
+        measured_count = count * (3 / 4 - MEMORY_TURNS / TURNS)
+        return Outcome(f"{release_of(rig)} {way}{obstacles}", count, growth_mib * 1024 / measured_count)
 
 
 @check(alone=True)
@@ -79,6 +94,7 @@ def under_stress(rig: Rig) -> str:
     each = ", ".join(f"{done.name} {done.finalizations} ({done.kib_a_turn:.0f} KiB)" for done in outcomes)
     print("\n".join(f"        {line}" for line in [each, *failures]), flush=True)
     assert not failures, f"{len(failures)} programs failed"
+    assert max(done.kib_a_turn for done in outcomes) <= MAX_KIB_A_TURN, "a program grew too fast"
     return f"CUPTI left {sum(done.finalizations for done in outcomes)} times, with no fault"
 
 

@@ -1,20 +1,15 @@
-"""Stacks lead to the line to change, and cost little. The comparison with py-spy needs that on the path."""
+"""Stacks lead to the line to change. The comparison with py-spy needs that on the path."""
 
 import os
 import re
 import shutil
-import time
 from collections import Counter
 from typing import Any
 
-from checks.services import Service
-from rig import WORKLOADS, Rig, Skipped, Word, check, figure, finish, memory_mib, wait_for
+from rig import WORKLOADS, Rig, Skipped, Word, check, finish, memory_mib, wait_for
 from standby import apart, start_recording, stop_recording
 
-COST_ROUNDS = 7
-MAX_COST_POINTS = 3
 MAX_SHARE_DIFFERENCE = 5
-MAX_BYTES_AN_EVENT = 6.5
 MAX_SAMPLER_MIB = 32
 
 
@@ -132,41 +127,4 @@ def against_py_spy(rig: Rig) -> str:
     }
     figures = f"our shares and py-spy's in %: { {line: pair for line, pair in shares.items() if max(pair) > 2} }"
     assert all(abs(one - other) < MAX_SHARE_DIFFERENCE for one, other in shares.values()), figures
-    return figures
-
-
-@check(alone=True)
-def cost(rig: Rig) -> str:
-    """Recordings with and without stacks take turns in one process. Noise only adds time, so the best turns count."""
-    service = Service(rig, [rig.tools.sampler, "standby", "--"])
-    answers: dict[str, list[str]] = {"plain": [], "off": [], "on": []}
-    try:
-        service.ask("launches")
-        os.sched_setaffinity(service.process.pid, {max(os.sched_getaffinity(0))})
-        for _ in range(COST_ROUNDS):
-            answers["plain"].append(service.ask("launches"))
-            for stacks in ("off", "on"):
-                sampler = start_recording(rig, "--stacks", stacks, launch=lambda: service.ask("compare"))
-                answers[stacks].append(service.ask("launches"))
-                stop_recording(sampler)
-            time.sleep(0.3)
-        sampler = start_recording(rig, launch=lambda: service.ask("compare"))
-        service.ask("turns decode 4 1")
-        stop_recording(sampler)
-        time.sleep(0.3)
-        answers["torch.profiler"] = [service.ask("launches with_stack")]
-    finally:
-        service.process.kill()
-
-    summary = rig.report("summary")
-    size = (rig.folder / "trace.bin").stat().st_size / (summary["kernels"] + summary["copies"] + summary["memsets"])
-    costs = {}
-    for kind in ("eager", "decode"):
-        times = {way: min(figure(answer, kind) for answer in given) for way, given in answers.items()}
-        costs[kind] = {
-            way: round((step / times["plain"] - 1) * 100, 1) for way, step in times.items() if way != "plain"
-        }
-    figures = f"step time in % over plain: {costs}; {size:.2f} bytes an event"
-    assert all(cost["on"] - cost["off"] <= MAX_COST_POINTS for cost in costs.values()), figures
-    assert size <= MAX_BYTES_AN_EVENT, figures
     return figures

@@ -65,12 +65,6 @@ def serve() -> None:
             _, kind, period_s, periods = line.split()
             step = graph if kind == "graph" else decode()
             print(f"lost_ms={lost_ms(step, float(period_s), int(periods))}", flush=True)
-        elif line == "launches\n":
-            print(f"eager={median_us(eager, 0.15)} decode={median_us(decode(), 0.15)}", flush=True)
-        elif line == "launches with_stack\n":
-            with torch.profiler.profile(with_stack=True):
-                answer = f"eager={median_us(eager, 0.05)} decode={median_us(decode(), 0.05)}"
-            print(answer, flush=True)
         elif line == "profile\n":
             print(f"seen={profile_square_roots()}", flush=True)
         elif line == "names\n":

@@ -5,6 +5,7 @@ Usage: turns.py resnet|decode|train|big_batch|graph
 | Line on stdin | Answer |
 |---|---|
 | `time N` | The mean time of N steps, after one that wakes the GPU |
+| `with_stack N` | The same under `torch.profiler(with_stack=True)` |
 | `count` | The steps so far |
 | `floor` | Gives CUPTI's records to the floor library that TURNS_FLOOR names, and says how many kernels that has seen |
 | `flush` | Says it again, once all records have arrived |
@@ -41,6 +42,10 @@ def serve(kind: str) -> None:
         if verb == "time":
             run(1)
             answer = f"step_us={run(int(numbers[0]))}"
+        elif verb == "with_stack":
+            with torch.profiler.profile(with_stack=True):
+                run(1)
+                answer = f"step_us={run(int(numbers[0]))}"
         elif verb == "count":
             answer = f"steps={steps}"
         else:

@@ -104,9 +104,27 @@ fn stacks_can_be_turned_off() {
 }
 
 #[test]
-fn an_old_cupti_says_that_its_calls_have_no_stacks() {
+fn the_cuptis_of_jetpack_4_and_5_give_stacks_too() {
+    for (release, capability) in [("10.2", "7.2"), ("11.4", "8.7")] {
+        let machine = Machine::with_cupti(release);
+        let mut sampler = machine.sampler("-- stand-in-program sites=300 flush sites=300");
+        Finished::successfully(sampler.env("STAND_IN_NVML_CC", capability));
+        assert_launches_have_their_stacks(&machine.trace());
+    }
+}
+
+#[test]
+fn launches_keep_their_stacks_once_the_ends_of_calls_are_skipped() {
+    let machine = Machine::default();
+    machine.record("sites=300 flush sites=300");
+    assert_launches_have_their_stacks(&machine.trace());
+}
+
+#[test]
+fn an_old_cupti_that_reads_a_hardware_clock_says_that_its_calls_have_no_stacks() {
     let machine = Machine::with_cupti("11.4");
     let mut sampler = machine.sampler("-- stand-in-program sites=1");
+    sampler.env("STAND_IN_CUPTI_COUNTER", "1");
     Finished::successfully(sampler.env("STAND_IN_NVML_CC", "8.7"));
     let trace = machine.trace();
     assert_has(&trace.notes(), "CUPTI 11.6");

@@ -116,7 +116,7 @@ fn offset_of(clock: impl Fn() -> u64) -> u64 {
 }
 
 /// The clock that CUPTI uses unless it is given another.
-fn own_clock() -> u64 {
+extern "C" fn own_clock() -> u64 {
     static IS_COUNTER: LazyLock<bool> =
         LazyLock::new(|| std::env::var_os("STAND_IN_CUPTI_COUNTER").is_some());
     if *IS_COUNTER {
@@ -141,7 +141,7 @@ fn follow_wall_clock(offset: &mut u64) -> u64 {
     const MIN_STEP_NS: u64 = 1_000_000;
     let quick_reading = own_clock().wrapping_sub(activity::now());
     if quick_reading.abs_diff(*offset) > MIN_STEP_NS {
-        let careful_reading = offset_of(own_clock);
+        let careful_reading = offset_of(|| own_clock());
         if careful_reading.abs_diff(*offset) > MIN_STEP_NS {
             *offset = careful_reading;
         }
@@ -155,14 +155,11 @@ extern "C" fn report(activity: &Activity) {
 }
 
 fn record_with_runtime_call(activity: &Activity) {
-    let (clock, offset) = {
-        let tracing = tracing();
-        (tracing.clock, tracing.clock_offset.unwrap_or(0))
-    };
+    let clock = tracing().clock.unwrap_or(own_clock);
     if activity.kind == ActivityKind::Entry {
-        return clock.map_or((), readings::begin_call);
+        return readings::begin_call(clock);
     }
-    let timed_call = clock.and_then(|clock| readings::end_call(activity, clock, offset));
+    let timed_call = readings::end_call(activity, clock, || tracing().offset());
     let activity = timed_call.as_ref().unwrap_or(activity);
     // A call in which tracing starts has no record.
     let was_tracing = !tracing().kinds.is_empty();
@@ -196,6 +193,12 @@ fn record_with_runtime_call(activity: &Activity) {
 }
 
 impl Tracing {
+    /// The clock of the records minus the monotonic one.
+    fn offset(&mut self) -> u64 {
+        self.clock_offset
+            .unwrap_or_else(|| follow_wall_clock(&mut self.wall_offset))
+    }
+
     /// Whether the driver call inside this call of the runtime leaves no record.
     fn hides_calls_below(&self, outer: &Activity) -> bool {
         let is_hooked = self
@@ -248,9 +251,7 @@ fn record(activity: &Activity) {
             "polling floods CUPTI's buffers"
         );
     } else if tracing.is_enabled(activity) {
-        let offset = tracing
-            .clock_offset
-            .unwrap_or_else(|| follow_wall_clock(&mut tracing.wall_offset));
+        let offset = tracing.offset();
         let times = [activity.start, activity.end].map(|time| {
             if time == 0 {
                 0

@@ -1,4 +1,4 @@
-//! Reads the client's clock as a call begins and ends, in the way that the real CUPTI does: from two
+//! Reads the clock as a call begins and ends, in the way that the real CUPTI does: from two
 //! functions, through one that keeps a frame pointer.
 
 use std::cell::Cell;
@@ -27,13 +27,18 @@ pub fn begin_call(clock: Clock) {
     START.set(Some(read(clock)));
 }
 
-/// Gives a call that has been begun the times of the client's clock, less its `offset`.
+/// Gives a call that has been begun the times of the clock, less its `offset`.
 #[inline(never)]
-pub fn end_call(activity: &Activity, clock: Clock, offset: u64) -> Option<Activity> {
+pub fn end_call(
+    activity: &Activity,
+    clock: Clock,
+    offset: impl FnOnce() -> u64,
+) -> Option<Activity> {
     if activity.kind != ActivityKind::Call {
         return None;
     }
     let start = START.take()?;
+    let offset = offset();
     Some(Activity {
         start: start.wrapping_sub(offset),
         end: read(clock).wrapping_sub(offset),

@@ -8,6 +8,7 @@
 mod call_starts;
 mod history;
 mod reader;
+mod system_clock;
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -37,8 +38,8 @@ const MAX_THREADS: usize = 1024;
 /// How many changes a thread may have that have not been collected.
 const MAX_WAITING_CHANGES: usize = 1 << 16;
 
-const NO_CLOCK: &str = "its calls have no stacks, which need CUPTI 11.6 or later. Its threads are \
-    still sampled";
+const NO_CLOCK: &str = "its calls have no stacks, because this CUPTI reads a hardware clock. They \
+    need CUPTI 11.6 or later here. Its threads are still sampled";
 
 /// What one thread has read. It is never freed, and goes to another thread once its own has ended:
 /// nothing runs when a thread ends, since a destructor would take the loader's lock.
@@ -200,7 +201,7 @@ impl CallStackCollector {
 
     /// Notes where the calling thread is. If that has changed, it gives the time of the change.
     #[inline]
-    fn note_site(&'static self) -> Option<u64> {
+    fn note_site(&'static self, now: fn() -> u64) -> Option<u64> {
         let slot = OWN_SLOT.get().or_else(|| self.assign_slot())?;
         let stacks = &mut *self.lock(slot)?;
         let nvtx_calls = NvtxCollector::own_calls();
@@ -224,7 +225,7 @@ impl CallStackCollector {
             stack: stack.cloned(),
             range: range.cloned(),
         };
-        let time_ns = monotonic_ns();
+        let time_ns = now();
         stacks.changes.push(Change { time_ns, site });
         Some(time_ns)
     }
@@ -253,12 +254,12 @@ fn is_same<T: ?Sized>(one: Option<&Arc<T>>, other: Option<&Arc<T>>) -> bool {
 }
 
 impl Observer for CallStackCollector {
-    fn clock_is_read(&'static self, tag: Tag) -> Option<u64> {
+    fn clock_is_read(&'static self, tag: Tag, now: fn() -> u64) -> Option<u64> {
         let is_needed = self.is_on.load(Relaxed) && !self.skipped.contains(tag);
         if !is_needed || self.process.has_forked() || IS_READING.replace(true) {
             return None;
         }
-        let time_ns = unless_panicking(None, || self.note_site());
+        let time_ns = unless_panicking(None, || self.note_site(now));
         IS_READING.set(false);
         time_ns
     }
@@ -268,12 +269,17 @@ impl Collector for CallStackCollector {
     type Settings = &'static Tracing;
 
     fn start(&'static self, tracing: &'static Tracing) {
-        if !tracing.has_own_clock {
+        if !tracing.has_own_clock && !system_clock::watch(tracing) {
             return self.outbox.note(Level::INFO, NO_CLOCK);
         }
         readings::observe(self);
         let mut collected = lock(&self.collected);
-        collected.call_starts = CallStarts::new(tracing.recorded_apis(), monotonic_ns());
+        let tagged_since_ns = if tracing.has_own_clock {
+            monotonic_ns()
+        } else {
+            u64::MAX
+        };
+        collected.call_starts = CallStarts::new(tracing.recorded_apis(), tagged_since_ns);
         self.skipped.clear();
         self.is_on.store(true, Relaxed);
     }
