@@ -10,8 +10,8 @@ use crate::version::Release;
 const SAFE_RELEASES: [Release; 3] = [Release(12, 6), Release(13, 0), Release(13, 5)];
 
 /// What one finalization is taken to add to a process. CUPTI leaks 75 to 105 KiB, whatever it was
-/// asked to record, and the heap also fragments.
-const LEAKED_BYTES: u32 = 256 << 10;
+/// asked to record. With the heap's fragments, a process has grown by up to 306 KiB.
+const LEAKED_BYTES: u32 = 384 << 10;
 
 /// How often CUPTI may be finalized in one process, so that the process grows by under 64 MiB.
 pub const MAX_FINALIZATIONS: u32 = (56 << 20) / LEAKED_BYTES;

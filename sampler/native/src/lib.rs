@@ -6,19 +6,19 @@
 //!
 //! Entries are of the kind `ADDRESS`, and the sampler names them.
 
-mod blocked;
 mod entries;
 mod finder;
 mod memory;
 mod memos;
 mod module;
 mod modules;
+mod other;
 mod own;
 #[cfg(target_arch = "x86_64")]
 mod prologue;
 mod rule;
 mod unwinder;
 
-pub use blocked::BlockedStacks;
 pub use modules::Modules;
+pub use other::{OtherStacks, StackImage};
 pub use own::OwnStacks;

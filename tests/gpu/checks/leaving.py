@@ -1,6 +1,7 @@
 """CUPTI is taken out of a program that runs on.
 
-GPTUI_CHECK_TURNS is how many turns each program of the stress check is recorded in. It takes PyTorch's CUPTI and
+GPTUI_CHECK_TURNS is how many turns each program of the stress check is recorded in. Beyond 72 they get rarer.
+It takes PyTorch's CUPTI and
 those of GPTUI_CHECK_CUPTI, which must be releases that are taken out. One that is listed twice runs twice as often.
 """
 
@@ -18,7 +19,7 @@ from checks.services import Service
 from rig import Rig, Word, check, figure, finish, memory_mib, wait_for
 from standby import apart, finalizations, start_recording, stop_recording
 
-TURNS = int(os.environ.get("GPTUI_CHECK_TURNS", "100"))
+TURNS = int(os.environ.get("GPTUI_CHECK_TURNS", "70"))
 PERIOD_MS = 600
 
 # With twenty programs on one GPU, CUPTI can take over 100 ms to start.
@@ -30,7 +31,7 @@ MAX_PAUSE_MS = 50
 MAX_COST_PERCENT = 1
 
 # The limit on the turns of one process rests on this.
-MAX_KIB_A_TURN = 256
+MAX_KIB_A_TURN = 384
 
 
 @dataclass

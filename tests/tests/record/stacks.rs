@@ -155,6 +155,41 @@ fn a_launcher_that_waits_for_a_mutex_is_sampled_with_the_thread_that_holds_it() 
 }
 
 #[test]
+fn a_launcher_that_computes_is_sampled_with_its_stack() {
+    if !harness::can("open a perf event", may_open_perf_events()) {
+        return;
+    }
+    let machine = Machine::default();
+    machine.record("sites=1 flush compute=2000 sites=1");
+    let trace = machine.trace();
+    let mut samples = trace.of_kind(Kind::HostSample);
+    samples.retain(|sample| has_function(sample, "add_up"));
+    assert!(samples.len() > 5, "{:?}", trace.events);
+    for sample in samples {
+        assert!(has_function(sample, "compute_for"), "{sample:?}");
+        let activity = HostActivity::from_op(sample.event.op);
+        assert_eq!(activity.state, ThreadState::RUNNING);
+    }
+}
+
+fn may_open_perf_events() -> bool {
+    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
+    let paranoia = read("/proc/sys/kernel/perf_event_paranoid").trim().parse();
+    read("/proc/self/status").contains("Seccomp:\t0")
+        && paranoia.is_ok_and(|level: i32| level <= 2 || harness::is_root())
+}
+
+#[test]
+fn a_program_whose_filter_kills_for_a_perf_event_is_not_asked_for_one() {
+    let machine = Machine::default();
+    machine.record(&format!(
+        "forbid={} sites=1 flush compute=500 sites=1",
+        libc::SYS_perf_event_open
+    ));
+    assert!(machine.trace().count(Kind::HostSample) > 0);
+}
+
+#[test]
 fn sampling_interrupts_no_sleep() {
     let machine = Machine::default();
     machine.record("launch=1 crowd sleep=1500");

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use libc::{SYS_clock_nanosleep, SYS_futex, SYS_nanosleep, SYS_ppoll, c_long};
-use native::{BlockedStacks, Modules};
+use native::{Modules, OtherStacks};
 use wire::stack::SharedStack;
 
 use crate::library::{BUILDS, Built, Function, Library, OPTIMIZED, Task, alone, names_in_fixture};
@@ -65,7 +65,7 @@ impl Child {
         Child { pid, registers }
     }
 
-    fn read(&self, stacks: &mut BlockedStacks, modules: &Modules) -> SharedStack {
+    fn read(&self, stacks: &mut OtherStacks, modules: &Modules) -> SharedStack {
         let Registers { sp, pc } = self.registers;
         stacks.read(modules, self.pid as u32, sp, pc).unwrap()
     }
@@ -122,7 +122,7 @@ fn a_wait_for_a_mutex_leads_to_its_callers() {
                 break registers;
             }
         };
-        let stack = BlockedStacks::default()
+        let stack = OtherStacks::default()
             .read(&modules(), pid, sp, pc)
             .unwrap();
         // SAFETY: this thread has locked it.
@@ -145,7 +145,7 @@ fn waits_in_a_forked_child_lead_to_their_callers() {
         let built = Built::with(flags);
         let library = built.load();
         let modules = modules();
-        let mut stacks = BlockedStacks::default();
+        let mut stacks = OtherStacks::default();
         for name in [c"wait_for_time", c"wait_for_futex"] {
             let calls = [SYS_nanosleep, SYS_clock_nanosleep, SYS_futex];
             let child = Child::blocked_in(&library, name, &calls);
@@ -168,7 +168,7 @@ fn a_frame_of_unknown_size_ends_the_stack_among_old_return_addresses() {
         let built = Built::with(flags);
         let library = built.load();
         let child = Child::blocked_in(&library, c"wait_below_alloca", &[SYS_ppoll]);
-        let stack = child.read(&mut BlockedStacks::default(), &modules());
+        let stack = child.read(&mut OtherStacks::default(), &modules());
         assert_eq!(names_in_fixture(&stack), ["wait_below_alloca"], "{flags}");
     }
 }
@@ -180,7 +180,7 @@ fn a_child_does_not_get_the_library_that_its_parent_has_since_loaded_there() {
     let second = Built::with("-O2 -DENTRY=enter_b");
     let child = Child::blocked_in(&first.load(), c"wait_for_futex", &[SYS_futex]);
     let _library = second.load();
-    let stack = child.read(&mut BlockedStacks::default(), &modules());
+    let stack = child.read(&mut OtherStacks::default(), &modules());
     assert!(
         stack.iter().all(|entry| entry.file.contains("/libc")),
         "{stack:#?}"
@@ -191,7 +191,7 @@ fn a_child_does_not_get_the_library_that_its_parent_has_since_loaded_there() {
 fn registers_that_make_no_sense_give_no_callers() {
     let _alone = alone();
     let modules = modules();
-    let mut stacks = BlockedStacks::default();
+    let mut stacks = OtherStacks::default();
     let pid = std::process::id();
     let pc = (libc::getpid as *const ()).addr() + 1;
     for sp in [0, 3, usize::MAX - 7, usize::MAX] {

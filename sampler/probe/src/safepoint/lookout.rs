@@ -4,7 +4,7 @@
 //! in the driver. A thread that runs, or waits for a CPU, may be anywhere.
 
 use local::cpu_time;
-use native::{BlockedStacks, Modules};
+use native::{Modules, OtherStacks};
 use wire::ThreadId;
 use wire::stack::ThreadState;
 
@@ -33,7 +33,7 @@ struct Straggler {
 
 pub struct Lookout {
     modules: Modules,
-    stacks: BlockedStacks,
+    stacks: OtherStacks,
     stragglers: Vec<Straggler>,
 }
 
@@ -44,7 +44,7 @@ impl Lookout {
         modules.refresh();
         Lookout {
             modules,
-            stacks: BlockedStacks::default(),
+            stacks: OtherStacks::default(),
             stragglers: Vec::new(),
         }
     }

@@ -7,6 +7,7 @@
 //! | `launch-until=FILE` | A kernel every millisecond until the file exists |
 //! | `spin-until=FILE` | Likewise, but the thread never sleeps |
 //! | `sites=N`, `sites-until=FILE` | Launches `left` and `right` in turn, from functions of those names |
+//! | `compute=MS` | Keeps a CPU busy for this long |
 //! | `contend=MS` | Waits this long for a mutex that another thread holds while it sleeps |
 //! | `run=US` | One kernel that takes this long, and a wait for it |
 //! | `replay=NAME` | A real recording, at its own pace and in its order of arrival |
@@ -85,6 +86,7 @@ fn main() {
             }
             "sites" => (0..number::<u64>(text)).for_each(|_| sites::launch_from_both()),
             "sites-until" => until_exists(text, sites::launch_from_both),
+            "compute" => sites::compute_for(milliseconds(text)),
             "contend" => sites::wait_for_mutex(milliseconds(text)),
             "run" => gpu.launch(Duration::from_micros(number(text))),
             "replay" => replay::once(text, gpu.device),

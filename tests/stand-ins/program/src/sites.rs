@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Calls the driver's own function, in which CUPTI reads its clock as the real one does.
 fn launch(kernel: &'static CStr) {
@@ -52,4 +52,18 @@ fn hold_mutex(has_mutex: &mpsc::Sender<()>, duration: Duration) {
         has_mutex.send(()).expect("the other thread waits");
         std::thread::sleep(duration);
     });
+}
+
+/// Keeps a CPU busy in a function of its own.
+#[inline(never)]
+pub fn compute_for(duration: Duration) {
+    let began = Instant::now();
+    while began.elapsed() < duration {
+        add_up();
+    }
+}
+
+#[inline(never)]
+fn add_up() {
+    std::hint::black_box((0..100_000u64).map(std::hint::black_box).sum::<u64>());
 }

@@ -5,6 +5,7 @@
 
 mod metronome;
 mod relatives;
+mod running;
 mod runs;
 mod watcher;
 

@@ -1,19 +1,23 @@
 //! Looks at the threads of one process: this one, or a forked worker.
 
 use local::cpu_time;
-use native::BlockedStacks;
+use native::OtherStacks;
 use python::{PythonThread, ThreadReader};
 use rustc_hash::{FxHashMap, FxHashSet};
 use wire::ThreadId;
-use wire::stack::{HostActivity, ThreadState};
+use wire::stack::{HostActivity, SharedStack, ThreadState};
 
 use super::relatives::owner_of_mutex;
+use super::running::{self, RunningThread};
 use super::runs::Sample;
 use crate::collectors::stack_sources::StackSources;
 use crate::task::{Status, Task};
 
 /// How many threads of the program are sampled.
 const MAX_THREADS: usize = 256;
+
+/// How many of them have stacks while they run compiled code.
+const MAX_RUNNING_THREADS: usize = 16;
 
 #[derive(Default)]
 struct Watched {
@@ -26,8 +30,10 @@ pub struct Watcher {
     pub pid: u32,
     is_worker: bool,
     python: ThreadReader,
-    native: BlockedStacks,
+    native: OtherStacks,
     threads: FxHashMap<ThreadId, Watched>,
+    /// The threads that have been seen running compiled code, and the event of each that got one.
+    running: FxHashMap<ThreadId, Option<RunningThread>>,
     /// The threads that have been added since this was last taken.
     pub newcomers: Vec<ThreadId>,
 }
@@ -50,8 +56,9 @@ impl Watcher {
             pid,
             is_worker,
             python: ThreadReader::new(pid),
-            native: BlockedStacks::default(),
+            native: OtherStacks::default(),
             threads: FxHashMap::default(),
+            running: FxHashMap::default(),
             newcomers: Vec::new(),
         }
     }
@@ -93,6 +100,8 @@ impl Watcher {
             }
             cpu_ns.is_some()
         });
+        self.running
+            .retain(|thread, _| self.threads.contains_key(thread));
         moved
     }
 
@@ -120,7 +129,7 @@ impl Watcher {
             let python = in_python.remove(&thread);
             let sample = task
                 .status()
-                .map(|status| self.describe(&status, python, sources));
+                .map(|status| self.describe(thread, &status, python, sources));
             if let Some(watched) = self.threads.get_mut(&thread) {
                 watched.sample = sample;
             }
@@ -129,6 +138,7 @@ impl Watcher {
 
     fn describe(
         &mut self,
+        thread: ThreadId,
         status: &Status,
         python: Option<PythonThread>,
         sources: &StackSources,
@@ -153,16 +163,40 @@ impl Watcher {
             }
         }
 
-        // Compiled code that is running cannot be unwound without stopping it.
-        let stack = python.and_then(|found| found.stack).or_else(|| {
-            let at = status.registers?;
-            self.native.read(
+        let stack = python.and_then(|found| found.stack);
+        Sample {
+            activity,
+            stack: stack.or_else(|| self.native_stack(thread, status, sources)),
+        }
+    }
+
+    fn native_stack(
+        &mut self,
+        thread: ThreadId,
+        status: &Status,
+        sources: &StackSources,
+    ) -> Option<SharedStack> {
+        if let Some(at) = status.registers {
+            return self.native.read(
                 &sources.modules,
                 self.pid,
                 at.stack_pointer,
                 at.program_counter,
-            )
+            );
+        }
+        // In a Python program, compiled code on its own is a library's, and has no line to change.
+        if status.state != ThreadState::RUNNING || sources.interpreter().is_some() {
+            return None;
+        }
+        if self.running.len() >= MAX_RUNNING_THREADS && !self.running.contains_key(&thread) {
+            return None;
+        }
+        let event = self.running.entry(thread).or_insert_with(|| {
+            running::may_be_tried()
+                .then(|| RunningThread::open(thread))
+                .flatten()
         });
-        Sample { activity, stack }
+        let image = event.as_mut()?.sample()?;
+        self.native.read_image(&sources.modules, &image)
     }
 }

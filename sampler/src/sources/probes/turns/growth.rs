@@ -6,13 +6,13 @@
 use cupti::finalize::MAX_FINALIZATIONS;
 
 /// How many turns a process has at the period that the user chose.
-const TURNS_AT_FULL_RATE: u32 = 112;
+const TURNS_AT_FULL_RATE: u32 = 72;
 
 /// After those, the period doubles each time that it has had this many more.
-const TURNS_A_DOUBLING: u32 = 12;
+const TURNS_A_DOUBLING: u32 = 7;
 
 /// What the user is told about a process that spaces the turns out.
-pub const SPACED_OUT: &str = "CUPTI leaks about 0.1 MiB in each turn, so from now on turns get \
+pub const SPACED_OUT: &str = "CUPTI leaks up to 0.3 MiB in each turn, so from now on turns get \
     rarer, to keep the process from growing by 64 MiB. Restart the process to have them all again";
 
 /// What the user is told about a process that is left out.
@@ -38,10 +38,10 @@ mod tests {
     #[test]
     fn a_turn_a_minute_lasts_ten_days_and_stays_under_64_mib() {
         let spacings: Vec<u64> = (0..).map_while(spacing).collect();
-        assert!(spacings.len() * (256 << 10) < 64 << 20);
+        assert!(spacings.len() * (384 << 10) < 64 << 20);
         assert!(spacings.is_sorted());
-        assert_eq!(spacings[112], 1);
-        assert_eq!(spacings[113], 2);
+        assert_eq!(spacings[72], 1);
+        assert_eq!(spacings[73], 2);
         assert!(spacings.iter().sum::<u64>() > 10 * 24 * 60);
     }
 }
