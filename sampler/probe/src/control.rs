@@ -8,6 +8,7 @@ use cupti::search::Places;
 use wire::probe::Start;
 use wire::record::{Checkpoint, ProcessEnd};
 
+use crate::collectors::gpu::{self, GpuSettings};
 use crate::collectors::{Collectors, CudaStart, Ending};
 use crate::exit_hook;
 use crate::outbox::{Message, Outbox};
@@ -50,6 +51,8 @@ pub struct Control {
 struct Collecting {
     /// Whether the collectors that need CUDA have been started in this recording.
     has_started_with_cuda: bool,
+    /// When they are to start, once there are both a sampler and CUDA.
+    start_ns: Option<u64>,
 }
 
 #[derive(Default)]
@@ -235,7 +238,7 @@ impl Control {
             .change(|state| state.cuda = Some(CudaStart { places, since_ns }));
         self.start_with_cuda_if_due(&mut collecting, false);
         // The program may end before the sampler answers, which must then know that it used CUDA.
-        if !collecting.has_started_with_cuda && self.state.lock().link_is_settled {
+        if collecting.start_ns.is_none() && self.state.lock().link_is_settled {
             self.collectors.gpu.warn_of_early_start(since_ns);
         }
     }
@@ -272,7 +275,12 @@ impl Control {
         };
         drop(state);
 
-        if is_late && !settings.no_cupti && !self.collectors.gpu.can_start_late() {
+        let start_ns = *collecting.start_ns.get_or_insert_with(|| {
+            gpu::start_time_ns(&GpuSettings::new(&settings, cuda.places.clone(), is_late))
+        });
+        let must_wait = monotonic_ns() < start_ns
+            || (is_late && !settings.no_cupti && !self.collectors.gpu.can_start_late());
+        if must_wait {
             return self.collectors.gpu.mark_untraced(cuda.since_ns);
         }
         collecting.has_started_with_cuda = true;
@@ -319,7 +327,7 @@ impl Control {
             ..ProcessEnd::default()
         });
         self.outbox.seal();
-        collecting.has_started_with_cuda = false;
+        *collecting = Collecting::default();
         drop(collecting);
 
         if self.process.is_exiting() {

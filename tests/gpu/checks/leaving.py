@@ -25,20 +25,24 @@ PERIOD_MS = 600
 # With twenty programs on one GPU, CUPTI can take over 100 ms to start.
 DURATION_MS = 250
 
-MEMORY_TURNS = 5
+MEMORY_TURNS = 3
 TIMING_ROUNDS = 100
 MAX_PAUSE_MS = 50
 MAX_COST_PERCENT = 1
 
-# The limit on the turns of one process rests on this.
+# These keep a process under 64 MiB in the 149 turns that it may have. The heap fragments most in the first turns.
 MAX_KIB_A_TURN = 384
+MAX_FRAGMENTS_MIB = 8
 
 
 @dataclass
 class Outcome:
     name: str
     finalizations: int
-    kib_a_turn: float
+    growth_mib: float
+
+    def grew_too_fast(self) -> bool:
+        return self.growth_mib > MAX_FRAGMENTS_MIB + self.finalizations * MAX_KIB_A_TURN / 1024
 
 
 def wait_until_left(rig: Rig, count: int) -> None:
@@ -61,9 +65,10 @@ def record_in_turns(rig: Rig, way: str, command: list[Word], options: list[Word]
         turns: list[Word] = ["--every", f"{PERIOD_MS}ms", "--duration", f"{DURATION_MS}ms"]
         sampler = rig.start([rig.tools.sampler, *turns, *options], apart(rig))
         try:
-            time.sleep(TURNS / 4 * PERIOD_MS / 1000)
+            # The first turn loads CUPTI.
+            time.sleep(2 * PERIOD_MS / 1000)
             early_mib = least_memory_mib(program.pid)
-            time.sleep((TURNS * 3 / 4 - 2 * MEMORY_TURNS) * PERIOD_MS / 1000)
+            time.sleep((TURNS - 2 - 2 * MEMORY_TURNS) * PERIOD_MS / 1000)
             growth_mib = least_memory_mib(program.pid) - early_mib
         finally:
             said = stop_recording(sampler)[1]
@@ -73,8 +78,7 @@ def record_in_turns(rig: Rig, way: str, command: list[Word], options: list[Word]
         assert "result=right" in output or " wrong=0" in output, f"{rig.folder.name}: {output}"
         assert count > TURNS / 2 and re.search(r"recorded [\d,]+ kernels", said), f"{rig.folder.name}, {count}: {said}"
         obstacles = "".join(f" [{reason}]" for reason in re.findall(r"CUPTI.* because ([^.\n]*)", said))
-        measured_count = count * (3 / 4 - MEMORY_TURNS / TURNS)
-        return Outcome(f"{release_of(rig)} {way}{obstacles}", count, growth_mib * 1024 / measured_count)
+        return Outcome(f"{release_of(rig)} {way}{obstacles}", count, growth_mib)
 
 
 @check(alone=True)
@@ -92,10 +96,10 @@ def under_stress(rig: Rig) -> str:
         ]
     failures = [re.sub(r"/\S*/|\[0x\w+\]", "", str(run.exception()))[:2000] for run in runs if run.exception()]
     outcomes = [run.result() for run in runs if not run.exception()]
-    each = ", ".join(f"{done.name} {done.finalizations} ({done.kib_a_turn:.0f} KiB)" for done in outcomes)
+    each = ", ".join(f"{done.name} {done.finalizations} ({done.growth_mib:.0f} MiB)" for done in outcomes)
     print("\n".join(f"        {line}" for line in [each, *failures]), flush=True)
     assert not failures, f"{len(failures)} programs failed"
-    assert max(done.kib_a_turn for done in outcomes) <= MAX_KIB_A_TURN, "a program grew too fast"
+    assert not any(done.grew_too_fast() for done in outcomes), "a program grew too fast"
     return f"CUPTI left {sum(done.finalizations for done in outcomes)} times, with no fault"
 
 

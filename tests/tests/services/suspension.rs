@@ -126,14 +126,15 @@ fn cupti_leaves_whole_when_a_recording_ends_between_ranges() {
 }
 
 #[test]
-fn cupti_is_out_for_a_delay_and_back_before_its_end() {
+fn cupti_starts_only_just_before_the_end_of_a_delay() {
     let machine = Machine::default();
-    let recorder = record(&machine, "--delay 7s", "launch-until=end");
-    wait_for_finalizations(&machine, 1);
+    let steps = "launch=1 say-traced launch-until=end say-traced";
+    let recorder = record(&machine, "--delay 12s", steps);
     machine.wait_for_trace("trace.bin", has_kernels);
     machine.touch("end");
-    recorder.succeed();
+    assert_eq!(recorder.finish().stdout, "untraced\ntraced\n");
     let trace = machine.trace();
+    assert_eq!(trace.notes(), "");
     assert!(trace.count(Kind::Call) > 0);
     assert_eq!(records_of!(trace, Hole).len(), 0);
 }

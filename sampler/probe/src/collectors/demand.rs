@@ -1,5 +1,5 @@
-//! Knows whether the sampler keeps the GPU work of this moment, under `--delay` and
-//! `--capture-range`. A thread that begins a range while tracing is suspended waits here for it.
+//! Knows whether the sampler keeps the GPU work of this moment, under `--capture-range`. A thread
+//! that begins a range while tracing is suspended waits here for it.
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
@@ -13,12 +13,8 @@ use wire::probe::KeptTime;
 use crate::process::Process;
 use crate::system::{guarded, without_signals};
 
-/// How long no range must have been open, or how much of a delay must be left, for a suspension to
-/// be worth its two pauses.
+/// How long no range must have been open, for a suspension to be worth its two pauses.
 const MIN_IDLE_NS: u64 = 3_000_000_000;
-
-/// How long before the end of a delay tracing resumes, so that it is whole from then on.
-const LEAD_NS: u64 = 1_000_000_000;
 
 /// The longest that the start of a range waits for tracing. It takes a few milliseconds.
 const RESUME_TIMEOUT_NS: u64 = 2_000_000_000;
@@ -67,22 +63,12 @@ impl Demand {
             .store(*kept == KeptTime::ProfilerRanges, SeqCst);
     }
 
-    /// Whether tracing that runs could be suspended now.
+    /// Whether tracing may be suspended now.
     pub fn is_idle(&self, kept: &KeptTime) -> bool {
-        let now = monotonic_ns();
         match kept {
-            KeptTime::All => false,
-            KeptTime::From(from_ns) => now + MIN_IDLE_NS + LEAD_NS < *from_ns,
-            KeptTime::ProfilerRanges | KeptTime::NvtxRanges(_) => !self.has_recent_range(now),
-        }
-    }
-
-    /// Whether tracing that is suspended must resume now.
-    pub fn is_due(&self, kept: &KeptTime) -> bool {
-        match kept {
-            KeptTime::From(from_ns) => monotonic_ns() + LEAD_NS >= *from_ns,
-            KeptTime::All | KeptTime::ProfilerRanges | KeptTime::NvtxRanges(_) => {
-                !self.is_idle(kept)
+            KeptTime::All | KeptTime::From(_) => false,
+            KeptTime::ProfilerRanges | KeptTime::NvtxRanges(_) => {
+                !self.has_recent_range(monotonic_ns())
             }
         }
     }

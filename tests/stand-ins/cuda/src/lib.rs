@@ -122,6 +122,11 @@ pub extern "C" fn standInAttach(cupti: Option<Report>) {
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn standInIsTraced() -> bool {
+    !CUPTI.load(Relaxed).is_null()
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn standInHasLaunched() -> bool {
     HAS_LAUNCHED.load(Relaxed)
 }

@@ -317,3 +317,11 @@ impl Gpu {
         self.correlation = self.correlation.wrapping_add(1);
     }
 }
+
+/// Whether CUPTI is hooked into the driver.
+pub fn is_traced() -> bool {
+    // SAFETY: this is the signature in the stand-in driver.
+    let is_traced: extern "C" fn() -> bool =
+        unsafe { activity::driver_function(c"standInIsTraced") };
+    is_traced()
+}

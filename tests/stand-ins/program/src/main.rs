@@ -25,6 +25,7 @@
 //! | `long=MS`, `busy-call=MS` | A kernel that is not waited for; a call that works for this long |
 //! | `crowd` | Starts threads that launch now and then, and one that aborts if its sleep is interrupted |
 //! | `flush` | Waits until the probe has taken all earlier work from CUPTI, and queued it for the sampler |
+//! | `say-traced` | Prints `traced` if CUPTI is hooked into the driver, and otherwise `untraced` |
 //! | `say-profiler` | Prints whether CUPTI 13's profiler is `awake`, in which state modules are loaded whole |
 //! | `push=TEXT`, `pop`, `mark=TEXT`, `ranges=N`, `nvtx-tour` | NVTX: one call; N ranges with new names; every function once |
 //! | `payloads=CASE` | NVTX's payload extension. `payloads.rs` has the cases |
@@ -120,6 +121,7 @@ fn main() {
             "long" => gpu.launch_long(milliseconds(text)),
             "busy-call" => gpu.busy_call(milliseconds(text)),
             "crowd" => crowd::start(),
+            "say-traced" => println!("{}traced", if gpu::is_traced() { "" } else { "un" }),
             "say-profiler" => gpu::say_profiler(),
             "push" => nvtx::push(text),
             "pop" => nvtx::pop(),

@@ -4,6 +4,7 @@
 //! CUPTI ─ translator ─ records/* ─ sink: checks times ─ output ─ outbox
 //! ```
 
+mod delay;
 mod graph_stacks;
 mod heartbeat;
 mod late_start;
@@ -31,6 +32,7 @@ use wire::ThreadId;
 use wire::codes::{HoleCause, Level};
 use wire::probe::CudaStarted;
 
+pub use self::delay::start_time_ns;
 use self::late_start::LateStart;
 use self::leaving::Leaving;
 pub use self::neighbours::Neighbours;

@@ -9,7 +9,7 @@ use cupti::driver::Driver;
 use cupti::finalize::reason_to_stay;
 use cupti::records::Wanted;
 use cupti::search::Places;
-use cupti::{Cupti, Needs, Tracing};
+use cupti::{Cupti, Needs, Release, Tracing};
 use wire::codes::Level;
 use wire::probe::{KeptTime, Start};
 
@@ -67,6 +67,29 @@ impl GpuSettings {
             forces_stream_events: start.forces_stream_events,
             is_late,
             kept_time: start.kept_time.clone(),
+        }
+    }
+
+    /// Whether something is asked for that works only if CUPTI is there when CUDA starts.
+    pub(super) fn needs_early_start(&self) -> bool {
+        self.whole_graphs || self.has_exact_counters
+    }
+
+    /// The release of the CUPTI that would be tried first. It is loaded, but not started.
+    pub(super) fn best_release(&self) -> Option<Release> {
+        if self.is_off {
+            return None;
+        }
+        let needs = self.needs(Driver::loaded());
+        let chosen = self.chosen_cupti.as_deref();
+        let found = Cupti::start_best(chosen, &self.places, &needs, |cupti| Ok(cupti.release));
+        found.ok()?.ok()
+    }
+
+    fn needs(&self, driver: Option<Driver>) -> Needs {
+        Needs {
+            compute_capabilities: self.compute_capabilities.clone(),
+            driver: driver.and_then(Driver::release),
         }
     }
 
@@ -177,10 +200,7 @@ impl Setup {
         }
         self.has_tried_cupti.store(true, Relaxed);
 
-        let needs = Needs {
-            compute_capabilities: settings.compute_capabilities.clone(),
-            driver: driver.and_then(Driver::release),
-        };
+        let needs = settings.needs(driver);
         let chosen = settings.chosen_cupti.as_deref();
         let started = Cupti::start_best(chosen, &settings.places, &needs, |cupti| {
             // A recent driver reports the runtime's calls into it only to a recent CUPTI that was

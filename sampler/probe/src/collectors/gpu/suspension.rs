@@ -1,4 +1,4 @@
-//! Takes CUPTI out within a recording, for the time that `--delay` or `--capture-range` leaves out.
+//! Takes CUPTI out within a recording, for the time that `--capture-range` leaves out.
 
 use std::time::{Duration, Instant};
 
@@ -22,10 +22,6 @@ use crate::system::lock;
 
 /// The longest that an attempt may take. No checkpoint is sent meanwhile.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// The time before the first attempt. A recording may start inside `cuInit`, when the driver cannot
-/// be guarded yet.
-const FIRST_ATTEMPT_DELAY: Duration = Duration::from_secs(1);
 
 /// Tracing that is suspended.
 pub struct Suspended {
@@ -65,7 +61,7 @@ impl Suspender {
         Suspender {
             settings,
             demand,
-            next_attempt: Some(Instant::now() + FIRST_ATTEMPT_DELAY),
+            next_attempt: Some(Instant::now()),
             backoff: Backoff::default(),
             spent_watch: None,
         }
@@ -134,7 +130,7 @@ impl Suspender {
         safepoint.finalize()?;
 
         // A range gives no warning, so CUPTI is hooked in again while the GPU is still.
-        let is_attached = !matches!(kept, KeptTime::From(_)) && tracing.attach().is_ok();
+        let is_attached = tracing.attach().is_ok();
         let mut watch = None;
         if follows_profiler {
             watch = StartWatch::new(tracing, self.demand).ok();
@@ -163,7 +159,7 @@ impl GpuCollector {
             *state = GpuState::Suspended(suspended);
         }
         if let GpuState::Suspended(suspended) = state
-            && (suspended.may_miss_range || self.demand.is_due(&suspender.settings.kept_time))
+            && (suspended.may_miss_range || !self.demand.is_idle(&suspender.settings.kept_time))
             && (suspended.is_attached || self.can_start_late())
         {
             suspender.spent_watch = suspended.watch.take();
