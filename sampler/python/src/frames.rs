@@ -6,8 +6,9 @@ use foldhash::quality::FixedState;
 
 use crate::layout::{FrameLayout, Layout, LineFormat};
 use crate::memory::Memory;
+use crate::trail::Trail;
 
-/// A deeper stack is not read. The limit also ends a walk along a torn chain that loops.
+/// A deeper stack is not read.
 const MAX_DEPTH: usize = 1 << 15;
 /// Frames with this owner or a higher one are the interpreter's own.
 const FIRST_INTERNAL_OWNER: u8 = 3;
@@ -103,7 +104,19 @@ pub fn walk(
         None => u32::MAX as usize,
     };
     frames.clear();
+    // The copy of a running thread's chain may be torn into a loop. That comes back to a landmark
+    // which is moved on ever more seldom.
+    let mut landmark = 0;
+    let mut steps = 0usize;
     follow(&layout.frame, memory, address, |_, link, is_internal| {
+        if link.address == landmark {
+            return None;
+        }
+        steps += 1;
+        if steps.is_power_of_two() {
+            landmark = link.address;
+        }
+
         visit(link);
         if !is_internal {
             frames.push(Frame {
@@ -118,23 +131,27 @@ pub fn walk(
 /// A hash of 64 bits that stands for the chain's stack, whatever code has been freed since it was
 /// last seen. `None` unless all its code has a version, as it does from 3.12 on.
 #[inline]
-pub fn fingerprint(layout: &Layout, memory: &mut impl Memory, address: usize) -> Option<u64> {
+pub fn fingerprint(
+    layout: &Layout,
+    memory: &mut impl Memory,
+    address: usize,
+    trail: &mut Trail,
+) -> Option<u64> {
     let version_offset = layout.code.version?;
     let mut hasher = FixedState::default().build_hasher();
-    follow(
-        &layout.frame,
-        memory,
-        address,
-        |memory, link, is_internal| {
-            if is_internal {
-                return Some(());
-            }
-            let version = memory.narrow_field(link.code & !TAG_BITS, version_offset)? as u32;
-            // The position is an address within the code.
-            hasher.write_u128(u128::from(version) << 64 | link.position as u128);
-            (version != 0).then_some(())
-        },
-    )?;
+    trail.begin_walk();
+    follow(&layout.frame, memory, address, |memory, link, is_internal| {
+        trail.note(link.address);
+        if is_internal {
+            return Some(());
+        }
+        let code = link.code & !TAG_BITS;
+        trail.note(code + version_offset);
+        let version = memory.narrow_field(code, version_offset)? as u32;
+        // The position is an address within the code.
+        hasher.write_u128(u128::from(version) << 64 | link.position as u128);
+        (version != 0).then_some(())
+    })?;
     Some(hasher.finish())
 }
 

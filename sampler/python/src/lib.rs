@@ -18,6 +18,7 @@ mod snapshot;
 mod symbols;
 mod system;
 mod threads;
+mod trail;
 mod validate;
 
 pub use backward::BackwardCaller;

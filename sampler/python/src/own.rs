@@ -11,6 +11,7 @@ use crate::frames::{self, Frame, Link};
 use crate::interpreter::Interpreter;
 use crate::memory::{Direct, Memory};
 use crate::system;
+use crate::trail::Trail;
 
 /// The bytes that one thread's cache may take, which is enough for some thousands of stacks.
 const CACHE_LIMIT: usize = 8 << 20;
@@ -25,6 +26,7 @@ pub struct OwnStacks {
     /// many places in memory it reads.
     by_fingerprint: FxHashMap<u64, Option<SharedStack>>,
     by_frames: StacksByFrames,
+    trail: Trail,
 }
 
 /// The way to a stack that works with every release.
@@ -47,7 +49,7 @@ impl OwnStacks {
         // thread changes or frees those, except at shutdown, which is looked out for.
         let mut memory = unsafe { Direct::new() };
         let innermost = innermost_frame(interpreter, &mut memory)?;
-        let Some(fingerprint) = frames::fingerprint(&interpreter.layout, &mut memory, innermost)
+        let Some(fingerprint) = frames::fingerprint(&interpreter.layout, &mut memory, innermost, &mut self.trail)
         else {
             return self.by_frames.read(interpreter, &mut memory, innermost)?;
         };
