@@ -140,18 +140,23 @@ pub fn fingerprint(
     let version_offset = layout.code.version?;
     let mut hasher = FixedState::default().build_hasher();
     trail.begin_walk();
-    follow(&layout.frame, memory, address, |memory, link, is_internal| {
-        trail.note(link.address);
-        if is_internal {
-            return Some(());
-        }
-        let code = link.code & !TAG_BITS;
-        trail.note(code + version_offset);
-        let version = memory.narrow_field(code, version_offset)? as u32;
-        // The position is an address within the code.
-        hasher.write_u128(u128::from(version) << 64 | link.position as u128);
-        (version != 0).then_some(())
-    })?;
+    follow(
+        &layout.frame,
+        memory,
+        address,
+        |memory, link, is_internal| {
+            trail.note(link.address);
+            if is_internal {
+                return Some(());
+            }
+            let code = link.code & !TAG_BITS;
+            trail.note(code + version_offset);
+            let version = memory.narrow_field(code, version_offset)? as u32;
+            // The position is an address within the code.
+            hasher.write_u128(u128::from(version) << 64 | link.position as u128);
+            (version != 0).then_some(())
+        },
+    )?;
     Some(hasher.finish())
 }
 

@@ -49,7 +49,8 @@ impl OwnStacks {
         // thread changes or frees those, except at shutdown, which is looked out for.
         let mut memory = unsafe { Direct::new() };
         let innermost = innermost_frame(interpreter, &mut memory)?;
-        let Some(fingerprint) = frames::fingerprint(&interpreter.layout, &mut memory, innermost, &mut self.trail)
+        let Some(fingerprint) =
+            frames::fingerprint(&interpreter.layout, &mut memory, innermost, &mut self.trail)
         else {
             return self.by_frames.read(interpreter, &mut memory, innermost)?;
         };

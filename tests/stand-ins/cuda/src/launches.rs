@@ -12,10 +12,7 @@ const STREAM: u32 = 7;
 /// Reports a call of this name, and the work that it gave to the GPU.
 fn call(name: &'static CStr, work: Activity) -> u32 {
     static NEXT_CORRELATION: AtomicU32 = AtomicU32::new(1);
-    standInReport(&Activity {
-        kind: ActivityKind::Entry,
-        ..Activity::default()
-    });
+    crate::report_entry();
     let start = now();
     let correlation = NEXT_CORRELATION.fetch_add(1, Ordering::Relaxed);
     standInReport(&Activity {

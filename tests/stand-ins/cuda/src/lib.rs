@@ -72,7 +72,16 @@ pub extern "C" fn cuProfilerStart() -> u32 {
     0
 }
 
+/// Has CUPTI read its clock, as it does when a call begins.
+fn report_entry() {
+    standInReport(&Activity {
+        kind: ActivityKind::Entry,
+        ..Activity::default()
+    });
+}
+
 fn report_instant_call(name: &'static CStr) {
+    report_entry();
     let time = activity::now();
     standInReport(&Activity {
         kind: ActivityKind::Call,
