@@ -56,10 +56,10 @@ fn wait_for_obstacle(machine: &Machine, reason: &str) {
 }
 
 #[test]
-fn cupti_leaves_after_each_recording_while_threads_come_and_go() {
+fn cupti_starts_and_leaves_in_each_recording_while_threads_come_and_go() {
     for release in ["12", "13"] {
         let machine = Machine::with_cupti(release);
-        let service = service(&machine, "crowd launch-until=end");
+        let service = service_with(&machine, "crowd launch-until=end", &["STAND_IN_SLOW_START"]);
         for round in 1..=5 {
             let file = format!("{round}.bin");
             let said = start_recording(&machine, &file).terminate();

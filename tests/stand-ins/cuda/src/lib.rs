@@ -26,6 +26,9 @@ static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 static HAS_HAD_CUPTI: AtomicBool = AtomicBool::new(false);
 static HAS_LAUNCHED: AtomicBool = AtomicBool::new(false);
 
+/// How many activities the program has had, with or without CUPTI.
+static ACTIVITIES: AtomicU64 = AtomicU64::new(0);
+
 /// How many flushes CUPTI has finished. The count is kept here, where the program finds it
 /// whichever CUPTI is in use.
 static FLUSHES: AtomicU64 = AtomicU64::new(0);
@@ -131,6 +134,11 @@ pub extern "C" fn standInAttach(cupti: Option<Report>) {
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn standInActivities() -> u64 {
+    ACTIVITIES.load(Relaxed)
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn standInIsTraced() -> bool {
     !CUPTI.load(Relaxed).is_null()
 }
@@ -143,6 +151,7 @@ pub extern "C" fn standInHasLaunched() -> bool {
 #[unsafe(no_mangle)]
 pub extern "C" fn standInReport(activity: &Activity) {
     look_thread_up();
+    ACTIVITIES.fetch_add(1, Relaxed);
     if activity.kind == ActivityKind::Kernel {
         HAS_LAUNCHED.store(true, Relaxed);
         queue::add(activity.end);

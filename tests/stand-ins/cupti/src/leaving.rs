@@ -1,10 +1,11 @@
-//! `cuptiFinalize`, which aborts wherever the real one is unsafe.
+//! Starting late and `cuptiFinalize`, which abort wherever the real ones are unsafe.
 //!
 //! | Variable | Meaning |
 //! |---|---|
 //! | `STAND_IN_FINALIZED` | Each finalization adds a line to the file of this name |
 //! | `STAND_IN_FINALIZING` | A finalization takes long, and the file of this name exists meanwhile |
 //! | `STAND_IN_CALLS_SLEEP` | A long call sleeps, in place of working |
+//! | `STAND_IN_SLOW_START` | Subscribing takes a while, in which no thread may use CUDA |
 //! | `STAND_IN_FINALIZE_FAILS` | It returns an error and does nothing |
 
 use std::io::Write;
@@ -19,6 +20,8 @@ use crate::counters;
 /// How long finalizing takes, in which a thread that is not held has the time to come by.
 const FINALIZING_TIME: Duration = Duration::from_millis(20);
 const SLOW_FINALIZING_TIME: Duration = Duration::from_millis(500);
+
+const STARTING_TIME: Duration = Duration::from_millis(5);
 
 static IS_FINALIZING: AtomicBool = AtomicBool::new(false);
 static IS_CAPTURING: AtomicBool = AtomicBool::new(false);
@@ -50,6 +53,23 @@ pub fn around(activity: &Activity, record: impl FnOnce(&Activity)) {
         follow_capture(activity);
     }
     INSIDE.fetch_sub(1, SeqCst);
+}
+
+/// Aborts if another thread uses CUDA while CUPTI hooks into the driver.
+pub fn check_start() {
+    if std::env::var_os("STAND_IN_SLOW_START").is_none() {
+        return;
+    }
+    // SAFETY: this is the signature in the stand-in driver.
+    let activities: extern "C" fn() -> u64 =
+        unsafe { activity::driver_function(c"standInActivities") };
+    let before = activities();
+    std::thread::sleep(STARTING_TIME);
+    assert_eq!(
+        activities(),
+        before,
+        "a call that meets a CUPTI which is half set up faults"
+    );
 }
 
 /// Keeps a CPU busy, and calls the driver now and then.

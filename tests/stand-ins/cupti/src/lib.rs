@@ -296,6 +296,7 @@ pub extern "C" fn cuptiSubscribe(
         assert!(reaction != "crash", "CUPTI crashes without permission");
         return INSUFFICIENT_PRIVILEGES;
     }
+    leaving::check_start();
     if counters::has_subscriber() || std::env::var_os("STAND_IN_CUPTI_SUBSCRIBED").is_some() {
         return MULTIPLE_SUBSCRIBERS;
     }
