@@ -10,7 +10,8 @@ use crate::version::Release;
 const SAFE_RELEASES: [Release; 3] = [Release(12, 6), Release(13, 0), Release(13, 5)];
 
 /// What one finalization is taken to add to a process. CUPTI leaks 75 to 105 KiB, whatever it was
-/// asked to record. With the heap's fragments, a process has grown by up to 306 KiB.
+/// asked to record. With the heap's fragments, a process has grown by up to 306 KiB a time, and by
+/// more only in its first turns.
 const LEAKED_BYTES: u32 = 384 << 10;
 
 /// How often CUPTI may be finalized in one process, so that the process grows by under 64 MiB.

@@ -12,7 +12,7 @@ const TURNS_AT_FULL_RATE: u32 = 72;
 const TURNS_A_DOUBLING: u32 = 7;
 
 /// What the user is told about a process that spaces the turns out.
-pub const SPACED_OUT: &str = "CUPTI leaks up to 0.3 MiB in each turn, so from now on turns get \
+pub const SPACED_OUT: &str = "CUPTI leaks a little in each turn, so from now on turns get \
     rarer, to keep the process from growing by 64 MiB. Restart the process to have them all again";
 
 /// What the user is told about a process that is left out.
