@@ -28,6 +28,31 @@ fn a_pytorch_trace_opens_by_content_and_shrinks() {
     );
 }
 
+#[test]
+fn a_real_trace_of_jax_has_its_work_and_steps_and_a_cause_for_every_gap() {
+    let folder = Folder::with("trace", sample("train.jax.json.gz"));
+    assert_idle_has_causes(&folder, "gptui summary trace", 20);
+    // This is the sum of the durations on the GPU's streams, none of which overlap.
+    let summary = folder.json("gptui summary trace");
+    assert_eq!(summary["devices"][0]["busy_ns"], 233_537);
+    assert!(
+        folder
+            .run("gptui summary trace")
+            .stdout
+            .contains("5 runs of \"train\"")
+    );
+
+    let top = &folder.json("gptui kernels trace --by shape")[0];
+    assert_eq!(
+        top["shape"],
+        "grid 128, block 64, 184 registers, 48.0 KiB shared"
+    );
+    assert_eq!(
+        folder.json("gptui kernels trace --copies")[0]["bytes"],
+        5 << 20
+    );
+}
+
 #[cfg(feature = "sqlite")]
 #[test]
 fn an_nsys_export_opens_in_place_and_from_a_pipe() {

@@ -108,7 +108,8 @@ impl Rows {
 
 fn host_meaning<'a>(event: &TraceEvent<'a>) -> Meaning<'a> {
     let correlation = cuda::correlation_id(event.args.get("correlation_id"));
-    if correlation != 0 {
+    // Only the calls that launch work have ids.
+    if correlation != 0 || is_driver_function(event.name.unquoted()) {
         let function = called_function(event);
         Meaning::Call {
             function,
@@ -123,11 +124,15 @@ fn host_meaning<'a>(event: &TraceEvent<'a>) -> Meaning<'a> {
     }
 }
 
+fn is_driver_function(name: &[u8]) -> bool {
+    matches!(name, [b'c', b'u', b'A'..=b'Z', b'a'..=b'z', ..])
+}
+
 /// The driver's function that a call ran. The file names most calls after their work instead, and
 /// those get the plainest function that launches such work.
 fn called_function<'a>(event: &TraceEvent<'a>) -> Cow<'a, str> {
     let name = event.name.text();
-    if matches!(name.as_bytes(), [b'c', b'u', b'A'..=b'Z', ..]) {
+    if is_driver_function(name.as_bytes()) {
         // A graph's id may follow.
         return name.split(' ').next().unwrap_or_default().to_owned().into();
     }
