@@ -23,7 +23,8 @@ use crate::{messages, parts};
 #[group(arg = "path")]
 pub struct Source {
     /// A trace (ours, Nsight Systems', a framework's JSON, or a log of tegrastats or
-    /// nvidia-smi), - for standard input, tcp://HOST:PORT, ssh://[USER@]HOST[:PORT][/PATH] or a serial port
+    /// nvidia-smi), - for standard input, tcp://HOST:PORT, ssh://[USER@]HOST[:PORT][/PATH] or a
+    /// serial port
     #[arg(value_name = "SOURCE")]
     pub path: PathBuf,
     /// The time between the readings of a log that has no times [default: 1s]

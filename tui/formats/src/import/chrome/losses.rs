@@ -50,7 +50,7 @@ impl Losses {
         self.damage.is_some()
     }
 
-    /// The start of the GPU event that stands last in the file so far, or the earliest of all times.
+    /// The start of the GPU event that stands last in the file so far, or `i64::MIN`.
     pub fn last_work_start(&self) -> i64 {
         self.last_work_start.unwrap_or(i64::MIN)
     }

@@ -199,6 +199,7 @@ fn read_events(stream: &mut JsonStream, importer: &mut Importer) -> Result<ListE
 fn not_a_trace(cause: &str) -> Error {
     Error::Malformed(format!(
         "it {cause}. Of JSON files gptui reads Chrome traces, as PyTorch, JAX, TensorFlow \
-         and ONNX Runtime write them, and `trtexec --exportTimes`; from Nsight Systems it needs `nsys export --type sqlite`"
+         and ONNX Runtime write them, and `trtexec --exportTimes`; \
+         from Nsight Systems it needs `nsys export --type sqlite`"
     ))
 }

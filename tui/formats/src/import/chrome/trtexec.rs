@@ -12,9 +12,9 @@ use crate::import::timeline::{StagedEvent, Timeline};
 /// The file's milliseconds have this many decimals as ns.
 const DECIMALS: u8 = 6;
 
-const NOTE: &str = "trtexec times whole inferences. Each is shown as one kernel, with any idle time \
-    inside it, and the streams are made up. Its starts have six digits, so late ones are coarse. \
-    For the real kernels, run: sampler -- trtexec ...";
+const NOTE: &str = "trtexec times whole inferences. Each is shown as one kernel, with any \
+    idle time inside it, and the streams are made up. Its starts have six digits, so late ones \
+    are coarse. For the real kernels, run: sampler -- trtexec ...";
 
 /// One part of an inference on the GPU.
 struct Stage {

@@ -100,7 +100,9 @@ const KNOWN_SENSORS: [KnownSensor; 17] = [
     known("power.limit", WATTS, &["enforced.power.limit", "power.limit"]),
     known("temp", DEGREES, &["temperature.gpu"]),
     known("memory.temp", DEGREES, &["temperature.memory"]),
-    known("clock", MEGAHERTZ, &["clocks.current.sm", "clocks.sm", "clocks.current.graphics", "clocks.gr"]),
+    known("clock", MEGAHERTZ, &[
+        "clocks.current.sm", "clocks.sm", "clocks.current.graphics", "clocks.gr",
+    ]),
     known("clock.max", MEGAHERTZ, &["clocks.max.sm", "clocks.max.graphics", "clocks.max.gr"]),
     known("memory.clock", MEGAHERTZ, &["clocks.current.memory", "clocks.mem"]),
     known("video.clock", MEGAHERTZ, &["clocks.current.video", "clocks.video"]),

@@ -88,7 +88,7 @@ impl Turns {
         }
     }
 
-    /// The turns of several GPUs, if long pauses split the rows into polls that mostly have one size.
+    /// The turns of several GPUs, if long pauses split the rows into polls mostly of one size.
     fn fitting(pauses: &[u64]) -> Option<Self> {
         let mut sorted = pauses.to_vec();
         sorted.sort_unstable();
