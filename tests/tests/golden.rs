@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use harness::{Finished, Machine};
 use recordings::Decoded;
-use serde_json::Value;
+use serde_json::{Value, json};
 use wire::{Content, Frame, Kind, Splitter};
 
 /// The reports that each trace's JSON file holds. It may hold others too.
@@ -72,12 +72,7 @@ fn assert_holds(expected: &Value, actual: &Value, place: &str) {
                 let Some(actual) = actual.get(name) else {
                     panic!("{place}.{name} is gone")
                 };
-                let place = format!("{place}.{name}");
-                if name == "findings" {
-                    assert_same_fields(value, actual, &place);
-                } else {
-                    assert_holds(value, actual, &place);
-                }
+                assert_holds(value, actual, &format!("{place}.{name}"));
             }
         }
         (Value::Array(expected), Value::Array(actual)) if expected.len() == actual.len() => {
@@ -89,25 +84,29 @@ fn assert_holds(expected: &Value, actual: &Value, place: &str) {
     }
 }
 
-/// Takes the steps out of a report. A later release may find some where an earlier one found none.
-fn leave_out_steps(report: &str, actual: &mut Value) {
-    match (report, actual) {
-        ("summary", summary) => summary["frames"] = Value::Null,
-        ("ranges", Value::Array(rows)) => {
-            rows.retain(|row| row["name"] != "(step, found from kernels)");
+/// Puts in the judgements that have changed on purpose since a trace's reports were written. Fields
+/// stay, and so does every value that is not named here.
+fn revise(trace: &str, reports: &mut serde_json::Map<String, Value>) {
+    match trace {
+        // The stacks tell what the pause is, and when it began.
+        "stacks.bin" => {
+            let finding = &mut reports["summary"]["findings"][0];
+            finding["kind"] = "garbage_collection".into();
+            finding["text"] =
+                "Garbage collection keeps GPU 0 waiting 67% of the time: 1 pause of 40.0 ms."
+                    .into();
+            finding["next_step"] = "Call gc.freeze() after start-up, so that Python skips the \
+                                    objects which stay, or collect less often."
+                .into();
+            finding["start_ns"] = 10_000.into();
+            finding["end_ns"] = 50_000_000.into();
+        }
+        // Three turns are enough for steps.
+        "stream-events.bin" => {
+            reports["summary"]["frames"] = json!({"count": 3, "median_ns": 1_000_000});
+            reports["ranges"] = json!([{"name": "(step, found from kernels)", "count": 3}]);
         }
         _ => {}
-    }
-}
-
-/// Findings are judgements, which a later release may make better. So they keep their fields, and a
-/// trace that had one still has one.
-fn assert_same_fields(expected: &Value, actual: &Value, place: &str) {
-    let Some(Value::Object(first)) = expected.get(0) else {
-        return;
-    };
-    for name in first.keys() {
-        assert!(actual[0].get(name).is_some(), "{place}[0].{name} is gone");
     }
 }
 
@@ -144,7 +143,7 @@ fn the_reports_keep_their_fields_and_values() {
         let name = trace.file_name().unwrap().to_str().unwrap();
         let json = std::fs::read(trace.with_extension("json"))
             .expect("each trace has its reports beside it");
-        let reports: serde_json::Map<String, Value> = serde_json::from_slice(&json).unwrap();
+        let mut reports: serde_json::Map<String, Value> = serde_json::from_slice(&json).unwrap();
         for report in REPORTS {
             assert!(
                 reports.contains_key(report),
@@ -152,14 +151,11 @@ fn the_reports_keep_their_fields_and_values() {
             );
         }
 
+        revise(name, &mut reports);
         for (report, expected) in &reports {
             // Reports name the file as it is given, so it is given without its folder.
             let mut gptui = machine.gptui(&format!("{report} {name} --format json"));
-            let finished = Finished::successfully(gptui.current_dir(trace.parent().unwrap()));
-            let mut actual = finished.json();
-            if reports["summary"]["frames"].is_null() {
-                leave_out_steps(report, &mut actual);
-            }
+            let actual = Finished::successfully(gptui.current_dir(trace.parent().unwrap())).json();
             assert_holds(expected, &actual, &format!("{name}: {report}"));
         }
     }

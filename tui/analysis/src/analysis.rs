@@ -17,6 +17,8 @@ pub struct Analysis {
     pub view: View,
     pub names: Arc<Names>,
     pub totals: Arc<Totals>,
+    /// The totals after start-up. They are kept only to rank lines, so only of a trace with stacks.
+    pub steady_totals: Option<Totals>,
     /// The turns of the program's loop, if it has one.
     pub steps: Option<Steps>,
     pub latencies: Latencies,
@@ -56,6 +58,7 @@ impl Analysis {
             // Unpacking blocks can add names, so they are taken last.
             names: view.names(),
             totals: Arc::new(totals),
+            steady_totals: findings.steady.filter(|_| view.has_stacks()),
             steps,
             latencies,
             counters: Arc::new(counters),

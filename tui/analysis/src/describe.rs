@@ -10,9 +10,9 @@ use trace::{
 use wire::codes::{CallClass, HoleCause, Level};
 use wire::kinds::ValueField;
 use wire::record::{Exit, Shape};
-use wire::{ProcessId, ThreadId};
+use wire::{Kind, ProcessId, ThreadId};
 
-use crate::code::call_name;
+use crate::code::short_call_name;
 use crate::shape::ShownShape;
 use crate::text;
 use crate::units::{self, counted, duration, percent, share};
@@ -58,6 +58,16 @@ pub fn item<'a>(item: &'a Item, names: &'a Names) -> Cow<'a, str> {
     match &item.label {
         Some(label) => label.text.as_str().into(),
         None => names.short(item.name).into(),
+    }
+}
+
+/// Like [`item`], but names a call as the program made it.
+pub fn item_for_people<'a>(own: &'a Item, names: &'a Names) -> Cow<'a, str> {
+    match own.stack() {
+        Some(stack) if own.event.kind == Kind::Call => {
+            short_call_name(names.short(own.name), Some(names.stack(stack))).into()
+        }
+        _ => item(own, names),
     }
 }
 
@@ -491,11 +501,7 @@ pub fn failure(facts: &Facts, totals: &Totals, names: &Names) -> Option<String> 
         None => return None,
     };
     if let Some(call) = &totals.first_failure {
-        let name = text::squeeze(names.short(call.name), 60);
-        let name = match call.stack() {
-            Some(stack) => call_name(&name, Some(names.stack(stack))),
-            None => name,
-        };
+        let name = text::squeeze(&item_for_people(call, names), 60);
         let start = units::time(call.event.start);
         text += &format!(
             " The first failing call was {name} at {start}, with {}.",

@@ -1,7 +1,7 @@
 //! The real viewer on a pty, on long traces: `cargo bench -p gptui --bench scale [-- CASE...]`. A
-//! case is `MILLIONSxSTREAMS` for what [`size`] measures, or `shapes` or `names` for what
-//! [`variety`] does. `GPTUI_BENCH_PROGRAM` names another `gptui` to measure, such as an earlier
-//! build.
+//! case is `MILLIONSxSTREAMS` for what [`size`] measures, with `-bare` for a trace without ranges,
+//! or `shapes` or `names` for what [`variety`] does. `GPTUI_BENCH_PROGRAM` names another `gptui` to
+//! measure, such as an earlier build.
 
 mod size;
 mod traces;

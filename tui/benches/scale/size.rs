@@ -35,34 +35,42 @@ pub struct Case {
     /// How many millions of GPU events the trace has.
     millions: u64,
     streams: u32,
+    /// Without ranges, the steps must be found from the launches.
+    has_ranges: bool,
 }
 
 pub const CASES: [Case; 4] = [
     Case {
         millions: 10,
         streams: 1,
+        has_ranges: true,
     },
     Case {
         millions: 100,
         streams: 1,
+        has_ranges: true,
     },
     Case {
         millions: 10,
         streams: 8,
+        has_ranges: true,
     },
     Case {
         millions: 100,
         streams: 8,
+        has_ranges: true,
     },
 ];
 
 impl Case {
-    /// The case that an argument such as `10x8` selects.
+    /// The case that an argument such as `10x8` or `10x8-bare` selects.
     pub fn parse(argument: &str) -> Option<Case> {
-        let (millions, streams) = argument.split_once('x')?;
+        let bare = argument.strip_suffix("-bare");
+        let (millions, streams) = bare.unwrap_or(argument).split_once('x')?;
         Some(Case {
             millions: millions.parse().ok()?,
             streams: streams.parse().ok()?,
+            has_ranges: bare.is_none(),
         })
     }
 
@@ -77,7 +85,9 @@ impl Case {
             self.streams,
             bytes / 1_000_000
         );
-        measure_report(gptui, &trace)?;
+        let one_second = ["kernels", "--from", "20s", "--to", "21s"];
+        measure_report(gptui, &one_second, &trace)?.print("report on 1 s");
+        measure_report(gptui, &["summary"], &trace)?.print("summary");
         measure_screen(gptui, &trace)?;
         println!(
             "  load average       {}",
@@ -88,11 +98,13 @@ impl Case {
 
     /// The path of the trace, which is written if it is not there.
     fn trace(&self) -> Result<PathBuf> {
-        let name = format!("scale-{}m-{}.bin", self.millions, self.streams);
+        let suffix = if self.has_ranges { "" } else { "-bare" };
+        let name = format!("scale-{}m-{}{suffix}.bin", self.millions, self.streams);
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
         if !path.exists() {
             let unfinished = path.with_extension("part");
-            traces::write(&unfinished, self.millions * 1_000_000, self.streams)?;
+            let gpu_events = self.millions * 1_000_000;
+            traces::write(&unfinished, gpu_events, self.streams, self.has_ranges)?;
             fs::rename(unfinished, &path)?;
         }
         Ok(path)
@@ -140,21 +152,16 @@ impl Times {
     }
 }
 
-fn measure_report(gptui: &Path, trace: &Path) -> Result<()> {
+fn measure_report(gptui: &Path, arguments: &[&str], trace: &Path) -> Result<Times> {
     let mut command = Command::new(gptui);
-    command
-        .arg("kernels")
-        .arg(trace)
-        .args(["--from", "20s", "--to", "21s"])
-        .stdout(Stdio::null());
+    command.args(arguments).arg(trace).stdout(Stdio::null());
 
     let cpu_before = cpu_time(std::process::id(), CHILDREN_TIME_FIELD)?;
     let started = Instant::now();
     assert!(command.status()?.success());
     let clock = started.elapsed();
     let cpu = cpu_time(std::process::id(), CHILDREN_TIME_FIELD)? - cpu_before;
-    Times { clock, cpu }.print("report on 1 s");
-    Ok(())
+    Ok(Times { clock, cpu })
 }
 
 fn measure_screen(gptui: &Path, trace: &Path) -> Result<()> {

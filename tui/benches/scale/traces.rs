@@ -201,7 +201,7 @@ fn checkpoint(loopers: &[Looper<'_>], now: u64) -> Checkpoint {
 
 /// Writes a trace with at least this many GPU events. The first stream decodes with GPT-2, and the
 /// others take turns at ResNet-50 and at that.
-pub fn write(path: &Path, gpu_events: u64, streams: u32) -> std::io::Result<()> {
+pub fn write(path: &Path, gpu_events: u64, streams: u32, has_ranges: bool) -> std::io::Result<()> {
     let mut file = File::create(path)?;
     let mut encoder = Encoder::new(1, Default::default());
     let decode = load_steps("decode", 0, &mut encoder);
@@ -246,7 +246,10 @@ pub fn write(path: &Path, gpu_events: u64, streams: u32) -> std::io::Result<()> 
             behind.add_step(&mut random, &mut next_correlation);
         }
 
-        let batch = take_ended(&mut loopers, now);
+        let mut batch = take_ended(&mut loopers, now);
+        batch
+            .events
+            .retain(|event| has_ranges || event.kind != Kind::Range);
         written += batch
             .events
             .iter()

@@ -1,10 +1,12 @@
 //! `gptui lines`.
 
 use analysis::code::Measure;
+use analysis::steps::Phase;
 use analysis::table::Table;
 use analysis::tables::lines::LineTable;
 use analysis::units;
 use anyhow::Result;
+use trace::Job;
 
 use super::report::{Report, ReportOptions};
 use crate::messages::say;
@@ -52,7 +54,15 @@ pub fn run(options: &Options) -> Result<()> {
     };
 
     let totals = report.view.totals(report.window);
-    let mut table = LineTable::new(&report.view, &totals, options.sort.map(Measure::from));
+    let asked = options.sort.map(Measure::from);
+    let mut steady = None;
+    if asked.is_none() && report.view.has_stacks() {
+        let job = Job::default();
+        let steps = report.view.steps(&totals, &job);
+        steady = Phase::steady(&report.view, &totals, steps.as_ref(), &job);
+    }
+    let steady_totals = steady.as_ref().map(|steady| &steady.totals);
+    let mut table = LineTable::new(&report.view, &totals, steady_totals, asked);
     let line_count = table.line_count();
     table.keep_first(limit);
     report.print(&table)?;
@@ -70,8 +80,8 @@ pub fn run(options: &Options) -> Result<()> {
     if report.format == Format::Table && options.sort.is_none() && !table.is_empty() {
         say(match table.measure() {
             Measure::IdleTime => {
-                "the line most worth changing comes first, by its idle time; --sort gives a plain \
-                 order. Idle time with samples is an estimate"
+                "the line most worth changing comes first, by its idle time after start-up; --sort \
+                 gives a plain order. Idle time with samples is an estimate"
             }
             Measure::GpuTime => {
                 "the most GPU time comes first, as the lines cause little idle time"

@@ -163,7 +163,7 @@ impl SelectedEvent<'_> {
     fn title(&self) -> String {
         let kind = self.item.event.kind.name();
         let name = self.names.short(self.item.name);
-        let description = describe::item(self.item, self.names);
+        let description = describe::item_for_people(self.item, self.names);
         if description == name && name.starts_with(kind) {
             return name.to_owned();
         }
@@ -280,7 +280,7 @@ impl SelectedEvent<'_> {
                 format!(
                     "starts {} its {} returned",
                     distance(call.event.end, event.start),
-                    self.names.short(call.name)
+                    describe::item_for_people(call, self.names)
                 )
             }
             None => "its launch call is not in the trace".into(),

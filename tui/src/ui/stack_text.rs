@@ -131,7 +131,7 @@ impl GapText<'_> {
 
     /// Writes a part without its place, such as `98% collecting garbage (40 samples)`.
     fn describe(&self, part: &GapShare) -> String {
-        let doing = words::doing(part.doing, part.role, self.names);
+        let doing = words::doing(part.doing, part.role, part.stack.as_deref(), self.names);
         let text = format!("{} {doing}", self.percent(part.ns));
         match part.samples {
             0 => text,

@@ -669,3 +669,27 @@ fn a_run_that_is_too_large_to_replay_whole_keeps_its_rare_pauses_and_its_gains()
     assert!(gain_ms("synchronisation").abs_diff(hidden_ms) <= hidden_ms / 20);
     found.assert_says("synchronisation", &["about 3,"]);
 }
+
+#[test]
+fn gains_are_withheld_if_another_process_has_a_fair_part_of_the_work() {
+    for (other_steps, has_gain) in [(2, true), (200, false)] {
+        let mut run = job(100, |run, step| {
+            model(run);
+            item(run, 21);
+            if step % 25 == 17 {
+                spend(run, &line(22), collecting(), 200 * MS);
+            }
+        });
+        run.next_process(1);
+        for _ in 0..other_steps {
+            model(&mut run);
+            item(&mut run, 21);
+        }
+        let trace = run.finish();
+        let found = Found::of(&trace);
+        assert_eq!(found.kinds()[0], "garbage_collection");
+        assert_eq!(found.0[0]["gain_ns"].is_u64(), has_gain);
+        let notes = trace.json("summary")["notes"].to_string();
+        assert_eq!(notes.contains("several processes"), !has_gain, "{notes}");
+    }
+}

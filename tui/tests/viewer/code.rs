@@ -105,7 +105,7 @@ fn gpu_time_unfolds_into_libraries_and_leads_to_a_kernel() {
     let folded = press(screen, "z", "module.py:900 in _call_impl ─");
     assert!(!folded.contains("conv2d"), "{folded}");
     assert_snapshot!("kernel", press(screen, "\r", "kernel convolve, at"));
-    press(screen, "\r", "call cuLaunchKernel");
+    press(screen, "\r", "call cudaLaunchKernel");
     press(
         screen,
         "c",

@@ -160,10 +160,10 @@ fn enter_goes_to_what_work_waited_for() {
         let selected = press(screen, "/embed\r", "kernel embed, at");
         let words = format!("ms for \"update_map\" of stream 15, {how}");
         assert!(selected.contains(&words), "{selected}");
-        press(screen, "]", "call cuLaunchKernel");
+        press(screen, "]", "call cudaLaunchKernel");
         press(screen, "]", "kernel embed, at");
         press(screen, "\r", "kernel update_map, at");
-        press(screen, "\r", "call cuLaunchKernel");
+        press(screen, "\r", "call cudaLaunchKernel");
     }
 }
 
@@ -176,7 +176,7 @@ fn a_gap_says_that_it_waited_for_a_host_function() {
         "3\r",
         "the next work waited 4.00 ms for a host function",
     );
-    press(screen, "\r", "call cuLaunchHostFunc");
+    press(screen, "\r", "call cudaLaunchHostFunc");
 }
 
 #[test]

@@ -317,3 +317,31 @@ fn a_small_thing_fails_only_if_it_adds_to_the_whole() {
     assert_eq!(verdict(&base, &with_small(80 * US)).0, 0);
     assert_eq!(verdict(&base, &with_small(120 * US)).0, 1);
 }
+
+#[test]
+fn a_kernel_that_is_little_of_a_run_which_waits_for_its_host_does_not_fail_it() {
+    let waiting = |ns| {
+        let run = Run::steps(20, |run, _| {
+            run.now += 30 * MS;
+            run.kernel("small", ns);
+            MS
+        });
+        run.finish()
+    };
+    let base = waiting(300 * US);
+    assert_eq!(verdict(&base, &waiting(400 * US)).0, 0);
+    assert_eq!(verdict(&base, &waiting(900 * US)).0, 1);
+}
+
+#[test]
+fn a_loader_that_holds_up_every_fourth_step_fails_although_the_median_is_the_same() {
+    let loading = |wait_ns| {
+        let run = Run::steps(41, |run, step| {
+            run.now += if step % 4 == 3 { wait_ns } else { 0 };
+            MS
+        });
+        run.finish()
+    };
+    let (status, said) = verdict(&loading(0), &loading(15 * MS));
+    assert!(status == 1 && said.contains("mean period is 12"), "{said}");
+}

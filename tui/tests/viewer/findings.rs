@@ -136,6 +136,29 @@ fn queued_kernels_that_are_no_longer_than_their_gaps_are_called_short() {
 }
 
 #[test]
+fn waiting_and_allocating_in_the_loop_are_found_without_stacks() {
+    let idle_after_wait = Run::steps(100, |run, _| {
+        run.now += 2 * MS;
+        MS
+    });
+    // A host that did not wait would hide its code behind the GPU's work.
+    assert_found(
+        idle_after_wait,
+        &["synchronisation"],
+        &[
+            "cuStreamSynchronize (the runtime's cudaStreamSynchronize)",
+            "\"track\"",
+            "(1 a step)",
+        ],
+    );
+    let allocating = Run::steps(100, |run, _| {
+        run.call("cuMemAlloc_v2", 500 * US, 0);
+        3 * MS
+    });
+    assert_found(allocating, &["allocation"], &["100 calls", "cuMemAlloc_v2"]);
+}
+
+#[test]
 fn collective_kernels_are_told_apart_from_work() {
     let run = Run::steps(50, |run, _| {
         run.kernel("ncclDevKernel_AllReduce_Sum_f32_RING_LL", 2 * MS);
@@ -225,8 +248,9 @@ fn a_failed_program_gets_its_signal_first_failing_call_and_last_kernel() {
 }
 
 #[test]
-fn the_pageable_copy_of_a_pytorch_loop_is_named() {
-    let text = findings(&TraceFile::recording("train")).text;
+fn a_pytorch_loop_is_blamed_for_its_pageable_copy_and_not_for_a_read_back_that_hides_little() {
+    let Findings { kinds, text, .. } = findings(&TraceFile::recording("train"));
+    assert_eq!(kinds, ["cpu_bound", "pageable_copies", "start_up"]);
     let words = "Pageable copies: 40 copies to GPU 0 (1 a step) take 15%";
     assert!(text.contains(words), "{text}");
 }

@@ -312,6 +312,47 @@ fn a_mutex_comes_before_the_sleep_that_keeps_a_cameras_pace() {
 }
 
 #[test]
+fn a_line_of_the_loop_comes_before_a_longer_one_of_the_start_up() {
+    let mut run = started();
+    run.at(&line(7));
+    run.spend(running(), 2000 * MS);
+    for step in 0..50 {
+        run.at(&line(11));
+        run.spend(running(), if step == 30 { 500 * MS } else { 0 });
+        run.kernel("forward", 2 * MS);
+        run.kernel("backward", 2 * MS);
+        run.wait();
+    }
+    let trace = run.finish();
+    let rows = trace.rows("lines");
+    assert_eq!(rows[0]["line"], 11);
+    assert_eq!(idle_ms(row_of(&rows, 7)), 2000);
+    assert_eq!(trace.rows("lines --sort idle")[0]["line"], 7);
+}
+
+#[test]
+fn people_read_the_runtimes_name_of_a_call_and_programs_the_recorded_one() {
+    let mut run = started();
+    run.at(&line(5));
+    run.call("cuMemAlloc_v2", 50 * MS, 0);
+    run.at(&line(1));
+    run.kernel("last", US);
+    let trace = run.finish();
+    for command in ["lines", "events"] {
+        let text = trace.text(command);
+        assert!(
+            text.contains("cudaMalloc") && !text.contains("cuMem"),
+            "{text}"
+        );
+        let csv = trace.text(&format!("{command} --format csv"));
+        assert!(
+            csv.contains("cuMemAlloc_v2") && !csv.contains("cudaMalloc"),
+            "{csv}"
+        );
+    }
+}
+
+#[test]
 fn time_without_samples_is_unattributed_and_the_profilers_is_no_lines() {
     let mut run = started();
     run.at(&line(2));
@@ -468,7 +509,7 @@ mod library {
         let names = view.names();
         let shares = time.shares.iter().map(|share| {
             let line = share.stack.as_ref().unwrap().location().line;
-            let doing = words::doing(share.doing, share.role, &names);
+            let doing = words::doing(share.doing, share.role, share.stack.as_deref(), &names);
             json!([line, doing, share.ns / US, share.samples])
         });
         assert_eq!(
@@ -476,8 +517,8 @@ mod library {
             json!([
                 [23, "collecting garbage", 200_000, 20],
                 [99, "running", 50_000, 5],
-                [99, "in cuLaunchKernel", 5, 0],
-                [22, "in cuStreamSynchronize", 2, 0],
+                [99, "in cudaLaunchKernel", 5, 0],
+                [22, "in cudaStreamSynchronize", 2, 0],
             ])
         );
         assert_eq!(time.unattributed_ns, 0);

@@ -19,6 +19,7 @@ mod runs;
 mod screens;
 mod steps;
 mod terminal;
+mod threads;
 mod throttling;
 mod turns;
 mod variety;

@@ -302,3 +302,23 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn equal_layers_are_one_step_where_the_gpu_pauses_before_each_pass() {
+    let count = |second_line: u32| {
+        let mut run = Run::new();
+        for _ in 0..30 {
+            loops::compute(&mut run, 12 * MS);
+            for _ in 0..4 {
+                at_line(&mut run, 10, "step");
+                run.kernel("gemm", MS);
+                at_line(&mut run, second_line, "step");
+                run.kernel("relu", 100 * US);
+            }
+        }
+        steps_of(run)["count"].clone()
+    };
+    assert_eq!(count(10), 30);
+    // These are the statements of a loop that pauses in every fourth turn.
+    assert_eq!(count(11), 120);
+}

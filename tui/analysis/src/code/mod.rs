@@ -12,5 +12,5 @@ pub mod words;
 
 pub use costs::{Cost, Costs, Measure, StackCost};
 pub use gap::{GapShare, GapTime};
-pub use runtime_names::call_name;
+pub use runtime_names::{call_name, short_call_name};
 pub use tree::{CallTree, Libraries, Node};

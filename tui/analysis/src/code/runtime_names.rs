@@ -6,7 +6,7 @@ use wire::stack::EntryKind;
 
 /// The runtime's function for the driver's calls whose names start in each way. The first row that
 /// fits counts.
-const RUNTIME_NAMES: [(&str, &str); 24] = [
+const RUNTIME_NAMES: [(&str, &str); 29] = [
     ("cuCtxSynchronize", "cudaDeviceSynchronize"),
     ("cuStreamSynchronize", "cudaStreamSynchronize"),
     ("cuEventSynchronize", "cudaEventSynchronize"),
@@ -29,6 +29,11 @@ const RUNTIME_NAMES: [(&str, &str); 24] = [
     ("cuMemHostRegister", "cudaHostRegister"),
     ("cuMemHostUnregister", "cudaHostUnregister"),
     ("cuMemPrefetchAsync", "cudaMemPrefetchAsync"),
+    ("cuEventRecord", "cudaEventRecord"),
+    ("cuMemcpy2D", "cudaMemcpy2D"),
+    ("cuMemcpy3D", "cudaMemcpy3D"),
+    ("cuMemcpyPeer", "cudaMemcpyPeer"),
+    ("cuMemsetD2D", "cudaMemset2D"),
     ("cuMemcpy", "cudaMemcpy"),
     ("cuMemset", "cudaMemset"),
 ];
@@ -43,6 +48,14 @@ pub fn call_name(name: &str, stack: Option<&Stack>) -> String {
         Some(stack) if calls_driver(stack) => name.to_owned(),
         Some(_) => runtime,
         None => format!("{name} (the runtime's {runtime})"),
+    }
+}
+
+/// Like [`call_name`] where room is short: without a stack, the call keeps its recorded name.
+pub fn short_call_name(name: &str, stack: Option<&Stack>) -> String {
+    match stack {
+        Some(_) => call_name(name, stack),
+        None => name.to_owned(),
     }
 }
 

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use trace::{Doing, Names, Role, Stack, StackEntry, View};
 use wire::stack::{EntryKind, HostActivity, ThreadState};
 
+use super::short_call_name;
 use crate::table::{Column, Nested};
 use crate::{describe, units};
 
@@ -67,15 +68,17 @@ pub fn activity(activity: HostActivity) -> &'static str {
     }
 }
 
-/// Says how a thread caused idle time, such as `in cudaMalloc` or `running in a worker`.
-pub fn doing(doing: Doing, role: Role, names: &Names) -> String {
+/// Says how a thread caused idle time, such as `in cudaMalloc` or `running in a worker`. With
+/// its `stack`, a call is named as the program made it.
+pub fn doing(doing: Doing, role: Role, stack: Option<&Stack>, names: &Names) -> String {
     let words = match doing {
-        Doing::Call(name) => format!("in {}", names.short(name)),
+        Doing::Call(name) => format!("in {}", short_call_name(names.short(name), stack)),
         Doing::Sampled(sampled) => activity(sampled).into(),
     };
     match role {
         Role::Launcher | Role::Feeder => words,
         Role::GilHolder => format!("{words} with the GIL"),
+        Role::Producer => format!("{words} in another thread"),
         Role::Worker => format!("{words} in a worker"),
     }
 }

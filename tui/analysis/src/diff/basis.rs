@@ -1,7 +1,8 @@
 //! Decides by what the pace of two runs can be compared.
 
+use super::measured::Category;
 use super::pairing::Pair;
-use super::run::{Category, Run};
+use super::run::Run;
 use crate::units::share;
 
 /// What a run's pace is measured by.

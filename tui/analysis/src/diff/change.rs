@@ -2,8 +2,9 @@
 
 use wire::kinds::ValueField;
 
+use super::measured::{Category, Measured};
 use super::pairing::Pair;
-use super::run::{Category, MIN_SHARE, Measured, Run};
+use super::run::{MIN_SHARE, Run};
 use crate::units;
 
 /// What changed about the step, a part of it, some work or a range.
@@ -21,6 +22,8 @@ pub struct Change<'a> {
     pub(super) percent: Option<f64>,
     /// The larger of the thing's shares in the two runs.
     pub(super) share: f64,
+    /// The thing's share of the time of run A.
+    share_of_time: f64,
 }
 
 /// One run's side of a change.
@@ -83,6 +86,7 @@ impl<'a> Change<'a> {
             is_per_step,
             percent: None,
             share: pair.rows().map(|row| row.share).fold(0.0, f64::max),
+            share_of_time: pair.a.map_or(0.0, |row| run_a.share_of_time(row)),
         };
         change.compare_times();
         change
@@ -127,10 +131,9 @@ impl<'a> Change<'a> {
         self.percent
     }
 
-    /// Says how many percent the change adds to the whole that the thing has its share of.
+    /// Says how many percent the change adds to the run's time, if nothing hides it.
     pub(super) fn added_percent(&self) -> f64 {
-        let share = self.a.row.map_or(0.0, |row| row.share);
-        share * self.percent.unwrap_or(0.0)
+        self.share_of_time * self.percent.unwrap_or(0.0)
     }
 
     /// Whether B runs the thing so much less often that it takes less of a step, as after fusing.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use trace::{Totals, View};
 
-use super::run::{Aliases, Category, Measured, Name};
+use super::measured::{Aliases, Category, Measured, Name};
 use crate::code::{Cost, Costs, StackCost, words};
 use crate::units::share;
 

@@ -7,6 +7,7 @@
 mod basis;
 mod change;
 mod lines;
+mod measured;
 mod pace;
 mod pairing;
 mod run;

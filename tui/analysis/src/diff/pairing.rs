@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use wire::Kind;
 
-use super::run::{Aliases, Category, Measured, Run};
+use super::measured::{Aliases, Category, Measured};
+use super::run::Run;
 
 /// The rows of both runs that are about the same thing. At least one is there.
 #[derive(Clone, Copy)]

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use super::basis::Basis;
 use super::change::Change;
+use super::measured::Category;
 use super::pairing::{self, Pair};
-use super::run::{Category, Run};
+use super::run::Run;
 use crate::table::{Column, Nested, Table};
 use crate::{counters, units};
 
@@ -29,6 +30,8 @@ impl<'a> ChangeTable<'a> {
     /// Compares run `b` against run `a`.
     pub fn new(a: &'a Run, b: &'a Run) -> Self {
         let basis = Basis::of(a, b, pairing::pairs(a, b));
+        // Lines are measured for each step.
+        let has_unlike_steps = a.has_pace() && b.has_pace() && basis != Basis::Steps;
         let mut step_pairs = Vec::new();
         let mut entries = Vec::new();
         for pair in pairing::pairs(a, b) {
@@ -41,7 +44,7 @@ impl<'a> ChangeTable<'a> {
             let is_one_sided = pair.a.is_none() || pair.b.is_none();
             let is_shown = match category {
                 Category::WholeRun => basis == Basis::WholeRun,
-                Category::Line => compare_lines(a, b),
+                Category::Line => compare_lines(a, b) && !has_unlike_steps,
                 Category::StepPart if share == 0.0 => false,
                 _ if category.is_step() => basis == Basis::Steps || is_one_sided,
                 _ => true,

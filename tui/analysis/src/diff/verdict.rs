@@ -1,7 +1,7 @@
 //! Holds a comparison to a limit.
 
 use super::change::Change;
-use super::run::Category;
+use super::measured::Category;
 use super::table::ChangeTable;
 use crate::table::Table;
 use crate::units::duration;
@@ -14,7 +14,7 @@ const MAX_LINES: usize = 3;
 const MIN_GROWTH: f64 = 0.01;
 
 /// Small things vary by far more than a limit between two runs of one program. So one fails only if
-/// it also adds this part of the limit to the whole.
+/// it also adds this part of the limit to the run's time.
 const MIN_PART_OF_LIMIT: f64 = 0.1;
 
 const MAX_NAME_COLUMNS: usize = 80;

@@ -14,6 +14,9 @@ use crate::model::{Mend, Model};
 use crate::steps::{Latencies, Phase, pace};
 use crate::{describe, sensors, units};
 
+/// A process has a fair part of the GPU work from one part in this many of the busiest one's.
+const FAIR_PART: u64 = 10;
+
 /// All that is known about one window of a run.
 pub struct Evidence<'a> {
     pub view: &'a View,
@@ -40,8 +43,7 @@ impl<'a> Evidence<'a> {
         latencies: &'a Latencies,
         job: &Job,
     ) -> Self {
-        let steady =
-            steps.and_then(|steps| Phase::new(view, steps, steps.steady.clip(totals.span), job));
+        let steady = Phase::steady(view, totals, steps, job);
         let usual = steady.as_ref().map_or(totals, |steady| &steady.totals);
         let model = Model::new(view, usual, period_ns(steady.as_ref(), latencies), job);
         Evidence {
@@ -76,13 +78,23 @@ impl<'a> Evidence<'a> {
         of_gpus.max().unwrap_or(usual.recorded_ns())
     }
 
-    /// Makes the gain of taking `ns` off the usual part of the run.
-    pub fn gain(&self, ns: u64) -> Gain {
+    /// Whether a second process has a fair part of the GPU work. Nothing shows how it depends on the
+    /// first, so time that one of them saves may not come off the run.
+    pub fn has_several_processes(&self) -> bool {
+        let processes = self.usual().work_by(|key| Some(key.process));
+        let times = processes.iter().map(|(_, work)| work.durations.total_ns());
+        let most_ns = times.clone().max().unwrap_or(0);
+        times.filter(|&ns| ns > most_ns / FAIR_PART).count() > 1
+    }
+
+    /// Makes the gain of taking `ns` off the usual part of the run. There is none with several
+    /// processes.
+    pub fn gain(&self, ns: u64) -> Option<Gain> {
         let ns = ns.min(self.usual_ns());
-        Gain {
+        (!self.has_several_processes()).then(|| Gain {
             ns,
             share: units::share(ns, self.usual_ns()),
-        }
+        })
     }
 
     /// Looks up a stack, which may have been read after the evidence was gathered.
@@ -193,7 +205,9 @@ impl GpuEvidence<'_> {
     /// or if the model is not trusted.
     pub fn gain_by_replay(&self, mend: &Mend<'_>) -> Option<Gain> {
         let model = self.run.model.as_ref()?;
-        (model.device == self.id && model.is_trusted())
-            .then(|| self.run.gain(model.saved_ns(&[mend])))
+        if model.device != self.id || !model.is_trusted() {
+            return None;
+        }
+        self.run.gain(model.saved_ns(&[mend]))
     }
 }

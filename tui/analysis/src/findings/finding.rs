@@ -7,7 +7,7 @@ use trace::{Span, Stack};
 
 use crate::code::words;
 use crate::source_files::SourceFiles;
-use crate::units::{duration, percent};
+use crate::units::{self, duration, percent};
 
 /// One thing worth saying about a run, and what to do about it.
 pub struct Finding {
@@ -96,4 +96,19 @@ impl Finding {
     pub(super) fn by_importance(a: &Finding, b: &Finding) -> Ordering {
         b.weight.total_cmp(&a.weight)
     }
+}
+
+/// Advises to look at a span.
+pub(super) fn look_at(span: Span) -> String {
+    // Times are written to the µs, so the end is rounded up.
+    format!(
+        "Look at it with --from {} --to {}.",
+        as_typed(span.start),
+        as_typed(span.end + 999)
+    )
+}
+
+/// Writes a moment as one word of a command line.
+fn as_typed(ns: u64) -> String {
+    units::time(ns).replace(' ', "")
 }

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use trace::{NameId, Span, Total, Totals};
 
 use super::evidence::Evidence;
-use super::finding::Finding;
-use super::steps::look_at;
+use super::finding::{Finding, look_at};
 use crate::describe;
 use crate::steps::excess::{self, Baseline};
 use crate::steps::{Deadline, Request};
@@ -65,7 +64,7 @@ pub fn missed_deadline(run: &Evidence) -> Option<Finding> {
         )
     };
 
-    let gain = Some(run.gain(deadline.lost_ns));
+    let gain = run.gain(deadline.lost_ns);
     let gain = gain.filter(|gain| deadline.is_implied && gain.share >= 0.02);
     let finding = Finding::new("missed_deadline", DEADLINE_WEIGHT, text, &advice);
     let stack = reason.and_then(|reason| reason.stack.clone());
@@ -178,8 +177,9 @@ pub fn slow_request(run: &Evidence) -> Option<Finding> {
         look_at(worst.span)
     );
     let lost_ns = all.iter().map(|request| loss_ns(request, &usual)).total();
-    let finding = Finding::new("slow_request", 0.0, text, &advice);
-    let gain = Some(run.gain(lost_ns));
+    let weight = units::share(lost_ns, run.usual_ns()).min(1.0);
+    let finding = Finding::new("slow_request", weight, text, &advice);
+    let gain = run.gain(lost_ns);
     Some(finding.at(Some(worst.span)).in_stack(stack).gaining(gain))
 }
 

@@ -57,6 +57,8 @@ pub(crate) struct Findings {
     pub all: Vec<Finding>,
     /// What else the reader should know of them.
     pub notes: Vec<String>,
+    /// The totals of the steady state that they were judged by, if there is one.
+    pub steady: Option<Totals>,
 }
 
 /// Applies every rule to a window.
@@ -96,6 +98,7 @@ pub(crate) fn find(
     Findings {
         all: findings,
         notes,
+        steady: evidence.steady.map(|steady| steady.totals),
     }
 }
 

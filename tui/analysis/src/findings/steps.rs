@@ -4,7 +4,7 @@ use trace::{Names, Span, StepSource, Steps, Total, Totals};
 use wire::codes::{CallClass, HoleCause};
 
 use super::evidence::Evidence;
-use super::finding::Finding;
+use super::finding::{Finding, look_at};
 use super::latency;
 use crate::describe;
 use crate::steps::excess::{self, Baseline};
@@ -138,7 +138,7 @@ pub fn outliers(run: &Evidence) -> Option<Finding> {
         .filter(|run| run.duration_ns > limit_ns)
         .map(|run| (run.duration_ns - median_ns).saturating_mul(run.count))
         .total();
-    let weight = run.gain(lost_ns / steps.processes.max(1)).share / 2.0;
+    let weight = share(lost_ns / steps.processes.max(1), run.usual_ns()).min(1.0) / 2.0;
     let finding = Finding::new(OUTLIERS, weight, text, &look_at(worst));
     let stack = reason.and_then(|reason| reason.stack);
     Some(finding.at(Some(worst)).in_stack(stack))
@@ -152,21 +152,6 @@ pub fn drop_explained_outlier(findings: &mut Vec<Finding>) {
     findings.retain(|finding| {
         finding.kind != OUTLIERS || !line_of(finding).is_some_and(|line| explained.contains(&line))
     });
-}
-
-/// Advises to look at a span.
-pub(super) fn look_at(span: Span) -> String {
-    // Times are written to the µs, so the end is rounded up.
-    format!(
-        "Look at it with --from {} --to {}.",
-        as_typed(span.start),
-        as_typed(span.end + 999)
-    )
-}
-
-/// Writes a moment as one word of a command line.
-fn as_typed(ns: u64) -> String {
-    units::time(ns).replace(' ', "")
 }
 
 /// Names one of the slowest steps: by its range's own text, or by what the steps were found from.

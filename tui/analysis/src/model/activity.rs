@@ -47,6 +47,8 @@ pub enum Activity {
     LoadingData,
     /// Waiting for the processes that the program forked, which do the work.
     InWorkers,
+    /// Waiting at a queue for another thread, whose stack this is.
+    InProducer,
     WaitingForGil,
     /// Being blocked in this way.
     Blocked(ThreadState),
@@ -120,6 +122,8 @@ impl<'a> Classifier<'a> {
             purpose
         } else if keeps_pace {
             Activity::KeepingPace
+        } else if share.role == Role::Producer {
+            Activity::InProducer
         } else if is_blocked(sampled.state) {
             Activity::Blocked(sampled.state)
         } else {

@@ -6,9 +6,12 @@ use std::collections::BTreeMap;
 use trace::{NameId, Names};
 
 use super::pauses::Pauses;
-use super::places::Places;
+use super::places::{Place, Places};
 use super::share::{Piece, Share};
 use super::{Model, Part};
+
+/// Stacks of the code itself say where a cost is, if they have this fraction of it.
+const MIN_OWN_STACKS: f64 = 0.2;
 
 /// The time in which the GPU waited for some of the host's time.
 pub struct HostCost {
@@ -96,6 +99,21 @@ impl HostCost {
             places.add(names, share.stack, ns);
         }
         places
+    }
+
+    /// Whether enough of the time has stacks of its own. The rest has only that of the next call.
+    pub fn has_own_stacks(&self) -> bool {
+        self.fraction(|share| share.stack.is_some() && !share.is_before_stack) >= MIN_OWN_STACKS
+    }
+
+    /// The line to change, with its fraction of all the time. The next call stands in only for code
+    /// that has no stacks of its own.
+    pub fn main_place(&self, names: &Names) -> Option<Place> {
+        let has_own_stacks = self.has_own_stacks();
+        let counts = |share: &Share| !(has_own_stacks && share.is_before_stack);
+        let mut place = self.places(names, counts).main(names)?;
+        place.fraction *= self.fraction(counts);
+        Some(place)
     }
 
     /// The fraction of the time that the `wanted` shares have.

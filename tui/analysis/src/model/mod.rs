@@ -21,7 +21,7 @@ pub use self::bursts::{Burst, Repeated};
 pub use self::cost::HostCost;
 use self::host_time::HostTime;
 pub use self::pauses::Pauses;
-pub use self::places::Places;
+pub use self::places::{Place, Places};
 pub use self::share::Share;
 
 /// Gains are withheld if the unchanged replay errs by more than this share of the real time.

@@ -22,6 +22,13 @@ const ROUND_TOLERANCE: f64 = 2e-4;
 /// Among larger numbers, too many are that close to a whole one by chance.
 const MAX_ROUND_NUMBER: f64 = 250.5;
 
+/// A sleep ends at most this long after the time that was asked for.
+const MAX_OVERSLEEP_NS: u64 = 250_000;
+
+/// The periods that people choose for a loop are multiples of this, or those of these rates.
+const USUAL_PERIOD_UNIT_NS: u64 = 5_000_000;
+const USUAL_RATES: [u64; 6] = [15, 24, 30, 60, 90, 120];
+
 /// A way and a place to wait.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Wait {
@@ -33,7 +40,7 @@ impl Wait {
     /// Code that has no stack may be a wait too.
     fn of(share: &Share, names: &Names) -> Option<Wait> {
         let may_wait = match share.activity {
-            Activity::Blocked(_) | Activity::KeepingPace => true,
+            Activity::Blocked(_) | Activity::InProducer | Activity::KeepingPace => true,
             Activity::HostCode => share.is_before_stack,
             _ => false,
         };
@@ -52,13 +59,40 @@ struct Occurrences {
 }
 
 impl Occurrences {
+    /// The times from the end of each wait to that of the next.
+    fn periods_ns(&self) -> impl Iterator<Item = u64> {
+        let pairs = self.spans.windows(2);
+        pairs.map(|pair| pair[1].end.saturating_sub(pair[0].end))
+    }
+
     /// Whether the waits get shorter as the work between them gets longer.
     fn make_up_for_work(&self) -> bool {
-        let pairs = || self.spans.windows(2);
-        let periods = pairs().map(|pair| pair[1].end.saturating_sub(pair[0].end));
-        let work = pairs().map(|pair| pair[1].start.saturating_sub(pair[0].end));
-        spread_ns(work) > 2 * spread_ns(periods)
+        let pairs = self.spans.windows(2);
+        let work = pairs.map(|pair| pair[1].start.saturating_sub(pair[0].end));
+        spread_ns(work) > 2 * spread_ns(self.periods_ns())
     }
+
+    /// Whether these are sleeps for the rest of a period, which tell nothing by their lengths if the
+    /// work is even. Somebody chose either the sleep or the period, and the chosen one is round but
+    /// for what each sleep overruns.
+    fn fill_chosen_period(&self) -> bool {
+        let period_ns = median_ns(self.periods_ns());
+        let sleep_ns = median_ns(self.spans.iter().map(|span| span.duration()));
+        let is_just_over = |ns: u64, unit_ns: u64| ns % unit_ns <= MAX_OVERSLEEP_NS;
+        let is_of_rate = |rate: &u64| {
+            let overrun_ns = period_ns.checked_sub(1_000_000_000 / rate);
+            overrun_ns.is_some_and(|ns| ns <= MAX_OVERSLEEP_NS)
+        };
+        let is_usual =
+            is_just_over(period_ns, USUAL_PERIOD_UNIT_NS) || USUAL_RATES.iter().any(is_of_rate);
+        is_usual
+            && spread_ns(self.periods_ns()) <= MAX_OVERSLEEP_NS
+            && !is_just_over(sleep_ns, 1_000_000)
+    }
+}
+
+fn median_ns(times: impl Iterator<Item = u64>) -> u64 {
+    times.collect::<Distribution>().median().unwrap_or(0)
 }
 
 /// The distance between the quartiles.
@@ -80,8 +114,7 @@ fn is_round(period_ns: u64) -> bool {
 }
 
 /// Marks the loop's longest wait as one that keeps a pace, if it does. `pieces` are those of each
-/// excerpt, and `period_ns` is that of the
-/// steps, if those are steady and do not drift.
+/// excerpt, and `period_ns` is that of the steps, if those are steady and do not drift.
 pub(super) fn relabel(
     mixes: &mut [Mix],
     excerpts: &[Excerpt],
@@ -111,7 +144,9 @@ pub(super) fn relabel(
     };
     let has_round_pace = period_ns.is_some_and(is_round);
     let keeps_pace = match longest.activity {
-        Activity::Blocked(ThreadState::SLEEP) => has_round_pace || occurrences.make_up_for_work(),
+        Activity::Blocked(ThreadState::SLEEP) => {
+            has_round_pace || occurrences.make_up_for_work() || occurrences.fill_chosen_period()
+        }
         // Nothing shows that this code waits at all, unless it yields to the work.
         Activity::HostCode => has_round_pace && occurrences.make_up_for_work(),
         // A wait for a slow producer makes up for work too.

@@ -36,6 +36,13 @@ impl Phase {
         let steps = view.steps(&totals, job);
         Some(Phase { totals, steps })
     }
+
+    /// The part of a window that follows start-up. Returns `None` if the window has no `steps`, or
+    /// if the job was cancelled.
+    pub fn steady(view: &View, totals: &Totals, steps: Option<&Steps>, job: &Job) -> Option<Phase> {
+        let steps = steps?;
+        Phase::new(view, steps, steps.steady.clip(totals.span), job)
+    }
 }
 
 /// How long those wait who depend on the program.

@@ -51,7 +51,12 @@ pub fn columns(view: &View) -> Vec<Column<EventRow>> {
         C::optional_text("name", "name", |row| {
             Some(describe::item(&row.item, &row.names))
         })
-        .last_for_people(),
+        .only_for_programs(),
+        C::optional_text("shown_name", "name", |row| {
+            Some(describe::item_for_people(&row.item, &row.names))
+        })
+        .last_for_people()
+        .only_for_people(),
         C::id("pid", "pid", |row| row.view.facts().pid(row.item.process)),
         C::id("device", "GPU", |row| Some(row.place().device?.0)),
         C::id("stream", "stream", |row| Some(row.place().stream?.0)),

@@ -18,6 +18,8 @@ pub struct LineRow {
     pub cost: Cost,
     /// What the code did in most of its idle time, such as `waiting for a lock`.
     pub activity: Option<String>,
+    /// The same with a call's recorded name, which is the driver's.
+    recorded_activity: Option<String>,
     /// What the row is sorted by.
     weight_ns: u64,
 }
@@ -26,23 +28,17 @@ impl LineRow {
     /// Adds up `stacks`, which have one location.
     fn new(stacks: &[&StackCost], measure: Measure, names: &Names) -> Self {
         let mut cost = Cost::default();
-        let mut activities = BTreeMap::<String, u64>::new();
         for stack in stacks {
             cost.add(&stack.cost);
-            for share in &stack.idle {
-                let activity = words::doing(share.doing, share.role, names);
-                let ns = activities.entry(activity).or_default();
-                *ns = ns.saturating_add(share.ns);
-            }
         }
         let costliest = stacks
             .iter()
             .min_by_key(|own| Reverse(own.cost.ns(measure)));
-        let main_activity = activities.into_iter().max_by_key(|&(_, ns)| ns);
         LineRow {
             stack: costliest.map(|own| own.stack.clone()),
             cost,
-            activity: main_activity.map(|(activity, _)| activity),
+            activity: main_activity(stacks, names, |own| Some(&own.stack)),
+            recorded_activity: main_activity(stacks, names, |_| None),
             weight_ns: cost.ns(measure),
         }
     }
@@ -63,7 +59,25 @@ impl LineRow {
     }
 }
 
-/// Weighs lines by the idle time that a change to them is likely to take away.
+/// Says what `stacks` did in most of their idle time. Calls are named by the `naming_stack`.
+fn main_activity(
+    stacks: &[&StackCost],
+    names: &Names,
+    naming_stack: fn(&StackCost) -> Option<&Stack>,
+) -> Option<String> {
+    let mut activities = BTreeMap::<String, u64>::new();
+    for stack in stacks {
+        for share in &stack.idle {
+            let activity = words::doing(share.doing, share.role, naming_stack(stack), names);
+            let ns = activities.entry(activity).or_default();
+            *ns = ns.saturating_add(share.ns);
+        }
+    }
+    let main = activities.into_iter().max_by_key(|&(_, ns)| ns);
+    main.map(|(activity, _)| activity)
+}
+
+/// Weighs lines by the idle time in `costs` that a change to them is likely to take away.
 ///
 /// Sleep that keeps a pace is meant, and does not count. A line that hands the program's loop to a
 /// framework, as `trainer.fit()` does, gathers all that the framework does between its calls of
@@ -71,21 +85,27 @@ impl LineRow {
 fn weigh_by_what_can_change(rows: &mut [LineRow], costs: &Costs) {
     // Stacks share their equal entries, so an entry's address stands for its texts.
     let mut beneath_ns = HashMap::<*const StackEntry, u128>::new();
+    let mut at_ns = HashMap::<LocationId, u128>::new();
     for StackCost { stack, cost, .. } in &costs.stacks {
+        let ns = u128::from(cost.idle_ns - cost.paced_ns);
+        *at_ns.entry(stack.location_id()).or_default() += ns;
         let own_entries = stack.entries().iter().filter(|entry| entry.is_own);
         let lines: HashSet<_> = own_entries
             .chain([stack.location()])
             .map(Arc::as_ptr)
             .collect();
         for line in lines {
-            *beneath_ns.entry(line).or_default() += u128::from(cost.idle_ns - cost.paced_ns);
+            *beneath_ns.entry(line).or_default() += ns;
         }
     }
     for row in rows {
         let Some(stack) = &row.stack else { continue };
-        let own_ns = u128::from(row.cost.idle_ns - row.cost.paced_ns);
-        let all_ns = beneath_ns[&Arc::as_ptr(stack.location())];
-        row.weight_ns = (own_ns * own_ns / all_ns.max(1)) as u64;
+        let own_ns = at_ns.get(&stack.location_id()).unwrap_or(&0);
+        let all_ns = beneath_ns.get(&Arc::as_ptr(stack.location())).unwrap_or(&0);
+        // What recurs in the steady state has its time before that too, but never more than as much.
+        let whole_ns = u128::from(row.cost.idle_ns - row.cost.paced_ns);
+        let counted_ns = whole_ns.min(2 * own_ns);
+        row.weight_ns = (counted_ns * own_ns / all_ns.max(&1)) as u64;
     }
 }
 
@@ -99,10 +119,17 @@ pub struct LineTable {
 
 impl LineTable {
     /// Sorts plainly by a measure if one is `asked` for, and else so that the line to change comes
-    /// first.
-    pub fn new(view: &View, totals: &Totals, asked: Option<Measure>) -> Self {
+    /// first. Start-up is paid once, so that order goes by the `steady` state, if there is one.
+    pub fn new(
+        view: &View,
+        totals: &Totals,
+        steady: Option<&Totals>,
+        asked: Option<Measure>,
+    ) -> Self {
         let costs = Costs::new(view, totals);
-        let measure = asked.unwrap_or(costs.telling_measure());
+        let steady_costs = steady.map(|steady| Costs::new(view, steady));
+        let usual_costs = steady_costs.as_ref().unwrap_or(&costs);
+        let measure = asked.unwrap_or(usual_costs.telling_measure());
         let mut lines = HashMap::<LocationId, Vec<&StackCost>>::new();
         for own in &costs.stacks {
             lines.entry(own.stack.location_id()).or_default().push(own);
@@ -114,7 +141,7 @@ impl LineTable {
             .map(|stacks| LineRow::new(stacks, measure, &names))
             .collect();
         if asked.is_none() && measure == Measure::IdleTime {
-            weigh_by_what_can_change(&mut rows, &costs);
+            weigh_by_what_can_change(&mut rows, usual_costs);
         }
         rows.sort_unstable_by(|a, b| {
             let by_cost = a.rank().cmp(&b.rank());
@@ -125,6 +152,7 @@ impl LineTable {
                 stack: None,
                 cost: costs.unattributed,
                 activity: None,
+                recorded_activity: None,
                 weight_ns: 0,
             });
         }
@@ -181,8 +209,13 @@ impl Table for LineTable {
                 row.if_attributed(row.cost.samples)
             }),
             C::optional_text("activity", "idle while", |row| {
+                row.recorded_activity.as_deref().map(Cow::from)
+            })
+            .only_for_programs(),
+            C::optional_text("shown_activity", "idle while", |row| {
                 row.activity.as_deref().map(Cow::from)
-            }),
+            })
+            .only_for_people(),
             C::optional_text("short_location", "line", |row| {
                 let location = row.location().map(words::entry);
                 Some(location.map_or("(unattributed)".into(), Cow::from))

@@ -250,7 +250,7 @@ impl Cells<'_> {
 
     /// Gives an event's name, and its duration if that fits too.
     fn title(&self, item: &Item, max_width: usize) -> String {
-        let name = text::squeeze(&describe::item(item, self.names), max_width);
+        let name = text::squeeze(&describe::item_for_people(item, self.names), max_width);
         if let Some(activity) = item.activity() {
             return sample_title(name, activity, max_width);
         }

@@ -12,6 +12,7 @@ use wire::ProcessId;
 use wire::measure::Span;
 use wire::stack::ThreadState;
 
+use super::culprits::{Culprits, ThreadRun, holding_up, may_wait_for_others};
 use super::stacks::{Doing, GapStacks, IdleShare, Role, Site};
 use crate::ids::{StackId, ThreadKey};
 use crate::store::facts::Facts;
@@ -24,13 +25,6 @@ const BACKWARD_THREAD_NAME: &str = "pt_autograd";
 
 /// The other threads' samples at a moment are looked for among this many runs that began last.
 const MAX_RUNS_SEARCHED: usize = 1024;
-
-/// A run of samples, with its thread.
-#[derive(Clone, Copy)]
-struct ThreadRun<'a> {
-    thread: ThreadKey,
-    run: &'a SampleRun,
-}
 
 /// The samples of all threads of a process.
 #[derive(Default)]
@@ -71,13 +65,6 @@ impl<'a> ProcessSamples<'a> {
         let until = ends.chain(next_start).min().unwrap_or(u64::MAX);
         Moment { runs, until }
     }
-}
-
-/// The runs that share the blame for a moment.
-struct Culprits<'a> {
-    /// There is at least one.
-    runs: Vec<ThreadRun<'a>>,
-    role: Role,
 }
 
 /// The stacks and the samples of one slice, arranged for explaining gaps.
@@ -264,56 +251,4 @@ impl<'a> Blame<'a> {
 struct FeederRank {
     is_in_own_code: bool,
     is_running: bool,
-}
-
-impl<'a> Culprits<'a> {
-    fn alone(run: ThreadRun<'a>, role: Role) -> Self {
-        Culprits {
-            runs: vec![run],
-            role,
-        }
-    }
-}
-
-/// Whether a thread is blocked in a way that another can end. A sleep or a file is its own affair.
-fn may_wait_for_others(run: &SampleRun) -> bool {
-    matches!(
-        run.activity().state,
-        ThreadState::GIL | ThreadState::LOCK | ThreadState::SOCKET | ThreadState::BLOCKED
-    )
-}
-
-/// Whether a worker is busy with a task. One of a DataLoader may also wait for its storage.
-fn has_task(run: &SampleRun, names: &Names) -> bool {
-    let stack = run.stack.map(|stack| names.stack(stack));
-    run.activity().state == ThreadState::RUNNING || stack.is_some_and(|stack| stack.fetches_data())
-}
-
-/// The thread that keeps the GIL from `waiter`, or the workers that have a task while it is blocked.
-fn holding_up<'a>(
-    waiter: ThreadRun<'a>,
-    all: &[ThreadRun<'a>],
-    names: &Names,
-) -> Option<Culprits<'a>> {
-    let others = all.iter().filter(|other| other.thread != waiter.thread);
-    if waiter.run.activity().state == ThreadState::GIL {
-        // A worker has a GIL of its own.
-        let holders = others.filter(|other| {
-            let activity = other.run.activity();
-            !activity.is_in_worker && (activity.holds_gil || activity.is_collecting)
-        });
-        let holder = holders.max_by_key(|holder| holder.run.activity().holds_gil)?;
-        return Some(Culprits::alone(*holder, Role::GilHolder));
-    }
-
-    let workers =
-        others.filter(|other| other.run.activity().is_in_worker && has_task(other.run, names));
-    let runs: Vec<_> = workers.copied().collect();
-    if runs.is_empty() || !may_wait_for_others(waiter.run) {
-        return None;
-    }
-    Some(Culprits {
-        runs,
-        role: Role::Worker,
-    })
 }

@@ -3,6 +3,7 @@
 
 pub(crate) mod blame;
 pub(crate) mod causes;
+mod culprits;
 pub(crate) mod gaps;
 pub(crate) mod pool;
 pub(crate) mod stacks;

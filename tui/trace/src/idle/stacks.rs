@@ -33,6 +33,8 @@ pub enum Role {
     GilHolder,
     /// It is a forked worker that had a task while the launching thread was blocked.
     Worker,
+    /// It was busy in the user's code while the launching thread waited at a queue or the like.
+    Producer,
     /// The launching thread is PyTorch's for the backward pass, and waited for work from this one.
     Feeder,
 }

@@ -12,7 +12,7 @@ use super::evidence::Owner;
 use super::level::{FEW_TURNS, Level};
 use super::pattern::{Cut, Pattern};
 use super::sequence::{Sequence, median};
-use super::serving;
+use super::{passes, serving};
 use crate::store::names::Names;
 
 /// The most loops that are looked for beside the first.
@@ -70,6 +70,7 @@ fn describe<'a>(
     let mut pattern = Pattern {
         owner,
         is_detailed,
+        may_be_layers: false,
         cuts: Vec::new(),
         roles: FxHashMap::default(),
     };
@@ -99,6 +100,7 @@ fn describe<'a>(
     add_stages(&mut pattern, &level, &leaders);
     if serving.is_none() {
         add_further_loops(&mut pattern, &own_level);
+        pattern.may_be_layers = pattern.cuts.len() == 1 && passes::may_be_layers(&level, names);
     }
     Lesson::Loops(pattern)
 }

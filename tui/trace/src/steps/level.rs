@@ -14,7 +14,7 @@ pub(super) const FEW_TURNS: usize = 5;
 const MANY_LAUNCHES: usize = 128;
 
 /// The host does not pause for this long between the layers of a model.
-const LONG_PAUSE_NS: u64 = 1_000_000;
+pub(super) const LONG_PAUSE_NS: u64 = 1_000_000;
 
 /// The most turns that are looked into for what is usual in them.
 const TURNS_LOOKED_INTO: usize = 256;

@@ -14,6 +14,7 @@ mod learn;
 mod level;
 mod of_ranges;
 mod of_work;
+mod passes;
 mod pattern;
 mod pieces;
 mod range_list;

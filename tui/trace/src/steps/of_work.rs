@@ -8,6 +8,7 @@ use wire::measure::Span;
 use super::acts::Deed;
 use super::cache::CutWindow;
 use super::join::{self, Turn};
+use super::passes;
 use super::step::{Step, StepKind, StepList, StepSource, Steps};
 use crate::store::turns::Turns;
 use crate::sums::distribution::Distribution;
@@ -18,8 +19,11 @@ const MAX_KINDS: usize = 8;
 /// Finds the steps of a window, if it has at least two.
 pub(super) fn steps(window: CutWindow, recorded: &Turns) -> Option<Steps> {
     let CutWindow { pattern, pieces } = window;
-    let turns = join::join(&pattern, &pieces);
+    let mut turns = join::join(&pattern, &pieces);
     drop(pieces);
+    if pattern.may_be_layers {
+        turns = passes::join_layers(turns);
+    }
     if turns.len() < 2 {
         return None;
     }

@@ -40,6 +40,8 @@ pub(super) struct Pattern {
     pub owner: Owner,
     /// Whether acts are told apart by their stacks and launch shapes too.
     pub is_detailed: bool,
+    /// Whether the turns may be the equal layers of a model, which only pauses divide into steps.
+    pub may_be_layers: bool,
     /// The cuts, that of the loop which was found first coming first.
     pub cuts: Vec<Cut>,
     pub roles: FxHashMap<Symbol, Role>,

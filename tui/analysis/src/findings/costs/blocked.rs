@@ -1,4 +1,5 @@
-//! The finding `blocked`: the launching thread waits for a file, a socket, a lock or a sleep.
+//! The finding `blocked`: the launching thread waits for a file, a socket, a lock, a sleep or
+//! another thread.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use wire::stack::ThreadState;
 use super::host::{keeps_waiting, try_host_time};
 use super::trial::{Suspect, Trial, charge};
 use crate::model::{Activity, HostCost, Share};
+use crate::units::percent;
 
 /// So many of the lines that block are tried.
 const MAX_BLOCKED_LINES: usize = 3;
@@ -33,6 +35,24 @@ pub fn blocked(trial: Trial<'_>) -> Vec<Suspect<'_>> {
     suspects
         .filter_map(|operation| blocked_in(trial, &all, operation))
         .collect()
+}
+
+/// Reports another thread that makes the launching thread's input too slowly, at that thread's line.
+pub fn slow_producer(trial: Trial<'_>) -> Option<Suspect<'_>> {
+    let wanted = |share: &Share| share.activity == Activity::InProducer;
+    try_host_time(trial, wanted, |cost| {
+        let mut text = format!(
+            "Waiting for another thread's results {}.",
+            keeps_waiting(trial, cost)
+        );
+        if let Some(place) = cost.places(trial.names, wanted).main(trial.names) {
+            let part = percent(place.fraction);
+            text += &format!(" That thread spends {part} of this time at this line.");
+        }
+        let advice = "Make this line cheaper, do its work ahead of time, or share it among more \
+                      threads (in Python, processes).";
+        charge("blocked", text, advice)
+    })
 }
 
 /// The code that is mended together with a line which blocks.

@@ -77,8 +77,9 @@ impl Copies {
             Direction::PEER_TO_PEER => "between another GPU and",
             _ => "within",
         };
+        let verb = if self.count < 1.5 { "takes" } else { "take" };
         let mut text = format!(
-            "{} {route} GPU {}{} take {}, {} each",
+            "{} {route} GPU {}{} {verb} {}, {} each",
             trial.count_text(self.count, "copy"),
             trial.gpu.id,
             trial.gpu.rate_text(self.count as u64),

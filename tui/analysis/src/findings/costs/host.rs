@@ -1,12 +1,11 @@
 //! The findings about what the host does while the GPU waits for it.
 
 use trace::Stack;
-use wire::stack::EntryKind;
 
 use super::trial::{MIN_GENERAL_GAIN, MIN_SINGLE_PAUSE_NS, Suspect, Trial, charge};
 use crate::code::words;
 use crate::findings::finding::Finding;
-use crate::model::{Activity, HostCost, Mend, Share};
+use crate::model::{Activity, HostCost, Mend, Place, Share};
 use crate::text;
 use crate::units::{duration, percent};
 
@@ -31,8 +30,8 @@ pub fn try_host_time<'a>(
 
 /// Gives a finding the longest pause of its cost, and the main line unless it has one.
 pub fn located(trial: Trial<'_>, cost: &HostCost, finding: Finding) -> Finding {
-    let place = cost.places(trial.names, |_| true).main(trial.names);
-    let stack = finding.stack.clone().or(place.map(|place| place.stack));
+    let stack = finding.stack.clone();
+    let stack = stack.or_else(|| Some(cost.main_place(trial.names)?.stack));
     finding.in_stack(stack).at(cost.pauses.longest())
 }
 
@@ -172,11 +171,16 @@ pub fn pauses<'a>(trial: Trial<'a>, earlier: &[Suspect<'a>]) -> Option<Suspect<'
 
     let mut text = format!("Host code {}.", keeps_waiting(trial, &cost));
     text += &before_work(trial, &cost);
-    let advice = match describe_main_line(trial, &cost) {
-        Some(line) => {
-            text += &line;
+    let advice = match cost.main_place(trial.names) {
+        Some(place) if cost.has_own_stacks() => {
+            text += &describe_line(&cost, &place);
             "Make this code faster, or run it ahead of time or in another process, so that the \
              GPU has work meanwhile."
+        }
+        Some(_) => {
+            text += " That code has no stack, so this line is only the next CUDA call after it.";
+            "Find the slow code before this call. Make it faster, or run it on another thread, so \
+             that the GPU has work meanwhile."
         }
         None => {
             text += &trial.main_range_text();
@@ -188,24 +192,15 @@ pub fn pauses<'a>(trial: Trial<'a>, earlier: &[Suspect<'a>]) -> Option<Suspect<'
     Some(trial.convict(verdict, finding))
 }
 
-/// Says how much of some host code is at its main line, and what runs there.
-fn describe_main_line(trial: Trial<'_>, cost: &HostCost) -> Option<String> {
-    let place = cost.places(trial.names, |_| true).main(trial.names)?;
+/// Says how much of some host code is at its main line, and which function runs there.
+fn describe_line(cost: &HostCost, place: &Place) -> String {
     let time = duration((cost.idle_ns as f64 * place.fraction) as u64);
-    let is_only_before = cost.fraction(|share| {
-        let stack = share.stack.map(|stack| trial.names.stack(stack));
-        share.is_before_stack
-            && stack.is_some_and(|stack| stack.location_id() == place.stack.location_id())
-    });
-    if is_only_before > place.fraction / 2.0 {
-        return Some(format!(
-            " The code has no stack of its own, but {time} of it runs just before this line."
-        ));
+    let mut called = place.stack.entries()[place.stack.location_index() + 1..].iter();
+    match called.rfind(|entry| !entry.function.is_empty()) {
+        Some(innermost) => {
+            let inside = text::squeeze(&words::entry(innermost), 80);
+            format!(" This line takes {time} of it, most at {inside}.")
+        }
+        None => format!(" This line takes {time} of it."),
     }
-    let innermost = place.stack.entries().last()?;
-    if innermost == place.stack.location() || innermost.kind != EntryKind::PYTHON {
-        return Some(format!(" This line takes {time} of it."));
-    }
-    let inside = text::squeeze(&words::entry(innermost), 80);
-    Some(format!(" This line takes {time} of it, most at {inside}."))
 }

@@ -36,23 +36,23 @@ pub fn cpu_bound<'a>(trial: Trial<'a>, earlier: &[Suspect<'a>]) -> Option<Suspec
     let cost = trial.model.host_cost(wanted);
     let work = work_of(trial);
     let mut text = format!(
-        "CPU-bound: GPU {} waits for the CPU {}. It finishes each kernel (a function that runs \
+        "CPU-bound: GPU {} waits for launches {}. It finishes each kernel (a function that runs \
          on the GPU) before the CPU has launched the next: {} launches{} run {} on average.",
         gpu.id,
-        gpu.share_text(gpu.idle_ns(Cause::Host).max(cost.idle_ns)),
+        gpu.share_text(cost.idle_ns),
         units::count(work.count),
         gpu.rate_text(work.count),
         duration(work.mean_ns()?),
     );
-    if cost.idle_ns < gpu.idle_ns(Cause::Host) / 5 * 4 {
-        let share = percent(gpu.share(cost.idle_ns));
-        text += &format!(" Without longer pauses, it waits {share}.");
-    }
     let place = cost.places(trial.names, |_| true).main(trial.names);
     text += &match &place {
         Some(place) => format!(" This line causes {} of that.", percent(place.fraction)),
         None => trial.main_range_text(),
     };
+    if cost.idle_ns < gpu.idle_ns(Cause::Host) / 5 * 4 {
+        let share = percent(gpu.share(gpu.idle_ns(Cause::Host)));
+        text += &format!(" With the longer pauses, the GPU waits {share}.");
+    }
     let advice = "Launch less often: use larger batches, fuse kernels (torch.compile), or record \
                   the step as a CUDA graph, which launches all of it at once.";
     let finding = charge(CPU_BOUND, text, advice).in_stack(place.map(|place| place.stack));

@@ -23,6 +23,7 @@ use crate::units::percent;
 const DEFINITE_RULES: &[for<'a> fn(Trial<'a>) -> Option<Suspect<'a>>] = &[
     host::garbage_collection,
     host::data_loading,
+    blocked::slow_producer,
     host::gil,
     host::compilation,
     allocation::allocation,
@@ -53,8 +54,13 @@ pub fn find(run: &Evidence) -> Vec<Finding> {
     found.into_iter().map(|suspect| suspect.finding).collect()
 }
 
-/// Says why the findings have no gains, if the replay cannot be trusted.
+/// Says why the findings have no gains, if they have none.
 pub fn why_no_gains(run: &Evidence) -> Option<String> {
+    if run.has_several_processes() {
+        let text = "gains are withheld: several processes do GPU work, and a replay follows only \
+                    one. The findings about the host are of that one";
+        return Some(text.into());
+    }
     let model = run.model.as_ref().filter(|model| !model.is_trusted())?;
     Some(format!(
         "gains are withheld: a replay of the run's dependencies misses its real time by {}, so \

@@ -155,7 +155,7 @@ impl<'a> Trial<'a> {
     pub fn convict(self, verdict: Verdict<'a>, finding: Finding) -> Suspect<'a> {
         let Verdict { mend, ns, is_gain } = verdict;
         let run = self.gpu.run;
-        let gain = (is_gain && self.model.is_trusted()).then(|| run.gain(ns));
+        let gain = run.gain(ns).filter(|_| is_gain && self.model.is_trusted());
         let weight = share(ns, run.usual_ns()).min(1.0);
         Suspect {
             finding: Finding { weight, ..finding }.gaining(gain),

@@ -1,7 +1,7 @@
 //! Draws what lies under the tree: what the selected line costs, and the source around it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use analysis::code::{Cost, Measure, words};
@@ -81,23 +81,16 @@ fn describe_activities(outline: &Outline, cost: &Cost) -> String {
         return String::new();
     }
     let stacks = outline.tree.stacks_under(outline.selected);
-    let mut times = HashMap::<_, u64>::new();
+    let names = outline.analysis.view.names();
+    let mut by_words = BTreeMap::<String, u64>::new();
     for stack in &outline.costs.stacks {
         if stacks.contains(&stack.id) {
             for share in &stack.idle {
-                let ns = times.entry((share.doing, share.role)).or_default();
+                let activity = words::doing(share.doing, share.role, Some(&stack.stack), &names);
+                let ns = by_words.entry(activity).or_default();
                 *ns = ns.saturating_add(share.ns);
             }
         }
-    }
-    // Several activities can read the same.
-    let names = outline.analysis.view.names();
-    let mut by_words = BTreeMap::<String, u64>::new();
-    for ((doing, role), ns) in times {
-        let sum = by_words
-            .entry(words::doing(doing, role, &names))
-            .or_default();
-        *sum = sum.saturating_add(ns);
     }
     let mut activities: Vec<_> = by_words.into_iter().collect();
     activities.sort_by_key(|&(_, ns)| Reverse(ns));

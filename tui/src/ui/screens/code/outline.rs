@@ -63,8 +63,12 @@ impl Outline {
     /// Finds the costliest node of the line that is most worth changing.
     fn node_of_top_line(&self) -> Option<usize> {
         let measure = self.tree.measure;
-        let order = Some(measure).filter(|&own| own != self.costs.telling_measure());
-        let lines = LineTable::new(&self.analysis.view, &self.analysis.totals, order);
+        let analysis = &self.analysis;
+        let steady = analysis.steady_totals.as_ref();
+        let mut lines = LineTable::new(&analysis.view, &analysis.totals, steady, None);
+        if lines.measure() != measure {
+            lines = LineTable::new(&analysis.view, &analysis.totals, None, Some(measure));
+        }
         if lines.is_empty() {
             return None;
         }

@@ -16,6 +16,22 @@ const PAGE_STACKS: usize = 256;
 /// Parts of the names of functions that sleep until a set time, as a loop does to keep its pace.
 const PACING_FUNCTIONS: [&str; 3] = ["sleep_until", "Rate::sleep", "Rate.sleep"];
 
+/// Parts of the names of functions that wait for what another thread makes, as queues and futures
+/// do. A mutex is none of them: the line that takes it is the one to change.
+const HANDOVER_FUNCTIONS: [&str; 11] = [
+    "Condition.wait",
+    "Thread.join",
+    "pthread_cond_wait",
+    "pthread_cond_timedwait",
+    "pthread_cond_clockwait",
+    "condition_variable::wait",
+    "thread::join",
+    "__future_base",
+    "Condvar::wait",
+    "Receiver<T>::recv",
+    "JoinHandle<T>::join",
+];
+
 /// One entry of a [`Stack`]. Its texts are not made safe to print.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StackEntry {
@@ -57,6 +73,7 @@ pub struct Stack {
 #[derive(Clone, Copy, Debug, Default)]
 struct Traits {
     keeps_pace: bool,
+    awaits_handover: bool,
     awaits_backward_work: bool,
     does_backward_work: bool,
     fetches_data: bool,
@@ -66,6 +83,9 @@ impl Traits {
     fn of(function: &str) -> Self {
         Traits {
             keeps_pace: PACING_FUNCTIONS.iter().any(|part| function.contains(part)),
+            awaits_handover: HANDOVER_FUNCTIONS
+                .iter()
+                .any(|part| function.contains(part)),
             awaits_backward_work: function.contains("autograd::ReadyQueue::pop"),
             does_backward_work: function.contains("autograd::Engine::evaluate_function"),
             fetches_data: function == "fetch" || function.ends_with("DatasetFetcher.fetch"),
@@ -74,6 +94,7 @@ impl Traits {
 
     fn add(&mut self, other: Traits) {
         self.keeps_pace |= other.keeps_pace;
+        self.awaits_handover |= other.awaits_handover;
         self.awaits_backward_work |= other.awaits_backward_work;
         self.does_backward_work |= other.does_backward_work;
         self.fetches_data |= other.fetches_data;
@@ -104,6 +125,11 @@ impl Stack {
     /// Whether the stack is in a function that sleeps until a set time, such as `sleep_until`.
     pub fn keeps_pace(&self) -> bool {
         self.traits.keeps_pace
+    }
+
+    /// Whether the stack is in a function that waits for what another thread makes.
+    pub(crate) fn awaits_handover(&self) -> bool {
+        self.traits.awaits_handover
     }
 
     /// Whether the stack is in the function in which PyTorch's autograd engine waits for work.
