@@ -136,3 +136,20 @@ fn compiled_code_is_found_by_its_samples_and_else_said_to_be_before_the_next_cal
     });
     found.assert_says("pauses", &["only the next CUDA call"]);
 }
+
+#[test]
+fn a_librarys_launching_thread_passes_the_blame_to_the_users() {
+    let idle = vec![native("/lib/libc.so.6", 0, "syscall")];
+    let compiler = "/venv/site-packages/jax/_src/interpreters/pxla.py";
+    let compiling = under(13, compiler, "MeshComputation.compile");
+    assert_first("compilation", 13, |compiles| {
+        job(100, |run, step| {
+            if compiles && step % 30 == 20 {
+                run.beside(PRODUCER, &compiling, state(ThreadState::LOCK), 200 * MS);
+                spend(run, &idle, state(ThreadState::LOCK), 200 * MS);
+            }
+            model(run);
+            item(run, 21);
+        })
+    });
+}

@@ -191,7 +191,7 @@ impl<'a> Blame<'a> {
 
     /// Whom the `launcher` was waiting for. `all` are the runs of its process at that moment.
     fn culprits(&self, launcher: ThreadRun<'a>, all: &[ThreadRun<'a>]) -> Culprits<'a> {
-        if !self.awaits_backward_work(launcher) {
+        if !self.awaits_backward_work(launcher) && !self.is_idle_helper(launcher, all) {
             return holding_up(launcher, all, self.names)
                 .unwrap_or(Culprits::alone(launcher, Role::Launcher));
         }
@@ -208,6 +208,18 @@ impl<'a> Blame<'a> {
         }
     }
 
+    /// Whether a thread is a library's, and waits for work from one in the user's code. JAX launches
+    /// from such threads.
+    fn is_idle_helper(&self, helper: ThreadRun<'_>, all: &[ThreadRun<'_>]) -> bool {
+        let is_in_own_code = |own: &ThreadRun<'_>| Some(self.stack_of(own.run)?.location().is_own);
+        let feeds = |other: &ThreadRun<'_>| {
+            !other.run.activity().is_in_worker && is_in_own_code(other) == Some(true)
+        };
+        helper.run.activity().state == ThreadState::LOCK
+            && is_in_own_code(&helper) == Some(false)
+            && all.iter().any(feeds)
+    }
+
     /// Whether a thread is one of PyTorch's for the backward pass, and has nothing to do.
     fn awaits_backward_work(&self, ThreadRun { thread, run }: ThreadRun<'_>) -> bool {
         if run.activity().state != ThreadState::LOCK {
@@ -220,7 +232,7 @@ impl<'a> Blame<'a> {
             || (is_named && !stack.is_some_and(Stack::does_backward_work))
     }
 
-    /// The threads that are most likely to give a backward thread its next work: those in the
+    /// The threads that are most likely to give a library's thread its next work: those in the
     /// user's own code before the libraries' helpers, and then those that run before the blocked.
     fn feeders(&self, all: &[ThreadRun<'a>]) -> Vec<ThreadRun<'a>> {
         let mut runs = all.to_vec();

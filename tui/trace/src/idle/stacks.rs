@@ -35,7 +35,7 @@ pub enum Role {
     Worker,
     /// It was busy in the user's code while the launching thread waited at a queue or the like.
     Producer,
-    /// The launching thread is PyTorch's for the backward pass, and waited for work from this one.
+    /// The launching thread is a library's, as for the backward pass, and waited for work from this one.
     Feeder,
 }
 

@@ -25,6 +25,9 @@ pub fn try_host_time<'a>(
 ) -> Option<Suspect<'a>> {
     let cost = trial.model.host_cost(&wanted);
     let verdict = trial.by_gain_or_pauses(removing(wanted), &cost.pauses)?;
+    // A thread that is blocked while the GPU works may be waiting for that work, which no mend takes
+    // out. So the gain is held near the idle time, with room for what follows from each pause.
+    let verdict = verdict.at_most(cost.idle_ns.saturating_add(cost.idle_ns / 2));
     Some(trial.convict(verdict, located(trial, &cost, describe(&cost))))
 }
 
