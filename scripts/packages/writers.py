@@ -28,7 +28,7 @@ OLDEST_MANYLINUX_GLIBC = 17
 EARLIEST_ZIP_TIME = 315532800
 DESCRIPTION = [
     "sampler records a CUDA program's kernels, copies and launch calls beside power, load and heat.",
-    "gptui shows the result in a terminal, and opens traces of Nsight Systems, PyTorch and tegrastats.",
+    "gptui shows the result in a terminal, and opens traces of Nsight Systems, PyTorch, JAX and others.",
 ]
 
 

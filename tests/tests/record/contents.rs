@@ -106,10 +106,7 @@ fn one_build_reads_every_release_of_cupti() {
         let recorded = machine.trace();
         assert!(activity(&recorded, false) == expected, "{release}");
         assert!(records_of!(recorded, ProcessEnd)[0].flushed, "{release}");
-        let notes = recorded.notes();
-        let lacks_stacks = ["10.2", "11.4"].contains(&release);
-        assert_eq!(notes.lines().count(), usize::from(lacks_stacks), "{notes}");
-        assert_eq!(notes.contains("no stacks"), lacks_stacks, "{notes}");
+        assert_eq!(recorded.notes(), "", "{release}");
         let expected_in_graph = if release == "10.2" { 0 } else { 20_000 };
         assert_eq!(
             count_kernels(&recorded, |kernel| kernel.event.value != 0),

@@ -194,17 +194,23 @@ impl Attempt<'_> {
             if still_rounds < STILL_ROUNDS {
                 continue;
             }
-            // Another profiler may have started since the attempt began.
-            if !self.tracing.delivers_here(Some(self.driver)) || self.tracing.has_other_subscriber()
-            {
-                return Err(Obstacle::TakenOver);
-            }
-            return if GATE.commit(ENTRANCE_DEPTH, movements) {
-                Ok(())
-            } else {
-                Err(Obstacle::BusyThread)
-            };
+            return self.commit(movements);
         }
+    }
+
+    /// Also makes sure that no other profiler has started since the attempt began.
+    fn commit(&self, movements: u64) -> Result<(), Obstacle> {
+        if !self.tracing.delivers_here(Some(self.driver)) {
+            return Err(Obstacle::TakenOver);
+        }
+        if !GATE.commit(ENTRANCE_DEPTH, movements) {
+            return Err(Obstacle::BusyThread);
+        }
+        // This subscribes, which is safe only once the gate cannot open meanwhile.
+        if self.tracing.has_other_subscriber() {
+            return Err(Obstacle::TakenOver);
+        }
+        Ok(())
     }
 
     fn check_captures(&self) -> Result<(), Obstacle> {
