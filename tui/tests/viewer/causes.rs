@@ -118,6 +118,18 @@ fn without_stacks_long_pauses_are_host_code_and_their_lengths_are_told() {
 }
 
 #[test]
+fn a_wait_before_slow_host_code_names_both_lines() {
+    let run = job(150, |run, _| {
+        model(run);
+        item(run, 21);
+        spend(run, &line(22), running(), 5 * MS);
+    });
+    let found = Found::of(&run.finish());
+    assert_eq!(found.get("synchronisation")["location"]["line"], 21);
+    found.assert_says("synchronisation", &["its own code at train.py:22"]);
+}
+
+#[test]
 fn a_few_long_pauses_are_told_however_small_their_share() {
     let run = job(3000, |run, step| {
         model(run);

@@ -93,11 +93,11 @@ impl StepCache {
             owner,
             sample,
         };
-        if let kept = self.0.lock()
-            && kept.question.as_ref() == Some(&question)
-        {
+        let kept = self.0.lock();
+        if kept.question.as_ref() == Some(&question) {
             return kept.pattern.clone();
         }
+        drop(kept);
 
         let acts = read_acts(reader, &question.sample, owner, job)?;
         let names = reader.store.names.lock().table();

@@ -15,7 +15,6 @@ use wire::probe::{KeptTime, Start};
 
 use super::heartbeat::HEARTBEAT_CALL;
 use super::records;
-use super::suspension::Suspended;
 use super::translator::Translator;
 use crate::outbox::Outbox;
 use crate::safepoint;
@@ -144,18 +143,18 @@ impl Setup {
             .is_some_and(|tracing| tracing.has_started())
     }
 
-    /// Turns tracing on after a suspension.
+    /// Turns tracing on after a suspension, in which CUPTI may have stayed hooked in.
     pub fn resume_tracing(
         &self,
-        suspended: &Suspended,
+        tracing: &Tracing,
+        is_attached: bool,
         settings: &GpuSettings,
         driver: Driver,
     ) -> Result<(), cupti::Error> {
-        let tracing = suspended.tracing;
         let wanted = settings.wanted();
         let start = || start_late(tracing, wanted);
         self.begin_session();
-        if suspended.is_attached {
+        if is_attached {
             safepoint::with_calls_held(tracing, driver, start)
         } else {
             safepoint::with_cuda_still(tracing, driver, start)

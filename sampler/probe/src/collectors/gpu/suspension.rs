@@ -176,7 +176,10 @@ impl GpuCollector {
         let Some(driver) = Driver::loaded() else {
             return untraced;
         };
-        if let Err(error) = self.setup.resume_tracing(suspended, settings, driver) {
+        let resumed = self
+            .setup
+            .resume_tracing(tracing, suspended.is_attached, settings, driver);
+        if let Err(error) = resumed {
             self.warn_of_failed_start(&error);
             return untraced;
         }

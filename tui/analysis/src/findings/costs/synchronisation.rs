@@ -12,6 +12,7 @@ use wire::codes::CallClass;
 
 use super::copies::awaits_pageable_upload;
 use super::trial::{MIN_GAIN, Suspect, Trial, charge};
+use crate::code::words;
 use crate::dependencies::can_overlap;
 use crate::model::{Activity, Mend, Part};
 use crate::units::duration;
@@ -116,12 +117,31 @@ pub fn synchronisation<'a>(trial: Trial<'a>, earlier: &[Suspect<'a>]) -> Option<
     if !is_alone {
         text += " The loop has other such waits, which must go too.";
     }
-    let advice = "Launch the next work before you wait. Keep results on the GPU, and read them \
-                  back less often (.item(), .cpu(), print).";
-    let finding = charge(SYNCHRONISATION, text, advice)
+    let mut advice = String::from(
+        "Launch the next work before you wait. Keep results on the GPU, and read them back less \
+         often (.item(), .cpu(), print).",
+    );
+    // A trace does not show whether the host needs the result, in which case the wait must stay.
+    if let Some(line) = slow_host_line(trial) {
+        advice += &format!(" If the CPU needs the result first, speed up its own code at {line}.");
+    }
+    let finding = charge(SYNCHRONISATION, text, &advice)
         .at(Some(main.longest.span))
         .in_stack(trial.stack_of(main.longest).cloned());
     Some(trial.convict(verdict, finding))
+}
+
+/// The line that has most of the host code which the GPU waits for, if that time matters.
+fn slow_host_line(trial: Trial<'_>) -> Option<String> {
+    let cost = trial
+        .model
+        .host_cost(|share| share.activity == Activity::HostCode);
+    let place = cost.main_place(trial.names)?;
+    let idle_ns = (cost.idle_ns as f64 * place.fraction) as u64;
+    if !cost.has_own_stacks() || !trial.reaches(idle_ns, MIN_GAIN) {
+        return None;
+    }
+    Some(words::entry(place.stack.location()))
 }
 
 /// The time in which no kernel fills the GPU. A replay lets streams run side by side without limit,
