@@ -61,6 +61,14 @@ fn signal_like_systemd(sampler: &Running) {
     }
 }
 
+/// Until the witness has followed the command out of the group, what it receives proves nothing.
+fn wait_for_witness_to_leave_group(sampler: &Running) {
+    wait_for("the witness to leave the group", || {
+        let mut children = children_of(sampler.pid()).into_iter().filter_map(Stat::of);
+        children.find(|child| child.name == "signal-witness" && child.group != sampler.pid() as i32)
+    });
+}
+
 /// Runs the counter in a process group of the sampler's own, and returns what it got while `signal`
 /// ran.
 fn signals_after(argument: &str, signal: impl FnOnce(&Running)) -> String {
@@ -69,6 +77,9 @@ fn signals_after(argument: &str, signal: impl FnOnce(&Running)) -> String {
     machine.wait_for_touch("ready");
     // An answer shows that the sampler has looked at the command since it was ready.
     machine.run_sampler("status");
+    if argument == "own-group" {
+        wait_for_witness_to_leave_group(&sampler);
+    }
     signal(&sampler);
     machine.wait_for_touch("got1");
     // A second copy that the sampler holds back, to see whom else it went to, comes within this
