@@ -50,7 +50,7 @@ impl MadeUpProbe {
             &Hello {
                 pid: std::process::id(),
                 name: "soak".into(),
-                finalizations: 0,
+                ..Default::default()
             },
         );
         add(

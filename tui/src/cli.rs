@@ -12,7 +12,7 @@ use crate::commands::{
     deploy, diff, events, gaps, kernels, lines, metrics, ranges, save, show, summary, view,
 };
 use crate::links;
-use crate::source::Source;
+use crate::sources::Sources;
 use crate::window::Bounds;
 
 const EXAMPLES: &str = "\
@@ -36,7 +36,7 @@ pub struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    source: Option<Source>,
+    sources: Option<Sources>,
     #[command(flatten)]
     bounds: Bounds,
     #[command(flatten)]
@@ -72,10 +72,10 @@ impl Cli {
     /// Runs the command, or the viewer if there is none.
     pub fn run(self) -> Result<ExitCode> {
         let Some(command) = self.command else {
-            let source = self
-                .source
+            let sources = self
+                .sources
                 .context("name a trace, as in: gptui trace.bin")?;
-            return view::run(source, self.bounds, self.look, self.save.as_deref());
+            return view::run(sources, self.bounds, self.look, self.save.as_deref());
         };
         match command {
             Command::Summary(options) => summary::run(&options)?,
@@ -87,7 +87,7 @@ impl Cli {
             Command::Events(options) => events::run(&options)?,
             Command::Show(options) => show::run(&options)?,
             Command::Diff(options) => return diff::run(&options),
-            Command::Save(options) => save::run(&options)?,
+            Command::Save(arguments) => save::run(arguments)?,
             Command::Deploy(options) => deploy::run(&options)?,
         }
         Ok(ExitCode::SUCCESS)
@@ -124,7 +124,7 @@ enum Command {
     /// Compare two traces: their pace, lines, kernels and ranges
     Diff(diff::Options),
     /// Record a link, cut a span, shrink another tool's trace, or export for Perfetto or pprof
-    Save(save::Options),
+    Save(save::Arguments),
     /// Copy the sampler to a node with ssh, and check the node
     Deploy(deploy::Options),
 }

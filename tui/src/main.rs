@@ -6,11 +6,13 @@ mod cli;
 mod commands;
 mod destination;
 mod links;
+mod loading;
 mod messages;
 mod output;
 mod parts;
 mod progress;
 mod source;
+mod sources;
 mod ui;
 mod window;
 

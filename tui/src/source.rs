@@ -3,12 +3,11 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use analysis::source_files::SourceFiles;
 use anyhow::{Context, Result, anyhow, bail};
-use clap::Args;
 use formats::{ImportOptions, Input, Progress};
 use trace::{Feed, TileSize, Trace, View};
 use wire::record::End;
@@ -18,38 +17,15 @@ use crate::progress::Meter;
 use crate::window::Bounds;
 use crate::{messages, parts};
 
-/// Where a trace comes from, as the user wrote it.
-#[derive(Args, Clone)]
-#[group(arg = "path")]
+/// Where one trace comes from.
+#[derive(Clone)]
 pub struct Source {
-    /// A trace (ours, Nsight Systems', a framework's JSON, or a log of tegrastats or
-    /// nvidia-smi), - for standard input, tcp://HOST:PORT, ssh://[USER@]HOST[:PORT][/PATH] or a
-    /// serial port
-    #[arg(value_name = "SOURCE")]
     pub path: PathBuf,
-    /// The time between the readings of a log that has no times [default: 1s]
-    #[arg(long, value_name = "T", value_parser = parse_interval)]
+    /// The time between the readings of a log that has no times.
     pub interval: Option<Duration>,
-    /// The folder in which to look for the program's source files, to show the text of their lines
-    #[arg(long, value_name = "DIR", value_parser = parse_folder)]
-    pub source_root: Option<PathBuf>,
-    #[command(flatten)]
     pub links: LinkOptions,
-}
-
-fn parse_folder(text: &str) -> Result<PathBuf, &'static str> {
-    if Path::new(text).is_dir() {
-        Ok(text.into())
-    } else {
-        Err("there is no such folder on this machine")
-    }
-}
-
-fn parse_interval(text: &str) -> Result<Duration, &'static str> {
-    match quantity::duration(text) {
-        Ok(interval) if !interval.is_zero() => Ok(interval),
-        _ => Err("write a time with a unit: tegrastats' --interval 100 is 100ms"),
-    }
+    /// Whether the user has named only its folder. Such a file may turn out to be no trace.
+    pub is_found_in_folder: bool,
 }
 
 /// A trace that a thread is filling.
@@ -74,14 +50,9 @@ impl Source {
         Source {
             path: path.to_owned(),
             interval: None,
-            source_root: None,
             links: LinkOptions::default(),
+            is_found_in_folder: false,
         }
-    }
-
-    /// Gives the files in which the text of the trace's lines is looked for.
-    pub fn source_files(&self) -> SourceFiles {
-        SourceFiles::new(self.source_root.clone())
     }
 
     /// Gives what messages call the source. An address is shown without its secrets.
@@ -266,6 +237,9 @@ impl LocalFile {
 
     /// Reads the earlier parts and the file, and then follows the file if it grows.
     fn read(self, options: &ImportOptions, handle: &SourceHandle, feed: &mut Feed) -> Result<()> {
+        // A pipe may stay open for ever, and must not keep the files waiting.
+        let turn = self.is_regular.then(Turn::wait);
+
         // A file with earlier parts is known to be ours, even while it is still empty.
         if self.earlier_parts.is_empty() {
             let input = Input::open(self.file.try_clone()?, Some(&self.path))?;
@@ -286,7 +260,35 @@ impl LocalFile {
             parts::done_with(feed, || Some(part));
         }
         read_in_place(self.file.try_clone()?, &options.progress, feed)?;
+        drop(turn);
         links::follow_file(&self.path, self.file, handle, feed)
+    }
+}
+
+/// The right to read a file. Few are read at a time, since more would be no faster, and each import
+/// takes memory.
+struct Turn;
+
+/// How many files are being read, and the signal that one has ended.
+static READERS: Mutex<usize> = Mutex::new(0);
+static READER_ENDED: Condvar = Condvar::new();
+
+impl Turn {
+    fn wait() -> Turn {
+        let max_readers = trace::max_threads();
+        let readers = READERS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut readers = READER_ENDED
+            .wait_while(readers, |readers| *readers >= max_readers)
+            .unwrap_or_else(PoisonError::into_inner);
+        *readers += 1;
+        Turn
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        *READERS.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
+        READER_ENDED.notify_one();
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reads `--from` and `--to`.
 
+use analysis::session::Recording;
 use analysis::{steps, units};
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -35,13 +36,25 @@ impl Bounds {
 
     /// Finds the window in a trace, or says why there is none.
     pub fn resolve(&self, view: &View) -> Result<Window> {
+        self.resolve_in(&[view])
+    }
+
+    /// Finds the window on the axis of several recordings. A mark or the steady state is that of
+    /// the first recording that has it.
+    pub fn resolve_among(&self, recordings: &[Recording]) -> Result<Window> {
+        let views: Vec<&View> = recordings.iter().map(|recording| &recording.view).collect();
+        self.resolve_in(&views)
+    }
+
+    fn resolve_in(&self, views: &[&View]) -> Result<Window> {
         let mut window = Window::ALL;
         if let Some(text) = &self.from {
             window.from =
-                Some(moment(view, text, Edge::From).with_context(|| format!("--from {text}"))?);
+                Some(moment(views, text, Edge::From).with_context(|| format!("--from {text}"))?);
         }
         if let Some(text) = &self.to {
-            window.to = Some(moment(view, text, Edge::To).with_context(|| format!("--to {text}"))?);
+            window.to =
+                Some(moment(views, text, Edge::To).with_context(|| format!("--to {text}"))?);
         }
 
         let Some(from) = window.from else {
@@ -56,7 +69,7 @@ impl Bounds {
                 units::time(to)
             );
         }
-        let trace_end = view.span().end;
+        let trace_end = span_of(views).end;
         if from > trace_end {
             bail!(
                 "--from ({}) is after the trace's end at {}",
@@ -66,6 +79,12 @@ impl Bounds {
         }
         Ok(window)
     }
+}
+
+/// The time from the start of the first view to the end of the last.
+fn span_of(views: &[&View]) -> Span {
+    let spans = views.iter().map(|view| view.span());
+    spans.reduce(Span::hull).unwrap_or_default()
 }
 
 /// Reads a time that cannot be mistaken for a mark. A text such as `3D` means three days only if no
@@ -81,24 +100,23 @@ fn plain_time(text: &str) -> Option<u64> {
 
 /// Finds the moment that a text stands for. A range's text stands for the range's start after
 /// `--from`, and for its end after `--to`.
-fn moment(view: &View, text: &str, edge: Edge) -> Result<u64> {
+fn moment(views: &[&View], text: &str, edge: Edge) -> Result<u64> {
     if let Some(time) = plain_time(text) {
         return Ok(time);
     }
     if let Some(before_end) = text.strip_prefix('-').and_then(quantity::nanoseconds) {
-        return Ok(view
-            .span()
-            .end
-            .saturating_sub(before_end)
-            .max(view.span().start));
+        let span = span_of(views);
+        return Ok(span.end.saturating_sub(before_end).max(span.start));
     }
     if text == "steady" {
-        return steps::steady_start(view)
+        return views
+            .iter()
+            .find_map(|view| steps::steady_start(view))
             .context("no step repeats in this trace, so it has no steady state; give a time");
     }
 
     let label = text.strip_prefix("mark:").unwrap_or(text);
-    if let Some(span) = view.first_labelled(label) {
+    if let Some(span) = views.iter().find_map(|view| view.first_labelled(label)) {
         return match edge {
             Edge::From => Ok(span.start),
             Edge::To => Ok(span.end),

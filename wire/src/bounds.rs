@@ -30,7 +30,9 @@ fn check_fields(record: &mut Record) -> Result<(), Error> {
         Record::Device(device) => clip([&mut device.name]),
         Record::Thread(thread) => clip([&mut thread.name]),
         Record::Metric(metric) => clip([&mut metric.name, &mut metric.unit, &mut metric.source]),
-        Record::Process(process) => clip([&mut process.name, &mut process.cupti]),
+        Record::Process(process) => {
+            clip([&mut process.name, &mut process.cupti, &mut process.job]);
+        }
         Record::Trigger(trigger) => clip([&mut trigger.rule, &mut trigger.subject]),
         Record::Counter(counter) => clip([&mut counter.name, &mut counter.unit]),
         Record::Hole(hole) => {

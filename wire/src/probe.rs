@@ -84,6 +84,10 @@ pub struct Hello {
     pub name: String,
     /// How many times CUPTI has been taken out of the process. It leaks a little each time.
     pub finalizations: u32,
+    /// This and the next two are those of the [`Process`](crate::record::Process) record.
+    pub rank: Option<u32>,
+    pub rank_count: u32,
+    pub job: String,
 }
 
 /// The answer, in place of [`Hello`], of a probe that another sampler has.

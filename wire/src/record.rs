@@ -88,6 +88,10 @@ pub struct Header<S> {
     pub every_ns: u64,
     /// The planned length of each turn.
     pub turn_ns: u64,
+    /// A number that recordings share if they have the same monotonic clock.
+    pub clock_id: u64,
+    /// That clock at time 0.
+    pub monotonic_ns: u64,
 }
 
 impl<S: Default> Header<S> {
@@ -195,6 +199,12 @@ pub struct Process<S> {
     pub cupti: S,
     /// The pid as the sampler and its per-pid metrics see it.
     pub node_pid: u32,
+    /// The process's rank in its job, if a launcher has given it one.
+    pub rank: Option<u32>,
+    /// How many ranks the job has.
+    pub rank_count: u32,
+    /// The scheduler's name or number for the job.
+    pub job: S,
 }
 
 /// A thread's name. A later record for the same thread replaces it.

@@ -41,6 +41,10 @@ pub fn peer_of(socket: impl AsFd) -> Option<Peer> {
 /// The text that the names of this boot's standby sockets begin with. In a home folder that several
 /// machines share, the sockets of the others look dead, and must be left alone.
 pub fn boot_prefix() -> String {
-    let id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    format!("{}-", id.get(..6).unwrap_or("boot"))
+    format!("{}-", boot_id().get(..6).unwrap_or("boot"))
+}
+
+/// The kernel's random name for this boot. It is empty if it cannot be read.
+pub fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }

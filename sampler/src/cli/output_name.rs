@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-const JOB_VARIABLES: [&str; 3] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"];
+use local::job::JOB_VARIABLES;
 
 /// The variables that hold a rank. MPI's come first: under `mpirun` in a Slurm job, Slurm's counts
 /// nodes.

@@ -24,6 +24,21 @@ impl Clock {
         }
     }
 
+    /// A number for the monotonic clock that this process reads, or 0 if it cannot be told. Each
+    /// boot has a clock of its own, which a time namespace moves.
+    pub fn id() -> u64 {
+        let boot_id = local::boot_id();
+        if boot_id.is_empty() {
+            return 0;
+        }
+        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+        // This is FNV-1a, since the number must be the same in every build.
+        let bytes = boot_id.bytes().chain(offsets.bytes());
+        bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+        })
+    }
+
     pub fn now(&self) -> u64 {
         self.since_origin(monotonic_ns())
     }

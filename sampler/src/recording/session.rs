@@ -572,6 +572,8 @@ fn header(options: &Options, clock: &Clock) -> Header<String> {
     let schedule = options.schedule(0);
     Header {
         wall_ns: clock.wall_ns,
+        clock_id: Clock::id(),
+        monotonic_ns: clock.to_monotonic(0),
         begin_ns: options.service.delay.unwrap_or_default().as_nanos() as u64,
         producer: concat!("sampler ", env!("CARGO_PKG_VERSION")).to_owned(),
         host: node.host,

@@ -65,7 +65,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         RawFrame::of(&Hello {
             pid: 7,
             name: "app".into(),
-            finalizations: 0,
+            ..Default::default()
         })
         .body,
         RawFrame::of(&Busy {

@@ -136,7 +136,7 @@ fn probe() {
         RawFrame::of(&Hello {
             pid: 7,
             name: "app".into(),
-            finalizations: 0,
+            ..Default::default()
         }),
         RawFrame::of(&CudaStarted {
             since_ns: 1,

@@ -392,7 +392,7 @@ fn a_probe_that_sends_garbage_or_nothing_costs_the_others_nothing() {
         &wire::probe::Hello {
             pid: 1,
             name: "odd\x1b[2J".into(),
-            finalizations: 0,
+            ..Default::default()
         },
         &mut bytes,
     )

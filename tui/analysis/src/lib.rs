@@ -16,6 +16,7 @@ pub mod diff;
 pub mod findings;
 mod model;
 pub mod sensors;
+pub mod session;
 mod shape;
 pub mod source_files;
 pub mod steps;

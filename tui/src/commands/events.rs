@@ -4,19 +4,17 @@ use analysis::describe;
 use analysis::tables::events;
 use anyhow::Result;
 
-use super::report::{Report, ReportOptions};
-use crate::output::{self, RowWriter};
+use super::report::ReportOptions;
 
 /// Prints every event that starts in the window.
 pub fn run(options: &ReportOptions) -> Result<()> {
-    let report = Report::open(options)?;
-    let mut writer = RowWriter::new(
-        output::stdout(),
-        report.format,
-        events::columns(&report.view),
-    )?;
-    events::for_each_row(&report.view, report.window.span(), |row| writer.push(row))?;
-    let row_count = writer.finish()?;
-    report.finish(row_count, || describe::why_empty(&report.view));
-    Ok(())
+    options.for_each(|report| {
+        let row_count = report.stream(
+            events::columns(&report.view),
+            |row| Some(row.item.process),
+            |out| events::for_each_row(&report.view, report.window.span(), |row| out.push(row)),
+        )?;
+        report.finish(row_count, || describe::why_empty(&report.view));
+        Ok(())
+    })
 }

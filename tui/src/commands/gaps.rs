@@ -8,7 +8,6 @@ use analysis::units;
 use anyhow::Result;
 
 use super::report::{Report, ReportOptions};
-use crate::messages::say;
 use crate::output::Format;
 
 const DEFAULT_LIMIT_FOR_PEOPLE: usize = 20;
@@ -28,7 +27,10 @@ pub struct Options {
 
 /// Prints the longest gaps of the window, or those that repeat.
 pub fn run(options: &Options) -> Result<()> {
-    let report = Report::open(&options.report)?;
+    options.report.for_each(|report| print(options, report))
+}
+
+fn print(options: &Options, report: &Report<'_>) -> Result<()> {
     let limit = match options.limit {
         Some(limit) => limit,
         None if report.format == Format::Table => DEFAULT_LIMIT_FOR_PEOPLE,
@@ -51,7 +53,7 @@ pub fn run(options: &Options) -> Result<()> {
     };
     if available > limit as u64 && options.limit.is_none() {
         let shown = units::count(limit as u64);
-        say(&format!(
+        report.say(&format!(
             "these are the first {shown} of {}; --limit gives more",
             units::count(available)
         ));

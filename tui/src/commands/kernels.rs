@@ -13,7 +13,6 @@ use printable::inert;
 use trace::Job;
 
 use super::report::{Report, ReportOptions};
-use crate::messages::say;
 use crate::output::{self, Format};
 
 /// Every counter of this many first rows is printed below the table.
@@ -61,12 +60,15 @@ impl From<ByOption> for By {
 
 /// Prints the kernels or the copies of the window. People also get what the counters say.
 pub fn run(options: &Options) -> Result<()> {
-    let report = Report::open(&options.report)?;
+    options.report.for_each(|report| print(options, report))
+}
+
+fn print(options: &Options, report: &Report<'_>) -> Result<()> {
     let view = &report.view;
     let by = By::from(options.by);
     let totals = Arc::new(view.totals(report.window));
     if by == By::Line && totals.launched.is_empty() && !totals.work.is_empty() {
-        say(&words::why_no_stacks(view, true));
+        report.say(&words::why_no_stacks(view, true));
     }
     if options.copies {
         return report.print(&KernelTable::copies(view, &totals, by));

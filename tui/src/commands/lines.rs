@@ -9,7 +9,6 @@ use anyhow::Result;
 use trace::Job;
 
 use super::report::{Report, ReportOptions};
-use crate::messages::say;
 use crate::output::Format;
 
 const DEFAULT_LIMIT_FOR_PEOPLE: usize = 20;
@@ -46,7 +45,10 @@ impl From<SortOption> for Measure {
 
 /// Prints the costliest lines of the window, and then what has no stack.
 pub fn run(options: &Options) -> Result<()> {
-    let report = Report::open(&options.report)?;
+    options.report.for_each(|report| print(options, report))
+}
+
+fn print(options: &Options, report: &Report<'_>) -> Result<()> {
     let limit = match options.limit {
         Some(limit) => limit,
         None if report.format == Format::Table => DEFAULT_LIMIT_FOR_PEOPLE,
@@ -70,15 +72,17 @@ pub fn run(options: &Options) -> Result<()> {
     if line_count > limit && options.limit.is_none() {
         let shown = units::count(limit as u64);
         let all = units::count(line_count as u64);
-        say(&format!(
+        report.say(&format!(
             "these are the first {shown} of {all}; --limit gives more"
         ));
     }
     if report.view.has_left_out_stacks() {
-        say("the trace has more distinct stacks than are kept, so the later ones are unattributed");
+        report.say(
+            "the trace has more distinct stacks than are kept, so the later ones are unattributed",
+        );
     }
     if report.format == Format::Table && options.sort.is_none() && !table.is_empty() {
-        say(match table.measure() {
+        report.hint(match table.measure() {
             Measure::IdleTime => {
                 "the line most worth changing comes first, by its idle time after start-up; --sort \
                  gives a plain order. Idle time with samples is an estimate"

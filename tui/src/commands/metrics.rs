@@ -3,15 +3,17 @@
 use analysis::tables::metrics;
 use anyhow::Result;
 
-use super::report::{Report, ReportOptions};
-use crate::output::{self, RowWriter};
+use super::report::ReportOptions;
 
 /// Prints every sample that was taken in the window.
 pub fn run(options: &ReportOptions) -> Result<()> {
-    let report = Report::open(options)?;
-    let mut writer = RowWriter::new(output::stdout(), report.format, metrics::columns())?;
-    metrics::for_each_row(&report.view, report.window.span(), |row| writer.push(row))?;
-    let row_count = writer.finish()?;
-    report.finish(row_count, || metrics::NO_SAMPLES.into());
-    Ok(())
+    options.for_each(|report| {
+        let row_count = report.stream(
+            metrics::columns(),
+            |_| None,
+            |out| metrics::for_each_row(&report.view, report.window.span(), |row| out.push(row)),
+        )?;
+        report.finish(row_count, || metrics::NO_SAMPLES.into());
+        Ok(())
+    })
 }

@@ -19,7 +19,10 @@ pub struct Options {
 
 /// Prints the ranges of the window, or their slowest instances.
 pub fn run(options: &Options) -> Result<()> {
-    let report = Report::open(&options.report)?;
+    options.report.for_each(|report| print(options, report))
+}
+
+fn print(options: &Options, report: &Report<'_>) -> Result<()> {
     let view = &report.view;
     let job = Job::default();
     view.expect_steps(report.window, &job);

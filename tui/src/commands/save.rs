@@ -20,6 +20,7 @@ use crate::links::{self, SourceHandle};
 use crate::messages::{say, warn_about};
 use crate::progress::Meter;
 use crate::source::{self, Loading, Source};
+use crate::sources::Sources;
 use crate::window::Bounds;
 
 /// How long a live source is still read after Ctrl-C. That also reaches a program that is piped to
@@ -28,18 +29,45 @@ const GRACE_PERIOD: Duration = Duration::from_millis(300);
 
 const STOPPED: &str = "stopped; nothing was saved";
 
+const ARGUMENTS_HELP: &str = "One or more sources, as for the viewer, and then the FILE to write: \
+    Perfetto's format if it ends in .pftrace, .perfetto-trace, .perfetto, .pb or .protobuf; GPU time \
+    and idle time by stack if in .pprof or .folded; and ours otherwise; - for standard output";
+
+// FILE is taken off the sources by hand. Clap would take a source for it whenever an option follows.
 #[derive(clap::Args)]
-pub struct Options {
+#[command(override_usage = "gptui save [OPTIONS] <SOURCE>... <FILE>")]
+#[command(mut_arg("paths", |paths| paths.help(ARGUMENTS_HELP)))]
+pub struct Arguments {
     #[command(flatten)]
-    source: Source,
-    /// Perfetto's format if it ends in .pftrace, .perfetto-trace, .perfetto, .pb or .protobuf; GPU
-    /// time and idle time by stack if in .pprof or .folded; and ours otherwise; - for standard output
-    file: PathBuf,
+    sources: Sources,
     #[command(flatten)]
     bounds: Bounds,
     /// Replace an existing file. Without this it moves aside to the first free NAME.N.EXT
     #[arg(long)]
     force: bool,
+}
+
+/// What to save, and where.
+struct Options {
+    sources: Sources,
+    file: PathBuf,
+    bounds: Bounds,
+    force: bool,
+}
+
+impl Options {
+    fn new(mut arguments: Arguments) -> Result<Self> {
+        let file = arguments.sources.paths.pop().unwrap_or_default();
+        if arguments.sources.paths.is_empty() {
+            bail!("name a source and then the file to write, as in: gptui save SOURCE FILE");
+        }
+        Ok(Options {
+            sources: arguments.sources,
+            file,
+            bounds: arguments.bounds,
+            force: arguments.force,
+        })
+    }
 }
 
 /// The format of the file that is saved.
@@ -77,18 +105,21 @@ impl FileFormat {
 }
 
 /// Saves the source, or a window of it, to a file.
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(arguments: Arguments) -> Result<()> {
+    let options = &Options::new(arguments)?;
+    let source = &options.sources.only().context("name one trace")?;
     let format = FileFormat::of(&options.file)?;
     let stop_requested = stop_flag()?;
     source::survive_size_limit()?;
     let mut save = Save {
         options,
-        destination: Destination::create(&options.file, &options.source.path, options.force)?,
+        source,
+        destination: Destination::create(&options.file, &source.path, options.force)?,
         stop_requested,
         is_copy: format == FileFormat::Ours
             && options.bounds.from.is_none()
             && options.bounds.to.is_none(),
-        is_live: !options.source.path.is_file(),
+        is_live: !source.path.is_file(),
     };
 
     let view = save.read()?;
@@ -123,6 +154,7 @@ fn stop_flag() -> Result<Arc<AtomicBool>> {
 /// One run of the command.
 struct Save<'a> {
     options: &'a Options,
+    source: &'a Source,
     destination: Destination,
     stop_requested: Arc<AtomicBool>,
     /// Whether the bytes go to the destination as they are read.
@@ -167,8 +199,7 @@ impl Save<'_> {
         } else {
             None
         };
-        self.options
-            .source
+        self.source
             .open_with(SourceHandle::default(), copy, |feed| {
                 feed.on_write_failure(move |error| match error {
                     // A copy reads no block back, so it needs no room for temporary files.
@@ -182,7 +213,7 @@ impl Save<'_> {
     /// returns what has arrived.
     fn watch(&mut self, loading: &Loading) -> Result<Option<View>> {
         let activity = if self.is_live { "recording" } else { "reading" };
-        let mut meter = Meter::new(format!("{activity} {}", self.options.source.name()));
+        let mut meter = Meter::new(format!("{activity} {}", self.source.name()));
         let mut stop_time = None;
         while !loading.reader.is_finished() {
             if self.stop_requested.swap(false, Relaxed) {
@@ -231,7 +262,7 @@ impl Save<'_> {
         if !self.is_copy {
             return Ok(());
         }
-        let end = self.options.source.end_for_copy(handle, view);
+        let end = self.source.end_for_copy(handle, view);
         self.destination
             .break_off(end)
             .with_context(|| self.cannot_write())

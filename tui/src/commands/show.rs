@@ -2,7 +2,7 @@
 
 use std::io::{IsTerminal, Write, stdout};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -10,14 +10,14 @@ use ratatui::layout::Rect;
 use super::look::LookOptions;
 use crate::messages::warn_about;
 use crate::output;
-use crate::source::Source;
+use crate::sources::Sources;
 use crate::ui::{self, App, Theme};
 use crate::window::Bounds;
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    source: Source,
+    sources: Sources,
     #[command(flatten)]
     bounds: Bounds,
     /// Columns and lines
@@ -41,12 +41,13 @@ fn parse_size(text: &str) -> Result<Rect, String> {
 
 /// Prints one screen of the viewer. It has colours on a terminal, and where a theme is named.
 pub fn run(options: &Options) -> Result<()> {
-    let view = options.source.load_for(&options.bounds)?;
+    let source = options.sources.only().context("name one trace")?;
+    let view = source.load_for(&options.bounds)?;
     let window = options.bounds.resolve(&view)?;
     let look = options.look.look();
     let mut app = App::still(
-        options.source.name(),
-        options.source.source_files(),
+        source.name(),
+        options.sources.source_files(),
         view.clone(),
         look,
         window,

@@ -3,12 +3,13 @@
 use std::io::{IsTerminal, Write, stdout};
 
 use analysis::Analysis;
+use analysis::session::Recording;
 use analysis::summary::{self, DeviceTable, Summary};
 use analysis::table::Table;
 use anyhow::{Context, Result, bail};
 use trace::Job;
 
-use super::report::{Report, ReportOptions};
+use super::report::{Opened, ReportOptions};
 use crate::messages::warn_about;
 use crate::output::{self, Format};
 
@@ -31,12 +32,12 @@ fn parse_deadline(text: &str) -> Result<u64, &'static str> {
 
 /// Prints the summary of the window.
 pub fn run(options: &Options) -> Result<()> {
-    let Report {
-        view,
-        window,
-        format,
-    } = Report::open(&options.report)?;
-    let analysis = Analysis::with_deadline(&view, window, options.deadline, &Job::default())
+    let opened = options.report.open()?;
+    let Opened { window, format, .. } = opened;
+    let [Recording { name, view, .. }] = &opened.recordings[..] else {
+        bail!("name one trace");
+    };
+    let analysis = Analysis::with_deadline(view, window, options.deadline, &Job::default())
         .context("the analysis was cancelled")?;
     if options.deadline.is_some() && analysis.latencies.deadline.is_none() {
         bail!("no step with GPU work repeats here, so --deadline has nothing to check");
@@ -44,8 +45,8 @@ pub fn run(options: &Options) -> Result<()> {
     match format {
         Format::Table => {
             let mut out = output::stdout();
-            let files = options.report.source.source_files();
-            let text = summary::text(&options.report.source.name(), &analysis, &files, COLUMNS);
+            let files = options.report.sources.source_files();
+            let text = summary::text(name, &analysis, &files, COLUMNS);
             out.write_all(text.as_bytes())?;
             out.flush()?;
         }
@@ -59,7 +60,7 @@ pub fn run(options: &Options) -> Result<()> {
 
     // The text that a person is looking at has the warnings in it.
     if format != Format::Table || !stdout().is_terminal() {
-        warn_about(&view);
+        warn_about(view);
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 use signal_hook::consts::SIGINT;
@@ -78,8 +78,9 @@ impl SourceHandle {
             signal_hook::flag::register_usize(signal, self.fatal_signal.clone(), signal as usize)?;
             signal_hook::flag::register(signal, self.stop_requested.clone())?;
         }
+        static HINT: Once = Once::new();
         if std::io::stderr().is_terminal() {
-            say("reading until the recording ends, or Ctrl+C");
+            HINT.call_once(|| say("reading until the recording ends, or Ctrl+C"));
         }
         Ok(())
     }

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use analysis::table::Column;
 use serde::{Serialize, Serializer};
 
+use super::Position;
+
 /// Writes one indented value.
 pub fn write_document(out: impl Write, value: &impl Serialize) -> io::Result<()> {
     let mut out = Escaping(out);
@@ -21,12 +23,18 @@ pub struct JsonWriter<W, Row> {
 }
 
 impl<W: Write, Row> JsonWriter<W, Row> {
-    pub fn new(mut out: W, columns: Vec<Column<Row>>) -> io::Result<Self> {
-        out.write_all(b"[")?;
+    pub(super) fn new(
+        position: Position,
+        mut out: W,
+        columns: Vec<Column<Row>>,
+    ) -> io::Result<Self> {
+        if !position.has_begun {
+            out.write_all(b"[")?;
+        }
         Ok(JsonWriter {
             out: Escaping(out),
             columns,
-            has_rows: false,
+            has_rows: position.has_rows,
         })
     }
 
@@ -41,6 +49,10 @@ impl<W: Write, Row> JsonWriter<W, Row> {
             .map(|column| (column.field, column.cell(row)));
         serde_json::Serializer::new(&mut self.out).collect_map(fields)?;
         Ok(())
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
     }
 
     pub fn finish(mut self) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Writes the rows of a typed table as text, CSV or JSON, without holding them all.
 
 mod csv;
+mod joined;
 mod json;
 mod text;
 
@@ -9,6 +10,7 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use analysis::table::Column;
 
 use self::csv::CsvWriter;
+pub use self::joined::{JoinedTable, PartWriter};
 use self::json::JsonWriter;
 pub use self::json::write_document as write_json_document;
 use self::text::TextWriter;
@@ -31,6 +33,13 @@ pub fn stdout() -> Stdout {
     BufWriter::with_capacity(64 << 10, io::stdout().lock())
 }
 
+/// How far a table has come that is written in parts.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    has_begun: bool,
+    has_rows: bool,
+}
+
 /// Writes rows in one of the formats.
 pub struct RowWriter<W: Write, Row> {
     writer: FormatWriter<W, Row>,
@@ -46,10 +55,26 @@ enum FormatWriter<W: Write, Row> {
 impl<W: Write, Row> RowWriter<W, Row> {
     /// Begins a table with those of the `columns` that are meant for this format.
     pub fn new(out: W, format: Format, columns: Vec<Column<Row>>) -> io::Result<Self> {
+        RowWriter::at(Position::default(), out, format, columns)
+    }
+
+    /// Like [`new`](Self::new), for a table that may have begun.
+    fn at(
+        position: Position,
+        out: W,
+        format: Format,
+        columns: Vec<Column<Row>>,
+    ) -> io::Result<Self> {
         let writer = match format {
-            Format::Table => FormatWriter::Text(TextWriter::new(out, for_people(columns))),
-            Format::Csv => FormatWriter::Csv(Box::new(CsvWriter::new(out, for_csv(columns))?)),
-            Format::Json => FormatWriter::Json(JsonWriter::new(out, for_programs(columns))?),
+            Format::Table => {
+                FormatWriter::Text(TextWriter::new(position, out, for_people(columns)))
+            }
+            Format::Csv => {
+                FormatWriter::Csv(Box::new(CsvWriter::new(position, out, for_csv(columns))?))
+            }
+            Format::Json => {
+                FormatWriter::Json(JsonWriter::new(position, out, for_programs(columns))?)
+            }
         };
         Ok(RowWriter {
             writer,
@@ -65,6 +90,16 @@ impl<W: Write, Row> RowWriter<W, Row> {
             FormatWriter::Csv(writer) => writer.push(row),
             FormatWriter::Json(writer) => writer.push(row),
         }
+    }
+
+    /// Flushes rows that others may follow, and returns how many there are.
+    fn finish_part(self) -> io::Result<u64> {
+        match self.writer {
+            FormatWriter::Text(writer) => writer.finish()?,
+            FormatWriter::Csv(writer) => writer.finish()?,
+            FormatWriter::Json(mut writer) => writer.flush()?,
+        }
+        Ok(self.row_count)
     }
 
     /// Ends and flushes the table, and returns how many rows it has.

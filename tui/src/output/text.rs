@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use analysis::table::{Column, Value};
 use analysis::text;
 
+use super::Position;
+
 /// The columns are as wide as this many first rows need. Later rows are written as they come.
 const ROWS_MEASURED: usize = 1000;
 
@@ -32,7 +34,7 @@ pub struct TextWriter<W, Row> {
 }
 
 impl<W: Write, Row> TextWriter<W, Row> {
-    pub fn new(out: W, columns: Vec<Column<Row>>) -> Self {
+    pub(super) fn new(position: Position, out: W, columns: Vec<Column<Row>>) -> Self {
         let headings: Vec<String> = columns
             .iter()
             .map(|column| column.heading.to_owned())
@@ -44,11 +46,12 @@ impl<W: Write, Row> TextWriter<W, Row> {
                 has_numbers: false,
             })
             .collect();
+        let blank_line = position.has_rows.then(Vec::new);
         TextWriter {
             out,
             columns,
             layouts,
-            pending_lines: vec![headings],
+            pending_lines: blank_line.into_iter().chain([headings]).collect(),
             row_count: 0,
         }
     }

@@ -21,7 +21,7 @@
 //! | `reader` | Unpacks blocks into chunks, and caches them |
 //! | `slice` | Gathers all tracks for one span of time |
 //! | `picture`, `steps`, `totals`, `find`, `estimate`, `replay` | The answers |
-//! | `view`, `trace` | The public handles |
+//! | `view`, `trace`, `moved` | The public handles |
 
 mod estimate;
 mod find;
@@ -30,6 +30,7 @@ mod ids;
 mod item;
 mod job;
 mod lane;
+mod moved;
 mod picture;
 mod reader;
 mod replay;
@@ -55,6 +56,7 @@ pub use ids::{LocationId, NameId, StackId, ThreadKey};
 pub use item::{Item, Launch};
 pub use job::{Job, max_threads};
 pub use lane::{Cause, Lane, StandIns};
+pub use moved::{Caches, MAX_MOVE_NS, MovedTrace};
 pub use picture::cells::{Cell, Picture, PictureRequest, PictureRow};
 pub use replay::excerpt::{Dependency, DependsOn, Excerpt, GpuWork, HostCall, Sampled, Waiter};
 pub use replay::path::{Stretch, Through};

@@ -57,7 +57,7 @@ impl Trace {
         View::new(self.shared())
     }
 
-    fn shared(&self) -> Arc<Shared> {
+    pub(crate) fn shared(&self) -> Arc<Shared> {
         self.current.lock().clone()
     }
 }

@@ -49,10 +49,15 @@ pub(crate) struct Shared {
 impl Shared {
     /// A store of which nothing has been computed yet.
     pub fn new(store: Store) -> Self {
+        Shared::with_caches(store, BlockCache::new(), SliceCache::new())
+    }
+
+    /// Like [`new`](Self::new), with caches that may be shared with other stores.
+    pub fn with_caches(store: Store, blocks: BlockCache, slices: SliceCache) -> Self {
         Shared {
             store,
-            blocks: BlockCache::new(),
-            slices: SliceCache::new(),
+            blocks,
+            slices,
             tiles: Mutex::default(),
             sections: SectionCache::default(),
             steps: StepCache::default(),

@@ -32,6 +32,17 @@ impl Summary {
         }
     }
 
+    /// The summary of the same events, had they all come `by_ns` later.
+    pub fn moved(mut self, by_ns: u64) -> Self {
+        self.first_ns += by_ns;
+        self.last_ns += by_ns;
+        if self.gpu_events > 0 {
+            self.gpu_first_ns += by_ns;
+            self.gpu_last_ns += by_ns;
+        }
+        self
+    }
+
     /// The summary of a block with these events.
     pub fn of(process: ProcessId, events: &[Event]) -> Self {
         let mut summary = Self::new(process);

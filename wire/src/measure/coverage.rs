@@ -137,6 +137,32 @@ impl Coverage {
         }
     }
 
+    /// What is known so far, with every time later by `by_ns`.
+    pub fn moved(&self, by_ns: u64) -> Coverage {
+        let later = |time: u64| time + by_ns;
+        let mut moved = Coverage {
+            unsure: BTreeSet::new(),
+            told_ns: later(self.told_ns),
+            begin_ns: Some(later(self.begin_ns())),
+            part_begin_ns: later(self.part_begin_ns),
+            resumed_from: self.resumed_from.map(later),
+            changed_from: self.changed_from.map(later),
+            ..self.clone()
+        };
+        for (&process, progress) in &mut moved.processes {
+            progress.cuda_since_ns = progress.cuda_since_ns.map(later);
+            progress.complete_ns = later(progress.complete_ns);
+            if let Some(from_ns) = progress.unsure_from() {
+                moved.unsure.insert(Unsure { from_ns, process });
+            }
+        }
+        for hole in &mut moved.holes {
+            hole.start_ns = later(hole.start_ns);
+            hole.end_ns = later(hole.end_ns);
+        }
+        moved
+    }
+
     fn end_process(&mut self, end: &ProcessEnd) {
         let progress = *self.progress(end.process);
         // The last block and its checkpoint may both be gone, which only the frame numbers reveal.

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use local::job::Membership;
 use wire::codes::Level;
 use wire::probe::{self, Busy, Hello, Start};
 use wire::{Splitter, frame};
@@ -32,6 +33,8 @@ pub struct Addresses {
     standby: Option<StandbySettings>,
     /// What each recording must say about a probe that is reached this way.
     pub caveat: Option<&'static str>,
+    /// The process's place in its job, if that could be read with the addresses.
+    membership: Option<Membership>,
 }
 
 impl Addresses {
@@ -46,6 +49,7 @@ impl Addresses {
             socket,
             standby,
             caveat: None,
+            membership: Some(Membership::of_environment()),
         })
     }
 
@@ -55,6 +59,7 @@ impl Addresses {
             socket: None,
             standby: Some(StandbySettings::attached(folder)),
             caveat: Some(attach::CAVEAT),
+            membership: None,
         }
     }
 }
@@ -75,6 +80,9 @@ impl Link {
     /// The body of the link thread.
     pub fn run(self, addresses: Addresses) {
         let table_is_private = system::detach_descriptors();
+        let membership = addresses
+            .membership
+            .unwrap_or_else(Membership::of_first_environment);
         let listener = addresses
             .standby
             .and_then(|settings| Listener::open(settings, table_is_private));
@@ -86,7 +94,7 @@ impl Link {
             .socket
             .and_then(|path| Socket::connect(&path, table_is_private));
         match starter.or_else(|| accept_watcher(listener.as_ref()?)) {
-            Some(socket) => self.serve(socket, listener.as_ref()),
+            Some(socket) => self.serve(socket, listener.as_ref(), &membership),
             None => self.sleep(),
         }
 
@@ -94,7 +102,7 @@ impl Link {
         while let Ok(caller) = listener.wait_for_call() {
             let Some(socket) = caller else { continue };
             if self.control.wake() {
-                self.serve(socket, Some(&listener));
+                self.serve(socket, Some(&listener), &membership);
             } else {
                 socket.close();
             }
@@ -102,9 +110,10 @@ impl Link {
     }
 
     /// Serves a sampler for as long as it stays, and then puts the probe to sleep.
-    fn serve(self, socket: Socket, listener: Option<&Listener>) {
+    fn serve(self, socket: Socket, listener: Option<&Listener>, membership: &Membership) {
         let mut connection = Connection {
             link: self,
+            membership,
             socket: &socket,
             listener,
             commands: Splitter::default(),
@@ -135,6 +144,7 @@ fn accept_watcher(listener: &Listener) -> Option<Socket> {
 /// The conversation with one sampler.
 struct Connection<'a> {
     link: Link,
+    membership: &'a Membership,
     socket: &'a Socket,
     /// Where other samplers call, to be told that the probe is busy. It is `None` once this sampler
     /// has said stop: from then on, the next one only has to wait a moment.
@@ -190,7 +200,8 @@ impl Connection<'_> {
             collectors.nvtx.start(spool.journal);
             spool_file = Some(spool.file);
         }
-        let has_spool = self.socket.send_first(&framed(&hello()), spool_file)?;
+        let greeting = framed(&hello(self.membership));
+        let has_spool = self.socket.send_first(&greeting, spool_file)?;
         outbox.set_outlives_process(has_spool);
         control.link_is_settled();
         Ok(())
@@ -257,7 +268,7 @@ impl Connection<'_> {
             && let Some(sampler) = &self.sampler
             && let Ok(Some(other)) = listener.accept(Duration::ZERO)
         {
-            let Hello { pid, name, .. } = hello();
+            let Hello { pid, name, .. } = hello(self.membership);
             let _ = other.send(&framed(&Busy {
                 pid,
                 name,
@@ -268,7 +279,7 @@ impl Connection<'_> {
     }
 }
 
-fn hello() -> Hello {
+fn hello(membership: &Membership) -> Hello {
     let name = local::Stat::own()
         .map(|process| process.name)
         .unwrap_or_default();
@@ -276,6 +287,9 @@ fn hello() -> Hello {
         pid: std::process::id(),
         name,
         finalizations: cupti::Tracing::installed().map_or(0, cupti::Tracing::finalizations),
+        rank: membership.rank,
+        rank_count: membership.rank_count,
+        job: membership.job.clone(),
     }
 }
 

@@ -370,6 +370,9 @@ impl Connection {
         }
         self.process.pid = hello.pid;
         self.process.name = clip(&hello.name).to_owned();
+        self.process.rank = hello.rank;
+        self.process.rank_count = hello.rank_count;
+        self.process.job = clip(&hello.job).to_owned();
         hub.publish(self.process.clone());
         hub.lock().note_activity(&self.process);
 

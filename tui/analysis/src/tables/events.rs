@@ -20,7 +20,7 @@ use crate::table::Column;
 pub struct EventRow {
     view: View,
     names: Arc<Names>,
-    item: Item,
+    pub item: Item,
 }
 
 /// Where an event happened.

@@ -22,6 +22,7 @@ use crate::links::{SourceHandle, console};
 use crate::messages::{ERROR_STATUS, say};
 use crate::output::Format;
 use crate::source::{self, Loading, Source};
+use crate::sources::Sources;
 use crate::ui::{self, Look, Settings, SourceStatus};
 use crate::window::Bounds;
 
@@ -30,7 +31,7 @@ const START_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Shows the source, and copies it to `save`. Without a terminal, this prints the summary instead.
 pub fn run(
-    source: Source,
+    sources: Sources,
     bounds: Bounds,
     look: LookOptions,
     save: Option<&Path>,
@@ -40,7 +41,7 @@ pub fn run(
             bail!("--save is for the viewer; run: gptui save SOURCE FILE");
         }
         let report = ReportOptions {
-            source,
+            sources,
             bounds,
             format: Format::Table,
         };
@@ -50,14 +51,16 @@ pub fn run(
         })?;
         return Ok(ExitCode::SUCCESS);
     }
+    let source = sources.only().context("name one trace")?;
     if source.links.console && !source.links.on_console {
         console::run(&source.path, &source.links)?;
         return Ok(ExitCode::SUCCESS);
     }
-    show_and_save(&source, &bounds, look.look(), save)
+    show_and_save(&sources, &source, &bounds, look.look(), save)
 }
 
 fn show_and_save(
+    sources: &Sources,
     source: &Source,
     bounds: &Bounds,
     look: Look,
@@ -92,7 +95,7 @@ fn show_and_save(
         progress,
         disk_errors: &disk_errors,
     };
-    let outcome = show(source, bounds, look, reading, &handle);
+    let outcome = show(sources, source, bounds, look, reading, &handle);
     // Dropping the guard ends the link, after which a stopped recording looks like one that died.
     let end = source.end_for_copy(&handle, &trace.view());
     drop(guard);
@@ -121,6 +124,7 @@ fn show_and_save(
 }
 
 fn show(
+    sources: &Sources,
     source: &Source,
     bounds: &Bounds,
     look: Look,
@@ -147,7 +151,7 @@ fn show(
     };
     let settings = Settings {
         source_name: source.name(),
-        source_files: source.source_files(),
+        source_files: sources.source_files(),
         look,
         window,
         is_on_console: source.links.on_console,

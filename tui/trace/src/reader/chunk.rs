@@ -50,8 +50,8 @@ struct Buffers {
 }
 
 impl Buffers {
-    /// Reads a block into `batch`.
-    fn unpack(&mut self, entry: &BlockEntry) -> Result<(), Fault> {
+    /// Reads a block of a trace that is moved by `moved_ns` into `batch`, with its own times.
+    fn unpack(&mut self, entry: &BlockEntry, moved_ns: u64) -> Result<(), Fault> {
         entry
             .location
             .read(&mut self.frame)
@@ -59,7 +59,7 @@ impl Buffers {
         wire::console::restore(&mut self.frame);
         let frame = Frame::parse(&mut self.frame).map_err(|_| Fault::Damaged)?;
         let block = Block::parse(&frame).map_err(|_| Fault::Damaged)?;
-        if block.summary != entry.summary {
+        if block.summary.moved(moved_ns) != entry.summary {
             return Err(Fault::Damaged);
         }
 
@@ -83,7 +83,13 @@ impl Chunk {
             static BUFFERS: RefCell<Buffers> = RefCell::default();
         }
         BUFFERS.with_borrow_mut(|buffers| {
-            buffers.unpack(entry)?;
+            buffers.unpack(entry, state.moved_ns)?;
+            if state.moved_ns > 0 {
+                for event in &mut buffers.batch.events {
+                    event.start += state.moved_ns;
+                    event.end += state.moved_ns;
+                }
+            }
             Ok(Chunk::decode(&mut buffers.batch, entry, state, names))
         })
     }

@@ -5,14 +5,13 @@ pub(crate) mod chunk;
 use std::cell::Cell;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use wire::measure::Span;
 use wire::{DeviceId, ProcessId};
 
 use crate::item::Work;
 use crate::store::Store;
 use crate::store::blocks::{BlockEntry, Digest, Fault};
-use crate::store::cache::ByteLru;
+use crate::store::cache::SharedLru;
 use crate::store::state::State;
 use crate::tracks::budget::MemoryBudget;
 use crate::tracks::sensors::{Sample, SensorTrack};
@@ -30,18 +29,25 @@ struct ChunkKey {
 
 /// What the readers of one store keep of the blocks that they have unpacked.
 pub(crate) struct BlockCache {
-    chunks: Mutex<ByteLru<ChunkKey, Chunk>>,
+    chunks: SharedLru<ChunkKey, Chunk>,
 }
 
 impl BlockCache {
     pub fn new() -> Self {
         BlockCache {
-            chunks: Mutex::new(ByteLru::new(CHUNK_CACHE_BYTES)),
+            chunks: SharedLru::new(CHUNK_CACHE_BYTES),
+        }
+    }
+
+    /// A cache that shares this one's room.
+    pub fn for_another_store(&self) -> Self {
+        BlockCache {
+            chunks: self.chunks.for_another_store(),
         }
     }
 
     pub fn clear_chunks(&self) {
-        self.chunks.lock().clear();
+        self.chunks.clear();
     }
 }
 
@@ -63,7 +69,7 @@ impl Reader<'_> {
             epoch: self.state.epoch,
             block: entry.number,
         };
-        if let Some(chunk) = self.cache.chunks.lock().get(key) {
+        if let Some(chunk) = self.cache.chunks.get(key) {
             return chunk;
         }
 
@@ -79,10 +85,7 @@ impl Reader<'_> {
             self.store.note_extents(&digest.devices);
             digest
         });
-        self.cache
-            .chunks
-            .lock()
-            .insert(key, chunk.clone(), chunk.bytes());
+        self.cache.chunks.insert(key, chunk.clone(), chunk.bytes());
         chunk
     }
 

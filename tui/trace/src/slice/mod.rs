@@ -16,7 +16,7 @@ use crate::lane::Lane;
 use crate::reader::Reader;
 use crate::reader::chunk::Chunk;
 use crate::store::blocks::BlockEntry;
-use crate::store::cache::{ByteLru, QuietDevice, Validity};
+use crate::store::cache::{QuietDevice, SharedLru, Validity};
 use crate::store::names::Dictionary;
 use crate::store::turns::Turns;
 use crate::tracks::Tracks;
@@ -199,15 +199,20 @@ fn validity(revision: u64, span: Span, work: &WorkTrack) -> Validity {
 }
 
 /// The slices that were used last.
-pub(crate) struct SliceCache(Mutex<ByteLru<Span, Slice>>);
+pub(crate) struct SliceCache(SharedLru<Span, Slice>);
 
 impl SliceCache {
     pub fn new() -> Self {
-        SliceCache(Mutex::new(ByteLru::new(SLICE_CACHE_BYTES)))
+        SliceCache(SharedLru::new(SLICE_CACHE_BYTES))
+    }
+
+    /// A cache that shares this one's room.
+    pub fn for_another_store(&self) -> Self {
+        SliceCache(self.0.for_another_store())
     }
 
     pub fn clear(&self) {
-        self.0.lock().clear();
+        self.0.clear();
     }
 }
 
@@ -221,7 +226,7 @@ pub(crate) struct Slices<'a> {
 impl Slices<'_> {
     /// The slice of `span`, if it is kept and still true.
     pub fn cached(&self, span: Span) -> Option<Arc<Slice>> {
-        let slice = self.cache.0.lock().get(span);
+        let slice = self.cache.0.get(span);
         slice.filter(|slice| self.reader.store.is_valid(&slice.validity))
     }
 
@@ -231,10 +236,7 @@ impl Slices<'_> {
             return slice;
         }
         let slice = Arc::new(Slice::load(self.reader, span));
-        self.cache
-            .0
-            .lock()
-            .insert(span, slice.clone(), slice.bytes());
+        self.cache.0.insert(span, slice.clone(), slice.bytes());
         slice
     }
 }

@@ -169,6 +169,14 @@ impl Blocks {
         self.count += 1;
     }
 
+    /// No blocks, which will get the same numbers as these.
+    pub fn emptied(&self) -> Blocks {
+        Blocks {
+            forgotten: self.forgotten,
+            ..Blocks::default()
+        }
+    }
+
     /// The number that the next block will get.
     pub fn next_number(&self) -> usize {
         self.forgotten + self.count

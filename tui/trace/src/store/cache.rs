@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use lru::LruCache;
+use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
 use wire::DeviceId;
 use wire::measure::Span;
 
 /// A cache that drops the least recently used values once they take more bytes than its capacity.
-pub(crate) struct ByteLru<K, V> {
+struct ByteLru<K, V> {
     values: LruCache<K, Weighed<V>, FxBuildHasher>,
     bytes: usize,
     capacity: usize,
@@ -50,6 +52,51 @@ impl<K: Eq + Hash, V> ByteLru<K, V> {
         {
             self.bytes -= oldest.bytes;
         }
+    }
+}
+
+/// One store's use of a [`ByteLru`] that the stores of several traces may share.
+pub(crate) struct SharedLru<K, V> {
+    values: Arc<Mutex<ByteLru<StoreKey<K>, V>>>,
+    store: u64,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct StoreKey<K> {
+    store: u64,
+    key: K,
+}
+
+impl<K: Eq + Hash, V> SharedLru<K, V> {
+    pub fn new(capacity: usize) -> Self {
+        SharedLru {
+            values: Arc::new(Mutex::new(ByteLru::new(capacity))),
+            store: 0,
+        }
+    }
+
+    /// A cache that has the same room, and sees none of this one's values.
+    pub fn for_another_store(&self) -> Self {
+        static NEXT_STORE: AtomicU64 = AtomicU64::new(1);
+        SharedLru {
+            values: self.values.clone(),
+            store: NEXT_STORE.fetch_add(1, Relaxed),
+        }
+    }
+
+    pub fn clear(&self) {
+        self.values.lock().clear();
+    }
+
+    pub fn get(&self, key: K) -> Option<Arc<V>> {
+        let store = self.store;
+        self.values.lock().get(StoreKey { store, key })
+    }
+
+    pub fn insert(&self, key: K, value: Arc<V>, bytes: usize) {
+        let store = self.store;
+        let mut values = self.values.lock();
+        values.insert(StoreKey { store, key }, value, bytes);
     }
 }
 
@@ -114,14 +161,18 @@ impl Changes {
         self.log.push(Change { revision, from });
     }
 
-    /// Whether a result with this validity is still true.
-    pub fn allow(&self, validity: &Validity) -> bool {
+    /// The earliest time that the revisions after this one have changed.
+    pub fn earliest_after(&self, revision: u64) -> Option<u64> {
         let first_newer = self
             .log
-            .partition_point(|change| change.revision <= validity.revision);
-        self.log
-            .get(first_newer)
-            .is_none_or(|change| change.from >= validity.reach)
+            .partition_point(|change| change.revision <= revision);
+        self.log.get(first_newer).map(|change| change.from)
+    }
+
+    /// Whether a result with this validity is still true.
+    pub fn allow(&self, validity: &Validity) -> bool {
+        self.earliest_after(validity.revision)
+            .is_none_or(|from| from >= validity.reach)
             && self
                 .last_starts
                 .iter()

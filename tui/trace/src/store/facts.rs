@@ -119,6 +119,30 @@ impl Facts {
         self.processes.get(&process).map(|process| process.pid)
     }
 
+    /// The ranks of the recording's processes. A launcher can have a rank of another kind than its
+    /// workers, so only the processes that use CUDA count, if there are any.
+    pub fn ranks(&self) -> BTreeSet<u32> {
+        let uses_cuda = |process: &&Process<String>| process.cuda_since_ns.is_some();
+        let has_cuda = self.processes.values().any(|process| uses_cuda(&process));
+        let processes = self.processes.values();
+        processes
+            .filter(|process| uses_cuda(process) || !has_cuda)
+            .filter_map(|process| process.rank)
+            .collect()
+    }
+
+    /// The recording's rank, if it has just one.
+    pub fn rank(&self) -> Option<u32> {
+        let mut ranks = self.ranks();
+        ranks.pop_first().filter(|_| ranks.is_empty())
+    }
+
+    /// The job of the first process that has one.
+    pub fn job(&self) -> Option<&str> {
+        let mut jobs = self.processes.values().map(|process| process.job.as_str());
+        jobs.find(|job| !job.is_empty())
+    }
+
     /// The time up to which a sample holds, unless another one follows sooner.
     pub fn holds_until(&self, sample: &Event) -> u64 {
         sample

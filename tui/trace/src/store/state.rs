@@ -30,6 +30,8 @@ pub(crate) struct State {
     pub recording: Option<u32>,
     pub finished: bool,
     pub has_forgotten: bool,
+    /// By how much all times are later than those in the stream.
+    pub moved_ns: u64,
     pub facts: Arc<Facts>,
     pub health: Health,
     pub coverage: Coverage,

@@ -24,7 +24,7 @@ pub const UNREAD: HoleCause = HoleCause(0);
 /// No lock is taken while one below it in this list is held. The locks of the caches come last.
 pub(crate) struct Store {
     state: Mutex<Arc<State>>,
-    pub names: Mutex<Dictionary>,
+    pub names: Arc<Mutex<Dictionary>>,
     pub changes: Mutex<Changes>,
     /// The blocks whose checksum matched but whose events are not used, by number.
     faults: Mutex<BTreeMap<usize, Fault>>,
@@ -34,7 +34,7 @@ impl Store {
     pub fn new(state: State, names: Dictionary) -> Self {
         Store {
             state: Mutex::new(Arc::new(state)),
-            names: Mutex::new(names),
+            names: Arc::new(Mutex::new(names)),
             changes: Mutex::default(),
             faults: Mutex::default(),
         }
@@ -62,6 +62,34 @@ impl Store {
             self.changes.lock().note(state.revision, from);
         }
         result
+    }
+
+    /// A store with the same names and blocks, whose times are later by `by_ns`.
+    pub fn moved(&self, by_ns: u64) -> Store {
+        let state = self.state();
+        Store {
+            state: Mutex::new(Arc::new(state.moved(by_ns, state.blocks.emptied()))),
+            names: self.names.clone(),
+            changes: Mutex::default(),
+            faults: Mutex::default(),
+        }
+    }
+
+    /// Takes in what has changed in the store that this one was [`moved`](Self::moved) from.
+    pub fn catch_up_with(&self, original: &Store) {
+        let mut current = self.state.lock();
+        let newest = original.state();
+        if newest.revision == current.revision {
+            return;
+        }
+        let by_ns = current.moved_ns;
+        let changed_from = original.changes.lock().earliest_after(current.revision);
+        *current = Arc::new(newest.moved(by_ns, current.blocks.clone()));
+        if let Some(from) = changed_from {
+            // A change from time 0 is one of everything, also of the time before the trace.
+            let from = if from == 0 { 0 } else { from + by_ns };
+            self.changes.lock().note(newest.revision, from);
+        }
     }
 
     /// Whether a cached result is still true.

@@ -59,6 +59,7 @@ impl Importer {
         match key {
             b"baseTimeNanoseconds" => self.timeline.epoch_ns = value.integer(),
             b"host_name" => self.timeline.header.host = short_name(&value.text()),
+            b"distributedInfo" => self.ranks.describe(value),
             b"deviceProperties" => {
                 for device in value.items().map(cuda::device) {
                     self.timeline.devices.insert(device.id, device);

@@ -66,6 +66,9 @@ pub struct Ranks {
     /// The events that came since `last_call`, and do not have its id.
     waiting: Vec<Unowned>,
     backlog: Backlog<Unowned>,
+    /// The rank that the file says it is of, and how many its job has.
+    stated_rank: Option<u32>,
+    stated_rank_count: u32,
 }
 
 /// The processes that were given GPU work.
@@ -77,6 +80,13 @@ pub struct Owners {
 }
 
 impl Ranks {
+    /// Takes PyTorch's `distributedInfo`.
+    pub fn describe(&mut self, info: Value) {
+        let rank = info.get("rank").integer();
+        self.stated_rank = rank.and_then(|rank| rank.try_into().ok());
+        self.stated_rank_count = info.get("world_size").or_zero();
+    }
+
     /// Notes that the process with this `pid` has an event on a thread.
     pub fn add_host(&mut self, process: ProcessId, pid: Value) {
         self.hosts.entry(process).or_insert_with(|| Host {
@@ -280,10 +290,16 @@ impl Ranks {
         devices
     }
 
-    /// Puts each rank's label before the names of its processes.
+    /// Puts each rank's label before the names of its processes, and gives the file's rank to its
+    /// process. A merged file states the rank of only one of its parts, so there that is not used.
     fn label_processes(&self, timeline: &mut Timeline) {
+        let caller_count = self.hosts.values().filter(|host| host.has_calls).count();
         for (&id, host) in &self.hosts {
             let process = timeline.process_mut(id);
+            if host.has_calls && caller_count == 1 {
+                process.rank = self.stated_rank;
+                process.rank_count = self.stated_rank_count;
+            }
             if !process.name.starts_with(&host.label) {
                 process.name = short_name(&format!("{} {}", host.label, process.name));
             }

@@ -76,6 +76,9 @@ pub struct Timeline {
 pub struct StagedProcess {
     pub pid: u32,
     pub name: String,
+    pub rank: Option<u32>,
+    /// How many ranks its job has, or 0 if that is not known.
+    pub rank_count: u32,
     /// The thread of overhead events that name none.
     pub overhead_thread: ThreadId,
     /// The span of its events, if it has any.

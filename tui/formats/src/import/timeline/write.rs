@@ -187,6 +187,8 @@ impl<'a> TimelineWriter<'a> {
                 id,
                 pid: process.pid,
                 node_pid: process.pid,
+                rank: process.rank,
+                rank_count: process.rank_count,
                 name: process.name.clone(),
                 start_ns: self.time.ns(span.first),
                 cuda_since_ns: process.cuda_since.map(|since| self.time.ns(since)),

@@ -31,6 +31,17 @@ impl Reduced {
         Arc::make_mut(self.outlines.entry(outline.device).or_default()).push(outline);
     }
 
+    /// The same, with every time later by `by_ns`.
+    pub fn moved(&self, by_ns: u64) -> Reduced {
+        let outlines = self.outlines.iter();
+        Reduced {
+            tables: Arc::new(self.tables.moved(by_ns)),
+            outlines: outlines
+                .map(|(&device, outlines)| (device, Arc::new(outlines.moved(by_ns))))
+                .collect(),
+        }
+    }
+
     pub fn forget_before(&mut self, time: u64) {
         Arc::make_mut(&mut self.tables).forget_before(time);
         for outlines in self.outlines.values_mut() {

@@ -53,6 +53,20 @@ impl Outlines {
         }
     }
 
+    /// The same outlines, later by `by_ns`.
+    pub fn moved(&self, by_ns: u64) -> Outlines {
+        let mut moved = self.clone();
+        for summed in &mut moved.0 {
+            let outline = Arc::make_mut(&mut summed.outline);
+            outline.start_ns += by_ns;
+            outline.end_ns += by_ns;
+            for gap in &mut outline.gaps {
+                gap.start_ns += by_ns;
+            }
+        }
+        moved
+    }
+
     pub fn forget_before(&mut self, time: u64) {
         self.0.retain(|summed| summed.outline.end_ns > time);
     }

@@ -102,6 +102,23 @@ impl Tables {
         Some(table)
     }
 
+    /// The whole tables, later by `by_ns`.
+    pub fn moved(&self, by_ns: u64) -> Tables {
+        let mut moved = Tables::default();
+        for table in self.series.values().flatten() {
+            let mut table = Totals::clone(table);
+            table.since_ns += by_ns;
+            table.until_ns += by_ns;
+            for device in &mut table.devices {
+                device.first_ns += by_ns;
+                device.last_ns += by_ns;
+            }
+            let series = moved.series.entry(table.since_ns).or_default();
+            series.push(Arc::new(table));
+        }
+        moved
+    }
+
     pub fn forget_before(&mut self, time: u64) {
         for series in self.series.values_mut() {
             series.retain(|table| table.until_ns >= time);
