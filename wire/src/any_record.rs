@@ -65,7 +65,7 @@ impl Record {
             Record::Totals(totals) => totals.since_ns.max(totals.until_ns),
             Record::Outline(outline) => outline.start_ns.max(outline.end_ns),
             Record::Output(output) => output.time_ns,
-            Record::Counter(_) | Record::Counts(_) => 0,
+            Record::Counter(_) | Record::Counts(_) | Record::Stalls(_) => 0,
             Record::Name(_)
             | Record::Shape(_)
             | Record::Stack(_)

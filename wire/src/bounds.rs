@@ -42,6 +42,13 @@ fn check_fields(record: &mut Record) -> Result<(), Error> {
         }
         Record::Stack(stack) => check_list(&stack.entries)?,
         Record::Counts(counts) => check_list(&counts.values)?,
+        Record::Stalls(stalls) => {
+            check_list(&stalls.reasons)?;
+            check_list(&stalls.files)?;
+            check_list(&stalls.places)?;
+            check_list(&stalls.spots)?;
+            stalls.files.iter_mut().for_each(|file| clip([file]));
+        }
         Record::Cut(cut) => check_time(cut.to_ns.unwrap_or(0))?,
         Record::Outline(outline) => check_outline(outline)?,
         Record::Totals(totals) => check_totals(totals)?,

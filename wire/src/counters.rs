@@ -104,3 +104,26 @@ pub struct CounterRequest {
     /// Whether the counter is not worth a pass of its own.
     pub only_if_free: bool,
 }
+
+/// Makes a request wait until another counter of the same launches points to it. A request with
+/// several triggers needs one of them, and one without any is always counted.
+#[cfg(feature = "std")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CounterTrigger {
+    /// The position of the request that waits.
+    pub request: usize,
+    /// The counter that it waits for, which is a share of a peak.
+    pub counter: CounterId,
+    pub min_percent: u8,
+}
+
+/// Whether a probe is to sample the stalls of kernels.
+#[cfg(feature = "std")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StallSampling {
+    #[default]
+    Off,
+    /// Only under the drivers that are known to go on tracing meanwhile.
+    WhereSafe,
+    On,
+}

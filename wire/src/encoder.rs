@@ -160,6 +160,7 @@ impl Encoder {
             | Record::Trigger(_)
             | Record::Cut(_)
             | Record::Output(_)
+            | Record::Stalls(_)
             | Record::Counter(_)
             | Record::Counts(_) => {}
         }

@@ -28,6 +28,7 @@ mod overrides;
 pub mod record;
 mod reduced;
 pub mod stack;
+pub mod stalls;
 mod version;
 mod writer;
 

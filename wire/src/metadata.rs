@@ -35,6 +35,12 @@ const MAX_SITES: Size = Size {
     bytes: 8 << 20,
 };
 
+/// The most kernels whose stalls are kept.
+const MAX_SAMPLED_KERNELS: Size = Size {
+    records: 4096,
+    bytes: 8 << 20,
+};
+
 /// What a record is about. A later record with the same key replaces it. Keys sort in the order
 /// that readers want.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,6 +55,7 @@ pub enum MetadataKey {
     Note(u32),
     Counter(CounterId),
     Counts(ProcessId, u32),
+    Stalls(ProcessId, u64),
     ProcessEnd(ProcessId),
     Exit,
 }
@@ -69,6 +76,7 @@ impl MetadataKey {
             Record::Note(note) => MetadataKey::Note(note.id),
             Record::Counter(counter) => MetadataKey::Counter(counter.id),
             Record::Counts(counts) => MetadataKey::Counts(counts.process, counts.site),
+            Record::Stalls(stalls) => MetadataKey::Stalls(stalls.process, stalls.kernel),
             Record::ProcessEnd(end) => MetadataKey::ProcessEnd(end.process),
             Record::Exit(_) => MetadataKey::Exit,
             Record::Checkpoint(_) | Record::Hole(_) | Record::End(_) | Record::Trigger(_) => {
@@ -119,6 +127,7 @@ pub struct Metadata {
     /// writers.
     facts: Arrivals,
     sites: Arrivals,
+    sampled_kernels: Arrivals,
     /// The definitions that have come since [`Self::definitions_have_aged`] was last true.
     new_definitions: Size,
 }
@@ -145,6 +154,8 @@ impl Metadata {
                     self.facts.push(key, bytes)
                 }
                 MetadataKey::Counts(..) => self.sites.push(key, bytes),
+                MetadataKey::Stalls(ProcessId::NODE, _) => {}
+                MetadataKey::Stalls(..) => self.sampled_kernels.push(key, bytes),
                 MetadataKey::Header
                 | MetadataKey::Cut
                 | MetadataKey::Device(_)
@@ -163,6 +174,9 @@ impl Metadata {
             self.records.remove(&key);
         }
         while let Some(key) = self.sites.pop_over(MAX_SITES) {
+            self.records.remove(&key);
+        }
+        while let Some(key) = self.sampled_kernels.pop_over(MAX_SAMPLED_KERNELS) {
             self.records.remove(&key);
         }
         while let Some(key) = self.facts.pop_over(MAX_FACTS) {

@@ -123,6 +123,9 @@ pub struct Start {
     pub kept_time: KeptTime,
     /// Whether to record the stacks of calls, and to sample the threads.
     pub records_stacks: bool,
+    pub stalls: crate::counters::StallSampling,
+    /// What the counters that are not taken for every kernel wait for.
+    pub counter_triggers: Vec<crate::counters::CounterTrigger>,
 }
 
 /// The time of which the sampler keeps a process's GPU work. In the rest, a probe may suspend

@@ -12,6 +12,7 @@ use crate::frame::Body;
 pub use crate::list::List;
 pub use crate::reduced::{BusyTotal, LongGap, Outline, Output, Subject, Totals, WorkTotal};
 pub use crate::stack::Stack;
+pub use crate::stalls::Stalls;
 use crate::version::{MAGIC, VERSION};
 use crate::{DefinitionId, DeviceId, MetricId, ProcessId, ThreadId};
 
@@ -54,6 +55,7 @@ macro_rules! with_records {
             23 => Totals,
             30 => Counter<S>,
             31 => Counts,
+            32 => Stalls<S>,
         }
     };
 }

@@ -59,6 +59,7 @@ fn text_bytes(record: &Record) -> usize {
         | Record::Cut(_)
         | Record::Outline(_)
         | Record::Totals(_)
+        | Record::Stalls(_)
         | Record::Counter(_)
         | Record::Counts(_) => 0,
     }

@@ -79,6 +79,7 @@ impl PendingLoss {
             | Record::Note(_)
             | Record::Exit(_)
             | Record::Cut(_)
+            | Record::Stalls(_)
             | Record::Counter(_)
             | Record::Counts(_) => {}
         }

@@ -88,6 +88,7 @@ impl Excerpt {
             | Record::Outline(_)
             | Record::Output(_)
             | Record::Totals(_)
+            | Record::Stalls(_)
             | Record::Counter(_)
             | Record::Counts(_) => None,
         }
@@ -147,6 +148,7 @@ fn process_that_needs(record: &Record) -> Option<ProcessId> {
         Record::Thread(thread) => Some(thread.process),
         Record::ProcessEnd(end) => Some(end.process),
         Record::Counts(counts) => Some(counts.process),
+        Record::Stalls(stalls) => Some(stalls.process).filter(|&id| id != ProcessId::NODE),
         Record::Header(_)
         | Record::Checkpoint(_)
         | Record::Name(_)
@@ -203,6 +205,7 @@ impl Watermarks {
             | Record::Outline(_)
             | Record::Output(_)
             | Record::Totals(_)
+            | Record::Stalls(_)
             | Record::Counter(_)
             | Record::Counts(_) => {}
         }

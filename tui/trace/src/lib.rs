@@ -63,7 +63,7 @@ pub use replay::path::{Stretch, Through};
 pub use replay::run::Replay;
 pub use steps::step::{Step, StepKind, StepList, StepSource, Steps};
 pub use store::UNREAD;
-pub use store::facts::{Facts, Health, MissingParts, SiteKey, Window};
+pub use store::facts::{Facts, Health, KernelKey, MissingParts, SiteKey, Window};
 pub use store::feed::Error;
 pub use store::names::{Names, Stack, StackEntry, is_pageable_copy};
 pub use store::plan::TileSize;

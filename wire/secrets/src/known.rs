@@ -117,6 +117,7 @@ impl Secrets {
             | Record::Cut(_)
             | Record::Outline(_)
             | Record::Totals(_)
+            | Record::Stalls(_)
             | Record::Counter(_)
             | Record::Counts(_) => {}
         }

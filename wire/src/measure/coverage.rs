@@ -132,6 +132,7 @@ impl Coverage {
             | Record::Outline(_)
             | Record::Output(_)
             | Record::Totals(_)
+            | Record::Stalls(_)
             | Record::Counter(_)
             | Record::Counts(_) => {}
         }

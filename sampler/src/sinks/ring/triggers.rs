@@ -117,6 +117,7 @@ impl TriggerDetector {
             | Record::Outline(_)
             | Record::Output(_)
             | Record::Totals(_)
+            | Record::Stalls(_)
             | Record::Counter(_)
             | Record::Counts(_) => {}
         }

@@ -14,6 +14,7 @@ use wire::limits::clip;
 use wire::measure::{Span, Unreported};
 use wire::probe::{self, Busy, CudaStarted, Hello, Start, TracingResumed};
 use wire::record::{Checkpoint, Counts, Hole, Metric, Process, ProcessEnd, Thread};
+use wire::stalls::{MAX_PATH_BYTES, Stalls};
 use wire::{Batch, Content, Error, Frame, Kind, ProcessId, Record, Splitter};
 
 use super::capture_range::{CaptureFilter, CaptureRange, Filtered};
@@ -527,6 +528,12 @@ impl Connection {
             Record::Counts(counts) => {
                 if counts.values.len() <= MAX_COUNTERS {
                     self.hub().publish(Counts { process, ..counts });
+                }
+            }
+            Record::Stalls(stalls) => {
+                let paths_fit = stalls.files.iter().all(|file| file.len() <= MAX_PATH_BYTES);
+                if stalls.is_within_limits() && paths_fit {
+                    self.hub().publish(Stalls { process, ..stalls });
                 }
             }
             Record::Note(note) => self.note(note.level, clip(&note.text)),

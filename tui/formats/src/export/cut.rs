@@ -114,6 +114,7 @@ impl<'a> CutWriter<'a> {
         self.writer.records(facts.notes.values().cloned());
         self.writer.records(facts.counters.values().cloned());
         self.writer.records(facts.counts.values().cloned());
+        self.writer.records(facts.stalls.values().cloned());
         // All triggers are kept or none is, since a reader takes the first for the one that began
         // the snapshot.
         if facts

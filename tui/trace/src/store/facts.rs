@@ -6,6 +6,7 @@ use std::sync::Arc;
 use wire::measure::Span;
 use wire::metrics::Role;
 use wire::record::{Counter, Counts, Cut, Device, Exit, Header, Metric, Note, Process, Trigger};
+use wire::stalls::Stalls;
 use wire::{CounterId, DeviceId, Event, MetricId, ProcessId, Record, Skipped};
 
 use crate::ids::ThreadKey;
@@ -33,6 +34,8 @@ pub struct Facts {
     pub counters: BTreeMap<CounterId, Counter<String>>,
     /// The exact counters that were read at each site.
     pub counts: Arc<BTreeMap<SiteKey, Counts>>,
+    /// The sampled stalls of each kernel.
+    pub stalls: Arc<BTreeMap<KernelKey, Stalls<String>>>,
     pub exit: Option<Exit>,
     /// Why this snapshot was taken, if the trace is one.
     pub triggers: Vec<Trigger<String>>,
@@ -48,6 +51,23 @@ pub struct Facts {
 pub struct SiteKey {
     pub process: ProcessId,
     pub site: u32,
+}
+
+/// A kernel in a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct KernelKey {
+    pub process: ProcessId,
+    /// The [`name_hash`](wire::counters::name_hash) of the kernel.
+    pub kernel: u64,
+}
+
+impl KernelKey {
+    fn of(stalls: &Stalls<String>) -> Self {
+        KernelKey {
+            process: stalls.process,
+            kernel: stalls.kernel,
+        }
+    }
 }
 
 /// The files of a rotated recording that the stream lacks.
@@ -198,6 +218,7 @@ impl Facts {
             }
             Record::Metric(metric) => self.metrics.get(&metric.id) == Some(metric),
             Record::Note(note) => self.notes.get(&note.id) == Some(note),
+            Record::Stalls(stalls) => self.stalls.get(&KernelKey::of(stalls)) == Some(stalls),
             Record::Counter(counter) => self.counters.get(&counter.id) == Some(counter),
             Record::Counts(counts) => {
                 self.counts.get(&SiteKey {
@@ -244,6 +265,9 @@ impl Facts {
                     site: counts.site,
                 };
                 Arc::make_mut(&mut self.counts).insert(key, counts);
+            }
+            Record::Stalls(stalls) => {
+                Arc::make_mut(&mut self.stalls).insert(KernelKey::of(&stalls), stalls);
             }
             Record::Exit(exit) => self.exit = Some(exit),
             Record::Cut(cut) => self.cut = cut,

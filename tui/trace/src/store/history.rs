@@ -98,6 +98,7 @@ impl History {
             Record::Process(process) => process.id,
             Record::Thread(thread) => thread.process,
             Record::Counts(counts) => counts.process,
+            Record::Stalls(stalls) if stalls.process != ProcessId::NODE => stalls.process,
             Record::ProcessEnd(end) => end.process,
             _ => return true,
         };
@@ -209,6 +210,9 @@ impl History {
             .retain(|process, _| self.processes.contains_key(process));
         Arc::make_mut(&mut facts.threads)
             .retain(|key, _| self.processes.contains_key(&key.process));
+        Arc::make_mut(&mut facts.stalls).retain(|key, _| {
+            key.process == ProcessId::NODE || self.processes.contains_key(&key.process)
+        });
         Arc::make_mut(&mut facts.counts).retain(|key, _| self.processes.contains_key(&key.process));
     }
 

@@ -54,6 +54,7 @@ fn moved_facts(facts: &Facts, by_ns: u64) -> Facts {
         metrics: _,
         counters: _,
         counts: _,
+        stalls: _,
         closed: _,
         missing_parts: _,
     } = &mut moved;

@@ -205,6 +205,7 @@ fn long_text(record: &mut Record) -> Option<&mut String> {
         | Record::Outline(_)
         | Record::Output(_)
         | Record::Totals(_)
+        | Record::Stalls(_)
         | Record::Counter(_)
         | Record::Counts(_) => None,
     }

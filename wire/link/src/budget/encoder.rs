@@ -92,6 +92,7 @@ impl BudgetEncoder {
             | Record::Exit(_)
             | Record::Trigger(_)
             | Record::Cut(_)
+            | Record::Stalls(_)
             | Record::Counter(_)
             | Record::Counts(_) => self.sender.queue_record(record),
         }
