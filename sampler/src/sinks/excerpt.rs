@@ -64,6 +64,15 @@ impl Excerpt {
                 }
                 .into(),
             ),
+            // A process that hands over all it has after the span is complete to the span's end.
+            Record::ProcessEnd(ended) if ended.flushed && ended.time_ns > end => Some(
+                Checkpoint {
+                    process: ended.process,
+                    complete_ns: end,
+                    ..Checkpoint::default()
+                }
+                .into(),
+            ),
             Record::Hole(hole) if hole.start_ns < end => Some(
                 Hole {
                     end_ns: hole.end_ns.min(end),
@@ -230,6 +239,21 @@ impl Watermarks {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_process_that_ends_well_just_after_the_span_is_complete_to_its_end() {
+        let excerpt = Excerpt::new(1, Span::new(0, 100), EncoderOptions::default());
+        let mut end = wire::record::ProcessEnd::flushed(ProcessId(1), 101);
+        let checkpoint = Checkpoint {
+            process: ProcessId(1),
+            complete_ns: 100,
+            ..Checkpoint::default()
+        };
+        assert_eq!(excerpt.clip(&end.into()), Some(checkpoint.into()));
+
+        end.flushed = false;
+        assert_eq!(excerpt.clip(&end.into()), None);
+    }
 
     #[test]
     fn a_run_of_samples_keeps_those_that_were_taken_by_the_end() {

@@ -33,6 +33,7 @@ impl State {
             output: self.output.clone(),
             secrets: self.secrets.clone(),
             end_ns: self.end_ns + by_ns,
+            closed_ns: self.closed_ns + by_ns,
             renamed: self.renamed,
             epoch: self.epoch,
             derived: Arc::default(),

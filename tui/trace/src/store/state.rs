@@ -42,6 +42,8 @@ pub(crate) struct State {
     pub secrets: Secrets,
     /// The latest time that the stream mentions.
     pub end_ns: u64,
+    /// The time of the latest End. Events that were under way then reach beyond it.
+    pub closed_ns: u64,
     /// Whether a definition has just arrived after events that use it were read, which voids all
     /// that was computed from them.
     pub renamed: bool,
@@ -137,6 +139,9 @@ impl State {
         self.secrets.hide_in_record(&mut record);
         self.coverage.record(&record);
         self.end_ns = self.end_ns.max(record.latest_time());
+        if let Record::End(end) = &record {
+            self.closed_ns = end.time_ns;
+        }
         match record {
             Record::Checkpoint(_) | Record::Hole(_) | Record::ProcessEnd(_) => {}
             Record::Totals(part) => self.reduced.add_totals(part),

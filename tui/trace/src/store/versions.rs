@@ -145,11 +145,19 @@ impl Store {
         let mut holes = state.coverage.holes().to_vec();
         for (process, start_ns) in state.coverage.unfinished() {
             if start_ns < state.end_ns {
+                // A snapshot ends while its processes work, and keeps whole what was under way. The
+                // records up to its end did arrive.
+                let is_complete = state.facts.closed && start_ns >= state.closed_ns;
+                let cause = if is_complete {
+                    HoleCause::NOT_RECORDED
+                } else {
+                    HoleCause::TAIL
+                };
                 holes.push(Hole {
                     process,
                     start_ns,
                     end_ns: state.end_ns,
-                    cause: HoleCause::TAIL,
+                    cause,
                     events: 0,
                 });
             }

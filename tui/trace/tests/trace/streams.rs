@@ -5,10 +5,10 @@ use std::io::Write;
 
 use trace::{ByCause, Cause, Error, Span, TileSize, Trace, View, Window};
 use wire::codes::HoleCause;
-use wire::record::{Checkpoint, Header, Name, Process, Shape};
+use wire::record::{Checkpoint, End, Header, Name, Process, Shape};
 use wire::{Batch, DefinitionId, Encoder, Event, Kind, Label};
 
-use crate::support::{GPU, PROCESS, RECORDING, SECOND, event, open};
+use crate::support::{GPU, PROCESS, RECORDING, SECOND, event, open, push_block};
 
 /// An unclosed stream with a launch and a kernel of 10 ns in every 100 ns of `span`, in blocks of
 /// five.
@@ -306,4 +306,33 @@ fn a_file_is_read_only_near_the_window_and_no_damage_elsewhere_hides_its_events(
     assert_eq!(figures(&view, window), expected);
     assert_eq!(view.health().damaged_frames, 0);
     assert_eq!(open(&damaged).health().damaged_frames, 1);
+}
+
+#[test]
+fn what_is_under_way_at_a_snapshots_end_is_no_missing_tail() {
+    let holes_if_complete_to = |complete_ns| {
+        let mut encoder = Encoder::new(1, Default::default());
+        let process = Process {
+            id: PROCESS,
+            cuda_since_ns: Some(0),
+            ..Default::default()
+        };
+        let checkpoint = Checkpoint {
+            process: PROCESS,
+            complete_ns,
+            ..Default::default()
+        };
+        encoder.push_record(&Header::new().into());
+        encoder.push_record(&process.into());
+        encoder.push_record(&checkpoint.into());
+        push_block(&mut encoder, vec![event(Kind::Kernel, 900, 1084)]);
+        encoder.push_record(&End::at(1000).into());
+        let holes = open(encoder.output()).holes();
+        Vec::from_iter(holes.iter().map(|hole| (hole.cause, hole.start_ns)))
+    };
+    assert_eq!(
+        holes_if_complete_to(1000),
+        [(HoleCause::NOT_RECORDED, 1000)]
+    );
+    assert_eq!(holes_if_complete_to(950), [(HoleCause::TAIL, 950)]);
 }
