@@ -6,6 +6,22 @@
 use crate::DeviceId;
 use crate::record::Metric;
 
+/// A reading holds for this many of its metric's intervals.
+const HOLD_INTERVALS: u64 = 3;
+const MAX_HOLD_NS: u64 = 30_000_000_000;
+
+/// The interval of a metric that states none.
+const DEFAULT_INTERVAL_NS: u64 = 1_000_000_000;
+
+/// The bits in a reading of [`Role::GpuThrottleReasons`], which are NVML's.
+pub mod throttle_reasons {
+    pub const IDLE: u64 = 0x1;
+    pub const POWER_CAP: u64 = 0x4;
+    pub const HARDWARE_SLOWDOWN: u64 = 0x8;
+    pub const HEAT: u64 = 0x20 | 0x40;
+    pub const POWER_BRAKE: u64 = 0x80;
+}
+
 /// What a metric measures. `docs/boards.md` has the units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Role {
@@ -79,6 +95,16 @@ pub struct MetricInfo<'a> {
 }
 
 impl<S: AsRef<str>> Metric<S> {
+    /// How long a sample holds before the sensor counts as overdue.
+    pub fn hold_ns(&self) -> u64 {
+        let interval = if self.interval_ns == 0 {
+            DEFAULT_INTERVAL_NS
+        } else {
+            self.interval_ns
+        };
+        interval.saturating_mul(HOLD_INTERVALS).min(MAX_HOLD_NS)
+    }
+
     /// What the metric measures, and of which device.
     pub fn info(&self) -> MetricInfo<'_> {
         let name = self.name.as_ref();

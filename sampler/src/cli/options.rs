@@ -13,6 +13,7 @@ use clap::{Args, ValueEnum};
 
 use super::output_name;
 use crate::sinks::links::LinkOptions;
+use crate::sinks::prometheus::Target;
 use crate::sinks::ring::RingOptions;
 use crate::sources::counters::options::CounterOptions;
 use crate::sources::probes::capture_range::CaptureRange;
@@ -136,6 +137,12 @@ pub struct ServiceOptions {
     /// in between
     #[arg(long, value_name = "T", value_parser = duration)]
     pub every: Option<Duration>,
+
+    /// Serve metrics for Prometheus at PORT (on loopback) or ADDRESS:PORT, or keep them in a
+    /// FILE.prom for its textfile collector
+    #[arg(long, value_name = "ADDR|FILE", conflicts_with = "replay")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(|value| Target::parse(output_name::expand(value)?)))]
+    pub prometheus: Option<Target>,
 
     /// Record nothing for this long at first. --duration and --every count from then
     #[arg(long, value_name = "T", value_parser = duration)]

@@ -18,6 +18,7 @@ use crate::cli::{Graphs, Options, Switch};
 use crate::hub::{Clock, Hub};
 use crate::sinks::Sink;
 use crate::sinks::links::Origin;
+use crate::sinks::prometheus::Outlet;
 use crate::sources::command_output::CommandOutput;
 use crate::sources::counters::{CounterSettings, Counters};
 use crate::sources::node_sensors::{self, GpuDiscovery};
@@ -101,6 +102,8 @@ impl<'a> Session<'a> {
         let control = ControlServer::claim(&folder, options.service.name.as_deref())?;
         let named = NamedProcesses::prepare(&options.pid, &folder)?;
         let links = outputs::open_links(options)?;
+        let metrics = options.service.prometheus.as_ref();
+        let metrics = metrics.map(Outlet::open).transpose()?;
         let denial = find_denial(options);
         let mut counters = Counters::check(counter_settings(options))?;
         probe_start.no_cupti |= denial.is_some();
@@ -110,7 +113,11 @@ impl<'a> Session<'a> {
         let clock = Clock::start();
         probe_start.kept_time = kept_time(options, clock);
         let hub = Hub::new(clock, header(options, &clock));
-        let sinks = outputs::start_sinks(options, &hub, &control.state)?;
+        let mut sinks = outputs::start_sinks(options, &hub, &control.state)?;
+        if let Some(metrics) = metrics {
+            // The trace's closing lines end with the next command, so they come last.
+            sinks.insert(0, metrics.start(&hub)?);
+        }
         let log = log_path(options, &folder, &control.name);
         let sends_output = options.links.send_output || options.links.uses_console();
         let command_output = if sends_output {

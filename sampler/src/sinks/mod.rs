@@ -10,6 +10,7 @@ mod encoder;
 mod excerpt;
 pub mod file;
 pub mod links;
+pub mod prometheus;
 pub mod ring;
 
 use crate::hub::{Hub, Tally};

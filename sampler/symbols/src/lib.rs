@@ -10,6 +10,7 @@ mod elf;
 mod resolver;
 mod symbol_table;
 
+pub use demangle::{is_mangled, short_name};
 pub use resolver::{Object, Problem, Resolution, Resolver};
 
 /// Opens a regular file for reading, by the path that the traced process has for it.

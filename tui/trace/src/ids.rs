@@ -1,46 +1,16 @@
 //! The ids that the index adds to those of the format.
 
-use std::num::NonZeroU32;
-
+pub use loops::{NameId, StackId};
 use wire::{ProcessId, ThreadId};
 
-/// The number of a text in [`Names`](crate::Names).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NameId(pub(crate) u32);
+/// The highest number that a stack can have.
+pub(crate) const MAX_STACK_ID: u32 = (1 << StackAndFlags::STACK_BITS) - 1;
 
 /// A thread of a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadKey {
     pub process: ProcessId,
     pub thread: ThreadId,
-}
-
-/// The number of a [`Stack`](crate::Stack) in [`Names`](crate::Names). Stacks with the same texts
-/// have the same number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct StackId(NonZeroU32);
-
-impl StackId {
-    /// The highest number that a stack can have.
-    pub(crate) const MAX: u32 = (1 << StackAndFlags::STACK_BITS) - 1;
-
-    /// The stack with this number, which is 0 for none.
-    #[inline]
-    pub(crate) fn from_word(word: u32) -> Option<StackId> {
-        NonZeroU32::new(word).map(StackId)
-    }
-
-    /// The reverse of [`from_word`](Self::from_word).
-    #[inline]
-    pub(crate) fn to_word(stack: Option<StackId>) -> u32 {
-        stack.map_or(0, |stack| stack.0.get())
-    }
-
-    /// The position of the stack among all.
-    #[inline]
-    pub(crate) fn index(self) -> usize {
-        self.0.get() as usize - 1
-    }
 }
 
 /// The number of a location: a file, a line and a function. Stacks share it if their

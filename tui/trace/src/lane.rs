@@ -2,39 +2,11 @@
 
 use std::collections::BTreeMap;
 
+pub use wire::measure::Cause;
 use wire::{DeviceId, ProcessId, StreamId, ThreadId};
 
 use crate::ids::{NameId, ThreadKey};
 use crate::item::Work;
-
-/// Why a device was idle. The first that fits is the cause.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Cause {
-    /// Data is missing there, the work that ends the gap has no known launch call, or its stream
-    /// was waiting for something outside the GPU.
-    Unknown,
-    /// The profiler was holding up the launching thread.
-    Profiler,
-    /// The call that launched the next work had not returned yet.
-    Host,
-    /// The next work was already queued.
-    Launch,
-}
-
-impl Cause {
-    /// Every cause, in the order in which reports list them.
-    pub const ALL: [Cause; 4] = [Cause::Host, Cause::Launch, Cause::Profiler, Cause::Unknown];
-
-    /// What reports call the cause.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Cause::Unknown => "unknown",
-            Cause::Profiler => "profiler",
-            Cause::Host => "host",
-            Cause::Launch => "launch",
-        }
-    }
-}
 
 /// Threads that are drawn on the rows of another thread of their process.
 #[derive(Clone, Debug, Default)]

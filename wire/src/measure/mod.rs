@@ -2,6 +2,7 @@
 //! unknown.
 
 mod busy;
+mod causes;
 mod coverage;
 mod long_waits;
 mod losses;
@@ -10,6 +11,7 @@ mod tally;
 mod unreported;
 
 pub use busy::Busy;
+pub use causes::{Cause, Disturbances, LaunchedGap};
 pub use coverage::Coverage;
 pub use losses::Losses;
 pub use span::Span;

@@ -87,6 +87,17 @@ impl Span {
         is_near && union[union.partition_point(|cut| cut.end <= self.start)].start < self.end
     }
 
+    /// The time of the span that lies outside a [`union`](Self::union).
+    pub fn duration_outside(self, union: &[Span]) -> u64 {
+        let mut outside_ns = 0;
+        self.split(union, |part, is_inside| {
+            if !is_inside {
+                outside_ns += part.duration();
+            }
+        });
+        outside_ns
+    }
+
     /// Cuts the span along a [`union`](Self::union), and gives each part in order with whether it
     /// lies inside.
     #[inline]

@@ -35,7 +35,7 @@ pub struct LinkOptions {
     #[arg(long, value_name = "BYTES_PER_SECOND", value_parser = parse_budget)]
     pub budget: Option<u64>,
 
-    /// Write no file, only to links
+    /// Write no trace file, only to links and --prometheus
     #[arg(long, conflicts_with = "out")]
     pub no_file: bool,
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use wire::codes::Overhead;
-use wire::measure::{Busy, Span};
+use wire::measure::{Busy, Disturbances, LaunchedGap, Span};
 use wire::{DeviceId, Kind, ProcessId};
 
 use crate::ids::{NameId, ThreadKey};
@@ -16,10 +16,6 @@ use crate::tracks::calls::Call;
 use crate::tracks::canvas::Canvas;
 use crate::tracks::range_index::RangeIndex;
 use crate::tracks::work::DeviceWork;
-
-/// Far more than starting queued work takes. A call that makes a stream wait does not say which
-/// stream, so only work that was queued for this long is taken to have waited.
-const LONG_QUEUED_NS: u64 = 100_000;
 
 /// The part of a gap that lies in a slice.
 pub(crate) struct GapPart<'a> {
@@ -200,75 +196,33 @@ impl<'a> Host<'a> {
         let stalls = gap
             .thread
             .map_or(&[][..], |thread| &self.threads[thread].stalls);
-        let has_waited = gap.after.is_held_back()
-            && gap.after.span.start > launch.span.end.max(gap.span.start) + LONG_QUEUED_NS;
-        let queued = if has_waited {
-            Cause::Unknown
-        } else {
-            Cause::Launch
+        let launched = LaunchedGap {
+            span: gap.span,
+            returned: launch.span.end,
+            work_start: gap.after.span.start,
+            is_held_back: gap.after.is_held_back(),
         };
 
         if gap.span.meets(&self.unknown) || gap.span.meets(stalls) || self.crosses_turns(gap) {
-            for piece in self.disturbed_pieces(gap, launch.span.end, stalls, queued) {
+            for piece in self.disturbed_pieces(launched, stalls) {
                 each(piece.span, piece.cause);
             }
             return;
         }
-
-        let Span { start, end } = gap.span;
-        let returned = launch.span.end.max(start).min(end);
-        if start < returned {
-            each(Span::new(start, returned), Cause::Host);
-        }
-        if returned < end {
-            each(Span::new(returned, end), queued);
-        }
+        launched.divide(each);
     }
 
-    /// Divides a gap that overlaps unknown time or `stalls`, or crosses turns. The launch call
-    /// ended at `returned`, and `queued` is the cause from then on.
+    /// Divides a gap that overlaps unknown time or `stalls`, or crosses turns.
     #[cold]
-    fn disturbed_pieces(
-        &self,
-        gap: &GapPart<'_>,
-        returned: u64,
-        stalls: &[Span],
-        queued: Cause,
-    ) -> Vec<Piece> {
+    fn disturbed_pieces(&self, gap: LaunchedGap, stalls: &[Span]) -> Vec<Piece> {
+        let disturbances = Disturbances {
+            resumed: self.turns.last_resumption(gap.work_start),
+            unknown: &self.unknown,
+            stalls,
+        };
         let mut pieces = Vec::new();
-        // Work explains no idle time of an earlier turn.
-        let resumed = self
-            .turns
-            .last_resumption(gap.after.span.start)
-            .clamp(gap.span.start, gap.span.end);
-        if gap.span.start < resumed {
-            pieces.push(Piece {
-                span: Span::new(gap.span.start, resumed),
-                cause: Cause::Unknown,
-            });
-        }
-        Span::new(resumed, gap.span.end).split(&self.unknown, |part, is_unknown| {
-            if is_unknown {
-                return pieces.push(Piece {
-                    span: part,
-                    cause: Cause::Unknown,
-                });
-            }
-            let returned = returned.clamp(part.start, part.end);
-            Span::new(part.start, returned).split(stalls, |span, is_stalled| {
-                let cause = if is_stalled {
-                    Cause::Profiler
-                } else {
-                    Cause::Host
-                };
-                pieces.push(Piece { span, cause });
-            });
-            if returned < part.end {
-                pieces.push(Piece {
-                    span: Span::new(returned, part.end),
-                    cause: queued,
-                });
-            }
+        gap.divide_among(disturbances, |span, cause| {
+            pieces.push(Piece { span, cause })
         });
         pieces
     }

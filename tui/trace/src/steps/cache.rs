@@ -5,14 +5,11 @@
 
 use std::sync::Arc;
 
+use loops::{Act, Lesson, Owner, Pattern, Piece};
 use parking_lot::Mutex;
 use wire::measure::Span;
 
-use super::acts::{self, Act};
-use super::evidence::Owner;
-use super::learn::{self, Lesson};
-use super::pattern::Pattern;
-use super::pieces::{self, Piece};
+use super::acts;
 use crate::job::Job;
 use crate::reader::Reader;
 use crate::slice::Slice;
@@ -75,7 +72,7 @@ fn read_acts(reader: Reader<'_>, spans: &[Span], owner: Owner, job: &Job) -> Opt
         Some(acts::of_slice(&Slice::load(reader, span), owner))
     })?;
     let mut acts = by_span.concat();
-    acts::put_in_order(&mut acts);
+    loops::put_in_order(&mut acts);
     Some(acts)
 }
 
@@ -101,7 +98,7 @@ impl StepCache {
 
         let acts = read_acts(reader, &question.sample, owner, job)?;
         let names = reader.store.names.lock().table();
-        let pattern = match learn::learn(&acts, owner, &names) {
+        let pattern = match loops::learn(&acts, owner, &*names) {
             Lesson::Loops(pattern) => Some(Arc::new(pattern)),
             Lesson::OnePass | Lesson::Nothing => None,
         };
@@ -156,7 +153,7 @@ impl StepCache {
         }
         let tile = Arc::new(TilePieces {
             validity: slice.validity.clone(),
-            pieces: pieces::cut(pattern, &acts::of_slice(slice, pattern.owner)),
+            pieces: loops::cut(pattern, &acts::of_slice(slice, pattern.owner)),
         });
         let is_whole = reader.state.plan().tiles_in(slice.span) == [slice.span];
         let mut kept = self.0.lock();
@@ -181,9 +178,9 @@ impl StepCache {
         let Some(sample) = sample(reader, window) else {
             let acts = read_acts(reader, &spans, owner, job)?;
             let names = reader.store.names.lock().table();
-            return Some(match learn::learn(&acts, owner, &names) {
+            return Some(match loops::learn(&acts, owner, &*names) {
                 Lesson::Loops(pattern) => Lesson::Loops(CutWindow {
-                    pieces: pieces::cut(&pattern, &acts),
+                    pieces: loops::cut(&pattern, &acts),
                     pattern: Arc::new(pattern),
                 }),
                 Lesson::OnePass => Lesson::OnePass,

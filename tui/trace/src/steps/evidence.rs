@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+pub(crate) use loops::Owner;
 use rustc_hash::FxHashMap;
+use wire::ProcessId;
 use wire::measure::{Span, Total};
-use wire::{DeviceId, ProcessId};
 
 use crate::tracks::ranges::table::Ranges;
 use crate::tracks::work::totals::{WorkKey, WorkTotals};
@@ -23,13 +24,6 @@ pub(crate) struct LoopEvidence<'a> {
     pub has_launches: bool,
     pub work: &'a FxHashMap<WorkKey, WorkTotals>,
     pub ranges: &'a Ranges,
-}
-
-/// A process's use of one device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Owner {
-    pub process: ProcessId,
-    pub device: DeviceId,
 }
 
 impl LoopEvidence<'_> {

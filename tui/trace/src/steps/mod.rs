@@ -1,35 +1,24 @@
 //! Finds the steps that a program repeats: from its ranges, or from the order of its launches.
 //!
-//! ```text
-//! slices ─ acts ─┬ sequence ─ levels ─ choice ─ pattern ┐
-//!                └──────────────────────────────────────┴ pieces ─ turns ─ steps
-//! ```
+//! The rules are those of the crate `loops`. This module reads a window for them, and sums up what
+//! they find.
 
 mod acts;
 pub(crate) mod cache;
-mod choice;
 pub(crate) mod evidence;
-mod join;
-mod learn;
-mod level;
 mod of_ranges;
 mod of_work;
-mod passes;
-mod pattern;
-mod pieces;
 mod range_list;
-mod sequence;
-mod serving;
 pub(crate) mod step;
 
+use loops::Lesson;
 use wire::measure::Span;
 
 use crate::job::Job;
 use crate::reader::Reader;
 use cache::StepCache;
 use evidence::LoopEvidence;
-use learn::Lesson;
-use of_ranges::{ProfilerSteps, StepRanges};
+use of_ranges::ProfilerSteps;
 use step::{StepList, StepSource, Steps};
 
 /// Finds steps in one state of a trace.
@@ -48,7 +37,7 @@ impl StepFinder<'_> {
             Some(ProfilerSteps::One) => return None,
             None => {}
         }
-        let ranges = StepRanges::new(evidence, &names);
+        let ranges = of_ranges::candidates(evidence, &names);
         if cache::sample(self.reader, evidence.window()).is_some()
             && let Some(name) = ranges.of_long_window()
         {
@@ -59,7 +48,7 @@ impl StepFinder<'_> {
             Lesson::Loops(steps) if of_ranges::lie_in_one_call(&steps, evidence, &names) => {
                 ranges.in_one_pass()
             }
-            Lesson::Loops(steps) => match ranges.marking(&steps) {
+            Lesson::Loops(steps) => match of_ranges::marking(&ranges, &steps) {
                 Some(name) if !steps.has_requests() => Some(name),
                 _ => return Some(steps),
             },
@@ -89,7 +78,9 @@ impl StepFinder<'_> {
     /// `evidence` of a part of it has ranges that will be its steps.
     pub fn expect(self, sample: Vec<Span>, evidence: LoopEvidence<'_>, job: &Job) {
         let names = self.reader.store.names.lock().table();
-        if StepRanges::new(evidence, &names).of_long_window().is_none()
+        if of_ranges::candidates(evidence, &names)
+            .of_long_window()
+            .is_none()
             && let Some(owner) = evidence.main_owner(|_| true)
         {
             self.cache.learn(self.reader, sample, owner, job);

@@ -11,13 +11,6 @@ use wire::{CounterId, DeviceId, Event, MetricId, ProcessId, Record, Skipped};
 
 use crate::ids::ThreadKey;
 
-/// A reading holds for this many of its metric's intervals.
-const HOLD_INTERVALS: u64 = 3;
-const MAX_HOLD_NS: u64 = 30_000_000_000;
-
-/// The interval of a metric that states none.
-const DEFAULT_INTERVAL_NS: u64 = 1_000_000_000;
-
 const MAX_TRIGGERS: usize = 1024;
 
 /// The latest record on each subject. The maps that can be large are shared between revisions, so
@@ -165,14 +158,20 @@ impl Facts {
 
     /// The time up to which a sample holds, unless another one follows sooner.
     pub fn holds_until(&self, sample: &Event) -> u64 {
-        sample
-            .start
-            .saturating_add(self.metrics.get(&sample.metric()).map_or(0, hold_ns))
+        sample.start.saturating_add(
+            self.metrics
+                .get(&sample.metric())
+                .map_or(0, Metric::hold_ns),
+        )
     }
 
     /// The longest time for which a sample of any metric holds.
     pub(crate) fn longest_hold_ns(&self) -> u64 {
-        self.metrics.values().map(hold_ns).max().unwrap_or(0)
+        self.metrics
+            .values()
+            .map(Metric::hold_ns)
+            .max()
+            .unwrap_or(0)
     }
 
     /// The GPUs that have sensors. A tegrastats log has a GPU's metrics, but no record of the GPU.
@@ -294,16 +293,6 @@ impl Facts {
         self.closed = false;
         self.header = header;
     }
-}
-
-/// How long a sample of `metric` holds before the sensor counts as overdue.
-pub(crate) fn hold_ns(metric: &Metric<String>) -> u64 {
-    let interval = if metric.interval_ns == 0 {
-        DEFAULT_INTERVAL_NS
-    } else {
-        metric.interval_ns
-    };
-    interval.saturating_mul(HOLD_INTERVALS).min(MAX_HOLD_NS)
 }
 
 /// What was wrong with a trace's bytes.

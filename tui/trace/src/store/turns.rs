@@ -39,6 +39,11 @@ impl Turns {
         }
     }
 
+    /// The pauses, in order and apart.
+    pub(crate) fn pauses(&self) -> &[Span] {
+        &self.pauses
+    }
+
     /// Whether a pause has a part in `span`.
     #[inline]
     pub fn interrupt(&self, span: Span) -> bool {

@@ -15,7 +15,7 @@ use super::counters::SampleList;
 use super::track::{Block, PowerReadings, SliceContext, SumContext, Track};
 use crate::item::Item;
 use crate::lane::Lane;
-use crate::store::facts::{Facts, hold_ns};
+use crate::store::facts::Facts;
 use crate::sums::level::{Level, Reading};
 use crate::sums::merge::Merge;
 
@@ -191,8 +191,11 @@ fn readings_of_series(
     let mut readings = Vec::new();
     for (index, sample) in samples.iter().enumerate() {
         let next_start = samples.get(index + 1).map_or(u64::MAX, |next| next.start);
-        let span =
-            Span::new(sample.start, next_start.min(sample.start + hold_ns(metric))).clip(window);
+        let span = Span::new(
+            sample.start,
+            next_start.min(sample.start + metric.hold_ns()),
+        )
+        .clip(window);
         if span.is_empty() {
             continue;
         }

@@ -3,18 +3,12 @@
 //! An idle GPU lowers its clock by itself, so only time in which it is in use counts.
 
 use trace::{Facts, Span};
+use wire::metrics::throttle_reasons::{HARDWARE_SLOWDOWN, HEAT, IDLE, POWER_BRAKE, POWER_CAP};
 use wire::metrics::{MetricInfo, Role};
 use wire::{DeviceId, MetricId};
 
 use crate::findings::evidence::Evidence;
 use crate::units::share;
-
-// These are the bits of NVML's reasons for a low clock.
-const IDLE: u64 = 0x1;
-const POWER_CAP: u64 = 0x4;
-const HARDWARE_SLOWDOWN: u64 = 0x8;
-const HEAT: u64 = 0x20 | 0x40;
-const POWER_BRAKE: u64 = 0x80;
 
 /// From this load in percent, a GPU is in use.
 const IN_USE_LOAD: f64 = 10.0;

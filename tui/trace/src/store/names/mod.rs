@@ -2,7 +2,6 @@
 
 mod definitions;
 mod own_code;
-mod pattern;
 mod shapes;
 mod short;
 mod signature;
@@ -23,7 +22,8 @@ use wire::stack::HostActivity;
 use wire::{DefinitionId, Event, Kind, Label};
 
 pub(crate) use definitions::Definitions;
-pub(crate) use pattern::without_numbers;
+use loops::MAX_VARIANTS;
+pub(crate) use loops::without_numbers;
 pub(crate) use shapes::NO_SHAPE;
 use stacks::Stacks;
 pub use stacks::{Stack, StackEntry};
@@ -32,10 +32,6 @@ use table::{Kernel, Kernels};
 use texts::Texts;
 
 use crate::ids::{NameId, StackId};
-
-/// Texts that differ only in numbers keep names of their own up to this many. More, and the number
-/// is a counter.
-const MAX_VARIANTS: u32 = 128;
 
 /// Past this many names, or this much text, new range and mark texts share one name.
 const MAX_NAMES: usize = 1 << 18;
@@ -82,7 +78,7 @@ pub(crate) struct Dictionary {
     hasher: RandomState,
     kernels: Vec<Kernel>,
     /// How many members each family has, other than itself.
-    variants: FxHashMap<NameId, u32>,
+    variants: FxHashMap<NameId, usize>,
     /// The families that have [`MAX_VARIANTS`].
     counted: Arc<FxHashSet<NameId>>,
     stacks: Stacks,

@@ -9,7 +9,7 @@ use wire::stack::{Entry, EntryKind};
 use super::definitions::{Definitions, StackDefinition};
 use super::own_code;
 use super::short::Parsed;
-use crate::ids::{LocationId, StackId};
+use crate::ids::{LocationId, MAX_STACK_ID, StackId};
 
 const PAGE_STACKS: usize = 256;
 
@@ -166,7 +166,7 @@ impl StackList {
 
     /// Adds a stack, unless the numbers have run out.
     fn push(&mut self, stack: Stack) -> Option<StackId> {
-        if self.len >= StackId::MAX as usize {
+        if self.len >= MAX_STACK_ID as usize {
             return None;
         }
         if self.len.is_multiple_of(PAGE_STACKS) {

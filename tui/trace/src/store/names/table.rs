@@ -114,3 +114,13 @@ impl Names {
         short_names
     }
 }
+
+impl loops::Vocabulary for Names {
+    fn text(&self, name: NameId) -> &str {
+        self.raw(name)
+    }
+
+    fn line(&self, stack: StackId) -> u32 {
+        self.stack(stack).location_id().0
+    }
+}

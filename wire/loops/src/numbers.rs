@@ -1,7 +1,10 @@
 //! Finds the part of a range's text that stays the same from step to step.
 
+/// Texts that differ only in their numbers are one name once there are this many of them.
+pub const MAX_VARIANTS: usize = 128;
+
 /// Replaces each number, and each hexadecimal id, with `#`.
-pub(crate) fn without_numbers(text: &str) -> String {
+pub fn without_numbers(text: &str) -> String {
     let mut pattern = String::with_capacity(text.len());
     for piece in text.split_inclusive(|letter: char| !letter.is_ascii_alphanumeric()) {
         let word = piece.trim_end_matches(|letter: char| !letter.is_ascii_alphanumeric());
@@ -28,7 +31,7 @@ pub(crate) fn without_numbers(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::without_numbers;
+    use crate::without_numbers;
 
     #[test]
     fn numbers_and_ids_are_left_out() {

@@ -3,12 +3,11 @@
 use rustc_hash::FxHashMap;
 use wire::ThreadId;
 
-use super::acts::Symbol;
-use super::evidence::Owner;
+use crate::acts::{Deed, Owner, Symbol};
 
 /// How the turns of one loop are told apart.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Cut {
+pub(crate) struct Cut {
     /// What happens once in each turn.
     pub anchor: Symbol,
     /// What a turn begins with: the first such act after the anchor of the turn before.
@@ -23,7 +22,7 @@ pub(super) struct Cut {
 
 /// What a symbol is to the loops.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Role {
+pub(crate) struct Role {
     /// The symbol's bit in the set of what a turn holds, or 0 if it has none.
     pub bit: u64,
     /// Whether it is a part of any loop.
@@ -36,25 +35,34 @@ pub(super) struct Role {
 
 /// The loops of one process on one device.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Pattern {
+pub struct Pattern {
     pub owner: Owner,
     /// Whether acts are told apart by their stacks and launch shapes too.
-    pub is_detailed: bool,
+    pub(crate) is_detailed: bool,
     /// Whether the turns may be the equal layers of a model, which only pauses divide into steps.
-    pub may_be_layers: bool,
+    pub(crate) may_be_layers: bool,
     /// The cuts, that of the loop which was found first coming first.
-    pub cuts: Vec<Cut>,
-    pub roles: FxHashMap<Symbol, Role>,
+    pub(crate) cuts: Vec<Cut>,
+    pub(crate) roles: FxHashMap<Symbol, Role>,
 }
 
 impl Pattern {
+    /// Whether each step is told by one launch of the same graph.
+    pub fn is_of_graph(&self) -> bool {
+        matches!(self.cuts[0].anchor.deed, Deed::Graph(_))
+    }
+
     /// The index of the cut whose stage `thread` is.
-    pub fn stage_of(&self, thread: ThreadId) -> Option<usize> {
+    pub(crate) fn stage_of(&self, thread: ThreadId) -> Option<usize> {
         self.cuts.iter().position(|cut| cut.stage == Some(thread))
     }
 
     /// The index of a `wanted` cut among those of a thread, which is this `stage` or none.
-    pub fn find_cut(&self, stage: Option<usize>, wanted: impl Fn(&Cut) -> bool) -> Option<usize> {
+    pub(crate) fn find_cut(
+        &self,
+        stage: Option<usize>,
+        wanted: impl Fn(&Cut) -> bool,
+    ) -> Option<usize> {
         match stage {
             Some(index) => wanted(&self.cuts[index]).then_some(index),
             None => self

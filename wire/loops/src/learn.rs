@@ -6,14 +6,13 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use wire::ThreadId;
 
-use super::acts::{Act, Deed, Symbol};
-use super::choice::{Levels, Shape};
-use super::evidence::Owner;
-use super::level::{FEW_TURNS, Level};
-use super::pattern::{Cut, Pattern};
-use super::sequence::{Sequence, median};
-use super::{passes, serving};
-use crate::store::names::Names;
+use crate::acts::{Act, Deed, Owner, Symbol};
+use crate::choice::{Levels, Shape};
+use crate::level::{FEW_TURNS, Level};
+use crate::names::Vocabulary;
+use crate::pattern::{Cut, Pattern};
+use crate::sequence::{Sequence, median};
+use crate::{passes, serving};
 
 /// The most loops that are looked for beside the first.
 const MAX_FURTHER_LOOPS: usize = 3;
@@ -23,7 +22,7 @@ const MAX_STAGES: usize = 8;
 
 /// What a sample shows.
 #[derive(Clone)]
-pub(super) enum Lesson<P> {
+pub enum Lesson<P> {
     Loops(P),
     /// All that repeats are the layers of one pass.
     OnePass,
@@ -34,7 +33,7 @@ pub(super) enum Lesson<P> {
 ///
 /// Names come first, since a loop's shapes may vary, and its warm-up has other stacks. Those decide
 /// where names show no loop, or only one that may be of equal layers.
-pub(super) fn learn(acts: &[Act], owner: Owner, names: &Names) -> Lesson<Pattern> {
+pub fn learn(acts: &[Act], owner: Owner, names: &dyn Vocabulary) -> Lesson<Pattern> {
     let sequence = Sequence::new(untangle(acts), false);
     let levels = Levels::new(&sequence, |_| true);
     let by_name = match levels.shape() {
@@ -63,7 +62,7 @@ fn describe<'a>(
     levels: &Levels<'a>,
     mut level: Level<'a>,
     owner: Owner,
-    names: &Names,
+    names: &dyn Vocabulary,
 ) -> Lesson<Pattern> {
     let sequence = level.sequence;
     let is_detailed = sequence.is_detailed;

@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 use wire::ThreadId;
 use wire::measure::Span;
 
-use super::acts::{Act, Deed};
-use super::pattern::{Pattern, Role};
-use crate::ids::StackId;
+use crate::acts::{Act, Deed};
+use crate::names::StackId;
+use crate::pattern::{Pattern, Role};
 
 /// In a turn that may have begun before the span, a thread's acts are cut at no more than this many
 /// that are no part of a loop.
@@ -17,7 +17,7 @@ const MAX_BLIND_CUTS: u8 = 16;
 
 /// What a piece begins with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Beginning {
+pub(crate) enum Beginning {
     /// A thread's first act in the span, which is nothing else.
     Border,
     Opener,
@@ -30,8 +30,8 @@ pub(super) enum Beginning {
 
 /// Acts of one thread that follow each other.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Piece {
-    pub beginning: Beginning,
+pub struct Piece {
+    pub(crate) beginning: Beginning,
     pub thread: ThreadId,
     /// The time, the call's id and the stack of the first act.
     pub time: u64,
@@ -152,7 +152,7 @@ impl Progress {
 }
 
 /// Cuts acts, which are in order. So are the pieces.
-pub(super) fn cut(pattern: &Pattern, acts: &[Act]) -> Vec<Piece> {
+pub fn cut(pattern: &Pattern, acts: &[Act]) -> Vec<Piece> {
     let mut pieces = Vec::<Piece>::new();
     let mut threads = FxHashMap::<ThreadId, Progress>::default();
     for run in acts.chunk_by(|a, b| a.thread == b.thread) {

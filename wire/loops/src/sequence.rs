@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::acts::{Act, Deed, Symbol};
+use crate::acts::{Act, Deed, Symbol};
 
 /// Acts in order. A symbol's number is its rank by first occurrence.
-pub(super) struct Sequence {
+pub(crate) struct Sequence {
     pub acts: Vec<Act>,
     /// Whether acts are told apart by their stacks and launch shapes too.
     pub is_detailed: bool,
@@ -90,7 +90,7 @@ impl Sequence {
 }
 
 /// The upper median of some values, or the default if there are none.
-pub(super) fn median<T: Copy + Ord + Default>(values: impl IntoIterator<Item = T>) -> T {
+pub(crate) fn median<T: Copy + Ord + Default>(values: impl IntoIterator<Item = T>) -> T {
     let mut values: Vec<T> = values.into_iter().collect();
     if values.is_empty() {
         return T::default();

@@ -1,10 +1,10 @@
 //! Recognises a program that generates tokens for requests.
 
-use super::acts::Deed;
-use super::choice::Levels;
-use super::level::Level;
-use super::sequence::median;
-use crate::store::names::Names;
+use crate::acts::Deed;
+use crate::choice::Levels;
+use crate::level::Level;
+use crate::names::Vocabulary;
+use crate::sequence::median;
 
 /// Words in the names of kernels that attend to earlier tokens, or choose the next. A solver also
 /// takes a varying number of steps for each task, but has none of them.
@@ -26,7 +26,7 @@ const DECODING_WORDS: [&str; 11] = [
 const MIN_TOKENS: usize = 3;
 
 /// The symbols by which requests and their tokens are told apart.
-pub(super) struct Anchors {
+pub(crate) struct Anchors {
     /// What happens once at the start of each request.
     pub request: usize,
     /// The first thing after it that happens once for each token.
@@ -34,10 +34,10 @@ pub(super) struct Anchors {
 }
 
 /// Finds the anchors, if `steps` are tokens.
-pub(super) fn anchors<'a>(
+pub(crate) fn anchors<'a>(
     levels: &Levels<'a>,
     steps: &Level<'a>,
-    names: &Names,
+    names: &dyn Vocabulary,
 ) -> Option<Anchors> {
     if !steps.has_member(|deed| is_decoding(deed, names)) || steps.changes_thread() {
         return None;
@@ -86,11 +86,11 @@ fn are_requests(outer: &Level<'_>, steps: &Level<'_>) -> bool {
     varies || (!steps.has_member(is_upload) && (follows_pause || deeds.len() >= 3))
 }
 
-fn is_decoding(deed: Deed, names: &Names) -> bool {
+fn is_decoding(deed: Deed, names: &dyn Vocabulary) -> bool {
     let Deed::Kernel(name) = deed else {
         return false;
     };
-    let name = names.raw(name).to_ascii_lowercase();
+    let name = names.text(name).to_ascii_lowercase();
     // Scaling an image is not choosing a token.
     let name = name.replace("upsampl", "").replace("resampl", "");
     DECODING_WORDS.iter().any(|word| name.contains(word))

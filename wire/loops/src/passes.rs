@@ -4,17 +4,17 @@
 //! A loop that pauses in every tenth step has the same rhythm. So this is kept to turns that look
 //! like one layer, and to as many of them as a plain stack of layers has.
 
-use super::join::Turn;
-use super::level::{FEW_TURNS, LONG_PAUSE_NS, Level};
-use super::sequence::median;
-use crate::store::names::Names;
+use crate::join::Turn;
+use crate::level::{FEW_TURNS, LONG_PAUSE_NS, Level};
+use crate::names::Vocabulary;
+use crate::sequence::median;
 
 /// A plain layer has no more launches, and a stack of them no more layers.
 const MAX_LAUNCHES: usize = 8;
 const MAX_LAYERS: usize = 32;
 
 /// Whether a level's turns are a few different launches, all of which one line makes.
-pub(super) fn may_be_layers(level: &Level<'_>, names: &Names) -> bool {
+pub(crate) fn may_be_layers(level: &Level<'_>, names: &dyn Vocabulary) -> bool {
     let length = level.usual_length();
     if level.stands_alone() || length > MAX_LAUNCHES || length > level.members().count() {
         return false;
@@ -23,13 +23,13 @@ pub(super) fn may_be_layers(level: &Level<'_>, names: &Names) -> bool {
         return false;
     };
     let acts = level.sequence.acts[turn].iter();
-    let mut lines = acts.map(|act| Some(names.stack(act.stack?).location_id()));
+    let mut lines = acts.map(|act| Some(names.line(act.stack?)));
     let first = lines.next().flatten();
     length > 1 && first.is_some() && lines.all(|line| line == first)
 }
 
 /// Joins `turns` into passes, if the GPU mostly pauses after the same number of them.
-pub(super) fn join_layers(turns: Vec<Turn>) -> Vec<Turn> {
+pub(crate) fn join_layers(turns: Vec<Turn>) -> Vec<Turn> {
     let follows_at_once =
         |a: &Turn, b: &Turn| b.whole.work.start.saturating_sub(a.whole.work.end) < LONG_PAUSE_NS;
     let runs: Vec<usize> = turns.chunk_by(follows_at_once).map(<[Turn]>::len).collect();

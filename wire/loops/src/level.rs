@@ -4,24 +4,24 @@
 
 use std::ops::Range;
 
-use super::acts::Deed;
-use super::sequence::{Sequence, median};
+use crate::acts::Deed;
+use crate::sequence::{Sequence, median};
 
 /// With fewer turns, a loop must repeat almost exactly to be believed.
-pub(super) const FEW_TURNS: usize = 5;
+pub(crate) const FEW_TURNS: usize = 5;
 
 /// No layer of a model has this many launches.
 const MANY_LAUNCHES: usize = 128;
 
 /// The host does not pause for this long between the layers of a model.
-pub(super) const LONG_PAUSE_NS: u64 = 1_000_000;
+pub(crate) const LONG_PAUSE_NS: u64 = 1_000_000;
 
 /// The most turns that are looked into for what is usual in them.
 const TURNS_LOOKED_INTO: usize = 256;
 
 /// The turns between the acts with one symbol. What lies before the first and after the last counts
 /// as one more, so there are as many turns as such acts.
-pub(super) struct Level<'a> {
+pub(crate) struct Level<'a> {
     pub sequence: &'a Sequence,
     pub anchor: usize,
     /// For each symbol, the number of turns that hold it.
@@ -184,7 +184,7 @@ impl<'a> Level<'a> {
 }
 
 /// The positions from each of `anchors` to the next.
-pub(super) fn turns_between(anchors: &[u32]) -> impl Iterator<Item = Range<usize>> {
+pub(crate) fn turns_between(anchors: &[u32]) -> impl Iterator<Item = Range<usize>> {
     anchors
         .windows(2)
         .map(|pair| pair[0] as usize..pair[1] as usize)

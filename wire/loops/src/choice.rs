@@ -6,9 +6,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::acts::Deed;
-use super::level::{FEW_TURNS, Level, turns_between};
-use super::sequence::{Sequence, median};
+use crate::acts::Deed;
+use crate::level::{FEW_TURNS, Level, turns_between};
+use crate::sequence::{Sequence, median};
 
 /// The most levels that are tried. Each takes a pass over the sequence.
 const MAX_LEVELS: usize = 64;
@@ -29,7 +29,7 @@ const MAX_TRIPS: usize = 1024;
 const LONG_TURN_NS: u64 = 1_000_000;
 
 /// What a sequence turned out to be.
-pub(super) enum Shape<'a> {
+pub(crate) enum Shape<'a> {
     Loop(Level<'a>),
     /// All that repeats in it are the layers of one pass.
     OnePass,
@@ -45,7 +45,7 @@ struct Candidate {
 }
 
 /// The levels of a sequence that repeat, the finest first.
-pub(super) struct Levels<'a> {
+pub(crate) struct Levels<'a> {
     sequence: &'a Sequence,
     candidates: Vec<Candidate>,
     pub all: Vec<Level<'a>>,

@@ -3,16 +3,16 @@
 use rustc_hash::FxHashMap;
 use wire::ThreadId;
 
-use super::acts::Deed;
-use super::pattern::Pattern;
-use super::pieces::{Beginning, Piece};
-use crate::ids::StackId;
+use crate::acts::Deed;
+use crate::names::StackId;
+use crate::pattern::Pattern;
+use crate::pieces::{Beginning, Piece};
 
 /// Fewer launches after a step are a part of it, whatever they are.
 const MIN_OTHER_LAUNCHES: u32 = 8;
 
 /// One turn of a loop.
-pub(super) struct Turn {
+pub(crate) struct Turn {
     /// The index of the loop's cut.
     pub cut: u8,
     pub whole: Piece,
@@ -132,7 +132,7 @@ fn extend(sum: &mut Option<Piece>, later: Option<&Piece>) {
 
 /// The turns that begin steps, in order, each with the work of its later stages. `pieces` are in
 /// order.
-pub(super) fn join(pattern: &Pattern, pieces: &[Piece]) -> Vec<Turn> {
+pub(crate) fn join(pattern: &Pattern, pieces: &[Piece]) -> Vec<Turn> {
     let mut joiner = Joiner {
         pattern,
         turns: Vec::new(),

@@ -1,0 +1,179 @@
+//! The NVTX ranges that may be a program's steps. Their texts are never exported.
+
+use std::hash::BuildHasher;
+
+use loops::{Act, MAX_VARIANTS, NameId, RangeSums, StepRanges, WindowSums};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use wire::measure::{Span, Total};
+use wire::{Batch, Event, Kind, ThreadId};
+
+/// With this many families of texts, all are forgotten. Those in use come back at once.
+const MAX_FAMILIES: usize = 4096;
+
+const MAX_TEXT_BYTES: usize = 256;
+
+/// The hashes of a range's text. Ranges sort by them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct TextKey {
+    /// The hash of the text without its numbers.
+    family: u64,
+    whole: u64,
+}
+
+/// A range that has ended.
+#[derive(Clone, Copy)]
+pub struct Range {
+    pub span: Span,
+    text: TextKey,
+    /// The thread, unless the range need not nest.
+    thread: Option<ThreadId>,
+}
+
+/// The text of each family of ranges.
+#[derive(Default)]
+pub struct RangeTexts(FxHashMap<u64, String>);
+
+impl RangeTexts {
+    /// The ranges of a batch that could be steps.
+    pub fn ranges_in(&mut self, batch: &Batch) -> Vec<Range> {
+        let mut keys = Vec::new();
+        for label in &batch.labels {
+            let text = wire::limits::clip_to(&label.text, MAX_TEXT_BYTES);
+            keys.push((!StepRanges::is_call(text)).then(|| self.key_of(&label.domain, text)));
+        }
+
+        let mut ranges = Vec::new();
+        for event in batch
+            .events
+            .iter()
+            .filter(|event| event.kind == Kind::Range)
+        {
+            if let Some(&Some(text)) = keys.get(event.op as usize) {
+                ranges.push(Range {
+                    span: Span::new(event.start, event.end),
+                    text,
+                    thread: (event.value != Event::UNNESTED).then_some(event.thread()),
+                });
+            }
+        }
+        ranges
+    }
+
+    fn key_of(&mut self, domain: &str, text: &str) -> TextKey {
+        if self.0.len() >= MAX_FAMILIES {
+            self.0.clear();
+        }
+        let pattern = loops::without_numbers(text);
+        let key = TextKey {
+            family: FxBuildHasher.hash_one((domain, &pattern)),
+            whole: FxBuildHasher.hash_one(text),
+        };
+        self.0.insert(key.family, pattern);
+        key
+    }
+}
+
+/// The ranges of a window, by name.
+pub struct WindowRanges<'a> {
+    /// The instances of each name, by the name's number.
+    names: Vec<&'a [Range]>,
+    pub choice: StepRanges,
+}
+
+impl<'a> WindowRanges<'a> {
+    /// Sorts and sums up the `ranges` of the window whose `acts` these are, in order.
+    pub fn new(
+        ranges: &'a mut [Range],
+        acts: &[Act],
+        interruptions: &[Span],
+        texts: &RangeTexts,
+    ) -> Self {
+        let launched = Launched::new(acts);
+        let mut choice = StepRanges::new(launched.window_sums(interruptions));
+        let names = by_name(ranges);
+        for (number, instances) in (0..).zip(&names) {
+            if instances.len() < 2 || lie_in_each_other(instances) {
+                continue;
+            }
+            let spans = instances.iter().map(|range| range.span);
+            let mut durations: Vec<u64> = spans.clone().map(Span::duration).collect();
+            let text = texts.0.get(&instances[0].text.family);
+            choice.add(&RangeSums {
+                name: NameId(number),
+                text: text.map_or("", String::as_str),
+                count: instances.len() as u64,
+                total_ns: durations.iter().copied().total(),
+                median_ns: *durations.select_nth_unstable(instances.len() / 2).1,
+                gpu_ns: spans.clone().map(|span| launched.gpu_ns_in(span)).total(),
+                last_end: spans.map(|span| span.end).max().unwrap_or(0),
+            });
+        }
+        WindowRanges { names, choice }
+    }
+
+    pub fn spans_of(&self, name: NameId) -> Vec<Span> {
+        let instances = self.names[name.0 as usize].iter();
+        instances.map(|range| range.span).collect()
+    }
+}
+
+/// Divides ranges by name. Texts that differ only in numbers are one name if no number recurs, or if
+/// there are very many.
+fn by_name(ranges: &mut [Range]) -> Vec<&[Range]> {
+    ranges.sort_unstable_by_key(|range| (range.text, range.span.start));
+    let mut names = Vec::new();
+    for family in ranges.chunk_by(|a, b| a.text.family == b.text.family) {
+        let texts = family.chunk_by(|a, b| a.text == b.text);
+        let count = texts.clone().count();
+        if count == family.len() || count >= MAX_VARIANTS {
+            names.push(family);
+        } else {
+            names.extend(texts);
+        }
+    }
+    names
+}
+
+/// Whether a thread opens the range within itself.
+fn lie_in_each_other(instances: &[Range]) -> bool {
+    instances.windows(2).any(|pair| {
+        let outer = &pair[0];
+        let inner = &pair[1];
+        let is_inside = !inner.span.is_empty() && inner.span.clip(outer.span) == inner.span;
+        is_inside && inner.thread.is_some() && inner.thread == outer.thread
+    })
+}
+
+/// How much GPU time was launched up to each act.
+struct Launched<'a> {
+    acts: &'a [Act],
+    /// For each act, the time of all before it. The last is that of all.
+    earlier_ns: Vec<u64>,
+}
+
+impl<'a> Launched<'a> {
+    fn new(acts: &'a [Act]) -> Self {
+        let mut sum_ns = 0u64;
+        let mut earlier_ns = vec![0];
+        for act in acts {
+            sum_ns = sum_ns.saturating_add(act.work.duration());
+            earlier_ns.push(sum_ns);
+        }
+        Launched { acts, earlier_ns }
+    }
+
+    fn gpu_ns_in(&self, span: Span) -> u64 {
+        let before = |time| self.earlier_ns[self.acts.partition_point(|act| act.time < time)];
+        before(span.end) - before(span.start)
+    }
+
+    fn window_sums(&self, interruptions: &[Span]) -> WindowSums {
+        let start = self.acts.first().map_or(0, |act| act.time);
+        let end = self.acts.last().map_or(0, |act| act.work.end);
+        WindowSums {
+            gpu_ns: self.gpu_ns_in(Span::ALL),
+            recorded_ns: Span::new(start, end).duration_outside(interruptions),
+            has_launches: true,
+        }
+    }
+}
