@@ -1,9 +1,11 @@
 //! The CSV of `nvidia-smi --query-gpu`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use formats::ImportOptions;
 use wire::Event;
+use wire::encoding::MetadataKey;
 
 use crate::imported::{Imported, data, frames, import, records, refusal};
 
@@ -106,10 +108,105 @@ fn a_loop_without_times_takes_an_interval_and_drops_a_cut_number() {
     };
     let given = Imported::read(&frames(text, &options).unwrap());
     assert_eq!(series(&given, "gpu0.power")[1], (50, 100_000));
-    assert!(records!(given, Note).is_empty());
+    assert!(!given.says("--interval") && given.says("may have been cut"));
 }
 
 #[test]
 fn a_header_alone_is_refused() {
     assert!(refusal("timestamp, power.draw [W]\n").contains("nvidia-smi's CSV, but no whole row"));
+}
+
+/// The log with each cell rewritten, and this between them.
+fn saved_again(separator: &str, rewrite: impl Fn(&str) -> String) -> String {
+    let mut text = String::new();
+    for line in log().lines() {
+        let cells: Vec<String> = line.split(", ").map(&rewrite).collect();
+        text += &(cells.join(separator) + "\r\n");
+    }
+    text
+}
+
+#[test]
+fn a_log_that_a_spreadsheet_has_saved_again_gives_the_same_trace() {
+    let text = log();
+    let (header, rows) = text.split_once('\n').unwrap();
+    let with_comma = |cell: &str| cell.replace(".50 W", ",5").replace(".25 W", ",25");
+    let variants = [
+        saved_again(";", str::to_owned),
+        saved_again("\t", str::to_owned),
+        saved_again(",", |cell| format!("\"{cell}\"")),
+        saved_again(", ", |cell| format!("\"{cell}\"")),
+        saved_again(";", with_comma),
+        saved_again(",", |cell| format!("\"{}\"", with_comma(cell))),
+        saved_again(";", |cell| {
+            cell.replace(" %", ",00%").replace("4000 MiB", "4.000,00")
+        }),
+        saved_again(";", str::to_owned).replace("\r\n", ";;\r\n;;;;\r\n"),
+        text.lines().map(|line| format!("\"{line}\"\n")).collect(),
+        format!("\u{feff}{}", saved_again(";", str::to_owned)),
+        format!("sep=;\n{}", saved_again(";", str::to_owned)),
+        format!("{}\n{rows}", header.to_uppercase()),
+        text.trim_end().to_owned(),
+    ];
+    let import_all = |text: &str| {
+        let imported = import(text);
+        let events = imported.events.iter();
+        let samples: Vec<_> = events
+            .map(|named| (named.name.clone(), named.event))
+            .collect();
+        // Metadata is repeated with each flush, and a last line without its end takes one more.
+        let records = imported.records.iter();
+        let metadata = records.filter(|record| MetadataKey::of(record).is_some());
+        let metadata: BTreeMap<_, _> = metadata
+            .map(|record| (MetadataKey::of(record), record.clone()))
+            .collect();
+        (samples, metadata)
+    };
+    let clean = import_all(&text);
+    for variant in variants {
+        assert_eq!(import_all(&variant), clean, "{variant}");
+    }
+}
+
+#[test]
+fn what_a_spreadsheet_has_made_ambiguous_is_refused_with_its_cause() {
+    let replaced = |from: &str, to: &str| saved_again(";", |cell| cell.replace(from, to));
+    let times_as = |format: fn(&str) -> &str| {
+        saved_again(",", |cell| {
+            let is_time = cell.starts_with("2026");
+            if is_time { format(cell) } else { cell }.to_owned()
+        })
+    };
+    let cases = [
+        (
+            replaced("1410 MHz", "1.410"),
+            "line 2, `clocks.current.sm` is `1.410`",
+        ),
+        (replaced("4000 MiB", "4,000"), "thousands or a fraction"),
+        (replaced("80 %", "0,8"), "a percentage or a share"),
+        (
+            times_as(|time| &time[14..21]),
+            "`00:00.0` is not a time with seconds",
+        ),
+        (times_as(|time| &time[..16]), "yyyy/mm/dd hh:mm:ss.000"),
+        (times_as(|time| &time[..19]), "lost their milliseconds"),
+    ];
+    for (text, cause) in cases {
+        let message = refusal(text);
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn what_is_left_out_or_assumed_of_a_changed_log_gets_a_warning() {
+    let rows = "timestamp, temperature.gpu\n03/09/2026 10:00:00, ###\n03/09/2026 10:00:01, 6";
+    let imported = import(rows);
+    assert_eq!(series(&imported, "gpu0.temp"), [(0, Event::NO_READING)]);
+    assert!(imported.says("The first is `###`"));
+    assert!(imported.says("its last value `6` may have been cut"));
+    assert!(imported.says("can be 2026-03-09 or 2026-09-03"));
+
+    let reworded = import("Time;GPU load\n2026/03/09 10:00:00.000;80 %\n");
+    assert_eq!(series(&reworded, "gpu0.column2"), [(0, 80)]);
+    assert!(reworded.says("no header"));
 }

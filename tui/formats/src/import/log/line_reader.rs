@@ -20,7 +20,10 @@ pub struct LineReader<'a> {
     chunk: Vec<u8>,
     /// The part of the current line that has arrived.
     partial: Vec<u8>,
-    line_feeds: u64,
+    /// The number of the current line, from 1.
+    number: u64,
+    /// Whether the last line ended with a carriage return, to which a line feed may belong.
+    follows_return: bool,
 }
 
 impl<'a> LineReader<'a> {
@@ -29,7 +32,8 @@ impl<'a> LineReader<'a> {
             reader,
             chunk: vec![0; CHUNK_BYTES],
             partial: Vec::new(),
-            line_feeds: 0,
+            number: 1,
+            follows_return: false,
         }
     }
 
@@ -43,12 +47,17 @@ impl<'a> LineReader<'a> {
             self.partial.extend_from_slice(piece);
             if self.partial.len() > limits::LINE_BYTES {
                 return Err(Error::size_limit(
-                    format!("line {}", self.line_feeds + 1),
+                    format!("line {}", self.number),
                     limits::LINE_BYTES,
                 ));
             }
             if let Some(last_byte) = self.partial.pop_if(|byte| ends_line(byte)) {
-                self.line_feeds += u64::from(last_byte == b'\n');
+                let follows_return =
+                    std::mem::replace(&mut self.follows_return, last_byte == b'\r');
+                if follows_return && last_byte == b'\n' && self.partial.is_empty() {
+                    continue;
+                }
+                self.number += u64::from(last_byte != 0);
                 let end = if last_byte == 0 {
                     LineEnd::Zeros
                 } else {
@@ -72,9 +81,9 @@ fn ends_line(byte: &u8) -> bool {
 }
 
 /// The line without the colours and cursor movements that a terminal's log keeps, and without the
-/// special spaces of a web page.
+/// special spaces of a web page. Tabs stay, since they may divide a table's cells.
 pub fn plain_text(line: &str) -> String {
-    let line = line.replace(char::is_whitespace, " ");
+    let line = line.replace(|c: char| c.is_whitespace() && c != '\t', " ");
     let mut parts = line.split("\x1b[");
     let mut plain = parts.next().unwrap_or_default().to_owned();
     for part in parts {

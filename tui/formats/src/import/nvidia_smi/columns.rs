@@ -1,6 +1,8 @@
-//! The columns of nvidia-smi's CSV, and the values in them.
+//! The columns of nvidia-smi's CSV.
 
-use crate::import::decimal;
+use super::values::{
+    Cell, DEGREES, MASK, MEBIBYTES, MEGAHERTZ, NUMBER, PERCENT, PRINTED_UNITS, Unit, WATTS,
+};
 
 /// The name that nvidia-smi gives a time, with `0` for each digit.
 const TIME_PATTERN: &str = "0000/00/00 00:00:00.000";
@@ -26,49 +28,6 @@ pub struct Sensor {
     pub field: String,
     pub unit: Unit,
 }
-
-#[derive(Clone, Copy, PartialEq)]
-pub struct Unit {
-    /// What nvidia-smi prints after a value.
-    printed: &'static str,
-    /// The unit of the metric.
-    pub symbol: &'static str,
-    pub decimals: u8,
-    /// How many of the metric's unit make the printed one.
-    factor: i64,
-}
-
-impl Unit {
-    const fn new(printed: &'static str, symbol: &'static str, decimals: u8) -> Self {
-        Unit {
-            printed,
-            symbol,
-            decimals,
-            factor: 1,
-        }
-    }
-
-    /// The sample for a cell, with or without its unit. It is `None` for `[N/A]` and the like.
-    pub fn read(self, cell: &str) -> Option<i64> {
-        if let Some(digits) = cell.strip_prefix("0x") {
-            return u32::from_str_radix(digits, 16).ok().map(i64::from);
-        }
-        let number = cell.strip_suffix(self.printed).unwrap_or(cell).trim_end();
-        decimal::scaled(number.as_bytes(), self.decimals)?.checked_mul(self.factor)
-    }
-}
-
-const PERCENT: Unit = Unit::new("%", "%", 0);
-const WATTS: Unit = Unit::new("W", "W", 3);
-const MEGAHERTZ: Unit = Unit::new("MHz", "MHz", 0);
-const DEGREES: Unit = Unit::new("", "C", 0);
-const MASK: Unit = Unit::new("", "", 0);
-const NUMBER: Unit = Unit::new("", "", 2);
-const MEBIBYTES: Unit = Unit {
-    factor: 1 << 20,
-    ..Unit::new("MiB", "B", 0)
-};
-const PRINTED_UNITS: [Unit; 4] = [PERCENT, WATTS, MEGAHERTZ, MEBIBYTES];
 
 /// A metric that the sampler has too, or that needs its unit to be known.
 struct KnownSensor {
@@ -109,16 +68,15 @@ const KNOWN_SENSORS: [KnownSensor; 17] = [
     known("throttle", MASK, &["clocks_event_reasons.active", "clocks_throttle_reasons.active"]),
 ];
 
-pub fn cells(line: &str) -> Vec<&str> {
-    line.split(',').map(str::trim).collect()
-}
-
 /// The columns that a header names, if the line is one. A query's own list of fields serves too.
-pub fn from_header(cells: &[&str]) -> Option<Vec<Column>> {
+pub fn from_header(cells: &[String]) -> Option<Vec<Column>> {
+    let cells: Vec<String> = cells.iter().map(|cell| cell.to_lowercase()).collect();
     let fields: Vec<&str> = cells.iter().map(|cell| field_name(cell)).collect();
     let mut known_fields = KNOWN_SENSORS.iter().flat_map(|sensor| sensor.fields);
     let has_sensor = known_fields.any(|field| fields.contains(field));
-    if !has_sensor || fields.iter().any(|field| field.contains([' ', '='])) {
+    // A header that was split at another separator than its own has several fields in one cell.
+    let is_split = !cells.iter().any(|cell| cell.contains([',', ';', '\t']));
+    if !has_sensor || !is_split || fields.iter().any(|field| field.contains([' ', '='])) {
         return None;
     }
     Some(cells.iter().map(|cell| named(cell, &fields)).collect())
@@ -126,7 +84,8 @@ pub fn from_header(cells: &[&str]) -> Option<Vec<Column>> {
 
 /// The `power.draw` of `power.draw [W]`.
 fn field_name(cell: &str) -> &str {
-    cell.split_once(" [").map_or(cell, |(name, _)| name)
+    cell.split_once('[')
+        .map_or(cell, |(name, _)| name.trim_end())
 }
 
 /// The column with this heading, in a header that has all these `fields`.
@@ -141,8 +100,9 @@ fn named(heading: &str, fields: &[&str]) -> Column {
     }
     let mut sensors = KNOWN_SENSORS.iter();
     let Some(sensor) = sensors.find(|sensor| sensor.fields.contains(&field)) else {
-        let mut units = PRINTED_UNITS.into_iter();
-        return match units.find(|unit| heading.ends_with(&format!("[{}]", unit.printed))) {
+        let is_named =
+            |unit: &Unit| heading.ends_with(&format!("[{}]", unit.printed.to_lowercase()));
+        return match PRINTED_UNITS.into_iter().find(is_named) {
             Some(unit) => reading(field, field, unit),
             None => Column::Other(field.to_owned()),
         };
@@ -166,7 +126,7 @@ fn reading(metric: &str, field: &str, unit: Unit) -> Column {
 /// The columns of a log without a header, if the line looks like one of its rows.
 ///
 /// Many fields share each unit, so readings are named after their columns and never guessed.
-pub fn from_row(cells: &[&str]) -> Option<Vec<Column>> {
+pub fn from_row(cells: &[String]) -> Option<Vec<Column>> {
     let columns: Vec<Column> = (1..).zip(cells).map(by_form).collect();
     let has_readings = columns
         .iter()
@@ -176,7 +136,7 @@ pub fn from_row(cells: &[&str]) -> Option<Vec<Column>> {
     (has_readings && (has_time || unit_count >= 2)).then_some(columns)
 }
 
-fn by_form((number, cell): (usize, &&str)) -> Column {
+fn by_form((number, cell): (usize, &String)) -> Column {
     let name = format!("column{number}");
     let is_bus_id = cell.starts_with("0000") && cell.matches(':').count() == 2;
     if is_time(cell) {
@@ -185,19 +145,23 @@ fn by_form((number, cell): (usize, &&str)) -> Column {
         Column::Identity
     } else if let Some(unit) = unit_of(cell) {
         reading(&name, &name, unit)
-    } else if NUMBER.read(cell).is_some() && !cell.starts_with("0x") {
+    } else if is_value(NUMBER, cell) && !cell.starts_with("0x") {
         reading(&name, &name, NUMBER)
     } else {
         Column::Other(name)
     }
 }
 
-fn is_time(cell: &str) -> bool {
+fn is_value(unit: Unit, cell: &str) -> bool {
+    matches!(unit.read(cell, b','), Cell::Value(_))
+}
+
+pub fn is_time(cell: &str) -> bool {
     cell.replace(|character: char| character.is_ascii_digit(), "0") == TIME_PATTERN
 }
 
 fn unit_of(cell: &str) -> Option<Unit> {
     let (_, printed) = cell.split_once(' ')?;
     let mut units = PRINTED_UNITS.into_iter();
-    units.find(|unit| unit.printed == printed && unit.read(cell).is_some())
+    units.find(|unit| unit.printed == printed && is_value(*unit, cell))
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use wire::DeviceId;
 
-use super::Row;
+use super::row::Row;
 use crate::{Error, limits};
 
 /// The rows of one poll are closer together than this.

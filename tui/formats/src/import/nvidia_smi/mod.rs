@@ -1,36 +1,71 @@
-//! The CSV of `nvidia-smi --query-gpu`, saved or piped live. Metrics get the names that the sampler
-//! gives them.
+//! The CSV of `nvidia-smi --query-gpu`, saved, piped live, or saved again by a spreadsheet. Metrics
+//! get the names that the sampler gives them.
 
+mod cells;
 mod columns;
 mod gpus;
 mod log_writer;
+mod row;
+mod values;
 
 use std::io::{Read, Write};
 use std::time::Duration;
 
-use wire::{DeviceId, Event};
-
-use self::columns::{Column, Sensor};
+use self::cells::{Splitter, without_padding};
+use self::columns::Column;
 use self::gpus::Gpus;
 use self::log_writer::{LogWriter, Remarks};
-use super::log::calendar::Calendar;
+use self::row::{Fault, Row};
+use super::log::handover::Handover;
 use super::log::line_reader::{LineEnd, LineReader, plain_text};
-use super::log::stamp::{self, Stamp};
-use super::timeline::short_name;
 use crate::{Error, limits};
+
+/// A log without a header has a row among this many of its first lines. The first may be a header
+/// that someone has reworded.
+const LINES_BEFORE_A_ROW: usize = 2;
 
 /// Whether `text` has a header among its whole lines, or begins with a row.
 pub fn is_log(text: &str) -> bool {
     let lines = text.split_inclusive(['\n', '\r']);
-    let mut whole_lines = lines
-        .filter(|line| line.ends_with(['\n', '\r']) && !line.trim().is_empty())
+    let whole_lines = lines.filter(|line| line.ends_with(['\n', '\r']) && !line.trim().is_empty());
+    let mut splitters = Splitter::all();
+    whole_lines
         .map(plain_text)
-        .peekable();
-    let begins_with_row = whole_lines
-        .peek()
-        .is_some_and(|line| columns::from_row(&columns::cells(line)).is_some());
-    begins_with_row
-        || whole_lines.any(|line| columns::from_header(&columns::cells(&line)).is_some())
+        .enumerate()
+        .any(|(index, line)| {
+            find_layout(&mut splitters, &line, columns::from_header).is_some()
+                || (index < LINES_BEFORE_A_ROW
+                    && find_layout(&mut splitters, &line, columns::from_row).is_some())
+        })
+}
+
+/// How a log's lines are divided.
+struct Layout {
+    /// The position of the splitter that fits.
+    splitter: usize,
+    columns: Vec<Column>,
+}
+
+/// Finds a separator at which `columns_of` finds columns in a line.
+fn find_layout(
+    splitters: &mut [Splitter],
+    line: &str,
+    columns_of: fn(&[String]) -> Option<Vec<Column>>,
+) -> Option<Layout> {
+    let mut layouts = Vec::new();
+    for (position, splitter) in splitters.iter_mut().enumerate() {
+        // A line of one field has no separator, and gets nvidia-smi's own.
+        if (position == 0 || line.as_bytes().contains(&splitter.separator))
+            && let Some(columns) = columns_of(without_padding(&splitter.cells(line), 0))
+        {
+            layouts.push(Layout {
+                splitter: position,
+                columns,
+            });
+        }
+    }
+    // Among cells that another separator divides, a comma is part of a number.
+    layouts.pop()
 }
 
 /// Writes a log as frames, row by row. `interval` is the time between polls that have no times.
@@ -42,145 +77,137 @@ pub fn import(
     let mut lines = LineReader::new(reader);
     let mut importer = Importer {
         interval,
-        out: Some(out),
-        writer: None,
-        columns: Vec::new(),
-        held_rows: Vec::new(),
+        rows: Handover::new(out),
+        splitters: Splitter::all(),
+        layout: None,
+        line_number: 0,
         was_last_line_broken: false,
         remarks: Remarks::default(),
     };
     while lines.read(|line, end| importer.add_line(line, end == LineEnd::LineBreak))? {
-        if let Some(writer) = &mut importer.writer {
+        if let Some(writer) = &mut importer.rows.writer {
             writer.flush(&importer.remarks)?;
         }
     }
     importer.add_line(&lines.partial_line(), false)?;
     importer.try_begin(true)?;
-    match importer.writer {
-        Some(writer) => writer.finish(&importer.remarks),
-        None => Err(Error::Malformed(
-            "it has a header of nvidia-smi's CSV, but no whole row".to_owned(),
-        )),
-    }
-}
-
-/// The readings of one GPU at one time.
-#[derive(Default)]
-struct Row {
-    stamp: Option<Stamp>,
-    index: Option<DeviceId>,
-    identity: Option<String>,
-    name: Option<String>,
-    readings: Vec<Reading>,
-    follows_broken_line: bool,
-}
-
-struct Reading {
-    sensor: Sensor,
-    /// The value with the unit's decimals, or [`Event::NO_READING`].
-    value: i64,
-}
-
-impl Row {
-    /// Returns `None` if the cells do not fit the columns. `is_whole` says that the line ended.
-    fn parse(cells: &[&str], columns: &[Column], is_whole: bool) -> Option<Self> {
-        if cells.len() != columns.len() {
-            return None;
-        }
-        let mut row = Row::default();
-        for (&cell, column) in cells.iter().zip(columns) {
-            match column {
-                Column::Time => row.stamp = Some(stamp::alone(cell)?.first),
-                Column::Index => row.index = Some(DeviceId(cell.parse().ok()?)),
-                Column::Identity => row.identity = Some(short_name(cell)),
-                Column::Name => row.name = Some(short_name(cell)),
-                Column::Reading(sensor) => row.readings.push(Reading {
-                    sensor: sensor.clone(),
-                    value: sensor.unit.read(cell).unwrap_or(Event::NO_READING),
-                }),
-                Column::Other(_) => {}
-            }
-        }
-        // A number that the end of the log may have cut would read too low.
-        let ends_in_digit = cells.last()?.ends_with(|last: char| last.is_ascii_digit());
-        if !is_whole && ends_in_digit && matches!(columns.last(), Some(Column::Reading(_))) {
-            row.readings.pop();
-        }
-        Some(row)
+    if let Some(writer) = importer.rows.writer {
+        return writer.finish(&importer.remarks);
     }
 
-    fn wall_ns(&self) -> Option<u64> {
-        Calendar::default().wall_ns(self.stamp?)
+    let mut text = "it has a header of nvidia-smi's CSV, but no whole row".to_owned();
+    if let Some(cause) = importer.remarks.broken_lines.first {
+        text += &format!(". The first does not fit: {cause}");
     }
+    Err(Error::Malformed(text))
 }
 
 /// Tells rows from other lines, and holds the first back until it is clear which GPUs they are of.
 struct Importer<'a> {
     interval: Option<Duration>,
-    /// Where the frames go, until `writer` takes it over.
-    out: Option<&'a mut dyn Write>,
-    writer: Option<LogWriter<'a>>,
-    columns: Vec<Column>,
-    held_rows: Vec<Row>,
+    rows: Handover<'a, LogWriter<'a>>,
+    splitters: [Splitter; 3],
+    layout: Option<Layout>,
+    /// The number of the latest line, from 1.
+    line_number: u64,
     was_last_line_broken: bool,
     remarks: Remarks,
 }
 
 impl Importer<'_> {
+    /// Takes a line. `is_whole` says that it had its end.
     fn add_line(&mut self, line: &str, is_whole: bool) -> Result<(), Error> {
+        self.line_number += 1;
         if line.trim().is_empty() {
             return Ok(());
         }
-        let cells = columns::cells(line);
-        if cells.len() > limits::METRICS {
-            return Err(Error::limit("the number of columns", limits::METRICS));
-        }
         // A loop in a shell prints the header again and again.
-        if let Some(columns) = columns::from_header(&cells) {
-            self.set_columns(columns);
-            return Ok(());
+        if let Some(layout) = find_layout(&mut self.splitters, line, columns::from_header) {
+            return self.set_layout(layout);
         }
-        if self.columns.is_empty() {
-            let Some(columns) = columns::from_row(&cells) else {
-                return Ok(());
-            };
+        if self.layout.is_none()
+            && let Some(layout) = find_layout(&mut self.splitters, line, columns::from_row)
+        {
             self.remarks.lacks_header = true;
-            self.set_columns(columns);
+            self.set_layout(layout)?;
         }
-        let Some(mut row) = Row::parse(&cells, &self.columns, is_whole) else {
-            self.remarks.broken_lines += 1;
-            self.was_last_line_broken = true;
+
+        let Some(mut row) = self.read_row(line, is_whole)? else {
             return Ok(());
         };
         row.follows_broken_line = std::mem::take(&mut self.was_last_line_broken);
-        if let Some(writer) = &mut self.writer {
-            return writer.add(&row);
+        for cell in row.unreadable.drain(..) {
+            self.remarks.unreadable_cells.add(cell);
         }
-        self.held_rows.push(row);
+        self.rows.add(row)?;
         self.try_begin(false)
     }
 
-    fn set_columns(&mut self, columns: Vec<Column>) {
+    /// Reads a line that should be a row, and notes it if it is not.
+    fn read_row(&mut self, line: &str, is_whole: bool) -> Result<Option<Row>, Error> {
+        let Some(Layout { splitter, columns }) = &self.layout else {
+            return Ok(None);
+        };
+        let splitter = &mut self.splitters[*splitter];
+        let all_cells = splitter.cells(line);
+        if all_cells.iter().all(String::is_empty) {
+            return Ok(None);
+        }
+        let mut cells = without_padding(&all_cells, columns.len());
+        let mut columns = &columns[..];
+
+        // A number that the end of the log has cut would read too low.
+        if !is_whole
+            && !line.ends_with('"')
+            && all_cells.len() == columns.len()
+            && let [other_cells @ .., cell] = cells
+            && let [other_columns @ .., column] = columns
+            && row::may_be_cut(cell, column)
+        {
+            self.remarks.cut_cells.add(row::quoted(cell));
+            if !matches!(column, Column::Reading(_)) {
+                return Ok(None);
+            }
+            cells = other_cells;
+            columns = other_columns;
+        }
+
+        match Row::parse(cells, columns, splitter.separator) {
+            Ok(row) => Ok(Some(row)),
+            Err(Fault::Misfit(reason)) => {
+                self.remarks.broken_lines.add(reason);
+                self.was_last_line_broken = true;
+                Ok(None)
+            }
+            Err(Fault::Ambiguous(text)) => Err(Error::Malformed(format!(
+                "in line {}, {text}. Open the log that nvidia-smi wrote, or save that column with \
+                 its unit and without groups of digits",
+                self.line_number
+            ))),
+        }
+    }
+
+    fn set_layout(&mut self, layout: Layout) -> Result<(), Error> {
+        if layout.columns.len() > limits::METRICS {
+            return Err(Error::limit("the number of columns", limits::METRICS));
+        }
         self.remarks.unread_fields.clear();
-        for column in &columns {
-            if let Column::Other(field) = column {
+        for column in &layout.columns {
+            if let Column::Other(field) = column
+                && !field.is_empty()
+            {
                 self.remarks.unread_fields.push(field.clone());
             }
         }
-        self.columns = columns;
+        self.layout = Some(layout);
+        Ok(())
     }
 
     /// Begins to write if the held rows show their GPUs. `is_all` says that no more will come.
     fn try_begin(&mut self, is_all: bool) -> Result<(), Error> {
-        if let Some(gpus) = Gpus::choose(&self.held_rows, is_all)
-            && let Some(out) = self.out.take()
-        {
-            let writer = LogWriter::new(&self.held_rows[0], gpus, self.interval, out);
-            let writer = self.writer.insert(writer);
-            for row in self.held_rows.drain(..) {
-                writer.add(&row)?;
-            }
-        }
-        Ok(())
+        self.rows.try_begin(
+            |held| Gpus::choose(held, is_all),
+            |gpus, first, out| LogWriter::new(first, gpus, self.interval, out),
+        )
     }
 }

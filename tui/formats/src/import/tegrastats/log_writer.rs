@@ -5,19 +5,18 @@ use std::io::Write;
 use std::time::Duration;
 
 use wire::codes::Level;
-use wire::record::{End, Header, Metric};
-use wire::{Batch, Event, MetricId, ProcessId};
+use wire::record::{Header, Metric};
+use wire::{Event, MetricId};
 
 use super::fields::{Caveat, Fields, Reading};
 use super::line::Line;
 use super::time_source::TimeSource;
 use crate::Error;
-use crate::import::log::calendar::{DateOrder, UncertainPause};
 use crate::import::log::clock::Clock;
+use crate::import::log::handover::LineWriter;
+use crate::import::log::sample_writer::SampleWriter;
 use crate::import::log::stamp::{SECOND, Stamps};
-use crate::import::metric_table::MetricTable;
 use crate::import::name_counts::NameCounts;
-use crate::writer::TraceWriter;
 
 /// This many samples may wait for the end of their second. tegrastats cannot print a hundredth of
 /// it.
@@ -34,11 +33,7 @@ const BROKEN_LINES: &str = "lines with fields that do not start at RAM";
 enum NoteId {
     Interval = 1,
     Spread,
-    Jumps,
     UnknownFields,
-    DateOrder,
-    SummerTimeBegan,
-    SummerTimeEnded,
     Increments,
     FirstCaveat,
 }
@@ -51,20 +46,16 @@ struct UntimedSample {
 
 /// Turns lines into a recording, once it is known where their times come from.
 pub struct LogWriter<'a> {
-    writer: TraceWriter<'a>,
+    writer: SampleWriter<'a>,
     time_source: TimeSource,
     /// The first line's times, which date the recording.
     first_stamps: Option<Stamps>,
     /// The text before the first line's fields, if it has digits but is not a time.
     unread_prefix: Option<String>,
-    clock: Clock,
-    metrics: MetricTable,
     /// The metrics of the latest line that was given a time.
     last_metrics: BTreeSet<MetricId>,
     /// The lines that repeat the last stamp. Their times depend on how many more do.
     waiting_lines: Vec<Vec<UntimedSample>>,
-    /// The samples since the last flush.
-    batch: Batch,
     caveats: BTreeSet<Caveat>,
     unknown_fields: NameCounts,
     /// How many names the latest note on unknown fields had.
@@ -84,15 +75,17 @@ impl<'a> LogWriter<'a> {
             unread_prefix = Some(first.prefix.trim().chars().take(MAX_QUOTED_CHARS).collect());
         }
         LogWriter {
-            writer: TraceWriter::new(header(first.stamps, &clock), first.fields.trim_end(), out),
+            writer: SampleWriter::new(
+                header(first.stamps, &clock),
+                first.fields.trim_end(),
+                clock,
+                out,
+            ),
             time_source,
             first_stamps: first.stamps,
             unread_prefix,
-            clock,
-            metrics: MetricTable::default(),
             last_metrics: BTreeSet::new(),
             waiting_lines: Vec::new(),
-            batch: Batch::new(ProcessId::NODE),
             caveats: BTreeSet::new(),
             unknown_fields: NameCounts::default(),
             noted_unknown_fields: 0,
@@ -103,33 +96,8 @@ impl<'a> LogWriter<'a> {
         self.unknown_fields.add(BROKEN_LINES, count);
     }
 
-    pub fn add(&mut self, line: &Line) -> Result<(), Error> {
-        let stamp = self.time_source.pick(line.stamps);
-        let fields = Fields::parse(&line.fields);
-        for name in &fields.unknown {
-            self.unknown_fields.add(name, 1);
-        }
-        self.caveats.extend(fields.caveats);
-        let mut samples = Vec::new();
-        for reading in &fields.readings {
-            samples.push(UntimedSample {
-                metric: self.metric_id(reading)?,
-                value: reading.value,
-            });
-        }
-
-        let has_room = self.waiting_lines.len() * self.metrics.all().len() < MAX_WAITING_SAMPLES;
-        if self.clock.is_repeat(stamp) && has_room {
-            self.waiting_lines.push(samples);
-            return Ok(());
-        }
-        self.place_waiting_lines()?;
-        let time = self.clock.next(stamp);
-        self.place_line(time, &samples)
-    }
-
     fn metric_id(&mut self, reading: &Reading) -> Result<MetricId, Error> {
-        self.metrics.id(&reading.name, || Metric {
+        self.writer.metrics.id(&reading.name, || Metric {
             unit: reading.unit.symbol.into(),
             decimals: reading.unit.decimals,
             source: wire::limits::clip(&reading.source).to_owned(),
@@ -140,32 +108,23 @@ impl<'a> LogWriter<'a> {
     fn place_waiting_lines(&mut self) -> Result<(), Error> {
         let lines = std::mem::take(&mut self.waiting_lines);
         for samples in &lines {
-            let time = self.clock.next_repeat(lines.len());
-            self.place_line(time, samples)?;
+            self.writer.clock.next_repeat(lines.len());
+            self.place_line(samples)?;
         }
         Ok(())
     }
 
-    /// Adds the samples of one line to the batch, at this time.
-    fn place_line(&mut self, time: u64, samples: &[UntimedSample]) -> Result<(), Error> {
-        if time >= wire::limits::TIME_NS {
-            return Err(Error::limit(
-                "the time from the first line to the last",
-                "146 years",
-            ));
-        }
+    /// Adds the samples of the line that the clock has just given its time.
+    fn place_line(&mut self, samples: &[UntimedSample]) -> Result<(), Error> {
+        self.writer.time()?;
         for sample in samples {
-            self.batch
-                .events
-                .push(Event::sample(sample.metric, time, sample.value));
+            self.writer.add(sample.metric, sample.value)?;
         }
 
         // tegrastats leaves out what is powered down, so a series that stops is marked as missing.
         let metrics: BTreeSet<MetricId> = samples.iter().map(|sample| sample.metric).collect();
         for &stopped in self.last_metrics.difference(&metrics) {
-            self.batch
-                .events
-                .push(Event::sample(stopped, time, Event::NO_READING));
+            self.writer.add(stopped, Event::NO_READING)?;
         }
         self.last_metrics = metrics;
         Ok(())
@@ -175,32 +134,23 @@ impl<'a> LogWriter<'a> {
     /// changed.
     pub fn flush(&mut self) -> Result<(), Error> {
         // Later dates can show that the first one had its day first.
-        self.writer.record(header(self.first_stamps, &self.clock));
-        let interval_ns = self.clock.interval_ns();
-        for metric in self.metrics.all() {
-            self.writer.record(Metric {
-                interval_ns,
-                ..metric.clone()
-            });
-        }
-        self.writer.batch(&self.batch);
-        self.batch.events.clear();
-
+        self.writer
+            .trace
+            .record(header(self.first_stamps, &self.writer.clock));
         for &caveat in &self.caveats {
-            self.writer.note(
+            self.writer.trace.note(
                 NoteId::FirstCaveat as u32 + caveat as u32,
                 Level::INFO,
                 caveat.text(),
             );
         }
         self.note_interval();
-        self.note_clock_changes();
         self.note_unknown_fields();
         self.writer.flush()
     }
 
     fn note(&mut self, id: NoteId, level: Level, text: &str) {
-        self.writer.note(id as u32, level, text);
+        self.writer.trace.note(id as u32, level, text);
     }
 
     /// Lists the unknown fields if there is a new one. Their counts alone change with every line.
@@ -215,7 +165,7 @@ impl<'a> LogWriter<'a> {
     }
 
     fn note_interval(&mut self) {
-        if self.clock.is_interval_assumed() {
+        if self.writer.clock.is_interval_assumed() {
             let cause = match &self.unread_prefix {
                 Some(prefix) => {
                     format!("`{prefix}` is not a time that gptui can read, so the log's lines")
@@ -227,16 +177,16 @@ impl<'a> LogWriter<'a> {
                  If it ran with another interval, give that, as in `--interval 100ms`."
             );
             self.note(NoteId::Interval, Level::WARNING, &text);
-        } else if self.clock.has_unstamped_lines {
+        } else if self.writer.clock.has_unstamped_lines {
             let interval =
-                humantime::format_duration(Duration::from_nanos(self.clock.interval_ns()));
+                humantime::format_duration(Duration::from_nanos(self.writer.clock.interval_ns()));
             self.note(
                 NoteId::Interval,
                 Level::INFO,
                 &format!("Lines without a time are placed {interval} apart."),
             );
         }
-        if self.clock.has_spread_lines {
+        if self.writer.clock.has_spread_lines {
             let text = "The log's times are whole seconds, \
                 so lines that share one are spread evenly over it.";
             self.note(NoteId::Spread, Level::INFO, text);
@@ -253,52 +203,42 @@ impl<'a> LogWriter<'a> {
         }
     }
 
-    fn note_clock_changes(&mut self) {
-        if self.clock.has_jumped {
-            let text = "The log's clock jumps back, or ahead by over a year. \
-                Lines after a jump follow on directly.";
-            self.note(NoteId::Jumps, Level::WARNING, text);
-        }
-        if self.clock.calendar.summer_time_began {
-            let text = "The log's times have no zone, and skip one hour of the night. \
-                That is taken as the start of summer time. \
-                If tegrastats paused for that hour instead, the log is an hour longer than shown.";
-            self.note(NoteId::SummerTimeBegan, Level::WARNING, text);
-        }
-        if self.clock.calendar.summer_time_ended {
-            let text = "The log's times repeat one hour of the night. \
-                That is taken as the end of summer time.";
-            self.note(NoteId::SummerTimeEnded, Level::INFO, text);
-        }
-        if let Some(UncertainPause {
-            order,
-            pause_ns,
-            other_pause_ns,
-        }) = self.clock.calendar.uncertain_pause
-        {
-            let first = if order == DateOrder::DayFirst {
-                "day"
-            } else {
-                "month"
-            };
-            let text = format!(
-                "The log's dates do not show whether the day or the month comes first. \
-                 They are read with the {first} first, which makes a pause {} long, and not {}. \
-                 Dates such as 2026-03-04 leave no doubt.",
-                hours_or_days(pause_ns),
-                hours_or_days(other_pause_ns),
-            );
-            self.note(NoteId::DateOrder, Level::WARNING, &text);
-        }
-    }
-
     pub fn finish(mut self) -> Result<(), Error> {
         self.place_waiting_lines()?;
         // The last note on unknown fields gets the final counts.
         self.noted_unknown_fields = 0;
         self.flush()?;
-        self.writer.record(End::at(self.clock.last_ns()));
-        self.writer.flush()
+        self.writer.close()
+    }
+}
+
+impl LineWriter for LogWriter<'_> {
+    type Line = Line;
+
+    fn add(&mut self, line: &Line) -> Result<(), Error> {
+        let stamp = self.time_source.pick(line.stamps);
+        let fields = Fields::parse(&line.fields);
+        for name in &fields.unknown {
+            self.unknown_fields.add(name, 1);
+        }
+        self.caveats.extend(fields.caveats);
+        let mut samples = Vec::new();
+        for reading in &fields.readings {
+            samples.push(UntimedSample {
+                metric: self.metric_id(reading)?,
+                value: reading.value,
+            });
+        }
+
+        let has_room =
+            self.waiting_lines.len() * self.writer.metrics.all().len() < MAX_WAITING_SAMPLES;
+        if self.writer.clock.is_repeat(stamp) && has_room {
+            self.waiting_lines.push(samples);
+            return Ok(());
+        }
+        self.place_waiting_lines()?;
+        self.writer.clock.next(stamp);
+        self.place_line(&samples)
     }
 }
 
@@ -313,15 +253,5 @@ fn header(first: Option<Stamps>, clock: &Clock) -> Header<String> {
         producer: "tegrastats".into(),
         wall_ns: wall_ns.unwrap_or(0),
         ..Header::new()
-    }
-}
-
-/// A duration in the one unit that suits it.
-fn hours_or_days(ns: u64) -> String {
-    let hours = ns as f64 / (3600 * SECOND) as f64;
-    if hours < 48.0 {
-        format!("{hours:.1} hours")
-    } else {
-        format!("{:.0} days", hours / 24.0)
     }
 }

@@ -15,6 +15,7 @@ use self::line::{Line, find_fields, has_pieces_of_fields, without_cut_number};
 use self::log_writer::LogWriter;
 use self::time_source::TimeSource;
 use crate::Error;
+use crate::import::log::handover::Handover;
 use crate::import::log::line_reader::{LineEnd, LineReader, plain_text};
 use crate::import::log::stamp::{self, Stamps};
 
@@ -29,7 +30,11 @@ pub fn is_journal_entry(line: &str) -> bool {
 }
 
 fn is_reading(line: &str) -> bool {
-    find_fields(&plain_text(line)).is_some()
+    find_fields(&without_tabs(&plain_text(line))).is_some()
+}
+
+fn without_tabs(line: &str) -> String {
+    line.replace('\t', " ")
 }
 
 /// Writes a log as frames, line by line. `interval` is the time between lines that have no times.
@@ -40,23 +45,20 @@ pub fn import(
 ) -> Result<(), Error> {
     let mut lines = LineReader::new(reader);
     let mut importer = Importer::new(interval, out);
-    while lines.read(|line, end| importer.add_ended_line(line, end))? {
+    while lines.read(|line, end| importer.add_ended_line(&without_tabs(line), end))? {
         importer.flush()?;
     }
-    importer.finish(&lines.partial_line())
+    importer.finish(&without_tabs(&lines.partial_line()))
 }
 
 /// Tells readings from other lines, and holds the first back until it is clear what their times
 /// mean.
 struct Importer<'a> {
     interval: Option<Duration>,
-    /// Where the frames go, until `writer` takes it over.
-    out: Option<&'a mut dyn Write>,
-    writer: Option<LogWriter<'a>>,
-    held_lines: Vec<Line>,
+    lines: Handover<'a, LogWriter<'a>>,
     /// A time on a line of its own, which belongs to the next readings.
     stamp_above: Option<Stamps>,
-    /// How many lines had only pieces of readings, and have not been reported to `writer`.
+    /// How many lines had only pieces of readings, and have not been reported to the writer.
     broken_lines: u64,
     /// The number of words in the latest line with readings.
     last_word_count: usize,
@@ -66,9 +68,7 @@ impl<'a> Importer<'a> {
     fn new(interval: Option<Duration>, out: &'a mut dyn Write) -> Self {
         Importer {
             interval,
-            out: Some(out),
-            writer: None,
-            held_lines: Vec::new(),
+            lines: Handover::new(out),
             stamp_above: None,
             broken_lines: 0,
             last_word_count: 0,
@@ -101,17 +101,13 @@ impl<'a> Importer<'a> {
             stamps,
             fields: fields.to_owned(),
         };
-        if let Some(writer) = &mut self.writer {
-            return writer.add(&line);
-        }
-        self.held_lines.push(line);
+        self.lines.add(line)?;
         self.try_begin(false)
     }
 
     /// Takes a line without readings, which may still have a time for the next one.
     fn add_other_line(&mut self, text: &str) {
-        let has_begun = self.writer.is_some() || !self.held_lines.is_empty();
-        if has_begun && has_pieces_of_fields(text) {
+        if self.lines.has_lines() && has_pieces_of_fields(text) {
             self.broken_lines += 1;
         }
         self.stamp_above = stamp::alone(text).or(self.stamp_above);
@@ -120,28 +116,17 @@ impl<'a> Importer<'a> {
     /// Begins to write if the held lines show what their times mean. `is_all` says that no more
     /// will come.
     fn try_begin(&mut self, is_all: bool) -> Result<(), Error> {
-        let Some(first_line) = self.held_lines.first() else {
-            return Ok(());
+        let choose = |held: &[Line]| {
+            let stamps: Vec<_> = held.iter().map(|line| line.stamps).collect();
+            TimeSource::choose(&stamps, is_all)
         };
-        let stamps: Vec<_> = self.held_lines.iter().map(|line| line.stamps).collect();
-        let Some(time_source) = TimeSource::choose(&stamps, is_all) else {
-            return Ok(());
-        };
-        let Some(out) = self.out.take() else {
-            return Ok(());
-        };
-
-        let writer =
-            self.writer
-                .insert(LogWriter::new(first_line, time_source, self.interval, out));
-        for line in self.held_lines.drain(..) {
-            writer.add(&line)?;
-        }
-        Ok(())
+        self.lines.try_begin(choose, |time_source, first, out| {
+            LogWriter::new(first, time_source, self.interval, out)
+        })
     }
 
     fn flush(&mut self) -> Result<(), Error> {
-        let Some(writer) = &mut self.writer else {
+        let Some(writer) = &mut self.lines.writer else {
             return Ok(());
         };
         if self.broken_lines > 0 {
@@ -163,6 +148,6 @@ impl<'a> Importer<'a> {
         self.add_line(last_line)?;
         self.try_begin(true)?;
         self.flush()?;
-        self.writer.map_or(Ok(()), LogWriter::finish)
+        self.lines.writer.map_or(Ok(()), LogWriter::finish)
     }
 }
