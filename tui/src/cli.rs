@@ -123,7 +123,7 @@ enum Command {
     Show(show::Options),
     /// Compare two traces: their pace, lines, kernels and ranges
     Diff(diff::Options),
-    /// Record a link, cut a span, shrink another tool's trace, or export for Perfetto or pprof
+    /// Record a link, cut a span, shrink another tool's trace, or export for Perfetto, pprof or SQL
     Save(save::Arguments),
     /// Copy the sampler to a node with ssh, and check the node
     Deploy(deploy::Options),

@@ -1,8 +1,9 @@
 //! The real viewer on a pty, on long traces: `cargo bench -p gptui --bench scale [-- CASE...]`. A
 //! case is `MILLIONSxSTREAMS` for what [`size`] measures, with `-bare` for a trace without ranges,
-//! or `shapes` or `names` for what [`variety`] does. `GPTUI_BENCH_PROGRAM` names another `gptui` to
-//! measure, such as an earlier build.
+//! or `shapes` or `names` for what [`variety`] does, or `parquet` for [`data_set`].
+//! `GPTUI_BENCH_PROGRAM` names another `gptui` to measure, such as an earlier build.
 
+mod data_set;
 mod size;
 mod traces;
 mod variety;
@@ -16,6 +17,13 @@ fn main() -> Result<()> {
         .as_ref()
         .map_or(Path::new(env!("CARGO_BIN_EXE_gptui")), Path::new);
     let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if arguments
+        .iter()
+        .any(|argument| argument == data_set::ARGUMENT)
+    {
+        assert!(data_set::run(gptui)?, "a rate is under its target");
+        return Ok(());
+    }
     let mut sizes: Vec<size::Case> = arguments
         .iter()
         .filter_map(|argument| size::Case::parse(argument))

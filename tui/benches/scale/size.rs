@@ -97,7 +97,7 @@ impl Case {
     }
 
     /// The path of the trace, which is written if it is not there.
-    fn trace(&self) -> Result<PathBuf> {
+    pub fn trace(&self) -> Result<PathBuf> {
         let suffix = if self.has_ranges { "" } else { "-bare" };
         let name = format!("scale-{}m-{}{suffix}.bin", self.millions, self.streams);
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
@@ -113,9 +113,9 @@ impl Case {
 
 /// How long something took.
 #[derive(Clone, Copy, Default)]
-struct Times {
-    clock: Duration,
-    cpu: Duration,
+pub struct Times {
+    pub clock: Duration,
+    pub cpu: Duration,
 }
 
 impl Times {
@@ -128,7 +128,7 @@ impl Times {
     }
 
     /// A percentile of each kind of time by itself.
-    fn percentile(all: &[Times], percent: usize) -> Times {
+    pub fn percentile(all: &[Times], percent: usize) -> Times {
         let mut clock: Vec<Duration> = all.iter().map(|times| times.clock).collect();
         let mut cpu: Vec<Duration> = all.iter().map(|times| times.cpu).collect();
         clock.sort();
@@ -147,7 +147,7 @@ impl Times {
         }
     }
 
-    fn print(self, what: &str) {
+    pub fn print(self, what: &str) {
         println!("  {what:<18} {:.1?} ({:.1?} of CPU)", self.clock, self.cpu);
     }
 }
@@ -155,7 +155,11 @@ impl Times {
 fn measure_report(gptui: &Path, arguments: &[&str], trace: &Path) -> Result<Times> {
     let mut command = Command::new(gptui);
     command.args(arguments).arg(trace).stdout(Stdio::null());
+    measure_command(&mut command)
+}
 
+/// Runs a command that must succeed.
+pub fn measure_command(command: &mut Command) -> Result<Times> {
     let cpu_before = cpu_time(std::process::id(), CHILDREN_TIME_FIELD)?;
     let started = Instant::now();
     assert!(command.status()?.success());

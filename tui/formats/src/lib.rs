@@ -3,6 +3,7 @@
 //! [`Input::open`] tells a stream's format by its content. An importer writes our frames, so
 //! everything that works on a recording works on its result. [`write_cut`] and [`write_perfetto`]
 //! write a window of an indexed trace, and [`write_pprof`] and [`write_folded`] its sums by stack.
+//! A [`DataSet`] takes the tables of any number of recordings.
 #![cfg_attr(not(feature = "sqlite"), allow(dead_code))]
 
 mod error;
@@ -13,6 +14,8 @@ mod progress;
 mod writer;
 
 pub use error::Error;
-pub use export::{PERFETTO_EXTENSIONS, write_cut, write_folded, write_perfetto, write_pprof};
+pub use export::{
+    Addition, DataSet, PERFETTO_EXTENSIONS, write_cut, write_folded, write_perfetto, write_pprof,
+};
 pub use import::{Format, ImportOptions, Input};
 pub use progress::Progress;

@@ -3,6 +3,8 @@
 //! A whole trace in our format is copied as it is read, so a link is on disk as it arrives. A span
 //! or an export is written once the source has been read.
 
+mod data_set;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -31,7 +33,8 @@ const STOPPED: &str = "stopped; nothing was saved";
 
 const ARGUMENTS_HELP: &str = "One or more sources, as for the viewer, and then the FILE to write: \
     Perfetto's format if it ends in .pftrace, .perfetto-trace, .perfetto, .pb or .protobuf; GPU time \
-    and idle time by stack if in .pprof or .folded; and ours otherwise; - for standard output";
+    and idle time by stack if in .pprof or .folded; a data set to add to if in .parquet; \
+    and ours otherwise; - for standard output";
 
 // FILE is taken off the sources by hand. Clap would take a source for it whenever an option follows.
 #[derive(clap::Args)]
@@ -107,6 +110,9 @@ impl FileFormat {
 /// Saves the source, or a window of it, to a file.
 pub fn run(arguments: Arguments) -> Result<()> {
     let options = &Options::new(arguments)?;
+    if data_set::is_named_by(&options.file) {
+        return data_set::run(options);
+    }
     let source = &options.sources.only().context("name one trace")?;
     let format = FileFormat::of(&options.file)?;
     let stop_requested = stop_flag()?;
@@ -227,7 +233,7 @@ impl Save<'_> {
                 if self.is_copy {
                     self.publish()?;
                 }
-                if must_stop || self.has_passed_its_end(&view) {
+                if must_stop || has_passed_its_end(&view, &self.options.bounds) {
                     self.break_off(&loading.guard.handle, &view)?;
                     return Ok(Some(view));
                 }
@@ -237,24 +243,6 @@ impl Save<'_> {
             meter.pause(&loading.progress, || describe_recording(&view));
         }
         Ok(None)
-    }
-
-    /// Whether all before `--to` has arrived.
-    fn has_passed_its_end(&self, view: &View) -> bool {
-        let Some(to) = self
-            .options
-            .bounds
-            .to
-            .as_deref()
-            .and_then(quantity::nanoseconds)
-        else {
-            return false;
-        };
-        view.span().end > to
-            && !view
-                .holes()
-                .iter()
-                .any(|hole| hole.cause == HoleCause::TAIL && hole.start_ns < to)
     }
 
     /// Closes the copy, if there is one, of a source that is still arriving.
@@ -313,6 +301,18 @@ impl Save<'_> {
     fn cannot_write(&self) -> String {
         format!("cannot write {}", self.options.file.display())
     }
+}
+
+/// Whether all before `--to` has arrived.
+fn has_passed_its_end(view: &View, bounds: &Bounds) -> bool {
+    let Some(to) = bounds.to.as_deref().and_then(quantity::nanoseconds) else {
+        return false;
+    };
+    view.span().end > to
+        && !view
+            .holes()
+            .iter()
+            .any(|hole| hole.cause == HoleCause::TAIL && hole.start_ns < to)
 }
 
 /// Says how much of a live source has arrived, if anything has.

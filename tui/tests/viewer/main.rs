@@ -7,6 +7,7 @@
 mod agreement;
 mod causes;
 mod code;
+mod data_set;
 mod dependencies;
 mod diff;
 mod findings;

@@ -70,6 +70,7 @@ pub use store::plan::TileSize;
 pub use store::turns::Turns;
 pub use sums::distribution::{Distribution, DurationCount};
 pub use sums::level::Level;
+pub use totals::visit::Visitor;
 pub use totals::window::Totals;
 pub use trace::{Feed, Trace};
 pub use tracks::budget::SLICE_BYTES;

@@ -32,6 +32,7 @@ use crate::store::state::State;
 use crate::store::turns::Turns;
 use crate::sums::level::Level;
 use crate::totals::sections::{GAPS_KEPT, SectionCache, Sections};
+use crate::totals::visit::{self, Visitor};
 use crate::totals::window::Totals;
 use crate::tracks::sensors::Series;
 use crate::{picture, totals};
@@ -441,6 +442,19 @@ impl View {
             }))?;
         }
         Ok(())
+    }
+
+    /// Gives every event and every gap of a window to visitors that work side by side. `totals` must
+    /// be that window's. The result is `None` if the job was cancelled.
+    pub fn visit<V: Visitor>(
+        &self,
+        window: Window,
+        totals: &Totals,
+        job: &Job,
+        new_visitor: impl Fn() -> V + Sync,
+    ) -> Option<()> {
+        let devices = totals.devices.keys().copied();
+        visit::visit(self.reader(), window, devices, job, new_visitor)
     }
 
     /// The events that began before `time` and have not ended by then, in order.

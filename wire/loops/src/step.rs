@@ -15,6 +15,17 @@ pub enum StepKind {
     Other(u8),
 }
 
+impl StepKind {
+    /// What reports call the kind.
+    pub const fn name(self) -> &'static str {
+        match self {
+            StepKind::Main => "main",
+            StepKind::Prefill => "prefill",
+            StepKind::Other(_) => "other",
+        }
+    }
+}
+
 /// One step, as its GPU saw it.
 #[derive(Clone, Copy, Debug)]
 pub struct Step {

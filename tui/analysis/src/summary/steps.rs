@@ -207,11 +207,7 @@ struct KindFields {
 impl KindFields {
     fn new(totals: &KindTotals) -> Self {
         KindFields {
-            kind: match totals.kind {
-                StepKind::Main => "main",
-                StepKind::Prefill => "prefill",
-                StepKind::Other(_) => "other",
-            },
+            kind: totals.kind.name(),
             count: totals.durations.count(),
             durations: SpreadFields::new(&totals.durations),
             total_ns: totals.durations.total_ns(),

@@ -19,7 +19,8 @@ use crate::table::Column;
 /// One event.
 pub struct EventRow {
     view: View,
-    names: Arc<Names>,
+    /// A table that has the names of `item`.
+    pub names: Arc<Names>,
     pub item: Item,
 }
 
@@ -90,17 +91,17 @@ pub fn for_each_row<E>(
         // Unpacking these events may have added names.
         let names = view.names();
         for item in items {
-            each(&EventRow {
-                view: view.clone(),
-                names: names.clone(),
-                item: item.clone(),
-            })?;
+            each(&EventRow::new(view.clone(), names.clone(), item.clone()))?;
         }
         Ok(())
     })
 }
 
 impl EventRow {
+    pub fn new(view: View, names: Arc<Names>, item: Item) -> Self {
+        EventRow { view, names, item }
+    }
+
     fn place(&self) -> Place {
         let event = &self.item.event;
         match event.kind.info().lane {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use trace::{
-    ByCause, Cause, GapSides, NameId, Names, Span, Stack, StackId, Tally, Total, Totals, View,
+    ByCause, Cause, Gap, GapSides, NameId, Names, Span, Stack, StackId, Tally, Total, Totals, View,
 };
 use wire::DeviceId;
 
@@ -31,6 +31,25 @@ pub struct GapRow {
 }
 
 impl GapRow {
+    /// Makes the row of one gap.
+    pub fn single(names: Arc<Names>, gap: &Gap) -> Self {
+        GapRow {
+            names,
+            device: gap.device,
+            span: gap.span,
+            repeats: None,
+            causes: gap.causes,
+            before: gap.before,
+            after: gap.after,
+            stack: gap.stack,
+        }
+    }
+
+    /// Takes the table of names back, so that the next row need not count a reference of its own.
+    pub fn into_names(self) -> Arc<Names> {
+        self.names
+    }
+
     /// The stack that is most to blame for the gap, or for the longest of those that repeat.
     pub fn stack(&self) -> Option<&Stack> {
         Some(self.names.stack(self.stack?))
@@ -131,46 +150,48 @@ const fn cause_field(cause: Cause) -> &'static str {
     }
 }
 
+/// Lists the columns of a table of single gaps, or of those that repeat.
+pub fn columns(view: &View, is_repeating: bool) -> Vec<Column<GapRow>> {
+    type C = Column<GapRow>;
+    let mut columns = vec![C::id("device", "GPU", |row| Some(row.device.0))];
+    if is_repeating {
+        columns.extend([
+            C::count("count", "count", |row| Some(row.repeats?.count)),
+            C::duration("total_ns", "total", |row| Some(row.repeats?.total_ns)),
+            C::duration("mean_ns", "mean", |row| row.repeats?.mean_ns()),
+            C::duration("max_ns", "max", |row| Some(row.repeats?.max_ns)),
+            C::time("start_ns", "longest at", |row| row.span.start),
+        ]);
+    } else {
+        columns.push(C::time("start_ns", "start", |row| row.span.start));
+        columns.push(C::duration("duration_ns", "duration", |row| {
+            row.span.duration()
+        }));
+    }
+    columns.push(C::text("cause", "cause", |row| row.causes.largest().name()));
+    for cause in Cause::ALL {
+        columns.push(
+            C::duration(cause_field(cause), cause.name(), move |row| {
+                row.causes[cause]
+            })
+            .only_for_programs(),
+        );
+    }
+    columns.push(C::optional_text("before", "before", |row| {
+        row.short_name(row.before)
+    }));
+    columns.push(C::optional_text("after", "after", |row| {
+        row.short_name(row.after)
+    }));
+    columns.extend(words::location_columns(view.has_stacks(), GapRow::stack));
+    columns
+}
+
 impl Table for GapTable {
     type Row = GapRow;
 
     fn columns(&self) -> Vec<Column<GapRow>> {
-        type C = Column<GapRow>;
-        let mut columns = vec![C::id("device", "GPU", |row| Some(row.device.0))];
-        if self.is_repeating {
-            columns.extend([
-                C::count("count", "count", |row| Some(row.repeats?.count)),
-                C::duration("total_ns", "total", |row| Some(row.repeats?.total_ns)),
-                C::duration("mean_ns", "mean", |row| row.repeats?.mean_ns()),
-                C::duration("max_ns", "max", |row| Some(row.repeats?.max_ns)),
-                C::time("start_ns", "longest at", |row| row.span.start),
-            ]);
-        } else {
-            columns.push(C::time("start_ns", "start", |row| row.span.start));
-            columns.push(C::duration("duration_ns", "duration", |row| {
-                row.span.duration()
-            }));
-        }
-        columns.push(C::text("cause", "cause", |row| row.causes.largest().name()));
-        for cause in Cause::ALL {
-            columns.push(
-                C::duration(cause_field(cause), cause.name(), move |row| {
-                    row.causes[cause]
-                })
-                .only_for_programs(),
-            );
-        }
-        columns.push(C::optional_text("before", "before", |row| {
-            row.short_name(row.before)
-        }));
-        columns.push(C::optional_text("after", "after", |row| {
-            row.short_name(row.after)
-        }));
-        columns.extend(words::location_columns(
-            self.view.has_stacks(),
-            GapRow::stack,
-        ));
-        columns
+        columns(&self.view, self.is_repeating)
     }
 
     fn len(&self) -> usize {
@@ -181,24 +202,7 @@ impl Table for GapTable {
         let names = self.names.clone();
         match self.entries[index] {
             Entry::Single(device, position) => {
-                let trace::Gap {
-                    span,
-                    causes,
-                    before,
-                    after,
-                    stack,
-                    ..
-                } = self.totals.devices[&device].longest[position];
-                GapRow {
-                    names,
-                    device,
-                    span,
-                    repeats: None,
-                    causes,
-                    before,
-                    after,
-                    stack,
-                }
+                GapRow::single(names, &self.totals.devices[&device].longest[position])
             }
             Entry::Repeating(device, sides) => {
                 let pair = &self.totals.devices[&device].pairs[&sides];

@@ -1,6 +1,7 @@
 //! Every sample of every sensor, in order of time.
 
 use std::borrow::Cow;
+use std::hash::Hash;
 
 use trace::{Facts, Span, View};
 use wire::codes::Scope;
@@ -58,6 +59,12 @@ pub fn for_each_row<'a, E>(
 }
 
 impl SampleRow<'_> {
+    /// A key that rows share if they differ only in their time.
+    pub fn without_time(&self) -> impl Hash + Eq + use<> {
+        let sample = &self.sample;
+        (self.process, sample.op, sample.lane, sample.value)
+    }
+
     fn name(&self) -> Cow<'_, str> {
         match self.metric {
             Some(metric) => metric.name.as_str().into(),

@@ -4,8 +4,10 @@
 //! function that hands out each row in turn.
 
 pub mod events;
+pub mod findings;
 pub mod gaps;
 pub mod kernels;
 pub mod lines;
 pub mod metrics;
 pub mod ranges;
+pub mod steps;

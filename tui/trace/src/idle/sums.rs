@@ -309,6 +309,19 @@ impl DeviceTotals {
         self.min_longest_ns = self.min_longest_ns.max(min_ns);
     }
 
+    /// Drops all sums but those that the gaps at the edges are worked out from.
+    pub(crate) fn keep_only_edges(&mut self) {
+        let mut idle = Idle::default();
+        idle.causes = self.idle.causes;
+        *self = DeviceTotals {
+            busy_ns: self.busy_ns,
+            idle,
+            extent: self.extent,
+            fragments: std::mem::take(&mut self.fragments),
+            ..DeviceTotals::default()
+        };
+    }
+
     /// Makes the sums of a section small, after its last slice.
     pub(crate) fn compact(&mut self, keep: usize) {
         self.keep_longest(keep);

@@ -3,6 +3,7 @@
 mod reduced;
 pub(crate) mod sections;
 mod sums;
+pub(crate) mod visit;
 pub(crate) mod window;
 
 use crate::job::Job;

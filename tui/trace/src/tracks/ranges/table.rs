@@ -101,7 +101,7 @@ impl Ranges {
     }
 
     /// The name under which ranges with this name are listed.
-    pub(crate) fn group(&self, name: NameId) -> NameId {
+    pub fn group(&self, name: NameId) -> NameId {
         let Some(Closed { names, joined, .. }) = self.closed.as_deref() else {
             return name;
         };
