@@ -9,7 +9,7 @@ use clap::{Parser, Subcommand};
 use crate::commands::look::LookOptions;
 use crate::commands::report::ReportOptions;
 use crate::commands::{
-    deploy, diff, events, gaps, kernels, lines, metrics, ranges, save, show, summary, view,
+    deploy, diff, events, gaps, kernels, lines, metrics, ranges, ranks, save, show, summary, view,
 };
 use crate::links;
 use crate::sources::Sources;
@@ -22,6 +22,7 @@ Examples:
   gptui ssh://jetson -- python infer.py         record it there, and watch it here
   gptui summary trace.bin                       why its GPU waits, in plain words
   gptui lines trace.bin                         the lines of your code that are to blame
+  gptui ranks traces/                           the rank that the others wait for
   gptui kernels trace.bin --from steady --format csv";
 
 /// Shows which CUDA kernels take the time, and why the GPU waits between them.
@@ -83,6 +84,7 @@ impl Cli {
             Command::Gaps(options) => gaps::run(&options)?,
             Command::Lines(options) => lines::run(&options)?,
             Command::Ranges(options) => ranges::run(&options)?,
+            Command::Ranks(options) => ranks::run(&options)?,
             Command::Metrics(options) => metrics::run(&options)?,
             Command::Events(options) => events::run(&options)?,
             Command::Show(options) => show::run(&options)?,
@@ -115,6 +117,8 @@ enum Command {
     Lines(lines::Options),
     /// Time, GPU time and energy per NVTX range
     Ranges(ranges::Options),
+    /// Which rank keeps the others waiting, by how much, in which steps, and why
+    Ranks(ranks::Options),
     /// Every sample of load, clocks, power and temperature
     Metrics(ReportOptions),
     /// Every kernel, copy, call, range, mark and host sample, in order of start

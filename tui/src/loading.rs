@@ -1,8 +1,10 @@
 //! Reads several sources at once, and puts their recordings on one axis.
 
+use analysis::ranks;
 use analysis::session::{NamedTrace, Recording, Session};
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use formats::Progress;
+use trace::Job;
 
 use crate::links::SourceHandle;
 use crate::messages::{relay, say};
@@ -52,7 +54,10 @@ pub fn read_all(sources: &Sources, bounds: &Bounds) -> Result<Vec<Recording>> {
         }
     }
     ensure!(!traces.is_empty(), NO_TRACE);
-    Ok(Session::new(traces).recordings())
+    let session = ranks::align(&Session::new(traces), &Job::default());
+    Ok(session
+        .context("the matching of clocks was cancelled")?
+        .recordings())
 }
 
 pub const NO_TRACE: &str = "none of the files is a trace that can be read";

@@ -7,7 +7,9 @@ use wire::codes::Level;
 
 use crate::counters::Counters;
 use crate::describe::{self, Note};
-use crate::findings::{self, Finding};
+use crate::findings::{self, Company, Finding};
+use crate::ranks::{Effort, Ranks};
+use crate::session::Recording;
 use crate::steps::{Latencies, Phase};
 use crate::tables::ranges::RangeRow;
 use crate::turns;
@@ -26,6 +28,8 @@ pub struct Analysis {
     /// The row of the steps in the table of ranges, if they are not a range. Only
     /// [`Self::for_screens`] fills it.
     pub step_row: Option<RangeRow>,
+    /// The comparison of the trace's processes, with each other and with those of other recordings.
+    pub ranks: Arc<Ranks>,
     /// The findings, with the most important first.
     pub findings: Vec<Finding>,
     /// What else the reader should know of the findings.
@@ -46,10 +50,40 @@ impl Analysis {
         job: &Job,
     ) -> Option<Analysis> {
         let whole = Phase::of_window(view, window, job)?;
+        let alone = Recording::alone(String::new(), view.clone());
+        let recordings = std::slice::from_ref(&alone);
+        let ranks = Ranks::with_phase(recordings, window, Some(&whole), Effort::Bounded, job)?;
+        let notes = ranks.notes();
+        let mut analysis = Analysis::of_phase(&alone, Arc::new(ranks), whole, deadline_ns, job)?;
+        analysis.finding_notes.extend(notes);
+        Some(analysis)
+    }
+
+    /// Analyses one of several recordings, whose `ranks` have been compared in the same window.
+    pub fn among(
+        recording: &Recording,
+        ranks: Arc<Ranks>,
+        window: Window,
+        deadline_ns: Option<u64>,
+        job: &Job,
+    ) -> Option<Analysis> {
+        let whole = Phase::of_window(&recording.view, window, job)?;
+        Analysis::of_phase(recording, ranks, whole, deadline_ns, job)
+    }
+
+    fn of_phase(
+        recording: &Recording,
+        ranks: Arc<Ranks>,
+        whole: Phase,
+        deadline_ns: Option<u64>,
+        job: &Job,
+    ) -> Option<Analysis> {
+        let view = &recording.view;
+        let company = Company::new(&ranks, recording.position);
         let latencies = Latencies::new(view, &whole, deadline_ns, job);
         let Phase { totals, steps } = whole;
         let counters = Counters::new(view, totals.span, job);
-        let findings = findings::find(view, &totals, steps.as_ref(), &latencies, job);
+        let findings = findings::find(view, &totals, steps.as_ref(), &latencies, company, job);
         if job.is_cancelled() {
             return None;
         }
@@ -63,22 +97,18 @@ impl Analysis {
             latencies,
             counters: Arc::new(counters),
             step_row: None,
+            ranks,
             findings: findings.all,
             finding_notes: findings.notes,
         })
     }
 
-    /// Analyses a window like [`new`](Self::new), and adds what only the screens show.
-    pub fn for_screens(view: &View, window: Window, job: &Job) -> Option<Analysis> {
-        let mut analysis = Analysis::new(view, window, job)?;
-        if let Some(steps) = &analysis.steps {
-            analysis.step_row = RangeRow::of_steps(view, &analysis.totals, steps, job);
+    /// Adds what only the screens show. Returns `None` if the job was cancelled.
+    pub fn for_screens(mut self, job: &Job) -> Option<Analysis> {
+        if let Some(steps) = &self.steps {
+            self.step_row = RangeRow::of_steps(&self.view, &self.totals, steps, job);
         }
-        if job.is_cancelled() {
-            None
-        } else {
-            Some(analysis)
-        }
+        if job.is_cancelled() { None } else { Some(self) }
     }
 
     /// Lists what the reader should know before trusting the figures.

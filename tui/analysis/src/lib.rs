@@ -15,6 +15,7 @@ pub mod describe;
 pub mod diff;
 pub mod findings;
 mod model;
+pub mod ranks;
 pub mod sensors;
 pub mod session;
 mod shape;

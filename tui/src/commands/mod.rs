@@ -9,6 +9,7 @@ pub mod lines;
 pub mod look;
 pub mod metrics;
 pub mod ranges;
+pub mod ranks;
 pub mod report;
 pub mod save;
 pub mod show;

@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::io;
 
-use analysis::session::Recording;
+use analysis::session::{self, Recording};
 use analysis::table::{Column, Table};
 use analysis::{describe, turns};
 use anyhow::Result;
@@ -74,7 +74,11 @@ impl Opened {
                 said: &said,
             })?;
         }
-        Ok(table.into_inner().finish()?)
+        table.into_inner().finish()?;
+        for note in session::clock_notes(&self.recordings) {
+            say(&note);
+        }
+        Ok(())
     }
 
     /// Says something about one of the recordings. Among several, it is named.

@@ -62,7 +62,7 @@ impl Analyser {
             let view = view.clone();
             let window = self.window;
             self.task = Some(Task::start(Job::painting(), waker, move |job| {
-                Analysis::for_screens(&view, window, job)
+                Analysis::new(&view, window, job)?.for_screens(job)
             }));
         }
         has_new_analysis

@@ -144,8 +144,9 @@ impl State {
         if window == Window::ALL {
             self.go_to_trigger();
         }
-        self.whole.analysis =
-            Analysis::for_screens(&self.view, window, &Job::painting()).map(Arc::new);
+        let job = Job::painting();
+        let analysis = Analysis::new(&self.view, window, &job);
+        self.whole.analysis = analysis.and_then(|own| own.for_screens(&job)).map(Arc::new);
     }
 
     /// Shows what a snapshot was taken for. Returns whether the trace is a snapshot.

@@ -64,7 +64,7 @@ impl Job {
     /// Each call has a pool of its own, so that a short question never queues behind a long one.
     /// Inputs are begun in order, which fills the timeline from its start and lets neighbours share
     /// their unpacked blocks.
-    pub(crate) fn map<I: Sync, O: Send>(
+    pub fn map<I: Sync, O: Send>(
         &self,
         inputs: &[I],
         work: impl Fn(&I) -> Option<O> + Sync,

@@ -48,6 +48,7 @@ pub use estimate::{Estimate, Estimates, Launches};
 pub use find::cut::Context;
 pub use find::samples::CpuWait;
 pub use find::select::{Direction, Selectable};
+pub use find::work::{SamplesAlike, SamplesByThread, WorkEvent};
 pub use idle::gaps::Gap;
 pub use idle::stacks::{Doing, IdleShare, Role};
 pub use idle::sums::{DeviceTotals, GapPair, GapSides};

@@ -55,6 +55,11 @@ impl MovedTrace {
         }
     }
 
+    /// The original trace, moved by another amount.
+    pub fn moved_instead(&self, by_ns: u64) -> Self {
+        MovedTrace::new(self.original.clone(), by_ns, self.caches.clone())
+    }
+
     /// The trace as it is now. Later bytes do not change the view.
     pub fn view(&self) -> View {
         let original = self.original.shared();

@@ -12,6 +12,7 @@ use crate::estimate::{self, Estimates};
 use crate::find::cut::{self, Context};
 use crate::find::samples::{self, CpuWait};
 use crate::find::select::{self, Direction, Finder, Selectable};
+use crate::find::work::{self, SamplesByThread, WorkEvent};
 use crate::ids::{NameId, StackId, ThreadKey};
 use crate::item::Item;
 use crate::job::Job;
@@ -238,6 +239,16 @@ impl View {
         }
     }
 
+    /// About how many events lie in `window`. This unpacks nothing.
+    pub fn estimate_events(&self, window: Span) -> u64 {
+        work::estimate_events(&self.state, window)
+    }
+
+    /// About how much GPU work each process has in `window`. This unpacks nothing.
+    pub fn work_by_process(&self, window: Span) -> BTreeMap<ProcessId, u64> {
+        work::by_process(&self.state, window)
+    }
+
     /// How many blocks a question about `window` has to unpack, at least.
     pub fn blocks_in(&self, window: Span) -> usize {
         self.state.blocks.within(window).count()
@@ -455,6 +466,12 @@ impl View {
     ) -> Option<()> {
         let devices = totals.devices.keys().copied();
         visit::visit(self.reader(), window, devices, job, new_visitor)
+    }
+
+    /// Gives all GPU work that has a moment in `window`, each device's in order, and returns the
+    /// window's host samples. This is faster than [`for_each_event`](Self::for_each_event).
+    pub fn for_each_work(&self, window: Span, each: impl FnMut(&WorkEvent)) -> SamplesByThread {
+        work::for_each(self.reader(), window, each)
     }
 
     /// The events that began before `time` and have not ended by then, in order.

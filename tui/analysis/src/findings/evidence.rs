@@ -10,6 +10,7 @@ use wire::DeviceId;
 use wire::metrics::Role;
 
 use super::finding::Gain;
+use super::straggler::Company;
 use crate::model::{Mend, Model};
 use crate::steps::{Latencies, Phase, pace};
 use crate::{describe, sensors, units};
@@ -30,6 +31,8 @@ pub struct Evidence<'a> {
     pub steady: Option<Phase>,
     /// The requests, and the deadline that is given or that a steady pace implies.
     pub latencies: &'a Latencies,
+    /// How the run's processes stand among the ranks of their job.
+    pub company: Company,
     /// The model of the [usual](Self::usual) part of the run.
     pub model: Option<Model>,
 }
@@ -41,11 +44,13 @@ impl<'a> Evidence<'a> {
         totals: &'a Totals,
         steps: Option<&'a Steps>,
         latencies: &'a Latencies,
+        company: Company,
         job: &Job,
     ) -> Self {
         let steady = Phase::steady(view, totals, steps, job);
         let usual = steady.as_ref().map_or(totals, |steady| &steady.totals);
-        let model = Model::new(view, usual, period_ns(steady.as_ref(), latencies), job);
+        let period_ns = period_ns(steady.as_ref(), latencies);
+        let model = Model::new(view, usual, company.late_process, period_ns, job);
         Evidence {
             view,
             facts: view.facts(),
@@ -54,6 +59,7 @@ impl<'a> Evidence<'a> {
             steps,
             steady,
             latencies,
+            company,
             model,
         }
     }
@@ -78,13 +84,13 @@ impl<'a> Evidence<'a> {
         of_gpus.max().unwrap_or(usual.recorded_ns())
     }
 
-    /// Whether a second process has a fair part of the GPU work. Nothing shows how it depends on the
-    /// first, so time that one of them saves may not come off the run.
+    /// Whether a second process has a fair part of the GPU work, here or in a recording of another
+    /// rank. Time that one of them saves may not come off the run.
     pub fn has_several_processes(&self) -> bool {
         let processes = self.usual().work_by(|key| Some(key.process));
         let times = processes.iter().map(|(_, work)| work.durations.total_ns());
         let most_ns = times.clone().max().unwrap_or(0);
-        times.filter(|&ns| ns > most_ns / FAIR_PART).count() > 1
+        self.company.meets || times.filter(|&ns| ns > most_ns / FAIR_PART).count() > 1
     }
 
     /// Makes the gain of taking `ns` off the usual part of the run. There is none with several

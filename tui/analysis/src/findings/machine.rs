@@ -209,6 +209,7 @@ fn most_starved_launcher(gpu: GpuEvidence) -> Option<StarvedThread> {
 /// Reports a process that shares the GPU without being traced.
 pub fn untraced_process(gpu: GpuEvidence) -> Option<Finding> {
     let mut users = sensors::untraced_users(gpu.run.facts, gpu.run.usual(), gpu.id);
+    users.retain(|user| !gpu.run.company.traced_pids.contains(&user.pid));
     for user in &mut users {
         user.load_percent = load_beside_ours(gpu, user.pid);
     }

@@ -11,6 +11,7 @@ mod latency;
 mod machine;
 mod small_grid;
 mod steps;
+mod straggler;
 mod throttling;
 mod trigger;
 mod unused;
@@ -22,6 +23,8 @@ use trace::{Job, Span, Steps, Totals, View};
 use self::evidence::{Evidence, GpuEvidence};
 pub(crate) use self::failure::FAILURE;
 pub use self::finding::{Finding, Gain};
+pub(crate) use self::straggler::Company;
+pub use self::straggler::{STRAGGLER, Stragglers};
 pub use self::trigger::opening_span;
 pub(crate) use self::unused::UNUSED_GPU;
 use crate::steps::Latencies;
@@ -67,9 +70,11 @@ pub(crate) fn find(
     totals: &Totals,
     steps: Option<&Steps>,
     latencies: &Latencies,
+    mut company: Company,
     job: &Job,
 ) -> Findings {
-    let evidence = Evidence::new(view, totals, steps, latencies, job);
+    let straggler = company.finding.take();
+    let evidence = Evidence::new(view, totals, steps, latencies, company, job);
     let gpus = evidence.gpus_to_judge();
 
     let mut findings = costs::find(&evidence);
@@ -77,7 +82,8 @@ pub(crate) fn find(
     if !findings.is_empty() {
         notes.extend(costs::why_no_gains(&evidence));
     }
-    let has_costs = findings.iter().any(|cost| cost.weight >= costs::MIN_GAIN);
+    let has_costs =
+        findings.iter().any(|cost| cost.weight >= costs::MIN_GAIN) || evidence.company.is_waiting;
     for rule in RUN_RULES {
         findings.extend(rule(&evidence));
     }
@@ -91,6 +97,9 @@ pub(crate) fn find(
         let tuning = [work::DOMINANT_KERNEL, small_grid::SMALL_GRID];
         findings.retain(|finding| !tuning.contains(&finding.kind));
     }
+    if let Some(straggler) = straggler {
+        put_straggler_first(&mut findings, straggler);
+    }
     drop_outlier_that_repeats_trigger(&mut findings);
     steps::drop_explained_outlier(&mut findings);
     findings.sort_by(Finding::by_importance);
@@ -100,6 +109,16 @@ pub(crate) fn find(
         notes,
         steady: evidence.steady.map(|steady| steady.totals),
     }
+}
+
+/// The straggler explains the time in collectives, and decides whose costs are worth mending. So it
+/// comes before all that has a share of the time.
+fn put_straggler_first(findings: &mut Vec<Finding>, mut straggler: Finding) {
+    findings.retain(|finding| finding.kind != work::COMMUNICATION);
+    if straggler.weight >= costs::MIN_GAIN {
+        straggler.weight = 1.0;
+    }
+    findings.insert(0, straggler);
 }
 
 /// Start-up is paid once, so it comes after all that the steady state pays. Every program has one,

@@ -8,6 +8,7 @@ use super::finding::Finding;
 use crate::model::Places;
 use crate::units::{counted, duration, percent, share};
 
+pub const COMMUNICATION: &str = "communication";
 pub const DOMINANT_KERNEL: &str = "dominant_kernel";
 
 /// Tuning a kernel gains little unless kernels run for this share of the time.
@@ -127,8 +128,12 @@ pub fn communication(gpu: GpuEvidence) -> Option<Finding> {
         gpu.id,
         gpu.share_text(ns)
     );
-    let advice = "The rank with the least such time is the one that the others wait for. \
-                  Overlap it with compute.";
+    let advice = if gpu.run.company.meets {
+        "Overlap it with compute, or send less."
+    } else {
+        "Open all ranks' recordings together, to see whether one is late. If none is, overlap it \
+         with compute."
+    };
     let gain = gpu.gain_by_replay(&|part, replay| {
         for (position, work) in part.excerpt.work.iter().enumerate() {
             if work.communicates {
@@ -136,7 +141,7 @@ pub fn communication(gpu: GpuEvidence) -> Option<Finding> {
             }
         }
     });
-    let finding = Finding::new("communication", gpu.share(ns), text, advice).gaining(gain);
+    let finding = Finding::new(COMMUNICATION, gpu.share(ns), text, advice).gaining(gain);
 
     let collectives = gpu.run.usual().work_by(|key| {
         let is_ours = key.device == gpu.id && wire::is_collective(gpu.run.names.raw(key.name));

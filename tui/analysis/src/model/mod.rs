@@ -84,16 +84,26 @@ pub struct Model {
 }
 
 impl Model {
-    /// Models the window of `totals`, whose steps keep a pace if they have a `period_ns`.
+    /// Models the window of `totals`, whose steps keep a pace if they have a `period_ns`. If the
+    /// other ranks wait for a `late_process`, that is the one.
     ///
     /// The result is `None` if the window has no GPU work, lacks calls, or
     /// has more events in one moment than can be replayed, or if the job was cancelled.
-    pub fn new(view: &View, totals: &Totals, period_ns: Option<u64>, job: &Job) -> Option<Model> {
+    pub fn new(
+        view: &View,
+        totals: &Totals,
+        late_process: Option<ProcessId>,
+        period_ns: Option<u64>,
+        job: &Job,
+    ) -> Option<Model> {
         if totals.lacks_calls {
             return None;
         }
-        let (device, gpu) = most_starved_gpu(totals)?;
-        let process = main_process(totals, device)?;
+        let (device, gpu) = match late_process {
+            Some(process) => main_gpu(totals, process)?,
+            None => most_starved_gpu(totals)?,
+        };
+        let process = late_process.or_else(|| main_process(totals, device))?;
         let pauses: Vec<Span> = gpu.longest.iter().map(|gap| gap.span).collect();
         let excerpts = view.excerpts(process, gpu.window, &pauses, job)?;
 
@@ -179,6 +189,12 @@ fn most_starved_gpu(totals: &Totals) -> Option<(DeviceId, &DeviceTotals)> {
         .filter(|(_, gpu)| gpu.busy_ns > 0 && gpu.busy_ns >= most_busy_ns / 10)
         .max_by_key(|(_, gpu)| gpu.idle.causes[Cause::Host])?;
     Some((id, gpu))
+}
+
+fn main_gpu(totals: &Totals, process: ProcessId) -> Option<(DeviceId, &DeviceTotals)> {
+    let devices = totals.work_by(|key| (key.process == process).then_some(key.device));
+    let &(device, _) = devices.first()?;
+    Some((device, totals.devices.get(&device)?))
 }
 
 fn main_process(totals: &Totals, device: DeviceId) -> Option<ProcessId> {

@@ -1,5 +1,7 @@
 //! Places recordings on one axis by the clocks in their headers.
 
+use std::collections::BTreeMap;
+
 use trace::{MAX_MOVE_NS, View};
 use wire::record::Header;
 
@@ -9,7 +11,7 @@ pub enum Basis {
     /// It is of the node whose clock the axis has.
     #[default]
     Node,
-    /// Its node's clock was matched to that one by collectives.
+    /// Its node's clock was matched to an earlier node's by collectives.
     Collectives,
     /// The two nodes' wall clocks are taken to agree.
     WallClock,
@@ -35,13 +37,43 @@ pub struct Clock {
     /// The recordings with the same number are of one node, and share its clock. That of node 0 is
     /// the axis's.
     pub node: usize,
+    /// The first of the nodes whose clocks have been matched with this one's, which may be itself.
+    pub matched_with: usize,
     /// Where the recording's own time 0 lies.
     pub offset_ns: u64,
     pub basis: Basis,
-    /// By how much collectives showed the node's wall clock to be ahead of that of node 0.
+    /// By how much collectives showed the node's wall clock to be ahead of that first node's.
     pub skew_ns: Option<i64>,
-    /// By how much the recording's times may be off against those of node 0, if that is known.
+    /// By how much the recording's times may be off against that first node's, if that is known.
     pub doubt_ns: Option<u64>,
+}
+
+/// What collectives have shown of one node's clock.
+#[derive(Clone, Copy, Debug)]
+pub struct Correction {
+    /// The node against which it is measured.
+    pub matched_with: usize,
+    /// By how much its times lie too late on the axis.
+    pub skew_ns: i64,
+    pub doubt_ns: u64,
+}
+
+/// Applies the corrections of some nodes. The axis again begins with the earliest recording.
+pub(super) fn correct(clocks: &mut [Clock], corrections: &BTreeMap<usize, Correction>) {
+    let offset_of = |clock: &Clock| {
+        let skew_ns = corrections.get(&clock.node).map_or(0, |own| own.skew_ns);
+        i128::from(clock.offset_ns) - i128::from(skew_ns)
+    };
+    let earliest = clocks.iter().map(offset_of).min().unwrap_or(0);
+    for clock in clocks {
+        clock.offset_ns = (offset_of(clock) - earliest).min(MAX_MOVE_NS.into()) as u64;
+        if let Some(correction) = corrections.get(&clock.node) {
+            clock.matched_with = correction.matched_with;
+            clock.skew_ns = (clock.basis == Basis::WallClock).then_some(correction.skew_ns);
+            clock.doubt_ns = Some(correction.doubt_ns);
+            clock.basis = Basis::Collectives;
+        }
+    }
 }
 
 /// Gives each recording its clock. The axis begins with the earliest of them.
@@ -68,6 +100,7 @@ pub(super) fn by_headers(views: &[View]) -> Vec<Clock> {
         origins.push(origin);
         clocks.push(Clock {
             node,
+            matched_with: node,
             basis,
             doubt_ns: (basis == Basis::Node).then_some(0),
             ..Clock::default()

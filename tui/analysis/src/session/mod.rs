@@ -6,12 +6,13 @@
 mod clock;
 mod recording;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use trace::{Caches, MovedTrace, Trace, View};
 
-pub use self::clock::{Basis, Clock};
-pub use self::recording::Recording;
+pub use self::clock::{Basis, Clock, Correction};
+pub use self::recording::{Recording, clock_notes};
 
 /// A trace, and what its source is called.
 #[derive(Clone)]
@@ -48,6 +49,21 @@ impl Session {
             })
             .collect();
         Session { members }
+    }
+
+    /// The same traces, with those of some nodes moved by what collectives have shown. A trace that
+    /// stays where it is keeps what has been worked out of it.
+    pub fn corrected(&self, corrections: &BTreeMap<usize, Correction>) -> Session {
+        let mut clocks: Vec<Clock> = self.members.iter().map(|member| member.clock).collect();
+        clock::correct(&mut clocks, corrections);
+        let mut corrected = self.clone();
+        for (member, clock) in corrected.members.iter_mut().zip(clocks) {
+            if clock.offset_ns != member.clock.offset_ns {
+                member.moved = Arc::new(member.moved.moved_instead(clock.offset_ns));
+            }
+            member.clock = clock;
+        }
+        corrected
     }
 
     /// Lists the recordings as they are now, in order of host and rank.

@@ -1,12 +1,13 @@
 //! One of several recordings, and the words and columns that tell it from the others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use trace::{Facts, View};
 use wire::ProcessId;
 
-use super::clock::Clock;
+use super::clock::{Basis, Clock};
 use crate::table::Column;
+use crate::units::{counted, duration};
 
 /// A recording at one moment of its loading, on the axis of its session.
 #[derive(Clone)]
@@ -52,14 +53,6 @@ impl Recording {
         }
     }
 
-    /// The rank of one of its processes.
-    pub fn rank_of_process(&self, process: ProcessId) -> Option<u32> {
-        let process = self.view.facts().processes.get(&process);
-        process
-            .and_then(|process| process.rank)
-            .or_else(|| self.rank())
-    }
-
     /// Its name without the folders.
     pub fn short_name(&self) -> &str {
         file_name(&self.name)
@@ -92,6 +85,48 @@ impl Recording {
                 .for_people_if(own_rank.is_none()),
         ]
     }
+}
+
+/// Says how far the times of recordings from several nodes can be compared.
+pub fn clock_notes(recordings: &[Recording]) -> Vec<String> {
+    let with_basis = |basis| {
+        recordings
+            .iter()
+            .filter(move |own| own.clock.basis == basis)
+    };
+    let mut notes = Vec::new();
+    if let Some(names) = name_nodes(with_basis(Basis::Collectives)) {
+        let doubts = with_basis(Basis::Collectives).filter_map(|own| own.clock.doubt_ns);
+        let doubt = duration(doubts.max().unwrap_or(0));
+        notes.push(format!(
+            "the times of {names} are matched by collectives, to within {doubt}"
+        ));
+    }
+    if let Some(names) = name_nodes(with_basis(Basis::WallClock)) {
+        notes.push(format!(
+            "the times of {names} rest on the wall clock alone, which is often off by milliseconds. \
+             No collectives match them to those of the first recording, so the ranks there are not \
+             compared with that one"
+        ));
+    }
+    if let Some(names) = name_nodes(with_basis(Basis::Unknown)) {
+        notes.push(format!(
+            "the times of {names} cannot be compared with those of the first recording, since one \
+             of them does not say when it was made"
+        ));
+    }
+    notes
+}
+
+/// Names the first node of some recordings, and counts the others.
+fn name_nodes<'a>(recordings: impl Iterator<Item = &'a Recording> + Clone) -> Option<String> {
+    let first = recordings.clone().next()?;
+    let name = first.host().unwrap_or(first.short_name());
+    let nodes: BTreeSet<usize> = recordings.map(|own| own.clock.node).collect();
+    Some(match nodes.len() as u64 - 1 {
+        0 => name.to_owned(),
+        others => format!("{name} and {}", counted(others, "other node")),
+    })
 }
 
 fn file_name(name: &str) -> &str {

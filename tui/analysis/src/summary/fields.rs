@@ -183,7 +183,7 @@ impl Serialize for HostActivities<'_> {
 }
 
 #[derive(Serialize)]
-struct FindingFields<'a> {
+pub(super) struct FindingFields<'a> {
     kind: &'a str,
     text: &'a str,
     next_step: &'a str,
@@ -195,7 +195,7 @@ struct FindingFields<'a> {
 }
 
 impl<'a> FindingFields<'a> {
-    fn new(finding: &'a Finding) -> Self {
+    pub fn new(finding: &'a Finding) -> Self {
         let stack = finding.stack.as_deref();
         FindingFields {
             kind: finding.kind,
@@ -275,6 +275,8 @@ struct ProcessFields<'a> {
     pid: u32,
     name: &'a str,
     cupti: Option<&'a str>,
+    rank: Option<u32>,
+    job: Option<&'a str>,
 }
 
 impl<'a> ProcessFields<'a> {
@@ -284,6 +286,8 @@ impl<'a> ProcessFields<'a> {
             pid: process.pid,
             name: &process.name,
             cupti: unless_empty(&process.cupti),
+            rank: process.rank,
+            job: unless_empty(&process.job),
         }
     }
 }

@@ -4,8 +4,12 @@ mod fields;
 mod levels;
 mod steps;
 mod table;
+mod together;
 mod words;
 
 pub use fields::Summary;
 pub use table::{DeviceRow, DeviceTable};
+pub use together::{
+    JobSummary, finding_lines, job_findings, job_lines, job_notes, why_no_straggler,
+};
 pub use words::text;

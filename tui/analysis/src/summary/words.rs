@@ -5,6 +5,7 @@ use wire::{DeviceId, Kind};
 
 use super::levels;
 use super::steps::{self, Entry, TIME_RESOLUTION_NS};
+use super::together::finding_lines;
 use crate::analysis::Analysis;
 use crate::source_files::SourceFiles;
 use crate::units::{self, counted, duration, percent, share};
@@ -83,9 +84,9 @@ impl Page<'_> {
             ..
         } = self.analysis;
         for (number, finding) in (1..).zip(findings.iter().take(MAX_FINDINGS)) {
-            self.paragraph(&format!("{number}. "), &finding.text);
-            self.paragraph("   At ", &finding.place(self.files).unwrap_or_default());
-            self.paragraph("   Next: ", &finding.advice_with_gain());
+            for line in finding_lines(number, finding, self.files, self.columns) {
+                self.line(&line);
+            }
         }
         if totals.work.is_empty() {
             self.why_no_work();

@@ -4,3 +4,4 @@
 pub(crate) mod cut;
 pub(crate) mod samples;
 pub(crate) mod select;
+pub(crate) mod work;

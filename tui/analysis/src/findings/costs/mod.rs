@@ -33,9 +33,10 @@ const DEFINITE_RULES: &[for<'a> fn(Trial<'a>) -> Option<Suspect<'a>>] = &[
     dependency::host_function,
 ];
 
-/// Finds the costs of the modelled process.
+/// Finds the costs of the modelled process. One that waits for another rank has none: it would only
+/// wait longer without them.
 pub fn find(run: &Evidence) -> Vec<Finding> {
-    let Some(trial) = Trial::new(run) else {
+    let Some(trial) = Trial::new(run).filter(|_| !run.company.is_waiting) else {
         return Vec::new();
     };
     let mut found: Vec<_> = DEFINITE_RULES
