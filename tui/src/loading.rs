@@ -22,6 +22,16 @@ pub struct Opening {
     pub loading: Loading,
 }
 
+impl Opening {
+    /// Starts to read a source for a report.
+    pub fn new(source: &Source) -> Result<Self> {
+        Ok(Opening {
+            source: source.clone(),
+            loading: source.open_with(SourceHandle::default(), None, |_| {})?,
+        })
+    }
+}
+
 /// Reads every source to its end, and lists the recordings in order of host and rank.
 pub fn read_all(sources: &Sources, bounds: &Bounds) -> Result<Vec<Recording>> {
     if let Some(source) = sources.only() {
@@ -29,9 +39,7 @@ pub fn read_all(sources: &Sources, bounds: &Bounds) -> Result<Vec<Recording>> {
         return Ok(vec![Recording::alone(source.name(), view)]);
     }
 
-    let openings = open_all(sources.list()?, |source| {
-        source.open_with(SourceHandle::default(), None, |_| {})
-    })?;
+    let openings = open_all(sources.list()?, Opening::new)?;
     for opening in &openings {
         opening.loading.guard.handle.stop_on_signal()?;
     }
@@ -63,10 +71,10 @@ pub fn read_all(sources: &Sources, bounds: &Bounds) -> Result<Vec<Recording>> {
 pub const NO_TRACE: &str = "none of the files is a trace that can be read";
 
 /// Starts to read each of the sources with `open`. At least one of them is then being read.
-pub fn open_all(
+pub fn open_all<T>(
     sources: Vec<Source>,
-    mut open: impl FnMut(&Source) -> Result<Loading>,
-) -> Result<Vec<Opening>> {
+    mut open: impl FnMut(&Source) -> Result<T>,
+) -> Result<Vec<T>> {
     if sources.len() > MAX_RECORDINGS {
         bail!(
             "{} recordings are named, and one axis takes up to {MAX_RECORDINGS}; name fewer",
@@ -80,7 +88,7 @@ pub fn open_all(
     let mut openings = Vec::new();
     for source in sources {
         match open(&source) {
-            Ok(loading) => openings.push(Opening { source, loading }),
+            Ok(opening) => openings.push(opening),
             Err(error) => say(&leave_out(&source, error)?),
         }
     }

@@ -5,6 +5,7 @@ mod allocator;
 mod cli;
 mod commands;
 mod destination;
+mod folder;
 mod links;
 mod loading;
 mod messages;

@@ -3,6 +3,7 @@
 use std::io::{Write, stderr};
 
 use analysis::describe;
+use analysis::session::Recording;
 use printable::inert;
 use trace::View;
 
@@ -34,5 +35,15 @@ pub fn say_error(error: &anyhow::Error) {
 pub fn warn_about(view: &View) {
     for warning in describe::warnings(view) {
         say(&format!("warning: {warning}"));
+    }
+}
+
+/// Like [`warn_about`], and names the recording if it `is_among_several`.
+pub fn warn_about_one_of(is_among_several: bool, recording: &Recording) {
+    if !is_among_several {
+        return warn_about(&recording.view);
+    }
+    for warning in describe::warnings(&recording.view) {
+        say(&format!("{}: warning: {warning}", recording.name));
     }
 }

@@ -15,7 +15,8 @@ mod writer;
 
 pub use error::Error;
 pub use export::{
-    Addition, DataSet, PERFETTO_EXTENSIONS, write_cut, write_folded, write_perfetto, write_pprof,
+    Addition, DataSet, PERFETTO_EXTENSIONS, Part, write_cut, write_folded, write_folded_of,
+    write_perfetto, write_perfetto_of, write_pprof, write_pprof_of,
 };
 pub use import::{Format, ImportOptions, Input};
 pub use progress::Progress;

@@ -8,13 +8,13 @@ use std::io;
 
 use analysis::session::{self, Recording};
 use analysis::table::{Column, Table};
-use analysis::{describe, turns};
+use analysis::turns;
 use anyhow::Result;
 use trace::{View, Window};
 use wire::ProcessId;
 
 use crate::loading;
-use crate::messages::say;
+use crate::messages::{say, warn_about_one_of};
 use crate::output::{Format, JoinedTable, PartWriter};
 use crate::sources::Sources;
 use crate::window::Bounds;
@@ -92,9 +92,7 @@ impl Opened {
 
     /// Says what is wrong with one of the recordings, if anything is.
     pub fn warn_about(&self, recording: &Recording) {
-        for warning in describe::warnings(&recording.view) {
-            self.say_of(recording, &format!("warning: {warning}"));
-        }
+        warn_about_one_of(self.is_several, recording);
     }
 }
 

@@ -4,7 +4,10 @@
 //! or an export is written once the source has been read.
 
 mod data_set;
+mod several;
 
+use std::fmt;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -29,12 +32,23 @@ use crate::window::Bounds;
 /// us, whose last bytes are then on their way.
 const GRACE_PERIOD: Duration = Duration::from_millis(300);
 
-const STOPPED: &str = "stopped; nothing was saved";
+/// The error of a file that the user has stopped.
+#[derive(Debug)]
+struct Stopped;
+
+impl fmt::Display for Stopped {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("stopped; nothing was saved")
+    }
+}
+
+impl std::error::Error for Stopped {}
 
 const ARGUMENTS_HELP: &str = "One or more sources, as for the viewer, and then the FILE to write: \
     Perfetto's format if it ends in .pftrace, .perfetto-trace, .perfetto, .pb or .protobuf; GPU time \
     and idle time by stack if in .pprof or .folded; a data set to add to if in .parquet; \
-    and ours otherwise; - for standard output";
+    and ours otherwise; - for standard output. Of several sources in our format, it is a folder \
+    with a file for each";
 
 // FILE is taken off the sources by hand. Clap would take a source for it whenever an option follows.
 #[derive(clap::Args)]
@@ -51,6 +65,7 @@ pub struct Arguments {
 }
 
 /// What to save, and where.
+#[derive(Clone)]
 struct Options {
     sources: Sources,
     file: PathBuf,
@@ -107,16 +122,26 @@ impl FileFormat {
     }
 }
 
-/// Saves the source, or a window of it, to a file.
+/// Saves the sources, or a window of them.
 pub fn run(arguments: Arguments) -> Result<()> {
     let options = &Options::new(arguments)?;
     if data_set::is_named_by(&options.file) {
         return data_set::run(options);
     }
-    let source = &options.sources.only().context("name one trace")?;
     let format = FileFormat::of(&options.file)?;
-    let stop_requested = stop_flag()?;
     source::survive_size_limit()?;
+    match options.sources.only() {
+        Some(source) => save_one(options, &source, format, stop_flag()?),
+        None => several::run(options, format),
+    }
+}
+
+fn save_one(
+    options: &Options,
+    source: &Source,
+    format: FileFormat,
+    stop_requested: Arc<AtomicBool>,
+) -> Result<()> {
     let mut save = Save {
         options,
         source,
@@ -135,12 +160,44 @@ pub fn run(arguments: Arguments) -> Result<()> {
     save.publish()?;
 
     warn_about(&view);
-    say(&format!(
-        "saved {} to {}",
-        units::bytes(save.destination.bytes()),
-        options.file.display()
-    ));
+    say_saved(&save.destination, &options.file);
     Ok(())
+}
+
+fn say_saved(destination: &Destination, file: &Path) {
+    let size = units::bytes(destination.bytes());
+    say(&format!("saved {size} to {}", file.display()));
+}
+
+fn cannot_write(file: &Path) -> String {
+    format!("cannot write {}", file.display())
+}
+
+/// Has another thread write the `contents` of a file, and shows its progress meanwhile.
+fn write_in_background(
+    destination: &Destination,
+    file: &Path,
+    stop_requested: &AtomicBool,
+    contents: impl FnOnce(&mut dyn Write, &Progress) -> Result<(), formats::Error> + Send + 'static,
+) -> Result<()> {
+    let progress = Progress::default();
+    let writer = thread::spawn({
+        let progress = progress.clone();
+        let mut out = destination.writer();
+        move || contents(&mut out, &progress)
+    });
+
+    let mut meter = Meter::new(format!("writing {}", file.display()));
+    while !writer.is_finished() {
+        if stop_requested.load(Relaxed) {
+            bail!(Stopped);
+        }
+        meter.pause(&progress, || None);
+    }
+    match writer.join().map_err(|_| anyhow!("the writer failed"))? {
+        Err(formats::Error::Write(cause)) => bail!("{}: {cause}", cannot_write(file)),
+        result => Ok(result?),
+    }
 }
 
 /// Makes a flag that Ctrl-C and its like set. Ctrl-C while it is still set ends the program at
@@ -238,7 +295,7 @@ impl Save<'_> {
                     return Ok(Some(view));
                 }
             } else if must_stop {
-                bail!(STOPPED);
+                bail!(Stopped);
             }
             meter.pause(&loading.progress, || describe_recording(&view));
         }
@@ -266,30 +323,19 @@ impl Save<'_> {
             );
         }
 
-        let progress = Progress::default();
-        let writer = thread::spawn({
-            let view = view.clone();
-            let progress = progress.clone();
-            let mut out = self.destination.writer();
-            move || match format {
-                FileFormat::Ours => formats::write_cut(&view, window, &mut out, &progress),
-                FileFormat::Perfetto => formats::write_perfetto(&view, window, &mut out, &progress),
-                FileFormat::Pprof => formats::write_pprof(&view, window, &mut out),
-                FileFormat::Folded => formats::write_folded(&view, window, &mut out),
-            }
-        });
-
-        let mut meter = Meter::new(format!("writing {}", self.options.file.display()));
-        while !writer.is_finished() {
-            if self.stop_requested.load(Relaxed) {
-                bail!(STOPPED);
-            }
-            meter.pause(&progress, || None);
-        }
-        match writer.join().map_err(|_| anyhow!("the writer failed"))? {
-            Err(formats::Error::Write(cause)) => bail!("{}: {cause}", self.cannot_write()),
-            result => Ok(result?),
-        }
+        let view = view.clone();
+        let contents = move |out: &mut dyn Write, progress: &Progress| match format {
+            FileFormat::Ours => formats::write_cut(&view, window, out, progress),
+            FileFormat::Perfetto => formats::write_perfetto(&view, window, out, progress),
+            FileFormat::Pprof => formats::write_pprof(&view, window, out),
+            FileFormat::Folded => formats::write_folded(&view, window, out),
+        };
+        write_in_background(
+            &self.destination,
+            &self.options.file,
+            &self.stop_requested,
+            contents,
+        )
     }
 
     fn publish(&mut self) -> Result<()> {
@@ -299,7 +345,7 @@ impl Save<'_> {
     }
 
     fn cannot_write(&self) -> String {
-        format!("cannot write {}", self.options.file.display())
+        cannot_write(&self.options.file)
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::io::{IsTerminal, Write, stdout};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use super::look::LookOptions;
-use crate::messages::warn_about;
+use crate::loading;
+use crate::messages::warn_about_one_of;
 use crate::output;
 use crate::sources::Sources;
 use crate::ui::{self, App, Theme};
@@ -23,8 +24,9 @@ pub struct Options {
     /// Columns and lines
     #[arg(long, default_value = "160x40", value_parser = parse_size)]
     size: Rect,
-    #[arg(long, default_value = ui::screen_names()[0], value_parser = PossibleValuesParser::new(ui::screen_names()))]
-    screen: String,
+    /// The screen to print [default: timeline, or ranks of several recordings]
+    #[arg(long, value_parser = PossibleValuesParser::new(ui::screen_names()))]
+    screen: Option<String>,
     #[command(flatten)]
     look: LookOptions,
 }
@@ -41,17 +43,15 @@ fn parse_size(text: &str) -> Result<Rect, String> {
 
 /// Prints one screen of the viewer. It has colours on a terminal, and where a theme is named.
 pub fn run(options: &Options) -> Result<()> {
-    let source = options.sources.only().context("name one trace")?;
-    let view = source.load_for(&options.bounds)?;
-    let window = options.bounds.resolve(&view)?;
+    let recordings = loading::read_all(&options.sources, &options.bounds)?;
+    let window = options.bounds.resolve_among(&recordings)?;
     let look = options.look.look();
     let mut app = App::still(
-        source.name(),
         options.sources.source_files(),
-        view.clone(),
+        recordings.clone(),
         look,
         window,
-        &options.screen,
+        options.screen.as_deref(),
     );
     let mut buffer = Buffer::empty(options.size);
     while !app.draw(&mut buffer, None) {
@@ -63,6 +63,8 @@ pub fn run(options: &Options) -> Result<()> {
     let mut out = output::stdout();
     out.write_all(ui::to_text(&buffer, is_styled).as_bytes())?;
     out.flush()?;
-    warn_about(&view);
+    for recording in &recordings {
+        warn_about_one_of(recordings.len() > 1, recording);
+    }
     Ok(())
 }

@@ -149,7 +149,8 @@ fn print_several(options: &Options, opened: &Opened) -> Result<()> {
 fn print_job(options: &Options, opened: &Opened, ranks: &Arc<Ranks>) -> io::Result<()> {
     let files = options.report.sources.source_files();
     let lines = summary::job_lines(&opened.recordings, ranks, &files, COLUMNS);
-    writeln!(stdout(), "{}\n", lines.join("\n"))?;
+    let title = summary::job_title(&opened.recordings);
+    writeln!(stdout(), "{title}\n\n{}\n", lines.join("\n"))?;
 
     let table = RankTable::new(ranks);
     let mut columns = table.columns();

@@ -98,7 +98,8 @@ impl SourceHandle {
         }
     }
 
-    fn request_stop(&self) {
+    /// Asks the reader to stop.
+    pub fn request_stop(&self) {
         self.stop_requested.store(true, Relaxed);
     }
 

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::Instant;
 
+use analysis::session::Recording;
 use analysis::source_files::SourceFiles;
 use crossterm::event::Event;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Rect, Size};
-use trace::{View, Window};
+use trace::Window;
 
 use super::bars;
 use super::canvas::{self, Canvas, plain};
 use super::global_keys::{GlobalAction, key_name};
 use super::keyboard::{self, TerminalRequest};
 use super::mouse::Mouse;
+use super::screens::RANKS_TITLE;
 use super::state::State;
 use super::tabs::Tabs;
 use super::task::Message;
@@ -34,11 +36,16 @@ pub struct App {
 }
 
 impl App {
-    /// Makes an app that shows the whole trace. Its tasks tell `waker` when they end.
-    pub(super) fn new(source_name: String, view: View, look: Look, waker: Sender<Message>) -> Self {
+    /// Makes an app that shows the whole of some recordings. Its tasks tell `waker` when they end.
+    pub(super) fn new(recordings: Vec<Recording>, look: Look, waker: Sender<Message>) -> Self {
+        let mut tabs = Tabs::new();
+        if recordings.len() > 1 {
+            tabs.add_ranks();
+            tabs.open_titled(RANKS_TITLE);
+        }
         App {
-            state: State::new(source_name, view, waker),
-            tabs: Tabs::new(),
+            state: State::new(recordings, waker),
+            tabs,
             mouse: Mouse::default(),
             look,
             deferred: VecDeque::new(),
@@ -47,24 +54,43 @@ impl App {
 
     /// Makes an app for drawing one screen once. It reads no more of the trace than `window`.
     pub fn still(
-        source_name: String,
         source_files: SourceFiles,
-        view: View,
+        recordings: Vec<Recording>,
         look: Look,
         window: Window,
-        screen: &str,
+        screen: Option<&str>,
     ) -> Self {
         let (waker, _) = mpsc::channel();
-        let mut app = App::new(source_name, view, look, waker);
+        let mut app = App::new(recordings, look, waker);
         app.state.source_files = Arc::new(source_files);
         app.state.analyse_only(window);
-        app.tabs.open_titled(screen);
+        if screen == Some(RANKS_TITLE) || app.has_ranks_that_meet() {
+            app.tabs.add_ranks();
+        }
+        if let Some(screen) = screen {
+            app.tabs.open_titled(screen);
+        }
         app
     }
 
+    fn has_ranks_that_meet(&self) -> bool {
+        let mut comparisons = self
+            .state
+            .ranks()
+            .into_iter()
+            .flat_map(|own| &own.comparisons);
+        comparisons.any(|comparison| comparison.has_meetings())
+    }
+
     /// Takes in new data and the results of tasks. Returns whether the screen must be drawn again.
-    pub(super) fn update(&mut self, newest: View) -> bool {
+    pub(super) fn update(&mut self, newest: Vec<Recording>) -> bool {
         let changes = self.state.update(newest);
+        if changes.has_other_recording {
+            self.tabs.renew();
+        }
+        if self.has_ranks_that_meet() {
+            self.tabs.add_ranks();
+        }
         for screen in &mut self.tabs.screens {
             screen.update(changes, &self.state);
         }
@@ -79,7 +105,7 @@ impl App {
         }
         self.state
             .live
-            .move_window(&self.state.view, &mut self.state.axis);
+            .move_window(&self.state.recordings, &mut self.state.axis);
         changes.needs_redraw
     }
 
@@ -104,6 +130,12 @@ impl App {
         if was_looking_up && !self.state.is_looking_up() {
             // The user has cancelled the lookup, and with it what they typed ahead.
             self.deferred.clear();
+        }
+        if self.state.wanted_recording.is_some() {
+            // The input that waits is for the new recording, and must stay in its order.
+            let deferred = std::mem::take(&mut self.deferred);
+            self.update(self.state.recordings.all.clone());
+            self.deferred = deferred;
         }
         if let Some(topic) = self.state.wanted_topic.take() {
             self.tabs.open_topic(topic);

@@ -69,14 +69,17 @@ fn tab_labels(tabs: &Tabs, width: u16) -> Vec<String> {
 /// Gives the source's name and length, and between them the command and hardware if they fit.
 fn describe_source(state: &State, max_width: usize) -> String {
     let facts = state.view.facts();
-    let name = match state.source_name.rsplit_once('/') {
-        Some((_, file_name)) if !state.source_name.contains("://") => file_name,
-        _ => &state.source_name,
-    };
-    let mut parts = vec![
-        text::squeeze(name, 32),
-        units::duration(state.view.span().duration()),
-    ];
+    let recordings = &state.recordings;
+    let mut name = text::squeeze(recordings.current().short_name(), 32);
+    if recordings.are_several() {
+        let label = text::squeeze(&recordings.current().label(), 32);
+        name = format!(
+            "{label} ({} of {})",
+            recordings.index + 1,
+            recordings.all.len()
+        );
+    }
+    let mut parts = vec![name, units::duration(state.view.span().duration())];
     parts.extend(Recorded::within(&state.view, state.view.span()).describe());
     for extra in [
         describe::hardware(facts),
@@ -198,14 +201,14 @@ fn status(state: &State, theme: Theme) -> Vec<StyledText> {
 
 /// Says whether a source that is still recording is followed, paused or silent.
 fn live_status(state: &State) -> Option<String> {
-    if !state.live.is_live() || state.view.is_finished() || !state.view.has_begun() {
+    if !state.live.is_live() || state.recordings.are_finished() || !state.view.has_begun() {
         return None;
     }
     let key = key_name(GlobalAction::TogglePause);
     let text = if let Some(arrived_ns) = state.live.arrived_while_paused {
         format!(
             "paused, {} more ({key})",
-            units::duration(arrived_ns.saturating_sub(state.view.span().end))
+            units::duration(arrived_ns.saturating_sub(state.recordings.span().end))
         )
     } else if state.live.trouble.is_some() {
         "no data".to_owned()
@@ -219,7 +222,9 @@ fn live_status(state: &State) -> Option<String> {
 
 /// Says how far reading or indexing has come, while either goes on.
 fn loading_status(state: &State) -> Option<String> {
-    let text = if state.view.is_finished() {
+    let text = if state.recordings.are_moving {
+        "indexing: matching clocks".to_owned()
+    } else if state.recordings.are_finished() {
         format!("indexing {:.0}%", (state.progress()? * 100.0).min(99.0))
     } else if state.read_share > 0.0 {
         format!("reading {:.0}%", state.read_share * 100.0)

@@ -5,18 +5,19 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
+use analysis::session::Recording;
 use analysis::source_files::SourceFiles;
 use anyhow::{Context, Result};
 use crossterm::event::Event;
-use trace::{View, Window};
+use trace::Window;
 
 use super::app::App;
 use super::keyboard::TerminalRequest;
-use super::live::Live;
+use super::live::{Live, NamedHandle};
 use super::task::Message;
 use super::terminal::Terminal;
 use super::theme::Look;
-use crate::links::{SourceHandle, console};
+use crate::links::console;
 
 /// A trace that is loading or growing is looked at this often. Nothing is polled once the trace is
 /// finished and indexed.
@@ -30,8 +31,6 @@ const PROGRESS_PAUSE_FACTOR: u32 = 30;
 
 /// All that the viewer needs to be told when it starts.
 pub struct Settings {
-    /// What the title and the summary call the source.
-    pub source_name: String,
     pub source_files: SourceFiles,
     pub look: Look,
     /// The window to show and to mark at first.
@@ -43,26 +42,28 @@ pub struct Settings {
 /// How the reading of the source stands at one moment.
 pub struct SourceStatus {
     /// All that has been read.
-    pub view: View,
+    pub recordings: Vec<Recording>,
     pub is_reading: bool,
+    /// Whether all has been read, and only the recordings' places on the axis are still to come.
+    pub is_matching_clocks: bool,
     /// The share of the source that has been read, or 0 if its size is not known.
     pub read_share: f32,
     /// A message that the user has not seen yet.
     pub notice: Option<String>,
 }
 
-/// Takes over the terminal and shows a source until the user quits or `poll_source` fails. `view`
-/// is what has been read so far.
+/// Takes over the terminal and shows sources until the user quits or `poll_source` fails.
+/// `recordings` are what has been read so far.
 pub fn run(
     settings: Settings,
-    view: View,
-    handle: &SourceHandle,
+    recordings: Vec<Recording>,
+    handles: &[NamedHandle],
     mut poll_source: impl FnMut() -> Result<SourceStatus>,
 ) -> Result<ExitCode> {
     let (sender, messages) = mpsc::channel();
-    let mut app = App::new(settings.source_name, view, settings.look, sender.clone());
+    let mut app = App::new(recordings, settings.look, sender.clone());
     app.state.source_files = Arc::new(settings.source_files);
-    app.state.live = Live::new(handle.clone());
+    app.state.live = Live::new(handles.to_vec());
     if let Some(window) = settings.window {
         app.state.open_on(window);
     }
@@ -71,7 +72,7 @@ pub fn run(
     let mut viewer = Viewer {
         app,
         terminal,
-        handle,
+        handles,
         is_on_console: settings.is_on_console,
         needs_redraw: true,
         progress_due: Instant::now(),
@@ -97,7 +98,7 @@ pub fn run(
 struct Viewer<'a> {
     app: App,
     terminal: Terminal,
-    handle: &'a SourceHandle,
+    handles: &'a [NamedHandle],
     is_on_console: bool,
     needs_redraw: bool,
     /// The time from which progress alone is worth a redraw.
@@ -111,7 +112,9 @@ impl Viewer<'_> {
             self.needs_redraw = true;
         }
         self.app.state.read_share = status.read_share;
-        self.needs_redraw |= self.app.update(status.view);
+        self.needs_redraw |= self.app.state.recordings.are_moving != status.is_matching_clocks;
+        self.app.state.recordings.are_moving = status.is_matching_clocks;
+        self.needs_redraw |= self.app.update(status.recordings);
     }
 
     fn redraw_if_needed(&mut self) -> Result<()> {
@@ -157,7 +160,9 @@ impl Viewer<'_> {
             Message::Suspend => Some(TerminalRequest::Suspend),
             Message::Quit(None) => Some(TerminalRequest::Quit),
             Message::Quit(Some(signal)) => {
-                self.handle.end_by_signal(signal);
+                for named in self.handles {
+                    named.handle.end_by_signal(signal);
+                }
                 Some(TerminalRequest::Quit)
             }
         };

@@ -14,6 +14,8 @@ pub enum GlobalAction {
     PreviousScreen,
     /// Moves the cursor down by this many rows, or up if the number is negative.
     MoveRows(isize),
+    /// Makes the recording that is this many further on the current one.
+    TurnRecording(isize),
     StartSearch,
     RepeatSearch(Direction),
     ShowSummary,
@@ -67,8 +69,11 @@ pub const GLOBAL_KEYS: Keymap<GlobalAction> = Keymap {
         ),
         Binding::new(&[letter('q', Quit)], "quit"),
     ],
-    // The line about changing screens is made from the list of screens.
+    // The line about changing screens is made from the list of screens. The keys for recordings are
+    // told where there are several.
     unlisted: &[
+        letter('<', TurnRecording(-1)),
+        letter('>', TurnRecording(1)),
         key(KeyCode::Tab, NextScreen),
         key(KeyCode::BackTab, PreviousScreen),
         letter('?', ShowHelp),

@@ -82,6 +82,7 @@ fn act(action: GlobalAction, state: &mut State, tabs: &mut Tabs) -> Option<Termi
         GlobalAction::NextScreen => tabs.turn(1),
         GlobalAction::PreviousScreen => tabs.turn(-1),
         GlobalAction::MoveRows(rows) => move_rows(rows, state, tabs),
+        GlobalAction::TurnRecording(distance) => state.turn_recording(distance),
         GlobalAction::StartSearch => state.prompt = Some(String::new()),
         GlobalAction::RepeatSearch(direction) => search(direction, state, tabs),
         GlobalAction::ShowHelp => state.overlay = Some(Overlay::help(tabs.help())),
@@ -128,7 +129,7 @@ fn show_summary(state: &mut State) {
     match state.analysis() {
         Some(analysis) => {
             state.overlay = Some(Overlay::summary(
-                state.source_name.clone(),
+                state.recordings.current().name.clone(),
                 analysis.clone(),
                 state.source_files.clone(),
             ))

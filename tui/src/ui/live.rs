@@ -1,17 +1,26 @@
 //! Follows and pauses a source that is still recording.
 
-use trace::{Span, View};
+use analysis::session::Recording;
+use trace::Span;
 
 use super::axis::Axis;
+use super::recordings::{Recordings, span_of};
 use crate::links::SourceHandle;
 
 /// This much of the newest time is in view until the user zooms.
 const FIRST_WINDOW_NS: u64 = 10_000_000_000;
 
-/// What the viewer keeps about a source that may still be recording.
+/// The state of a source, and what that is called.
+#[derive(Clone)]
+pub struct NamedHandle {
+    pub name: String,
+    pub handle: SourceHandle,
+}
+
+/// What the viewer keeps about sources that may still be recording.
 #[derive(Default)]
 pub struct Live {
-    handle: SourceHandle,
+    handles: Vec<NamedHandle>,
     /// The latest time that has arrived, while the viewer is paused.
     pub arrived_while_paused: Option<u64>,
     /// What is wrong with the link, if anything is.
@@ -22,18 +31,18 @@ pub struct Live {
 }
 
 impl Live {
-    /// Starts to follow the source behind `handle`.
-    pub fn new(handle: SourceHandle) -> Self {
+    /// Starts to follow the sources behind `handles`.
+    pub fn new(handles: Vec<NamedHandle>) -> Self {
         Live {
-            handle,
+            handles,
             automatic_window_ns: Some(0),
             ..Self::default()
         }
     }
 
-    /// Whether the source is a running recording, and not a file.
+    /// Whether a source is a running recording, and not a file.
     pub fn is_live(&self) -> bool {
-        self.handle.is_live()
+        self.handles.iter().any(|named| named.handle.is_live())
     }
 
     /// Whether the screens must keep the view that they have.
@@ -42,22 +51,34 @@ impl Live {
     }
 
     /// Looks at the link and at the newest data. Returns whether there is news for the screen.
-    pub fn poll(&mut self, newest: &View) -> bool {
-        let trouble = self.handle.trouble();
+    pub fn poll(&mut self, newest: &[Recording]) -> bool {
+        let trouble = self.find_trouble();
         let mut has_news = trouble != self.trouble;
         self.trouble = trouble;
         if let Some(arrived_ns) = &mut self.arrived_while_paused {
-            has_news |= *arrived_ns != newest.span().end;
-            *arrived_ns = newest.span().end;
+            has_news |= *arrived_ns != span_of(newest).end;
+            *arrived_ns = span_of(newest).end;
         }
         has_news
     }
 
+    /// Says what is wrong with the links. Of several, the first with trouble is named.
+    fn find_trouble(&self) -> Option<String> {
+        let mut troubles =
+            (self.handles.iter()).filter_map(|named| Some((&named.name, named.handle.trouble()?)));
+        let (name, trouble) = troubles.next()?;
+        Some(match troubles.count() {
+            _ if self.handles.len() == 1 => trouble,
+            0 => format!("{name}: {trouble}"),
+            others => format!("{name} and {others} more: {trouble}"),
+        })
+    }
+
     /// Leaves the window to the user once they have moved it or selected something. This must run
-    /// before the axis gets the bounds of `view`, since those move the window too.
-    pub fn yield_to_user(&mut self, view: &View, axis: &mut Axis, has_selection: bool) {
+    /// before the axis gets the bounds of `recordings`, since those move the window too.
+    pub fn yield_to_user(&mut self, recordings: &Recordings, axis: &mut Axis, has_selection: bool) {
         // What has been selected must not scroll away.
-        if has_selection && !self.had_selection && !view.is_finished() {
+        if has_selection && !self.had_selection && !recordings.are_finished() {
             axis.stop_following();
         }
         self.had_selection = has_selection;
@@ -72,11 +93,11 @@ impl Live {
     }
 
     /// Shows the newest time, or all once the recording has ended, unless the user has taken over.
-    pub fn move_window(&mut self, view: &View, axis: &mut Axis) {
+    pub fn move_window(&mut self, recordings: &Recordings, axis: &mut Axis) {
         if self.automatic_window_ns.is_none() || !self.is_live() {
             return;
         }
-        if view.is_finished() {
+        if recordings.are_finished() {
             self.automatic_window_ns = None;
             axis.follow_all();
             return;

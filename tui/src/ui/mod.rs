@@ -5,7 +5,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `theme`, `canvas`, `escapes`, `keymap`, `cursor`, `axis` | Small parts that the rest share |
-//! | `task`, `analyser`, `stack_text`, `selection`, `live`, `overlay`, `state` | What all screens look at |
+//! | `task`, `recordings`, `analyser`, `stack_text`, `selection`, `live`, `overlay`, `state` | What all screens look at |
 //! | `screen`, `global_keys` | The trait of a screen, and the keys that work on every one |
 //! | `list`, `plot` | What the screens with a table share, and those with a time axis |
 //! | `screens`, `tabs` | A module for each screen, their list, and the one that is open |
@@ -28,6 +28,7 @@ mod live;
 mod mouse;
 mod overlay;
 mod plot;
+mod recordings;
 mod screen;
 mod screens;
 mod selection;
@@ -41,5 +42,6 @@ mod theme;
 pub use app::App;
 pub use escapes::to_text;
 pub use event_loop::{Settings, SourceStatus, run};
+pub use live::NamedHandle;
 pub use screens::names as screen_names;
 pub use theme::{Look, Theme};

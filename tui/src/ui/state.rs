@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
+use analysis::ranks::Ranks;
+use analysis::session::Recording;
 use analysis::source_files::SourceFiles;
 use analysis::{Analysis, findings};
 use trace::{Job, Selectable, Span, View, Window};
@@ -13,6 +15,7 @@ use super::analyser::Analyser;
 use super::axis::Axis;
 use super::live::Live;
 use super::overlay::Overlay;
+use super::recordings::{Indexer, Recordings};
 use super::selection::Selection;
 use super::task::{Message, Task};
 
@@ -52,6 +55,10 @@ pub struct Changes {
     pub needs_redraw: bool,
     /// Whether names have new ids, as after old events were forgotten.
     pub has_new_name_ids: bool,
+    /// Whether the recordings have other places on the axis.
+    pub has_new_axis: bool,
+    /// Whether the current recording is another one, or has another place.
+    pub has_other_recording: bool,
     /// Whether a lookup has selected something.
     pub has_new_selection: bool,
 }
@@ -72,8 +79,11 @@ struct Mark {
 
 /// The part of the viewer's state that belongs to no single screen.
 pub struct State {
+    pub recordings: Recordings,
+    /// The view of the current recording.
     pub view: View,
-    pub source_name: String,
+    /// The index of the recording that is to become the current one.
+    pub wanted_recording: Option<usize>,
     /// Where the text of the program's lines comes from.
     pub source_files: Arc<SourceFiles>,
     /// The share of the source that has been read, or 0 if its size is not known.
@@ -96,18 +106,21 @@ pub struct State {
     /// this.
     pub awaits_trigger: bool,
     whole: Analyser,
+    indexer: Indexer,
     mark: Option<Mark>,
     lookup: Lookup,
     waker: Sender<Message>,
 }
 
 impl State {
-    /// Makes the state for the whole of a trace. Tasks tell `waker` when they end.
-    pub fn new(source_name: String, view: View, waker: Sender<Message>) -> Self {
+    /// Makes the state for the whole of some recordings. Tasks tell `waker` when they end.
+    pub fn new(recordings: Vec<Recording>, waker: Sender<Message>) -> Self {
+        let recordings = Recordings::new(recordings);
         State {
-            axis: Axis::new(view.span()),
-            view,
-            source_name,
+            axis: Axis::new(recordings.span()),
+            view: recordings.current().view.clone(),
+            recordings,
+            wanted_recording: None,
             source_files: Arc::default(),
             read_share: 0.0,
             live: Live::default(),
@@ -120,6 +133,7 @@ impl State {
             wanted_topic: None,
             awaits_trigger: true,
             whole: Analyser::new(Window::ALL),
+            indexer: Indexer::new(),
             mark: None,
             lookup: Lookup {
                 task: None,
@@ -132,7 +146,7 @@ impl State {
 
     /// Shows a window, and marks it.
     pub fn open_on(&mut self, window: Window) {
-        let span = window.span().clip(self.view.span());
+        let span = window.span().clip(self.recordings.span());
         self.awaits_trigger = false;
         self.axis.show(span);
         self.set_mark(Some(span));
@@ -140,13 +154,11 @@ impl State {
 
     /// Shows a window, and analyses it on this thread in place of the whole trace.
     pub fn analyse_only(&mut self, window: Window) {
-        self.axis.show(window.span().clip(self.view.span()));
+        self.axis.show(window.span().clip(self.recordings.span()));
         if window == Window::ALL {
             self.go_to_trigger();
         }
-        let job = Job::painting();
-        let analysis = Analysis::new(&self.view, window, &job);
-        self.whole.analysis = analysis.and_then(|own| own.for_screens(&job)).map(Arc::new);
+        self.whole = Analyser::at_once(&self.recordings, window);
     }
 
     /// Shows what a snapshot was taken for. Returns whether the trace is a snapshot.
@@ -159,34 +171,28 @@ impl State {
     }
 
     /// Takes in the newest data, unless the viewer is paused, and the results of ended tasks.
-    pub fn update(&mut self, newest: View) -> Changes {
+    pub fn update(&mut self, newest: Vec<Recording>) -> Changes {
         let mut changes = Changes {
             needs_redraw: self.live.poll(&newest),
             ..Changes::default()
         };
-        let view = if self.live.is_paused() {
-            self.view.clone()
-        } else {
-            newest
-        };
+        self.take_recordings(newest, &mut changes);
         self.live
-            .yield_to_user(&view, &mut self.axis, self.selection.is_some());
-        changes.needs_redraw |= view.revision() != self.view.revision();
-        changes.has_new_name_ids = !view.shares_names_with(&self.view);
-        self.view = view;
-        self.axis.set_bounds(self.view.span());
+            .yield_to_user(&self.recordings, &mut self.axis, self.selection.is_some());
+        self.axis.set_bounds(self.recordings.span());
         if changes.has_new_name_ids {
             self.cancel_lookup();
             self.find_selection_again();
         }
 
-        if self.awaits_trigger && self.view.is_finished() {
+        if self.awaits_trigger && self.recordings.are_finished() && !self.recordings.are_moving {
             self.awaits_trigger = false;
             changes.needs_redraw |= self.go_to_trigger();
         }
-        changes.needs_redraw |= self.whole.update(&self.view, &self.waker);
+        changes.needs_redraw |= self.whole.update(&self.recordings, &self.waker);
+        changes.needs_redraw |= self.indexer.update(&self.recordings, &self.waker);
         if let Some(mark) = &mut self.mark {
-            changes.needs_redraw |= mark.analyser.update(&self.view, &self.waker);
+            changes.needs_redraw |= mark.analyser.update(&self.recordings, &self.waker);
         }
         if let Some(result) = Task::take_result(&mut self.lookup.task) {
             changes.needs_redraw = true;
@@ -197,6 +203,46 @@ impl State {
             }
         }
         changes
+    }
+
+    /// Takes the newest data unless the viewer is paused, and changes the current recording if that is
+    /// wanted.
+    fn take_recordings(&mut self, newest: Vec<Recording>, changes: &mut Changes) {
+        let old_version = self.recordings.version();
+        let old_name = self.recordings.current().name.clone();
+        if let Some(index) = self.wanted_recording.take() {
+            self.recordings.index = index;
+        }
+        if !self.live.is_paused() {
+            self.recordings.replace(newest);
+        }
+
+        let version = self.recordings.version();
+        let current = self.recordings.current();
+        changes.has_new_axis = !version.has_axis_of(&old_version);
+        changes.has_other_recording = changes.has_new_axis || current.name != old_name;
+        changes.has_new_name_ids = !current.view.shares_names_with(&self.view);
+        changes.needs_redraw |= version != old_version || changes.has_other_recording;
+        self.view = current.view.clone();
+        if changes.has_other_recording {
+            self.selection = None;
+            self.whole.start_again(&version);
+            if let Some(mark) = &mut self.mark {
+                mark.analyser.start_again(&version);
+            }
+        }
+    }
+
+    /// Asks for the recording that is `distance` further on, going round the ends.
+    pub fn turn_recording(&mut self, distance: isize) {
+        if !self.recordings.are_several() {
+            self.notice =
+                Some("there is only one recording; name several to see them together".into());
+            return;
+        }
+        let count = self.recordings.all.len() as isize;
+        let index = (self.recordings.index as isize + distance).rem_euclid(count);
+        self.wanted_recording = Some(index as usize);
     }
 
     /// Finds the selected event among names with new ids. It may have been forgotten.
@@ -230,6 +276,14 @@ impl State {
         }
     }
 
+    /// Gives the comparison of the ranks in the marked span, or else in all, once it is worked out.
+    pub fn ranks(&self) -> Option<&Arc<Ranks>> {
+        match &self.mark {
+            Some(mark) => mark.analyser.ranks(),
+            None => self.whole.ranks(),
+        }
+    }
+
     /// Gives the analysis of the whole trace, once it is worked out.
     pub fn whole_analysis(&self) -> Option<&Arc<Analysis>> {
         self.whole.analysis.as_ref()
@@ -237,8 +291,9 @@ impl State {
 
     /// Says how far a running analysis has come, from 0 to 1, if there is one.
     pub fn progress(&self) -> Option<f64> {
-        self.whole
+        self.indexer
             .progress()
+            .or_else(|| self.whole.progress())
             .or_else(|| self.mark.as_ref()?.analyser.progress())
     }
 
@@ -325,14 +380,14 @@ impl State {
 
     /// Pauses a growing trace that is being followed, or else follows its newest time again.
     pub fn toggle_pause(&mut self) {
-        if self.view.is_finished() {
+        if self.recordings.are_finished() {
             self.notice = Some("nothing more is coming, so there is nothing to pause".into());
         } else if self.live.is_paused() || !self.axis.is_following() {
             self.live.arrived_while_paused = None;
             self.selection = None;
             self.axis.follow_newest();
         } else {
-            self.live.arrived_while_paused = Some(self.view.span().end);
+            self.live.arrived_while_paused = Some(self.recordings.span().end);
             self.axis.stop_following();
         }
     }

@@ -27,6 +27,21 @@ impl Tabs {
         }
     }
 
+    /// Adds the screen of ranks, unless it is there.
+    pub fn add_ranks(&mut self) {
+        let mut titles = self.screens.iter().map(|screen| screen.title());
+        if !titles.any(|title| title == screens::RANKS_TITLE) {
+            self.screens.push(screens::ranks());
+        }
+    }
+
+    /// Makes anew the screens that are about one recording, so that they keep nothing of the last.
+    pub fn renew(&mut self) {
+        for (screen, new) in self.screens.iter_mut().zip(screens::all()) {
+            *screen = new;
+        }
+    }
+
     /// Gives the screen that is open.
     pub fn current(&mut self) -> &mut dyn Screen {
         self.screens[self.open_index].as_mut()

@@ -10,6 +10,6 @@ mod words;
 pub use fields::Summary;
 pub use table::{DeviceRow, DeviceTable};
 pub use together::{
-    JobSummary, finding_lines, job_findings, job_lines, job_notes, why_no_straggler,
+    JobSummary, finding_lines, job_findings, job_lines, job_notes, job_title, why_no_straggler,
 };
 pub use words::text;

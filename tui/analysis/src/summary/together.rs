@@ -52,15 +52,14 @@ pub fn job_notes(recordings: &[Recording], ranks: &Ranks) -> Vec<String> {
     [session::clock_notes(recordings), ranks.notes()].concat()
 }
 
-/// Writes the title, the findings and the notes of several recordings as inert lines.
+/// Writes the findings and the notes of several recordings as inert lines.
 pub fn job_lines(
     recordings: &[Recording],
     ranks: &Ranks,
     files: &SourceFiles,
     columns: usize,
 ) -> Vec<String> {
-    let mut lines = text::wrap(&title(recordings), columns);
-    lines.push(String::new());
+    let mut lines = Vec::new();
     let findings = job_findings(ranks);
     for (number, finding) in (1..).zip(&findings) {
         lines.extend(finding_lines(number, finding, files, columns));
@@ -75,7 +74,8 @@ pub fn job_lines(
     lines
 }
 
-fn title(recordings: &[Recording]) -> String {
+/// Says what several recordings are of, as inert text.
+pub fn job_title(recordings: &[Recording]) -> String {
     let views = recordings.iter().map(|recording| &recording.view);
     let hosts: BTreeSet<&str> = recordings.iter().filter_map(Recording::host).collect();
     let jobs: BTreeSet<&str> = views.clone().filter_map(|own| own.facts().job()).collect();

@@ -7,10 +7,12 @@
 mod cut;
 mod data_set;
 mod holes;
+mod part;
 mod perfetto;
 mod stacks;
 
 pub use cut::write_cut;
 pub use data_set::{Addition, DataSet};
-pub use perfetto::{PERFETTO_EXTENSIONS, write_perfetto};
-pub use stacks::{write_folded, write_pprof};
+pub use part::Part;
+pub use perfetto::{PERFETTO_EXTENSIONS, write_perfetto, write_perfetto_of};
+pub use stacks::{write_folded, write_folded_of, write_pprof, write_pprof_of};

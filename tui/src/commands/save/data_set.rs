@@ -86,9 +86,7 @@ impl Save<'_> {
         if links.is_empty() {
             return Ok(());
         }
-        let openings = loading::open_all(links, |source| {
-            source.open_with(SourceHandle::default(), None, |_| {})
-        })?;
+        let openings = loading::open_all(links, Opening::new)?;
         self.wait_for_links(&openings);
 
         let mut arrivals = Vec::new();

@@ -17,6 +17,9 @@ use crate::ui::theme::Theme;
 /// The glyph of a cell in which the GPU waited for the host for less than half the time.
 const BRIEF_HOST_WAIT: char = '─';
 
+/// The glyph of a cell in which a rank mostly waited for another.
+pub const WAITING: char = '…';
+
 /// Gives the glyph of idle time with this cause.
 pub const fn cause_glyph(cause: Cause) -> char {
     match cause {
@@ -401,6 +404,23 @@ impl Cells<'_> {
         } else {
             IdleCell::Idle(cause)
         })
+    }
+
+    /// Marks the cells in which a rank waits for the one at some position. `describe` puts that into
+    /// words.
+    pub fn waits(
+        &self,
+        canvas: &mut Canvas<'_>,
+        y: u16,
+        awaited: &[Option<usize>],
+        describe: impl Fn(usize) -> String,
+    ) {
+        let style = canvas.theme.alert();
+        self.runs(canvas, y, awaited, |position| RunStyle {
+            glyph: WAITING,
+            word: describe(position),
+            style,
+        });
     }
 
     /// Marks the cells in which any of `series` is above 0. `levels` has a row for each of them.

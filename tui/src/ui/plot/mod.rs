@@ -4,7 +4,7 @@ mod cells;
 mod keys;
 mod scene;
 
-pub use cells::{Cells, cause_glyph, legend, overall_level};
+pub use cells::{Cells, WAITING, cause_glyph, legend, overall_level};
 pub use keys::{
     AxisAction, PLOT_KEYS, PlotAction, RowAction, help, mark_hint, move_hint, zoom_hint,
 };

@@ -6,8 +6,10 @@ mod gaps;
 mod kernels;
 mod node;
 mod ranges;
+mod ranks;
 mod timeline;
 
+pub use self::ranks::TITLE as RANKS_TITLE;
 use super::list::ListScreen;
 use super::screen::Screen;
 
@@ -25,5 +27,11 @@ pub fn all() -> Vec<Box<dyn Screen>> {
 
 /// Lists the screens' names for the command line, in the order of the tabs.
 pub fn names() -> Vec<&'static str> {
-    all().iter().map(|screen| screen.title()).collect()
+    let screens = all().into_iter().chain([ranks()]);
+    screens.map(|screen| screen.title()).collect()
+}
+
+/// Makes the screen that follows the others where there are several ranks.
+pub fn ranks() -> Box<dyn Screen> {
+    Box::new(ranks::RanksScreen::default())
 }

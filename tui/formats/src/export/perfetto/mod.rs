@@ -17,8 +17,9 @@ use wire::{DeviceId, Event, Kind, MetricId, ProcessId};
 use self::flows::{Flows, LinkedItem, is_caused_by_call};
 use self::packets::Packets;
 use self::proto::TrackEvent;
-use self::tracks::{RowKind, TrackRow, Tracks};
+use self::tracks::{Ids, RowKind, TrackRow, Tracks};
 use super::holes::holes_in;
+use super::part::Part;
 use crate::{Error, Progress};
 
 /// The extensions that only Perfetto's files have.
@@ -31,27 +32,50 @@ pub fn write_perfetto(
     out: &mut dyn Write,
     progress: &Progress,
 ) -> Result<(), Error> {
-    let window = view.within_cut(window).span();
-    let mut export = Export {
-        view,
-        out: Packets::new(out, view.facts().header.wall_ns)?,
-        tracks: Tracks::new(view.facts()),
-        flows: Flows::default(),
-        series: FxHashMap::default(),
-    };
-    export.write_events(window, progress)?;
-    view.for_each_sample(window, |process, sample| {
-        export.write_sample(process, sample)
-    })?;
-    export.write_holes(window)?;
-    export.write_notes(window)?;
-    export.tracks.close_all(&mut export.out)?;
-    export.out.flush()
+    write_perfetto_of(&Part::alone(view), window, out, progress)
 }
 
-struct Export<'a> {
+/// Like [`write_perfetto`], for several traces. Each has processes of its own.
+pub fn write_perfetto_of(
+    parts: &[Part<'_>],
+    window: Window,
+    out: &mut dyn Write,
+    progress: &Progress,
+) -> Result<(), Error> {
+    let wall_ns = parts.first().map(|part| part.view.facts().header.wall_ns);
+    let mut out = Packets::new(out, wall_ns.unwrap_or(0))?;
+    let mut flows = Flows::default();
+    let mut ids = Ids::default();
+    let mut rest = progress.clone();
+    for (index, part) in parts.iter().enumerate() {
+        let (progress, later) = rest.split(1.0 / (parts.len() - index) as f32);
+        rest = later;
+
+        let view = part.view;
+        let window = view.within_cut(window).span();
+        let mut export = Export {
+            view,
+            out,
+            tracks: Tracks::new(view.facts(), part.label.as_deref(), ids),
+            flows,
+            series: FxHashMap::default(),
+        };
+        export.write_events(window, &progress)?;
+        view.for_each_sample(window, |process, sample| {
+            export.write_sample(process, sample)
+        })?;
+        export.write_holes(window)?;
+        export.write_notes(window)?;
+        ids = export.tracks.close_all(&mut export.out)?;
+        out = export.out;
+        flows = export.flows;
+    }
+    out.flush()
+}
+
+struct Export<'a, 'o> {
     view: &'a View,
-    out: Packets<'a>,
+    out: Packets<'o>,
     tracks: Tracks<'a>,
     flows: Flows,
     /// The series that have had a reading.
@@ -74,7 +98,7 @@ struct SeriesTrack {
     has_reading: bool,
 }
 
-impl Export<'_> {
+impl Export<'_, '_> {
     fn write_events(&mut self, window: Span, progress: &Progress) -> Result<(), Error> {
         let view = self.view;
         self.queue_events(view.running_at(window.start))?;

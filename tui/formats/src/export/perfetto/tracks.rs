@@ -60,8 +60,8 @@ struct Track {
     open_ends: Vec<u64>,
 }
 
-/// The track that a process's other tracks stand under. The node has none, and both its numbers are
-/// 0.
+/// The track that a process's other tracks stand under. The node of a single trace has none, and both
+/// its numbers are 0.
 #[derive(Clone, Copy, Default)]
 struct ProcessTrack {
     uuid: u64,
@@ -69,22 +69,30 @@ struct ProcessTrack {
     pid: u32,
 }
 
-pub struct Tracks<'a> {
-    facts: &'a Facts,
-    processes: FxHashMap<ProcessId, ProcessTrack>,
-    rows: BTreeMap<TrackRow, Vec<Track>>,
+/// The pids and tids that an export has used.
+#[derive(Default)]
+pub struct Ids {
     pids: UniqueIds,
     tids: UniqueIds,
 }
 
+pub struct Tracks<'a> {
+    facts: &'a Facts,
+    /// What tells the trace from others in the export.
+    label: Option<&'a str>,
+    processes: FxHashMap<ProcessId, ProcessTrack>,
+    rows: BTreeMap<TrackRow, Vec<Track>>,
+    ids: Ids,
+}
+
 impl<'a> Tracks<'a> {
-    pub fn new(facts: &'a Facts) -> Self {
+    pub fn new(facts: &'a Facts, label: Option<&'a str>, ids: Ids) -> Self {
         Tracks {
             facts,
+            label,
             processes: FxHashMap::default(),
             rows: BTreeMap::new(),
-            pids: UniqueIds::default(),
-            tids: UniqueIds::default(),
+            ids,
         }
     }
 
@@ -154,12 +162,12 @@ impl<'a> Tracks<'a> {
         })
     }
 
-    /// Ends every slice that is still open.
-    pub fn close_all(&mut self, out: &mut Packets) -> Result<(), Error> {
+    /// Ends every slice that is still open, and gives the ids back.
+    pub fn close_all(mut self, out: &mut Packets) -> Result<Ids, Error> {
         for track in self.rows.values_mut().flatten() {
             track.close_until(out, u64::MAX)?;
         }
-        Ok(())
+        Ok(self.ids)
     }
 
     /// The track of a process, which is written when it is first asked for.
@@ -168,16 +176,23 @@ impl<'a> Tracks<'a> {
         out: &mut Packets,
         process: ProcessId,
     ) -> Result<ProcessTrack, Error> {
-        if process == ProcessId::NODE {
+        if process == ProcessId::NODE && self.label.is_none() {
             return Ok(ProcessTrack::default());
         }
         if let Some(&track) = self.processes.get(&process) {
             return Ok(track);
         }
-        let identity = match self.facts.processes.get(&process) {
-            Some(known) => self.pids.claim(known.pid, &known.name),
-            None => self.pids.claim(0, ""),
+        let known = self.facts.processes.get(&process);
+        let mut identity = match known {
+            Some(known) => self.ids.pids.claim(known.pid, &known.name),
+            None => self.ids.pids.claim(0, ""),
         };
+        if let Some(label) = self.label {
+            identity.name = match known {
+                Some(_) => format!("{label}: {}", identity.name),
+                None => label.to_owned(),
+            };
+        }
         let descriptor = ProcessDescriptor {
             pid: identity.id,
             process_name: identity.name,
@@ -207,7 +222,10 @@ impl<'a> Tracks<'a> {
                     process: row.process,
                     thread,
                 });
-                let identity = self.tids.claim(thread.0, name.map_or("", String::as_str));
+                let identity = self
+                    .ids
+                    .tids
+                    .claim(thread.0, name.map_or("", String::as_str));
                 let thread = ThreadDescriptor {
                     pid: parent.pid,
                     tid: identity.id,

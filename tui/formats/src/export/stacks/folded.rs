@@ -5,13 +5,22 @@ use std::io::{self, BufWriter, Write};
 
 use trace::{View, Window};
 
-use super::{CostlyStack, Place, StackTimes};
+use super::{CostlyStack, Part, Place, StackTimes};
 use crate::Error;
 
 /// Writes the nanoseconds of each stack. The format has one number a line, so the two kinds of time
 /// stand under the roots `GPU time` and `GPU idle`.
 pub fn write_folded(view: &View, window: Window, out: &mut dyn Write) -> Result<(), Error> {
-    write_lines(&StackTimes::new(view, window)?, out).map_err(Error::Write)
+    write_folded_of(&Part::alone(view), window, out)
+}
+
+/// Like [`write_folded`], for several traces.
+pub fn write_folded_of(
+    parts: &[Part<'_>],
+    window: Window,
+    out: &mut dyn Write,
+) -> Result<(), Error> {
+    write_lines(&StackTimes::new(parts, window)?, out).map_err(Error::Write)
 }
 
 fn write_lines(stacks: &StackTimes, out: &mut dyn Write) -> io::Result<()> {

@@ -6,12 +6,13 @@ mod proto;
 
 use analysis::code::{Cost, Costs};
 use printable::inert;
-use trace::{Span, StackEntry, View, Window};
+use trace::{Span, StackEntry, Window};
 use wire::stack::EntryKind;
 
-pub use folded::write_folded;
-pub use pprof::write_pprof;
+pub use folded::{write_folded, write_folded_of};
+pub use pprof::{write_pprof, write_pprof_of};
 
+use super::part::Part;
 use crate::Error;
 
 /// An entry of a stack as other tools take it. Its texts are inert.
@@ -54,24 +55,51 @@ struct CostlyStack {
     cost: Cost,
 }
 
-/// All the time of a window, by stack.
+/// All the time of a window, by trace and stack.
 struct StackTimes {
     span: Span,
-    costs: Costs,
+    parts: Vec<PartTimes>,
 }
 
 impl StackTimes {
-    fn new(view: &View, window: Window) -> Result<Self, Error> {
-        if !view.has_stacks() {
+    fn new(parts: &[Part<'_>], window: Window) -> Result<Self, Error> {
+        if !parts.iter().any(|part| part.view.has_stacks()) {
             return Err(Error::NoStacks);
         }
-        let totals = view.totals(window);
+        let mut spans = Vec::new();
+        let mut times = Vec::new();
+        for Part { view, label } in parts {
+            let totals = view.totals(window);
+            spans.push(totals.span);
+            times.push(PartTimes {
+                root: label.clone().map(Place::named),
+                costs: Costs::new(view, &totals),
+            });
+        }
         Ok(StackTimes {
-            span: totals.span,
-            costs: Costs::new(view, &totals),
+            span: spans.into_iter().reduce(Span::hull).unwrap_or_default(),
+            parts: times,
         })
     }
 
+    /// Lists the stacks of each trace. Among several, they stand under its label.
+    fn stacks(&self) -> impl Iterator<Item = CostlyStack> {
+        self.parts.iter().flat_map(|part| {
+            part.stacks().map(|mut stack| {
+                stack.places.splice(..0, part.root.clone());
+                stack
+            })
+        })
+    }
+}
+
+/// The time of one trace, by stack.
+struct PartTimes {
+    root: Option<Place>,
+    costs: Costs,
+}
+
+impl PartTimes {
     /// Lists the stacks that take any time, and then what has no stack.
     fn stacks(&self) -> impl Iterator<Item = CostlyStack> {
         let known = self.costs.stacks.iter().map(|own| CostlyStack {

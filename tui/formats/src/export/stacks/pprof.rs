@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use trace::{View, Window};
 
 use super::proto::{Function, Line, Location, Profile, Sample, ValueType};
-use super::{CostlyStack, Place, StackTimes};
+use super::{CostlyStack, Part, Place, StackTimes};
 use crate::Error;
 
 const COMMENT: &str = "gpu is the time of the work that a stack launched. idle is the time that a \
@@ -17,8 +17,18 @@ const COMMENT: &str = "gpu is the time of the work that a stack launched. idle i
 
 /// Writes a profile with the sample types `gpu` and `idle`.
 pub fn write_pprof(view: &View, window: Window, out: &mut dyn Write) -> Result<(), Error> {
-    let stacks = StackTimes::new(view, window)?;
-    write_profile(&stacks, view.facts().header.wall_ns, out).map_err(Error::Write)
+    write_pprof_of(&Part::alone(view), window, out)
+}
+
+/// Like [`write_pprof`], for several traces.
+pub fn write_pprof_of(
+    parts: &[Part<'_>],
+    window: Window,
+    out: &mut dyn Write,
+) -> Result<(), Error> {
+    let stacks = StackTimes::new(parts, window)?;
+    let wall_ns = parts.first().map(|part| part.view.facts().header.wall_ns);
+    write_profile(&stacks, wall_ns.unwrap_or(0), out).map_err(Error::Write)
 }
 
 /// `wall_ns` is the wall clock at the trace's time 0, or 0 if it is not known.
