@@ -6,6 +6,7 @@ mod following;
 mod pipes;
 mod secrets;
 mod serial;
+mod several;
 mod ssh;
 mod support;
 mod tcp;

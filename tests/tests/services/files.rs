@@ -271,6 +271,26 @@ fn eight_ranks_that_start_at_once_each_get_a_file() {
         };
         assert_eq!(machine.trace_in(file).count(Kind::Kernel), 10 + rank);
     }
+
+    let rows = machine.rows("ranks .");
+    assert_eq!(rows.len(), 8);
+    for row in rows {
+        assert_eq!(row["job"], "4711");
+        assert_eq!(row["clock"], "node");
+    }
+}
+
+#[test]
+fn a_process_has_the_rank_of_its_innermost_launcher() {
+    let machine = Machine::default();
+    let rank_with = |variables: &str| {
+        let arguments = format!("--force --out t.bin -- env {variables} stand-in-program launch=1");
+        Running::start(&mut machine.sampler(&arguments)).succeed();
+        machine.summary_of("t.bin")["processes"][0]["rank"].as_u64()
+    };
+    assert_eq!(rank_with("SLURM_PROCID=1 RANK=13 WORLD_SIZE=16"), Some(13));
+    assert_eq!(rank_with("SLURM_PROCID=1 OMPI_COMM_WORLD_RANK=5"), Some(5));
+    assert_eq!(rank_with("RANK=13"), None);
 }
 
 #[test]

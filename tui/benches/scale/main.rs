@@ -1,9 +1,10 @@
 //! The real viewer on a pty, on long traces: `cargo bench -p gptui --bench scale [-- CASE...]`. A
 //! case is `MILLIONSxSTREAMS` for what [`size`] measures, with `-bare` for a trace without ranges,
-//! or `shapes` or `names` for what [`variety`] does, or `parquet` for [`data_set`].
-//! `GPTUI_BENCH_PROGRAM` names another `gptui` to measure, such as an earlier build.
+//! `shapes` or `names` for what [`variety`] does, `ranks` for [`ranks`], or `parquet` for
+//! [`data_set`]. `GPTUI_BENCH_PROGRAM` names another `gptui` to measure, such as an earlier build.
 
 mod data_set;
+mod ranks;
 mod size;
 mod traces;
 mod variety;
@@ -30,7 +31,9 @@ fn main() -> Result<()> {
         .collect();
     let mut varieties = variety::CASES.to_vec();
     varieties.retain(|case| arguments.iter().any(|argument| argument == case.argument()));
-    if sizes.is_empty() && varieties.is_empty() {
+    let mut has_ranks = arguments.iter().any(|argument| argument == ranks::ARGUMENT);
+    if sizes.is_empty() && varieties.is_empty() && !has_ranks {
+        has_ranks = true;
         sizes = size::CASES.to_vec();
         varieties = variety::CASES.to_vec();
     }
@@ -42,6 +45,9 @@ fn main() -> Result<()> {
     for case in varieties {
         is_within_targets &= case.run(gptui)?;
     }
-    assert!(is_within_targets, "a ratio is over its target");
+    if has_ranks {
+        is_within_targets &= ranks::run(gptui)?;
+    }
+    assert!(is_within_targets, "a figure is over its target");
     Ok(())
 }

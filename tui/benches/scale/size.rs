@@ -63,6 +63,15 @@ pub const CASES: [Case; 4] = [
 ];
 
 impl Case {
+    /// The case of one stream with ranges.
+    pub fn plain(millions: u64) -> Case {
+        Case {
+            millions,
+            streams: 1,
+            has_ranges: true,
+        }
+    }
+
     /// The case that an argument such as `10x8` or `10x8-bare` selects.
     pub fn parse(argument: &str) -> Option<Case> {
         let bare = argument.strip_suffix("-bare");
@@ -123,7 +132,7 @@ impl Times {
     fn of_process(pid: u32, started: Instant) -> Result<Times> {
         Ok(Times {
             clock: started.elapsed(),
-            cpu: cpu_time(pid, OWN_TIME_FIELD)?,
+            cpu: own_cpu_time(pid)?,
         })
     }
 
@@ -195,7 +204,7 @@ fn measure_screen(gptui: &Path, trace: &Path) -> Result<()> {
     Ok(())
 }
 
-fn is_exact(screen_text: &str) -> bool {
+pub fn is_exact(screen_text: &str) -> bool {
     !screen_text.contains(PENDING)
         && !screen_text.contains("indexing")
         && !screen_text.contains("reading")
@@ -232,6 +241,11 @@ fn drawing_cpu_time(pid: u32) -> Result<Duration> {
     Ok(Duration::from_nanos(ns.unwrap_or(0)))
 }
 
+/// The user and system time of all of a process's threads.
+pub fn own_cpu_time(pid: u32) -> Result<Duration> {
+    cpu_time(pid, OWN_TIME_FIELD)
+}
+
 /// The user and system time that stand at `field` in a process's `stat`.
 fn cpu_time(pid: u32, field: usize) -> Result<Duration> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
@@ -244,7 +258,7 @@ fn cpu_time(pid: u32, field: usize) -> Result<Duration> {
     Ok(TICK * ticks)
 }
 
-fn peak_kib(pid: u32) -> Result<u64> {
+pub fn peak_kib(pid: u32) -> Result<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
     let peak = status.lines().find_map(|line| {
         line.strip_prefix("VmHWM:")?

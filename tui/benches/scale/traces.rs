@@ -7,17 +7,17 @@ use std::path::Path;
 use wire::record::{Checkpoint, End, Metric, ProcessEnd};
 use wire::{Batch, Encoder, Event, Kind, Label, MetricId, ProcessId, Record};
 
-const PROCESS: ProcessId = ProcessId(1);
+pub const PROCESS: ProcessId = ProcessId(1);
 
 /// How often a sampler that writes a file flushes.
-const FLUSH_NS: u64 = 250_000_000;
+pub const FLUSH_NS: u64 = 250_000_000;
 const SAMPLE_NS: u64 = 100_000_000;
 
 /// The period of a GPU's timer.
 const TICK_NS: u64 = 32;
 
 /// The ids of each recording's names and shapes start at a multiple of this.
-const IDS_PER_RECORDING: u32 = 100_000;
+pub const IDS_PER_RECORDING: u32 = 100_000;
 
 /// A sensor whose readings lie a little above `base`.
 struct Sensor {
@@ -50,10 +50,10 @@ const SENSORS: [Sensor; 4] = [
 ];
 
 /// A linear congruential generator, so that the traces are the same everywhere.
-struct Random(u64);
+pub struct Random(pub u64);
 
 impl Random {
-    fn below(&mut self, limit: u64) -> u64 {
+    pub fn below(&mut self, limit: u64) -> u64 {
         self.0 = self
             .0
             .wrapping_mul(6364136223846793005)
@@ -63,10 +63,10 @@ impl Random {
 }
 
 /// One step of a recording.
-struct Step {
+pub struct Step {
     /// The events in order of end. Their times and correlation ids count from the step's first.
-    events: Vec<Event>,
-    length_ns: u64,
+    pub events: Vec<Event>,
+    pub length_ns: u64,
 }
 
 impl Step {
@@ -100,17 +100,17 @@ impl Step {
 }
 
 /// One thread that launches onto one stream for ever.
-struct Looper<'a> {
-    steps: &'a [Step],
+pub struct Looper<'a> {
+    pub steps: &'a [Step],
     /// The id of both the thread and the stream.
-    lane: u32,
-    now: u64,
-    unwritten: Vec<Event>,
+    pub lane: u32,
+    pub now: u64,
+    pub unwritten: Vec<Event>,
 }
 
 impl Looper<'_> {
     /// Adds a step chosen at random, in which each event moves and stretches by up to a few ticks.
-    fn add_step(&mut self, random: &mut Random, next_correlation: &mut u32) {
+    pub fn add_step(&mut self, random: &mut Random, next_correlation: &mut u32) {
         let step = &self.steps[random.below(self.steps.len() as u64) as usize];
         for event in &step.events {
             let shift = self.now + random.below(4) * TICK_NS;
@@ -129,7 +129,7 @@ impl Looper<'_> {
 }
 
 /// The steps of a recording. Its records go to `encoder`, with `first_id` added to their ids.
-fn load_steps(name: &str, first_id: u32, encoder: &mut Encoder) -> Vec<Step> {
+pub fn load_steps(name: &str, first_id: u32, encoder: &mut Encoder) -> Vec<Step> {
     let recording = recordings::load(name);
     for mut record in recording.records {
         match &mut record {
@@ -170,7 +170,7 @@ fn samples(now: u64, random: &mut Random) -> Batch {
 }
 
 /// Takes the events that have ended by `now` from all loopers, in order of end.
-fn take_ended(loopers: &mut [Looper<'_>], now: u64) -> Batch {
+pub fn take_ended(loopers: &mut [Looper<'_>], now: u64) -> Batch {
     let labels = vec![Label::new("", "step"), Label::new("", "forward")];
     let mut batch = Batch {
         labels,
@@ -186,7 +186,7 @@ fn take_ended(loopers: &mut [Looper<'_>], now: u64) -> Batch {
 }
 
 /// The checkpoint at `now`, which stops before the work that is still running.
-fn checkpoint(loopers: &[Looper<'_>], now: u64) -> Checkpoint {
+pub fn checkpoint(loopers: &[Looper<'_>], now: u64) -> Checkpoint {
     let unwritten = loopers
         .iter()
         .flat_map(|looper| &looper.unwritten)

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::folder::{Folder, sample};
 use crate::save::damaged;
 
-/// Exports the folder's file `trace`, checks that it imports cleanly, and returns the sorted values
+/// Exports the folder's file or folder `trace`, checks that it imports cleanly, and returns the sorted values
 /// of each query's one column.
 pub fn query<const N: usize>(folder: &Folder, queries: [&str; N]) -> [Vec<String>; N] {
     folder.run("gptui save trace out.PFTRACE");
@@ -186,4 +186,24 @@ fn host_samples_have_a_track_of_their_own() {
     );
     assert_eq!(slices, events(&folder, times));
     assert_eq!(tracks, ["Thread 7403 sampled"]);
+}
+
+#[test]
+fn several_recordings_keep_their_slices_flows_and_processes_apart() {
+    if !have("perfetto-query") {
+        return;
+    }
+    let folder = Folder::with("a.json.gz", sample("resnet.kineto.json.gz"));
+    folder
+        .run("mkdir trace && cp a.json.gz trace/rank0.json.gz && cp a.json.gz trace/rank1.json.gz");
+    let flows = "SELECT count(*) FROM flow JOIN slice ON slice.id = slice_in \
+        JOIN process_track ON process_track.id = track_id GROUP BY upid";
+    let names = "SELECT name FROM process WHERE name LIKE '%rank _: %'";
+    let [slices, flows, names] = query(&folder, [SLICES, flows, names]);
+    assert_eq!(slices, events(&folder, times));
+    assert!(flows.len() == 2 && flows[0] == flows[1], "{flows:?}");
+    assert!(
+        names.len() == 2 && names[1].contains("rank 1: "),
+        "{names:?}"
+    );
 }

@@ -246,3 +246,18 @@ fn work_whose_call_was_not_recorded_stays_with_its_rank() {
     ];
     assert_eq!(placement(&import_events(&events)), expected);
 }
+
+#[test]
+fn the_rank_that_a_file_states_is_kept_unless_it_merges_several() {
+    let ranks_of = |events: Vec<Value>| {
+        let info = json!({"backend": "nccl", "rank": 5, "world_size": 8});
+        let imported = import(json!({"distributedInfo": info, "traceEvents": events}).to_string());
+        let processes = imported.records.iter().filter_map(|record| match record {
+            wire::Record::Process(process) => Some((process.rank, process.rank_count)),
+            _ => None,
+        });
+        processes.collect::<std::collections::BTreeSet<_>>()
+    };
+    assert_eq!(ranks_of(FIRST.events()), [(Some(5), 8)].into());
+    assert_eq!(ranks_of(joined([FIRST, SECOND])), [(None, 0)].into());
+}

@@ -4,6 +4,7 @@ mod budget;
 mod history;
 mod hostile;
 mod model;
+mod moved;
 mod properties;
 mod real;
 mod replay;

@@ -19,9 +19,9 @@ use analysis::{session, summary, text, units};
 use crossterm::event::KeyCode;
 use ratatui::layout::{Position, Rect};
 use ratatui::style::Style;
-use trace::{Direction, Lane, Picture, Total};
+use trace::{Direction, Lane, Total};
 
-use self::pictures::Pictures;
+use self::pictures::{Kept, Pictures};
 use self::rows::GpuRow;
 use crate::ui::canvas::{Canvas, PENDING, StyledText, plain, styled};
 use crate::ui::cursor::Cursor;
@@ -71,13 +71,12 @@ impl RanksScreen {
         state: &State,
     ) {
         let plot = state.axis.plot;
-        let Some(picture) = self.pictures.get(row) else {
+        let Some(Kept { view, picture }) = self.pictures.get(row) else {
             for x in plot.left()..plot.right() {
                 canvas.put(x, y, PENDING, canvas.theme.faint());
             }
             return;
         };
-        let view = &row.recording.view;
         let cells = Cells {
             picture,
             view,
@@ -115,7 +114,7 @@ impl RanksScreen {
         let width = state.axis.plot.x - 1;
         let is_current = state.recordings.are_several() && row.index == state.recordings.index;
         let lead = if is_current { '▸' } else { ' ' };
-        let figure = self.pictures.get(row).and_then(|own| busy_share(row, own));
+        let figure = self.pictures.get(row).and_then(busy_share);
         let figure = figure.unwrap_or_default();
         let columns = usize::from(width).saturating_sub(text::width(&figure) + 1);
         let label = text::pad(
@@ -133,8 +132,8 @@ impl RanksScreen {
 }
 
 /// Writes the share of the window in which a GPU was busy, with a `+` if part of it is unknown.
-fn busy_share(row: &GpuRow<'_>, picture: &Picture) -> Option<String> {
-    let view = &row.recording.view;
+fn busy_share(kept: &Kept) -> Option<String> {
+    let Kept { view, picture } = kept;
     let columns = picture.pending.len();
     let window = picture.cell_span(0).hull(picture.cell_span(columns - 1));
     let recorded = window.clip(view.span());
@@ -326,7 +325,7 @@ impl Screen for RanksScreen {
     }
 
     fn update(&mut self, changes: Changes, _state: &State) {
-        if changes.has_new_axis || changes.has_new_name_ids {
+        if changes.has_new_axis {
             self.pictures = Pictures::default();
         }
     }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use trace::{Cause, Lane, Picture, PictureRequest, Span};
+use trace::{Cause, Lane, Picture, PictureRequest, Span, View};
 use wire::DeviceId;
 
 use super::rows::GpuRow;
@@ -26,10 +26,10 @@ struct GpuKey {
     device: DeviceId,
 }
 
-struct Kept {
-    /// The revision of the trace that the picture is of.
-    revision: u64,
-    picture: Picture,
+/// A picture, with the view that it is of. A later view may give its names other numbers.
+pub struct Kept {
+    pub view: View,
+    pub picture: Picture,
 }
 
 impl GpuKey {
@@ -60,7 +60,7 @@ impl Pictures {
             let view = &row.recording.view;
             let kept = self.by_gpu.get(&GpuKey::of(row));
             if kept.is_some_and(|kept| {
-                kept.revision == view.revision() && !kept.picture.pending.contains(&true)
+                kept.view.revision() == view.revision() && !kept.picture.pending.contains(&true)
             }) {
                 continue;
             }
@@ -79,15 +79,14 @@ impl Pictures {
             });
             has_drawn = true;
             is_complete &= !picture.ran_out_of_time;
-            let revision = view.revision();
-            self.by_gpu
-                .insert(GpuKey::of(row), Kept { revision, picture });
+            let view = view.clone();
+            self.by_gpu.insert(GpuKey::of(row), Kept { view, picture });
         }
         is_complete
     }
 
     /// The picture of a row. Its first lane is the GPU's work, and the others are its idle time.
-    pub fn get(&self, row: &GpuRow<'_>) -> Option<&Picture> {
-        Some(&self.by_gpu.get(&GpuKey::of(row))?.picture)
+    pub fn get(&self, row: &GpuRow<'_>) -> Option<&Kept> {
+        self.by_gpu.get(&GpuKey::of(row))
     }
 }
