@@ -123,28 +123,24 @@ impl Report<'_> {
 
     /// Prints up to `max_rows` of a table, and returns how many.
     pub fn print_rows<T: Table>(&self, table: &T, max_rows: usize) -> io::Result<u64> {
-        let write = |writer: &mut PartWriter<'_, T::Row>| {
-            let mut rows = table.rows().take(max_rows);
-            rows.try_for_each(|row| writer.push(&row))
-        };
-        let columns = self.with_origin(table.columns(), |_| None);
-        if self.opened.is_several {
-            self.table.borrow_mut().add(columns, write)
-        } else {
-            self.table.borrow_mut().stream(columns, write)
-        }
+        let mut rows = table.rows().take(max_rows);
+        self.stream(
+            table.columns(),
+            |_| None,
+            |out| rows.try_for_each(|row| out.push(&row)),
+        )
     }
 
-    /// Prints the rows that `write` pushes as they come, and returns how many. Programs must get the
-    /// same `columns` for every recording. `process_of` gives a row's process, for its rank.
+    /// Prints the rows that `write` pushes as they come, and returns how many. `process_of` gives
+    /// a row's process, for its rank.
     pub fn stream<Row>(
         &self,
         columns: Vec<Column<Row>>,
         process_of: impl Fn(&Row) -> Option<ProcessId> + Send + Sync + 'static,
-        write: impl FnOnce(&mut PartWriter<'_, Row>) -> io::Result<()>,
+        write: impl FnOnce(&mut PartWriter<Row>) -> io::Result<()>,
     ) -> io::Result<u64> {
         let columns = self.with_origin(columns, process_of);
-        self.table.borrow_mut().stream(columns, write)
+        self.table.borrow_mut().add(columns, write)
     }
 
     /// Among several recordings, adds the columns that name this one. People read them first, and

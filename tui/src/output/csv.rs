@@ -1,8 +1,7 @@
 //! Writes rows as CSV that is safe to open in a spreadsheet or to print.
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 
 use analysis::table::{Column, Value};
 use printable::inert;
@@ -20,7 +19,11 @@ pub struct CsvWriter<W: Write, Row> {
 
 impl<W: Write, Row> CsvWriter<W, Row> {
     pub(super) fn new(position: Position, out: W, columns: Vec<Column<Row>>) -> io::Result<Self> {
-        let mut writer = writer_to(out);
+        // In many locales a spreadsheet splits at semicolons, and a formula could follow one. The
+        // writer quotes each field that holds the comment character.
+        let mut writer = csv::WriterBuilder::new()
+            .comment(Some(b';'))
+            .from_writer(out);
         if !position.has_begun {
             writer
                 .write_record(columns.iter().map(|column| column.field))
@@ -42,54 +45,6 @@ impl<W: Write, Row> CsvWriter<W, Row> {
     pub fn finish(mut self) -> io::Result<()> {
         self.writer.flush()
     }
-}
-
-fn writer_to<W: Write>(out: W) -> csv::Writer<W> {
-    // In many locales a spreadsheet splits at semicolons, and a formula could follow one. The
-    // writer quotes each field that holds the comment character.
-    csv::WriterBuilder::new()
-        .comment(Some(b';'))
-        .from_writer(out)
-}
-
-/// Writes the tables that follow each other in `file`, up to each of `ends`, as one. It has the
-/// fields of them all, and a field is empty in the rows of a table that lacks it.
-pub fn join(file: &File, ends: &[u64], out: impl Write) -> io::Result<()> {
-    let starts = [0].into_iter().chain(ends.iter().copied());
-    let tables: Vec<_> = starts.zip(ends.iter().copied()).collect();
-    let open = |&(start, end): &(u64, u64)| -> io::Result<_> {
-        let mut file = file;
-        file.seek(SeekFrom::Start(start))?;
-        Ok(csv::Reader::from_reader(file.take(end - start)))
-    };
-
-    let mut fields: Vec<String> = Vec::new();
-    for table in &tables {
-        for field in open(table)?.headers().map_err(io_error)? {
-            if !fields.iter().any(|known| known == field) {
-                fields.push(field.to_owned());
-            }
-        }
-    }
-
-    let mut writer = writer_to(out);
-    writer.write_record(&fields).map_err(io_error)?;
-    for table in &tables {
-        let mut reader = open(table)?;
-        let own_fields = reader.headers().map_err(io_error)?;
-        let places: Vec<Option<usize>> = fields
-            .iter()
-            .map(|field| own_fields.iter().position(|own| own == field))
-            .collect();
-        for record in reader.records() {
-            let record = record.map_err(io_error)?;
-            let cells = places
-                .iter()
-                .map(|place| place.map_or("", |place| &record[place]));
-            writer.write_record(cells).map_err(io_error)?;
-        }
-    }
-    writer.flush()
 }
 
 fn field<'a>(cell: &'a Value) -> Cow<'a, str> {

@@ -280,8 +280,13 @@ impl State {
     pub fn ranks(&self) -> Option<&Arc<Ranks>> {
         match &self.mark {
             Some(mark) => mark.analyser.ranks(),
-            None => self.whole.ranks(),
+            None => self.whole_ranks(),
         }
+    }
+
+    /// Gives the comparison of the ranks in the whole of their traces, once it is worked out.
+    pub fn whole_ranks(&self) -> Option<&Arc<Ranks>> {
+        self.whole.ranks()
     }
 
     /// Gives the analysis of the whole trace, once it is worked out.

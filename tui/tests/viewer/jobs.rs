@@ -32,7 +32,6 @@ const LEAD_NS: u64 = 300 * MS;
 /// Each recording begins this much later than the one before.
 pub const STAGGER_NS: u64 = 7 * MS;
 
-const TRANSFER_NS: u64 = 400 * US;
 const GRADIENT_BYTES: u64 = 100_000;
 
 /// How the ranks meet at the end of each step.
@@ -43,6 +42,8 @@ pub enum Exchange {
     Gloo,
     /// Nothing but the samples show the wait. A rank's delay comes right before it.
     Barrier,
+    /// Likewise, but the delay comes after the wait, at the start of the next step.
+    Mpi,
     /// They do not meet.
     None,
 }
@@ -56,6 +57,8 @@ pub struct Plan {
     /// The host time that a rank adds to a step.
     pub delay_ns: fn(u32, u64) -> u64,
     pub kernel_ns: fn(u32) -> u64,
+    /// The time from when the last rank comes to when all leave.
+    pub transfer_ns: u64,
     /// Ranks meet in groups of this many.
     pub group_size: u32,
     pub ranks_per_node: u32,
@@ -86,6 +89,7 @@ impl Plan {
             exchange,
             delay_ns: |_, _| 0,
             kernel_ns: |_| KERNEL_NS,
+            transfer_ns: 400 * US,
             group_size: ranks,
             ranks_per_node: ranks,
             skew_ns: |_| 0,
@@ -151,7 +155,7 @@ impl Plan {
         for step in 0..self.steps {
             let busy_ns = |rank| (self.delay_ns)(rank, step) + 2 * (self.kernel_ns)(rank);
             let longest_ns = (first..first + group_size).map(busy_ns).max().unwrap();
-            let leave = start + longest_ns + TRANSFER_NS;
+            let leave = start + longest_ns + self.transfer_ns;
             steps.push(StepTimes { start, leave });
             start = leave + 300 * US + dice.below(self.step_jitter_ns + 1);
         }
@@ -201,6 +205,16 @@ impl Plan {
                 let library = "/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py";
                 run.at(&under(EXCHANGE_LINE, library, "barrier"));
                 run.spend(state(ThreadState::LOCK), leave.saturating_sub(run.now));
+                return;
+            }
+            Exchange::Mpi => {
+                run.wait();
+                run.at(&under(
+                    EXCHANGE_LINE,
+                    "/usr/lib/libmpi.so.40",
+                    "PMPI_Allreduce",
+                ));
+                run.spend(running(), leave - run.now);
                 return;
             }
             Exchange::None => {}

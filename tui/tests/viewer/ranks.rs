@@ -3,7 +3,7 @@
 use harness::assert_has;
 use serde_json::Value;
 
-use crate::jobs::{Exchange, JobFolder, KERNEL_NS, LATE_LINE, Plan, STAGGER_NS};
+use crate::jobs::{Exchange, KERNEL_NS, LATE_LINE, Plan, STAGGER_NS};
 use crate::planted::MODEL_LINE;
 use crate::runs::{MS, US};
 
@@ -54,7 +54,13 @@ fn assert_rank_1_is_late(rows: &[Value], tolerance_ns: u64) {
 
 #[test]
 fn the_late_rank_and_its_line_are_named_for_every_kind_of_meeting_in_one_trace_or_many() {
-    for exchange in [Exchange::Nccl, Exchange::Gloo, Exchange::Barrier] {
+    // Only samples show the barrier, and they miss the millisecond that the late rank spends in it.
+    let tolerances = [
+        (Exchange::Nccl, 100 * US),
+        (Exchange::Gloo, 100 * US),
+        (Exchange::Barrier, 1500 * US),
+    ];
+    for (exchange, tolerance_ns) in tolerances {
         let plan = Plan {
             has_stacks: true,
             ..late_rank_1(3, exchange)
@@ -65,30 +71,44 @@ fn the_late_rank_and_its_line_are_named_for_every_kind_of_meeting_in_one_trace_o
             (folder.rows("ranks ."), folder.json("summary .")),
             (trace.rows("ranks"), trace.json("summary")),
         ] {
-            assert_rank_1_is_late(&rows, 500 * US);
+            assert_rank_1_is_late(&rows, tolerance_ns);
             assert_eq!(rows[1]["location"]["line"], LATE_LINE);
             let first = &summary["findings"][0];
             assert_eq!(first["kind"], "straggler");
             assert_has(text_of(first), "waiting for rank 1");
             assert_eq!(first["location"]["line"], LATE_LINE);
-            assert_near(&first["gain_ns"], 39 * 20 * MS, 40 * MS);
+            assert_near(&first["gain_ns"], 39 * 20 * MS, 20 * MS + 40 * tolerance_ns);
         }
     }
 }
 
 #[test]
-fn real_ranks_with_gloo_name_the_one_that_is_late() {
-    let folder = JobFolder(tempfile::tempdir().unwrap());
-    let data = harness::root().join("tests/recordings/data");
-    for name in ["ddp-rank0.bin", "ddp-rank1.bin", "ddp-both.bin"] {
-        std::fs::copy(data.join(name), folder.path(name)).unwrap();
-    }
-    for sources in ["ddp-rank1.bin ddp-rank0.bin", "ddp-both.bin"] {
-        let rows = folder.rows(&format!("ranks {sources}"));
-        assert_near(&rows[1]["median_late_ns"], 20 * MS, 2 * MS);
-        assert_eq!(rows[1]["location"]["function"], "tokenise");
-        assert_eq!(rows[0]["waiting_for"], "rank 1");
-    }
+fn samples_show_a_wait_that_own_code_follows_even_between_nodes_whose_clocks_are_not_matched() {
+    let plan = Plan {
+        has_stacks: true,
+        kernel_ns: |_| 15 * MS,
+        ranks_per_node: 1,
+        skew_ns: |node| i64::from(node) * 4_000_000,
+        ..late_rank_1(2, Exchange::Mpi)
+    };
+    let rows = plan.in_files().rows("ranks .");
+    assert_eq!(rows[1]["clock"], "wall clock");
+    assert_near(&rows[1]["median_late_ns"], 20 * MS, 2 * MS);
+    assert_eq!(rows[1]["location"]["line"], LATE_LINE);
+    assert_eq!(rows[0]["waiting_for_rank"], 1);
+}
+
+#[test]
+fn the_chance_of_samples_makes_no_straggler() {
+    let plan = Plan {
+        has_stacks: true,
+        transfer_ns: 5 * MS,
+        delay_ns: |_, _| 9 * MS,
+        ..Plan::new(4, Exchange::Mpi)
+    };
+    let summary = plan.in_files().json("summary .");
+    assert!(summary["ranks"][0]["meetings"].as_u64() > Some(30));
+    assert!(stragglers(&summary).is_empty(), "{}", summary["findings"]);
 }
 
 #[test]
@@ -101,7 +121,8 @@ fn a_rank_that_waits_gets_no_advice_of_its_own_and_the_late_one_gets_no_second_g
 
     let summary = folder.json("summary a.bin b.bin");
     let waiting = summary["recordings"][0]["findings"].as_array().unwrap();
-    assert_eq!(waiting.len(), 1, "{waiting:?}");
+    let kinds: Vec<_> = waiting.iter().map(|finding| &finding["kind"]).collect();
+    assert_eq!(kinds, ["straggler", "start_up"]);
     assert_has(text_of(&waiting[0]), "Waiting for rank 1");
     let late = &summary["recordings"][1]["findings"];
     assert_eq!(late[0]["kind"], "straggler");

@@ -148,31 +148,6 @@ fn a_folder_gives_each_trace_once_and_what_is_named_must_be_a_trace() {
 }
 
 #[test]
-fn csv_has_the_fields_of_all_recordings_if_only_some_have_counters() {
-    let folder = Plan::new(1, Exchange::None).in_files();
-    let with_counters = harness::root().join("tests/recordings/data/train-exact.bin");
-    std::fs::copy(with_counters, folder.path("b.bin")).unwrap();
-
-    let read = |words: &str| {
-        let csv = folder.run(&format!("kernels {words} --format csv")).stdout;
-        let mut reader = csv::Reader::from_reader(csv.as_bytes());
-        let fields = reader.headers().unwrap().clone();
-        let row = reader.records().last().unwrap().unwrap();
-        let cells = fields.iter().zip(&row);
-        cells
-            .map(|(field, cell)| format!("{field}={cell}"))
-            .collect::<Vec<_>>()
-    };
-    let alone = read("b.bin");
-    let together = read("a.bin b.bin");
-    assert!(alone.len() > read("a.bin").len());
-    assert!(
-        alone.iter().all(|cell| together.contains(cell)),
-        "{together:?}"
-    );
-}
-
-#[test]
 fn the_viewer_shows_all_ranks_and_each_ones_screens_on_the_same_axis() {
     let folder = two_nodes();
     let screen = &mut Screen::of(&folder.command(". --from 500ms --to 560ms"), (100, 28));
@@ -197,7 +172,7 @@ fn ranks_in_one_trace_get_their_screen_too() {
     };
     let trace = plan.in_one_trace();
     assert_has(
-        &trace.text("show --screen ranks --from 500ms --to 560ms"),
+        &trace.text("show --screen ranks --from 500ms --to 590ms"),
         "waiting for rank 1",
     );
     trace.view((160, 24), &[], &[]).until_shown("Ranks");

@@ -35,9 +35,29 @@ pub(super) struct Launch {
     /// For how long the process had had no work running or queued. It is `None` if some of that time
     /// is not known.
     pub pause_ns: Option<u64>,
-    /// The percentage of the launching thread's samples in the pause that found it in a call of MPI
-    /// or `torch.distributed`, if it has samples there.
-    pub exchange_percent: Option<u8>,
+    /// The samples of the launching thread in the pause.
+    pub samples: Samples,
+}
+
+/// Some samples of a thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Samples {
+    pub all: u32,
+    /// Those that found it in a call of MPI or `torch.distributed`.
+    pub in_exchange: u32,
+}
+
+impl Samples {
+    pub fn plus(self, other: Samples) -> Samples {
+        Samples {
+            all: self.all.saturating_add(other.all),
+            in_exchange: self.in_exchange.saturating_add(other.in_exchange),
+        }
+    }
+
+    pub fn share(self) -> f64 {
+        f64::from(self.in_exchange) / f64::from(self.all.max(1))
+    }
 }
 
 /// The GPU time of the work with one name.
@@ -54,9 +74,8 @@ pub(super) struct Activity {
     pub collectives: Vec<Collective>,
     /// The launches whose work starts in the stretch, in order.
     pub launches: Vec<Launch>,
-    /// The launches that end an exchange on the host: uploads of as many bytes as were read back,
-    /// and launches after a call of MPI or `torch.distributed`.
-    pub exchanges: FxHashSet<Key>,
+    /// The uploads of as many bytes as were read back, which is how an exchange on the host ends.
+    pub returns: FxHashSet<Key>,
     /// The work other than collectives.
     pub gpu_time: FxHashMap<NameId, GpuTime>,
     /// A GPU that the process used.
@@ -192,30 +211,31 @@ impl StretchReader<'_> {
                 name: event.name,
                 time,
                 pause_ns: pause.map(Span::duration),
-                exchange_percent: pause
+                samples: pause
                     .filter(|pause| pause.duration() >= MIN_PAUSE_NS)
-                    .and_then(|pause| self.exchange_percent(event, pause, &mut exchange_stacks)),
+                    .and_then(|pause| self.samples_in(event, pause, &mut exchange_stacks))
+                    .unwrap_or_default(),
             };
             let direction = (event.kind == Kind::Copy).then(|| Route::from_op(event.op).direction);
             if direction == Some(Direction::DEVICE_TO_HOST) {
                 read_back_sizes.insert(event.value);
             }
-            let returns_data = direction == Some(Direction::HOST_TO_DEVICE)
-                && read_back_sizes.contains(&event.value);
-            if returns_data || launch.exchange_percent > Some(0) {
-                activity.exchanges.insert(launch.key);
+            if direction == Some(Direction::HOST_TO_DEVICE)
+                && read_back_sizes.contains(&event.value)
+            {
+                activity.returns.insert(launch.key);
             }
             activity.launches.push(launch);
         }
     }
 
-    /// Works out [`Launch::exchange_percent`]. `known` keeps what [`is_in_exchange`] has said.
-    fn exchange_percent(
+    /// Works out [`Launch::samples`]. `known` keeps what [`is_in_exchange`] has said.
+    fn samples_in(
         &self,
         event: &WorkEvent,
         pause: Span,
         known: &mut FxHashMap<StackId, bool>,
-    ) -> Option<u8> {
+    ) -> Option<Samples> {
         let runs = self.samples.get(&ThreadKey {
             process: event.process,
             thread: event.launch?.thread,
@@ -223,19 +243,19 @@ impl StretchReader<'_> {
         let first = runs.partition_point(|run| run.span().end <= pause.start);
         let is_in_pause = |run: &&SamplesAlike| run.span().start < pause.end;
 
-        let mut all = 0;
-        let mut in_exchange = 0;
+        let mut samples = Samples::default();
         for run in runs[first..].iter().take_while(is_in_pause) {
             let Some(stack) = run.stack() else { continue };
-            let count = run.count_in(pause);
-            all += count;
+            let all = run.count_in(pause).try_into().unwrap_or(u32::MAX);
             let judge = || is_in_exchange(self.names.stack(stack));
-            if *known.entry(stack).or_insert_with(judge) {
-                in_exchange += count;
-            }
+            let in_exchange = if *known.entry(stack).or_insert_with(judge) {
+                all
+            } else {
+                0
+            };
+            samples = samples.plus(Samples { all, in_exchange });
         }
-        let percent = (u128::from(in_exchange) * 100).checked_div(all.into())?;
-        Some(percent as u8)
+        Some(samples)
     }
 }
 

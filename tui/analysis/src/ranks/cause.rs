@@ -5,9 +5,10 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use trace::{Job, NameId, Names, Series, Span, Stack, StackId};
+use trace::{Doing, Job, NameId, Names, Series, Span, Stack, StackId};
 use wire::DeviceId;
 use wire::metrics::Role;
+use wire::stack::ThreadState;
 
 use super::activity::{Activity, MIN_PAUSE_NS};
 use super::peers::Peer;
@@ -42,7 +43,7 @@ pub enum Cause {
         excess_ns: u64,
         /// The launch before which that happens, unless it is spread over many.
         before: Option<String>,
-        /// What the thread was doing, such as `running in a worker`.
+        /// What the thread was doing, such as `sleeping`, unless it was simply running.
         doing: Option<String>,
         stack: Option<Arc<Stack>>,
     },
@@ -83,10 +84,11 @@ impl Cause {
                 excess_ns,
                 before,
                 doing,
-                ..
+                stack,
             } => {
                 let place = match (doing, before) {
                     (Some(doing), _) => format!(", {doing}"),
+                    (None, _) if stack.is_some() => String::new(),
                     (None, Some(work)) => format!(", right before {}", describe::quoted(work)),
                     (None, None) => ", spread over many launches".to_owned(),
                 };
@@ -236,7 +238,7 @@ impl Contrast<'_> {
         Cause::Host {
             excess_ns: main.map_or(all_ns, |(_, ns)| ns),
             before: main.map(|(spent, _)| names.short(spent.name).to_owned()),
-            doing: blame.as_ref().map(|blame| blame.doing.clone()),
+            doing: blame.as_ref().and_then(|blame| blame.doing.clone()),
             stack: blame.map(|blame| blame.stack),
         }
     }
@@ -251,8 +253,17 @@ impl Contrast<'_> {
             for part in GapTime::new(view, device, pause, job)?.shares {
                 all_ns += part.ns;
                 let Some(stack) = part.stack else { continue };
+                let is_plain = match part.doing {
+                    Doing::Sampled(activity) => {
+                        let may_run =
+                            matches!(activity.state, ThreadState::RUNNING | ThreadState(0));
+                        may_run && !activity.is_collecting && part.role == trace::Role::Launcher
+                    }
+                    Doing::Call(_) => false,
+                };
                 let blame = by_location.entry(stack.location_id()).or_insert(Blame {
-                    doing: words::doing(part.doing, part.role, Some(&stack), &view.names()),
+                    doing: (!is_plain)
+                        .then(|| words::doing(part.doing, part.role, Some(&stack), &view.names())),
                     stack,
                     ns: 0,
                 });
@@ -322,7 +333,7 @@ impl Contrast<'_> {
 /// The time of some pauses that one line takes.
 struct Blame {
     stack: Arc<Stack>,
-    doing: String,
+    doing: Option<String>,
     ns: u64,
 }
 

@@ -26,12 +26,13 @@ struct Series {
     kernels: Vec<Collective>,
 }
 
-/// Lists the meetings of the peers with these activities, whose clocks may differ by `doubt_ns`.
-pub(super) fn meetings(activities: &[Activity], doubt_ns: u64) -> Vec<Meeting> {
+/// Lists the meetings of the peers with these activities. Only peers with the same number in `clocks`
+/// are compared, and their times may differ by `doubt_ns`.
+pub(super) fn meetings(activities: &[Activity], clocks: &[usize], doubt_ns: u64) -> Vec<Meeting> {
     let mut by_key = BTreeMap::<_, BTreeMap<_, Vec<Collective>>>::new();
     for (peer, activity) in activities.iter().enumerate() {
         for collective in &activity.collectives {
-            let of_key = by_key.entry(collective.key).or_default();
+            let of_key = by_key.entry((collective.key, clocks[peer])).or_default();
             let series = of_key.entry((peer, collective.stream)).or_default();
             series.push(*collective);
         }

@@ -1,5 +1,6 @@
 //! Reads the ranks' work stretch by stretch, and says who is late.
 
+use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
 use trace::{Distribution, Job, Span, StepSource, View, Window};
@@ -7,6 +8,8 @@ use wire::DeviceId;
 
 use super::activity::{self, Activity, Carry};
 use super::cause::{Cause, Contrast, Spender, Spending};
+use super::host_waits::Setting;
+use super::meeting::Meeting;
 use super::peers::{self, Group, Peer};
 use super::tally::{LateStep, Standing, Tally};
 use super::{collectives, host_waits, stretches};
@@ -125,7 +128,7 @@ impl Comparison {
 /// What comparing the ranks of some recordings has shown.
 #[derive(Default)]
 pub struct Ranks {
-    /// There is one for each job, and for each set of its nodes whose clocks were matched.
+    /// There is one for each job.
     pub comparisons: Vec<Comparison>,
 }
 
@@ -224,15 +227,39 @@ fn compare(group: Group, phase: &Phase, effort: Effort, job: &Job) -> Option<Com
         .iter()
         .filter_map(|peer| peer.recording.clock.doubt_ns);
     let doubt_ns = 2 * doubts.max().unwrap_or(0);
-    let are_ranks = peers.iter().all(|peer| peer.rank.is_some());
+    let clocks: Vec<usize> = peers
+        .iter()
+        .map(|peer| peer.recording.clock.matched_with)
+        .collect();
+    let distinct_ranks: BTreeSet<u32> = peers.iter().filter_map(|peer| peer.rank).collect();
+    let mut setting = Setting {
+        clocks: &clocks,
+        are_ranks: distinct_ranks.len() == peers.len(),
+        have_collectives: false,
+    };
     let mut tally = Tally::new(peers.len(), &steps.edges);
     let mut spendings: Vec<Spending> = peers.iter().map(|_| Spending::default()).collect();
+    let step_ns = phase
+        .steps
+        .as_ref()
+        .and_then(|steps| steps.durations.median());
+    let mut read_until = None;
     for &stretch in &stretches {
-        let activities = job.map(&readers, |reader| Some(reader.read(stretch)))?;
+        // A wait that ends in the stretch may have begun before it.
+        let lead_ns = step_ns.unwrap_or(0).min(stretch.duration());
+        let lead = Span::new(stretch.start.saturating_sub(lead_ns), stretch.start);
+        let needs_lead = read_until.replace(stretch.end) != Some(stretch.start) && !lead.is_empty();
+        let activities = job.map(&readers, |reader| {
+            if needs_lead {
+                reader.read(lead);
+            }
+            Some(reader.read(stretch))
+        })?;
         let mut activities: Vec<Activity> = activities.into_iter().flatten().collect();
-        let mut meetings = collectives::meetings(&activities, doubt_ns);
-        meetings.extend(host_waits::take_meetings(&mut activities, are_ranks));
-        meetings.sort_by_key(|meeting| meeting.time());
+        let mut meetings = collectives::meetings(&activities, &clocks, doubt_ns);
+        setting.have_collectives |= !meetings.is_empty();
+        meetings.extend(host_waits::take_meetings(&mut activities, &setting));
+        meetings.sort_by_cached_key(Meeting::time);
         for meeting in &meetings {
             tally.add(meeting);
         }

@@ -51,8 +51,12 @@ impl Meeting {
         &self.stays[(self.stays.len() - 1) / 2]
     }
 
-    /// When the last rank came.
+    /// When the last rank came. That is before any has left, and so in the step that the meeting ends.
     pub fn time(&self) -> u64 {
-        self.last().span.start
+        let last_moments = self
+            .stays
+            .iter()
+            .map(|stay| stay.span.end.saturating_sub(1));
+        last_moments.fold(self.last().span.start, u64::min)
     }
 }

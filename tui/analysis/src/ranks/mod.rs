@@ -10,7 +10,7 @@
 //! |---|---|
 //! | `peers`, `stretches` | The processes to compare, and the pieces of time that are read at once |
 //! | `activity` | What one process did in a stretch |
-//! | `meeting`, `collectives`, `host_waits` | Finding the meetings |
+//! | `meeting`, `collectives`, `exchange_shares`, `host_waits` | Finding the meetings |
 //! | `tally`, `cause` | Adding them up by step, and finding what a late rank does more of |
 //! | `compare`, `table` | Putting those together, and showing the result |
 //! | `skew` | Matching the clocks of nodes by their meetings |
@@ -19,6 +19,7 @@ mod activity;
 mod cause;
 mod collectives;
 mod compare;
+mod exchange_shares;
 mod host_waits;
 mod meeting;
 mod peers;

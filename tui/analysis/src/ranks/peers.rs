@@ -4,7 +4,7 @@ use trace::Span;
 use wire::ProcessId;
 
 use crate::describe;
-use crate::session::Recording;
+use crate::session::{Basis, Recording};
 
 /// A process without a rank is compared from one part in this many of the busiest one's GPU work.
 const FAIR_PART: u64 = 10;
@@ -41,8 +41,8 @@ pub(super) struct Group {
     pub span: Span,
 }
 
-/// Divides the processes that work in `window` into groups. Those of a group are of one job, work at
-/// the same time, and have clocks that can be compared.
+/// Divides the processes that work in `window` into groups. Those of a group are of one job, and work
+/// at the same time.
 pub(super) fn groups(recordings: &[Recording], window: Span) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
     for recording in recordings {
@@ -55,7 +55,10 @@ pub(super) fn groups(recordings: &[Recording], window: Span) -> Vec<Group> {
         }
         let own = groups.iter_mut().find(|group| {
             let first = &group.peers[0].recording;
-            first.clock.matched_with == recording.clock.matched_with
+            let are_placed = [first, recording]
+                .iter()
+                .all(|own| own.clock.basis != Basis::Unknown);
+            (are_placed || first.clock.matched_with == recording.clock.matched_with)
                 && may_be_of_one_job(first, recording)
                 && span.falls_in(group.span)
         });

@@ -171,7 +171,7 @@ impl Sample {
         }
         let ours = read_activity(own, span.widen(MAX_SKEW_NS));
         // A rank that always comes last shows no wait of its own, so either peer's evidence counts.
-        let mut exchanges: Vec<Key> = theirs.exchanges.union(&ours.exchanges).copied().collect();
+        let mut exchanges: Vec<Key> = theirs.returns.union(&ours.returns).copied().collect();
         exchanges.retain(|&key| {
             let is_exchange = |other| other == key;
             pause_count(&theirs, is_exchange) + pause_count(&ours, is_exchange) > 0

@@ -105,8 +105,8 @@ pub fn clock_notes(recordings: &[Recording]) -> Vec<String> {
     if let Some(names) = name_nodes(with_basis(Basis::WallClock)) {
         notes.push(format!(
             "the times of {names} rest on the wall clock alone, which is often off by milliseconds. \
-             No collectives match them to those of the first recording, so the ranks there are not \
-             compared with that one"
+             Without collectives to match them, only the waits that stacks show are compared \
+             across nodes"
         ));
     }
     if let Some(names) = name_nodes(with_basis(Basis::Unknown)) {

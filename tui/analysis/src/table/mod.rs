@@ -15,7 +15,8 @@ pub trait Table {
     /// The struct that the columns read their cells from.
     type Row;
 
-    /// Lists the columns, in the order that programs get them.
+    /// Lists the columns, in the order that programs get them. Which ones programs get must not
+    /// depend on the trace, so that the tables of several can be joined.
     fn columns(&self) -> Vec<Column<Self::Row>>;
 
     /// Counts the rows.

@@ -65,7 +65,7 @@ fn follow(bytes: &[u8], history: Option<u64>) -> View {
 
 #[test]
 fn it_follows_a_trace_that_grows_and_forgets() {
-    let bytes = DynamicRun::with_shapes(60_000, 100).to_trace();
+    let bytes = DynamicRun::with_shapes(60_000, 1_000).to_trace();
     assert!(follow(&bytes, None).is_finished());
     assert!(follow(&bytes, Some(bytes.len() as u64 / 3)).has_forgotten());
 }

@@ -49,7 +49,7 @@ pub struct RanksScreen {
 }
 
 fn rows_of(state: &State) -> Vec<GpuRow<'_>> {
-    rows::all(&state.recordings, state.ranks().map(AsRef::as_ref))
+    rows::all(&state.recordings, state.whole_ranks().map(AsRef::as_ref))
 }
 
 impl RanksScreen {
