@@ -30,7 +30,9 @@ NAMED = {
     CUPTI + "counters/callbacks.rs": {
         "RESOURCE_DOMAIN": "CUPTI_CB_DOMAIN_RESOURCE",
         "CONTEXT_IS_ENDING": "CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING",
+        "MODULE_IS_LOADED": "CUPTI_CBID_RESOURCE_MODULE_LOADED",
     },
+    CUPTI + "counters/pc_sampling.rs": {"CONTINUOUS": "CUPTI_PC_SAMPLING_COLLECTION_MODE_CONTINUOUS"},
     CUPTI + "driver/api.rs": {
         "NO_DEVICE": "CUDA_ERROR_NO_DEVICE",
         "SM_COUNT": "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT",
@@ -74,6 +76,7 @@ GROUPS = [
         if "mod kind {" in path.read_text()
     ),
     (CUPTI + "tracing/mod.rs", "mod attribute {", "CUPTI_ACTIVITY_ATTR_"),
+    (CUPTI + "counters/pc_sampling.rs", "mod attribute {", "CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_"),
     ("wire/src/codes.rs", "Memory(u8) {", "CUPTI_ACTIVITY_MEMORY_KIND_"),
 ]
 

@@ -18,7 +18,7 @@ PACKAGES = {
 }
 
 INCLUDED = """cupti cupti_profiler_target cupti_target cupti_profiler_host cupti_range_profiler cupti_pmsampling
-    nvperf_cuda_host nvml"""
+    cupti_pcsampling nvperf_cuda_host nvml"""
 
 PRELUDE = """
 #include <cstddef>

@@ -42,7 +42,7 @@ def worst_lateness_ns(trace: Path) -> int:
     return worst
 
 
-def last_varint(frame: bytes) -> int:
-    """The last field of a frame's body, if that is a number after a text in ASCII."""
-    checksum_bytes = 4
-    return list(varints(unstuff(frame.strip(b"\0"))[:-checksum_bytes]))[-1]
+def finalizations_in(hello: bytes) -> int:
+    """The field of a probe's greeting that follows its name, which must be in ASCII."""
+    _sequence, _pid, name_bytes, *rest = varints(unstuff(hello.strip(b"\0"))[5:])
+    return rest[name_bytes]

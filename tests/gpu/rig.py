@@ -78,7 +78,8 @@ class Tools:
     def compiler(self, source: str) -> list[str]:
         if source.endswith(".cu"):
             launches_from_device = ["-rdc=true"] if source == "hidden.cu" else []
-            return [str(self.toolkit() / "bin/nvcc"), "-O2", "-g", "-std=c++17", "-arch=native", *launches_from_device]
+            options = ["-O2", "-g", "-lineinfo", "-std=c++17", "-arch=native", *launches_from_device]
+            return [str(self.toolkit() / "bin/nvcc"), *options]
         headers = [self.cupti().parents[1] / "include", self.toolkit() / "include"]
         return ["g++", "-O2", "-std=c++17", "-shared", "-fPIC"] + [f"-I{folder}" for folder in headers]
 

@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable
 
-from frames import last_varint
+from frames import finalizations_in
 from rig import Rig, finish, wait_for
 
 
@@ -48,4 +48,4 @@ def finalizations(rig: Rig) -> int:
     [path] = (rig.folder / "run").glob("standby/*.probe")
     with socket.socket(socket.AF_UNIX) as caller:
         caller.connect(str(path))
-        return last_varint(caller.recv(4096))
+        return finalizations_in(caller.recv(4096))

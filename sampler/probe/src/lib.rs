@@ -19,6 +19,7 @@ mod attach;
 mod collectors;
 mod control;
 mod copies;
+mod cubin;
 mod elf;
 mod entry;
 mod exit_hook;

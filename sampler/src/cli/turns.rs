@@ -40,7 +40,7 @@ impl Options {
         ensure!(
             !self.counters.are_exact(),
             "exact counters hold the program up, and would start afresh in each turn of --every. \
-             Add --counter-mode sampled"
+             Add --counter-mode sampled, or use --counters stalls"
         );
         Ok(())
     }

@@ -107,7 +107,7 @@ impl<'a> Session<'a> {
         let denial = find_denial(options);
         let mut counters = Counters::check(counter_settings(options))?;
         probe_start.no_cupti |= denial.is_some();
-        probe_start.counters = counters.policy();
+        counters.instruct(&mut probe_start);
         probe_start.sampler = control.name.clone();
 
         let clock = Clock::start();

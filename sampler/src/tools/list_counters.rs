@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use cupti::Needs;
 use cupti::counters::{Host, Library, Plan, open_host};
-use wire::counters::OF_PEAK;
+use wire::counters::{OF_PEAK, StallSampling};
 
 use crate::sources::counters::cuda::{self, Cuda};
 use crate::sources::counters::options::Mode;
@@ -79,7 +79,7 @@ impl ListCounters {
 
 fn list_sets(host: &dyn Host, mode: Mode) -> Result<String> {
     let mut out = String::new();
-    for set in &sets::SETS {
+    for set in sets::SETS.iter().filter(|set| set.works_in(mode)) {
         out += &format!("\n{}: {}\n", set.name, set.purpose);
         out += &list_passes(host, &[set.name.to_owned()], mode)?;
     }
@@ -93,9 +93,9 @@ fn list_sets(host: &dyn Host, mode: Mode) -> Result<String> {
 
 /// Lists the counters that the words ask for, each with the passes that collect it.
 fn list_passes(host: &dyn Host, words: &[String], mode: Mode) -> Result<String> {
-    let requests = sets::requests(words, mode)?;
-    let counters = sets::describe_all(&requests);
-    let plan = Plan::new(host, &requests);
+    let wanted = sets::wanted(words, mode)?;
+    let counters = sets::describe_all(&wanted.requests);
+    let plan = Plan::new(host, &wanted.requests);
     let max_groups = if mode == Mode::Sampled { 1 } else { usize::MAX };
 
     let mut out = String::new();
@@ -107,11 +107,28 @@ fn list_passes(host: &dyn Host, words: &[String], mode: Mode) -> Result<String> 
         } else {
             format!("passes {first}-{last}")
         };
+        let waits = |&request: &usize| {
+            wanted
+                .triggers
+                .iter()
+                .any(|trigger| trigger.request == request)
+        };
+        let remark = if group.requests.iter().all(waits) {
+            " (if needed)"
+        } else {
+            ""
+        };
         for &position in &group.requests {
             let counter = &counters[position];
-            out += &format!("  {passes:<12}{:<14}{}\n", counter.unit, counter.name);
+            out += &format!(
+                "  {passes:<12}{:<14}{}{remark}\n",
+                counter.unit, counter.name
+            );
         }
         first = last + 1;
+    }
+    if wanted.stalls != StallSampling::Off {
+        out += "  no pass     samples       the program counter, from compute capability 7.5\n";
     }
     if out.is_empty() {
         out += "  not on this chip\n";

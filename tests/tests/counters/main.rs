@@ -3,6 +3,7 @@
 mod estimates;
 mod exact;
 mod refusals;
+mod stalls;
 
 use std::collections::HashMap;
 

@@ -76,6 +76,10 @@ fn a_mistake_fails_before_the_program_starts() {
             "--counter-mode sampled",
         ),
         ("--counters l2 --no-cupti", "--no-cupti"),
+        (
+            "--counters stalls --counter-mode sampled",
+            "Leave that option out",
+        ),
     ] {
         let finished = machine.run_sampler(&format!("{options} {PROGRAM}"));
         assert_eq!(finished.status.code(), Some(125), "{options}");

@@ -83,7 +83,15 @@ impl Analysis {
         let latencies = Latencies::new(view, &whole, deadline_ns, job);
         let Phase { totals, steps } = whole;
         let counters = Counters::new(view, totals.span, job);
-        let findings = findings::find(view, &totals, steps.as_ref(), &latencies, company, job);
+        let findings = findings::find(
+            view,
+            &totals,
+            steps.as_ref(),
+            &latencies,
+            &counters,
+            company,
+            job,
+        );
         if job.is_cancelled() {
             return None;
         }

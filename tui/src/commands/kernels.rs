@@ -4,9 +4,10 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use analysis::code::words;
-use analysis::counters::Counters;
+use analysis::counters::{Counters, Profile};
+use analysis::source_files::SourceFiles;
 use analysis::table::Table;
-use analysis::tables::kernels::{By, KernelRow, KernelTable};
+use analysis::tables::kernels::{By, KernelTable};
 use analysis::text;
 use anyhow::Result;
 use printable::inert;
@@ -14,9 +15,6 @@ use trace::Job;
 
 use super::report::{Report, ReportOptions};
 use crate::output::{self, Format};
-
-/// Every counter of this many first rows is printed below the table.
-const ROWS_IN_FULL: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -77,49 +75,51 @@ fn print(options: &Options, report: &Report<'_>) -> Result<()> {
     let counters = Arc::new(Counters::new(view, totals.span, &Job::default()));
     let table = KernelTable::kernels(view, &totals, &counters, by);
     report.print(&table)?;
-    if table.has_counters() && report.format == Format::Table {
-        explain_counters(&table, by)?;
+    if (table.has_counters() || table.has_stalls()) && report.format == Format::Table {
+        explain_counters(&table, &options.report.sources.source_files())?;
     }
     Ok(())
 }
 
-/// Prints each row's verdict, or why it has none, and all counters of the first rows.
-fn explain_counters(table: &KernelTable, by: By) -> io::Result<()> {
+/// Prints each row's verdict or why it has none, its faults, its stalls, and the counters that
+/// those do not speak for.
+fn explain_counters(table: &KernelTable, files: &SourceFiles) -> io::Result<()> {
     let mut out = output::stdout();
-    writeln!(
-        out,
-        "\nSM and memory are shares of the peak. ~ marks an estimate, \
-         and * a first launch, with cold caches."
-    )?;
+    if table.has_counters() {
+        writeln!(
+            out,
+            "\nSM and memory are shares of the peak. ~ marks an estimate, \
+             and * a first launch, with cold caches."
+        )?;
+    }
 
-    for (index, row) in table.rows().enumerate() {
-        writeln!(out, "\n{}", text::squeeze(&title(&row, by), 160))?;
+    for row in table.rows() {
+        writeln!(out, "\n{}", text::squeeze(&row.title(), 160))?;
         let profile = &row.usage().profile;
-        if let Some(verdict) = &profile.verdict {
-            writeln!(out, "  {}", inert(verdict))?;
+        for line in explanation(profile, files) {
+            writeln!(out, "  {}", inert(&line))?;
         }
-        if let Some(provenance) = profile.provenance() {
-            writeln!(out, "  {}", inert(&provenance))?;
-        }
-
-        // Without a verdict, the counters were asked for by name and are the point.
-        if index < ROWS_IN_FULL || profile.verdict.is_none() {
-            for reading in &profile.readings {
-                let label = text::pad(&inert(reading.label()), 52, false);
-                writeln!(out, "    {label} {}", inert(&reading.in_full()))?;
-            }
+        for reading in profile.further_readings() {
+            let label = text::pad(&inert(reading.label()), 52, false);
+            writeln!(out, "    {label} {}", inert(&reading.in_full()))?;
         }
     }
     out.flush()
 }
 
-fn title(row: &KernelRow, by: By) -> String {
-    if by == By::Name {
-        return row.short_name().to_owned();
+fn explanation(profile: &Profile, files: &SourceFiles) -> Vec<String> {
+    let mut lines = Vec::from_iter(profile.verdict.clone());
+    for fault in &profile.faults {
+        lines.push(fault.describe());
+        let source = fault
+            .stack
+            .as_ref()
+            .and_then(|stack| files.line_of(stack.location()));
+        lines.extend(source.map(|source| format!("    {source}")));
+        lines.push(format!("  Next: {}", fault.remedy_with_gain()));
     }
-    format!(
-        "{} ({})",
-        row.short_name(),
-        row.part_name().as_deref().unwrap_or("-")
-    )
+    lines.extend(profile.describe_stalls());
+    lines.extend(profile.describe_lines());
+    lines.extend(profile.provenance());
+    lines
 }

@@ -20,6 +20,7 @@ mod ranks;
 mod reports;
 mod runs;
 mod screens;
+mod slow_kernels;
 mod steps;
 mod terminal;
 mod threads;

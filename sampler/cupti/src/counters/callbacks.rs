@@ -1,4 +1,5 @@
-//! Has CUPTI call a [`Listener`] before and after each launch, on the launching thread.
+//! Has CUPTI call a [`Listener`] before and after each launch, on the launching thread, and as
+//! modules and contexts come and go.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_void};
@@ -14,6 +15,8 @@ use crate::tracing::Tracing;
 const RESOURCE_DOMAIN: u32 = 3;
 /// The callback in that domain which comes before a context is destroyed.
 const CONTEXT_IS_ENDING: u32 = 2;
+/// The callback in that domain which comes after a module has been loaded.
+const MODULE_IS_LOADED: u32 = 6;
 /// The handle that stands for the calling thread's own default stream.
 const PER_THREAD_STREAM: usize = 2;
 
@@ -32,7 +35,12 @@ pub struct Launch<'a> {
 /// What a call to the driver does.
 pub enum Purpose<'a> {
     Launch(Launch<'a>),
-    /// It starts kernels that cannot be measured one by one, as a graph's launch does.
+    /// It launches the executable graph with this handle, whose kernels cannot be measured one by
+    /// one.
+    LaunchGraph(usize),
+    /// It destroys such a graph, whose handle may be given to the next.
+    DestroyGraph(usize),
+    /// It starts kernels in one of the ways that are no longer used.
     OtherLaunch,
     /// It begins to capture a graph on this stream. A per-thread stream is given as a number of
     /// that thread's own.
@@ -56,6 +64,32 @@ pub trait Listener: Sync {
     fn leave(&self, call: &Call<'_>, token: u64, status: u32);
     /// Runs before the driver destroys `context`.
     fn context_is_ending(&self, context: Context);
+    /// Runs after the driver has loaded a module, whose image is an ELF file.
+    fn module_is_loaded(&self, image: &[u8]);
+}
+
+/// What a [`Listener`] is told of, beside the ends of contexts.
+#[derive(Clone, Copy)]
+pub struct Topics {
+    /// Launches and graph captures.
+    pub launches: bool,
+    pub modules: bool,
+}
+
+/// `CUpti_ResourceData`.
+#[repr(C)]
+struct ResourceData {
+    context: usize,
+    stream: usize,
+    descriptor: *const c_void,
+}
+
+/// `CUpti_ModuleResourceData`.
+#[repr(C)]
+struct ModuleData {
+    id: u32,
+    image_bytes: usize,
+    image: *const u8,
 }
 
 /// The layout of a driver function's parameters.
@@ -63,6 +97,8 @@ pub trait Listener: Sync {
 enum Signature {
     Kernel,
     KernelWithConfig,
+    LaunchGraph,
+    DestroyGraph,
     OtherLaunch,
     BeginCapture,
     EndCapture,
@@ -75,8 +111,9 @@ impl Signature {
             match name.trim_end_matches("_ptsz").trim_end_matches("_v2") {
                 "cuLaunchKernel" | "cuLaunchCooperativeKernel" => Signature::Kernel,
                 "cuLaunchKernelEx" => Signature::KernelWithConfig,
-                "cuGraphLaunch"
-                | "cuLaunch"
+                "cuGraphLaunch" => Signature::LaunchGraph,
+                "cuGraphExecDestroy" => Signature::DestroyGraph,
+                "cuLaunch"
                 | "cuLaunchGrid"
                 | "cuLaunchGridAsync"
                 | "cuLaunchCooperativeKernelMultiDevice" => Signature::OtherLaunch,
@@ -171,8 +208,12 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// Has `listener` called for each launch, graph capture and end of a context from now on.
-    pub fn new(tracing: &'static Tracing, listener: &'static dyn Listener) -> Result<Self, Error> {
+    /// Has `listener` called from now on.
+    pub fn new(
+        tracing: &'static Tracing,
+        listener: &'static dyn Listener,
+        topics: Topics,
+    ) -> Result<Self, Error> {
         let names = (0..CALLBACK_IDS).map(|id| tracing.calls.name(Api::Driver, id));
         let functions = names.map(WatchedFunction::named).collect();
         let route: &Route = Box::leak(Box::new(Route {
@@ -182,8 +223,11 @@ impl Subscription {
 
         let subscriber = Subscriber::new(&tracing.cupti, dispatch, route)?;
         subscriber.enable(RESOURCE_DOMAIN, CONTEXT_IS_ENDING)?;
+        if topics.modules {
+            subscriber.enable(RESOURCE_DOMAIN, MODULE_IS_LOADED)?;
+        }
         for (id, function) in (0..).zip(&route.functions) {
-            if function.is_some() {
+            if topics.launches && function.is_some() {
                 subscriber.enable(DRIVER_DOMAIN, id)?;
             }
         }
@@ -202,9 +246,12 @@ unsafe extern "C" fn dispatch(route: *const Route, domain: u32, id: u32, data: *
         // SAFETY: a subscription's route is never freed.
         let route = unsafe { &*route };
         if domain == RESOURCE_DOMAIN && id == CONTEXT_IS_ENDING {
-            // SAFETY: the data of this domain begin with the context.
-            let context = Context(unsafe { *data.cast() });
-            route.listener.context_is_ending(context);
+            // SAFETY: the data of this domain are a `ResourceData`.
+            let resource: &ResourceData = unsafe { &*data.cast() };
+            route.listener.context_is_ending(Context(resource.context));
+        } else if domain == RESOURCE_DOMAIN && id == MODULE_IS_LOADED {
+            // SAFETY: the data of this domain are a `ResourceData`, and `id` tells the resource.
+            unsafe { report_module(route.listener, &*data.cast()) };
         } else if domain == DRIVER_DOMAIN
             && let Some(&Some(function)) = route.functions.get(id as usize)
         {
@@ -212,6 +259,22 @@ unsafe extern "C" fn dispatch(route: *const Route, domain: u32, id: u32, data: *
             unsafe { report_call(route.listener, &*data.cast(), function) };
         }
     }));
+}
+
+/// Tells the listener of a module.
+///
+/// # Safety
+/// `resource` must be what CUPTI has passed to the running callback, for a module.
+unsafe fn report_module(listener: &dyn Listener, resource: &ResourceData) {
+    // SAFETY: the descriptor is null or a module's, and CUPTI keeps its image valid during the
+    // callback.
+    unsafe {
+        if let Some(module) = resource.descriptor.cast::<ModuleData>().as_ref()
+            && !module.image.is_null()
+        {
+            listener.module_is_loaded(std::slice::from_raw_parts(module.image, module.image_bytes));
+        }
+    }
 }
 
 /// Tells the listener that a call begins or has ended.
@@ -251,6 +314,8 @@ unsafe fn purpose(data: &CallData, function: WatchedFunction) -> Purpose<'_> {
             function: kernel,
             geometry,
         } = match function.signature {
+            Signature::LaunchGraph => return Purpose::LaunchGraph(*data.parameters.cast()),
+            Signature::DestroyGraph => return Purpose::DestroyGraph(*data.parameters.cast()),
             Signature::OtherLaunch => return Purpose::OtherLaunch,
             Signature::BeginCapture => {
                 return Purpose::BeginCapture(captured_stream(data, function));

@@ -7,7 +7,8 @@
 //! | Names, passes, evaluation | `host` | `newer_host` | `older_host` |
 //! | Measuring a launch | `session` | `newer_session` | `older_session` |
 //!
-//! A [`Profiler`] measures launches with either form. A [`Sampler`] needs CUPTI 12.6.
+//! A [`Profiler`] measures launches with either form. A [`Sampler`] needs CUPTI 12.6. A
+//! [`PcSampler`] finds where in their code kernels stall.
 
 mod callbacks;
 mod host;
@@ -17,16 +18,18 @@ mod newer_host;
 mod newer_session;
 mod older_host;
 mod older_session;
+mod pc_sampling;
 mod plan;
 mod profiler;
 mod refusal;
 mod sampling;
 mod session;
 
-pub use callbacks::{Call, Launch, Listener, Purpose, Subscription};
+pub use callbacks::{Call, Launch, Listener, Purpose, Subscription, Topics};
 pub use host::{BaseMetric, Host, Mode};
 pub use host_choice::open_host;
 pub use library::Library;
+pub use pc_sampling::{PcSampler, PcSamples};
 pub use plan::{Group, Plan};
 pub use profiler::{Image, Profiler};
 pub use refusal::{OPEN_TO_ALL_USERS, Refusal};

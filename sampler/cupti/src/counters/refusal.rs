@@ -41,6 +41,16 @@ pub enum Refusal {
     )]
     NoSampling(Release),
     #[error(
+        "that needs CUPTI 12.4 (JetPack 6.1) or newer, and this is {0}. \
+        Name a newer one with --cupti"
+    )]
+    CuptiWithoutStalls(Release),
+    #[error(
+        "this GPU has compute capability {}.{}, and NVIDIA's interface for that starts at 7.5. \
+        For stalls by line use nvprof, or an older Nsight Compute", .0[0], .0[1]
+    )]
+    GpuWithoutStalls([u32; 2]),
+    #[error(
         "libnvperf_host.so is neither beside {} nor on the library path. \
         Name a complete CUPTI with --cupti", .0.display()
     )]

@@ -40,7 +40,7 @@ pub struct Gpu {
     pub compute_capability: [u32; 2],
     /// Whether it shares the machine's memory, as a Jetson's does.
     pub is_integrated: bool,
-    pub(super) sm_count: u32,
+    pub(crate) sm_count: u32,
 }
 
 /// The loaded driver. It is never unloaded, since it leaves threads behind.

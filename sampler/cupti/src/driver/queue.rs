@@ -29,6 +29,8 @@ pub enum QueuedWork {
 /// in ms, and all the rest is reserved.
 type Arguments = [u64; 8];
 
+type ContextWork<'a> = dyn FnMut(Context) -> Result<(), DriverError> + 'a;
+
 impl Driver {
     /// Waits within a limit until the GPUs have finished all that this process has given them. It
     /// takes the lock that the driver offers for checkpoints.
@@ -65,22 +67,30 @@ impl Driver {
         }
     }
 
-    /// Waits without a limit for the work of the primary contexts, which are those that CUDA's
-    /// runtime uses. Call it on a thread of ours.
+    /// Waits without a limit for the work of the primary contexts. Call it on a thread of ours.
     pub fn drain_queues(self) -> Result<(), DriverError> {
-        const RELAXED: u32 = 2;
-        let mut capture_mode = RELAXED;
-        let mut gpus = 0;
-        // SAFETY: the types are those of cuda.h.
-        unsafe {
-            // In another mode, this thread's allocation would spoil a capture of the program's.
-            call!(self, cuThreadExchangeStreamCaptureMode(&mut capture_mode => *mut u32))?;
-            call!(self, cuDeviceGetCount(&mut gpus => *mut c_int))?;
-        }
-        (0..gpus).try_for_each(|gpu| self.drain_primary_context(gpu))
+        self.in_primary_contexts(&mut |_| self.free_a_byte())
     }
 
-    fn drain_primary_context(self, gpu: c_int) -> Result<(), DriverError> {
+    /// Runs `work` with each of the primary contexts current, which are those that CUDA's runtime
+    /// uses. Call it on a thread of ours.
+    pub fn in_primary_contexts(self, work: &mut ContextWork<'_>) -> Result<(), DriverError> {
+        let mut gpus = 0;
+        self.spare_captures()?;
+        // SAFETY: the type is that of cuda.h.
+        unsafe { call!(self, cuDeviceGetCount(&mut gpus => *mut c_int)) }?;
+        (0..gpus).try_for_each(|gpu| self.in_primary_context(gpu, work))
+    }
+
+    /// Keeps this thread's allocations from spoiling a capture of the program's.
+    fn spare_captures(self) -> Result<(), DriverError> {
+        const RELAXED: u32 = 2;
+        let mut capture_mode = RELAXED;
+        // SAFETY: the type is that of cuda.h.
+        unsafe { call!(self, cuThreadExchangeStreamCaptureMode(&mut capture_mode => *mut u32)) }
+    }
+
+    fn in_primary_context(self, gpu: c_int, work: &mut ContextWork<'_>) -> Result<(), DriverError> {
         let mut flags = 0;
         let mut is_active = 0;
         let mut context = 0;
@@ -95,9 +105,9 @@ impl Driver {
                 return Ok(());
             }
             call!(self, cuDevicePrimaryCtxRetain(&mut context => *mut usize, gpu => c_int))?;
-            let drained = self.within(Context(context), || self.free_a_byte());
+            let outcome = self.within(Context(context), || work(Context(context)));
             call!(self, cuDevicePrimaryCtxRelease_v2(gpu => c_int))?;
-            drained
+            outcome
         }
     }
 

@@ -149,6 +149,12 @@ impl Tracing {
         self.finalizations.load(Relaxed)
     }
 
+    /// Whether a subscriber is told of the runtime's launches, in a recording that began while CUDA
+    /// was running.
+    pub fn announces_launches_late(&self) -> bool {
+        !self.is_blind_below_runtime && self.finalizations() == 0
+    }
+
     /// Whether all that was launched by `time_ns` has ended, and its records have been delivered.
     pub fn has_delivered(&self, time_ns: u64) -> bool {
         self.buffers()

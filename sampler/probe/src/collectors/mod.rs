@@ -126,7 +126,10 @@ impl Collectors {
             self.counters.start(CounterSettings {
                 tracing,
                 policy: start.counters.clone(),
+                triggers: start.counter_triggers.clone(),
+                stalls: start.stalls,
                 is_late,
+                will_leave: self.gpu.will_leave(tracing),
             });
             if start.records_stacks {
                 self.stack_sources.prepare(self.outbox);

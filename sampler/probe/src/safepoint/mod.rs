@@ -35,7 +35,7 @@ use self::entrance::Entrance;
 pub use self::entrance::watch_profiler_start;
 use self::gate::{Closed, GATE};
 use self::lookout::Lookout;
-pub use self::start::{with_calls_held, with_cuda_still};
+pub use self::start::{if_gpu_gets_still, with_calls_held, with_cuda_still};
 
 /// How long the queued work may take to end. Nothing is held meanwhile.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);

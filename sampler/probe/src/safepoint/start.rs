@@ -39,6 +39,21 @@ pub fn with_calls_held<T>(tracing: &Tracing, driver: Driver, start: impl FnOnce(
     hold_calls(tracing, driver, |_| {}, start)
 }
 
+/// Holds the program's calls, and runs `work` if all that was traced ends within a moment.
+pub fn if_gpu_gets_still(tracing: &Tracing, driver: Driver, work: impl FnOnce()) {
+    const TIMEOUT: Duration = Duration::from_millis(30);
+    with_calls_held(tracing, driver, || {
+        let began = Instant::now();
+        while began.elapsed() < TIMEOUT {
+            let _ = tracing.flush(false);
+            if tracing.has_delivered(u64::MAX) {
+                return work();
+            }
+            std::thread::sleep(ROUND);
+        }
+    });
+}
+
 fn hold_calls<T>(
     tracing: &Tracing,
     driver: Driver,

@@ -147,7 +147,7 @@ impl CountersChild {
 
     fn do_task(&self) -> Result<()> {
         let cuda = Cuda::open(self.cupti.as_deref())?;
-        let requests = sets::requests(&self.counters, self.mode)?;
+        let requests = sets::wanted(&self.counters, self.mode)?.requests;
         match self.task {
             Task::Names => self.check_names(&cuda),
             Task::Try if self.mode == Mode::Exact => try_exact(&cuda, &requests),
@@ -365,7 +365,7 @@ fn try_exact(cuda: &Cuda, requests: &[CounterRequest]) -> Result<()> {
         return Err(cupti::counters::Refusal::NoValues.into());
     }
     println!(
-        "works measured a kernel; the default set takes {} launches",
+        "works measured a kernel; the default set takes {} launches at most",
         profiler.plan.passes()
     );
     Ok(())

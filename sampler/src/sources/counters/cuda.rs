@@ -50,7 +50,7 @@ pub fn find_mistake(
     words: &[String],
     mode: Mode,
 ) -> Result<Option<String>> {
-    let requests = sets::requests(words, mode)?;
+    let requests = sets::wanted(words, mode)?.requests;
     let plan = Plan::new(host, &requests);
     for (position, request) in requests.iter().enumerate() {
         let name = &request.name;

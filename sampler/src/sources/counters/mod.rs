@@ -19,11 +19,14 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use wire::codes::Level;
-use wire::counters::{CounterRequest, Policy};
+use wire::counters::{Policy, StallSampling};
+use wire::probe::Start;
+use wire::stalls::Stalls;
 
 use self::child::Task;
 use self::options::{CounterOptions, Mode};
 use self::sampled::Sampling;
+use self::sets::Wanted;
 use self::verdict::Verdict;
 use super::node_sensors::GpuDiscovery;
 use super::schedule::Schedule;
@@ -87,7 +90,7 @@ impl CounterSettings<'_> {
 /// The counters of one recording.
 pub struct Counters<'a> {
     settings: CounterSettings<'a>,
-    requests: Vec<CounterRequest>,
+    wanted: Wanted,
     /// Why the names could not be checked, if they could not.
     unchecked_because: Option<String>,
     sampling: Option<Sampling>,
@@ -98,7 +101,7 @@ impl<'a> Counters<'a> {
     pub fn check(settings: CounterSettings<'a>) -> Result<Self> {
         settings.check()?;
         let words = &settings.options.counters;
-        let requests = sets::requests(words, settings.options.counter_mode)?;
+        let wanted = sets::wanted(words, settings.options.counter_mode)?;
 
         let mut unchecked_because = None;
         if words.iter().any(|word| !sets::is_set(word)) {
@@ -110,32 +113,37 @@ impl<'a> Counters<'a> {
         }
         Ok(Counters {
             settings,
-            requests,
+            wanted,
             unchecked_because,
             sampling: None,
         })
     }
 
-    /// What probes are told to measure.
-    pub fn policy(&self) -> Policy {
+    /// Fills in what probes are told to measure.
+    pub fn instruct(&self, start: &mut Start) {
         let options = self.settings.options;
         let requests = match options.counter_mode {
-            Mode::Exact => self.requests.clone(),
+            Mode::Exact => self.wanted.requests.clone(),
             Mode::Sampled => Vec::new(),
         };
-        Policy {
+        start.counters = Policy {
             requests,
             kernels: options.counter_kernels.clone().unwrap_or_default(),
             budget_permille: options.counter_budget.unwrap_or(DEFAULT_BUDGET_PERMILLE),
-        }
+        };
+        start.counter_triggers = self.wanted.triggers.clone();
+        start.stalls = self.wanted.stalls;
     }
 
     /// Describes the counters to the hub, and starts sampling if that is the mode. Returns once
     /// sampling runs or has failed, so that the command's first kernels are covered.
     pub fn start(&mut self, hub: &Arc<Hub>, discovery: &GpuDiscovery) {
-        let counters = sets::describe_all(&self.requests);
+        let counters = sets::describe_all(&self.wanted.requests);
         for counter in &counters {
             hub.publish(counter.clone());
+        }
+        if self.wanted.stalls != StallSampling::Off {
+            hub.publish(Stalls::<String>::default());
         }
 
         if self.settings.options.counter_mode == Mode::Sampled {

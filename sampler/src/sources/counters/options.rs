@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
+use super::sets;
+
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Counters")]
 pub struct CounterOptions {
-    /// Hardware counters for each kernel: default, a set such as l2, or NVIDIA's names. `sampler
-    /// counters` lists them
+    /// Hardware counters for each kernel: default, a set such as stalls or l2, or NVIDIA's names.
+    /// `sampler counters` lists them
     #[arg(long, value_name = "SET|NAME,...", value_delimiter = ',')]
     pub(super) counters: Vec<String>,
 
@@ -38,7 +40,7 @@ pub struct CounterOptions {
 impl CounterOptions {
     /// Whether exact counters are asked for.
     pub fn are_exact(&self) -> bool {
-        !self.counters.is_empty() && self.counter_mode == Mode::Exact
+        self.counters.iter().any(|word| word != sets::STALLS) && self.counter_mode == Mode::Exact
     }
 }
 

@@ -2,7 +2,9 @@
 
 use anyhow::{Result, bail};
 use wire::CounterId;
-use wire::counters::{Counter, CounterRequest, MAX_COUNTERS, OF_PEAK};
+use wire::counters::{
+    Counter, CounterRequest, CounterTrigger, MAX_COUNTERS, OF_PEAK, StallSampling,
+};
 
 use super::options::Mode;
 
@@ -17,18 +19,48 @@ pub struct Set {
     sampled: &'static str,
 }
 
-pub const SETS: [Set; 6] = [
+const DEFAULT: &str = "default";
+
+/// The set that has no metrics, and has the program counter sampled.
+pub const STALLS: &str = "stalls";
+
+/// The sets that `default` has for every kernel, since they fit into its passes.
+const PARTS_OF_DEFAULT: [&str; 3] = ["coalescing", "atomics", "divergence"];
+
+/// A set that `default` takes for a kernel if one of these metrics reaches its share of the peak.
+struct FollowUp {
+    set: &'static str,
+    signs: &'static [(&'static str, u8)],
+}
+
+const FOLLOW_UPS: [FollowUp; 2] = [
+    FollowUp {
+        set: "banks",
+        signs: &[("l1tex__data_pipe_lsu_wavefronts%", 20)],
+    },
+    FollowUp {
+        set: "local",
+        signs: &[
+            ("l1tex__data_pipe_lsu_wavefronts%", 20),
+            ("lts__xbar2lts_cycles_active%", 15),
+        ],
+    },
+];
+
+pub const SETS: [Set; 13] = [
     Set {
-        name: "default",
-        purpose: "compute-bound or memory-bound, and how near the limit",
+        name: DEFAULT,
+        purpose: "which unit limits a kernel, what it wastes, and on which line",
         exact: "sm__inst_executed.sum sm__issue_active% sm__pipe_tensor_cycles_active% \
             sm__warps_active.avg.pct_of_peak_sustained_active dram__bytes_read.sum \
             dram__bytes_write.sum dram__throughput% lts__t_sectors.sum lts__t_sectors% \
             dram__bytes_read.sum|lts__t_sectors_aperture_sysmem.sum \
-            lts__t_sectors_lookup_miss.sum +l1tex__data_pipe_lsu_wavefronts% \
-            +sm__pipe_fma_cycles_active% +sm__pipe_fp64_cycles_active% \
-            +sm__pipe_alu_cycles_active% +sm__inst_executed_pipe_xu% \
-            +sm__inst_executed_pipe_lsu% +lts__d_sectors%",
+            lts__t_sectors_lookup_miss.sum l1tex__data_pipe_lsu_wavefronts% \
+            l1tex__data_pipe_lsu_wavefronts.sum sm__pipe_fma_cycles_active% \
+            sm__pipe_alu_cycles_active% sm__inst_executed_pipe_xu% lts__d_sectors% \
+            lts__xbar2lts_cycles_active% lts__lts2xbar_cycles_active% lts__t_tag_requests% \
+            sm__pipe_fp64_cycles_active% +sm__inst_executed_pipe_lsu% \
+            +sm__inst_executed_pipe_adu%",
         sampled: "sm__cycles_active% sm__inst_executed.sum|sm__inst_executed_realtime.sum \
             sm__inst_executed%|sm__inst_executed_realtime% \
             sm__pipe_tensor_cycles_active_realtime% sm__warps_active_realtime% \
@@ -73,15 +105,86 @@ pub const SETS: [Set; 6] = [
         exact: "sm__warps_active.avg.pct_of_peak_sustained_active",
         sampled: "sm__cycles_active% sm__warps_active_realtime%",
     },
+    Set {
+        name: "coalescing",
+        purpose: "sectors for each request to global memory",
+        exact: "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum \
+            l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum \
+            l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum \
+            l1tex__t_requests_pipe_lsu_mem_global_op_st.sum",
+        sampled: "",
+    },
+    Set {
+        name: "banks",
+        purpose: "bank conflicts in shared memory",
+        exact: "l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_ld.sum \
+            l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_st.sum \
+            l1tex__data_pipe_lsu_wavefronts_mem_shared_op_ld.sum \
+            l1tex__data_pipe_lsu_wavefronts_mem_shared_op_st.sum",
+        sampled: "",
+    },
+    Set {
+        name: "local",
+        purpose: "traffic to local memory, from arrays and spilled registers",
+        exact: "l1tex__t_sectors_pipe_lsu_mem_local_op_ld.sum \
+            l1tex__t_sectors_pipe_lsu_mem_local_op_st.sum \
+            l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum \
+            l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum",
+        sampled: "",
+    },
+    Set {
+        name: "atomics",
+        purpose: "atomics in global memory, and how few addresses they go to",
+        exact: "lts__d_atomic_input_cycles_active.sum lts__d_atomic_input_cycles_active.max \
+            lts__d_atomic_input_cycles_active% \
+            lts__d_atomic_input_cycles_active.max.pct_of_peak_sustained_elapsed",
+        sampled: "",
+    },
+    Set {
+        name: "divergence",
+        purpose: "how many of a warp's threads take part in an instruction",
+        exact: "sm__inst_executed.sum smsp__thread_inst_executed_pred_on.sum",
+        sampled: "",
+    },
+    Set {
+        name: "double",
+        purpose: "double-precision arithmetic, and the pipe that converts floats for it",
+        exact: "sm__inst_executed.sum sm__inst_executed_pipe_fp64.sum \
+            sm__pipe_fp64_cycles_active% sm__inst_executed_pipe_xu%",
+        sampled: "",
+    },
+    Set {
+        name: STALLS,
+        purpose: "what a kernel's warps wait for, by source line",
+        exact: "",
+        sampled: "",
+    },
 ];
 
-pub fn is_set(word: &str) -> bool {
-    SETS.iter().any(|set| set.name == word)
+fn find_set(word: &str) -> Option<&'static Set> {
+    SETS.iter().find(|set| set.name == word)
 }
 
-/// Turns the words of `--counters` into requests. Whether a GPU has the metrics is not checked
-/// here.
-pub fn requests(words: &[String], mode: Mode) -> Result<Vec<CounterRequest>> {
+pub fn is_set(word: &str) -> bool {
+    find_set(word).is_some()
+}
+
+impl Set {
+    /// Whether the set can be collected in this mode.
+    pub fn works_in(&self, mode: Mode) -> bool {
+        mode == Mode::Exact || !self.sampled.is_empty()
+    }
+}
+
+/// What the words of `--counters` ask for.
+pub struct Wanted {
+    pub requests: Vec<CounterRequest>,
+    pub triggers: Vec<CounterTrigger>,
+    pub stalls: StallSampling,
+}
+
+/// Reads the words of `--counters`. Whether a GPU has the metrics is not checked here.
+pub fn wanted(words: &[String], mode: Mode) -> Result<Wanted> {
     let mut requests = Vec::new();
     // Named metrics come first, so that a kernel with few launches gets those.
     for word in words.iter().filter(|word| !is_set(word)) {
@@ -94,11 +197,24 @@ pub fn requests(words: &[String], mode: Mode) -> Result<Vec<CounterRequest>> {
             },
         );
     }
-    for set in words
-        .iter()
-        .filter_map(|word| SETS.iter().find(|set| set.name == word))
-    {
+    for set in words.iter().filter_map(|word| find_set(word)) {
+        if !set.works_in(mode) {
+            bail!(
+                "--counters: {} cannot be had with --counter-mode sampled. Leave that option out",
+                set.name
+            );
+        }
         add_set(&mut requests, set, mode);
+    }
+
+    let mut triggers = Vec::new();
+    let mut stalls = StallSampling::Off;
+    if mode == Mode::Exact && words.iter().any(|word| word == DEFAULT) {
+        triggers = complete_default(&mut requests);
+        stalls = StallSampling::WhereSafe;
+    }
+    if words.iter().any(|word| word == STALLS) {
+        stalls = StallSampling::On;
     }
 
     if requests.len() > MAX_COUNTERS {
@@ -108,7 +224,38 @@ pub fn requests(words: &[String], mode: Mode) -> Result<Vec<CounterRequest>> {
             requests.len()
         );
     }
-    Ok(requests)
+    Ok(Wanted {
+        requests,
+        triggers,
+        stalls,
+    })
+}
+
+/// Adds the other sets that `default` has, and gives the triggers of those that it only may take.
+/// They come last, so that a metric which has been asked for anyway waits for nothing.
+fn complete_default(requests: &mut Vec<CounterRequest>) -> Vec<CounterTrigger> {
+    for set in PARTS_OF_DEFAULT.into_iter().filter_map(find_set) {
+        add_set(requests, set, Mode::Exact);
+    }
+    let mut triggers = Vec::new();
+    for follow_up in FOLLOW_UPS {
+        let first = requests.len();
+        if let Some(set) = find_set(follow_up.set) {
+            add_set(requests, set, Mode::Exact);
+        }
+        for &(sign, min_percent) in follow_up.signs {
+            let name = sign.replace('%', OF_PEAK);
+            let Some(position) = requests.iter().position(|request| request.name == name) else {
+                continue;
+            };
+            triggers.extend((first..requests.len()).map(|request| CounterTrigger {
+                request,
+                counter: CounterId(position as u32),
+                min_percent,
+            }));
+        }
+    }
+    triggers
 }
 
 /// Refuses a word that does not look like one of NVIDIA's names.
@@ -264,10 +411,26 @@ mod tests {
     }
 
     #[test]
+    fn all_sets_fit_one_recording_and_one_that_is_named_waits_for_nothing() {
+        let waiting = |words: &[String]| {
+            let wanted = wanted(words, Mode::Exact).unwrap();
+            let triggers = wanted.triggers.iter();
+            let names = triggers.map(|trigger| wanted.requests[trigger.request].name.as_str());
+            names.collect::<Vec<_>>().join(" ")
+        };
+        let by_default = waiting(&[DEFAULT.into()]);
+        assert!(by_default.contains("bank_conflicts") && by_default.contains("mem_local"));
+        assert!(!by_default.contains("mem_global"));
+        assert_eq!(waiting(&SETS.map(|set| set.name.to_owned())), "");
+    }
+
+    #[test]
     fn a_metric_named_outright_loses_the_conditions_of_its_set() {
         const METRIC: &str = "lts__t_sectors_aperture_sysmem.sum";
-        let alone = requests(&["memory".into()], Mode::Exact).unwrap();
-        let named = requests(&["memory".into(), METRIC.into()], Mode::Exact).unwrap();
+        let alone = wanted(&["memory".into()], Mode::Exact).unwrap().requests;
+        let named = wanted(&["memory".into(), METRIC.into()], Mode::Exact)
+            .unwrap()
+            .requests;
 
         assert_eq!(
             alone

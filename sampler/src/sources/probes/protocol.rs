@@ -71,7 +71,7 @@ impl embedded_io::Write for CommandSocket<'_> {
 mod tests {
     use std::io::Read;
 
-    use wire::counters::{CounterRequest, MAX_COUNTERS, Policy};
+    use wire::counters::{CounterRequest, CounterTrigger, MAX_COUNTERS, Policy};
     use wire::probe::{KeptTime, Start};
 
     use super::*;
@@ -93,6 +93,7 @@ mod tests {
             compute_capabilities: vec![[u32::MAX; 2]; 1024],
             sampler: "s".repeat(32),
             counters,
+            counter_triggers: vec![CounterTrigger::default(); 4 * MAX_COUNTERS],
             kept_time: KeptTime::NvtxRanges("r".repeat(KeptTime::MAX_PATTERN_BYTES)),
             ..Start::default()
         };

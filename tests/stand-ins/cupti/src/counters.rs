@@ -3,14 +3,16 @@
 //! A measured kernel counts 1,000 for each letter of its name in every `.sum`, 85% of DRAM's peak
 //! and 10% of any other. As on real chips, each L2 sector counter needs a pass of its own. With
 //! `STAND_IN_COUNTERS_ERROR`, taking the counters fails with that code, and with
-//! `STAND_IN_ONLY_RANGE_PROFILER` the older kind of session is refused.
+//! `STAND_IN_ONLY_RANGE_PROFILER` the older kind of session is refused. With
+//! `STAND_IN_BANK_CONFLICTS` the chip also counts those, in a pass of their own, and a kernel with
+//! over ten letters keeps L1 busy.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Mutex, MutexGuard};
 
-use crate::layout;
+use crate::{layout, pc_sampling};
 use activity::{Activity, ActivityKind};
 
 /// The handle of the program's one stream.
@@ -29,6 +31,13 @@ const METRICS: [&CStr; 11] = [
     c"lts__t_sectors_lookup_hit",
     c"lts__t_sector_hit_rate",
 ];
+
+/// The domain and the id of the callback for a module that has been loaded.
+const RESOURCE_DOMAIN: u32 = 3;
+const MODULE_IS_LOADED: u32 = 6;
+
+const L1_METRIC: &str = "l1tex__data_pipe_lsu_wavefronts";
+const CONFLICT_METRIC: &str = "l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_ld";
 
 /// What CUPTI calls a configuration image: how a list of metrics is to be counted.
 #[repr(C)]
@@ -97,6 +106,7 @@ struct Profiler {
     subscriber: Option<Subscriber>,
     /// The driver's functions that the subscriber is told of.
     callbacks: BTreeSet<u32>,
+    wants_modules: bool,
     is_capturing: bool,
     is_awake: bool,
     /// The address of the session's [`KernelImage`].
@@ -117,6 +127,7 @@ fn profiler() -> MutexGuard<'static, Profiler> {
     static PROFILER: Mutex<Profiler> = Mutex::new(Profiler {
         subscriber: None,
         callbacks: BTreeSet::new(),
+        wants_modules: false,
         is_capturing: false,
         is_awake: false,
         image: 0,
@@ -134,6 +145,32 @@ pub fn subscribe(subscriber: Option<Subscriber>) {
     let mut profiler = profiler();
     profiler.subscriber = subscriber;
     profiler.callbacks.clear();
+    profiler.wants_modules = false;
+}
+
+pub fn is_capturing() -> bool {
+    profiler().is_capturing
+}
+
+/// Whether exact counters have the GPU.
+pub fn has_session() -> bool {
+    profiler().config.is_some()
+}
+
+fn announce_module(image: &[u8]) {
+    let profiler = profiler();
+    let Some(subscriber) = profiler.subscriber.filter(|_| profiler.wants_modules) else {
+        return;
+    };
+    drop(profiler);
+    let module = [1, image.len(), image.as_ptr().expose_provenance()];
+    let resource = [1, 0, module.as_ptr().expose_provenance()];
+    (subscriber.callback)(
+        subscriber.data,
+        RESOURCE_DOMAIN,
+        MODULE_IS_LOADED,
+        resource.as_ptr().cast(),
+    );
 }
 
 pub fn has_subscriber() -> bool {
@@ -155,9 +192,24 @@ fn launch_parameters(kernel: &Activity) -> [usize; 6] {
     ]
 }
 
-/// Calls the subscriber before and after a launch or a capture call. Returns whether a launch was
-/// measured.
+/// Takes a kernel or a call through the callbacks, and samples a kernel. Returns whether a launch
+/// was measured.
 pub fn call_back(activity: &Activity) -> bool {
+    if activity.kind != ActivityKind::Kernel {
+        return call_around(activity);
+    }
+    // SAFETY: kernels have names that live for ever.
+    let name = unsafe { CStr::from_ptr(activity.name) };
+    if let Some(image) = pc_sampling::load_module(name) {
+        announce_module(image);
+    }
+    let was_measured = call_around(activity);
+    pc_sampling::run_kernel(name);
+    was_measured
+}
+
+/// Calls the subscriber before and after a launch or a capture call.
+fn call_around(activity: &Activity) -> bool {
     let is_launch = activity.kind == ActivityKind::Kernel;
     if !is_launch && activity.kind != ActivityKind::Call {
         return false;
@@ -233,6 +285,9 @@ unsafe fn read_names(address: usize, count: usize) -> Vec<String> {
 
 fn is_known(name: &str) -> bool {
     name.split_once('.').is_some_and(|(base, _)| {
+        if base == L1_METRIC || base == CONFLICT_METRIC {
+            return std::env::var_os("STAND_IN_BANK_CONFLICTS").is_some();
+        }
         METRICS
             .iter()
             .any(|known| known.to_bytes() == base.as_bytes())
@@ -250,6 +305,11 @@ impl Config {
             .iter()
             .map(|counter| if counter.ends_with("rate") { 2 } else { 1 })
             .sum();
+        let passes = passes
+            + names
+                .iter()
+                .filter(|name| name.starts_with(CONFLICT_METRIC))
+                .count();
         let names_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(names) as usize;
         Config {
             passes: passes.max(1),
@@ -266,12 +326,18 @@ fn value_of(name: &str, counted: usize) -> f64 {
         counted as f64
     } else if name.starts_with("dram") {
         85.0
+    } else if name.starts_with(L1_METRIC) && counted > 10_000 {
+        50.0
     } else {
         10.0
     }
 }
 
 fn begin_pass() {
+    assert!(
+        !pc_sampling::is_enabled(),
+        "a pass crashes while stalls are sampled"
+    );
     let mut profiler = profiler();
     assert!(profiler.is_awake, "the profiler is not initialised");
     assert!(!profiler.is_capturing, "this breaks the program's capture");
@@ -304,7 +370,7 @@ unsafe fn end_pass() {
 }
 
 /// The result of a call that claims the GPU's counters.
-fn claim_counters() -> u32 {
+pub fn claim_counters() -> u32 {
     std::env::var("STAND_IN_COUNTERS_ERROR").map_or(0, |code| code.parse().expect("a number"))
 }
 
@@ -314,7 +380,7 @@ fn claim_counters() -> u32 {
 /// # Safety
 /// `params` must point to a struct that begins with its size, and nothing else may use that word
 /// meanwhile.
-unsafe fn field<'a>(params: *mut usize, index: usize) -> &'a mut usize {
+pub unsafe fn field<'a>(params: *mut usize, index: usize) -> &'a mut usize {
     // SAFETY: passed on from the caller, and the word lies within the size.
     unsafe {
         assert!(
@@ -346,6 +412,7 @@ macro_rules! functions {
         }
     };
 }
+pub(crate) use functions;
 
 functions! {
     [cuptiRangeProfilerDecodeData,
@@ -493,6 +560,8 @@ pub extern "C" fn standInIsProfilerAwake() -> bool {
 pub extern "C" fn cuptiEnableCallback(_on: u32, _subscriber: usize, domain: u32, id: u32) -> u32 {
     if domain == layout::DRIVER_DOMAIN {
         profiler().callbacks.insert(id);
+    } else if domain == RESOURCE_DOMAIN && id == MODULE_IS_LOADED {
+        profiler().wants_modules = true;
     }
     0
 }

@@ -110,6 +110,7 @@ pub extern "C" fn cuptiFinalize() -> u32 {
         !IS_CAPTURING.load(SeqCst),
         "finalizing is not safe during a graph capture"
     );
+    assert!(!crate::pc_sampling::is_enabled(), "sampling must end first");
     let mut tracing = crate::tracing();
     assert!(
         !tracing.buffers.was_forced && tracing.buffers.is_empty(),

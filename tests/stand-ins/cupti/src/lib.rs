@@ -17,6 +17,7 @@ mod buffers;
 mod counters;
 mod layout;
 mod leaving;
+mod pc_sampling;
 mod readings;
 
 use std::collections::BTreeSet;

@@ -2,14 +2,37 @@
 
 use super::reading::{Method, OF_PEAK, Reading};
 
-const SM: &str = "sm.throughput";
-const MEMORY: &str = "memory.throughput";
+pub(super) const SM: &str = "sm.throughput";
+pub(super) const MEMORY: &str = "memory.throughput";
 const BYTES: &str = "memory.bytes";
 const L2_HITS: &str = "l2.hits";
 const L2_HIT_RATE: &str = "l2.hit_rate";
 const OCCUPANCY: &str = "sm.occupancy";
 
-const SECTOR_BYTES: f64 = 32.0;
+pub(super) const SECTOR_BYTES: f64 = 32.0;
+
+pub(super) const ISSUE: &str = "instruction issue";
+pub(super) const L1: &str = "L1 and shared memory";
+const TENSOR: &str = "tensor cores";
+const FP32: &str = "FP32 pipe";
+const FP64: &str = "FP64 pipe";
+const INTEGER: &str = "integer pipe";
+const SPECIAL: &str = "special functions";
+const LOAD_AND_STORE: &str = "load and store pipe";
+const DRAM: &str = "DRAM";
+const SYSTEM_MEMORY: &str = "system memory";
+
+/// The counters that are only read to derive values from, without their suffixes.
+const INGREDIENTS: [&str; 8] = [
+    "dram__bytes_read",
+    "dram__bytes_write",
+    "lts__t_sectors_aperture_sysmem",
+    "lts__t_sectors_lookup_miss",
+    "sm__cycles_active",
+    "sm__warps_active",
+    "sm__warps_active_realtime",
+    L2_HITS,
+];
 
 /// A derived reading that has a column of its own.
 #[derive(Clone, Copy)]
@@ -57,54 +80,58 @@ const WHOLE_SM_UNITS: [Unit; 4] = [
     },
     Unit {
         counter: "sm__issue_active",
-        name: "instruction issue",
+        name: ISSUE,
     },
     Unit {
         counter: "sm__inst_executed",
-        name: "instruction issue",
+        name: ISSUE,
     },
     Unit {
         counter: "sm__inst_executed_realtime",
-        name: "instruction issue",
+        name: ISSUE,
     },
 ];
 
 /// The units that only some instructions go through.
-const SM_PIPES: [Unit; 7] = [
+const SM_PIPES: [Unit; 8] = [
     Unit {
         counter: "sm__pipe_tensor_cycles_active",
-        name: "tensor cores",
+        name: TENSOR,
     },
     Unit {
         counter: "sm__pipe_tensor_cycles_active_realtime",
-        name: "tensor cores",
+        name: TENSOR,
     },
     Unit {
         counter: "sm__pipe_fma_cycles_active",
-        name: "FP32 pipe",
+        name: FP32,
     },
     Unit {
         counter: "sm__pipe_fp64_cycles_active",
-        name: "FP64 pipe",
+        name: FP64,
     },
     Unit {
         counter: "sm__pipe_alu_cycles_active",
-        name: "integer pipe",
+        name: INTEGER,
     },
     Unit {
         counter: "sm__inst_executed_pipe_xu",
-        name: "special functions",
+        name: SPECIAL,
     },
     Unit {
         counter: "sm__inst_executed_pipe_lsu",
-        name: "load and store pipe",
+        name: LOAD_AND_STORE,
+    },
+    Unit {
+        counter: "sm__inst_executed_pipe_adu",
+        name: "address pipe",
     },
 ];
 
-const MEMORY_UNITS: [Unit; 4] = [
+const MEMORY_UNITS: [Unit; 7] = [
     Unit {
         counter: "dram__throughput",
-        name: "DRAM",
+        name: DRAM,
     },
     Unit {
         counter: "lts__t_sectors",
@@ -115,10 +142,33 @@ const MEMORY_UNITS: [Unit; 4] = [
         name: "L2",
     },
     Unit {
+        counter: "lts__t_tag_requests",
+        name: "L2",
+    },
+    Unit {
+        counter: "lts__xbar2lts_cycles_active",
+        name: "L2",
+    },
+    Unit {
+        counter: "lts__lts2xbar_cycles_active",
+        name: "L2",
+    },
+    Unit {
         counter: "l1tex__data_pipe_lsu_wavefronts",
-        name: "L1 and shared memory",
+        name: L1,
     },
 ];
+
+/// Whether the columns and the verdict say all that matters of the reading with this name.
+pub(super) fn is_summed_up(name: &str) -> bool {
+    let counter = name.split('.').next().unwrap_or_default();
+    let mut units = WHOLE_SM_UNITS.iter().chain(&SM_PIPES).chain(&MEMORY_UNITS);
+    units.any(|unit| unit.counter == counter)
+        || INGREDIENTS
+            .iter()
+            .any(|&known| known == counter || known == name)
+        || HEADLINES.iter().any(|headline| headline.name == name)
+}
 
 /// What it takes to turn a launch's bytes into a share of the memory's peak.
 #[derive(Clone, Copy)]
@@ -128,16 +178,52 @@ pub struct Speed {
 }
 
 /// How busy one unit of the GPU is.
+#[derive(Clone, Debug)]
 pub struct UnitLoad {
     pub unit: &'static str,
     /// The load, in percent of the unit's peak.
     pub reading: Reading,
 }
 
+impl UnitLoad {
+    /// The load as a share, from 0 to 1.
+    pub fn share(&self) -> f64 {
+        self.reading.value / 100.0
+    }
+
+    /// The unit's name in no more than 15 columns.
+    pub fn short_name(&self) -> &'static str {
+        match self.unit {
+            ISSUE => "issue",
+            L1 => "L1, shared",
+            SPECIAL => "special pipe",
+            LOAD_AND_STORE => "load/store pipe",
+            short => short,
+        }
+    }
+}
+
+/// Finds the first of the `loads` that is of one of these units.
+fn first_of<'a>(loads: &'a [UnitLoad], units: &[&str]) -> Option<&'a UnitLoad> {
+    loads.iter().find(|load| units.contains(&load.unit))
+}
+
+/// Picks the busiest of the pipes that do arithmetic, from loads that are in order.
+pub(super) fn busiest_pipe(loads: &[UnitLoad]) -> Option<&UnitLoad> {
+    first_of(loads, &[TENSOR, FP32, FP64, INTEGER, SPECIAL])
+}
+
+/// Picks the load of DRAM, or of what stands for it.
+pub(super) fn main_memory(loads: &[UnitLoad]) -> Option<&UnitLoad> {
+    first_of(loads, &[DRAM, SYSTEM_MEMORY])
+}
+
 /// The values that are derived for a kernel. Each side of the GPU is as busy as its busiest unit.
 pub struct Derived {
     pub sm: Option<UnitLoad>,
     pub memory: Option<UnitLoad>,
+    /// The load of each unit whose value is reliable, with the busiest first.
+    pub loads: Vec<UnitLoad>,
     others: Vec<Reading>,
 }
 
@@ -171,10 +257,39 @@ impl Derived {
             named(OCCUPANCY, readings.occupancy()),
         ];
         Derived {
+            loads: by_unit(sm_loads.iter().chain(&memory_loads)),
             sm: busiest(SM, sm_loads),
             memory: busiest(MEMORY, memory_loads),
             others: others.into_iter().flatten().collect(),
         }
+    }
+
+    pub fn load(&self, unit: &str) -> Option<&UnitLoad> {
+        first_of(&self.loads, &[unit])
+    }
+
+    pub fn tensor_cores(&self) -> Option<&UnitLoad> {
+        self.load(TENSOR)
+    }
+
+    pub fn busiest_pipe(&self) -> Option<&UnitLoad> {
+        busiest_pipe(&self.loads)
+    }
+
+    pub fn main_memory(&self) -> Option<&UnitLoad> {
+        main_memory(&self.loads)
+    }
+
+    /// The highest load of any other unit, as a share.
+    pub fn busiest_except(&self, unit: &str) -> f64 {
+        let other = self.loads.iter().find(|load| load.unit != unit);
+        other.map_or(0.0, UnitLoad::share)
+    }
+
+    /// The bytes that a launch moves through [`main_memory`].
+    pub fn bytes(&self) -> Option<f64> {
+        let reading = self.others.iter().find(|reading| reading.name == BYTES)?;
+        Some(reading.value)
     }
 
     /// Lists all derived values.
@@ -275,12 +390,25 @@ fn system_memory_load(bytes: &Reading, speed: Speed) -> Option<UnitLoad> {
     let capacity = speed.mean_launch_ns * speed.peak_bytes_per_second;
     if capacity > 0.0 {
         Some(UnitLoad {
-            unit: "system memory",
+            unit: SYSTEM_MEMORY,
             reading: scaled(bytes.clone(), 1e11 / capacity, "%"),
         })
     } else {
         None
     }
+}
+
+/// Keeps the highest reliable load of each unit, and puts the busiest unit first.
+fn by_unit<'a>(loads: impl Iterator<Item = &'a UnitLoad>) -> Vec<UnitLoad> {
+    let mut ranked: Vec<_> = loads.filter(|load| load.reading.is_reliable()).collect();
+    ranked.sort_by(|a, b| b.reading.value.total_cmp(&a.reading.value));
+    let mut highest = Vec::<UnitLoad>::new();
+    for load in ranked {
+        if highest.iter().all(|known| known.unit != load.unit) {
+            highest.push(load.clone());
+        }
+    }
+    highest
 }
 
 /// Picks the highest load and gives it this name. Its error grows to cover any other unit that

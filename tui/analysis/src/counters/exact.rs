@@ -8,6 +8,7 @@ use trace::{Facts, Launches, View};
 use wire::ProcessId;
 use wire::counters::{Counter, Counts, SkipReason, name_hash};
 
+use super::faults;
 use super::profile::Profile;
 use super::reading::{Method, Reading};
 
@@ -143,8 +144,14 @@ impl Sites {
                 covered_ns,
             }) = average(&shapes, counter)
             {
-                profile.readings.push(reading);
-                profile.coverage = Some(profile.coverage.unwrap_or(1.0).min(covered_ns / all_ns));
+                let coverage = covered_ns / all_ns;
+                profile.readings.push(Reading {
+                    coverage,
+                    ..reading
+                });
+                if !faults::is_follow_up(&counter.name) || profile.coverage.is_none() {
+                    profile.coverage = Some(profile.coverage.unwrap_or(1.0).min(coverage));
+                }
             }
         }
         profile.measured_launches = shapes

@@ -29,6 +29,9 @@ pub struct Reading {
     pub method: Method,
     /// How far an estimate may be off, to either side.
     pub error: Option<f64>,
+    /// The share of the row's GPU time whose shapes have this counter.
+    #[serde(skip)]
+    pub(super) coverage: f64,
 }
 
 impl Reading {
@@ -39,6 +42,7 @@ impl Reading {
             unit: counter.unit.clone(),
             method,
             error: None,
+            coverage: 1.0,
         }
     }
 
@@ -60,13 +64,22 @@ impl Reading {
             .unwrap_or(&self.name)
     }
 
-    /// Writes the value with its unit.
-    pub(super) fn brief(&self) -> String {
-        let mark = if self.method == Method::Sampled {
+    fn mark(&self) -> &'static str {
+        if self.method == Method::Sampled {
             "~"
         } else {
             ""
-        };
+        }
+    }
+
+    /// Writes a percentage without decimals.
+    pub(super) fn whole_percent(&self) -> String {
+        format!("{}{:.0}%", self.mark(), self.value)
+    }
+
+    /// Writes the value with its unit.
+    pub(super) fn brief(&self) -> String {
+        let mark = self.mark();
         let has_own_form = matches!(self.unit.as_str(), "%" | "B" | "B/s" | "ns");
         if self.value >= 1000.0 && !has_own_form {
             format!(

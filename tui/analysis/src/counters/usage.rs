@@ -1,18 +1,29 @@
 //! Works out how one row of kernels uses the GPU.
 
-use trace::{DetailKey, Estimates, Job, Launches, Span, Total, View, WorkTotals};
-use wire::{DeviceId, Kind};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use trace::{
+    DetailKey, Estimates, Job, KernelKey, Launches, NameId, Span, Total, View, WorkTotals,
+};
+use wire::counters::name_hash;
+use wire::{DeviceId, Kind, ProcessId};
 
 use super::derive::{Derived, Speed};
 use super::exact::Sites;
 use super::occupancy::Occupancy;
 use super::profile::Profile;
 use super::reading::{Method, Reading};
-use super::{prologue, verdict};
+use super::stalls::Samples;
+use super::{faults, prologue, verdict};
 
 const UNRELIABLE: &str = "the samples cannot tell it from its neighbours: record for longer, \
                           lower --counter-interval, or use --counter-mode exact";
 const NOT_SAMPLED: &str = "no counts or samples cover it: see the notes";
+
+const NO_STALLS: &str =
+    "no sample fell in it: it ran too briefly, or while stalls were not sampled";
+const NO_STALLS_AT_ALL: &str = "no samples were taken: see the notes, or record for longer";
 
 /// How one row of kernels uses the GPU.
 #[derive(Default)]
@@ -23,22 +34,39 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Puts all that is known into lines for a screen: the verdict, its source, the occupancy and
-    /// the values.
+    /// Puts all that is known into lines for a screen: the verdict, the faults, the stalls, and the
+    /// [notes](Self::notes).
     pub fn lines(&self) -> Vec<String> {
+        let profile = &self.profile;
         let mut lines = Vec::new();
-        lines.extend(self.profile.verdict.clone());
-        lines.extend(self.profile.provenance());
-        lines.extend(self.occupancy.map(|occupancy| occupancy.describe()));
-        if !self.profile.readings.is_empty() {
-            let values = self
-                .profile
-                .readings
-                .iter()
-                .map(|reading| format!("{} {}", reading.label(), reading.in_full()));
-            lines.push(values.collect::<Vec<_>>().join("; "));
-        }
+        lines.extend(profile.verdict.clone());
+        lines.extend(profile.faults.iter().map(|fault| fault.describe()));
+        lines.extend(profile.samples.as_ref().and(profile.describe_stalls()));
+        lines.extend(self.notes());
         lines
+    }
+
+    /// Says where the values come from, what is missing, the occupancy, and further values.
+    pub(super) fn notes(&self) -> Vec<String> {
+        let profile = &self.profile;
+        let mut notes = Vec::new();
+        notes.extend(profile.provenance());
+        if profile.why_unsampled.is_some() {
+            notes.extend(
+                profile
+                    .describe_lines()
+                    .or_else(|| profile.describe_stalls()),
+            );
+        }
+        notes.extend(self.occupancy.map(|occupancy| occupancy.describe()));
+        let values = profile.further_readings();
+        let values: Vec<_> = values
+            .map(|reading| format!("{} {}", reading.label(), reading.in_full()))
+            .collect();
+        if !values.is_empty() {
+            notes.push(values.join("; "));
+        }
+        notes
     }
 }
 
@@ -67,6 +95,14 @@ pub struct Counters {
     view: View,
     sites: Sites,
     estimates: Estimates,
+    /// The samples of each kernel that has been asked about, since many rows can share them.
+    samples: Mutex<HashMap<SamplesKey, Option<Arc<Samples>>>>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct SamplesKey {
+    name: NameId,
+    processes: Vec<ProcessId>,
 }
 
 impl Counters {
@@ -82,12 +118,18 @@ impl Counters {
             view: view.clone(),
             sites: Sites::new(view.facts()),
             estimates,
+            samples: Mutex::default(),
         }
     }
 
     /// Whether the recording was asked for counters.
     pub fn were_asked_for(&self) -> bool {
         !self.view.facts().counters.is_empty()
+    }
+
+    /// Whether the recording was asked for stalls.
+    pub fn has_stalls(&self) -> bool {
+        !self.view.facts().stalls.is_empty()
     }
 
     /// Works out the usage of the row that has these `details`. `is_whole_kernel` says that they
@@ -101,7 +143,7 @@ impl Counters {
         let mut times = Vec::<ShapeTime>::new();
         for (key, work) in details.filter(|(key, _)| key.kind == Kind::Kernel) {
             let total_ns = work.durations.total_ns();
-            if self.were_asked_for() {
+            if self.were_asked_for() || self.has_stalls() {
                 launches.push(Launches {
                     key,
                     count: work.durations.count(),
@@ -156,7 +198,9 @@ impl Counters {
         let Some(first) = launches.first() else {
             return Profile::default();
         };
-        let mut profile = if self.view.facts().counts.is_empty() {
+        let mut profile = if !self.were_asked_for() {
+            Profile::default()
+        } else if self.view.facts().counts.is_empty() {
             self.estimate(launches)
         } else {
             self.sites.profile(
@@ -175,13 +219,48 @@ impl Counters {
             None
         };
         let derived = Derived::new(&profile.readings, speed);
-        profile.verdict = verdict::judge(&derived, occupancy);
+        if self.has_stalls() {
+            profile.samples = self.samples(first.key.name, launches);
+            profile.why_unsampled = match &profile.samples {
+                Some(samples) => samples.why_no_lines(),
+                // The record that asks for stalls is always there.
+                None if self.view.facts().stalls.len() > 1 => Some(NO_STALLS),
+                None => Some(NO_STALLS_AT_ALL),
+            };
+        }
+        profile.faults = faults::find(&profile.readings, &derived, profile.samples.as_deref());
+        profile.verdict = verdict::judge(&derived, occupancy, profile.faults.first());
+        profile.loads = derived.loads.clone();
         profile.readings.splice(..0, derived.into_readings());
         profile.readings.retain(Reading::is_reliable);
-        if profile.readings.is_empty() {
+        if profile.readings.is_empty() && self.were_asked_for() {
             profile.why_missing.get_or_insert(UNRELIABLE);
         }
         profile
+    }
+
+    /// Adds up the samples of a kernel in the processes that made these launches of it.
+    fn samples(&self, name: NameId, launches: &[Launches]) -> Option<Arc<Samples>> {
+        let mut processes: Vec<_> = launches
+            .iter()
+            .map(|launches| launches.key.process)
+            .collect();
+        processes.sort_unstable();
+        processes.dedup();
+        let mut known = self.samples.lock().unwrap_or_else(PoisonError::into_inner);
+        let samples = known
+            .entry(SamplesKey { name, processes })
+            .or_insert_with_key(|key| {
+                let names = self.view.names();
+                let kernel = name_hash(names.raw(name));
+                let stalls = &self.view.facts().stalls;
+                let records = key
+                    .processes
+                    .iter()
+                    .filter_map(|&process| stalls.get(&KernelKey { process, kernel }));
+                Samples::new(&records.collect::<Vec<_>>(), names.short(name)).map(Arc::new)
+            });
+        samples.clone()
     }
 
     fn speed(&self, launches: &[Launches], device: DeviceId) -> Option<Speed> {

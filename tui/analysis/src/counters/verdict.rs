@@ -1,6 +1,7 @@
 //! Says what bounds a kernel.
 
 use super::derive::{Derived, UnitLoad};
+use super::faults::Fault;
 use super::occupancy::Occupancy;
 use super::reading::Method;
 
@@ -10,15 +11,20 @@ const BOUND_PERCENT: f64 = 60.0;
 /// From this share of the peak, little is left to gain from a unit.
 const NEAR_LIMIT_PERCENT: f64 = 80.0;
 
-/// Says in one line what bounds a kernel. Estimates give a verdict only if their error bars leave
-/// no doubt about which side is busier.
-pub fn judge(derived: &Derived, occupancy: Option<Occupancy>) -> Option<String> {
-    let sm = derived.sm.as_ref()?;
-    let memory = derived.memory.as_ref()?;
+/// Says in one line what bounds a kernel, whose worst `fault` is given if it has any. Estimates give
+/// a verdict only if their error bars leave no doubt about which side is busier.
+pub fn judge(
+    derived: &Derived,
+    occupancy: Option<Occupancy>,
+    fault: Option<&Fault>,
+) -> Option<String> {
+    let (Some(sm), Some(memory)) = (&derived.sm, &derived.memory) else {
+        return fault.map(|fault| format!("held up by {}", fault.name));
+    };
     if sm.reading.value >= memory.reading.value {
-        judge_sides("compute", sm, memory, occupancy)
+        judge_sides("compute", sm, memory, occupancy, fault)
     } else {
-        judge_sides("memory", memory, sm, occupancy)
+        judge_sides("memory", memory, sm, occupancy, fault)
     }
 }
 
@@ -28,14 +34,16 @@ fn judge_sides(
     top: &UnitLoad,
     other: &UnitLoad,
     occupancy: Option<Occupancy>,
+    fault: Option<&Fault>,
 ) -> Option<String> {
     let is_reliable = top.reading.is_reliable();
     let top_is_low = top.reading.upper_bound() < BOUND_PERCENT
         || (is_reliable && top.reading.value < BOUND_PERCENT);
     let verdict = if top_is_low && other.reading.upper_bound() < BOUND_PERCENT {
-        let cause = match occupancy.and_then(|occupancy| occupancy.shortfall()) {
-            Some(shortfall) => format!("too small ({shortfall})"),
-            None => "latency-bound".to_owned(),
+        let cause = match (occupancy.and_then(|occupancy| occupancy.shortfall()), fault) {
+            (Some(shortfall), _) => format!("too small ({shortfall})"),
+            (None, Some(fault)) => format!("held up by {}", fault.name),
+            (None, None) => "latency-bound".to_owned(),
         };
         let busiest = if is_reliable {
             format!("; {} is the busiest", describe(top))
@@ -45,6 +53,13 @@ fn judge_sides(
         format!("{cause}: no unit is near its limit{busiest}")
     } else if !is_reliable {
         return None;
+    } else if let Some(fault) = fault {
+        // A unit that is busy with waste is not near any limit that counts.
+        format!(
+            "{side}-bound by {}: {} of the peak",
+            fault.name,
+            describe(top)
+        )
     } else if other.reading.value >= BOUND_PERCENT && other.reading.is_reliable() {
         format!(
             "compute- and memory-bound: {} and {} of the peak",
@@ -90,6 +105,7 @@ mod tests {
             unit: "%".into(),
             method,
             error,
+            coverage: 1.0,
         }
     }
 
@@ -102,6 +118,7 @@ mod tests {
                 ],
                 None,
             ),
+            None,
             None,
         )
     }
@@ -148,7 +165,7 @@ mod tests {
             mean_launch_ns: 1e6,
             peak_bytes_per_second: 102.4e9,
         };
-        let verdict = judge(&Derived::new(&readings, Some(speed)), None);
+        let verdict = judge(&Derived::new(&readings, Some(speed)), None, None);
         assert_eq!(
             verdict.unwrap(),
             "memory-bound, near the limit: system memory at 91% of the peak"

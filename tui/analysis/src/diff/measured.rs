@@ -1,5 +1,7 @@
 //! The figures of one thing in one run.
 
+use std::sync::LazyLock;
+
 use trace::{NameId, Names};
 use wire::Kind;
 
@@ -88,13 +90,7 @@ pub struct Aliases {
 impl Measured {
     /// Gives the counters of a kernel. Everything else has empty ones.
     pub fn counters(&self) -> &Profile {
-        static EMPTY: Profile = Profile {
-            readings: Vec::new(),
-            measured_launches: 0,
-            coverage: None,
-            verdict: None,
-            why_missing: None,
-        };
+        static EMPTY: LazyLock<Profile> = LazyLock::new(Profile::default);
         self.work.as_ref().map_or(&EMPTY, |work| &work.counters)
     }
 

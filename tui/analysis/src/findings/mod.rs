@@ -9,6 +9,7 @@ mod failure;
 mod finding;
 mod latency;
 mod machine;
+mod slow_kernel;
 mod small_grid;
 mod steps;
 mod straggler;
@@ -27,6 +28,7 @@ pub(crate) use self::straggler::Company;
 pub use self::straggler::{STRAGGLER, Stragglers};
 pub use self::trigger::opening_span;
 pub(crate) use self::unused::UNUSED_GPU;
+use crate::counters::Counters;
 use crate::steps::Latencies;
 
 /// The rules that judge the run as a whole.
@@ -70,6 +72,7 @@ pub(crate) fn find(
     totals: &Totals,
     steps: Option<&Steps>,
     latencies: &Latencies,
+    counters: &Counters,
     mut company: Company,
     job: &Job,
 ) -> Findings {
@@ -91,6 +94,8 @@ pub(crate) fn find(
         let of_each_gpu = gpus.iter().copied().filter_map(rule);
         findings.extend(of_each_gpu.min_by(Finding::by_importance));
     }
+    findings.extend(slow_kernel::slow_kernels(&gpus, counters));
+    drop_dominant_kernel_with_fault(&mut findings);
 
     if has_costs {
         // A faster kernel would only make the GPU wait longer.
@@ -136,6 +141,18 @@ fn put_start_up_aside(findings: &mut Vec<Finding>) -> Option<String> {
     }
     findings.push(start_up);
     None
+}
+
+/// That a kernel takes the time need not be said beside why it does. Both findings are at the
+/// kernel's slowest run.
+fn drop_dominant_kernel_with_fault(findings: &mut Vec<Finding>) {
+    let slow = findings
+        .iter()
+        .filter(|finding| finding.kind == slow_kernel::SLOW_KERNEL);
+    let moments: Vec<_> = slow.map(|finding| finding.moment).collect();
+    findings.retain(|finding| {
+        finding.kind != work::DOMINANT_KERNEL || !moments.contains(&finding.moment)
+    });
 }
 
 /// Removes the outlier if it is the very step that the snapshot was taken for.

@@ -177,6 +177,14 @@ impl KernelTable {
             .is_some_and(|counters| counters.were_asked_for())
     }
 
+    /// Whether the rows are kernels, of a recording that was asked for stalls.
+    pub fn has_stalls(&self) -> bool {
+        self.0
+            .counters
+            .as_ref()
+            .is_some_and(|counters| counters.has_stalls())
+    }
+
     fn lists_copies(&self) -> bool {
         self.0.counters.is_none()
     }
@@ -241,6 +249,24 @@ impl KernelTable {
 
 type C = Column<KernelRow>;
 
+/// Lists the columns that say why a kernel is slow.
+fn diagnosis_columns() -> impl Iterator<Item = C> {
+    let columns = [
+        C::optional_text("limiting_unit", "limiting unit", |row| {
+            row.usage().profile.limiting_unit().map(Cow::from)
+        }),
+        C::nested("faults", "faults", |row| {
+            Some(row.usage().profile.all_faults())
+        }),
+        C::nested("stalls", "stalls", |row| row.usage().profile.all_stalls()),
+        C::nested("lines", "lines", |row| row.usage().profile.all_lines()),
+        C::optional_text("unsampled", "unsampled", |row| {
+            row.usage().profile.why_unsampled.map(Cow::from)
+        }),
+    ];
+    columns.into_iter().map(C::only_for_programs)
+}
+
 fn group_whole(totals: &Totals, is_listed: fn(Kind) -> bool, part: fn(&WorkKey) -> Part) -> Groups {
     Groups::Whole(totals.work_by(|key| {
         if is_listed(key.kind) {
@@ -299,6 +325,9 @@ impl Table for KernelTable {
         }
         let shows_lines = self.0.by == By::Line;
         columns.extend(words::location_columns(shows_lines, KernelRow::stack));
+        if !self.lists_copies() {
+            columns.extend(diagnosis_columns());
+        }
         columns
     }
 
@@ -378,6 +407,18 @@ impl KernelRow {
     /// Gives the name as it is shown.
     pub fn short_name(&self) -> &str {
         self.table.names.short(self.name)
+    }
+
+    /// Gives the name, and the part of its work that the row is about.
+    pub fn title(&self) -> String {
+        if self.part == Part::All {
+            return self.short_name().to_owned();
+        }
+        format!(
+            "{} ({})",
+            self.short_name(),
+            self.part_name().as_deref().unwrap_or("-")
+        )
     }
 
     /// Names the range, device, process, shape or line that the row is about, if there is one and it is

@@ -2,6 +2,8 @@
 //! print, so a screen and a report cannot disagree.
 
 use analysis::Analysis;
+use analysis::counters::page::PageLine;
+use analysis::source_files::SourceFiles;
 use analysis::table::{Column, Table, Value};
 use trace::{Distribution, NameId};
 
@@ -11,6 +13,9 @@ use crate::ui::state::Target;
 pub trait ListSource {
     /// The screen's [title](crate::ui::screen::Screen::title).
     const TITLE: &'static str;
+
+    /// Whether a row has a [page](ListRow::page).
+    const HAS_PAGES: bool = false;
 
     /// The ways to list or group the rows, which the user can switch between.
     type Mode: Copy + 'static;
@@ -32,6 +37,11 @@ pub trait ListRow {
 
     /// Describes the row, with a title first. Only the row under the cursor is asked.
     fn describe(&self, analysis: &Analysis) -> Vec<String>;
+
+    /// Lays out a whole screen about the row, with this many columns.
+    fn page(&self, _files: &SourceFiles, _columns: usize) -> Vec<PageLine> {
+        Vec::new()
+    }
 
     /// Gives the name whose colour the row has.
     fn colour_name(&self) -> Option<NameId> {

@@ -4,6 +4,7 @@
 mod details;
 mod layout;
 mod listing;
+mod page;
 mod screen;
 mod sorted;
 

@@ -13,6 +13,7 @@ use ratatui::style::Style;
 use trace::Direction;
 
 use super::listing::{ListColumn, ListSource, Row};
+use super::page::Page;
 use super::sorted::{Order, SortedRows};
 use super::{details, layout};
 use crate::ui::canvas::{BARS, Canvas, plain, styled};
@@ -33,6 +34,7 @@ const MIN_WIDTH_FOR_ALL_MODES: u16 = 60;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Action {
     Jump,
+    TogglePage,
     NextMode,
     /// Sorts by the column that is this far to the right of the present one.
     ShiftSort(isize),
@@ -44,7 +46,13 @@ enum Action {
 const KEYS: Keymap<Action> = Keymap {
     heading: "Tables",
     bindings: &[
-        Binding::new(&[key(KeyCode::Enter, Action::Jump)], "jump to that moment"),
+        Binding::new(
+            &[
+                key(KeyCode::Enter, Action::Jump),
+                letter('d', Action::TogglePage),
+            ],
+            "jump to that moment; a kernel's page",
+        ),
         Binding::new(
             &[letter('b', Action::NextMode)],
             "group or list another way",
@@ -99,6 +107,8 @@ pub struct ListScreen<S> {
     /// The table, once there is an analysis and the screen has been opened.
     contents: Option<Contents>,
     cursor: Cursor,
+    /// The page of the row under the cursor, while it is shown in place of the table.
+    page: Option<Page>,
     mode_areas: Vec<Rect>,
     heading_areas: Vec<HeadingArea>,
     rows_area: Rect,
@@ -113,6 +123,7 @@ impl<S: ListSource> ListScreen<S> {
             chosen_order: None,
             contents: None,
             cursor: Cursor::default(),
+            page: None,
             mode_areas: Vec::new(),
             heading_areas: Vec::new(),
             rows_area: Rect::default(),
@@ -157,6 +168,25 @@ impl<S: ListSource> ListScreen<S> {
         }
     }
 
+    fn toggle_page(&mut self) {
+        let can_open = S::HAS_PAGES && self.page.is_none() && self.current_row().is_some();
+        self.page = can_open.then(Page::default);
+    }
+
+    /// Moves down the page if one is open, and else down the table.
+    fn move_down(&mut self, rows: isize) {
+        match &mut self.page {
+            Some(page) => page.scroll_by(rows),
+            None => self.cursor.move_by(rows),
+        }
+    }
+
+    /// Opens the page of the row that is this far down the table.
+    fn turn_page(&mut self, rows: isize) {
+        self.cursor.move_by(rows);
+        self.page = Some(Page::default());
+    }
+
     fn set_mode(&mut self, mode: usize) {
         self.mode = mode;
         self.set_order(None);
@@ -165,6 +195,7 @@ impl<S: ListSource> ListScreen<S> {
     fn set_order(&mut self, order: Option<Order>) {
         self.chosen_order = order;
         self.cursor = Cursor::default();
+        self.page = None;
         self.contents = None;
     }
 
@@ -334,13 +365,26 @@ impl<S: ListSource> Screen for ListScreen<S> {
     }
 
     fn hints(&self, _state: &State) -> Vec<Hint> {
-        vec![
-            KEYS.hint(&[Action::Jump], "jump"),
+        let shift = [Action::ShiftSort(-1), Action::ShiftSort(1)];
+        if self.page.is_some() {
+            return vec![
+                KEYS.hint(&[Action::TogglePage], "table"),
+                KEYS.hint(&shift, "other kernel"),
+                rows_hint("scroll"),
+                KEYS.hint(&[Action::Jump], "jump"),
+            ];
+        }
+        let mut hints = vec![KEYS.hint(&[Action::Jump], "jump")];
+        if S::HAS_PAGES {
+            hints.push(KEYS.hint(&[Action::TogglePage], "page"));
+        }
+        hints.extend([
             KEYS.hint(&[Action::NextMode], "group"),
-            KEYS.hint(&[Action::ShiftSort(-1), Action::ShiftSort(1)], "sort"),
+            KEYS.hint(&shift, "sort"),
             rows_hint("row"),
             search_hint(),
-        ]
+        ]);
+        hints
     }
 
     fn press(&mut self, code: KeyCode, state: &mut State) {
@@ -351,14 +395,19 @@ impl<S: ListSource> Screen for ListScreen<S> {
         match action {
             Action::Jump => self.jump(state),
             Action::NextMode => self.set_mode((self.mode + 1) % S::MODES.len()),
+            Action::TogglePage => self.toggle_page(),
+            Action::ShiftSort(distance) if self.page.is_some() => self.turn_page(distance),
             Action::ShiftSort(distance) => self.shift_sort(distance),
             Action::Reverse => self.set_order(self.order().map(Order::reversed)),
-            Action::MoveRows(rows) => self.cursor.move_by(rows),
+            Action::MoveRows(rows) => self.move_down(rows),
             Action::DropMark => state.set_mark(None),
         }
     }
 
     fn click(&mut self, at: Position, state: &mut State) {
+        if self.page.is_some() {
+            return;
+        }
         self.fill(state);
         if let Some(heading) = self
             .heading_areas
@@ -384,7 +433,7 @@ impl<S: ListSource> Screen for ListScreen<S> {
 
     fn move_rows(&mut self, rows: isize, state: &State) {
         self.fill(state);
-        self.cursor.move_by(rows);
+        self.move_down(rows);
     }
 
     fn search(&mut self, direction: Direction, state: &mut State) {
@@ -411,6 +460,14 @@ impl<S: ListSource> Screen for ListScreen<S> {
         _deadline: Option<Instant>,
     ) -> bool {
         self.fill(state);
+        if self.page.is_some()
+            && let Some(row) = self.current_row()
+            && let Some(page) = &mut self.page
+        {
+            let lines = row.subject.page(&state.source_files, area.width.into());
+            page.draw(canvas, area, &lines);
+            return true;
+        }
         self.draw_modes(canvas, area);
         let Some(contents) = &self.contents else {
             return true;

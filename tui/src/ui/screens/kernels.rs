@@ -2,6 +2,8 @@
 
 use analysis::code::words;
 use analysis::counters::HEADLINES;
+use analysis::counters::page::{self, PageLine};
+use analysis::source_files::SourceFiles;
 use analysis::table::Table;
 use analysis::tables::kernels::{By, KernelRow, KernelTable, bandwidth};
 use analysis::units::{self, counted, duration};
@@ -35,6 +37,8 @@ pub enum Mode {
 
 impl ListSource for Kernels {
     const TITLE: &'static str = "kernels";
+
+    const HAS_PAGES: bool = true;
 
     type Mode = Mode;
 
@@ -138,6 +142,17 @@ impl ListRow for KernelRow {
             lines.push(full_name.to_owned());
         }
         lines
+    }
+
+    fn page(&self, files: &SourceFiles, columns: usize) -> Vec<PageLine> {
+        let durations = &self.work.durations;
+        let title = format!(
+            "{} · {} x {}",
+            self.title(),
+            units::count(durations.count()),
+            durations.median().map_or("?".into(), duration)
+        );
+        page::lay_out(&title, self.usage(), files, columns)
     }
 
     fn colour_name(&self) -> Option<NameId> {

@@ -9,6 +9,10 @@ const FIRST_LAUNCH_ALLOWANCE_NS: f64 = 20.0 * SECOND_NS;
 /// The most that can be saved up, and so about the longest run of stalls.
 const MAX_SAVED_NS: f64 = 0.25 * SECOND_NS;
 
+/// Where passes take turns with the sampling of stalls, each change costs a quarter of a second. So
+/// what this time earns can be saved up, but no more than a second.
+const TURN_NS: f64 = 5.0 * SECOND_NS;
+
 /// What a pass is taken to cost until some have been timed.
 const INITIAL_PASS_COST_NS: f64 = 0.01 * SECOND_NS;
 
@@ -17,6 +21,7 @@ const INITIAL_PASS_COST_NS: f64 = 0.01 * SECOND_NS;
 pub struct Budget {
     share: f64,
     saved_ns: f64,
+    max_saved_ns: f64,
     updated_ns: u64,
     first_launch_allowance_ns: f64,
     /// A moving average of what recent passes have cost.
@@ -30,11 +35,28 @@ impl Budget {
         Budget {
             share: f64::from(permille) / 1000.0,
             saved_ns: MAX_SAVED_NS,
+            max_saved_ns: MAX_SAVED_NS,
             updated_ns: starts_ns,
             first_launch_allowance_ns: FIRST_LAUNCH_ALLOWANCE_NS,
             pass_cost_ns: INITIAL_PASS_COST_NS,
             resumes_ns: starts_ns,
         }
+    }
+
+    /// Lets enough be saved up for a turn, and begins with that much.
+    pub fn save_for_turns(&mut self) {
+        self.max_saved_ns = (self.share * TURN_NS).clamp(MAX_SAVED_NS, SECOND_NS);
+        self.saved_ns = self.max_saved_ns;
+    }
+
+    pub fn is_full(&mut self, now: u64) -> bool {
+        self.affordable_passes(now) == usize::MAX
+    }
+
+    /// Whether the savings are used up, as opposed to there being a pause.
+    pub fn is_spent(&mut self, now: u64) -> bool {
+        self.earn(now);
+        self.saved_ns < self.pass_cost_ns
     }
 
     pub fn affords_first_launch(&self, now: u64) -> bool {
@@ -47,7 +69,7 @@ impl Budget {
         self.earn(now);
         if now < self.resumes_ns {
             0
-        } else if self.saved_ns >= MAX_SAVED_NS {
+        } else if self.saved_ns >= self.max_saved_ns {
             usize::MAX
         } else {
             (self.saved_ns / self.pass_cost_ns).ceil() as usize
@@ -56,7 +78,7 @@ impl Budget {
 
     fn earn(&mut self, now: u64) {
         let earned_ns = now.saturating_sub(self.updated_ns) as f64 * self.share;
-        self.saved_ns = (self.saved_ns + earned_ns).min(MAX_SAVED_NS);
+        self.saved_ns = (self.saved_ns + earned_ns).min(self.max_saved_ns);
         self.updated_ns = self.updated_ns.max(now);
     }
 
@@ -69,6 +91,12 @@ impl Budget {
         } else {
             self.saved_ns -= cost_ns;
         }
+        self.earn(now);
+    }
+
+    /// Pays for a stall that was not a pass.
+    pub fn spend_on_switch(&mut self, began_ns: u64, now: u64) {
+        self.saved_ns -= now.saturating_sub(began_ns) as f64;
         self.earn(now);
     }
 

@@ -30,6 +30,10 @@ pub enum Job {
     },
     /// Collect the counts of the pass, and open the gate.
     EndPass { has_launched: bool },
+    /// Start to sample the stalls of a context, and open the gate.
+    StartSampling(Context),
+    /// Take the last samples, and open the gate. At a stop, sampling also ends.
+    EndSampling(Ending),
     /// Let go of a context that is being destroyed.
     ForgetContext(Context),
 }
@@ -97,6 +101,16 @@ impl WorkerHandle {
     /// Ends the pass. The worker opens the gate when it is done.
     pub fn end_pass(&self, has_launched: bool, timeout: Duration) {
         self.run(Job::EndPass { has_launched }, timeout);
+    }
+
+    /// The worker opens the gate when it is done.
+    pub fn start_sampling(&self, context: Context, timeout: Duration) {
+        self.run(Job::StartSampling(context), timeout);
+    }
+
+    /// The work of the sampled contexts must have ended. The worker opens the gate when it is done.
+    pub fn end_sampling(&self, ending: Ending, timeout: Duration) {
+        self.run(Job::EndSampling(ending), timeout);
     }
 
     pub fn forget_context(&self, context: Context, timeout: Duration) {

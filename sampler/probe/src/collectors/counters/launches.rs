@@ -14,7 +14,9 @@ use wire::{Event, Kind};
 use super::jobs::WorkerHandle;
 use super::pass::Ticket;
 use super::shared::{CounterState, SharedCounters};
+use super::turns::Switch;
 use super::worker;
+use crate::collectors::collector::Ending;
 use crate::outbox::{EventBlock, Message};
 use crate::process::Process;
 use crate::system;
@@ -73,12 +75,21 @@ impl Listener for LaunchListener {
         let mut state = self.wait_at_gate(call);
         match &call.purpose {
             Purpose::Launch(launch) => {
+                state.schedule.change_turns(|turns| turns.saw_launch());
                 if let Some(measurement) = self.choose(&mut state, call, launch) {
                     state.gate.close();
                     drop(state);
                     return self.hold_up(call, launch, measurement);
                 }
+                state = self.switch_sampling_if_due(state, call);
             }
+            &Purpose::LaunchGraph(graph) => {
+                state.schedule.change_turns(|turns| turns.saw_graph(graph));
+                state = self.switch_sampling_if_due(state, call);
+            }
+            &Purpose::DestroyGraph(graph) => state
+                .schedule
+                .change_turns(|turns| turns.forget_graph(graph)),
             Purpose::BeginCapture(stream) => state.gate.begin_capture(*stream),
             Purpose::OtherLaunch | Purpose::EndCapture(_) => {}
         }
@@ -113,11 +124,22 @@ impl Listener for LaunchListener {
     }
 
     fn context_is_ending(&self, context: Context) {
-        if !self.process.has_forked()
-            && let Some(worker) = self.worker()
-        {
-            worker.forget_context(context, KERNEL_TIMEOUT);
+        if self.process.has_forked() {
+            return;
         }
+        match self.worker() {
+            Some(worker) => worker.forget_context(context, KERNEL_TIMEOUT),
+            None => self.shared.stalls.forget(context),
+        }
+    }
+
+    fn module_is_loaded(&self, image: &[u8]) {
+        if self.process.has_forked() {
+            return;
+        }
+        self.shared.stalls.saw_module(image);
+        let schedule = &mut self.shared.state.lock().schedule;
+        schedule.change_turns(|turns| turns.saw_module(image.len()));
     }
 }
 
@@ -158,7 +180,7 @@ impl LaunchListener {
         call: &Call<'_>,
         launch: &Launch<'_>,
     ) -> Option<Measurement> {
-        if !self.shared.is_on() {
+        if !self.shared.is_on() || !state.schedule.has_exact() {
             return None;
         }
         let now = monotonic_ns();
@@ -182,6 +204,42 @@ impl LaunchListener {
             ticket,
             held_since_ns: now,
         })
+    }
+
+    /// Starts or ends the sampling of stalls before a launch, if that is due and can be done now.
+    fn switch_sampling_if_due<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, CounterState>,
+        call: &Call<'_>,
+    ) -> MutexGuard<'a, CounterState> {
+        if state.schedule.turns.is_none() || state.gate.is_closed() || state.gate.has_captures() {
+            return state;
+        }
+        let held_since_ns = monotonic_ns();
+        let Some(switch) = state.schedule.due_switch(call.context, held_since_ns) else {
+            return state;
+        };
+        let Some(worker) = state.worker.clone().filter(WorkerHandle::is_idle) else {
+            return state;
+        };
+        state.gate.close();
+        drop(state);
+
+        let is_ready = self.shared.await_other_threads(OTHER_THREADS_TIMEOUT)
+            && (switch == Switch::Start || self.shared.drain_sampled(&worker, DRAIN_TIMEOUT));
+        match switch {
+            Switch::Start if is_ready => worker.start_sampling(call.context, BEGIN_TIMEOUT),
+            Switch::End if is_ready => worker.end_sampling(Ending::Stop, KERNEL_TIMEOUT),
+            Switch::Start | Switch::End => self.shared.state.change(|state| {
+                state
+                    .schedule
+                    .change_turns(|turns| turns.try_again_later(monotonic_ns()));
+                state.gate.open();
+            }),
+        }
+        self.mark_stall(held_since_ns, call.correlation);
+        // Another thread may have closed the gate since it was opened.
+        self.wait_at_gate(call)
     }
 
     /// With the gate closed, gets the profiler ready for this launch. Returns the call's token.
@@ -217,19 +275,14 @@ impl LaunchListener {
             ticket,
             held_since_ns,
         } = measurement;
-        let state = self
-            .shared
-            .state
-            .wait_timeout_while(OTHER_THREADS_TIMEOUT, |state| {
-                state.gate.has_calls_under_way()
-            });
-        let is_alone = !state.gate.has_calls_under_way();
-        drop(state);
-
+        let is_alone = self.shared.await_other_threads(OTHER_THREADS_TIMEOUT);
         if worker.cuda.is_capturing(launch.stream) {
             return Err(SkipReason::CAPTURED);
         }
-        if !is_alone || !worker.drain(call.context, DRAIN_TIMEOUT) {
+        let is_drained = is_alone
+            && worker.drain(call.context, DRAIN_TIMEOUT)
+            && self.shared.drain_sampled(&worker, DRAIN_TIMEOUT);
+        if !is_drained {
             self.shared
                 .state
                 .lock()

@@ -3,8 +3,9 @@
 //! The counters that were asked for are packed into groups. A group is counted in one pass, or in
 //! several where a single counter needs that, and each pass takes one launch.
 
-use cupti::counters::Image;
+use cupti::counters::{Group, Image};
 use wire::CounterId;
+use wire::counters::{CounterRequest, CounterTrigger};
 
 /// A set of groups, with a bit for each.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -19,9 +20,60 @@ impl GroupSet {
         self.0 |= 1 << group;
     }
 
-    /// The first of `group_count` groups that is not in the set.
-    pub fn first_missing(self, group_count: usize) -> Option<usize> {
-        Some(self.0.trailing_ones() as usize).filter(|&group| group < group_count)
+    pub fn union(self, other: GroupSet) -> GroupSet {
+        GroupSet(self.0 | other.0)
+    }
+
+    /// The first of the `wanted` groups that is not in the set.
+    pub fn first_missing(self, wanted: GroupSet) -> Option<usize> {
+        let missing = wanted.0 & !self.0;
+        (missing != 0).then(|| missing.trailing_zeros() as usize)
+    }
+}
+
+impl FromIterator<usize> for GroupSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(groups: I) -> Self {
+        let mut set = GroupSet::default();
+        groups.into_iter().for_each(|group| set.insert(group));
+        set
+    }
+}
+
+/// The counters that were asked for.
+#[derive(Default)]
+pub struct Wishes {
+    pub requests: Vec<CounterRequest>,
+    pub triggers: Vec<CounterTrigger>,
+}
+
+impl Wishes {
+    /// The groups that every site is to have.
+    pub fn basic(&self, groups: &[Group]) -> GroupSet {
+        let always = |&request: &usize| {
+            self.triggers
+                .iter()
+                .all(|trigger| trigger.request != request)
+        };
+        let positions = 0..groups.len();
+        positions
+            .filter(|&group| groups[group].requests.iter().any(always))
+            .collect()
+    }
+
+    /// The groups that these values point to.
+    pub fn pointed_to(&self, groups: &[Group], values: &[(CounterId, f64)]) -> GroupSet {
+        let fired = self.triggers.iter().filter(|trigger| {
+            let least = f64::from(trigger.min_percent);
+            values
+                .iter()
+                .any(|&(counter, value)| counter == trigger.counter && value >= least)
+        });
+        let group_of = |trigger: &CounterTrigger| {
+            groups
+                .iter()
+                .position(|group| group.requests.contains(&trigger.request))
+        };
+        fired.filter_map(group_of).collect()
     }
 }
 
@@ -52,13 +104,15 @@ pub struct Ticket {
     pub counted_at_site: GroupSet,
     /// The groups that have been counted at the site from warm launches.
     pub counted_warm: GroupSet,
+    /// The groups that the site is to have beyond the basic ones.
+    pub follow_ups: GroupSet,
     pub partial: Option<PartialGroup>,
 }
 
 impl Ticket {
     /// The pass to run: the next of a group that is half done, or else the first of the group that
     /// is missed most.
-    pub fn next_pass(&self, group_count: usize) -> PassId {
+    pub fn next_pass(&self, basic: GroupSet) -> PassId {
         if let Some(partial) = &self.partial {
             return partial.next;
         }
@@ -69,7 +123,7 @@ impl Ticket {
         ];
         let group = counted
             .into_iter()
-            .find_map(|groups| groups.first_missing(group_count));
+            .find_map(|groups| groups.first_missing(basic.union(self.follow_ups)));
         PassId {
             group: group.unwrap_or(0),
             number: 0,
@@ -80,8 +134,10 @@ impl Ticket {
 /// The values of a group that has had all its passes.
 pub struct GroupValues {
     pub group: usize,
-    /// How many groups there are in all.
-    pub group_count: usize,
+    /// The groups that every site is to have.
+    pub basic: GroupSet,
+    /// The groups that the values point to.
+    pub pointed_to: GroupSet,
     /// How many launches the values come from.
     pub passes: usize,
     pub values: Vec<(CounterId, f64)>,

@@ -1,18 +1,21 @@
 //! Decides which launch to measure next, and when to report what has been counted.
 //!
 //! A kernel's very first launch is measured at once. After that the budget goes to the sites with
-//! the most GPU time, a pass at a time, until each has all passes from warm launches.
+//! the most GPU time, a pass at a time, until each has all passes from warm launches. The passes
+//! that their values point to are only for the kernels that matter.
 
 #[cfg(test)]
 mod tests;
 
 use cupti::counters::{Call, Launch};
+use cupti::driver::Context;
 use wire::counters::{Counts, Policy, SkipReason, name_hash};
 
 use super::budget::Budget;
-use super::pass::{Outcome, Ticket};
+use super::pass::{GroupSet, Outcome, Ticket};
 use super::selection::Selection;
 use super::sites::{MAX_SITES, Placement, SiteTable};
+use super::turns::{ExactDemand, Switch, Turns};
 
 const SECOND_NS: u64 = 1_000_000_000;
 
@@ -52,6 +55,9 @@ const BUSY_PAUSE_NS: u64 = 5 * SECOND_NS;
 /// After a wait that came to nothing, measuring pauses for this many times as long.
 const BACK_OFF_FACTOR: u64 = 4;
 
+/// A kernel matters if it has one part in this many of all kernels' time.
+const MATTERING_PART: u64 = 100;
+
 /// A launch whose kernel's record may still be on its way.
 #[derive(Clone, Copy, Default)]
 struct LaunchInFlight {
@@ -74,6 +80,12 @@ struct Ranking {
 pub struct Schedule {
     table: SiteTable,
     budget: Budget,
+    /// Whether any exact counters were asked for.
+    has_exact: bool,
+    /// The turns of sampling, if stalls were asked for.
+    pub turns: Option<Turns>,
+    /// The time of all kernels that have a site.
+    gpu_ns: u64,
     /// The latest launches, each at the remainder of its correlation id.
     in_flight: Vec<LaunchInFlight>,
     ranking: Ranking,
@@ -96,10 +108,49 @@ impl Schedule {
         Ok(Schedule {
             table: SiteTable::new(Selection::new(&policy.kernels)?),
             budget: Budget::new(policy.budget_permille, starts_ns),
+            has_exact: !policy.requests.is_empty(),
             in_flight: vec![LaunchInFlight::default(); MAX_LAUNCHES_IN_FLIGHT],
             began_ns: starts_ns,
             ..Schedule::default()
         })
+    }
+
+    /// Has stalls sampled whenever no pass needs the counters.
+    pub fn sample_stalls(&mut self) {
+        self.turns = Some(Turns::new(self.began_ns));
+        self.budget.save_for_turns();
+    }
+
+    pub fn has_exact(&self) -> bool {
+        self.has_exact
+    }
+
+    /// Says what is to be done about sampling before a launch that is not measured.
+    pub fn due_switch(&mut self, context: Context, now: u64) -> Option<Switch> {
+        let exact = self.has_exact.then(|| ExactDemand {
+            site_count: self.table.sites.len(),
+            is_waiting: self.launches >= self.settles_at && self.budget.is_spent(now),
+        });
+        let turns = self.turns.as_ref().filter(|_| !self.is_closed)?;
+        turns.due_switch(context, exact, now)
+    }
+
+    /// Changes the turns of sampling, if there are any.
+    pub fn change_turns(&mut self, change: impl FnOnce(&mut Turns)) {
+        self.turns.as_mut().map(change);
+    }
+
+    /// The contexts whose stalls are being sampled.
+    pub fn sampled_contexts(&self) -> Vec<Context> {
+        self.turns
+            .as_ref()
+            .map(Turns::sampled_contexts)
+            .unwrap_or_default()
+    }
+
+    /// Pays for starting or ending the sampling.
+    pub fn pay_for_switch(&mut self, began_ns: u64, now: u64) {
+        self.budget.spend_on_switch(began_ns, now);
     }
 
     /// Counts a launch call. The shape that comes back is the next launch's `previous_shape`.
@@ -114,6 +165,7 @@ impl Schedule {
         let known_kernels = self.table.kernels.len();
         let placement = self.table.place(call.context, launch, previous_shape, now);
         if self.table.kernels.len() > known_kernels {
+            self.change_turns(Turns::saw_use_of_exact_counters);
             self.settles_at = self.launches
                 + self
                     .launches
@@ -152,6 +204,8 @@ impl Schedule {
         site.launches += 1;
         site.gpu_ns = site.gpu_ns.saturating_add(duration_ns);
         let kernel = &mut self.table.kernels[self.table.shapes[site.shape].kernel];
+        kernel.gpu_ns = kernel.gpu_ns.saturating_add(duration_ns);
+        self.gpu_ns = self.gpu_ns.saturating_add(duration_ns);
         if !kernel.is_name_confirmed {
             kernel.is_name_confirmed = true;
             kernel.name_hash = name_hash(name().as_ref());
@@ -165,7 +219,12 @@ impl Schedule {
 
     /// Whether kernels have run without a single launch having been announced.
     pub fn is_blind(&self) -> bool {
-        self.has_seen_kernel && self.table.kernels.is_empty()
+        let has_seen_launch = if self.has_exact {
+            !self.table.kernels.is_empty()
+        } else {
+            self.turns.as_ref().is_some_and(Turns::has_seen_launch)
+        };
+        self.has_seen_kernel && !has_seen_launch
     }
 
     pub fn mark_measured(&mut self, correlation: u32) {
@@ -187,6 +246,10 @@ impl Schedule {
             return None;
         }
         let kernel = &self.table.kernels[self.table.shapes[site.shape].kernel];
+        let matters = kernel.gpu_ns >= self.gpu_ns / MATTERING_PART;
+        if site.has_warm_basics && !matters {
+            return None;
+        }
         let is_first_launch = !kernel.was_tried && self.budget.affords_first_launch(now);
         let may_recur = site.calls > 1 || kernel.shape_count <= FEW_SHAPES;
         // Passes after the first leave the profiler awake, which makes the modules of new kernels
@@ -194,13 +257,23 @@ impl Schedule {
         let has_settled = self.launches >= self.settles_at;
         let gpu_ns = site.gpu_ns;
 
-        let is_chosen =
-            is_first_launch || (may_recur && has_settled && self.is_heavy_enough(gpu_ns, now));
+        let is_chosen = is_first_launch
+            || (may_recur
+                && has_settled
+                && self.is_turn_of_passes(now)
+                && self.is_heavy_enough(gpu_ns, now));
         if is_chosen {
-            Some(self.issue_ticket(position, is_first_launch))
+            self.change_turns(Turns::saw_use_of_exact_counters);
+            Some(self.issue_ticket(position, is_first_launch, matters))
         } else {
             None
         }
+    }
+
+    /// Sampling gives way only to a whole turn of passes.
+    fn is_turn_of_passes(&mut self, now: u64) -> bool {
+        let sampling = self.turns.as_ref().filter(|turns| turns.is_sampling());
+        sampling.is_none_or(|turns| turns.is_over(now) && self.budget.is_full(now))
     }
 
     fn has_given_up(&self) -> bool {
@@ -225,7 +298,7 @@ impl Schedule {
         last_candidate.is_none_or(|&least_ns| gpu_ns >= least_ns)
     }
 
-    fn issue_ticket(&mut self, position: usize, is_first_launch: bool) -> Ticket {
+    fn issue_ticket(&mut self, position: usize, is_first_launch: bool, matters: bool) -> Ticket {
         let site = &mut self.table.sites[position];
         let shape = &self.table.shapes[site.shape];
         self.table.kernels[shape.kernel].was_tried = true;
@@ -237,6 +310,11 @@ impl Schedule {
             counted_in_shape: shape.counted,
             counted_at_site: site.counted,
             counted_warm: site.counted_warm,
+            follow_ups: if matters {
+                site.follow_ups
+            } else {
+                GroupSet::default()
+            },
             partial,
         }
     }

@@ -29,6 +29,7 @@ pub struct KernelEntry {
     pub shape_count: u32,
     /// Whether a launch of the kernel has been chosen.
     pub was_tried: bool,
+    pub gpu_ns: u64,
 }
 
 pub struct ShapeEntry {
@@ -54,6 +55,10 @@ pub struct Site {
     last_call_ns: u64,
     pub counted: GroupSet,
     pub counted_warm: GroupSet,
+    /// The groups that the site's values point to.
+    pub follow_ups: GroupSet,
+    /// Whether all but those have been counted from warm launches.
+    pub has_warm_basics: bool,
     pub partial: Option<PartialGroup>,
     /// Whether a pass of `partial` came from a cold launch.
     pub partial_is_cold: bool,
@@ -92,8 +97,11 @@ impl Site {
             self.counted_warm.insert(fresh.group);
         }
         self.counts.is_cold = self.counted != self.counted_warm;
-        self.has_all_values = self.counted.first_missing(fresh.group_count).is_none();
-        self.is_done = self.counted_warm.first_missing(fresh.group_count).is_none();
+        self.follow_ups = self.follow_ups.union(fresh.pointed_to);
+        self.has_all_values = self.counted.first_missing(fresh.basic).is_none();
+        self.has_warm_basics = self.counted_warm.first_missing(fresh.basic).is_none();
+        self.is_done =
+            self.has_warm_basics && self.counted_warm.first_missing(self.follow_ups).is_none();
         self.obstacle = None;
         self.has_news = true;
     }
@@ -224,6 +232,7 @@ impl SiteTable {
             exclusion: self.selection.exclusion(&name),
             shape_count: 0,
             was_tried: false,
+            gpu_ns: 0,
         });
         self.kernel_positions.insert(key, position);
         Some(position)

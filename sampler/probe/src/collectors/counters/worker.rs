@@ -11,11 +11,11 @@ use cupti::counters::{Library, Profiler, Refusal, Subscription};
 use cupti::driver::{Context, Driver, DriverError};
 use rustc_hash::FxHashMap;
 use wire::CounterId;
-use wire::counters::CounterRequest;
 
 use super::jobs::{Job, Request, WorkerHandle};
-use super::pass::{GroupValues, Outcome, PartialGroup, PassId, Ticket};
+use super::pass::{GroupValues, Outcome, PartialGroup, PassId, Ticket, Wishes};
 use super::shared::SharedCounters;
+use super::turns::Turns;
 use crate::collectors::collector::Ending;
 use crate::system;
 
@@ -38,7 +38,7 @@ pub fn spawn(
     shared: &'static SharedCounters,
     library: Library,
     cuda: Driver,
-    counters: Vec<CounterRequest>,
+    wishes: Wishes,
     subscription: Subscription,
 ) -> Option<WorkerHandle> {
     let (sender, requests) = mpsc::channel();
@@ -51,7 +51,7 @@ pub fn spawn(
             shared,
             library,
             cuda,
-            counters,
+            wishes,
             profilers: FxHashMap::default(),
             pass: None,
         };
@@ -80,7 +80,7 @@ struct Worker {
     shared: &'static SharedCounters,
     library: Library,
     cuda: Driver,
-    counters: Vec<CounterRequest>,
+    wishes: Wishes,
     profilers: FxHashMap<Context, Profiler>,
     pass: Option<RunningPass>,
 }
@@ -110,9 +110,15 @@ impl Worker {
                 Ok(Request::Retire(Ending::Exit)) | Err(RecvTimeoutError::Disconnected) => {
                     return Ending::Exit;
                 }
-                Err(RecvTimeoutError::Timeout) => self.release_if_quiet(),
+                Err(RecvTimeoutError::Timeout) => {
+                    self.release_if_quiet();
+                    if is_retiring {
+                        self.end_sampling_if_quiet();
+                    }
+                }
             }
-            if is_retiring && !self.holds_counters() && !self.shared.state.lock().gate.is_closed() {
+            let has_let_go = is_retiring && !self.holds_counters() && !self.is_sampling();
+            if has_let_go && !self.shared.state.lock().gate.is_closed() {
                 return Ending::Stop;
             }
         }
@@ -137,13 +143,82 @@ impl Worker {
                 self.shared.state.change(|state| state.gate.open());
                 true
             }
+            Job::StartSampling(context) => {
+                self.switch(|worker| worker.start_sampling(context));
+                true
+            }
+            Job::EndSampling(Ending::Stop) => {
+                self.switch(|worker| worker.end_sampling());
+                true
+            }
+            Job::EndSampling(Ending::Exit) => {
+                self.switch(|worker| worker.shared.stalls.pause());
+                true
+            }
             Job::ForgetContext(context) => {
+                self.shared.stalls.forget(context);
+                self.change_turns(|turns| turns.forget(context));
                 if let Some(profiler) = self.profilers.remove(&context) {
                     try_within(self.cuda, context, || drop(profiler));
                 }
                 true
             }
         }
+    }
+
+    /// Makes a change to the sampling, pays for it, and opens the gate even after a panic.
+    fn switch(&mut self, change: impl FnOnce(&mut Self)) {
+        let began_ns = monotonic_ns();
+        system::guarded((), || change(self));
+        self.shared.state.change(|state| {
+            state.schedule.pay_for_switch(began_ns, monotonic_ns());
+            state.gate.open();
+        });
+    }
+
+    fn change_turns(&self, change: impl FnOnce(&mut Turns)) {
+        self.shared.state.lock().schedule.change_turns(change);
+    }
+
+    fn is_sampling(&self) -> bool {
+        !self.shared.stalls.contexts().is_empty()
+    }
+
+    fn start_sampling(&mut self, context: Context) {
+        if !self.is_sampling() {
+            self.sleep();
+        }
+        let stalls = &self.shared.stalls;
+        let outcome = self
+            .cuda
+            .within(context, || stalls.start(self.library, self.cuda, context));
+        self.change_turns(|turns| match outcome {
+            Ok(()) => turns.has_started(context, monotonic_ns()),
+            Err(refusal) if refusal.may_pass() => turns.try_again_later(monotonic_ns()),
+            Err(_) => turns.was_refused(context),
+        });
+    }
+
+    /// The gate must be closed, and the work of the sampled contexts must have ended.
+    fn end_sampling(&self) {
+        self.shared.stalls.end();
+        self.change_turns(Turns::has_ended);
+    }
+
+    fn end_sampling_if_quiet(&mut self) {
+        if !self.is_sampling() || !self.shared.state.lock().gate.close_if_quiet() {
+            return;
+        }
+        for context in self.shared.stalls.contexts() {
+            let _ = self.cuda.within(context, || self.cuda.synchronize());
+        }
+        // After a long wait, launches are under way again.
+        let is_alone = !self.shared.state.lock().gate.was_forced();
+        self.switch(|worker| {
+            if is_alone {
+                worker.end_sampling();
+            }
+        });
     }
 
     fn holds_counters(&self) -> bool {
@@ -182,6 +257,7 @@ impl Worker {
     ) -> bool {
         let began_ns = monotonic_ns();
         let cuda = self.cuda;
+        self.end_sampling();
         if self.sleeps_around(&ticket) {
             self.sleep();
             try_within(cuda, context, || cuda.load_kernel(function));
@@ -216,10 +292,10 @@ impl Worker {
                 self.library,
                 self.cuda,
                 context,
-                &self.counters,
+                &self.wishes.requests,
             )?),
         };
-        let id = ticket.next_pass(profiler.plan.groups.len());
+        let id = ticket.next_pass(self.wishes.basic(&profiler.plan.groups));
         let earlier = ticket.partial.take();
         profiler.begin(
             id.group,
@@ -242,9 +318,9 @@ impl Worker {
         let Some(profiler) = self.profilers.get_mut(&context) else {
             return;
         };
-        let outcome = self
-            .cuda
-            .within(context, || collect(profiler, id, has_launched, self.shared));
+        let outcome = self.cuda.within(context, || {
+            collect(profiler, &self.wishes, id, has_launched, self.shared)
+        });
         if self.sleeps_around(&ticket) {
             self.sleep();
         }
@@ -276,6 +352,7 @@ impl Worker {
 /// Waits for the measured kernel, and works out what its pass has yielded.
 fn collect(
     profiler: &mut Profiler,
+    wishes: &Wishes,
     id: PassId,
     has_launched: bool,
     shared: &SharedCounters,
@@ -301,14 +378,17 @@ fn collect(
     if values.is_empty() {
         return Err(Refusal::NoValues);
     }
+    let values: Vec<_> = values
+        .into_iter()
+        .map(|(position, value)| (CounterId(position as u32), value))
+        .collect();
+    let groups = &profiler.plan.groups;
     Ok(Outcome::Values(GroupValues {
         group: id.group,
-        group_count: profiler.plan.groups.len(),
+        basic: wishes.basic(groups),
+        pointed_to: wishes.pointed_to(groups, &values),
         passes,
-        values: values
-            .into_iter()
-            .map(|(position, value)| (CounterId(position as u32), value))
-            .collect(),
+        values,
     }))
 }
 

@@ -8,6 +8,7 @@ use cupti::finalize::staying_notice;
 use wire::codes::Level;
 
 use super::translator::Translator;
+use crate::collectors::counters::CounterCollector;
 use crate::outbox::Outbox;
 use crate::safepoint::{Attempt, Obstacle};
 
@@ -85,6 +86,7 @@ impl Leaving {
     pub fn attempt(
         &mut self,
         translator: &Translator,
+        counters: &CounterCollector,
         is_interrupted: &dyn Fn() -> bool,
     ) -> Option<Duration> {
         let mut pending = self.pending.take()?;
@@ -94,7 +96,17 @@ impl Leaving {
             is_capturing: &|| translator.lock().switches.is_capturing(),
             is_interrupted,
         };
-        let Err(obstacle) = attempt.run().and_then(|safepoint| safepoint.finalize()) else {
+        let reached = if counters.prepare_to_leave() {
+            attempt.run()
+        } else {
+            // The worker ends the sampling of stalls once the queued work has ended.
+            Err(Obstacle::UnendingWork)
+        };
+        let finalized = reached.and_then(|safepoint| {
+            counters.leave();
+            safepoint.finalize()
+        });
+        let Err(obstacle) = finalized else {
             self.obstacle = None;
             return None;
         };

@@ -45,6 +45,7 @@ use super::collector::{Collector, Ending};
 use super::counters::CounterCollector;
 use super::demand::Demand;
 use crate::outbox::Outbox;
+use crate::safepoint;
 use crate::system::lock;
 
 const TAKEN_OVER: &str = "a profiler inside the program, such as torch.profiler, took CUPTI over, \
@@ -95,7 +96,7 @@ impl GpuCollector {
             counters,
             translator,
             demand,
-            setup: Setup::new(outbox, translator),
+            setup: Setup::new(outbox, translator, counters),
             state: Mutex::default(),
             late_start: Mutex::default(),
             leaving: Mutex::default(),
@@ -157,6 +158,11 @@ impl GpuCollector {
                 .is_none_or(|driver| lock(&self.late_start).is_safe(driver, self.outbox))
     }
 
+    /// Whether CUPTI is to be taken out after this recording.
+    pub fn will_leave(&self, tracing: &Tracing) -> bool {
+        self.setup.why_cupti_must_stay(tracing).is_none()
+    }
+
     fn warn_of_failed_start(&self, reason: &dyn std::fmt::Display) {
         let text = format!("its kernels cannot be recorded: {reason}");
         self.outbox.note(Level::WARNING, &text);
@@ -165,7 +171,7 @@ impl GpuCollector {
     /// Tries to take CUPTI out between recordings, and gives the pause before the next attempt if
     /// one is needed. It is given up as soon as it can be once `is_interrupted` says so.
     pub fn try_to_leave(&self, is_interrupted: &dyn Fn() -> bool) -> Option<Duration> {
-        lock(&self.leaving).attempt(self.translator, is_interrupted)
+        lock(&self.leaving).attempt(self.translator, self.counters, is_interrupted)
     }
 
     fn announce_untraced(&self, since_ns: u64) {
@@ -197,11 +203,23 @@ impl GpuCollector {
         }
     }
 
+    /// After a late start, only the hold that CUPTI starts in lets the sampling of stalls pause.
+    fn take_last_samples(&self, session: &Session) {
+        if let Some(driver) = session.driver.filter(|_| self.counters.samples_late()) {
+            safepoint::if_gpu_gets_still(session.tracing, driver, || {
+                let is_capturing = self.translator.lock().switches.is_capturing();
+                if !is_capturing {
+                    self.counters.pause_sampling();
+                }
+            });
+        }
+    }
+
     /// Leaves CUPTI to the profiler that has taken it over. It is not touched from here on, as
     /// flushing or disabling would disturb that profiler.
     fn yield_cupti(&self, tracing: &Tracing, unseen: Range<u64>) {
         self.outbox.note(Level::WARNING, TAKEN_OVER);
-        self.counters.stop(unseen.end, Ending::Stop);
+        self.counters.give_way(unseen.end);
         tracing.buffers().write_off(monotonic_ns());
         self.outbox.mark_hole(unseen, HoleCause::NOT_RECORDED, 0);
     }
@@ -229,8 +247,8 @@ impl Collector for GpuCollector {
                     driver,
                     now,
                 ));
-                // Graphs that are traced whole would not be so again after a suspension.
-                if self.setup.why_cupti_must_stay(tracing).is_none() && !settings.whole_graphs {
+                // Neither whole graphs nor the sampling of stalls would come back after a suspension.
+                if self.will_leave(tracing) && !settings.whole_graphs && !settings.has_stalls() {
                     *lock(&self.suspender) = Some(Suspender::new(settings, self.demand));
                 }
             }
@@ -262,6 +280,7 @@ impl Collector for GpuCollector {
                 self.counters.stop(now, ending);
                 self.yield_cupti(session.tracing, complete_ns..now);
             } else if ending == Ending::Stop {
+                self.take_last_samples(&session);
                 let reason = self.setup.why_cupti_must_stay(session.tracing);
                 lock(&self.leaving).plan(session.tracing, reason, self.outbox);
             }

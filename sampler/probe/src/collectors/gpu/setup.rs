@@ -11,11 +11,13 @@ use cupti::records::Wanted;
 use cupti::search::Places;
 use cupti::{Cupti, Needs, Release, Tracing};
 use wire::codes::Level;
+use wire::counters::StallSampling;
 use wire::probe::{KeptTime, Start};
 
 use super::heartbeat::HEARTBEAT_CALL;
 use super::records;
 use super::translator::Translator;
+use crate::collectors::counters::CounterCollector;
 use crate::outbox::Outbox;
 use crate::safepoint;
 
@@ -43,6 +45,7 @@ pub struct GpuSettings {
     compute_capabilities: Vec<[u32; 2]>,
     pub(super) whole_graphs: bool,
     has_exact_counters: bool,
+    stalls: StallSampling,
     forces_stream_events: bool,
     /// Whether CUDA was running before the recording.
     is_late: bool,
@@ -63,6 +66,7 @@ impl GpuSettings {
             compute_capabilities: start.compute_capabilities.clone(),
             whole_graphs: start.whole_graphs,
             has_exact_counters: !start.counters.requests.is_empty(),
+            stalls: start.stalls,
             forces_stream_events: start.forces_stream_events,
             is_late,
             kept_time: start.kept_time.clone(),
@@ -71,7 +75,11 @@ impl GpuSettings {
 
     /// Whether something is asked for that works only if CUPTI is there when CUDA starts.
     pub(super) fn needs_early_start(&self) -> bool {
-        self.whole_graphs || self.has_exact_counters
+        self.whole_graphs || self.has_exact_counters || self.has_stalls()
+    }
+
+    pub(super) fn has_stalls(&self) -> bool {
+        self.stalls != StallSampling::Off
     }
 
     /// The release of the CUPTI that would be tried first. It is loaded, but not started.
@@ -112,6 +120,7 @@ impl GpuSettings {
 pub struct Setup {
     outbox: &'static Outbox,
     translator: &'static Translator,
+    counters: &'static CounterCollector,
     tracing: OnceLock<&'static Tracing>,
     /// Whether this process has loaded a CUPTI itself, as opposed to inheriting one in a fork.
     has_tried_cupti: AtomicBool,
@@ -120,10 +129,15 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn new(outbox: &'static Outbox, translator: &'static Translator) -> Self {
+    pub fn new(
+        outbox: &'static Outbox,
+        translator: &'static Translator,
+        counters: &'static CounterCollector,
+    ) -> Self {
         Setup {
             outbox,
             translator,
+            counters,
             tracing: OnceLock::new(),
             has_tried_cupti: AtomicBool::new(false),
             unsafe_use: OnceLock::new(),
@@ -226,14 +240,14 @@ impl Setup {
 
     fn turn_on(
         &self,
-        tracing: &Tracing,
+        tracing: &'static Tracing,
         settings: &GpuSettings,
         driver: Option<Driver>,
     ) -> Result<(), cupti::Error> {
         if settings.whole_graphs && !settings.is_late {
             self.unsafe_use.get_or_init(|| AFTER_WHOLE_GRAPHS);
         }
-        if settings.has_exact_counters && !(settings.is_late && tracing.is_blind_below_runtime) {
+        if settings.has_exact_counters && (!settings.is_late || tracing.announces_launches_late()) {
             self.unsafe_use.get_or_init(|| AFTER_COUNTERS);
         }
         if tracing.has_started() && tracing.delivers_here(driver) {
@@ -250,7 +264,11 @@ impl Setup {
         }
         let start = || {
             self.check_alone(tracing)?;
-            start_late(tracing, wanted)
+            start_late(tracing, wanted)?;
+            if self.why_cupti_must_stay(tracing).is_none() {
+                self.counters.start_in_hold(tracing, settings.stalls);
+            }
+            Ok(())
         };
         match driver {
             Some(driver) if tracing.has_started() => {

@@ -101,7 +101,34 @@ impl Traits {
     }
 }
 
+impl StackEntry {
+    /// A line of the code that runs on the GPU.
+    pub fn in_kernel(file: Arc<str>, line: u32, function: Arc<str>) -> Self {
+        StackEntry {
+            kind: EntryKind::NATIVE,
+            is_own: line != 0 && own_code::is_own_file(EntryKind::NATIVE, &file),
+            file,
+            line,
+            function,
+        }
+    }
+}
+
 impl Stack {
+    /// A line of a kernel under the calls that it was inlined at, if any. No event has such a
+    /// stack, so all of them share one [`LocationId`].
+    pub fn in_kernel(callers: Option<&Stack>, entry: StackEntry) -> Self {
+        let mut entries = callers.map_or(Vec::new(), |callers| callers.entries.to_vec());
+        entries.push(Arc::new(entry));
+        let own = entries.iter().rposition(|entry| entry.is_own);
+        Stack {
+            location_index: own.unwrap_or(entries.len() - 1),
+            entries: entries.into(),
+            location_id: LocationId(u32::MAX),
+            traits: Traits::default(),
+        }
+    }
+
     /// The entries, outermost first. There is at least one. Stacks share their equal entries.
     pub fn entries(&self) -> &[Arc<StackEntry>] {
         &self.entries

@@ -25,6 +25,8 @@ struct Program {
     kernels: Vec<String>,
     /// How many groups the counters are packed into.
     group_count: usize,
+    /// The further groups that all values point to.
+    pointed_to: GroupSet,
 }
 
 impl Program {
@@ -39,7 +41,10 @@ impl Program {
     }
 
     fn with_policy(group_count: usize, policy: &Policy) -> Self {
-        let schedule = Schedule::new(policy, SECOND_NS).unwrap();
+        let schedule = Schedule {
+            has_exact: true,
+            ..Schedule::new(policy, SECOND_NS).unwrap()
+        };
         Program {
             schedule,
             now: SECOND_NS,
@@ -47,7 +52,12 @@ impl Program {
             previous_shape: None,
             kernels: Vec::new(),
             group_count,
+            pointed_to: GroupSet::default(),
         }
+    }
+
+    fn basic(&self) -> GroupSet {
+        (0..self.group_count).collect()
     }
 
     /// Announces a launch, and gives its site.
@@ -98,11 +108,12 @@ impl Program {
 
     /// Ends a pass with one value for its group, and gives the group.
     fn succeed(&mut self, ticket: &Ticket) -> usize {
-        let PassId { group, number } = ticket.next_pass(self.group_count);
+        let PassId { group, number } = ticket.next_pass(self.basic());
         let values = vec![(CounterId(group as u32), f64::from(self.correlation))];
         let values = GroupValues {
             group,
-            group_count: self.group_count,
+            basic: self.basic(),
+            pointed_to: self.pointed_to,
             passes: number + 1,
             values,
         };
@@ -198,7 +209,7 @@ fn a_group_of_several_passes_goes_on_at_the_next_launch_and_stays_cold() {
 
     program.previous_shape = None;
     let second = program.launch("a").unwrap();
-    assert_eq!(second.next_pass(1), next);
+    assert_eq!(second.next_pass(program.basic()), next);
     assert!(second.is_cold);
     program.succeed(&second);
     assert_eq!(program.report(true)[0].measured, 2);
@@ -408,4 +419,48 @@ fn a_kernels_record_is_matched_to_its_launch_by_correlation_id() {
     );
     assert!(!program.schedule.is_blind());
     assert_eq!(program.report(true)[0].kernel, name_hash("as recorded"));
+}
+
+#[test]
+fn a_group_that_the_values_point_to_is_only_for_a_kernel_that_matters() {
+    let mut program = Program::new(1);
+    program.pointed_to = [1].into_iter().collect();
+    let mut followed_up = Vec::new();
+    for _ in 0..20 {
+        for (name, duration_ns) in [("long", SECOND_NS), ("short", MILLISECOND_NS)] {
+            if let Some(ticket) = program.launch_for(name, duration_ns)
+                && program.succeed(&ticket) == 1
+            {
+                followed_up.push(name);
+            }
+        }
+    }
+    assert_eq!(followed_up, ["long"]);
+    assert!(
+        program
+            .last_skip_reasons()
+            .iter()
+            .all(|&reason| reason == SkipReason::NONE)
+    );
+}
+
+#[test]
+fn sampling_gives_way_to_a_new_kernel_at_once_and_to_other_passes_after_its_turn() {
+    let mut program = Program::new(2);
+    program.schedule.sample_stalls();
+    let ticket = program.launch("a").unwrap();
+    program.succeed(&ticket);
+    let began_ns = program.now;
+    program
+        .schedule
+        .change_turns(|turns| turns.has_started(Context::default(), began_ns));
+
+    assert!(program.launch("b").is_some());
+    let waited = (0..5000)
+        .take_while(|_| program.launch("a").is_none())
+        .count();
+    assert!(
+        (990..1010).contains(&waited),
+        "{waited} launches of a millisecond"
+    );
 }
