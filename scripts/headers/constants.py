@@ -22,6 +22,17 @@ NAMED = {
         "CONFIDENTIAL_COMPUTING": "CUPTI_ERROR_CONFIDENTIAL_COMPUTING_NOT_SUPPORTED",
     },
     CUPTI + "records/overhead.rs": {"THREAD_OBJECT": "CUPTI_ACTIVITY_OBJECT_THREAD"},
+    CUPTI + "records/memory.rs": {
+        "ALLOCATION": "CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION",
+        "LOCAL_POOL": "CUPTI_ACTIVITY_MEMORY_POOL_TYPE_LOCAL",
+        "IMPORTED_POOL": "CUPTI_ACTIVITY_MEMORY_POOL_TYPE_IMPORTED",
+        "POOL_DESTROYED": "CUPTI_ACTIVITY_MEMORY_POOL_OPERATION_TYPE_DESTROYED",
+        "POOL_TRIMMED": "CUPTI_ACTIVITY_MEMORY_POOL_OPERATION_TYPE_TRIMMED",
+    },
+    CUPTI + "records/paging.rs": {
+        "ALL_DEVICES": "CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_SCOPE_PROCESS_ALL_DEVICES",
+        "REQUESTED_BY_USER": "CUPTI_ACTIVITY_UNIFIED_MEMORY_MIGRATION_CAUSE_USER",
+    },
     CUPTI + "calls.rs": {
         "DRIVER_DOMAIN": "CUPTI_CB_DOMAIN_DRIVER_API",
         "RUNTIME_DOMAIN": "CUPTI_CB_DOMAIN_RUNTIME_API",
@@ -75,6 +86,7 @@ GROUPS = [
         for path in sorted(ROOT.glob(CUPTI + "records/*.rs"))
         if "mod kind {" in path.read_text()
     ),
+    (CUPTI + "records/paging.rs", "mod counter {", "CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_"),
     (CUPTI + "tracing/mod.rs", "mod attribute {", "CUPTI_ACTIVITY_ATTR_"),
     (CUPTI + "counters/pc_sampling.rs", "mod attribute {", "CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_"),
     ("wire/src/codes.rs", "Memory(u8) {", "CUPTI_ACTIVITY_MEMORY_KIND_"),

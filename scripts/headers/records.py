@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from .releases import ROOT, Mismatch, Release, field_is_at, lay_out, source
 
 # The oldest form of each record that CUPTI 10.2 or later delivers. Headers keep the old forms beside the new.
-OLDEST_FORM = {"Kernel": 4, "Device": 2}
+OLDEST_FORM = {"Kernel": 4, "Device": 2, "Memory": 2, "UnifiedMemoryCounter": 2}
 
 CALL_DATA = """callbackSite functionName functionParams functionReturnValue symbolName context contextUid
     correlationData correlationId"""

@@ -9,7 +9,7 @@ use clap::{Parser, Subcommand};
 use crate::commands::look::LookOptions;
 use crate::commands::report::ReportOptions;
 use crate::commands::{
-    deploy, diff, events, gaps, kernels, lines, metrics, ranges, ranks, save, show, summary, view,
+    deploy, diff, events, gaps, kernels, lines, memory, metrics, ranges, ranks, save, show, summary, view,
 };
 use crate::links;
 use crate::sources::Sources;
@@ -83,6 +83,7 @@ impl Cli {
             Command::Kernels(options) => kernels::run(&options)?,
             Command::Gaps(options) => gaps::run(&options)?,
             Command::Lines(options) => lines::run(&options)?,
+            Command::Memory(options) => memory::run(&options)?,
             Command::Ranges(options) => ranges::run(&options)?,
             Command::Ranks(options) => ranks::run(&options)?,
             Command::Metrics(options) => metrics::run(&options)?,
@@ -115,6 +116,8 @@ enum Command {
     Gaps(gaps::Options),
     /// GPU time launched and idle time caused, per line of your code
     Lines(lines::Options),
+    /// GPU memory held, at the peak and grown, per line of your code or per layer
+    Memory(memory::Options),
     /// Time, GPU time and energy per NVTX range
     Ranges(ranges::Options),
     /// Which rank keeps the others waiting, by how much, in which steps, and why

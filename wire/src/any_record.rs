@@ -66,6 +66,7 @@ impl Record {
             Record::Outline(outline) => outline.start_ns.max(outline.end_ns),
             Record::Output(output) => output.time_ns,
             Record::Counter(_) | Record::Counts(_) | Record::Stalls(_) => 0,
+            Record::Holdings(holdings) => holdings.time_ns,
             Record::Name(_)
             | Record::Shape(_)
             | Record::Stack(_)

@@ -1,7 +1,7 @@
 //! Holds a record that was read to the format's limits.
 
 use crate::any_record::Record;
-use crate::record::{Header, Outline, Totals};
+use crate::record::{Header, Holdings, Outline, Totals};
 use crate::{Error, limits};
 
 /// Refuses a record whose lists or times are beyond the limits. Long text is cut instead, because
@@ -40,6 +40,7 @@ fn check_fields(record: &mut Record) -> Result<(), Error> {
                 return Err(Error::Malformed("Hole record"));
             }
         }
+        Record::Holdings(holdings) => check_holdings(holdings)?,
         Record::Stack(stack) => check_list(&stack.entries)?,
         Record::Counts(counts) => check_list(&counts.values)?,
         Record::Stalls(stalls) => {
@@ -59,6 +60,16 @@ fn check_fields(record: &mut Record) -> Result<(), Error> {
         | Record::ProcessEnd(_)
         | Record::Exit(_)
         | Record::End(_) => {}
+    }
+    Ok(())
+}
+
+fn check_holdings(holdings: &Holdings) -> Result<(), Error> {
+    check_list(&holdings.holders)?;
+    let is_in_order = (holdings.since_ns..=holdings.time_ns).contains(&holdings.peak_ns);
+    // A heap's code is one byte.
+    if !is_in_order || holdings.peaks.len() > usize::from(u8::MAX) {
+        return Err(Error::Malformed("Holdings record"));
     }
     Ok(())
 }

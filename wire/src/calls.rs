@@ -120,6 +120,9 @@ const CLASSES: &[Prefixes<CallClass>] = &[
             "HostAlloc",
             "HostRegister",
             "HostUnregister",
+            "CtxDestroy",
+            "DevicePrimaryCtxReset",
+            "DeviceReset",
         ],
     },
     Prefixes {

@@ -116,6 +116,8 @@ codes! {
         NO_CALLS = 11 "the link had no room for calls",
         NO_RANGES = 12 "the link had no room for ranges",
         FEWER_SAMPLES = 13 "the link had room for only some samples",
+        /// The tables of memory are whole all the same.
+        NO_ALLOCATIONS = 14 "there was no room for every allocation",
         UNREPORTED = 48 "GPU work was launched and waited for, but not reported",
     }
 }
@@ -146,6 +148,7 @@ codes! {
         PERIOD = 4 "late kernel",
         GAP = 5 "gap",
         METRIC = 6 "metric",
+        OUT_OF_MEMORY = 7 "out of memory",
     }
 }
 

@@ -143,6 +143,11 @@ impl Encoder {
                     self.define_subject(gap.after);
                 }
             }
+            Record::Holdings(holdings) => {
+                for stack in holdings.stacks() {
+                    self.define_with_names(stack);
+                }
+            }
             // The end earns no repetition, because a header behind it would open the recording
             // again.
             Record::End(_) => {
@@ -241,10 +246,7 @@ impl Encoder {
         let mut packer = std::mem::take(&mut self.packer);
         let packed = packer.pack(batch);
         for id in packed.definitions() {
-            for name in self.metadata.names_in(id) {
-                self.define(name);
-            }
-            self.define(id);
+            self.define_with_names(id);
         }
 
         let block = packed.block;
@@ -253,6 +255,13 @@ impl Encoder {
         let bytes = self.frames.write(&block);
         self.packer = packer;
         bytes
+    }
+
+    fn define_with_names(&mut self, id: DefinitionId) {
+        for name in self.metadata.names_in(id) {
+            self.define(name);
+        }
+        self.define(id);
     }
 
     fn define_subject(&mut self, subject: Subject) {

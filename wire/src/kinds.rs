@@ -37,10 +37,20 @@ pub enum LaneField {
     Thread,
     /// The id of a device.
     Device,
+    /// Nothing. The event is about the memory of the event's `device`.
+    Memory,
     /// Whatever the [`Scope`](crate::codes::Scope) of the event's metric says.
     MetricScope,
     /// Something that this release does not know.
     Unknown,
+}
+
+impl LaneField {
+    /// Whether the event's `device` says which GPU it is about.
+    #[inline]
+    pub const fn has_device(self) -> bool {
+        matches!(self, LaneField::Stream | LaneField::Memory)
+    }
 }
 
 /// What an event's `correlation` holds.
@@ -73,6 +83,8 @@ pub enum ValueField {
     CudaEvent,
     /// How many samples the event stands for.
     Samples,
+    /// How many groups of page faults the driver served.
+    Faults,
     /// Nothing, or something that this release does not know.
     Unused,
 }
@@ -223,6 +235,23 @@ kinds! {
     /// [`HostActivity`](crate::stack::HostActivity), which is its `op`.
     HostSample = 22, "host sample" {
         op: Code, lane: Thread, correlation: Unused, value: Samples, drop: Calls
+    }
+    /// The driver moved pages of managed memory, with hardly a pause. Its `op` is a
+    /// [`Move`](crate::memory::Move).
+    Migration = 23, "migration" {
+        op: Code, lane: Memory, correlation: Unused, value: Bytes, drop: Calls
+    }
+    /// The driver served the GPU's faults on managed memory, with hardly a pause.
+    PageFaults = 24, "page faults" {
+        op: Code, lane: Memory, correlation: Unused, value: Faults, drop: Calls
+    }
+    /// A block of memory was allocated. Its `op` is its [`Heap`](crate::memory::Heap).
+    Allocation = 25, "allocation" {
+        op: Code, lane: Memory, correlation: Unused, value: Bytes, drop: Calls
+    }
+    /// Such a block was freed. The event has the stack that allocated it.
+    Release = 26, "release" {
+        op: Code, lane: Memory, correlation: Unused, value: Bytes, drop: Calls
     }
     /// A range that has ended. Its lane is the thread that began it.
     Range = 32, "range" {

@@ -22,6 +22,7 @@ mod ids;
 pub mod kinds;
 pub mod limits;
 mod list;
+pub mod memory;
 pub mod metrics;
 mod open_enum;
 mod overrides;
@@ -57,6 +58,8 @@ mod content;
 mod encoder;
 #[cfg(feature = "std")]
 pub mod measure;
+#[cfg(feature = "std")]
+mod memory_edits;
 #[cfg(feature = "std")]
 mod metadata;
 #[cfg(feature = "std")]

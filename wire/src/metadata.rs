@@ -41,6 +41,12 @@ const MAX_SAMPLED_KERNELS: Size = Size {
     bytes: 8 << 20,
 };
 
+/// The most tables of memory that are kept, by the size that each first had.
+const MAX_TABLES: Size = Size {
+    records: 1024,
+    bytes: 2 << 20,
+};
+
 /// What a record is about. A later record with the same key replaces it. Keys sort in the order
 /// that readers want.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,6 +62,9 @@ pub enum MetadataKey {
     Counter(CounterId),
     Counts(ProcessId, u32),
     Stalls(ProcessId, u64),
+    Holdings(ProcessId, DeviceId),
+    /// The table of the latest request for memory that failed.
+    Refusal(ProcessId, DeviceId),
     ProcessEnd(ProcessId),
     Exit,
 }
@@ -77,6 +86,10 @@ impl MetadataKey {
             Record::Counter(counter) => MetadataKey::Counter(counter.id),
             Record::Counts(counts) => MetadataKey::Counts(counts.process, counts.site),
             Record::Stalls(stalls) => MetadataKey::Stalls(stalls.process, stalls.kernel),
+            Record::Holdings(table) if table.refusal.is_some() => {
+                MetadataKey::Refusal(table.process, table.device)
+            }
+            Record::Holdings(table) => MetadataKey::Holdings(table.process, table.device),
             Record::ProcessEnd(end) => MetadataKey::ProcessEnd(end.process),
             Record::Exit(_) => MetadataKey::Exit,
             Record::Checkpoint(_) | Record::Hole(_) | Record::End(_) | Record::Trigger(_) => {
@@ -128,6 +141,7 @@ pub struct Metadata {
     facts: Arrivals,
     sites: Arrivals,
     sampled_kernels: Arrivals,
+    tables: Arrivals,
     /// The definitions that have come since [`Self::definitions_have_aged`] was last true.
     new_definitions: Size,
 }
@@ -156,6 +170,9 @@ impl Metadata {
                 MetadataKey::Counts(..) => self.sites.push(key, bytes),
                 MetadataKey::Stalls(ProcessId::NODE, _) => {}
                 MetadataKey::Stalls(..) => self.sampled_kernels.push(key, bytes),
+                MetadataKey::Holdings(..) | MetadataKey::Refusal(..) => {
+                    self.tables.push(key, bytes)
+                }
                 MetadataKey::Header
                 | MetadataKey::Cut
                 | MetadataKey::Device(_)
@@ -177,6 +194,9 @@ impl Metadata {
             self.records.remove(&key);
         }
         while let Some(key) = self.sampled_kernels.pop_over(MAX_SAMPLED_KERNELS) {
+            self.records.remove(&key);
+        }
+        while let Some(key) = self.tables.pop_over(MAX_TABLES) {
             self.records.remove(&key);
         }
         while let Some(key) = self.facts.pop_over(MAX_FACTS) {
@@ -261,7 +281,9 @@ impl Metadata {
                 return None;
             }
         }
-        if let MetadataKey::Thread(process, _) = key
+        if let MetadataKey::Thread(process, _)
+        | MetadataKey::Holdings(process, _)
+        | MetadataKey::Refusal(process, _) = key
             && self.has_ended(process)
         {
             return None;

@@ -65,6 +65,8 @@ pub enum Role {
     CpuOther,
     RamUsed,
     RamTotal,
+    /// How many processes the kernel has just killed for lack of RAM.
+    RamKills,
     /// Any other reading of the machine's memory.
     RamOther,
     /// The time that a thread has spent waiting for a CPU, as a running total.
@@ -156,6 +158,7 @@ fn role_on_node(name: &str) -> Role {
         "cpu.load" => Role::CpuLoad,
         "ram.used" => Role::RamUsed,
         "ram.total" => Role::RamTotal,
+        "ram.kills" => Role::RamKills,
         "thread.cpu_wait" => Role::CpuWait,
         _ if name.starts_with("power.") => Role::RailPower,
         _ if name.starts_with("temp.") => Role::ZoneTemperature,

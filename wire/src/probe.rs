@@ -126,6 +126,18 @@ pub struct Start {
     pub stalls: crate::counters::StallSampling,
     /// What the counters that are not taken for every kernel wait for.
     pub counter_triggers: Vec<crate::counters::CounterTrigger>,
+    pub memory: MemoryDetail,
+}
+
+/// What is recorded of a process's GPU memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MemoryDetail {
+    #[default]
+    Off,
+    /// Tables of what each stack holds.
+    Totals,
+    /// Those tables, and an event for each allocation and release.
+    Allocations,
 }
 
 /// The time of which the sampler keeps a process's GPU work. In the rest, a probe may suspend

@@ -10,6 +10,7 @@ use crate::codes::{HoleCause, Level, Scope, TriggerKind};
 pub use crate::counters::{Counter, Counts};
 use crate::frame::Body;
 pub use crate::list::List;
+pub use crate::memory::Holdings;
 pub use crate::reduced::{BusyTotal, LongGap, Outline, Output, Subject, Totals, WorkTotal};
 pub use crate::stack::Stack;
 pub use crate::stalls::Stalls;
@@ -49,6 +50,7 @@ macro_rules! with_records {
             14 => End,
             15 => Stack,
             40 => Trigger<S>,
+            50 => Holdings,
             20 => Cut,
             21 => Outline,
             22 => Output<S>,

@@ -205,6 +205,15 @@ impl Object {
         entries
     }
 
+    /// The address that an entry of the table leads to.
+    ///
+    /// # Safety
+    /// `entry` must be an entry of this object's table.
+    pub unsafe fn target_of(&self, entry: usize) -> usize {
+        // SAFETY: the entry is mapped and aligned, and the loader writes it as one word.
+        unsafe { AtomicUsize::from_ptr(entry as *mut usize) }.load(Ordering::Relaxed)
+    }
+
     /// Writes a function's address into the table, and lifts the page's protection for that. It
     /// gives the address that was there, or `None` if the page cannot be written.
     ///

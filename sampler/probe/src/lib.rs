@@ -8,6 +8,7 @@
 //! ```text
 //! CUPTI's records ── gpu ──────────┐
 //! CUPTI's clock ──── call_stacks ──┤
+//! PyTorch's tensors ─ memory ──────┤
 //! launches ───────── counters ─────┤
 //! NVTX ───────────── nvtx ─────────┼─ outbox (bounded) ─ link thread ─ socket ─ sampler
 //! /proc ──────────── threads ──────┤                          │

@@ -4,6 +4,7 @@
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use std::time::Duration;
 
 /// How many forks lie between this process and the one that loaded the probe.
 static FORK_DEPTH: AtomicU32 = AtomicU32::new(0);
@@ -45,6 +46,12 @@ impl Process {
 
     pub fn is_exiting(&self) -> bool {
         self.is_exiting.load(Relaxed)
+    }
+
+    /// Whether to give up on a lock that a thread of the program has held for this long. That thread
+    /// never lets go if a signal handler has called `exit` or `fork`.
+    pub fn is_lock_abandoned(&self, waited: Duration) -> bool {
+        !self.is_current() || (self.is_exiting() && waited.as_millis() > 20)
     }
 
     /// Notes that the process is exiting, and says whether that is news.

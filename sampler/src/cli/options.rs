@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::builder::{OsStringValueParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, ValueEnum};
+use wire::probe::MemoryDetail;
 
 use super::output_name;
 use crate::sinks::links::LinkOptions;
@@ -64,6 +65,10 @@ pub struct Options {
     #[arg(long, default_value = "on")]
     pub stacks: Switch,
 
+    /// What to record of the GPU's memory
+    #[arg(long, value_name = "WHAT", default_value = "totals")]
+    pub memory: MemoryOption,
+
     /// The CUPTI library to use, or a folder that holds it
     #[arg(long, value_name = "PATH")]
     pub cupti: Option<PathBuf>,
@@ -110,6 +115,26 @@ pub enum Graphs {
     Nodes,
     /// One event for each run of the graph (CUDA 11.7 on)
     Whole,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum MemoryOption {
+    /// What each line holds, and the page faults of managed memory
+    Totals,
+    /// Also an event for each allocation and release
+    Allocations,
+    /// Only the sensors
+    Off,
+}
+
+impl From<MemoryOption> for MemoryDetail {
+    fn from(option: MemoryOption) -> Self {
+        match option {
+            MemoryOption::Totals => MemoryDetail::Totals,
+            MemoryOption::Allocations => MemoryDetail::Allocations,
+            MemoryOption::Off => MemoryDetail::Off,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -20,7 +20,7 @@ impl Item {
     /// The memory that the item counts for in a queue.
     pub fn bytes(&self) -> usize {
         match self {
-            Item::Record(record) => size_of::<Record>() + text_bytes(record),
+            Item::Record(record) => size_of::<Record>() + content_bytes(record),
             Item::Events(batch) => batch.bytes(),
         }
     }
@@ -36,12 +36,13 @@ impl Item {
     }
 }
 
-/// The length of a record's text, for the records that can come in great number and at great
+/// The size of a record's text or list, for the records that can come in great number and at great
 /// length.
-fn text_bytes(record: &Record) -> usize {
+fn content_bytes(record: &Record) -> usize {
     match record {
         Record::Name(name) => name.text.len(),
         Record::Output(output) => output.text.len(),
+        Record::Holdings(holdings) => size_of_val(&holdings.holders[..]),
         Record::Header(_)
         | Record::Checkpoint(_)
         | Record::Shape(_)

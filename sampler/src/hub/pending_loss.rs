@@ -80,6 +80,7 @@ impl PendingLoss {
             | Record::Exit(_)
             | Record::Cut(_)
             | Record::Stalls(_)
+            | Record::Holdings(_)
             | Record::Counter(_)
             | Record::Counts(_) => {}
         }

@@ -29,6 +29,7 @@ use crate::sources::probes::permission::{self, Denial, SafeUsers};
 use crate::sources::probes::server::ProbeServer;
 use crate::sources::probes::standby;
 use crate::sources::probes::turns::Turns;
+use crate::sources::ram_kills::RamKills;
 use crate::system::runtime_dir::RuntimeDir;
 use crate::system::runtime_dir::listener::{Listener, SocketFile};
 use crate::system::{messages, program};
@@ -77,6 +78,7 @@ pub struct Session<'a> {
     pub named: NamedProcesses,
     discovery: Arc<GpuDiscovery>,
     sensors: sensors::Sensors,
+    ram_kills: RamKills,
     turns: Option<Arc<Turns>>,
     probes: Option<ProbeServer>,
     /// What wakes the command's probes for each turn.
@@ -139,6 +141,7 @@ impl<'a> Session<'a> {
             named,
             discovery,
             sensors,
+            ram_kills: RamKills::new(&options.sysroot),
             turns,
             probes: None,
             waker: None,
@@ -250,6 +253,7 @@ impl<'a> Session<'a> {
 
     /// Does the main thread's share of the recording. It must be called a few times a second.
     pub fn tick(&self) {
+        self.ram_kills.tick(&self.hub);
         let complete_ns = self.hub.clock.now();
         // The time between turns must be marked before a checkpoint passes it.
         if let Some(turns) = &self.turns {
@@ -347,6 +351,7 @@ impl<'a> Session<'a> {
 
     /// Records how the command ended.
     pub fn note_exit(&self, exit: ExitStatus) {
+        self.ram_kills.look(&self.hub);
         self.hub.publish(Exit {
             time_ns: self.hub.clock.now(),
             status: exit.code().unwrap_or(0) as u8,
@@ -383,6 +388,7 @@ impl<'a> Session<'a> {
     /// Closes the trace and says what it holds.
     pub fn finish(mut self) -> Outcome {
         self.stop_probes_and_counters();
+        self.ram_kills.look(&self.hub);
         self.tick();
         let Session {
             options,
@@ -535,6 +541,7 @@ fn probe_start(options: &Options) -> Result<Start> {
         whole_graphs: options.graphs == Graphs::Whole,
         forces_stream_events: options.stream_events,
         records_stacks: options.stacks == Switch::On,
+        memory: options.memory.into(),
         watch_exit: options.flight.ring.is_some(),
         ..Start::default()
     })

@@ -98,6 +98,7 @@ impl Excerpt {
             | Record::Output(_)
             | Record::Totals(_)
             | Record::Stalls(_)
+            | Record::Holdings(_)
             | Record::Counter(_)
             | Record::Counts(_) => None,
         }
@@ -158,6 +159,7 @@ fn process_that_needs(record: &Record) -> Option<ProcessId> {
         Record::ProcessEnd(end) => Some(end.process),
         Record::Counts(counts) => Some(counts.process),
         Record::Stalls(stalls) => Some(stalls.process).filter(|&id| id != ProcessId::NODE),
+        Record::Holdings(holdings) => Some(holdings.process),
         Record::Header(_)
         | Record::Checkpoint(_)
         | Record::Name(_)
@@ -215,6 +217,7 @@ impl Watermarks {
             | Record::Output(_)
             | Record::Totals(_)
             | Record::Stalls(_)
+            | Record::Holdings(_)
             | Record::Counter(_)
             | Record::Counts(_) => {}
         }

@@ -4,5 +4,6 @@ pub mod command_output;
 pub mod counters;
 pub mod node_sensors;
 pub mod probes;
+pub mod ram_kills;
 pub mod replay;
 pub mod schedule;

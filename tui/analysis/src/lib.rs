@@ -14,6 +14,7 @@ pub mod dependencies;
 pub mod describe;
 pub mod diff;
 pub mod findings;
+pub mod memory;
 mod model;
 pub mod ranks;
 pub mod sensors;

@@ -7,6 +7,7 @@ pub mod gaps;
 pub mod kernels;
 pub mod lines;
 pub mod look;
+pub mod memory;
 pub mod metrics;
 pub mod ranges;
 pub mod ranks;

@@ -209,6 +209,11 @@ impl SelectedEvent<'_> {
                 format!("GPU {}", event.lane),
                 process,
             ])],
+            LaneField::Memory => vec![describe::dotted([
+                fields,
+                format!("GPU {}", event.device),
+                process,
+            ])],
             LaneField::Thread | LaneField::MetricScope | LaneField::Unknown => {
                 let thread = describe::thread(facts, self.item.process, event.thread());
                 let about = if fields.is_empty() {
@@ -242,6 +247,13 @@ impl SelectedEvent<'_> {
             ValueField::Bytes if event.value > 0 && event.duration() > 0 => {
                 let rate = units::bandwidth(event.value as f64 * 1e9 / event.duration() as f64);
                 format!("{} at {rate}", units::bytes(event.value as u64))
+            }
+            ValueField::Bytes if event.value > 0 => units::bytes(event.value as u64),
+            ValueField::Faults => {
+                format!(
+                    "{} of faults",
+                    units::counted(event.value.max(0) as u64, "group")
+                )
             }
             ValueField::Result if event.value != 0 => {
                 format!("returned {}", describe::cuda_error(event.value))

@@ -66,7 +66,7 @@ fn batch_of(kind: Kind, records: &mut Vec<Record>) -> Batch {
     if is_reading(kind) || kind == Kind::Mark {
         event.end = start;
     }
-    if info.lane == LaneField::Stream {
+    if info.lane.has_device() {
         event.device = DEVICE;
     }
     if info.correlation != CorrelationField::Unused {

@@ -76,6 +76,12 @@ pub enum Lane {
         process: ProcessId,
         stream: StreamId,
     },
+    /// The time in which the driver served a device's faults on managed memory.
+    PageFaults(DeviceId),
+    /// The time in which it moved pages to or from the device.
+    Migrations(DeviceId),
+    /// Each allocation and release of the device's memory.
+    Allocations(DeviceId),
 }
 
 impl Lane {
@@ -132,6 +138,9 @@ impl Lane {
             | Lane::Idle(..)
             | Lane::Communication(_)
             | Lane::Stream { .. }
+            | Lane::PageFaults(_)
+            | Lane::Migrations(_)
+            | Lane::Allocations(_)
             | Lane::Queued { .. } => None,
         }
     }

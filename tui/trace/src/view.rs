@@ -28,7 +28,8 @@ use crate::steps::step::{StepList, Steps};
 use crate::steps::{self, StepFinder};
 use crate::store::Store;
 use crate::store::facts::{Facts, Health, Window};
-use crate::store::names::Names;
+use crate::store::memory::{MemoryHistory, MemoryKey};
+use crate::store::names::{Names, Stack};
 use crate::store::state::State;
 use crate::store::turns::Turns;
 use crate::sums::level::Level;
@@ -300,6 +301,28 @@ impl View {
     /// whenever the trace forgets its oldest part.
     pub fn shares_names_with(&self, other: &View) -> bool {
         Arc::ptr_eq(&self.shared, &other.shared)
+    }
+}
+
+/// GPU memory.
+impl View {
+    /// Who has held memory, for each process and GPU. This unpacks nothing.
+    pub fn memory(&self) -> impl Iterator<Item = (MemoryKey, &MemoryHistory)> {
+        let histories = self.state.memory.histories.iter();
+        histories.map(|(&key, history)| (key, &**history))
+    }
+
+    /// How many tables of memory have found no room.
+    pub fn left_out_memory_tables(&self) -> u64 {
+        self.state.memory.left_out
+    }
+
+    /// The stack that a table of memory gives by its id in the stream, once it is defined.
+    pub fn defined_stack(&self, id: DefinitionId) -> Option<Arc<Stack>> {
+        if id == DefinitionId::NONE {
+            return None;
+        }
+        self.shared.store.names.lock().defined_stack(id)
     }
 }
 

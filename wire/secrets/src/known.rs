@@ -118,6 +118,7 @@ impl Secrets {
             | Record::Outline(_)
             | Record::Totals(_)
             | Record::Stalls(_)
+            | Record::Holdings(_)
             | Record::Counter(_)
             | Record::Counts(_) => {}
         }

@@ -133,6 +133,7 @@ impl Coverage {
             | Record::Output(_)
             | Record::Totals(_)
             | Record::Stalls(_)
+            | Record::Holdings(_)
             | Record::Counter(_)
             | Record::Counts(_) => {}
         }

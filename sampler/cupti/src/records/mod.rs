@@ -16,8 +16,10 @@ pub mod graph;
 pub mod host_function;
 pub mod kernel;
 pub mod memcpy;
+pub mod memory;
 pub mod memset;
 pub mod overhead;
+pub mod paging;
 mod request;
 pub mod stream_event;
 mod work;
@@ -71,6 +73,8 @@ activities! {
     memset => Memset(memset: memset::Memset),
     host_function => HostFunction(function: host_function::HostFunction),
     stream_event => StreamEvent(event: stream_event::StreamEvent),
+    memory => Memory(change: memory::MemoryChange),
+    paging => Paging(paging: paging::Paging),
 }
 
 /// The kinds that may be on after CUPTI has refused to trace kernels.

@@ -13,6 +13,8 @@ pub struct Wanted {
     pub whole_graphs: bool,
     /// Whether to record the CUDA events that streams record and wait for.
     pub stream_events: bool,
+    /// Whether to record the driver's allocations.
+    pub memory: bool,
 }
 
 /// All that the module of an activity needs to decide which of its kinds to turn on.

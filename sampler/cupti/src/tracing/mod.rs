@@ -341,6 +341,11 @@ impl Tracing {
         }
     }
 
+    /// Records the page faults and migrations of managed memory from now on.
+    pub fn record_paging(&self) -> Result<(), Error> {
+        records::paging::turn_on(&self.cupti)
+    }
+
     /// Whether records are timed by the wall clock, and it has been stepped since the last call.
     pub fn clock_was_stepped(&self) -> bool {
         !self.has_own_clock && clock::align()

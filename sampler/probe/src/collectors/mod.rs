@@ -6,6 +6,7 @@ pub mod counters;
 mod demand;
 pub mod gpu;
 mod host_samples;
+mod memory;
 pub mod nvtx;
 mod output;
 mod stack_sources;
@@ -22,6 +23,7 @@ use self::counters::{CounterCollector, CounterSettings};
 use self::demand::Demand;
 use self::gpu::{GpuCollector, GpuSettings, Neighbours};
 use self::host_samples::HostSampleCollector;
+use self::memory::{MemoryCollector, MemorySettings};
 use self::nvtx::NvtxCollector;
 use self::output::Output;
 use self::stack_sources::StackSources;
@@ -51,6 +53,7 @@ pub struct Collectors {
     counters: &'static CounterCollector,
     call_stacks: &'static CallStackCollector,
     host_samples: HostSampleCollector,
+    memory: &'static MemoryCollector,
     pub nvtx: &'static NvtxCollector,
     pub threads: &'static ThreadCollector,
 }
@@ -73,6 +76,7 @@ impl Collectors {
             stack_sources,
             nvtx,
         ));
+        let memory = leak(MemoryCollector::new(outbox, output, process, call_stacks));
         Collectors {
             outbox,
             output,
@@ -86,18 +90,20 @@ impl Collectors {
                 counters,
                 threads,
                 call_stacks,
+                memory,
             }),
             counters,
             call_stacks,
             host_samples: HostSampleCollector::new(outbox, output, demand, stack_sources, threads),
+            memory,
             nvtx,
             threads,
         }
     }
 
-    /// Every collector, in the order of flushing. Counters and stacks come after the GPU, whose
+    /// Every collector, in the order of flushing. Counters, memory and stacks come after the GPU, whose
     /// records they go with.
-    fn all(&self) -> [&dyn Collector; 6] {
+    fn all(&self) -> [&dyn Collector; 7] {
         let Collectors {
             outbox: _,
             output: _,
@@ -107,10 +113,19 @@ impl Collectors {
             counters,
             call_stacks,
             host_samples,
+            memory,
             nvtx,
             threads,
         } = self;
-        [gpu, *counters, *call_stacks, host_samples, *nvtx, *threads]
+        [
+            gpu,
+            *counters,
+            *memory,
+            *call_stacks,
+            host_samples,
+            *nvtx,
+            *threads,
+        ]
     }
 
     /// Starts the collectors that need CUDA. It `is_late` if CUDA was running before the recording.
@@ -137,14 +152,21 @@ impl Collectors {
                 self.host_samples.start(());
             }
         }
+        self.memory.start(MemorySettings {
+            detail: start.memory,
+            is_late,
+        });
+        self.memory.follow(self.gpu.tracing());
     }
 
     /// Flushes every collector, and returns the time up to which all of them are complete.
     pub fn flush(&self, now: u64) -> u64 {
+        self.memory.follow(self.gpu.tracing());
         let mut complete_ns = now;
         for collector in self.all() {
             complete_ns = complete_ns.min(collector.flush(now));
         }
+        self.memory.settle(complete_ns, now);
         self.call_stacks.settle(complete_ns);
         complete_ns
     }

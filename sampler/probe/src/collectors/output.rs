@@ -3,6 +3,7 @@
 //! A process has one series of ids, and so one of these, which collectors lock for a whole message.
 
 use rustc_hash::FxHashMap;
+use wire::frame::Body;
 use wire::record::Shape;
 use wire::stack::SharedStack;
 use wire::{Batch, Catalog, DefinitionId, Event, Overrides};
@@ -94,6 +95,11 @@ impl Output {
         while !self.block.push_with_overrides(event, overrides) {
             self.message.take_events(&mut self.block);
         }
+    }
+
+    /// Adds a record, behind the definitions that it refers to.
+    pub fn add_record(&mut self, record: &impl Body) {
+        self.message.add(record);
     }
 
     pub fn send(&mut self, outbox: &Outbox) {

@@ -1,4 +1,4 @@
-//! Finds what sets a snapshot off: a broken rule, or a crash. Time that is pending, lost or not
+//! Finds what sets a snapshot off: a broken rule, a crash, or a lack of GPU memory. Time that is pending, lost or not
 //! recorded sets nothing off.
 
 use std::collections::VecDeque;
@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 use wire::codes::{HoleCause, TriggerKind};
 use wire::measure::Span;
-use wire::record::{Exit, Hole, Metric, Process, ProcessEnd, Trigger};
+use wire::record::{Exit, Holdings, Hole, Metric, Process, ProcessEnd, Trigger};
 use wire::{Batch, Metadata, MetricId, ProcessId, Record};
 
 use super::rule::Rule;
@@ -101,6 +101,7 @@ impl TriggerDetector {
                 }
             }
             Record::ProcessEnd(end) => triggers.extend(self.check_process_end(end)),
+            Record::Holdings(holdings) => triggers.extend(self.check_holdings(holdings)),
             Record::Exit(exit) => triggers.extend(check_exit(exit)),
             Record::Header(header) => {
                 self.turn_waking_ns = WAKING_NS.min(header.turn_ns / WAKING_PARTS_OF_TURN)
@@ -153,6 +154,20 @@ impl TriggerDetector {
             &mut self.unknown_spans,
             Span::new(hole.start_ns, hole.end_ns),
         );
+    }
+
+    /// Returns a trigger if the table is that of a request for memory that failed.
+    fn check_holdings(&self, holdings: &Holdings) -> Option<Trigger<String>> {
+        holdings.refusal?;
+        let process = self.cuda_processes.get(&holdings.process)?;
+        let subject = format!(
+            "{} (pid {}) ran out of memory on GPU {}",
+            process.name, process.pid, holdings.device
+        );
+        Some(Trigger {
+            process: holdings.process,
+            ..at_moment(TriggerKind::OUT_OF_MEMORY, holdings.time_ns, subject)
+        })
     }
 
     /// Forgets a process, and returns a trigger if it has crashed.

@@ -13,7 +13,7 @@ use wire::kinds::DropClass;
 use wire::limits::clip;
 use wire::measure::{Span, Unreported};
 use wire::probe::{self, Busy, CudaStarted, Hello, Start, TracingResumed};
-use wire::record::{Checkpoint, Counts, Hole, Metric, Process, ProcessEnd, Thread};
+use wire::record::{Checkpoint, Counts, Holdings, Hole, Metric, Process, ProcessEnd, Thread};
 use wire::stalls::{MAX_PATH_BYTES, Stalls};
 use wire::{Batch, Content, Error, Frame, Kind, ProcessId, Record, Splitter};
 
@@ -536,6 +536,7 @@ impl Connection {
                     self.hub().publish(Stalls { process, ..stalls });
                 }
             }
+            Record::Holdings(holdings) => self.take_holdings(holdings),
             Record::Note(note) => self.note(note.level, clip(&note.text)),
             Record::Hole(hole) => {
                 let span = Span::new(hole.start_ns, hole.end_ns);
@@ -562,6 +563,22 @@ impl Connection {
             | Record::Totals(_)
             | Record::Counter(_) => {}
         }
+    }
+
+    fn take_holdings(&mut self, holdings: Holdings) {
+        let own_time = self.own_time();
+        let [since_ns, peak_ns, time_ns] = [holdings.since_ns, holdings.peak_ns, holdings.time_ns]
+            .map(|time| {
+                self.recording_time(time)
+                    .clamp(own_time.start, own_time.end)
+            });
+        self.renumberer.publish_holdings(Holdings {
+            process: self.process.id,
+            since_ns,
+            peak_ns,
+            time_ns,
+            ..holdings
+        });
     }
 
     fn take_checkpoint(&mut self, complete_ns: u64) {

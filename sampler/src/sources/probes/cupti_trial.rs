@@ -91,6 +91,7 @@ const ONLY_WORK: Wanted = Wanted {
     calls: |_| false,
     whole_graphs: false,
     stream_events: false,
+    memory: false,
 };
 
 struct KernelSeen(AtomicBool);

@@ -1,4 +1,4 @@
-//! Moves a probe's events from its own names, devices and clock to the recording's.
+//! Moves a probe's events and tables of memory from its own names, devices and clock to the recording's.
 //!
 //! The table of kinds says which fields of an event hold ids, so no kind is named here.
 
@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use wire::codes::HoleCause;
-use wire::kinds::{LaneField, OpField};
-use wire::record::{Device, Hole, Shape};
+use wire::kinds::OpField;
+use wire::record::{Device, Holdings, Hole, Shape};
 use wire::stack::Entry;
 use wire::{Batch, DefinitionId, DeviceId, Event, LaunchShape, Metadata, Overrides, Record};
 
@@ -54,12 +54,46 @@ pub struct Renumberer {
     generation: u64,
     /// The recording's number for each of CUDA's ordinals.
     devices: FxHashMap<DeviceId, DeviceId>,
-    held: VecDeque<HeldBatch>,
+    held: VecDeque<Held>,
 }
 
-struct HeldBatch {
+/// Something that waits for its devices to be described, or for its stacks to be named.
+struct Held {
     since: Instant,
-    batch: Batch,
+    content: HeldContent,
+}
+
+enum HeldContent {
+    Events(Batch),
+    Holdings(Holdings),
+}
+
+impl HeldContent {
+    fn bytes(&self) -> usize {
+        match self {
+            HeldContent::Events(batch) => batch.bytes(),
+            HeldContent::Holdings(table) => size_of::<Held>() + size_of_val(&table.holders[..]),
+        }
+    }
+
+    fn has_device(&self, is_wanted: impl Fn(DeviceId) -> bool) -> bool {
+        match self {
+            HeldContent::Events(batch) => {
+                let mut events = batch.events.iter();
+                events.any(|event| has_device(event) && is_wanted(event.device))
+            }
+            HeldContent::Holdings(table) => is_wanted(table.device),
+        }
+    }
+
+    fn for_each_stack(&self, each: impl FnMut(DefinitionId)) {
+        match self {
+            HeldContent::Events(batch) => {
+                batch.events.iter().map(|event| event.stack).for_each(each)
+            }
+            HeldContent::Holdings(table) => table.stacks().for_each(each),
+        }
+    }
 }
 
 impl Renumberer {
@@ -112,9 +146,18 @@ impl Renumberer {
 
     /// Publishes a batch, as soon as its devices and the names in its stacks are known.
     pub fn publish(&mut self, batch: Batch) {
-        self.held.push_back(HeldBatch {
+        self.hold(HeldContent::Events(batch));
+    }
+
+    /// Like [`publish`](Self::publish), for a table whose times are the recording's already.
+    pub fn publish_holdings(&mut self, holdings: Holdings) {
+        self.hold(HeldContent::Holdings(holdings));
+    }
+
+    fn hold(&mut self, content: HeldContent) {
+        self.held.push_back(Held {
             since: Instant::now(),
-            batch,
+            content,
         });
         self.release_ready();
     }
@@ -154,33 +197,31 @@ impl Renumberer {
             return true;
         };
         let mut unnamed = FxHashSet::default();
-        for stack in oldest.batch.events.iter().map(|event| event.stack) {
+        oldest.content.for_each_stack(|stack| {
             if stack == DefinitionId::NONE
                 || self.named_stacks.contains(&stack)
                 || unnamed.contains(&stack)
             {
-                continue;
+                return;
             }
             if want_names(&mut self.namer, &self.definitions, stack) {
                 self.named_stacks.insert(stack);
             } else {
                 unnamed.insert(stack);
             }
-        }
+        });
         unnamed.is_empty()
     }
 
-    fn waits_for_device(&self, held: &HeldBatch) -> bool {
-        let mut events = held.batch.events.iter();
-        let has_unknown_device =
-            events.any(|event| has_device(event) && !self.devices.contains_key(&event.device));
-        has_unknown_device
+    fn waits_for_device(&self, held: &Held) -> bool {
+        held.content
+            .has_device(|device| !self.devices.contains_key(&device))
             && held.since.elapsed() < DEVICE_TIMEOUT
             && self.held_bytes() < MAX_HELD_BYTES
     }
 
     fn held_bytes(&self) -> usize {
-        self.held.iter().map(|held| held.batch.bytes()).sum()
+        self.held.iter().map(|held| held.content.bytes()).sum()
     }
 
     pub fn release_all(&mut self) {
@@ -195,9 +236,30 @@ impl Renumberer {
     }
 
     fn release_oldest(&mut self) {
-        let Some(HeldBatch { mut batch, .. }) = self.held.pop_front() else {
-            return;
-        };
+        match self.held.pop_front().map(|held| held.content) {
+            Some(HeldContent::Events(batch)) => self.release_events(batch),
+            Some(HeldContent::Holdings(holdings)) => self.release_holdings(holdings),
+            None => return,
+        }
+
+        for stack in self.unfinished_stacks.drain(..) {
+            self.stack_ids.remove(&stack);
+        }
+        if self.namer.make_room() || self.named_stacks.len() > wire::limits::DEFINITIONS {
+            self.named_stacks.clear();
+        }
+    }
+
+    fn release_holdings(&mut self, mut holdings: Holdings) {
+        let hub = self.hub.clone();
+        let hub = &mut *hub.lock();
+        self.follow_catalog(hub);
+        holdings.device = self.device(holdings.device, hub);
+        holdings.renumber_stacks(|stack| self.stack(stack, hub));
+        hub.publish(holdings.into());
+    }
+
+    fn release_events(&mut self, mut batch: Batch) {
         let hub = self.hub.clone();
         let now = hub.clock.now();
 
@@ -226,13 +288,6 @@ impl Renumberer {
             hub.publish(hole.into());
         }
         hub.publish_events(batch);
-
-        for stack in self.unfinished_stacks.drain(..) {
-            self.stack_ids.remove(&stack);
-        }
-        if self.namer.make_room() || self.named_stacks.len() > wire::limits::DEFINITIONS {
-            self.named_stacks.clear();
-        }
     }
 
     /// Makes room in the catalog, and forgets the ids that are no longer valid there.
@@ -417,7 +472,7 @@ fn with_texts<'a>(entry: &Entry<DefinitionId>, definitions: &'a Metadata) -> Ent
 
 #[inline]
 fn has_device(event: &Event) -> bool {
-    event.kind.info().lane == LaneField::Stream
+    event.kind.info().lane.has_device()
 }
 
 /// Whether a probe may send this event. It must not make up the readings of the node's sensors.

@@ -18,7 +18,7 @@ pub struct Change<'a> {
     pub(super) b: Side<'a>,
     /// Whether the times are what all runs of the thing take of a step, and not what one takes.
     pub(super) is_per_step: bool,
-    /// How much slower B is.
+    /// How much slower, or larger, B is.
     pub(super) percent: Option<f64>,
     /// The larger of the thing's shares in the two runs.
     pub(super) share: f64,
@@ -31,6 +31,8 @@ pub(super) struct Side<'a> {
     /// The run's figures, unless only the other run has the thing.
     pub row: Option<&'a Measured>,
     pub ns: Option<u64>,
+    /// The size, in the row of the memory.
+    pub bytes: Option<u64>,
     /// How often the thing runs in a step.
     pub runs_per_step: Option<f64>,
 }
@@ -47,9 +49,10 @@ impl<'a> Side<'a> {
         let mut side = Side {
             row,
             ns,
+            bytes: run.peak_bytes.filter(|_| category == Category::Memory),
             runs_per_step: None,
         };
-        if category > Category::WholeRun {
+        if category > Category::Memory {
             side.runs_per_step = run
                 .step_count()
                 .map(|steps| units::share(side.count(), steps));
@@ -110,10 +113,10 @@ impl<'a> Change<'a> {
                 _ => {}
             }
         }
-        if let Some(a_ns @ 1..) = self.a.ns
-            && let Some(b_ns) = self.b.ns
+        if let Some(before @ 1..) = self.a.ns.or(self.a.bytes)
+            && let Some(after) = self.b.ns.or(self.b.bytes)
         {
-            self.percent = Some((b_ns as f64 / a_ns as f64 - 1.0) * 100.0);
+            self.percent = Some((after as f64 / before as f64 - 1.0) * 100.0);
         }
     }
 

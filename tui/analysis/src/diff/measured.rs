@@ -21,6 +21,8 @@ pub enum Category {
     StepPart,
     /// The time from the first work to the last.
     WholeRun,
+    /// The most GPU memory that a process has in use.
+    Memory,
     Line,
     Work(Kind),
     Range,
@@ -43,6 +45,7 @@ impl Category {
                 "step"
             }
             Category::WholeRun => "run",
+            Category::Memory => "memory",
             Category::Line => "line",
             Category::Work(kind) => kind.name(),
             Category::Range => "range",

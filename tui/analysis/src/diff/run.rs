@@ -16,6 +16,7 @@ use super::variants::Variants;
 use super::whole::Whole;
 use crate::counters::{Counters, Profile};
 use crate::describe;
+use crate::memory::Statement;
 use crate::steps::Phase;
 use crate::units::share;
 
@@ -40,6 +41,8 @@ pub struct Run {
     step_range: Option<NameId>,
     pub(super) whole: Whole,
     pub(super) has_stacks: bool,
+    /// The most memory that one process had in use on one GPU, start-up included.
+    pub(super) peak_bytes: Option<u64>,
     /// How the program ended, if it did not succeed.
     pub(super) failed_exit: Option<Exit>,
 }
@@ -83,6 +86,14 @@ impl Run {
             add_step_parts(&mut rows, view, &pace, list.device);
         }
         rows.push(figure(Category::WholeRun, "time", 1, whole.ns));
+        let largest = Statement::all(view, window, 0).into_iter().next();
+        let peak_bytes = largest.map(|statement| statement.peak.bytes_in_use());
+        if peak_bytes.is_some() {
+            rows.push(Measured {
+                is_held_to_limit: false,
+                ..figure(Category::Memory, "peak", 1, None)
+            });
+        }
 
         let names = view.names();
         rows.sort_unstable_by(|a, b| a.key(&names).cmp(&b.key(&names)));
@@ -93,6 +104,7 @@ impl Run {
             all_step_count,
             step_range,
             whole,
+            peak_bytes,
             has_stacks: view.has_stacks(),
             failed_exit: describe::failed_exit(view.facts()),
         }

@@ -44,12 +44,13 @@ impl<'a> ChangeTable<'a> {
             let is_one_sided = pair.a.is_none() || pair.b.is_none();
             let is_shown = match category {
                 Category::WholeRun => basis == Basis::WholeRun,
+                Category::Memory => !is_one_sided,
                 Category::Line => compare_lines(a, b) && !has_unlike_steps,
                 Category::StepPart if share == 0.0 => false,
                 _ if category.is_step() => basis == Basis::Steps || is_one_sided,
                 _ => true,
             };
-            if is_shown && category <= Category::WholeRun {
+            if is_shown && category <= Category::Memory {
                 step_pairs.push(pair);
             } else if is_shown {
                 entries.push(Entry {
@@ -112,6 +113,8 @@ impl<'a> Table for ChangeTable<'a> {
             .for_people_if(has_steps),
             Column::nested("counters", "counters", compare_counters)
                 .for_people_if(self.a.has_counters() && self.b.has_counters()),
+            Column::bytes("a_bytes", "bytes A", |row: &Change| row.a.bytes).only_for_programs(),
+            Column::bytes("b_bytes", "bytes B", |row: &Change| row.b.bytes).only_for_programs(),
             Column::optional_text("label", "name", |row: &Change| Some(label(row)))
                 .only_for_people(),
         ]
@@ -146,7 +149,10 @@ fn compare_counters(change: &Change) -> Option<Nested> {
 }
 
 fn label<'a>(change: &Change<'a>) -> Cow<'a, str> {
-    if change.is_per_step {
+    if let (Some(a_bytes), Some(b_bytes)) = (change.a.bytes, change.b.bytes) {
+        let [a_size, b_size] = [a_bytes, b_bytes].map(units::bytes);
+        format!("{}, from {a_size} to {b_size}", change.name).into()
+    } else if change.is_per_step {
         format!("{}, time a step", change.name).into()
     } else {
         change.name.into()

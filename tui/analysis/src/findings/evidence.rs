@@ -192,7 +192,8 @@ impl GpuEvidence<'_> {
         format!("{} of {whole}", units::percent(self.share(ns)))
     }
 
-    fn per_step(&self, count: u64) -> Option<f64> {
+    /// Divides a count by the steps, if there are any.
+    pub fn per_step(&self, count: u64) -> Option<f64> {
         let steps = self.run.steady_steps()?;
         Some(units::share(count, steps.count_with_cut()) * steps.processes as f64)
     }

@@ -7,13 +7,13 @@ use crate::describe;
 /// The kind of the finding.
 pub const FAILURE: &str = "failure";
 
-const CUDA_OUT_OF_MEMORY: i64 = 2;
+pub const CUDA_OUT_OF_MEMORY: i64 = 2;
 
 /// CUDA's results for a fault in a kernel, which a later call reports.
 const CUDA_KERNEL_FAULTS: std::ops::RangeInclusive<i64> = 700..=719;
 
 const SIGINT: u8 = 2;
-const SIGKILL: u8 = 9;
+pub const SIGKILL: u8 = 9;
 const SIGTERM: u8 = 15;
 
 /// Reports a program that failed. Libraries try calls and handle their failure, so failing calls
@@ -33,6 +33,21 @@ pub fn failure(run: &Evidence) -> Option<Finding> {
     let stack = run.stack(failed_call.and_then(|call| call.stack()));
     let finding = Finding::new(FAILURE, f64::MAX, text, advice);
     Some(finding.at(moment).in_stack(stack))
+}
+
+/// Keeps a failure from advising otherwise than the finding of this kind, if that explains it.
+pub fn leave_advice_to_cause(findings: &mut [Finding], kind: &str) {
+    let is_cause = |finding: &&Finding| finding.kind == kind && finding.weight == f64::MAX;
+    let Some(advice) = findings
+        .iter()
+        .find(is_cause)
+        .map(|cause| cause.advice.clone())
+    else {
+        return;
+    };
+    for failure in findings.iter_mut().filter(|own| own.kind == FAILURE) {
+        failure.advice.clone_from(&advice);
+    }
 }
 
 fn advice_for_result(result: i64) -> &'static str {

@@ -10,6 +10,7 @@ mod finding;
 mod latency;
 mod machine;
 mod slow_kernel;
+mod memory;
 mod small_grid;
 mod steps;
 mod straggler;
@@ -51,6 +52,7 @@ const GPU_RULES: &[fn(GpuEvidence) -> Option<Finding>] = &[
     work::dominant_kernel,
     work::communication,
     small_grid::small_grid,
+    memory::page_faults,
     machine::falling_clock,
     machine::cpu_contention,
     machine::untraced_process,
@@ -87,6 +89,8 @@ pub(crate) fn find(
     }
     let has_costs =
         findings.iter().any(|cost| cost.weight >= costs::MIN_GAIN) || evidence.company.is_waiting;
+    // Of findings that weigh the same, the first stays first: a lack of memory explains a failure.
+    findings.extend(memory::find(&evidence));
     for rule in RUN_RULES {
         findings.extend(rule(&evidence));
     }
@@ -105,6 +109,7 @@ pub(crate) fn find(
     if let Some(straggler) = straggler {
         put_straggler_first(&mut findings, straggler);
     }
+    failure::leave_advice_to_cause(&mut findings, memory::OUT_OF_MEMORY);
     drop_outlier_that_repeats_trigger(&mut findings);
     steps::drop_explained_outlier(&mut findings);
     findings.sort_by(Finding::by_importance);

@@ -119,6 +119,10 @@ impl EventRow {
                 device: event.lane.try_into().ok().map(DeviceId),
                 ..Place::default()
             },
+            LaneField::Memory => Place {
+                device: Some(event.device),
+                ..Place::default()
+            },
             LaneField::MetricScope => Place::default(),
         }
     }
@@ -143,7 +147,9 @@ impl EventRow {
             ValueField::Bytes if event.value > 0 => payload.bytes = event.value.try_into().ok(),
             ValueField::Result => payload.status = Some(event.value),
             ValueField::Graph if event.value > 0 => payload.graph = Some(event.value),
-            ValueField::Samples => payload.samples = event.value.try_into().ok(),
+            ValueField::Samples | ValueField::Faults => {
+                payload.samples = event.value.try_into().ok()
+            }
             ValueField::Bytes
             | ValueField::Graph
             | ValueField::Reading

@@ -8,6 +8,7 @@ pub mod findings;
 pub mod gaps;
 pub mod kernels;
 pub mod lines;
+pub mod memory;
 pub mod metrics;
 pub mod ranges;
 pub mod steps;

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use trace::{Item, NameId, Names, Span, StackId, View, Window};
+use trace::{Item, NameId, Names, Span, Stack, StackId, View, Window};
 use wire::codes::Level;
 use wire::kinds::OpField;
 use wire::record::{Checkpoint, Cut, End, Header, Output, ProcessEnd, Shape, Subject, Thread};
@@ -32,6 +32,7 @@ pub fn write_cut(
     let mut cut = CutWriter::new(view, view.within_cut(window), out);
     cut.write_metadata();
     cut.write_events(progress)?;
+    cut.write_memory()?;
     cut.write_reduced()?;
     cut.write_samples()?;
     // Holes come after the events, because only unpacking shows which blocks cannot be read.
@@ -199,17 +200,57 @@ impl<'a> CutWriter<'a> {
         let Some(stack) = item.stack() else {
             return DefinitionId::NONE;
         };
-        *self.new_stack_ids.entry(stack).or_insert_with(|| {
-            let entries = names.stack(stack).entries().iter().map(|entry| Entry {
-                kind: entry.kind,
-                function: &*entry.function,
-                file: &*entry.file,
-                line: entry.line,
-            });
-            let entries: Vec<_> = entries.collect();
-            self.catalog
-                .stack(&entries, |record| self.writer.record(record))
-        })
+        if let Some(&known) = self.new_stack_ids.get(&stack) {
+            return known;
+        }
+        let new = self.define_stack(names.stack(stack));
+        self.new_stack_ids.insert(stack, new);
+        new
+    }
+
+    fn define_stack(&mut self, stack: &Stack) -> DefinitionId {
+        let entries = stack.entries().iter().map(|entry| Entry {
+            kind: entry.kind,
+            function: &*entry.function,
+            file: &*entry.file,
+            line: entry.line,
+        });
+        let entries: Vec<_> = entries.collect();
+        self.catalog
+            .stack(&entries, |record| self.writer.record(record))
+    }
+
+    /// Writes the tables of memory that the window touches, and the one that holds as it opens.
+    fn write_memory(&mut self) -> Result<(), Error> {
+        let view = self.view;
+        let window = self.window;
+        let mut new_ids = FxHashMap::default();
+        for (_, history) in view.memory() {
+            let opening = history.table_at(window.start);
+            let refusals = history
+                .refusals
+                .iter()
+                .filter(|own| window.contains(own.span.end));
+            for table in opening
+                .into_iter()
+                .chain(history.tables_in(window))
+                .chain(refusals)
+            {
+                if self.catalog.make_room() {
+                    new_ids.clear();
+                }
+                let mut record = table.to_record();
+                record.renumber_stacks(|old_id| {
+                    *new_ids.entry(old_id).or_insert_with(|| {
+                        let stack = view.defined_stack(old_id);
+                        stack.map_or(DefinitionId::NONE, |stack| self.define_stack(&stack))
+                    })
+                });
+                self.writer.record(record);
+                self.writer.flush()?;
+            }
+        }
+        Ok(())
     }
 
     /// The id in the cut of the name or shape that `item` refers to. It is defined when it is first

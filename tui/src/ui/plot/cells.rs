@@ -237,7 +237,7 @@ impl Cells<'_> {
             None
         };
         self.bars(canvas, y, std::slice::from_ref(row), lane_style);
-        if let Lane::Marks { .. } | Lane::Queued { .. } = lane {
+        if let Lane::Marks { .. } | Lane::Queued { .. } | Lane::Allocations(_) = lane {
             self.marks(canvas, y, row);
             return;
         }

@@ -4,6 +4,7 @@
 mod code;
 mod gaps;
 mod kernels;
+mod memory;
 mod node;
 mod ranges;
 mod ranks;
@@ -22,6 +23,7 @@ pub fn all() -> Vec<Box<dyn Screen>> {
         Box::new(ListScreen::<ranges::Ranges>::new()),
         Box::new(node::Node::default()),
         Box::new(code::Code::new()),
+        Box::new(memory::Memory::default()),
     ]
 }
 

@@ -44,6 +44,9 @@ fn left_out_of(lane: Lane, left_out: &LeftOut) -> &[Span] {
         Lane::Samples { .. }
         | Lane::Calls { .. }
         | Lane::Overheads { .. }
+        | Lane::PageFaults(_)
+        | Lane::Migrations(_)
+        | Lane::Allocations(_)
         | Lane::Queued { .. } => &left_out.calls,
         Lane::Device(_) | Lane::Idle(..) | Lane::Communication(_) | Lane::Stream { .. } => {
             &left_out.work

@@ -366,16 +366,19 @@ impl Intake<'_> {
                     self.note_definition(id, entries.len() * MIN_ENTRY_BYTES);
                 }
             }
-            _ => {
-                if self
-                    .history
-                    .as_mut()
-                    .is_none_or(|history| history.admit(&record))
-                {
-                    self.state.add_record(record);
-                }
+            _ if !self.admit(&record) => {}
+            Record::Holdings(holdings) => {
+                let definitions = &self.names.lock().definitions;
+                self.state.add_holdings(holdings, definitions);
             }
+            _ => self.state.add_record(record),
         }
+    }
+
+    /// Notes a record in the history, and says whether it is about anything that is still kept.
+    fn admit(&mut self, record: &Record) -> bool {
+        let history = self.history.as_mut();
+        history.is_none_or(|history| history.admit(record))
     }
 
     fn note_definition(&mut self, id: wire::DefinitionId, text_bytes: usize) {

@@ -99,6 +99,7 @@ impl History {
             Record::Thread(thread) => thread.process,
             Record::Counts(counts) => counts.process,
             Record::Stalls(stalls) if stalls.process != ProcessId::NODE => stalls.process,
+            Record::Holdings(holdings) => holdings.process,
             Record::ProcessEnd(end) => end.process,
             _ => return true,
         };
@@ -153,6 +154,7 @@ impl History {
         // Nothing has been worked out yet that this change could void.
         state.coverage.take_change();
         state.reduced.forget_before(oldest.end_ns);
+        state.memory.forget_before(oldest.end_ns);
         self.forget_processes(&mut state, oldest.end_ns);
         self.forget_threads(&mut state, drawn);
 

@@ -6,6 +6,7 @@ pub(crate) mod cache;
 pub(crate) mod facts;
 pub(crate) mod feed;
 pub(crate) mod history;
+pub(crate) mod memory;
 mod moving;
 pub(crate) mod names;
 pub(crate) mod plan;

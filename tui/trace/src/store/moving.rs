@@ -30,6 +30,7 @@ impl State {
             coverage: self.coverage.moved(by_ns),
             blocks,
             reduced: self.reduced.moved(by_ns),
+            memory: self.memory.moved(by_ns),
             output: self.output.clone(),
             secrets: self.secrets.clone(),
             end_ns: self.end_ns + by_ns,

@@ -7,9 +7,12 @@ use secrets::Secrets;
 use wire::Record;
 use wire::block::Summary;
 use wire::measure::{Coverage, Span};
+use wire::record::Holdings;
 
 use super::blocks::{BlockEntry, Blocks, Location};
 use super::facts::{Facts, Health};
+use super::memory::Memory;
+use super::names::Definitions;
 use super::plan::{Plan, TileSize};
 use super::reduced::{LeftOut, Reduced};
 use super::turns::Turns;
@@ -37,6 +40,7 @@ pub(crate) struct State {
     pub coverage: Coverage,
     pub blocks: Blocks,
     pub reduced: Reduced,
+    pub memory: Memory,
     /// The end of what the program printed.
     pub output: Arc<String>,
     pub secrets: Secrets,
@@ -143,12 +147,18 @@ impl State {
             self.closed_ns = end.time_ns;
         }
         match record {
-            Record::Checkpoint(_) | Record::Hole(_) | Record::ProcessEnd(_) => {}
+            Record::Checkpoint(_) | Record::Hole(_) => {}
+            Record::ProcessEnd(end) => self.memory.end_process(&end),
             Record::Totals(part) => self.reduced.add_totals(part),
             Record::Outline(outline) => self.reduced.add_outline(outline),
             Record::Output(output) => self.add_output(&output.text),
             fact => self.add_fact(fact),
         }
+    }
+
+    pub(super) fn add_holdings(&mut self, holdings: Holdings, definitions: &Definitions) {
+        self.end_ns = self.end_ns.max(holdings.time_ns);
+        self.memory.add(holdings, definitions);
     }
 
     fn add_output(&mut self, text: &str) {

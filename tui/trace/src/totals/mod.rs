@@ -1,5 +1,6 @@
 //! The totals of any window: kept sections for its inside, and fresh slices for its edges.
 
+pub(crate) mod paging;
 mod reduced;
 pub(crate) mod sections;
 mod sums;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use wire::DeviceId;
 
+use super::paging::Paging;
 use crate::idle::blame::Blame;
 use crate::idle::sums::DeviceTotals;
 use crate::slice::Slice;
@@ -21,6 +22,7 @@ use crate::tracks::track::SumContext;
 pub(super) struct Sums {
     pub tracks: TrackSums,
     pub devices: BTreeMap<DeviceId, DeviceTotals>,
+    pub paging: Paging,
 }
 
 impl Sums {
@@ -35,6 +37,8 @@ impl Sums {
                 .or_default()
                 .add(&host, blame.as_ref(), id, device, keep_gaps);
         }
+
+        self.paging.add(slice);
 
         let mut context = SumContext {
             span: slice.span,
@@ -59,7 +63,12 @@ impl Sums {
 
     /// Adds the sums of the span that follows.
     pub fn merge(&mut self, later: &Sums, keep_gaps: usize) {
-        let Sums { tracks, devices } = later;
+        let Sums {
+            tracks,
+            devices,
+            paging,
+        } = later;
+        self.paging.merge(paging);
         self.tracks.merge(tracks);
         self.tracks.seal();
         for (&id, device) in devices {

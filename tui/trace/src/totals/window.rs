@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use wire::measure::{Span, Tally, Total};
 use wire::{DeviceId, Kind};
 
+use super::paging::Paging;
 use super::sums::Sums;
 use crate::idle::sums::DeviceTotals;
 use crate::ids::{NameId, StackId};
@@ -49,6 +50,7 @@ pub struct Totals {
     pub failed_calls: u64,
     pub first_failure: Option<Item>,
     pub last_kernel: Option<Item>,
+    pub paging: Paging,
     pub series: BTreeMap<Series, SeriesTotals>,
     /// The first and the last sample of each series that is about one thread.
     pub thread_samples: BTreeMap<ThreadSeries, SampleEnds>,
@@ -56,7 +58,11 @@ pub struct Totals {
 
 impl Totals {
     pub(super) fn new(span: Span, turns: Turns, sums: Sums) -> Totals {
-        let Sums { tracks, devices } = sums;
+        let Sums {
+            tracks,
+            devices,
+            paging,
+        } = sums;
         let WorkSums {
             by_key,
             by_stack,
@@ -90,6 +96,7 @@ impl Totals {
             failed_calls: failed,
             first_failure,
             last_kernel,
+            paging,
             series,
             thread_samples,
         }

@@ -33,6 +33,8 @@ registry::tracks! {
     host_samples: host_samples::SampleTrack => Kind::HostSample,
     marks: PlainTrack => Kind::Mark,
     stream_events: PlainTrack => Kind::EventRecord | Kind::StreamWait,
+    paging: PlainTrack => Kind::Migration | Kind::PageFaults,
+    allocations: PlainTrack => Kind::Allocation | Kind::Release,
     sensors: sensors::SensorTrack => Kind::Sample,
     counters: counters::CounterTrack => Kind::CounterSample,
 }

@@ -4,7 +4,7 @@
 
 use wire::kinds::LaneField;
 use wire::measure::Span;
-use wire::{DeviceId, Event};
+use wire::{DeviceId, Event, Kind};
 
 use super::budget::MemoryBudget;
 use super::canvas::Canvas;
@@ -131,6 +131,9 @@ pub(crate) fn lane_of(item: &Item) -> Lane {
             stream: event.stream(),
         },
         LaneField::Device => Lane::Device(DeviceId(event.lane as u16)),
+        LaneField::Memory if event.kind == Kind::PageFaults => Lane::PageFaults(event.device),
+        LaneField::Memory if event.kind == Kind::Migration => Lane::Migrations(event.device),
+        LaneField::Memory => Lane::Allocations(event.device),
         LaneField::Thread if event.kind.is_labelled() => Lane::Marks {
             process,
             thread: event.thread(),

@@ -206,6 +206,7 @@ fn long_text(record: &mut Record) -> Option<&mut String> {
         | Record::Output(_)
         | Record::Totals(_)
         | Record::Stalls(_)
+        | Record::Holdings(_)
         | Record::Counter(_)
         | Record::Counts(_) => None,
     }

@@ -79,6 +79,7 @@ impl BudgetEncoder {
                 }
             }
             Record::Output(output) => self.sender.program_output.push(output),
+            Record::Holdings(holdings) => self.sender.memory_tables.push(holdings),
             // The totals of a replayed stream would overlap ours, and count its events twice.
             Record::Totals(_) | Record::Outline(_) => {}
             Record::End(end) => self.close(*end),

@@ -11,6 +11,7 @@ mod announcer;
 mod busy;
 mod encoder;
 mod held;
+mod memory;
 mod output;
 mod process;
 mod samples;

@@ -12,6 +12,7 @@ use wire::{Event, ProcessId, Record};
 
 use super::announcer::Announcer;
 use super::held::{HeldEvents, Selection};
+use super::memory::MemoryTables;
 use super::output::ProgramOutput;
 use super::process::ProcessState;
 use super::samples::SampleThinner;
@@ -27,6 +28,7 @@ mod share {
     pub const REPETITION: usize = 7;
     pub const OUTPUT: usize = 15;
     pub const OTHER_RECORDS: usize = 10;
+    pub const MEMORY: usize = 6;
     pub const SAMPLES: usize = 25;
     pub const TOTALS: usize = 25;
     pub const OUTLINES: usize = 5;
@@ -120,6 +122,7 @@ pub struct Sender {
     pub writer: RoundWriter,
     pub announcer: Announcer,
     pub program_output: ProgramOutput,
+    pub memory_tables: MemoryTables,
     totals: RunningTotals,
     sample_thinner: SampleThinner,
     /// The waiting records that are not metadata.
@@ -136,6 +139,7 @@ impl Sender {
             writer: RoundWriter::new(recording, rate),
             announcer: Announcer::new((rate / 4).max(1024)),
             program_output: ProgramOutput::new(rate),
+            memory_tables: MemoryTables::new(rate),
             totals: RunningTotals::default(),
             sample_thinner: SampleThinner::default(),
             other_records: VecDeque::new(),
@@ -227,6 +231,8 @@ impl Sender {
             .close(self.released_ns, &mut self.writer, &mut self.announcer);
         self.program_output.write(&mut self.writer, self.rate * 2);
         self.write_other_records(usize::MAX);
+        self.memory_tables
+            .write(self.rate * 2, &mut self.writer, &mut self.announcer);
         self.write_progress(usize::MAX);
         self.announcer.write_new(&mut self.writer, self.rate * 3);
     }
@@ -279,6 +285,10 @@ impl Sender {
         let for_output = self.share(share::OUTPUT).max(spare / 2);
         self.program_output.write(&mut self.writer, for_output);
         self.write_other_records(self.share(share::OTHER_RECORDS));
+
+        let for_memory = self.share(share::MEMORY).max(spare / 8);
+        self.memory_tables
+            .write(for_memory, &mut self.writer, &mut self.announcer);
     }
 
     fn write_other_records(&mut self, mut free_bytes: usize) {

@@ -20,6 +20,7 @@ use cupti::readings::{self, Observer, Tag};
 use cupti::records::call::Call;
 use wire::ThreadId;
 use wire::codes::Level;
+use wire::stack::SharedStack;
 
 use self::call_starts::{CallStarts, SkippedTags};
 pub use self::history::Site;
@@ -194,9 +195,21 @@ impl CallStackCollector {
     /// go, as when a signal handler has called `exit` or `fork`.
     #[inline]
     fn lock<'a, T>(&self, mutex: &'a Mutex<T>) -> Option<MutexGuard<'a, T>> {
-        lock_unless(mutex, |waited| {
-            !self.process.is_current() || (self.process.is_exiting() && waited.as_millis() > 20)
-        })
+        lock_unless(mutex, |waited| self.process.is_lock_abandoned(waited))
+    }
+
+    /// Reads the stack of the calling thread, which is allocating a tensor.
+    #[inline]
+    pub fn own_stack(&'static self) -> Option<SharedStack> {
+        if !self.is_on.load(Relaxed) || IS_READING.replace(true) {
+            return None;
+        }
+        let stack = unless_panicking(None, || {
+            let slot = OWN_SLOT.get().or_else(|| self.assign_slot())?;
+            self.lock(slot)?.reader.read_briefly(self.sources).cloned()
+        });
+        IS_READING.set(false);
+        stack
     }
 
     /// Notes where the calling thread is. If that has changed, it gives the time of the change.

@@ -28,6 +28,21 @@ struct JoinedStack {
 }
 
 impl StackReader {
+    /// Like [`read`](Self::read), but an autograd thread gets only the stack of the thread that waits
+    /// for it. That spares it an unwinding.
+    #[inline]
+    pub fn read_briefly(&mut self, sources: &StackSources) -> Option<&SharedStack> {
+        if let Some(interpreter) = sources.interpreter() {
+            if let Some(stack) = self.python.read(interpreter) {
+                return Some(stack);
+            }
+            if let Some(stack) = self.backward_caller.read(interpreter) {
+                return Some(stack);
+            }
+        }
+        self.native.read(&sources.modules)
+    }
+
     /// The calling thread's Python stack, or else its native one.
     #[inline]
     pub fn read(&mut self, sources: &StackSources) -> Option<&SharedStack> {

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use crate::collectors::call_stacks::CallStackCollector;
 use crate::collectors::counters::CounterCollector;
 use crate::collectors::demand::Demand;
+use crate::collectors::memory::MemoryCollector;
 use crate::collectors::output::Output;
 use crate::collectors::threads::ThreadCollector;
 use crate::outbox::Outbox;
@@ -19,4 +20,5 @@ pub struct Neighbours {
     pub counters: &'static CounterCollector,
     pub threads: &'static ThreadCollector,
     pub call_stacks: &'static CallStackCollector,
+    pub memory: &'static MemoryCollector,
 }

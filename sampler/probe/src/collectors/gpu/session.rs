@@ -151,6 +151,7 @@ impl Session {
     pub fn report_loss(&self, untimed_is_lost: bool) {
         let dropped = self.tracing.take_dropped();
         if dropped > 0 {
+            self.translator.note_dropped_records();
             self.mark_hole(HoleCause::CUPTI_DROPPED, dropped);
         }
 

@@ -12,7 +12,7 @@ use cupti::search::Places;
 use cupti::{Cupti, Needs, Release, Tracing};
 use wire::codes::Level;
 use wire::counters::StallSampling;
-use wire::probe::{KeptTime, Start};
+use wire::probe::{KeptTime, MemoryDetail, Start};
 
 use super::heartbeat::HEARTBEAT_CALL;
 use super::records;
@@ -47,6 +47,7 @@ pub struct GpuSettings {
     has_exact_counters: bool,
     stalls: StallSampling,
     forces_stream_events: bool,
+    records_memory: bool,
     /// Whether CUDA was running before the recording.
     is_late: bool,
     pub(super) kept_time: KeptTime,
@@ -68,6 +69,7 @@ impl GpuSettings {
             has_exact_counters: !start.counters.requests.is_empty(),
             stalls: start.stalls,
             forces_stream_events: start.forces_stream_events,
+            records_memory: start.memory != MemoryDetail::Off,
             is_late,
             kept_time: start.kept_time.clone(),
         }
@@ -112,6 +114,7 @@ impl GpuSettings {
             calls,
             whole_graphs: self.whole_graphs && !self.is_late,
             stream_events,
+            memory: self.records_memory,
         }
     }
 }

@@ -14,6 +14,7 @@ use super::leak::LeakWatch;
 use super::stalls::Stalls;
 use crate::collectors::call_stacks::Sites;
 use crate::collectors::counters::CounterCollector;
+use crate::collectors::memory::MemoryCollector;
 use crate::collectors::output::Output;
 use crate::collectors::threads::ThreadCollector;
 use crate::outbox::Outbox;
@@ -82,6 +83,7 @@ pub struct Surroundings<'a> {
     pub tracing: &'a Tracing,
     pub outbox: &'a Outbox,
     pub counters: &'a CounterCollector,
+    pub memory: &'a MemoryCollector,
     pub threads: &'a ThreadCollector,
     /// Where the threads were as they made their calls.
     pub sites: Sites<'a>,

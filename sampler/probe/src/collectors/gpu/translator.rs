@@ -49,6 +49,11 @@ impl Translator {
         state.recording.begin(now);
     }
 
+    /// Notes that CUPTI has dropped records, which may have been of any kind.
+    pub fn note_dropped_records(&self) {
+        self.neighbours.memory.forget_driver_blocks(monotonic_ns());
+    }
+
     fn translate(&self, tracing: &Tracing, records: Records<'_>) {
         let Neighbours {
             outbox,
@@ -57,6 +62,7 @@ impl Translator {
             counters,
             threads,
             call_stacks,
+            memory,
             ..
         } = self.neighbours;
         let state = &mut *self.lock();
@@ -79,6 +85,7 @@ impl Translator {
             tracing,
             outbox,
             counters,
+            memory,
             threads,
             sites,
         };
@@ -86,6 +93,7 @@ impl Translator {
         for record in records {
             state.translators.translate(record, &mut sink);
         }
+        state.translators.end_buffer(&mut sink);
         sink.finish();
         output.send(outbox);
 

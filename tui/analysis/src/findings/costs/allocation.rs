@@ -12,7 +12,7 @@ use crate::model::{Activity, Places, Share};
 const MIN_ALLOCATIONS: u64 = 5;
 
 /// Parts of the names of the calls that give memory back.
-const RELEASING_WORDS: [&str; 5] = ["Free", "Release", "Unmap", "Unregister", "Destroy"];
+const RELEASING_WORDS: [&str; 6] = ["Free", "Release", "Unmap", "Unregister", "Destroy", "Reset"];
 
 /// Reports memory that is allocated and freed again and again.
 pub fn allocation(trial: Trial<'_>) -> Option<Suspect<'_>> {

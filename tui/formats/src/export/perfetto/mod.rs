@@ -327,6 +327,7 @@ fn row_kind(event: &Event) -> RowKind {
             device: event.device,
             stream: event.stream(),
         },
+        LaneField::Memory => RowKind::Memory(event.device),
         LaneField::Device => RowKind::Device(DeviceId(event.lane as u16)),
         LaneField::Thread | LaneField::MetricScope | LaneField::Unknown => {
             RowKind::Thread(event.thread())
@@ -341,6 +342,7 @@ fn name_of_value(event: &Event) -> Option<&'static str> {
         ValueField::CudaEvent => Some("event"),
         ValueField::Reading => Some("reading"),
         ValueField::Samples => Some("samples"),
+        ValueField::Faults => Some("faults"),
         ValueField::Graph if event.value > 0 => Some("graph"),
         ValueField::Result if event.value != 0 => Some("result"),
         ValueField::Graph | ValueField::Result | ValueField::Nesting | ValueField::Unused => None,

@@ -47,6 +47,8 @@ pub enum RowKind {
         stream: StreamId,
     },
     Device(DeviceId),
+    /// The allocations, page faults and migrations of a device.
+    Memory(DeviceId),
     /// Ranges that need not nest, and so would make a thread's own slices look like their children.
     UnnestedRanges,
     Loss,
@@ -246,6 +248,7 @@ impl<'a> Tracks<'a> {
                 named_track(&format!("GPU {device} stream {stream} queued"), parent.uuid)
             }
             RowKind::Device(device) => named_track(&format!("GPU {device}"), parent.uuid),
+            RowKind::Memory(device) => named_track(&format!("GPU {device} memory"), parent.uuid),
             RowKind::UnnestedRanges => named_track("Ranges", parent.uuid),
             RowKind::Loss => named_track("Missing data", parent.uuid),
             RowKind::Notes => named_track("Notes", parent.uuid),

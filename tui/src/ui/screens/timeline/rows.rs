@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use analysis::memory::gauges;
 use analysis::{describe, units};
 use trace::{Cause, Facts, Lane, Series, ThreadKey, View};
 use wire::metrics::Role;
@@ -137,6 +138,9 @@ impl Rows<'_> {
                 // The lanes of all causes share the one row that comes with their device.
                 Lane::Idle(..) => {}
                 Lane::Communication(id) => self.add(Group::Device(id), "comm only", content),
+                Lane::PageFaults(id) => self.add(Group::Device(id), "page faults", content),
+                Lane::Migrations(id) => self.add(Group::Device(id), "migrations", content),
+                Lane::Allocations(id) => self.add(Group::Device(id), "allocations", content),
                 Lane::Stream {
                     device,
                     process,
@@ -193,6 +197,11 @@ impl Rows<'_> {
                     self.add_sensor(group, metric.info().subject, Some(metric));
                 }
             }
+            let mut memory = facts.metric(Role::GpuMemoryUsed, Some(id));
+            if gauges::is_integrated(facts, id) {
+                memory = memory.or(facts.metric(Role::RamUsed, None));
+            }
+            self.add_sensor(group, "memory", memory);
             self.add_sensor(group, "power", facts.metric(Role::GpuPower, Some(id)));
             self.add_sensor(group, "clock", facts.metric(Role::GpuClock, Some(id)));
             self.add_sensor(group, "temp", facts.metric(Role::GpuTemperature, Some(id)));

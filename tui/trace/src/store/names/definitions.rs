@@ -111,6 +111,11 @@ impl Definitions {
         Ok(stack.clone())
     }
 
+    /// A number that all ids of one stack share, while these definitions live.
+    pub fn stack_identity(&self, id: DefinitionId) -> Option<usize> {
+        Some(Arc::as_ptr(self.stacks.get(&id)?).addr())
+    }
+
     /// Whether any stack is defined.
     pub fn has_stacks(&self) -> bool {
         !self.stacks.is_empty()

@@ -17,6 +17,7 @@ use hashbrown::HashTable;
 use rustc_hash::{FxHashMap, FxHashSet};
 use wire::codes::{CallClass, CallRole, Memory, Overhead, Route};
 use wire::kinds::OpField;
+use wire::memory::{Heap, Move};
 use wire::record::Subject;
 use wire::stack::HostActivity;
 use wire::{DefinitionId, Event, Kind, Label};
@@ -149,6 +150,18 @@ impl Dictionary {
                 };
                 format!("copy {}{remark}", Route::from_op(op).direction.name()).into()
             }
+            OpField::Code if kind == Kind::Migration => {
+                let what = Move::from_op(op);
+                let verb = if what.is_requested {
+                    "prefetch"
+                } else {
+                    "migration"
+                };
+                format!("{verb} {}", what.direction.name()).into()
+            }
+            OpField::Code if matches!(kind, Kind::Allocation | Kind::Release) => {
+                format!("{} ({})", kind.name(), Heap(op as u8).name()).into()
+            }
             OpField::Code if kind == Kind::Overhead => Overhead(op).name().into(),
             OpField::Code if kind == Kind::HostSample => {
                 HostActivity::from_op(op).state.name().into()
@@ -169,6 +182,12 @@ impl Dictionary {
                 None
             }
         }
+    }
+
+    /// Like [`stack`](Self::stack), and gives the stack itself.
+    pub fn defined_stack(&mut self, id: DefinitionId) -> Option<Arc<Stack>> {
+        let number = self.stack(id)?;
+        Some(self.stacks.list.get(number).clone())
     }
 
     /// The name of the host samples with this stack: the function of its location, or else the file.

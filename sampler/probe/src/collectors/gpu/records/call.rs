@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use wire::codes::{CallClass, CallRole};
 use wire::{DefinitionId, Event, Kind, ThreadId};
 
+use super::memory_calls::MemoryUse;
 use super::translate::Translate;
 use crate::collectors::gpu::graph_stacks::CaptureStep;
 use crate::collectors::gpu::sink::Sink;
@@ -32,6 +33,7 @@ struct Function {
     name: DefinitionId,
     class: CallClass,
     capture_step: Option<CaptureStep>,
+    memory_use: MemoryUse,
 }
 
 /// What a runtime call has in common with the driver call that does its work.
@@ -98,6 +100,9 @@ impl Translate for CallTranslator {
             sink.recording.graph_stacks.see_call(thread, step, site);
         }
         let stack = site.and_then(|site| site.stack.as_ref());
+        if function.memory_use.concerns(&call) {
+            function.memory_use.report(&call, stack.cloned(), sink);
+        }
         let stack = stack.map_or(DefinitionId::NONE, |stack| sink.output.stack(stack));
         sink.emit(Event {
             stack,
@@ -146,5 +151,6 @@ fn look_up(id: FunctionId, sink: &mut Sink<'_>) -> Option<Function> {
         name: sink.output.name(name),
         class: CallClass::of(name),
         capture_step: CaptureStep::of(name),
+        memory_use: MemoryUse::of(name),
     })
 }

@@ -7,8 +7,11 @@ mod graph;
 mod host_function;
 mod kernel;
 mod memcpy;
+mod memory;
+mod memory_calls;
 mod memset;
 mod overhead;
+mod paging;
 mod stream_event;
 mod translate;
 
@@ -37,6 +40,10 @@ macro_rules! translators {
                 $(self.$module.begin_buffer();)*
             }
 
+            pub fn end_buffer(&mut self, sink: &mut Sink<'_>) {
+                $(self.$module.end_buffer(sink);)*
+            }
+
             #[inline]
             #[allow(unused_parens)]
             pub fn translate(&mut self, record: Record<'_>, sink: &mut Sink<'_>) {
@@ -61,4 +68,6 @@ translators! {
     Memset(record) => memset::MemsetTranslator,
     HostFunction(record) => host_function::HostFunctionTranslator,
     StreamEvent(record) => stream_event::StreamEventTranslator,
+    Memory(record) => memory::MemoryTranslator,
+    Paging(record) => paging::PagingTranslator,
 }

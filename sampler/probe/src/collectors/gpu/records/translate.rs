@@ -20,6 +20,9 @@ pub trait Translate: Default {
     /// within one buffer.
     fn begin_buffer(&mut self) {}
 
+    /// Runs after each buffer, for a kind that holds events back.
+    fn end_buffer(&mut self, _sink: &mut Sink<'_>) {}
+
     /// Gives [`Sink::emit`] the events that the record stands for, if any. Their times are checked
     /// there. This must not call CUDA or CUPTI.
     fn translate(&mut self, record: Self::Record<'_>, sink: &mut Sink<'_>);

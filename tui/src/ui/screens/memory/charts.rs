@@ -1,0 +1,119 @@
+//! Draws the layers of a process's memory over time, each on a scale of its own.
+
+use analysis::memory::{Layer, Moment, Statement, gauges};
+use analysis::{text, units};
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use trace::{Level, Picture, Span};
+use wire::memory::Heap;
+
+use crate::ui::canvas::Canvas;
+use crate::ui::plot::{self, Cells, Scene};
+
+/// Picks the layers to draw. One that only repeats the layer around it is left out.
+pub fn layers(statement: &Statement<'_>, has_process: bool) -> Vec<Layer> {
+    let mut layers = statement.layers();
+    let inside_driver = layers.iter().filter(|layer| layer.depth() == 2).count();
+    layers.retain(|&layer| match layer {
+        Layer::Process | Layer::Unexplained => has_process,
+        Layer::Driver => inside_driver > 2,
+        Layer::Reserved(Heap::POOL) => false,
+        Layer::Reserved(_) | Layer::Used(_) => true,
+    });
+    layers
+}
+
+/// What the charts of one process and GPU are drawn from.
+pub struct Charts<'a> {
+    pub scene: Scene<'a>,
+    pub statement: &'a Statement<'a>,
+    /// Its one series is the process's sensor, if there is one.
+    pub picture: &'a Picture,
+}
+
+impl Charts<'_> {
+    /// Draws a layer into `area`. Left of it stand its name, and `bytes`, which it holds at the cursor.
+    pub fn draw(&self, canvas: &mut Canvas<'_>, area: Rect, layer: Layer, bytes: Option<u64>) {
+        let state = self.scene.state;
+        let columns = 0..self.picture.pending.len();
+        let levels: Vec<Level> = columns.map(|column| self.level(layer, column)).collect();
+        let cells = Cells {
+            picture: self.picture,
+            view: &state.view,
+            names: &state.view.names(),
+            x: state.axis.plot.x,
+        };
+        // The scale suits the whole trace, so that it stays put while the view moves.
+        let tables = self.statement.history.tables.iter();
+        let most_bytes = tables
+            .map(|table| layer.most_bytes(table))
+            .max()
+            .unwrap_or(0);
+        let top = plot::overall_level(&levels).max.max(most_bytes as f64);
+        cells.chart(canvas, area.top()..area.bottom(), &levels, 0.0..top);
+
+        let width = cells.x - area.x - 1;
+        let figure = bytes.map_or("unknown".into(), units::bytes);
+        let figure_y = area.bottom() - 1;
+        let mut name_width = width;
+        if figure_y == area.y {
+            name_width = width.saturating_sub(text::width(&figure) as u16 + 1);
+        }
+        let figure = text::pad(&figure, width.into(), true);
+        canvas.text(area.x, figure_y, &figure, width, canvas.theme.faint());
+        canvas.text(
+            area.x,
+            area.y,
+            layer.name(),
+            name_width,
+            Style::new().bold(),
+        );
+    }
+
+    /// The most that a layer held in a cell.
+    fn level(&self, layer: Layer, column: usize) -> Level {
+        let span = self.picture.cell_span(column);
+        let sensed = self.picture.levels.first().map(|levels| levels[column]);
+        let sensed = sensed.filter(|level| level.covered_ns > 0);
+        let bytes = match layer {
+            Layer::Process => sensed.map(|level| level.max as u64),
+            Layer::Unexplained => sensed.and_then(|level| self.unexplained(level, span)),
+            _ => self.held(layer, span),
+        };
+        match bytes {
+            Some(bytes @ 1..) => Level {
+                covered_ns: span.duration(),
+                mean: bytes as f64,
+                min: bytes as f64,
+                max: bytes as f64,
+            },
+            _ => Level::default(),
+        }
+    }
+
+    fn held(&self, layer: Layer, span: Span) -> Option<u64> {
+        let history = self.statement.history;
+        let opening = history.table_at(span.start).map(Moment::end_of);
+        let at_start = opening.map(|moment| moment.total(|holder| layer.includes(holder)));
+        let ending = history
+            .tables_in(span)
+            .iter()
+            .filter(|own| span.contains(own.span.end));
+        ending
+            .map(|table| layer.most_bytes(table))
+            .chain(at_start)
+            .max()
+    }
+
+    fn unexplained(&self, process: Level, span: Span) -> Option<u64> {
+        let Statement {
+            view, key, history, ..
+        } = *self.statement;
+        // The reading that holds in a cell may have been taken before it.
+        let series = gauges::process_series(view.facts(), key)?;
+        let interval_ns = view.facts().metrics.get(&series.metric)?.interval_ns;
+        let read_in = Span::new(span.start.saturating_sub(interval_ns), span.end);
+        let is_integrated = gauges::is_integrated(view.facts(), key.device);
+        gauges::unexplained_of(history, process.max as u64, read_in, is_integrated)
+    }
+}
