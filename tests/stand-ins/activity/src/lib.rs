@@ -27,6 +27,10 @@ pub enum ActivityKind {
     StreamWait,
     /// The host asks after the CUDA event `amount`, which is not ready.
     EventQuery,
+    /// A block of `amount` bytes at `address`. `route` has CUPTI's operation and kind of memory.
+    Memory,
+    /// The driver serves managed memory. `route` has CUPTI's counter, and `amount` its value.
+    Paging,
     /// A call that keeps its thread busy inside CUDA until its `end`.
     LongCall,
     /// A call is about to begin on this thread, for which CUPTI reads its clock.
@@ -63,6 +67,7 @@ pub struct Activity {
     pub shared: [u32; 2],
     /// A copy's direction, source and destination.
     pub route: [u8; 3],
+    pub address: u64,
 }
 
 /// The function through which one stand-in hands an activity to the next.

@@ -12,6 +12,7 @@
 
 mod counters;
 mod launches;
+mod memory;
 mod queue;
 
 use std::ffi::{CStr, CString, c_int};

@@ -17,8 +17,10 @@ const CONTEXT: u32 = 9;
 pub const KERNEL: u32 = 10;
 pub const OVERHEAD: u32 = 17;
 const CDP_KERNEL: u32 = 18;
+pub const UNIFIED_MEMORY: u32 = 25;
 pub const CUDA_EVENT: u32 = 36;
 pub const SYNCHRONIZATION: u32 = 38;
+pub const MEMORY: u32 = 49;
 pub const GRAPH_TRACE: u32 = 51;
 const HOST_LAUNCH: u32 = 58;
 
@@ -85,7 +87,7 @@ pub static RELEASES: [Release; 10] = [
 ];
 
 /// The driver functions that tests use. A function's callback id is its place here, plus one.
-pub const CALLS: [&CStr; 34] = [
+pub const CALLS: [&CStr; 36] = [
     c"cuInit",
     c"cuProfilerStart",
     c"cuProfilerStop",
@@ -120,6 +122,8 @@ pub const CALLS: [&CStr; 34] = [
     c"cuEGLStreamConsumerAcquireFrame",
     c"cuEventRecord",
     c"cuStreamWaitEvent",
+    c"cuMemAllocManaged",
+    c"cuDevicePrimaryCtxReset",
 ];
 
 /// A function of CUDA's runtime, and the driver function that it calls.
@@ -187,6 +191,8 @@ pub fn record_kind(activity: &Activity) -> u32 {
         ActivityKind::WholeGraph => GRAPH_TRACE,
         ActivityKind::HostFunction => HOST_LAUNCH,
         ActivityKind::Context => CONTEXT,
+        ActivityKind::Memory => MEMORY,
+        ActivityKind::Paging => UNIFIED_MEMORY,
         ActivityKind::EventRecord => CUDA_EVENT,
         ActivityKind::StreamWait | ActivityKind::EventQuery => SYNCHRONIZATION,
         ActivityKind::LongCall
@@ -290,6 +296,9 @@ impl Release {
             OVERHEAD => overhead,
             DEVICE => device,
             CDP_KERNEL => 144,
+            MEMORY if self.version < 18 => 112,
+            MEMORY => 120,
+            UNIFIED_MEMORY => 64,
             GRAPH_TRACE | HOST_LAUNCH => 48,
             _ => 40,
         }
@@ -388,6 +397,20 @@ impl Release {
                 );
                 fields.times(8, times);
                 fields.u32s(24, &[correlation, context, lane, amount as u32]);
+            }
+            ActivityKind::Memory => {
+                let [operation, kind, _] = activity.route.map(u32::from);
+                fields.u32s(4, &[operation, kind, correlation]);
+                fields.u64(16, activity.address);
+                fields.u64(24, amount);
+                fields.u64(32, times[0]);
+                fields.u32s(52, &[device, context]);
+            }
+            ActivityKind::Paging => {
+                fields.u32(4, activity.route[0].into());
+                fields.u64(8, amount);
+                fields.times(16, times);
+                fields.u32s(40, &[device, device]);
             }
             ActivityKind::Device => fields.device(device, amount),
             ActivityKind::LongCall

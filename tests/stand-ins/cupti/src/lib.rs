@@ -10,6 +10,7 @@
 //! | `STAND_IN_CUPTI_BROKEN` | The release with this suffix does not suit the driver, which shows only when kernels are turned on |
 //! | `STAND_IN_CUPTI_COUNTER` | Its own clock is a counter that began an hour before the boot, and not the wall clock |
 //! | `STAND_IN_CUPTI_NO_RUNTIME` | The runtime's calls are never reported |
+//! | `STAND_IN_CUPTI_NO_PAGING` | As on a Jetson, there are no records of page faults |
 //! | `STAND_IN_NVML_CC` | The GPU's compute capability, as for the NVML stand-in. From 8.0, release 10.2 crashes |
 #![allow(unsafe_code, non_snake_case, clippy::missing_safety_doc)]
 
@@ -355,6 +356,9 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
     {
         return NOT_INITIALIZED;
     }
+    if kind == layout::MEMORY && RELEASE.version < 14 {
+        return INVALID_KIND;
+    }
     let is_old_gpu = std::env::var("STAND_IN_NVML_CC")
         .is_ok_and(|capability| capability.parse::<f32>().is_ok_and(|cc| cc < 8.0));
     assert!(
@@ -405,6 +409,15 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
         report_devices();
     }
     0
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuptiActivityConfigureUnifiedMemoryCounter() -> u32 {
+    const NOT_SUPPORTED: u32 = 28;
+    match std::env::var_os("STAND_IN_CUPTI_NO_PAGING") {
+        Some(_) => NOT_SUPPORTED,
+        None => 0,
+    }
 }
 
 #[unsafe(no_mangle)]

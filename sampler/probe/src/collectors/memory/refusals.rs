@@ -1,11 +1,13 @@
 //! Decides which failed requests mean that the program has run out of memory.
 //!
 //! An allocator with a cache, such as PyTorch's or CuPy's, empties it when the driver refuses, and
-//! asks again. So the driver's refusal counts only if the same line of Python does not go on to get
-//! its memory.
+//! asks again. So the driver's refusal counts only if the same code does not go on to get its
+//! memory.
+
+use std::sync::Arc;
 
 use wire::memory::{Heap, Refusal};
-use wire::stack::{EntryKind, SharedStack};
+use wire::stack::{Entry, EntryKind};
 
 use super::changes::Caller;
 use super::ledger::Table;
@@ -50,7 +52,7 @@ impl Refusals {
 
     /// Takes a failure of the driver's, in a process that `has_tensors` or not.
     pub fn suspect(&mut self, failure: Failure, has_tensors: bool) {
-        if !has_tensors && python_part(&failure.caller.stack).next().is_none() {
+        if !has_tensors && !entries(&failure.caller).iter().any(is_python) {
             return self.confirm(failure);
         }
         self.drop_retried(&failure.caller);
@@ -69,8 +71,7 @@ impl Refusals {
         }
         self.doubtful.retain(|failure| {
             let first = &failure.caller;
-            first.thread != caller.thread
-                || python_part(&first.stack).ne(python_part(&caller.stack))
+            first.thread != caller.thread || requester(first).ne(requester(caller))
         });
     }
 
@@ -87,7 +88,21 @@ impl Refusals {
     }
 }
 
-fn python_part(stack: &Option<SharedStack>) -> impl Iterator<Item = impl PartialEq> {
-    let entries = stack.iter().flat_map(|stack| stack.iter());
-    entries.filter(|entry| entry.kind == EntryKind::PYTHON)
+type StackEntry = Entry<Arc<str>>;
+
+fn entries(caller: &Caller) -> &[StackEntry] {
+    caller.stack.as_deref().unwrap_or_default()
+}
+
+fn is_python(entry: &StackEntry) -> bool {
+    entry.kind == EntryKind::PYTHON
+}
+
+/// The part of a stack that two attempts at one request share: its Python, or else all that lies
+/// outside PyTorch's allocator.
+fn requester(caller: &Caller) -> impl Iterator<Item = &StackEntry> {
+    let has_python = entries(caller).iter().any(is_python);
+    let outer = entries(caller).iter();
+    let outer = outer.take_while(|entry| !entry.file.contains("libc10_cuda"));
+    outer.filter(move |entry| is_python(entry) == has_python)
 }
