@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benches import footprint, stacks, steps
+from benches import footprint, memory, stacks, steps
 from benches.figures import Figure
 from benches.tracers import find_nsys
 from rig import HERE, Rig, Tools
@@ -38,6 +38,7 @@ def parts(options: argparse.Namespace) -> dict[str, Callable[[Rig], Iterator[Fig
         **{f"across.{model}": partial(across, model) for model in steps.STEPS_A_TURN},
         **{f"within.{model}": partial(steps.within_process, model, options.pairs) for model in steps.NEAR_THE_FLOOR},
         **{f"stacks.{model}": partial(stacks.cost, model, options.pairs) for model in steps.LAUNCH_BOUND},
+        **{f"memory.{model}": partial(memory.cost, model, options.pairs) for model in steps.LAUNCH_BOUND},
         "start_and_stop": lambda rig: footprint.start_and_stop(rig, find_nsys(options.nsys)),
         "sampler": footprint.sampler,
         "size": footprint.size,

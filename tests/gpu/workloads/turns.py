@@ -6,6 +6,7 @@ Usage: turns.py resnet|decode|train|big_batch|graph
 |---|---|
 | `time N` | The mean time of N steps, after one that wakes the GPU |
 | `with_stack N` | The same under `torch.profiler(with_stack=True)` |
+| `bypass 0`, `bypass 1` | Goes through the probe's hook in the allocator or around it, by way of TURNS_ALLOCATOR |
 | `count` | The steps so far |
 | `floor` | Gives CUPTI's records to the floor library that TURNS_FLOOR names, and says how many kernels that has seen |
 | `flush` | Says it again, once all records have arrived |
@@ -46,6 +47,10 @@ def serve(kind: str) -> None:
             with torch.profiler.profile(with_stack=True):
                 run(1)
                 answer = f"step_us={run(int(numbers[0]))}"
+        elif verb == "bypass":
+            bypass_hook = ctypes.CDLL(os.environ["TURNS_ALLOCATOR"]).bypass_hook
+            bypass_hook.restype = ctypes.c_bool
+            answer = f"hooks={bypass_hook(int(numbers[0])):d}"
         elif verb == "count":
             answer = f"steps={steps}"
         else:

@@ -15,6 +15,7 @@ mod jobs;
 mod latency;
 mod lines;
 mod loops;
+mod memory;
 mod planted;
 mod ranks;
 mod reports;

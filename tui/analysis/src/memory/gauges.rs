@@ -2,6 +2,7 @@
 //! much is free.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use trace::{Facts, MemoryHistory, MemoryKey, Series, Span, View};
 use wire::metrics::Role;
@@ -13,7 +14,7 @@ use super::statement::Statement;
 const REACH_NS: u64 = 5_000_000_000;
 
 /// A reading explains the allocations if they changed by at most this much while it was taken.
-const MAX_BLUR_BYTES: u64 = 16 << 20;
+pub(super) const MAX_BLUR_BYTES: u64 = 16 << 20;
 
 /// A sample is taken a little after its time, and the driver frees a little after it is told to.
 const READING_NS: u64 = 20_000_000;
@@ -131,7 +132,7 @@ pub fn explained_bytes(
     history: &MemoryHistory,
     span: Span,
     is_integrated: bool,
-) -> Option<std::ops::RangeInclusive<u64>> {
+) -> Option<RangeInclusive<u64>> {
     let span = span.widen(READING_NS);
     let mut bounds = Vec::new();
     for table in history.tables_in(span) {
@@ -154,18 +155,18 @@ pub fn explained_bytes(
     Some(*bounds.iter().min()?..=*bounds.iter().max()?)
 }
 
-/// What no allocation explains of `process_bytes`, which were read within `span`. It is not known
-/// while the allocations change fast.
+/// What no allocation explains, from the least and the most that the process's sensor read within
+/// `span`. It is not known while the allocations change fast.
 pub fn unexplained_of(
     history: &MemoryHistory,
-    process_bytes: u64,
+    sensed: RangeInclusive<u64>,
     span: Span,
     is_integrated: bool,
 ) -> Option<u64> {
     let explained = explained_bytes(history, span, is_integrated)?;
-    let blur_bytes = explained.end() - explained.start();
-    let unexplained = process_bytes.checked_sub(explained.start() + blur_bytes / 2);
-    unexplained.filter(|_| blur_bytes <= MAX_BLUR_BYTES)
+    let at_least = sensed.end().saturating_sub(*explained.end());
+    let at_most = sensed.start().checked_sub(*explained.start())?;
+    (at_least.abs_diff(at_most) <= MAX_BLUR_BYTES).then(|| at_least.midpoint(at_most))
 }
 
 /// The readings of what no allocation explains, in order.
@@ -174,7 +175,7 @@ pub fn unexplained_readings(statement: &Statement<'_>, span: Span) -> Vec<Readin
     let readings = process_readings(statement.view, statement.key, span).into_iter();
     let unexplained = readings.filter_map(|Reading { time_ns, bytes }| {
         let moment = Span::new(time_ns, time_ns);
-        let bytes = unexplained_of(statement.history, bytes, moment, is_integrated)?;
+        let bytes = unexplained_of(statement.history, bytes..=bytes, moment, is_integrated)?;
         Some(Reading { time_ns, bytes })
     });
     unexplained.collect()

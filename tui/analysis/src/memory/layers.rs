@@ -130,7 +130,9 @@ impl Statement<'_> {
             Layer::Used(_) => Some(layer.total(table, |holder| holder.floor_bytes)),
             _ => self.layer_at(layer, Moment::end_of(table)),
         });
-        Some(difference(before?, after?))
+        let growth = difference(before?, after?);
+        let is_blur = layer == Layer::Unexplained && growth.unsigned_abs() <= gauges::MAX_BLUR_BYTES;
+        Some(if is_blur { 0 } else { growth })
     }
 
     /// How many blocks were allocated from a heap in the window. Other layers have no such count.

@@ -102,7 +102,8 @@ impl<'a> Statement<'a> {
     ) -> Option<Self> {
         let span = window.span().clip(view.span());
         let touching = history.tables_in(span);
-        let all_tables = &touching[..touching.partition_point(|table| table.span.end <= span.end)];
+        let ended_by = |time_ns| touching.partition_point(|table| table.span.end <= time_ns);
+        let all_tables = &touching[ended_by(span.start)..ended_by(span.end)];
         let mut tables = all_tables;
         if window.to.is_none() {
             tables = without_clean_up(tables);

@@ -51,6 +51,9 @@ impl Charts<'_> {
             .unwrap_or(0);
         let top = plot::overall_level(&levels).max.max(most_bytes as f64);
         cells.chart(canvas, area.top()..area.bottom(), &levels, 0.0..top);
+        if layer == Layer::Unexplained {
+            self.mark_unknown(canvas, area.bottom() - 1, &levels);
+        }
 
         let width = cells.x - area.x - 1;
         let figure = bytes.map_or("unknown".into(), units::bytes);
@@ -68,6 +71,16 @@ impl Charts<'_> {
             name_width,
             Style::new().bold(),
         );
+    }
+
+    /// Marks the cells that have no level although the process has memory, which would look empty.
+    fn mark_unknown(&self, canvas: &mut Canvas<'_>, y: u16, levels: &[Level]) {
+        let first_x = self.scene.state.axis.plot.x;
+        for (column, level) in levels.iter().enumerate() {
+            if level.covered_ns == 0 && self.level(Layer::Process, column).covered_ns > 0 {
+                canvas.text(first_x + column as u16, y, "░", 1, canvas.theme.faint());
+            }
+        }
     }
 
     /// The most that a layer held in a cell.
@@ -114,6 +127,7 @@ impl Charts<'_> {
         let interval_ns = view.facts().metrics.get(&series.metric)?.interval_ns;
         let read_in = Span::new(span.start.saturating_sub(interval_ns), span.end);
         let is_integrated = gauges::is_integrated(view.facts(), key.device);
-        gauges::unexplained_of(history, process.max as u64, read_in, is_integrated)
+        let sensed = process.min as u64..=process.max as u64;
+        gauges::unexplained_of(history, sensed, read_in, is_integrated)
     }
 }

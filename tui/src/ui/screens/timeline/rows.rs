@@ -201,7 +201,7 @@ impl Rows<'_> {
             if gauges::is_integrated(facts, id) {
                 memory = memory.or(facts.metric(Role::RamUsed, None));
             }
-            self.add_sensor(group, "memory", memory);
+            self.add_sensor(group, "mem", memory);
             self.add_sensor(group, "power", facts.metric(Role::GpuPower, Some(id)));
             self.add_sensor(group, "clock", facts.metric(Role::GpuClock, Some(id)));
             self.add_sensor(group, "temp", facts.metric(Role::GpuTemperature, Some(id)));
