@@ -58,6 +58,8 @@ codes! {
         OTHERS = 2 "other lines",
         /// The heap's allocator, which keeps this much for later requests.
         RESERVE = 3 "reserved but unused",
+        /// Small blocks that come and go too often to read their stacks, and hold next to nothing.
+        SMALL = 4 "small tensors",
     }
 }
 

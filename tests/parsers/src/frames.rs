@@ -86,6 +86,11 @@ pub fn golden_frames() -> Vec<RawFrame> {
     unseal(GOLDEN_TRACE)
 }
 
+/// The frames of the golden trace that has tables and events of memory.
+pub fn memory_frames() -> Vec<RawFrame> {
+    unseal(include_bytes!("../../golden/memory.bin"))
+}
+
 /// A block with its compression undone, which would otherwise catch nearly every change.
 pub struct PlainBlock {
     summary: Summary,

@@ -5,7 +5,7 @@ use std::io::sink;
 use formats::Progress;
 use trace::{Cause, Job, PictureRequest, Span, TileSize, Trace, Window};
 
-use crate::frames::{PlainBlock, RawFrame, golden_frames, seal};
+use crate::frames::{PlainBlock, RawFrame, golden_frames, memory_frames, seal};
 
 /// Tiles are so small that the golden trace has many.
 const TILE_SIZE: TileSize = TileSize {
@@ -70,9 +70,10 @@ pub(crate) fn check_unsealed(mut input: &[u8]) {
     check(&seal(&frames));
 }
 
-/// The golden trace, and a recording with stacks.
+/// The golden trace, and recordings with stacks and with memory.
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    vec![seed(golden_frames()), seed(crate::stacks::frames())]
+    let recordings = [golden_frames(), crate::stacks::frames(), memory_frames()];
+    recordings.map(seed).into()
 }
 
 /// A recording without checksums or compression.

@@ -3,7 +3,7 @@
 use wire::block::{self, Block, Summary, Unpacker};
 use wire::{Batch, Content, Frame, Splitter};
 
-use crate::frames::{GOLDEN_TRACE, PlainBlock, RawFrame, golden_frames, seal};
+use crate::frames::{GOLDEN_TRACE, PlainBlock, RawFrame, golden_frames, memory_frames, seal};
 
 /// Decodes a stream. Whatever the decoder accepts must keep its promises.
 pub fn check(mut stream: &[u8]) {
@@ -70,9 +70,10 @@ pub(crate) fn block_seeds() -> Vec<Vec<u8>> {
     seeds
 }
 
-/// The frames of the golden trace, and of a recording with stacks.
+/// The frames of the golden trace, and of recordings with stacks and with memory.
 fn seed_frames() -> impl Iterator<Item = RawFrame> {
-    golden_frames().into_iter().chain(crate::stacks::frames())
+    let recordings = [golden_frames(), crate::stacks::frames(), memory_frames()];
+    recordings.into_iter().flatten()
 }
 
 /// Decodes frames with one unpacker, as readers do, so that a block can leave state for the next.

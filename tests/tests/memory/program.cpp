@@ -32,6 +32,12 @@ static void take(const char* verb, const char* text) {
         for (int index = 0; index < atoi(text); index++) step(false);
     } else if (is("steps-until") || is("leak-until")) {
         while (access(text, F_OK)) step(is("leak-until"));
+    } else if (is("churn") || is("churn-and-keep")) {
+        for (int index = 0; index < atoi(text); index++) {
+            Tensor brief = make_tensor(4096);  // CHURN
+            if (is("churn-and-keep")) make_tensor(4096);  // KEPT
+            free_tensor(brief);
+        }
     } else if (is("fill-cache")) {
         free_tensor(make_tensor(79 * GIB));
     } else if (is("large")) {
@@ -47,6 +53,13 @@ static void take(const char* verb, const char* text) {
         while (access(text, F_OK)) {
             standInFault("update", 25);  // FAULTS
             launch();
+            usleep(1000);
+        }
+    } else if (is("drip-until")) {
+        while (access(text, F_OK)) {
+            free_tensor(make_tensor(4096));
+            make_tensor(4096);  // DRIP
+            take("churn", "40");
             usleep(1000);
         }
     } else if (is("touch")) {

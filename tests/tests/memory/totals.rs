@@ -3,6 +3,7 @@
 use harness::{Machine, assert_has, have};
 use serde_json::{Value, json};
 use wire::Kind;
+use wire::memory::{Holdings, Owner};
 
 use crate::{MIB, build, has_tables_for, line, machine, machine_with_cupti, record, row, tables};
 
@@ -49,6 +50,44 @@ fn each_line_and_each_layer_has_its_bytes_and_no_byte_counts_twice() {
     }
     // The stand-in's NVML does not know the process.
     assert_eq!(figures(row(&layers, "layer", "unexplained")), [None; 3]);
+}
+
+#[test]
+fn small_tensors_that_come_and_go_are_counted_without_their_lines() {
+    let Some(machine) = machine() else { return };
+    record(&machine, "", "weights churn=5000");
+    let lines = machine.rows("memory trace.bin");
+    assert_eq!(row(&lines, "line", line("CHURN"))["allocations"], 1000);
+    assert_eq!(row(&lines, "holder", "small tensors")["allocations"], 4000);
+
+    record(
+        &machine,
+        "--force --memory allocations",
+        "weights churn=5000",
+    );
+    let lines = machine.rows("memory trace.bin");
+    assert_eq!(row(&lines, "line", line("CHURN"))["allocations"], 5000);
+}
+
+#[test]
+fn small_tensors_that_pile_up_have_their_line() {
+    let Some(machine) = machine() else { return };
+    record(&machine, "", "weights churn=2000 churn-and-keep=500");
+    let lines = machine.rows("memory trace.bin");
+    assert!(row(&lines, "line", line("KEPT"))["live_bytes"].as_u64() >= Some(468 * 4096));
+
+    // Here the hook's own guess is wrong each time, until the books tell it.
+    let sampler =
+        machine.start_sampler("--out drip.bin -- ./program weights churn=2000 drip-until=end");
+    machine.wait_for_trace("drip.bin", |trace| {
+        let kept =
+            |table: &Holdings| table.total(|own| own.owner == Owner::STACK, |own| own.blocks);
+        tables(trace).iter().any(|table| kept(table) > 100)
+    });
+    machine.touch("end");
+    sampler.succeed();
+    let lines = machine.rows("memory drip.bin");
+    assert!(row(&lines, "line", line("DRIP"))["live_bytes"].as_u64() > Some(0));
 }
 
 #[test]

@@ -216,19 +216,21 @@ fn caches_are_no_leaks() {
 #[test]
 fn the_advice_on_running_out_follows_its_cause() {
     let fragmented = Job {
-        reserve_mib: 4000,
+        reserve_mib: 14_000,
         ..HEALTHY
     };
     let shared = Job {
         pids: &[PID, 99],
+        kept_mib: |_| 6500,
         ..HEALTHY
     };
     for (job, refused_mib, fact, advice) in [
         (HEALTHY, 20_000, "for 19.5 GiB", "more than the GPU has"),
         (HEALTHY, 15_000, "No other process", "smaller batch or"),
         (LEAKING, 15_000, "990 MiB at train.py:20", "at train.py:20"),
-        (fragmented, 1000, "3.91 GiB were reserved", "expandable"),
-        (shared, 1000, "processes had 1.54 GiB", "Stop the other"),
+        (fragmented, 1000, "13.7 GiB were reserved", "expandable"),
+        (shared, 1000, "processes had 7.82 GiB", "Stop the other"),
+        (HEALTHY, 100, "1.04 GiB in use", "The GPU had room"),
     ] {
         let job = Job {
             refused_mib: Some(refused_mib),

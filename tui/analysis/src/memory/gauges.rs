@@ -181,13 +181,11 @@ pub fn unexplained_readings(statement: &Statement<'_>, span: Span) -> Vec<Readin
     unexplained.collect()
 }
 
-/// What no allocation explains, by the last reading before a moment that tells it.
+/// What no allocation explains, by the reading nearest to a moment that tells it.
 pub fn unexplained_bytes(statement: &Statement<'_>, time_ns: u64) -> Option<u64> {
-    Some(
-        unexplained_readings(statement, before(time_ns))
-            .last()?
-            .bytes,
-    )
+    let readings = unexplained_readings(statement, Span::new(time_ns, time_ns).widen(REACH_NS));
+    let distance = |reading: &&Reading| reading.time_ns.abs_diff(time_ns);
+    Some(readings.iter().min_by_key(distance)?.bytes)
 }
 
 /// How much memory there is for a GPU, or with `None` for the host.

@@ -100,16 +100,31 @@ impl Statement<'_> {
     /// What a layer held at a moment, if that is known.
     pub fn layer_at(&self, layer: Layer, moment: Moment<'_>) -> Option<u64> {
         match layer {
-            Layer::Process => gauges::process_bytes(self.view, self.key, moment.time_ns()),
+            Layer::Process => self.process_at(moment),
             Layer::Unexplained => gauges::unexplained_bytes(self, moment.time_ns()),
             _ => Some(moment.total(|holder| layer.includes(holder))),
+        }
+    }
+
+    /// The sensor's last reading may be a second old, so the changes since are added where possible.
+    fn process_at(&self, moment: Moment<'_>) -> Option<u64> {
+        let is_integrated = gauges::is_integrated(self.view.facts(), self.key.device);
+        let explained = moment.total(|holder| is_integrated || holder.heap.is_on_gpu());
+        match gauges::unexplained_bytes(self, moment.time_ns()) {
+            Some(unexplained) => Some(explained.saturating_add(unexplained)),
+            None => gauges::process_bytes(self.view, self.key, moment.time_ns())
+                .filter(|&sensed| sensed >= explained),
         }
     }
 
     /// The most that a layer held in the window, if that is known.
     pub fn layer_peak(&self, layer: Layer) -> Option<u64> {
         match layer {
-            Layer::Process => gauges::most_process_bytes(self.view, self.key, self.span),
+            Layer::Process => {
+                let sensed = gauges::most_process_bytes(self.view, self.key, self.span);
+                let moments = [self.now, self.peak].map(|own| self.process_at(own));
+                moments.into_iter().fold(sensed, Option::max)
+            }
             Layer::Unexplained => None,
             _ => {
                 // The first table may have had its peaks before the window.
@@ -131,7 +146,8 @@ impl Statement<'_> {
             _ => self.layer_at(layer, Moment::end_of(table)),
         });
         let growth = difference(before?, after?);
-        let is_blur = layer == Layer::Unexplained && growth.unsigned_abs() <= gauges::MAX_BLUR_BYTES;
+        let is_blur =
+            layer == Layer::Unexplained && growth.unsigned_abs() <= gauges::MAX_BLUR_BYTES;
         Some(if is_blur { 0 } else { growth })
     }
 

@@ -130,7 +130,9 @@ fn floors_by_line(view: &View, tables: &[&MemoryTable]) -> BTreeMap<Identity, Fl
         return lines;
     };
     let mut kept: Vec<_> = last.holders().iter().collect();
-    kept.retain(|holder| holder.floor_bytes > 0 && holder.owner != Owner::RESERVE);
+    // Once small tensors pile up, they get their lines.
+    let can_leak = |owner| ![Owner::RESERVE, Owner::SMALL].contains(&owner);
+    kept.retain(|holder| holder.floor_bytes > 0 && can_leak(holder.owner));
     kept.sort_by_key(|holder| std::cmp::Reverse(holder.floor_bytes));
     for holder in kept {
         lines

@@ -204,7 +204,7 @@ impl<'a> Statement<'a> {
         let mut holdings: Vec<Holding> = holdings.into_values().collect();
         holdings.retain(|holding| {
             let has_grown = holding.growth_bytes.is_some_and(|growth| growth != 0);
-            let is_line = holding.identity.owner == Owner::STACK;
+            let is_line = [Owner::STACK, Owner::SMALL].contains(&holding.identity.owner);
             holding.live_bytes > 0
                 || holding.peak_bytes > 0
                 || has_grown

@@ -53,7 +53,8 @@ impl MemoryRow {
             live_bytes: Some(holding.live_bytes),
             peak_bytes: Some(holding.peak_bytes),
             growth_bytes: holding.growth_bytes,
-            allocations: Some(holding.allocations).filter(|_| owner == Owner::STACK),
+            allocations: Some(holding.allocations)
+                .filter(|_| [Owner::STACK, Owner::SMALL].contains(&owner)),
             stack: holding.stack,
         }
     }

@@ -14,6 +14,7 @@ use super::gpu_books::{Entry, GpuBooks};
 use super::hook::Action;
 use super::ledger::Table;
 use super::refusals::{Failure, Refusals};
+use super::small::Classes;
 
 /// The most changes of each source that wait. Beyond that, the oldest are entered early.
 const MAX_WAITING: usize = 3 << 15;
@@ -27,7 +28,8 @@ const MAX_GPUS: usize = 64;
 /// come between.
 const SEGMENT_LOOKAHEAD: usize = 256;
 
-/// How many changes of other calls may lie between a call's own and its record.
+/// How many other calls may lie between the records of a call and of its allocations. Either can
+/// come first.
 const CALL_LOOKBACK: usize = 256;
 
 /// A table is followed by the next after this time for each of its holders, which keeps the tables
@@ -60,6 +62,8 @@ pub struct Books {
     /// In the order of time.
     tensor_changes: VecDeque<TensorChange>,
     driver_changes: VecDeque<DriverChange>,
+    /// The latest calls that may have allocated, by their correlation ids.
+    callers: VecDeque<(u32, Caller)>,
     /// The time up to which changes have been entered.
     entered_ns: u64,
     has_tensors: bool,
@@ -89,7 +93,16 @@ impl Books {
         }
     }
 
-    pub fn add_driver_change(&mut self, change: DriverChange) {
+    pub fn add_driver_change(&mut self, mut change: DriverChange) {
+        if let DriverAction::Allocate {
+            correlation,
+            caller,
+            ..
+        } = &mut change.action
+            && let Some((_, known)) = self.callers.iter().rfind(|(id, _)| id == correlation)
+        {
+            *caller = known.clone();
+        }
         if self.driver_changes.len() >= MAX_WAITING {
             self.sort_driver_changes();
             self.enter_until(self.driver_changes[MAX_WAITING / 2].time_ns);
@@ -99,6 +112,11 @@ impl Books {
 
     /// Says who made the allocations of the call with this correlation id.
     pub fn name_caller(&mut self, call_id: u32, known: &Caller) {
+        if self.callers.len() >= CALL_LOOKBACK {
+            self.callers.pop_front();
+        }
+        self.callers.push_back((call_id, known.clone()));
+
         let mut others = 0;
         for change in self.driver_changes.iter_mut().rev() {
             match &mut change.action {
@@ -111,6 +129,15 @@ impl Books {
                 _ => others += 1,
             }
         }
+    }
+
+    /// The sizes of tensors that have held too much to be spared their stacks.
+    pub fn barred_sizes(&self) -> Classes {
+        if self.lists_entries {
+            return Classes::MAX;
+        }
+        let each = self.gpus.values().map(|gpu| gpu.books.spared.barred);
+        each.fold(0, |all, own| all | own)
     }
 
     /// Enters all that happened up to `time_ns`, and gives what is due to be sent.
@@ -184,12 +211,12 @@ impl Books {
             self.refusals.drop_retried(&caller);
         }
         if report.action != Action::Refuse {
-            return self.edit(device, time_ns, |gpu| {
-                gpu.enter_tensor(report, caller.stack)
-            });
+            return self.edit(device, time_ns, |gpu| gpu.enter_tensor(report, caller));
         }
 
-        self.edit(device, time_ns, |gpu| gpu.enter_tensor(report, None));
+        self.edit(device, time_ns, |gpu| {
+            gpu.enter_tensor(report, Caller::default())
+        });
         if let Some(failure) = self.failure(device, Heap::TENSORS, report.bytes, caller) {
             self.refusals.confirm(failure);
         }

@@ -12,6 +12,8 @@ use super::hook::Report;
 pub struct Caller {
     pub thread: ThreadId,
     pub stack: Option<SharedStack>,
+    /// Whether it was not looked at, because its tensor is [small](super::small).
+    pub is_spared: bool,
 }
 
 /// A request to PyTorch's allocator. A release has no caller.

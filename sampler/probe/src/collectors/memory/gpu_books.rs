@@ -6,9 +6,10 @@ use wire::memory::{Heap, Owner};
 use wire::stack::SharedStack;
 use wire::{Event, Kind};
 
-use super::changes::DriverBlock;
+use super::changes::{Caller, DriverBlock};
 use super::hook::{Action, Report};
 use super::ledger::{AccountId, Ledger};
+use super::small::SparedTensors;
 
 /// The most tensors, and the most of the driver's blocks, whose owners are remembered. Each is what
 /// a table of a power of two holds. Further blocks are counted as [`Owner::OTHERS`].
@@ -55,6 +56,9 @@ pub struct GpuBooks {
     pub lacks_earlier: bool,
     /// The entries since these were last taken, if they are wanted. Their times are not set.
     pub entries: Option<Vec<Entry>>,
+    pub spared: SparedTensors,
+    /// Their account, once there is one.
+    spared_account: Option<AccountId>,
     tensors: FxHashMap<u64, Block>,
     driver_blocks: FxHashMap<u64, Block>,
     segment_bytes: u64,
@@ -74,9 +78,9 @@ impl GpuBooks {
     }
 
     #[inline]
-    pub fn enter_tensor(&mut self, report: Report, stack: Option<SharedStack>) {
+    pub fn enter_tensor(&mut self, report: Report, caller: Caller) {
         match report.action {
-            Action::Allocate => self.allocate_tensor(report, stack),
+            Action::Allocate => self.allocate_tensor(report, caller),
             Action::Free => match self.tensors.remove(&report.address) {
                 Some(block) => self.release(block),
                 None => self.list(Kind::Release, Heap::TENSORS, report.bytes, None),
@@ -95,12 +99,16 @@ impl GpuBooks {
     }
 
     #[inline]
-    fn allocate_tensor(&mut self, report: Report, stack: Option<SharedStack>) {
+    fn allocate_tensor(&mut self, report: Report, caller: Caller) {
         if self.tensors.len() >= MAX_TENSORS {
             self.stop_counting_as_earlier();
-            return self.list(Kind::Allocation, Heap::TENSORS, report.bytes, stack);
+            return self.list(Kind::Allocation, Heap::TENSORS, report.bytes, caller.stack);
         }
-        let block = self.acquire(Heap::TENSORS, report.bytes, stack);
+        let block = if caller.is_spared {
+            self.acquire_spared(&report)
+        } else {
+            self.acquire(Heap::TENSORS, report.bytes, caller.stack)
+        };
         if let Some(stale) = self.tensors.insert(report.address, block) {
             self.release(stale);
         }
@@ -314,12 +322,27 @@ impl GpuBooks {
     }
 
     #[inline]
+    fn acquire_spared(&mut self, report: &Report) -> Block {
+        let open = || self.ledger.shared_account(Heap::TENSORS, Owner::SMALL);
+        let account = *self.spared_account.get_or_insert_with(open);
+        self.ledger.add_block(account, report.bytes);
+        self.spared.add(report);
+        Block {
+            account: Some(account),
+            bytes: report.bytes,
+        }
+    }
+
+    #[inline]
     fn release(&mut self, block: Block) {
         let Some(account) = block.account else {
             self.segment_bytes -= block.bytes;
             return;
         };
         self.ledger.remove_block(account, block.bytes);
+        if block.account == self.spared_account {
+            self.spared.remove(block.bytes);
+        }
         if self.entries.is_some() {
             let stack = self.ledger.stack_of(account).cloned();
             self.list(

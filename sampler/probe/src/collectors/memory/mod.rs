@@ -15,9 +15,10 @@ mod hook;
 mod ledger;
 mod paging;
 mod refusals;
+mod small;
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use cupti::Tracing;
@@ -31,6 +32,7 @@ use self::books::{Books, Outgoing};
 use self::changes::{Caller, DriverAction, DriverChange, TensorChange};
 use self::hook::{Action, Allocator, Observer, Report};
 use self::paging::PagingWatch;
+use self::small::SmallSizes;
 use super::call_stacks::CallStackCollector;
 use super::collector::{Collector, Ending};
 use super::output::Output;
@@ -82,6 +84,9 @@ pub struct MemoryCollector {
     call_stacks: &'static CallStackCollector,
     is_on: AtomicBool,
     has_managed_memory: AtomicBool,
+    small_sizes: SmallSizes,
+    /// A copy of [`Books::barred_sizes`].
+    barred_sizes: AtomicU32,
     control: Mutex<Control>,
     books: Mutex<Books>,
     log: Mutex<Vec<TensorChange>>,
@@ -103,6 +108,8 @@ impl MemoryCollector {
             call_stacks,
             is_on: AtomicBool::new(false),
             has_managed_memory: AtomicBool::new(false),
+            small_sizes: SmallSizes::default(),
+            barred_sizes: AtomicU32::new(0),
             control: Mutex::default(),
             books: Mutex::default(),
             log: Mutex::default(),
@@ -163,6 +170,7 @@ impl MemoryCollector {
         };
         self.empty_log(&mut books);
         let outgoing = books.settle(complete_ns.max(now.saturating_sub(MAX_LAG_NS)));
+        self.barred_sizes.store(books.barred_sizes(), Relaxed);
         drop(books);
         self.send(outgoing);
     }
@@ -173,6 +181,8 @@ impl MemoryCollector {
             // A thread that was inside the hook as the last recording ended may have left a change.
             self.empty_log(&mut books);
             *books = Books::new(settings.is_late, lists_entries);
+            self.small_sizes.reset();
+            self.barred_sizes.store(books.barred_sizes(), Relaxed);
             self.is_on.store(true, Relaxed);
         }
     }
@@ -278,8 +288,13 @@ impl Observer for MemoryCollector {
         if !self.is_on.load(Relaxed) {
             return;
         }
-        let mut caller = Caller::default();
-        if report.action != Action::Free {
+        let barred = self.barred_sizes.load(Relaxed);
+        let is_spared = self.small_sizes.spares(&report, barred);
+        let mut caller = Caller {
+            is_spared,
+            ..Caller::default()
+        };
+        if report.action != Action::Free && !is_spared {
             caller.stack = self.call_stacks.own_stack();
             caller.thread = OWN_THREAD.get().unwrap_or_else(system::current_thread);
             OWN_THREAD.set(Some(caller.thread));
@@ -288,9 +303,15 @@ impl Observer for MemoryCollector {
         let Some(mut log) = self.lock(&self.log) else {
             return;
         };
+        // A small tensor takes the time of the change before it, which is at most one flush old. It
+        // must not come before a segment that was taken for it.
+        let before = log
+            .last()
+            .filter(|before| is_spared && before.report.reserved_bytes == report.reserved_bytes);
         // Reading the clock under the lock keeps the log in order.
+        let time_ns = before.map_or_else(monotonic_ns, |before| before.time_ns);
         log.push(TensorChange {
-            time_ns: monotonic_ns(),
+            time_ns,
             report,
             caller,
         });

@@ -61,6 +61,7 @@ pub fn page_faults(gpu: GpuEvidence) -> Option<Finding> {
     } else {
         "Move the data in one piece before the kernel, with cudaMemPrefetchAsync."
     };
+    // A loop that keeps a pace gains nothing, although its steps end sooner.
     let gain = gpu.gain_by_replay(&|part, replay| {
         for (position, work) in part.excerpt.work.iter().enumerate() {
             let waited_ns = work.span.duration() as f64 * waiting_share(&work.name);
@@ -78,7 +79,7 @@ pub fn page_faults(gpu: GpuEvidence) -> Option<Finding> {
         finding
             .at(Some(top.last_launch))
             .in_stack(stack)
-            .gaining(gain),
+            .gaining(gain.filter(|gain| gain.share >= MIN_SHARE / 2.0)),
     )
 }
 

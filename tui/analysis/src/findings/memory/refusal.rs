@@ -169,10 +169,22 @@ fn advice(circumstances: &Circumstances, growth: Option<&Finding>) -> String {
     let is_impossible = request_bytes
         .zip(capacity_bytes)
         .is_some_and(|(asked, all)| asked > all);
+    let needed_bytes = request_bytes.zip(others_bytes).map(|(asked, others)| {
+        let parts = [asked, others, in_use_bytes, unused_bytes];
+        parts.into_iter().fold(0, u64::saturating_add)
+    });
+    // The other half allows for the context, and for an old reading of the others.
+    let had_room = needed_bytes
+        .zip(capacity_bytes)
+        .is_some_and(|(needed, all)| needed < all / 2);
     if is_impossible {
         "That is more than the GPU has. Check the sizes at this line.".into()
     } else if let Some(growth) = growth {
         advice_on_growth(growth)
+    } else if had_room {
+        "The GPU had room. Look for a limit on the process, such as \
+         torch.cuda.set_per_process_memory_fraction."
+            .into()
     } else if others_bytes.is_some_and(would_do) {
         "Stop the other processes, or use a GPU that is free. nvidia-smi lists them.".into()
     } else if request_bytes.is_some() && would_do(unused_bytes) {

@@ -7,7 +7,7 @@ use ratatui::style::Style;
 use trace::{Level, Picture, Span};
 use wire::memory::Heap;
 
-use crate::ui::canvas::Canvas;
+use crate::ui::canvas::{Canvas, UNKNOWN};
 use crate::ui::plot::{self, Cells, Scene};
 
 /// Picks the layers to draw. One that only repeats the layer around it is left out.
@@ -78,7 +78,7 @@ impl Charts<'_> {
         let first_x = self.scene.state.axis.plot.x;
         for (column, level) in levels.iter().enumerate() {
             if level.covered_ns == 0 && self.level(Layer::Process, column).covered_ns > 0 {
-                canvas.text(first_x + column as u16, y, "░", 1, canvas.theme.faint());
+                canvas.put(first_x + column as u16, y, UNKNOWN, canvas.theme.faint());
             }
         }
     }

@@ -52,6 +52,7 @@ impl MemoryUse {
         let caller = Caller {
             thread: ThreadId(call.thread),
             stack,
+            is_spared: false,
         };
         let span = Event {
             start: call.start,
