@@ -1,6 +1,7 @@
 //! Threads, locks, signals and exits in a process that is not ours.
 #![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -53,6 +54,22 @@ pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
         Ok(guard) => Some(guard),
         Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
         Err(TryLockError::WouldBlock) => None,
+    }
+}
+
+/// Has the processor fetch the memory of a value that is soon to be written.
+#[inline]
+pub fn prefetch_for_writing<T>(place: *const T) {
+    const CACHE_LINE_BYTES: usize = 64;
+    for offset in (0..size_of::<T>()).step_by(CACHE_LINE_BYTES) {
+        let address = place.addr() + offset;
+        // SAFETY: a prefetch changes nothing, and does not fault at any address.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+            #[cfg(target_arch = "aarch64")]
+            asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+        }
     }
 }
 

@@ -75,6 +75,9 @@ def driver_totals(rig: Rig) -> str:
     own = layers(rig)
     ours = {name: own[name]["live_bytes"] for name in theirs}
     assert ours == theirs, f"{ours}, but the program has {theirs}"
+    lines = {row["heap"]: row["line"] for row in rig.report("memory") if row["heap"] and row["allocations"]}
+    assert len(lines) == 5 and all(lines.values()), f"a heap has no line: {lines}"
+    assert findings(rig)["out_of_memory"]["location"]["line"] == line_of("blocks.cu", "too much"), findings(rig)
     return f"{len(theirs)} totals are equal to the byte; {own['unexplained']['live_bytes']} bytes are unexplained"
 
 

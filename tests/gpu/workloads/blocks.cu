@@ -54,6 +54,9 @@ void count() {
   extract<<<1, 1>>>(1);
   CHECK(cudaDeviceSynchronize());
 
+  void* too_much;
+  CHECK(cudaError_t(cudaMalloc(&too_much, 1ull << 40) != cudaErrorMemoryAllocation));  // line: too much
+
   cudaMemPool_t default_pool;
   size_t reserved;
   CHECK(cudaDeviceGetDefaultMemPool(&default_pool, 0));

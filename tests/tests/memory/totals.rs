@@ -91,6 +91,17 @@ fn small_tensors_that_pile_up_have_their_line() {
 }
 
 #[test]
+fn an_allocation_through_the_runtime_keeps_its_call_and_its_line() {
+    let Some(machine) = machine() else { return };
+    let mut sampler = machine.sampler("-- ./program buffers");
+    harness::Finished::successfully(sampler.env("STAND_IN_RUNTIME", "seen"));
+    let calls = machine.trace().names(Kind::Call);
+    assert!(calls.contains(&"cuMemAlloc_v2".to_owned()), "{calls:?}");
+    let lines = machine.rows("memory trace.bin");
+    assert_eq!(row(&lines, "line", line("DEVICE"))["live_bytes"], 7 * MIB);
+}
+
+#[test]
 fn an_emptied_cache_is_no_longer_reserved_although_pytorch_does_not_say_so() {
     let Some(machine) = machine() else { return };
     record(

@@ -14,7 +14,7 @@ use super::tabs::Tabs;
 use super::theme::Theme;
 
 /// The tabs all have their titles only if that leaves this many columns for the source's name.
-const MIN_SOURCE_WIDTH: usize = 23;
+const MIN_SOURCE_WIDTH: usize = 20;
 
 /// The footer keeps this many columns at its end for the hints about help and quitting.
 const LAST_HINTS_WIDTH: u16 = 14;
@@ -49,18 +49,25 @@ pub fn draw_title(canvas: &mut Canvas<'_>, area: Rect, state: &State, tabs: &mut
     }
 }
 
-/// Gives each tab its number and title. Where they do not fit, only the open tab has its title.
+/// Gives each tab its number and title. Where they do not fit even closely, only the open tab has its
+/// title.
 fn tab_labels(tabs: &Tabs, width: u16) -> Vec<String> {
-    let mut labels = Vec::new();
-    for (index, screen) in tabs.screens.iter().enumerate() {
-        let (initial, rest) = screen.title().split_at(1);
-        labels.push(format!(" {} {}{rest} ", index + 1, initial.to_uppercase()));
+    let titled = |padding: &str| -> Vec<String> {
+        let titles = tabs.screens.iter().map(|screen| screen.title().split_at(1));
+        let labels = titles.enumerate().map(|(index, (initial, rest))| {
+            format!(" {} {}{rest}{padding}", index + 1, initial.to_uppercase())
+        });
+        labels.collect()
+    };
+    let fits = |labels: &Vec<String>| labels.concat().len() + MIN_SOURCE_WIDTH <= width.into();
+    if let Some(labels) = [" ", ""].map(titled).into_iter().find(fits) {
+        return labels;
     }
-    if labels.iter().map(String::len).sum::<usize>() + MIN_SOURCE_WIDTH > width.into() {
-        for (index, label) in labels.iter_mut().enumerate() {
-            if index != tabs.open_index {
-                *label = format!(" {}", index + 1);
-            }
+
+    let mut labels = titled(" ");
+    for (index, label) in labels.iter_mut().enumerate() {
+        if index != tabs.open_index {
+            *label = format!(" {}", index + 1);
         }
     }
     labels

@@ -356,7 +356,7 @@ fn one_long_free_in_a_crash_is_not_allocation_in_the_loop() {
         signal: 0,
     });
     let found = Found::of(&run.finish());
-    assert_eq!(found.kinds()[0], "failure");
+    assert_eq!(found.kinds()[..2], ["out_of_memory", "failure"]);
     assert_eq!(found.0[0]["location"]["line"], MODEL_LINE);
     found.assert_says("failure", &["was cudaMalloc at"]);
     assert!(!found.kinds().contains(&"allocation"));

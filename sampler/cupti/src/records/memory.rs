@@ -85,6 +85,11 @@ pub(super) fn enable(request: &Request<'_>) -> Result<(), Error> {
     // The kinds came with 11.2, which the version of some later releases does not tell from 11.1.
     if request.wanted.memory && request.cupti.release >= Release(11, 1) {
         request.try_enable(KINDS);
+        // The kinds make CUPTI hook the runtime's functions that allocate, which hides the driver's
+        // calls below them.
+        if !request.records_runtime {
+            request.calls.unhook_runtime(request.cupti);
+        }
     }
     Ok(())
 }

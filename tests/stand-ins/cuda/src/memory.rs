@@ -22,7 +22,7 @@ const OUT_OF_MEMORY: u64 = 2;
 
 static USED_BYTES: AtomicU64 = AtomicU64::new(0);
 
-/// Reports a call, and then what it did to memory, in the order of the real CUPTI. It gives the call's
+/// Reports a call, with the record of what it did to memory before its own. It gives the call's
 /// correlation id.
 fn call(name: &'static CStr, status: u64, change: Option<Activity>) -> u32 {
     // They stay apart from those of the launches.
@@ -30,6 +30,14 @@ fn call(name: &'static CStr, status: u64, change: Option<Activity>) -> u32 {
     crate::report_entry();
     let start = now();
     let correlation = NEXT_CORRELATION.fetch_add(1, Ordering::Relaxed);
+    if let Some(change) = change {
+        standInReport(&Activity {
+            kind: ActivityKind::Memory,
+            start: start + 1,
+            correlation,
+            ..change
+        });
+    }
     standInReport(&Activity {
         kind: ActivityKind::Call,
         start,
@@ -40,14 +48,6 @@ fn call(name: &'static CStr, status: u64, change: Option<Activity>) -> u32 {
         amount: status,
         ..Activity::default()
     });
-    if let Some(change) = change {
-        standInReport(&Activity {
-            kind: ActivityKind::Memory,
-            start: start + 1,
-            correlation,
-            ..change
-        });
-    }
     correlation
 }
 

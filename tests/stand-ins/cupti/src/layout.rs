@@ -133,7 +133,7 @@ pub struct RuntimeCall {
 }
 
 /// The runtime functions that tests use. A function's callback id is its place here, plus one.
-pub const RUNTIME_CALLS: [RuntimeCall; 4] = [
+pub const RUNTIME_CALLS: [RuntimeCall; 5] = [
     RuntimeCall {
         name: c"__cudaLaunchKernel_v13000",
         driver_call: c"cuLaunchKernel",
@@ -149,6 +149,10 @@ pub const RUNTIME_CALLS: [RuntimeCall; 4] = [
     RuntimeCall {
         name: c"cudaGraphLaunch_v10000",
         driver_call: c"cuGraphLaunch",
+    },
+    RuntimeCall {
+        name: c"cudaMalloc_v3020",
+        driver_call: c"cuMemAlloc_v2",
     },
 ];
 

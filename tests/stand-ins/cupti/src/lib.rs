@@ -387,7 +387,7 @@ pub extern "C" fn cuptiActivityEnable(kind: u32) -> u32 {
         !times_events,
         "timing events makes streams wait for each other"
     );
-    if [layout::CUDA_EVENT, layout::SYNCHRONIZATION].contains(&kind) {
+    if [layout::CUDA_EVENT, layout::SYNCHRONIZATION, layout::MEMORY].contains(&kind) {
         tracing()
             .hooked_runtime_calls
             .extend(1..=layout::RUNTIME_CALLS.len() as u32);

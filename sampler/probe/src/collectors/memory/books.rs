@@ -28,8 +28,7 @@ const MAX_GPUS: usize = 64;
 /// come between.
 const SEGMENT_LOOKAHEAD: usize = 256;
 
-/// How many other calls may lie between the records of a call and of its allocations. Either can
-/// come first.
+/// How many changes of other calls may lie between a call's own and its record.
 const CALL_LOOKBACK: usize = 256;
 
 /// A table is followed by the next after this time for each of its holders, which keeps the tables
@@ -62,8 +61,6 @@ pub struct Books {
     /// In the order of time.
     tensor_changes: VecDeque<TensorChange>,
     driver_changes: VecDeque<DriverChange>,
-    /// The latest calls that may have allocated, by their correlation ids.
-    callers: VecDeque<(u32, Caller)>,
     /// The time up to which changes have been entered.
     entered_ns: u64,
     has_tensors: bool,
@@ -93,16 +90,7 @@ impl Books {
         }
     }
 
-    pub fn add_driver_change(&mut self, mut change: DriverChange) {
-        if let DriverAction::Allocate {
-            correlation,
-            caller,
-            ..
-        } = &mut change.action
-            && let Some((_, known)) = self.callers.iter().rfind(|(id, _)| id == correlation)
-        {
-            *caller = known.clone();
-        }
+    pub fn add_driver_change(&mut self, change: DriverChange) {
         if self.driver_changes.len() >= MAX_WAITING {
             self.sort_driver_changes();
             self.enter_until(self.driver_changes[MAX_WAITING / 2].time_ns);
@@ -112,11 +100,6 @@ impl Books {
 
     /// Says who made the allocations of the call with this correlation id.
     pub fn name_caller(&mut self, call_id: u32, known: &Caller) {
-        if self.callers.len() >= CALL_LOOKBACK {
-            self.callers.pop_front();
-        }
-        self.callers.push_back((call_id, known.clone()));
-
         let mut others = 0;
         for change in self.driver_changes.iter_mut().rev() {
             match &mut change.action {

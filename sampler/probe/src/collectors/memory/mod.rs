@@ -315,6 +315,8 @@ impl Observer for MemoryCollector {
             report,
             caller,
         });
+        // The books' thread has had this memory last, and the next change would wait for it.
+        system::prefetch_for_writing(log.as_ptr().wrapping_add(log.len() + 1));
         let is_full = log.len() >= MAX_LOGGED;
         drop(log);
         if is_full && let Some(mut books) = self.open_books() {

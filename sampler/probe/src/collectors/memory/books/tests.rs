@@ -263,21 +263,3 @@ fn beyond_every_limit_the_totals_stay_right_and_little_is_kept() {
     program.tensor(Action::Allocate, 1, 7, 20_000);
     assert_eq!(of_line(&program.table(), 20_000).live_bytes, 7);
 }
-
-#[test]
-fn a_block_gets_its_caller_whichever_record_comes_first() {
-    let mut program = Program::new();
-    let unnamed = |correlation: u32| DriverAction::Allocate {
-        block: block(Heap::DEVICE, correlation.into(), 10),
-        correlation,
-        caller: Caller::default(),
-    };
-    program.books.name_caller(1, &caller(11));
-    program.driver(unnamed(1));
-    program.driver(unnamed(2));
-    program.books.name_caller(2, &caller(22));
-
-    let stacks = program.table().stacks;
-    let lines: Vec<u32> = stacks.iter().map(|stack| stack[0].line).collect();
-    assert_eq!(lines, [11, 22]);
-}
