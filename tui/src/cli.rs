@@ -9,7 +9,8 @@ use clap::{Parser, Subcommand};
 use crate::commands::look::LookOptions;
 use crate::commands::report::ReportOptions;
 use crate::commands::{
-    deploy, diff, events, gaps, kernels, lines, memory, metrics, ranges, ranks, save, show, summary, view,
+    deploy, diff, events, gaps, kernels, lines, memory, metrics, ranges, ranks, save, show,
+    summary, view,
 };
 use crate::links;
 use crate::sources::Sources;

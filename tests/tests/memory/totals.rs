@@ -94,7 +94,7 @@ fn small_tensors_that_pile_up_have_their_line() {
 fn an_allocation_through_the_runtime_keeps_its_call_and_its_line() {
     let Some(machine) = machine() else { return };
     let mut sampler = machine.sampler("-- ./program buffers");
-    harness::Finished::successfully(sampler.env("STAND_IN_RUNTIME", "seen"));
+    harness::Finished::successfully(sampler.env("STAND_IN_RUNTIME", "early"));
     let calls = machine.trace().names(Kind::Call);
     assert!(calls.contains(&"cuMemAlloc_v2".to_owned()), "{calls:?}");
     let lines = machine.rows("memory trace.bin");

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `STAND_IN_CUPTI_SUBSCRIBED` | Another tool has subscribed |
 //! | `STAND_IN_CUPTI_NEEDS_ROOT` | As on a Jetson, other users are refused (`refuse`) or crash (`crash`) |
-//! | `STAND_IN_RUNTIME` | The program calls CUDA's runtime, whose calls into the driver are `seen` or `unseen`. As after a late start, a selected call also needs its kind |
+//! | `STAND_IN_RUNTIME` | The program calls CUDA's runtime, whose calls into the driver are `seen` or `unseen`. As after a late start, a selected call also needs its kind. `early` is `seen` without that need |
 //! | `STAND_IN_CUPTI_BROKEN` | The release with this suffix does not suit the driver, which shows only when kernels are turned on |
 //! | `STAND_IN_CUPTI_COUNTER` | Its own clock is a counter that began an hour before the boot, and not the wall clock |
 //! | `STAND_IN_CUPTI_NO_RUNTIME` | The runtime's calls are never reported |
@@ -206,7 +206,8 @@ impl Tracing {
         let is_hooked = self
             .hooked_runtime_calls
             .contains(&layout::callback_id(outer));
-        RUNTIME.as_deref() != Some("seen") || (is_hooked && !self.kinds.contains(&layout::RUNTIME))
+        RUNTIME.as_deref() == Some("unseen")
+            || (is_hooked && !self.kinds.contains(&layout::RUNTIME))
     }
 
     /// Whether the client has asked for records of this activity.
@@ -218,7 +219,7 @@ impl Tracing {
         ) {
             return has_kind;
         }
-        (has_kind || RUNTIME.is_none())
+        (has_kind || matches!(RUNTIME.as_deref(), None | Some("early")))
             && self.calls.contains(&CallId {
                 kind: layout::record_kind(activity),
                 id: layout::callback_id(activity),

@@ -15,7 +15,7 @@ pub enum Segment {
     /// A good frame, with the zeros on both sides of it.
     Frame {
         bytes: Vec<u8>,
-        parsed: ParsedFrame,
+        parsed: Box<ParsedFrame>,
     },
     /// A damaged frame with its zeros. It is passed on so that it is counted.
     Damaged(Vec<u8>),
@@ -63,7 +63,10 @@ impl Demultiplexer {
         }
         let bytes = [&[0], &piece[..], &[0]].concat();
         Some(match ParsedFrame::parse(&piece) {
-            Some(parsed) => Segment::Frame { bytes, parsed },
+            Some(parsed) => Segment::Frame {
+                bytes,
+                parsed: Box::new(parsed),
+            },
             None if was_in_text || reads_as_text(&piece) => Segment::Text(piece),
             None => Segment::Damaged(bytes),
         })

@@ -120,7 +120,7 @@ fn floors_and_the_peak_are_those_of_a_plain_count() {
                 .wrapping_mul(6_364_136_223_846_793_005)
                 .wrapping_add(1);
             let choice = random >> 33;
-            if choice % 2 == 0 || blocks.is_empty() {
+            if choice.is_multiple_of(2) || blocks.is_empty() {
                 let new @ [address, bytes, line] = [program.now + 1, choice % 999 + 1, choice % 5];
                 program.tensor(Action::Allocate, address, bytes, line as u32);
                 held[line as usize] += bytes;
