@@ -46,7 +46,7 @@ def misjudged(rig: Rig, source: str) -> tuple[list[str], int]:
     kernels = planted(WORKLOADS / source)
     wrong = []
     for name, marked in kernels.items():
-        faults = [(fault["kind"], (fault["location"] or {}).get("line")) for fault in rows[name]["faults"]]
+        faults = [(fault["kind"], (fault["location"] or {}).get("line", 0)) for fault in rows[name]["faults"]]
         told = [finding["location"]["line"] for finding in findings if f'"{name}"' in finding["text"]]
         is_right = not faults and not told
         if marked:

@@ -2,6 +2,7 @@
 
 Usage: unseen_kernels.py ROUNDS
 """
+# mypy: allow-untyped-decorators
 
 import sys
 

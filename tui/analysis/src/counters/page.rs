@@ -200,14 +200,11 @@ fn margin(line: &HotLine, samples: &Samples) -> String {
             whole_percent(samples.share(line.caused))
         );
     }
-    let awaited = match line.waits_for() {
-        Some(other) if other.file == line.location.file => format!("for line {}", other.line),
-        _ => line
-            .reasons
-            .ranked()
-            .first()
-            .map_or("", |&(reason, _)| meaning(reason))
-            .to_owned(),
+    let ranked = line.reasons.ranked();
+    let awaited = match (line.waits_for(), ranked.first()) {
+        (Some(other), _) if other.file == line.location.file => format!("for line {}", other.line),
+        (_, Some(&(reason, count))) if count >= own / 2 => meaning(reason).to_owned(),
+        _ => "several reasons".to_owned(),
     };
     format!("{:>4} {awaited}", whole_percent(samples.share(own)))
 }

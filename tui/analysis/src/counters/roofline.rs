@@ -34,11 +34,18 @@ pub fn draw(profile: &Profile, columns: usize, lines: usize) -> Vec<String> {
     let column_of =
         |power: f64| ((power / DECADES + 1.0) / 2.0 * (width - 1) as f64).round() as usize;
     let row_of = |power: f64| (-power / DECADES * (height - 1) as f64).round() as usize;
-    let mut cells = vec![vec![' '; width]; height];
-    for column in 0..width {
+    let roof_at = |row: usize, column: usize| {
         let power = (column as f64 / (width - 1) as f64 * 2.0 - 1.0) * DECADES;
-        cells[row_of(power.min(0.0))][column] = if power < 0.0 { '·' } else { '─' };
-    }
+        if row != row_of(power.min(0.0)) {
+            ' '
+        } else if power < 0.0 {
+            '·'
+        } else {
+            '─'
+        }
+    };
+    let roof_in = |row| (0..width).map(|column| roof_at(row, column)).collect();
+    let mut cells: Vec<Vec<char>> = (0..height).map(roof_in).collect();
     let speed = power_of(pipe.share()).clamp(-DECADES, 0.0);
     let intensity = (power_of(pipe.share()) - power_of(memory.share())).clamp(-DECADES, DECADES);
     cells[row_of(speed)][column_of(intensity)] = KERNEL;
