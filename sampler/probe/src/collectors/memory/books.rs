@@ -36,6 +36,9 @@ const CALL_LOOKBACK: usize = 256;
 const PERIOD_PER_HOLDER_NS: u64 = 7_000_000;
 const MAX_PERIOD_NS: u64 = 1_000_000_000;
 
+/// A time without changes that is this long gets a table of its own, which the next change cannot blur.
+const MIN_QUIET_NS: u64 = 500_000_000;
+
 /// What is ready to be sent.
 #[derive(Default)]
 pub struct Outgoing {
@@ -283,6 +286,11 @@ impl Books {
             period_ns: 0,
             had_changed: false,
         });
+        let ledger = &gpu.books.ledger;
+        if !ledger.has_changed && self.entered_ns - ledger.since_ns > MIN_QUIET_NS {
+            let quiet = gpu.end_span(device, self.entered_ns);
+            self.outgoing.tables.push(quiet);
+        }
         change(&mut gpu.books);
         gpu.books.ledger.settle(self.entered_ns);
 

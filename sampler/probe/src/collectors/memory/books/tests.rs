@@ -263,3 +263,17 @@ fn beyond_every_limit_the_totals_stay_right_and_little_is_kept() {
     program.tensor(Action::Allocate, 1, 7, 20_000);
     assert_eq!(of_line(&program.table(), 20_000).live_bytes, 7);
 }
+
+#[test]
+fn a_change_does_not_blur_the_quiet_time_before_it() {
+    let mut program = Program::new();
+    program.driver(allocation(block(Heap::DEVICE, 100, 10), 1));
+    program.table();
+    program.now += 3 * MIN_QUIET_NS;
+    program.driver(allocation(block(Heap::DEVICE, 200, 90), 2));
+    let changed_ns = program.now;
+
+    let quiet = program.table().holdings;
+    assert_eq!(quiet.time_ns, changed_ns);
+    assert_eq!([quiet.least_taken_bytes, quiet.most_taken_bytes], [10, 10]);
+}
