@@ -76,11 +76,14 @@ pub fn shape(shape: &Shape) -> String {
     ShownShape::from(shape).describe()
 }
 
-/// Names a process, with its pid.
+/// Names a process, with its pid, and with its rank if the recording has several.
 pub fn process(facts: &Facts, id: ProcessId) -> String {
-    match facts.processes.get(&id) {
-        Some(process) => format!("{} {}", process.name, process.pid),
-        None => format!("process #{id}"),
+    let Some(process) = facts.processes.get(&id) else {
+        return format!("process #{id}");
+    };
+    match process.rank.filter(|_| facts.rank().is_none()) {
+        Some(rank) => format!("rank {rank}: {} {}", process.name, process.pid),
+        None => format!("{} {}", process.name, process.pid),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use trace::Span;
+use trace::{Span, Total};
 use wire::ProcessId;
 
 use super::costs::MIN_GAIN;
@@ -70,7 +70,7 @@ impl<'a> Stragglers<'a> {
     /// The time by which the steps end later for them.
     fn lost_ns(&self) -> u64 {
         let ranks = self.late.iter().map(|&rank| &self.comparison.ranks[rank]);
-        ranks.map(|rank| rank.standing.latest_ns).sum()
+        ranks.map(|rank| rank.standing.latest_ns).total()
     }
 
     /// The ranks that meet others and are not among the late ones.
@@ -144,7 +144,7 @@ impl<'a> Stragglers<'a> {
             "Straggler: {}{place} is {} late {when}, and {who} {} waiting for {}.",
             peer.label,
             duration(lateness.median().unwrap_or(0)),
-            self.share_text(waits.iter().sum::<u64>() / waits.len().max(1) as u64),
+            self.share_text(waits.iter().copied().total() / waits.len().max(1) as u64),
             self.names(),
         );
         if let Some(cause) = cause {

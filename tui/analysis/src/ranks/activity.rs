@@ -142,7 +142,7 @@ impl StretchReader<'_> {
                 carry.busy_until = carry.busy_until.max(Some(event.span.end));
             } else if !event.communicates {
                 let time = activity.gpu_time.entry(event.name).or_default();
-                time.ns += event.span.duration();
+                time.ns = time.ns.saturating_add(event.span.duration());
                 time.stack = event.stack.or(time.stack);
             }
         }

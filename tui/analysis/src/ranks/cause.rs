@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use trace::{Doing, Job, NameId, Names, Series, Span, Stack, StackId};
+use trace::{Doing, Job, NameId, Names, Series, Span, Stack, StackId, Total};
 use wire::DeviceId;
 use wire::metrics::Role;
 use wire::stack::ThreadState;
@@ -147,7 +147,7 @@ impl Spending {
         self.device = self.device.or(activity.device);
         for (&name, time) in &activity.gpu_time {
             let spent = self.spent_on(name, names);
-            spent.gpu_ns += time.ns;
+            spent.gpu_ns = spent.gpu_ns.saturating_add(time.ns);
             spent.stack = time.stack.or(spent.stack);
         }
         for launch in &activity.launches {
@@ -155,7 +155,7 @@ impl Spending {
                 continue;
             };
             let spent = self.spent_on(launch.name, names);
-            spent.host_ns += ns;
+            spent.host_ns = spent.host_ns.saturating_add(ns);
             if ns >= MIN_PAUSE_NS {
                 let pause = Span::new(launch.time - ns, launch.time);
                 spent.longest_pauses.push(Reverse((ns, pause)));
@@ -178,7 +178,7 @@ impl Spending {
     }
 
     fn total(&self, measure: Measure) -> u64 {
-        self.by_name.values().map(measure).sum()
+        self.by_name.values().map(measure).total()
     }
 }
 

@@ -289,8 +289,8 @@ impl Place<'_> {
             .collect::<Option<_>>()?;
         let shortest = estimates.iter().min_by_key(|estimate| estimate.ns)?;
         let stay_ns = |own: &Estimate| {
-            let noise_ns = SIGNIFICANT_ERRORS * (own.error_ns + shortest.error_ns);
-            if own.ns > shortest.ns + noise_ns {
+            let noise_ns = SIGNIFICANT_ERRORS.saturating_mul(own.error_ns + shortest.error_ns);
+            if own.ns - shortest.ns > noise_ns {
                 own.ns
             } else {
                 shortest.ns

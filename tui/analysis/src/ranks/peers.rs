@@ -1,5 +1,7 @@
 //! Finds the processes that may wait for each other.
 
+use std::cmp::Reverse;
+
 use trace::Span;
 use wire::ProcessId;
 
@@ -8,6 +10,9 @@ use crate::session::{Basis, Recording};
 
 /// A process without a rank is compared from one part in this many of the busiest one's GPU work.
 const FAIR_PART: u64 = 10;
+
+/// Of one recording, up to this many processes are compared: those with the most work.
+const MAX_PEERS: usize = 1024;
 
 /// A process that does GPU work.
 #[derive(Clone)]
@@ -90,8 +95,12 @@ pub(super) fn peers_in(recording: &Recording, span: Span) -> Vec<Peer> {
         *count > most / FAIR_PART || (has_ranks && stored_rank(process).is_some())
     });
 
+    let mut processes: Vec<ProcessId> = work.keys().copied().collect();
+    processes.sort_by_key(|process| Reverse(work[process]));
+    processes.truncate(MAX_PEERS);
+
     let mut peers = Vec::new();
-    for &process in work.keys() {
+    for process in processes {
         let is_alone = work.len() == 1;
         let rank = stored_rank(&process).or_else(|| recording.rank().filter(|_| is_alone));
         let label = match rank {
@@ -106,7 +115,7 @@ pub(super) fn peers_in(recording: &Recording, span: Span) -> Vec<Peer> {
             label,
         });
     }
-    peers.sort_by_key(|peer| peer.rank);
+    peers.sort_by_key(|peer| (peer.rank, peer.process));
     peers
 }
 

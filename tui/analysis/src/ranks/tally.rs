@@ -130,7 +130,7 @@ impl<'a> Tally<'a> {
             let caused = meeting.typical().wait_for(stay);
             let in_step = &mut self.in_step[stay.peer];
             in_step.has_met = true;
-            in_step.caused_ns += caused.duration();
+            in_step.caused_ns = in_step.caused_ns.saturating_add(caused.duration());
             if caused.duration() > in_step.longest_caused.duration() {
                 in_step.longest_caused = caused;
             }
@@ -185,7 +185,7 @@ impl<'a> Tally<'a> {
             if late.late_ns < min_late_ns {
                 continue;
             }
-            standing.late_ns += late.late_ns;
+            standing.late_ns = standing.late_ns.saturating_add(late.late_ns);
             standing.late_steps += 1;
             if self.late_steps.len() < MAX_LISTED {
                 self.late_steps.push(late);
@@ -196,7 +196,8 @@ impl<'a> Tally<'a> {
         }
 
         let Some(latest) = latest else { return };
-        self.standings[latest.rank].latest_ns += latest.late_ns;
+        let latest_ns = &mut self.standings[latest.rank].latest_ns;
+        *latest_ns = latest_ns.saturating_add(latest.late_ns);
         for (standing, own) in self.standings.iter_mut().zip(&ranks) {
             let ns = own.waiting_ns.saturating_sub(ranks[latest.rank].waiting_ns);
             if ns > 0 {
