@@ -29,7 +29,7 @@ pub use acts::{Act, Deed, Owner, UNKNOWN_THREAD, put_in_order};
 pub use assemble::assemble;
 pub use learn::{Lesson, learn};
 pub use names::{NameId, StackId, Vocabulary};
-pub use numbers::{MAX_VARIANTS, without_numbers};
+pub use numbers::{MAX_VARIANTS, append_without_numbers, without_numbers};
 pub use pattern::Pattern;
 pub use pieces::{Piece, cut};
 pub use ranges::{RangeSums, StepRanges, WindowSums};

@@ -6,27 +6,47 @@ pub const MAX_VARIANTS: usize = 128;
 /// Replaces each number, and each hexadecimal id, with `#`.
 pub fn without_numbers(text: &str) -> String {
     let mut pattern = String::with_capacity(text.len());
-    for piece in text.split_inclusive(|letter: char| !letter.is_ascii_alphanumeric()) {
-        let word = piece.trim_end_matches(|letter: char| !letter.is_ascii_alphanumeric());
-        let digits = word.strip_prefix("0x").unwrap_or(word);
-        let is_id = digits.len() >= 4 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let rest = if is_id && word.bytes().any(|byte| byte.is_ascii_digit()) {
-            pattern.push('#');
-            &piece[word.len()..]
-        } else {
-            piece
-        };
-        let mut in_number = false;
-        for letter in rest.chars() {
-            match (letter.is_ascii_digit(), in_number) {
-                (true, true) => {}
-                (true, false) => pattern.push('#'),
-                (false, _) => pattern.push(letter),
-            }
-            in_number = letter.is_ascii_digit();
-        }
-    }
+    append_without_numbers(text, &mut pattern);
     pattern
+}
+
+/// Like [`without_numbers`], for a caller that has millions of texts and a buffer for them.
+pub fn append_without_numbers(text: &str, pattern: &mut String) {
+    let bytes = text.as_bytes();
+    let mut copied = 0;
+    while let Some(offset) = bytes[copied..].iter().position(u8::is_ascii_digit) {
+        let digit = copied + offset;
+        let letters_before =
+            count_while(bytes[copied..digit].iter().rev(), u8::is_ascii_alphabetic);
+        let start = digit - letters_before;
+        let end = digit + count_while(bytes[digit..].iter(), u8::is_ascii_alphanumeric);
+        pattern.push_str(&text[copied..start]);
+        append_word(&text[start..end], pattern);
+        copied = end;
+    }
+    pattern.push_str(&text[copied..]);
+}
+
+fn count_while<'a>(bytes: impl Iterator<Item = &'a u8>, is_wanted: impl Fn(&u8) -> bool) -> usize {
+    bytes.take_while(|byte| is_wanted(byte)).count()
+}
+
+/// Appends a word of ASCII letters and digits, of which at least one is a digit.
+fn append_word(word: &str, pattern: &mut String) {
+    let digits = word.strip_prefix("0x").unwrap_or(word);
+    if digits.len() >= 4 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        pattern.push('#');
+        return;
+    }
+    let mut in_number = false;
+    for byte in word.bytes() {
+        match (byte.is_ascii_digit(), in_number) {
+            (true, true) => {}
+            (true, false) => pattern.push('#'),
+            (false, _) => pattern.push(byte.into()),
+        }
+        in_number = byte.is_ascii_digit();
+    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use wire::block::Summary;
-use wire::{Batch, DefinitionId, Event, Label, ProcessId, ThreadId};
+use wire::{Batch, DefinitionId, Event, Kind, Label, ProcessId, ThreadId};
 
 use crate::ids::{NameId, StackId};
 use crate::item::{Item, LaunchCall};
@@ -27,6 +27,11 @@ pub(crate) struct DecodeContext<'a> {
     overridden_shapes: std::vec::IntoIter<u32>,
     names: &'a Mutex<Dictionary>,
     meanings: FxHashMap<u64, Meaning>,
+    /// The families of this block whose members are no longer told apart, by their patterns. Each event
+    /// may have a text of its own, and these spare them the dictionary and its lock.
+    counted_families: FxHashMap<String, CountedFamily>,
+    /// The buffer for a label's pattern.
+    pattern: String,
     /// A direct-mapped cache that spares nearly all events the look-up in `meanings`.
     recent_meanings: [Option<CachedMeaning>; RECENT_SLOTS],
     stacks: FxHashMap<DefinitionId, Option<StackId>>,
@@ -37,6 +42,13 @@ pub(crate) struct DecodeContext<'a> {
 struct CachedMeaning {
     key: u64,
     meaning: Meaning,
+}
+
+struct CountedFamily {
+    name: NameId,
+    /// The kind and the label of one member.
+    kind: Kind,
+    label: Arc<Label>,
 }
 
 /// The calls just before the current event. A block has each launch call right before its work, so
@@ -76,6 +88,8 @@ impl<'a> DecodeContext<'a> {
             overridden_shapes: overridden_shapes(batch, names).into_iter(),
             names,
             meanings: FxHashMap::default(),
+            counted_families: FxHashMap::default(),
+            pattern: String::new(),
             recent_meanings: [None; RECENT_SLOTS],
             stacks: FxHashMap::default(),
             sample_names: FxHashMap::default(),
@@ -94,13 +108,43 @@ impl<'a> DecodeContext<'a> {
 
     #[inline(never)]
     fn look_up(&mut self, key: u64, event: &Event) -> Meaning {
-        let label = label_of(&self.labels, event).map(Arc::as_ref);
-        let meaning = *self
-            .meanings
-            .entry(key)
-            .or_insert_with(|| self.names.lock().meaning(event, label));
+        let meaning = match self.meanings.get(&key) {
+            Some(&meaning) => meaning,
+            None => match self.counted_family(event) {
+                Some(name) => Meaning::plain(name, event.op),
+                None => self.ask_dictionary(key, event),
+            },
+        };
         self.recent_meanings[event.op as usize % RECENT_SLOTS] =
             Some(CachedMeaning { key, meaning });
+        meaning
+    }
+
+    /// The family of an event's label, if that is one of the `counted_families`.
+    fn counted_family(&mut self, event: &Event) -> Option<NameId> {
+        let label = label_of(&self.labels, event).filter(|_| !self.counted_families.is_empty())?;
+        self.pattern.clear();
+        loops::append_without_numbers(&label.text, &mut self.pattern);
+        let family = self.counted_families.get(&self.pattern)?;
+        (family.kind == event.kind && family.label.domain == label.domain).then_some(family.name)
+    }
+
+    fn ask_dictionary(&mut self, key: u64, event: &Event) -> Meaning {
+        let label = label_of(&self.labels, event);
+        let mut names = self.names.lock();
+        let meaning = names.meaning(event, label.map(Arc::as_ref));
+        if let Some(label) = label
+            && names.is_counted(meaning.name)
+        {
+            let family = CountedFamily {
+                name: meaning.name,
+                kind: event.kind,
+                label: label.clone(),
+            };
+            let pattern = loops::without_numbers(&label.text);
+            self.counted_families.insert(pattern, family);
+        }
+        self.meanings.insert(key, meaning);
         meaning
     }
 

@@ -54,7 +54,7 @@ pub(crate) struct Meaning {
 }
 
 impl Meaning {
-    fn plain(name: NameId, op: u32) -> Self {
+    pub fn plain(name: NameId, op: u32) -> Self {
         Meaning {
             name,
             op,
@@ -278,6 +278,11 @@ impl Dictionary {
             self.kernels.push((name, Arc::default()));
         }
         name
+    }
+
+    /// Whether a name is that of a family with so many members that they are no longer told apart.
+    pub fn is_counted(&self, name: NameId) -> bool {
+        self.counted.contains(&name)
     }
 
     pub fn family(&self, name: NameId) -> NameId {
