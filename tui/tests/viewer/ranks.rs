@@ -3,7 +3,7 @@
 use harness::assert_has;
 use serde_json::Value;
 
-use crate::jobs::{Exchange, KERNEL_NS, LATE_LINE, Plan, STAGGER_NS};
+use crate::jobs::{Exchange, JobFolder, KERNEL_NS, LATE_LINE, Plan, STAGGER_NS};
 use crate::planted::MODEL_LINE;
 use crate::runs::{MS, US};
 
@@ -109,6 +109,26 @@ fn the_chance_of_samples_makes_no_straggler() {
     let summary = plan.in_files().json("summary .");
     assert!(summary["ranks"][0]["meetings"].as_u64() > Some(30));
     assert!(stragglers(&summary).is_empty(), "{}", summary["findings"]);
+}
+
+#[test]
+fn real_recordings_with_gloo_and_nccl_name_the_late_rank_and_its_line() {
+    let folder = JobFolder(tempfile::tempdir().unwrap());
+    let data = harness::root().join("tests/recordings/data");
+    // With NCCL, the ranks' turns on their one GPU move the kernels by 2 ms.
+    for (names, tolerance_ns) in [
+        ("ddp-both.bin", MS),
+        ("ddp-rank1.bin ddp-rank0.bin", MS),
+        ("nccl-rank0.bin nccl-rank1.bin", 6 * MS),
+    ] {
+        for name in names.split(' ') {
+            std::fs::copy(data.join(name), folder.path(name)).unwrap();
+        }
+        let rows = folder.rows(&format!("ranks {names}"));
+        assert_near(&rows[1]["median_late_ns"], 20 * MS, tolerance_ns);
+        assert_eq!(rows[1]["location"]["function"], "tokenise", "{names}");
+        assert_eq!(rows[0]["waiting_for"], "rank 1", "{names}");
+    }
 }
 
 #[test]

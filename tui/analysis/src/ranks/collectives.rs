@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use super::activity::{Activity, Collective};
 use super::meeting::{Meeting, Stay};
 
-/// The ends of one collective may differ by this, and by half of its shortest kernel.
+/// The ends of one collective may differ by this, and by three quarters of its shortest kernel: the
+/// last data of a ring reaches the ranks one after another.
 const END_TOLERANCE_NS: u64 = 50_000;
 
 /// The timers of one node's GPUs may differ by this.
@@ -62,7 +63,7 @@ impl Matcher {
     fn are_together(&self, a: &Collective, b: &Collective) -> bool {
         let overlap = a.span.start.max(b.span.start) <= a.span.end.min(b.span.end) + self.slack_ns;
         let shorter_ns = a.span.duration().min(b.span.duration());
-        let tolerance_ns = self.slack_ns + END_TOLERANCE_NS + shorter_ns / 2;
+        let tolerance_ns = self.slack_ns + END_TOLERANCE_NS + shorter_ns / 4 * 3;
         overlap && a.span.end.abs_diff(b.span.end) <= tolerance_ns
     }
 
