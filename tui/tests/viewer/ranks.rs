@@ -115,17 +115,18 @@ fn the_chance_of_samples_makes_no_straggler() {
 fn real_recordings_with_gloo_and_nccl_name_the_late_rank_and_its_line() {
     let folder = JobFolder(tempfile::tempdir().unwrap());
     let data = harness::root().join("tests/recordings/data");
-    // With NCCL, the ranks' turns on their one GPU move the kernels by 2 ms.
-    for (names, tolerance_ns) in [
-        ("ddp-both.bin", MS),
-        ("ddp-rank1.bin ddp-rank0.bin", MS),
-        ("nccl-rank0.bin nccl-rank1.bin", 6 * MS),
+    // With NCCL the host runs ahead, so the GPU's work of the step before hides part of the delay.
+    for (names, expected_ms) in [
+        ("ddp-both.bin", 19..21),
+        ("ddp-rank1.bin ddp-rank0.bin", 19..21),
+        ("nccl-rank0.bin nccl-rank1.bin", 8..20),
     ] {
         for name in names.split(' ') {
             std::fs::copy(data.join(name), folder.path(name)).unwrap();
         }
         let rows = folder.rows(&format!("ranks {names}"));
-        assert_near(&rows[1]["median_late_ns"], 20 * MS, tolerance_ns);
+        let late_ms = rows[1]["median_late_ns"].as_u64().unwrap() / MS;
+        assert!(expected_ms.contains(&late_ms), "{names}: {late_ms} ms");
         assert_eq!(rows[1]["location"]["function"], "tokenise", "{names}");
         assert_eq!(rows[0]["waiting_for"], "rank 1", "{names}");
     }
