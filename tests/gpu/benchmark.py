@@ -20,7 +20,7 @@ from rig import HERE, Rig, Tools
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "target/release", help="has sampler and gptui")
+    parser.add_argument("--bin", type=Path, default=HERE / "../../target/release", help="has sampler and gptui")
     parser.add_argument("--nsys", type=Path, help="by default the one on PATH, or Nsight Compute's")
     parser.add_argument("--processes", type=int, default=5, help="that each tracer gets for each model")
     parser.add_argument("--together", type=int, default=1, help="how many of those may hold GPU memory at a time")

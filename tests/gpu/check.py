@@ -32,7 +32,7 @@ def run(check: Check, tools: Tools, work: Path) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "target/release", help="has sampler and gptui")
+    parser.add_argument("--bin", type=Path, default=HERE / "../../target/release", help="has sampler and gptui")
     parser.add_argument("--keep", type=Path, help="leave the traces in this folder")
     parser.add_argument("--jobs", type=int, default=8, help="checks that run side by side")
     parser.add_argument("--list", action="store_true", help="only name the checks")

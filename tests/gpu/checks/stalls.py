@@ -15,7 +15,7 @@ from checks.restarts import on_standby
 from rig import WORKLOADS, Rig, Skipped, Word, check, figure, finish
 from standby import apart, finalizations, stop_recording
 
-DEFAULT = ["--counters", "default"]
+DEFAULT = ["--counters", "default,stalls"]
 STALLS = ["--counters", "stalls"]
 OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
 LATE_TURNS = 8
@@ -106,7 +106,7 @@ def agreeing(rig: Rig, launches: list[Row]) -> float:
 
 
 def judge(rig: Rig, source: str, command: list[Word], once: list[Word]) -> str:
-    """Records a workload with the default set, and holds what is said of it against its marks and Nsight Compute."""
+    """Records a workload with the default set and stalls, and holds what is said of it against its marks and Nsight Compute."""
     expected = rig.run(command)[0]
     assert rig.run(rig.traced(command, *DEFAULT))[0] == expected
     wrong, count = misjudged(rig, source)

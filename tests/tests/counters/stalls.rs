@@ -73,9 +73,13 @@ fn every_sample_is_counted_once_and_leads_to_its_line() {
 }
 
 #[test]
-fn the_default_set_takes_turns_between_passes_and_samples() {
+fn passes_and_samples_take_turns() {
     let steps = "kernel=total launch=100 kernel=late launch=1 kernel=total launch=100";
-    let kernels = record(&machine(), "--counters default --counter-budget 100", steps);
+    let kernels = record(
+        &machine(),
+        "--counters default,stalls --counter-budget 100",
+        steps,
+    );
     let total = named(&kernels, "total");
     let late = named(&kernels, "late");
     assert_eq!(counter(total, "dram__bytes_read.sum")["method"], "exact");
@@ -125,12 +129,6 @@ fn a_refusal_has_its_cause_and_remedy_and_leaves_the_timeline() {
     let old_cupti = Machine::with_cupti("11.4");
     for (machine, variable, value, words) in [
         (&machine(), "STAND_IN_COUNTERS_ERROR", "35", "root"),
-        (
-            &machine(),
-            "STAND_IN_COUNTERS_ERROR",
-            "26",
-            "dcgmi profile --pause",
-        ),
         (&old_gpu, "STAND_IN_NVML_CC", "7.0", "starts at 7.5"),
         (&old_cupti, "STAND_IN_NVML_CC", "8.7", "CUPTI 12.4"),
     ] {
@@ -147,20 +145,28 @@ fn a_refusal_has_its_cause_and_remedy_and_leaves_the_timeline() {
 }
 
 #[test]
-fn under_an_untried_driver_stalls_must_be_asked_for_by_name() {
+fn the_default_set_keeps_the_timeline_while_another_tool_has_the_counters() {
     let machine = machine();
-    for (sets, is_sampled) in [("default", false), ("default,stalls", true)] {
-        let mut sampler = machine.sampler(&format!(
-            "--force --counters {sets} -- stand-in-program launch=99"
-        ));
-        Finished::successfully(sampler.env("STAND_IN_DRIVER", "13010"));
-        assert_eq!(
-            samples(&machine.rows("kernels trace.bin")[0]) > 0,
-            is_sampled
-        );
-        let summary = machine.gptui_output("summary trace.bin --format json");
-        assert_eq!(summary.contains("--counters default,stalls"), !is_sampled);
+    for sets in ["default", "default,stalls"] {
+        let arguments = format!("--force --counters {sets} -- stand-in-program launch=99");
+        let mut sampler = machine.sampler(&arguments);
+        let finished = Finished::successfully(sampler.env("STAND_IN_COUNTERS_ERROR", "26"));
+        assert_has(&finished.stderr, "dcgmi profile --pause");
+        assert_eq!(machine.rows("kernels trace.bin")[0]["count"], 99, "{sets}");
     }
+    let kernels = record(&machine, "--force --counters default", "launch=99");
+    assert_eq!(kernels[0]["stalls"], Value::Null);
+}
+
+#[test]
+fn a_timeline_that_ends_with_a_refused_start_says_why() {
+    let machine = machine();
+    let steps = "sleep=500 launch=9 wait=end";
+    let mut sampler = machine.sampler(&format!("--counters stalls -- stand-in-program {steps}"));
+    let sampler = harness::Running::start(sampler.env("STAND_IN_COUNTERS_ERROR", "26"));
+    machine.wait_for_note("CUPTI stopped tracing when the sampling of stalls was refused");
+    machine.touch("end");
+    assert_has(&sampler.succeed(), "dcgmi profile --pause");
 }
 
 #[cfg(target_arch = "x86_64")]

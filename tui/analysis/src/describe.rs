@@ -81,9 +81,14 @@ pub fn process(facts: &Facts, id: ProcessId) -> String {
     let Some(process) = facts.processes.get(&id) else {
         return format!("process #{id}");
     };
+    let name = match process.pid {
+        // An import may not know the pid.
+        0 => process.name.clone(),
+        pid => format!("{} {pid}", process.name),
+    };
     match process.rank.filter(|_| facts.rank().is_none()) {
-        Some(rank) => format!("rank {rank}: {} {}", process.name, process.pid),
-        None => format!("{} {}", process.name, process.pid),
+        Some(rank) => format!("rank {rank}: {name}"),
+        None => name,
     }
 }
 

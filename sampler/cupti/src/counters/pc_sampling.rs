@@ -4,6 +4,7 @@
 //!
 //! - Starting or ending while another thread launches a kernel can hang the program.
 //! - Ending waits for the queued work without a limit, and spoils a graph capture.
+//! - A start that finds the counters taken by another process ends all tracing in this one.
 //! - An exact pass meanwhile crashes, even while sampling is paused.
 //! - A graph gets samples only if sampling was on at its first traced launch. It may be ended and
 //!   started again after that.

@@ -211,8 +211,8 @@ pub fn wanted(words: &[String], mode: Mode) -> Result<Wanted> {
     let mut stalls = StallSampling::Off;
     if mode == Mode::Exact && words.iter().any(|word| word == DEFAULT) {
         triggers = complete_default(&mut requests);
-        stalls = StallSampling::WhereSafe;
     }
+    // They can cost the timeline its kernels, so no other set brings them along.
     if words.iter().any(|word| word == STALLS) {
         stalls = StallSampling::On;
     }

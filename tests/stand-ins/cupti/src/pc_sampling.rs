@@ -14,6 +14,9 @@ const KERNEL_WITH_CODE: &CStr = c"total";
 
 const INVALID_OPERATION: u32 = 7;
 
+/// Only the start of sampling finds that another tool has the counters, and all tracing ends there.
+const HARDWARE_BUSY: u32 = 26;
+
 /// The reasons by their index. Totals and subsets stand among them.
 const REASONS: [&CStr; 5] = [
     c"smsp__pcsamp_sample_count",
@@ -156,8 +159,10 @@ functions! {
     [cuptiPCSamplingEnable]() {
         assert!(!counters::has_session(), "exact counters exclude sampling");
         let status = counters::claim_counters();
-        sampling().is_enabled = status == 0;
-        return status;
+        if ![0, HARDWARE_BUSY].contains(&status) {
+            return status;
+        }
+        sampling().is_enabled = true;
     }
     [cuptiPCSamplingGetNumStallReasons](count @ 1) {
         *(*count as *mut usize) = REASONS.len();
@@ -178,6 +183,12 @@ functions! {
         }
     }
     [cuptiPCSamplingStart]() {
+        if counters::claim_counters() == HARDWARE_BUSY {
+            let mut tracing = crate::tracing();
+            tracing.kinds.clear();
+            tracing.calls.clear();
+            return HARDWARE_BUSY;
+        }
         sampling().is_started = true;
     }
     [cuptiPCSamplingStop]() {

@@ -29,12 +29,12 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use cupti::Tracing;
 use cupti::clock::monotonic_ns;
 use cupti::counters::{Library, PcSampler, Refusal, Subscription, Topics};
 use cupti::driver::Driver;
 use cupti::records::Work;
 use cupti::records::kernel::Kernel;
-use cupti::{Release, Tracing};
 use wire::ThreadId;
 use wire::codes::Level;
 use wire::counters::{CounterTrigger, MAX_COUNTERS, Policy, StallSampling};
@@ -62,13 +62,6 @@ const STOP_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// How long the end of a recording waits at each step for the last samples of stalls.
 const LAST_SAMPLES_TIMEOUT: Duration = Duration::from_millis(100);
-
-/// The newest driver under which kernels are known to be traced while stalls are sampled, which is
-/// 580. From 590 on, CUPTI has been reported to hold their records back.
-const NEWEST_SAFE_DRIVER: Release = Release(13, 0);
-
-const UNTRIED_DRIVER: &str = "under this driver that may cost the timeline its kernels, so the \
-    default set leaves them out. To try it, use --counters default,stalls";
 
 const TOO_LATE_FOR_STALLS: &str = "CUDA had started before CUPTI was loaded, and here sampling \
     could not be ended safely. Start the program under the sampler";
@@ -170,6 +163,11 @@ impl CounterCollector {
         self.shared.stalls.end();
     }
 
+    /// Whether sampling has found the counters taken in this recording. CUPTI 13.0 then stops tracing.
+    pub fn was_sampling_refused(&self) -> bool {
+        self.shared.stalls.has_met_other_tool()
+    }
+
     /// Stops for good, since another profiler has taken CUPTI over.
     pub fn give_way(&self, now: u64) {
         let has_worker = self.shared.state.lock().worker.is_some();
@@ -189,22 +187,17 @@ impl CounterCollector {
 
     /// Says whether stalls are to be sampled, and tells the user if they cannot be.
     fn admits_stalls(&self, tracing: &Tracing, stalls: StallSampling, can_end: bool) -> bool {
-        let level = match stalls {
-            StallSampling::Off => return false,
-            StallSampling::WhereSafe => Level::INFO,
-            StallSampling::On => Level::WARNING,
-        };
-        let driver = Driver::loaded().and_then(Driver::release);
+        if stalls == StallSampling::Off {
+            return false;
+        }
         let reason = if let Err(refusal) = PcSampler::check_release(tracing.cupti.release) {
             refusal.to_string()
-        } else if stalls == StallSampling::WhereSafe && driver > Some(NEWEST_SAFE_DRIVER) {
-            UNTRIED_DRIVER.to_owned()
         } else if !can_end {
             TOO_LATE_FOR_STALLS.to_owned()
         } else {
             return true;
         };
-        self.shared.stalls.warn(level, &reason);
+        self.shared.stalls.warn(Level::WARNING, &reason);
         false
     }
 

@@ -54,6 +54,7 @@ pub fn spawn(
             wishes,
             profilers: FxHashMap::default(),
             pass: None,
+            are_counters_taken: false,
         };
         match worker.serve(&requests) {
             Ending::Stop => {
@@ -83,6 +84,8 @@ struct Worker {
     wishes: Wishes,
     profilers: FxHashMap<Context, Profiler>,
     pass: Option<RunningPass>,
+    /// Whether the latest attempt at a pass found that another tool has the counters.
+    are_counters_taken: bool,
 }
 
 struct RunningPass {
@@ -185,6 +188,10 @@ impl Worker {
     }
 
     fn start_sampling(&mut self, context: Context) {
+        // A refused pass does no harm, whereas a refused start of sampling ends the tracing.
+        if self.are_counters_taken {
+            return self.change_turns(|turns| turns.try_again_later(monotonic_ns()));
+        }
         if !self.is_sampling() {
             self.sleep();
         }
@@ -263,7 +270,9 @@ impl Worker {
             try_within(cuda, context, || cuda.load_kernel(function));
         }
 
-        match cuda.within(context, || self.start_profiler(context, &mut ticket)) {
+        let outcome = cuda.within(context, || self.start_profiler(context, &mut ticket));
+        self.are_counters_taken = outcome.as_ref().is_err_and(Refusal::may_pass);
+        match outcome {
             Ok(id) => {
                 self.pass = Some(RunningPass {
                     context,

@@ -52,6 +52,10 @@ const TAKEN_OVER: &str = "a profiler inside the program, such as torch.profiler,
     so its kernels are missing from here on. Turn that profiler off to record them; ranges and \
     sensors go on";
 
+const ENDED_BY_REFUSAL: &str = "CUPTI stopped tracing when the sampling of stalls was refused, so its \
+    kernels are missing from here on. While another tool holds the GPU's counters, record without \
+    stalls";
+
 const CUDA_BEFORE_SAMPLER: &str = "it started CUDA while the sampler was stopped or busy, so its \
     kernels are missing until the sampler answered";
 
@@ -218,7 +222,12 @@ impl GpuCollector {
     /// Leaves CUPTI to the profiler that has taken it over. It is not touched from here on, as
     /// flushing or disabling would disturb that profiler.
     fn yield_cupti(&self, tracing: &Tracing, unseen: Range<u64>) {
-        self.outbox.note(Level::WARNING, TAKEN_OVER);
+        let reason = if self.counters.was_sampling_refused() {
+            ENDED_BY_REFUSAL
+        } else {
+            TAKEN_OVER
+        };
+        self.outbox.note(Level::WARNING, reason);
         self.counters.give_way(unseen.end);
         tracing.buffers().write_off(monotonic_ns());
         self.outbox.mark_hole(unseen, HoleCause::NOT_RECORDED, 0);

@@ -13,6 +13,7 @@ mod record;
 mod tally;
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cupti::clock::monotonic_ns;
 use cupti::counters::{Library, PcSampler, PcSamples, Refusal};
@@ -39,6 +40,7 @@ pub struct StallSampler {
     library: Mutex<Option<Library>>,
     modules: Mutex<Modules>,
     last_warning: Mutex<String>,
+    has_met_other_tool: AtomicBool,
 }
 
 struct Recording {
@@ -56,12 +58,14 @@ impl StallSampler {
             library: Mutex::default(),
             modules: Mutex::default(),
             last_warning: Mutex::default(),
+            has_met_other_tool: AtomicBool::new(false),
         }
     }
 
     /// Counts samples from now on. Those that CUPTI still has from before are thrown away.
     pub fn begin_recording(&self, library: Library) {
         self.read();
+        self.has_met_other_tool.store(false, Relaxed);
         let now = monotonic_ns();
         *lock(&self.library) = Some(library);
         *lock(&self.recording) = Some(Recording {
@@ -91,6 +95,11 @@ impl StallSampler {
         }
     }
 
+    /// Whether the latest start failed because another tool had the counters.
+    pub fn has_met_other_tool(&self) -> bool {
+        self.has_met_other_tool.load(Relaxed)
+    }
+
     /// The contexts that are being sampled.
     pub fn contexts(&self) -> Vec<Context> {
         lock(&self.samplers)
@@ -111,6 +120,8 @@ impl StallSampler {
                 PcSampler::start(library, driver, context).map(|sampler| samplers.push(sampler))
             }
         };
+        self.has_met_other_tool
+            .store(outcome.as_ref().is_err_and(Refusal::may_pass), Relaxed);
         if let Err(refusal) = &outcome {
             if samplers.is_empty() {
                 library.sleep();
