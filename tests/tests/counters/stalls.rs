@@ -154,16 +154,18 @@ fn the_default_set_keeps_the_timeline_while_another_tool_has_the_counters() {
         assert_has(&finished.stderr, "dcgmi profile --pause");
         assert_eq!(machine.rows("kernels trace.bin")[0]["count"], 99, "{sets}");
     }
-    let kernels = record(&machine, "--force --counters default", "launch=99");
+    let kernels = record(&machine, "--counters default", "launch=99");
     assert_eq!(kernels[0]["stalls"], Value::Null);
 }
 
 #[test]
 fn a_timeline_that_ends_with_a_refused_start_says_why() {
     let machine = machine();
-    let steps = "sleep=500 launch=9 wait=end";
+    let steps = "call=cuMemAlloc_v2 wait=go launch=9 wait=end";
     let mut sampler = machine.sampler(&format!("--counters stalls -- stand-in-program {steps}"));
     let sampler = harness::Running::start(sampler.env("STAND_IN_COUNTERS_ERROR", "26"));
+    machine.wait_for_events(wire::Kind::Call, 1);
+    machine.touch("go");
     machine.wait_for_note("CUPTI stopped tracing when the sampling of stalls was refused");
     machine.touch("end");
     assert_has(&sampler.succeed(), "dcgmi profile --pause");

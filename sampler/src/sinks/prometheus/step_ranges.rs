@@ -103,7 +103,7 @@ impl<'a> WindowRanges<'a> {
                 text: text.map_or("", String::as_str),
                 count: instances.len() as u64,
                 total_ns: durations.iter().copied().total(),
-                median_ns: *durations.select_nth_unstable(instances.len() / 2).1,
+                median_ns: median(&mut durations),
                 gpu_ns: spans.clone().map(|span| launched.gpu_ns_in(span)).total(),
                 last_end: spans.map(|span| span.end).max().unwrap_or(0),
             });
@@ -115,6 +115,12 @@ impl<'a> WindowRanges<'a> {
         let instances = self.names[name.0 as usize].iter();
         instances.map(|range| range.span).collect()
     }
+}
+
+/// The median as the reports take it, so that both choose the same of two ranges that are nearly equal.
+fn median(durations: &mut [u64]) -> u64 {
+    durations.sort_unstable();
+    durations[(durations.len() - 1) / 2].midpoint(durations[durations.len() / 2])
 }
 
 /// Divides ranges by name. Texts that differ only in numbers are one name if no number recurs, or if
