@@ -18,14 +18,19 @@ def main(is_fixed: bool) -> None:
 
     total = 0.0
     for _ in range(200):
-        with torch.cuda.nvtx.range("step"):
-            batch = data[torch.randint(len(data), (1024,))]
-            batch = batch.pin_memory().cuda(non_blocking=True) if is_fixed else batch.cuda()
-            loss = model(batch).square().mean()
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            total += loss.detach().double() if is_fixed else loss.item()
+        batch = data[torch.randint(len(data), (1024,))]
+        if is_fixed:
+            batch = batch.pin_memory().cuda(non_blocking=True)
+        else:
+            batch = batch.cuda()
+        loss = model(batch).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if is_fixed:
+            total += loss.detach().double()
+        else:
+            total += loss.item()
     print(f"result={float(total):.6f}")
 
 
