@@ -67,7 +67,7 @@ def programs_of(target: str, programs: Programs) -> Files:
 def shared(programs: Programs) -> Files:
     """The files that are the same on every system: the manual, licences, man pages and completions."""
     files = {f"{DOCS}/THIRD-PARTY-LICENSES": File(third_party_licences().encode())}
-    for path in [ROOT / "README.md", *ROOT.glob("LICENSE-*"), *ROOT.glob("docs/**/*.*")]:
+    for path in [*ROOT.glob("*.md"), *ROOT.glob("LICENSE-*"), *ROOT.glob("docs/**/*.*")]:
         files[f"{DOCS}/{path.relative_to(ROOT)}"] = File(path.read_bytes())
     for name, program in programs.native().items():
         for shell, place in COMPLETIONS.items():

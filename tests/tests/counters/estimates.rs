@@ -107,8 +107,8 @@ impl Agreement {
     }
 }
 
-/// The estimates come from a fixed recording, so they are held to the figures that
-/// `docs/counters.md` publishes, less only what rounding to a whole percent hides.
+/// The estimates come from a fixed recording, so they are held to the measured figures, less only
+/// what rounding to a whole percent hides. `docs/measurements.md` publishes the main ones.
 #[test]
 fn estimates_for_training_agree_with_nsight_compute() {
     const ROUNDING: f64 = 0.005;

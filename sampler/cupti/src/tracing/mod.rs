@@ -3,7 +3,8 @@
 //! CUPTI 13.0 stops reusing its device buffers once one slot in them is never settled, and the
 //! program then grows with every kernel. Such a slot is left by a graph that runs while copies are
 //! traced and kernels are not, by a forced flush of unfinished work, and by `cuptiActivityDisable`
-//! if a graph was made while tracing was on.
+//! if a graph was made while tracing was on. That call can also deadlock
+//! before CUPTI 13.0 Update 1, and it leaves 5 to 10% of overhead on a graph's step.
 //!
 //! So records are never turned off, except all at once by [`finalize`](crate::finalize). Switching
 //! calls that are under way can also hide a thread's later ones.

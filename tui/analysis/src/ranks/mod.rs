@@ -2,7 +2,7 @@
 //!
 //! Ranks **meet** where none can go on before all have come: in a collective kernel, or in a wait on
 //! the host. They leave a meeting together, so the one that came last spent the least time in it,
-//! and what each of the others spent beyond that was waiting. `docs/ranks.md` has the rules.
+//! and what each of the others spent beyond that was waiting. `docs/ranks.md` has the limits.
 //!
 //! Each module uses only those before it in this list:
 //!
