@@ -16,10 +16,12 @@
 use std::io;
 use std::time::Duration;
 
+use crate::activity::Activity;
 use crate::arch::{self, Registers};
-use crate::moment::{Moment, Surroundings};
-use crate::search::Activity;
-use crate::stub::{self, Stub};
+use crate::contract::BLOCKED_SIGNALS;
+use crate::error::Failure;
+use crate::moment::{self, Surroundings};
+use crate::stub::Stub;
 use crate::tracee::{Stop, Tracee};
 use crate::{Error, Obstacle, Process, Program, maps, seccomp};
 
@@ -28,31 +30,6 @@ const MAX_STOPS: usize = 10_000;
 
 /// How long the thread of an earlier attempt gets to end, and so to let go.
 const RELEASE_PAUSE: Duration = Duration::from_millis(50);
-
-/// Why an attempt has failed.
-pub enum Failure {
-    /// Another thread, or a later moment, may do.
-    Later(Obstacle),
-    Fatal(Error),
-}
-
-impl From<Obstacle> for Failure {
-    fn from(obstacle: Obstacle) -> Self {
-        Failure::Later(obstacle)
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Failure::Fatal(error)
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Failure::Fatal(error.into())
-    }
-}
 
 /// Tries to have the thread `tid` run the stub, and returns the address of the new thread's
 /// mailbox. The thread is interrupted while it runs only if it `is_computing`.
@@ -102,7 +79,7 @@ fn trace(
     if tracee.interrupt()? != Stop::Interrupted {
         return Err(Obstacle::Disturbed.into());
     }
-    let moment = Moment::take(&mut tracee, surroundings)?;
+    let moment = moment::take(&mut tracee, surroundings)?;
     seccomp::check(&tracee, status)?;
 
     stub.write(&program.memory)?;
@@ -113,7 +90,7 @@ fn trace(
         .diverted(stub.entry(), frame.address, moment.wait)
         .write(&tracee)?;
     // The stub begins with this too, but a signal could come before it has.
-    tracee.set_signal_mask(stub::BLOCKED_SIGNALS)?;
+    tracee.set_signal_mask(BLOCKED_SIGNALS)?;
 
     let outcome = run_stub(&mut tracee, stub)?;
     tracee.set_register_set(arch::VECTOR_SET, &moment.vectors)?;

@@ -71,3 +71,28 @@ pub enum Obstacle {
     #[error("signals or another tracer kept coming in between")]
     Disturbed,
 }
+
+/// Why an attempt has failed.
+pub enum Failure {
+    /// Another thread, or a later moment, may do.
+    Later(Obstacle),
+    Fatal(Error),
+}
+
+impl From<Obstacle> for Failure {
+    fn from(obstacle: Obstacle) -> Self {
+        Failure::Later(obstacle)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Failure::Fatal(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Failure::Fatal(error.into())
+    }
+}

@@ -12,12 +12,14 @@
 //! The caller may be killed at any point. The process is changed by single system calls, and can
 //! go on by itself after each of them. [`borrow`] has the argument.
 
+mod activity;
 mod arch;
 mod borrow;
-mod elf;
+mod contract;
+pub mod elf;
 mod error;
 mod loader;
-mod maps;
+pub mod maps;
 mod memory;
 mod moment;
 mod process;

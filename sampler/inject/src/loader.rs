@@ -8,8 +8,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::{Duration, Instant};
 
+use crate::contract::{CALL, IDLE, MAILBOX_BYTES, Mailbox, QUIT};
 use crate::memory::put_words;
-use crate::stub::{CALL, IDLE, MAILBOX_BYTES, Mailbox, QUIT};
 use crate::{Error, Process, Program, search};
 
 /// The longest that a call may take. `dlopen` waits while the program loads libraries of its own.

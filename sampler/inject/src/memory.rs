@@ -9,6 +9,13 @@ use crate::Process;
 /// The address space that a process had when this was opened. After an `exec`, every access fails.
 pub struct Memory(File);
 
+/// A file's offsets are taken for addresses.
+impl From<File> for Memory {
+    fn from(file: File) -> Self {
+        Memory(file)
+    }
+}
+
 impl Memory {
     /// This takes the same permission as `ptrace`.
     pub fn open(process: &Process) -> io::Result<Self> {
@@ -16,7 +23,7 @@ impl Memory {
             .read(true)
             .write(true)
             .open(process.path("mem"))
-            .map(Memory)
+            .map(Memory::from)
     }
 
     pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {

@@ -1,7 +1,7 @@
 //! Decides whether a thread that has been stopped may call `pthread_create` where it is.
 
-use crate::arch::{self, Registers};
-use crate::borrow::Failure;
+use crate::arch::{self, Moment, Registers};
+use crate::error::Failure;
 use crate::maps::{self, Mapping};
 use crate::tracee::{Stop, Tracee};
 use crate::wait::{self, Wait};
@@ -11,16 +11,6 @@ use crate::{Obstacle, Process, Program, Status};
 /// and the allocator, and for the loader's binding of their calls, which saves the registers again.
 const STACK_BYTES: u64 = 48 << 10;
 
-/// A thread at a safe moment, with all that it needs to go on from there.
-pub struct Moment {
-    pub registers: Registers,
-    /// The floating-point and vector registers.
-    pub vectors: Vec<u8>,
-    pub signal_mask: u64,
-    /// The call that was interrupted, if the thread was in one.
-    pub wait: Option<Wait>,
-}
-
 /// What is known about a thread from just before it was stopped.
 pub struct Surroundings<'a> {
     pub process: &'a Process,
@@ -29,56 +19,54 @@ pub struct Surroundings<'a> {
     pub status: Status,
 }
 
-impl Moment {
-    /// Examines a thread that has been interrupted. It can be let go as it is, whatever this says.
-    pub fn take(tracee: &mut Tracee, surroundings: &Surroundings<'_>) -> Result<Self, Failure> {
-        let Surroundings {
-            process,
-            program,
-            mappings,
-            status,
-        } = surroundings;
-        let mut registers = Registers::read(tracee)?;
-        let address = registers.instruction_pointer();
-        if program.is_in_other_allocator(address) {
-            return Err(Obstacle::MayHoldLock.into());
-        }
-        let mut wait = None;
-        if let Some(call) = registers.interrupted_call(&program.memory) {
-            wait = Some(Wait::of(call, process).ok_or(Obstacle::FragileCall)?);
-            registers = enter_again(tracee)?;
-            // If the wait has ended meanwhile, the moment is as safe.
-            wait = wait.filter(|_| registers.interrupted_call(&program.memory).is_some());
-        } else if registers
-            .finished_call(&program.memory)
-            .is_some_and(wait::is_sleep)
-        {
-            // A short sleep is often over by the time that the thread stops.
-        } else if arch::undo_eintr(tracee, &registers)? {
-            return Err(Obstacle::FragileCall.into());
-        } else if program.may_hold_lock_at(address, mappings) {
-            return Err(Obstacle::MayHoldLock.into());
-        }
-
-        let signal_mask = tracee.signal_mask()?;
-        if may_be_in_handler(signal_mask, status.bits("SigCgt")) {
-            return Err(Obstacle::MayBeInHandler.into());
-        }
-        if !has_stack(
-            registers.stack_pointer(),
-            registers.thread_pointer(tracee)?,
-            mappings,
-        ) {
-            return Err(Obstacle::NoStack.into());
-        }
-        arch::check_thread(tracee, status, wait.is_some())?;
-        Ok(Moment {
-            registers,
-            vectors: tracee.register_set(arch::VECTOR_SET)?,
-            signal_mask,
-            wait,
-        })
+/// Examines a thread that has been interrupted. It can be let go as it is, whatever this says.
+pub fn take(tracee: &mut Tracee, surroundings: &Surroundings<'_>) -> Result<Moment, Failure> {
+    let Surroundings {
+        process,
+        program,
+        mappings,
+        status,
+    } = surroundings;
+    let mut registers = Registers::read(tracee)?;
+    let address = registers.instruction_pointer();
+    if program.is_in_other_allocator(address) {
+        return Err(Obstacle::MayHoldLock.into());
     }
+    let mut wait = None;
+    if let Some(call) = registers.interrupted_call(&program.memory) {
+        wait = Some(Wait::of(call, process).ok_or(Obstacle::FragileCall)?);
+        registers = enter_again(tracee)?;
+        // If the wait has ended meanwhile, the moment is as safe.
+        wait = wait.filter(|_| registers.interrupted_call(&program.memory).is_some());
+    } else if registers
+        .finished_call(&program.memory)
+        .is_some_and(wait::is_sleep)
+    {
+        // A short sleep is often over by the time that the thread stops.
+    } else if arch::undo_eintr(tracee, &registers)? {
+        return Err(Obstacle::FragileCall.into());
+    } else if program.may_hold_lock_at(address, mappings) {
+        return Err(Obstacle::MayHoldLock.into());
+    }
+
+    let signal_mask = tracee.signal_mask()?;
+    if may_be_in_handler(signal_mask, status.bits("SigCgt")) {
+        return Err(Obstacle::MayBeInHandler.into());
+    }
+    if !has_stack(
+        registers.stack_pointer(),
+        registers.thread_pointer(tracee)?,
+        mappings,
+    ) {
+        return Err(Obstacle::NoStack.into());
+    }
+    arch::check_thread(tracee, status, wait.is_some())?;
+    Ok(Moment {
+        registers,
+        vectors: tracee.register_set(arch::VECTOR_SET)?,
+        signal_mask,
+        wait,
+    })
 }
 
 /// Lets the thread enter its call once more, and interrupts it there.

@@ -7,10 +7,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::borrow::{self, Failure};
+use crate::activity::Activity;
+use crate::error::Failure;
 use crate::stub::Stub;
-use crate::wait::{Syscall, Wait};
-use crate::{Error, Obstacle, Process, Program, maps};
+use crate::wait::Wait;
+use crate::{Error, Obstacle, Process, Program, borrow};
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(10);
 const SEARCH_PERIOD: Duration = Duration::from_millis(5);
@@ -23,37 +24,6 @@ const TRACER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How the names of the probe's own threads begin, and those of the kernel's io_uring workers.
 const UNSUITABLE_NAMES: [&str; 2] = ["gptui-", "iou-"];
-
-/// What a thread is doing, as `/proc` tells without stopping it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Activity {
-    Running,
-    Waiting(Wait),
-    Unsuitable,
-}
-
-impl Activity {
-    pub fn of(process: &Process, tid: u32) -> Self {
-        let line = process.read_text(&format!("task/{tid}/syscall"));
-        if line.starts_with("running") {
-            return Activity::Running;
-        }
-        let wait = parse_syscall(&line).and_then(|call| Wait::of(call, process));
-        wait.map_or(Activity::Unsuitable, Activity::Waiting)
-    }
-}
-
-fn parse_syscall(line: &str) -> Option<Syscall> {
-    let mut words = line.split_whitespace();
-    let mut call = Syscall {
-        number: words.next()?.parse().ok()?,
-        arguments: [0; 6],
-    };
-    for argument in &mut call.arguments {
-        *argument = maps::hexadecimal(words.next()?)?;
-    }
-    Some(call)
-}
 
 /// What has been seen of a thread so far.
 struct History {

@@ -4,7 +4,7 @@
 //! lock that `pthread_create` needs. Others fail with EINTR, as `epoll_wait` and reads of sockets
 //! with a timeout do, or return early with a part of their work done, as `write` does.
 
-use crate::{Process, arch};
+use crate::Process;
 
 /// A system call with its arguments.
 #[derive(Clone, Copy)]
@@ -44,12 +44,19 @@ impl Wait {
             libc::SYS_read if is_pipe_or_event(process, arguments[0] as i32) => {
                 Some(Wait::Restartable)
             }
-            _ => arch::wait_of_older_call(call),
+            // aarch64 has none of these older calls.
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_poll => Some(Wait::Deadline),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_select => Some(Wait::with_timeout(arguments[4])),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_pause => Some(Wait::Interruptible),
+            _ => None,
         }
     }
 
     /// The wait of a call like `select`, whose timeout is at this address unless that is null.
-    pub fn with_timeout(pointer: u64) -> Self {
+    fn with_timeout(pointer: u64) -> Self {
         if pointer == 0 {
             Wait::Interruptible
         } else {

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 
 use crate::acts::Deed;
 use crate::level::{FEW_TURNS, Level, turns_between};
-use crate::sequence::{Sequence, median};
+use crate::median::median;
+use crate::sequence::Sequence;
 
 /// The most levels that are tried. Each takes a pass over the sequence.
 const MAX_LEVELS: usize = 64;

@@ -9,9 +9,10 @@ use wire::ThreadId;
 use crate::acts::{Act, Deed, Owner, Symbol};
 use crate::choice::{Levels, Shape};
 use crate::level::{FEW_TURNS, Level};
+use crate::median::median;
 use crate::names::Vocabulary;
 use crate::pattern::{Cut, Pattern};
-use crate::sequence::{Sequence, median};
+use crate::sequence::Sequence;
 use crate::{passes, serving};
 
 /// The most loops that are looked for beside the first.

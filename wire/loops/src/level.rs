@@ -5,7 +5,8 @@
 use std::ops::Range;
 
 use crate::acts::Deed;
-use crate::sequence::{Sequence, median};
+use crate::median::median;
+use crate::sequence::Sequence;
 
 /// With fewer turns, a loop must repeat almost exactly to be believed.
 pub(crate) const FEW_TURNS: usize = 5;

@@ -6,8 +6,8 @@
 
 use crate::join::Turn;
 use crate::level::{FEW_TURNS, LONG_PAUSE_NS, Level};
+use crate::median::median;
 use crate::names::Vocabulary;
-use crate::sequence::median;
 
 /// A plain layer has no more launches, and a stack of them no more layers.
 const MAX_LAUNCHES: usize = 8;

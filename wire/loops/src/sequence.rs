@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::acts::{Act, Deed, Symbol};
+use crate::median::median;
 
 /// Acts in order. A symbol's number is its rank by first occurrence.
 pub(crate) struct Sequence {
@@ -87,14 +88,4 @@ impl Sequence {
         let positions = self.positions[symbol].iter();
         median(positions.map(|&position| self.pauses_ns[position as usize]))
     }
-}
-
-/// The upper median of some values, or the default if there are none.
-pub(crate) fn median<T: Copy + Ord + Default>(values: impl IntoIterator<Item = T>) -> T {
-    let mut values: Vec<T> = values.into_iter().collect();
-    if values.is_empty() {
-        return T::default();
-    }
-    let middle = values.len() / 2;
-    *values.select_nth_unstable(middle).1
 }

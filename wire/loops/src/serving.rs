@@ -3,8 +3,8 @@
 use crate::acts::Deed;
 use crate::choice::Levels;
 use crate::level::Level;
+use crate::median::median;
 use crate::names::Vocabulary;
-use crate::sequence::median;
 
 /// Words in the names of kernels that attend to earlier tokens, or choose the next. A solver also
 /// takes a varying number of steps for each task, but has none of them.

@@ -7,10 +7,9 @@
 use std::ffi::c_int;
 use std::io;
 
-use super::{Registers, SignalFrame};
-use crate::borrow::Failure;
+use super::{Moment, Registers, SignalFrame};
+use crate::error::Failure;
 use crate::memory::{Memory, number_at, put, put_words};
-use crate::moment::Moment;
 use crate::tracee::{Stop, Tracee};
 use crate::wait::{Syscall, Wait};
 use crate::{Error, Obstacle, Status};
@@ -104,11 +103,6 @@ impl Registers {
     pub fn stub_outcome(&self) -> i64 {
         self.0[20] as i64
     }
-}
-
-/// This machine has none of the older calls, such as `poll`.
-pub fn wait_of_older_call(_: Syscall) -> Option<Wait> {
-    None
 }
 
 /// A call that has failed with EINTR cannot be repeated here, since its first argument is gone.

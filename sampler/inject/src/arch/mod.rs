@@ -19,6 +19,7 @@ pub use self::template::template;
 pub use self::x86_64::*;
 use crate::memory::{number_at, put_words};
 use crate::tracee::Tracee;
+use crate::wait::Wait;
 
 /// A thread's general registers, in the order in which `ptrace` has them.
 #[derive(Clone, Copy)]
@@ -41,6 +42,16 @@ impl Registers {
         put_words(&mut bytes, 0, &self.0);
         tracee.set_register_set(libc::NT_PRSTATUS, &bytes)
     }
+}
+
+/// A thread at a safe moment, with all that it needs to go on from there.
+pub struct Moment {
+    pub registers: Registers,
+    /// The floating-point and vector registers.
+    pub vectors: Vec<u8>,
+    pub signal_mask: u64,
+    /// The call that was interrupted, if the thread was in one.
+    pub wait: Option<Wait>,
 }
 
 /// What `rt_sigreturn` restores a thread from, and where on its stack that goes.

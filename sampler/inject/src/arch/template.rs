@@ -1,7 +1,13 @@
 //! Finds the stub that the assembler has put among this program's constants.
 #![allow(unsafe_code)]
 
-use crate::stub::Template;
+/// The stub as it was assembled.
+pub struct Template {
+    pub bytes: &'static [u8],
+    /// The offsets of the borrowed thread's first instruction, and of the one after the handover.
+    pub entry: usize,
+    pub handover: usize,
+}
 
 unsafe extern "C" {
     static gptui_stub_start: u8;

@@ -3,10 +3,9 @@
 use std::ffi::c_int;
 use std::io;
 
-use super::{Registers, SignalFrame};
-use crate::borrow::Failure;
+use super::{Moment, Registers, SignalFrame};
+use crate::error::Failure;
 use crate::memory::{Memory, number_at, put, put_words};
-use crate::moment::Moment;
 use crate::tracee::Tracee;
 use crate::wait::{Syscall, Wait};
 use crate::{Error, Status};
@@ -106,16 +105,6 @@ impl Registers {
     /// At the handover, the address of the mailbox or a negative error number.
     pub fn stub_outcome(&self) -> i64 {
         self.0[libc::R13 as usize] as i64
-    }
-}
-
-/// How one of the calls that only this machine has is resumed.
-pub fn wait_of_older_call(call: Syscall) -> Option<Wait> {
-    match call.number {
-        libc::SYS_poll => Some(Wait::Deadline),
-        libc::SYS_select => Some(Wait::with_timeout(call.arguments[4])),
-        libc::SYS_pause => Some(Wait::Interruptible),
-        _ => None,
     }
 }
 

@@ -7,7 +7,7 @@
 use std::mem::offset_of;
 
 use super::x86_64::{FRAME_MASK, FRAME_RESULT};
-use crate::stub::{self, Mailbox};
+use crate::contract::{self, Mailbox};
 
 // SAFETY: this only adds constants to the program, which never runs them itself.
 std::arch::global_asm!(
@@ -126,13 +126,13 @@ gptui_stub_handover:
 gptui_stub_end:
     .popsection
     "#,
-    magic = const stub::MAGIC,
-    blocked = const stub::BLOCKED_SIGNALS as i64,
-    poll_ns = const stub::POLL_NS,
-    max_polls = const stub::MAX_POLLS,
-    mailbox_bytes = const stub::MAILBOX_BYTES,
-    idle = const stub::IDLE,
-    call = const stub::CALL,
+    magic = const contract::MAGIC,
+    blocked = const contract::BLOCKED_SIGNALS as i64,
+    poll_ns = const contract::POLL_NS,
+    max_polls = const contract::MAX_POLLS,
+    mailbox_bytes = const contract::MAILBOX_BYTES,
+    idle = const contract::IDLE,
+    call = const contract::CALL,
     thread = const offset_of!(Mailbox, thread),
     tid = const offset_of!(Mailbox, tid),
     file = const offset_of!(Mailbox, file),

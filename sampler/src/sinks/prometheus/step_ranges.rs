@@ -117,10 +117,10 @@ impl<'a> WindowRanges<'a> {
     }
 }
 
-/// The median as the reports take it, so that both choose the same of two ranges that are nearly equal.
 fn median(durations: &mut [u64]) -> u64 {
     durations.sort_unstable();
-    durations[(durations.len() - 1) / 2].midpoint(durations[durations.len() / 2])
+    let at_rank = |rank| durations.get(rank as usize).copied();
+    loops::median_by_rank(durations.len() as u64, at_rank).unwrap_or(0)
 }
 
 /// Divides ranges by name. Texts that differ only in numbers are one name if no number recurs, or if

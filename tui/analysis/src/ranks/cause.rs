@@ -215,7 +215,7 @@ impl Contrast<'_> {
     /// By how much the late rank's figure is above the median of the others'.
     fn excess_ns(&self, figure: impl Fn(&Spending) -> u64) -> u64 {
         let of_others = self.others.iter().map(|other| figure(other.spending));
-        let usual_ns = median(of_others.collect()).unwrap_or(0);
+        let usual_ns = lower_median(of_others.collect()).unwrap_or(0);
         figure(self.late.spending).saturating_sub(usual_ns)
     }
 
@@ -297,7 +297,7 @@ impl Contrast<'_> {
             .others
             .iter()
             .filter_map(|&other| self.mean_clock(other));
-        let usual_mhz = median(of_others.map(|mhz| mhz.round() as u64).collect())? as f64;
+        let usual_mhz = lower_median(of_others.map(|mhz| mhz.round() as u64).collect())? as f64;
         let slowdown = usual_mhz / mhz - 1.0;
         if mhz > usual_mhz * SLOW_CLOCK || slowdown < excess / CAUSE_PARTS as f64 {
             return None;
@@ -338,7 +338,7 @@ struct Blame {
 }
 
 /// The middle one of some figures, or the lower of the middle two.
-pub(super) fn median<T: Ord + Copy>(mut figures: Vec<T>) -> Option<T> {
+pub(super) fn lower_median<T: Ord + Copy>(mut figures: Vec<T>) -> Option<T> {
     let middle = figures.len().checked_sub(1)? / 2;
     Some(*figures.select_nth_unstable(middle).1)
 }

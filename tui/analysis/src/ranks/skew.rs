@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use trace::{Job, Span};
 
 use super::activity::{self, Activity, Carry, Key, MIN_PAUSE_NS};
-use super::cause::median;
+use super::cause::lower_median;
 use super::peers::{self, Peer};
 use super::stretches;
 use crate::session::{Correction, Recording, Session};
@@ -260,7 +260,7 @@ fn fit_key(samples: &[Sample], key: Key) -> Option<Fit> {
         }
     }
 
-    let skew_ns = median(differences.clone())?;
+    let skew_ns = lower_median(differences.clone())?;
     let mut deviations: Vec<u64> = differences.iter().map(|ns| ns.abs_diff(skew_ns)).collect();
     deviations.sort_unstable();
     let doubt_ns = deviations[deviations.len() * 9 / 10].max(NOISE_NS);
@@ -297,7 +297,7 @@ impl Departures<'_> {
         if differences.len() < (possible / 2).max(MIN_MEETINGS) {
             return None;
         }
-        let skew_ns = median(differences.clone())?;
+        let skew_ns = lower_median(differences.clone())?;
         // A meeting that is missing on one side must not overflow the sum.
         let deviations = differences.iter().map(|ns| ns.abs_diff(skew_ns));
         let total_ns = deviations.fold(0, u64::saturating_add);

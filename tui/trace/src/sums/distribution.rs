@@ -326,10 +326,7 @@ impl Distribution {
 
     /// The middle duration. For an even count it is the mean of the middle two, rounded down.
     pub fn median(&self) -> Option<u64> {
-        let count = self.ranked();
-        let lower = self.at_rank(count.checked_sub(1)? / 2)?;
-        let upper = self.at_rank(count / 2)?;
-        Some(lower.midpoint(upper))
+        loops::median_by_rank(self.ranked(), |rank| self.at_rank(rank))
     }
 
     /// The shortest duration that at least this share of all do not exceed.
