@@ -137,6 +137,17 @@ fn every_kind_of_event_is_in_a_golden_trace() {
 }
 
 #[test]
+fn one_golden_trace_has_all_that_release_0_2_0_added() {
+    let folder = harness::root().join("tests/golden");
+    let both = ["version1.bin", "0.2.0.bin"].map(|name| folder.join(name));
+    let frame_kinds: BTreeSet<u32> = both.iter().flat_map(|own| frame_kinds_in(own)).collect();
+    let events = both.iter().flat_map(|own| Decoded::read(own).events);
+    let event_kinds: BTreeSet<Kind> = events.map(|resolved| resolved.event.kind).collect();
+    // Later releases add to the format, so these are counts and not its lists.
+    assert_eq!([frame_kinds.len(), event_kinds.len()], [24, 18]);
+}
+
+#[test]
 fn the_reports_keep_their_fields_and_values() {
     let machine = Machine::default();
     for trace in golden_traces() {
