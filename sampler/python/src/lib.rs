@@ -23,5 +23,7 @@ mod validate;
 
 pub use backward::BackwardCaller;
 pub use interpreter::{Interpreter, Unreadable};
+pub use layout::LineFormat;
+pub use lines::find as find_line;
 pub use own::OwnStacks;
 pub use threads::{PythonThread, ThreadReader};

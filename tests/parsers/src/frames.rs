@@ -86,9 +86,16 @@ pub fn golden_frames() -> Vec<RawFrame> {
     unseal(GOLDEN_TRACE)
 }
 
-/// The frames of the golden trace that has tables and events of memory.
-pub fn memory_frames() -> Vec<RawFrame> {
-    unseal(include_bytes!("../../golden/memory.bin"))
+/// The frames of small recordings, which between them have each kind of record and of event.
+pub(crate) fn seed_recordings() -> Vec<Vec<RawFrame>> {
+    vec![
+        golden_frames(),
+        unseal(include_bytes!("../../golden/0.2.0.bin")),
+        unseal(include_bytes!("../../golden/memory.bin")),
+        unseal(include_bytes!("../../golden/stacks.bin")),
+        unseal(include_bytes!("../../golden/stream-events.bin")),
+        crate::stacks::frames(),
+    ]
 }
 
 /// A block with its compression undone, which would otherwise catch nearly every change.

@@ -5,7 +5,7 @@ use std::io::sink;
 use formats::Progress;
 use trace::{Cause, Job, PictureRequest, Span, TileSize, Trace, Window};
 
-use crate::frames::{PlainBlock, RawFrame, golden_frames, memory_frames, seal};
+use crate::frames::{PlainBlock, RawFrame, seal, seed_recordings};
 
 /// Tiles are so small that the golden trace has many.
 const TILE_SIZE: TileSize = TileSize {
@@ -18,7 +18,8 @@ const COLUMNS: usize = 80;
 /// In an unsealed recording, each frame has a byte for its kind and two for the length of its body.
 const FRAME_HEAD_BYTES: usize = 3;
 
-/// Indexes a stream, and makes totals, pictures and exports of the whole and of a window.
+/// Indexes a stream, and makes totals, pictures and exports of the whole and of a window, and
+/// the reports.
 pub fn check(stream: &[u8]) {
     let Ok(trace) = Trace::from_bytes(stream, TILE_SIZE) else {
         return;
@@ -53,6 +54,7 @@ pub fn check(stream: &[u8]) {
             deadline: None,
         });
     }
+    crate::reports::check(&view);
 }
 
 /// Like [`check`], for a recording whose frames have no checksums yet.
@@ -70,10 +72,8 @@ pub(crate) fn check_unsealed(mut input: &[u8]) {
     check(&seal(&frames));
 }
 
-/// The golden trace, and recordings with stacks and with memory.
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    let recordings = [golden_frames(), crate::stacks::frames(), memory_frames()];
-    recordings.map(seed).into()
+    seed_recordings().into_iter().map(seed).collect()
 }
 
 /// A recording without checksums or compression.

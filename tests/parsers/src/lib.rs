@@ -4,11 +4,15 @@
 //! the seeds, and every past find. The package in `fuzz/` lets libFuzzer search with coverage
 //! feedback. `docs/testing.md` says how to run both, and what to do with a find.
 
+mod borrowed;
 pub mod frames;
 pub mod imports;
 pub mod index;
+mod object_files;
 mod probe;
 mod quantities;
+mod reports;
+mod snippets;
 mod stacks;
 pub mod stream;
 
@@ -51,7 +55,7 @@ pub const BLOCKS: Target = Target {
     is_text: false,
 };
 
-/// Whole recordings behind valid checksums, which are indexed, drawn and exported.
+/// Whole recordings behind valid checksums, which are indexed, drawn, analysed and exported.
 pub const INDEX: Target = Target {
     name: "index",
     check: index::check_unsealed,
@@ -99,8 +103,24 @@ pub const QUANTITIES: Target = Target {
     is_text: true,
 };
 
+/// The ELF files of a traced program: its cubins, and its libraries on disk and in memory.
+pub const OBJECT_FILES: Target = Target {
+    name: "object_files",
+    check: object_files::check,
+    seeds: object_files::seeds,
+    is_text: false,
+};
+
+/// Short inputs of small parsers, of which the first byte chooses one.
+pub const SNIPPETS: Target = Target {
+    name: "snippets",
+    check: snippets::check,
+    seeds: snippets::seeds,
+    is_text: false,
+};
+
 /// Every target. Each also needs a file in `fuzz/targets`, and an entry in `fuzz/Cargo.toml`.
-pub const TARGETS: [Target; 9] = [
+pub const TARGETS: [Target; 11] = [
     STREAM,
     RECORDS,
     BLOCKS,
@@ -110,6 +130,8 @@ pub const TARGETS: [Target; 9] = [
     TEGRASTATS,
     NVIDIA_SMI,
     QUANTITIES,
+    OBJECT_FILES,
+    SNIPPETS,
 ];
 
 impl Target {

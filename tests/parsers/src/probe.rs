@@ -2,16 +2,19 @@
 
 use std::fmt::Debug;
 
+use secrets::Secrets;
 use serde::de::DeserializeOwned;
 use wire::frame::Body;
 use wire::probe::spool::Entry;
 use wire::probe::{Busy, CudaStarted, Hello, JournalSent, Start, TracingResumed};
-use wire::{Event, Frame, Kind};
+use wire::{Content, Event, Frame, Kind, Metadata, Record};
 
 use crate::frames::RawFrame;
 
-/// Reads the input as the body of every message, and as a journal.
+/// Reads the input as the body of every message, as a journal, and as a record that the sampler
+/// keeps and edits.
 pub fn check(input: &[u8]) {
+    check_record(input);
     check_message::<Hello>(input);
     check_message::<Busy>(input);
     check_message::<Start>(input);
@@ -27,6 +30,32 @@ pub fn check(input: &[u8]) {
             entry.write(&mut buffer).is_some(),
             "an entry takes more than its stated overhead"
         );
+    }
+}
+
+/// The input's first byte is the record's kind, and the rest is its body.
+fn check_record(input: &[u8]) {
+    let Some((&kind, body)) = input.split_first() else {
+        return;
+    };
+    let frame = RawFrame {
+        kind: kind.into(),
+        body: body.to_vec(),
+    };
+    let Ok(Content::Record(mut record)) = Content::parse(&frame.as_frame()) else {
+        return;
+    };
+    record.latest_time();
+    Secrets::default().hide_in_record(&mut record);
+    let mut metadata = Metadata::default();
+    metadata.absorb(&record);
+    metadata.absorb(&record);
+
+    if let Record::Holdings(table) = record {
+        let mut edited = table.clone();
+        edited.append(&table);
+        edited.shorten(1);
+        assert_eq!(edited.live_bytes(), table.live_bytes());
     }
 }
 
@@ -61,7 +90,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         ..Event::default()
     };
     let entry = postcard::to_stdvec(&Entry::new(&range, "domain", "step")).unwrap();
-    vec![
+    let messages = vec![
         RawFrame::of(&Hello {
             pid: 7,
             name: "app".into(),
@@ -83,5 +112,6 @@ pub fn seeds() -> Vec<Vec<u8>> {
         .body,
         RawFrame::of(&JournalSent { generation: 300 }).body,
         entry.repeat(3),
-    ]
+    ];
+    [messages, crate::stream::record_seeds()].concat()
 }

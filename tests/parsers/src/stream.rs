@@ -1,9 +1,9 @@
 //! The decoder of our own format: streams, records and blocks.
 
-use wire::block::{self, Block, Summary, Unpacker};
-use wire::{Batch, Content, Frame, Splitter};
+use wire::block::{self, Block, RowBlock, Summary, Unpacker};
+use wire::{Batch, Content, Frame, Kind, Overrides, Splitter};
 
-use crate::frames::{GOLDEN_TRACE, PlainBlock, RawFrame, golden_frames, memory_frames, seal};
+use crate::frames::{GOLDEN_TRACE, PlainBlock, RawFrame, golden_frames, seal, seed_recordings};
 
 /// Decodes a stream. Whatever the decoder accepts must keep its promises.
 pub fn check(mut stream: &[u8]) {
@@ -60,20 +60,38 @@ pub(crate) fn check_block(body: &[u8]) {
     });
 }
 
-/// Each block of the seeds, with its compression and without.
+/// Each block of the seeds, with its compression, without, and in rows.
 pub(crate) fn block_seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
     for block in seed_frames().filter(RawFrame::is_block) {
         seeds.push(PlainBlock::of(&block).to_frame().body);
+        seeds.push(in_rows(&block));
         seeds.push(block.body);
     }
     seeds
 }
 
-/// The frames of the golden trace, and of recordings with stacks and with memory.
 fn seed_frames() -> impl Iterator<Item = RawFrame> {
-    let recordings = [golden_frames(), crate::stacks::frames(), memory_frames()];
-    recordings.into_iter().flatten()
+    seed_recordings().into_iter().flatten()
+}
+
+/// The events of a block in rows, as a probe sends them. Each kernel overrides its shape's grid.
+fn in_rows(block: &RawFrame) -> Vec<u8> {
+    let mut decoder = Decoder::default();
+    assert!(decoder.accepts(&block.as_frame()));
+    let batch = decoder.batch;
+    let mut rows = RowBlock::<512, 128, 64, 64>::new(batch.process);
+    for (number, event) in (1..).zip(&batch.events) {
+        // What finds no room is left out.
+        let _ = match batch.label(event) {
+            Some(label) => rows.push_labelled(event, &label.domain, &label.text),
+            None if event.kind == Kind::Kernel => {
+                rows.push_with_overrides(event, &Overrides::from_grid([number, 1, 1]))
+            }
+            None => rows.push(event),
+        };
+    }
+    RawFrame::of(&rows).body
 }
 
 /// Decodes frames with one unpacker, as readers do, so that a block can leave state for the next.

@@ -16,6 +16,7 @@ mod gpu_time;
 mod kernels;
 mod launches;
 mod page;
+mod request;
 mod sensors;
 mod server;
 mod step_ranges;

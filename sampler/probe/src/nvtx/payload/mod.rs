@@ -11,6 +11,8 @@ mod schemas;
 
 use std::borrow::Cow;
 
+use super::strings::Registered;
+
 pub use schemas::{
     EnumAttributes, RegistrationError, SchemaAttributes, register_enum, register_schema,
 };
@@ -76,11 +78,11 @@ impl Payloads {
         let payloads = unsafe { std::slice::from_raw_parts(self.first, self.count) };
         payloads.iter().rev().find_map(|payload| {
             let entries = schemas::entries_up_to_message(domain, payload.schema_id)?;
+            let registered = |handle| Some(Registered::at(handle)?.0);
             // SAFETY: the caller vouches for all of the payloads.
             unsafe {
-                reader::message(entries, payload.bytes(), |address| {
-                    bytes_from(payloads, address)
-                })
+                let bytes_from = |address| bytes_from(payloads, address);
+                reader::message(entries, payload.bytes(), bytes_from, registered)
             }
         })
     }

@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 
 use super::entry::{Content, Count, Entry, Layout};
-use crate::nvtx::strings::Registered;
 
 /// The last message that can be read. `bytes_from` gives the rest of the payload that an address
-/// lies in, if any.
+/// lies in, if any, and `registered` the string that has a handle.
 pub fn message<'a>(
     entries: &[Entry],
     payload: &'a [u8],
     bytes_from: impl Fn(usize) -> Option<&'a [u8]>,
+    registered: impl Fn(usize) -> Option<&'a str>,
 ) -> Option<Cow<'a, str>> {
     let mut message = None;
     // This is unknown after an entry of unknown size, until another one states its offset.
@@ -37,9 +37,15 @@ pub fn message<'a>(
             } else {
                 stored
             };
-            if let Some(text) = value.and_then(|value| text(entry, value)) {
-                message = Some(text);
-            }
+            let text = if entry.content == Content::RegisteredString {
+                value
+                    .and_then(unsigned)
+                    .and_then(&registered)
+                    .map(Cow::from)
+            } else {
+                value.and_then(|value| text(entry, value))
+            };
+            message = text.or(message);
         }
         if has_lengths {
             lengths.push(stored.and_then(|stored| as_length(entry, stored)));
@@ -95,9 +101,6 @@ fn as_length(entry: &Entry, stored: &[u8]) -> Option<usize> {
 
 /// Decodes the value of an entry that is a message. The schema states the encoding.
 fn text<'a>(entry: &Entry, value: &'a [u8]) -> Option<Cow<'a, str>> {
-    if entry.content == Content::RegisteredString {
-        return Registered::at(unsigned(value)?).map(|string| string.0.into());
-    }
     let size = entry.element_size?;
     // No more is decoded than a trace can hold.
     let units = value
