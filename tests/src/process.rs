@@ -125,6 +125,14 @@ impl Running {
         said
     }
 
+    /// Waits for a sampler with `--listen` to say its address.
+    #[track_caller]
+    pub fn listening_address(&mut self) -> String {
+        let said = self.until_said("; watch with");
+        let (_, rest) = said.split_once("listening on ").expect("an address");
+        rest.split(';').next().unwrap_or_default().to_owned()
+    }
+
     /// Waits for the end of the program itself. Its descendants may run on.
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {

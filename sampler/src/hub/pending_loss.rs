@@ -6,10 +6,13 @@ use std::sync::Arc;
 use wire::block::Summary;
 use wire::codes::HoleCause;
 use wire::measure::Losses;
-use wire::record::{End, Hole, Output};
+use wire::record::{End, Holdings, Hole, Output};
 use wire::{Metadata, ProcessId, Record};
 
 use super::item::Item;
+
+/// The most stacks that a joined table of memory lists.
+const MAX_JOINED_STACKS: usize = 512;
 
 /// A bounded account of dropped items. Each is either sent again later, or lies inside a hole.
 #[derive(Default)]
@@ -27,6 +30,8 @@ struct ProcessLoss {
     holes: Losses,
     /// The newest checkpoint, which stands for all before it.
     checkpoint: Option<Arc<Record>>,
+    /// The tables of each GPU's memory, joined into one. The newest alone would lack their peaks.
+    tables: Vec<Holdings>,
 }
 
 impl PendingLoss {
@@ -56,6 +61,7 @@ impl PendingLoss {
                     .or_default()
                     .checkpoint = Some(record.clone());
             }
+            Record::Holdings(table) if table.refusal.is_none() => self.add_table(table),
             Record::End(end) => self.end = Some(*end),
             Record::Output(output) => {
                 self.output_bytes += output.text.len();
@@ -86,6 +92,19 @@ impl PendingLoss {
         }
     }
 
+    fn add_table(&mut self, table: &Holdings) {
+        let tables = &mut self.processes.entry(table.process).or_default().tables;
+        match tables.iter_mut().find(|own| own.device == table.device) {
+            // A replayed trace repeats its tables.
+            Some(joined) if table.since_ns < joined.time_ns => {}
+            Some(joined) => {
+                joined.append(table);
+                joined.shorten(MAX_JOINED_STACKS);
+            }
+            None => tables.push(table.clone()),
+        }
+    }
+
     /// Leaves a hole for a record that holds no events.
     fn mark_moment(&mut self, time_ns: u64, cause: HoleCause) {
         self.add_hole(Hole {
@@ -106,10 +125,16 @@ impl PendingLoss {
     }
 
     /// The items that make the sink's stream true again: all the metadata, and the holes.
-    pub fn into_items(self, metadata: &Metadata) -> Vec<Item> {
+    pub fn into_items(mut self, metadata: &Metadata) -> Vec<Item> {
         let mut items = Vec::new();
         let mut process_ends = Vec::new();
         for record in metadata.records() {
+            // Readers pass over a table that ends no later than the one before it.
+            if let Record::Holdings(newest) = &**record
+                && let Some(loss) = self.processes.get_mut(&newest.process)
+            {
+                items.extend(loss.tables.drain(..).map(Item::record));
+            }
             if matches!(**record, Record::ProcessEnd(_)) {
                 process_ends.push(Item::Record(record.clone()));
             } else {

@@ -9,7 +9,7 @@ use recordings::records_of;
 use wire::record::{End, Header, Output};
 use wire::{Encoder, EncoderOptions, Event, Kind, ProcessId};
 
-use crate::support::{address_of, refusal};
+use crate::support::refusal;
 
 const SECRET: &str = "hf_FAKE123";
 
@@ -38,7 +38,7 @@ fn a_secret_reaches_no_trace_link_or_message() {
         "77",
     ]);
     let mut sampler = Running::start(&mut command);
-    let address = address_of(&mut sampler);
+    let address = sampler.listening_address();
     let viewer = Running::start(&mut machine.gptui(&format!("save tcp://{address} link.bin")));
     machine.wait_for_touch("up");
     let status = machine.run_sampler("status").stdout;
@@ -166,7 +166,7 @@ fn a_port_admits_only_the_samplers_user_the_user_behind_its_sudo_and_root() {
         viewer
             .args([
                 "summary",
-                &format!("tcp://{}", address_of(&mut sampler)),
+                &format!("tcp://{}", sampler.listening_address()),
                 "--format",
                 "json",
             ])

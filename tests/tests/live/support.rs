@@ -82,18 +82,6 @@ pub struct Listening {
 /// Starts a sampler that listens on a free port.
 pub fn listening(machine: &Machine, arguments: &str) -> Listening {
     let mut sampler = machine.start_sampler(&format!("--listen 0 {arguments}"));
-    let address = address_of(&mut sampler);
+    let address = sampler.listening_address();
     Listening { sampler, address }
-}
-
-/// Waits for a sampler to say where it listens.
-pub fn address_of(sampler: &mut Running) -> String {
-    let said = sampler.until_said("; watch with");
-    said.split_once("listening on ")
-        .unwrap()
-        .1
-        .split_once(';')
-        .unwrap()
-        .0
-        .to_owned()
 }

@@ -1,10 +1,9 @@
 //! `--listen` and `tcp://`, on loopback.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::net::{TcpListener, TcpStream};
 
-use harness::{Finished, Machine, Running, assert_has, wait_until};
+use harness::{Finished, Machine, Relay, Running, assert_has, wait_until};
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -52,66 +51,6 @@ fn refusal_of_server(machine: &Machine, greeting: &'static [u8]) -> String {
     refusal(&mut machine.gptui(&format!("tcp://{address}")))
 }
 
-/// Copies from one socket to the other on a thread of its own, and adds the bytes to `seen`.
-fn forward(from: &TcpStream, to: &TcpStream, seen: Arc<Mutex<Vec<u8>>>) {
-    let mut from = from.try_clone().unwrap();
-    let mut to = to.try_clone().unwrap();
-    std::thread::spawn(move || {
-        let mut bytes = [0; 4096];
-        while let Ok(length @ 1..) = from.read(&mut bytes) {
-            seen.lock().unwrap().extend_from_slice(&bytes[..length]);
-            let _ = to.write_all(&bytes[..length]);
-        }
-        to.shutdown(Shutdown::Write)
-    });
-}
-
-/// A proxy between viewer and sampler, to see the bytes and to cut the connection.
-struct Relay {
-    address: String,
-    seen: Arc<Mutex<Vec<u8>>>,
-    sockets: Arc<Mutex<Vec<TcpStream>>>,
-}
-
-impl Relay {
-    fn to(sampler: &str) -> Relay {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let sampler = sampler.to_owned();
-        let relay = Relay {
-            address: listener.local_addr().unwrap().to_string(),
-            seen: Arc::default(),
-            sockets: Arc::default(),
-        };
-        let seen = relay.seen.clone();
-        let sockets = relay.sockets.clone();
-        std::thread::spawn(move || {
-            for viewer in listener.incoming().flatten() {
-                let Ok(sampler) = TcpStream::connect(&sampler) else {
-                    return;
-                };
-                forward(&viewer, &sampler, seen.clone());
-                forward(&sampler, &viewer, seen.clone());
-                sockets.lock().unwrap().extend([viewer, sampler]);
-            }
-        });
-        relay
-    }
-
-    fn cut(&self) {
-        for socket in self.sockets.lock().unwrap().drain(..) {
-            let _ = socket.shutdown(Shutdown::Both);
-        }
-    }
-
-    fn has_seen(&self, text: &str) -> bool {
-        self.seen
-            .lock()
-            .unwrap()
-            .windows(text.len())
-            .any(|window| window == text.as_bytes())
-    }
-}
-
 #[test]
 fn viewers_join_late_leave_and_reconnect_and_a_stopped_one_holds_up_nobody() {
     let machine = Machine::default();
@@ -152,9 +91,7 @@ fn a_link_that_flaps_costs_the_file_nothing_and_the_viewer_marks_what_it_missed(
     let viewer = saving_kernels(&machine, &relay.address, "seen.bin");
     for _ in 0..5 {
         relay.cut();
-        wait_until("a new connection", || {
-            !relay.sockets.lock().unwrap().is_empty()
-        });
+        wait_until("a new connection", || relay.is_connected());
         // More than the last connection can have left on its way to the disk.
         wait_for_more_kernels(
             &machine,

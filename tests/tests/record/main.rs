@@ -1,6 +1,7 @@
 //! The real `sampler` and its probe, recording the stand-in program.
 
 mod clock;
+mod collectors;
 mod command;
 mod contents;
 mod descendants;

@@ -65,9 +65,9 @@ fn one_slow_step_gives_one_snapshot_that_names_it_and_its_cause() {
             program_loop(with_nvtx, SLOW_STEP_MS)
         ));
         let steady_run = steady.start_sampler(&format!("{start} {}", program_loop(with_nvtx, 0)));
-        slow_run.succeed();
+        let said = slow_run.succeed();
         assert_has(&steady_run.succeed(), "wrote 0 snapshots;");
-        assert_eq!(files(&slow, "", "trace"), [FIRST]);
+        assert_eq!(files(&slow, "", "trace"), [FIRST], "{rule}: {said}");
         assert!(files(&steady, "", "trace").is_empty());
         assert_has_all(
             &trigger_finding(&slow),

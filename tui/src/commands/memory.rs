@@ -90,6 +90,13 @@ fn print(options: &Options, report: &Report<'_>) -> Result<()> {
             units::time_to(largest.peak.time_ns(), 1_000_000),
         ));
     }
+    let lost = statements.iter().map(|own| own.history.lost_ns(own.span));
+    if let Some(lost_ns @ 1..) = lost.max() {
+        report.say(&format!(
+            "the tables of {} were lost, so peaks and allocations may have been higher",
+            units::duration(lost_ns)
+        ));
+    }
     if view.left_out_memory_tables() > 0 {
         report.say(
             "the trace has more tables of memory than are kept, so the later ones are missing",

@@ -97,9 +97,9 @@ impl Output {
         }
     }
 
-    /// Adds a record, behind the definitions that it refers to.
-    pub fn add_record(&mut self, record: &impl Body) {
-        self.message.add(record);
+    /// Adds a record that cannot be repeated, behind the definitions that it refers to.
+    pub fn add_unrepeatable(&mut self, record: &impl Body) {
+        self.message.add_unrepeatable(record);
     }
 
     pub fn send(&mut self, outbox: &Outbox) {

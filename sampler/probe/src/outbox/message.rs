@@ -88,6 +88,13 @@ impl Message {
         let _ = wire::frame::append(0, 0, record, &mut self.bytes);
     }
 
+    /// Adds a record that its sender cannot repeat. The message may then take the room beyond the
+    /// limits of all events, so such records must be few while the outbox is crowded.
+    pub fn add_unrepeatable(&mut self, record: &impl Body) {
+        self.add(record);
+        self.backlog_limit = Some(usize::MAX);
+    }
+
     /// Adds a hole, in such a way that it is not lost with the message.
     pub fn add_hole(&mut self, hole: Hole) {
         self.add(&hole);

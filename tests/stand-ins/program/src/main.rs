@@ -7,6 +7,7 @@
 //! | `launch-until=FILE` | A kernel every millisecond until the file exists |
 //! | `spin-until=FILE` | Likewise, but the thread never sleeps |
 //! | `sites=N`, `sites-until=FILE` | Launches `left` and `right` in turn, from functions of those names |
+//! | `keep=MIB`, `borrow=MIB` | Allocates GPU memory in a function of that name; the second frees it again |
 //! | `compute=MS` | Keeps a CPU busy for this long |
 //! | `contend=MS` | Waits this long for a mutex that another thread holds while it sleeps |
 //! | `run=US` | One kernel that takes this long, and a wait for it |
@@ -87,6 +88,8 @@ fn main() {
             }
             "sites" => (0..number::<u64>(text)).for_each(|_| sites::launch_from_both()),
             "sites-until" => until_exists(text, sites::launch_from_both),
+            "keep" => sites::keep(number(text)),
+            "borrow" => sites::borrow(number(text)),
             "compute" => sites::compute_for(milliseconds(text)),
             "contend" => sites::wait_for_mutex(milliseconds(text)),
             "run" => gpu.launch(Duration::from_micros(number(text))),

@@ -28,6 +28,31 @@ pub fn launch_from_both() {
     right();
 }
 
+/// CUPTI's number for the GPU's own memory.
+const DEVICE_MEMORY: u8 = 3;
+
+fn allocate(bytes: u64) -> u64 {
+    crate::gpu::start_cuda();
+    // SAFETY: this is the signature in the stand-in driver.
+    let allocate: extern "C" fn(u8, u64) -> u64 =
+        unsafe { activity::driver_function(c"standInAllocate") };
+    allocate(DEVICE_MEMORY, bytes)
+}
+
+#[inline(never)]
+pub fn keep(mebibytes: u64) {
+    allocate(mebibytes << 20);
+}
+
+#[inline(never)]
+pub fn borrow(mebibytes: u64) {
+    let bytes = mebibytes << 20;
+    let address = allocate(bytes);
+    // SAFETY: this is the signature in the stand-in driver.
+    let free: extern "C" fn(u8, u64, u64) = unsafe { activity::driver_function(c"standInFree") };
+    free(DEVICE_MEMORY, address, bytes);
+}
+
 static mut MUTEX: libc::pthread_mutex_t = libc::PTHREAD_MUTEX_INITIALIZER;
 
 fn with_mutex(work: impl FnOnce()) {

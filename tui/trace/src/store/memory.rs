@@ -143,8 +143,10 @@ impl MemoryHistory {
         let table = &self.tables[ended.checked_sub(1)?];
         let holds_until = match self.tables.get(ended) {
             Some(next) if next.span.start <= table.span.end => next.span.end,
-            _ if table.is_last() => table.span.end,
-            _ => (table.span.end + REPEAT_NS).min(self.ended_ns.unwrap_or(u64::MAX)),
+            // The tables between the two are missing, and may have begun with a change.
+            Some(_) => table.span.end,
+            None if table.is_last() => table.span.end,
+            None => (table.span.end + REPEAT_NS).min(self.ended_ns.unwrap_or(u64::MAX)),
         };
         (time <= holds_until).then_some(table)
     }
@@ -156,6 +158,13 @@ impl MemoryHistory {
             .partition_point(|table| table.span.end < window.start);
         let count = self.tables[first..].partition_point(|table| table.span.start <= window.end);
         &self.tables[first..first + count]
+    }
+
+    /// How much of `window` lies between two tables because others were lost.
+    pub fn lost_ns(&self, window: Span) -> u64 {
+        let pairs = self.tables.windows(2).filter(|pair| !pair[0].is_last());
+        let gaps = pairs.map(|pair| Span::new(pair[0].span.end, pair[1].span.start));
+        gaps.map(|gap| gap.clip(window).duration()).sum()
     }
 
     fn holder_count(&self) -> usize {

@@ -145,6 +145,17 @@ impl Books {
         std::mem::take(&mut self.outgoing)
     }
 
+    /// Like [`settle`](Self::settle), while there is no room to send tables. Their spans grow
+    /// instead, so no peak and no failed request is lost.
+    pub fn settle_without_tables(&mut self, time_ns: u64) -> Outgoing {
+        self.enter_until(time_ns);
+        Outgoing {
+            tables: Vec::new(),
+            entries: std::mem::take(&mut self.outgoing.entries),
+            lost: self.outgoing.lost.take(),
+        }
+    }
+
     /// Like [`settle`](Self::settle), for the last time.
     pub fn close(mut self, time_ns: u64) -> Outgoing {
         self.enter_until(time_ns);
@@ -287,7 +298,8 @@ impl Books {
             had_changed: false,
         });
         let ledger = &gpu.books.ledger;
-        if !ledger.has_changed && self.entered_ns - ledger.since_ns > MIN_QUIET_NS {
+        let was_quiet = !ledger.has_changed && self.entered_ns - ledger.since_ns > MIN_QUIET_NS;
+        if was_quiet && self.outgoing.tables.len() < MAX_GPUS {
             let quiet = gpu.end_span(device, self.entered_ns);
             self.outgoing.tables.push(quiet);
         }

@@ -26,7 +26,7 @@ use cupti::clock::monotonic_ns;
 use wire::codes::{HoleCause, Level};
 use wire::memory::Heap;
 use wire::probe::MemoryDetail;
-use wire::{DefinitionId, DeviceId, Event, ThreadId};
+use wire::{DefinitionId, DeviceId, Event, Kind, ThreadId};
 
 use self::books::{Books, Outgoing};
 use self::changes::{Caller, DriverAction, DriverChange, TensorChange};
@@ -165,11 +165,17 @@ impl MemoryCollector {
 
     /// Sends what is due, now that the driver's records are complete up to `complete_ns`.
     pub fn settle(&self, complete_ns: u64, now: u64) {
+        let has_room = self.outbox.backlog().admits(Kind::Allocation);
         let Some(mut books) = self.open_books() else {
             return;
         };
         self.empty_log(&mut books);
-        let outgoing = books.settle(complete_ns.max(now.saturating_sub(MAX_LAG_NS)));
+        let time_ns = complete_ns.max(now.saturating_sub(MAX_LAG_NS));
+        let outgoing = if has_room {
+            books.settle(time_ns)
+        } else {
+            books.settle_without_tables(time_ns)
+        };
         self.barred_sizes.store(books.barred_sizes(), Relaxed);
         drop(books);
         self.send(outgoing);
@@ -270,7 +276,7 @@ impl MemoryCollector {
             table
                 .holdings
                 .renumber_stacks(|position| output.stack(&stacks[position.0 as usize - 1]));
-            output.add_record(&table.holdings);
+            output.add_unrepeatable(&table.holdings);
         }
         output.send(self.outbox);
     }
