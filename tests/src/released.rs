@@ -1,10 +1,10 @@
-//! The probes of earlier releases. `tests/released/README.md` says how they are kept.
+//! The probes and viewers of earlier releases. `tests/released/README.md` says how they are kept.
 
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::{Machine, root};
+use crate::{Machine, root, say_skipped};
 
 /// A release that `tests/released` lists.
 #[derive(Debug)]
@@ -41,13 +41,35 @@ impl Release {
         self.file("stream")
     }
 
-    /// Where `tests/released/install` puts the release's probe.
+    /// The releases that `tests/released/install` has built. A checkout may lack their commits, so
+    /// even CI may skip the others.
+    pub fn all_built() -> Vec<Release> {
+        let mut releases = Release::all();
+        releases.retain(|release| {
+            let is_built = release.viewer().exists();
+            if !is_built {
+                let version = &release.version;
+                say_skipped(&format!(
+                    "find release {version}, which tests/released/install builds"
+                ));
+            }
+            is_built
+        });
+        releases
+    }
+
     pub fn probe(&self) -> PathBuf {
+        self.built("libgptui_probe.so")
+    }
+
+    pub fn viewer(&self) -> PathBuf {
+        self.built("gptui")
+    }
+
+    fn built(&self, name: &str) -> PathBuf {
         let commit = fs::read_to_string(self.file("commit")).expect("the release is listed");
-        root()
-            .join("target/released")
-            .join(commit.trim())
-            .join("libgptui_probe.so")
+        let folder = root().join("target/released").join(commit.trim());
+        folder.join(name)
     }
 
     /// The stand-in program with these steps, and with the release's probe injected.

@@ -1,10 +1,11 @@
-//! The probe of an earlier release works with this sampler. `tests/released/README.md` has the
-//! method.
+//! The probe of an earlier release works with this sampler, and its viewer with this sampler's
+//! traces. `tests/released/README.md` has the method.
 #![cfg(target_os = "linux")]
 
 mod commands;
 mod real;
 mod replay;
+mod viewer;
 
 use harness::Machine;
 use recordings::records_of;

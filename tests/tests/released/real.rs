@@ -1,27 +1,10 @@
 //! The real probe of each release, where `tests/released/install` has built it.
 
-use harness::{Machine, Release, Running, assert_has, say_skipped, wait_until};
+use harness::{Machine, Release, Running, assert_has, wait_until};
 use recordings::records_of;
 use wire::Kind;
 
 use crate::assert_steps_are_recorded;
-
-/// The releases whose probes are built. A checkout may lack their commits, so even CI may skip the
-/// others.
-fn built_releases() -> Vec<Release> {
-    let mut built = Vec::new();
-    for release in Release::all() {
-        if release.probe().exists() {
-            built.push(release);
-        } else {
-            say_skipped(&format!(
-                "find the probe of {}, which tests/released/install builds",
-                release.version
-            ));
-        }
-    }
-    built
-}
 
 /// Starts the stand-in program with the settings that the release's `sampler env` printed.
 fn on_standby(machine: &Machine, release: &Release, steps: &str) -> Running {
@@ -35,7 +18,7 @@ fn on_standby(machine: &Machine, release: &Release, steps: &str) -> Running {
 
 #[test]
 fn a_program_that_starts_during_a_recording_is_recorded_whole() {
-    for release in built_releases() {
+    for release in Release::all_built() {
         let machine = Machine::default();
         let sampler = machine.start_sampler("");
         wait_until("the sampler", || {
@@ -59,7 +42,7 @@ fn a_program_that_starts_during_a_recording_is_recorded_whole() {
 
 #[test]
 fn a_service_is_recorded_again_and_again_and_refuses_a_second_sampler() {
-    for release in built_releases() {
+    for release in Release::all_built() {
         let machine = Machine::default();
         let service = on_standby(
             &machine,
