@@ -12,6 +12,8 @@ from typing import Any
 from .binaries import ROOT, Programs, architecture_of, is_linux, output
 
 DOCS = "share/doc/gptui"
+# The manual keeps its places, so that its links and commands also work in the installed folder.
+MANUAL = ["*.md", "LICENSE-*", "docs/**/*.*", "sampler/gptui-sampler.service", "tests/gpu/workloads/wasteful.py"]
 UNIT = "lib/systemd/system/gptui-sampler.service"
 COMPLETIONS = {
     "bash": "share/bash-completion/completions/{}",
@@ -67,7 +69,7 @@ def programs_of(target: str, programs: Programs) -> Files:
 def shared(programs: Programs) -> Files:
     """The files that are the same on every system: the manual, licences, man pages and completions."""
     files = {f"{DOCS}/THIRD-PARTY-LICENSES": File(third_party_licences().encode())}
-    for path in [*ROOT.glob("*.md"), *ROOT.glob("LICENSE-*"), *ROOT.glob("docs/**/*.*")]:
+    for path in [path for pattern in MANUAL for path in ROOT.glob(pattern)]:
         files[f"{DOCS}/{path.relative_to(ROOT)}"] = File(path.read_bytes())
     for name, program in programs.native().items():
         for shell, place in COMPLETIONS.items():
