@@ -16,19 +16,45 @@ use crate::links;
 use crate::sources::Sources;
 use crate::window::Bounds;
 
+/// What `-h` prints. It fits 80x24.
+const BRIEF_HELP: &str = "\
+{about}
+
+Usage: sampler -- python infer.py     Record a program into trace.bin
+       gptui trace.bin                Look at it; ? lists the keys
+       gptui ssh://HOST -- COMMAND    Record there, and watch it here
+       gptui COMMAND trace.bin        Print a report
+
+Commands:
+  summary  Say why the GPU waits, at which line, and what to change
+  lines    List the GPU time and the idle time of each line of your code
+  kernels  List the time of each kernel
+  gaps     List the longest gaps in the GPU's work, with their causes
+  memory   List the GPU memory that each line of your code holds
+  ranks    Say which rank keeps the others waiting, and why
+  diff     Compare two traces
+  save     Record a link, cut a trace, or export it for Perfetto, pprof or SQL
+
+Options:
+  --from T, --to T    Keep to this time, such as 1.5s; `steady` skips start-up
+  --format csv|json   Print a report for a program to read
+
+`gptui --help` lists every command and option, and `gptui COMMAND -h` its own.
+";
+
 const EXAMPLES: &str = "\
 Examples:
-  sampler --out trace.bin -- python infer.py    record a program
-  gptui trace.bin                               look at its timeline; ? lists the keys
-  gptui ssh://jetson -- python infer.py         record it there, and watch it here
-  gptui summary trace.bin                       why its GPU waits, in plain words
-  gptui lines trace.bin                         the lines of your code that are to blame
-  gptui ranks traces/                           the rank that the others wait for
+  sampler --out trace.bin -- python infer.py   Record a program
+  gptui trace.bin                              Look at it; ? lists the keys
+  gptui ssh://jetson -- python infer.py        Record there, and watch it here
+  gptui summary trace.bin                      Ask why its GPU waits
+  gptui ranks traces/                          Find the rank that is late
   gptui kernels trace.bin --from steady --format csv";
 
 /// Shows which CUDA kernels take the time, and why the GPU waits between them.
 #[derive(Parser)]
 #[command(version, after_help = EXAMPLES)]
+#[command(help_template = manual::unless_all_help_is_wanted(BRIEF_HELP))]
 #[command(
     args_conflicts_with_subcommands = true,
     subcommand_negates_reqs = true,
@@ -109,29 +135,29 @@ fn is_bare_word(word: &Path) -> bool {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Findings, busy and idle time by cause, steps, and the top kernels
+    /// Say why the GPU waits, at which line, and what to change
     Summary(summary::Options),
-    /// Time per kernel, with percentiles
+    /// List the time of each kernel
     Kernels(kernels::Options),
-    /// The longest gaps in GPU work, with their causes
+    /// List the longest gaps in the GPU's work, with their causes
     Gaps(gaps::Options),
-    /// GPU time launched and idle time caused, per line of your code
+    /// List the GPU time and the idle time of each line of your code
     Lines(lines::Options),
-    /// GPU memory held, at the peak and grown, per line of your code or per layer
+    /// List the GPU memory that each line of your code holds
     Memory(memory::Options),
-    /// Time, GPU time and energy per NVTX range
+    /// List the time, GPU time and energy of each NVTX range
     Ranges(ranges::Options),
-    /// Which rank keeps the others waiting, by how much, in which steps, and why
+    /// Say which rank keeps the others waiting, and why
     Ranks(ranks::Options),
-    /// Every sample of load, clocks, power and temperature
+    /// List every reading of load, clocks, power and temperature
     Metrics(ReportOptions),
-    /// Every kernel, copy, call, range, mark and host sample, in order of start
+    /// List every kernel, copy, call, range, mark and host sample
     Events(ReportOptions),
-    /// One screen of the viewer, as text
+    /// Print one screen of the viewer as text
     Show(show::Options),
-    /// Compare two traces: their pace, lines, kernels and ranges
+    /// Compare two traces
     Diff(diff::Options),
-    /// Record a link, cut a span, shrink another tool's trace, or export for Perfetto, pprof or SQL
+    /// Record a link, cut a trace, or export it for Perfetto, pprof or SQL
     Save(save::Arguments),
     /// Copy the sampler to a node with ssh, and check the node
     Deploy(deploy::Options),

@@ -19,15 +19,17 @@ use crate::source::Source;
 #[derive(Args, Clone)]
 #[group(arg = "paths")]
 pub struct Sources {
-    /// A trace (ours, Nsight Systems', a framework's JSON, or a log of tegrastats or
-    /// nvidia-smi), a folder of them, - for standard input, tcp://HOST:PORT,
-    /// ssh://[USER@]HOST[:PORT][/PATH] or a serial port. Several are put on one time axis
+    /// A trace, a folder of traces, or a live link. Several are put on one time axis
+    ///
+    /// A file can be from `sampler`, Nsight Systems, a framework's profiler, tegrastats or
+    /// nvidia-smi, and - is standard input. A link is tcp://HOST:PORT,
+    /// ssh://[USER@]HOST[:PORT][/PATH] or a serial port.
     #[arg(value_name = "SOURCE", required = true)]
     pub paths: Vec<PathBuf>,
-    /// The time between the readings of a log that has no times [default: 1s]
-    #[arg(long, value_name = "T", value_parser = parse_interval)]
+    /// Take this for the time between the readings of a log that has no times [default: 1s]
+    #[arg(long, value_name = "T", value_parser = parse_interval, hide_short_help = true)]
     pub interval: Option<Duration>,
-    /// The folder in which to look for the program's source files, to show the text of their lines
+    /// Look for the program's source files in this folder
     #[arg(long, value_name = "DIR", value_parser = parse_folder)]
     pub source_root: Option<PathBuf>,
     #[command(flatten)]

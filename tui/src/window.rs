@@ -9,11 +9,11 @@ use trace::{Span, View, Window};
 /// The ends of a window, as the user wrote them.
 #[derive(Args, Clone, Default)]
 pub struct Bounds {
-    /// Start here: a time (1.5s, 200us), a time before the end (-30s), a mark's text, or "steady"
-    /// (after start-up)
+    /// Start at a time (1.5s), a time before the end (-30s), a mark's text, or `steady`, which
+    /// skips start-up
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     pub from: Option<String>,
-    /// End here, given like --from
+    /// End here. It takes the same values as --from
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     pub to: Option<String>,
 }

@@ -22,18 +22,36 @@ use crate::tools::list_counters::ListCounters;
 use crate::tools::standby::Standby;
 use crate::tools::workload::Workload;
 
-const EXAMPLES: &str = "\
-Examples:
-  sampler --out trace.bin -- python infer.py   record a program and its children
-  sampler --duration 30s                       record the sensors, and every program on standby
-  sampler --pid 4121 --duration 10s            record a program that is already running
-  gptui trace.bin                              look at the result
+/// What `-h` prints. It fits 80x24.
+const BRIEF_HELP: &str = "\
+{about}
 
-It exits as COMMAND did; with 125 for its own failure, and 126 or 127 if COMMAND cannot run.";
+Usage: sampler [OPTIONS] -- python infer.py   Record a program and its children
+       sampler [OPTIONS] --pid 4121           Record a program that is running
+       sampler doctor                         Check that this machine can record
+       gptui trace.bin                        Look at the result
 
-/// Records CUDA kernels, copies and board sensors into a trace that `gptui` shows.
+Options:
+  -o, --out FILE          Write to this file [default: trace.bin]
+      --duration T        Stop recording after this long, such as 30s
+      --delay T           Wait this long before recording
+      --counters default  Measure why each kernel is slow
+      --every T           Record for --duration once in each such period
+      --ring T            Keep this much in memory, and write it on a --trigger
+      --listen PORT       Let gptui watch the recording live
+      --detach            Go on in the background, until `sampler stop`
+  -q, --quiet             Print only warnings
+
+`sampler --help` lists every option and tool.
+";
+
+const EXIT_STATUS: &str =
+    "It exits as COMMAND did: with 126 or 127 if that cannot run, and 125 if it fails itself.";
+
+/// Records what a CUDA program and its machine do, for `gptui` to show.
 #[derive(Parser)]
-#[command(name = "sampler", version, after_help = EXAMPLES)]
+#[command(name = "sampler", version, after_help = EXIT_STATUS)]
+#[command(help_template = manual::unless_all_help_is_wanted(BRIEF_HELP))]
 #[command(
     args_conflicts_with_subcommands = true,
     disable_help_subcommand = true,
@@ -51,17 +69,17 @@ pub struct Cli {
 pub enum Tool {
     #[command(flatten)]
     Control(ControlCommand),
-    /// Run COMMAND with a sleeping probe, which any later `sampler` wakes
+    /// Run COMMAND on standby, so that a later `sampler` can record it
     Standby(Standby),
-    /// Print the same as settings to paste, for a shell, systemd or Docker
+    /// Print the settings that put a shell, service or container on standby
     Env(Env),
-    /// Check the board, driver, CUPTI, permissions and serial ports, and trace a real kernel
+    /// Check that this machine can record, and say how to mend it
     Doctor(Doctor),
     /// List the hardware counters that this GPU offers
     Counters(ListCounters),
     #[command(hide = true)]
     CountersChild(CountersChild),
-    /// Run a small CUDA program that needs only the driver, as in: sampler -- sampler workload
+    /// Run a small CUDA program to try the sampler on
     Workload(Workload),
     /// Write a new key for --listen and its viewers
     Keygen { file: PathBuf },

@@ -1,7 +1,8 @@
 //! The options of a recording.
 //!
 //! A part with options of its own declares them, and they are flattened in here. Comments on the
-//! fields are the text of `--help`.
+//! fields are the text of `--help`. Each struct skips the group that clap would make of its options,
+//! which nothing uses and which takes room in the binary.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -22,15 +23,16 @@ use crate::system::arguments::{duration, trace_size};
 use crate::tools::control;
 
 #[derive(Args, Clone)]
+#[group(skip)]
 pub struct Options {
-    /// Where to write, or - for stdout. An existing file moves aside to the first free trace.N.bin.
-    /// %h is the host, %t the time, %j the job, %r the rank, %p the pid and %q{NAME} a variable
+    /// Write to this file, or with - to stdout. An existing file moves aside to trace.N.bin. %h
+    /// stands for the host, %t the time, %j the job, %r the rank, %p the pid and %q{NAME} a
+    /// variable
     #[arg(short, long, value_name = "FILE", default_value = output_name::default())]
     #[arg(value_parser = OsStringValueParser::new().try_map(output_name::expand))]
     pub out: PathBuf,
 
-    /// Record these running CUDA processes and no others, until they end. They need not have been
-    /// prepared
+    /// Record only these running CUDA processes, which need no preparation
     #[arg(long, value_name = "PID", num_args = 1.., value_delimiter = ',', conflicts_with_all = ["command", "replay"])]
     #[arg(value_parser = RangedU64ValueParser::<u32>::new().range(1..))]
     pub pid: Vec<u32>,
@@ -43,16 +45,16 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
     pub min_free: Option<u64>,
 
-    /// Close the trace after this long, such as 30s. COMMAND runs on. With --every, the length of
-    /// each turn
+    /// Stop recording after this long, such as 30s, and let COMMAND run on. With --every, this is
+    /// the length of each turn
     #[arg(long, value_name = "T", value_parser = duration)]
     pub duration: Option<Duration>,
 
-    /// The time between samples of the node's sensors
+    /// Read the sensors at this interval
     #[arg(long, value_name = "T", default_value = "100ms", value_parser = duration)]
     pub interval: Duration,
 
-    /// What to record of a CUDA graph. Whole graphs cost the program less
+    /// Choose what to record of a CUDA graph. Whole graphs cost less
     #[arg(long, value_name = "HOW", default_value = "nodes")]
     pub graphs: Graphs,
 
@@ -61,15 +63,15 @@ pub struct Options {
     #[arg(long)]
     pub stream_events: bool,
 
-    /// Whether to record the stack of each call, and to sample what the program's threads do
+    /// Record the stack of each call, and sample what the threads do
     #[arg(long, default_value = "on")]
     pub stacks: Switch,
 
-    /// What to record of the GPU's memory
+    /// Choose what to record of the GPU's memory
     #[arg(long, value_name = "WHAT", default_value = "totals")]
     pub memory: MemoryOption,
 
-    /// The CUPTI library to use, or a folder that holds it
+    /// Use this CUPTI library, or the one in this folder
     #[arg(long, value_name = "PATH")]
     pub cupti: Option<PathBuf>,
 
@@ -88,7 +90,7 @@ pub struct Options {
     )]
     pub sysroot: PathBuf,
 
-    /// No status line and no closing lines. Warnings are still shown
+    /// Print only warnings
     #[arg(short, long)]
     pub quiet: bool,
 
@@ -144,22 +146,22 @@ pub enum Switch {
 }
 
 #[derive(Args, Clone)]
+#[group(skip)]
 #[command(next_help_heading = "Services")]
 pub struct ServiceOptions {
-    /// Go on in the background. `sampler status` and `sampler stop` reach it there
+    /// Go on in the background, until `sampler stop`
     #[arg(long)]
     pub detach: bool,
 
-    /// Set by --detach for the sampler that it starts
+    // --detach sets this for the sampler that it starts.
     #[arg(long, hide = true)]
     pub detached: bool,
 
-    /// What other commands and samplers call this one [default: its pid]
+    /// Give this sampler a name for the tools [default: its pid]
     #[arg(long, value_parser = control::parse_name)]
     pub name: Option<String>,
 
-    /// Record in turns until stopped: for --duration at this period, and leave the programs alone
-    /// in between
+    /// Record for --duration once in each such period, until stopped
     #[arg(long, value_name = "T", value_parser = duration)]
     pub every: Option<Duration>,
 
@@ -169,12 +171,12 @@ pub struct ServiceOptions {
     #[arg(value_parser = OsStringValueParser::new().try_map(|value| Target::parse(output_name::expand(value)?)))]
     pub prometheus: Option<Target>,
 
-    /// Record nothing for this long at first. --duration and --every count from then
+    /// Wait this long before recording. --duration and --every count from then
     #[arg(long, value_name = "T", value_parser = duration)]
     pub delay: Option<Duration>,
 
-    /// Record only within cudaProfilerStart and Stop (cudaProfilerApi), or within each range so
-    /// named (nvtx:NAME)
+    /// Record only between cudaProfilerStart and Stop (cudaProfilerApi), or within the ranges of
+    /// one name (nvtx:NAME)
     #[arg(long, value_name = "RANGE", value_parser = CaptureRange::parse)]
     pub capture_range: Option<CaptureRange>,
 

@@ -18,16 +18,17 @@ use crate::system::{messages, program, sudo};
 const IN_CONTAINER: &str = "/opt/gptui";
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Env {
-    /// As a drop-in for a systemd service
+    /// Print a drop-in for a systemd service
     #[arg(long, conflicts_with = "docker")]
     systemd: bool,
 
-    /// As options for `docker run` or `podman run`, for a sampler on the host
+    /// Print options for `docker run` or `podman run`
     #[arg(long)]
     docker: bool,
 
-    /// The host's CUPTI to mount, for an image that has none [default: the newest found]
+    /// Mount this CUPTI of the host's into the container [default: the newest found]
     #[arg(long, value_name = "PATH", requires = "docker")]
     cupti: Option<PathBuf>,
 }

@@ -14,12 +14,13 @@ use crate::sources::counters::options::Mode;
 use crate::sources::counters::sets;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct ListCounters {
     /// List the metrics with this text in their name or description, or all with ""
     #[arg(value_name = "TEXT")]
     text: Option<String>,
 
-    /// The mode to list for
+    /// List those of this mode
     #[arg(long, value_name = "MODE", default_value = "exact")]
     counter_mode: Mode,
 
@@ -36,7 +37,7 @@ pub struct ListCounters {
     #[arg(long)]
     chip: Option<String>,
 
-    /// The CUPTI library to ask, or a folder that holds it
+    /// Use this CUPTI library, or the one in this folder
     #[arg(long, value_name = "PATH")]
     cupti: Option<PathBuf>,
 }

@@ -13,6 +13,7 @@ use crate::system::runtime_dir::RuntimeDir;
 use crate::system::{inherited, messages};
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Standby {
     /// The program, with its arguments
     #[arg(trailing_var_arg = true, required = true, value_name = "COMMAND")]

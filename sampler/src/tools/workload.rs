@@ -50,13 +50,14 @@ pub fn kernels_per_step() -> u32 {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Workload {
-    /// How many frames to run. Each has a copy in, 26 kernels, a copy out and a pause
+    /// Run this many steps. Each has two copies, 26 kernels and a pause
     #[arg(long = "frames", value_name = "N", default_value_t = 400)]
     steps: u32,
 
-    /// First launch one kernel through CUDA's runtime, if that is installed. It is for `sampler
-    /// doctor`
+    // For `sampler doctor`, this first launches one kernel through CUDA's runtime, if that is
+    // installed.
     #[arg(long, hide = true)]
     through_runtime: bool,
 }

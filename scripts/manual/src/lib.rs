@@ -70,3 +70,12 @@ pub fn similar_subcommand<Cli: CommandFactory>(word: &OsStr) -> Option<String> {
         None
     }
 }
+
+/// Gives a program's `brief` help template, unless its command line asks for the whole help.
+///
+/// Clap's own short help lists every command and has no room for examples on one screen.
+pub fn unless_all_help_is_wanted(brief: &'static str) -> Option<&'static str> {
+    let mut arguments = std::env::args_os();
+    let wants_all = arguments.any(|word| word == "--help" || word == "help");
+    (!wants_all).then_some(brief)
+}

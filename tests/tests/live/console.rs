@@ -61,7 +61,7 @@ fn send_over_console(machine: &Machine, baud: u32, arguments: &str) -> Cable {
 #[test]
 fn a_file_comes_off_a_jetsons_console_unchanged_at_little_cost() {
     let machine = Machine::default();
-    let sample = harness::root().join("docs/sample.bin");
+    let sample = harness::root().join("tests/released/0.1.0.bin");
     let cable = send_over_console(
         &machine,
         921_600,

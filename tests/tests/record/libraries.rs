@@ -52,6 +52,16 @@ fn no_cupti() {
 }
 
 #[test]
+fn a_warning_that_several_processes_have_is_printed_once() {
+    let machine = Machine::without_cupti();
+    let mut sampler = machine.sampler("sh -c");
+    let finished = Finished::of(sampler.arg([PROGRAM; 3].join("; ")));
+    assert_eq!(finished.stdout, "unharmed\n".repeat(3));
+    let said = finished.stderr;
+    assert_eq!(said.matches("CUPTI was not found").count(), 1, "{said}");
+}
+
+#[test]
 fn a_cupti_too_old_for_the_gpu_is_never_started() {
     for release in ["10.2", "11.4"] {
         let machine = Machine::with_cupti(release);

@@ -79,3 +79,22 @@ fn a_mistyped_subcommand_is_named() {
     std::fs::copy(machine.path("trace.bin"), machine.path("kernel")).unwrap();
     assert_has(&machine.run_gptui("kernel").stdout, "tiny");
 }
+
+#[test]
+fn the_short_help_fits_one_screen_and_names_only_what_the_long_one_has() {
+    let machine = Machine::default();
+    for (program, rare_option) in [("sampler", "--ring-size"), ("gptui", "--history")] {
+        let help = |option| Finished::of(machine.command(program).arg(option)).stdout;
+        let short = help("-h");
+        let long = help("--help");
+        assert!(short.lines().count() < 24, "{short}");
+        assert!(short.lines().all(|line| line.len() <= 80), "{short}");
+        assert!(!short.contains(rare_option), "{short}");
+        assert_has(&long, rare_option);
+
+        let words = short.split(|letter: char| !letter.is_ascii_lowercase() && letter != '-');
+        for option in words.filter(|word| word.starts_with("--")) {
+            assert_has(&long, option);
+        }
+    }
+}

@@ -26,6 +26,23 @@ pub fn readings<'a>(
         .get(&Series::single(facts.metric(role, device)?.id))
 }
 
+/// Whether a metric is a power that another one gives under a better name. The total of a node
+/// with one card is that card's power, and a board's rail can be its GPU's power or its total.
+pub fn repeats_another(facts: &Facts, metric: &Metric<String>) -> bool {
+    let info = metric.info();
+    let mut of_gpus = facts.metrics_with_role(Role::GpuPower);
+    if info.role == Role::TotalPower {
+        let has_rails = facts.metrics_with_role(Role::RailPower).next().is_some();
+        return of_gpus.count() == 1 && !has_rails;
+    }
+    if info.role != Role::RailPower || metric.source.is_empty() {
+        return false;
+    }
+    let total = facts.metric(Role::TotalPower, None);
+    total.is_some_and(|total| total.source == info.subject || total.source == metric.source)
+        || of_gpus.any(|gpu| gpu.source == metric.source)
+}
+
 /// What one instance of a range uses on average.
 #[derive(Clone, Debug)]
 pub struct Energy {

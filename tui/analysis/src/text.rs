@@ -97,15 +97,14 @@ pub fn wrap(text: &str, columns: usize) -> Vec<String> {
     lines
 }
 
-/// Splits a text into the pieces that [`wrap`] keeps whole. A number stays with its unit, and a
-/// word that is wider than `columns` is cut.
+/// Splits a text into the pieces that [`wrap`] keeps whole. A word that is wider than `columns` is
+/// cut.
 fn words(mut text: &str, columns: usize) -> Vec<Word<'_>> {
     let mut words = Vec::new();
     while let Some(first) = text.chars().next() {
         let max_bytes = fitting_bytes(text.chars(), columns).max(first.len_utf8());
         let mut spaces = text[..max_bytes].match_indices(' ').map(|(at, _)| at);
-        let space = spaces
-            .find(|&at| at > 0 && !text[..at].ends_with(|letter: char| letter.is_ascii_digit()));
+        let space = spaces.find(|&at| at > 0 && may_break(&text[..at], &text[at + 1..]));
         let (word, rest) = text.split_at(space.unwrap_or(max_bytes));
         text = rest.trim_start_matches(' ');
         let whitespace = &rest[..rest.len() - text.len()];
@@ -117,6 +116,14 @@ fn words(mut text: &str, columns: usize) -> Vec<Word<'_>> {
         });
     }
     words
+}
+
+/// Whether a line may end between two words. A number stays with its unit, and with the GPU or the
+/// rank that it names.
+fn may_break(before: &str, after: &str) -> bool {
+    let is_digit = |letter: char| letter.is_ascii_digit();
+    let is_numbered = matches!(before, "GPU" | "rank") && after.starts_with(is_digit);
+    !before.ends_with(is_digit) && !is_numbered
 }
 
 /// Wraps `text`, with `lead` before its first line and as many spaces before the others.
@@ -169,6 +176,7 @@ mod tests {
         );
         assert_eq!(squeeze("gemm_f16_tile128x64_nn", 18), "gemm_f16…128x64_nn");
         assert_eq!(wrap("it takes 15 ms here", 12), ["it takes", "15 ms here"]);
+        assert_eq!(wrap("late, and rank 0", 14), ["late, and", "rank 0"]);
         assert_eq!(wrap("漢字漢", 1), ["漢", "字", "漢"]);
     }
 }

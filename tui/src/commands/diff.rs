@@ -8,7 +8,7 @@ use analysis::diff::{ChangeTable, Run, Verdict};
 use analysis::table::Table;
 use anyhow::{Result, bail};
 
-use crate::messages::{say, warn_about};
+use crate::messages::{Warnings, say};
 use crate::output::{self, Format};
 use crate::source::Source;
 use crate::window::Bounds;
@@ -27,6 +27,7 @@ pub struct Options {
     fail_over: Option<f64>,
     #[command(flatten)]
     bounds: Bounds,
+    /// Print in this format
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
@@ -40,8 +41,10 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 
 /// Prints what changed between two traces, and holds the changes to the limit if there is one.
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let a = measure(&options.a, &options.bounds)?;
-    let b = measure(&options.b, &options.bounds)?;
+    let mut warnings = Warnings::default();
+    let a = measure(&options.a, &options.bounds, &mut warnings)?;
+    let b = measure(&options.b, &options.bounds, &mut warnings)?;
+    warnings.say(true);
     let changes = ChangeTable::new(&a, &b);
     print(&changes, options.format)?;
     match options.fail_over {
@@ -50,11 +53,11 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     }
 }
 
-fn measure(path: &Path, bounds: &Bounds) -> Result<Run> {
+fn measure(path: &Path, bounds: &Bounds, warnings: &mut Warnings) -> Result<Run> {
     let view = Source::at(path).load_for(bounds)?;
     let window = bounds.resolve(&view)?;
     let run = Run::measure(&view, window);
-    warn_about(&view);
+    warnings.add(&path.display().to_string(), &view);
     if let Some(note) = analysis::turns::note(&view, window.span()) {
         say(&format!("{}: {note}", path.display()));
     }

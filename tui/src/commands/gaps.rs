@@ -20,7 +20,7 @@ pub struct Options {
     /// Sum up the gaps between the same two kernels
     #[arg(long)]
     repeating: bool,
-    /// At most this many rows [default: 20 in a table, else 1000000]
+    /// Print at most this many rows [default: 20 in a table, else 1000000]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
 }

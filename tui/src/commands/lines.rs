@@ -17,10 +17,10 @@ const DEFAULT_LIMIT_FOR_PEOPLE: usize = 20;
 pub struct Options {
     #[command(flatten)]
     report: ReportOptions,
-    /// What comes first [default: the line most worth changing]
+    /// Sort by this [default: the line most worth changing comes first]
     #[arg(long, value_enum)]
     sort: Option<SortOption>,
-    /// At most this many lines [default: 20 in a table, else all]
+    /// Print at most this many lines [default: 20 in a table, else all]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
 }

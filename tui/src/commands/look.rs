@@ -25,6 +25,7 @@ pub struct LookOptions {
     /// Draw with ASCII alone, as for a serial console
     #[arg(long)]
     ascii: bool,
+    /// Use these colours
     #[arg(long, value_enum, default_value_t)]
     theme: ThemeOption,
 }

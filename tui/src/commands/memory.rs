@@ -15,13 +15,13 @@ const DEFAULT_LIMIT_FOR_PEOPLE: usize = 20;
 pub struct Options {
     #[command(flatten)]
     report: ReportOptions,
-    /// What a row stands for
+    /// Give each of these a row
     #[arg(long, value_enum, default_value = "line")]
     by: Grouping,
-    /// Which lines come first
+    /// Sort the lines by this
     #[arg(long, value_enum, default_value = "peak")]
     sort: SortOption,
-    /// At most this many lines [default: 20 in a table, else all]
+    /// Print at most this many lines [default: 20 in a table, else all]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
 }

@@ -48,9 +48,7 @@ pub fn run(options: &Options) -> Result<()> {
         }
         out.flush()?;
     }
-    for recording in &opened.recordings {
-        opened.warn_about(recording);
-    }
+    opened.warn();
     for note in summary::job_notes(&opened.recordings, &ranks) {
         say(&note);
     }

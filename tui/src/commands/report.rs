@@ -14,7 +14,7 @@ use trace::{View, Window};
 use wire::ProcessId;
 
 use crate::loading;
-use crate::messages::{say, warn_about_one_of};
+use crate::messages::{Warnings, say};
 use crate::output::{Format, JoinedTable, PartWriter};
 use crate::sources::Sources;
 use crate::window::Bounds;
@@ -26,6 +26,7 @@ pub struct ReportOptions {
     pub sources: Sources,
     #[command(flatten)]
     pub bounds: Bounds,
+    /// Print in this format
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
 }
@@ -75,6 +76,7 @@ impl Opened {
             })?;
         }
         table.into_inner().finish()?;
+        self.warn();
         for note in session::clock_notes(&self.recordings) {
             say(&note);
         }
@@ -90,9 +92,9 @@ impl Opened {
         }
     }
 
-    /// Says what is wrong with one of the recordings, if anything is.
-    pub fn warn_about(&self, recording: &Recording) {
-        warn_about_one_of(self.is_several, recording);
+    /// Says what is wrong with the recordings, if anything is.
+    pub fn warn(&self) {
+        Warnings::of(&self.recordings).say(self.is_several);
     }
 }
 
@@ -175,9 +177,8 @@ impl Report<'_> {
         }
     }
 
-    /// Ends the report with the trace's warnings, and with the reason if it has no rows.
+    /// Ends the report with a note on its turns, and with the reason if it has no rows.
     pub fn finish(&self, row_count: u64, why_empty: impl FnOnce() -> String) {
-        self.opened.warn_about(self.recording);
         if let Some(note) = turns::note(&self.view, self.window.span()) {
             self.say(&note);
         }

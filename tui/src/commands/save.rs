@@ -44,16 +44,15 @@ impl fmt::Display for Stopped {
 
 impl std::error::Error for Stopped {}
 
-const ARGUMENTS_HELP: &str = "One or more sources, as for the viewer, and then the FILE to write: \
-    Perfetto's format if it ends in .pftrace, .perfetto-trace, .perfetto, .pb or .protobuf; GPU time \
-    and idle time by stack if in .pprof or .folded; a data set to add to if in .parquet; \
-    and ours otherwise; - for standard output. Of several sources in our format, it is a folder \
-    with a file for each";
+const ARGUMENTS_HELP: &str = "One or more sources, as for the viewer, and then the FILE to write, \
+    or - for standard output. Its ending chooses the format: .pftrace, .perfetto-trace, .perfetto, \
+    .pb or .protobuf is for Perfetto, .pprof or .folded has the time by stack, and .parquet is a \
+    data set to add to. Any other is a trace, or of several sources a folder of traces";
 
 // FILE is taken off the sources by hand. Clap would take a source for it whenever an option follows.
 #[derive(clap::Args)]
 #[command(override_usage = "gptui save [OPTIONS] <SOURCE>... <FILE>")]
-#[command(mut_arg("paths", |paths| paths.help(ARGUMENTS_HELP)))]
+#[command(mut_arg("paths", |paths| paths.help(ARGUMENTS_HELP).long_help(None)))]
 pub struct Arguments {
     #[command(flatten)]
     sources: Sources,

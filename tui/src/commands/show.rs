@@ -9,7 +9,7 @@ use ratatui::layout::Rect;
 
 use super::look::LookOptions;
 use crate::loading;
-use crate::messages::warn_about_one_of;
+use crate::messages::Warnings;
 use crate::output;
 use crate::sources::Sources;
 use crate::ui::{self, App, Theme};
@@ -21,10 +21,10 @@ pub struct Options {
     sources: Sources,
     #[command(flatten)]
     bounds: Bounds,
-    /// Columns and lines
+    /// Draw this many columns and lines
     #[arg(long, default_value = "160x40", value_parser = parse_size)]
     size: Rect,
-    /// The screen to print [default: timeline, or ranks of several recordings]
+    /// Print this screen [default: timeline, or ranks of several recordings]
     #[arg(long, value_parser = PossibleValuesParser::new(ui::screen_names()))]
     screen: Option<String>,
     #[command(flatten)]
@@ -63,8 +63,8 @@ pub fn run(options: &Options) -> Result<()> {
     let mut out = output::stdout();
     out.write_all(ui::to_text(&buffer, is_styled).as_bytes())?;
     out.flush()?;
-    for recording in &recordings {
-        warn_about_one_of(recordings.len() > 1, recording);
-    }
+    Warnings::of(&recordings)
+        .except(app.warnings_in_view())
+        .say(recordings.len() > 1);
     Ok(())
 }

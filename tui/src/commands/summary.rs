@@ -1,6 +1,6 @@
 //! `gptui summary`.
 
-use std::io::{self, IsTerminal, Write, stdout};
+use std::io::{self, Write, stdout};
 use std::sync::Arc;
 
 use analysis::Analysis;
@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use trace::Job;
 
 use super::report::{Opened, ReportOptions};
-use crate::messages::say;
+use crate::messages::{Warnings, say};
 use crate::output::{self, Format};
 
 /// The width of the summary for people.
@@ -57,18 +57,10 @@ fn parse_deadline(text: &str) -> Result<u64, &'static str> {
 pub fn run(options: &Options) -> Result<()> {
     let opened = options.report.open()?;
     if opened.is_several {
-        print_several(options, &opened)?;
+        print_several(options, &opened)
     } else {
-        print_one(options, &opened)?;
+        print_one(options, &opened)
     }
-
-    // The text that a person is looking at has the warnings of one recording in it.
-    if opened.format != Format::Table || opened.is_several || !stdout().is_terminal() {
-        for recording in &opened.recordings {
-            opened.warn_about(recording);
-        }
-    }
-    Ok(())
 }
 
 fn print_one(options: &Options, opened: &Opened) -> Result<()> {
@@ -87,6 +79,10 @@ fn print_one(options: &Options, opened: &Opened) -> Result<()> {
             let table = DeviceTable(&summary);
             output::print(opened.format, table.columns(), table.rows())?;
         }
+    }
+    // The text for people has the warnings in it.
+    if opened.format != Format::Table {
+        opened.warn();
     }
     Ok(())
 }
@@ -121,6 +117,11 @@ fn print_several(options: &Options, opened: &Opened) -> Result<()> {
                 writeln!(stdout(), "\n{}", "─".repeat(COLUMNS))?;
                 print_page(options, recording, &analysis)?;
             }
+            let without_page = opened
+                .recordings
+                .iter()
+                .filter(|recording| shown.iter().all(|own| own.position != recording.position));
+            Warnings::of(without_page).say(true);
             if shown.len() < opened.recordings.len() {
                 say(&format!(
                     "these are the summaries of {} of the {} recordings; --format csv or json gives all",
@@ -135,7 +136,9 @@ fn print_several(options: &Options, opened: &Opened) -> Result<()> {
             for recording in &opened.recordings {
                 summary.add(recording, &analyse(recording)?)?;
             }
-            Ok(output::write_json_document(output::stdout(), &summary)?)
+            output::write_json_document(output::stdout(), &summary)?;
+            opened.warn();
+            Ok(())
         }
         Format::Csv => opened.for_each(|report| {
             let analysis = analyse(report.recording)?;

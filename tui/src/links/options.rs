@@ -15,33 +15,33 @@ const MIN_HISTORY_BYTES: u64 = 100_000;
 
 #[derive(Args, Clone, Default)]
 pub struct LinkOptions {
-    /// For tcp://: the key that the sampler has
-    #[arg(long, value_name = "FILE", help_heading = HEADING)]
+    /// Use this key for tcp://. The sampler must have the same
+    #[arg(long, value_name = "FILE", help_heading = HEADING, hide_short_help = true)]
     pub key: Option<PathBuf>,
-    /// For a serial port: its speed [default: 115200]
-    #[arg(long, value_parser = clap::value_parser!(u32).range(300..), help_heading = HEADING)]
+    /// Set a serial port's speed [default: 115200]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(300..), help_heading = HEADING, hide_short_help = true)]
     pub baud: Option<u32>,
-    /// For a serial port: be a terminal, and open the viewer when `sampler --serial console` runs
+    /// Be a terminal on a serial port, and open the viewer when `sampler --serial console` runs
     /// there
-    #[arg(long, help_heading = HEADING)]
+    #[arg(long, help_heading = HEADING, hide_short_help = true)]
     pub console: bool,
-    /// For ssh://: which sampler to watch, or what to call the one that is started
-    #[arg(long, help_heading = HEADING)]
+    /// Over ssh, watch the sampler with this name, or give it to the one that is started
+    #[arg(long, help_heading = HEADING, hide_short_help = true)]
     pub name: Option<String>,
-    /// For ssh://: the folder to run in
-    #[arg(long, value_name = "DIR", help_heading = HEADING)]
+    /// Over ssh, run in this folder
+    #[arg(long, value_name = "DIR", help_heading = HEADING, hide_short_help = true)]
     pub cd: Option<String>,
-    /// For ssh://: a variable for the command; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment, help_heading = HEADING)]
+    /// Over ssh, set this variable for the command. It may be given several times
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment, help_heading = HEADING, hide_short_help = true)]
     pub env: Vec<String>,
-    /// For ssh://: run the sampler, and so the command, as root
-    #[arg(long, help_heading = HEADING)]
+    /// Over ssh, run the sampler and the command as root
+    #[arg(long, help_heading = HEADING, hide_short_help = true)]
     pub sudo: bool,
-    /// For ssh://: keep within this rate, such as 50kB, by sending less detail
-    #[arg(long, value_name = "BYTES_PER_SECOND", value_parser = quantity::rate, help_heading = HEADING)]
+    /// Over ssh, keep within this rate, such as 50kB, by sending less detail
+    #[arg(long, value_name = "BYTES_PER_SECOND", value_parser = quantity::rate, help_heading = HEADING, hide_short_help = true)]
     pub budget: Option<u64>,
-    /// How much of a link's stream the viewer keeps; older time is forgotten [default: 500MB]
-    #[arg(long, value_name = "SIZE", value_parser = quantity::size, help_heading = HEADING)]
+    /// Keep this much of a link's stream in the viewer, and forget older time [default: 500MB]
+    #[arg(long, value_name = "SIZE", value_parser = quantity::size, help_heading = HEADING, hide_short_help = true)]
     pub history: Option<u64>,
     /// The words after `--`, which [`arguments`] has turned into these
     #[arg(long = "remote-word", hide = true)]

@@ -111,8 +111,8 @@ impl App {
 
     /// Acts on a key or the mouse, and returns what only the terminal can do about it.
     pub(super) fn handle(&mut self, event: Event) -> Option<TerminalRequest> {
-        if event.is_key_press() {
-            self.state.awaits_trigger = false;
+        if event.is_key_press() || event.is_mouse() {
+            self.state.is_opening = false;
         }
         let was_looking_up = self.state.is_looking_up();
         let is_urgent = matches!(event, Event::Key(key) if keyboard::is_urgent(key, &self.state));
@@ -148,6 +148,11 @@ impl App {
         self.state.progress().is_some() || self.state.is_looking_up()
     }
 
+    /// Lists the warnings that the screen that was last drawn shows in full.
+    pub fn warnings_in_view(&self) -> &[String] {
+        &self.state.warnings_in_view
+    }
+
     /// Draws everything. Returns `false` if the deadline left cells that drawing again would fill.
     pub fn draw(&mut self, buffer: &mut Buffer, deadline: Option<Instant>) -> bool {
         let area = buffer.area;
@@ -175,6 +180,7 @@ impl App {
             height: 1,
             ..area
         };
+        self.state.warnings_in_view.clear();
         let is_complete = self
             .tabs
             .current()

@@ -94,6 +94,11 @@ impl Axis {
         self.follow != Follow::No
     }
 
+    /// Whether the window holds the whole trace.
+    pub fn shows_all(&self) -> bool {
+        self.window.duration() + 1 >= self.bounds.duration()
+    }
+
     /// Shows the whole trace, however it grows.
     pub fn follow_all(&mut self) {
         self.follow = Follow::All;

@@ -16,13 +16,38 @@ use super::theme::Theme;
 /// The tabs all have their titles only if that leaves this many columns for the source's name.
 const MIN_SOURCE_WIDTH: usize = 20;
 
+/// The ways to write a tab, from the widest on.
+const TAB_FORMS: [TabForm; 4] = [
+    TabForm::Padded,
+    TabForm::Close,
+    TabForm::Joined,
+    TabForm::Number,
+];
+
+/// How much room a tab takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TabForm {
+    /// It has a space on either side, within its highlight.
+    Padded,
+    /// It is written as `1 Timeline`.
+    Close,
+    /// It is written as `1Timeline`.
+    Joined,
+    /// Only the open tab has its title.
+    Number,
+}
+
 /// The footer keeps this many columns at its end for the hints about help and quitting.
 const LAST_HINTS_WIDTH: u16 = 14;
 
 /// Draws the first line, with the source on the left and the tabs on the right.
 pub fn draw_title(canvas: &mut Canvas<'_>, area: Rect, state: &State, tabs: &mut Tabs) {
-    let labels = tab_labels(tabs, area.width);
-    let tabs_width = labels.iter().map(String::len).sum::<usize>() as u16;
+    let mut forms = TAB_FORMS.into_iter();
+    let form = forms
+        .find(|&form| tab_labels(tabs, form).concat().len() + MIN_SOURCE_WIDTH <= area.width.into())
+        .unwrap_or(TabForm::Number);
+    let labels = tab_labels(tabs, form);
+    let tabs_width = labels.concat().len() as u16;
     let source_width = area.width.saturating_sub(tabs_width + 1);
     canvas.text(
         area.x,
@@ -35,45 +60,46 @@ pub fn draw_title(canvas: &mut Canvas<'_>, area: Rect, state: &State, tabs: &mut
     let mut x = area.right().saturating_sub(tabs_width);
     tabs.areas.clear();
     for (index, label) in labels.iter().enumerate() {
-        let style = if index == tabs.open_index {
-            canvas.theme.accent().reversed().bold()
-        } else {
-            Style::new()
-        };
-        tabs.areas.push(Rect {
+        let mut tab = Rect {
             x,
             width: label.len() as u16,
             ..area
-        });
-        x = canvas.text(x, area.y, label, area.width, style);
+        };
+        tabs.areas.push(tab);
+        x = canvas.text(x, area.y, label, area.width, Style::new());
+
+        let number = Rect::new(tab.x + 1, tab.y, 1, 1);
+        canvas.buffer.set_style(number, canvas.theme.accent());
+        if index == tabs.open_index {
+            // A highlight on the one space between two tabs would touch the tab before.
+            if form != TabForm::Padded {
+                tab.x += 1;
+                tab.width -= 1;
+            }
+            let style = canvas.theme.accent().reversed().bold();
+            canvas.buffer.set_style(tab, style);
+        }
     }
 }
 
-/// Gives each tab its number and title. Where they do not fit even closely, only the open tab has its
-/// title.
-fn tab_labels(tabs: &Tabs, width: u16) -> Vec<String> {
-    let titled = |padding: &str| -> Vec<String> {
-        let titles = tabs.screens.iter().map(|screen| screen.title().split_at(1));
-        let labels = titles.enumerate().map(|(index, (initial, rest))| {
-            format!(" {} {}{rest}{padding}", index + 1, initial.to_uppercase())
+/// Writes each tab in a form. Each begins with a space and its number.
+fn tab_labels(tabs: &Tabs, form: TabForm) -> Vec<String> {
+    let mut labels = Vec::new();
+    for (index, screen) in tabs.screens.iter().enumerate() {
+        let number = index + 1;
+        let (initial, rest) = screen.title().split_at(1);
+        let title = initial.to_uppercase() + rest;
+        labels.push(match form {
+            TabForm::Padded => format!(" {number} {title} "),
+            TabForm::Joined => format!(" {number}{title}"),
+            TabForm::Number if index != tabs.open_index => format!(" {number}"),
+            TabForm::Close | TabForm::Number => format!(" {number} {title}"),
         });
-        labels.collect()
-    };
-    let fits = |labels: &Vec<String>| labels.concat().len() + MIN_SOURCE_WIDTH <= width.into();
-    if let Some(labels) = [" ", ""].map(titled).into_iter().find(fits) {
-        return labels;
-    }
-
-    let mut labels = titled(" ");
-    for (index, label) in labels.iter_mut().enumerate() {
-        if index != tabs.open_index {
-            *label = format!(" {}", index + 1);
-        }
     }
     labels
 }
 
-/// Gives the source's name and length, and between them the command and hardware if they fit.
+/// Gives the source's name, and as much as fits of its length, its hardware and its command.
 fn describe_source(state: &State, max_width: usize) -> String {
     let facts = state.view.facts();
     let recordings = &state.recordings;
@@ -88,6 +114,9 @@ fn describe_source(state: &State, max_width: usize) -> String {
     }
     let mut parts = vec![name, units::duration(state.view.span().duration())];
     parts.extend(Recorded::within(&state.view, state.view.span()).describe());
+    while parts.len() > 1 && text::width(&describe::dotted(parts.clone())) > max_width {
+        parts.pop();
+    }
     for extra in [
         describe::hardware(facts),
         text::cut(&facts.header.command, 48),
@@ -195,7 +224,7 @@ fn status(state: &State, theme: Theme) -> Vec<StyledText> {
         ));
     }
     let warning_count = describe::warnings(&state.view).len() as u64;
-    if warning_count > 0 {
+    if warning_count > state.warnings_in_view.len() as u64 {
         let text = format!(
             "{} ({})",
             units::counted(warning_count, "warning"),

@@ -39,7 +39,7 @@ pub const GLOBAL_KEYS: Keymap<GlobalAction> = Keymap {
                 key(KeyCode::Down, MoveRows(1)),
                 key(KeyCode::Up, MoveRows(-1)),
             ],
-            "next and previous row",
+            "Go down or up a row",
         )
         .and(&[
             key(KeyCode::PageDown, MoveRows(PAGE_ROWS)),
@@ -53,24 +53,22 @@ pub const GLOBAL_KEYS: Keymap<GlobalAction> = Keymap {
                 letter('n', RepeatSearch(Later)),
                 letter('N', RepeatSearch(Earlier)),
             ],
-            "search by name; next and previous match",
+            "Search by name; go to the next or the previous match",
         ),
         Binding::new(
             &[letter('i', ShowSummary)],
-            "the summary, with all findings",
+            "Show the summary, with the findings, advice and warnings",
         ),
         Binding::new(
-            &[key(KeyCode::Esc, Cancel)],
-            "drop the selection, then the mark",
+            &[key(KeyCode::Esc, Cancel), letter('q', Quit)],
+            "Drop the selection, or else the mark; quit",
         ),
         Binding::new(
             &[letter('p', TogglePause), letter('o', ShowOutput)],
-            "pause or follow a live source; its output",
+            "Pause or follow a live source; show the program's output",
         ),
-        Binding::new(&[letter('q', Quit)], "quit"),
     ],
-    // The line about changing screens is made from the list of screens. The keys for recordings are
-    // told where there are several.
+    // The line about changing screens and recordings depends on how many there are.
     unlisted: &[
         letter('<', TurnRecording(-1)),
         letter('>', TurnRecording(1)),

@@ -85,7 +85,10 @@ fn act(action: GlobalAction, state: &mut State, tabs: &mut Tabs) -> Option<Termi
         GlobalAction::TurnRecording(distance) => state.turn_recording(distance),
         GlobalAction::StartSearch => state.prompt = Some(String::new()),
         GlobalAction::RepeatSearch(direction) => search(direction, state, tabs),
-        GlobalAction::ShowHelp => state.overlay = Some(Overlay::help(tabs.help())),
+        GlobalAction::ShowHelp => {
+            let sections = tabs.help(state.recordings.are_several());
+            state.overlay = Some(Overlay::help(sections));
+        }
         GlobalAction::ShowSummary => show_summary(state),
         GlobalAction::ShowOutput => show_output(state),
         GlobalAction::TogglePause => state.toggle_pause(),

@@ -49,7 +49,7 @@ impl<A> Binding<A> {
     fn help(&self) -> HelpLine {
         let mut text = self.text.to_owned();
         if !self.further_keys.is_empty() {
-            text = format!("{text}; {}", names(self.further_keys, ", "));
+            text = format!("{text} (also {})", names(self.further_keys, ", "));
         }
         HelpLine::new(names(self.keys, " "), text)
     }
@@ -102,8 +102,15 @@ impl<A: Copy + PartialEq> Keymap<A> {
     pub fn help(&self) -> HelpSection {
         HelpSection {
             heading: self.heading,
-            lines: self.bindings.iter().map(Binding::help).collect(),
+            lines: self.help_lines(|_| true),
         }
+    }
+
+    /// Makes the help's lines for those bindings whose first action `is_wanted`.
+    pub fn help_lines(&self, is_wanted: impl Fn(A) -> bool) -> Vec<HelpLine> {
+        let bindings = self.bindings.iter();
+        let wanted = bindings.filter(|binding| is_wanted(binding.keys[0].action));
+        wanted.map(Binding::help).collect()
     }
 }
 

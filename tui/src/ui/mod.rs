@@ -5,7 +5,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `theme`, `canvas`, `escapes`, `keymap`, `cursor`, `axis` | Small parts that the rest share |
-//! | `task`, `recordings`, `analyser`, `stack_text`, `selection`, `live`, `overlay`, `state` | What all screens look at |
+//! | `task`, `recordings`, `analyser`, `opening`, `stack_text`, `selection`, `live`, `overlay`, `state` | What all screens look at |
 //! | `screen`, `global_keys` | The trait of a screen, and the keys that work on every one |
 //! | `list`, `plot` | What the screens with a table share, and those with a time axis |
 //! | `screens`, `tabs` | A module for each screen, their list, and the one that is open |
@@ -26,6 +26,7 @@ mod keymap;
 mod list;
 mod live;
 mod mouse;
+mod opening;
 mod overlay;
 mod plot;
 mod recordings;

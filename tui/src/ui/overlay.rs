@@ -20,6 +20,8 @@ const HELP_LABEL_WIDTH: usize = 15;
 pub struct Overlay {
     title: &'static str,
     max_width: u16,
+    /// Whether the lines that are not indented are headings.
+    has_headings: bool,
     /// The function that lays the text out in lines of a given width.
     lines: Box<dyn Fn(usize) -> Vec<String>>,
     /// The index of the first line in view.
@@ -31,7 +33,8 @@ impl Overlay {
     pub fn help(sections: Vec<HelpSection>) -> Self {
         Overlay {
             title: " Keys ",
-            max_width: 62,
+            max_width: 80,
+            has_headings: true,
             lines: Box::new(move |width| help_lines(&sections, width)),
             scroll: 0,
         }
@@ -42,6 +45,7 @@ impl Overlay {
         Overlay {
             title: " Summary ",
             max_width: 100,
+            has_headings: false,
             lines: Box::new(move |width| {
                 summary::text(&source_name, &analysis, &files, width)
                     .lines()
@@ -57,6 +61,7 @@ impl Overlay {
         Overlay {
             title: " Stack, innermost first ",
             max_width: 120,
+            has_headings: false,
             lines: Box::new(move |width| {
                 let mut wrapped = Vec::new();
                 for line in &lines {
@@ -74,6 +79,7 @@ impl Overlay {
         Overlay {
             title: " Output ",
             max_width: 160,
+            has_headings: false,
             lines: Box::new(move |width| {
                 view.output()
                     .lines()
@@ -109,7 +115,12 @@ impl Overlay {
             .border_style(canvas.theme.accent());
         border.render(area, canvas.buffer);
         for (y, line) in (area.y + 1..area.bottom() - 1).zip(&lines[self.scroll..]) {
-            canvas.text(area.x + 2, y, line, width - 4, Style::new());
+            let style = if self.has_headings && !line.starts_with(' ') {
+                canvas.theme.accent().bold()
+            } else {
+                Style::new()
+            };
+            canvas.text(area.x + 2, y, line, width - 4, style);
         }
     }
 }

@@ -19,8 +19,13 @@ pub trait Screen {
     /// Gives the screen's title in lower case, which is also its name for `gptui show --screen`.
     fn title(&self) -> &'static str;
 
-    /// Gives the help for the screen's keys. Screens that share a heading share the section.
+    /// Gives the help for the screen's keys. With the global keys and the legend, it must fit 80x24.
     fn bindings(&self) -> HelpSection;
+
+    /// Explains the screen's glyphs and words for the help, if they need that.
+    fn legend(&self) -> Option<HelpSection> {
+        None
+    }
 
     /// Lists the hints for the footer, with the most useful first.
     fn hints(&self, state: &State) -> Vec<Hint>;

@@ -14,6 +14,7 @@ use wire::DeviceId;
 use super::analyser::Analyser;
 use super::axis::Axis;
 use super::live::Live;
+use super::opening;
 use super::overlay::Overlay;
 use super::recordings::{Indexer, Recordings};
 use super::selection::Selection;
@@ -102,9 +103,11 @@ pub struct State {
     pub notice: Option<String>,
     /// The topic whose screen is to be opened next.
     pub wanted_topic: Option<Topic>,
-    /// Whether to go to a snapshot's trigger once the trace is read. The user's first key ends
+    /// Whether the viewer has yet to choose the time that it opens on. The user's first input ends
     /// this.
-    pub awaits_trigger: bool,
+    pub is_opening: bool,
+    /// The warnings that the screen that was last drawn shows in full.
+    pub warnings_in_view: Vec<String>,
     whole: Analyser,
     indexer: Indexer,
     mark: Option<Mark>,
@@ -131,7 +134,8 @@ impl State {
             query: String::new(),
             notice: None,
             wanted_topic: None,
-            awaits_trigger: true,
+            is_opening: true,
+            warnings_in_view: Vec::new(),
             whole: Analyser::new(Window::ALL),
             indexer: Indexer::new(),
             mark: None,
@@ -147,7 +151,7 @@ impl State {
     /// Shows a window, and marks it.
     pub fn open_on(&mut self, window: Window) {
         let span = window.span().clip(self.recordings.span());
-        self.awaits_trigger = false;
+        self.is_opening = false;
         self.axis.show(span);
         self.set_mark(Some(span));
     }
@@ -155,18 +159,31 @@ impl State {
     /// Shows a window, and analyses it on this thread in place of the whole trace.
     pub fn analyse_only(&mut self, window: Window) {
         self.axis.show(window.span().clip(self.recordings.span()));
-        if window == Window::ALL {
-            self.go_to_trigger();
-        }
         self.whole = Analyser::at_once(&self.recordings, window);
+        if window == Window::ALL {
+            self.open();
+        }
     }
 
-    /// Shows what a snapshot was taken for. Returns whether the trace is a snapshot.
-    fn go_to_trigger(&mut self) -> bool {
-        let Some(span) = findings::opening_span(self.view.facts()) else {
+    /// Shows what a snapshot was taken for, or else the GPU's work once that is analysed. Returns
+    /// whether the view has moved.
+    fn open(&mut self) -> bool {
+        if let Some(span) = findings::opening_span(self.view.facts()) {
+            self.is_opening = false;
+            self.axis.fit(span);
+            return true;
+        }
+        let analysis = self.whole.analysis.as_ref();
+        let Some(analysis) = analysis.filter(|_| self.whole.progress().is_none()) else {
             return false;
         };
-        self.axis.fit(span);
+        self.is_opening = false;
+        // Someone who has watched a recording grow expects to see all of it at its end.
+        let span = opening::working_span(&self.recordings, analysis);
+        let Some(span) = span.filter(|_| !self.live.is_live()) else {
+            return false;
+        };
+        self.axis.show(span);
         true
     }
 
@@ -185,11 +202,10 @@ impl State {
             self.find_selection_again();
         }
 
-        if self.awaits_trigger && self.recordings.are_finished() && !self.recordings.are_moving {
-            self.awaits_trigger = false;
-            changes.needs_redraw |= self.go_to_trigger();
-        }
         changes.needs_redraw |= self.whole.update(&self.recordings, &self.waker);
+        if self.is_opening && self.recordings.are_finished() && !self.recordings.are_moving {
+            changes.needs_redraw |= self.open();
+        }
         changes.needs_redraw |= self.indexer.update(&self.recordings, &self.waker);
         if let Some(mark) = &mut self.mark {
             changes.needs_redraw |= mark.analyser.update(&self.recordings, &self.waker);
@@ -314,6 +330,12 @@ impl State {
             span,
             analyser: Analyser::new(span.into()),
         });
+    }
+
+    /// Drops the mark, or else marks the time that the screens with an axis have in view.
+    pub fn toggle_mark_of_view(&mut self) {
+        let is_wanted = self.mark.is_none() && !self.axis.shows_all();
+        self.set_mark(is_wanted.then_some(self.axis.window));
     }
 
     /// Starts to look for something to select. If `find` finds nothing, the user gets `notice`.

@@ -5,8 +5,8 @@ use ratatui::layout::{Position, Rect};
 use super::global_keys::{GLOBAL_KEYS, GlobalAction, key_name};
 use super::keymap::{HelpLine, HelpSection};
 use super::screen::Screen;
+use super::screens;
 use super::state::Topic;
-use super::{plot, screens};
 
 /// All screens, in the order of their tabs.
 pub struct Tabs {
@@ -89,26 +89,23 @@ impl Tabs {
         true
     }
 
-    /// Gathers the help: the global keys, then those of each screen, and then the glyphs.
-    pub fn help(&self) -> Vec<HelpSection> {
-        let titles: Vec<&str> = self.screens.iter().map(|screen| screen.title()).collect();
-        let keys = format!("1-{} {}", titles.len(), key_name(GlobalAction::NextScreen));
-        let mut everywhere = GLOBAL_KEYS.help();
-        everywhere
-            .lines
-            .insert(0, HelpLine::new(keys, titles.join(", ")));
-
-        let mut sections = vec![everywhere];
-        for screen in &self.screens {
-            let section = screen.bindings();
-            if sections
-                .iter()
-                .all(|known| known.heading != section.heading)
-            {
-                sections.push(section);
+    /// Gathers the help of the open screen: its keys, the global ones, and its legend.
+    pub fn help(&self, has_several_recordings: bool) -> Vec<HelpSection> {
+        let next_screen = key_name(GlobalAction::NextScreen);
+        let mut keys = format!("1-{} {next_screen}", self.screens.len());
+        let mut text = "Go to another screen, which has keys of its own";
+        if has_several_recordings {
+            for distance in [-1, 1] {
+                keys += &format!(" {}", key_name(GlobalAction::TurnRecording(distance)));
             }
+            text = "Go to another screen; to the previous or the next recording";
         }
-        sections.push(plot::legend());
+        let mut everywhere = GLOBAL_KEYS.help();
+        everywhere.lines.insert(0, HelpLine::new(keys, text));
+
+        let screen = &self.screens[self.open_index];
+        let mut sections = vec![screen.bindings(), everywhere];
+        sections.extend(screen.legend());
         sections
     }
 }

@@ -36,10 +36,14 @@ impl Theme {
 
     /// Gives the colour of the name with this hash.
     pub fn name(self, hash: u64) -> Style {
+        self.numbered((hash >> 24) as usize)
+    }
+
+    /// Gives one of the colours that tell things apart. Neighbouring indexes have different ones.
+    pub fn numbered(self, index: usize) -> Style {
         const DARK: [u8; 12] = [75, 78, 179, 140, 80, 174, 107, 111, 176, 143, 73, 173];
         const LIGHT: [u8; 12] = [26, 28, 136, 97, 30, 131, 64, 61, 127, 100, 24, 130];
         const BASIC: [u8; 4] = [6, 2, 5, 4];
-        let index = (hash >> 24) as usize;
         self.pick(DARK[index % 12], LIGHT[index % 12], BASIC[index % 4])
     }
 

@@ -185,7 +185,7 @@ fn a_live_source_ends_by_itself_once_it_has_passed_to() {
 
 #[test]
 fn a_trace_that_went_through_a_terminal_opens_whole_and_is_saved_as_it_was() {
-    let trace = std::fs::read(harness::root().join("docs/sample.bin")).unwrap();
+    let trace = std::fs::read(harness::root().join("tests/released/0.1.0.bin")).unwrap();
     let folder = Folder::with("sample.bin", &trace);
     // `ssh -t host cat` gives the file a pty, which puts CR before every LF.
     let changed = trace

@@ -154,7 +154,10 @@ fn the_screen_says_what_to_do_without_stacks_or_source_and_fits_any_size() {
 
     let trace = training();
     let text = trace.text("show --screen code");
-    assert!(text.contains("--source-root DIR says where"), "{text}");
+    assert!(
+        text.contains("Name its folder with --source-root"),
+        "{text}"
+    );
     for size in ["40x10", "40x14", "41x200", "300x11"] {
         let text = trace.text(&format!("show --screen code --source-root . --size {size}"));
         assert!(text.contains("train.py:7 in step"), "{text}");

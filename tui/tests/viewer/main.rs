@@ -13,6 +13,7 @@ mod diff;
 mod findings;
 mod jobs;
 mod latency;
+mod layout;
 mod lines;
 mod loops;
 mod memory;
@@ -29,6 +30,7 @@ mod throttling;
 mod together;
 mod turns;
 mod variety;
+mod warnings;
 
 use std::collections::HashMap;
 use std::process::{Command, Output};
@@ -129,7 +131,8 @@ impl TraceFile {
 fn is_busy(screen: &str) -> bool {
     let footer = screen.lines().last().unwrap();
     let words = ["reading", "waiting for data", "indexing", "searching"];
-    words.iter().any(|word| footer.contains(word)) || screen.contains('╌')
+    let mut outside_boxes = screen.lines().filter(|line| !line.starts_with('│'));
+    words.iter().any(|word| footer.contains(word)) || outside_boxes.any(|line| line.contains('╌'))
 }
 
 /// Types keys, and waits until they have brought `text` to the screen.

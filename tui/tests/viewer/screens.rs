@@ -193,7 +193,10 @@ fn a_sensor_is_drawn_by_its_role_and_not_by_a_word_in_its_name() {
     run.sensor("temp.gpu-throttle", "C", Scope::SINGLE, &[0], |_| 50);
     run.sensor("throttle.cpufreq-cpu0", "", Scope::SINGLE, &[0], |_| 1);
     let text = run.finish().text("show --screen node");
-    assert!(text.contains("temp.gpu-throttle  mean 50.0 C"), "{text}");
+    assert!(
+        text.contains("temp.gpu-throttle  50.0 C throughout"),
+        "{text}"
+    );
     assert!(
         text.contains("throttle.cpufreq-cpu0  throttled where marked"),
         "{text}"

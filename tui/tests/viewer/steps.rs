@@ -230,6 +230,49 @@ fn a_step_that_the_profiler_held_up_is_not_called_slow() {
     assert!(!finding_kinds(&run.finish().json("summary")).contains(&"outlier_frames"));
 }
 
+#[test]
+fn a_pause_of_the_host_is_slow_only_if_the_gpu_runs_out_of_work() {
+    for (queued_steps, is_slow) in [(10, false), (1, true)] {
+        let mut run = Run::new();
+        for step in 0..100 {
+            run.range("step", |run| {
+                run.now += if step == 50 { 20 * MS } else { 0 };
+                launch(run, &["resize", "detect", "track"], MS);
+                // The host waits for the GPU once it is this far ahead.
+                run.now = run
+                    .now
+                    .max(run.gpu_free.saturating_sub(queued_steps * 3 * MS));
+            });
+        }
+        run.wait();
+        let summary = run.finish().json("summary");
+        let kinds = finding_kinds(&summary);
+        assert_eq!(kinds.contains(&"outlier_frames"), is_slow, "{kinds:?}");
+    }
+}
+
+#[test]
+fn the_enclosing_range_is_the_step_although_the_inner_one_has_the_higher_median() {
+    let mut run = Run::new();
+    let forward_in_range = |run: &mut Run, ns| {
+        run.range("forward", |run| {
+            launch(run, &["embed", "attend", "head"], ns);
+            run.wait();
+        });
+    };
+    // The slower runs of the warm-up lie outside any turn, and raise the median of the inner range.
+    for _ in 0..3 {
+        forward_in_range(&mut run, 2 * MS);
+    }
+    for turn in 0..60 {
+        run.range("turn", |run| {
+            run.now += US;
+            forward_in_range(run, MS + turn * 3 * US);
+        });
+    }
+    assert_eq!(steps_of(run)["range"], "turn");
+}
+
 /// Lists the steps of a trace that is divided into tiles of this many events.
 fn listed(trace: &TraceFile, tile_events: u64) -> Vec<String> {
     let size = TileSize {

@@ -1,5 +1,7 @@
 //! Chooses the range that is the program's step.
 
+use wire::measure::Span;
+
 use crate::names::NameId;
 
 /// A range with fewer instances needs more than its length to be taken for the step.
@@ -11,6 +13,12 @@ const CALL_PREFIXES: [&str; 4] = ["op: ", "python: ", "aten::", "autograd::"];
 
 /// Words by which a program says that a range is its step.
 const STEP_WORDS: [&str; 5] = ["step", "iter", "frame", "batch", "token"];
+
+/// This many first instances of each range tell which lies in which.
+const NESTING_SAMPLE: usize = 128;
+
+/// The range that encloses the widest one is looked for this many levels out.
+const MAX_NESTING: usize = 8;
 
 /// What a window holds, to which its ranges are compared.
 #[derive(Clone, Copy)]
@@ -34,6 +42,8 @@ pub struct RangeSums<'a> {
     /// The sum of the durations of the work that was launched in them.
     pub gpu_ns: u64,
     pub last_end: u64,
+    /// The first instances of one process, in order.
+    pub earliest: &'a [Span],
 }
 
 /// A range that could be the program's step.
@@ -45,12 +55,25 @@ struct Recurring {
     /// The time that its instances would take if all were as long as the median.
     cover_ns: u64,
     last_end: u64,
+    earliest: Vec<Span>,
     /// Whether its name says that it is a step.
     is_called_step: bool,
     /// Whether it launches a good part of the work.
     launches_much: bool,
     /// Whether it is open for a good part of the time.
     takes_long: bool,
+}
+
+impl Recurring {
+    /// Whether most of its first instances hold one of `inner`, and are longer than that.
+    fn encloses(&self, inner: &Recurring) -> bool {
+        let holding = self.earliest.iter().filter(|outer| {
+            let mut spans = inner.earliest.iter();
+            let first_inside = spans.find(|span| span.start >= outer.start);
+            first_inside.is_some_and(|span| span.end <= outer.end && span != *outer)
+        });
+        holding.count() * 2 > self.earliest.len()
+    }
 }
 
 /// The ranges that recur, and are not calls.
@@ -87,6 +110,7 @@ impl StepRanges {
             median_ns: range.median_ns,
             cover_ns: range.median_ns.saturating_mul(range.count),
             last_end: range.last_end,
+            earliest: range.earliest[..range.earliest.len().min(NESTING_SAMPLE)].to_vec(),
             is_called_step: STEP_WORDS.iter().any(|word| text.contains(word)),
             launches_much: launches_much || !self.window.has_launches,
             takes_long,
@@ -94,13 +118,21 @@ impl StepRanges {
     }
 
     /// Of the `wanted` ranges, the longest of those that cover the most time, their slow first runs
-    /// aside.
+    /// aside, or the outermost of those that encloses it.
     fn widest(&self, wanted: impl Fn(&Recurring) -> bool) -> Option<NameId> {
         let ranges = self.ranges.iter().filter(|range| wanted(range));
         let max_cover_ns = ranges.clone().map(|range| range.cover_ns).max()?;
-        let widest = ranges
-            .filter(|range| range.cover_ns >= max_cover_ns / 10 * 9)
+        let wide = ranges.filter(|range| range.cover_ns >= max_cover_ns / 10 * 9);
+        let mut widest = wide
+            .clone()
             .max_by_key(|range| (range.median_ns, range.last_end))?;
+        // An inner range can have the higher median, if it also runs outside the outer one.
+        for _ in 0..MAX_NESTING {
+            match wide.clone().find(|range| range.encloses(widest)) {
+                Some(outer) => widest = outer,
+                None => break,
+            }
+        }
         Some(widest.name)
     }
 

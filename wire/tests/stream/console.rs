@@ -60,7 +60,7 @@ fn text_stays_as_it_is() {
 
 #[test]
 fn the_escapes_of_a_real_trace_fit_the_share_that_is_left_for_them() {
-    let trace = include_bytes!("../../../docs/sample.bin");
+    let trace = include_bytes!("../../../tests/released/0.1.0.bin");
     let line = escaped(trace);
     let share = (line.len() - trace.len()) as f64 / line.len() as f64;
     assert!(

@@ -8,9 +8,11 @@ use link::budget::MIN_BYTES_PER_SECOND;
 use super::serial::{CONSOLE, MIN_BAUD};
 
 #[derive(Args, Clone)]
+#[group(skip)]
 #[command(next_help_heading = "Live links")]
 pub struct LinkOptions {
-    /// Serve viewers over TCP. PORT alone is on loopback, for this user and root; others need --key
+    /// Serve viewers over TCP. A PORT alone admits this user and root, on loopback. Others need
+    /// --key
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
 
@@ -26,7 +28,7 @@ pub struct LinkOptions {
     #[arg(long, value_name = "DEVICE|console")]
     pub serial: Option<PathBuf>,
 
-    /// The line's speed [default: 115200, or the console's own]
+    /// Set the port's speed [default: 115200, or the console's own]
     #[arg(long, requires = "serial", value_parser = clap::value_parser!(u32).range(MIN_BAUD..))]
     pub baud: Option<u32>,
 
@@ -35,7 +37,7 @@ pub struct LinkOptions {
     #[arg(long, value_name = "BYTES_PER_SECOND", value_parser = parse_budget)]
     pub budget: Option<u64>,
 
-    /// Write no trace file, only to links and --prometheus
+    /// Write no file, and feed only links and --prometheus
     #[arg(long, conflicts_with = "out")]
     pub no_file: bool,
 
@@ -43,7 +45,7 @@ pub struct LinkOptions {
     #[arg(long)]
     pub wait: bool,
 
-    /// Put COMMAND's output in a log beside the file, and in the recording for viewers to show
+    /// Show COMMAND's output to viewers, and keep it in a log beside the file
     #[arg(long)]
     pub send_output: bool,
 
@@ -51,7 +53,7 @@ pub struct LinkOptions {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "detach"])]
     pub replay: Option<PathBuf>,
 
-    /// How many times its own pace, or `max` for the whole file as fast as the link allows
+    /// Replay this many times as fast, or with `max` as fast as the link allows
     #[arg(long, value_name = "X|max", requires = "replay", value_parser = parse_speed)]
     pub speed: Option<f64>,
 }

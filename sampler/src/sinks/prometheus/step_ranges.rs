@@ -95,7 +95,8 @@ impl<'a> WindowRanges<'a> {
             if instances.len() < 2 || lie_in_each_other(instances) {
                 continue;
             }
-            let spans = instances.iter().map(|range| range.span);
+            let in_order: Vec<Span> = instances.iter().map(|range| range.span).collect();
+            let spans = in_order.iter().copied();
             let mut durations: Vec<u64> = spans.clone().map(Span::duration).collect();
             let text = texts.0.get(&instances[0].text.family);
             choice.add(&RangeSums {
@@ -106,6 +107,7 @@ impl<'a> WindowRanges<'a> {
                 median_ns: median(&mut durations),
                 gpu_ns: spans.clone().map(|span| launched.gpu_ns_in(span)).total(),
                 last_end: spans.map(|span| span.end).max().unwrap_or(0),
+                earliest: &in_order,
             });
         }
         WindowRanges { names, choice }

@@ -8,6 +8,7 @@ use super::rule::Rule;
 use crate::system::arguments::{duration, trace_size};
 
 #[derive(Args, Clone)]
+#[group(skip)]
 #[command(next_help_heading = "Flight recorder")]
 pub struct RingOptions {
     /// Keep this much of the past in memory, and write it only on a trigger, a crash, SIGUSR1 or
@@ -20,15 +21,15 @@ pub struct RingOptions {
     #[arg(long, value_name = "RULE", value_parser = Rule::parse, requires = "ring")]
     pub(super) trigger: Vec<Rule>,
 
-    /// How much of the time after its trigger a snapshot holds
+    /// Keep this much time after the trigger in a snapshot
     #[arg(long, value_name = "T", default_value = "2s", value_parser = duration, requires = "ring")]
     pub(super) after: Duration,
 
-    /// The least time between two snapshots for one rule. A crash always gets one
+    /// Wait this long between snapshots for one rule. A crash always gets one
     #[arg(long, value_name = "T", default_value = "1min", value_parser = duration, requires = "ring")]
     pub(super) cooldown: Duration,
 
-    /// The most memory for the ring, which holds less than its time if that is too little
+    /// Limit the memory of the ring, even if it then holds less time
     #[arg(long, value_name = "SIZE", default_value = "64MB", value_parser = trace_size, requires = "ring")]
     pub(super) ring_size: u64,
 }

@@ -34,6 +34,7 @@ const SAMPLES_LOST: &str = "some counter samples were read too late, so their ro
     readings there. Raise --counter-interval";
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct CountersChild {
     task: Task,
     #[arg(long)]

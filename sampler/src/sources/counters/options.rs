@@ -7,14 +7,15 @@ use clap::{Args, ValueEnum};
 use super::sets;
 
 #[derive(Args, Clone)]
+#[group(skip)]
 #[command(next_help_heading = "Counters")]
 pub struct CounterOptions {
-    /// Hardware counters for each kernel: default, a set such as stalls or l2, or NVIDIA's names.
+    /// Measure these hardware counters: default, a set such as stalls or l2, or NVIDIA's names.
     /// `sampler counters` lists them
     #[arg(long, value_name = "SET|NAME,...", value_delimiter = ',')]
     pub(super) counters: Vec<String>,
 
-    /// How to collect them
+    /// Choose how to measure them
     #[arg(
         long,
         value_name = "MODE",
@@ -23,16 +24,15 @@ pub struct CounterOptions {
     )]
     pub(super) counter_mode: Mode,
 
-    /// Exact: measure only kernels whose name, mangled or not, has a match
+    /// In exact mode, measure only kernels whose name has a match
     #[arg(long, value_name = "REGEX", requires = "counters", value_parser = parse_regex)]
     pub(super) counter_kernels: Option<String>,
 
-    /// Exact: the share of the program's time that measuring may take, until it is done [default:
-    /// 20%]
+    /// In exact mode, take at most this share of the program's time [default: 20%]
     #[arg(long, value_name = "PERCENT", requires = "counters", value_parser = parse_permille)]
     pub(super) counter_budget: Option<u32>,
 
-    /// Sampled: the time between samples [default: 200us, or 2ms on a Jetson]
+    /// In sampled mode, sample at this interval [default: 200us, or 2ms on a Jetson]
     #[arg(long, value_name = "T", requires = "counters", value_parser = parse_interval)]
     pub(super) counter_interval: Option<Duration>,
 }

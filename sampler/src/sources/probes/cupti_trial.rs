@@ -83,6 +83,7 @@ impl Trial {
 
 /// The child's side.
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct TryCupti {
     cupti: Option<PathBuf>,
 }

@@ -22,11 +22,11 @@ const NONE_RUNNING: u8 = 3;
 
 #[derive(Subcommand)]
 pub enum ControlCommand {
-    /// Show this user's running samplers. Exits with 3 if there is none
+    /// List this user's running samplers, or exit with 3 if there is none
     Status(Selection),
-    /// Have a running sampler close its trace. Its COMMAND runs on
+    /// Stop a running sampler, and let its COMMAND run on
     Stop(Selection),
-    /// Have a sampler that runs with --ring write what it holds, and print the file's path
+    /// Write what a sampler with --ring holds, and print the file's path
     Snapshot(Selection),
     /// Put a mark on the timeline of a running sampler
     Mark {
@@ -45,8 +45,9 @@ pub enum ControlCommand {
 }
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Selection {
-    /// Which sampler, where several run
+    /// Pick this one of several samplers
     #[arg(long, value_parser = super::parse_name)]
     name: Option<String>,
 }

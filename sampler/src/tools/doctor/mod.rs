@@ -23,6 +23,7 @@ use self::settings::DoctorSettings;
 use crate::system::sysroot::Sysroot;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Doctor {
     /// Check this CUPTI library, or the one in this folder
     #[arg(long, value_name = "PATH")]

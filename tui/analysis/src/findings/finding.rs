@@ -35,6 +35,13 @@ pub struct Gain {
     pub share: f64,
 }
 
+impl Gain {
+    /// Writes what follows "Gain:", such as `up to 21% (527 ms).`
+    pub fn describe(self) -> String {
+        format!("up to {} ({}).", percent(self.share), duration(self.ns))
+    }
+}
+
 impl Finding {
     pub(super) fn new(kind: &'static str, weight: f64, text: String, advice: &str) -> Self {
         Finding {
@@ -79,17 +86,11 @@ impl Finding {
         }
     }
 
-    /// Writes the advice, followed by the gain if that is known.
-    pub fn advice_with_gain(&self) -> String {
-        match self.gain {
-            Some(Gain { ns, share }) => format!(
-                "{} Gain: up to {} ({}).",
-                self.advice,
-                percent(share),
-                duration(ns)
-            ),
-            None => self.advice.clone(),
-        }
+    /// Gives the first sentence of the text, which says what was found.
+    pub fn headline(&self) -> &str {
+        let mut ends = self.text.match_indices(". ").map(|(at, _)| at + 1);
+        let is_outside_quotes = |&end: &usize| self.text[..end].matches('"').count() % 2 == 0;
+        &self.text[..ends.find(is_outside_quotes).unwrap_or(self.text.len())]
     }
 
     /// Orders findings with the heaviest first.

@@ -1,6 +1,7 @@
 //! The findings about how steps differ from each other.
 
-use trace::{Names, Span, StepSource, Steps, Total, Totals};
+use trace::{Job, Names, Span, StepSource, Steps, Total, Totals};
+use wire::Kind;
 use wire::codes::{CallClass, HoleCause};
 
 use super::evidence::Evidence;
@@ -21,6 +22,9 @@ const OUTLIER_FACTOR: u64 = 2;
 
 /// An outlier also exceeds the median by more than this, since a scheduler's tick explains less.
 const MIN_OUTLIER_EXCESS_NS: u64 = 2_000_000;
+
+/// A host gets at most about this many launches ahead of its GPU, and then has to wait.
+const MAX_QUEUED_LAUNCHES: u64 = 2048;
 
 /// A shorter start-up is not worth telling, whatever its share.
 const MIN_START_UP_NS: u64 = 100_000_000;
@@ -101,11 +105,12 @@ pub fn outliers(run: &Evidence) -> Option<Finding> {
 
     // A step that spans a hole may be two.
     let holes = run.view.unknown();
-    let worst = *steps
-        .slowest
-        .iter()
-        .find(|&&step| !holes.iter().any(|hole| hole.falls_in(step)))?;
-    if worst.duration() <= limit_ns || latency::tells_of(run, worst.middle()) {
+    let slow = steps.slowest.iter().copied();
+    let worst = slow
+        .take_while(|step| step.duration() > limit_ns)
+        .filter(|&step| !holes.iter().any(|hole| hole.falls_in(step)))
+        .find(|&step| !gpu_kept_its_pace(run, steps, step, limit_ns))?;
+    if latency::tells_of(run, worst.middle()) {
         return None;
     }
 
@@ -144,6 +149,29 @@ pub fn outliers(run: &Evidence) -> Option<Finding> {
     Some(finding.at(Some(worst)).in_stack(stack))
 }
 
+/// Whether the GPU went on with steps of at most `limit_ns` all through a `slow` range. A range is
+/// the host's time, and a host that is ahead of its GPU loses nothing by a pause.
+fn gpu_kept_its_pace(run: &Evidence, steps: &Steps, slow: Span, limit_ns: u64) -> bool {
+    if !matches!(steps.source, StepSource::Range(_)) {
+        return false;
+    }
+    let launches_per_step = run.usual().count(Kind::Kernel) / steps.durations.count().max(1);
+    let queued_steps = MAX_QUEUED_LAUNCHES / launches_per_step.max(1) + 2;
+    let lead_ns = queued_steps.saturating_mul(limit_ns / OUTLIER_FACTOR);
+    let around = slow.widen(lead_ns).clip(run.totals.span);
+    let list = run
+        .view
+        .list_steps(steps, around, run.totals, &Job::default());
+    let Some(list) = list else {
+        return false;
+    };
+
+    let on_gpu = list.steps.iter().map(|step| step.span);
+    let mut meanwhile = on_gpu.filter(|span| span.falls_in(slow));
+    let covered = meanwhile.clone().reduce(Span::hull).unwrap_or_default();
+    slow.clip(covered) == slow && meanwhile.all(|span| span.duration() <= limit_ns)
+}
+
 /// Removes the finding about slow steps if one that names their cause and its gain has their line.
 pub fn drop_explained_outlier(findings: &mut Vec<Finding>) {
     let line_of = |finding: &Finding| Some(finding.stack.as_ref()?.location_id());
@@ -154,11 +182,11 @@ pub fn drop_explained_outlier(findings: &mut Vec<Finding>) {
     });
 }
 
-/// Names one of the slowest steps: by its range's own text, or by what the steps were found from.
+/// Names one of the slowest steps: by its range's own text, if it is a range.
 fn instance_name(run: &Evidence, steps: &Steps, step: Span) -> Option<String> {
     let names = run.view.names();
     let StepSource::Range(range) = steps.source else {
-        return Some(describe::step_name(steps, &names));
+        return Some("the one".into());
     };
     let slowest = run.usual().ranges.get(range)?.slowest;
     let instance = slowest.iter().find(|instance| instance.span == step)?;

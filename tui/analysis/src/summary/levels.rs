@@ -98,9 +98,15 @@ pub fn all(analysis: &Analysis) -> Vec<SensorLevel<'_>> {
 pub fn describe_node(analysis: &Analysis) -> String {
     let gpus = analysis.totals.devices.keys().take(MAX_GPUS_IN_BRIEF);
     let of_gpus = gpus.flat_map(|&id| levels(analysis, &OF_A_GPU_IN_BRIEF, Some(id)));
+    let facts = analysis.view.facts();
+    let mut roles = OF_THE_NODE.to_vec();
+    roles.retain(|&role| {
+        let metric = facts.metric(role, None);
+        metric.is_some_and(|metric| !sensors::repeats_another(facts, metric))
+    });
     join_means(
         of_gpus
-            .chain(levels(analysis, &OF_THE_NODE, None))
+            .chain(levels(analysis, &roles, None))
             .map(|level| level.describe_mean())
             .collect(),
     )

@@ -34,10 +34,17 @@ pub(super) fn entries(analysis: &Analysis) -> Vec<Entry> {
     };
     let mut entries = Vec::new();
     let mut add = |heading, text| entries.push(Entry { heading, text });
+    let count = steps.durations.count();
+    let counted_steps = match steps.source {
+        StepSource::Range(_) => {
+            let name = describe::step_name(steps, &analysis.names);
+            format!("{} of {name}", counted(count, "run"))
+        }
+        StepSource::Work => format!("{}, found from the kernels", units::count(count)),
+        StepSource::Graph => format!("{}, found from graph launches", units::count(count)),
+    };
     let main = format!(
-        "{} of {}: {}; steady from {}",
-        counted(steps.durations.count(), "run"),
-        describe::step_name(steps, &analysis.names),
+        "{counted_steps}: {}; steady from {}",
         spread(&steps.durations),
         units::time_to(steps.steady.start, TIME_RESOLUTION_NS),
     );

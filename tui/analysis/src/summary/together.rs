@@ -9,7 +9,7 @@ use trace::Span;
 
 use super::fields::{FindingFields, Summary};
 use crate::analysis::Analysis;
-use crate::findings::{Finding, Stragglers};
+use crate::findings::{Finding, Gain, Stragglers};
 use crate::ranks::{RankTable, Ranks};
 use crate::session::{self, Recording};
 use crate::source_files::SourceFiles;
@@ -30,10 +30,12 @@ pub fn finding_lines(
     files: &SourceFiles,
     columns: usize,
 ) -> Vec<String> {
+    let gain = finding.gain.map(Gain::describe).unwrap_or_default();
     [
         text::hang(&format!("{number}. "), &finding.text, columns),
         text::hang("   At ", &finding.place(files).unwrap_or_default(), columns),
-        text::hang("   Next: ", &finding.advice_with_gain(), columns),
+        text::hang("   Next: ", &finding.advice, columns),
+        text::hang("   Gain: ", &gain, columns),
     ]
     .concat()
 }

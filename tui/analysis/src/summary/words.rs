@@ -15,6 +15,9 @@ const MAX_FINDINGS: usize = 5;
 const MAX_HOST_ACTIVITIES: usize = 5;
 const MAX_KERNELS: usize = 5;
 
+/// A remark that has fewer columns than this is cut, and not wrapped.
+const MIN_WRAPPED_COLUMNS: usize = 30;
+
 /// Writes the summary of the trace called `source` as inert lines, for a width of 36 `columns` or
 /// more.
 pub fn text(source: &str, analysis: &Analysis, files: &SourceFiles, columns: usize) -> String {
@@ -66,13 +69,18 @@ impl Page<'_> {
         } else {
             format!("{} to {}", units::time(span.start), units::time(span.end))
         };
-        let parts = [
-            source.to_owned(),
-            text::cut(&facts.header.command, 60),
-            describe::hardware(facts),
-            time,
-        ];
-        self.paragraph("", &describe::dotted(parts));
+        let recording = describe::dotted([describe::hardware(facts), time]);
+        let title = describe::dotted([source.to_owned(), recording.clone()]);
+        if text::width(&title) <= self.columns {
+            self.paragraph("", &title);
+        } else {
+            self.paragraph("", source);
+            self.paragraph("", &recording);
+        }
+        if !facts.header.command.is_empty() {
+            let command = text::squeeze(&facts.header.command, self.columns - 2);
+            self.line(&format!("$ {command}"));
+        }
         self.line("");
     }
 
@@ -84,9 +92,17 @@ impl Page<'_> {
             ..
         } = self.analysis;
         for (number, finding) in (1..).zip(findings.iter().take(MAX_FINDINGS)) {
+            if number > 1 {
+                self.line("");
+            }
             for line in finding_lines(number, finding, self.files, self.columns) {
                 self.line(&line);
             }
+        }
+        if let Some(more @ 1..) = findings.len().checked_sub(MAX_FINDINGS) {
+            let more = counted(more as u64, "smaller finding");
+            self.line("");
+            self.paragraph("", &format!("The JSON summary also has {more}."));
         }
         if totals.work.is_empty() {
             self.why_no_work();
@@ -102,7 +118,11 @@ impl Page<'_> {
             };
             self.line(&format!("No findings: nothing stands out in {scope}."));
         }
-        for note in self.analysis.notes() {
+        let notes = self.analysis.notes();
+        if !notes.is_empty() {
+            self.line("");
+        }
+        for note in notes {
             self.paragraph(&format!("{}: ", note.level.name()), &note.text);
         }
     }
@@ -131,12 +151,13 @@ impl Page<'_> {
             .map(|device| text::cut(&device.name, 40));
         let start = units::time_to(device.window.start, TIME_RESOLUTION_NS);
         let end = units::time_to(device.window.end, TIME_RESOLUTION_NS);
+        let mut time = format!("{start} to {end}");
+        if self.has_much_start_up(device) {
+            time += ", start-up included";
+        }
+        let title = [format!("GPU {id}"), name.unwrap_or_default(), time];
         self.line("");
-        self.line(&describe::dotted([
-            format!("GPU {id}"),
-            name.unwrap_or_default(),
-            format!("{start} to {end}"),
-        ]));
+        self.paragraph("", &describe::dotted(title));
         self.device_line(device, "busy", device.busy_ns, "");
         if device.communication_ns > 0 {
             self.device_line(
@@ -168,14 +189,26 @@ impl Page<'_> {
         }
     }
 
+    /// Whether start-up sets a device's shares well apart from those of the findings, which are of
+    /// the steady state.
+    fn has_much_start_up(&self, device: &DeviceTotals) -> bool {
+        self.analysis.steps.as_ref().is_some_and(|steps| {
+            let start_up_ns = steps.steady.start.saturating_sub(device.window.start);
+            start_up_ns > device.window.duration() / 10
+        })
+    }
+
     /// Adds a line for some of a device's time, with its share.
     fn device_line(&mut self, device: &DeviceTotals, label: &str, ns: u64, remark: &str) {
         let part = percent(share(ns, device.recorded_ns()));
-        let remark = text::cut(remark, self.columns - 34);
-        self.line(&format!(
-            "  {label:<15}{:>8} {part:>6}  {remark}",
-            duration(ns)
-        ));
+        let lead = format!("  {label:<15}{:>8} {part:>6}  ", duration(ns));
+        let remark_columns = self.columns - text::width(&lead);
+        // An indented remark is a name, and the others are explanations.
+        if remark.is_empty() || remark.starts_with(' ') || remark_columns < MIN_WRAPPED_COLUMNS {
+            self.line(&(lead + &text::cut(remark, remark_columns)));
+        } else {
+            self.paragraph(&lead, remark);
+        }
     }
 
     fn kernels(&mut self) {

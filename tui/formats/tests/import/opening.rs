@@ -200,7 +200,7 @@ fn with_crlf(text: &str) -> String {
 /// encodes those again.
 #[test]
 fn a_trace_that_powershell_recoded_is_refused_with_that_cause() {
-    let trace = include_bytes!("../../../../docs/sample.bin");
+    let trace = include_bytes!("../../../../tests/released/0.1.0.bin");
     let by_code_page = with_crlf(&encoding_rs::IBM866.decode_without_bom_handling(trace).0);
     let marked = format!("\u{feff}{by_code_page}");
     let recoded = [

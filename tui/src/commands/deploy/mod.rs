@@ -21,10 +21,10 @@ pub struct Options {
     /// The node, as ssh knows it
     #[arg(value_name = "[USER@]HOST")]
     host: String,
-    /// The sampler to copy [default: the newest one for the node's architecture near this program]
+    /// Copy this sampler [default: the newest one for the node's architecture near this program]
     #[arg(long, value_name = "FILE")]
     sampler: Option<PathBuf>,
-    /// Where to put it on the node [default: ~/.local/bin, or the next place that works]
+    /// Put it in this folder on the node [default: ~/.local/bin, or the next place that works]
     #[arg(long, value_name = "DIR")]
     dir: Option<String>,
 }

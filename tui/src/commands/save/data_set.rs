@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Instant;
 
 use analysis::session::Recording;
-use analysis::{describe, units};
+use analysis::units;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use formats::{Addition, DataSet, Progress};
 use printable::counted;
@@ -19,7 +19,7 @@ use trace::{Job, View, Window};
 use super::{GRACE_PERIOD, Options, has_passed_its_end, stop_flag};
 use crate::links::SourceHandle;
 use crate::loading::{self, Opening};
-use crate::messages::{say, say_error};
+use crate::messages::{Warnings, say, say_error};
 use crate::progress::Meter;
 use crate::source::{self, Source};
 
@@ -42,12 +42,14 @@ pub fn run(options: &Options) -> Result<()> {
         added: 0,
         bytes: 0,
         known: 0,
+        warnings: Warnings::default(),
         failures: Vec::new(),
     };
 
     let sources = options.sources.list()?.into_iter();
     let (files, links): (Vec<Source>, _) = sources.partition(|source| source.path.is_file());
     let outcome = save.add_links(links).and_then(|()| save.add_files(files));
+    save.warnings.say(true);
     save.tell_result();
     outcome?;
     let last_failure = save.failures.pop();
@@ -75,6 +77,7 @@ struct Save<'a> {
     bytes: u64,
     /// How many recordings the data set had already.
     known: u64,
+    warnings: Warnings,
     /// Why sources that the user has named could not be read.
     failures: Vec<anyhow::Error>,
 }
@@ -199,9 +202,7 @@ impl Save<'_> {
             } => {
                 self.added += 1;
                 self.bytes += bytes;
-                for warning in describe::warnings(&recording.view) {
-                    say(&format!("{name}: warning: {warning}"));
-                }
+                self.warnings.add(&name, &recording.view);
                 if let Some(time) = continues_from.map(units::time) {
                     say(&format!(
                         "{name}: it is added from {time} on, where the data set's part of it ends"

@@ -14,7 +14,7 @@ use super::{
     FileFormat, Options, Stopped, cannot_write, save_one, say_saved, stop_flag, write_in_background,
 };
 use crate::destination::Destination;
-use crate::messages::{say, say_error, warn_about_one_of};
+use crate::messages::{Warnings, say, say_error};
 use crate::source::Source;
 use crate::{folder, loading};
 
@@ -99,9 +99,7 @@ struct Read {
 
 fn read(options: &Options) -> Result<Read> {
     let recordings = loading::read_all(&options.sources, &options.bounds)?;
-    for recording in &recordings {
-        warn_about_one_of(true, recording);
-    }
+    Warnings::of(&recordings).say(true);
     for note in session::clock_notes(&recordings) {
         say(&note);
     }

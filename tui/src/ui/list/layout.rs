@@ -28,11 +28,15 @@ pub struct PlacedColumn {
 /// Places the columns that fit in `total_width`, from left to right.
 pub fn place(columns: &[ListColumn], rows: &SortedRows, total_width: u16) -> Vec<PlacedColumn> {
     let mut shown: Vec<usize> = (0..columns.len()).collect();
-    let mut texts_left = columns
-        .iter()
-        .filter(|column| column.width.is_none())
-        .count() as u16;
-    while width_for_text(columns, &shown, total_width) < MIN_TEXT_WIDTH * (texts_left + 1) / 2 {
+    let count_texts = |shown: &[usize]| {
+        let texts = shown
+            .iter()
+            .filter(|&&index| columns[index].width.is_none());
+        texts.count() as u16
+    };
+    while width_for_text(columns, &shown, total_width)
+        < MIN_TEXT_WIDTH * (count_texts(&shown) + 1) / 2
+    {
         let optional = shown
             .iter()
             .copied()
@@ -43,6 +47,7 @@ pub fn place(columns: &[ListColumn], rows: &SortedRows, total_width: u16) -> Vec
         shown.retain(|&index| index != dropped);
     }
 
+    let mut texts_left = count_texts(&shown);
     let mut width_left = width_for_text(columns, &shown, total_width);
     let mut placed = Vec::new();
     let mut end = 0;

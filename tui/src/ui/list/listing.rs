@@ -17,6 +17,9 @@ pub trait ListSource {
     /// Whether a row has a [page](ListRow::page).
     const HAS_PAGES: bool = false;
 
+    /// The words of the table that a newcomer may not know, each with its meaning for the help.
+    const LEGEND: &'static [(&'static str, &'static str)];
+
     /// The ways to list or group the rows, which the user can switch between.
     type Mode: Copy + 'static;
 

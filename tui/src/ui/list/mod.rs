@@ -9,4 +9,4 @@ mod screen;
 mod sorted;
 
 pub use listing::{ListColumn, ListRow, ListSource, Listing};
-pub use screen::{ListScreen, describe_window, jump_key};
+pub use screen::{ListScreen, describe_window, jump_key, mark_hint_text};

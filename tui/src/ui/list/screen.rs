@@ -19,7 +19,7 @@ use super::{details, layout};
 use crate::ui::canvas::{BARS, Canvas, plain, styled};
 use crate::ui::cursor::Cursor;
 use crate::ui::global_keys::{rows_hint, search_hint};
-use crate::ui::keymap::{Binding, HelpSection, Hint, Keymap, key, letter};
+use crate::ui::keymap::{Binding, HelpLine, HelpSection, Hint, Keymap, key, letter};
 use crate::ui::screen::Screen;
 use crate::ui::state::State;
 use crate::ui::theme::Theme;
@@ -40,22 +40,23 @@ enum Action {
     ShiftSort(isize),
     Reverse,
     MoveRows(isize),
-    DropMark,
+    ToggleMark,
 }
 
 const KEYS: Keymap<Action> = Keymap {
-    heading: "Tables",
+    heading: "Table",
     bindings: &[
         Binding::new(
-            &[
-                key(KeyCode::Enter, Action::Jump),
-                letter('d', Action::TogglePage),
-            ],
-            "jump to that moment; a kernel's page",
+            &[key(KeyCode::Enter, Action::Jump)],
+            "Show the row's slowest or longest case on the timeline",
+        ),
+        Binding::new(
+            &[letter('d', Action::TogglePage)],
+            "Open or close the details, which say what limits the kernel",
         ),
         Binding::new(
             &[letter('b', Action::NextMode)],
-            "group or list another way",
+            "Group the rows in the next of the ways named above the table",
         ),
         Binding::new(
             &[
@@ -65,7 +66,11 @@ const KEYS: Keymap<Action> = Keymap {
                 key(KeyCode::Right, Action::ShiftSort(1)),
                 letter('r', Action::Reverse),
             ],
-            "sort by another column; reverse",
+            "Sort by another column; reverse the order",
+        ),
+        Binding::new(
+            &[letter('m', Action::ToggleMark)],
+            "Keep to the time in view on the timeline, or drop the mark",
         ),
     ],
     unlisted: &[
@@ -73,7 +78,6 @@ const KEYS: Keymap<Action> = Keymap {
         letter('>', Action::ShiftSort(1)),
         key(KeyCode::Home, Action::MoveRows(isize::MIN)),
         key(KeyCode::End, Action::MoveRows(isize::MAX)),
-        letter('m', Action::DropMark),
     ],
 };
 
@@ -361,10 +365,23 @@ impl<S: ListSource> Screen for ListScreen<S> {
     }
 
     fn bindings(&self) -> HelpSection {
-        KEYS.help()
+        HelpSection {
+            heading: KEYS.heading,
+            lines: KEYS.help_lines(|action| S::HAS_PAGES || action != Action::TogglePage),
+        }
     }
 
-    fn hints(&self, _state: &State) -> Vec<Hint> {
+    fn legend(&self) -> Option<HelpSection> {
+        let lines = S::LEGEND.iter();
+        Some(HelpSection {
+            heading: "Words",
+            lines: lines
+                .map(|&(word, text)| HelpLine::new(word, text))
+                .collect(),
+        })
+    }
+
+    fn hints(&self, state: &State) -> Vec<Hint> {
         let shift = [Action::ShiftSort(-1), Action::ShiftSort(1)];
         if self.page.is_some() {
             return vec![
@@ -376,8 +393,9 @@ impl<S: ListSource> Screen for ListScreen<S> {
         }
         let mut hints = vec![KEYS.hint(&[Action::Jump], "jump")];
         if S::HAS_PAGES {
-            hints.push(KEYS.hint(&[Action::TogglePage], "page"));
+            hints.push(KEYS.hint(&[Action::TogglePage], "details"));
         }
+        hints.extend(mark_hint_text(state).map(|text| KEYS.hint(&[Action::ToggleMark], text)));
         hints.extend([
             KEYS.hint(&[Action::NextMode], "group"),
             KEYS.hint(&shift, "sort"),
@@ -400,7 +418,7 @@ impl<S: ListSource> Screen for ListScreen<S> {
             Action::ShiftSort(distance) => self.shift_sort(distance),
             Action::Reverse => self.set_order(self.order().map(Order::reversed)),
             Action::MoveRows(rows) => self.move_down(rows),
-            Action::DropMark => state.set_mark(None),
+            Action::ToggleMark => state.toggle_mark_of_view(),
         }
     }
 
@@ -505,6 +523,15 @@ impl<S: ListSource> Screen for ListScreen<S> {
             self.draw_details(canvas, details_area);
         }
         true
+    }
+}
+
+/// Says what the key for the mark would do on a screen without an axis, if anything.
+pub fn mark_hint_text(state: &State) -> Option<&'static str> {
+    if state.mark().is_some() {
+        Some("unmark")
+    } else {
+        (!state.axis.shows_all()).then_some("time in view")
     }
 }
 

@@ -10,18 +10,21 @@ use wire::metrics::Role;
 use wire::stack::{HostActivity, ThreadState};
 use wire::{Kind, MetricId};
 
-use crate::ui::canvas::{self, BARS, Canvas, PENDING, REDUCED, UNKNOWN};
+use crate::ui::canvas::{self, BARS, Canvas, PENDING, REDUCED, StyledText, UNKNOWN, styled};
 use crate::ui::keymap::{HelpLine, HelpSection};
 use crate::ui::theme::Theme;
 
 /// The glyph of a cell in which the GPU waited for the host for less than half the time.
 const BRIEF_HOST_WAIT: char = '─';
 
+/// A name is written on cells only if it gets this many of them.
+const MIN_CAPTION_WIDTH: usize = 5;
+
 /// The glyph of a cell in which a rank mostly waited for another.
 pub const WAITING: char = '…';
 
 /// Gives the glyph of idle time with this cause.
-pub const fn cause_glyph(cause: Cause) -> char {
+const fn cause_glyph(cause: Cause) -> char {
     match cause {
         Cause::Host => '━',
         Cause::Launch => '~',
@@ -36,26 +39,35 @@ pub fn legend() -> HelpSection {
     let lines = vec![
         HelpLine::new(
             String::from_iter(&BARS[1..]),
-            "the share of the cell's time that was busy",
+            "The share of the cell's time that was busy",
         ),
         HelpLine::new(
-            format!("{host} {BRIEF_HOST_WAIT} {launch} {profiler}"),
-            "idle: host (thin: under half), launch, profiler",
+            format!("{host} {BRIEF_HOST_WAIT}"),
+            "The GPU waited for the host: for most of the cell; for less",
         ),
         HelpLine::new(
-            format!("{UNKNOWN} {unknown}"),
-            "unknown: not recorded, or lost",
+            format!("{launch} {profiler} {unknown}"),
+            "It idled with work queued; for the profiler; cause unknown",
         ),
         HelpLine::new(
-            format!("faint ▂▃ {REDUCED}"),
-            "reduced: busy time from a link's totals",
+            format!("{UNKNOWN} {REDUCED} {PENDING}"),
+            "Not recorded; reduced by a slow link; not worked out yet",
         ),
-        HelpLine::new(PENDING, "pending: not indexed or not arrived yet"),
     ];
     HelpSection {
         heading: "Cells",
         lines,
     }
+}
+
+/// Names the glyphs of an idle row, for the rule under the rows.
+pub fn idle_legend(theme: Theme) -> Vec<StyledText> {
+    let mut pieces = vec![styled(" idle:", theme.faint())];
+    for cause in Cause::ALL {
+        let text = format!(" {} {} ", cause_glyph(cause), cause.name());
+        pieces.push(styled(text, theme.cause(cause)));
+    }
+    pieces
 }
 
 /// Merges the levels of all cells of a row.
@@ -249,6 +261,41 @@ impl Cells<'_> {
                 self.caption(canvas, y, item, style);
             }
         }
+        if let Lane::Samples { .. } = lane {
+            self.name_stretches(canvas, y, row);
+        }
+    }
+
+    /// Names the function in each stretch of full cells that have its colour and no caption. From
+    /// afar, a thread's samples would else be blocks of colour that say nothing.
+    fn name_stretches(&self, canvas: &mut Canvas<'_>, y: u16, row: &PictureRow) {
+        let mut names = Vec::new();
+        for (column, cell) in row.cells.iter().enumerate() {
+            let glyph = canvas::bar(units::share(cell.busy_ns(), self.cell_ns(column)));
+            let is_full = glyph == BARS[8] && !self.picture.pending[column];
+            names.push(cell.name().filter(|_| is_full));
+        }
+        let captions = row
+            .wide
+            .iter()
+            .filter_map(|item| self.caption_columns(item));
+        let captioned: Vec<usize> = captions.map(|columns| columns.start).collect();
+
+        let mut start = 0;
+        for stretch in names.chunk_by(|a, b| a == b) {
+            let columns = start..start + stretch.len();
+            start = columns.end;
+            let width = stretch.len().saturating_sub(2);
+            if let Some(name) = stretch[0]
+                && width >= MIN_CAPTION_WIDTH
+                && !captioned.iter().any(|column| columns.contains(column))
+            {
+                let colour = canvas.theme.name(self.names.hash(name));
+                let style = Style::reset().patch(colour).reversed();
+                let x = self.screen_x(columns.start + 1);
+                canvas.text(x, y, self.names.short(name), width as u16, style);
+            }
+        }
     }
 
     /// Gives an event's name, and its duration if that fits too.
@@ -265,23 +312,28 @@ impl Cells<'_> {
         }
     }
 
-    /// Writes an event's title on cells that it fills, so that no other event and no gap is hidden.
-    fn caption(&self, canvas: &mut Canvas<'_>, y: u16, item: &Item, style: Style) {
+    /// Gives the cells that an event's title may take, if they are enough. They are cells that it
+    /// fills, so that no other event and no gap is hidden.
+    fn caption_columns(&self, item: &Item) -> Option<Range<usize>> {
         let mut filled = self.picture.columns(item.span()).filter(|&column| {
             let cell = self.picture.cell_span(column);
             item.span().clip(cell) == cell
         });
-        let Some(first) = filled.next() else { return };
         // The first and the last of the filled cells keep their bars.
+        let start = filled.next()? + 1;
         let width = filled.count().saturating_sub(1);
-        if width >= 5 {
-            let style = Style::reset().patch(style).reversed();
+        (width >= MIN_CAPTION_WIDTH).then_some(start..start + width)
+    }
+
+    /// Writes an event's title on it, if that fits.
+    fn caption(&self, canvas: &mut Canvas<'_>, y: u16, item: &Item, style: Style) {
+        if let Some(columns) = self.caption_columns(item) {
             canvas.text(
-                self.screen_x(first + 1),
+                self.screen_x(columns.start),
                 y,
-                &self.title(item, width),
-                width as u16,
-                style,
+                &self.title(item, columns.len()),
+                columns.len() as u16,
+                Style::reset().patch(style).reversed(),
             );
         }
     }
@@ -470,7 +522,10 @@ impl Cells<'_> {
         lines: Range<u16>,
         levels: &[Level],
         scale: Range<f64>,
+        style: Style,
     ) {
+        // The top eighth stays free, or full charts on neighbouring lines would be one block.
+        let max_eighths = (8 * lines.len()).saturating_sub(1) as f64;
         for (column, level) in levels.iter().enumerate() {
             let x = self.screen_x(column);
             if self.picture.pending[column] {
@@ -478,8 +533,8 @@ impl Cells<'_> {
             } else if level.covered_ns > 0 {
                 let share =
                     (level.mean - scale.start) / (scale.end - scale.start).max(f64::MIN_POSITIVE);
-                let eighths = ((share * 8.0 * lines.len() as f64).round() as usize).max(1);
-                canvas.tall_bar(x, lines.clone(), eighths, canvas.theme.sensor());
+                let eighths = ((share * max_eighths).round() as usize).max(1);
+                canvas.tall_bar(x, lines.clone(), eighths, style);
             }
         }
     }

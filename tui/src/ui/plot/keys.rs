@@ -49,7 +49,7 @@ use RowAction::*;
 
 /// The keys of the timeline and of the charts.
 pub const PLOT_KEYS: Keymap<PlotAction> = Keymap {
-    heading: "Timeline and node",
+    heading: "Timeline",
     bindings: &[
         Binding::new(
             &[
@@ -58,7 +58,7 @@ pub const PLOT_KEYS: Keymap<PlotAction> = Keymap {
                 letter('+', Axis(ZoomIn)),
                 letter('-', Axis(ZoomOut)),
             ],
-            "zoom in and out",
+            "Zoom in or out",
         ),
         Binding::new(
             &[
@@ -69,7 +69,7 @@ pub const PLOT_KEYS: Keymap<PlotAction> = Keymap {
                 key(KeyCode::Left, Axis(MoveEarlier)),
                 key(KeyCode::Right, Axis(MoveLater)),
             ],
-            "move in time",
+            "Move in time",
         )
         .and(&[
             key(KeyCode::Home, Axis(GoToStart)),
@@ -77,36 +77,36 @@ pub const PLOT_KEYS: Keymap<PlotAction> = Keymap {
         ]),
         Binding::new(
             &[letter('f', Axis(Fit)), letter('0', Axis(ShowAll))],
-            "fit the selection or mark; the whole run",
+            "Zoom to the selection or the mark; show the whole run",
         ),
         Binding::new(
             &[
                 letter(',', Row(SelectNeighbour(Direction::Earlier))),
                 letter('.', Row(SelectNeighbour(Direction::Later))),
             ],
-            "previous and next event or gap on the row",
+            "Select the previous or the next event or gap on the row",
         ),
         Binding::new(
             &[key(KeyCode::Enter, Enter)],
-            "select; to what it waited for, or its call",
+            "Select, then go to what it waited for or to its launch call",
         ),
         Binding::new(
             &[
                 letter('c', Row(ShowStack)),
                 letter('x', Row(ShowCriticalPath)),
             ],
-            "its whole stack; its step's critical path",
+            "Show the selection's stack; underline the critical path",
         ),
         Binding::new(
             &[letter('m', Axis(ToggleMark))],
-            "mark the selection or view, for all tables",
+            "Mark this time, so that tables and findings are about it",
         ),
         Binding::new(
             &[
                 letter(' ', Row(ToggleFold)),
                 letter('z', Row(ToggleAllFolds)),
             ],
-            "fold the group; fold all",
+            "Fold or unfold this group of rows; all groups",
         ),
     ],
     unlisted: &[
@@ -117,17 +117,33 @@ pub const PLOT_KEYS: Keymap<PlotAction> = Keymap {
     ],
 };
 
-/// Makes the help for the keys and for the mouse.
+/// Makes the help for all keys of the timeline, and for the mouse.
 pub fn help() -> HelpSection {
     let mut section = PLOT_KEYS.help();
-    section.lines.push(HelpLine::new(
-        "mouse",
-        "click selects, drag moves, wheel zooms",
-    ));
+    section.lines.push(mouse_help());
     section
-        .lines
-        .push(HelpLine::new("", "a drag along the time axis marks a span"));
-    section
+}
+
+/// Makes the help of another screen with a time axis: its own `lines`, and then the axis's.
+pub fn axis_help(heading: &'static str, mut lines: Vec<HelpLine>) -> HelpSection {
+    lines.extend(PLOT_KEYS.help_lines(|action| matches!(action, Axis(_))));
+    lines.push(mouse_help());
+    HelpSection { heading, lines }
+}
+
+/// Makes the line of the help that says what Enter does on a screen.
+pub fn enter_help(text: &str) -> HelpLine {
+    HelpLine::new(PLOT_KEYS.key_name(Enter), text)
+}
+
+fn mouse_help() -> HelpLine {
+    let text = "Click selects, wheel zooms, drag moves or, on the axis, marks";
+    HelpLine::new("mouse", text)
+}
+
+/// Makes the hint about showing the whole run, if only a part of it is in view.
+pub fn show_all_hint(state: &State) -> Option<Hint> {
+    (!state.axis.shows_all()).then(|| PLOT_KEYS.hint(&[Axis(ShowAll)], "all"))
 }
 
 /// Makes the hint about zooming.

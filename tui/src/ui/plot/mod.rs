@@ -4,8 +4,9 @@ mod cells;
 mod keys;
 mod scene;
 
-pub use cells::{Cells, WAITING, cause_glyph, legend, overall_level};
+pub use cells::{Cells, WAITING, idle_legend, legend, overall_level};
 pub use keys::{
-    AxisAction, PLOT_KEYS, PlotAction, RowAction, help, mark_hint, move_hint, zoom_hint,
+    AxisAction, PLOT_KEYS, PlotAction, RowAction, axis_help, enter_help, help, mark_hint,
+    move_hint, show_all_hint, zoom_hint,
 };
 pub use scene::Scene;

@@ -1,5 +1,7 @@
 //! The gaps screen, which shows the tables of `gptui gaps`.
 
+use std::cmp::Reverse;
+
 use analysis::code::words;
 use analysis::table::Table;
 use analysis::tables::gaps::{GapRow, GapTable};
@@ -23,6 +25,22 @@ pub enum Mode {
 impl ListSource for Gaps {
     const TITLE: &'static str = "gaps";
 
+    const LEGEND: &'static [(&'static str, &'static str)] = &[
+        ("gap", "A time in which the GPU had nothing to run"),
+        (
+            Cause::Host.name(),
+            "The program had not launched the next work yet",
+        ),
+        (Cause::Launch.name(), "The next work was already queued"),
+        (
+            Cause::Profiler.name(),
+            "The profiler held up the launching thread",
+        ),
+        ("line", "The line of your code that most of the gap went to"),
+        ("before", "The work that ran before the gap"),
+        ("after", "The work that ended it"),
+    ];
+
     type Mode = Mode;
 
     const MODES: &'static [Mode] = &[Mode::Longest, Mode::Repeating];
@@ -40,7 +58,7 @@ impl ListSource for Gaps {
                 let time_width = units::time(analysis.totals.span.end).len() as u16;
                 let figures = vec![
                     ListColumn::fixed("duration_ns", 8).headed("length"),
-                    ListColumn::fixed("start_ns", time_width)
+                    ListColumn::fixed("start_ns", time_width + 1)
                         .headed("at")
                         .optional(2),
                 ];
@@ -83,10 +101,18 @@ fn listing(
     };
     columns.extend([
         ListColumn::fixed("device", 4).optional(device_drop_rank),
-        ListColumn::fixed("cause", 8),
-        ListColumn::text("before"),
-        ListColumn::text("after"),
+        ListColumn::fixed("cause", 9),
     ]);
+    if analysis.view.has_stacks() {
+        // The line to change says more than the work on either side.
+        columns.extend([
+            ListColumn::text("short_location"),
+            ListColumn::text("before").optional(8),
+            ListColumn::text("after").optional(5),
+        ]);
+    } else {
+        columns.extend(["before", "after"].map(ListColumn::text));
+    }
     let summary = summary(&table, analysis);
     Listing::new(table, summary, columns, sort_field)
 }
@@ -100,7 +126,8 @@ fn summary(table: &GapTable, analysis: &Analysis) -> String {
     }
     let idle = table.idle_time();
     let mut shares = Vec::new();
-    for cause in causes_with_time(&idle) {
+    let causes = causes_with_time(&idle).into_iter();
+    for cause in causes.filter(|&cause| idle[cause] >= idle.total_ns() / 100) {
         shares.push(format!(
             "{} {}",
             cause.name(),
@@ -115,8 +142,12 @@ fn summary(table: &GapTable, analysis: &Analysis) -> String {
     )
 }
 
-fn causes_with_time(causes: &ByCause) -> impl Iterator<Item = Cause> {
-    Cause::ALL.into_iter().filter(|&cause| causes[cause] > 0)
+/// Lists the causes that have any time, with the largest first.
+fn causes_with_time(times: &ByCause) -> Vec<Cause> {
+    let mut causes = Cause::ALL.to_vec();
+    causes.retain(|&cause| times[cause] > 0);
+    causes.sort_by_key(|&cause| Reverse(times[cause]));
+    causes
 }
 
 impl ListRow for GapRow {

@@ -19,7 +19,7 @@ const MAX_SHAPES: usize = 3;
 /// The columns of a trace with counters, one for each headline.
 const COUNTER_COLUMNS: [ListColumn; HEADLINES.len()] = [
     ListColumn::fixed(HEADLINES[0].name, 5),
-    ListColumn::fixed(HEADLINES[1].name, 6),
+    ListColumn::fixed(HEADLINES[1].name, 7),
     ListColumn::fixed(HEADLINES[2].name, 10).optional(2),
     ListColumn::fixed(HEADLINES[3].name, 6).optional(3),
     ListColumn::fixed(HEADLINES[4].name, 6).optional(3),
@@ -39,6 +39,24 @@ impl ListSource for Kernels {
     const TITLE: &'static str = "kernels";
 
     const HAS_PAGES: bool = true;
+
+    const LEGEND: &'static [(&'static str, &'static str)] = &[
+        ("share", "The row's part of the time of all rows"),
+        ("p99", "99 of 100 runs take at most this long"),
+        (
+            "SM, memory",
+            "With counters: how near the cores and the memory are to peak",
+        ),
+        ("*", "Measured on a first launch, with cold caches"),
+        (
+            "occupancy",
+            "The share of the GPU's places for threads that are taken",
+        ),
+        (
+            "waves",
+            "How many times the kernel's blocks fill the whole GPU",
+        ),
+    ];
 
     type Mode = Mode;
 

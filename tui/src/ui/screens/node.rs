@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use analysis::{text, units};
+use analysis::{sensors, text, units};
 use crossterm::event::KeyCode;
 use ratatui::layout::{Position, Rect};
 use ratatui::style::Style;
-use trace::{Direction, Level, Picture, Series, Span, View};
+use trace::{Direction, Level, Picture, Series, Span, Totals};
 use wire::DeviceId;
 use wire::codes::Scope;
 use wire::metrics::Role;
@@ -24,21 +24,27 @@ use crate::ui::state::{State, Target, Topic};
 const MIN_CHART_HEIGHT: usize = 3;
 const MAX_CHART_HEIGHT: usize = 7;
 
-/// The roles whose charts come first among those of one GPU or of the node, in their order.
-const LEADING_ROLES: &[&[Role]] = &[
-    &[Role::GpuLoad],
-    &[Role::GpuPower],
-    &[Role::GpuClock],
-    &[Role::GpuTemperature],
-    &[Role::TotalPower],
-    &[Role::RailPower],
-    &[Role::ZoneTemperature],
-    &[Role::OverCurrent, Role::UnderVoltage, Role::Cooling],
-    &[Role::CpuLoad],
-    &[Role::CpuOther],
-    &[Role::RamTotal],
-    &[Role::RamUsed],
-    &[Role::RamOther],
+/// The roles that tell most about a run, in the order of their charts.
+const LEADING_ROLES: &[Role] = &[
+    Role::GpuLoad,
+    Role::GpuMemoryUsed,
+    Role::GpuPower,
+    Role::TotalPower,
+    Role::GpuClock,
+    Role::GpuTemperature,
+    Role::CpuLoad,
+    Role::RamUsed,
+];
+
+/// The roles that come first among the other charts of one GPU or of the node, in their order.
+const FURTHER_ROLES: &[Role] = &[
+    Role::GpuCounter,
+    Role::GpuProcessLoad,
+    Role::GpuProcessMemory,
+    Role::RailPower,
+    Role::ZoneTemperature,
+    Role::CpuOther,
+    Role::RamOther,
 ];
 
 /// The screen of the node's sensors.
@@ -59,9 +65,24 @@ struct Chart<'a> {
     metric: &'a Metric<String>,
 }
 
+/// How much a chart matters. The screen starts with those that matter most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Importance {
+    /// It shows that something was slowed down.
+    Throttled,
+    /// It has a leading role, on the node or on a GPU that the program used.
+    Leading,
+    Other,
+    /// Its reading never changes, or is of throttling that never happened.
+    Unchanging,
+}
+
 /// What charts are sorted by. The fields are compared in turn.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct ChartOrder {
+    importance: Importance,
+    /// The place of a leading role. Those of all GPUs come together, so that they can be compared.
+    leading_rank: Option<usize>,
     is_of_node: bool,
     device: Option<DeviceId>,
     role_rank: usize,
@@ -75,19 +96,43 @@ struct ChartOrder {
 }
 
 impl Chart<'_> {
-    fn order(&self) -> ChartOrder {
+    /// Judges the chart by the whole run. Until that is analysed, only its role counts.
+    fn importance(&self, whole: Option<&Totals>) -> Importance {
         let info = self.metric.info();
+        let readings = whole.and_then(|totals| totals.series.get(&self.series));
+        let is_of_unused_gpu = whole.zip(info.device).is_some_and(|(totals, device)| {
+            !totals.devices.is_empty() && !totals.devices.contains_key(&device)
+        });
+        if LEADING_ROLES.contains(&info.role) && !is_of_unused_gpu {
+            return Importance::Leading;
+        }
+        match readings {
+            Some(readings) if self.is_throttling() && readings.active_ns == 0 => {
+                Importance::Unchanging
+            }
+            Some(_) if self.is_throttling() && !is_of_unused_gpu => Importance::Throttled,
+            Some(readings) if readings.level.min == readings.level.max => Importance::Unchanging,
+            _ => Importance::Other,
+        }
+    }
+
+    fn order(&self, whole: Option<&Totals>) -> ChartOrder {
+        let info = self.metric.info();
+        let importance = self.importance(whole);
+        let leading_rank = LEADING_ROLES.iter().position(|&role| role == info.role);
+        let mut known_roles = LEADING_ROLES.iter().chain(FURTHER_ROLES);
         let part = self
             .metric
             .name
             .strip_suffix(info.subject)
             .unwrap_or_default();
         ChartOrder {
+            importance,
+            leading_rank: leading_rank.filter(|_| importance == Importance::Leading),
             is_of_node: info.device.is_none(),
             device: info.device,
-            role_rank: LEADING_ROLES
-                .iter()
-                .position(|roles| roles.contains(&info.role))
+            role_rank: known_roles
+                .position(|&role| role == info.role)
                 .unwrap_or(usize::MAX),
             part_length: part.len(),
             part: part.to_owned(),
@@ -109,7 +154,11 @@ impl Chart<'_> {
             let mean = units::reading(level.mean, &self.metric.unit);
             let min = units::reading(level.min, &self.metric.unit);
             let max = units::reading(level.max, &self.metric.unit);
-            format!("mean {mean}, min {min}, max {max}")
+            if min == max {
+                format!("{mean} throughout")
+            } else {
+                format!("mean {mean}, min {min}, max {max}")
+            }
         } else if level.max > 0.0 {
             "throttled where marked".into()
         } else {
@@ -151,7 +200,7 @@ impl Chart<'_> {
             let scale = scene.scale(self.series, level);
             self.draw_scale_label(canvas, lines.start, cells.x - 1, scale.end);
             self.draw_scale_label(canvas, lines.end - 1, cells.x - 1, scale.start);
-            cells.chart(canvas, lines, levels, scale);
+            cells.chart(canvas, lines, levels, scale, canvas.theme.sensor());
         }
     }
 
@@ -165,15 +214,21 @@ impl Chart<'_> {
     }
 }
 
-/// Lists a chart for each series that has samples, in order.
-fn charts(view: &View) -> Vec<Chart<'_>> {
+/// Lists a chart for each series that has samples and repeats no other, in order.
+fn charts(state: &State) -> Vec<Chart<'_>> {
+    let view = &state.view;
     let mut charts = Vec::new();
     for series in view.series() {
         let Some(metric) = view.facts().metrics.get(&series.metric) else {
             continue;
         };
+        if sensors::repeats_another(view.facts(), metric) {
+            continue;
+        }
         let mut title = metric.name.clone();
-        if metric.scope != Scope::SINGLE {
+        if metric.scope == Scope::PER_THREAD {
+            title += &format!(" of thread {}", series.lane);
+        } else if metric.scope != Scope::SINGLE {
             title += &format!(" of pid {}", series.lane);
         }
         charts.push(Chart {
@@ -182,7 +237,8 @@ fn charts(view: &View) -> Vec<Chart<'_>> {
             metric,
         });
     }
-    charts.sort_by_cached_key(Chart::order);
+    let whole = state.whole_analysis().map(|analysis| &*analysis.totals);
+    charts.sort_by_cached_key(|chart| chart.order(whole));
     charts
 }
 
@@ -202,17 +258,18 @@ impl Screen for Node {
     }
 
     fn bindings(&self) -> HelpSection {
-        plot::help()
+        let enter = plot::enter_help("Show the chart's highest reading on the timeline");
+        plot::axis_help("Node", vec![enter])
     }
 
-    fn hints(&self, _state: &State) -> Vec<Hint> {
-        vec![
-            rows_hint("chart"),
-            plot::zoom_hint(),
-            plot::move_hint(),
+    fn hints(&self, state: &State) -> Vec<Hint> {
+        let mut hints = vec![rows_hint("chart"), plot::zoom_hint(), plot::move_hint()];
+        hints.extend(plot::show_all_hint(state));
+        hints.extend([
             PLOT_KEYS.hint(&[PlotAction::Enter], "go to peak"),
             plot::mark_hint(),
-        ]
+        ]);
+        hints
     }
 
     fn press(&mut self, code: KeyCode, state: &mut State) {
@@ -239,7 +296,7 @@ impl Screen for Node {
     }
 
     fn search(&mut self, direction: Direction, state: &mut State) {
-        let charts = charts(&state.view);
+        let charts = charts(state);
         let query = state.query.to_lowercase();
         if !self.cursor.search(charts.len(), direction, |index| {
             charts[index].title.to_lowercase().contains(&query)
@@ -259,7 +316,7 @@ impl Screen for Node {
         let scene = Scene { state, deadline };
         state.axis.draw(canvas, scene.mark());
 
-        let charts = charts(&state.view);
+        let charts = charts(state);
         self.area = Rect {
             y: area.y + 1,
             height: area.height - 1,

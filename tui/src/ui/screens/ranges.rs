@@ -27,6 +27,19 @@ pub enum Mode {
 impl ListSource for Ranges {
     const TITLE: &'static str = "ranges";
 
+    const LEGEND: &'static [(&'static str, &'static str)] = &[
+        (
+            "range",
+            "A span that the program names with NVTX, or a step it repeats",
+        ),
+        ("p99", "99 of 100 instances take at most this long"),
+        (
+            "GPU time",
+            "The time of all work that the instances launched",
+        ),
+        ("energy", "What one instance uses on average"),
+    ];
+
     type Mode = Mode;
 
     const MODES: &'static [Mode] = &[Mode::Name, Mode::Slowest];
@@ -119,7 +132,7 @@ impl ListRow for RangeRow {
         }
         if let Some(energy) = &self.energy {
             lines.push(format!(
-                "each uses {} by {}",
+                "each uses {}, as measured by {}",
                 units::energy(energy.joules),
                 energy.sensors
             ));

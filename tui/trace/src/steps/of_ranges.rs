@@ -73,6 +73,7 @@ pub(super) fn candidates(evidence: LoopEvidence<'_>, names: &Names) -> StepRange
                 median_ns: range.durations.median().unwrap_or(0),
                 gpu_ns: range.gpu_ns,
                 last_end: range.last_end,
+                earliest: range.earliest.first().map_or(&[], |(_, spans)| spans),
             });
         }
     }

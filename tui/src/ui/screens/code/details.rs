@@ -119,7 +119,7 @@ fn source_to_show<'a>(
     }
     Err(match own {
         Some(entry) => format!(
-            "This machine has no {} with that line. --source-root DIR says where to look.",
+            "This line of {} was not found. Name its folder with --source-root.",
             entry.file_name()
         ),
         None => String::new(),

@@ -27,8 +27,8 @@ use trace::Direction;
 use self::outline::Outline;
 use crate::ui::canvas::{Canvas, plain, styled};
 use crate::ui::global_keys::search_hint;
-use crate::ui::keymap::{Binding, HelpSection, Hint, Keymap, key, letter};
-use crate::ui::list::describe_window;
+use crate::ui::keymap::{Binding, HelpLine, HelpSection, Hint, Keymap, key, letter};
+use crate::ui::list::{describe_window, mark_hint_text};
 use crate::ui::screen::Screen;
 use crate::ui::state::State;
 
@@ -50,7 +50,7 @@ enum Action {
     ToggleOpen,
     ZoomIn,
     ZoomOut,
-    DropMark,
+    ToggleMark,
 }
 
 const KEYS: Keymap<Action> = Keymap {
@@ -58,19 +58,19 @@ const KEYS: Keymap<Action> = Keymap {
     bindings: &[
         Binding::new(
             &[key(KeyCode::Enter, Action::Jump)],
-            "jump to the line's work, or its longest gap",
+            "Show the line's work, or its longest gap, on the timeline",
         ),
         Binding::new(
             &[letter('b', Action::SwitchMeasure)],
-            "by GPU time launched, or idle time caused",
+            "Switch between GPU time and idle time",
         ),
         Binding::new(
             &[letter('v', Action::SwitchLayout)],
-            "call tree or flame graph",
+            "Switch between the call tree and the flame graph",
         ),
         Binding::new(
             &[letter('z', Action::SwitchLibraries)],
-            "unfold or fold the libraries' entries",
+            "Unfold or fold the calls inside libraries",
         ),
         Binding::new(
             &[
@@ -80,14 +80,18 @@ const KEYS: Keymap<Action> = Keymap {
                 key(KeyCode::Right, Action::Right),
                 letter(' ', Action::ToggleOpen),
             ],
-            "close and open; in the graph, go sideways",
+            "Close or open a row; in the graph, go sideways",
         ),
         Binding::new(
             &[letter('f', Action::ZoomIn), letter('0', Action::ZoomOut)],
-            "fit the graph to the selection; show all",
+            "Zoom the graph to the selection; show all of it",
+        ),
+        Binding::new(
+            &[letter('m', Action::ToggleMark)],
+            "Keep to the time in view on the timeline, or drop the mark",
         ),
     ],
-    unlisted: &[letter('m', Action::DropMark)],
+    unlisted: &[],
 };
 
 /// How the stacks are drawn.
@@ -187,7 +191,7 @@ impl Code {
             Action::ToggleOpen => outline.toggle_open(),
             Action::ZoomIn => outline.zoom = outline.selected,
             Action::ZoomOut => outline.zoom = CallTree::ROOT,
-            Action::DropMark => state.set_mark(None),
+            Action::ToggleMark => state.toggle_mark_of_view(),
         }
     }
 
@@ -253,7 +257,22 @@ impl Screen for Code {
         KEYS.help()
     }
 
-    fn hints(&self, _state: &State) -> Vec<Hint> {
+    fn legend(&self) -> Option<HelpSection> {
+        let lines = vec![
+            HelpLine::new(
+                "GPU time",
+                "The time of the work that the line and its calls launched",
+            ),
+            HelpLine::new("idle time", "The time for which the GPU waited for them"),
+            HelpLine::new("~", "An estimate from samples of the thread"),
+        ];
+        Some(HelpSection {
+            heading: "Words",
+            lines,
+        })
+    }
+
+    fn hints(&self, state: &State) -> Vec<Hint> {
         let Some(outline) = self
             .outline
             .as_ref()
@@ -269,8 +288,8 @@ impl Screen for Code {
         let mut hints = vec![
             KEYS.hint(&[Action::Jump], "jump"),
             KEYS.hint(&[Action::SwitchMeasure], other_measure),
-            KEYS.hint(&[Action::SwitchLibraries], "libraries"),
         ];
+        hints.extend(mark_hint_text(state).map(|text| KEYS.hint(&[Action::ToggleMark], text)));
         match self.layout {
             Layout::Tree => hints.extend([
                 KEYS.hint(&[Action::SwitchLayout], "flame"),
@@ -282,6 +301,7 @@ impl Screen for Code {
                 KEYS.hint(&sideways, "move"),
             ]),
         }
+        hints.push(KEYS.hint(&[Action::SwitchLibraries], "libraries"));
         hints.push(search_hint());
         hints
     }

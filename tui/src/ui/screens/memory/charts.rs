@@ -3,12 +3,15 @@
 use analysis::memory::{Layer, Moment, Statement, gauges};
 use analysis::{text, units};
 use ratatui::layout::Rect;
-use ratatui::style::Style;
 use trace::{Level, Picture, Span};
 use wire::memory::Heap;
 
 use crate::ui::canvas::{Canvas, UNKNOWN};
+use crate::ui::keymap::{HelpLine, HelpSection};
 use crate::ui::plot::{self, Cells, Scene};
+
+/// A chart reaches at least this high, so that a few bytes do not fill it.
+const MIN_SCALE_BYTES: f64 = 1024.0 * 1024.0;
 
 /// Picks the layers to draw. One that only repeats the layer around it is left out.
 pub fn layers(statement: &Statement<'_>, has_process: bool) -> Vec<Layer> {
@@ -21,6 +24,31 @@ pub fn layers(statement: &Statement<'_>, has_process: bool) -> Vec<Layer> {
         Layer::Reserved(_) | Layer::Used(_) => true,
     });
     layers
+}
+
+/// Makes the section of the help that explains the usual layers.
+pub fn legend() -> HelpSection {
+    let line = |layer: Layer, text| HelpLine::new(layer.name(), text);
+    let lines = vec![
+        line(Layer::Process, "All that the process holds on the GPU"),
+        line(
+            Layer::Reserved(Heap::TENSORS),
+            "What PyTorch has taken, of which tensors use a part",
+        ),
+        line(
+            Layer::Used(Heap::DEVICE),
+            "What the program and its libraries got from cudaMalloc",
+        ),
+        line(
+            Layer::Unexplained,
+            "What no allocation explains, such as the context and code",
+        ),
+        line(Layer::Used(Heap::PINNED), "Page-locked memory of the host"),
+    ];
+    HelpSection {
+        heading: "Layers, each on its own scale and with its size at the cursor",
+        lines,
+    }
 }
 
 /// What the charts of one process and GPU are drawn from.
@@ -50,7 +78,10 @@ impl Charts<'_> {
             .max()
             .unwrap_or(0);
         let top = plot::overall_level(&levels).max.max(most_bytes as f64);
-        cells.chart(canvas, area.top()..area.bottom(), &levels, 0.0..top);
+        let scale = 0.0..top.max(MIN_SCALE_BYTES);
+        let place = Layer::ALL.iter().position(|&own| own == layer);
+        let colour = canvas.theme.numbered(place.unwrap_or(0));
+        cells.chart(canvas, area.top()..area.bottom(), &levels, scale, colour);
         if layer == Layer::Unexplained {
             self.mark_unknown(canvas, area.bottom() - 1, &levels);
         }
@@ -64,13 +95,7 @@ impl Charts<'_> {
         }
         let figure = text::pad(&figure, width.into(), true);
         canvas.text(area.x, figure_y, &figure, width, canvas.theme.faint());
-        canvas.text(
-            area.x,
-            area.y,
-            layer.name(),
-            name_width,
-            Style::new().bold(),
-        );
+        canvas.text(area.x, area.y, layer.name(), name_width, colour.bold());
     }
 
     /// Marks the cells that have no level although the process has memory, which would look empty.

@@ -26,15 +26,15 @@ pub const MEMORY_KEYS: Keymap<MemoryAction> = Keymap {
                 letter('.', MoveCursor(Direction::Later)),
                 letter('x', GoToPeak),
             ],
-            "move the cursor in time; to the peak",
+            "Move the cursor earlier or later; put it on the peak",
         ),
         Binding::new(
             &[letter(' ', NextOrder), letter('z', NextHolder)],
-            "sort otherwise; the next GPU or process",
+            "Sort by the next column; show the next GPU or process",
         ),
         Binding::new(
             &[letter('c', ShowStack), key(KeyCode::Enter, ShowInTimeline)],
-            "the line's stack; the cursor in the timeline",
+            "Show the line's stack; show the cursor on the timeline",
         ),
     ],
     unlisted: &[],

@@ -224,7 +224,13 @@ impl Memory {
             let most = format!("up to {}", units::bytes(scale.end as u64));
             canvas.text(rest.x, rest.y, &name, cells.x - 1, Style::new().bold());
             canvas.text(rest.x, rest.y + 1, &most, cells.x - 1, canvas.theme.faint());
-            cells.chart(canvas, rest.y..rest.y + MAX_CHART_HEIGHT, levels, scale);
+            cells.chart(
+                canvas,
+                rest.y..rest.y + MAX_CHART_HEIGHT,
+                levels,
+                scale,
+                canvas.theme.sensor(),
+            );
             rest = below(rest, MAX_CHART_HEIGHT);
         }
         let why = why_no_memory(&state.view);
@@ -250,18 +256,28 @@ impl Screen for Memory {
     }
 
     fn bindings(&self) -> HelpSection {
-        MEMORY_KEYS.help()
+        plot::axis_help(MEMORY_KEYS.heading, MEMORY_KEYS.help().lines)
     }
 
-    fn hints(&self, _state: &State) -> Vec<Hint> {
+    fn legend(&self) -> Option<HelpSection> {
+        Some(charts::legend())
+    }
+
+    fn hints(&self, state: &State) -> Vec<Hint> {
+        let mut of_axis = vec![plot::zoom_hint()];
+        of_axis.extend(plot::show_all_hint(state));
+        of_axis.push(plot::mark_hint());
+        if self.listing.is_none() {
+            return of_axis;
+        }
         let moves = [Direction::Earlier, Direction::Later].map(MemoryAction::MoveCursor);
-        vec![
+        let mut hints = vec![
             MEMORY_KEYS.hint(&moves, "cursor"),
             MEMORY_KEYS.hint(&[MemoryAction::NextOrder], "sort"),
             MEMORY_KEYS.hint(&[MemoryAction::ShowStack], "stack"),
-            plot::zoom_hint(),
-            plot::mark_hint(),
-        ]
+        ];
+        hints.extend(of_axis);
+        hints
     }
 
     fn press(&mut self, code: KeyCode, state: &mut State) {

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! 60 ms wide     ╷17.000 s    ╷17.020 s
-//! node1
+//! on node1
 //! ▸rank 0    19% ▂▁  ▅███▃         ▂▁  ▅
 //!                ━━        … waiting for rank 1 …
 //!  rank 1    20% ▅███▃         ▅███▃
@@ -25,7 +25,7 @@ use self::pictures::{Kept, Pictures};
 use self::rows::GpuRow;
 use crate::ui::canvas::{Canvas, PENDING, StyledText, plain, styled};
 use crate::ui::cursor::Cursor;
-use crate::ui::global_keys::{GLOBAL_KEYS, GlobalAction, key_name, rows_hint};
+use crate::ui::global_keys::{GLOBAL_KEYS, GlobalAction, rows_hint};
 use crate::ui::keymap::{HelpLine, HelpSection, Hint};
 use crate::ui::plot::{self, Cells, PLOT_KEYS, PlotAction};
 use crate::ui::screen::Screen;
@@ -156,9 +156,12 @@ fn busy_share(kept: &Kept) -> Option<String> {
 /// Names a row's host, and says how well its clock is known.
 fn host_line(row: &GpuRow<'_>) -> String {
     let clock = row.recording.clock;
-    let host = row.recording.host().unwrap_or("unknown host");
+    let host = match row.recording.host() {
+        Some(name) => format!("on {name}"),
+        None => "on an unknown host".to_owned(),
+    };
     match (clock.basis, clock.doubt_ns) {
-        (session::Basis::Node, _) => host.to_owned(),
+        (session::Basis::Node, _) => host,
         (_, Some(doubt_ns)) => format!("{host} · clock within {}", units::duration(doubt_ns)),
         (session::Basis::WallClock, None) => format!("{host} · by its wall clock alone"),
         (_, None) => format!("{host} · its time is not known"),
@@ -180,29 +183,27 @@ impl Screen for RanksScreen {
     }
 
     fn bindings(&self) -> HelpSection {
-        let turn_keys = TURN_RECORDINGS.map(key_name).join(" ");
-        HelpSection {
-            heading: "Ranks",
-            lines: vec![
-                HelpLine::new(turn_keys, "previous and next recording, on any screen"),
-                HelpLine::new(
-                    PLOT_KEYS.key_name(PlotAction::Enter),
-                    "the rank's own screens",
-                ),
-                HelpLine::new(plot::WAITING, "waiting for another rank"),
-            ],
-        }
+        let enter = plot::enter_help("Open the timeline of this rank");
+        plot::axis_help("Ranks", vec![enter])
     }
 
-    fn hints(&self, _state: &State) -> Vec<Hint> {
-        vec![
-            plot::zoom_hint(),
-            plot::move_hint(),
+    fn legend(&self) -> Option<HelpSection> {
+        let mut legend = plot::legend();
+        let waiting = HelpLine::new(plot::WAITING, "The rank waited for another one");
+        legend.lines.push(waiting);
+        Some(legend)
+    }
+
+    fn hints(&self, state: &State) -> Vec<Hint> {
+        let mut hints = vec![plot::zoom_hint(), plot::move_hint()];
+        hints.extend(plot::show_all_hint(state));
+        hints.extend([
             rows_hint("rank"),
             PLOT_KEYS.hint(&[PlotAction::Enter], "open"),
             GLOBAL_KEYS.hint(&TURN_RECORDINGS, "recording"),
             plot::mark_hint(),
-        ]
+        ]);
+        hints
     }
 
     fn press(&mut self, code: KeyCode, state: &mut State) {
@@ -303,9 +304,14 @@ impl Screen for RanksScreen {
             ..area
         };
         let hidden = [('↑', shown.start), ('↓', rows.len() - shown.end)];
-        let title: Vec<StyledText> = (hidden.iter().filter(|(_, count)| *count > 0))
+        let mut title: Vec<StyledText> = (hidden.iter().filter(|(_, count)| *count > 0))
             .map(|(arrow, count)| styled(format!(" {arrow} {count} more "), canvas.theme.accent()))
             .collect();
+        if is_tall {
+            title.extend(plot::idle_legend(canvas.theme));
+            let waiting = format!(" {} another rank ", plot::WAITING);
+            title.push(styled(waiting, canvas.theme.alert()));
+        }
         canvas.rule(below, &title);
         for (line, place) in details.into_iter().zip(below.rows().skip(1)) {
             canvas.pieces(place, &[line]);

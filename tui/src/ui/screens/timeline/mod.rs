@@ -31,6 +31,7 @@ use self::details::HiddenRows;
 use self::overview::Overview;
 use self::painter::Painter;
 use self::row_list::RowList;
+use self::rows::Content;
 use self::shared_threads::{SharedRow, SharedThreads};
 use crate::ui::canvas::Canvas;
 use crate::ui::global_keys::{GLOBAL_KEYS, GlobalAction, rows_hint, search_hint};
@@ -77,7 +78,7 @@ impl Timeline {
 
     /// Goes on from the selection, or else selects the row's longest event in view. A sensor's row
     /// has no events, and leads to the charts.
-    fn enter(&self, state: &mut State) {
+    fn enter(&mut self, state: &mut State) {
         let selection = state.selection.as_ref();
         if let Some(awaited) = selection.and_then(|selection| selection.awaited.clone()) {
             state.look_up("", Zoom::Keep, move |_, _| Some(awaited));
@@ -90,6 +91,8 @@ impl Timeline {
                 Zoom::IfTooShort,
                 move |view, _| row.longest_in(view, window),
             );
+        } else if self.list.current_content() == Some(&Content::OtherThreads) {
+            self.list.toggle_fold();
         } else {
             state.wanted_topic = Some(Topic::Sensors);
         }
@@ -209,6 +212,10 @@ impl Screen for Timeline {
         plot::help()
     }
 
+    fn legend(&self) -> Option<HelpSection> {
+        Some(plot::legend())
+    }
+
     fn hints(&self, state: &State) -> Vec<Hint> {
         if let Some(selection) = &state.selection {
             let mut hints = vec![
@@ -226,15 +233,16 @@ impl Screen for Timeline {
             }
             return hints;
         }
-        vec![
-            plot::zoom_hint(),
-            plot::move_hint(),
+        let mut hints = vec![plot::zoom_hint(), plot::move_hint()];
+        hints.extend(plot::show_all_hint(state));
+        hints.extend([
             rows_hint("row"),
             PLOT_KEYS.hint(&SELECT_NEIGHBOURS, "select"),
             GLOBAL_KEYS.hint(&[GlobalAction::ShowSummary], "summary"),
             plot::mark_hint(),
             search_hint(),
-        ]
+        ]);
+        hints
     }
 
     fn press(&mut self, code: KeyCode, state: &mut State) {
@@ -327,7 +335,7 @@ impl Screen for Timeline {
         }
         self.shared = SharedThreads::new(view);
 
-        let min_details_height = (area.height / 4).clamp(2, 6);
+        let min_details_height = (area.height / 3).clamp(2, 8);
         let max_rows = usize::from(area.height - 2 - min_details_height);
         let rows = rows::all(view, &self.shared, |series| {
             scene
@@ -378,7 +386,7 @@ impl Screen for Timeline {
             height: area.bottom() - self.area.bottom(),
             ..area
         };
-        details::draw(
+        let warnings_in_view = details::draw(
             canvas,
             below,
             state,
@@ -388,7 +396,9 @@ impl Screen for Timeline {
             },
         );
         // Painting can have found lanes that have no row yet.
-        is_complete && view.lanes().len() == lane_count
+        is_complete &= view.lanes().len() == lane_count;
+        state.warnings_in_view = warnings_in_view;
+        is_complete
     }
 
     fn has_axis(&self) -> bool {

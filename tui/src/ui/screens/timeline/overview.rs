@@ -52,7 +52,7 @@ impl Overview {
             x: axis.plot.x,
         };
         cells.bars(canvas, y, &picture.rows, Some(theme.faint()));
-        if axis.window.duration() + 1 < axis.bounds().duration() {
+        if !axis.shows_all() {
             let columns = axis.columns(axis.bounds(), axis.window);
             let inside = Rect::new(columns.start, y, columns.len() as u16, 1);
             canvas

@@ -24,6 +24,7 @@ pub fn picture(scene: Scene<'_>, rows: &[Row], stand_ins: &StandIns) -> Picture 
             }
             Content::Sensor(sensor) => series.push(*sensor),
             Content::Throttle(sensors) => series.extend(sensors),
+            Content::OtherThreads => {}
         }
     }
     scene.picture_with_stand_ins(scene.state.axis.window, &lanes, &series, stand_ins)
@@ -71,11 +72,17 @@ impl<'a> Painter<'a> {
                 self.cells
                     .throttle(canvas, y, series, self.series.split_off(..series.len())?)
             }
+            Content::OtherThreads => {
+                let plot = self.scene.state.axis.plot;
+                let text = "samples of the threads that make no CUDA call";
+                canvas.text(plot.x, y, text, plot.width, canvas.theme.faint());
+            }
             Content::Sensor(series) => {
                 let levels = self.series.split_off_first()?;
                 let level = plot::overall_level(levels);
-                self.cells
-                    .chart(canvas, y..y + 1, levels, self.scene.scale(*series, level));
+                let scale = self.scene.scale(*series, level);
+                let style = canvas.theme.sensor();
+                self.cells.chart(canvas, y..y + 1, levels, scale, style);
                 if level.covered_ns > 0 {
                     figure = Some(
                         units::reading(level.mean, self.scene.unit(*series)).replace(" MHz", "MHz"),

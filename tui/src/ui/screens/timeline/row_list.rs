@@ -23,9 +23,14 @@ pub struct RowList {
 }
 
 impl RowList {
+    /// Gives what the row under the cursor shows.
+    pub fn current_content(&self) -> Option<&Content> {
+        Some(&self.rows.get(self.cursor.index)?.content)
+    }
+
     /// Gives the lane of the row under the cursor, if that has one.
     pub fn current_lane(&self) -> Option<Lane> {
-        self.rows.get(self.cursor.index)?.content.lane()
+        self.current_content()?.lane()
     }
 
     /// Moves the cursor down by `rows`, or up if that is negative.
@@ -118,14 +123,15 @@ impl RowList {
         }
     }
 
-    /// Folds the largest groups until the rows fit, except where the user has chosen otherwise.
+    /// Folds the other threads and then the largest groups until the rows fit, except where the user
+    /// has chosen otherwise.
     fn fold_to_fit(&mut self, rows: &[Row], max_rows: usize) {
         let mut sizes = BTreeMap::<Group, usize>::new();
         for row in rows.iter().filter(|row| row.can_fold()) {
             *sizes.entry(row.group).or_default() += 1;
         }
         let mut groups: Vec<Group> = sizes.keys().copied().collect();
-        groups.sort_by_key(|group| Reverse((sizes[group], *group)));
+        groups.sort_by_key(|group| Reverse((*group == Group::OtherThreads, sizes[group], *group)));
 
         self.folded.clear();
         let mut row_count = rows.len();

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use analysis::memory::gauges;
-use analysis::{describe, units};
+use analysis::{describe, sensors, units};
 use trace::{Cause, Facts, Lane, Series, ThreadKey, View};
 use wire::metrics::Role;
 use wire::record::Metric;
@@ -18,6 +18,9 @@ use super::shared_threads::SharedThreads;
 /// only samples always does.
 const MAX_THREADS_ON_TOP: usize = 4;
 
+/// More threads than this that have only samples become one group, which can be folded.
+const MAX_LOOSE_SAMPLED_THREADS: usize = 2;
+
 /// This stands in for the thread of a process's ranges that belong to no one thread. It sorts last.
 const NO_THREAD: ThreadId = ThreadId(u32::MAX);
 
@@ -27,6 +30,8 @@ pub enum Group {
     Thread(ProcessId, ThreadId),
     Device(DeviceId),
     Node,
+    /// The threads that have only samples, such as a data loader's workers.
+    OtherThreads,
 }
 
 /// What a row shows.
@@ -38,6 +43,8 @@ pub enum Content {
     Sensor(Series),
     /// The row marks the time in which any of these is above 0.
     Throttle(Vec<Series>),
+    /// The row is the heading of [`Group::OtherThreads`].
+    OtherThreads,
 }
 
 impl Content {
@@ -46,7 +53,7 @@ impl Content {
         match *self {
             Content::Lane(lane) => Some(lane),
             Content::Idle(device) => Some(Lane::Idle(device, Cause::Host)),
-            Content::Sensor(_) | Content::Throttle(_) => None,
+            Content::Sensor(_) | Content::Throttle(_) | Content::OtherThreads => None,
         }
     }
 }
@@ -208,7 +215,14 @@ impl Rows<'_> {
             self.add_throttling(group, Some(id), &was_active);
         }
         self.add_sensor(Group::Node, "CPU", facts.metric(Role::CpuLoad, None));
-        self.add_sensor(Group::Node, "power", facts.metric(Role::TotalPower, None));
+        let total = facts.metric(Role::TotalPower, None);
+        let total = total.filter(|total| !sensors::repeats_another(facts, total));
+        let is_of_cards = facts.metrics_with_role(Role::GpuPower).count() > 1;
+        self.add_sensor(
+            Group::Node,
+            if is_of_cards { "GPUs" } else { "board" },
+            total,
+        );
         self.add_throttling(Group::Node, None, &was_active);
     }
 
@@ -260,6 +274,7 @@ impl Rows<'_> {
             groups.rotate_left(thread_count);
         }
 
+        let other_count = only_sampled.iter().flatten().count();
         let mut rows: Vec<Row> = groups.into_iter().chain(only_sampled).flatten().collect();
         let mut seen_processes = BTreeSet::new();
         for row in &mut rows {
@@ -279,6 +294,25 @@ impl Rows<'_> {
                 };
             }
         }
+        if other_count > MAX_LOOSE_SAMPLED_THREADS {
+            group_last(&mut rows, other_count);
+        }
         rows
     }
+}
+
+/// Puts the last `count` rows, which are of threads that have only samples, under one heading.
+fn group_last(rows: &mut Vec<Row>, count: usize) {
+    let first = rows.len() - count;
+    for row in &mut rows[first..] {
+        row.group = Group::OtherThreads;
+        row.is_head = false;
+    }
+    let heading = Row {
+        group: Group::OtherThreads,
+        label: "other threads".into(),
+        content: Content::OtherThreads,
+        is_head: true,
+    };
+    rows.insert(first, heading);
 }
