@@ -21,6 +21,7 @@ mod planted;
 mod ranks;
 mod reports;
 mod runs;
+mod sample;
 mod screens;
 mod slow_kernels;
 mod steps;

@@ -78,9 +78,12 @@ const KEYS: Keymap<Action> = Keymap {
                 letter('l', Action::Right),
                 key(KeyCode::Left, Action::Left),
                 key(KeyCode::Right, Action::Right),
-                letter(' ', Action::ToggleOpen),
             ],
             "Close or open a row; in the graph, go sideways",
+        ),
+        Binding::new(
+            &[letter(' ', Action::ToggleOpen)],
+            "Close an open row, or open a closed one",
         ),
         Binding::new(
             &[letter('f', Action::ZoomIn), letter('0', Action::ZoomOut)],
