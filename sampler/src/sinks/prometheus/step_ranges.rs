@@ -185,3 +185,40 @@ impl<'a> Launched<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn range(name: u64, span: Span) -> Range {
+        Range {
+            span,
+            text: TextKey {
+                family: name,
+                whole: name,
+            },
+            thread: Some(ThreadId(1)),
+        }
+    }
+
+    #[test]
+    fn the_enclosing_range_is_the_step_although_the_inner_one_has_the_higher_median() {
+        let mut ranges = Vec::new();
+        let mut outer_spans = Vec::new();
+        for turn in 0..63 {
+            let start = turn * 3000;
+            // The slower runs of the warm-up lie outside the outer range.
+            if turn < 3 {
+                ranges.push(range(1, Span::new(start, start + 2000)));
+                continue;
+            }
+            let outer = Span::new(start, start + 1000 + 3 * turn);
+            ranges.push(range(1, Span::new(outer.start + 1, outer.end)));
+            ranges.push(range(2, outer));
+            outer_spans.push(outer);
+        }
+        let window = WindowRanges::new(&mut ranges, &[], &[], &RangeTexts::default());
+        let step = window.choice.of_long_window().unwrap();
+        assert_eq!(window.spans_of(step), outer_spans);
+    }
+}
