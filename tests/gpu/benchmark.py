@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Measures what recording costs on a real GPU, beside the CUPTI floor, Nsight Systems and torch.profiler.
+"""Measures what recording costs on a real GPU, beside the CUPTI floor, Nsight Systems, torch.profiler and py-spy.
 
-It needs what check.py needs, and nsys. Each figure is a median with its interval. A tracer that did not capture its
-kernels is an error, and a missed target gives exit status 1.
+It needs what check.py needs, nsys and py-spy. Each figure is a median with its interval. A tracer that did not
+capture its kernels is an error, and a missed target gives exit status 1.
 """
 
 import argparse

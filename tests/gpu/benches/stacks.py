@@ -7,7 +7,7 @@ from statistics import median
 from benches.figures import Figure
 from benches.tracers import Tracer
 from benches.worker import Worker
-from rig import Rig, figure
+from rig import Rig
 from standby import apart, start_recording, stop_recording
 
 MAX_POINTS = 3
@@ -47,11 +47,9 @@ def cost(model: str, pairs: int, rig: Rig) -> Iterator[Figure]:
             turns.append({stacks: recorded_us(stacks) for stacks in order})
         recorded_us("on")
         assert any(line["launches"] for line in rig.report("lines") if line["file"]), "no launch has a stack"
-        theirs_us = figure(worker.ask(f"with_stack {PARTS * STEPS_A_PART}"), "step_us")
     finally:
         worker.end()
 
     points = [100 * (turn["on"] - turn["off"]) / plain_us for turn in turns]
     yield Figure("stacks", points, "points", MAX_POINTS)
     yield Figure("the sampler with stacks", [100 * (turn["on"] / plain_us - 1) for turn in turns], "% more")
-    yield Figure("torch.profiler(with_stack=True)", [100 * (theirs_us / plain_us - 1)], "% more")

@@ -5,12 +5,12 @@ which take short turns on the GPU. The sampler and the floor also take turns ins
 """
 
 import contextlib
-import itertools
 import random
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
@@ -30,6 +30,9 @@ LAUNCH_BOUND = ("resnet", "decode")
 NEAR_THE_FLOOR = (*LAUNCH_BOUND, "graph")
 MAX_PERCENT = {("big_batch", "sampler"): 1, ("graph", "sampler --graphs whole"): 2}
 
+# The most that the sampler may add to a launch-bound step, as a share of what another tool adds.
+MAX_RATIOS = {"nsys": 0.5, "torch.profiler with stacks": 0.25}
+
 
 def take_turns(workers: list[Worker], steps: int) -> dict[Worker, list[float]]:
     times, dice = defaultdict(list), random.Random(0)
@@ -41,47 +44,77 @@ def take_turns(workers: list[Worker], steps: int) -> dict[Worker, list[float]]:
     return times
 
 
-def check_capture(counts: dict[str, int | None], graph_runs: int) -> None:
-    """All ran the same steps. The floor reads its records through NVIDIA's own headers."""
-    assert counts["floor"], "the floor saw no kernel"
-    for name, count in counts.items():
-        expected = graph_runs if name.endswith("whole") else counts["floor"]
-        assert count is None or abs(count - expected) <= expected / 100, f"{name} captured {count} of {expected}"
+def failed_captures(workers: dict[str, Worker], graph_runs: int) -> dict[str, str]:
+    """Ends workers that ran the same steps, and says what is wrong with each tracer that missed some of them.
+
+    The floor, which reads its records through NVIDIA's own headers, gives the true count.
+    """
+    kernels = workers["floor"].captured()
+    assert kernels, "the floor saw no kernel"
+
+    def failure(name: str) -> str | None:
+        expected = graph_runs if name.endswith("whole") else kernels
+        try:
+            count = workers[name].captured()
+        except AssertionError as error:
+            return str(error)[-400:]
+        is_right = count is None or abs(count - expected) <= expected / 100
+        return None if is_right else f"it captured {count} of {expected}"
+
+    with ThreadPoolExecutor() as pool:
+        return {name: text for name, text in zip(workers, pool.map(failure, workers), strict=True) if text}
 
 
-def one_batch(rig: Rig, model: str, chosen: list[Tracer], copies: range) -> dict[str, list[float]]:
-    """By tracer, the microseconds of a step in each copy."""
+@dataclass
+class Results:
+    # By tracer, the microseconds of a step in each process.
+    step_us: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    # What is wrong with each tracer that did not capture its steps.
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def run_batch(rig: Rig, model: str, chosen: list[Tracer], copies: range, results: Results) -> None:
     with contextlib.ExitStack() as started:
-        workers = {}
-        for copy, (number, tracer) in itertools.product(copies, enumerate(chosen)):
-            workers[copy, tracer.name] = Worker(Rig(rig.tools, rig.folder / f"{copy}-{number}"), tracer, model)
-            started.callback(workers[copy, tracer.name].end)
-        times = take_turns(list(workers.values()), STEPS_A_TURN[model])
-        steps = int(figure(workers[copies[0], "untraced"].ask("count"), "steps"))
+        batch: list[dict[str, Worker]] = []
+        for copy in copies:
+            batch.append({})
+            for number, tracer in enumerate(chosen):
+                worker = Worker(Rig(rig.tools, rig.folder / f"{copy}-{number}"), tracer, model)
+                started.callback(worker.end)
+                batch[-1][tracer.name] = worker
+        times = take_turns([worker for workers in batch for worker in workers.values()], STEPS_A_TURN[model])
+        steps = int(figure(batch[0]["untraced"].ask("count"), "steps"))
         with ThreadPoolExecutor() as pool:
-            counts = dict(zip(workers, pool.map(Worker.captured, workers.values()), strict=True))
-    for copy in copies:
-        check_capture({tracer.name: counts[copy, tracer.name] for tracer in chosen}, steps)
-    return {tracer.name: [median(times[workers[copy, tracer.name]]) for copy in copies] for tracer in chosen}
+            for failures in pool.map(lambda workers: failed_captures(workers, steps), batch):
+                results.failures |= failures
+    for worker, turns in times.items():
+        results.step_us[worker.tracer.name].append(median(turns))
 
 
 def across_processes(rig: Rig, model: str, nsys: Path, processes: int, together: int) -> Iterator[Figure]:
     chosen = [tracers.UNTRACED, tracers.floor(rig), tracers.sampler(rig), tracers.nsys(nsys), tracers.torch_profiler()]
-    chosen += tracers.whole_graphs(rig) if model == "graph" else []
-    step_us: dict[str, list[float]] = defaultdict(list)
+    if model in LAUNCH_BOUND:
+        chosen += [tracers.nsys(nsys, with_stacks=True), tracers.torch_profiler(with_stacks=True), tracers.py_spy()]
+    if model == "graph":
+        chosen += tracers.whole_graphs(rig)
+    results = Results()
     for first in range(0, processes, together):
-        for name, values in one_batch(rig, model, chosen, range(first, min(first + together, processes))).items():
-            step_us[name] += values
+        run_batch(rig, model, chosen, range(first, min(first + together, processes)), results)
 
-    plain = step_us.pop("untraced")
+    plain = results.step_us.pop("untraced")
     yield Figure("untraced", [each / 1000 for each in plain], "ms a step")
-    added = {name: [100 * (us / median(plain) - 1) for us in values] for name, values in step_us.items()}
+    added = {
+        name: [100 * (us / median(plain) - 1) for us in values]
+        for name, values in results.step_us.items()
+        if name not in results.failures
+    }
     yield from (Figure(name, values, "% more", MAX_PERCENT.get((model, name))) for name, values in added.items())
-    # Where nsys adds nothing that stands out from the noise, a ratio to it says nothing.
-    if model in LAUNCH_BOUND or min(added["nsys"]) > 0:
-        assert median(added["nsys"]) > 0, "nsys added nothing measurable, so there is no ratio to it"
-        ratios = [ours / median(added["nsys"]) for ours in added["sampler"]]
-        yield Figure("sampler's overhead", ratios, "times that of nsys", 0.5 if model in LAUNCH_BOUND else None)
+    for rival, most in MAX_RATIOS.items():
+        if model in LAUNCH_BOUND and {"sampler", rival} <= added.keys():
+            assert median(added[rival]) > 0, f"{rival} added nothing measurable, so there is no ratio to it"
+            ratios = [ours / median(added[rival]) for ours in added["sampler"]]
+            yield Figure("sampler's overhead", ratios, f"times that of {rival}", most)
+    assert not results.failures, results.failures
 
 
 def within_process(model: str, pairs: int, rig: Rig) -> Iterator[Figure]:

@@ -58,23 +58,40 @@ def find_nsys(chosen: Path | None) -> Path:
     return Path(found).resolve()
 
 
-def nsys(program: Path) -> Tracer:
-    """At its cheapest for the same data: no CPU sampling, and graphs node by node."""
+def nsys(program: Path, with_stacks: bool = False) -> Tracer:
+    """At its cheapest for the same data, with graphs node by node. Only its stacks need CPU sampling."""
+
+    def rows(database: sqlite3.Connection, table: str) -> int:
+        try:
+            return int(database.execute(f"SELECT count(*) FROM {table}").fetchone()[0])
+        except sqlite3.OperationalError:
+            return 0
 
     def count(rig: Rig, said: str) -> int:
         assert (rig.folder / "report.nsys-rep").exists(), f"nsys made no report. It needs libdw1 and libelf1: {said}"
         rig.run([program, "export", "--type=sqlite", "--force-overwrite=true", "--quiet=true", "report.nsys-rep"])
         with contextlib.closing(sqlite3.connect(rig.folder / "report.sqlite")) as database:
-            try:
-                return int(database.execute("SELECT count(*) FROM CUPTI_ACTIVITY_KIND_KERNEL").fetchone()[0])
-            except sqlite3.OperationalError:
-                return 0
+            assert not with_stacks or rows(database, "CUDA_CALLCHAINS"), f"nsys captured no stacks: {said}"
+            return rows(database, "CUPTI_ACTIVITY_KIND_KERNEL")
 
-    options = "--trace=cuda,nvtx --sample=none --cpuctxsw=none --cuda-graph-trace=node --force-overwrite=true"
-    return Tracer("nsys", [program, "profile", *options.split(), "--output=report"], count_kernels=count)
+    options = "--trace=cuda,nvtx --cpuctxsw=none --cuda-graph-trace=node --force-overwrite=true --output=report"
+    stacks = "--sample=process-tree --cudabacktrace=all --python-backtrace=cuda" if with_stacks else "--sample=none"
+    name = "nsys with stacks" if with_stacks else "nsys"
+    return Tracer(name, [program, "profile", *options.split(), *stacks.split()], count_kernels=count)
 
 
-def torch_profiler() -> Tracer:
-    """It records only CUDA's activity, as the others do, and not PyTorch's operators."""
+def torch_profiler(with_stacks: bool = False) -> Tracer:
+    """Without stacks it records only CUDA's activity, as the others do, and not PyTorch's operators."""
     trace = "kineto.json"
-    return Tracer("torch.profiler", env={"TURNS_PROFILE": trace}, count_kernels=lambda rig, _: kernels_in(rig, trace))
+    env = {"TURNS_PROFILE": trace, "TURNS_STACKS": "1" if with_stacks else ""}
+    name = "torch.profiler with stacks" if with_stacks else "torch.profiler"
+    return Tracer(name, env=env, count_kernels=lambda rig, _: kernels_in(rig, trace))
+
+
+def py_spy() -> Tracer:
+    """It samples Python's stacks at its default rate, and sees nothing of the GPU."""
+    if not shutil.which("py-spy"):
+        raise Skipped("py-spy is not installed")
+    # Its exit status depends on a race with the end of the program, so its output is checked instead.
+    script = 'py-spy record --format raw --output spy.txt -- "$@"; grep -q models.py spy.txt'
+    return Tracer("py-spy", ["sh", "-c", script, "sh"])

@@ -5,13 +5,13 @@ Usage: turns.py resnet|decode|train|big_batch|graph
 | Line on stdin | Answer |
 |---|---|
 | `time N` | The mean time of N steps, after one that wakes the GPU |
-| `with_stack N` | The same under `torch.profiler(with_stack=True)` |
 | `bypass 0`, `bypass 1` | Goes through the probe's hook in the allocator or around it, by way of TURNS_ALLOCATOR |
 | `count` | The steps so far |
 | `floor` | Gives CUPTI's records to the floor library that TURNS_FLOOR names, and says how many kernels that has seen |
 | `flush` | Says it again, once all records have arrived |
 
-With TURNS_PROFILE, torch.profiler records everything into that file. TURNS_TOKENS is the length of a decoded sequence.
+With TURNS_PROFILE, torch.profiler records everything into that file, and with TURNS_STACKS it also takes stacks.
+TURNS_TOKENS is the length of a decoded sequence.
 """
 
 import contextlib
@@ -43,10 +43,6 @@ def serve(kind: str) -> None:
         if verb == "time":
             run(1)
             answer = f"step_us={run(int(numbers[0]))}"
-        elif verb == "with_stack":
-            with torch.profiler.profile(with_stack=True):
-                run(1)
-                answer = f"step_us={run(int(numbers[0]))}"
         elif verb == "bypass":
             bypass_hook = ctypes.CDLL(os.environ["TURNS_ALLOCATOR"]).bypass_hook
             bypass_hook.restype = ctypes.c_bool
@@ -58,9 +54,15 @@ def serve(kind: str) -> None:
         print("answer", answer, flush=True)
 
 
+def profiler() -> torch.profiler.profile:
+    if os.environ.get("TURNS_STACKS"):
+        return torch.profiler.profile(with_stack=True)
+    return torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+
+
 def main(kind: str) -> None:
     path = os.environ.get("TURNS_PROFILE")
-    profile = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) if path else None
+    profile = profiler() if path else None
     with profile or contextlib.nullcontext():
         serve(kind)
     if profile:
