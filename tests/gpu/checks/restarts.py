@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from rig import Rig, Word, check, growth_mib, memory_mib, wait_for
+from rig import Rig, Skipped, Word, check, growth_mib, memory_mib, wait_for
 from standby import apart, has_launch_calls, start_recording, stop_recording
 
 STRESS_SECONDS = 20
@@ -81,18 +81,32 @@ def busy_programs(rig: Rig) -> str:
 
 
 @check(alone=True)
-def warning_of_the_leak(rig: Rig) -> str:
-    """It comes if and only if the program grows."""
-    sampler = rig.start(rig.traced(rig.work("busy", "launches")))
+def the_leak_has_a_bound(rig: Rig) -> str:
+    """With a CUPTI that leaks, the program grows until CUPTI is restarted, and no further."""
+    log = rig.folder / "sampler.txt"
+    with log.open("w") as said:
+        command = [str(word) for word in rig.traced(rig.work("busy", "launches"))]
+        sampler = subprocess.Popen(command, cwd=rig.folder, stderr=said)
     try:
         pid = rig.folder / "pid"
         wait_for("the program", lambda: pid.exists() and pid.read_text())
-        growth = growth_mib(int(pid.read_text()), after_s=2, over_s=8)
+        program = int(pid.read_text())
+        began = time.monotonic()
+        before = growth_mib(program, after_s=2, over_s=8)
+        if before <= MAX_GROWTH_MIB:
+            raise Skipped("this CUPTI does not leak")
+        wait_for("the restart", lambda: "was restarted" in log.read_text(), limit_s=120)
+        # A leak that went on could at first hide in memory that the restart has freed.
+        watch_s = 1.5 * (time.monotonic() - began)
+        after = growth_mib(program, after_s=1, over_s=watch_s)
     finally:
         sampler.terminate()
-    warnings = sampler.communicate(timeout=15)[1].count("can leak")
-    figures = f"{warnings} warnings, and {growth:.0f} MiB over {rig.report('summary')['kernels']} kernels"
-    assert warnings == (growth > MAX_GROWTH_MIB), figures
+        sampler.wait(15)
+    summary = rig.report("summary")
+    figures = f"{before:.0f} MiB in 8 s, and {after:.0f} MiB in {watch_s:.0f} s after the restart"
+    figures += f"; {summary['kernels']} kernels, and unknown: {summary['unknown']}"
+    assert after <= MAX_GROWTH_MIB and summary["lost_events"] == 0, figures
+    assert log.read_text().count("was restarted") == 1, log.read_text()
     return figures
 
 

@@ -1,7 +1,7 @@
 //! CUPTI is out for the time that `--delay` and `--capture-range` leave out.
 #![cfg(target_arch = "x86_64")]
 
-use harness::{Machine, Running};
+use harness::{Machine, Running, assert_has};
 use recordings::records_of;
 use wire::Kind;
 
@@ -146,4 +146,20 @@ fn a_release_that_must_stay_traces_throughout() {
     record(&machine, NVTX.option, steps).succeed();
     assert_eq!(finalizations(&machine), 0);
     assert_ranges_are_whole(&machine, 1);
+}
+
+#[test]
+fn a_cupti_that_leaks_is_restarted_once_and_the_recording_goes_on() {
+    let machine = Machine::default();
+    let steps = "call=cuGraphInstantiate launch=4000000 launch-until=restarted flush kernel=later launch=10";
+    let recorder = record(&machine, "--stacks off", steps);
+    wait_for_finalizations(&machine, 1);
+    machine.touch("restarted");
+    assert_has(&recorder.succeed(), "CUPTI was restarted to end its leak");
+
+    assert_eq!(finalizations(&machine), 1);
+    let kernels = machine.rows("kernels trace.bin");
+    let later = kernels.iter().find(|kernel| kernel["name"] == "later");
+    assert_eq!(later.unwrap()["count"], 10);
+    assert_eq!(machine.summary()["unknown"][0]["cause"], "not recorded");
 }

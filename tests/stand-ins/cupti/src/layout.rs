@@ -87,7 +87,7 @@ pub static RELEASES: [Release; 10] = [
 ];
 
 /// The driver functions that tests use. A function's callback id is its place here, plus one.
-pub const CALLS: [&CStr; 36] = [
+pub const CALLS: [&CStr; 37] = [
     c"cuInit",
     c"cuProfilerStart",
     c"cuProfilerStop",
@@ -124,6 +124,7 @@ pub const CALLS: [&CStr; 36] = [
     c"cuStreamWaitEvent",
     c"cuMemAllocManaged",
     c"cuDevicePrimaryCtxReset",
+    c"cuGraphInstantiate",
 ];
 
 /// A function of CUDA's runtime, and the driver function that it calls.

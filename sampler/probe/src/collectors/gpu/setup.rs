@@ -15,6 +15,7 @@ use wire::counters::StallSampling;
 use wire::probe::{KeptTime, MemoryDetail, Start};
 
 use super::heartbeat::HEARTBEAT_CALL;
+use super::leak::LeakWatch;
 use super::records;
 use super::translator::Translator;
 use crate::collectors::counters::CounterCollector;
@@ -285,7 +286,9 @@ impl Setup {
     /// Readies the translator for a CUPTI that is about to start.
     fn begin_session(&self) {
         self.translator.begin_recording(monotonic_ns());
-        self.translator.lock().switches.forget_captures();
+        let mut state = self.translator.lock();
+        state.switches.forget_captures();
+        state.recording.leak = LeakWatch::default();
     }
 
     fn check_alone(&self, tracing: &Tracing) -> Result<(), cupti::Error> {

@@ -41,6 +41,7 @@ pub struct Recording {
     pub control_thread: ThreadId,
     /// Whether a call of the control thread has been seen in this recording.
     pub has_seen_heartbeat: bool,
+    /// It goes on from one recording to the next, for as long as CUPTI stays on.
     pub leak: LeakWatch,
     pub graph_stacks: GraphStacks,
     /// The ordinal of the device that ran the latest kernel or graph.
@@ -59,7 +60,6 @@ impl Recording {
         self.ends_ns = u64::MAX;
         self.untimed = 0;
         self.has_seen_heartbeat = false;
-        self.leak = LeakWatch::default();
         self.graph_stacks = GraphStacks::default();
     }
 

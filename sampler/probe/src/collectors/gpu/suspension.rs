@@ -1,4 +1,5 @@
-//! Takes CUPTI out within a recording, for the time that `--capture-range` leaves out.
+//! Takes CUPTI out within a recording: for the time that `--capture-range` leaves out, or for a
+//! moment to end its [`leak`].
 
 use std::time::{Duration, Instant};
 
@@ -7,9 +8,10 @@ use cupti::clock::monotonic_ns;
 use cupti::driver::Driver;
 use cupti::finalize::MAX_FINALIZATIONS;
 use cupti::profiler_start::StartWatch;
-use wire::codes::HoleCause;
+use wire::codes::{HoleCause, Level};
 use wire::probe::{KeptTime, TracingResumed};
 
+use super::leak;
 use super::leaving::Backoff;
 use super::session::Session;
 use super::setup::GpuSettings;
@@ -45,7 +47,8 @@ impl Suspended {
     }
 }
 
-/// Suspends the tracing of one recording, whenever the sampler has no use for it.
+/// Suspends the tracing of one recording, whenever the sampler has no use for it or CUPTI must be
+/// restarted.
 pub struct Suspender {
     pub settings: GpuSettings,
     demand: &'static Demand,
@@ -76,7 +79,7 @@ impl Suspender {
     ) -> Option<Suspended> {
         self.spent_watch = None;
         let is_due = self.next_attempt? <= Instant::now()
-            && self.demand.is_idle(&self.settings.kept_time)
+            && self.has_reason(translator)
             && session.tracing.finalizations() < MAX_FINALIZATIONS
             && session.driver.is_some_and(Driver::has_started);
         if !is_due {
@@ -101,6 +104,10 @@ impl Suspender {
         }
     }
 
+    fn has_reason(&self, translator: &Translator) -> bool {
+        self.demand.is_idle(&self.settings.kept_time) || needs_restart(translator)
+    }
+
     fn suspend(
         &self,
         session: &Session,
@@ -109,8 +116,7 @@ impl Suspender {
     ) -> Result<Suspended, Obstacle> {
         let tracing = session.tracing;
         let driver = session.driver.ok_or(Obstacle::UnknownDriver)?;
-        let kept = &self.settings.kept_time;
-        let follows_profiler = *kept == KeptTime::ProfilerRanges;
+        let follows_profiler = self.settings.kept_time == KeptTime::ProfilerRanges;
         if follows_profiler && !safepoint::watch_profiler_start(driver, self.demand) {
             return Err(Obstacle::UnknownDriver);
         }
@@ -121,7 +127,7 @@ impl Suspender {
             driver,
             is_capturing: &|| translator.lock().switches.is_capturing(),
             is_interrupted: &|| {
-                is_ending() || !self.demand.is_idle(kept) || began.elapsed() > ATTEMPT_TIMEOUT
+                is_ending() || !self.has_reason(translator) || began.elapsed() > ATTEMPT_TIMEOUT
             },
         };
         let safepoint = attempt.run()?;
@@ -145,6 +151,10 @@ impl Suspender {
     }
 }
 
+fn needs_restart(translator: &Translator) -> bool {
+    translator.lock().recording.leak.needs_restart()
+}
+
 impl GpuCollector {
     /// Suspends or resumes tracing, as the demand for it has changed. An attempt to suspend it is
     /// given up once `is_ending` says that the recording is.
@@ -156,6 +166,9 @@ impl GpuCollector {
         if let GpuState::Traced(session) = state
             && let Some(suspended) = suspender.try_to_suspend(session, self.translator, is_ending)
         {
+            if needs_restart(self.translator) {
+                self.outbox.note(Level::INFO, leak::RESTARTED);
+            }
             *state = GpuState::Suspended(suspended);
         }
         if let GpuState::Suspended(suspended) = state
@@ -185,6 +198,7 @@ impl GpuCollector {
         }
 
         let traced_ns = monotonic_ns();
+        self.translator.note_dropped_records();
         self.outbox
             .mark_hole(suspended.since_ns..traced_ns, HoleCause::NOT_RECORDED, 0);
         self.outbox.send_always(&TracingResumed {

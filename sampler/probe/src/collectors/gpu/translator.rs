@@ -49,7 +49,7 @@ impl Translator {
         state.recording.begin(now);
     }
 
-    /// Notes that CUPTI has dropped records, which may have been of any kind.
+    /// Notes that CUPTI has dropped or missed records, which may have been of any kind.
     pub fn note_dropped_records(&self) {
         self.neighbours.memory.forget_driver_blocks(monotonic_ns());
     }

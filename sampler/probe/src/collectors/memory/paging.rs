@@ -24,13 +24,13 @@ impl PagingWatch {
         self.is_settled = false;
     }
 
-    /// After a late start, CUPTI would slow each fault and still report none.
+    /// After a late start or a restart, CUPTI would slow each fault and still report none.
     pub fn begin(&mut self, tracing: &Tracing, is_late: bool, outbox: &Outbox) {
         let is_on = self.turned_on_after == Some(tracing.finalizations());
         if is_on || std::mem::replace(&mut self.is_settled, true) {
             return;
         }
-        if is_late {
+        if is_late || tracing.finalizations() > 0 {
             return outbox.note(Level::INFO, TOO_LATE);
         }
         match tracing.record_paging() {

@@ -98,6 +98,10 @@ impl Translate for CallTranslator {
             && call.status == 0
         {
             sink.recording.graph_stacks.see_call(thread, step, site);
+            if matches!(step, CaptureStep::Instantiate) {
+                let release = sink.surroundings.tracing.cupti.release;
+                sink.recording.leak.saw_instantiation(release);
+            }
         }
         let stack = site.and_then(|site| site.stack.as_ref());
         if function.memory_use.concerns(&call) {

@@ -14,7 +14,6 @@ impl Translate for GraphTranslator {
     type Record<'a> = Graph;
 
     fn translate(&mut self, graph: Graph, sink: &mut Sink<'_>) {
-        sink.recording.leak.saw_work(true);
         if graph.work.device != Work::NO_DEVICE {
             sink.recording.last_device = graph.work.device;
         }

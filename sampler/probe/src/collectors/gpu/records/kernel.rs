@@ -29,7 +29,9 @@ impl Translate for KernelTranslator {
             return;
         }
         let was_measured = counters.saw_kernel(&work, &kernel);
-        sink.recording.leak.saw_work(kernel.graph != 0);
+        if kernel.graph == 0 {
+            sink.recording.leak.saw_ordinary_launch();
+        }
         sink.recording.last_device = work.device;
 
         let name = *self
