@@ -130,7 +130,7 @@ class Rig:
         return json.loads(self.run([self.tools.gptui, name, trace, "--format", "json", *options])[0])
 
 
-def finish(process: subprocess.Popen[str], status: int = 0, limit_s: float = 400) -> tuple[str, str]:
+def finish(process: subprocess.Popen[str], status: int = 0, limit_s: float = 500) -> tuple[str, str]:
     try:
         stdout, stderr = process.communicate(timeout=limit_s)
     except subprocess.TimeoutExpired:

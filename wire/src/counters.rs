@@ -123,5 +123,7 @@ pub struct CounterTrigger {
 pub enum StallSampling {
     #[default]
     Off,
+    /// Only under the drivers that are known to go on tracing meanwhile.
+    WhereSafe,
     On,
 }

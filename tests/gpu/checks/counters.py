@@ -42,10 +42,15 @@ def read_errors(rig: Rig, options: list[str], sizes: list[int], limit: float) ->
     return ", ".join(f"{mib} MiB {error:+.2%}" for mib, error in zip(sizes, errors, strict=True))
 
 
+def step_times(output: str) -> list[float]:
+    """Each step's seconds, from the output of timed_steps.py."""
+    return list(json.loads(next(line for line in output.splitlines() if line[:1] == "[")))
+
+
 def steps(rig: Rig, command: list[Word]) -> tuple[list[float], float]:
     """Each step's seconds, and the most GPU memory that PyTorch itself held, in MiB."""
     output = rig.run(command)[0]
-    return json.loads(next(line for line in output.splitlines() if line[:1] == "[")), figure(output, "reserved_mib")
+    return step_times(output), figure(output, "reserved_mib")
 
 
 def peak_mib(rig: Rig, trace: str) -> float:
@@ -149,9 +154,10 @@ def sampling_cost(rig: Rig) -> str:
 
 @check(alone=True)
 def exact_training(rig: Rig) -> str:
-    """Measuring can go on for 20 s behind the first steps, and the median of a mere second's steps wanders by 8%."""
+    """The median of a mere second's steps wanders by 8%, so the run goes on for 10 s after the last pass."""
     plain, plain_mib = steps(rig, rig.traced(rig.python("timed_steps.py", "train", 4), "--out", "plain.bin"))
-    times, mib = steps(rig, rig.traced(rig.python("timed_steps.py", "train", 35), *EXACT, "--counter-budget", 100))
+    until_measured = rig.python("timed_steps.py", "train", 10, "--until-quiet")
+    times, mib = steps(rig, rig.traced(until_measured, *EXACT, "--counter-budget", 100))
     rows, usual = rig.report("kernels"), statistics.median(plain[6:])
     added = sum(times) - sum(plain[:6]) - usual * len(times[6:])
     metrics = [reading["name"] for reading in rows[0]["counters"] if "__" in reading["name"]]

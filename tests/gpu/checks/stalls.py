@@ -9,16 +9,24 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from checks.counters import peak_mib, program, share, steps
+from checks.counters import program, share, step_times
 from checks.leaving import wait_until_left
 from checks.restarts import on_standby
 from rig import WORKLOADS, Rig, Skipped, Word, check, figure, finish
 from standby import apart, finalizations, stop_recording
 
-DEFAULT = ["--counters", "default,stalls"]
+DEFAULT = ["--counters", "default"]
 STALLS = ["--counters", "stalls"]
 OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
 LATE_TURNS = 8
+RIVALS = 12
+
+# The section of `--set full` that names the limiting unit.
+LIMITS = ["--section", "SpeedOfLight"]
+
+# `--set full` would take half an hour for a whole step, so it is timed on this many launches.
+TIMED_LAUNCHES = 10
+
 Row = dict[str, Any]
 
 # The parts of the GPU by the starts of their counters' names. All others are in the SMs.
@@ -56,14 +64,11 @@ def misjudged(rig: Rig, source: str) -> tuple[list[str], int]:
     return wrong, len(kernels)
 
 
-def nsight_compute(rig: Rig, command: list[Word], *options: str) -> tuple[list[Row], str]:
-    """Profiles the first launch of each shape, and returns the rows and the program's output."""
+def under_nsight_compute(command: list[Word], log: str, *options: Word) -> list[Word]:
     if not shutil.which("ncu"):
         raise Skipped("ncu is not installed")
-    usual = "--cache-control none --clock-control none --csv --page raw --print-units base --log-file ncu.csv"
-    usual += " --print-kernel-base mangled --filter-mode per-launch-config --launch-count 1"
-    output = rig.run(["ncu", *usual.split(), *options, *command])[0]
-    return read_launches(rig.folder / "ncu.csv"), output
+    usual = "--cache-control none --clock-control none --csv --page raw --print-units base --print-kernel-base mangled"
+    return ["ncu", *usual.split(), "--log-file", log, *options, *command]
 
 
 def read_launches(path: Path) -> list[Row]:
@@ -75,42 +80,47 @@ def part_of(name: str) -> str:
     return next((part for start, part in PARTS.items() if name.startswith(start) or name == part), "SM")
 
 
-def limiting_part(launch: Row) -> str:
-    """The part with the highest value in the breakdowns of Nsight Compute's two throughputs."""
-    loads = {
-        name: float(value.replace(",", ""))
-        for name, value in launch.items()
-        if name.endswith(OF_PEAK) and not name.startswith("gpu__") and "__throughput" not in name
-    }
-    return part_of(max(loads, key=lambda name: loads[name]))
+def number(text: str) -> float:
+    return float(text.replace(",", ""))
+
+
+def limiting_part(launches: list[Row]) -> str:
+    """The busiest part in the breakdowns of Nsight Compute's two throughputs, over the time of all these launches."""
+    names = [name for name in launches[0] if name.endswith(OF_PEAK)]
+    names = [name for name in names if not name.startswith("gpu__") and "__throughput" not in name]
+
+    def busy_time(name: str) -> float:
+        return sum(number(launch[name]) * number(launch["gpu__time_duration.sum"]) for launch in launches)
+
+    return part_of(max(names, key=busy_time))
 
 
 def agreeing(rig: Rig, launches: list[Row]) -> float:
     """The share of the kernel time whose limiting part is the one that Nsight Compute gives for its shape."""
 
     def sizes(text: str) -> tuple[int, ...]:
-        return (*map(int, re.findall(r"\d+", text.replace(",", " ") if "(" in text else text)), 1, 1)[:3]
+        return (*map(int, re.findall(r"\d+", text)), 1, 1)[:3]
 
-    truth = defaultdict(set)
+    truth = defaultdict(list)
     for launch in launches:
-        shape = (launch["Kernel Name"], sizes(launch["Grid Size"]), sizes(launch["Block Size"]))
-        truth[shape].add(limiting_part(launch))
+        truth[launch["Kernel Name"], sizes(launch["Grid Size"]), sizes(launch["Block Size"])].append(launch)
 
     def agrees(row: Row) -> bool:
         grid, block = re.findall(r"(?:grid|block) ([\dx]+)", row["shape"])
-        parts = truth[row["raw_name"], sizes(grid), sizes(block)]
-        return bool(row["limiting_unit"]) and part_of(row["limiting_unit"]) in parts
+        theirs = truth[row["raw_name"], sizes(grid), sizes(block)]
+        return bool(row["limiting_unit"] and theirs) and part_of(row["limiting_unit"]) == limiting_part(theirs)
 
     rows = rig.report("kernels", "--by", "shape")
     return share(rows, [row for row in rows if agrees(row)])
 
 
 def judge(rig: Rig, source: str, command: list[Word], once: list[Word]) -> str:
-    """Records a workload with the default set and stalls, and holds what is said of it against its marks and Nsight Compute."""
+    """Records a workload with the default set, and holds what is said of it against its marks and Nsight Compute."""
     expected = rig.run(command)[0]
     assert rig.run(rig.traced(command, *DEFAULT))[0] == expected
     wrong, count = misjudged(rig, source)
-    agreement = agreeing(rig, nsight_compute(rig, once, "--section", "SpeedOfLight")[0])
+    rig.run(under_nsight_compute(once, "ncu.csv", *LIMITS))
+    agreement = agreeing(rig, read_launches(rig.folder / "ncu.csv"))
     report = f"{count - len(wrong)} of {count} kernels are judged right, and {agreement:.0%} have ncu's limiting unit"
     assert not wrong and agreement > 0.99, f"{report}: {wrong}"
     return report
@@ -134,31 +144,69 @@ def unseen_faults_in_triton(rig: Rig) -> str:
     return judge(rig, source, rig.python(source, 150), rig.python(source, 1))
 
 
+def one_after_another(rig: Rig, commands: dict[str, list[Word]]) -> dict[str, str]:
+    """Gives the output of each run of timed_steps.py. They import side by side, and use the GPU in turn."""
+    running = {name: rig.start([*command, "--after", f"{name}.go"]) for name, command in commands.items()}
+    outputs = {}
+    try:
+        for name, process in running.items():
+            (rig.folder / f"{name}.go").touch()
+            outputs[name] = finish(process)[0]
+            (rig.folder / f"{name}.txt").write_text(outputs[name])
+    finally:
+        for process in running.values():
+            process.terminate()
+    return outputs
+
+
 @check(alone=True)
 def training(rig: Rig) -> str:
-    """Nsight Compute would take half an hour for all sections of a step, so its time is that of fewer."""
-    plain, _ = steps(rig, rig.traced(rig.python("timed_steps.py", "train", 4), "--out", "plain.bin"))
-    times, _ = steps(rig, rig.traced(rig.python("timed_steps.py", "train", 35), *DEFAULT, "--counter-budget", 100))
-    added = sum(times) - sum(plain[:6]) - statistics.median(plain[6:]) * len(times[6:])
+    until_measured = rig.python("timed_steps.py", "train", 3, "--until-quiet")
+    six_steps = rig.python("timed_steps.py", "train", 0)
+    sixth = ["--profile-from-start", "off"]
+    full_set: list[Word] = ["--set", "full", "--launch-count", 1 + TIMED_LAUNCHES]
+    commands = {
+        "limits": under_nsight_compute(six_steps, "limits.csv", *sixth, *LIMITS),
+        "full": under_nsight_compute(six_steps, "full.csv", *sixth, *full_set),
+        "ours": rig.traced(until_measured, *DEFAULT, "--counter-budget", 100),
+    }
+    outputs = one_after_another(rig, commands)
+
+    times = step_times(outputs["ours"])
+    added = sum(times) - min(times) * len(times)
     rows = rig.report("kernels")
+    launches = round(sum(row["count"] for row in rows) / len(times))
+    theirs = step_times(outputs["full"])[5] / TIMED_LAUNCHES * launches
     sampled = share(rows, [row for row in rows if row["stalls"]])
-    options = ["--profile-from-start", "off", "--section", "SpeedOfLight"]
-    agreement = agreeing(rig, nsight_compute(rig, rig.python("timed_steps.py", "train", 0), *options)[0])
-    report = f"ncu's limiting unit for {agreement:.1%} and stalls for {sampled:.1%} of kernel time, in {added:.1f} s"
-    assert agreement >= 0.9 and sampled >= 0.9, report
+    agreement = agreeing(rig, read_launches(rig.folder / "limits.csv"))
+    report = f"ncu's limiting unit for {agreement:.1%} and stalls for {sampled:.1%} of kernel time, in {added:.0f} s"
+    report += f" against {theirs:.0f} s for the {launches} launches of a step"
+    assert agreement >= 0.9 and sampled >= 0.9 and added <= theirs / 10, report
     return report
 
 
 @check(alone=True)
 def cost(rig: Rig) -> str:
+    """The training is bound by the GPU, since the host's speed varies by far more than 2% between processes."""
+
     def round_us(*options: Word) -> float:
         return figure(rig.run(rig.traced(program(rig, "traffic", 1), *options))[0], "us_per_round")
 
     kernels = round_us(*STALLS) / round_us()
-    plain, plain_mib = steps(rig, rig.traced(rig.python("timed_steps.py", "train", 4), "--out", "plain.bin"))
-    times, mib = steps(rig, rig.traced(rig.python("timed_steps.py", "train", 4), *STALLS))
-    step = statistics.median(times[6:]) / statistics.median(plain[6:])
-    added_mib = peak_mib(rig, "trace.bin") - mib - (peak_mib(rig, "plain.bin") - plain_mib)
+    training = rig.python("timed_steps.py", "big_batch", 4)
+    commands = {"plain": rig.traced(training, "--out", "plain.bin"), "stalls": rig.traced(training, *STALLS)}
+    outputs = one_after_another(rig, commands)
+    medians = {name: statistics.median(step_times(output)[6:]) for name, output in outputs.items()}
+    step = medians["stalls"] / medians["plain"]
+
+    def last_mib(trace: str, name: str) -> float:
+        """The GPU's memory beyond PyTorch's in the last steps. A sampler also sees the run before its own."""
+        samples = [sample for sample in rig.report("metrics", trace=trace) if sample["name"] == "gpu0.memory.used"]
+        last_launch_ns = max(row["start_ns"] for row in rig.report("events", trace=trace) if row["kind"] == "kernel")
+        used = [sample["value"] for sample in samples if sample["time_ns"] < last_launch_ns][-1]
+        return float(used / 2**20 - figure(outputs[name], "reserved_mib"))
+
+    added_mib = last_mib("trace.bin", "stalls") - last_mib("plain.bin", "plain")
     rows = rig.report("kernels")
     sampled = share(rows, [row for row in rows if row["stalls"]])
     report = f"kernels {kernels - 1:+.2%}, training {step - 1:+.2%} and {added_mib:.0f} MiB, {sampled:.1%} sampled"
@@ -180,6 +228,25 @@ def results_are_unchanged(rig: Rig) -> str:
                 [node] = [row for row in rig.report("kernels") if row["name"] == "churn<100>"]
                 assert node["stalls"] and node["lines"], node
     return "the same results and numbers of kernels with graphs, threads, a device reset and a kernel that waits"
+
+
+@check(alone=True)
+def processes_that_share_the_gpu(rig: Rig) -> str:
+    """They all reach for the counters at once. Those that do not get them must keep their timelines."""
+    command = program(rig, "threads")
+    expected = rig.run(rig.traced(command, "--out", "plain.bin"))[0]
+    kernels = rig.report("summary", trace="plain.bin")["kernels"]
+    refusals = []
+    for options in [STALLS, DEFAULT]:
+        traces = [f"{rival}.bin" for rival in range(RIVALS)]
+        running = [rig.start(rig.traced(command, "--out", trace, *options)) for trace in traces]
+        outputs = [finish(process) for process in running]
+        assert all(output == expected for output, _ in outputs), outputs
+        counts = [rig.report("summary", trace=trace)["kernels"] for trace in traces]
+        assert counts == [kernels] * RIVALS, f"{options}: {counts} of {kernels} kernels"
+        refusals.append(sum("another tool holds" in said for _, said in outputs))
+    assert 0 < refusals[0] < RIVALS, refusals
+    return f"each of {RIVALS} has all {kernels} kernels, with {refusals} of them refused"
 
 
 @check(alone=True)

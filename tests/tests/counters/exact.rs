@@ -73,9 +73,11 @@ fn passes_are_spread_over_launches_and_each_stall_is_marked() {
     });
     assert_eq!(measured.len(), 4, "two cold passes and two warm ones");
     assert_eq!(trace.count(Kind::Kernel), 41);
-    let stalled = correlations(&trace, Kind::Overhead, |stall| {
+    let mut stalled = correlations(&trace, Kind::Overhead, |stall| {
         stall.op == Overhead::COUNTERS.0
     });
+    assert_eq!(stalled.len(), 5, "the passes, and the start of sampling");
+    stalled.retain(|correlation| measured.contains(correlation));
     assert_eq!(stalled, measured);
     let table = machine.gptui_output("kernels trace.bin");
     assert_has_all(&table, &["85%*", "from 3 measured", "(cold)"]);

@@ -2,6 +2,7 @@
 //! program. Its kernel `total` has real code, whose source is `cubins/sample.cu`.
 
 use harness::{Finished, Machine, Running, assert_has, assert_has_all, wait_until};
+use rustix::fs::FlockOperation;
 use serde_json::{Value, json};
 
 use crate::{counter, machine, named};
@@ -73,13 +74,9 @@ fn every_sample_is_counted_once_and_leads_to_its_line() {
 }
 
 #[test]
-fn passes_and_samples_take_turns() {
+fn the_default_set_takes_turns_between_passes_and_samples() {
     let steps = "kernel=total launch=100 kernel=late launch=1 kernel=total launch=100";
-    let kernels = record(
-        &machine(),
-        "--counters default,stalls --counter-budget 100",
-        steps,
-    );
+    let kernels = record(&machine(), "--counters default --counter-budget 100", steps);
     let total = named(&kernels, "total");
     let late = named(&kernels, "late");
     assert_eq!(counter(total, "dram__bytes_read.sum")["method"], "exact");
@@ -129,8 +126,14 @@ fn a_refusal_has_its_cause_and_remedy_and_leaves_the_timeline() {
     let old_cupti = Machine::with_cupti("11.4");
     for (machine, variable, value, words) in [
         (&machine(), "STAND_IN_COUNTERS_ERROR", "35", "root"),
+        (
+            &machine(),
+            "STAND_IN_COUNTERS_ERROR",
+            "26",
+            "dcgmi profile --pause",
+        ),
         (&old_gpu, "STAND_IN_NVML_CC", "7.0", "starts at 7.5"),
-        (&old_cupti, "STAND_IN_NVML_CC", "8.7", "CUPTI 12.4"),
+        (&old_cupti, "STAND_IN_NVML_CC", "8.7", "CUPTI 12.6"),
     ] {
         let mut sampler =
             machine.sampler("--counters stalls -- stand-in-program launch=9 say=unharmed");
@@ -145,17 +148,48 @@ fn a_refusal_has_its_cause_and_remedy_and_leaves_the_timeline() {
 }
 
 #[test]
-fn the_default_set_keeps_the_timeline_while_another_tool_has_the_counters() {
+fn under_an_untried_driver_stalls_must_be_asked_for_by_name() {
     let machine = machine();
-    for sets in ["default", "default,stalls"] {
+    for (sets, is_sampled) in [("default", false), ("default,stalls", true)] {
         let arguments = format!("--force --counters {sets} -- stand-in-program launch=99");
         let mut sampler = machine.sampler(&arguments);
-        let finished = Finished::successfully(sampler.env("STAND_IN_COUNTERS_ERROR", "26"));
-        assert_has(&finished.stderr, "dcgmi profile --pause");
-        assert_eq!(machine.rows("kernels trace.bin")[0]["count"], 99, "{sets}");
+        Finished::successfully(sampler.env("STAND_IN_DRIVER", "13010"));
+        let kernels = machine.rows("kernels trace.bin");
+        assert_eq!(samples(&kernels[0]) > 0, is_sampled);
+        let summary = machine.gptui_output("summary trace.bin --format json");
+        assert_eq!(summary.contains("--counters default,stalls"), !is_sampled);
     }
+}
+
+#[test]
+fn the_default_set_keeps_the_timeline_while_another_tool_has_the_counters() {
+    let machine = machine();
+    let mut sampler = machine.sampler("--counters default -- stand-in-program launch=99");
+    let finished = Finished::successfully(sampler.env("STAND_IN_COUNTERS_ERROR", "26"));
+    assert_has(&finished.stderr, "dcgmi profile --pause");
+    assert_eq!(machine.rows("kernels trace.bin")[0]["count"], 99);
+}
+
+#[test]
+fn the_counters_are_left_alone_while_another_process_is_taking_them() {
+    let machine = machine();
     let kernels = record(&machine, "--counters default", "launch=99");
-    assert_eq!(kernels[0]["stalls"], Value::Null);
+    assert!(samples(&kernels[0]) > 0);
+    let entries = std::fs::read_dir(machine.path("run")).unwrap();
+    let mut paths = entries.map(|entry| entry.unwrap().path());
+    let lock_path = paths.find(|path| path.to_string_lossy().contains("/counters-"));
+    let lock_file = std::fs::File::create(lock_path.unwrap()).unwrap();
+    rustix::fs::fcntl_lock(&lock_file, FlockOperation::LockExclusive).unwrap();
+
+    for sets in ["default", "stalls"] {
+        let arguments = format!("--force --counters {sets} -- stand-in-program launch=99");
+        let finished = Finished::successfully(&mut machine.sampler(&arguments));
+        assert_has(&finished.stderr, "another process of this program");
+        let kernel = &machine.rows("kernels trace.bin")[0];
+        assert_eq!(kernel["count"], 99);
+        assert_eq!(kernel["stalls"], Value::Null);
+        assert_eq!(kernel["limiting_unit"], Value::Null);
+    }
 }
 
 #[test]
@@ -163,10 +197,10 @@ fn a_timeline_that_ends_with_a_refused_start_says_why() {
     let machine = machine();
     let steps = "call=cuMemAlloc_v2 wait=go launch=9 wait=end";
     let mut sampler = machine.sampler(&format!("--counters stalls -- stand-in-program {steps}"));
-    let sampler = harness::Running::start(sampler.env("STAND_IN_COUNTERS_ERROR", "26"));
+    let sampler = Running::start(sampler.env("STAND_IN_COUNTERS_TAKEN_AT_START", "1"));
     machine.wait_for_events(wire::Kind::Call, 1);
     machine.touch("go");
-    machine.wait_for_note("CUPTI stopped tracing when the sampling of stalls was refused");
+    machine.wait_for_note("CUPTI stopped tracing when the sampling of stalls failed to start");
     machine.touch("end");
     assert_has(&sampler.succeed(), "dcgmi profile --pause");
 }

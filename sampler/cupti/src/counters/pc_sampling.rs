@@ -4,7 +4,9 @@
 //!
 //! - Starting or ending while another thread launches a kernel can hang the program.
 //! - Ending waits for the queued work without a limit, and spoils a graph capture.
-//! - A start that finds the counters taken by another process ends all tracing in this one.
+//! - A start that finds the counters taken by another process makes CUPTI shut itself down, which
+//!   ends all tracing in this one. Asking which counters the GPU has fails too, and does no harm.
+//!   Asking that of a context would wait for the queued work, and spoil a graph capture.
 //! - An exact pass meanwhile crashes, even while sampling is paused.
 //! - A graph gets samples only if sampling was on at its first traced launch. It may be ended and
 //!   started again after that.
@@ -19,6 +21,7 @@ use wire::stalls::StallReason;
 
 use super::library::{Library, invoke};
 use super::refusal::Refusal;
+use super::sampling::availability;
 use crate::driver::{Context, Driver, Gpu};
 use crate::error::Error;
 use crate::version::Release;
@@ -39,8 +42,8 @@ const CONTINUOUS: usize = 1;
 /// The room that CUPTI wants for the name of a reason.
 const REASON_NAME_BYTES: usize = 128;
 
-/// The first release whose records have the size of [`PcRecord`].
-const FIRST_RELEASE: Release = Release(12, 4);
+/// The first release that can be asked for a GPU's counters.
+const FIRST_RELEASE: Release = Release(12, 6);
 
 /// The size of the buffer that the GPU writes to. CUPTI empties it ten times a second, and would
 /// take 512 MB if it were not told.
@@ -200,10 +203,9 @@ impl PcSampler {
         if gpu.compute_capability < [7, 5] {
             return Err(Refusal::GpuWithoutStalls(gpu.compute_capability));
         }
-        if library.can_sleep() {
-            // Sampling wakes the profiler by itself, which could then not be put to sleep.
-            library.wake()?;
-        }
+        library.wake()?;
+        // To describe the counters, CUPTI takes them for a moment.
+        availability(library, &gpu)?;
         // SAFETY: the context is alive.
         unsafe {
             invoke!(

@@ -15,6 +15,10 @@ const OLD_PROFILER_IS_IN_USE: u32 = 36;
 /// CUPTI's error for a failure of which it knows no more.
 const UNKNOWN: u32 = 999;
 
+const HELD_BY_ANOTHER: &str = "another tool holds the GPU's counters: Nsight, DCGM, another \
+    sampler, or another process of this program on the same GPU. Stop it; for DCGM run `dcgmi \
+    profile --pause`";
+
 /// The command that lets every user read counters.
 pub const OPEN_TO_ALL_USERS: &str = "echo options nvidia NVreg_RestrictProfilingToAdminUsers=0 | \
     sudo tee /etc/modprobe.d/gptui.conf && sudo update-initramfs -u && sudo reboot";
@@ -24,6 +28,9 @@ pub const OPEN_TO_ALL_USERS: &str = "echo options nvidia NVreg_RestrictProfiling
 pub enum Refusal {
     #[error("{}", explain(.0, Platform::here()))]
     Call(#[from] Error),
+    /// Another recorded process is taking the counters at this moment.
+    #[error("{HELD_BY_ANOTHER}")]
+    ClaimedByAnother,
     #[error(
         "CUPTI {0}, as in JetPack 4, has no interface for counters that gptui can use, exact or \
         sampled. The timeline, occupancy and sensors work. A Xavier gets exact counters with \
@@ -41,7 +48,7 @@ pub enum Refusal {
     )]
     NoSampling(Release),
     #[error(
-        "that needs CUPTI 12.4 (JetPack 6.1) or newer, and this is {0}. \
+        "that needs CUPTI 12.6 (JetPack 6.1) or newer, and this is {0}. \
         Name a newer one with --cupti"
     )]
     CuptiWithoutStalls(Release),
@@ -82,8 +89,13 @@ impl Refusal {
             Refusal::Call(Error {
                 code: HARDWARE_BUSY,
                 ..
-            })
+            }) | Refusal::ClaimedByAnother
         )
+    }
+
+    /// Whether CUPTI has shut itself down over this, so that it traces nothing more.
+    pub fn ends_tracing(&self) -> bool {
+        matches!(self, Refusal::Call(error) if error.call == "cuptiPCSamplingStart")
     }
 }
 
@@ -141,12 +153,7 @@ fn explain(error: &Error, platform: Platform) -> String {
                 or allow all users: `{OPEN_TO_ALL_USERS}`"
             )
         }
-        (HARDWARE_BUSY, _) => {
-            "another tool holds the GPU's counters: Nsight, DCGM, another sampler, or another \
-            process of this program on the same GPU. Stop it; for DCGM \
-            run `dcgmi profile --pause`"
-                .into()
-        }
+        (HARDWARE_BUSY, _) => HELD_BY_ANOTHER.into(),
         (OLD_PROFILER_IS_IN_USE, _) => {
             "the program uses CUPTI's event interface, which excludes counters. \
             Turn its profiler off"

@@ -254,7 +254,7 @@ impl Sampler {
 }
 
 /// NVIDIA's description of the counters that this GPU really has.
-fn availability(library: Library, gpu: &Gpu) -> Result<Vec<u8>, Error> {
+pub(super) fn availability(library: Library, gpu: &Gpu) -> Result<Vec<u8>, Error> {
     // SAFETY: the buffer is null, which asks for the size, or has `capacity` bytes.
     fetch(|buffer, capacity| unsafe {
         invoke!(library, cuptiPmSamplingGetCounterAvailability {

@@ -37,7 +37,7 @@ impl Driver {
     }
 
     /// The GPU of the current context.
-    pub(crate) fn current_gpu(self) -> Result<Gpu, DriverError> {
+    pub fn current_gpu(self) -> Result<Gpu, DriverError> {
         let mut ordinal = 0;
         // SAFETY: the type is that of cuda.h.
         unsafe { call!(self, cuCtxGetDevice(&mut ordinal => *mut c_int)) }?;

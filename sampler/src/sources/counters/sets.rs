@@ -33,7 +33,7 @@ struct FollowUp {
     signs: &'static [(&'static str, u8)],
 }
 
-const FOLLOW_UPS: [FollowUp; 2] = [
+const FOLLOW_UPS: [FollowUp; 3] = [
     FollowUp {
         set: "banks",
         signs: &[("l1tex__data_pipe_lsu_wavefronts%", 20)],
@@ -44,6 +44,11 @@ const FOLLOW_UPS: [FollowUp; 2] = [
             ("l1tex__data_pipe_lsu_wavefronts%", 20),
             ("lts__xbar2lts_cycles_active%", 15),
         ],
+    },
+    // Of this set, the first passes lack only the address pipe.
+    FollowUp {
+        set: "compute",
+        signs: &[("sm__issue_active%", 30)],
     },
 ];
 
@@ -59,8 +64,7 @@ pub const SETS: [Set; 13] = [
             l1tex__data_pipe_lsu_wavefronts.sum sm__pipe_fma_cycles_active% \
             sm__pipe_alu_cycles_active% sm__inst_executed_pipe_xu% lts__d_sectors% \
             lts__xbar2lts_cycles_active% lts__lts2xbar_cycles_active% lts__t_tag_requests% \
-            sm__pipe_fp64_cycles_active% +sm__inst_executed_pipe_lsu% \
-            +sm__inst_executed_pipe_adu%",
+            sm__pipe_fp64_cycles_active% +sm__inst_executed_pipe_lsu%",
         sampled: "sm__cycles_active% sm__inst_executed.sum|sm__inst_executed_realtime.sum \
             sm__inst_executed%|sm__inst_executed_realtime% \
             sm__pipe_tensor_cycles_active_realtime% sm__warps_active_realtime% \
@@ -88,7 +92,7 @@ pub const SETS: [Set; 13] = [
         exact: "sm__inst_executed.sum sm__issue_active% sm__pipe_tensor_cycles_active% \
             sm__pipe_alu_cycles_active% sm__pipe_fma_cycles_active% \
             sm__pipe_fp64_cycles_active% +sm__inst_executed_pipe_xu% \
-            +sm__inst_executed_pipe_lsu%",
+            +sm__inst_executed_pipe_lsu% sm__inst_executed_pipe_adu%",
         sampled: "sm__cycles_active% sm__inst_executed.sum|sm__inst_executed_realtime.sum \
             sm__inst_executed%|sm__inst_executed_realtime% \
             sm__pipe_tensor_cycles_active_realtime%",
@@ -211,8 +215,8 @@ pub fn wanted(words: &[String], mode: Mode) -> Result<Wanted> {
     let mut stalls = StallSampling::Off;
     if mode == Mode::Exact && words.iter().any(|word| word == DEFAULT) {
         triggers = complete_default(&mut requests);
+        stalls = StallSampling::WhereSafe;
     }
-    // They can cost the timeline its kernels, so no other set brings them along.
     if words.iter().any(|word| word == STALLS) {
         stalls = StallSampling::On;
     }

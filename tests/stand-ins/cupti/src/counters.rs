@@ -419,7 +419,6 @@ functions! {
         cuptiRangeProfilerCounterDataImageInitialize,
         cuptiPmSamplingStop,
         cuptiPmSamplingDisable,
-        cuptiPmSamplingGetCounterAvailability,
         cuptiPmSamplingCounterDataImageInitialize,
         cuptiProfilerHostGetMetricProperties,
         cuptiProfilerCounterDataImageCalculateScratchBufferSize,

@@ -14,7 +14,8 @@ const KERNEL_WITH_CODE: &CStr = c"total";
 
 const INVALID_OPERATION: u32 = 7;
 
-/// Only the start of sampling finds that another tool has the counters, and all tracing ends there.
+/// If the start of sampling finds that another tool has the counters, all tracing ends there. With
+/// `STAND_IN_COUNTERS_TAKEN_AT_START`, no call before the start has found that.
 const HARDWARE_BUSY: u32 = 26;
 
 /// The reasons by their index. Totals and subsets stand among them.
@@ -182,8 +183,15 @@ functions! {
             }
         }
     }
+    [cuptiPmSamplingGetCounterAvailability](image_bytes @ 1, image @ 2) {
+        if *image != 0 {
+            return counters::claim_counters();
+        }
+        *image_bytes = 8;
+    }
     [cuptiPCSamplingStart]() {
-        if counters::claim_counters() == HARDWARE_BUSY {
+        let is_taken_just_now = std::env::var_os("STAND_IN_COUNTERS_TAKEN_AT_START").is_some();
+        if is_taken_just_now || counters::claim_counters() == HARDWARE_BUSY {
             let mut tracing = crate::tracing();
             tracing.kinds.clear();
             tracing.calls.clear();

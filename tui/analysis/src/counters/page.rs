@@ -68,7 +68,7 @@ pub fn lay_out(title: &str, usage: &Usage, files: &SourceFiles, columns: usize) 
     }
     if profile.is_unasked() {
         page.paragraph(
-            "Record with --counters default,stalls to learn what limits it, and on which line.",
+            "Record with --counters default to learn what limits it, and on which line.",
             Emphasis::Plain,
         );
     }

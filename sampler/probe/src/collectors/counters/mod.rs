@@ -13,6 +13,7 @@
 //! entrance to start it, and it ends as CUPTI is taken out.
 
 mod budget;
+mod claim;
 mod gate;
 mod jobs;
 mod launches;
@@ -29,12 +30,12 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use cupti::Tracing;
 use cupti::clock::monotonic_ns;
 use cupti::counters::{Library, PcSampler, Refusal, Subscription, Topics};
 use cupti::driver::Driver;
 use cupti::records::Work;
 use cupti::records::kernel::Kernel;
+use cupti::{Release, Tracing};
 use wire::ThreadId;
 use wire::codes::Level;
 use wire::counters::{CounterTrigger, MAX_COUNTERS, Policy, StallSampling};
@@ -62,6 +63,13 @@ const STOP_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// How long the end of a recording waits at each step for the last samples of stalls.
 const LAST_SAMPLES_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// The newest driver under which kernels are known to be traced while stalls are sampled, which is
+/// 580. From 590 on, CUPTI has been reported to hold their records back.
+const NEWEST_SAFE_DRIVER: Release = Release(13, 0);
+
+const UNTRIED_DRIVER: &str = "under this driver that may cost the timeline its kernels, so the \
+    default set leaves them out. To try it, use --counters default,stalls";
 
 const TOO_LATE_FOR_STALLS: &str = "CUDA had started before CUPTI was loaded, and here sampling \
     could not be ended safely. Start the program under the sampler";
@@ -163,9 +171,9 @@ impl CounterCollector {
         self.shared.stalls.end();
     }
 
-    /// Whether sampling has found the counters taken in this recording. CUPTI 13.0 then stops tracing.
-    pub fn was_sampling_refused(&self) -> bool {
-        self.shared.stalls.has_met_other_tool()
+    /// Whether a start of sampling has failed in a way that makes CUPTI stop tracing.
+    pub fn has_sampling_ended_tracing(&self) -> bool {
+        self.shared.stalls.has_ended_tracing()
     }
 
     /// Stops for good, since another profiler has taken CUPTI over.
@@ -187,17 +195,22 @@ impl CounterCollector {
 
     /// Says whether stalls are to be sampled, and tells the user if they cannot be.
     fn admits_stalls(&self, tracing: &Tracing, stalls: StallSampling, can_end: bool) -> bool {
-        if stalls == StallSampling::Off {
-            return false;
-        }
+        let level = match stalls {
+            StallSampling::Off => return false,
+            StallSampling::WhereSafe => Level::INFO,
+            StallSampling::On => Level::WARNING,
+        };
+        let driver = Driver::loaded().and_then(Driver::release);
         let reason = if let Err(refusal) = PcSampler::check_release(tracing.cupti.release) {
             refusal.to_string()
+        } else if stalls == StallSampling::WhereSafe && driver > Some(NEWEST_SAFE_DRIVER) {
+            UNTRIED_DRIVER.to_owned()
         } else if !can_end {
             TOO_LATE_FOR_STALLS.to_owned()
         } else {
             return true;
         };
-        self.shared.stalls.warn(Level::WARNING, &reason);
+        self.shared.stalls.warn(level, &reason);
         false
     }
 

@@ -12,6 +12,7 @@ use cupti::driver::{Context, Driver, DriverError};
 use rustc_hash::FxHashMap;
 use wire::CounterId;
 
+use super::claim::while_claimed;
 use super::jobs::{Job, Request, WorkerHandle};
 use super::pass::{GroupValues, Outcome, PartialGroup, PassId, Ticket, Wishes};
 use super::shared::SharedCounters;
@@ -54,7 +55,6 @@ pub fn spawn(
             wishes,
             profilers: FxHashMap::default(),
             pass: None,
-            are_counters_taken: false,
         };
         match worker.serve(&requests) {
             Ending::Stop => {
@@ -84,8 +84,6 @@ struct Worker {
     wishes: Wishes,
     profilers: FxHashMap<Context, Profiler>,
     pass: Option<RunningPass>,
-    /// Whether the latest attempt at a pass found that another tool has the counters.
-    are_counters_taken: bool,
 }
 
 struct RunningPass {
@@ -188,10 +186,6 @@ impl Worker {
     }
 
     fn start_sampling(&mut self, context: Context) {
-        // A refused pass does no harm, whereas a refused start of sampling ends the tracing.
-        if self.are_counters_taken {
-            return self.change_turns(|turns| turns.try_again_later(monotonic_ns()));
-        }
         if !self.is_sampling() {
             self.sleep();
         }
@@ -270,8 +264,17 @@ impl Worker {
             try_within(cuda, context, || cuda.load_kernel(function));
         }
 
-        let outcome = cuda.within(context, || self.start_profiler(context, &mut ticket));
-        self.are_counters_taken = outcome.as_ref().is_err_and(Refusal::may_pass);
+        let has_counters = self
+            .profilers
+            .get(&context)
+            .is_some_and(Profiler::holds_counters);
+        let outcome = cuda.within(context, || {
+            if has_counters {
+                self.start_profiler(context, &mut ticket)
+            } else {
+                while_claimed(cuda, || self.start_profiler(context, &mut ticket))
+            }
+        });
         match outcome {
             Ok(id) => {
                 self.pass = Some(RunningPass {

@@ -52,9 +52,9 @@ const TAKEN_OVER: &str = "a profiler inside the program, such as torch.profiler,
     so its kernels are missing from here on. Turn that profiler off to record them; ranges and \
     sensors go on";
 
-const ENDED_BY_REFUSAL: &str = "CUPTI stopped tracing when the sampling of stalls was refused, so its \
-    kernels are missing from here on. While another tool holds the GPU's counters, record without \
-    stalls";
+const ENDED_BY_REFUSAL: &str = "CUPTI stopped tracing when the sampling of stalls failed to start, \
+    so its kernels are missing from here on. Another tool may have taken the GPU's counters at that \
+    very moment. Stop that tool, and record again";
 
 const CUDA_BEFORE_SAMPLER: &str = "it started CUDA while the sampler was stopped or busy, so its \
     kernels are missing until the sampler answered";
@@ -222,7 +222,7 @@ impl GpuCollector {
     /// Leaves CUPTI to the profiler that has taken it over. It is not touched from here on, as
     /// flushing or disabling would disturb that profiler.
     fn yield_cupti(&self, tracing: &Tracing, unseen: Range<u64>) {
-        let reason = if self.counters.was_sampling_refused() {
+        let reason = if self.counters.has_sampling_ended_tracing() {
             ENDED_BY_REFUSAL
         } else {
             TAKEN_OVER

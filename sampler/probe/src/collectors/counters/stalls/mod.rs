@@ -22,6 +22,7 @@ use wire::codes::Level;
 
 use self::modules::Modules;
 use self::tally::Tally;
+use super::claim::while_claimed;
 use crate::cubin;
 use crate::outbox::{Message, Outbox};
 use crate::system::lock;
@@ -40,7 +41,7 @@ pub struct StallSampler {
     library: Mutex<Option<Library>>,
     modules: Mutex<Modules>,
     last_warning: Mutex<String>,
-    has_met_other_tool: AtomicBool,
+    has_ended_tracing: AtomicBool,
 }
 
 struct Recording {
@@ -58,14 +59,14 @@ impl StallSampler {
             library: Mutex::default(),
             modules: Mutex::default(),
             last_warning: Mutex::default(),
-            has_met_other_tool: AtomicBool::new(false),
+            has_ended_tracing: AtomicBool::new(false),
         }
     }
 
     /// Counts samples from now on. Those that CUPTI still has from before are thrown away.
     pub fn begin_recording(&self, library: Library) {
         self.read();
-        self.has_met_other_tool.store(false, Relaxed);
+        self.has_ended_tracing.store(false, Relaxed);
         let now = monotonic_ns();
         *lock(&self.library) = Some(library);
         *lock(&self.recording) = Some(Recording {
@@ -95,9 +96,9 @@ impl StallSampler {
         }
     }
 
-    /// Whether the latest start failed because another tool had the counters.
-    pub fn has_met_other_tool(&self) -> bool {
-        self.has_met_other_tool.load(Relaxed)
+    /// Whether a start has failed in a way that makes CUPTI stop tracing.
+    pub fn has_ended_tracing(&self) -> bool {
+        self.has_ended_tracing.load(Relaxed)
     }
 
     /// The contexts that are being sampled.
@@ -116,13 +117,12 @@ impl StallSampler {
             .find(|sampler| sampler.context == context);
         let outcome = match known {
             Some(sampler) => sampler.resume().map_err(Refusal::from),
-            None => {
-                PcSampler::start(library, driver, context).map(|sampler| samplers.push(sampler))
-            }
+            None => while_claimed(driver, || PcSampler::start(library, driver, context))
+                .map(|sampler| samplers.push(sampler)),
         };
-        self.has_met_other_tool
-            .store(outcome.as_ref().is_err_and(Refusal::may_pass), Relaxed);
         if let Err(refusal) = &outcome {
+            self.has_ended_tracing
+                .fetch_or(refusal.ends_tracing(), Relaxed);
             if samplers.is_empty() {
                 library.sleep();
             }
