@@ -56,7 +56,10 @@ impl Holdings {
             .iter_mut()
             .filter(|holder| holder.stack != DefinitionId::NONE);
         for holder in with_stacks.skip(max_stacks) {
-            holder.owner = Owner::OTHERS;
+            // A reserve is not in use, and must not become so.
+            if holder.owner != Owner::RESERVE {
+                holder.owner = Owner::OTHERS;
+            }
             holder.stack = DefinitionId::NONE;
         }
         self.holders = by_key(&self.holders).into_values().collect();
