@@ -7,7 +7,9 @@ use std::sync::LazyLock;
 
 use regex_lite::{Captures, Match, Regex};
 
-use crate::names::{HIDDEN, is_bare_name, is_secret, reads_as_words};
+use crate::generated::{is_in_key, looks_generated};
+use crate::names::{HIDDEN, is_bare_name, is_public, is_secret, reads_as_words};
+use crate::programs;
 
 macro_rules! regex {
     ($pattern:literal) => {
@@ -81,6 +83,8 @@ struct OpenOption {
     name: String,
     /// Whether the next word is sure to be the option's value.
     is_sure: bool,
+    /// The option by which the command's program takes its password, until it has had that.
+    password_option: Option<&'static str>,
 }
 
 impl OpenOption {
@@ -90,6 +94,16 @@ impl OpenOption {
             && (self.is_sure || could_be_key(word))
     }
 
+    /// Where in `word` the program's password begins, if it is there.
+    fn password_start(&self, word: &str) -> Option<usize> {
+        let option = self.password_option?;
+        if self.name == option {
+            return (!word.starts_with('-')).then_some(0);
+        }
+        let is_joined = word.len() > option.len() && word.starts_with(option);
+        is_joined.then_some(option.len())
+    }
+
     /// Moves past a word that was a secret value. The option stays open, as it may take a list.
     fn pass_secret(&mut self) {
         self.is_sure = self.name.ends_with("keys") || self.name.ends_with("tokens");
@@ -97,6 +111,7 @@ impl OpenOption {
 
     /// Moves past any other word, which may itself be an option or the name of a secret.
     fn pass(&mut self, word: String) {
+        self.password_option = programs::password_option(&word).or(self.password_option);
         self.is_sure = word.starts_with('-') && !word.contains(['=', ' ']);
         if self.is_sure || is_bare_name(&word) {
             self.name = word;
@@ -117,7 +132,7 @@ fn hide_in_script(script: &str, depth: usize, found: &mut Vec<String>) -> String
     for word in WORD.find_iter(script) {
         let separator = &script[copied..word.start()];
         if separator.contains([';', '|', '&']) {
-            option.name.clear();
+            option = OpenOption::default();
         }
         hidden += separator;
         hidden += &hide_in_quoted_word(word.as_str(), &mut option, depth, found);
@@ -140,7 +155,10 @@ fn hide_in_quoted_word(
     }
 
     let hidden;
-    if option.takes_as_secret(&word) {
+    if let Some(start) = option.password_start(&word) {
+        hidden = word[..start].to_owned() + &hide_whole(&word[start..], found);
+        *option = OpenOption::default();
+    } else if option.takes_as_secret(&word) {
         hidden = hide_whole(&word, found);
         option.pass_secret();
     } else {
@@ -171,7 +189,8 @@ fn hide_in_word(option: &str, word: &str, depth: usize, found: &mut Vec<String>)
     }
 
     let mut hidden = word.to_owned();
-    if word.contains(char::is_whitespace) {
+    let has_words = word.contains(char::is_whitespace);
+    if has_words {
         hidden = hide_in_script(word, depth + 1, found);
     }
     hidden = hide_inner_settings(&hidden, found);
@@ -183,6 +202,33 @@ fn hide_in_word(option: &str, word: &str, depth: usize, found: &mut Vec<String>)
         &MARKED_KEY,
     ] {
         hidden = hide_matches(pattern, &hidden, found);
+    }
+    if has_words || is_public(option) {
+        return hidden;
+    }
+    let values = hidden.split_inclusive([',', '"', '\'']);
+    values
+        .map(|value| hide_generated_keys(value, found))
+        .collect()
+}
+
+/// Hides what looks random in one value. A file's path stays, since caches name their folders by
+/// hashes, but the path of a web address is the whole key of a webhook.
+fn hide_generated_keys(value: &str, found: &mut Vec<String>) -> String {
+    if value.contains('/') && !value.starts_with("http") {
+        return value.to_owned();
+    }
+    let mut hidden = String::new();
+    let mut previous = "";
+    for piece in value.split_inclusive(|character| !is_in_key(character)) {
+        let key = piece.trim_end_matches(|character| !is_in_key(character));
+        if looks_generated(key) && !is_public(previous) {
+            hidden += &hide_whole(key, found);
+            hidden += &piece[key.len()..];
+        } else {
+            hidden += piece;
+        }
+        previous = key;
     }
     hidden
 }
@@ -323,6 +369,49 @@ mod tests {
         for (given, expected) in cases {
             assert_eq!(hide(given), expected);
             assert_eq!(hide(expected), expected);
+        }
+    }
+
+    #[test]
+    fn a_programs_password_option_and_a_random_key_need_no_telling_name() {
+        let cases = [
+            ("mysql -u me -phunter2 db", "mysql -u me -p*** db"),
+            (
+                "/usr/bin/sshpass -p hunter2 ssh -p 22 node",
+                "/usr/bin/sshpass -p *** ssh -p 22 node",
+            ),
+            (
+                "sh -c 'redis-cli -p 6379 -a hunter2 ping; ls -a b'",
+                "sh -c 'redis-cli -p 6379 -a *** ping; ls -a b'",
+            ),
+            ("docker login -u me -p hunter2", "docker login -u me -p ***"),
+            (
+                "wandb login 0123456789abcdef0123456789abcdef01234567",
+                "wandb login ***",
+            ),
+            ("x --notify=aB3dE9fG-h1Jk7LmN0pQr5StUv2Wx", "x --notify=***"),
+            (
+                "x https://chat.example/services/T01/B02/q7RtZ2mKx9LwP4vNc8YbH3sD",
+                "x https://chat.example/services/T01/B02/***",
+            ),
+        ];
+        for (given, expected) in cases {
+            assert_eq!(hide(given), expected);
+            assert_eq!(hide(expected), expected);
+        }
+    }
+
+    #[test]
+    fn long_names_and_public_hashes_stay() {
+        let hash = "5d41402abc4b2a76b9719d911017c5925d41402a";
+        for line in [
+            "train --model Qwen2ForSequenceClassification AutoModelForCausalLM".to_owned(),
+            "train resnet50_bs32_lr3e4_fp16_v2 Meta-Llama-3-8B-Instruct".to_owned(),
+            format!("serve /cache/snapshots/{hash}/model --revision {hash} --run-id={hash}"),
+            format!("docker run -p 80:80 image@sha256:{hash}"),
+            "mysql -p -h db; mkdir -p out".to_owned(),
+        ] {
+            assert_eq!(hide(&line), line);
         }
     }
 

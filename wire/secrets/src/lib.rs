@@ -6,8 +6,10 @@
 
 mod command;
 mod filter;
+mod generated;
 mod known;
 mod names;
+mod programs;
 
 pub use command::hide;
 pub use filter::Filter;

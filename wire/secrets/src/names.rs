@@ -69,6 +69,11 @@ const DESCRIPTIONS: &[&str] = &[
     "length", "size", "count", "limit", "budget", "dim", "ids", "stdin",
 ];
 
+/// Last words which say that a value is public, however random it looks.
+const IDENTIFIERS: &[&str] = &[
+    "revision", "rev", "commit", "sha", "md", "hash", "digest", "checksum", "id", "uuid",
+];
+
 /// Whether `value`, given to an option or variable of this name, is a secret.
 pub fn is_secret(name: &str, value: &str) -> bool {
     let words = words(name);
@@ -113,6 +118,14 @@ pub fn is_bare_name(word: &str) -> bool {
         && words(word)
             .last()
             .is_some_and(|last| is_in(LAST_WORDS, last) || is_in(PASSWORDS, last))
+}
+
+/// Whether a name says that its value identifies or describes something, as `--revision` and
+/// `sha256` do.
+pub fn is_public(name: &str) -> bool {
+    words(name)
+        .last()
+        .is_some_and(|last| is_in(IDENTIFIERS, last) || is_in(DESCRIPTIONS, last))
 }
 
 fn is_in(list: &[&str], word: &str) -> bool {
