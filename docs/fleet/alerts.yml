@@ -47,6 +47,17 @@ groups:
         annotations:
           summary: "The records of a process on {{ $labels.instance }} are over five minutes behind. A kernel may never end, as when a collective has lost a rank."
 
+      - alert: GpuNotRecorded
+        # A process is there, and neither its work nor its gap has grown. Turns get rarer and end as CUPTI leaks.
+        expr: |
+          changes(gptui_gpu_present_gap_seconds[30m]) == 0 and rate(gptui_gpu_busy_seconds_total[30m]) == 0
+            unless on (instance) gptui_accounting_lag_seconds > 300
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The process on GPU {{ $labels.gpu }} of {{ $labels.instance }} is no longer being recorded, so the other alerts cannot fire. If it has had too many turns, restart it."
+
       - alert: GpuThrottled
         expr: avg_over_time(gptui_gpu_throttled{reason!="power_cap"}[10m]) > 0.5
         labels:

@@ -67,6 +67,25 @@ tests:
             exp_annotations:
               summary: "A process that used GPU 0 of a is still there, and gives it no work."
 
+  # A process that is left out of the turns has neither work nor a growing gap. One that only waits has the gap.
+  - interval: 1m
+    input_series:
+      - series: 'gptui_gpu_present_gap_seconds{instance="a", gpu="0"}'
+        values: 0+0x90
+      - series: 'gptui_gpu_busy_seconds_total{instance="a", gpu="0"}'
+        values: 0+1x10 10+0x79
+      - series: 'gptui_gpu_present_gap_seconds{instance="b", gpu="0"}'
+        values: 0+1x90
+      - series: 'gptui_gpu_busy_seconds_total{instance="b", gpu="0"}'
+        values: 7+0x90
+    alert_rule_test:
+      - eval_time: 80m
+        alertname: GpuNotRecorded
+        exp_alerts:
+          - exp_labels: {instance: a, gpu: "0", severity: warning}
+            exp_annotations:
+              summary: "The process on GPU 0 of a is no longer being recorded, so the other alerts cannot fire. If it has had too many turns, restart it."
+
   # The counters are always a little behind, and a busy GPU is usually at its power cap.
   - interval: 1m
     input_series:

@@ -28,6 +28,7 @@ use std::time::{Duration, Instant};
 pub use boards::Chip;
 pub use file_log::FileLog;
 pub use node::{Node, identify};
+pub use nvml::REPEATED_FOR_MIG;
 pub use output::Output;
 use pool::Pool;
 pub use publisher::NEEDS_ROOT;

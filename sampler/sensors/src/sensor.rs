@@ -99,6 +99,7 @@ impl<'a> Poll<'a> {
         for alias in &series.aliases {
             let aliased = Series {
                 name: alias.clone(),
+                source: series.alias_source.unwrap_or(&series.source).to_owned(),
                 ..series.clone()
             };
             self.publisher.record(&aliased, self.period, lanes);

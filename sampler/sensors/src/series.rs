@@ -36,6 +36,8 @@ pub struct Series {
     pub name: String,
     /// Further names under which the same readings are recorded.
     pub aliases: Vec<String>,
+    /// The source that the aliases give, if not the same.
+    pub alias_source: Option<&'static str>,
     pub unit: Unit,
     /// The file or library that the readings come from.
     pub source: String,
@@ -49,6 +51,7 @@ impl Series {
         Series {
             name: name.into(),
             aliases: Vec::new(),
+            alias_source: None,
             unit,
             source: source.into(),
             scope: Scope::SINGLE,

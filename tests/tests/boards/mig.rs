@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use harness::{Finished, Machine, Running, assert_has_all};
+use harness::{Finished, Machine, Running, assert_has_all, wait_for};
 use recordings::{Decoded, records_of};
 use wire::Kind;
 
@@ -70,6 +70,23 @@ fn two_instances_keep_their_kernels_apart_and_do_not_pass_for_two_cards() {
             "gpu1.clock 1980 MHz",
         ],
     );
+}
+
+#[test]
+fn prometheus_has_the_cards_power_once_and_its_clock_for_each_instance() {
+    let machine = Machine::default();
+    let mut sampler = machine.sampler("--prometheus gptui.prom -- stand-in-program wait=done");
+    let sampler = Running::start(sampler.env("STAND_IN_NVML_MIG", "0,2"));
+    machine.wait_for_samples(&["gpu1.power"]);
+    machine.wait_for_file("gptui.prom");
+    let page = wait_for("the readings", || {
+        let page = machine.read_text("gptui.prom");
+        let has_both = page.matches("gptui_gpu_clock_hertz{").count() == 2;
+        (has_both && page.contains("gptui_gpu_power_watts{")).then_some(page)
+    });
+    machine.touch("done");
+    sampler.succeed();
+    assert_eq!(page.matches("gptui_gpu_power_watts{").count(), 1, "{page}");
 }
 
 /// CUPTI before 11.6 knows only the card's UUID.

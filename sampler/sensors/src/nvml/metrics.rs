@@ -172,6 +172,7 @@ impl GpuReader {
             .iter()
             .map(|id| format!("gpu{id}.{name}"))
             .collect();
+        series.alias_source = Some(super::REPEATED_FOR_MIG);
         Some(series)
     }
 

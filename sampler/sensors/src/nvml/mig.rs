@@ -13,6 +13,9 @@ use super::metrics::GpuReader;
 use crate::output::Output;
 use crate::sensor::Poll;
 
+/// The source of a card's metrics in each of its instances but the first.
+pub const REPEATED_FOR_MIG: &str = "NVML, for the whole card, as in its first MIG instance";
+
 /// The metrics that an instance shares with its card. NVML has no load under MIG.
 const CARD_METRICS: &[&str] = &[
     "clock",

@@ -15,6 +15,7 @@ use wire::{DeviceId, record};
 
 use self::card::{Card, describe};
 use self::metrics::GpuReader;
+pub use self::mig::REPEATED_FOR_MIG;
 use crate::boards::Chip;
 use crate::output::Output;
 use crate::power_gate::PowerGate;

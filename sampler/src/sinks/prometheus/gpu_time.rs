@@ -1,5 +1,7 @@
 //! Divides one GPU's time, from its first work to its latest, as the viewer's summary does.
 
+use std::collections::VecDeque;
+
 use rustc_hash::FxHashMap;
 use wire::measure::{Busy, Cause, Disturbances, LaunchedGap, Span};
 use wire::{DeviceId, Kind, ProcessId};
@@ -41,18 +43,48 @@ pub struct Circumstances {
     pub stalls: FxHashMap<ThreadKey, Vec<Span>>,
 }
 
+/// The idle time of some gaps, by cause.
+#[derive(Clone, Copy)]
+struct IdleTime {
+    /// From the first gap to the last.
+    span: Span,
+    by_cause: [u64; Cause::ALL.len()],
+}
+
+/// What all work of one launch has in common.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct LaunchId {
+    process: ProcessId,
+    correlation: u32,
+}
+
 pub struct GpuTime {
     busy: Busy,
     /// The union of the work that is not collective.
     computing: Busy,
     /// The time by cause. That between turns is left out.
     by_cause: [u64; Cause::ALL.len()],
+    /// The gaps since the last [`confirm`](Self::confirm).
+    latest: Option<IdleTime>,
+    /// Earlier gaps, in order, that unreported work may yet turn out to have filled.
+    unconfirmed: VecDeque<IdleTime>,
+    /// The launch of the work that has ended last.
+    last_launch: Option<LaunchId>,
     /// The time before this has been counted as unknown, if no work covers it.
     given_up_ns: u64,
     kernels: u64,
     present_gap_ns: u64,
     /// The processes that have worked here and not ended.
     users: Vec<ProcessId>,
+}
+
+impl LaunchId {
+    fn of(work: &Work) -> Self {
+        LaunchId {
+            process: work.process,
+            correlation: work.event.correlation,
+        }
+    }
 }
 
 impl GpuTime {
@@ -62,6 +94,9 @@ impl GpuTime {
             busy,
             computing: busy,
             by_cause: Default::default(),
+            latest: None,
+            unconfirmed: VecDeque::new(),
+            last_launch: None,
             given_up_ns: 0,
             kernels: 0,
             present_gap_ns: 0,
@@ -93,17 +128,23 @@ impl GpuTime {
         if !gap.is_empty() {
             self.add_gap(gap, work, circumstances);
         }
+        if work.event.end >= self.busy.until() {
+            self.last_launch = Some(LaunchId::of(work));
+        }
     }
 
     fn add_gap(&mut self, span: Span, work: &Work, circumstances: &Circumstances) {
         let Some(launch) = work.launch else {
             return self.add_unknown(span, circumstances);
         };
+        // Any node of a graph may follow one that runs on the host.
+        let is_in_graph = (work.event.kind == Kind::Kernel && work.event.value > 0)
+            || self.last_launch == Some(LaunchId::of(work));
         let gap = LaunchedGap {
             span,
             returned: launch.span.end,
             work_start: span.end,
-            is_held_back: launch.is_held_back,
+            is_held_back: launch.is_held_back || is_in_graph,
         };
         let pauses = &circumstances.pauses;
         let earlier_pauses = &pauses[..pauses.partition_point(|pause| pause.start < span.end)];
@@ -123,8 +164,37 @@ impl GpuTime {
             if cause == Cause::Unknown {
                 self.add_unknown(piece, circumstances);
             } else {
-                self.by_cause[cause as usize] += piece.duration();
+                let latest = self.latest.get_or_insert(IdleTime {
+                    span: piece,
+                    by_cause: Default::default(),
+                });
+                latest.span.end = piece.end;
+                latest.by_cause[cause as usize] += piece.duration();
             }
+        });
+    }
+
+    /// Counts the gaps that end by `sure_ns`, before which no more unreported work can be found.
+    pub fn confirm(&mut self, sure_ns: u64) {
+        self.unconfirmed.extend(self.latest.take());
+        while let Some(&idle) = self.unconfirmed.front()
+            && idle.span.end <= sure_ns
+        {
+            self.unconfirmed.pop_front();
+            for (sum, ns) in self.by_cause.iter_mut().zip(idle.by_cause) {
+                *sum += ns;
+            }
+        }
+    }
+
+    /// Counts the unconfirmed gaps around `unreported` work as unknown.
+    pub fn doubt(&mut self, unreported: Span) {
+        self.unconfirmed.retain(|idle| {
+            let is_doubtful = !idle.span.clip(unreported).is_empty();
+            if is_doubtful {
+                self.by_cause[Cause::Unknown as usize] += idle.by_cause.iter().sum::<u64>();
+            }
+            !is_doubtful
         });
     }
 

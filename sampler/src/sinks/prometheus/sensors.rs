@@ -42,7 +42,9 @@ pub struct Sensors {
 
 impl Sensors {
     pub fn describe(&mut self, metric: &Metric<String>) {
-        if metric.scope != Scope::SINGLE {
+        // Watts get added up, so a card's must be there only once.
+        let is_repeated_power = metric.unit == "W" && metric.source == sensors::REPEATED_FOR_MIG;
+        if metric.scope != Scope::SINGLE || is_repeated_power {
             return;
         }
         // A sensor that is found again may have a new id, and must not be listed twice.

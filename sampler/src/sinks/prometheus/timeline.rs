@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use loops::{Act, Deed, NameId, Owner, StackId, UNKNOWN_THREAD};
-use wire::codes::Overhead;
+use wire::codes::{HoleCause, Overhead};
 use wire::measure::{Coverage, Span};
 use wire::{Batch, DeviceId, Event, Kind, Metadata, ProcessId, Record};
 
@@ -21,7 +21,7 @@ use super::step_times::StepTimes;
 const SETTLING_NS: u64 = 2_000_000_000;
 
 /// With this much work waiting, the older half is settled at once. Gaps in it for which records
-/// may still come are unknown.
+/// may still come are unknown, and the sums of the others wait for the usual time.
 const MAX_WAITING: usize = 1 << 19;
 
 /// The most holes and stalls that are kept for gaps which have not ended. Beyond that, those gaps
@@ -104,6 +104,12 @@ impl Timeline {
             }
         } else if let Record::ProcessEnd(end) = record {
             self.coverage.forget_process(end.process);
+        } else if let Record::Hole(hole) = record
+            && hole.cause == HoleCause::UNREPORTED
+        {
+            for gpu in self.gpus.values_mut() {
+                gpu.doubt(Span::new(hole.start_ns, hole.end_ns));
+            }
         }
     }
 
@@ -159,19 +165,27 @@ impl Timeline {
 
     /// Counts the time that has become settled.
     pub fn advance(&mut self, kernels: &Kernels) {
+        self.arrange();
+        self.settle(self.sure_ns(), kernels);
+    }
+
+    /// The time before which nothing more can come.
+    fn sure_ns(&self) -> u64 {
         let processes = self
             .coverage
             .unfinished()
             .map(|(_, complete_ns)| complete_ns);
         let complete_ns = processes.fold(self.node_ns, u64::min);
-        self.arrange();
-        self.settle(complete_ns.saturating_sub(SETTLING_NS), kernels);
+        complete_ns.saturating_sub(SETTLING_NS)
     }
 
     /// Counts all the rest, when nothing more will come.
     pub fn finish(&mut self, kernels: &Kernels) {
         self.arrange();
         self.count_work_before(wire::limits::TIME_NS);
+        for gpu in self.gpus.values_mut() {
+            gpu.confirm(u64::MAX);
+        }
         let holes = self.coverage.holes();
         self.steps.finish(holes, kernels);
     }
@@ -194,7 +208,9 @@ impl Timeline {
 
         let unfinished = self.coverage.unfinished();
         let live: Vec<ProcessId> = unfinished.map(|(process, _)| process).collect();
+        let sure_ns = self.sure_ns();
         for gpu in self.gpus.values_mut() {
+            gpu.confirm(sure_ns);
             gpu.pass(newly, &self.circumstances, &live);
         }
         self.steps

@@ -1,7 +1,6 @@
 //! What only a long recording shows: time is counted as it settles, in bounded memory.
 
 use wire::DefinitionId;
-use wire::codes::HoleCause;
 use wire::record::{Checkpoint, Header, Hole, Name, Process, Shape};
 
 use super::*;
@@ -223,4 +222,41 @@ fn work_that_no_checkpoint_follows_is_settled_in_bounded_memory_with_unknown_gap
     assert!(run.timeline.waiting.len() < MAX_WAITING / 2);
     assert_eq!(run.value(HOST_TIME), Some(0.0));
     assert_eq!(run.value("gpu_unknown_seconds_total"), Some(20.97152));
+}
+
+#[test]
+fn a_late_hole_is_not_idle_even_among_more_work_than_can_wait() {
+    const LAST_NS: u64 = 1500 * MS;
+    for has_hole in [false, true] {
+        let mut run = Run::new(0);
+        run.complete_to(2 * SECOND);
+        run.launch(0, MS);
+        run.launch(0, SECOND);
+        for _ in 0..MAX_WAITING {
+            run.push(Kind::Kernel, FIRST_SHAPE, SECOND + 25_000, LAST_NS);
+        }
+        run.complete_to(2 * SECOND);
+        assert!(run.timeline.settled_ns() > SECOND);
+        if has_hole {
+            run.hole(PROCESS, HoleCause::UNREPORTED, 2 * MS, SECOND);
+        }
+        run.complete_to(10 * SECOND);
+
+        let host = if has_hole { 0.0 } else { 0.998975 };
+        let unknown = if has_hole { 0.99898 } else { 0.0 };
+        assert_eq!(run.value(HOST_TIME), Some(host));
+        assert_eq!(run.value("gpu_unknown_seconds_total"), Some(unknown));
+    }
+}
+
+#[test]
+fn a_long_gap_inside_a_graph_is_unknown() {
+    let mut run = Run::new(0);
+    run.launch(0, MS - 25_000);
+    run.push(Kind::Memset, 0, MS + 2000, 2 * MS);
+    run.push(Kind::Memset, 0, 7 * MS, 8 * MS);
+    run.complete_to(10 * SECOND);
+    let queued = r#"gpu_idle_seconds_total{gpu="0",cause="launch"}"#;
+    assert_eq!(run.value(queued), Some(0.000002));
+    assert_eq!(run.value("gpu_unknown_seconds_total"), Some(0.005));
 }
