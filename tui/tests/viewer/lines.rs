@@ -524,3 +524,33 @@ mod library {
         assert_eq!(time.unattributed_ns, 0);
     }
 }
+
+#[test]
+fn a_program_that_is_installed_has_own_code_and_a_librarys_thread_has_none() {
+    let script = python("/venv/bin/serve", 1, "<module>");
+    let runpy = python("/usr/lib/python3.12/runpy.py", 2, "_run_module_as_main");
+    let thread = python("/usr/lib/python3.12/threading.py", 3, "Thread._bootstrap");
+    let server = python("/venv/lib/site-packages/uvicorn/main.py", 4, "run");
+    let program = python("/venv/lib/site-packages/detector/net.py", 5, "infer");
+    let uncommon = python("/venv/lib/site-packages/rare/ops.py", 6, "pool");
+    let torch = python("/venv/lib/site-packages/torch/functional.py", 7, "conv");
+    let own_script = python("/app/bin/train", 8, "<module>");
+    let system_script = python("/usr/local/lib/robot/main.py", 9, "<module>");
+    let beside_it = python("/usr/local/lib/robot/eyes.py", 10, "look");
+    for (stack, expected_line) in [
+        (vec![system_script, beside_it, uncommon, torch], 10),
+        (vec![script, program, torch], 5),
+        (vec![script, server, program, uncommon, torch], 5),
+        (vec![runpy, program, uncommon], 5),
+        (vec![thread, program, torch], 5),
+        (vec![thread, program, uncommon], 6),
+        (vec![script, server, torch], 7),
+        (vec![own_script, uncommon, torch], 8),
+    ] {
+        let mut run = Run::new();
+        run.at(&stack);
+        run.kernel("conv", MS);
+        let rows = run.finish().rows("kernels");
+        assert_eq!(rows[0]["location"]["line"], expected_line, "{stack:?}");
+    }
+}

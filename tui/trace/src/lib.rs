@@ -67,7 +67,7 @@ pub use store::UNREAD;
 pub use store::facts::{Facts, Health, KernelKey, MissingParts, SiteKey, Window};
 pub use store::feed::Error;
 pub use store::memory::{MemoryHistory, MemoryKey, MemoryTable};
-pub use store::names::{Names, Stack, StackEntry, is_pageable_copy};
+pub use store::names::{Names, Stack, StackEntry, is_common_package, is_pageable_copy};
 pub use store::plan::TileSize;
 pub use store::turns::Turns;
 pub use sums::distribution::{Distribution, DurationCount};

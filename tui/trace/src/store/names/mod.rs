@@ -1,6 +1,7 @@
 //! Gives each distinct text one number, whatever ids the stream used for it.
 
 mod definitions;
+mod installed;
 mod own_code;
 mod shapes;
 mod short;
@@ -23,6 +24,7 @@ use wire::stack::HostActivity;
 use wire::{DefinitionId, Event, Kind, Label};
 
 pub(crate) use definitions::Definitions;
+pub use installed::is_common_package;
 use loops::MAX_VARIANTS;
 pub(crate) use loops::without_numbers;
 pub(crate) use shapes::NO_SHAPE;

@@ -108,7 +108,7 @@ fn contains_any(path: &str, parts: &[&str]) -> bool {
     parts.iter().any(|part| path.contains(part))
 }
 
-fn is_in_standard_library(path: &str) -> bool {
+pub(super) fn is_in_standard_library(path: &str) -> bool {
     contains_any(path, &["/lib/python3", "/lib64/python3"])
 }
 

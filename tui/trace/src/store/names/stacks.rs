@@ -7,8 +7,8 @@ use wire::DefinitionId;
 use wire::stack::{Entry, EntryKind};
 
 use super::definitions::{Definitions, StackDefinition};
-use super::own_code;
 use super::short::Parsed;
+use super::{installed, own_code};
 use crate::ids::{LocationId, MAX_STACK_ID, StackId};
 
 const PAGE_STACKS: usize = 256;
@@ -44,7 +44,7 @@ pub struct StackEntry {
     /// The function, demangled. It may be empty.
     pub function: Arc<str>,
     /// Whether this is the user's own code: it has a line, and is not of the standard library, an
-    /// installed package, a system's or compiler's header, or generated.
+    /// installed library, a system's or compiler's header, or generated.
     pub is_own: bool,
 }
 
@@ -272,8 +272,7 @@ impl Stacks {
     }
 
     fn resolve(&mut self, stack: &[Entry<DefinitionId>], names: &Definitions) -> Option<Stack> {
-        let mut entries = Vec::with_capacity(stack.len());
-        let mut ids = Vec::with_capacity(stack.len());
+        let mut resolved = Vec::with_capacity(stack.len());
         let mut traits = Traits::default();
         for (index, entry) in stack.iter().enumerate() {
             let function = self.text(entry.function, names);
@@ -289,8 +288,24 @@ impl Stacks {
                 _ => false,
             };
             traits.add(function.traits);
+            resolved.push(StackEntry {
+                kind: entry.kind,
+                file: file.raw,
+                line: entry.line,
+                function: if entry.kind == EntryKind::NATIVE {
+                    function.demangled
+                } else {
+                    function.raw
+                },
+                is_own,
+            });
+        }
+        installed::mark_own_entries(&mut resolved);
 
-            let shared = self.share(*entry, function, file, is_own);
+        let mut entries = Vec::with_capacity(stack.len());
+        let mut ids = Vec::with_capacity(stack.len());
+        for (&entry, resolved) in stack.iter().zip(resolved) {
+            let shared = self.share(entry, resolved);
             entries.push(shared.entry.clone());
             ids.push(shared.id);
         }
@@ -308,32 +323,20 @@ impl Stacks {
         })
     }
 
-    fn share(
-        &mut self,
-        entry: Entry<DefinitionId>,
-        function: Text,
-        file: Text,
-        is_own: bool,
-    ) -> &SharedEntry {
-        let id = LocationId(self.entries.len() as u32);
+    fn share(&mut self, entry: Entry<DefinitionId>, resolved: StackEntry) -> &SharedEntry {
+        let is_own = resolved.is_own;
         let key = EntryKey { entry, is_own };
-        self.entries.entry(key).or_insert_with(|| {
-            let entry = StackEntry {
-                kind: entry.kind,
-                file: file.raw,
-                line: entry.line,
-                function: if entry.kind == EntryKind::NATIVE {
-                    function.demangled
-                } else {
-                    function.raw
-                },
-                is_own,
-            };
-            SharedEntry {
-                entry: Arc::new(entry),
-                id,
-            }
-        })
+        if !self.entries.contains_key(&key) {
+            // A line that is the user's in only some stacks is still one location.
+            let twin = self.entries.get(&EntryKey {
+                entry,
+                is_own: !is_own,
+            });
+            let id = twin.map_or(LocationId(self.entries.len() as u32), |twin| twin.id);
+            let entry = Arc::new(resolved);
+            self.entries.insert(key, SharedEntry { entry, id });
+        }
+        &self.entries[&key]
     }
 
     fn text(&mut self, id: DefinitionId, names: &Definitions) -> Text {

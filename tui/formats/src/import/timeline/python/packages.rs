@@ -22,24 +22,11 @@ const STANDARD_MODULES: &str = "\
     typing unittest urllib uuid warnings weakref webbrowser wsgiref xml xmlrpc zipapp zipfile \
     zipimport zoneinfo";
 
-/// Packages that are usual in a PyTorch program. Any other counts as the user's code.
-const PACKAGES: &str = "\
-    IPython PIL _pytest absl accelerate aiohttp albumentations anyio apex attr bitsandbytes \
-    click coverage cupy cv2 debugpy deepspeed diffusers einops fastapi filelock flash_attn \
-    flashinfer fsspec functorch google grpc h5py httpx huggingface_hub hydra ipykernel jinja2 \
-    kornia lightning lightning_fabric lightning_utilities matplotlib megatron mpmath networkx \
-    numba numpy nvidia nvtx omegaconf onnxruntime optree packaging pandas peft pluggy psutil \
-    pyarrow pydantic pytorch_lightning ray requests safetensors scipy sglang sklearn starlette \
-    sympy tensorboard tensordict tensorrt tensorrt_llm timm tokenizers torch torch_geometric \
-    torchao torchaudio torchdata torchmetrics torchrec torchvision tornado tqdm traitlets \
-    transformer_engine transformers triton trl typing_extensions ultralytics urllib3 uvicorn \
-    uvloop vllm wandb webdataset xformers yaml zmq";
-
 /// If the path is a library's, this gives it under a folder that says so.
 pub fn library_path(path: &str) -> Option<String> {
     let first_name = path.split(['/', '\\']).next().unwrap_or(path);
     let module = first_name.strip_suffix(".py").unwrap_or(first_name);
-    if PACKAGES.split(' ').any(|name| name == module) {
+    if trace::is_common_package(module) {
         Some(format!("site-packages/{path}"))
     } else if STANDARD_MODULES.split(' ').any(|name| name == module) {
         Some(format!("lib/python3/{path}"))
