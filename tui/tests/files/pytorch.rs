@@ -154,20 +154,40 @@ fn a_python_thread_without_a_pid_is_no_process() {
 }
 
 #[test]
-fn a_kernel_that_covers_later_ones_of_its_stream_gets_a_warning() {
-    for (fifth_us, is_overlong) in [(1_600_000, true), (1_950, false)] {
+fn a_kernel_that_covers_later_ones_of_its_stream_is_left_out_and_its_time_is_unknown() {
+    let summary_with = |fifth_us| {
         let mut profile = Profile::default();
         for index in 0..10 {
             let duration = if index == 4 { fifth_us } else { 900 };
             profile.kernel("attention", MAIN_THREAD, index * 1000, duration);
         }
-        let notes = report("summary", &profile.text())["notes"].to_string();
-        assert_eq!(notes.contains("of its own stream"), is_overlong, "{notes}");
-        assert_eq!(
-            notes.contains("1.600000 s at 0.004010 s covers 5 later"),
-            is_overlong
-        );
+        report("summary", &profile.text())
+    };
+    let summary = summary_with(1_600_000);
+    let notes = summary["notes"].to_string();
+    assert!(notes.contains("1.600000 s covers later kernels"), "{notes}");
+    assert_eq!(summary["kernels"], 9);
+    assert_eq!(summary["lost_events"], 1);
+    assert_eq!(summary["duration_ns"], 9_910_000);
+    assert_eq!(summary["devices"][0]["busy_ns"], 8_100_000);
+    assert_eq!(summary["devices"][0]["unknown_ns"], 1_000_000);
+
+    // A dependent launch may end before the kernel that it follows.
+    let overlapping = summary_with(1_950);
+    assert_eq!(overlapping["kernels"], 10);
+    assert!(!overlapping["notes"].to_string().contains("stream"));
+}
+
+#[test]
+fn kernels_of_streams_that_a_file_lists_as_one_are_all_kept() {
+    let mut profile = Profile::default();
+    for index in 0..50 {
+        let duration = if index % 5 == 0 { 4900 } else { 900 };
+        profile.kernel("attention", MAIN_THREAD, index * 1000, duration);
     }
+    let summary = report("summary", &profile.text());
+    assert_eq!(summary["kernels"], 50);
+    assert!(summary["notes"].to_string().contains("or GPUs as one"));
 }
 
 #[test]

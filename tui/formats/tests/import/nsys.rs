@@ -149,6 +149,25 @@ fn ranks_that_each_call_their_gpu_0_get_their_own_devices() {
 }
 
 #[test]
+fn an_old_export_warns_if_processes_may_mean_different_gpus_by_one_number() {
+    for (second_device, gpus, warns) in [
+        (0, "(0), (1)", true),
+        (1, "(0), (1)", false),
+        (0, "(0)", false),
+    ] {
+        let imported = import(database(&format!(
+            "CREATE TABLE StringIds (id, value);
+             CREATE TABLE CUPTI_ACTIVITY_KIND_MEMSET (start, end, deviceId, globalPid);
+             INSERT INTO CUPTI_ACTIVITY_KIND_MEMSET VALUES
+                 (1, 5, 0, 10 << 24), (2, 6, {second_device}, 11 << 24);
+             CREATE TABLE TARGET_INFO_GPU (id);
+             INSERT INTO TARGET_INFO_GPU VALUES {gpus}"
+        )));
+        assert_eq!(imported.says("Several processes have work on GPU 0"), warns);
+    }
+}
+
+#[test]
 fn annotations_from_an_nvtxt_file_are_imported_and_unknown_types_are_named() {
     let imported = import(database(
         "CREATE TABLE StringIds (id, value);

@@ -385,11 +385,6 @@ fn warn_of_doubts(
     }
     let shared = owners_by_row.iter().position(|owners| owners.len() > 1);
     if let Some(row) = shared {
-        let text = format!(
-            "Several processes have work on GPU {}. If they are ranks that each give their own GPU \
-             that number, the file cannot tell those apart. Open each rank's own file.",
-            devices[row]
-        );
-        timeline.note(Level::WARNING, text);
+        timeline.warn_of_shared_number(devices[row]);
     }
 }

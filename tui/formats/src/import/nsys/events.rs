@@ -59,7 +59,7 @@ struct DomainKey {
 pub struct EventReader<'a> {
     database: &'a Database,
     timeline: &'a mut Timeline,
-    device_ids: DeviceIds,
+    device_ids: &'a mut DeviceIds,
     progress: &'a Progress,
     rows_read: u64,
     total_rows: u64,
@@ -69,7 +69,7 @@ impl<'a> EventReader<'a> {
     pub fn new(
         database: &'a Database,
         timeline: &'a mut Timeline,
-        device_ids: DeviceIds,
+        device_ids: &'a mut DeviceIds,
         progress: &'a Progress,
     ) -> Result<Self, Error> {
         let mut total_rows = 0;

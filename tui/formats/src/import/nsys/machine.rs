@@ -29,6 +29,10 @@ const MAX_WARNINGS: usize = 8;
 #[derive(Default)]
 pub struct DeviceIds {
     known: BTreeMap<CudaDevice, DeviceId>,
+    /// The first process to use each of CUDA's numbers that the export does not translate.
+    first_users: BTreeMap<DeviceId, u32>,
+    /// Such a number that several processes use.
+    ambiguous: Option<DeviceId>,
 }
 
 /// A GPU as one process numbers it.
@@ -40,11 +44,29 @@ struct CudaDevice {
 
 impl DeviceIds {
     /// The machine's number for the GPU, or CUDA's if the export does not list it.
-    pub fn get(&self, pid: u32, cuda_id: i64) -> DeviceId {
-        self.known
-            .get(&CudaDevice { pid, cuda_id })
-            .copied()
-            .unwrap_or(DeviceId(cuda_id as u16))
+    pub fn get(&mut self, pid: u32, cuda_id: i64) -> DeviceId {
+        if let Some(&known) = self.known.get(&CudaDevice { pid, cuda_id }) {
+            return known;
+        }
+        let id = DeviceId(cuda_id as u16);
+        if *self.first_users.entry(id).or_insert(pid) != pid {
+            self.ambiguous = Some(id);
+        }
+        id
+    }
+
+    /// Warns if what the events show as one GPU may be several. Call it after the last event.
+    pub fn warn_if_ambiguous(
+        &self,
+        database: &Database,
+        timeline: &mut Timeline,
+    ) -> Result<(), Error> {
+        if let Some(id) = self.ambiguous
+            && database.count_rows(GPUS)? != 1
+        {
+            timeline.warn_of_shared_number(id);
+        }
+        Ok(())
     }
 }
 

@@ -29,8 +29,9 @@ pub fn read(path: &Path, progress: &Progress) -> Result<Timeline, Error> {
 
     let advice = "nsys records it with `--trace cuda,nvtx`, if the program exits normally.";
     let mut timeline = Timeline::new("Nsight Systems", advice);
-    let device_ids = machine::describe_devices(&database, &mut timeline)?;
-    EventReader::new(&database, &mut timeline, device_ids, progress)?.read_all()?;
+    let mut device_ids = machine::describe_devices(&database, &mut timeline)?;
+    EventReader::new(&database, &mut timeline, &mut device_ids, progress)?.read_all()?;
+    device_ids.warn_if_ambiguous(&database, &mut timeline)?;
     machine::describe_run(&database, &mut timeline)?;
     note_unread_tables(&database, &mut timeline)?;
     Ok(timeline)

@@ -12,6 +12,7 @@ use wire::{DeviceId, Kind, ProcessId, ThreadId};
 use super::event::{SourceSpan, StagedEvent};
 use super::launches::CallStarts;
 use super::misplaced::MisplacedWork;
+use super::overlong::QueuedKernel;
 use super::python::{FunctionRun, Role};
 use super::sorter::Sorter;
 use super::text_store::TextStore;
@@ -61,8 +62,9 @@ pub struct Timeline {
     /// The time that the source covers, without its GPU work, whose times may yet turn out to be
     /// wrong.
     pub(super) span: Option<SourceSpan>,
-    /// The end of the last GPU work, if there is any.
+    /// The end of the last GPU work, if there is any. `queued_kernels` count once they are checked.
     pub(super) last_work_end: Option<i64>,
+    pub(super) queued_kernels: Sorter<QueuedKernel>,
     pub call_starts: CallStarts,
     pub(super) events: Sorter<StagedEvent>,
     pub(super) event_count: u64,
@@ -174,6 +176,15 @@ impl Timeline {
         });
     }
 
+    /// Warns that the processes which use a GPU's number may each mean another GPU by it.
+    pub fn warn_of_shared_number(&mut self, device: DeviceId) {
+        let text = format!(
+            "Several processes have work on GPU {device}. If they are ranks that each give their \
+             own GPU that number, the file cannot tell those apart. Open each rank's own file."
+        );
+        self.note(Level::WARNING, text);
+    }
+
     /// Says that the source was recording throughout `span`, events or not.
     pub fn cover(&mut self, span: SourceSpan) {
         self.span = Some(self.span.map_or(span, |known| known.join(span)));
@@ -199,7 +210,9 @@ impl Timeline {
             }
             return Ok(());
         }
-        if is_work {
+        if let Some(kernel) = QueuedKernel::of(&event) {
+            self.queued_kernels.push(kernel)?;
+        } else if is_work {
             self.last_work_end = self.last_work_end.max(Some(event.end));
         } else {
             self.cover(SourceSpan::between(event.start, event.end));

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use trace::ThreadKey;
-use wire::codes::{Level, Overhead};
+use wire::codes::{HoleCause, Level, Overhead};
 use wire::measure::{Span, Unreported};
 use wire::record::{Checkpoint, Device, End, Header, Hole, Process, ProcessEnd, Thread};
 use wire::{Kind, ProcessId, ThreadId};
@@ -24,8 +24,9 @@ const FLUSH_EVENTS: u64 = 1 << 16;
 impl Timeline {
     pub fn write(mut self, out: &mut dyn Write, progress: &Progress) -> Result<(), Error> {
         self.call_starts.sort();
+        let overlong = self.find_overlong_kernels()?;
         let mut events = std::mem::take(&mut self.events).sorted()?;
-        let mut next = self.next_usable_event(&mut events)?;
+        let mut next = self.next_usable_event(&mut events, &overlong)?;
         // Only now is it known where the GPU work with usable times begins.
         if let Some(first) = next {
             let last_work_end = self.last_work_end.unwrap_or(first.start);
@@ -46,23 +47,40 @@ impl Timeline {
                 progress.set(written, writer.timeline.event_count);
                 writer.flush_up_to(event.start)?;
             }
-            next = writer.timeline.next_usable_event(&mut events)?;
+            next = writer.timeline.next_usable_event(&mut events, &overlong)?;
         }
         writer.finish()?;
         progress.set(1, 1);
         Ok(())
     }
 
-    /// Passes over, and counts, GPU work that lies well before its own call.
+    /// Finds the kernels with wrong durations, and marks the time in which they ran as unknown.
+    fn find_overlong_kernels(&mut self) -> Result<OverlongKernels, Error> {
+        let kernels = std::mem::take(&mut self.queued_kernels);
+        let found = OverlongKernels::find(kernels, &self.call_starts)?;
+        for (kernel, span) in found.left_out() {
+            self.add_hole(kernel.process(), span, HoleCause::UNTIMED, 1);
+        }
+        self.last_work_end = self.last_work_end.max(found.last_end);
+        for warning in found.warnings() {
+            self.note(Level::WARNING, warning);
+        }
+        Ok(found)
+    }
+
+    /// Passes over `overlong` kernels, and over GPU work that lies well before its own call, which
+    /// it counts.
     fn next_usable_event(
         &mut self,
         events: &mut Sorted<StagedEvent>,
+        overlong: &OverlongKernels,
     ) -> Result<Option<StagedEvent>, Error> {
         while let Some(event) = events.next()? {
-            if !event.kind.is_gpu_work() || !self.call_starts.is_well_before_its_call(&event) {
+            if event.kind.is_gpu_work() && self.call_starts.is_well_before_its_call(&event) {
+                self.leave_out_misplaced(&event);
+            } else if !overlong.is_left_out(&event) {
                 return Ok(Some(event));
             }
-            self.leave_out_misplaced(&event);
         }
         Ok(None)
     }
@@ -127,7 +145,6 @@ struct TimelineWriter<'a> {
     writer: TraceWriter<'a>,
     event_writer: EventWriter,
     unreported_work: UnreportedWork,
-    overlong_kernels: OverlongKernels,
     /// The Python functions of the source, if it has any.
     python: Option<Replay>,
 }
@@ -160,7 +177,6 @@ impl<'a> TimelineWriter<'a> {
             writer,
             event_writer,
             unreported_work,
-            overlong_kernels: OverlongKernels::default(),
         })
     }
 
@@ -261,7 +277,6 @@ impl<'a> TimelineWriter<'a> {
         self.event_writer.write(staged, event, &mut self.writer)?;
         self.unreported_work
             .add(staged.process, &event, self.event_writer.call_role(staged)?);
-        self.overlong_kernels.add(staged.process, &event);
         if staged.process != ProcessId::NODE {
             let misplaced_work = &mut self.timeline.process_mut(staged.process).misplaced_work;
             if let Some(hole) = misplaced_work.follow(staged.process, &event) {
@@ -331,9 +346,6 @@ impl<'a> TimelineWriter<'a> {
         self.finish_host_samples(self.time.last)?;
         if self.python.as_ref().is_some_and(Replay::was_given_up) {
             self.warn(python::GIVEN_UP_WARNING);
-        }
-        if let Some(warning) = self.overlong_kernels.warning() {
-            self.warn(&warning);
         }
         self.write_losses();
         self.write_checkpoints(self.time.last);
