@@ -7,8 +7,13 @@ use std::sync::atomic::{Ordering, fence};
 
 use crate::layout::{Layout, Place, gil};
 use crate::memory::{Direct, Memory, WORD};
+use crate::relocation::{ProgramMark, Relocation};
 use crate::symbols::Symbols;
 use crate::{system, validate};
+
+/// The runtime's pointer to its main interpreter is among this many of its first words. Every
+/// release's runtime is larger.
+const RUNTIME_HEAD_WORDS: usize = 160;
 
 /// The CPython of this process. It need not be running: it may start later, or have ended.
 #[derive(Debug)]
@@ -21,6 +26,15 @@ pub struct Interpreter {
     own_state: extern "C" fn() -> usize,
     main_state: extern "C" fn() -> usize,
     globals: Globals,
+    /// This is set only in the copy that a [`ThreadReader`](crate::ThreadReader) keeps of a process
+    /// which is no fork. All addresses are then that process's.
+    elsewhere: Option<Elsewhere>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Elsewhere {
+    main_state: usize,
+    mark: ProgramMark,
 }
 
 /// How a release exports its global state.
@@ -115,7 +129,52 @@ impl Interpreter {
             // SAFETY: both return a pointer from a global variable.
             main_state: unsafe { symbols.getter(main_state) }?,
             globals: Globals::find(symbols, minor)?,
+            elsewhere: None,
         })
+    }
+
+    /// The same interpreter as another process has it, whose `memory` this is. There is none before
+    /// that has started, or with 3.6.
+    pub(crate) fn in_process(&self, pid: u32, memory: &mut impl Memory) -> Option<Interpreter> {
+        let Globals::Runtime {
+            address,
+            is_finalizing,
+        } = self.globals
+        else {
+            return None;
+        };
+        let own_main = self.main_state()?;
+        // SAFETY: only the start of the runtime is read, which is static.
+        let mut own_memory = unsafe { Direct::new() };
+        let mut head = (0..RUNTIME_HEAD_WORDS).map(|index| address + index * WORD);
+        let pointer = head.find(|&at| own_memory.word(at) == Some(own_main))?;
+
+        let relocation = Relocation::find(pid, self.code_type, memory)?;
+        let main_state = memory.word(relocation.apply(pointer))?;
+        (main_state != 0).then_some(Interpreter {
+            code_type: relocation.apply(self.code_type),
+            globals: Globals::Runtime {
+                address: relocation.apply(address),
+                is_finalizing,
+            },
+            elsewhere: Some(Elsewhere {
+                main_state,
+                mark: relocation.mark,
+            }),
+            ..*self
+        })
+    }
+
+    /// Whether `memory` is that of the program whose addresses these are, or of a fork of it. After
+    /// `exec`, another Python could have other code there.
+    pub(crate) fn runs_in(&self, memory: &mut impl Memory) -> bool {
+        let mark = match (self.elsewhere, system::program_mark()) {
+            (Some(elsewhere), _) => Some(elsewhere.mark),
+            (None, 0) => None,
+            // SAFETY: the random bytes last as long as the program.
+            (None, bytes) => ProgramMark::read(bytes, &mut unsafe { Direct::new() }),
+        };
+        mark.is_some_and(|mark| memory.word(mark.address) == Some(mark.word))
     }
 
     /// Whether a thread that is blocked in `futex(address)` waits for the GIL, in this process or a
@@ -134,6 +193,9 @@ impl Interpreter {
 
     /// The address of the main interpreter's state, while there is one.
     pub(crate) fn main_state(&self) -> Option<usize> {
+        if let Some(elsewhere) = self.elsewhere {
+            return Some(elsewhere.main_state);
+        }
         Some((self.main_state)()).filter(|&state| state != 0)
     }
 
@@ -191,6 +253,9 @@ impl Interpreter {
 
     /// This process's GIL, read without a system call.
     pub(crate) fn own_gil(&self) -> Option<Gil> {
+        if self.elsewhere.is_some() {
+            return None;
+        }
         // SAFETY: the GIL is static in every release. From 3.12 on it lies in the main
         // interpreter's state, which is part of the runtime by then.
         self.read_gil(&mut unsafe { Direct::new() })

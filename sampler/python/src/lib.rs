@@ -14,6 +14,7 @@ mod layout;
 mod lines;
 mod memory;
 mod own;
+mod relocation;
 mod snapshot;
 mod symbols;
 mod system;

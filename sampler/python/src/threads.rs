@@ -1,7 +1,9 @@
-//! The stacks of other threads, in this process or in a forked child.
+//! The stacks of other threads, in this process or in a worker.
 
 mod list;
 mod stack;
+
+use std::sync::Arc;
 
 use local::cpu_time;
 use rustc_hash::FxHashMap;
@@ -28,6 +30,8 @@ pub struct PythonThread {
 /// Reads the threads of one process's main interpreter, without stopping them.
 pub struct ThreadReader {
     pid: u32,
+    /// The process's interpreter, if that is not at the addresses of ours.
+    relocated: Option<Arc<Interpreter>>,
     /// Whether a thread's CPU time shows if it has run. Only a process's own threads have such clocks.
     has_clocks: bool,
     list_memory: Snapshot,
@@ -57,15 +61,25 @@ pub(crate) struct TimedThread {
 }
 
 impl ThreadReader {
-    /// `pid` is this process, or a child that it forked after it had loaded Python.
+    /// `pid` is this process, or a child that it forked after it had loaded Python. Any other needs
+    /// [`relocate`](Self::relocate).
     pub fn new(pid: u32) -> ThreadReader {
         ThreadReader {
             pid,
+            relocated: None,
             has_clocks: pid == std::process::id() && cpu_time::is_exact(),
             list_memory: Snapshot::new(pid),
             stacks: StackReader::new(pid),
             threads: FxHashMap::default(),
         }
+    }
+
+    /// Looks for `interpreter` in a process that has started it anew. Returns whether it was found.
+    pub fn relocate(&mut self, interpreter: &Interpreter) -> bool {
+        let mut memory = Snapshot::new(self.pid);
+        let relocated = interpreter.in_process(self.pid, &mut memory.view(0));
+        self.relocated = relocated.map(Arc::new);
+        self.relocated.is_some()
     }
 
     /// All threads. There are none if the process has ended, has called `exec` or may not be read.
@@ -93,6 +107,8 @@ impl ThreadReader {
         interpreter: &Interpreter,
         wanted: &dyn Fn(&PythonThread) -> bool,
     ) -> Vec<TimedThread> {
+        let relocated = self.relocated.clone();
+        let interpreter = relocated.as_deref().unwrap_or(interpreter);
         self.list_memory.retake(1);
         let Some(list) = ThreadList::read(interpreter, &mut self.list_memory.view(0)) else {
             self.threads.clear();

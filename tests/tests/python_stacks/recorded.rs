@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use harness::{Finished, Machine, assert_has};
+use harness::{Finished, Machine, Running, assert_has};
 use recordings::Decoded;
 use serde::Deserialize;
 use wire::Kind;
+use wire::stack::HostActivity;
 
 use crate::interpreters::{Python, source};
 
@@ -79,4 +80,26 @@ fn a_free_threaded_interpreter_is_recorded_with_a_note() {
     assert!(recorded.names(Kind::Kernel).len() > 4000);
     let mut entries = recorded.events.iter().flat_map(|event| &event.stack);
     assert!(entries.all(|entry| !entry.file.ends_with(".py")));
+}
+
+#[test]
+fn a_worker_is_sampled_with_its_stack_however_it_was_started() {
+    // Python 3.6 has no runtime in which to find another process's interpreter.
+    for python in Python::all_readable().filter(|python| !python.folder.ends_with("3.6")) {
+        for method in ["fork", "spawn", "forkserver"] {
+            println!("{python:?} {method}");
+            let machine = Machine::default();
+            let mut sampler = machine.sampler("--");
+            sampler.arg(python.program()).arg("-B");
+            let sampler = Running::start(sampler.arg(source("workers.py")).arg(method));
+            machine.wait_for_trace("trace.bin", |trace| {
+                trace.of_kind(Kind::HostSample).iter().any(|sample| {
+                    HostActivity::from_op(sample.event.op).is_in_worker
+                        && sample.stack.iter().any(|entry| entry.function == "augment")
+                })
+            });
+            machine.touch("end");
+            sampler.succeed();
+        }
+    }
 }

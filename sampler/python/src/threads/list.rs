@@ -1,9 +1,7 @@
 //! The list of an interpreter's threads, and what they share.
-#![allow(unsafe_code)]
 
 use crate::interpreter::{Gil, Interpreter};
-use crate::memory::{Direct, Memory, WORD};
-use crate::system;
+use crate::memory::Memory;
 
 /// Older threads than this many are not read. The limit also ends a torn list that loops.
 const MAX_THREADS: usize = 2048;
@@ -22,7 +20,7 @@ pub struct ListedThread {
 
 impl ThreadList {
     pub fn read(interpreter: &Interpreter, memory: &mut impl Memory) -> Option<ThreadList> {
-        if !runs_this_program(memory) {
+        if !interpreter.runs_in(memory) {
             return None;
         }
         let layout = &interpreter.layout;
@@ -51,19 +49,6 @@ impl ThreadList {
             is_collecting: is_collecting == Some(true),
         })
     }
-}
-
-/// Whether `memory` is this process's or a fork's. After `exec`, another Python could have other
-/// code at the addresses that we know.
-fn runs_this_program(memory: &mut impl Memory) -> bool {
-    let mark = system::program_mark();
-    if mark == 0 {
-        return false;
-    }
-    let address = mark.next_multiple_of(WORD);
-    // SAFETY: the mark has 16 bytes, which hold this word, and lasts as long as the program.
-    let own = unsafe { Direct::new() }.word(address);
-    memory.word(address) == own
 }
 
 /// `None` if the thread has ended or has yet to start.

@@ -45,7 +45,7 @@ pub enum Activity {
     CollectingGarbage,
     /// Running a data loader, or waiting for one.
     LoadingData,
-    /// Waiting for the processes that the program forked, which do the work.
+    /// Waiting for the program's worker processes.
     InWorkers,
     /// Waiting at a queue for another thread, whose stack this is.
     InProducer,

@@ -31,7 +31,7 @@ pub enum Role {
     Launcher,
     /// It held the GIL, or collected garbage, while the launching thread waited for the GIL.
     GilHolder,
-    /// It is a forked worker that had a task while the launching thread was blocked.
+    /// It is a worker process that had a task while the launching thread was blocked.
     Worker,
     /// It was busy in the user's code while the launching thread waited at a queue or the like.
     Producer,

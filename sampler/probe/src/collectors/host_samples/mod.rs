@@ -1,4 +1,4 @@
-//! Samples what the program's threads and its forked workers do, about 100 times a second.
+//! Samples what the program's threads and its worker processes do, about 100 times a second.
 //!
 //! A thread of ours reads `/proc` and the others' memory. It sends no signal and stops nobody, so no
 //! system call of the program's is interrupted.
@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use wire::{DefinitionId, Event, ThreadId};
 
 use self::metronome::{MAX_SAMPLE_NS, Metronome};
+use self::relatives::Worker;
 use self::runs::Runs;
 use self::watcher::Watcher;
 use super::collector::{Collector, Ending};
@@ -96,16 +97,20 @@ impl HostSampleCollector {
         for thread in self.threads.cuda_callers() {
             own.add(thread);
         }
-        if self.sources.interpreter().is_none() {
+        let Some(interpreter) = self.sources.interpreter() else {
             return;
-        }
-        let children: Vec<u32> = own.tasks().flat_map(relatives::forked_children).collect();
-        workers.retain(|worker| children.contains(&worker.pid));
-        for pid in children {
-            if workers.len() < MAX_WORKERS && workers.iter().all(|worker| worker.pid != pid) {
-                workers.push(Watcher::of_worker(pid));
-                self.threads.name(ThreadId(pid), "forked worker");
+        };
+        let found: Vec<Worker> = own.tasks().flat_map(relatives::workers_of).collect();
+        // A spawned worker is a fork until it calls `exec`, and then gets another watcher.
+        workers.retain(|watcher| found.iter().any(|&worker| watcher.watches(worker)));
+        for worker in found {
+            if workers.len() < MAX_WORKERS && !workers.iter().any(|own| own.watches(worker)) {
+                workers.push(Watcher::of_worker(worker));
+                self.threads.name(ThreadId(worker.pid), "worker process");
             }
+        }
+        for watcher in workers {
+            watcher.look_for(interpreter);
         }
     }
 

@@ -1,13 +1,13 @@
-//! Looks at the threads of one process: this one, or a forked worker.
+//! Looks at the threads of one process: this one, or a worker.
 
 use local::cpu_time;
 use native::OtherStacks;
-use python::{PythonThread, ThreadReader};
+use python::{Interpreter, PythonThread, ThreadReader};
 use rustc_hash::{FxHashMap, FxHashSet};
 use wire::ThreadId;
 use wire::stack::{HostActivity, SharedStack, ThreadState};
 
-use super::relatives::owner_of_mutex;
+use super::relatives::{Worker, owner_of_mutex};
 use super::running::{self, RunningThread};
 use super::runs::Sample;
 use crate::collectors::stack_sources::StackSources;
@@ -19,6 +19,9 @@ const MAX_THREADS: usize = 256;
 /// How many of them have stacks while they run compiled code.
 const MAX_RUNNING_THREADS: usize = 16;
 
+/// How often the interpreter is looked for in a worker that is no fork, which may still be starting.
+const INTERPRETER_SEARCHES: u8 = 20;
+
 #[derive(Default)]
 struct Watched {
     /// The thread's CPU time at the last look. While that stays, so does all else.
@@ -27,8 +30,11 @@ struct Watched {
 }
 
 pub struct Watcher {
-    pub pid: u32,
+    pid: u32,
     is_worker: bool,
+    /// Whether the process has its libraries where this one has them.
+    has_same_addresses: bool,
+    searches_left: u8,
     python: ThreadReader,
     native: OtherStacks,
     threads: FxHashMap<ThreadId, Watched>,
@@ -45,16 +51,41 @@ impl Watcher {
     }
 
     /// Watches a worker's main thread, which does its work.
-    pub fn of_worker(pid: u32) -> Self {
-        let mut watcher = Watcher::new(pid, true);
-        watcher.add(ThreadId(pid));
+    pub fn of_worker(worker: Worker) -> Self {
+        let mut watcher = Watcher::new(worker.pid, true);
+        if !worker.is_fork {
+            watcher.has_same_addresses = false;
+            watcher.searches_left = INTERPRETER_SEARCHES;
+        }
+        watcher.add(ThreadId(worker.pid));
         watcher
+    }
+
+    pub fn watches(&self, worker: Worker) -> bool {
+        self.pid == worker.pid && self.has_same_addresses == worker.is_fork
+    }
+
+    /// Looks for the interpreter in a worker that has started its own, unless that is over.
+    pub fn look_for(&mut self, interpreter: &Interpreter) {
+        if self.searches_left == 0 {
+            return;
+        }
+        self.searches_left -= 1;
+        if self.python.relocate(interpreter) {
+            self.searches_left = 0;
+            // Its last sample had no stack, and would stay until it next runs.
+            for watched in self.threads.values_mut() {
+                watched.cpu_ns = None;
+            }
+        }
     }
 
     fn new(pid: u32, is_worker: bool) -> Self {
         Watcher {
             pid,
             is_worker,
+            has_same_addresses: true,
+            searches_left: 0,
             python: ThreadReader::new(pid),
             native: OtherStacks::default(),
             threads: FxHashMap::default(),
@@ -176,6 +207,9 @@ impl Watcher {
         status: &Status,
         sources: &StackSources,
     ) -> Option<SharedStack> {
+        if !self.has_same_addresses {
+            return None;
+        }
         if let Some(at) = status.registers {
             return self.native.read(
                 &sources.modules,
