@@ -75,7 +75,10 @@ fn a_fatal_request_comes_first_with_its_size_its_line_and_the_holders() {
 
 #[test]
 fn a_failure_that_the_program_catches_sets_a_snapshot_off() {
-    for (steps, word) in [("large large", "LARGE"), ("too-much", "TOO_MUCH")] {
+    for (steps, word, names_gpu) in [
+        ("large large", "LARGE", true),
+        ("too-much", "TOO_MUCH", false),
+    ] {
         let Some(machine) = machine() else { return };
         let arguments =
             format!("--ring 30s --after 100ms -- ./program steps=2 {steps} faults-until=end");
@@ -85,10 +88,9 @@ fn a_failure_that_the_program_catches_sets_a_snapshot_off() {
         sampler.succeed();
 
         let all = findings(&machine, "trace.snapshot1.bin");
-        assert_has(
-            &text(row(&all, "kind", "trigger")),
-            "ran out of memory on GPU 0",
-        );
+        let trigger = text(row(&all, "kind", "trigger"));
+        assert_has(&trigger, "ran out of memory");
+        assert_eq!(trigger.contains("memory on GPU 0"), names_gpu);
         assert_eq!(
             row(&all, "kind", "out_of_memory")["location"]["line"],
             line(word)

@@ -7,8 +7,9 @@ use wire::codes::Scope;
 use wire::memory::{Heap, HeapPeak, Holder, Holdings, Owner, Refusal};
 use wire::record::Device;
 use wire::stack::{Entry, EntryKind};
-use wire::{DefinitionId, ProcessId};
+use wire::{DefinitionId, DeviceId, ProcessId};
 
+use crate::planted::Found;
 use crate::runs::{MS, PID, Run};
 use crate::{TraceFile, press};
 
@@ -276,4 +277,64 @@ fn the_screen_has_the_layers_and_the_lines() {
     assert_snapshot!("layers", press(screen, "7", "train.py:10"));
     let at_start = press(screen, &",".repeat(80), "    0 B");
     assert_has(&at_start, "1000 MiB");
+}
+
+#[test]
+fn a_leak_without_a_stack_asks_for_stacks_only_if_the_trace_has_none() {
+    for has_stacks in [false, true] {
+        let mut run = Run::steps(STEPS, |run, step| {
+            run.now = step * STEP_NS;
+            if has_stacks {
+                run.stack = stack_at(run, WEIGHTS_LINE);
+            }
+            33 * MS
+        });
+        for step in 0..STEPS {
+            let kept = Holder {
+                heap: Heap::DEVICE,
+                blocks: step,
+                allocations: 1,
+                ..holder(DefinitionId::NONE, 10 * step)
+            };
+            let taken_bytes = kept.live_bytes;
+            run.record(Holdings {
+                process: ProcessId(1),
+                since_ns: step * STEP_NS,
+                peak_ns: step * STEP_NS,
+                time_ns: (step + 1) * STEP_NS,
+                least_taken_bytes: taken_bytes,
+                most_taken_bytes: taken_bytes,
+                holders: [kept].into_iter().collect(),
+                ..Holdings::default()
+            });
+        }
+        let found = Found::of(&run.finish());
+        let advice = found.get("memory_growth")["next_step"].to_string();
+        assert_eq!(advice.contains("--stacks on"), !has_stacks, "{advice}");
+        assert!(!advice.contains("turn"), "{advice}");
+    }
+}
+
+#[test]
+fn the_gpu_of_the_drivers_refusal_is_a_guess_in_a_process_with_several() {
+    for (gpus, bytes, place) in [
+        (1, 0, "Out of memory on GPU 0"),
+        (2, 0, "Out of memory, probably on GPU 0"),
+        (2, MIB, "Out of memory on GPU 0"),
+    ] {
+        let mut run = Run::steps(3, |_, _| STEP_NS);
+        for gpu in 0..gpus {
+            let mut table = HEALTHY.table(&mut run, 0);
+            table.device = DeviceId(gpu);
+            run.record(table);
+        }
+        let mut table = HEALTHY.table(&mut run, 1);
+        table.refusal = Some(Refusal {
+            heap: Heap::DEVICE,
+            bytes,
+            ..Refusal::default()
+        });
+        run.record(table);
+        Found::of(&run.finish()).assert_says("out_of_memory", &[place]);
+    }
 }

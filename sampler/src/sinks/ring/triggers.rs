@@ -158,12 +158,13 @@ impl TriggerDetector {
 
     /// Returns a trigger if the table is that of a request for memory that failed.
     fn check_holdings(&self, holdings: &Holdings) -> Option<Trigger<String>> {
-        holdings.refusal?;
+        let refusal = holdings.refusal?;
         let process = self.cuda_processes.get(&holdings.process)?;
-        let subject = format!(
-            "{} (pid {}) ran out of memory on GPU {}",
-            process.name, process.pid, holdings.device
-        );
+        let mut subject = format!("{} (pid {}) ran out of memory", process.name, process.pid);
+        // The driver tells neither the size of a request nor its GPU.
+        if refusal.bytes > 0 {
+            subject += &format!(" on GPU {}", holdings.device);
+        }
         Some(Trigger {
             process: holdings.process,
             ..at_moment(TriggerKind::OUT_OF_MEMORY, holdings.time_ns, subject)

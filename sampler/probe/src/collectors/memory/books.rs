@@ -5,9 +5,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use rustc_hash::FxHashMap;
 use wire::memory::Heap;
 use wire::record::Hole;
-use wire::{DeviceId, Event};
+use wire::{DeviceId, Event, ThreadId};
 
 use super::changes::{Caller, DriverAction, DriverBlock, DriverChange, TensorChange};
 use super::gpu_books::{Entry, GpuBooks};
@@ -27,6 +28,9 @@ const MAX_GPUS: usize = 64;
 /// Among how many of the next requests the tensor for a new segment is looked for. Other threads may
 /// come between.
 const SEGMENT_LOOKAHEAD: usize = 256;
+
+/// For so many threads, the last GPU is remembered.
+const MAX_THREADS: usize = 4096;
 
 /// How many changes of other calls may lie between a call's own and its record.
 const CALL_LOOKBACK: usize = 256;
@@ -68,6 +72,8 @@ pub struct Books {
     entered_ns: u64,
     has_tensors: bool,
     gpus: BTreeMap<DeviceId, Gpu>,
+    /// The GPU on which each thread has last got memory from the driver.
+    last_devices: FxHashMap<ThreadId, DeviceId>,
     refusals: Refusals,
     outgoing: Outgoing,
 }
@@ -229,6 +235,9 @@ impl Books {
         match action {
             DriverAction::Allocate { block, caller, .. } => {
                 self.refusals.drop_retried(&caller);
+                if block.heap != Heap::PINNED {
+                    self.remember_device(caller.thread, device);
+                }
                 if self.is_segment(device, block, is_overtaken) {
                     self.edit(device, time_ns, |gpu| gpu.add_segment(block));
                 } else {
@@ -242,6 +251,8 @@ impl Books {
                 self.edit(device, time_ns, |gpu| gpu.shrink_pool(address, bytes));
             }
             DriverAction::Refuse { heap, caller } => {
+                // No record says which GPU was asked, but threads mostly keep to one each.
+                let device = *self.last_devices.get(&caller.thread).unwrap_or(&device);
                 self.edit(device, time_ns, |_| {});
                 if let Some(failure) = self.failure(device, heap, 0, caller) {
                     self.refusals.suspect(failure, self.has_tensors);
@@ -254,6 +265,13 @@ impl Books {
                 }
             }
         }
+    }
+
+    fn remember_device(&mut self, thread: ThreadId, device: DeviceId) {
+        if self.last_devices.len() >= MAX_THREADS {
+            self.last_devices.clear();
+        }
+        self.last_devices.insert(thread, device);
     }
 
     /// Whether PyTorch's allocator has taken a block. It does so only for a tensor, which then lies

@@ -59,7 +59,7 @@ pub fn memory_growth(run: &Evidence) -> Option<Finding> {
         _ => 0.1,
     };
     let span = Span::new(top.trend.first.time_ns, top.trend.last.time_ns);
-    let finding = Finding::new("memory_growth", weight, text, advice(top)).at(Some(span));
+    let finding = Finding::new("memory_growth", weight, text, advice(run, top)).at(Some(span));
     Some(match &top.source {
         Source::Line { stack, .. } => finding.in_stack(stack.clone()),
         _ => finding,
@@ -154,11 +154,17 @@ fn filling_text(leak: &Leak, filling_ns: u64) -> String {
     }
 }
 
-fn advice(leak: &Leak) -> &'static str {
+fn advice(run: &Evidence, leak: &Leak) -> &'static str {
     match leak.source {
+        Source::Line { stack: None, .. } if !run.view.has_stacks() => {
+            "To see the line, record with --stacks on."
+        }
+        Source::Line { stack: None, .. } if run.facts.header.every_ns > 0 => {
+            "To see the line, record for long enough that the growth shows in one turn."
+        }
         Source::Line { stack: None, .. } => {
-            "To see the line, record with --stacks on, for long enough that the growth shows in one \
-             turn."
+            "These allocations have no stack. Look for one in the loop that is never freed; gptui \
+             events lists the calls."
         }
         Source::Line {
             keeps_blocks: false,

@@ -90,6 +90,9 @@ fn request_text(run: &Evidence, key: MemoryKey, refusal: Refusal, time_ns: u64) 
     };
     let place = match refusal.heap {
         Heap::PINNED => "pinned memory".to_owned(),
+        _ if is_gpu_guessed(run, key, refusal) => {
+            format!("memory, probably on GPU {}", key.device)
+        }
         _ => format!("memory on GPU {}", key.device),
     };
     let mut text = format!(
@@ -104,6 +107,14 @@ fn request_text(run: &Evidence, key: MemoryKey, refusal: Refusal, time_ns: u64) 
         );
     }
     text + "."
+}
+
+/// The driver tells neither the size of a request nor its GPU. That leaves a doubt if the process
+/// has memory on another.
+fn is_gpu_guessed(run: &Evidence, key: MemoryKey, refusal: Refusal) -> bool {
+    let mut keys = run.view.memory().map(|(other, _)| other);
+    refusal.bytes == 0
+        && keys.any(|other| other.process == key.process && other.device != key.device)
 }
 
 /// Says who held the memory: the largest lines, the reserve, and the other processes.

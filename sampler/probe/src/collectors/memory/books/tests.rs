@@ -242,6 +242,37 @@ fn a_refusal_of_the_driver_counts_unless_the_same_line_then_succeeds() {
 }
 
 #[test]
+fn a_refusal_of_the_driver_is_on_the_gpu_that_its_thread_has_used() {
+    let mut books = Books::default();
+    let of_thread = |thread| Caller {
+        thread: ThreadId(thread),
+        ..Caller::default()
+    };
+    for (thread, device) in [(10, 1), (11, 0)] {
+        books.add_driver_change(DriverChange {
+            time_ns: thread.into(),
+            device: DeviceId(device),
+            action: DriverAction::Allocate {
+                block: block(Heap::DEVICE, thread.into(), 1),
+                correlation: 0,
+                caller: of_thread(thread),
+            },
+        });
+    }
+    books.add_driver_change(DriverChange {
+        time_ns: 20,
+        device: DeviceId(0),
+        action: DriverAction::Refuse {
+            heap: Heap::DEVICE,
+            caller: of_thread(10),
+        },
+    });
+    let tables = books.close(30).tables;
+    let refused = tables.iter().find(|own| own.holdings.refusal.is_some());
+    assert_eq!(refused.unwrap().holdings.device, DeviceId(1));
+}
+
+#[test]
 fn beyond_every_limit_the_totals_stay_right_and_little_is_kept() {
     const TENSORS: u64 = 470_000;
     let mut program = Program::new();
