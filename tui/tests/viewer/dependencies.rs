@@ -209,3 +209,20 @@ fn the_critical_path_leads_through_what_was_waited_for_and_past_what_ran_beside(
         assert_eq!(cells.any(|cell| cell.underline()), is_on_path, "{text}");
     }
 }
+
+#[test]
+fn a_graphs_wait_for_a_host_node_without_a_record_is_unknown_and_no_launch_time() {
+    const GRAPH: i64 = 3;
+    for (kind, value) in [(wire::Kind::Kernel, GRAPH), (wire::Kind::Memset, 0)] {
+        let mut run = Run::new();
+        run.call("cuGraphLaunch", 5 * US, 0);
+        run.work(kind, 0, value, MS);
+        run.work(kind, 0, value, MS);
+        run.gpu_free += 5 * MS;
+        run.work(kind, 0, value, MS);
+        run.wait();
+        let gpu = &run.finish().json("summary")["devices"][0];
+        assert_eq!(gpu["launch_ns"], US);
+        assert_eq!(gpu["unknown_ns"], 5 * MS + US);
+    }
+}

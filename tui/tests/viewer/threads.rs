@@ -153,3 +153,28 @@ fn a_librarys_launching_thread_passes_the_blame_to_the_users() {
         })
     });
 }
+
+#[test]
+fn a_compilation_includes_the_time_before_a_librarys_helper_tunes_its_kernels() {
+    let compiler = "/venv/site-packages/jax/_src/interpreters/pxla.py";
+    let compiling = under(13, compiler, "MeshComputation.compile");
+    assert_first("compilation", 13, |compiles| {
+        job(100, |run, step| {
+            if compiles && step % 30 == 20 {
+                // Only one of the helpers is sampled.
+                let helper = MONITOR + step as u32;
+                if step == 50 {
+                    run.beside(helper, &[], running(), 120 * MS);
+                }
+                spend(run, &compiling, state(ThreadState::LOCK), 120 * MS);
+                run.thread = helper;
+                run.at(&[]);
+                run.kernel("candidate", 10 * US);
+                run.thread = PID;
+                spend(run, &compiling, running(), 80 * MS);
+            }
+            model(run);
+            item(run, 21);
+        })
+    });
+}

@@ -28,6 +28,19 @@ pub(crate) struct GapPart<'a> {
     thread: Option<usize>,
 }
 
+impl GapPart<'_> {
+    /// Whether a node of a graph ends the gap. It may have waited for a node that runs on the host,
+    /// of which there is no record before CUPTI 13.1. Only a kernel's record names its graph.
+    #[inline(always)]
+    fn is_in_graph(&self) -> bool {
+        let after = self.after;
+        (after.kind == Kind::Kernel && after.value > 0)
+            || self.before.is_some_and(|before| {
+                before.correlation == after.correlation && before.process == after.process
+            })
+    }
+}
+
 /// How much a device worked in a slice.
 pub(crate) struct BusyTime {
     pub busy_ns: u64,
@@ -200,7 +213,7 @@ impl<'a> Host<'a> {
             span: gap.span,
             returned: launch.span.end,
             work_start: gap.after.span.start,
-            is_held_back: gap.after.is_held_back(),
+            is_held_back: gap.after.is_held_back() || gap.is_in_graph(),
         };
 
         if gap.span.meets(&self.unknown) || gap.span.meets(stalls) || self.crosses_turns(gap) {

@@ -39,6 +39,9 @@ const MAX_POLL_DELAY_NS: u64 = 100_000;
 /// A thread that launches less than one part in this many of the GPU time does so on the side.
 const MAIN_THREAD_PARTS: u64 = 100;
 
+/// Host code of this length has enough samples to tell whether a thread is in the user's code.
+const MIN_JUDGED_NS: u64 = 25_000_000;
+
 /// Fills in all that relates each call to earlier calls and to work.
 pub(super) fn link(excerpt: &mut Excerpt, tracks: &Tracks, names: &Names) {
     put_in_sequence(&mut excerpt.calls, excerpt.span);
@@ -227,11 +230,17 @@ pub(super) fn samples(
         let mut shares = samples_of(call.thread, call.before);
         if main_threads.contains(&call.thread) {
             next_main = Some(call.thread);
-        } else if let Some(main) = next_main
-            && is_mostly_asleep(&shares)
-        {
+        } else if let Some(main) = next_main {
             // A thread that wakes now and then, as to log a value, is not what the GPU waits for.
-            shares = samples_of(main, call.before);
+            // Nor is a library's helper, which works for the main thread and may have no samples.
+            if shares.is_empty() || is_mostly_asleep(&shares) {
+                shares = samples_of(main, call.before);
+            } else if call.before.duration() >= MIN_JUDGED_NS && !is_mostly_own(&shares, names) {
+                let of_main = samples_of(main, call.before);
+                if is_mostly_own(&of_main, names) {
+                    shares = of_main;
+                }
+            }
         }
         samples.extend(shares.into_iter().map(|share| Sampled {
             call: position,
@@ -253,6 +262,14 @@ fn main_threads(excerpt: &Excerpt) -> FxHashSet<ThreadId> {
     let min_ns = threads.values().copied().total() / MAIN_THREAD_PARTS;
     threads.retain(|_, ns| *ns >= min_ns);
     threads.into_keys().collect()
+}
+
+fn is_mostly_own(shares: &[IdleShare], names: &Names) -> bool {
+    let is_own = |stack| names.stack(stack).location().is_own;
+    let own = shares
+        .iter()
+        .filter(|share| share.stack.is_some_and(is_own));
+    own.map(|share| share.ns).total() > shares.iter().map(|share| share.ns).total() / 2
 }
 
 fn is_mostly_asleep(shares: &[IdleShare]) -> bool {
