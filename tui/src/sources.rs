@@ -54,7 +54,12 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
 impl Sources {
     /// Gives the files in which the text of the traces' lines is looked for.
     pub fn source_files(&self) -> SourceFiles {
-        SourceFiles::new(self.source_root.clone())
+        let files = self.list().unwrap_or_default();
+        let trace_times = files.iter().filter_map(|source| {
+            let metadata = source.path.metadata().ok().filter(|own| own.is_file())?;
+            metadata.modified().ok()
+        });
+        SourceFiles::new(self.source_root.clone()).for_trace_of(trace_times.min())
     }
 
     /// Gives the source, if the user has named just one and it is no folder. So the form of a

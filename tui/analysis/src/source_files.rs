@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use trace::StackEntry;
 
@@ -28,6 +29,12 @@ const MAX_LINE_COLUMNS: usize = 500;
 /// A path is matched by at most this many of its last names.
 const MAX_SUFFIX_NAMES: usize = 32;
 
+/// A trace and its sources that are copied or checked out together get times this close.
+const COPYING_TIME: Duration = Duration::from_secs(30);
+
+/// What is said beside the text of a file that may have been edited since the recording.
+pub const NEWER_REMARK: &str = "(this file is newer than the trace)";
+
 const EXTENSIONS: [&str; 20] = [
     "py", "pyw", "pyx", "pxd", "c", "cc", "cpp", "cxx", "c++", "cu", "cuh", "h", "hh", "hpp",
     "hxx", "inl", "ipp", "rs", "f90", "go",
@@ -38,6 +45,8 @@ const EXTENSIONS: [&str; 20] = [
 pub struct SourceFiles {
     /// The folder that `--source-root` names.
     root: Option<PathBuf>,
+    /// When the trace's file was last written, if it is a file.
+    trace_time: Option<SystemTime>,
     /// What was found for each path of the trace.
     cache: Mutex<HashMap<String, Option<Arc<SourceFile>>>>,
 }
@@ -46,6 +55,8 @@ pub struct SourceFiles {
 pub struct SourceFile {
     /// Its lines end in `\n` alone.
     text: String,
+    /// Whether it was written after the trace, so that its lines may have moved.
+    pub is_newer: bool,
 }
 
 impl SourceFiles {
@@ -57,6 +68,11 @@ impl SourceFiles {
         }
     }
 
+    /// Has the files that were written after `trace_time` marked as newer.
+    pub fn for_trace_of(self, trace_time: Option<SystemTime>) -> Self {
+        SourceFiles { trace_time, ..self }
+    }
+
     /// Finds the file of an entry, if it has the entry's line.
     pub fn file_of(&self, entry: &StackEntry) -> Option<Arc<SourceFile>> {
         let line = words::line(entry)?;
@@ -64,11 +80,17 @@ impl SourceFiles {
         file.line(line).map(|_| file)
     }
 
-    /// Gives the inert text of an entry's line without its indent, unless that is empty.
+    /// Gives the inert text of an entry's line without its indent, unless that is empty. The text
+    /// of a newer file comes after a remark.
     pub fn line_of(&self, entry: &StackEntry) -> Option<String> {
         let line = words::line(entry)?;
         let file = self.find(&entry.file, !entry.is_own)?;
-        file.line(line).filter(|text| !text.is_empty())
+        let text = file.line(line).filter(|text| !text.is_empty())?;
+        Some(if file.is_newer {
+            format!("{NEWER_REMARK} {text}")
+        } else {
+            text
+        })
     }
 
     /// Finds the file that a trace calls `path`. That of a library is never matched by its name
@@ -83,7 +105,9 @@ impl SourceFiles {
             cache.clear();
         }
         let candidates = self.candidates(path, if is_library { 2 } else { 1 });
-        let found = candidates.iter().find_map(|path| SourceFile::read(path));
+        let found = candidates
+            .iter()
+            .find_map(|path| SourceFile::read(path, self.trace_time));
         let found = found.map(Arc::new);
         cache.insert(path.to_owned(), found.clone());
         found
@@ -123,7 +147,7 @@ fn is_plain_name(name: &str) -> bool {
 }
 
 impl SourceFile {
-    fn read(path: &Path) -> Option<Self> {
+    fn read(path: &Path, trace_time: Option<SystemTime>) -> Option<Self> {
         let extension = path.extension()?.to_str()?.to_ascii_lowercase();
         if !EXTENSIONS.contains(&extension.as_str()) {
             return None;
@@ -139,7 +163,10 @@ impl SourceFile {
 
         let text = String::from_utf8_lossy(&bytes);
         let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
+        let later_by =
+            trace_time.and_then(|time| metadata.modified().ok()?.duration_since(time).ok());
         Some(SourceFile {
+            is_newer: later_by.is_some_and(|later_by| later_by > COPYING_TIME),
             text: text.replace("\r\n", "\n").replace('\r', "\n"),
         })
     }

@@ -84,8 +84,8 @@ fn print(options: &Options, report: &Report<'_>) -> Result<()> {
     if report.format == Format::Table && options.sort.is_none() && !table.is_empty() {
         report.hint(match table.measure() {
             Measure::IdleTime => {
-                "the line most worth changing comes first, by its idle time after start-up; --sort \
-                 gives a plain order. Idle time with samples is an estimate"
+                "lines are in order of the idle time that they cause after start-up, which is an \
+                 estimate where it has samples. gptui summary says what a change would gain"
             }
             Measure::GpuTime => {
                 "the most GPU time comes first, as the lines cause little idle time"

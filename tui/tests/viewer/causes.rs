@@ -94,6 +94,20 @@ fn the_text_has_the_line_its_source_and_the_gain() {
 }
 
 #[test]
+fn the_text_of_a_file_that_was_edited_after_the_recording_is_marked() {
+    let trace = training(true).finish();
+    let path = trace.0.path().join("train.py");
+    std::fs::write(&path, "x = 1\n".repeat(30)).unwrap();
+    let file = std::fs::File::options().write(true).open(path).unwrap();
+    let later = std::time::SystemTime::now() + std::time::Duration::from_secs(3600);
+    file.set_modified(later).unwrap();
+    for command in ["summary", "show --screen code --size 100x40"] {
+        let text = trace.text(&format!("{command} --source-root ."));
+        assert!(text.contains("newer than the trace"), "{text}");
+    }
+}
+
+#[test]
 fn without_stacks_long_pauses_are_host_code_and_their_lengths_are_told() {
     let run = job(150, |run, step| {
         for name in ["embed", "attend", "project"] {

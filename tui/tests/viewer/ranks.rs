@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::jobs::{Exchange, JobFolder, KERNEL_NS, LATE_LINE, Plan, STAGGER_NS};
 use crate::planted::MODEL_LINE;
-use crate::runs::{MS, US};
+use crate::runs::{MS, Run, US};
 
 fn late_rank_1(ranks: u32, exchange: Exchange) -> Plan {
     Plan {
@@ -341,4 +341,26 @@ fn nodes_without_collectives_keep_their_wall_clocks_and_say_so() {
         &folder.run("kernels a.bin b.bin").stderr,
         "the times of node1 rest on the wall clock alone",
     );
+}
+
+#[test]
+fn much_time_in_kernels_that_only_send_and_receive_is_told_of() {
+    for (exchange_ns, is_told) in [(3 * MS, true), (10 * US, false)] {
+        let mut run = Run::new();
+        for device in 0..2 {
+            if device > 0 {
+                run.next_process(device);
+            }
+            for _ in 0..30 {
+                run.kernel("experts", KERNEL_NS);
+                run.kernel(
+                    "ncclDevKernel_SendRecv(ncclDevKernelArgsStorage)",
+                    exchange_ns,
+                );
+                run.wait();
+            }
+        }
+        let said = String::from_utf8(run.finish().run("ranks").stderr).unwrap();
+        assert_eq!(said.contains("in SendRecv kernels"), is_told, "{said}");
+    }
 }

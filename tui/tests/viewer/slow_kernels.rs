@@ -200,11 +200,76 @@ fn without_the_code_only_what_no_width_explains_is_waste() {
 }
 
 #[test]
+fn cuptis_own_instructions_are_subtracted_where_they_are_known_and_else_are_the_error() {
+    // The launch has 512 warps, of which 4 are in the first block.
+    const PROLOGUE: f64 = 512.0 * 8.0 + 4.0 * 5.0;
+    for (compute_capability, counted, value, error) in [
+        ([9, 0], 30_000.0, 30_000.0 - PROLOGUE, None),
+        ([8, 7], 30_000.0, 30_000.0, Some(PROLOGUE)),
+        ([8, 7], 3_000_000.0, 3_000_000.0, None),
+    ] {
+        let mut run = counted_run("scan", 2 * MS, &[("sm__inst_executed.sum", counted)]);
+        run.record(wire::record::Device {
+            compute_capability,
+            ..Default::default()
+        });
+        let trace = run.finish();
+        let rows = trace.rows("kernels");
+        let counter = row(
+            rows[0]["counters"].as_array().unwrap(),
+            "sm__inst_executed.sum",
+        );
+        assert_eq!(counter["value"].as_f64(), Some(value));
+        assert_eq!(counter["error"].as_f64(), error);
+        assert_eq!(trace.text("kernels").contains("~30,000"), error.is_some());
+    }
+}
+
+#[test]
 fn a_fault_is_no_finding_in_a_library_or_where_the_host_sets_the_pace() {
     for (name, kernel_ns) in [("cudnn_scan", 2 * MS), ("scan", 300 * US)] {
         let trace = counted_run(name, kernel_ns, &loading(32.0)).finish();
         assert_eq!(trace.rows("kernels")[0]["faults"][0]["kind"], "uncoalesced");
         assert_eq!(slow_kernels(&trace), [] as [Value; 0], "{name}");
+    }
+}
+
+#[test]
+fn the_line_of_scattered_loads_is_a_guess_if_several_lines_load() {
+    for (lines, place) in [
+        (1, "would do, at scan.cu:11"),
+        (2, "probably at scan.cu:12"),
+    ] {
+        let mut run = counted_run("scan", 2 * MS, &loading(32.0));
+        let places = (1..=lines).map(|number| Place {
+            line: 10 + number,
+            ..Place::default()
+        });
+        let spots = (1..=lines).map(|place| Spot {
+            at: Instructions {
+                place,
+                operation: Operation::GLOBAL_LOAD,
+            },
+            reason: StallReason::LG_THROTTLE,
+            awaited: None,
+            samples: 1000 * u64::from(place),
+        });
+        run.record(Stalls {
+            process: ProcessId(1),
+            kernel: name_hash("scan"),
+            reasons: vec![(StallReason::LG_THROTTLE, 3000)],
+            files: vec!["scan.cu".to_owned()],
+            places: places.collect(),
+            spots: spots.collect(),
+            ..Stalls::default()
+        });
+        let trace = run.finish();
+        let table = trace.text("kernels");
+        assert!(table.contains(place), "{table}");
+        let fault = &trace.rows("kernels")[0]["faults"][0];
+        assert_eq!(fault["location_guessed"], lines > 1);
+        let advice = slow_kernels(&trace)[0]["next_step"].to_string();
+        assert_eq!(advice.contains("probably this line"), lines > 1);
     }
 }
 

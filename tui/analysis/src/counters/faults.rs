@@ -71,6 +71,9 @@ pub struct Fault {
     pub gain: Option<f64>,
     /// The line of the kernel that it is on.
     pub stack: Option<Arc<Stack>>,
+    /// Whether another line may have the fault instead. Counters are of the whole kernel, so of
+    /// several lines with such accesses, the one that waits most is taken.
+    pub is_line_guessed: bool,
 }
 
 impl Fault {
@@ -90,7 +93,12 @@ impl Fault {
     pub fn describe(&self) -> String {
         let mut text = format!("{}: {}", self.name, self.figure);
         if let Some(location) = self.stack.as_ref().map(|stack| stack.location()) {
-            text += &format!(", at {}:{}", location.file_name(), location.line);
+            let doubt = if self.is_line_guessed {
+                "probably "
+            } else {
+                ""
+            };
+            text += &format!(", {doubt}at {}:{}", location.file_name(), location.line);
         }
         text
     }
@@ -102,6 +110,7 @@ impl Fault {
             "next_step": self.remedy,
             "gain_percent": self.gain.map(|gain| (100.0 * gain).round()),
             "location": self.stack.as_ref().map(|stack| words::location_fields(stack.location())),
+            "location_guessed": self.stack.as_ref().map(|_| self.is_line_guessed),
         })
     }
 }
@@ -193,6 +202,11 @@ impl Kernel<'_> {
         self.samples?.line_of(operations)
     }
 
+    fn has_several_lines(&self, operation: Operation) -> bool {
+        self.samples
+            .is_some_and(|samples| samples.has_several_lines(&[operation]))
+    }
+
     fn share_due_to(&self, operations: &[Operation]) -> Option<f64> {
         self.samples?.share_due_to(operations)
     }
@@ -251,6 +265,7 @@ impl Kernel<'_> {
         } else {
             " at most"
         };
+        let operation = access.pick(Operation::GLOBAL_LOAD, Operation::GLOBAL_STORE);
         let sectors = worst.done / worst.needed * enough;
         Some(Fault {
             kind: "uncoalesced",
@@ -259,7 +274,8 @@ impl Kernel<'_> {
             remedy: "Have neighbouring threads use neighbouring addresses, or reorder the data in \
                 shared memory.",
             gain: self.gain_from_less_traffic((all_sectors - worst.wasted()) * SECTOR_BYTES),
-            stack: self.line_of(&[access.pick(Operation::GLOBAL_LOAD, Operation::GLOBAL_STORE)]),
+            stack: self.line_of(&[operation]),
+            is_line_guessed: self.has_several_lines(operation),
         })
     }
 
@@ -293,6 +309,9 @@ impl Kernel<'_> {
                     .max(l1.share() - wasted_load),
             );
         }
+        let operation = worst
+            .access
+            .pick(Operation::SHARED_LOAD, Operation::SHARED_STORE);
         Some(Fault {
             kind: "bank_conflicts",
             name: "bank conflicts",
@@ -303,9 +322,8 @@ impl Kernel<'_> {
             ),
             remedy: "Pad each row of the shared array by one element, or swizzle its index.",
             gain,
-            stack: self.line_of(&[worst
-                .access
-                .pick(Operation::SHARED_LOAD, Operation::SHARED_STORE)]),
+            stack: self.line_of(&[operation]),
+            is_line_guessed: self.has_several_lines(operation),
         })
     }
 
@@ -340,6 +358,7 @@ impl Kernel<'_> {
             stack: self
                 .line_of(&OPERATIONS[..1])
                 .or_else(|| self.line_of(&OPERATIONS)),
+            is_line_guessed: false,
         })
     }
 
@@ -360,6 +379,7 @@ impl Kernel<'_> {
             remedy: "Add up within each warp or block first, and make one atomic update for it.",
             gain: self.gain_from_less_traffic(f64::INFINITY),
             stack: self.line_of(&OPERATIONS),
+            is_line_guessed: false,
         })
     }
 
@@ -401,6 +421,7 @@ impl Kernel<'_> {
             remedy: "If single precision will do, write 0.5f for 0.5, and call expf and the like.",
             gain: self.memory_load().and_then(gain_down_to),
             stack: samples.line_of(&OPERATIONS),
+            is_line_guessed: false,
         })
     }
 
@@ -433,6 +454,7 @@ impl Kernel<'_> {
                 such as by sorting the work.",
             gain: floor.and_then(|floor| gain_down_to(floor.max(tensor))),
             stack: self.samples.and_then(Samples::busiest_line),
+            is_line_guessed: false,
         })
     }
 }

@@ -8,7 +8,7 @@ use super::profile::Profile;
 use super::roofline;
 use super::stalls::{HotLine, Samples, meaning, whole_percent};
 use super::usage::Usage;
-use crate::source_files::SourceFiles;
+use crate::source_files::{NEWER_REMARK, SourceFiles};
 use crate::text;
 
 /// A panel has this many lines under its heading.
@@ -161,6 +161,9 @@ impl Page {
         while let Some(first) = hot.first().map(|line| line.location.clone()) {
             self.line(&rule(first.file_name(), self.columns), Emphasis::Faint);
             let file = files.file_of(&first);
+            if file.as_ref().is_some_and(|file| file.is_newer) {
+                self.line(NEWER_REMARK, Emphasis::Faint);
+            }
             let mut shown = BTreeMap::<u32, Option<&HotLine>>::new();
             for line in hot.extract_if(.., |line| line.location.file == first.file) {
                 let number = line.location.line;

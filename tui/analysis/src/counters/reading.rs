@@ -65,7 +65,7 @@ impl Reading {
     }
 
     fn mark(&self) -> &'static str {
-        if self.method == Method::Sampled {
+        if self.method == Method::Sampled || self.error.is_some() {
             "~"
         } else {
             ""

@@ -206,11 +206,24 @@ impl Samples {
 
     /// The line at whose instructions of these operations the most samples stand or wait.
     pub(super) fn line_of(&self, operations: &[Operation]) -> Option<Arc<Stack>> {
-        heaviest(self.spots.iter().filter_map(|spot| {
+        heaviest(self.samples_at(operations))
+    }
+
+    /// Whether samples stand at, or wait for, instructions of these operations on several lines.
+    pub(super) fn has_several_lines(&self, operations: &[Operation]) -> bool {
+        let mut lines = self
+            .samples_at(operations)
+            .map(|(stack, _)| stack.location());
+        let first = lines.next();
+        lines.any(|line| Some(line) != first)
+    }
+
+    fn samples_at(&self, operations: &[Operation]) -> impl Iterator<Item = (&Arc<Stack>, u64)> {
+        self.spots.iter().filter_map(|spot| {
             let mut sources = [spot.cause(), &spot.at].into_iter();
             let source = sources.find(|source| operations.contains(&source.operation))?;
             Some((source.stack.as_ref()?, spot.samples))
-        }))
+        })
     }
 
     /// The line that issues the most instructions.

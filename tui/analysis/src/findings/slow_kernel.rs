@@ -92,6 +92,9 @@ impl Candidate<'_> {
             percent(share(self.ns(), self.all_ns)),
         );
         let mut advice = fault.remedy.to_owned();
+        if fault.is_line_guessed {
+            advice += " It is probably this line, but others have such accesses too.";
+        }
         if fault.stack.is_none()
             && let Some(why) = profile.why_unsampled
         {

@@ -78,6 +78,8 @@ pub(super) struct Activity {
     pub returns: FxHashSet<Key>,
     /// The work other than collectives.
     pub gpu_time: FxHashMap<NameId, GpuTime>,
+    /// The time of the kernels that only send and receive.
+    pub point_to_point_ns: u64,
     /// A GPU that the process used.
     pub device: Option<DeviceId>,
 }
@@ -144,6 +146,9 @@ impl StretchReader<'_> {
                 let time = activity.gpu_time.entry(event.name).or_default();
                 time.ns = time.ns.saturating_add(event.span.duration());
                 time.stack = event.stack.or(time.stack);
+            } else if is_point_to_point(self.names.raw(event.name)) {
+                let ns = &mut activity.point_to_point_ns;
+                *ns = ns.saturating_add(event.span.duration());
             }
         }
         work.retain(|event| event.span.start >= self.stretch.start);

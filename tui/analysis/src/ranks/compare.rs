@@ -29,6 +29,9 @@ const MAX_EVENTS: u64 = 1 << 25;
 /// A rank that is late for this share of the time is given a cause.
 const MIN_SHARE_FOR_CAUSE: f64 = 0.01;
 
+/// From this share of a rank's time, kernels in which no waits are looked for are told of.
+const MIN_POINT_TO_POINT_SHARE: f64 = 0.05;
+
 /// Causes are looked for in this many of the latest ranks.
 const MAX_CAUSES: usize = 8;
 
@@ -63,6 +66,8 @@ pub struct Comparison {
     pub known_ns: u64,
     /// The part of that which was read, and which all figures are of.
     pub examined_ns: u64,
+    /// The most time that a rank has in kernels which only send and receive.
+    point_to_point_ns: u64,
     pub has_steps: bool,
     /// The number of the window's first step, if steps could be counted. The first of all is 1.
     first_step: Option<usize>,
@@ -187,6 +192,16 @@ impl Ranks {
                 ));
             }
         }
+        for comparison in &self.comparisons {
+            let share = comparison.share(comparison.point_to_point_ns);
+            if share >= MIN_POINT_TO_POINT_SHARE {
+                notes.push(format!(
+                    "a rank spends {} of the time in SendRecv kernels, in which waits for a late \
+                     rank are not seen. Compare the ranks' GPU time instead",
+                    units::percent(share)
+                ));
+            }
+        }
         notes
     }
 }
@@ -207,6 +222,7 @@ fn alone(group: Group) -> Comparison {
         window: group.span,
         known_ns: 0,
         examined_ns: 0,
+        point_to_point_ns: 0,
         has_steps: false,
         first_step: None,
     }
@@ -243,6 +259,7 @@ fn compare(group: Group, phase: &Phase, effort: Effort, job: &Job) -> Option<Com
         .steps
         .as_ref()
         .and_then(|steps| steps.durations.median());
+    let mut point_to_point_ns = vec![0u64; peers.len()];
     let mut read_until = None;
     for &stretch in &stretches {
         // A wait that ends in the stretch may have begun before it.
@@ -256,6 +273,9 @@ fn compare(group: Group, phase: &Phase, effort: Effort, job: &Job) -> Option<Com
             Some(reader.read(stretch))
         })?;
         let mut activities: Vec<Activity> = activities.into_iter().flatten().collect();
+        for (ns, activity) in point_to_point_ns.iter_mut().zip(&activities) {
+            *ns = ns.saturating_add(activity.point_to_point_ns);
+        }
         let mut meetings = collectives::meetings(&activities, &clocks, doubt_ns);
         setting.have_collectives |= !meetings.is_empty();
         meetings.extend(host_waits::take_meetings(&mut activities, &setting));
@@ -298,6 +318,7 @@ fn compare(group: Group, phase: &Phase, effort: Effort, job: &Job) -> Option<Com
         window,
         known_ns: known_ns(window, &unknown),
         examined_ns,
+        point_to_point_ns: point_to_point_ns.into_iter().max().unwrap_or(0),
         has_steps: steps.are_steps,
         first_step: steps.first_number,
     })

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use analysis::code::{Cost, Measure, words};
-use analysis::source_files::{SourceFile, SourceFiles};
+use analysis::source_files::{NEWER_REMARK, SourceFile, SourceFiles};
 use analysis::units::{self, counted, duration};
 use analysis::{describe, text};
 use ratatui::layout::Rect;
@@ -138,6 +138,10 @@ fn draw_source(
     if !is_selected && area.height > 1 {
         let caller = format!("called from {}:", words::entry(entry));
         canvas.pieces(area, &[styled(caller, faint)]);
+        area = below(area, area.y + 1);
+    }
+    if file.is_newer && area.height > 1 {
+        canvas.pieces(area, &[styled(NEWER_REMARK, faint)]);
         area = below(area, area.y + 1);
     }
     let first = entry.line.saturating_sub(u32::from(area.height) / 2).max(1);
