@@ -89,7 +89,8 @@ impl Finding {
     /// Gives the first sentence of the text, which says what was found.
     pub fn headline(&self) -> &str {
         let mut ends = self.text.match_indices(". ").map(|(at, _)| at + 1);
-        let is_outside_quotes = |&end: &usize| self.text[..end].matches('"').count() % 2 == 0;
+        let is_outside_quotes =
+            |&end: &usize| self.text[..end].matches('"').count().is_multiple_of(2);
         &self.text[..ends.find(is_outside_quotes).unwrap_or(self.text.len())]
     }
 
