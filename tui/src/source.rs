@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use formats::{ImportOptions, Input, Progress};
 use trace::{Feed, TileSize, Trace, View};
 use wire::record::End;
 
+use crate::cache::Cache;
 use crate::links::{self, LinkGuard, LinkOptions, SourceHandle};
 use crate::progress::Meter;
 use crate::window::Bounds;
@@ -26,6 +27,8 @@ pub struct Source {
     pub links: LinkOptions,
     /// Whether the user has named only its folder. Such a file may turn out to be no trace.
     pub is_found_in_folder: bool,
+    /// Where the trace's index may have been kept.
+    pub cache: Option<Arc<Cache>>,
 }
 
 /// A trace that a thread is filling.
@@ -52,6 +55,7 @@ impl Source {
             interval: None,
             links: LinkOptions::default(),
             is_found_in_folder: false,
+            cache: None,
         }
     }
 
@@ -82,6 +86,9 @@ impl Source {
     ) -> Result<Loading> {
         let (trace, mut feed) = Trace::new(TileSize::default());
         prepare(&mut feed);
+        if let Some(cache) = &self.cache {
+            cache.offer_to(&mut feed);
+        }
         let link = links::connect(&self.path, &self.links, &handle)?;
 
         // A report is about all that came, so only a screen or a copy lets the trace forget.
@@ -177,7 +184,7 @@ impl Source {
 /// Makes a write past a limit on file size fail, where it would end the program.
 pub fn survive_size_limit() -> io::Result<()> {
     #[cfg(unix)]
-    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default())?;
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
     Ok(())
 }
 

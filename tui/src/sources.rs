@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use analysis::source_files::SourceFiles;
@@ -11,6 +12,7 @@ use clap::Args;
 use formats::Input;
 use trace_files::Head;
 
+use crate::cache::Cache;
 use crate::links::LinkOptions;
 use crate::parts;
 use crate::source::Source;
@@ -34,6 +36,9 @@ pub struct Sources {
     pub source_root: Option<PathBuf>,
     #[command(flatten)]
     pub links: LinkOptions,
+    /// Where the index of a single trace may have been kept. Only the screens use one.
+    #[arg(skip)]
+    pub cache: Option<Arc<Cache>>,
 }
 
 fn parse_folder(text: &str) -> Result<PathBuf, &'static str> {
@@ -60,6 +65,15 @@ impl Sources {
             metadata.modified().ok()
         });
         SourceFiles::new(self.source_root.clone()).for_trace_of(trace_times.min())
+    }
+
+    /// Gives the same sources, which use the user's cache if they are just one. The sums of several
+    /// depend on where each lies on their axis.
+    pub fn with_cache(&self) -> Result<Sources> {
+        Ok(Sources {
+            cache: Cache::of_user()?.filter(|_| self.only().is_some()),
+            ..self.clone()
+        })
     }
 
     /// Gives the source, if the user has named just one and it is no folder. So the form of a
@@ -102,6 +116,7 @@ impl Sources {
             interval: self.interval,
             links: self.links.clone(),
             is_found_in_folder,
+            cache: self.cache.clone(),
         }
     }
 }

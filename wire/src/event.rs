@@ -1,11 +1,15 @@
 //! The one row type that blocks hold.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{CounterId, DefinitionId, DeviceId, Kind, MetricId, StreamId, ThreadId};
 
 /// Something that happened between two times, in ns since the recording's start.
 ///
 /// What `op`, `lane`, `correlation` and `value` mean depends on the kind: see [`Kind::info`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Event {
     pub start: u64,
     pub end: u64,

@@ -103,7 +103,7 @@ codes! {
 }
 
 /// What a host sample's `op` holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HostActivity {
     pub state: ThreadState,
     pub holds_gil: bool,

@@ -1,11 +1,15 @@
 //! The real viewer on a pty, on long traces: `cargo bench -p gptui --bench scale [-- CASE...]`. A
-//! case is `MILLIONSxSTREAMS` for what [`size`] measures, with `-bare` for a trace without ranges,
-//! `shapes` or `names` for what [`variety`] does, `ranks` for [`ranks`], or `parquet` for
-//! [`data_set`]. `GPTUI_BENCH_PROGRAM` names another `gptui` to measure, such as an earlier build.
+//! case is `MILLIONSxSTREAMS` for what [`size`] measures, with `-bare` for a trace without ranges or
+//! `-stacks` for one with stacks, `shapes` or `names` for what [`variety`] does, `ranks` for
+//! [`ranks`], `reopening` for [`reopening`], or `parquet` for [`data_set`]. `GPTUI_BENCH_PROGRAM`
+//! names another `gptui` to measure, such as an earlier build.
 
 mod data_set;
+mod opening;
 mod ranks;
+mod reopening;
 mod size;
+mod stacks;
 mod traces;
 mod variety;
 
@@ -18,10 +22,12 @@ fn main() -> Result<()> {
         .as_ref()
         .map_or(Path::new(env!("CARGO_BIN_EXE_gptui")), Path::new);
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    if arguments
-        .iter()
-        .any(|argument| argument == data_set::ARGUMENT)
-    {
+    let is_named = |case: &str| arguments.iter().any(|argument| argument == case);
+    if is_named(reopening::ARGUMENT) {
+        assert!(reopening::run(gptui)?, "a figure is over its target");
+        return Ok(());
+    }
+    if is_named(data_set::ARGUMENT) {
         assert!(data_set::run(gptui)?, "a rate is under its target");
         return Ok(());
     }
@@ -30,8 +36,8 @@ fn main() -> Result<()> {
         .filter_map(|argument| size::Case::parse(argument))
         .collect();
     let mut varieties = variety::CASES.to_vec();
-    varieties.retain(|case| arguments.iter().any(|argument| argument == case.argument()));
-    let mut has_ranks = arguments.iter().any(|argument| argument == ranks::ARGUMENT);
+    varieties.retain(|case| is_named(case.argument()));
+    let mut has_ranks = is_named(ranks::ARGUMENT);
     if sizes.is_empty() && varieties.is_empty() && !has_ranks {
         has_ranks = true;
         sizes = size::CASES.to_vec();

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use harness::Screen;
 use serde_json::Value;
 use wire::record::{End, Header, Name, Process, ProcessEnd, Shape};
 use wire::{DefinitionId, Encoder, Event, Kind};
 
-use crate::size::{self, is_exact, peak_kib};
+use crate::opening::Opening;
+use crate::size;
 use crate::traces::{self, FLUSH_NS, IDS_PER_RECORDING, Looper, PROCESS, Random};
 
 pub const ARGUMENT: &str = "ranks";
@@ -40,18 +40,12 @@ pub fn run(gptui: &Path) -> Result<bool> {
     let folder = folder()?;
     let one_trace = size::Case::plain(MILLIONS_PER_RANK * u64::from(RANKS)).trace()?;
     println!("{RANKS} ranks of {MILLIONS_PER_RANK} million GPU events, and one trace of that size");
-    // Reading the files also brings them into the page cache.
-    for entry in folder.read_dir()? {
-        std::io::copy(&mut File::open(entry?.path())?, &mut std::io::sink())?;
-    }
-    let of_ranks = Opening::measure(gptui, &folder, "Straggler")?;
-    std::io::copy(&mut File::open(&one_trace)?, &mut std::io::sink())?;
-    let of_one = Opening::measure(gptui, &one_trace, "whole run")?;
+    let of_ranks = Opening::measure(gptui, &folder, "Straggler", &[])?;
+    let of_one = Opening::measure(gptui, &one_trace, size::FIRST_FINDING, &[])?;
     of_ranks.print("ranks");
     of_one.print("one trace");
 
-    let ratio = of_ranks.all_exact.as_secs_f64() / of_one.all_exact.as_secs_f64();
-    println!("  ratio of all exact {ratio:.2}");
+    let ratio = of_ranks.print_ratio_to(&of_one);
     let is_right = check_report(gptui, &folder)?;
     println!(
         "  load average       {}",
@@ -61,43 +55,6 @@ pub fn run(gptui: &Path) -> Result<bool> {
         && ratio <= MAX_RATIO
         && of_ranks.first_screen <= MAX_FIRST_SCREEN
         && of_ranks.peak_mib < MAX_MEMORY_MIB)
-}
-
-/// What opening a source in the viewer takes.
-struct Opening {
-    /// The time to the first frame, and to the answer to a key.
-    first_screen: Duration,
-    /// The time to a screen with all cells and findings.
-    all_exact: Duration,
-    cpu: Duration,
-    peak_mib: u64,
-}
-
-impl Opening {
-    /// The screen is whole once nothing is pending and it has the `awaited` text.
-    fn measure(gptui: &Path, source: &Path, awaited: &str) -> Result<Opening> {
-        let started = Instant::now();
-        let mut screen = Screen::start(&[gptui.as_ref(), source.as_ref()], (200, 50), &[]);
-        screen.until_shown(" wide");
-        screen.type_keys("?").until_shown("Everywhere");
-        let first_screen = started.elapsed();
-        screen.type_keys("?").until("exact cells", |text| {
-            is_exact(text) && text.contains(awaited) && !text.contains("Everywhere")
-        });
-        Ok(Opening {
-            first_screen,
-            all_exact: started.elapsed(),
-            cpu: size::own_cpu_time(screen.pid())?,
-            peak_mib: peak_kib(screen.pid())? >> 10,
-        })
-    }
-
-    fn print(&self, what: &str) {
-        println!(
-            "  {what:<18} first frame and key {:.2?}, all exact {:.1?} ({:.1?} of CPU), {} MiB",
-            self.first_screen, self.all_exact, self.cpu, self.peak_mib
-        );
-    }
 }
 
 /// Runs `gptui ranks`, and returns whether it finds the late rank and the skews.

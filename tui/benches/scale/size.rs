@@ -11,11 +11,14 @@ use std::time::{Duration, Instant};
 
 use harness::Screen;
 
-use crate::traces;
+use crate::traces::{self, Detail};
 
 /// How often the screen is drawn at each zoom. Each time it moves a screen on, so that most of what
 /// it shows has not been seen.
 const REDRAWS: usize = 100;
+
+/// How the list of findings begins.
+pub const FIRST_FINDING: &str = "\n1. ";
 
 /// What the viewer draws in a cell that is not computed yet.
 const PENDING: char = '╌';
@@ -35,30 +38,29 @@ pub struct Case {
     /// How many millions of GPU events the trace has.
     millions: u64,
     streams: u32,
-    /// Without ranges, the steps must be found from the launches.
-    has_ranges: bool,
+    detail: Detail,
 }
 
 pub const CASES: [Case; 4] = [
     Case {
         millions: 10,
         streams: 1,
-        has_ranges: true,
+        detail: Detail::Ranges,
     },
     Case {
         millions: 100,
         streams: 1,
-        has_ranges: true,
+        detail: Detail::Ranges,
     },
     Case {
         millions: 10,
         streams: 8,
-        has_ranges: true,
+        detail: Detail::Ranges,
     },
     Case {
         millions: 100,
         streams: 8,
-        has_ranges: true,
+        detail: Detail::Ranges,
     },
 ];
 
@@ -68,18 +70,19 @@ impl Case {
         Case {
             millions,
             streams: 1,
-            has_ranges: true,
+            detail: Detail::Ranges,
         }
     }
 
     /// The case that an argument such as `10x8` or `10x8-bare` selects.
     pub fn parse(argument: &str) -> Option<Case> {
-        let bare = argument.strip_suffix("-bare");
-        let (millions, streams) = bare.unwrap_or(argument).split_once('x')?;
-        Some(Case {
-            millions: millions.parse().ok()?,
-            streams: streams.parse().ok()?,
-            has_ranges: bare.is_none(),
+        Detail::ALL.into_iter().find_map(|detail| {
+            let (millions, streams) = argument.strip_suffix(detail.suffix())?.split_once('x')?;
+            Some(Case {
+                millions: millions.parse().ok()?,
+                streams: streams.parse().ok()?,
+                detail,
+            })
         })
     }
 
@@ -107,13 +110,13 @@ impl Case {
 
     /// The path of the trace, which is written if it is not there.
     pub fn trace(&self) -> Result<PathBuf> {
-        let suffix = if self.has_ranges { "" } else { "-bare" };
+        let suffix = self.detail.suffix();
         let name = format!("scale-{}m-{}{suffix}.bin", self.millions, self.streams);
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
         if !path.exists() {
             let unfinished = path.with_extension("part");
             let gpu_events = self.millions * 1_000_000;
-            traces::write(&unfinished, gpu_events, self.streams, self.has_ranges)?;
+            traces::write(&unfinished, gpu_events, self.streams, self.detail)?;
             fs::rename(unfinished, &path)?;
         }
         Ok(path)
@@ -186,7 +189,7 @@ fn measure_screen(gptui: &Path, trace: &Path) -> Result<()> {
     Times::of_process(pid, started)?.print("first frame and key");
 
     screen.type_keys("?").until("findings", |text| {
-        text.contains("\n1. ") || text.contains("No findings")
+        text.contains(FIRST_FINDING) || text.contains("No findings")
     });
     screen.until("exact cells", is_exact);
     Times::of_process(pid, started)?.print("all exact");

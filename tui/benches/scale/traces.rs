@@ -7,6 +7,8 @@ use std::path::Path;
 use wire::record::{Checkpoint, End, Metric, ProcessEnd};
 use wire::{Batch, Encoder, Event, Kind, Label, MetricId, ProcessId, Record};
 
+use crate::stacks::Stacks;
+
 pub const PROCESS: ProcessId = ProcessId(1);
 
 /// How often a sampler that writes a file flushes.
@@ -18,6 +20,29 @@ const TICK_NS: u64 = 32;
 
 /// The ids of each recording's names and shapes start at a multiple of this.
 pub const IDS_PER_RECORDING: u32 = 100_000;
+
+/// What a trace has beside its calls and its GPU work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// Nothing, so that its steps must be found from the launches.
+    Bare,
+    Ranges,
+    /// Ranges, the stack of each call, and samples of the threads.
+    Stacks,
+}
+
+impl Detail {
+    pub const ALL: [Detail; 3] = [Detail::Bare, Detail::Ranges, Detail::Stacks];
+
+    /// What the names of its cases end with.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Detail::Bare => "-bare",
+            Detail::Ranges => "",
+            Detail::Stacks => "-stacks",
+        }
+    }
+}
 
 /// A sensor whose readings lie a little above `base`.
 struct Sensor {
@@ -201,11 +226,17 @@ pub fn checkpoint(loopers: &[Looper<'_>], now: u64) -> Checkpoint {
 
 /// Writes a trace with at least this many GPU events. The first stream decodes with GPT-2, and the
 /// others take turns at ResNet-50 and at that.
-pub fn write(path: &Path, gpu_events: u64, streams: u32, has_ranges: bool) -> std::io::Result<()> {
+pub fn write(path: &Path, gpu_events: u64, streams: u32, detail: Detail) -> std::io::Result<()> {
     let mut file = File::create(path)?;
     let mut encoder = Encoder::new(1, Default::default());
-    let decode = load_steps("decode", 0, &mut encoder);
-    let resnet = load_steps("resnet", IDS_PER_RECORDING, &mut encoder);
+    let mut decode = load_steps("decode", 0, &mut encoder);
+    let mut resnet = load_steps("resnet", IDS_PER_RECORDING, &mut encoder);
+    let mut stacks = (detail == Detail::Stacks).then(|| Stacks::new(2 * IDS_PER_RECORDING));
+    if let Some(stacks) = &mut stacks {
+        for step in decode.iter_mut().chain(&mut resnet) {
+            stacks.give_to_calls(&mut step.events, &mut encoder);
+        }
+    }
     for (id, Sensor { name, unit, .. }) in (0..).map(MetricId).zip(SENSORS) {
         let metric = Metric {
             id,
@@ -249,7 +280,10 @@ pub fn write(path: &Path, gpu_events: u64, streams: u32, has_ranges: bool) -> st
         let mut batch = take_ended(&mut loopers, now);
         batch
             .events
-            .retain(|event| has_ranges || event.kind != Kind::Range);
+            .retain(|event| detail != Detail::Bare || event.kind != Kind::Range);
+        if let Some(stacks) = &mut stacks {
+            stacks.add_samples(&mut batch.events, streams, now);
+        }
         written += batch
             .events
             .iter()

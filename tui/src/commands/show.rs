@@ -6,11 +6,13 @@ use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use trace::Window;
 
 use super::look::LookOptions;
 use crate::loading;
 use crate::messages::Warnings;
 use crate::output;
+use crate::source;
 use crate::sources::Sources;
 use crate::ui::{self, App, Theme};
 use crate::window::Bounds;
@@ -43,11 +45,12 @@ fn parse_size(text: &str) -> Result<Rect, String> {
 
 /// Prints one screen of the viewer. It has colours on a terminal, and where a theme is named.
 pub fn run(options: &Options) -> Result<()> {
-    let recordings = loading::read_all(&options.sources, &options.bounds)?;
+    let sources = options.sources.with_cache()?;
+    let recordings = loading::read_all(&sources, &options.bounds)?;
     let window = options.bounds.resolve_among(&recordings)?;
     let look = options.look.look();
     let mut app = App::still(
-        options.sources.source_files(),
+        sources.source_files(),
         recordings.clone(),
         look,
         window,
@@ -66,5 +69,11 @@ pub fn run(options: &Options) -> Result<()> {
     Warnings::of(&recordings)
         .except(app.warnings_in_view())
         .say(recordings.len() > 1);
+    if let Some(cache) = &sources.cache
+        && window == Window::ALL
+    {
+        source::survive_size_limit()?;
+        cache.keep(&recordings[0].view);
+    }
     Ok(())
 }

@@ -9,7 +9,7 @@ use analysis::session::Recording;
 use analysis::source_files::SourceFiles;
 use anyhow::{Context, Result};
 use crossterm::event::Event;
-use trace::Window;
+use trace::{View, Window};
 
 use super::app::App;
 use super::keyboard::TerminalRequest;
@@ -53,12 +53,14 @@ pub struct SourceStatus {
 }
 
 /// Takes over the terminal and shows sources until the user quits or `poll_source` fails.
-/// `recordings` are what has been read so far.
+/// `recordings` are what has been read so far. `on_analysed` gets the first finished trace of which
+/// all has been analysed.
 pub fn run(
     settings: Settings,
     recordings: Vec<Recording>,
     handles: &[NamedHandle],
     mut poll_source: impl FnMut() -> Result<SourceStatus>,
+    on_analysed: impl FnOnce(View),
 ) -> Result<ExitCode> {
     let (sender, messages) = mpsc::channel();
     let mut app = App::new(recordings, settings.look, sender.clone());
@@ -78,11 +80,17 @@ pub fn run(
         progress_due: Instant::now(),
     };
 
+    let mut on_analysed = Some(on_analysed);
     loop {
         let status = poll_source()?;
         let is_reading = status.is_reading;
         viewer.update(status);
         viewer.redraw_if_needed()?;
+        if let Some(analysis) = viewer.app.state.whole_analysis()
+            && let Some(tell) = on_analysed.take_if(|_| analysis.view.is_finished())
+        {
+            tell(analysis.view.clone());
+        }
         let first_message = viewer.wait(&messages, is_reading);
         // All that is waiting is handled before drawing, so a slow line never falls behind the
         // keys.

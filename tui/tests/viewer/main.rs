@@ -5,6 +5,7 @@
 //! `INSTA_UPDATE=always cargo test -p gptui --test viewer`
 
 mod agreement;
+mod cache;
 mod causes;
 mod code;
 mod data_set;

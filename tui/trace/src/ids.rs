@@ -1,13 +1,14 @@
 //! The ids that the index adds to those of the format.
 
 pub use loops::{NameId, StackId};
+use serde::{Deserialize, Serialize};
 use wire::{ProcessId, ThreadId};
 
 /// The highest number that a stack can have.
 pub(crate) const MAX_STACK_ID: u32 = (1 << StackAndFlags::STACK_BITS) - 1;
 
 /// A thread of a process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ThreadKey {
     pub process: ProcessId,
     pub thread: ThreadId,
@@ -15,12 +16,12 @@ pub struct ThreadKey {
 
 /// The number of a location: a file, a line and a function. Stacks share it if their
 /// [`location`](crate::Stack::location) is the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LocationId(pub(crate) u32);
 
 /// A stack and a byte of flags in one word. Work and calls come in millions, and so they take no
 /// more memory than they would without a stack.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct StackAndFlags(u32);
 
 impl StackAndFlags {

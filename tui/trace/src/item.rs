@@ -3,6 +3,7 @@
 use std::cmp::{Ordering, Reverse};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use wire::measure::Span;
 use wire::stack::HostActivity;
 use wire::{DefinitionId, DeviceId, Event, Kind, Label, ProcessId, StreamId, ThreadId};
@@ -10,7 +11,7 @@ use wire::{DefinitionId, DeviceId, Event, Kind, Label, ProcessId, StreamId, Thre
 use crate::ids::{NameId, StackAndFlags, StackId, ThreadKey};
 
 /// An event of any kind.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Item {
     pub process: ProcessId,
     /// The event as it was recorded, except that the `op` of a kernel is the number that
@@ -19,6 +20,7 @@ pub struct Item {
     pub event: Event,
     pub name: NameId,
     /// The text of a range or mark, whose name may stand for many texts.
+    #[serde(with = "crate::shared::optional")]
     pub label: Option<Arc<Label>>,
 }
 
@@ -96,7 +98,7 @@ pub(crate) struct LaunchCall {
 /// A kernel, copy, memset or graph, in the compact form that the inner loops use.
 ///
 /// The type is here and not in its track because the store keeps one for each block and device.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Work {
     pub span: Span,
     launch_span: Span,

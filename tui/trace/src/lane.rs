@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 pub use wire::measure::Cause;
 use wire::{DeviceId, ProcessId, StreamId, ThreadId};
 
@@ -28,7 +29,7 @@ impl StandIns {
 }
 
 /// A row of the timeline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Lane {
     /// A thread's nested ranges at one depth.
     Ranges {

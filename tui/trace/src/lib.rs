@@ -14,14 +14,14 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `ids`, `item`, `lane`, `job`, `small_map`, `sums` | Small types that all the rest share |
+//! | `ids`, `item`, `lane`, `job`, `shared`, `small_map`, `sums` | Small types that all the rest share |
 //! | `store` | Takes in bytes, and knows where each block is and what the records say |
 //! | `tracks` | A module for each kind of data, which decodes, slices, sums and paints it |
 //! | `idle` | Explains the gaps in the GPU's work from several tracks |
 //! | `reader` | Unpacks blocks into chunks, and caches them |
 //! | `slice` | Gathers all tracks for one span of time |
 //! | `picture`, `steps`, `totals`, `find`, `estimate`, `replay` | The answers |
-//! | `view`, `trace`, `moved` | The public handles |
+//! | `view`, `saved`, `trace`, `moved` | The public handles, and saving what they have worked out |
 
 mod estimate;
 mod find;
@@ -34,6 +34,8 @@ mod moved;
 mod picture;
 mod reader;
 mod replay;
+mod saved;
+mod shared;
 mod slice;
 mod small_map;
 mod steps;
@@ -62,6 +64,7 @@ pub use picture::cells::{Cell, Picture, PictureRequest, PictureRow};
 pub use replay::excerpt::{Dependency, DependsOn, Excerpt, GpuWork, HostCall, Sampled, Waiter};
 pub use replay::path::{Stretch, Through};
 pub use replay::run::Replay;
+pub use saved::{Contents, SavedIndex};
 pub use steps::step::{Step, StepKind, StepList, StepSource, Steps};
 pub use store::UNREAD;
 pub use store::facts::{Facts, Health, KernelKey, MissingParts, SiteKey, Window};

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use wire::measure::Span;
 
+use crate::saved::{self, Contents, SavedIndex};
 use crate::store::Store;
 use crate::store::feed::{Error, Loader};
 use crate::store::history::History;
@@ -19,8 +20,8 @@ use crate::view::{Shared, View};
 /// A handle on one recording, which any thread may hold.
 #[derive(Clone)]
 pub struct Trace {
-    /// The store and its caches, which are replaced whenever the trace forgets its oldest part.
-    /// Views keep those that they were made from.
+    /// The store and its caches, which are replaced whenever the trace forgets its oldest part
+    /// or is restored. Views keep those that they were made from.
     current: Arc<Mutex<Arc<Shared>>>,
 }
 
@@ -40,6 +41,7 @@ impl Trace {
         let feed = Feed {
             trace: trace.clone(),
             loader: Loader::new(),
+            find_index: None,
         };
         (trace, feed)
     }
@@ -67,7 +69,10 @@ impl Trace {
 pub struct Feed {
     trace: Trace,
     loader: Loader,
+    find_index: Option<FindIndex>,
 }
+
+type FindIndex = Box<dyn FnOnce(Contents) -> Option<SavedIndex> + Send>;
 
 impl Feed {
     /// Also writes every byte that is taken in from now on to `copy`, which makes that a trace too.
@@ -94,6 +99,15 @@ impl Feed {
     /// Says that only this window will be asked about. Damage far from it then goes unreported.
     pub fn read_only(&mut self, window: Span) {
         self.loader.only_window = Some(window);
+    }
+
+    /// Has `find` asked for a [saved index](View::save_index) once whole files have been read. One
+    /// that is not the trace's own, or is damaged, is passed over.
+    pub fn restore_index(
+        &mut self,
+        find: impl FnOnce(Contents) -> Option<SavedIndex> + Send + 'static,
+    ) {
+        self.find_index = Some(Box::new(find));
     }
 
     /// The trace as it is now.
@@ -128,8 +142,27 @@ impl Feed {
     }
 
     /// Says that no more will come. Time that was pending is now known to be lost.
-    pub fn finish(self) -> Result<(), Error> {
-        self.loader.finish(&self.trace.shared().store)
+    pub fn finish(mut self) -> Result<(), Error> {
+        let store = &self.trace.shared().store;
+        self.loader.end_file(store)?;
+        match self.restored(store) {
+            Some(restored) => {
+                *self.trace.current.lock() = Arc::new(restored);
+                Ok(())
+            }
+            None => self.loader.finish(store),
+        }
+    }
+
+    /// The finished trace with the results of its saved index, if it has one.
+    fn restored(&mut self, store: &Store) -> Option<Shared> {
+        let state = store.state();
+        let fingerprint = self
+            .loader
+            .fingerprint()
+            .filter(|_| state.recording.is_some())?;
+        let index = self.find_index.take()?(Contents::of(&state, fingerprint))?;
+        saved::restore(store, fingerprint, index)
     }
 
     /// Ends a part of the history with its `last_bytes`, and forgets the oldest part if that is

@@ -1,6 +1,7 @@
 //! The questions that a trace answers. Each is passed to the part of the crate that knows how.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -22,6 +23,7 @@ use crate::picture::tile::{TileCache, Tiles};
 use crate::reader::{BlockCache, Reader};
 use crate::replay::excerpt::Excerpt;
 use crate::replay::{plan, read};
+use crate::saved::{self, Contents};
 use crate::slice::{self, Slice, SliceCache, Slices};
 use crate::steps::cache::StepCache;
 use crate::steps::step::{StepList, Steps};
@@ -45,8 +47,10 @@ pub(crate) struct Shared {
     pub blocks: BlockCache,
     pub slices: SliceCache,
     pub tiles: Mutex<TileCache>,
-    sections: SectionCache,
-    steps: StepCache,
+    pub sections: SectionCache,
+    pub steps: StepCache,
+    /// Whether the results have come from a saved index.
+    pub is_restored: bool,
 }
 
 impl Shared {
@@ -64,6 +68,7 @@ impl Shared {
             tiles: Mutex::default(),
             sections: SectionCache::default(),
             steps: StepCache::default(),
+            is_restored: false,
         }
     }
 }
@@ -298,9 +303,30 @@ impl View {
     }
 
     /// Whether the numbers of names, shapes and stacks mean the same in both views. They start again
-    /// whenever the trace forgets its oldest part.
+    /// whenever the trace forgets its oldest part, or is restored.
     pub fn shares_names_with(&self, other: &View) -> bool {
         Arc::ptr_eq(&self.shared, &other.shared)
+    }
+}
+
+/// The saved index.
+impl View {
+    /// What the trace holds, if it is finished and was read whole from files. Only such a trace has
+    /// an index that can be saved.
+    pub fn contents(&self) -> Option<Contents> {
+        Some(Contents::of(&self.state, self.state.fingerprint?))
+    }
+
+    /// Writes the sums and tiles that have been worked out so far, for
+    /// [`Feed::restore_index`](crate::Feed::restore_index) in the same `build`. This fails if a
+    /// block could not be read.
+    pub fn save_index(&self, build: u64, out: impl Write) -> io::Result<()> {
+        saved::save(&self.shared, self.tiles(), build, out)
+    }
+
+    /// Whether the trace has the results of a saved index.
+    pub fn is_restored(&self) -> bool {
+        self.shared.is_restored
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a program does to its GPU, in the order in which it does it: it launches work, and waits.
 
+use serde::{Deserialize, Serialize};
 use wire::codes::{Direction, Route};
 use wire::measure::Span;
 use wire::{DeviceId, Event, Kind, ProcessId, ThreadId};
@@ -10,14 +11,14 @@ use crate::names::{NameId, StackId};
 pub const UNKNOWN_THREAD: ThreadId = ThreadId(0);
 
 /// A process's use of one device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Owner {
     pub process: ProcessId,
     pub device: DeviceId,
 }
 
 /// What an act does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Deed {
     Kernel(NameId),
     /// A launch of the graph whose id has these lowest bits.
@@ -53,7 +54,7 @@ impl Deed {
 }
 
 /// What makes two acts the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Symbol {
     pub deed: Deed,
     /// The stack of the call, where acts are told apart in detail.

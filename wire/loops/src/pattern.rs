@@ -1,12 +1,13 @@
 //! What has been learnt about a program's loops: enough to cut any part of its run into steps.
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use wire::ThreadId;
 
 use crate::acts::{Deed, Owner, Symbol};
 
 /// How the turns of one loop are told apart.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Cut {
     /// What happens once in each turn.
     pub anchor: Symbol,
@@ -21,7 +22,7 @@ pub(crate) struct Cut {
 }
 
 /// What a symbol is to the loops.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Role {
     /// The symbol's bit in the set of what a turn holds, or 0 if it has none.
     pub bit: u64,
@@ -34,7 +35,7 @@ pub(crate) struct Role {
 }
 
 /// The loops of one process on one device.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pattern {
     pub owner: Owner,
     /// Whether acts are told apart by their stacks and launch shapes too.

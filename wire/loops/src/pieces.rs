@@ -4,6 +4,7 @@
 //! the pieces of all spans settles where the steps do.
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use wire::ThreadId;
 use wire::measure::Span;
 
@@ -16,7 +17,7 @@ use crate::pattern::{Pattern, Role};
 const MAX_BLIND_CUTS: u8 = 16;
 
 /// What a piece begins with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Beginning {
     /// A thread's first act in the span, which is nothing else.
     Border,
@@ -29,7 +30,7 @@ pub(crate) enum Beginning {
 }
 
 /// Acts of one thread that follow each other.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Piece {
     pub(crate) beginning: Beginning,
     pub thread: ThreadId,

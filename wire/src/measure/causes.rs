@@ -1,5 +1,7 @@
 //! Gives every nanosecond of a gap one cause.
 
+use serde::{Deserialize, Serialize};
+
 use super::Span;
 
 /// Far more than starting queued work takes. A call that makes a stream wait does not say which
@@ -7,7 +9,7 @@ use super::Span;
 const LONG_QUEUED_NS: u64 = 100_000;
 
 /// Why a device was idle. The first that fits is the cause.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Cause {
     /// Data is missing there, the work that ends the gap has no known launch call, or its stream
     /// was waiting for something outside the GPU.

@@ -1,7 +1,11 @@
 //! Stretches of time.
 
+use serde::{Deserialize, Serialize};
+
 /// The time from `start` up to but not including `end`, in ns since the recording's start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Span {
     pub start: u64,
     pub end: u64,

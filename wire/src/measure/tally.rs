@@ -1,7 +1,9 @@
 //! Totals that add up in any order.
 
+use serde::{Deserialize, Serialize};
+
 /// The count, sum and extremes of some durations.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub count: u64,
     pub total_ns: u64,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use trace::{Item, Names, Span, Stack, ThreadKey, View};
 use wire::kinds::{CorrelationField, LaneField, OpField, ValueField};
 use wire::record::Shape;
-use wire::{DeviceId, StreamId, ThreadId};
+use wire::{DeviceId, Event, StreamId, ThreadId};
 
 use crate::code::words;
 use crate::describe;
@@ -62,7 +62,7 @@ pub fn columns(view: &View) -> Vec<Column<EventRow>> {
         C::id("device", "GPU", |row| Some(row.place().device?.0)),
         C::id("stream", "stream", |row| Some(row.place().stream?.0)),
         C::id("thread", "thread", |row| Some(row.place().thread?.0)),
-        C::id("correlation", "id", EventRow::call_id),
+        C::id("correlation", "id", |row| call_id(&row.item.event)),
         C::id("process", "process", |row| Some(row.item.process.0)).only_for_programs(),
         C::optional_text("thread_name", "thread name", EventRow::thread_name).only_for_programs(),
         C::bytes("bytes", "bytes", |row| row.payload().bytes).only_for_programs(),
@@ -97,6 +97,16 @@ pub fn for_each_row<E>(
     })
 }
 
+/// Gives the id that ties an event to a CUDA call.
+#[inline]
+pub fn call_id(event: &Event) -> Option<u32> {
+    match event.kind.info().correlation {
+        CorrelationField::Call => Some(event.correlation),
+        CorrelationField::CallIfAny if event.correlation != 0 => Some(event.correlation),
+        CorrelationField::CallIfAny | CorrelationField::Range | CorrelationField::Unused => None,
+    }
+}
+
 impl EventRow {
     pub fn new(view: View, names: Arc<Names>, item: Item) -> Self {
         EventRow { view, names, item }
@@ -124,18 +134,6 @@ impl EventRow {
                 ..Place::default()
             },
             LaneField::MetricScope => Place::default(),
-        }
-    }
-
-    /// Gives the id that ties the event to a CUDA call.
-    fn call_id(&self) -> Option<u32> {
-        let event = &self.item.event;
-        match event.kind.info().correlation {
-            CorrelationField::Call => Some(event.correlation),
-            CorrelationField::CallIfAny if event.correlation != 0 => Some(event.correlation),
-            CorrelationField::CallIfAny | CorrelationField::Range | CorrelationField::Unused => {
-                None
-            }
         }
     }
 

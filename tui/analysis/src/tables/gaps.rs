@@ -45,11 +45,6 @@ impl GapRow {
         }
     }
 
-    /// Takes the table of names back, so that the next row need not count a reference of its own.
-    pub fn into_names(self) -> Arc<Names> {
-        self.names
-    }
-
     /// The stack that is most to blame for the gap, or for the longest of those that repeat.
     pub fn stack(&self) -> Option<&Stack> {
         Some(self.names.stack(self.stack?))

@@ -25,7 +25,7 @@ pub struct SampleRow<'a> {
 /// Lists the columns of the table.
 pub fn columns<'a>() -> Vec<Column<SampleRow<'a>>> {
     vec![
-        Column::time("time_ns", "time", |row: &SampleRow| row.sample.start),
+        Column::time("time_ns", "time", SampleRow::time_ns),
         Column::optional_text("name", "name", |row: &SampleRow| Some(row.name())),
         Column::real(
             "value",
@@ -59,6 +59,10 @@ pub fn for_each_row<'a, E>(
 }
 
 impl SampleRow<'_> {
+    pub fn time_ns(&self) -> u64 {
+        self.sample.start
+    }
+
     /// A key that rows share if they differ only in their time.
     pub fn without_time(&self) -> impl Hash + Eq + use<> {
         let sample = &self.sample;

@@ -53,6 +53,7 @@ pub fn run(
         })?;
         return Ok(ExitCode::SUCCESS);
     }
+    let sources = sources.with_cache()?;
     let list = sources.list()?;
     if sources.links.console && !sources.links.on_console {
         console::run(&list[0].path, &sources.links)?;
@@ -216,9 +217,18 @@ fn show(
         window,
         is_on_console: sources.links.on_console,
     };
-    ui::run(settings, recordings, handles, || {
+    let poll_source = || {
         let mut status = reading.status()?;
         status.notice = reading.take_notice();
         Ok(status)
+    };
+    // The scope ends once the index is kept, which may be a moment after the viewer has.
+    thread::scope(|scope| {
+        ui::run(settings, recordings, handles, poll_source, |view| {
+            if let Some(cache) = &sources.cache {
+                // Where no thread can be started, the index is not kept.
+                let _ = thread::Builder::new().spawn_scoped(scope, move || cache.keep(&view));
+            }
+        })
     })
 }

@@ -67,6 +67,14 @@ impl<'a> ProcessSamples<'a> {
     }
 }
 
+/// A time in which no sample of a thread was taken, and its samples cover all or nothing. Hundreds
+/// of gaps lie in one, and none of those has to search the samples.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Lull {
+    span: Span,
+    is_covered: bool,
+}
+
 /// The stacks and the samples of one slice, arranged for explaining gaps.
 pub(crate) struct Blame<'a> {
     names: &'a Names,
@@ -105,12 +113,14 @@ impl<'a> Blame<'a> {
     }
 
     /// Divides a `piece` of a gap among the stacks of the `thread` that ends the gap. `calls` are
-    /// that thread's, from the first that may reach the piece.
+    /// that thread's, from the first that may reach the piece, and `lull` is its latest.
+    #[inline(always)]
     pub(super) fn divide(
         &self,
         piece: Span,
         thread: ThreadKey,
         calls: &[Call],
+        lull: &mut Lull,
         gap: &mut GapStacks,
     ) {
         let mut now = piece.start;
@@ -120,12 +130,58 @@ impl<'a> Blame<'a> {
             if call.stack().is_none() || inside.is_empty() {
                 continue;
             }
-            self.add_samples(Span::new(now, inside.start), thread, gap);
+            self.add_time_outside_calls(Span::new(now, inside.start), thread, lull, gap);
             let site = self.site(call.stack(), Doing::Call(call.name), Role::Launcher);
             gap.add_call(site, inside.duration());
             now = inside.end;
         }
-        self.add_samples(Span::new(now, piece.end), thread, gap);
+        self.add_time_outside_calls(Span::new(now, piece.end), thread, lull, gap);
+    }
+
+    #[inline(always)]
+    fn add_time_outside_calls(
+        &self,
+        span: Span,
+        thread: ThreadKey,
+        lull: &mut Lull,
+        gap: &mut GapStacks,
+    ) {
+        if span.start < lull.span.start || span.end > lull.span.end {
+            self.add_samples(span, thread, gap);
+            *lull = self.lull_from(span.end, thread);
+        } else if lull.is_covered {
+            gap.covered_ns += span.duration();
+        }
+    }
+
+    #[inline(never)]
+    fn lull_from(&self, time: u64, thread: ThreadKey) -> Lull {
+        let mut lull = Lull {
+            span: Span::new(time, u64::MAX),
+            is_covered: false,
+        };
+        let Some(covered) = self.covered.get(&thread) else {
+            return lull;
+        };
+        if let Some(next) = covered.get(covered.partition_point(|span| span.end <= time)) {
+            lull.is_covered = next.contains(time);
+            lull.span.end = if lull.is_covered {
+                next.end
+            } else {
+                next.start
+            };
+        }
+
+        let runs = &self.samples.threads[&thread];
+        for run in &runs[runs.index_at(time).saturating_sub(1)..] {
+            if run.span.start >= lull.span.end {
+                break;
+            }
+            if let Some(taken) = run.taken_in(lull.span) {
+                lull.span.end = taken.first_moment;
+            }
+        }
+        lull
     }
 
     /// What the samples of `thread` in `span` blame, each with the time of its samples' periods.
@@ -135,6 +191,7 @@ impl<'a> Blame<'a> {
         stacks.into_shares()
     }
 
+    #[inline(always)]
     fn site(&self, stack: Option<StackId>, doing: Doing, role: Role) -> Site {
         Site {
             location: stack.map(|stack| self.names.stack(stack).location_id()),
@@ -145,6 +202,7 @@ impl<'a> Blame<'a> {
     }
 
     /// Adds the samples that were taken of `thread` in `span`, in which it was in no call.
+    #[inline(never)]
     fn add_samples(&self, span: Span, thread: ThreadKey, gap: &mut GapStacks) {
         let Some(covered) = self.covered.get(&thread) else {
             return;

@@ -6,6 +6,8 @@ use wire::codes::Overhead;
 use wire::measure::{Busy, Disturbances, LaunchedGap, Span};
 use wire::{DeviceId, Kind, ProcessId};
 
+use super::blame::{Blame, Lull};
+use super::stacks::GapStacks;
 use crate::ids::{NameId, ThreadKey};
 use crate::item::{Item, Work};
 use crate::lane::{Cause, Lane};
@@ -39,6 +41,15 @@ impl GapPart<'_> {
                 before.correlation == after.correlation && before.process == after.process
             })
     }
+
+    /// The thread that launched the work that ends the gap.
+    #[inline(always)]
+    pub fn launcher(&self) -> Option<ThreadKey> {
+        self.after.launch().map(|launch| ThreadKey {
+            process: self.after.process,
+            thread: launch.thread,
+        })
+    }
 }
 
 /// How much a device worked in a slice.
@@ -54,6 +65,7 @@ pub(crate) struct Cursor {
     /// The index of the first call that may reach the present gap.
     call: usize,
     range: InnermostRange,
+    lull: Lull,
 }
 
 impl Cursor {
@@ -284,15 +296,27 @@ impl<'a> Host<'a> {
         }
     }
 
-    /// The calls of the launching thread, from the first that may reach `time`, which is in `gap`.
-    pub fn calls_from(&self, gap: &GapPart<'_>, time: u64, cursors: &mut [Cursor]) -> &'a [Call] {
-        let Some(thread) = gap.thread else {
-            return &[];
+    /// Adds the stacks that are to blame for `piece`, which is part of `gap`, to `stacks`.
+    #[inline(always)]
+    pub(super) fn blame_thread(
+        &self,
+        gap: &GapPart<'_>,
+        piece: Span,
+        cursors: &mut [Cursor],
+        blame: &Blame<'_>,
+        stacks: &mut GapStacks,
+    ) {
+        let Some(launcher) = gap.launcher() else {
+            return;
         };
-        let calls = self.threads[thread].calls;
-        let cursor = &mut cursors[thread];
-        cursor.skip_calls_before(calls, time);
-        &calls[cursor.call..]
+        let mut spare_cursor = Cursor::default();
+        let (calls, cursor) = match gap.thread {
+            Some(thread) => (self.threads[thread].calls, &mut cursors[thread]),
+            None => (&[][..], &mut spare_cursor),
+        };
+        cursor.skip_calls_before(calls, piece.start);
+        let calls = &calls[cursor.call..];
+        blame.divide(piece, launcher, calls, &mut cursor.lull, stacks);
     }
 
     /// The innermost range of the launching thread at `time`. A thread with no open range of its

@@ -1,5 +1,6 @@
 //! Describes single gaps, and sums up what the host did in them.
 
+use serde::{Deserialize, Serialize};
 use wire::DeviceId;
 use wire::measure::Span;
 
@@ -12,7 +13,7 @@ use crate::lane::Cause;
 use crate::tracks::calls::Call;
 
 /// Time in which a device did nothing, clipped to the window asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gap {
     pub device: DeviceId,
     pub span: Span,
@@ -44,9 +45,41 @@ impl Gap {
     }
 }
 
+/// Describes a gap, without its stack. `on_host` gets each piece of its `host` time, in order.
+#[inline(always)]
+pub(super) fn describe(
+    host: &Host<'_>,
+    device: DeviceId,
+    gap: &GapPart<'_>,
+    mut on_host: impl FnMut(Span),
+) -> Gap {
+    let mut causes = ByCause::default();
+    host.for_each_cause(
+        gap,
+        #[inline(always)]
+        |piece, cause| {
+            causes.add(cause, piece.duration());
+            if cause == Cause::Host {
+                on_host(piece);
+            }
+        },
+    );
+    Gap {
+        device,
+        span: gap.span,
+        causes,
+        before: gap.before.map(|work| work.name),
+        after: Some(gap.after.name),
+        launcher: gap.launcher(),
+        stack: None,
+    }
+}
+
 /// Explains gaps one after the other, and sums up their idle time.
 #[derive(Default)]
 pub(super) struct Explainer {
+    /// The stacks that are to blame for the `host` time of the latest gap.
+    pub stacks: GapStacks,
     idle: Idle,
     /// The range that the program's own code last ran in. Such code comes in long runs within one
     /// range, so the range's sum is looked up only when the range changes.
@@ -60,36 +93,27 @@ impl Explainer {
     pub fn explain(
         &mut self,
         host: &Host<'_>,
+        blame: Option<&Blame<'_>>,
         device: DeviceId,
-        gap: &GapPart<'_>,
+        part: &GapPart<'_>,
         cursors: &mut [Cursor],
     ) -> Gap {
-        let mut causes = ByCause::default();
-        host.for_each_cause(
-            gap,
+        self.stacks.clear();
+        let gap = describe(
+            host,
+            device,
+            part,
             #[inline(always)]
-            |piece, cause| {
-                causes.add(cause, piece.duration());
-                self.idle.causes[cause] += piece.duration();
-                if cause == Cause::Host {
-                    host.follow_thread(gap, piece, cursors, self);
+            |piece| {
+                // This comes first, since following the thread moves the cursors into the piece.
+                if let Some(blame) = blame {
+                    host.blame_thread(part, piece, cursors, blame, &mut self.stacks);
                 }
+                host.follow_thread(part, piece, cursors, self);
             },
         );
-
-        let after = gap.after;
-        Gap {
-            device,
-            span: gap.span,
-            causes,
-            before: gap.before.map(|work| work.name),
-            after: Some(after.name),
-            launcher: after.launch().map(|launch| ThreadKey {
-                process: after.process,
-                thread: launch.thread,
-            }),
-            stack: None,
-        }
+        self.idle.causes.merge(&gap.causes);
+        gap
     }
 
     /// The sum of the gaps so far.
@@ -102,34 +126,6 @@ impl Explainer {
         *self.idle.own_code.entry(self.own_code_range, u64::default) += self.own_code_ns;
         self.own_code_ns = 0;
     }
-}
-
-/// Replaces `stacks` with those that are to blame for the `host` time of a gap. It must come before
-/// the gap is explained, which moves the cursors past it.
-#[inline(never)]
-pub(super) fn find_stacks(
-    host: &Host<'_>,
-    blame: &Blame<'_>,
-    gap: &GapPart<'_>,
-    cursors: &mut [Cursor],
-    stacks: &mut GapStacks,
-) {
-    stacks.clear();
-    let Some(launch) = gap.after.launch() else {
-        return;
-    };
-    let thread = ThreadKey {
-        process: gap.after.process,
-        thread: launch.thread,
-    };
-    let mut calls = host.calls_from(gap, gap.span.start, cursors);
-    host.for_each_cause(gap, |piece, cause| {
-        if cause == Cause::Host {
-            let ended = calls.iter().take_while(|call| call.span.end <= piece.start);
-            calls = &calls[ended.count()..];
-            blame.divide(piece, thread, calls, stacks);
-        }
-    });
 }
 
 impl Activities for Explainer {

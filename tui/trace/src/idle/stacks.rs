@@ -4,9 +4,10 @@
 //! divides: each launching thread's is shared out in proportion to the samples taken during it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use wire::stack::HostActivity;
 
 use crate::ids::{LocationId, NameId, StackId, ThreadKey};
@@ -16,7 +17,7 @@ use crate::sums::merge::Merge;
 const MIN_PARTS_JOINED: usize = 64;
 
 /// What a thread was doing while a GPU waited.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Doing {
     /// It was in the CUDA call with this name. Such time is measured.
     Call(NameId),
@@ -25,7 +26,7 @@ pub enum Doing {
 }
 
 /// Why a thread is to blame for a gap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Role {
     /// It launched the work that ends the gap.
     Launcher,
@@ -52,13 +53,25 @@ pub struct IdleShare {
 }
 
 /// What idle time is summed by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Site {
     /// The location of `stack`.
     pub location: Option<LocationId>,
     pub stack: Option<StackId>,
     pub doing: Doing,
     pub role: Role,
+}
+
+impl Hash for Site {
+    /// Hashes one word, since this is done for each gap.
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let doing = match self.doing {
+            Doing::Call(name) => name.0,
+            Doing::Sampled(activity) => activity.to_op(),
+        };
+        hasher.write_u64(u64::from(doing) << 32 | u64::from(StackId::to_word(self.stack)));
+    }
 }
 
 impl Site {
@@ -83,7 +96,7 @@ impl Site {
 }
 
 /// The time of a call, or the periods and the number of some samples.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Weight {
     ns: u64,
     samples: u64,
@@ -97,14 +110,14 @@ impl Merge for Weight {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Part {
     site: Site,
     weight: Weight,
 }
 
 /// The stacks that are to blame for one gap.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct GapStacks {
     parts: Vec<Part>,
     /// How many parts there were after equal sites were last joined.
@@ -114,17 +127,20 @@ pub(super) struct GapStacks {
 }
 
 impl GapStacks {
+    #[inline(always)]
     pub fn clear(&mut self) {
         self.parts.clear();
         self.joined_count = 0;
         self.covered_ns = 0;
     }
 
+    #[inline(always)]
     pub fn add_call(&mut self, site: Site, ns: u64) {
         self.add_samples(site, ns, 0);
     }
 
     /// Adds samples whose periods take `ns` together.
+    #[inline(always)]
     pub fn add_samples(&mut self, site: Site, ns: u64, samples: u64) {
         let weight = Weight { ns, samples };
         self.parts.push(Part { site, weight });
@@ -148,6 +164,7 @@ impl GapStacks {
         parts.map(|part| part.site.share(part.weight)).collect()
     }
 
+    #[inline(never)]
     fn join_equal_sites(&mut self) {
         self.parts.sort_unstable_by_key(|part| part.site.order());
         self.parts.dedup_by(|next, kept| {
@@ -162,10 +179,22 @@ impl GapStacks {
 
     /// The costliest stack of the location with the most time in a gap of `gap_ns`. The result is
     /// `None` if more of the gap than that has no stack.
+    #[inline(always)]
     pub fn main_stack(&mut self, gap_ns: u64) -> Option<StackId> {
-        if self.parts.len() > 1 {
-            self.join_equal_sites();
+        match self.parts[..] {
+            [] => None,
+            // Most gaps hold just the call that ends them.
+            [Part { site, weight }] if weight.samples == 0 => {
+                let is_most = weight.ns >= gap_ns.saturating_sub(weight.ns);
+                site.stack.filter(|_| is_most)
+            }
+            _ => self.weigh_locations(gap_ns),
         }
+    }
+
+    #[inline(never)]
+    fn weigh_locations(&mut self, gap_ns: u64) -> Option<StackId> {
+        self.join_equal_sites();
         let sampled = self.parts.iter().filter(|part| part.weight.samples > 0);
         let scale = Scale {
             covered_ns: self.covered_ns,
@@ -215,7 +244,7 @@ impl Scale {
 }
 
 /// The time outside calls in the gaps that one thread ends.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct SampledTime {
     covered_ns: u64,
     sites: FxHashMap<Site, Weight>,
@@ -230,14 +259,15 @@ impl Merge for SampledTime {
 }
 
 /// A device's idle time by stack.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct IdleStacks {
     in_calls: FxHashMap<Site, Weight>,
-    sampled: BTreeMap<ThreadKey, SampledTime>,
+    sampled: FxHashMap<ThreadKey, SampledTime>,
 }
 
 impl IdleStacks {
     /// Adds a gap that `launcher` ends.
+    #[inline(always)]
     pub fn add(&mut self, launcher: ThreadKey, gap: &GapStacks) {
         if gap.covered_ns > 0 {
             self.sampled.entry(launcher).or_default().covered_ns += gap.covered_ns;
@@ -247,7 +277,12 @@ impl IdleStacks {
                 Doing::Call(_) => &mut self.in_calls,
                 Doing::Sampled(_) => &mut self.sampled.entry(launcher).or_default().sites,
             };
-            sites.entry(*site).or_default().merge(weight);
+            // Nearly every gap finds its site, and a look-up is quicker than making ready to insert.
+            if let Some(known) = sites.get_mut(site) {
+                known.merge(weight);
+            } else {
+                sites.insert(*site, *weight);
+            }
         }
     }
 
@@ -287,6 +322,6 @@ impl Merge for IdleStacks {
     fn merge(&mut self, later: &IdleStacks) {
         let IdleStacks { in_calls, sampled } = later;
         self.in_calls.merge(in_calls);
-        Merge::merge(&mut self.sampled, sampled);
+        self.sampled.merge(sampled);
     }
 }

@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use wire::DeviceId;
 use wire::measure::{Busy, Span, Tally};
 
 use super::blame::Blame;
-use super::causes::{Cursor, GapPart, Host};
-use super::gaps::{Explainer, Gap, find_stacks};
+use super::causes::{BusyTime, Cursor, GapPart, Host};
+use super::gaps::{self, Explainer, Gap};
 use super::pool::GapPool;
 use super::stacks::{GapStacks, IdleShare, IdleStacks};
 use super::time::{ByCause, Idle};
@@ -20,15 +21,18 @@ use crate::sums::merge::Merge;
 use crate::tracks::ranges::table::Ranges;
 use crate::tracks::work::DeviceWork;
 
+/// The number of gaps to keep, with which none is ever dropped.
+pub(crate) const ALL_GAPS: usize = usize::MAX;
+
 /// The names of the work on either side of a gap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GapSides {
     pub before: NameId,
     pub after: NameId,
 }
 
 /// The sum of all gaps between the same two names.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct GapPair {
     pub durations: Tally,
     pub causes: ByCause,
@@ -56,7 +60,7 @@ impl Merge for GapPair {
 }
 
 /// Part of a gap that goes on outside the span summed up so far.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Fragment {
     gap: Gap,
     idle: Idle,
@@ -70,7 +74,7 @@ struct Fragment {
 /// The busy and the idle time of one device.
 ///
 /// The methods that add gaps take `keep`, the number of longest gaps that are wanted.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct DeviceTotals {
     /// The time that `busy_ns`, `idle` and `between_turns_ns` divide between them.
     pub window: Span,
@@ -124,24 +128,53 @@ impl DeviceTotals {
     ) {
         let mut cursors = host.cursors();
         let mut explainer = Explainer::default();
-        let mut stacks = GapStacks::default();
         let busy = host.for_each_gap(device, |part| {
-            if let Some(blame) = blame {
-                find_stacks(host, blame, &part, &mut cursors, &mut stacks);
-            }
-            if reaches_end(&part) && part.before.is_some() && !host.crosses_turns(&part) {
-                let mut gap = explainer.explain(host, id, &part, &mut cursors);
+            if is_whole(host, &part) {
+                let mut gap = explainer.explain(host, blame, id, &part, &mut cursors);
                 if blame.is_some() {
-                    self.add_stacks(&mut gap, &mut stacks);
+                    self.add_stacks(&mut gap, &mut explainer.stacks);
                 }
                 self.add_gap(&gap, keep);
             } else {
-                self.add_cut_gap(host, id, &part, &mut cursors, &stacks, keep);
+                self.add_cut_gap(host, blame, id, &part, &mut cursors, keep);
             }
         });
         self.idle.merge(&explainer.finish());
-        self.busy_ns += busy.busy_ns;
+        self.add_busy_time(host, device, &busy);
+    }
 
+    /// Like [`add`](Self::add), but gives `each` the gaps that become whole, and adds up only what
+    /// those at the edges are worked out from.
+    pub(crate) fn list(
+        &mut self,
+        host: &Host<'_>,
+        blame: Option<&Blame<'_>>,
+        id: DeviceId,
+        device: &DeviceWork,
+        mut each: impl FnMut(&Gap),
+    ) {
+        let mut cursors = host.cursors();
+        let mut stacks = GapStacks::default();
+        let busy = host.for_each_gap(device, |part| {
+            if !is_whole(host, &part) {
+                return self.add_cut_gap(host, blame, id, &part, &mut cursors, ALL_GAPS);
+            }
+            stacks.clear();
+            let mut gap = gaps::describe(host, id, &part, |piece| {
+                if let Some(blame) = blame {
+                    host.blame_thread(&part, piece, &mut cursors, blame, &mut stacks);
+                }
+            });
+            gap.stack = stacks.main_stack(gap.span.duration());
+            self.idle.causes.merge(&gap.causes);
+            each(&gap);
+        });
+        self.add_busy_time(host, device, &busy);
+        self.longest.drain(..).for_each(|gap| each(&gap));
+    }
+
+    fn add_busy_time(&mut self, host: &Host<'_>, device: &DeviceWork, busy: &BusyTime) {
+        self.busy_ns += busy.busy_ns;
         if device.may_communicate {
             let mut computing = Busy::within(host.span);
             for work in device.work.iter().filter(|work| !work.communicates()) {
@@ -163,20 +196,21 @@ impl DeviceTotals {
     fn add_cut_gap(
         &mut self,
         host: &Host<'_>,
+        blame: Option<&Blame<'_>>,
         id: DeviceId,
         part: &GapPart<'_>,
         cursors: &mut [Cursor],
-        stacks: &GapStacks,
         keep: usize,
     ) {
         let mut explainer = Explainer::default();
-        let gap = explainer.explain(host, id, part, cursors);
+        let gap = explainer.explain(host, blame, id, part, cursors);
+        let stacks = std::mem::take(&mut explainer.stacks);
         let crosses_turns = host.crosses_turns(part);
         self.add_fragment(
             Fragment {
                 gap,
                 idle: explainer.finish(),
-                stacks: stacks.clone(),
+                stacks,
                 reaches_end: reaches_end(part),
                 crosses_turns,
             },
@@ -185,6 +219,7 @@ impl DeviceTotals {
     }
 
     /// Adds the stacks of a whole gap to the sums, and gives the gap its main one.
+    #[inline(always)]
     fn add_stacks(&mut self, gap: &mut Gap, stacks: &mut GapStacks) {
         if let Some(launcher) = gap.launcher {
             gap.stack = stacks.main_stack(gap.span.duration());
@@ -413,6 +448,12 @@ impl DeviceTotals {
             .own_code
             .rekey(|range| Some(range.map(|name| ranges.group(name))));
     }
+}
+
+/// Whether a part is all of its gap, and no pause between turns divides it.
+#[inline(always)]
+fn is_whole(host: &Host<'_>, part: &GapPart<'_>) -> bool {
+    reaches_end(part) && part.before.is_some() && !host.crosses_turns(part)
 }
 
 /// Whether a gap ends where its part does.

@@ -2,6 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
+use serde::{Deserialize, Serialize};
 use wire::codes::CallClass;
 
 use crate::ids::NameId;
@@ -12,7 +13,7 @@ use crate::sums::packed::PackedMap;
 const CALL_CLASSES: usize = 8;
 
 /// Idle nanoseconds for each cause.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ByCause([u64; Cause::ALL.len()]);
 
 impl Index<Cause> for ByCause {
@@ -59,6 +60,7 @@ impl ByCause {
     }
 
     /// The cause with the most time.
+    #[inline]
     pub fn largest(&self) -> Cause {
         Cause::ALL
             .into_iter()
@@ -69,7 +71,7 @@ impl ByCause {
 }
 
 /// Idle time, and what the launching threads did in the `host` part of it.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Idle {
     pub causes: ByCause,
     in_calls: [u64; CALL_CLASSES],

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use wire::measure::Span;
 
 use crate::ids::{NameId, ThreadKey};
@@ -37,7 +38,7 @@ const WIDE_BINS: u64 = 3;
 const MAX_TILE_BYTES: usize = 512 << 20;
 
 /// The bins of all of a tile's lanes, at one width.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Layer {
     /// A bin is two to this power nanoseconds wide.
     pub shift: u32,
@@ -96,7 +97,7 @@ impl Layer {
 }
 
 /// What a tile keeps of one series.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct TileSeries {
     pub series: Series,
     /// The level over the whole tile.
@@ -106,10 +107,11 @@ pub(super) struct TileSeries {
 }
 
 /// The picture of one span of the plan, at several scales.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Tile {
     validity: Validity,
     /// The lanes that hold something, in order.
+    #[serde(with = "crate::shared::slice")]
     pub lanes: Arc<[Lane]>,
     /// The layers, from the finest down to one bin a lane.
     pub(super) layers: Vec<Layer>,
@@ -253,7 +255,7 @@ impl TileCache {
         }
     }
 
-    fn insert(&mut self, span: Span, mut tile: Tile) -> Arc<Tile> {
+    pub fn insert(&mut self, span: Span, mut tile: Tile) -> Arc<Tile> {
         if tile.lanes == self.last_lanes {
             tile.lanes = self.last_lanes.clone();
         } else {

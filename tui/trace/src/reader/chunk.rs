@@ -8,6 +8,7 @@ use wire::{Batch, Frame};
 
 use crate::ids::NameId;
 use crate::store::blocks::{BlockEntry, Digest, Fault};
+use crate::store::fingerprint;
 use crate::store::names::Dictionary;
 use crate::store::state::State;
 use crate::tracks::DecodedTracks;
@@ -58,6 +59,10 @@ impl Buffers {
             .map_err(|_| Fault::Damaged)?;
         wire::console::restore(&mut self.frame);
         let frame = Frame::parse(&mut self.frame).map_err(|_| Fault::Damaged)?;
+        let first_hash = entry.location.hash;
+        if first_hash.is_some_and(|hash| hash != fingerprint::hash(&frame)) {
+            return Err(Fault::Damaged);
+        }
         let block = Block::parse(&frame).map_err(|_| Fault::Damaged)?;
         if block.summary.moved(moved_ns) != entry.summary {
             return Err(Fault::Damaged);

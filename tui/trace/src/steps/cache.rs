@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use loops::{Act, Lesson, Owner, Pattern, Piece};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use wire::measure::Span;
 
 use super::acts;
@@ -14,6 +15,7 @@ use crate::job::Job;
 use crate::reader::Reader;
 use crate::slice::Slice;
 use crate::store::cache::{BySpan, Validity};
+use crate::store::state::State;
 
 /// A sample is this many stretches of tiles: at the start, in the middle and at the end.
 const STRETCHES: usize = 3;
@@ -44,9 +46,25 @@ struct Question {
     sample: Vec<Span>,
 }
 
-struct TilePieces {
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TilePieces {
     validity: Validity,
     pieces: Vec<Piece>,
+}
+
+/// What has been learnt of the latest long window, in the form in which it is saved.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Learnt {
+    owner: Owner,
+    sample: Vec<Span>,
+    #[serde(with = "crate::shared::optional")]
+    pattern: Option<Arc<Pattern>>,
+}
+
+/// That, with the tiles that have been cut by it.
+pub(crate) struct LearntAndCut {
+    pub learnt: Learnt,
+    pub tiles: Vec<(Span, Arc<TilePieces>)>,
 }
 
 /// The pieces of a whole window, in order.
@@ -201,6 +219,53 @@ impl StepCache {
             pieces.sort_by_key(|piece| piece.time);
         }
         Some(Lesson::Loops(CutWindow { pattern, pieces }))
+    }
+}
+
+/// Saving and restoring.
+impl StepCache {
+    /// All that is kept, if it has been learnt of the reader's state.
+    pub(crate) fn contents(&self, reader: Reader<'_>) -> Option<LearntAndCut> {
+        let kept = self.0.lock();
+        let question = kept.question.clone()?;
+        if question.revision != reader.state.revision {
+            return None;
+        }
+        let pattern = kept.pattern.clone();
+        drop(kept);
+
+        let spans = reader.state.plan().tiles_in(Span::ALL).iter();
+        let tiles =
+            spans.filter_map(|&span| Some((span, self.cached(reader, pattern.as_ref()?, span)?)));
+        Some(LearntAndCut {
+            tiles: tiles.collect(),
+            learnt: Learnt {
+                owner: question.owner,
+                sample: question.sample,
+                pattern,
+            },
+        })
+    }
+
+    /// Takes what has been learnt of the same trace as `state`.
+    pub(crate) fn restore(&self, learnt: Learnt, state: &State) {
+        *self.0.lock() = Kept {
+            question: Some(Question {
+                revision: state.revision,
+                owner: learnt.owner,
+                sample: learnt.sample,
+            }),
+            epoch: state.epoch,
+            pattern: learnt.pattern,
+            ..Kept::default()
+        };
+    }
+
+    /// Takes a tile that has been cut by the restored pattern.
+    pub(crate) fn restore_tile(&self, span: Span, tile: TilePieces) {
+        let mut kept = self.0.lock();
+        kept.piece_count += tile.pieces.len();
+        kept.tiles.insert(span, Arc::new(tile));
     }
 }
 

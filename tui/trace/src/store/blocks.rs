@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use wire::block::Summary;
 use wire::measure::Span;
 
@@ -39,6 +40,9 @@ pub(crate) struct Location {
     pub file: Arc<Mutex<Storage>>,
     pub offset: u64,
     pub length: usize,
+    /// The [`hash`](super::fingerprint::hash) of the frame as it was taken in, unless it was
+    /// skipped. A frame that reads differently later has been overwritten.
+    pub hash: Option<u64>,
 }
 
 impl Location {
@@ -61,7 +65,7 @@ pub(crate) enum Fault {
 }
 
 /// What unpacking a block revealed, kept so that searches can skip the block.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Digest {
     pub devices: Vec<WorkExtent>,
     pub calls: Option<CallIds>,
@@ -69,14 +73,14 @@ pub(crate) struct Digest {
 }
 
 /// Where one device's work begins and ends in a block.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct WorkExtent {
     pub first: Work,
     pub last_start: u64,
 }
 
 /// The interval in which the correlation ids of a block's calls lie. It may wrap.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct CallIds {
     pub first: u32,
     /// How far after `first` the last id lies.

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use lru::LruCache;
 use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
 use wire::DeviceId;
 use wire::measure::Span;
 
@@ -101,7 +102,7 @@ impl<K: Eq + Hash, V> SharedLru<K, V> {
 }
 
 /// The assumptions under which a cached result is true.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Validity {
     /// The revision of the state that the result was computed from.
     pub revision: u64,
@@ -115,7 +116,7 @@ pub(crate) struct Validity {
 }
 
 /// The time from which a result takes one device to have no more work.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct QuietDevice {
     pub device: DeviceId,
     pub from: u64,

@@ -11,6 +11,7 @@ use wire::measure::Span;
 use wire::{Content, Piece, Record, Skipped, Splitter};
 
 use super::blocks::{Location, Storage};
+use super::fingerprint::{self, Fingerprint};
 use super::history::History;
 use super::names::Dictionary;
 use super::skim;
@@ -66,6 +67,8 @@ pub(crate) struct Loader {
     splitter: Splitter,
     /// The stream's first byte, which is 0 in a trace.
     first_byte: Option<u8>,
+    /// There is one for as long as all bytes have come from files, and none has been skipped.
+    fingerprint: Option<Fingerprint>,
 }
 
 impl Loader {
@@ -80,6 +83,7 @@ impl Loader {
             offset: 0,
             splitter: Splitter::default(),
             first_byte: None,
+            fingerprint: Some(Fingerprint::default()),
         }
     }
 
@@ -124,6 +128,7 @@ impl Loader {
 
     /// Takes in bytes that are in no file, by way of a temporary one.
     pub fn spool(&mut self, store: &Store, bytes: &[u8]) -> Result<(), Error> {
+        self.fingerprint = None;
         if !self.is_spooling {
             self.open(store, tempfile::tempfile().map_err(Error::Spool)?)?;
             self.is_spooling = true;
@@ -140,11 +145,16 @@ impl Loader {
         self.split(store, bytes)
     }
 
+    /// The hash of all that has been taken in, if that was whole files.
+    pub fn fingerprint(&self) -> Option<u64> {
+        self.fingerprint.as_ref().map(Fingerprint::finish)
+    }
+
     /// Marks the trace as finished, and fails if the stream held no frame.
     pub fn finish(mut self, store: &Store) -> Result<(), Error> {
         self.end_file(store)?;
         store.update(|state| {
-            state.finished = true;
+            state.finish(self.fingerprint());
             if state.recording.is_some() {
                 return Ok(());
             }
@@ -175,6 +185,7 @@ impl Loader {
                 state,
                 names: &store.names,
                 history: self.history.as_mut(),
+                fingerprint: self.fingerprint.as_mut(),
                 file: &file,
             }
             .add(piece)
@@ -202,6 +213,7 @@ impl Loader {
                 state,
                 names: &store.names,
                 history: self.history.as_mut(),
+                fingerprint: self.fingerprint.as_mut(),
                 file,
             };
             while let Some(piece) = self.splitter.next_piece(&mut bytes) {
@@ -261,6 +273,7 @@ impl Loader {
         }
 
         let length = shortest + beyond_shortest;
+        self.fingerprint = None;
         store.update(|state| {
             state.coverage.frame(sequence);
             state.add_block(
@@ -269,6 +282,7 @@ impl Loader {
                     file,
                     offset: self.offset,
                     length,
+                    hash: None,
                 },
             );
         });
@@ -302,11 +316,17 @@ struct Intake<'a> {
     state: &'a mut State,
     names: &'a Mutex<Dictionary>,
     history: Option<&'a mut History>,
+    fingerprint: Option<&'a mut Fingerprint>,
     file: &'a Arc<Mutex<Storage>>,
 }
 
 impl Intake<'_> {
     fn add(&mut self, piece: Piece<'_>) -> Result<(), Error> {
+        let hash = piece.frame.as_ref().ok().map(fingerprint::hash);
+        if let Some(fingerprint) = &mut self.fingerprint {
+            fingerprint.add(&piece, hash);
+        }
+
         let state = &mut *self.state;
         let frame = match piece.frame {
             Ok(frame) => frame,
@@ -328,6 +348,7 @@ impl Intake<'_> {
                     file: self.file.clone(),
                     offset: piece.offset,
                     length: piece.length as usize,
+                    hash,
                 };
                 state.add_block(block.summary, location);
                 if let Some(history) = &mut self.history {

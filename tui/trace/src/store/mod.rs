@@ -5,6 +5,7 @@ pub(crate) mod blocks;
 pub(crate) mod cache;
 pub(crate) mod facts;
 pub(crate) mod feed;
+pub(crate) mod fingerprint;
 pub(crate) mod history;
 pub(crate) mod memory;
 mod moving;

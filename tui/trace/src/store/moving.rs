@@ -23,6 +23,8 @@ impl State {
             revision: self.revision,
             recording: self.recording,
             finished: self.finished,
+            // What is saved of the original has its times.
+            fingerprint: None,
             has_forgotten: self.has_forgotten,
             moved_ns: by_ns,
             facts: Arc::new(moved_facts(&self.facts, by_ns)),

@@ -32,6 +32,8 @@ pub(crate) struct State {
     /// The id of the recording that the first frame belonged to.
     pub recording: Option<u32>,
     pub finished: bool,
+    /// The hash of a finished trace that was read whole from files.
+    pub fingerprint: Option<u64>,
     pub has_forgotten: bool,
     /// By how much all times are later than those in the stream.
     pub moved_ns: u64,
@@ -131,6 +133,12 @@ impl State {
     /// Whether some of the GPU work in `span` came only as totals.
     pub fn is_reduced(&self, span: Span) -> bool {
         span.meets(&self.left_out().work)
+    }
+
+    /// Notes that all bytes have arrived.
+    pub fn finish(&mut self, fingerprint: Option<u64>) {
+        self.finished = true;
+        self.fingerprint = fingerprint;
     }
 
     pub(super) fn add_block(&mut self, summary: Summary, location: Location) {

@@ -116,6 +116,11 @@ impl Store {
         self.faults.lock().entry(entry.number).or_insert(fault);
     }
 
+    /// Whether any block's events are not used.
+    pub fn has_left_out_blocks(&self) -> bool {
+        !self.faults.lock().is_empty()
+    }
+
     pub fn is_left_out(&self, entry: &BlockEntry) -> bool {
         self.faults.lock().contains_key(&entry.number)
     }

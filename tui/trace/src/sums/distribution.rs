@@ -3,6 +3,7 @@
 
 use std::cmp::Ordering;
 
+use serde::{Deserialize, Serialize};
 use wire::measure::Tally;
 
 use super::packed::{read, write};
@@ -20,7 +21,7 @@ mod form {
 }
 
 /// A duration, and how often it occurred.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DurationCount {
     pub duration_ns: u64,
     pub count: u64,
@@ -36,7 +37,7 @@ enum Quality {
 }
 
 /// How often each duration occurred among some events.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Distribution {
     /// Each duration with its count, in order.
     runs: Vec<DurationCount>,

@@ -1,9 +1,10 @@
 //! The time-weighted sum of a sensor's readings.
 
+use serde::{Deserialize, Serialize};
 use wire::measure::Span;
 
 /// What a sensor read over some time.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Level {
     /// The time for which there is a reading. The other fields mean nothing while this is 0.
     pub covered_ns: u64,
@@ -38,7 +39,7 @@ impl Level {
 }
 
 /// A sensor's level, with the time for which it holds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Reading {
     pub span: Span,
     pub level: Level,

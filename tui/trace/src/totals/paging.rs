@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use wire::codes::Direction;
 use wire::measure::Span;
 use wire::memory::Move;
@@ -17,14 +18,14 @@ use crate::sums::merge::Merge;
 const MAX_RUNNING: usize = 128;
 
 /// What the driver did for managed memory in a window.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Paging {
     pub devices: BTreeMap<DeviceId, DevicePaging>,
     /// The time in which kernels waited for their pages.
     pub kernels: FxHashMap<FaultingKernel, FaultTime>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DevicePaging {
     /// How many groups of faults the driver served.
     pub faults: u64,
@@ -34,14 +35,14 @@ pub struct DevicePaging {
 }
 
 /// The launches of one kernel from one stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FaultingKernel {
     pub device: DeviceId,
     pub name: NameId,
     pub stack: Option<StackId>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FaultTime {
     pub ns: u64,
     /// The span of the last launch that waited.

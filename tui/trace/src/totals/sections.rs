@@ -1,8 +1,10 @@
 //! Sums up the sections of a window on all cores, and keeps the sums of whole sections.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use wire::measure::Span;
 
 use super::sums::Sums;
@@ -13,26 +15,72 @@ use crate::picture::tile::Tiles;
 use crate::reader::Reader;
 use crate::slice::Slice;
 use crate::steps::cache::StepCache;
+use crate::store::Store;
 use crate::store::cache::{BySpan, Validity};
 use crate::store::facts::Window;
+use crate::store::plan::Plan;
 
 /// How many of each device's longest gaps a kept section has.
 pub(crate) const GAPS_KEPT: usize = 500;
+
+/// The sums of this many parts of sections are kept, of those that have this many tiles or more.
+const EDGES_KEPT: usize = 4;
+const MIN_EDGE_TILES: usize = 5;
 
 /// Sections are summed again at most this often. Each round is needed only for the devices that
 /// were first met in the one before, unless the file is changed under us.
 const MAX_ROUNDS: usize = 16;
 
 /// The sums of a section, or of its part in a window.
-#[derive(Default)]
-struct Section {
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Section {
     sums: Sums,
     validity: Validity,
 }
 
-/// The whole sections that have been summed up.
+/// The sections that have been summed up.
 #[derive(Default)]
-pub(crate) struct SectionCache(Mutex<BySpan<Section>>);
+pub(crate) struct SectionCache(Mutex<Kept>);
+
+#[derive(Default)]
+struct Kept {
+    whole: BySpan<Section>,
+    /// The latest large parts of sections, oldest first. The steady state is asked for again and
+    /// again, and its edges would cost more than all that lies between them.
+    edges: VecDeque<(Span, Arc<Section>)>,
+}
+
+impl SectionCache {
+    /// The sums of `span`, if they are kept and still true.
+    pub fn get(&self, store: &Store, span: Span) -> Option<Arc<Section>> {
+        let kept = self.0.lock();
+        let edge = kept.edges.iter().rfind(|(edge, _)| *edge == span);
+        let section = kept.whole.get(span).or(edge.map(|(_, section)| section));
+        let section = section.cloned();
+        drop(kept);
+        section.filter(|section| store.is_valid(&section.validity))
+    }
+
+    /// Keeps the sums of a section of `plan`, or of a large part of one.
+    pub fn insert(&self, plan: &Plan, span: Span, section: Arc<Section>) {
+        let mut kept = self.0.lock();
+        if plan.sections.binary_search(&span).is_ok() {
+            kept.whole.insert(span, section);
+        } else if plan.tiles_in(span).len() >= MIN_EDGE_TILES {
+            kept.edges.push_back((span, section));
+            if kept.edges.len() > EDGES_KEPT {
+                kept.edges.pop_front();
+            }
+        }
+    }
+
+    /// The spans that may have sums, in an order in which they can be inserted.
+    pub fn spans(&self, plan: &Plan) -> Vec<Span> {
+        let mut spans = plan.sections.clone();
+        spans.extend(self.0.lock().edges.iter().map(|&(span, _)| span));
+        spans
+    }
+}
 
 /// What is asked of each section.
 struct Question<'a> {
@@ -194,20 +242,18 @@ impl<'a> Sections<'a> {
     /// The sums of the part of a section that the question is about.
     fn section(&self, whole: Span, question: &Question<'_>) -> Option<Arc<Section>> {
         let span = whole.clip(question.span);
-        if span != whole || question.keep_gaps != GAPS_KEPT {
+        if question.keep_gaps != GAPS_KEPT {
             return self.sum_tiles(span, question).map(Arc::new);
         }
 
-        let cached = self.cache.0.lock().get(span).cloned();
-        if let Some(section) = cached
-            && self.reader().store.is_valid(&section.validity)
-        {
+        if let Some(section) = self.cache.get(self.reader().store, span) {
             self.skip_tiles(span, question.job);
             return Some(section);
         }
 
         let section = Arc::new(self.sum_tiles(span, question)?);
-        self.cache.0.lock().insert(span, section.clone());
+        self.cache
+            .insert(self.reader().state.plan(), span, section.clone());
         Some(section)
     }
 
@@ -231,8 +277,13 @@ impl<'a> Sections<'a> {
                 return None;
             }
             let slice = self.slice(tile.clip(span));
-            if job.paints() && slice.span == tile && self.tiles.cached(tile).is_none() {
-                self.tiles.paint(&slice);
+            if job.paints() && self.tiles.cached(tile).is_none() {
+                // A window's lanes and series are known by its tiles, so those at its edges count too.
+                if slice.span == tile {
+                    self.tiles.paint(&slice);
+                } else {
+                    self.tiles.paint(&self.slice(tile));
+                }
             }
 
             if slice.span == tile {

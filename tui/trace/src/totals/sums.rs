@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use wire::DeviceId;
 
 use super::paging::Paging;
@@ -18,7 +19,7 @@ use crate::tracks::track::SumContext;
 /// The sums of a span, before the gaps at its edges are settled.
 ///
 /// The methods take `keep_gaps`, the number of each device's longest gaps that are wanted.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Sums {
     pub tracks: TrackSums,
     pub devices: BTreeMap<DeviceId, DeviceTotals>,

@@ -8,7 +8,7 @@ use wire::measure::Span;
 
 use crate::idle::blame::Blame;
 use crate::idle::gaps::Gap;
-use crate::idle::sums::DeviceTotals;
+use crate::idle::sums::{ALL_GAPS, DeviceTotals};
 use crate::item::Item;
 use crate::job::Job;
 use crate::reader::Reader;
@@ -18,9 +18,6 @@ use crate::store::names::Names;
 
 /// A visitor gets this many tiles, which hold up to about half a million events.
 const TILES_IN_A_PART: usize = 8;
-
-/// The number of gaps to keep, with which none is ever dropped.
-const ALL_GAPS: usize = usize::MAX;
 
 /// Takes one part of a window. Events and gaps come in no order, and each comes to one visitor.
 pub trait Visitor {
@@ -101,8 +98,9 @@ fn visit_slice(reader: Reader<'_>, span: Span, edges: &mut Edges, visitor: &mut 
     let blame = Blame::new(&slice.tracks.host_samples, &names, &reader.state.facts);
     for (&id, work) in &slice.tracks.work.devices {
         let device = edges.entry(id).or_default();
-        device.add(&host, blame.as_ref(), id, work, ALL_GAPS);
-        hand_over_gaps(device, visitor);
+        device.list(&host, blame.as_ref(), id, work, |gap| {
+            visitor.visit_gap(gap)
+        });
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use wire::codes::CallClass;
 use wire::limits::CLOCK_SKEW_NS;
 use wire::measure::{Span, Tally};
@@ -386,7 +387,7 @@ impl Track for CallTrack {
 }
 
 /// The sums of calls.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct CallSums {
     pub by_name: FxHashMap<NameId, Tally>,
     /// How many calls with each stack waited for the GPU.

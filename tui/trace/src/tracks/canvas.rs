@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use wire::measure::Span;
 
 use crate::ids::NameId;
@@ -9,7 +10,7 @@ use crate::item::Item;
 use crate::lane::Lane;
 
 /// What one lane holds between two edges. Only bins that hold something exist.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Bin {
     /// The union of the events' time in the bin.
     pub busy_ns: u64,
@@ -111,7 +112,7 @@ impl Painter<'_> {
 }
 
 /// An event that is long enough to bear its name.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct WideItem {
     pub lane: Lane,
     pub item: Item,

@@ -35,7 +35,16 @@ pub(crate) struct DecodeContext<'a> {
     /// A direct-mapped cache that spares nearly all events the look-up in `meanings`.
     recent_meanings: [Option<CachedMeaning>; RECENT_SLOTS],
     stacks: FxHashMap<DefinitionId, Option<StackId>>,
+    /// The same as `recent_meanings`, for `stacks`.
+    recent_stacks: [CachedStack; RECENT_SLOTS],
     sample_names: FxHashMap<StackId, NameId>,
+}
+
+/// The default is true: the id of no stack has no number.
+#[derive(Clone, Copy, Default)]
+struct CachedStack {
+    id: DefinitionId,
+    stack: Option<StackId>,
 }
 
 #[derive(Clone, Copy)]
@@ -92,6 +101,7 @@ impl<'a> DecodeContext<'a> {
             pattern: String::new(),
             recent_meanings: [None; RECENT_SLOTS],
             stacks: FxHashMap::default(),
+            recent_stacks: [CachedStack::default(); RECENT_SLOTS],
             sample_names: FxHashMap::default(),
         }
     }
@@ -154,15 +164,19 @@ impl<'a> DecodeContext<'a> {
         if event.stack == DefinitionId::NONE {
             return None;
         }
+        let cached = self.recent_stacks[event.stack.0 as usize % RECENT_SLOTS];
+        if cached.id == event.stack {
+            return cached.stack;
+        }
         self.look_up_stack(event.stack)
     }
 
     #[inline(never)]
     fn look_up_stack(&mut self, id: DefinitionId) -> Option<StackId> {
-        *self
-            .stacks
-            .entry(id)
-            .or_insert_with(|| self.names.lock().stack(id))
+        let known = self.stacks.entry(id);
+        let stack = *known.or_insert_with(|| self.names.lock().stack(id));
+        self.recent_stacks[id.0 as usize % RECENT_SLOTS] = CachedStack { id, stack };
+        stack
     }
 
     /// The name of a host sample with this stack.

@@ -98,6 +98,7 @@ pub(crate) struct Taken {
 }
 
 impl Timed for SampleRun {
+    #[inline]
     fn span(&self) -> Span {
         self.span
     }

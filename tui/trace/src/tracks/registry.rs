@@ -82,7 +82,7 @@ macro_rules! tracks {
         }
 
         /// The sums of some slices, by track.
-        #[derive(Default)]
+        #[derive(Default, serde::Serialize, serde::Deserialize)]
         pub(crate) struct TrackSums {
             $(pub $field: <$track as Track>::Sums,)*
         }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use wire::codes::Scope;
 use wire::measure::Span;
 use wire::metrics::Role;
@@ -23,7 +24,7 @@ use crate::sums::merge::Merge;
 const THROTTLE_BITS: i64 = 0xfc;
 
 /// One metric's samples, or those for one pid or thread of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Series {
     pub metric: MetricId,
     pub lane: u32,
@@ -217,7 +218,7 @@ fn readings_of_series(
 }
 
 /// The sum of one series' readings.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct SeriesTotals {
     pub level: Level,
     /// The time for which the sensor read more than 0.
@@ -250,7 +251,7 @@ impl Merge for SeriesTotals {
 }
 
 /// The samples that one metric has of one thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ThreadSeries {
     pub process: ProcessId,
     pub metric: MetricId,
@@ -258,14 +259,14 @@ pub struct ThreadSeries {
 }
 
 /// The first and the last sample of a series in a window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SampleEnds {
     pub first: Event,
     pub last: Event,
 }
 
 /// The sums of all sensors.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct SensorSums {
     pub series: BTreeMap<Series, SeriesTotals>,
     pub thread_samples: BTreeMap<ThreadSeries, SampleEnds>,

@@ -1,6 +1,8 @@
 //! What a track must be able to do, and what it is given to do that with.
 
 use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use wire::measure::Span;
 use wire::{Event, MetricId, ProcessId};
 
@@ -36,7 +38,7 @@ pub(crate) trait Track: Default {
     type Decoded: Decode;
 
     /// What totals keep of the track's events, or `()`.
-    type Sums: Merge;
+    type Sums: Merge + Serialize + DeserializeOwned;
 
     /// Takes the events that overlap `span` from some blocks, and charges their memory to `budget`.
     /// A slice may call this several times.

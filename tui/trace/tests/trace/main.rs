@@ -8,6 +8,7 @@ mod moved;
 mod properties;
 mod real;
 mod replay;
+mod saved;
 mod serial;
 mod stacks;
 mod streams;

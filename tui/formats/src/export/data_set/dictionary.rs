@@ -3,31 +3,18 @@
 //! The `parquet` crate would hash each row's value to find that position. Here a value is looked up
 //! once for each variant of row, which is what makes a table of events quick to write.
 
-use std::io;
-
-use bytes::Bytes;
-use parquet::basic::{Compression, Encoding, Type};
-use parquet::column::page::{CompressedPage, Page, PageWriteSpec, PageWriter};
-use parquet::column::writer::ColumnCloseResult;
-use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::basic::Encoding;
 use parquet::file::statistics::Statistics;
-use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
-use parquet::schema::types::ColumnDescPtr;
 use rustc_hash::FxHashMap;
 
-use super::hybrid;
+use super::chunk::{DictionaryPage, Pages};
+use super::hybrid::{self, Presence};
 
 /// The position of a missing value.
 const NULL: u32 = u32::MAX;
 
 /// A longer text is no bound in the statistics, which every reader loads.
 const MAX_BOUND_BYTES: usize = 128;
-
-/// One column of a row group, encoded.
-pub struct Chunk {
-    pub bytes: Bytes,
-    pub description: ColumnCloseResult,
-}
 
 #[derive(Default)]
 pub struct DictionaryColumn {
@@ -57,63 +44,24 @@ impl DictionaryColumn {
         self.variants.push(position);
     }
 
-    /// Encodes the column for `rows`, each of which is the number of a variant.
-    pub fn encode(&self, rows: &[u32], column: ColumnDescPtr) -> io::Result<Chunk> {
-        let mut sink = TrackedWrite::new(Vec::new());
-        let mut pages = SerializedPageWriter::new(&mut sink);
-        let mut metadata = ColumnChunkMetaData::builder(column.clone());
-        let mut uncompressed_bytes = 0;
-        let mut encodings = vec![Encoding::PLAIN, Encoding::RLE];
-        let mut encoding = Encoding::PLAIN;
-        let is_text = column.physical_type() == Type::BYTE_ARRAY;
-
-        if !self.positions.is_empty() {
-            let written = write_page(&mut pages, &self.values(is_text), |buf| {
-                Page::DictionaryPage {
-                    buf,
-                    num_values: self.positions.len() as u32,
-                    encoding: Encoding::PLAIN,
-                    is_sorted: false,
-                }
-            })?;
-            uncompressed_bytes += written.uncompressed_size;
-            metadata = metadata.set_dictionary_page_offset(Some(0));
-            encoding = Encoding::RLE_DICTIONARY;
-            encodings.push(encoding);
-        }
-
+    /// Gives the pages for `rows`, each of which is the number of a variant.
+    pub fn pages(&self, rows: &[u32], is_text: bool) -> Pages {
         let Data { bytes, nulls } = self.data(rows);
-        let written = write_page(&mut pages, &bytes, |buf| Page::DataPage {
-            buf,
-            num_values: rows.len() as u32,
-            encoding,
-            def_level_encoding: Encoding::RLE,
-            rep_level_encoding: Encoding::RLE,
-            statistics: None,
-        })?;
-        uncompressed_bytes += written.uncompressed_size;
-        if is_text && let Some(statistics) = self.text_statistics(nulls) {
-            metadata = metadata.set_statistics(statistics);
-        }
-
-        let bytes = Bytes::from(sink.into_inner()?);
-        let metadata = metadata
-            .set_compression(Compression::ZSTD(Default::default()))
-            .set_encodings(encodings)
-            .set_num_values(rows.len() as i64)
-            .set_data_page_offset(written.offset as i64)
-            .set_total_compressed_size(bytes.len() as i64)
-            .set_total_uncompressed_size(uncompressed_bytes as i64)
-            .build()?;
-        let description = ColumnCloseResult {
-            bytes_written: bytes.len() as u64,
-            rows_written: rows.len() as u64,
-            metadata,
-            bloom_filter: None,
-            column_index: None,
-            offset_index: None,
+        let mut pages = Pages {
+            rows: rows.len(),
+            dictionary: None,
+            data: bytes,
+            encoding: Encoding::PLAIN,
+            statistics: is_text.then(|| self.text_statistics(nulls)).flatten(),
         };
-        Ok(Chunk { bytes, description })
+        if !self.positions.is_empty() {
+            pages.encoding = Encoding::RLE_DICTIONARY;
+            pages.dictionary = Some(DictionaryPage {
+                value_count: self.positions.len(),
+                values: self.values(is_text),
+            });
+        }
+        pages
     }
 
     /// The contents of the dictionary's page.
@@ -134,33 +82,58 @@ impl DictionaryColumn {
 
     /// The contents of the data page: which rows have a value, and then their positions.
     fn data(&self, rows: &[u32]) -> Data {
-        let mut levels = Vec::new();
+        let mut presence = Presence::default();
         let mut positions = Vec::new();
-        let mut present = rows.len();
+        let mut nulls = 0;
         let width = hybrid::width_for(self.positions.len().saturating_sub(1) as u32);
         if self.positions.is_empty() {
-            present = 0;
-            hybrid::append_run(&mut levels, 0, rows.len(), 1);
+            nulls = rows.len();
+            presence.add(false, rows.len());
         } else if self.positions.len() == 1 && !self.has_nulls {
-            hybrid::append_run(&mut levels, 1, rows.len(), 1);
+            presence.add(true, rows.len());
             positions.push(width as u8);
             hybrid::append_run(&mut positions, 0, rows.len(), width);
         } else {
-            let of_rows = rows.iter().map(|&variant| self.variants[variant as usize]);
-            let mut of_rows: Vec<u32> = of_rows.collect();
-            let has_value: Vec<u32> = of_rows.iter().map(|&at| u32::from(at != NULL)).collect();
-            hybrid::append(&mut levels, &has_value, 1);
-            of_rows.retain(|&position| position != NULL);
-            present = of_rows.len();
             positions.push(width as u8);
-            hybrid::append(&mut positions, &of_rows, width);
+            let mut pending = Vec::new();
+            for stretch in rows.chunks(hybrid::STRETCH) {
+                nulls += self.look_up(stretch, &mut presence, &mut pending);
+                if pending.len() >= hybrid::STRETCH {
+                    hybrid::append(&mut positions, &pending[..hybrid::STRETCH], width);
+                    pending.drain(..hybrid::STRETCH);
+                }
+            }
+            hybrid::append(&mut positions, &pending, width);
         }
 
-        let length = (levels.len() as u32).to_le_bytes();
+        let mut bytes = presence.finish();
+        bytes.extend(positions);
         Data {
-            bytes: [&length[..], &levels, &positions].concat(),
-            nulls: (rows.len() - present) as u64,
+            bytes,
+            nulls: nulls as u64,
         }
+    }
+
+    /// Notes which of some `rows` have a value, and appends their positions. Returns how many have
+    /// none.
+    fn look_up(&self, rows: &[u32], presence: &mut Presence, positions: &mut Vec<u32>) -> usize {
+        let first = positions.len();
+        let variants = &self.variants[..];
+        positions.extend(rows.iter().map(|&variant| variants[variant as usize]));
+        let marks = positions[first..].iter().map(|&at| u32::from(at == NULL));
+        let nulls = marks.sum::<u32>() as usize;
+        if nulls == 0 {
+            presence.add(true, rows.len());
+        } else if nulls == rows.len() {
+            presence.add(false, rows.len());
+            positions.truncate(first);
+        } else {
+            for run in positions[first..].chunk_by(|a, b| (*a == NULL) == (*b == NULL)) {
+                presence.add(run[0] != NULL, run.len());
+            }
+            positions.retain(|&position| position != NULL);
+        }
+        nulls
     }
 
     /// The bounds by which an engine passes over the rows of other hosts, jobs or kinds.
@@ -179,15 +152,4 @@ impl DictionaryColumn {
 struct Data {
     bytes: Vec<u8>,
     nulls: u64,
-}
-
-/// Compresses `contents`, and writes the page that `wrap` makes of the result.
-fn write_page(
-    pages: &mut impl PageWriter,
-    contents: &[u8],
-    wrap: impl FnOnce(Bytes) -> Page,
-) -> io::Result<PageWriteSpec> {
-    let compressed = zstd::bulk::compress(contents, 1)?;
-    let page = CompressedPage::new(wrap(compressed.into()), contents.len());
-    Ok(pages.write_page(page)?)
 }

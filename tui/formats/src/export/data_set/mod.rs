@@ -3,9 +3,11 @@
 //!
 //! The columns are those of the reports, so a field that a report gains is here too.
 
+mod chunk;
 mod dictionary;
 mod folder;
 mod hybrid;
+mod numbers;
 mod row_group;
 mod streams;
 mod table_file;

@@ -3,18 +3,18 @@
 //! Rows that differ only in their times and ids are one **variant**. Their other cells are read just
 //! once, from the first.
 
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::io;
 
 use analysis::table::Value;
-use parquet::column::writer::{get_column_writer, get_typed_column_writer};
-use parquet::data_type::Int64Type;
-use parquet::file::properties::WriterPropertiesPtr;
-use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
-use parquet::schema::types::ColumnDescPtr;
+use parquet::basic::Type;
 use rustc_hash::FxHashMap;
 
-use super::dictionary::{Chunk, DictionaryColumn};
+use super::chunk::Chunk;
+use super::dictionary::DictionaryColumn;
+use super::numbers::NumberColumn;
 use super::table_file::TableFile;
 
 /// A row group ends at this many rows, variants, or bytes of distinct values.
@@ -22,94 +22,76 @@ const MAX_ROWS: usize = 1 << 20;
 const MAX_VARIANTS: u32 = 1 << 17;
 const MAX_VALUE_BYTES: usize = 32 << 20;
 
-/// A column of whole numbers that differ from row to row.
-#[derive(Default)]
-struct NumberColumn {
-    values: Vec<i64>,
-    /// For each row, 1 if it has a value and otherwise 0.
-    levels: Vec<i16>,
-}
-
-impl NumberColumn {
-    fn encode(&self, column: ColumnDescPtr, properties: WriterPropertiesPtr) -> io::Result<Chunk> {
-        let mut sink = TrackedWrite::new(Vec::new());
-        let pages = Box::new(SerializedPageWriter::new(&mut sink));
-        let writer = get_column_writer(column, properties, pages);
-        let mut writer = get_typed_column_writer::<Int64Type>(writer);
-        writer.write_batch(&self.values, Some(&self.levels), None)?;
-        let description = writer.close()?;
-        Ok(Chunk {
-            bytes: sink.into_inner()?.into(),
-            description,
-        })
-    }
-}
-
-/// The cells of one column so far.
-struct Cells<C> {
+/// The cells of a column that does not vary.
+struct Dictionary {
     /// The column's position in its table.
     column: usize,
-    cells: C,
+    cells: DictionaryColumn,
 }
 
 /// One thread's way into a table's file. `Key` tells the variants of its rows apart.
-pub struct RowGroups<'a, Row, Key> {
-    file: &'a TableFile<Row>,
+pub struct RowGroups<'a, Row, Key, const VARYING: usize> {
+    file: &'a TableFile<Row, VARYING>,
     variants: FxHashMap<Key, u32>,
     variant_count: u32,
     /// The variant of each row.
     rows: Vec<u32>,
-    numbers: Vec<Cells<NumberColumn>>,
-    dictionaries: Vec<Cells<DictionaryColumn>>,
+    numbers: Box<[NumberColumn; VARYING]>,
+    dictionaries: Vec<Dictionary>,
     is_full: bool,
 }
 
-impl<'a, Row, Key: Hash + Eq> RowGroups<'a, Row, Key> {
-    pub fn new(file: &'a TableFile<Row>) -> Self {
-        let mut numbers = Vec::new();
-        let mut dictionaries = Vec::new();
-        for (column, stored) in file.columns.iter().enumerate() {
-            if stored.varies {
-                let cells = NumberColumn::default();
-                numbers.push(Cells { column, cells });
-            } else {
-                let cells = DictionaryColumn::default();
-                dictionaries.push(Cells { column, cells });
-            }
-        }
+impl<'a, Row, Key: Hash + Eq, const VARYING: usize> RowGroups<'a, Row, Key, VARYING> {
+    pub fn new(file: &'a TableFile<Row, VARYING>) -> Self {
+        let columns = 0..file.columns.len();
+        let listed = columns.filter(|column| !file.varying.contains(column));
+        let dictionaries = listed.map(|column| Dictionary {
+            column,
+            cells: DictionaryColumn::default(),
+        });
         RowGroups {
             file,
             variants: FxHashMap::default(),
             variant_count: 0,
             rows: Vec::new(),
-            numbers,
-            dictionaries,
+            numbers: Box::new(std::array::from_fn(|_| NumberColumn::default())),
+            dictionaries: dictionaries.collect(),
             is_full: false,
         }
     }
 
-    /// Adds a row. Rows with the same `key` must be equal in every column that does not vary.
-    #[inline]
-    pub fn push_alike(&mut self, key: Key, row: &Row) {
-        let known = self.variants.get(&key).copied();
-        let variant = known.unwrap_or_else(|| {
-            let variant = self.add_variant(row);
-            self.variants.insert(key, variant);
-            variant
-        });
-        self.add_row(variant, row);
+    /// Adds a row with these `numbers` in the columns that vary, in the order in which the file was
+    /// given those. Rows with the same `key` must be equal in all others, so only the first is made.
+    #[inline(always)]
+    pub fn push_alike<R: Borrow<Row>>(
+        &mut self,
+        key: Key,
+        numbers: [Option<i64>; VARYING],
+        make_row: impl FnOnce() -> R,
+    ) {
+        let variant = match self.variants.get(&key) {
+            Some(&known) => known,
+            None => {
+                let variant = self.add_variant(make_row().borrow());
+                self.variants.insert(key, variant);
+                variant
+            }
+        };
+        self.add_row(variant, numbers);
     }
 
     /// Adds a row that may be like no other.
     pub fn push(&mut self, row: &Row) {
         let variant = self.add_variant(row);
-        self.add_row(variant, row);
+        let cell = |column: usize| self.file.columns[column].source.cell(row);
+        let numbers = self.file.varying.map(|column| whole_number(&cell(column)));
+        self.add_row(variant, numbers);
     }
 
     #[inline(never)]
     fn add_variant(&mut self, row: &Row) -> u32 {
         let mut value_bytes = 0;
-        for Cells { column, cells } in &mut self.dictionaries {
+        for Dictionary { column, cells } in &mut self.dictionaries {
             push_cell(cells, &self.file.columns[*column].source.cell(row));
             value_bytes += cells.value_bytes;
         }
@@ -118,17 +100,20 @@ impl<'a, Row, Key: Hash + Eq> RowGroups<'a, Row, Key> {
         self.variant_count - 1
     }
 
-    #[inline]
-    fn add_row(&mut self, variant: u32, row: &Row) {
+    #[inline(always)]
+    fn add_row(&mut self, variant: u32, numbers: [Option<i64>; VARYING]) {
         self.rows.push(variant);
-        for Cells { column, cells } in &mut self.numbers {
-            let number = whole_number(&self.file.columns[*column].source.cell(row));
-            cells.levels.push(number.is_some().into());
-            cells.values.extend(number);
+        for (column, number) in self.numbers.iter_mut().zip(numbers) {
+            column.push(number);
         }
         if self.is_full || self.rows.len() >= MAX_ROWS {
-            std::mem::replace(self, RowGroups::new(self.file)).finish();
+            self.end_group();
         }
+    }
+
+    #[cold]
+    fn end_group(&mut self) {
+        std::mem::replace(self, RowGroups::new(self.file)).finish();
     }
 
     /// Adds the rows that are left to the file.
@@ -138,30 +123,35 @@ impl<'a, Row, Key: Hash + Eq> RowGroups<'a, Row, Key> {
         }
     }
 
-    fn encode(&self) -> io::Result<Vec<Chunk>> {
+    fn encode(self) -> io::Result<Vec<Chunk>> {
         let descriptor = |column: usize| self.file.columns[column].descriptor.clone();
-        let mut chunks = Vec::new();
-        for &Cells { column, ref cells } in &self.dictionaries {
-            chunks.push(cells.encode(&self.rows, descriptor(column))?);
+        let mut chunks = BTreeMap::new();
+        for &Dictionary { column, ref cells } in &self.dictionaries {
+            let is_text = descriptor(column).physical_type() == Type::BYTE_ARRAY;
+            let pages = cells.pages(&self.rows, is_text);
+            chunks.insert(column, Chunk::new(pages, descriptor(column))?);
         }
-        // Both lists are in order, so each of these comes to its place.
-        for &Cells { column, ref cells } in &self.numbers {
-            let properties = self.file.properties.clone();
-            chunks.insert(column, cells.encode(descriptor(column), properties)?);
+        for (&column, cells) in self.file.varying.iter().zip(*self.numbers) {
+            let pages = cells.finish(self.rows.len());
+            chunks.insert(column, Chunk::new(pages, descriptor(column))?);
         }
-        Ok(chunks)
+        Ok(chunks.into_values().collect())
     }
 }
 
-/// A cell's number, as far as Parquet's signed integers reach.
-#[inline]
+/// A time or a count, as far as Parquet's signed integers reach.
+#[inline(always)]
+pub fn signed(number: u64) -> Option<i64> {
+    Some(number.try_into().unwrap_or(i64::MAX))
+}
+
 fn whole_number(cell: &Value<'_>) -> Option<i64> {
     match *cell {
         Value::Id(id) => Some(id),
         Value::Count(number)
         | Value::Duration(number)
         | Value::Time(number)
-        | Value::Bytes(number) => Some(number.try_into().unwrap_or(i64::MAX)),
+        | Value::Bytes(number) => signed(number),
         _ => None,
     }
 }

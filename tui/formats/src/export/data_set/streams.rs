@@ -4,14 +4,14 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use analysis::Analysis;
-use analysis::tables::events::EventRow;
+use analysis::tables::events::{self, EventRow};
 use analysis::tables::gaps::GapRow;
 use analysis::tables::steps::StepRow;
 use trace::{Cause, Gap, Item, Job, NameId, Names, StackId, Visitor};
 use wire::kinds::CorrelationField;
-use wire::{DeviceId, Event, Label, ProcessId};
+use wire::{Event, Label};
 
-use super::row_group::RowGroups;
+use super::row_group::{RowGroups, signed};
 use super::table_file::TableFile;
 
 /// The columns that [`EventKey`] leaves open.
@@ -27,69 +27,93 @@ pub const VARYING_IN_GAPS: [&str; 6] = [
     "unknown_ns",
 ];
 
+pub const VARYING_IN_STEPS: [&str; 1] = ["start_ns"];
+
 /// An event without its times and its id.
-#[derive(PartialEq, Eq)]
+#[derive(PartialEq, Eq, Hash)]
 struct EventKey {
-    process: ProcessId,
-    event: Event,
-    name: NameId,
+    /// The fields in pairs, since they are hashed and compared for each event.
+    words: Words<5>,
     label: Option<Arc<Label>>,
 }
 
 impl EventKey {
-    #[inline]
+    #[inline(always)]
     fn of(item: &Item) -> Self {
-        let mut event = Event {
-            start: 0,
-            end: 0,
-            ..item.event
+        let Event {
+            start: _,
+            end: _,
+            value,
+            op,
+            lane,
+            correlation,
+            overrides,
+            stack,
+            device,
+            kind,
+        } = item.event;
+        let correlation = match kind.info().correlation {
+            CorrelationField::Call | CorrelationField::CallIfAny | CorrelationField::Range => 0,
+            CorrelationField::Unused => correlation,
         };
-        if matches!(
-            event.kind.info().correlation,
-            CorrelationField::Call | CorrelationField::CallIfAny | CorrelationField::Range
-        ) {
-            event.correlation = 0;
-        }
+        let place = u32::from(device.0) << 8 | u32::from(kind.code());
         EventKey {
-            process: item.process,
-            event,
-            name: item.name,
+            words: Words([
+                pair(item.name.0, op),
+                pair(stack.0, lane),
+                pair(item.process.0, correlation),
+                pair(overrides, place),
+                value as u64,
+            ]),
             label: item.label.clone(),
         }
     }
 }
 
-impl Hash for EventKey {
-    /// Hashes the fields in pairs, since this is done for each event.
-    #[inline]
+/// A gap without its times.
+type GapKey = Words<2>;
+
+#[inline(always)]
+fn key_of_gap(gap: &Gap) -> GapKey {
+    let word = |name: Option<NameId>| name.map_or(0, |name| name.0 + 1);
+    let place = u32::from(gap.device.0) << 8 | gap.causes.largest() as u32;
+    Words([
+        pair(word(gap.before), word(gap.after)),
+        pair(StackId::to_word(gap.stack), place),
+    ])
+}
+
+#[inline(always)]
+fn pair(high: u32, low: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+/// Numbers that are hashed and compared one by one. A plain array would be taken as bytes, by a
+/// function that is slow for so few.
+#[derive(Eq)]
+struct Words<const COUNT: usize>([u64; COUNT]);
+
+impl<const COUNT: usize> PartialEq for Words<COUNT> {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        (0..COUNT).all(|index| self.0[index] == other.0[index])
+    }
+}
+
+impl<const COUNT: usize> Hash for Words<COUNT> {
+    #[inline(always)]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-        let event = &self.event;
-        hasher.write_u64(pair(self.name.0, event.op));
-        hasher.write_u64(pair(event.stack.0, event.lane));
-        hasher.write_u64(pair(self.process.0, event.correlation));
-        hasher.write_i64(event.value);
-        if let Some(label) = &self.label {
-            label.text.hash(hasher);
+        for word in self.0 {
+            hasher.write_u64(word);
         }
     }
 }
 
-/// A gap without its times.
-#[derive(PartialEq, Eq, Hash)]
-struct GapKey {
-    device: DeviceId,
-    cause: Cause,
-    before: Option<NameId>,
-    after: Option<NameId>,
-    stack: Option<StackId>,
-}
-
 /// The files that one pass over the window fills.
 pub struct StreamFiles {
-    pub events: TableFile<EventRow>,
-    pub gaps: TableFile<GapRow>,
-    pub steps: TableFile<StepRow>,
+    pub events: TableFile<EventRow, { VARYING_IN_EVENTS.len() }>,
+    pub gaps: TableFile<GapRow, { VARYING_IN_GAPS.len() }>,
+    pub steps: TableFile<StepRow, { VARYING_IN_STEPS.len() }>,
 }
 
 /// Writes one part of the window.
@@ -97,13 +121,9 @@ pub struct PartWriter<'a> {
     analysis: &'a Analysis,
     files: &'a StreamFiles,
     job: &'a Job,
-    events: RowGroups<'a, EventRow, EventKey>,
-    gaps: RowGroups<'a, GapRow, GapKey>,
-    steps: RowGroups<'a, StepRow, ()>,
-    /// The latest event's row, and the names for the next gap's. They are used again, because
-    /// threads that count references to the same table hold each other up.
-    event_row: Option<EventRow>,
-    spare_names: Option<Arc<Names>>,
+    events: RowGroups<'a, EventRow, EventKey, { VARYING_IN_EVENTS.len() }>,
+    gaps: RowGroups<'a, GapRow, GapKey, { VARYING_IN_GAPS.len() }>,
+    steps: RowGroups<'a, StepRow, (), { VARYING_IN_STEPS.len() }>,
     names: Arc<Names>,
 }
 
@@ -116,8 +136,6 @@ impl<'a> PartWriter<'a> {
             events: RowGroups::new(&files.events),
             gaps: RowGroups::new(&files.gaps),
             steps: RowGroups::new(&files.steps),
-            event_row: None,
-            spare_names: None,
             names: analysis.names.clone(),
         }
     }
@@ -125,47 +143,42 @@ impl<'a> PartWriter<'a> {
 
 impl Visitor for PartWriter<'_> {
     fn set_names(&mut self, names: Arc<Names>) {
-        self.event_row = None;
-        self.spare_names = None;
         self.names = names;
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit_event(&mut self, item: Item) {
         if let Some(step) = StepRow::of_range(self.analysis, &item) {
             self.steps.push(&step);
         }
-        let key = EventKey::of(&item);
-        let row = match &mut self.event_row {
-            Some(row) => {
-                row.item = item;
-                row
-            }
-            none => {
-                let view = self.analysis.view.clone();
-                none.insert(EventRow::new(view, self.names.clone(), item))
-            }
-        };
-        self.events.push_alike(key, row);
+        let event = &item.event;
+        let numbers = [
+            signed(event.start),
+            signed(event.end),
+            events::call_id(event).map(i64::from),
+        ];
+        self.events.push_alike(EventKey::of(&item), numbers, || {
+            EventRow::new(self.analysis.view.clone(), self.names.clone(), item)
+        });
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit_gap(&mut self, gap: &Gap) {
         // Only the totals know the gaps in what a slow link left out.
         if self.analysis.totals.lacks_work {
             return;
         }
-        let key = GapKey {
-            device: gap.device,
-            cause: gap.causes.largest(),
-            before: gap.before,
-            after: gap.after,
-            stack: gap.stack,
-        };
-        let names = self.spare_names.take();
-        let row = GapRow::single(names.unwrap_or_else(|| self.names.clone()), gap);
-        self.gaps.push_alike(key, &row);
-        self.spare_names = Some(row.into_names());
+        let numbers = [
+            gap.span.start,
+            gap.span.duration(),
+            gap.causes[Cause::Host],
+            gap.causes[Cause::Launch],
+            gap.causes[Cause::Profiler],
+            gap.causes[Cause::Unknown],
+        ];
+        let make_row = || GapRow::single(self.names.clone(), gap);
+        self.gaps
+            .push_alike(key_of_gap(gap), numbers.map(signed), make_row);
     }
 
     fn finish(self) {

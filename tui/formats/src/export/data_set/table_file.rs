@@ -6,56 +6,53 @@ use std::sync::Arc;
 
 use analysis::table::{Column, ColumnType};
 use parking_lot::Mutex;
-use parquet::basic::{Compression, Encoding, LogicalType, Repetition, TimeUnit, Type as Physical};
+use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::errors::ParquetError;
-use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
+use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnDescPtr, Type};
 
-use super::dictionary::Chunk;
+use super::chunk::Chunk;
 
 /// The one column whose numbers are microseconds since 1970. Spark has no finer timestamps.
 pub const TIMESTAMP_FIELD: &str = "recorded_at";
-
-/// The rows in a page of numbers that differ from row to row.
-const PAGE_ROWS: usize = 1 << 16;
 
 /// A report's column, and how it is stored.
 pub struct StoredColumn<Row> {
     pub source: Column<Row>,
     pub descriptor: ColumnDescPtr,
-    /// Whether it holds whole numbers that differ between rows which are otherwise alike.
-    pub varies: bool,
 }
 
-pub struct TableFile<Row> {
+/// The file of a table, of whose columns `VARYING` vary.
+pub struct TableFile<Row, const VARYING: usize> {
     pub columns: Vec<StoredColumn<Row>>,
-    /// The settings for the columns that vary.
-    pub properties: WriterPropertiesPtr,
+    /// The positions of the columns whose whole numbers differ between rows which are otherwise alike.
+    pub varying: [usize; VARYING],
     /// The file, until a write has failed.
     writer: Mutex<io::Result<SerializedFileWriter<File>>>,
 }
 
-impl<Row> TableFile<Row> {
+impl<Row, const VARYING: usize> TableFile<Row, VARYING> {
     /// Begins a file with those of `columns` that CSV has. `varying` names the columns that vary.
-    pub fn new(file: File, mut columns: Vec<Column<Row>>, varying: &[&str]) -> io::Result<Self> {
+    pub fn new(
+        file: File,
+        mut columns: Vec<Column<Row>>,
+        varying: &[&str; VARYING],
+    ) -> io::Result<Self> {
         columns.retain(|column| column.is_for_programs && !column.is_only_for_json);
         let fields = columns.iter().map(field_of).collect::<io::Result<_>>()?;
         let schema = Type::group_type_builder("schema").with_fields(fields);
-        let properties = Arc::new(properties());
-        let writer = SerializedFileWriter::new(file, schema.build()?.into(), properties.clone())
+        let position = |field| columns.iter().position(|column| column.field == field);
+        let varying = varying.map(|field| position(field).expect("a column of the table"));
+        let writer = SerializedFileWriter::new(file, schema.build()?.into(), properties().into())
             .map_err(io_error)?;
 
         let descriptors = writer.schema_descr().columns().iter().cloned();
         let columns = columns.into_iter().zip(descriptors);
-        let columns = columns.map(|(source, descriptor)| StoredColumn {
-            varies: varying.contains(&source.field),
-            source,
-            descriptor,
-        });
+        let columns = columns.map(|(source, descriptor)| StoredColumn { source, descriptor });
         Ok(TableFile {
             columns: columns.collect(),
-            properties,
+            varying,
             writer: Mutex::new(Ok(writer)),
         })
     }
@@ -101,12 +98,7 @@ fn io_error(error: ParquetError) -> io::Error {
 fn properties() -> WriterProperties {
     WriterProperties::builder()
         .set_created_by(concat!("gptui version ", env!("CARGO_PKG_VERSION")).to_owned())
-        .set_compression(Compression::ZSTD(Default::default()))
-        .set_dictionary_enabled(false)
-        .set_encoding(Encoding::DELTA_BINARY_PACKED)
-        .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
-        .set_data_page_row_count_limit(PAGE_ROWS)
         .build()
 }
 

@@ -18,8 +18,10 @@ use trace::{Job, Window};
 use wire::{Kind, ProcessId};
 
 use super::folder::{Draft, INDEX_TABLE};
-use super::row_group::RowGroups;
-use super::streams::{PartWriter, StreamFiles, VARYING_IN_EVENTS, VARYING_IN_GAPS};
+use super::row_group::{RowGroups, signed};
+use super::streams::{
+    PartWriter, StreamFiles, VARYING_IN_EVENTS, VARYING_IN_GAPS, VARYING_IN_STEPS,
+};
 use super::table_file::{TIMESTAMP_FIELD, TableFile};
 
 /// Of a window that a link has reduced, the longest gaps are written, as many as a report lists.
@@ -46,13 +48,13 @@ struct TableWriter<'a> {
 
 impl TableWriter<'_> {
     /// Begins a table's file, with the columns that say where its rows are from.
-    fn create<Row>(
+    fn create<Row, const VARYING: usize>(
         &mut self,
         table: &'static str,
         mut columns: Vec<Column<Row>>,
-        varying: &[&str],
+        varying: &[&str; VARYING],
         process_of: impl Fn(&Row) -> Option<ProcessId> + Send + Sync + 'static,
-    ) -> io::Result<TableFile<Row>> {
+    ) -> io::Result<TableFile<Row, VARYING>> {
         let facts = self.recording.view.facts();
         let wall_ns = Some(facts.header.wall_ns).filter(|&ns| ns > 0);
         let start_us = wall_ns.map(|ns| (ns / 1000) as i64);
@@ -88,15 +90,18 @@ impl TableWriter<'_> {
             gaps: self.create("gaps", gaps::columns(view, false), &VARYING_IN_GAPS, |_| {
                 None
             })?,
-            steps: self.create("steps", steps::columns(analysis), &["start_ns"], |row| {
-                row.process
-            })?,
+            steps: self.create(
+                "steps",
+                steps::columns(analysis),
+                &VARYING_IN_STEPS,
+                |row| row.process,
+            )?,
         };
 
         view.visit(window, &analysis.totals, job, || {
             PartWriter::new(analysis, &files, job)
         });
-        push_all::<StepRow>(&files.steps, StepRow::of_launches(analysis));
+        push_all::<StepRow, _>(&files.steps, StepRow::of_launches(analysis));
         if analysis.totals.lacks_work {
             let totals = Arc::new(view.totals_with_gaps(window, MAX_REDUCED_GAPS));
             push_all(&files.gaps, GapTable::longest(view, &totals).rows());
@@ -112,7 +117,7 @@ impl TableWriter<'_> {
         let mut groups = RowGroups::new(&file);
         // The only error is that the job is cancelled.
         let _ = metrics::for_each_row(view, window.span(), |row| {
-            groups.push_alike(row.without_time(), row);
+            groups.push_alike(row.without_time(), [signed(row.time_ns())], || row);
             if job.is_cancelled() { Err(()) } else { Ok(()) }
         });
         groups.finish();
@@ -140,8 +145,11 @@ impl TableWriter<'_> {
     }
 }
 
-fn push_all<Row>(file: &TableFile<Row>, rows: impl Iterator<Item = impl Borrow<Row>>) {
-    let mut groups = RowGroups::<Row, ()>::new(file);
+fn push_all<Row, const VARYING: usize>(
+    file: &TableFile<Row, VARYING>,
+    rows: impl Iterator<Item = impl Borrow<Row>>,
+) {
+    let mut groups = RowGroups::<Row, (), VARYING>::new(file);
     for row in rows {
         groups.push(row.borrow());
     }

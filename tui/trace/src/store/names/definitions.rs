@@ -25,7 +25,7 @@ pub(super) type StackDefinition = Arc<[Entry<DefinitionId>]>;
 
 /// The names, shapes and stacks that a stream has defined. Of two definitions with one id, the
 /// first counts.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Definitions {
     names: FxHashMap<DefinitionId, Arc<str>>,
     /// The first id of each text. Shapes refer to their name by it, so that equal shapes compare
@@ -161,6 +161,29 @@ impl Definitions {
     /// The shape with this number.
     pub fn shape(&self, number: u32) -> Option<Shape> {
         self.shapes.get(number)
+    }
+
+    /// The distinct shapes, in order of their numbers.
+    pub(super) fn shapes(&self) -> impl Iterator<Item = Shape> {
+        self.shapes.all()
+    }
+
+    /// The same definitions, in which the [`shapes`](Self::shapes) of others have the numbers that
+    /// they had there.
+    pub(super) fn with_shapes_first(&self, first: &[Shape]) -> Definitions {
+        let mut shapes = Shapes::default();
+        for shape in first {
+            shapes.intern(shape);
+        }
+        let mut renumbered = self.clone();
+        let pages = renumbered.shape_numbers.values_mut();
+        for number in pages.flat_map(|page| page.iter_mut()) {
+            *number = self
+                .shape(*number)
+                .map_or(NO_SHAPE, |shape| shapes.intern(&shape));
+        }
+        renumbered.shapes = shapes;
+        renumbered
     }
 
     /// How many ids of names and stacks, and how many distinct shapes, are kept.

@@ -2,6 +2,7 @@
 
 mod definitions;
 mod installed;
+mod numbering;
 mod own_code;
 mod shapes;
 mod short;
@@ -27,6 +28,7 @@ pub(crate) use definitions::Definitions;
 pub use installed::is_common_package;
 use loops::MAX_VARIANTS;
 pub(crate) use loops::without_numbers;
+pub(crate) use numbering::Numbering;
 pub(crate) use shapes::NO_SHAPE;
 use stacks::Stacks;
 pub use stacks::{Stack, StackEntry};
@@ -39,6 +41,9 @@ use crate::ids::{NameId, StackId};
 /// Past this many names, or this much text, new range and mark texts share one name.
 const MAX_NAMES: usize = 1 << 18;
 const MAX_TEXT_BYTES: usize = 64 << 20;
+
+/// The meanings of up to this many kinds and `op`s are remembered.
+const MAX_MEANINGS: usize = 1 << 14;
 
 /// What the `kind` and `op` of an event stand for.
 #[derive(Clone, Copy)]
@@ -85,6 +90,9 @@ pub(crate) struct Dictionary {
     /// The families that have [`MAX_VARIANTS`].
     counted: Arc<FxHashSet<NameId>>,
     stacks: Stacks,
+    /// The answers so far. Each block asks anew, and working one out takes hashing long texts.
+    meanings: FxHashMap<(Kind, u32), Meaning>,
+    stack_numbers: FxHashMap<DefinitionId, StackId>,
     table: Arc<Names>,
 }
 
@@ -100,7 +108,11 @@ impl Dictionary {
     /// Call it when an id has been defined. Returns whether events have already been read without
     /// it.
     pub fn stop_awaiting(&mut self, id: DefinitionId) -> bool {
-        self.awaited.remove(&id)
+        let was_awaited = self.awaited.remove(&id);
+        if was_awaited {
+            self.meanings.clear();
+        }
+        was_awaited
     }
 
     /// What an event stands for. `label` is the event's own, if its kind has one.
@@ -116,6 +128,19 @@ impl Dictionary {
             return Meaning::plain(self.label_name(named_kind, label), event.op);
         }
 
+        if let Some(&known) = self.meanings.get(&(kind, event.op)) {
+            return known;
+        }
+        if self.meanings.len() >= MAX_MEANINGS {
+            self.meanings.clear();
+        }
+        let meaning = self.unlabelled_meaning(event);
+        self.meanings.insert((kind, event.op), meaning);
+        meaning
+    }
+
+    fn unlabelled_meaning(&mut self, event: &Event) -> Meaning {
+        let kind = event.kind;
         let mut op = event.op;
         if kind.info().op == OpField::Shape {
             op = self.definitions.shape_number(event.definition());
@@ -177,8 +202,15 @@ impl Dictionary {
     /// The number of the stack with this id. There is none until the stack and all its names are
     /// defined.
     pub fn stack(&mut self, id: DefinitionId) -> Option<StackId> {
+        if let Some(&known) = self.stack_numbers.get(&id) {
+            return Some(known);
+        }
         match self.definitions.whole_stack(id) {
-            Ok(stack) => self.stacks.intern(stack, &self.definitions),
+            Ok(stack) => {
+                let number = self.stacks.intern(stack, &self.definitions)?;
+                self.stack_numbers.insert(id, number);
+                Some(number)
+            }
             Err(missing) => {
                 self.awaited.insert(missing);
                 None
@@ -249,12 +281,17 @@ impl Dictionary {
         if pattern == text || self.counted.contains(&family) {
             return family;
         }
+        self.add_member(kind, &text, family)
+    }
+
+    /// Gives a new member of a family a name of its own.
+    fn add_member(&mut self, kind: Kind, text: &str, family: NameId) -> NameId {
         let variants = self.variants.entry(family).or_default();
         *variants += 1;
         if *variants == MAX_VARIANTS {
             Arc::make_mut(&mut self.counted).insert(family);
         }
-        self.intern(kind, &text, Some(family))
+        self.intern(kind, text, Some(family))
     }
 
     fn find(&self, kind: Kind, text: &str) -> Option<NameId> {

@@ -38,6 +38,7 @@ struct Key<'a> {
 }
 
 /// Shapes that differ only in their sizes.
+#[derive(Clone)]
 struct Page {
     /// The fields that the shapes share. Its id and its sizes are zero.
     base: Shape,
@@ -45,7 +46,7 @@ struct Page {
 }
 
 /// Distinct shapes, numbered from 1.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Shapes {
     pages: Vec<Page>,
     /// For each base, the index of its latest page.
@@ -113,6 +114,13 @@ impl Shapes {
             dynamic_shared_bytes: sizes.dynamic_shared_bytes,
             ..page.base
         })
+    }
+
+    /// All shapes in order of their numbers. Interning them in that order gives the same numbers,
+    /// since a base gets another page only when its last is full.
+    pub fn all(&self) -> impl Iterator<Item = Shape> {
+        let last_number = self.pages.len() as u32 * PAGE_SHAPES;
+        (1..=last_number).filter_map(|number| self.get(number))
     }
 
     pub fn len(&self) -> usize {

@@ -271,6 +271,13 @@ impl Stacks {
         Some(id)
     }
 
+    /// The stacks as they were given to [`intern`](Self::intern), in order of their numbers.
+    pub fn definitions(&self) -> Vec<&StackDefinition> {
+        let mut stacks: Vec<_> = self.numbers.keys().collect();
+        stacks.sort_by_cached_key(|&stack| self.numbers[stack]);
+        stacks
+    }
+
     fn resolve(&mut self, stack: &[Entry<DefinitionId>], names: &Definitions) -> Option<Stack> {
         let mut resolved = Vec::with_capacity(stack.len());
         let mut traits = Traits::default();

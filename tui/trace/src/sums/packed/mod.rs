@@ -14,7 +14,7 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use wire::measure::Tally;
 
 pub(crate) use run::Words;
@@ -82,6 +82,26 @@ impl<K, V> Default for PackedMap<K, V> {
             runs: Vec::new(),
             unpacked: HashTable::new(),
         }
+    }
+}
+
+/// A map is saved as its runs, so it must have been flushed.
+impl<K, V> Serialize for PackedMap<K, V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if !self.unpacked.is_empty() {
+            return Err(ser::Error::custom("a map is saved before it is flushed"));
+        }
+        serializer.collect_seq(self.runs.iter().map(Arc::as_ref))
+    }
+}
+
+impl<'a, K, V> Deserialize<'a> for PackedMap<K, V> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        let runs = Vec::<Run>::deserialize(deserializer)?;
+        Ok(PackedMap {
+            runs: runs.into_iter().map(Arc::new).collect(),
+            unpacked: HashTable::new(),
+        })
     }
 }
 

@@ -6,6 +6,8 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use super::{read, write};
 
 /// A key as numbers, which sort in the order of the keys.
@@ -40,13 +42,14 @@ impl Header {
 }
 
 /// About [`PAGE_BYTES`] of entries, which can be read without those before them.
+#[derive(Serialize, Deserialize)]
 struct Page {
     first_key: Words,
     bytes: Box<[u8]>,
 }
 
 /// Entries in rising order of key.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Run {
     pages: VecDeque<Page>,
     last_key: Words,

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
 
 use super::totals::RangeTotals;
 use crate::ids::NameId;
@@ -53,9 +54,11 @@ struct Closed {
 }
 
 /// The ranges of a window.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Ranges {
     sums: PackedMap<RangeKey, RangeTotals>,
+    /// The sums of a section, which are those that are saved, are not closed.
+    #[serde(skip)]
     closed: Option<Arc<Closed>>,
 }
 

@@ -246,15 +246,28 @@ fn list_if_wide(work: &Work, canvas: &mut Canvas<'_>) {
 
 /// Paints the time in which collective kernels ran and nothing else did.
 fn paint_communication(device: DeviceId, all_work: &[Work], canvas: &mut Canvas<'_>) {
-    let computing = Span::union(
-        all_work
-            .iter()
-            .filter(|work| !work.communicates())
-            .map(|work| work.span),
-    );
+    let mut collectives = Vec::new();
+    // Of the other work only what may lie beside a collective is gathered, which is mostly little.
+    let mut beside = Vec::new();
+    let mut computing_until = 0;
+    let mut communicating_until = 0;
+    for work in all_work {
+        if work.communicates() {
+            collectives.push(work);
+            beside.push(Span::new(work.span.start, computing_until));
+            communicating_until = work.span.end.max(communicating_until);
+        } else {
+            if work.span.start < communicating_until {
+                beside.push(work.span);
+            }
+            computing_until = work.span.end.max(computing_until);
+        }
+    }
+
+    let computing = Span::union(beside);
     let mut painter = canvas.painter();
     let mut communicating = Busy::within(Span::ALL);
-    for work in all_work.iter().filter(|work| work.communicates()) {
+    for work in collectives {
         let unpainted = Span::new(work.span.start.max(communicating.until()), work.span.end);
         communicating.add(work.span);
         unpainted.split(&computing, |part, is_hidden| {

@@ -1,6 +1,7 @@
 //! Adds up the GPU work of slices.
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use wire::measure::Span;
 use wire::{Event, Kind};
 
@@ -12,7 +13,7 @@ use crate::sums::packed::PackedMap;
 use crate::tracks::range_index::Attribution;
 
 /// The sums of GPU work.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct WorkSums {
     /// The sums of `details` without their shapes and ranges. They are made by compacting.
     pub by_key: FxHashMap<WorkKey, WorkTotals>,

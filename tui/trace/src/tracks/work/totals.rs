@@ -14,7 +14,7 @@ use crate::sums::merge::Merge;
 use crate::sums::packed::{Key, Value, Words, name_from_word, name_to_word, read, write};
 
 /// GPU work of one name in one place. A trace has few of these, whatever its shapes and ranges.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct WorkKey {
     pub name: NameId,
     /// The `op` of the events, such as a copy's route. It is 0 for kernels.
@@ -111,7 +111,7 @@ impl Key for DetailKey {
 }
 
 /// The GPU work that was launched from one stack.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launched {
     /// The sum of the work's durations.
     pub gpu_ns: u64,
@@ -151,7 +151,7 @@ impl Merge for Launched {
 }
 
 /// The sum of some GPU work.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct WorkTotals {
     pub durations: Distribution,
     /// The bytes of copies and memsets.
