@@ -29,6 +29,8 @@ const WALL_NS: u64 = 1_800_000_000_000_000_000;
 
 const COLLECTIVE_NAME: DefinitionId = DefinitionId(IDS_PER_RECORDING);
 const COLLECTIVE: DefinitionId = DefinitionId(IDS_PER_RECORDING + 1);
+const LAUNCH_NAME: DefinitionId = DefinitionId(IDS_PER_RECORDING + 2);
+const LAUNCH_NS: u64 = 4_000;
 
 const MAX_FIRST_SCREEN: Duration = Duration::from_secs(2);
 const MAX_MEMORY_MIB: u64 = 1024;
@@ -120,13 +122,22 @@ fn write_rank(path: &Path, rank: u32) -> Result<()> {
         looper.now += if rank == LATE_RANK { LATE_NS } else { 0 };
         looper.add_step(&mut own, &mut next_correlation);
         looper.unwritten.push(Event {
-            kind: Kind::Kernel,
+            kind: Kind::Call,
             start: looper.now,
-            end: end_ns - own.below(10_000),
-            op: COLLECTIVE.0,
-            correlation: next_correlation.wrapping_sub(1),
+            end: looper.now + LAUNCH_NS,
+            op: LAUNCH_NAME.0,
+            correlation: next_correlation,
             ..Event::default()
         });
+        looper.unwritten.push(Event {
+            kind: Kind::Kernel,
+            start: looper.now + LAUNCH_NS,
+            end: end_ns - own.below(10_000),
+            op: COLLECTIVE.0,
+            correlation: next_correlation,
+            ..Event::default()
+        });
+        next_correlation = next_correlation.wrapping_add(1);
         looper.now = end_ns + 1;
 
         let now = looper.now;
@@ -168,7 +179,12 @@ fn describe_rank(rank: u32, encoder: &mut Encoder) {
         name: COLLECTIVE_NAME,
         ..Shape::default()
     };
-    for record in [header.into(), process.into(), name.into(), shape.into()] {
+    let launch = Name {
+        id: LAUNCH_NAME,
+        text: "cuLaunchKernelEx".to_owned(),
+    };
+    encoder.push_record(&header.into());
+    for record in [process.into(), name.into(), shape.into(), launch.into()] {
         encoder.push_record(&record);
     }
 }
