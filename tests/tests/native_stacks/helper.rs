@@ -1,9 +1,10 @@
 //! The recording goes on whatever becomes of the helper that reads the files.
 
-use harness::{Machine, Running, assert_has, send_signal};
+use harness::{Machine, Running, assert_has, children_of, send_signal, wait_until};
 use local::Stat;
 use recordings::records_of;
 use rustix::process::Signal;
+use wire::Kind;
 
 use crate::{WITH_NAMES, compile, has_tools, innermost, stacks_of};
 
@@ -63,4 +64,29 @@ fn events_go_on_without_names_while_it_hangs_and_get_them_afterwards() {
     machine.touch("plugin.done");
     sampler.succeed();
     assert_eq!(records_of!(machine.trace(), Hole), []);
+}
+
+/// The ring's triggers judge only time that is complete, so they would miss a slow last step.
+#[test]
+fn time_that_waited_for_names_until_the_programs_end_is_still_called_complete() {
+    if !has_tools() {
+        return;
+    }
+    let machine = Machine::default();
+    let (sampler, helper) = start(&machine, "work");
+    let is_program = |&pid: &u32| Stat::of(pid).is_some_and(|stat| stat.name == "program");
+    let mut children = children_of(sampler.pid()).into_iter();
+    let program = children.find(is_program).unwrap();
+    send_signal(helper, Signal::STOP);
+    machine.touch("go");
+    wait_until("the program's end", || !is_program(&program));
+    send_signal(helper, Signal::CONT);
+    sampler.succeed();
+
+    let trace = machine.trace();
+    let last = trace.of_kind(Kind::Kernel).pop().unwrap();
+    assert_eq!(last.name, "on_main");
+    let mut checkpoints = records_of!(trace, Checkpoint);
+    checkpoints.retain(|checkpoint| checkpoint.process == last.process);
+    assert!(checkpoints.pop().unwrap().complete_ns > last.event.start);
 }

@@ -80,6 +80,8 @@ pub struct Connection {
     journal_sent: u32,
     /// The probe's time in its last checkpoint.
     complete_ns: u64,
+    /// Whether that checkpoint has not been published, because events before it were held.
+    owes_checkpoint: bool,
     /// Whether the sampler has hung up on a process that was still there.
     pub was_cut_off: Arc<AtomicBool>,
 }
@@ -114,6 +116,7 @@ impl Connection {
             greeting_bytes: 0,
             journal_sent: 0,
             complete_ns: 0,
+            owes_checkpoint: false,
             was_cut_off: Arc::default(),
             settings,
         }
@@ -209,6 +212,9 @@ impl Connection {
         self.settle(cupti::clock::monotonic_ns());
         self.renumberer.release_all();
         self.note_missing_names();
+        if self.owes_checkpoint {
+            self.publish_checkpoint();
+        }
     }
 
     fn note_missing_names(&mut self) {
@@ -588,16 +594,20 @@ impl Connection {
         self.mark_unreported(unreported);
 
         // A later checkpoint will do for one that would overtake held events.
-        let is_nothing_held = self.renumberer.release_ready();
+        self.owes_checkpoint = !self.renumberer.release_ready();
         self.note_missing_names();
-        if is_nothing_held {
-            let complete_ns = self.recording_time(complete_ns).min(self.own_time().end);
-            self.hub().publish(Checkpoint {
-                process: self.process.id,
-                complete_ns,
-                ..Checkpoint::default()
-            });
+        if !self.owes_checkpoint {
+            self.publish_checkpoint();
         }
+    }
+
+    fn publish_checkpoint(&self) {
+        let complete_ns = self.recording_time(self.complete_ns);
+        self.hub().publish(Checkpoint {
+            process: self.process.id,
+            complete_ns: complete_ns.min(self.own_time().end),
+            ..Checkpoint::default()
+        });
     }
 
     /// Publishes what was waiting for the probe's records to be complete up to this time.
