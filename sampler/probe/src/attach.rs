@@ -22,11 +22,6 @@ use crate::system;
 /// How often the driver is asked whether CUDA has started, for as long as it has not.
 const CUDA_POLL_PERIOD: Duration = Duration::from_millis(50);
 
-/// What every recording says about a probe that came this way.
-pub const CAVEAT: &str = "the probe came after the program had started, so there are no NVTX \
-    ranges, and exact counters and --graphs whole do not work. For those, start it as `sampler -- \
-    COMMAND`";
-
 /// Puts the process on standby, and returns one of the answers in [`attach`].
 pub fn start(settings: &[u8]) -> i32 {
     let Some(driver) = Driver::loaded() else {

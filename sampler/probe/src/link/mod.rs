@@ -21,10 +21,15 @@ use crate::collectors::{Collector, Collectors};
 use crate::control::Control;
 use crate::outbox::{Next, Outbox};
 use crate::spool::Spool;
-use crate::{attach, exit_hook, system};
+use crate::{exit_hook, system};
 
 /// The longest that `cuInit` waits for the call of a sampler that watches the standby folder.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What every recording says about a probe that `sampler --pid` has loaded.
+const ATTACHED_CAVEAT: &str = "the probe came after the program had started, so there are no NVTX \
+    ranges, and exact counters and --graphs whole do not work. For those, start it as `sampler -- \
+    COMMAND`";
 
 /// The ways to a sampler that the environment names, or that `sampler --pid` has given.
 pub struct Addresses {
@@ -58,7 +63,7 @@ impl Addresses {
         Addresses {
             socket: None,
             standby: Some(StandbySettings::attached(folder)),
-            caveat: Some(attach::CAVEAT),
+            caveat: Some(ATTACHED_CAVEAT),
             membership: None,
         }
     }

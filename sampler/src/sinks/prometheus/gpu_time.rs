@@ -8,7 +8,7 @@ use wire::{DeviceId, Kind, ProcessId};
 
 use super::launches::ThreadKey;
 use super::page::{Family, Page, Seconds};
-use super::timeline::Work;
+use super::work::Work;
 
 const BUSY: Family = Family::counter(
     "gpu_busy_seconds_total",

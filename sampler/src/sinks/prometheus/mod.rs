@@ -25,6 +25,7 @@ mod step_tracker;
 mod target;
 mod text_file;
 mod timeline;
+mod work;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;

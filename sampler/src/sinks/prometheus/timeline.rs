@@ -5,16 +5,17 @@
 
 use std::collections::BTreeMap;
 
-use loops::{Act, Deed, NameId, Owner, StackId, UNKNOWN_THREAD};
+use loops::{NameId, Owner};
 use wire::codes::{HoleCause, Overhead};
 use wire::measure::{Coverage, Span};
 use wire::{Batch, DeviceId, Event, Kind, Metadata, ProcessId, Record};
 
 use super::gpu_time::{Circumstances, GpuTime};
 use super::kernels::{KernelFacts, Kernels};
-use super::launches::{Launch, Launches, ThreadKey};
+use super::launches::{Launches, ThreadKey};
 use super::page::Page;
 use super::step_times::StepTimes;
+use super::work::Work;
 
 /// The hole for work that CUPTI never reported comes up to a second behind its checkpoint, and a
 /// pageable copy can come late too.
@@ -30,45 +31,6 @@ const MAX_CIRCUMSTANCES: usize = 1 << 14;
 
 /// No machine has more GPUs, even with MIG.
 const MAX_GPUS: usize = 256;
-
-/// A kernel, copy, memset or graph.
-pub struct Work {
-    pub event: Event,
-    pub process: ProcessId,
-    pub launch: Option<Launch>,
-    pub facts: KernelFacts,
-}
-
-impl Work {
-    pub fn span(&self) -> Span {
-        Span::new(self.event.start, self.event.end)
-    }
-
-    /// Orders work by start. Of work that starts together, the first is the one that ends the gap.
-    fn order(&self) -> impl Ord + use<> {
-        let event = &self.event;
-        (self.span(), self.process, event.lane, event.correlation)
-    }
-
-    fn act(&self) -> Act {
-        let Work { event, launch, .. } = self;
-        let deed = Deed::of_work(self.facts.name, event.kind, event.op, event.value);
-        let launch_stack = launch.and_then(|launch| StackId::from_word(launch.stack.0));
-        Act {
-            time: launch.map_or(event.start, |launch| launch.span.start),
-            work: self.span(),
-            deed,
-            thread: launch.map_or(UNKNOWN_THREAD, |launch| launch.thread),
-            correlation: event.correlation,
-            stack: StackId::from_word(event.stack.0).or(launch_stack),
-            shape: if matches!(deed, Deed::Kernel(_)) {
-                event.op
-            } else {
-                0
-            },
-        }
-    }
-}
 
 #[derive(Default)]
 pub struct Timeline {

@@ -9,6 +9,9 @@ use crate::code::words;
 use crate::source_files::SourceFiles;
 use crate::units::{self, duration, percent};
 
+/// A cost is told from this gain.
+pub const MIN_GAIN: f64 = 0.05;
+
 /// One thing worth saying about a run, and what to do about it.
 pub struct Finding {
     /// The name by which scripts know the finding. Released ones never change.

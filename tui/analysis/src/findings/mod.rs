@@ -88,7 +88,7 @@ pub(crate) fn find(
         notes.extend(costs::why_no_gains(&evidence));
     }
     let has_costs =
-        findings.iter().any(|cost| cost.weight >= costs::MIN_GAIN) || evidence.company.is_waiting;
+        findings.iter().any(|cost| cost.weight >= finding::MIN_GAIN) || evidence.company.is_waiting;
     // Of findings that weigh the same, the first stays first: a lack of memory explains a failure.
     findings.extend(memory::find(&evidence));
     for rule in RUN_RULES {
@@ -125,7 +125,7 @@ pub(crate) fn find(
 /// comes before all that has a share of the time.
 fn put_straggler_first(findings: &mut Vec<Finding>, mut straggler: Finding) {
     findings.retain(|finding| finding.kind != work::COMMUNICATION);
-    if straggler.weight >= costs::MIN_GAIN {
+    if straggler.weight >= finding::MIN_GAIN {
         straggler.weight = 1.0;
     }
     findings.insert(0, straggler);

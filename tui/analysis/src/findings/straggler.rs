@@ -5,8 +5,7 @@ use std::cmp::Reverse;
 use trace::{Span, Total};
 use wire::ProcessId;
 
-use super::costs::MIN_GAIN;
-use super::finding::{Finding, Gain};
+use super::finding::{Finding, Gain, MIN_GAIN};
 use crate::ranks::{Cause, Comparison, Rank, Ranks};
 use crate::units::{count, counted, duration, percent};
 

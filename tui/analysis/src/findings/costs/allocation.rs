@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use wire::codes::CallClass;
 
 use super::host::{has_function, located, removing};
-use super::trial::{MIN_GAIN, Suspect, Trial, charge};
+use super::trial::{Suspect, Trial, charge};
+use crate::findings::finding::MIN_GAIN;
 use crate::model::{Activity, Places, Share};
 
 /// Fewer allocations than this are those of a start or an end.

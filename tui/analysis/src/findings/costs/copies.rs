@@ -6,8 +6,9 @@ use trace::{GpuWork, NameId, Replay, Span};
 use wire::Kind;
 use wire::codes::{Direction, Route};
 
-use super::trial::{MIN_GAIN, Suspect, Trial, charge};
+use super::trial::{Suspect, Trial, charge};
 use crate::findings::Finding;
+use crate::findings::finding::MIN_GAIN;
 use crate::model::{Activity, Mend, Part, Places};
 use crate::units::{self, duration};
 

@@ -6,8 +6,9 @@ use trace::{Cause, LocationId, NameId, Span, Tally};
 
 use super::copies::COPY_BOUND;
 use super::synchronisation::SYNCHRONISATION;
-use super::trial::{MIN_GAIN, MIN_GENERAL_GAIN, MIN_SINGLE_PAUSE_NS, Suspect, Trial, charge};
+use super::trial::{MIN_GENERAL_GAIN, MIN_SINGLE_PAUSE_NS, Suspect, Trial, charge};
 use crate::findings::Finding;
+use crate::findings::finding::MIN_GAIN;
 use crate::model::{Activity, Burst, Mend, Part, Repeated, Share};
 use crate::units::{self, duration, percent};
 

@@ -13,7 +13,6 @@ mod launching;
 mod synchronisation;
 mod trial;
 
-pub use self::trial::MIN_GAIN;
 use self::trial::{Suspect, Trial};
 use super::evidence::Evidence;
 use super::finding::Finding;

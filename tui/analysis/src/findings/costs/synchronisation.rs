@@ -11,9 +11,10 @@ use wire::Kind;
 use wire::codes::CallClass;
 
 use super::copies::awaits_pageable_upload;
-use super::trial::{MIN_GAIN, Suspect, Trial, charge};
+use super::trial::{Suspect, Trial, charge};
 use crate::code::words;
 use crate::dependencies::can_overlap;
+use crate::findings::finding::MIN_GAIN;
 use crate::model::{Activity, Mend, Part};
 use crate::units::duration;
 

@@ -6,12 +6,9 @@ use trace::{HostCall, Names, Stack};
 
 use crate::code::call_name;
 use crate::findings::evidence::{Evidence, GpuEvidence};
-use crate::findings::finding::Finding;
+use crate::findings::finding::{Finding, MIN_GAIN};
 use crate::model::{Mend, Model, Pauses};
 use crate::units::{counted, share};
-
-/// A cost is told from this gain.
-pub const MIN_GAIN: f64 = 0.05;
 
 /// Every program has some host code and launches, so those need more.
 pub const MIN_GENERAL_GAIN: f64 = 0.15;
