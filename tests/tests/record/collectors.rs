@@ -204,7 +204,7 @@ fn a_stopped_sampler_or_program_loses_nothing() {
 }
 
 /// These fill the probe's queue, first to the limit of marks and then to that of kernels.
-const FLOOD: &str = "noise=900 flush kernel=filler launch=150000 flush";
+const FLOOD: &str = "noise=1200 flush kernel=filler launch=150000 flush";
 
 #[test]
 fn an_overflowing_queue_costs_events_but_no_peak() {
@@ -216,8 +216,9 @@ fn an_overflowing_queue_costs_events_but_no_peak() {
     machine.wait_for_trace("trace.bin", |trace| has_table_of(trace, 3));
     finish(&machine, sampler);
 
-    assert!(machine.trace().has_hole(HoleCause::PROBE_QUEUE));
-    assert_eq!(machine.trace().names(Kind::StreamWait).len(), 2);
+    let trace = machine.trace();
+    assert!(trace.has_hole(HoleCause::PROBE_QUEUE));
+    assert!(trace.count(Kind::Kernel) < 150_000, "the queue had room");
     assert_nothing_is_wrong(&machine, "trace.bin", &[1, 3]);
     assert_sums_are_whole(&machine);
 }
