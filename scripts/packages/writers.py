@@ -27,8 +27,8 @@ OLDEST_MANYLINUX_GLIBC = 17
 # A zip file cannot hold a time before 1980.
 EARLIEST_ZIP_TIME = 315532800
 DESCRIPTION = [
-    "sampler records a CUDA program's kernels, copies and launch calls beside power, load and heat.",
-    "gptui shows the result in a terminal, and opens traces of Nsight Systems, PyTorch, JAX and others.",
+    "sampler records a CUDA program's kernels, stacks and memory beside power, load and heat.",
+    "gptui shows in a terminal why the GPU waits, which line to change, and what that would gain.",
 ]
 
 
