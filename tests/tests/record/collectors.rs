@@ -204,7 +204,7 @@ fn a_stopped_sampler_or_program_loses_nothing() {
 }
 
 /// These fill the probe's queue, first to the limit of marks and then to that of kernels.
-const FLOOD: &str = "noise=1200 flush kernel=filler launch=150000 flush";
+const FLOOD: &str = "noise=1200 flush noisy-kernels=50 flush noisy-kernels=50 flush";
 
 #[test]
 fn an_overflowing_queue_costs_events_but_no_peak() {
@@ -218,7 +218,9 @@ fn an_overflowing_queue_costs_events_but_no_peak() {
 
     let trace = machine.trace();
     assert!(trace.has_hole(HoleCause::PROBE_QUEUE));
-    assert!(trace.count(Kind::Kernel) < 150_000, "the queue had room");
+    let mut launches = trace.names(Kind::Kernel);
+    launches.retain(|name| name == "left");
+    assert_eq!(launches.len(), 20, "the second phase has found room");
     assert_nothing_is_wrong(&machine, "trace.bin", &[1, 3]);
     assert_sums_are_whole(&machine);
 }

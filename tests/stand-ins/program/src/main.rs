@@ -31,6 +31,7 @@
 //! | `push=TEXT`, `pop`, `mark=TEXT`, `ranges=N`, `nvtx-tour` | NVTX: one call; N ranges with new names; every function once |
 //! | `payloads=CASE` | NVTX's payload extension. `payloads.rs` has the cases |
 //! | `noise=N` | N marks of 32 KB that hardly compress, to fill queues quickly |
+//! | `noisy-kernels=N` | N kernels with such names, to fill what marks may not |
 //! | `fork` ... `join` | A child takes the steps between, and exits; the parent waits for it |
 //! | `exec` | Starts afresh in the same process, with the steps that follow |
 //! | `say=TEXT`, `touch=FILE`, `wait=FILE`, `sleep=MS` | Talk to the test |
@@ -138,6 +139,12 @@ fn main() {
             "noise" => {
                 for _ in 0..number::<u64>(text) {
                     nvtx::mark(&noise());
+                }
+            }
+            "noisy-kernels" => {
+                for _ in 0..number::<u64>(text) {
+                    gpu.kernel = Some(gpu::intern(&noise()));
+                    gpu.launch(Duration::ZERO);
                 }
             }
             "nvtx-tour" => nvtx::tour(),
