@@ -32,3 +32,9 @@ fn the_manual_quotes_the_findings_of_the_sample_with_their_source_lines() {
         assert_has(&summary, &quoted);
     }
 }
+
+#[test]
+fn a_step_that_the_window_cuts_short_is_not_the_steady_state() {
+    let summary = sample().text("summary --from 12054ms --to 12078ms");
+    assert_has(&summary, "Pageable copies: 2 copies to GPU 0 (1 a step)");
+}

@@ -66,7 +66,7 @@ impl StepFinder<'_> {
         });
         match lesson {
             Some(Lesson::Loops(window)) => {
-                let steps = of_work::steps(window, self.reader.state.turns());
+                let steps = of_work::steps(window, evidence.window(), self.reader.state);
                 steps.map_or(Lesson::Nothing, Lesson::Loops)
             }
             Some(Lesson::OnePass) => Lesson::OnePass,

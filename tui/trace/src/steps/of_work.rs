@@ -1,11 +1,13 @@
 //! Makes the steps of a window that has been cut into pieces.
 
+use wire::measure::Span;
+
 use super::cache::CutWindow;
 use super::step::{StepList, StepSource, Steps};
-use crate::store::turns::Turns;
+use crate::store::state::State;
 
-/// Finds the steps of a window, if it has at least two.
-pub(super) fn steps(window: CutWindow, recorded: &Turns) -> Option<Steps> {
+/// Finds the steps of the window that covers `span`, if it has at least two.
+pub(super) fn steps(window: CutWindow, span: Span, state: &State) -> Option<Steps> {
     let CutWindow { pattern, pieces } = window;
     let source = if pattern.is_of_graph() {
         StepSource::Graph
@@ -14,7 +16,15 @@ pub(super) fn steps(window: CutWindow, recorded: &Turns) -> Option<Steps> {
     };
     let list = StepList {
         device: pattern.owner.device,
-        steps: loops::assemble(&pattern, pieces, recorded.pauses()).into(),
+        steps: loops::assemble(&pattern, pieces, state.turns().pauses()).into(),
     };
-    Steps::of_list(source, list)
+    let last_start = list.steps.last()?.span.start;
+    let mut steps = Steps::of_list(source, list)?;
+
+    // A last step that the window has cut short does not show that those before it are start-up.
+    let ends_early = state.gpu_span().is_some_and(|work| span.end < work.end);
+    if ends_early && steps.steady.start == last_start {
+        steps.steady = steps.span;
+    }
+    Some(steps)
 }
