@@ -4,6 +4,7 @@
 use harness::{Machine, Running, assert_has};
 use recordings::records_of;
 use wire::Kind;
+use wire::codes::HoleCause;
 
 use crate::has_kernels;
 use crate::leaving::{finalizations, wait_for_finalizations};
@@ -151,7 +152,8 @@ fn a_release_that_must_stay_traces_throughout() {
 #[test]
 fn a_cupti_that_leaks_is_restarted_once_and_the_recording_goes_on() {
     let machine = Machine::default();
-    let steps = "call=cuGraphInstantiate launch=4000000 launch-until=restarted flush kernel=later launch=10";
+    let steps =
+        "call=cuGraphInstantiate bare=4000000 launch-until=restarted flush kernel=later launch=10";
     let recorder = record(&machine, "--stacks off", steps);
     wait_for_finalizations(&machine, 1);
     machine.touch("restarted");
@@ -161,5 +163,11 @@ fn a_cupti_that_leaks_is_restarted_once_and_the_recording_goes_on() {
     let kernels = machine.rows("kernels trace.bin");
     let later = kernels.iter().find(|kernel| kernel["name"] == "later");
     assert_eq!(later.unwrap()["count"], 10);
-    assert_eq!(machine.summary()["unknown"][0]["cause"], "not recorded");
+    let trace = machine.trace();
+    let holes = records_of!(trace, Hole);
+    assert!(
+        holes
+            .iter()
+            .any(|hole| hole.cause == HoleCause::NOT_RECORDED)
+    );
 }

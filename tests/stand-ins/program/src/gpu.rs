@@ -132,6 +132,19 @@ impl Gpu {
         self.report_launch(now(), 0, 0);
     }
 
+    /// Reports kernels with neither times nor calls, which the probe counts and does not send.
+    pub fn launch_bare(&mut self, count: u64) {
+        start_cuda();
+        let kernel = Activity {
+            kind: ActivityKind::Kernel,
+            name: c"bare".as_ptr(),
+            ..Activity::default()
+        };
+        for _ in 0..count {
+            DRIVER(&kernel);
+        }
+    }
+
     /// Reports a kernel and then its call, which is the order in which CUPTI writes their records.
     fn report_launch(&mut self, called: u64, start: u64, end: u64) {
         let grid_width = if self.varies_grid {

@@ -19,6 +19,7 @@
 //! | `call=NAME`, `fail=STATUS` | A driver call; a `cuStreamSynchronize` that fails |
 //! | `profiler-start` | Calls the driver's `cuProfilerStart` |
 //! | `hang`, `untimed`, `dropped=N`, `take-over` | A kernel that never ends; one without times; CUPTI's drops; another profiler |
+//! | `bare=N` | N kernels with neither times nor calls, which is the cheapest way to make millions |
 //! | `block=MS`, `stall=MS` | A `cuStreamSynchronize` that takes this long; a call that the profiler holds up |
 //! | `queued=MS`, `host-function=MS` | A kernel that starts this long after its launch; likewise, behind a host function |
 //! | `graph`, `early=MS`, `child-kernel`, `host-graph` | A graph of one kernel; one that is timed before its launch; dynamic parallelism; a whole graph that starts on the host |
@@ -106,6 +107,7 @@ fn main() {
             "profiler-start" => gpu::start_profiler(),
             "hang" => gpu.launch_endless(),
             "untimed" => gpu.launch_untimed(),
+            "bare" => gpu.launch_bare(number(text)),
             "dropped" => gpu::tell_cupti(ActivityKind::Dropped, number(text)),
             "take-over" => gpu::tell_cupti(ActivityKind::TakeOver, 0),
             "block" => gpu.long_call(c"cuStreamSynchronize", milliseconds(text), None),
