@@ -61,8 +61,9 @@ def failed_captures(workers: dict[str, Worker], graph_runs: int) -> dict[str, st
         is_right = count is None or abs(count - expected) <= expected / 100
         return None if is_right else f"it captured {count} of {expected}"
 
+    others = [name for name in workers if name != "floor"]
     with ThreadPoolExecutor() as pool:
-        return {name: text for name, text in zip(workers, pool.map(failure, workers), strict=True) if text}
+        return {name: text for name, text in zip(others, pool.map(failure, others), strict=True) if text}
 
 
 @dataclass

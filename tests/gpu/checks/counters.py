@@ -10,6 +10,7 @@ import os
 import shutil
 import statistics
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 from rig import Rig, Skipped, Word, check, figure
@@ -58,19 +59,31 @@ def peak_mib(rig: Rig, trace: str) -> float:
     return float(max(sample["value"] for sample in samples if sample["name"] == "gpu0.memory.used") / 2**20)
 
 
-def nsight_compute(rig: Rig, model: str, metrics: list[str]) -> tuple[dict[str, dict[str, float]], float]:
-    """Each kernel's mean for each metric over one step, and the seconds that this added to the step."""
+def under_nsight_compute(command: list[Word], log: str, *options: Word) -> list[Word]:
     if not shutil.which("ncu"):
         raise Skipped("ncu is not installed")
-    options = "--profile-from-start off --cache-control none --clock-control none --csv --page raw --print-units base"
-    options += f" --print-kernel-base mangled --log-file ncu.csv --metrics {','.join(metrics)}"
-    times, _ = steps(rig, ["ncu", *options.split(), *rig.python("timed_steps.py", model, 0)])
-    lines = [line for line in (rig.folder / "ncu.csv").read_text().splitlines() if line.startswith('"')]
+    usual = "--cache-control none --clock-control none --csv --page raw --print-units base --print-kernel-base mangled"
+    return ["ncu", *usual.split(), "--log-file", log, *options, *command]
+
+
+def read_launches(path: Path) -> list[Row]:
+    lines = [line for line in path.read_text().splitlines() if line.startswith('"')]
+    return list(csv.DictReader(lines))[1:]
+
+
+def as_number(text: str) -> float:
+    return float(text.replace(",", ""))
+
+
+def nsight_compute(rig: Rig, model: str, metrics: list[str]) -> tuple[dict[str, dict[str, float]], float]:
+    """Each kernel's mean for each metric over one step, and the seconds that this added to the step."""
+    options = ["--profile-from-start", "off", "--metrics", ",".join(metrics)]
+    times, _ = steps(rig, under_nsight_compute(rig.python("timed_steps.py", model, 0), "ncu.csv", *options))
     launches = defaultdict(list)
-    for launch in list(csv.DictReader(lines))[1:]:
+    for launch in read_launches(rig.folder / "ncu.csv"):
         launches[launch["Kernel Name"]].append(launch)
     means = {
-        name: {metric: statistics.mean(float(row[metric].replace(",", "")) for row in rows) for metric in metrics}
+        name: {metric: statistics.mean(as_number(row[metric]) for row in rows) for metric in metrics}
         for name, rows in launches.items()
     }
     return means, times[5] - times[4]

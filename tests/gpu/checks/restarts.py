@@ -94,6 +94,7 @@ def the_leak_has_a_bound(rig: Rig) -> str:
         began = time.monotonic()
         before = growth_mib(program, after_s=2, over_s=8)
         if before <= MAX_GROWTH_MIB:
+            assert "can leak" not in log.read_text(), log.read_text()
             raise Skipped("this CUPTI does not leak")
         wait_for("the restart", lambda: "was restarted" in log.read_text(), limit_s=120)
         # A leak that went on could at first hide in memory that the restart has freed.
@@ -106,7 +107,8 @@ def the_leak_has_a_bound(rig: Rig) -> str:
     figures = f"{before:.0f} MiB in 8 s, and {after:.0f} MiB in {watch_s:.0f} s after the restart"
     figures += f"; {summary['kernels']} kernels, and unknown: {summary['unknown']}"
     assert after <= MAX_GROWTH_MIB and summary["lost_events"] == 0, figures
-    assert log.read_text().count("was restarted") == 1, log.read_text()
+    notes = log.read_text()
+    assert notes.count("can leak") == 1 and notes.count("was restarted") == 1, notes
     return figures
 
 

@@ -1,18 +1,16 @@
 """Stalls by source line, and the faults of kernels. Only one process can sample a GPU, so each check runs alone."""
 
-import csv
 import re
-import shutil
 import statistics
 import time
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from checks.counters import program, share, step_times
+from checks.counters import as_number, program, read_launches, share, step_times, under_nsight_compute
 from checks.leaving import wait_until_left
 from checks.restarts import on_standby
-from rig import WORKLOADS, Rig, Skipped, Word, check, figure, finish
+from rig import WORKLOADS, Rig, Word, check, figure, finish
 from standby import apart, finalizations, stop_recording
 
 DEFAULT = ["--counters", "default"]
@@ -64,24 +62,8 @@ def misjudged(rig: Rig, source: str) -> tuple[list[str], int]:
     return wrong, len(kernels)
 
 
-def under_nsight_compute(command: list[Word], log: str, *options: Word) -> list[Word]:
-    if not shutil.which("ncu"):
-        raise Skipped("ncu is not installed")
-    usual = "--cache-control none --clock-control none --csv --page raw --print-units base --print-kernel-base mangled"
-    return ["ncu", *usual.split(), "--log-file", log, *options, *command]
-
-
-def read_launches(path: Path) -> list[Row]:
-    lines = [line for line in path.read_text().splitlines() if line.startswith('"')]
-    return list(csv.DictReader(lines))[1:]
-
-
 def part_of(name: str) -> str:
     return next((part for start, part in PARTS.items() if name.startswith(start) or name == part), "SM")
-
-
-def number(text: str) -> float:
-    return float(text.replace(",", ""))
 
 
 def limiting_part(launches: list[Row]) -> str:
@@ -90,7 +72,7 @@ def limiting_part(launches: list[Row]) -> str:
     names = [name for name in names if not name.startswith("gpu__") and "__throughput" not in name]
 
     def busy_time(name: str) -> float:
-        return sum(number(launch[name]) * number(launch["gpu__time_duration.sum"]) for launch in launches)
+        return sum(as_number(launch[name]) * as_number(launch["gpu__time_duration.sum"]) for launch in launches)
 
     return part_of(max(names, key=busy_time))
 
@@ -185,6 +167,13 @@ def training(rig: Rig) -> str:
     return report
 
 
+def own_peak_mib(rig: Rig, trace: str) -> float:
+    """The most GPU memory in use from the program's first kernel on. Before that, it is an earlier program's."""
+    first_kernel_ns = min(row["start_ns"] for row in rig.report("events", trace=trace) if row["kind"] == "kernel")
+    samples = rig.report("metrics", "--from", f"{first_kernel_ns}ns", trace=trace)
+    return float(max(sample["value"] for sample in samples if sample["name"] == "gpu0.memory.used") / 2**20)
+
+
 @check(alone=True)
 def cost(rig: Rig) -> str:
     """The training is bound by the GPU, since the host's speed varies by far more than 2% between processes."""
@@ -199,14 +188,9 @@ def cost(rig: Rig) -> str:
     medians = {name: statistics.median(step_times(output)[6:]) for name, output in outputs.items()}
     step = medians["stalls"] / medians["plain"]
 
-    def last_mib(trace: str, name: str) -> float:
-        """The GPU's memory beyond PyTorch's in the last steps. A sampler also sees the run before its own."""
-        samples = [sample for sample in rig.report("metrics", trace=trace) if sample["name"] == "gpu0.memory.used"]
-        last_launch_ns = max(row["start_ns"] for row in rig.report("events", trace=trace) if row["kind"] == "kernel")
-        used = [sample["value"] for sample in samples if sample["time_ns"] < last_launch_ns][-1]
-        return float(used / 2**20 - figure(outputs[name], "reserved_mib"))
-
-    added_mib = last_mib("trace.bin", "stalls") - last_mib("plain.bin", "plain")
+    with_stalls_mib = own_peak_mib(rig, "trace.bin") - figure(outputs["stalls"], "reserved_mib")
+    plain_mib = own_peak_mib(rig, "plain.bin") - figure(outputs["plain"], "reserved_mib")
+    added_mib = with_stalls_mib - plain_mib
     rows = rig.report("kernels")
     sampled = share(rows, [row for row in rows if row["stalls"]])
     report = f"kernels {kernels - 1:+.2%}, training {step - 1:+.2%} and {added_mib:.0f} MiB, {sampled:.1%} sampled"

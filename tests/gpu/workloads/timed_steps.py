@@ -43,7 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=["train", "big_batch", "llama", "resnet"])
     parser.add_argument("seconds", type=float, help="how long to go on after the sixth step")
-    parser.add_argument("--until-quiet", action="store_true", help="go on until that long has had no pause")
+    parser.add_argument("--until-quiet", action="store_true", help="go on until no step has paused for that long")
     parser.add_argument("--after", type=Path, help="leave CUDA alone until this file exists")
     options = parser.parse_args()
 
